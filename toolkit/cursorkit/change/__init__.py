@@ -1,0 +1,1 @@
+"""Plans, journals, applies and undoes changes: the only code that writes Cursor's data."""

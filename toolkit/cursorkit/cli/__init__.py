@@ -1,0 +1,1 @@
+"""A small module per command: parse, call, print."""

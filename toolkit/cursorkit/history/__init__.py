@@ -1,0 +1,1 @@
+"""Turns rows and files into workspaces, conversations and messages."""

@@ -1,0 +1,1 @@
+"""One library call per command, each returning a typed result."""

@@ -1,0 +1,1 @@
+"""Pure functions over paths: spellings per OS, old-to-new mapping and workspace ids."""

@@ -1,0 +1,1 @@
+"""Turns results into text, JSON, CSV, Markdown and HTML."""

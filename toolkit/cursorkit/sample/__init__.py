@@ -1,0 +1,1 @@
+"""Builds sample profiles for the demo, the recipes, tests and benchmarks."""

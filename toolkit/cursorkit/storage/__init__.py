@@ -1,0 +1,1 @@
+"""Finds Cursor's directories, and copies and reads its databases without a trace."""
