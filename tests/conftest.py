@@ -1,0 +1,88 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import HealthCheck, settings
+
+from cursorkit.cli.main import cli
+from cursorkit.sample.builder import Era, SampleHome
+from tests.generated_docs import check_document
+
+SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Every test has a home, a state directory and a scratch directory of its own."""
+    home = tmp_path / "home"
+    home.mkdir()
+    (tmp_path / "scratch").mkdir()
+    for name in (
+        *("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "CURSORKIT_DATA", "NO_COLOR"),
+        *("CURSOR_CONFIG_DIR", "CURSOR_DATA_DIR", "VSCODE_APPDATA", "VSCODE_PORTABLE"),
+    ):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("USERPROFILE", str(home))
+    monkeypatch.setenv("APPDATA", str(home / "AppData" / "Roaming"))
+    monkeypatch.setenv("CURSORKIT_STATE_DIR", str(tmp_path / "state"))
+    monkeypatch.setenv("CURSORKIT_TMPDIR", str(tmp_path / "scratch"))
+    monkeypatch.setenv("CURSORKIT_DEBUG", "1")
+    monkeypatch.chdir(tmp_path)
+    return home
+
+
+@pytest.fixture
+def sample(home):
+    """This user's Cursor, in the newest era."""
+    return SampleHome(home)
+
+
+@pytest.fixture(params=list(Era))
+def each_era(request, home):
+    return SampleHome(home, request.param)
+
+
+@pytest.fixture
+def samples():
+    """The folder of rows written by real Cursor, which is not part of the project."""
+    if not SAMPLES.is_dir():
+        pytest.skip("the captures of real Cursor data are not beside this checkout")
+    return SAMPLES
+
+
+@pytest.fixture
+def real_home(samples, tmp_path):
+    """A writable copy of a macOS home that holds two real chats."""
+    copy = Path(shutil.copytree(samples / "macos-home", tmp_path / "mac"))
+    for path in [copy, *copy.rglob("*")]:
+        path.chmod(0o755 if path.is_dir() else 0o644)
+    return copy
+
+
+class Command:
+    """Runs cursorkit in this process, and checks its exit code."""
+
+    def __call__(self, *arguments, code=0, input=None):
+        words = [str(argument) for argument in arguments]
+        result = CliRunner().invoke(cli, words, input=input, catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
+
+    def json(self, *arguments, code=0):
+        """The document that `--json` prints, checked against its schema."""
+        document = json.loads(self(*arguments, "--json", code=code).stdout)
+        check_document(document)
+        return document
+
+
+@pytest.fixture
+def run():
+    return Command()

@@ -1,0 +1,89 @@
+"""Generates the command reference and the JSON Schemas. `make docs` writes them."""
+
+import functools
+import json
+from pathlib import Path, PurePath
+
+import click
+import jsonschema
+import msgspec
+
+from cursorkit.cli.main import COMMANDS, TASKS, cli
+from cursorkit.render.documents import schema_name
+
+DOCS = Path(__file__).parents[1] / "docs"
+ERROR = {
+    "type": "object",
+    "properties": {
+        "error": {
+            "type": "object",
+            "properties": {
+                "kind": {"type": "string"},
+                "message": {"type": "string"},
+                "exit_code": {"type": "integer"},
+            },
+            "required": ["kind", "message", "exit_code"],
+        }
+    },
+    "required": ["error"],
+}
+
+
+def _command(name):
+    return cli.get_command(click.Context(cli), name)
+
+
+def _other_type(kind):
+    if issubclass(kind, PurePath):
+        return {"type": "string"}
+    raise NotImplementedError(kind)
+
+
+@functools.cache
+def schema(name):
+    body, definitions = ERROR, {}
+    if name != "error":
+        definitions = msgspec.json.schema(_command(name).result, schema_hook=_other_type)["$defs"]
+        body = definitions.pop(_command(name).result.__name__)
+    shared = {
+        "schema": {"const": schema_name(name)},
+        "warnings": {"type": "array", "items": {"type": "string"}},
+    }
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": schema_name(name),
+        "type": "object",
+        "properties": body["properties"] | shared,
+        "required": [*body["properties"], *shared],
+        **({"$defs": definitions} if definitions else {}),
+    }
+
+
+def check_document(document):
+    name = document["schema"].removeprefix("cursorkit.").partition("/")[0]
+    jsonschema.Draft202012Validator(schema(name)).validate(document)
+    assert set(document) == set(schema(name)["properties"])
+
+
+def _reference():
+    root = click.Context(cli, info_name="cursorkit", terminal_width=88, **cli.context_settings)
+    parts = ["# Commands", "Generated from `--help` by `make docs`."]
+    for task, names in TASKS.items():
+        parts.append(f"## {task}")
+        for name in names:
+            context = click.Context(_command(name), info_name=name, parent=root)
+            parts.append(f"### {name}\n\n```text\n{context.get_help()}\n```")
+    return "\n\n".join(parts) + "\n"
+
+
+def generated_files():
+    files = {DOCS / "commands.md": _reference()}
+    for name in [*COMMANDS, "error"]:
+        files[DOCS / "schemas" / f"{name}.json"] = json.dumps(schema(name), indent=1) + "\n"
+    return files
+
+
+if __name__ == "__main__":
+    for path, text in generated_files().items():
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(text.encode())

@@ -1,0 +1,3 @@
+from cursorkit.cli.main import main
+
+main()

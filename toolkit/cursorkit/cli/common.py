@@ -1,0 +1,163 @@
+"""The options that every command takes, and the way that every command prints."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import click
+
+from cursorkit.cli import exits
+from cursorkit.cli.progress import ProgressBar
+from cursorkit.profile import Profile, open_data
+from cursorkit.render.documents import document
+from cursorkit.render.text import inert
+from cursorkit.reporting import Progress, no_progress
+from cursorkit.wording import command_line
+
+_MOST_WARNINGS = 10
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+@dataclass
+class Run:
+    """One run of a command: its shared options, and the data that it has opened."""
+
+    name: str
+    data: str | None
+    json: bool
+    no_copy: bool
+    quiet: bool
+    profiles: list[Profile] = field(default_factory=list)
+    _bar: ProgressBar = field(default_factory=ProgressBar)
+    _warned: set[str] = field(default_factory=set)
+
+    @property
+    def progress(self) -> Progress:
+        return self._bar if sys.stderr.isatty() and not self.quiet else no_progress
+
+    @property
+    def colour(self) -> bool:
+        return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+
+    @contextmanager
+    def open(self, data: str | None = None) -> Iterator[Profile]:
+        """Open `--data`, or other data of any kind that it accepts."""
+        try:
+            with open_data(
+                data or self.data, no_copy=self.no_copy, progress=self.progress
+            ) as found:
+                self.profiles.append(found)
+                yield found
+                _note_unfinished(found)
+        finally:
+            self._bar.clear()
+
+    def suggest(self, *arguments: object) -> str:
+        """A command to paste that works on the same data."""
+        return command_line(*arguments, *(["--data", self.data] if self.data else []))
+
+    @property
+    def warnings(self) -> list[str]:
+        found = (message for profile in self.profiles for message in profile.warnings.messages)
+        return list(dict.fromkeys(found))
+
+    def echo(self, text: str, *, err: bool = False) -> None:
+        """Print text that is already inert."""
+        self._bar.clear()
+        click.echo(text, err=err)
+
+    def print_warnings(self) -> None:
+        fresh = [message for message in self.warnings if message not in self._warned]
+        self._warned.update(fresh)
+        if self.quiet:
+            fresh = [m for p in self.profiles for m in p.warnings.unreadable.values() if m in fresh]
+        for message in fresh[:_MOST_WARNINGS]:
+            self.echo(f"Warning: {inert(message)}", err=True)
+        if len(fresh) > _MOST_WARNINGS:
+            self.echo(f"... and {len(fresh) - _MOST_WARNINGS:,} more warnings (--json).", err=True)
+
+    def print_document(self, result: object) -> None:
+        click.get_current_context().meta[exits.DOCUMENT_PRINTED] = True
+        self.echo(document(self.name, result, self.warnings))
+
+    def finish(
+        self, result: object, text: Callable[[], str | Iterable[str]], *, problems: bool = False
+    ) -> None:
+        """Print the result as JSON, or warnings and then `text()`. Then set the exit code."""
+        if self.json:
+            self.print_document(result)
+        else:
+            self.print_warnings()
+            lines = text()
+            for line in [lines] if isinstance(lines, str) else lines:
+                self.echo(line)
+        self.exit(problems=problems)
+
+    def exit(self, *, problems: bool = False) -> None:
+        """End the run: with 4 for `problems`, else with 3 if a whole file was unreadable."""
+        if not self.json:
+            self.print_warnings()
+        if problems:
+            sys.exit(exits.PROBLEMS_FOUND)
+        if any(profile.warnings.unreadable for profile in self.profiles):
+            sys.exit(exits.PARTIAL)
+
+
+def _note_unfinished(profile: Profile) -> None:
+    pass
+
+
+def data_command(
+    name: str, *, example: str, result: type
+) -> Callable[[Callable[..., None]], click.Command]:
+    """Declare a command whose function takes a `Run` first.
+
+    `result` is the dataclass that `--json` prints; the published JSON Schema is made from it.
+    """
+
+    def decorate(function: Callable[..., None]) -> click.Command:
+        @functools.wraps(function)
+        def call(data: str | None, json: bool, no_copy: bool, quiet: bool, **others: Any) -> None:
+            function(Run(name, data, json, no_copy, quiet), **others)
+
+        lines = "".join(f"\n  {line}" for line in example.splitlines())
+        command = click.command(name, cls=DataCommand, epilog=f"\b\nExample:{lines}")(call)
+        command.result = result
+        command.params += _shared_options()
+        return command
+
+    return decorate
+
+
+class DataCommand(click.Command):
+    result: type
+
+
+def _shared_options() -> list[click.Option]:
+    return [
+        click.Option(
+            ["--data"],
+            envvar="CURSORKIT_DATA",
+            type=click.Path(readable=False),
+            help="A home directory, Cursor's data directory, its User folder, a .vscdb file or a "
+            "snapshot. Default: $CURSORKIT_DATA, else this user's Cursor.",
+        ),
+        click.Option(["--json"], is_flag=True, help="Print one JSON document."),
+        click.Option(
+            ["--no-copy"],
+            is_flag=True,
+            help="Read databases in place, when there is no room for a private copy.",
+        ),
+        click.Option(["--quiet", "-q"], is_flag=True, help="Show no progress or minor warnings."),
+    ]
+
+
+def format_option(*others: str) -> Decorator:
+    """`--format`, passed as `form`: `table` by default, or one of `others`."""
+    choices = click.Choice(["table", *others])
+    return click.option("--format", "form", type=choices, default="table", help="Output format.")

@@ -1,0 +1,104 @@
+"""The one place where errors become messages and exit codes."""
+
+import errno
+import gc
+import json
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NoReturn
+
+import click
+
+from cursorkit.errors import CursorkitError, CursorRunningError, explain_os_error
+from cursorkit.render.text import inert
+from cursorkit.wording import command_line
+
+ARGUMENTS = "cursorkit.arguments"
+DOCUMENT_PRINTED = "cursorkit.document-printed"
+
+FAILURE = 1
+USAGE = 2
+PARTIAL = 3
+PROBLEMS_FOUND = 4
+INTERRUPTED = 130
+_CODES = {"usage": USAGE, "no-data": 10, "cursor-running": 11, "interrupted": INTERRUPTED}
+
+
+@contextmanager
+def exit_codes(arguments: list[str]) -> Iterator[None]:
+    # A catalog is many small objects with no cycles; collecting while it grows only costs time.
+    gc.set_threshold(100_000)
+    try:
+        with _termination_as_interrupt():
+            yield
+    except click.exceptions.Exit:
+        raise
+    except click.UsageError as error:
+        _print_document(arguments, "usage", error.format_message())
+        raise
+    except (KeyboardInterrupt, click.Abort):
+        _fail(arguments, "interrupted", "Interrupted.")
+    except CursorRunningError as error:
+        _fail(arguments, error.kind, f"{error}\n  {_whole_command(arguments)}")
+    except CursorkitError as error:
+        _fail(arguments, error.kind, str(error))
+    except OSError as error:
+        if error.errno == errno.EPIPE or (error.errno == errno.EINVAL and not error.filename):
+            with suppress(OSError, ValueError):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(0)
+        _fail(arguments, "failure", explain_os_error(error))
+    except MemoryError:
+        _fail(arguments, "failure", "Out of memory. Close other programs and try again.")
+    except Exception as error:
+        if os.environ.get("CURSORKIT_DEBUG"):
+            raise
+        # The exception's own text could quote stored data, so only its type is shown.
+        message = f"Unexpected {type(error).__name__}, which is a bug in cursorkit. "
+        _fail(arguments, "failure", message + "Set CURSORKIT_DEBUG=1 to see where it happened.")
+
+
+@contextmanager
+def _termination_as_interrupt() -> Iterator[None]:
+    """So that private copies are removed when the terminal closes or we are asked to stop."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    previous = {
+        number: signal.signal(number, signal.default_int_handler)
+        for number in numbers
+        if is_main and signal.getsignal(number) is signal.SIG_DFL
+    }
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _whole_command(arguments: list[str]) -> str:
+    """Another terminal has neither this directory nor this environment."""
+    from cursorkit.storage.host import working_directory
+    from cursorkit.wording import change_directory
+
+    data = os.environ.get("CURSORKIT_DATA")
+    is_given = any(argument.partition("=")[0] == "--data" for argument in arguments)
+    command = command_line(*arguments, *(["--data", data] if data and not is_given else []))
+    directory = working_directory()
+    return f"{change_directory(directory)}\n  {command}" if directory else command
+
+
+def _print_document(arguments: list[str], kind: str, message: str) -> None:
+    if "--json" in arguments and not click.get_current_context().meta.get(DOCUMENT_PRINTED):
+        error = {"kind": kind, "message": message, "exit_code": _CODES.get(kind, FAILURE)}
+        click.echo(json.dumps({"schema": "cursorkit.error/1", "error": error, "warnings": []}))
+
+
+def _fail(arguments: list[str], kind: str, message: str) -> NoReturn:
+    _print_document(arguments, kind, message)
+    clear_line = "\r\x1b[K" if sys.stderr.isatty() else ""
+    click.echo(f"{clear_line}Error: {inert(message)}", err=True)
+    sys.exit(_CODES.get(kind, FAILURE))

@@ -1,0 +1,18 @@
+import click
+
+from cursorkit.cli.common import Run, data_command, format_option
+from cursorkit.jobs.inventory import Inventory, take_inventory
+from cursorkit.render.inventory import render_inventory
+
+
+@data_command("inventory", example="cursorkit inventory --all", result=Inventory)
+@format_option("csv", "markdown")
+@click.option("--all", "everything", is_flag=True, help="Show every row of each table.")
+def command(run: Run, form: str, everything: bool) -> None:
+    """Show what the data holds: databases, key types, conversations and workspaces."""
+    with run.open() as profile:
+        inventory = take_inventory(profile)
+    doctor = run.suggest("doctor")
+    run.finish(
+        inventory, lambda: render_inventory(inventory, form, everything=everything, doctor=doctor)
+    )

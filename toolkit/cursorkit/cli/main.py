@@ -1,0 +1,98 @@
+"""The `cursorkit` command. It imports a subcommand only to run it, so that it starts quickly."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+import click
+
+from cursorkit.version import __version__
+
+TASKS = {
+    "Get chats back": {
+        "migrate": "Make chats follow a folder that was renamed or moved.",
+        "doctor": "Find out where chats went, and how to get them back.",
+        "repair": "Fix what doctor finds.",
+        "attach": "Give chats to a workspace.",
+        "import": "Merge in chats from a snapshot, a profile or a backup.",
+        "undo": "Take back a change that cursorkit made.",
+        "log": "List the changes that cursorkit made.",
+    },
+    "Read": {
+        "inventory": "Show what the data holds.",
+        "chats": "List conversations.",
+        "show": "Print one conversation.",
+        "search": "Find text in conversations.",
+        "export": "Write a file per conversation.",
+        "query": "Run read-only SQL over the conversations.",
+        "report": "Write an HTML report.",
+    },
+    "Examine": {
+        "snapshot": "Capture the data, with checksums.",
+        "verify": "Check that a snapshot is unchanged.",
+        "diff": "Compare two sets of data.",
+        "audit": "Report secrets, commands and files that the agent touched.",
+        "timeline": "List events in time order.",
+        "recover": "Salvage deleted rows and damaged databases.",
+    },
+    "Try it": {"demo": "Run the main commands on a sample profile."},
+}
+COMMANDS = {name: summary for commands in TASKS.values() for name, summary in commands.items()}
+_MODULES = {"import": "import_chats"}
+
+
+class TaskGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = importlib.import_module(f"cursorkit.cli.{_MODULES.get(cmd_name, cmd_name)}")
+        command: click.Command = module.command
+        return command
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        name = args[0]
+        if name not in COMMANDS and not name.startswith("-") and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            close = " or ".join(f"'{each}'" for each in get_close_matches(name, COMMANDS, n=2))
+            ctx.fail(f"No such command '{name}'." + (f" Did you mean {close}?" if close else ""))
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for task, commands in TASKS.items():
+            with formatter.section(task):
+                formatter.write_dl([(name.ljust(width), text) for name, text in commands.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from cursorkit.cli.exits import ARGUMENTS, exit_codes
+
+        with exit_codes(ctx.meta[ARGUMENTS]):
+            return super().invoke(ctx)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["cursorkit.arguments"] = list(args)
+        return super().parse_args(ctx, args)
+
+
+@click.group(cls=TaskGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="cursorkit")
+def cli() -> None:
+    """Make Cursor's chat history follow your projects, and see what it holds.
+
+    Lost your chats after renaming a folder? Quit Cursor, and run `cursorkit migrate` in that
+    folder. `cursorkit COMMAND --help` gives each command's options and an example.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            # Windows gives a pipe a legacy code page, which can't spell most chats.
+            is_legacy = os.name == "nt" and not os.environ.get("PYTHONIOENCODING")
+            stream.reconfigure(encoding="utf-8" if is_legacy else None, errors="backslashreplace")
+    cli(prog_name="cursorkit", windows_expand_args=False)

@@ -1,0 +1,74 @@
+"""Finds the shared, content-addressed rows that a chat depends on."""
+
+import base64
+import binascii
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from cursorkit.history import families
+from cursorkit.history.protobuf import DIGEST_BYTES, cited_digests
+from cursorkit.storage.database import DISK_KV, Database, Row
+
+_STATE = re.compile(rb'"conversationState"\s*:\s*"([^"]{2,})"')
+_CONTENT_KEY = re.compile(rb"composer\.content\.[0-9a-f]{64}")
+_HEX = re.compile(rb"(?:[0-9a-fA-F]{2})+")
+STATE_FAMILIES = ("agentKv:", "composerConversationState:")
+
+
+def _decode(data: bytes) -> bytes:
+    """A state is `~` and base64, or hex, or the protobuf itself."""
+    text = data.strip(b'"')
+    try:
+        if text.startswith(b"~"):
+            return base64.b64decode(text[1:].replace(b"\\", b"") + b"==", altchars=b"-_")
+        return binascii.unhexlify(text) if _HEX.fullmatch(text) else data
+    except binascii.Error:
+        return b""
+
+
+@dataclass
+class BlobClosure:
+    """Follows citations from rows to blobs, and from blobs to others. Visits each once."""
+
+    database: Database
+    present: set[str] = field(default_factory=set)
+    absent: set[str] = field(default_factory=set)
+
+    def _exists(self, digest: str) -> bool:
+        key = families.BLOB + digest
+        return key in self.present or self._is_stored(key)
+
+    def _is_stored(self, key: str) -> bool:
+        return any(size is not None for _, size in self.database.sizes(DISK_KV, key))
+
+    def cited_by(self, row: Row) -> Iterator[str]:
+        """Keys of the rows that one row cites directly."""
+        data = row.value or b""
+        states = _STATE.findall(data)
+        if row.key.startswith(families.BLOB) and row.storage == "blob":
+            states = [data]
+        elif row.key.startswith(STATE_FAMILIES):
+            states = [_decode(state) for state in states or [data]]
+        else:
+            states = [_decode(state) for state in states]
+        for state in states:
+            if len(state) == DIGEST_BYTES and row.key.startswith(("agentKv:c", "agentKv:bu")):
+                yield families.BLOB + state.hex()
+            else:
+                yield from (families.BLOB + digest for digest in cited_digests(state, self._exists))
+        yield from (key.decode() for key in _CONTENT_KEY.findall(data))
+
+    def add(self, rows: Iterable[Row], *, deep: bool = True) -> None:
+        """With `deep` off, blobs are looked up and not opened."""
+        pending = [key for row in rows for key in self.cited_by(row)]
+        while pending:
+            key = pending.pop()
+            if key in self.present or key in self.absent:
+                continue
+            if not self._is_stored(key):
+                self.absent.add(key)
+                continue
+            self.present.add(key)
+            if deep and key.startswith(families.BLOB) and (row := self.database.get(DISK_KV, key)):
+                pending += self.cited_by(row)

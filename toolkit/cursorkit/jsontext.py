@@ -1,0 +1,225 @@
+"""Parse stored JSON, and write a changed value back without disturbing the bytes around it."""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from cursorkit.limits import MAX_NESTING
+
+Json = Any
+
+
+class BadJsonError(ValueError):
+    """A value is not JSON that we can use. The message never quotes the value."""
+
+
+class _SpelledFloat(float):
+    """Remembers its text, so `1.50` survives a trip from one document into another."""
+
+    spelling: str
+
+    def __new__(cls, spelling: str) -> "_SpelledFloat":
+        number = super().__new__(cls, spelling)
+        number.spelling = spelling
+        return number
+
+
+_FAST = msgspec.json.Decoder()
+_SHALLOW = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_FAITHFUL = json.JSONDecoder(parse_float=_SpelledFloat, strict=False)
+_SEPARATORS = re.compile(r"[ \t\r\n,:]*")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_LEADING = "\ufeff \t\r\n"
+
+
+def to_text(data: bytes) -> str:
+    """Decode so that `to_bytes` gives the same bytes back, valid UTF-8 or not."""
+    return data.decode("utf-8", "surrogateescape")
+
+
+def to_bytes(text: str) -> bytes:
+    try:
+        return text.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        return text.encode("utf-8", "surrogatepass")
+
+
+def parse(data: bytes | str) -> Json:
+    """Parse for reading."""
+    try:
+        return _FAST.decode(data)
+    except (ValueError, RecursionError):
+        # msgspec rejects the lone surrogates that Cursor does store.
+        return parse_faithfully(data)
+
+
+def parse_faithfully(data: bytes | str) -> Json:
+    """Parse a value that may be written again."""
+    text = data if isinstance(data, str) else to_text(data)
+    if not text:
+        raise BadJsonError("the value has zero length")
+    try:
+        return _FAITHFUL.decode(text.lstrip(_LEADING))
+    except json.JSONDecodeError as error:
+        raise BadJsonError(f"not valid JSON (at character {error.pos})") from None
+    except RecursionError:
+        raise too_deep() from None
+    except ValueError:
+        raise BadJsonError("it holds a number that is too long") from None
+
+
+def too_deep() -> BadJsonError:
+    return BadJsonError(f"nested more than {MAX_NESTING} levels deep")
+
+
+def parse_members(data: bytes, names: Collection[str]) -> Json:
+    """Like `parse`, but an object may come back with only the named members. Much faster."""
+    try:
+        members = _SHALLOW.decode(data)
+        return {name: _FAST.decode(members[name]) for name in names if name in members}
+    except (ValueError, RecursionError):
+        return parse_faithfully(data)
+
+
+def try_parse(data: Json) -> Json:
+    """The parsed value of JSON text or bytes; None for anything else."""
+    if not isinstance(data, str | bytes):
+        return None
+    try:
+        return parse(data)
+    except BadJsonError:
+        return None
+
+
+def as_dict(value: Json) -> dict[str, Json]:
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: Json) -> list[Json]:
+    return value if isinstance(value, list) else []
+
+
+def as_text(value: Json) -> str | None:
+    """The value if it is a string with something in it."""
+    return value if isinstance(value, str) and value else None
+
+
+def dig(value: Json, *names: str) -> Json:
+    """Follow member names, giving None as soon as one is missing."""
+    for name in names:
+        if not isinstance(value, dict):
+            return None
+        value = value.get(name)
+    return value
+
+
+def dumps(value: Json) -> str:
+    """Spell a value as Cursor does: compact, non-ASCII raw, lone surrogates escaped."""
+    if isinstance(value, str):
+        quoted = json.dumps(value, ensure_ascii=False)
+        return _SURROGATE.sub(lambda match: f"\\u{ord(match[0]):04x}", quoted)
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{dumps(name)}:{dumps(item)}" for name, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(dumps, value)) + "]"
+    return value.spelling if isinstance(value, _SpelledFloat) else json.dumps(value)
+
+
+def splice(text: str, old: Json, new: Json) -> str:
+    """Turn `text`, which parses to `old`, into text that parses to `new`.
+
+    Whatever the two values share keeps its bytes: order, spacing, escapes, number spellings.
+    """
+    start = len(text) - len(text.lstrip(_LEADING))
+    end = len(text.rstrip(_LEADING))
+    try:
+        return text[:start] + _splice(text, start, end, old, new) + text[end:]
+    except RecursionError:
+        raise too_deep() from None
+
+
+def splice_bytes(data: bytes, old: Json, new: Json) -> bytes:
+    return to_bytes(splice(to_text(data), old, new))
+
+
+class _Child(NamedTuple):
+    name: str | None
+    start: int  # of the name, in an object
+    name_end: int
+    value_start: int
+    end: int
+
+
+def _children(text: str, start: int, end: int) -> Iterator[_Child]:
+    is_object = text[start] == "{"
+    position = _skip(text, start + 1)
+    while position < end - 1:
+        name, name_end, value_start = None, position, position
+        if is_object:
+            name, name_end = _FAITHFUL.raw_decode(text, position)
+            value_start = _skip(text, name_end)
+        value_end = _FAITHFUL.raw_decode(text, value_start)[1]
+        yield _Child(name, position, name_end, value_start, value_end)
+        position = _skip(text, value_end)
+
+
+def _skip(text: str, position: int) -> int:
+    match = _SEPARATORS.match(text, position)
+    return match.end() if match else position
+
+
+def _splice(text: str, start: int, end: int, old: Json, new: Json) -> str:
+    if old is new or (type(old) is type(new) and old == new):
+        return text[start:end]
+    if not old or type(old) is not type(new) or not isinstance(old, dict | list):
+        return dumps(new)
+    children = list(_children(text, start, end))
+    if isinstance(old, dict):
+        if len(old) == len(new) and all(
+            before == after or (before not in new and after not in old)
+            for before, after in zip(old, new, strict=True)
+        ):
+            return _splice_members_in_place(text, start, end, children, old, new)
+        by_name = {child.name: child for child in children}
+        parts = [
+            text[child.start : child.value_start]
+            + _splice(text, child.value_start, child.end, old[name], item)
+            if (child := by_name.get(name))
+            else f"{dumps(name)}:{dumps(item)}"
+            for name, item in new.items()
+        ]
+    elif len(old) == len(new):
+        parts = [
+            _splice(text, child.start, child.end, before, after)
+            for child, before, after in zip(children, old, new, strict=True)
+        ]
+    else:
+        kept = {id(item): text[c.start : c.end] for item, c in zip(old, children, strict=True)}
+        parts = [kept.get(id(item)) or dumps(item) for item in new]
+    gap = text[children[0].end : children[1].start] if len(children) > 1 else ","
+    return text[start : children[0].start] + gap.join(parts) + text[children[-1].end : end]
+
+
+def _splice_members_in_place(
+    text: str, start: int, end: int, children: list[_Child], old: Json, new: Json
+) -> str:
+    """The usual case: the same members in the same order, some perhaps under a new name."""
+    last = {child.name: child for child in children}  # of two with one name, the last counts
+    edits = []
+    for (old_name, before), (new_name, after) in zip(old.items(), new.items(), strict=True):
+        if old_name != new_name:
+            same_name = (child for child in children if child.name == old_name)
+            twins = same_name if len(last) < len(children) else [last[old_name]]
+            edits += [(twin.start, twin.name_end, dumps(new_name)) for twin in twins]
+        if before is not after:
+            child = last[old_name]
+            spliced = _splice(text, child.value_start, child.end, before, after)
+            edits.append((child.value_start, child.end, spliced))
+    pieces = []
+    for edit_start, edit_end, replacement in sorted(edits):
+        pieces += [text[start:edit_start], replacement]
+        start = edit_end
+    return "".join(pieces) + text[start:end]

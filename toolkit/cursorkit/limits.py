@@ -1,0 +1,5 @@
+"""Bounds on one stored value. A row past one is named, skipped and never rewritten."""
+
+MAX_VALUE_BYTES = 64 * 1024 * 1024
+MAX_NESTING = 200
+LARGE_VALUE_BYTES = 10 * 1000 * 1000  # worth a warning, but read

@@ -1,0 +1,57 @@
+"""Paths as people type them."""
+
+import re
+
+from cursorkit.errors import UsageError
+from cursorkit.paths.location import REMOTE, Location, parse_native, parse_uri
+from cursorkit.paths.platform import Platform
+
+_REMOTE_SHORTHAND = re.compile(
+    r"(ssh-remote|wsl|tunnel|dev-container|attached-container|k8s-container|codespaces)"
+    r"(\+|%2[Bb])[^/]+/"
+)
+_WSL_MOUNT = re.compile(r"/mnt/([a-z])(?=/|$)")
+_EXAMPLES = {
+    Platform.LINUX: "/home/me/code/app",
+    Platform.MACOS: "/Users/me/code/app",
+    Platform.WINDOWS: r"C:\code\app",
+}
+
+
+def parse_typed(
+    text: str, platform: Platform, *, cwd: Location | None, home: Location | None
+) -> Location:
+    """Read an argument by the rules of the system that wrote the data.
+
+    Symlinks are not resolved, because Cursor does not resolve them. `cwd` and `home` are None
+    when they have no meaning on that system.
+    """
+    if platform is Platform.WINDOWS:
+        # cmd.exe turns the `\"` that ends a quoted folder into a literal quote.
+        text = _WSL_MOUNT.sub(r"\1:", text.rstrip('"'), count=1) if text[:1] != '"' else text[1:-1]
+    if not text:
+        raise UsageError("A path is empty. Give the folder's full path.")
+    if _REMOTE_SHORTHAND.match(text):
+        text = f"{REMOTE}://{text}"
+    location = parse_uri(text) if ":/" in text else None
+    location = location or parse_native(text, platform)
+    if location is None:
+        parts = (text.replace("\\", "/") if platform is Platform.WINDOWS else text).split("/")
+        base, parts = (home, parts[1:]) if parts[0] == "~" else (cwd, parts)
+        if base is None or (platform is not Platform.WINDOWS and re.match(r"[A-Za-z]:\\", text)):
+            raise UsageError(
+                f"'{text}' is not a full path on {platform.value}, the system that wrote this "
+                f"data. Write it like {_EXAMPLES[platform]}."
+            )
+        location = base.join(*parts)
+    return _without_dots(location)
+
+
+def _without_dots(location: Location) -> Location:
+    segments: list[str] = []
+    for segment in location.segments:
+        if segment == "..":
+            del segments[max(len(segments) - 1, int(location.has_drive)) :]
+        elif segment != ".":
+            segments.append(segment)
+    return location.with_segments(segments)

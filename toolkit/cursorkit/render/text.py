@@ -1,0 +1,125 @@
+"""Makes stored text inert on a terminal, and lays out tables in each text format."""
+
+import csv
+import io
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+# Control characters, the marks that reorder text, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MARKDOWN = re.compile(r"([\\`*_\[\]<>|&~])")
+_NARROWEST_COLUMN = 12
+
+Cell = str | int | float | datetime | None
+
+
+def inert(text: str) -> str:
+    """Text that a terminal shows and does not obey. Line breaks and tabs stay."""
+    text = text.replace("\r\n", "\n")
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str) -> str:
+    return re.sub("[\n\t\u2028\u2029]", " ", inert(text))
+
+
+def shorten(text: str, width: int, *, keep_end: bool = False) -> str:
+    if len(text) <= width:
+        return text
+    return "..." + text[len(text) - width + 3 :] if keep_end else text[: width - 3] + "..."
+
+
+def markdown_text(text: str) -> str:
+    """One line that Markdown shows as written."""
+    return _MARKDOWN.sub(r"\\\1", one_line(text))
+
+
+def timestamp(time: datetime) -> str:
+    """RFC 3339, in UTC."""
+    return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def csv_cell(cell: Cell) -> str | int | float:
+    """A cell that a spreadsheet will not run as a formula."""
+    if isinstance(cell, int | float):
+        return cell
+    text = timestamp(cell) if isinstance(cell, datetime) else inert(cell or "")
+    return "'" + text if text.lstrip()[:1] in ("=", "+", "-", "@") or text[:1] == "\t" else text
+
+
+def csv_lines(rows: Iterable[Sequence[Cell]]) -> Iterable[str]:
+    """One record at a time, with no line ending."""
+    for row in rows:
+        buffer = io.StringIO()
+        csv.writer(buffer, lineterminator="\n").writerow(map(csv_cell, row))
+        yield buffer.getvalue()[:-1]
+
+
+def terminal_width() -> int | None:
+    """None when output is piped, so that nothing is cut."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    flexible: Sequence[str] = ()
+    """Headers of the columns that may be cut to fit a narrow terminal."""
+
+    def render(self, form: str = "table") -> str:
+        """`form` is `table`, `csv` or `markdown`."""
+        if form == "csv":
+            return "\n".join(csv_lines([self.headers, *self.rows]))
+        from tabulate import tabulate
+
+        escape = markdown_text if form == "markdown" else one_line
+        headers = [escape(header) for header in self.headers]
+        cells = [[escape(_cell_text(cell)) for cell in row] for row in self.rows]
+        if form == "table" and (width := terminal_width()):
+            self._fit(cells, width)
+        return tabulate(
+            cells,
+            headers,
+            tablefmt="github" if form == "markdown" else "simple",
+            disable_numparse=True,
+            colalign=[self._alignment(index) for index in range(len(headers))] if cells else None,
+        )
+
+    def _alignment(self, index: int) -> str:
+        cells = [row[index] for row in self.rows if row[index] is not None]
+        is_amount = all(
+            not isinstance(c, str | datetime) or _AMOUNT.fullmatch(str(c)) for c in cells
+        )
+        return "right" if cells and is_amount else "left"
+
+    def _fit(self, cells: list[list[str]], width: int) -> None:
+        widths = [
+            max(len(header) + 2, max((len(row[index]) for row in cells), default=0))
+            for index, header in enumerate(self.headers)
+        ]
+        flexible = [list(self.headers).index(header) for header in self.flexible]
+        while flexible and sum(widths) + 2 * (len(widths) - 1) > width:
+            widest = max(flexible, key=widths.__getitem__)
+            if widths[widest] <= _NARROWEST_COLUMN:
+                break
+            widths[widest] = min(widths[widest] - 1, width)
+        for row in cells:
+            for index in flexible:
+                is_path = "/" in row[index][:12] or "\\" in row[index][:3]
+                row[index] = shorten(row[index], widths[index], keep_end=is_path)
+
+
+_AMOUNT = re.compile(r"[-+]?[\d,.]+(%| [kMG]?B)")
+
+
+def _cell_text(cell: Cell) -> str:
+    if isinstance(cell, datetime):
+        return cell.strftime("%Y-%m-%d %H:%M")
+    if isinstance(cell, int) and not isinstance(cell, bool):
+        return f"{cell:,}"
+    return "" if cell is None else str(cell)

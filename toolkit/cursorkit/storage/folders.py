@@ -1,0 +1,174 @@
+"""What this machine can tell about the folders that the data names."""
+
+import os
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from enum import StrEnum
+from pathlib import Path
+
+from cursorkit.paths import ids
+from cursorkit.paths.location import Location, parse_native
+from cursorkit.paths.platform import Platform
+from cursorkit.paths.typed import parse_typed
+from cursorkit.storage import host
+from cursorkit.storage.layout import Layout
+
+_VOLUME = re.compile(r"/Volumes/[^/]+|/(?:run/)?media/[^/]+(?:/[^/]+)?|/mnt/[^/]+")
+_HOME = re.compile(r"(?:/[a-z]:)?/(?:Users|home)/[^/]+|/root(?=/|$)")
+
+
+class FolderStatus(StrEnum):
+    PRESENT = "present"
+    MISSING = "missing"
+    REMOTE = "remote"
+    UNCHECKABLE = "uncheckable"
+
+
+def guess_platform(layout: Layout, locations: Iterable[Location]) -> Platform:
+    """The system that wrote the data, from the shape of its paths and of its directories."""
+    local = [location for location in locations if not location.is_remote]
+    if any(location.has_drive or location.authority for location in local):
+        return Platform.WINDOWS
+    if layout.platform:
+        return layout.platform
+    tops = {location.path.split("/")[1] for location in local}
+    if tops & {"Users", "Volumes"}:
+        return Platform.MACOS
+    if "home" in tops or (local and host.platform() is Platform.WINDOWS):
+        return Platform.LINUX
+    return host.platform()
+
+
+class Folders:
+    """`is_local` is False for data from another machine, about whose folders we claim nothing."""
+
+    def __init__(self, layout: Layout, platform: Platform, known: list[Location]) -> None:
+        self.platform = platform
+        self._layout = layout
+        self._known = [location for location in known if not location.is_remote]
+        self.is_same_system = platform is host.platform()
+        self.is_local = self.is_same_system and self._looks_local()
+
+    def _looks_local(self) -> bool:
+        if self._layout.is_own:
+            return True
+        if self._layout.host is not None:
+            import socket
+
+            if self._layout.host != socket.gethostname():
+                return False
+        # `/home` or `C:\Users` is on every machine; something two levels down is evidence.
+        depth = 3 if self.platform is Platform.WINDOWS else 2
+        return any(
+            os.path.exists(self.native(location.with_segments(location.segments[:depth])))
+            for location in self._known
+            if not location.authority
+        )
+
+    def native(self, location: Location) -> Path:
+        return Path(location.fs_path(self.platform))
+
+    def location_of(self, path: str | Path) -> Location | None:
+        return parse_native(str(path), self.platform) if self.is_same_system else None
+
+    @property
+    def home(self) -> Location | None:
+        """The home directory of the user whose data this is, as that machine spelled it."""
+        if self._layout.is_own:
+            return self.location_of(Path.home())
+        if self.is_local and self._layout.home:
+            here = self.location_of(self._layout.home)
+            if here and any(here.contains(known, self.platform) for known in self._known):
+                return here
+        homes = Counter(match[0] for known in self._known if (match := _HOME.match(known.path)))
+        return Location(homes.most_common(1)[0][0]) if homes else None
+
+    def parse(self, text: str) -> Location:
+        """Read a path that the user typed."""
+        directory = host.working_directory()
+        cwd = self.location_of(directory) if directory else None
+        home = self.home or self.location_of(Path.home())
+        return parse_typed(text, self.platform, cwd=cwd, home=home)
+
+    def status(self, location: Location | None) -> FolderStatus:
+        if location is not None and location.is_remote:
+            return FolderStatus.REMOTE
+        if location is None or not self.is_local:
+            return FolderStatus.UNCHECKABLE
+        try:
+            os.stat(self.native(location))
+        except (FileNotFoundError, NotADirectoryError):
+            unplugged = self._is_unplugged(location)
+            return FolderStatus.UNCHECKABLE if unplugged else FolderStatus.MISSING
+        except (OSError, ValueError):
+            return FolderStatus.UNCHECKABLE
+        return FolderStatus.PRESENT
+
+    def _is_unplugged(self, location: Location) -> bool:
+        if self.platform is Platform.WINDOWS:
+            return not os.path.exists(self.native(location.with_segments(location.segments[:1])))
+        volume = _VOLUME.match(location.path)
+        try:
+            return volume is not None and not os.listdir(volume[0])
+        except OSError:
+            return True
+
+    def salt(self, location: Location) -> int | None:
+        """The salt of the folder that is there now, if we can see one."""
+        if location.is_remote or not self.is_same_system:
+            return None
+        try:
+            return host.folder_salt(self.native(location))
+        except (OSError, ValueError):
+            return None
+
+    def ids_with_salt(self, location: Location, salt: int) -> list[str]:
+        salts = ids.salts_to_try(salt, self.platform)
+        return [ids.folder_id(location, self.platform, each) for each in salts]
+
+    def is_current(self, workspace_id: str, location: Location) -> bool | None:
+        """Whether opening this folder now gives this id. None when we can't see the folder."""
+        salt = self.salt(location) if self.is_local else None
+        return None if salt is None else workspace_id in self.ids_with_salt(location, salt)
+
+    def as_on_disk(self, location: Location) -> Location:
+        """With the letter case that a file dialog would give Cursor."""
+        if self.platform is Platform.LINUX or location.is_remote or not self.is_same_system:
+            return location
+        found = location.with_segments(location.segments[: int(location.has_drive)])
+        for segment in location.segments[int(location.has_drive) :]:
+            try:
+                names = os.listdir(self.native(found))
+            except OSError:
+                names = []
+            folded = self.platform.fold(segment)
+            same = (name for name in names if self.platform.fold(name) == folded)
+            name = segment if segment in names else next(same, segment)
+            is_mac = self.platform is Platform.MACOS
+            found = found.join(unicodedata.normalize("NFC", name) if is_mac else name)
+        return found
+
+    def is_case_sensitive(self, location: Location) -> bool:
+        """Whether the volume tells `app` from `App` although its system usually does not."""
+        if self.platform is Platform.LINUX or not self.is_local or location.is_remote:
+            return False
+        path = self.native(location)
+        other = path.parent / path.name.swapcase()
+        if other.name == path.name or not os.path.exists(path):
+            return False
+        return not os.path.exists(other) or not os.path.samefile(path, other)
+
+    def inside_data(self, location: Location) -> Path | None:
+        """Where a project folder is to be found: here, or within a copied home directory."""
+        if location.is_remote:
+            return None
+        if self.is_local and os.path.exists(self.native(location)):
+            return self.native(location)
+        home = self.home if self._layout.home and not self._layout.is_own else None
+        if home and self._layout.home and home.contains(location, self.platform):
+            rest = location.segments[len(home.segments) :]
+            if not any(part == ".." or "\\" in part or ":" in part for part in rest):
+                return self._layout.home.joinpath(*rest)
+        return None

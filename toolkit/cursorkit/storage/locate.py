@@ -1,0 +1,173 @@
+"""Finds Cursor's directories from whatever `--data` names."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from cursorkit.errors import DataNotFoundError, UnreadableError, explain_os_error
+from cursorkit.paths.platform import Platform
+from cursorkit.storage import host
+from cursorkit.storage.files import may_exist
+from cursorkit.storage.layout import DATABASE_NAME, WORKSPACE_FILE_NAME, DataKind, Layout
+
+APPLICATION_NAMES = ("Cursor", "Cursor Nightly")
+APPLICATION_DATA = {
+    Platform.MACOS: Path("Library", "Application Support"),
+    Platform.WINDOWS: Path("AppData", "Roaming"),
+    Platform.LINUX: Path(".config"),
+}
+
+
+def locate(data: str | os.PathLike[str] | None = None) -> Layout:
+    """Resolve a home, a data directory, its `User` folder, one database or a snapshot."""
+    try:
+        if data is None:
+            return _own_layout()
+        return _given_layout(Path(os.path.abspath(os.path.expanduser(data))))
+    except OSError as error:
+        raise UnreadableError(explain_os_error(error, data)) from error
+
+
+def default_data_directories(environment: Mapping[str, str], home: Path) -> list[Path]:
+    """Where a Cursor started with this environment keeps its data, best first."""
+
+    def variable(name: str) -> Path | None:
+        return Path(value) if (value := environment.get(name, "").strip()) else None
+
+    system = host.platform()
+    override = {Platform.WINDOWS: "APPDATA", Platform.LINUX: "XDG_CONFIG_HOME"}.get(system, "")
+    parents = [variable("VSCODE_APPDATA"), variable(override), home / APPLICATION_DATA[system]]
+    portable = variable("VSCODE_PORTABLE")
+    found = [portable / "user-data"] if portable else []
+    found += [parent / name for parent in parents if parent for name in APPLICATION_NAMES]
+    return list(dict.fromkeys(found))
+
+
+def _holds_data(user_directory: Path) -> bool:
+    return any(may_exist(user_directory / name) for name in ("globalStorage", "workspaceStorage"))
+
+
+def _own_layout(chosen: Path | None = None) -> Layout:
+    home = Path.home()
+    xdg = host.variable("XDG_CONFIG_HOME")
+    candidates = default_data_directories(os.environ, home)
+    layout = _profile(
+        home,
+        [chosen] if chosen else candidates,
+        home,
+        config_roots=[host.variable("CURSOR_CONFIG_DIR"), xdg and xdg / "cursor"],
+        project_roots=[host.variable("CURSOR_DATA_DIR")],
+    )
+    return replace(layout, is_own=True, platform=host.platform(), root=layout.data_directory)
+
+
+def _given_layout(path: Path) -> Layout:
+    if not may_exist(path):
+        raise DataNotFoundError(
+            f"{path} does not exist. Give --data a home directory, Cursor's data directory, its "
+            "User folder, a .vscdb file or a snapshot."
+        )
+    if not path.is_dir():
+        return _single_file(path)
+    os.listdir(path)  # so that "no permission" is not reported as "no data"
+    for data_directory in (path, path.parent) if path.name == "User" else (path,):
+        if _holds_data(data_directory / "User"):
+            if _is_own(data_directory):
+                return _own_layout(data_directory)
+            return _profile(path, [data_directory], _home_above(data_directory))
+    if _holds_data(path):
+        return _profile(path, [], None, user_directory=path)
+    if may_exist(path / DATABASE_NAME):
+        return _single_file(path / DATABASE_NAME)
+    parents = [path / parent for parent in APPLICATION_DATA.values()]
+    candidates = [parent / name for name in APPLICATION_NAMES for parent in parents]
+    if _same(path, Path.home()):
+        own = default_data_directories(os.environ, path)
+        if any(_holds_data(directory / "User") for directory in own):
+            return _own_layout()
+    layout = _profile(path, candidates, path)
+    return _own_layout(layout.data_directory) if _is_own(layout.data_directory) else layout
+
+
+def _same(first: Path, second: Path) -> bool:
+    return os.path.realpath(first) == os.path.realpath(second)
+
+
+def _is_own(data_directory: Path) -> bool:
+    own = default_data_directories(os.environ, Path.home())
+    return any(_same(data_directory, directory) for directory in own)
+
+
+def _platform_of(data_directory: Path) -> Platform | None:
+    if data_directory.name in APPLICATION_NAMES:
+        for platform, parent in APPLICATION_DATA.items():
+            if data_directory.parent.parts[-len(parent.parts) :] == parent.parts:
+                return platform
+    return None
+
+
+def _home_above(data_directory: Path) -> Path | None:
+    platform = _platform_of(data_directory)
+    if platform is None:
+        return None
+    home = data_directory.parents[len(APPLICATION_DATA[platform].parts)]
+    return None if _same(home, Path.home()) else home
+
+
+def _single_file(path: Path) -> Layout:
+    in_workspace = may_exist(path.with_name(WORKSPACE_FILE_NAME))
+    in_workspace |= path.parent.parent.name == "workspaceStorage"
+    platforms = (_platform_of(parent) for parent in path.parents)
+    return Layout(
+        DataKind.FILE,
+        root=path,
+        global_database=None if in_workspace else path,
+        platform=next(filter(None, platforms), None),
+        searched=(path,),
+    )
+
+
+def _distinct(paths: Iterable[Path | None]) -> tuple[Path, ...]:
+    """Without repeats: on macOS and Windows two spellings may be one directory."""
+    found: dict[object, Path] = {}
+    for path in filter(None, paths):
+        status = path.stat() if os.path.isdir(path) else None
+        found.setdefault((status.st_dev, status.st_ino) if status and status.st_ino else path, path)
+    return tuple(found.values())
+
+
+def _profile(
+    root: Path,
+    candidates: list[Path],
+    home: Path | None,
+    *,
+    user_directory: Path | None = None,
+    config_roots: Iterable[Path | None] = (),
+    project_roots: Iterable[Path | None] = (),
+) -> Layout:
+    dot = home and home / ".cursor"
+    configs = _distinct([*config_roots, dot, home and home / ".config" / "cursor"])
+    projects = _distinct([*project_roots, dot])
+    dot_places = [config / name for config in configs for name in ("chats", "acp-sessions")]
+    dot_places += [project / "projects" for project in projects]
+    found = _distinct(path for path in candidates if _holds_data(path / "User"))
+    if not user_directory and not found and not any(map(may_exist, dot_places)):
+        places = "".join(f"\n  {path}" for path in [*candidates, *dot_places])
+        raise DataNotFoundError(
+            f"No Cursor data was found. Looked in:{places}\nGive --data a home directory, "
+            "Cursor's data directory, its User folder, a .vscdb file or a snapshot."
+        )
+    user_directory = user_directory or (found or candidates)[0] / "User"
+    return Layout(
+        DataKind.PROFILE,
+        root=root,
+        global_database=user_directory / "globalStorage" / DATABASE_NAME,
+        user_directory=user_directory,
+        platform=_platform_of(user_directory.parent),
+        home=home,
+        config_roots=configs,
+        project_roots=projects,
+        searched=(*(candidates or [root]), *dot_places),
+        other_installations=found[1:],
+    )

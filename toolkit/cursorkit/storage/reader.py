@@ -1,0 +1,135 @@
+"""Opens databases for reading so that the originals stay byte for byte as they are."""
+
+import os
+import sys
+from collections import OrderedDict
+from functools import partial
+from pathlib import Path
+from urllib.parse import quote
+
+import apsw
+
+from cursorkit.errors import CursorkitError, UnreadableError, explain_os_error
+from cursorkit.reporting import Progress, no_progress
+from cursorkit.storage import copying
+from cursorkit.storage.database import Database, explain
+from cursorkit.storage.scratch import Scratch, remove_abandoned
+
+_MOST_OPEN = 24  # macOS allows a process 256 open files
+
+
+def connect_immutable(path: Path) -> apsw.Connection:
+    """SQLite takes no lock, creates no file and ignores any WAL."""
+    name = os.path.abspath(path)
+    if sys.platform == "win32":
+        name = name.replace("\\", "/")
+    uri = f"file://{'' if name.startswith('/') else '/'}{quote(os.fsencode(name), safe='/:')}"
+    flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
+    return apsw.Connection(uri + "?immutable=1", flags=flags)
+
+
+class Reader:
+    """Makes at most one private copy of each database, when it is first needed."""
+
+    def __init__(
+        self, *, no_copy: bool = False, frozen: bool = False, progress: Progress = no_progress
+    ) -> None:
+        """`frozen` says that the files are copies already, as in a snapshot."""
+        remove_abandoned()
+        self.scratch = Scratch()
+        self.stamps: dict[Path, list[copying.Stamp | None]] = {}
+        """How each database stood on disk when we began to read it."""
+        self._no_copy = no_copy
+        self._frozen = frozen
+        self._progress = progress
+        self._files: dict[Path, Path] = {}
+        self._open: OrderedDict[Path, Database] = OrderedDict()
+
+    def open(self, path: Path) -> Database:
+        """Raises `UnreadableError` for a file that can't be read as a database."""
+        if path in self._open:
+            self._open.move_to_end(path)
+            return self._open[path]
+        file = self.readable_file(path)
+        try:
+            if copying.pending_files(file):
+                connection = apsw.Connection(str(file), flags=apsw.SQLITE_OPEN_READWRITE)
+                connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+            else:
+                connection = connect_immutable(file)
+            connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
+        except apsw.Error as error:
+            raise explain(error, path) from error
+        database = Database(connection, path)
+        try:
+            database.tables  # noqa: B018 (SQLite reads nothing until asked)
+        except CursorkitError:
+            connection.close()
+            raise
+        self._open[path] = database
+        if len(self._open) > _MOST_OPEN:
+            self._open.popitem(last=False)  # closes once its last cursor is done
+        return database
+
+    def readable_file(self, path: Path) -> Path:
+        """The file that stands in for `path`: its private copy, or itself if none is needed."""
+        if path not in self._files:
+            self._files[path] = self.raw_copy(path)
+        return self._files[path]
+
+    def raw_copy(self, path: Path) -> Path:
+        """A new copy, with any WAL or journal beside it, that SQLite has not opened.
+
+        The original itself where copies are off and nothing is pending.
+        """
+        try:
+            self.stamps.setdefault(path, copying.content_stamps(path))
+            pending = copying.pending_files(path)
+            if pending and self._no_copy and not self._frozen:
+                raise CursorkitError(
+                    f"{pending[0]} holds changes that --no-copy would miss. Quit Cursor so that "
+                    "it saves them, or run without --no-copy."
+                )
+            if not pending and (self._no_copy or self._frozen):
+                copying.open_source(path).close()
+                return path
+            copy = self.scratch.new_path("copy.db")
+            copying.copy_database(path, copy, partial(copying.copy_file, progress=self._progress))
+        except OSError as error:
+            if error.filename is None or not str(error.filename).startswith(str(path)):
+                raise CursorkitError(f"Can't copy {path}. {explain_os_error(error)}") from error
+            raise UnreadableError(explain_os_error(error, path)) from error
+        return copy
+
+    def discard(self, path: Path) -> None:
+        """Give back the space of one copy. Opening the database again copies it again."""
+        if database := self._open.pop(path, None):
+            database.connection.close(True)
+        file = self._files.get(path, path)
+        if file != path:
+            del self._files[path]
+            for part in file.parent.glob(file.name + "*"):
+                part.unlink()
+
+    def check_unchanged(self) -> None:
+        """Fail if a database that we read in place changed meanwhile."""
+        for path, file in self._files.items():
+            if file == path and copying.content_stamps(path) != self.stamps[path]:
+                raise CursorkitError(
+                    f"{path} changed while it was read in place, so the result can't be trusted. "
+                    "Quit Cursor, or run without --no-copy."
+                )
+
+    def release(self) -> None:
+        """Close every database and remove the copies, as before a write."""
+        self.check_unchanged()
+        for path in list(self._files):
+            self.discard(path)
+        self._files.clear()
+        self.stamps.clear()
+
+    def close(self) -> None:
+        for database in self._open.values():
+            database.connection.close(True)
+        self._open.clear()
+        self.scratch.close()

@@ -1,0 +1,104 @@
+"""Tells whether a Cursor that uses one data directory is running."""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cursorkit.storage.files import decode_text
+from cursorkit.storage.layout import Layout
+from cursorkit.storage.locate import default_data_directories
+
+_EXECUTABLE = re.compile(r"cursor( nightly|-nightly)?(\.exe)?|cursor.*\.appimage", re.IGNORECASE)
+_WSL_WINDOWS_DATA = re.compile(r"/mnt/[a-z]/Users/[^/]+/AppData/Roaming/Cursor")
+_CLOCK_SLACK_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    executable: str
+    arguments: list[str] = field(default_factory=list)
+    started: float = 0.0
+    environment: dict[str, str] = field(default_factory=dict)
+    is_ours: bool = True
+    """It belongs to the current user."""
+
+
+def list_processes(also: int | None) -> Iterator[Process]:
+    """Every process named like Cursor, and the one whose pid is `also`."""
+    import psutil
+
+    for process in psutil.process_iter(["name"]):
+        if process.pid != also and "cursor" not in (process.info["name"] or "").lower():
+            continue
+        with suppress(psutil.NoSuchProcess):
+            names = ["exe", "cmdline", "create_time", "environ", "status", "username"]
+            details = process.as_dict(names)
+            if details["status"] != psutil.STATUS_ZOMBIE:
+                name = process.info["name"] or ""
+                yield Process(
+                    process.pid,
+                    name if _EXECUTABLE.fullmatch(name) else details["exe"] or name,
+                    details["cmdline"] or [],
+                    details["create_time"] or 0.0,
+                    details["environ"] or {},
+                    details["username"] in (None, psutil.Process().username()),
+                )
+
+
+def running_cursor(layout: Layout) -> str | None:
+    """Evidence that Cursor has this data open, in words; None if there is none."""
+    data = os.path.realpath(layout.data_directory)
+    lock = layout.data_directory / "code.lock"
+    locked_by, locked_at = None, 0.0
+    with suppress(OSError, ValueError):
+        locked_by = int(decode_text(lock.read_bytes()).lstrip("\ufeff"))
+        locked_at = lock.stat().st_mtime
+    for process in list_processes(locked_by):
+        directories = _data_directories(process) if _is_cursor(process) else []
+        if data in map(os.path.realpath, directories):
+            return f"process {process.pid}"
+        # A lock that was copied with the data names a Cursor that uses another directory, and
+        # one left by a crash may name a process that started later.
+        is_holder = process.pid == locked_by and not directories
+        if is_holder and process.started <= locked_at + _CLOCK_SLACK_SECONDS:
+            return f"process {process.pid}, named in {lock}"
+    if locked_by and _WSL_WINDOWS_DATA.match(data) and _runs_on_windows_side(locked_by):
+        return f"Windows process {locked_by}, named in {lock}"
+    return None
+
+
+def _is_cursor(process: Process) -> bool:
+    """The editor's main process. Its helpers carry `--type=`, or run as plain Node."""
+    name = re.split(r"[/\\]", process.executable)[-1]
+    is_helper = any("--type=" in argument for argument in process.arguments)
+    is_helper |= bool(process.environment.get("ELECTRON_RUN_AS_NODE"))
+    return _EXECUTABLE.fullmatch(name) is not None and not is_helper
+
+
+def _data_directories(process: Process) -> list[Path]:
+    """Where this Cursor keeps its data; empty if we can't tell."""
+    for argument, following in zip(process.arguments, [*process.arguments[1:], ""], strict=False):
+        name, _, value = argument.partition("=")
+        if name == "--user-data-dir":
+            return [Path(value or following)] if os.path.isabs(value or following) else []
+    environment = process.environment or (os.environ if process.is_ours else {})
+    home = environment.get("USERPROFILE") or environment.get("HOME")
+    if not home and not process.is_ours:
+        return []
+    found = default_data_directories(environment, Path(home) if home else Path.home())
+    return [*found, Path(process.executable).parent / "data" / "user-data"]
+
+
+def _runs_on_windows_side(pid: int) -> bool:
+    """From WSL, Windows processes show only through Windows's own tool. In doubt, say yes."""
+    command = ["tasklist.exe", "/FI", f"PID eq {pid}", "/NH"]
+    try:
+        listing = subprocess.run(command, capture_output=True, timeout=20, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        return True
+    return b"cursor" in listing.lower()

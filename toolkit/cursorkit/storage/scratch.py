@@ -1,0 +1,88 @@
+"""An owner-only directory on disk for private copies, removed when the run ends."""
+
+import os
+import shutil
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from cursorkit.errors import CursorkitError, explain_os_error
+from cursorkit.storage import host
+from cursorkit.storage.locks import try_lock
+
+_PREFIX = "cursorkit-copy-"
+_LOCK = "lock"
+_READY = "ready"
+_SECONDS_TO_GET_READY = 60
+
+
+def _is_in_memory(directory: Path) -> bool:
+    if sys.platform != "linux":
+        return False
+    device = os.stat(directory).st_dev
+    number = f"{os.major(device)}:{os.minor(device)}"
+    with (
+        suppress(OSError),
+        open("/proc/self/mountinfo", encoding="utf-8", errors="replace") as file,
+    ):
+        for line in file:
+            if line.split()[2] == number:
+                return line.partition(" - ")[2].startswith(("tmpfs", "ramfs"))
+    return False
+
+
+def scratch_parent() -> Path:
+    if chosen := host.variable("CURSORKIT_TMPDIR"):
+        return chosen
+    for directory in (Path(tempfile.gettempdir()), Path("/var/tmp")):
+        if os.access(directory, os.W_OK) and not _is_in_memory(directory):
+            return directory
+    import platformdirs
+
+    return platformdirs.user_cache_path("cursorkit", appauthor=False, ensure_exists=True)
+
+
+def remove_abandoned() -> None:
+    """Remove the copies of runs that were killed. A live run holds its lock."""
+    for directory in scratch_parent().glob(_PREFIX + "*"):
+        with suppress(OSError):
+            is_new = time.time() - directory.stat().st_mtime < _SECONDS_TO_GET_READY
+            if directory.is_symlink() or (is_new and not (directory / _READY).exists()):
+                continue
+            if (descriptor := try_lock(directory / _LOCK)) is not None:
+                os.close(descriptor)
+                shutil.rmtree(directory, ignore_errors=True)
+
+
+class Scratch:
+    """The directory is made on first use."""
+
+    def __init__(self) -> None:
+        self._directory: Path | None = None
+        self._lock: int | None = None
+        self._count = 0
+
+    def new_path(self, name: str) -> Path:
+        """A path in the directory that nothing else uses."""
+        if self._directory is None:
+            parent = scratch_parent()
+            try:
+                self._directory = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+                self._lock = try_lock(self._directory / _LOCK)
+                (self._directory / _READY).touch()
+            except OSError as error:
+                raise CursorkitError(
+                    f"Can't make a private working directory. {explain_os_error(error, parent)} "
+                    "CURSORKIT_TMPDIR chooses another place."
+                ) from error
+        self._count += 1
+        return self._directory / f"{self._count}-{name}"
+
+    def close(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+        if self._directory is not None:
+            shutil.rmtree(self._directory, ignore_errors=True)
+        self._directory = self._lock = None
