@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import unicodedata
 from collections.abc import Iterable
 
 _SAFE_ON_WINDOWS = re.compile(r"[\w\-./:\\=+]+")
@@ -25,6 +26,21 @@ def some(names: Iterable[str], most: int = 3) -> str:
     names = list(names)
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def folded(text: str) -> str:
+    """The same for texts that differ only in letter case, or in how accents are composed."""
+    if text.isascii():
+        return text.lower()
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", text).casefold())
+
+
+def pointing_at(text: str, index: int) -> str:
+    """The line of `text` that holds `index`, with a caret under that place."""
+    before = text[:index].rpartition("\n")[2][-60:]
+    line = before + text[index:].partition("\n")[0][:30]
+    indent = " " * sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in before)
+    return f"  {line}\n  {indent}^".replace("\t", " ")
 
 
 def command_line(*arguments: object, windows: bool = os.name == "nt") -> str:
