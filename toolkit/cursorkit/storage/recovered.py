@@ -124,6 +124,8 @@ class SetAsideDatabase(_NewDatabase):
         self, status: str, reason: str, source: str, table: str | None, key: Value, value: Value
     ) -> int:
         """Returns the row's id."""
-        labels = (Text(text.encode("utf-8", "backslashreplace")) for text in (status, reason, source))
+        labels = (
+            Text(text.encode("utf-8", "backslashreplace")) for text in (status, reason, source)
+        )
         self._insert("rows", (None, *labels, Text(table.encode()) if table else None, key, value))
         return self._connection.last_insert_rowid()

@@ -1,0 +1,218 @@
+"""Recovers from one database together with the spare copies that Cursor keeps beside it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from cursorkit.errors import CursorkitError, UnreadableError
+from cursorkit.jobs.recover.harvest import Harvest, places_json
+from cursorkit.jobs.recover.output import Origin, Output, printable
+from cursorkit.jobs.recover.reasons import Reason, Status
+from cursorkit.jobs.recover.settle import settle
+from cursorkit.reporting import Progress, Warnings
+from cursorkit.storage import copying
+from cursorkit.storage.files import sidecar
+from cursorkit.storage.pages.database import JOURNAL, WAL, RawDatabase
+from cursorkit.storage.pages.ledger import Find, Ledger
+from cursorkit.storage.pages.record import MalformedError, Text
+from cursorkit.storage.pages.rows import Row, read_row
+from cursorkit.storage.pages.scan import Area, Link, Scanner
+from cursorkit.storage.reader import Reader
+
+_LEAST_SUPPORT = 3
+
+Observer = Callable[[Status, str, Row, Origin], None]
+
+
+@dataclass
+class SourceReport:
+    """One file that was searched."""
+
+    path: Path
+    bytes: int
+    page_size: int
+    pages: int
+    free_pages: int
+    log_frames: int
+    damage: list[str]
+    exact: int = 0
+    set_aside: int = 0
+
+
+@dataclass
+class Context:
+    reader: Reader
+    output: Output
+    warnings: Warnings
+    progress: Progress
+
+
+class Family:
+    def __init__(
+        self, paths: list[Path], target: Path, context: Context, observe: Observer
+    ) -> None:
+        """`paths` has the database first, then its spare copies, newest first."""
+        self._paths, self._target, self._context, self._observe = paths, target, context, observe
+        self._names = [printable(path) for path in paths]
+        self.reports: dict[int, SourceReport] = {}
+        self._current: Scanner | None = None
+
+    @contextmanager
+    def recovered(self) -> Iterator[None]:
+        """Write all that can be found. Within the block, `live_row` can be used."""
+        scratch = self._context.reader.scratch
+        files = (scratch.new_path("ledger.db"), scratch.new_path("spool"))
+        with ExitStack() as stack:
+            for file in files:
+                stack.callback(file.unlink, missing_ok=True)
+            ledger = stack.enter_context(closing(Ledger(*files)))
+            for source in range(len(self._paths)):
+                with ExitStack() as brief:
+                    self._search(source, ledger, brief if source else stack)
+            ledger.doubt_reused_chains(int(Link.INFERRED), _LEAST_SUPPORT, Reason.MAYBE_REUSED)
+            self._write(ledger)
+            yield
+
+    def live_row(self, table: str, key: bytes) -> tuple[Row, Origin] | None:
+        """A row of the current database, if that is sound."""
+        found = self._current.lookup.find(table, key) if self._current else None
+        if self._current is None or found is None:
+            return None
+        database, (number, cell) = self._current.database, found
+        place, chain = database.locate(number), database.follow(cell, database.locate)
+        try:
+            row = read_row(chain.payload, cell.size)
+        except MalformedError:
+            return None
+        assert place is not None
+        offset, overflow = place.offset + cell.start, places_json(chain.places)
+        return row, _origin(self._names[0] + place.file, number, offset, Area.TABLE, overflow)
+
+    def _search(self, source: int, ledger: Ledger, stack: ExitStack) -> None:
+        path, warnings = self._paths[source], self._context.warnings
+        if source == 0 and len(self._paths) > 1 and copying.stamp(path) is None:
+            return  # only its spare copies are left
+        try:
+            database = stack.enter_context(_open_raw(self._context.reader, path))
+        except UnreadableError as error:
+            warnings.add_unreadable(path, str(error))
+            return
+        scanner = Scanner(database, self._context.progress)
+        survey = scanner.survey
+        if not survey.utf8:
+            warnings.add_unreadable(path, f"{path} is in UTF-16, which Cursor never writes.")
+            return
+        self.reports[source] = SourceReport(
+            path,
+            database.size,
+            database.page_size,
+            database.page_count,
+            survey.free_pages,
+            database.log_frames,
+            survey.problems,
+        )
+        if source == 0 and not scanner.damaged:
+            self._current = scanner
+        before = ledger.count
+        harvest = Harvest(source, scanner, self._current, ledger)
+        harvest.run(self._write_exact if source == 0 else None)
+        self._write_strays(source, scanner)
+        if scanner.damaged and not survey.tables and ledger.count == before:
+            warnings.add_unreadable(
+                path,
+                f"{path} holds nothing that looks like a row of Cursor's. "
+                "Check that it is the right file.",
+            )
+        elif scanner.damaged:
+            warnings.add(
+                f"{path} is damaged, so its readable rows were salvaged: {survey.problems[0]}."
+            )
+        if harvest.unreadable_rows:
+            warnings.add(
+                f"{path}: {harvest.unreadable_rows} rows have no readable key and were left."
+            )
+        if harvest.exhausted:
+            warnings.add(f"{path}: too many rows share overflow pages; the last were not followed.")
+
+    def _write(self, ledger: Ledger) -> None:
+        done = 0
+        for finds in ledger.by_key():
+            done += len(finds)
+            self._context.progress("Writing rows", done, ledger.count)
+            if len(finds) == 1 and finds[0].written:
+                continue
+            for find, status, reason in settle(finds, ledger.payload):
+                if find.written:
+                    continue
+                try:
+                    row = read_row(ledger.payload(find), find.size)._replace(key=Text(find.key))
+                except MalformedError:  # only its first bytes are left
+                    row = Row(Text(find.key), None)
+                if reason is None:
+                    self._write_exact(find, row)
+                else:
+                    origin = self._origin(find)
+                    self._context.output.set_aside(
+                        status, reason, find.table, row.key, row.value, origin
+                    )
+                    self.reports[find.source].set_aside += 1
+                    self._observe(status, find.table, row, origin)
+
+    def _write_exact(self, find: Find, row: Row) -> bool:
+        origin = self._origin(find)
+        added = self._context.output.add_row(self._target, Status.EXACT, find.table, row, origin)
+        if added:
+            self.reports[find.source].exact += 1
+            self._observe(Status.EXACT, find.table, row, origin)
+        return added
+
+    def _write_strays(self, source: int, scanner: Scanner) -> None:
+        for number, places, text in scanner.spare.strays():
+            file, offset = places[0]
+            area = Area.FREELIST if scanner.survey.is_free(number) else Area.LOST_PAGE
+            origin = _origin(
+                self._names[source] + file, number, offset + 4, area, places_json(places)
+            )
+            self._context.output.set_aside(Status.PARTIAL, Reason.NO_KEY, None, None, text, origin)
+            self.reports[source].set_aside += 1
+
+    def _origin(self, find: Find) -> Origin:
+        file = self._names[find.source] + find.file
+        origin = _origin(file, find.page, find.offset, find.area, find.overflow)
+        return origin | {"rowid": find.rowid, "check": None if find.partial else find.evidence}
+
+
+def _origin(file: str, page: int, offset: int, area: str, overflow: str) -> Origin:
+    return {
+        "source": file,
+        "page": page,
+        "offset": offset,
+        "area": area,
+        "overflow": msgspec.Raw(overflow),
+        "rowid": None,
+        "check": None,
+    }
+
+
+@contextmanager
+def _open_raw(reader: Reader, path: Path) -> Iterator[RawDatabase]:
+    copy = reader.raw_copy(path)
+    with ExitStack() as stack:
+        logs = {suffix: sidecar(copy, suffix) for suffix in (WAL, JOURNAL)}
+        if copy != path:
+            for file in (copy, *logs.values()):
+                stack.callback(file.unlink, missing_ok=True)
+        pending = copying.pending_files(copy)
+        wal, journal = (
+            stack.enter_context(copying.open_source(file)) if file in pending else None
+            for file in logs.values()
+        )
+        yield RawDatabase(stack.enter_context(copying.open_source(copy)), wal, journal)
+    if copy == path and copying.content_stamps(path) != reader.stamps[path]:
+        raise CursorkitError(
+            f"{path} changed while it was read in place, so the result can't be trusted. "
+            "Quit Cursor, or run without --no-copy."
+        )

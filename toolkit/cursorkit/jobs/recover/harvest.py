@@ -1,0 +1,254 @@
+"""Turns the sightings in one database file into finds, each with what is wrong with it, if any."""
+
+import hashlib
+import re
+from collections.abc import Callable
+
+from cursorkit.jobs.recover.content import Evidence, Verdict, examine, is_clean_text, owner_of
+from cursorkit.jobs.recover.reasons import Reason
+from cursorkit.storage.pages.btree import Cell
+from cursorkit.storage.pages.carve import Carved
+from cursorkit.storage.pages.database import JOURNAL, MAIN, WAL, Chain, Place
+from cursorkit.storage.pages.ledger import Find, Ledger
+from cursorkit.storage.pages.record import MalformedError, read_header, value_size
+from cursorkit.storage.pages.rows import DISK_KV, HEADERS, ITEMS, Row, read_row
+from cursorkit.storage.pages.scan import Area, Link, Scanner, Sighting
+
+_FILE_CODES = {MAIN: 0, WAL: 1, JOURNAL: 2}
+_SETTINGS_KEY = re.compile(rb"[A-Za-z_][\w$@-]+(?:[./:].*)?")
+_READS_PER_PAGE = 32  # real files need a few; more means many cells that share one long chain
+_MAX_VALUE_BYTES = 256 << 20
+
+
+def places_json(places: list[Place]) -> str:
+    return "[" + ",".join(f'["{file}",{offset}]' for file, offset in places) + "]"
+
+
+class Harvest:
+    def __init__(
+        self, source: int, scanner: Scanner, current: Scanner | None, ledger: Ledger
+    ) -> None:
+        """`current` is the sound database that Cursor uses now. Its rows need no recovery."""
+        self._source, self._scanner, self._current, self._ledger = source, scanner, current, ledger
+        database = scanner.database
+        self._reads_left = _READS_PER_PAGE * (database.file_pages + database.log_frames) + 10_000
+        self.unreadable_rows = 0
+
+    @property
+    def exhausted(self) -> bool:
+        return self._reads_left <= 0
+
+    def run(self, write_now: Callable[[Find, Row], bool] | None) -> None:
+        """`write_now` takes the whole live rows of a damaged database, which nothing outranks."""
+        scanner = self._scanner
+        if scanner is not self._current:
+            for sighting in scanner.live_rows(self._current):
+                self._take(sighting, write_now)
+        for sighting in scanner.former_rows():
+            self._take(sighting, None)
+
+    def _take(self, sighting: Sighting, write_now: Callable[[Find, Row], bool] | None) -> None:
+        cell, is_listed = sighting.cell, sighting.area is Area.TABLE
+        identity = None
+        if not is_listed:
+            identity = hashlib.sha256(b"%d %d %b" % (self._source, cell.overflow, cell.local))
+            if self._ledger.is_repeat(identity.digest()[:16], cell.rowid):
+                return
+        try:
+            head = self._head(sighting)
+        except MalformedError:
+            self.unreadable_rows += is_listed
+            return
+        table, live = self._place(sighting, head)
+        if live and self._same_as_live(sighting, live):
+            return
+        if not is_listed and self._is_copy_of_own_row(sighting, table, head):
+            return
+        chain = self._follow(sighting)
+        is_from_log = not is_listed and sighting.view != self._scanner.spare.locate
+        if is_from_log and not chain.complete:
+            return  # the same cell comes again, to be followed through the free pages
+        payload = chain.payload
+        row = read_row(payload, cell.size) if len(payload) > len(cell.local) else head
+        if row.value is None and len(payload) == cell.size and not (is_listed and write_now):
+            return  # a former NULL holds nothing
+        find = self._assess(sighting, table, row, chain)
+        if find is None:
+            return
+        if find.problem == Reason.OVERWRITTEN:
+            carved = sighting.carved
+            payload = cell.local[: carved.overlapped_at if carved else None]
+            if live and live.size == cell.size and live.local.startswith(payload[:-4]):
+                return
+        find.digest = hashlib.sha256(payload).digest()[:16]
+        find.has_live_row = live is not None and not _holds_null(live)
+        if write_now and not find.problem and not find.is_null:
+            find.written = write_now(find, row)
+        claims = [] if is_listed or find.overtaken else chain.places
+        if find.problem is None or not find.overtaken:
+            self._scanner.spare.take(chain.numbers)
+        # A later sighting of the same cell may be in a better state than a troubled one.
+        is_settled = (
+            identity and not sighting.image.unverified and find.problem != Reason.UNVERIFIABLE
+        )
+        self._ledger.add(
+            find,
+            payload,
+            [offset * 4 + _FILE_CODES[file] for file, offset in claims],
+            identity.digest()[:16] if identity and is_settled else None,
+        )
+
+    def _head(self, sighting: Sighting) -> Row:
+        """The row as far as its cell has it; further only if the key itself overflows."""
+        cell = sighting.cell
+        types, body = read_header(cell.local)
+        payload = cell.local
+        if types and body + value_size(types[0]) > len(payload):
+            payload = self._follow(sighting).payload
+            if body + value_size(types[0]) > len(payload):
+                raise MalformedError("the key is incomplete")
+        return read_row(payload, cell.size)
+
+    def _place(self, sighting: Sighting, row: Row) -> tuple[str, Cell | None]:
+        """The row's table, and the row that the current database has under its key."""
+        host = sighting.image.table if sighting.image.table != HEADERS else None
+        if row.columns:
+            tables = [HEADERS]
+        elif host and sighting.carved is None:
+            tables = [host]
+        else:
+            likely = row.evident_table or host or ITEMS
+            tables = [likely, ITEMS if likely == DISK_KV else DISK_KV]
+        if self._current:
+            for table in tables:
+                if live := self._current.lookup.by_key(table, row.key):
+                    return table, live
+        return tables[0], None
+
+    def _same_as_live(self, sighting: Sighting, live: Cell) -> bool:
+        cell = sighting.cell
+        if cell.size != live.size or not live.local.startswith(cell.local[: len(live.local)]):
+            return False
+        if not live.overflow or sighting.link is Link.INFERRED or self._current is None:
+            return True
+        database = self._current.database
+        chain = self._follow(sighting)
+        return not chain.complete or chain.payload == database.follow(live, database.locate).payload
+
+    def _is_copy_of_own_row(self, sighting: Sighting, table: str, row: Row) -> bool:
+        """Page splits leave copies of live cells behind, in a spare or damaged file too."""
+        if self._scanner is self._current:
+            return False
+        own = self._scanner.lookup.by_key(table, row.key)
+        cell = sighting.cell
+        return own is not None and own.size == cell.size and own.local.startswith(cell.local)
+
+    def _follow(self, sighting: Sighting) -> Chain:
+        cell, carved = sighting.cell, sighting.carved
+        unfollowable = self.exhausted or cell.size > _MAX_VALUE_BYTES or (carved and carved.cut)
+        if unfollowable and len(cell.local) < cell.size:
+            return Chain(cell.local, [], [], missing=0)
+        chain = self._scanner.database.follow(cell, sighting.view)
+        self._reads_left -= len(chain.places)
+        return chain
+
+    def _assess(self, sighting: Sighting, table: str, row: Row, chain: Chain) -> Find | None:
+        """None for bytes that only resemble a row."""
+        cell, image, carved = sighting.cell, sighting.image, sighting.carved
+        verdict = examine(row) if chain.complete else Verdict(Evidence.BROKEN)
+        is_strong = verdict.evidence in (Evidence.HASH, Evidence.JSON)
+        if sighting.area is not Area.TABLE and not is_clean_text(row.key):
+            return None
+        if carved and not is_strong and not _looks_real(carved, row):
+            return None
+        is_proven = verdict.evidence is Evidence.HASH or len(cell.local) == cell.size
+        find = Find(
+            source=self._source,
+            table=table,
+            key=bytes(row.key),
+            owner=owner_of(row),
+            size=cell.size,
+            digest=b"",
+            file=image.place.file,
+            page=image.number,
+            offset=image.place.offset + cell.start,
+            area=sighting.area.value,
+            overflow=places_json(chain.places),
+            link=int(Link.PROVEN if is_proven else sighting.link),
+            evidence=verdict.evidence.value,
+            rowid=cell.rowid if cell.rowid is None or cell.rowid < 1 << 63 else None,
+            moment=sighting.moment,
+            updated=verdict.updated,
+            is_null=row.value is None and chain.complete,
+        )
+        if carved and (carved.cut or (carved.overlapped_at is not None and not is_strong)):
+            find.problem, find.partial, find.overflow = Reason.OVERWRITTEN, True, "[]"
+            chain.numbers, chain.places = [], []
+            return find
+        if find.link == Link.INFERRED:
+            spare = self._scanner.spare
+            is_false = verdict.evidence is Evidence.BROKEN or verdict.names_other_key
+            find.refreed = (
+                chain.misshapen
+                or spare.is_mid_chain(cell.overflow)
+                or (chain.complete and is_false)
+            )
+            find.overtaken = find.refreed or spare.is_reused(chain.missing or 0)
+        if not chain.complete:
+            find.problem, find.partial = Reason.PAGES_MISSING, True
+            if find.overtaken and chain.misshapen:  # what was read beyond the cell is not its own
+                find.problem, find.overflow = Reason.OVERWRITTEN, "[]"
+        elif image.unverified:
+            find.problem = Reason.UNCOMMITTED
+        elif find.overtaken:
+            find.problem = Reason.MAYBE_REUSED
+        else:
+            find.problem = self._doubt(sighting, row, chain, verdict, find.link)
+        return find
+
+    def _doubt(
+        self, sighting: Sighting, row: Row, chain: Chain, verdict: Verdict, link: int
+    ) -> Reason | None:
+        """What speaks against a row whose every byte was found."""
+        evidence, carved = verdict.evidence, sighting.carved
+        if evidence in (Evidence.HASH, Evidence.JSON):
+            return None
+        if evidence is Evidence.OPAQUE and link == Link.INFERRED and self._may_be_trunk(chain):
+            return Reason.UNVERIFIABLE
+        if carved is None:
+            # A page's own list is trusted, odd values and all, unless the file is damaged.
+            is_suspect = self._scanner.damaged or link < Link.PROVEN
+            return Reason.BAD_CONTENT if is_suspect and evidence is Evidence.BROKEN else None
+        if evidence is Evidence.BROKEN:
+            return Reason.BAD_CONTENT
+        if not carved.framed or (carved.key_guessed and not row.evident_table):
+            return Reason.UNVERIFIABLE
+        # An interior page's cells, which hold zeros, may have been written over a binary value.
+        if evidence is Evidence.OPAQUE and (not carved.abuts or b"\0\0" in carved.cell.local[-12:]):
+            return Reason.UNVERIFIABLE
+        return None
+
+    def _may_be_trunk(self, chain: Chain) -> bool:
+        """A page that once listed free pages looks like an overflow page that starts with zeros."""
+        read = self._scanner.database.read_bytes
+        return any(read(file, offset + 4, 2) == b"\0\0" for file, offset in chain.places)
+
+
+def _looks_real(carved: Carved, row: Row) -> bool:
+    """Binary data is full of short runs that would pass for a cell."""
+    key_end = carved.cell.local[0] + len(row.key)
+    if carved.overlapped_at is not None and carved.overlapped_at < key_end:
+        return False
+    if row.evident_table:
+        return True
+    is_delimited = carved.abuts or carved.cell.rowid is not None
+    return carved.framed and is_delimited and _SETTINGS_KEY.fullmatch(row.key) is not None
+
+
+def _holds_null(cell: Cell) -> bool:
+    """Cursor deletes a chat by storing NULL under its keys."""
+    try:
+        types, _ = read_header(cell.local)
+    except MalformedError:
+        return False
+    return len(types) == 2 and types[1] == 0

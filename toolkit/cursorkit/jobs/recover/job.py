@@ -1,0 +1,177 @@
+"""Which databases are searched, where their rows go, and the result."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from cursorkit import jsontext
+from cursorkit.errors import CursorkitError, DataNotFoundError, UnreadableError
+from cursorkit.history.model import Workspace
+from cursorkit.history.workspaces import read_workspace
+from cursorkit.jobs.recover.family import Context, Family, SourceReport
+from cursorkit.jobs.recover.headers import INDEX_KEYS, ChatIndex
+from cursorkit.jobs.recover.output import PROVENANCE_NAME, SET_ASIDE_NAME, Origin, Output
+from cursorkit.jobs.recover.reasons import Status
+from cursorkit.profile import Profile
+from cursorkit.storage import copying
+from cursorkit.storage.files import is_within, may_exist, read_small
+from cursorkit.storage.folders import guess_platform
+from cursorkit.storage.layout import DATABASE_NAME, WORKSPACE_FILE_NAME, DataKind, spare_copies
+from cursorkit.storage.pages.rows import HEADERS, ITEMS, Row
+from cursorkit.storage.recovered import sqlite_failures
+
+_MAIN = Path(DATABASE_NAME)
+_WHOLE = (Status.EXACT, Status.OLDER)
+LIMITS = (
+    "Rows can't come back once their bytes were vacuumed away, zeroed by secure delete or "
+    "overwritten by later writes."
+)
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    exact: int
+    derived: int
+    older: int
+    doubtful: int
+    partial: int
+
+
+@dataclass(frozen=True)
+class RecoveredChat:
+    id: str
+    messages: int
+    has_record: bool
+
+
+@dataclass(frozen=True)
+class Recovery:
+    directory: Path
+    database: Path
+    workspace_databases: list[Path]
+    set_aside: Path
+    provenance: Path
+    rows: RowCounts
+    conversations: list[RecoveredChat]
+    sources: list[SourceReport]
+    limits: str = LIMITS
+
+
+def recover(profile: Profile, directory: str | os.PathLike[str]) -> Recovery:
+    """Search the profile's databases and write what is found under `directory`."""
+    destination = Path(os.path.abspath(os.path.expanduser(directory)))
+    layout = profile.layout
+    evidence = layout.root if layout.kind is DataKind.SNAPSHOT else layout.user_directory
+    if evidence and is_within(destination, evidence):
+        raise CursorkitError(
+            f"{destination} is inside the data that is being searched. Name a directory elsewhere."
+        )
+    with sqlite_failures(destination), Output(destination) as output:
+        job = _Job(profile, output)
+        job.run()
+    chats = job.chats
+    return Recovery(
+        directory=destination,
+        database=destination / _MAIN,
+        workspace_databases=job.workspace_databases,
+        set_aside=destination / SET_ASIDE_NAME,
+        provenance=destination / PROVENANCE_NAME,
+        rows=RowCounts(**{status.value: output.counts[status] for status in Status}),
+        conversations=[
+            RecoveredChat(chat, messages, chat in chats.with_record)
+            for chat, messages in sorted(chats.messages.items())
+        ],
+        sources=job.sources,
+    )
+
+
+class _Job:
+    def __init__(self, profile: Profile, output: Output) -> None:
+        self._layout, self._warnings, self._output = profile.layout, profile.warnings, output
+        self._context = Context(profile.reader, output, profile.warnings, profile.progress)
+        self.chats = ChatIndex()
+        self.sources: list[SourceReport] = []
+        self.workspace_databases: list[Path] = []
+
+    def run(self) -> None:
+        layout = self._layout
+        self._output.database(_MAIN)
+        if layout.kind is DataKind.FILE:
+            self._search_main([layout.root])
+            if spare_copies(layout.root):
+                self._warnings.add(
+                    f"Spare copies beside {layout.root} were not searched. Give --data Cursor's "
+                    "data directory to include them."
+                )
+            if layout.global_database is None:
+                self._copy_description(layout.root.parent, Path())
+        else:
+            if layout.global_database:
+                self._search_main(_with_spares(layout.global_database))
+            for directory in layout.workspace_directories(self._warnings):
+                self._search_workspace(directory)
+        if not self.sources:
+            self._fail()
+        self.chats.write_headers(self._output, _MAIN)
+        self._output.finish(_MAIN)
+
+    def _fail(self) -> None:
+        for message in self._warnings.unreadable.values():
+            raise UnreadableError(message)
+        raise DataNotFoundError(
+            f"There is no {DATABASE_NAME} under {self._layout.root}. Give --data the file itself."
+        )
+
+    def _search_main(self, paths: list[Path]) -> None:
+        def observe(status: Status, table: str, row: Row, origin: Origin) -> None:
+            if status is Status.EXACT:
+                self.chats.note_recovered(table, row)
+            if status in _WHOLE:
+                self.chats.note_index(table, row, origin)
+
+        family = Family(paths, _MAIN, self._context, observe)
+        with family.recovered():
+            # A chat that lost only some rows, or only its body, is still in the live index.
+            wanted = [(HEADERS, jsontext.to_bytes(chat)) for chat in self.chats.without_header]
+            for table, key in [*wanted, *((ITEMS, key) for key in INDEX_KEYS)] if wanted else ():
+                if live := family.live_row(table, key):
+                    self.chats.note_index(table, *live)
+        self.sources += family.reports.values()
+
+    def _search_workspace(self, directory: Path) -> None:
+        workspace: Workspace = read_workspace(self._layout, directory, self._warnings)
+        locations = [workspace.location] if workspace.location else []
+        owner = (workspace, guess_platform(self._layout, locations))
+
+        def observe(status: Status, table: str, row: Row, origin: Origin) -> None:
+            if status in _WHOLE:
+                self.chats.note_index(table, row, origin, owner)
+
+        target = Path("workspaces", directory.name, DATABASE_NAME)
+        paths = _with_spares(self._layout.workspace_database(directory))
+        family = Family(paths, target, self._context, observe)
+        with family.recovered():
+            for key in INDEX_KEYS if self.chats.messages else ():
+                if live := family.live_row(ITEMS, key):
+                    self.chats.note_index(ITEMS, *live, owner)
+        self.sources += family.reports.values()
+        if self._output.finish(target):
+            self.workspace_databases.append(self._output.directory / target)
+            self._copy_description(directory, target.parent)
+
+    def _copy_description(self, source: Path, target: Path) -> None:
+        """So that the chats of a recovered workspace database know their folder."""
+        try:
+            description = read_small(source / WORKSPACE_FILE_NAME)
+        except UnreadableError:
+            return
+        with copying.create_private(self._output.directory / target / WORKSPACE_FILE_NAME) as file:
+            file.write(description)
+
+
+def _with_spares(database: Path) -> list[Path]:
+    """The database, then its spare copies from the newest. Nothing if none of them exists."""
+    stamps = {path: copying.stamp(path) for path in spare_copies(database)}
+    ages = {path: -stamp.modified_ns for path, stamp in stamps.items() if stamp}
+    spares = sorted(ages, key=ages.__getitem__)
+    return [database, *spares] if spares or may_exist(database) else []

@@ -1,0 +1,242 @@
+"""Visits every place where a row can lie, and says what each sighting is worth."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum, StrEnum
+from functools import lru_cache
+
+from cursorkit.reporting import Progress
+from cursorkit.storage.pages.btree import TABLE_LEAF, Cell, Page, page_number_at
+from cursorkit.storage.pages.carve import Carved, carve
+from cursorkit.storage.pages.database import JOURNAL, Place, RawDatabase, View
+from cursorkit.storage.pages.lookup import Lookup
+from cursorkit.storage.pages.record import MalformedError
+from cursorkit.storage.pages.spare import SparePages
+from cursorkit.storage.pages.survey import (
+    FREE,
+    LEAF_ROLES,
+    LOST,
+    OVERFLOW,
+    OVERFLOW_END,
+    RESERVED,
+    TRUNK,
+    survey,
+)
+from cursorkit.storage.pages.wal import Run
+
+_ZEROS = bytes(65536)
+_SMALLEST_CELL = 8
+
+
+class Area(StrEnum):
+    TABLE = "table"
+    FREELIST = "freelist-page"
+    LOST_PAGE = "unreachable-page"
+    FREE_BLOCK = "free-block"
+    UNALLOCATED = "unallocated"
+    REPLACED = "replaced-page"
+    WAL = "wal-frame"
+    JOURNAL = "journal"
+
+
+class Link(IntEnum):
+    """How sure it is that a cell's overflow pages still hold that cell's bytes."""
+
+    INFERRED = 1  # they are free now, and could have served another row since
+    WITNESSED = 2  # they were written, or were lost, together with the cell
+    PROVEN = 3  # a table led to the cell at the moment of these pages
+
+
+@dataclass(slots=True)
+class Image:
+    """One version of one page."""
+
+    number: int
+    place: Place
+    data: bytes
+    area: Area
+    table: str | None = None
+    unverified: bool = False
+
+
+@dataclass(slots=True)
+class Sighting:
+    cell: Cell
+    image: Image
+    area: Area
+    view: View  # in which to follow its overflow pages
+    link: Link = Link.INFERRED
+    carved: Carved | None = None  # None for a cell that its page lists
+    moment: int | None = None  # the last commit of the current log at which it was live
+
+
+class Scanner:
+    def __init__(self, database: RawDatabase, progress: Progress) -> None:
+        self.database = database
+        self.survey = survey(database, progress)
+        self.lookup = Lookup(database, self.survey)
+        self.spare = SparePages(database, self.survey)
+        self._progress = progress
+        self._disputed = lru_cache(1)(self._find_disputed)
+
+    @property
+    def damaged(self) -> bool:
+        return bool(self.survey.problems)
+
+    def live_rows(self, other: "Scanner | None" = None) -> Iterator[Sighting]:
+        """The rows that the tables lead to, less the pages that `other` has just the same."""
+        database, roles = self.database, self.survey.roles
+        for number, role in enumerate(roles):
+            if role in LEAF_ROLES and (place := database.locate(number)):
+                self._progress("Reading rows", number, len(roles))
+                image = Image(number, place, database.read(place), Area.TABLE, LEAF_ROLES[role])
+                if other is None or not other._has_leaf(image):
+                    for cell in _listed_cells(image):
+                        yield Sighting(cell, image, Area.TABLE, database.locate, Link.PROVEN)
+
+    def _has_leaf(self, image: Image) -> bool:
+        place = self.database.locate(image.number)
+        return (
+            place is not None
+            and LEAF_ROLES.get(self.survey.roles[image.number]) == image.table
+            and self.database.read(place) == image.data
+        )
+
+    def former_rows(self) -> Iterator[Sighting]:
+        """Every other cell, the best attested first."""
+        for image, run, position in self._old_images():
+            if run is not None:
+                yield from self._attested(image, run, position)
+        for image, _, _ in self._old_images():
+            yield from self._remains(image)
+        database, roles = self.database, self.survey.roles
+        for number, role in enumerate(roles):
+            if role in (OVERFLOW, RESERVED) or not (place := database.locate(number)):
+                continue
+            if not number & 0xFF:
+                self._progress("Searching free space", number, len(roles))
+            area = Area.LOST_PAGE if role == LOST else Area.FREELIST
+            image = Image(number, place, database.read(place), area, LEAF_ROLES.get(role))
+            if role == TRUNK:
+                yield from self._carved(image, 8 + 4 * page_number_at(image.data, 4), area)
+            elif role in (FREE, LOST):
+                yield from self._remains(image)
+            elif role == OVERFLOW_END:
+                yield from self._carved(image, 4, Area.UNALLOCATED)
+            else:
+                for index, (start, end) in enumerate(Page(image.data, number).free_regions()):
+                    area = Area.FREE_BLOCK if index else Area.UNALLOCATED
+                    yield from self._carved(image, start, area, end)
+
+    def _old_images(self) -> Iterator[tuple[Image, Run | None, int]]:
+        """Pages that are no part of the current state, newest first, with run and position."""
+        database = self.database
+
+        def read(number: int, place: Place, area: Area, unverified: bool = False) -> Image:
+            return Image(number, place, database.read(place), area, unverified=unverified)
+
+        for file, log in database.logs.items():
+            area = Area.JOURNAL if file == JOURNAL else Area.WAL
+            for run in (log.current, *log.earlier):
+                for position in reversed(range(len(run.frames))):
+                    self._progress("Reading the log", len(run.frames) - position, len(run.frames))
+                    number, offset = run.frames[position]
+                    if database.locate(number) != (place := Place(file, offset)):
+                        yield read(number, place, area), run, position
+        # Under a hot journal the main file holds what a transaction never committed.
+        uncommitted = database.overlay_file == JOURNAL
+        beyond = range(database.page_count + 1, database.file_pages + 1)
+        for number in sorted({*database.overlay.positions, *beyond}):
+            if in_file := database.before_log(number):
+                image = read(number, in_file, Area.REPLACED, uncommitted)
+                yield image, None if uncommitted else database.overlay, -1
+        for file, log in database.logs.items():
+            area = Area.JOURNAL if file == JOURNAL else Area.WAL
+            for number, offset in log.unverified:
+                yield read(number, Place(file, offset), area, unverified=True), None, -1
+
+    def _attested(self, image: Image, run: Run, position: int) -> Iterator[Sighting]:
+        """The cells of an old page whose overflow pages the log has from the same moment."""
+        if not (cells := _listed_cells(image)):
+            return
+        database = self.database
+        if run is not database.overlay:
+            first, commit = run.transaction_of(position)
+            # A run's first transaction may have lost frames to a newer generation of the log.
+            if first or image.area is Area.JOURNAL:
+                view = database.view_at(image.place.file, run, commit)
+                disputed = self._disputed(image.place.file, run, first, commit)
+                for cell in cells:
+                    if cell.overflow not in disputed:
+                        yield Sighting(cell, image, image.area, view, Link.WITNESSED)
+            return
+        moment = run.last_moment(image.number, position)
+        view = database.view_at(database.overlay_file, run, moment)
+        # A page is in its table or is not, so one cell answers for all.
+        image.table = self.lookup.table_with(cells[0], image.number, view)
+        if image.table:
+            for cell in cells:
+                yield Sighting(cell, image, image.area, view, Link.PROVEN, moment=moment)
+
+    def _find_disputed(self, file: str, run: Run, first: int, commit: int) -> set[int]:
+        """The pages that no chain can be trusted to start at, after one transaction.
+
+        It may have freed a leaf, deleted a row that the leaf still lists, and reused its pages.
+        """
+        starts: dict[int, bytes] = {}
+        disputed = set()
+        for number, offset in run.frames[first : commit + 1]:
+            place = Place(file, offset)
+            image = Image(number, place, self.database.read(place), Area.WAL)
+            disputed.add(page_number_at(image.data, 0))
+            for cell in _listed_cells(image):
+                if cell.overflow and starts.setdefault(cell.overflow, cell.local) != cell.local:
+                    disputed.add(cell.overflow)
+        return disputed - {0}
+
+    def _remains(self, image: Image) -> Iterator[Sighting]:
+        """Whatever a page that is out of use still holds."""
+        data = image.data
+        page = _as_page(image) if len(data) == self.database.usable else None
+        if page is None:
+            # An overflow page that points to another is full, and has nothing else in it.
+            if not 0 < page_number_at(data, 0) <= max(self.database.page_count, 0xFFFFFF):
+                yield from self._carved(image, 0 if data[:1] != b"\0" else 4, image.area)
+            return
+        # With the freelist whole, a page that is neither free nor reachable is a live one.
+        is_live = image.area is Area.LOST_PAGE and self.survey.freelist_sound
+        link = Link.WITNESSED if is_live else Link.INFERRED
+        for cell in _listed_cells(image):
+            yield Sighting(cell, image, image.area, self.spare.locate, link)
+        for start, end in page.free_regions():
+            yield from self._carved(image, start, image.area, end)
+
+    def _carved(
+        self, image: Image, start: int, area: Area, end: int | None = None
+    ) -> Iterator[Sighting]:
+        data = image.data
+        end = len(data) if end is None else end
+        if end - start < _SMALLEST_CELL or _ZEROS.startswith(data[start:end]):
+            return
+        for carved in carve(data.ljust(self.database.usable, b"\0"), start, end):
+            yield Sighting(carved.cell, image, area, self.spare.locate, carved=carved)
+
+
+def _as_page(image: Image) -> Page | None:
+    try:
+        return Page(image.data, image.number)
+    except MalformedError:
+        return None
+
+
+def _listed_cells(image: Image) -> list[Cell]:
+    page = _as_page(image)
+    if page is None or page.kind != TABLE_LEAF:
+        return []
+    cells = []
+    for offset in dict.fromkeys(page.offsets):
+        try:
+            cells.append(page.cell(offset))
+        except MalformedError:
+            continue
+    return cells
