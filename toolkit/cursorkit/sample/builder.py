@@ -117,7 +117,7 @@ class SampleHome:
         database = directory / DATABASE_NAME
         if not database.exists():
             is_old = self.era in (Era.CHAT_TABS, Era.WORKSPACE_LIST)
-            state = {"allComposers": []} if is_old else {"hasMigratedComposerData": True}
+            state: Json = {"allComposers": []} if is_old else {"hasMigratedComposerData": True}
             put(database, ITEMS, {families.WORKSPACE_LIST: {**state, "selectedComposerIds": []}})
             description = {"workspace" if is_file else "folder": location.uri()}
             (directory / WORKSPACE_FILE_NAME).write_bytes(
