@@ -29,6 +29,8 @@ class Profile:
         self.reader = Reader(no_copy=no_copy, frozen=frozen, progress=progress)
         for other in layout.other_installations:
             self.warnings.add(f"There is more Cursor data in {other}. Give it to --data to use it.")
+        for source in layout.left_out:
+            self.warnings.add(f"The snapshot {layout.root} is partial: it lacks {source}.")
 
     @cached_property
     def catalog(self) -> Catalog:
@@ -48,7 +50,7 @@ class Profile:
             conversation = self.catalog.find_chat(conversation)
         return read_messages(conversation, self.reader.open, self.warnings)
 
-    def refresh(self) -> None:
+    def forget(self) -> None:
         """Drop the copies and the catalog, so that the next read sees the data as it is then."""
         self.reader.release()
         self.__dict__.pop("catalog", None)

@@ -43,6 +43,10 @@ class Layout:
     host: str | None = None
     """In a snapshot: the machine that it was taken on."""
     user: str | None = None
+    left_out: tuple[str, ...] = ()
+    """In a partial snapshot: the sources that could not be captured."""
+    lone_database: Path | None = None
+    """The one database to read, when that is all that the user pointed at."""
 
     @property
     def data_directory(self) -> Path:
@@ -54,12 +58,12 @@ class Layout:
 
     def workspace_directories(self, warnings: Warnings) -> list[Path]:
         if self.workspace_storage is None:
-            return [] if self.global_database else [self.root.parent]
+            return [] if self.global_database else [(self.lone_database or self.root).parent]
         entries = list_directory(self.workspace_storage, warnings)
         return [entry for entry in entries if entry.is_dir()]
 
     def workspace_database(self, directory: Path) -> Path:
-        return self.root if self.kind is DataKind.FILE else directory / DATABASE_NAME
+        return self.lone_database or directory / DATABASE_NAME
 
     def settings_databases(self, warnings: Warnings) -> list[Path]:
         """The databases of non-default profiles, which hold settings and no chats."""

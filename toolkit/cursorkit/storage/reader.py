@@ -18,14 +18,25 @@ from cursorkit.storage.scratch import Scratch, remove_abandoned
 _MOST_OPEN = 24  # macOS allows a process 256 open files
 
 
-def connect_immutable(path: Path) -> apsw.Connection:
-    """SQLite takes no lock, creates no file and ignores any WAL."""
+def file_uri(path: Path) -> str:
     name = os.path.abspath(path)
     if sys.platform == "win32":
         name = name.replace("\\", "/")
-    uri = f"file://{'' if name.startswith('/') else '/'}{quote(os.fsencode(name), safe='/:')}"
+    return f"file://{'' if name.startswith('/') else '/'}{quote(os.fsencode(name), safe='/:')}"
+
+
+def connect_immutable(path: Path) -> apsw.Connection:
+    """SQLite takes no lock, creates no file and ignores any WAL."""
     flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
-    return apsw.Connection(uri + "?immutable=1", flags=flags)
+    return apsw.Connection(file_uri(path) + "?immutable=1", flags=flags)
+
+
+def open_without_wal(path: Path) -> Database:
+    """A quick look at a copy, as of its last checkpoint. The caller closes the connection."""
+    try:
+        return Database(connect_immutable(path), path)
+    except apsw.Error as error:
+        raise explain(error, path) from error
 
 
 class Reader:
@@ -44,6 +55,10 @@ class Reader:
         self._progress = progress
         self._files: dict[Path, Path] = {}
         self._open: OrderedDict[Path, Database] = OrderedDict()
+
+    def prefer_in_place(self) -> None:
+        """From now on, copy only a database that has a WAL or journal pending."""
+        self._frozen = True
 
     def open(self, path: Path) -> Database:
         """Raises `UnreadableError` for a file that can't be read as a database."""
@@ -122,7 +137,6 @@ class Reader:
 
     def release(self) -> None:
         """Close every database and remove the copies, as before a write."""
-        self.check_unchanged()
         for path in list(self._files):
             self.discard(path)
         self._files.clear()
