@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cursorkit.errors import DataNotFoundError, UnreadableError, explain_os_error
 from cursorkit.paths.platform import Platform
-from cursorkit.storage import host
+from cursorkit.storage import host, manifest
 from cursorkit.storage.files import may_exist
 from cursorkit.storage.layout import DATABASE_NAME, WORKSPACE_FILE_NAME, DataKind, Layout
 
@@ -23,8 +23,14 @@ def locate(data: str | os.PathLike[str] | None = None) -> Layout:
     """Resolve a home, a data directory, its `User` folder, one database or a snapshot."""
     try:
         if data is None:
-            return _own_layout()
-        return _given_layout(Path(os.path.abspath(os.path.expanduser(data))))
+            layout = _own_layout()
+        else:
+            layout = _given_layout(Path(os.path.abspath(os.path.expanduser(data))))
+        if layout.kind is DataKind.PROFILE and layout.global_database:
+            # A symlink may lead from an ordinary home into a snapshot.
+            snapshot = manifest.enclosing_snapshot(layout.global_database)
+            return _snapshot_layout(snapshot, snapshot) if snapshot else layout
+        return layout
     except OSError as error:
         raise UnreadableError(explain_os_error(error, data)) from error
 
@@ -68,6 +74,8 @@ def _given_layout(path: Path) -> Layout:
             f"{path} does not exist. Give --data a home directory, Cursor's data directory, its "
             "User folder, a .vscdb file or a snapshot."
         )
+    if snapshot := manifest.enclosing_snapshot(path):
+        return _snapshot_layout(snapshot, path)
     if not path.is_dir():
         return _single_file(path)
     os.listdir(path)  # so that "no permission" is not reported as "no data"
@@ -125,6 +133,41 @@ def _single_file(path: Path) -> Layout:
         global_database=None if in_workspace else path,
         platform=next(filter(None, platforms), None),
         searched=(path,),
+        lone_database=path,
+    )
+
+
+def _snapshot_layout(root: Path, path: Path) -> Layout:
+    """`path` is the snapshot or lies in it. A database, or its directory, is read on its own."""
+    described = manifest.read_manifest(root)
+    user_directory, home = root / manifest.USER_DIRECTORY, root / manifest.HOME
+    database = user_directory / "globalStorage" / DATABASE_NAME
+    layout = Layout(
+        DataKind.SNAPSHOT,
+        root=root,
+        global_database=database,
+        user_directory=user_directory,
+        platform=described.platform,
+        home=home if may_exist(home) else None,
+        config_roots=tuple(root / place for place in described.config_roots),
+        project_roots=tuple(root / place for place in described.project_roots),
+        searched=(root,),
+        project_stores={owner: root / file for owner, file in described.project_stores.items()},
+        host=described.host,
+        user=described.user,
+        left_out=tuple(skipped.source for skipped in described.skipped if skipped.is_loss),
+    )
+    manifest.refuse_links(root)
+    file = path / DATABASE_NAME if path.is_dir() else path
+    if not may_exist(file) or path.name == manifest.MANIFEST:
+        return layout
+    return replace(
+        _single_file(file),
+        kind=layout.kind,
+        root=root,
+        platform=layout.platform,
+        host=layout.host,
+        user=layout.user,
     )
 
 
