@@ -1,6 +1,6 @@
 """Reads a conversation's messages in their true order, in every format."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,11 +24,26 @@ class StoredMessage(NamedTuple):
     listed: bool = True
 
 
+_PASSED_OVER = StoredMessage(None, None, Source(Path()))
+
+
 def read_messages(
-    chat: Conversation, open_database: OpenDatabase, warnings: Warnings
+    chat: Conversation,
+    open_database: OpenDatabase,
+    warnings: Warnings,
+    *,
+    record: Json = None,
+    only_rows: Container[str] | None = None,
 ) -> Iterator[Message]:
-    """Listed messages in order, each gap marked; then the rows that no list names."""
-    for position, stored in enumerate(stored_messages(chat, open_database, warnings)):
+    """Listed messages in order, each gap marked; then the rows that no list names.
+
+    `record` saves reading it again. Message rows whose id is not in `only_rows` are passed over
+    unread, and the others keep their positions.
+    """
+    found = stored_messages(chat, open_database, warnings, record=record, only_rows=only_rows)
+    for position, stored in enumerate(found):
+        if stored is _PASSED_OVER:
+            continue
         message_id, value, source, listed = stored
         if isinstance(value, BadJsonError):
             yield Message(
@@ -41,7 +56,12 @@ def read_messages(
 
 
 def stored_messages(
-    chat: Conversation, open_database: OpenDatabase, warnings: Warnings
+    chat: Conversation,
+    open_database: OpenDatabase,
+    warnings: Warnings,
+    *,
+    record: Json = None,
+    only_rows: Container[str] | None = None,
 ) -> Iterator[StoredMessage]:
     source = chat.record or chat.row_store
     if source is None:
@@ -55,7 +75,7 @@ def stored_messages(
             for digest, value in found:
                 yield StoredMessage(digest, value, Source(source.file, cli_chats.BLOBS, digest))
         else:
-            yield from _from_database(chat, source, open_database)
+            yield from _from_database(chat, source, open_database, record, only_rows)
     except UnreadableError as error:
         warnings.add_unreadable(source.file, str(error))
         yield StoredMessage(None, BadJsonError(f"the rest can't be read: {error}"), source)
@@ -66,6 +86,11 @@ def read_record(chat: Conversation, open_database: OpenDatabase) -> dict[str, Js
 
     It may hold encryption keys: see `credentials.hide_secret_members`.
     """
+    return records_beside(chat, open_database).get(chat.id, {})
+
+
+def records_beside(chat: Conversation, open_database: OpenDatabase) -> dict[str, Json]:
+    """The object of each chat in the row that holds this one's, by id."""
     source = chat.record
     if source is None or source.table is None or source.key is None:
         return {}
@@ -75,20 +100,25 @@ def read_record(chat: Conversation, open_database: OpenDatabase) -> dict[str, Js
         return {}
     if chat.format is Format.FALLBACK:
         if source.key.startswith(families.MESSAGE) and not fallback.is_fallback(value):
-            return {"messages": [value]}
+            return {chat.id: {"messages": [value]}}
         key_id = source.key.partition(":")[2] or None
-        found = fallback.conversations_in(value, key_id)
-        return next((each.value for each in found if each.id == chat.id), {})
-    if source.key.startswith(families.RECORD):
-        return as_dict(value)
-    entries = [*index.listed_headers(value), *index.listed_tabs(value)]
-    return next((entry for chat_id, entry in entries if chat_id == chat.id), {})
+        entries = [(each.id, each.value) for each in fallback.conversations_in(value, key_id)]
+    elif source.key.startswith(families.RECORD):
+        return {chat.id: as_dict(value)}
+    else:
+        entries = [*index.listed_headers(value), *index.listed_tabs(value)]
+    return dict(reversed(entries))  # of two with one id, the first counts
 
 
 def _from_database(
-    chat: Conversation, source: Source, open_database: OpenDatabase
+    chat: Conversation,
+    source: Source,
+    open_database: OpenDatabase,
+    record: Json,
+    only_rows: Container[str] | None,
 ) -> Iterator[StoredMessage]:
-    record = read_record(chat, open_database)
+    if record is None:
+        record = read_record(chat, open_database)
     headers = as_list(record.get(records.MESSAGE_LIST))
     if not headers and chat.format is Format.PAGED:
         database = open_database(source.file)
@@ -104,13 +134,16 @@ def _from_database(
             yield StoredMessage(None, BadJsonError(cause), source)
         elif message_id in by_id and not rows.has(message_id):
             yield StoredMessage(message_id, by_id[message_id], source)
-        else:
+        elif only_rows is None or message_id in only_rows:
             yield rows.read(message_id)
+        else:
+            yield _PASSED_OVER
     for value in () if headers else inline:
         yield StoredMessage(None, value, source)
     named = {as_text(dig(each, "bubbleId")) for each in headers or inline}
     for message_id in rows.unlisted(named)[0]:
-        yield rows.read(message_id)._replace(listed=False)
+        is_wanted = only_rows is None or message_id in only_rows
+        yield rows.read(message_id)._replace(listed=False) if is_wanted else _PASSED_OVER
 
 
 def order_unlisted(chat: Conversation, open_database: OpenDatabase) -> tuple[list[str], str]:
