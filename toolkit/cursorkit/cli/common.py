@@ -66,6 +66,9 @@ class Run:
         found = (message for profile in self.profiles for message in profile.warnings.messages)
         return list(dict.fromkeys(found))
 
+    def clear_progress(self) -> None:
+        self._bar.clear()
+
     def echo(self, text: str, *, err: bool = False) -> None:
         """Print text that is already inert."""
         self._bar.clear()
