@@ -27,6 +27,11 @@ class Warnings:
         self.unreadable.setdefault(path, message)
         self.add(message)
 
+    def rewrite(self, change: Callable[[str], str]) -> None:
+        """Pass every warning so far through `change`, as to mask secrets in them."""
+        self.unreadable = {path: change(message) for path, message in self.unreadable.items()}
+        self._messages = dict.fromkeys(map(change, self._messages))
+
     @property
     def messages(self) -> list[str]:
         return list(self._messages)

@@ -150,7 +150,7 @@ class _Builder:
             source = Source(directory / cli_chats.STORE)
             chat = self._gathered.chat(directory.name, source)
             meta = cli_chats.read_meta_file(directory, self._warnings)
-            self._gathered.describe(chat, meta)
+            self._gathered.describe(chat, meta, Source(directory / cli_chats.META))
             chat.location = parse_native(as_text(meta.get("cwd")) or "", folders.platform)
             digests = ids.cli_chat_hashes(chat.location, folders.platform) if chat.location else []
             owner = next(filter(None, map(by_hash.get, [directory.parent.name, *digests])), None)
@@ -167,7 +167,8 @@ class _Builder:
         try:
             database = self._open(store.path)
             store.free_bytes = database.free_bytes()
-            self._gathered.describe(chat, cli_chats.read_store_meta(database))
+            meta = cli_chats.read_store_meta(database)
+            self._gathered.describe(chat, meta, Source(store.path, "meta", "0"))
             chat.messages = sum(isinstance(v, dict) for _, v in cli_chats.cli_messages(database))
             blobs, chat.bytes = (
                 database.measure(cli_chats.BLOBS) if cli_chats.BLOBS in database.tables else (0, 0)

@@ -51,13 +51,16 @@ class Gatherer:
             chat.sources.append(source)
         return chat
 
-    def describe(self, chat: Conversation, header: Json) -> None:
+    def describe(self, chat: Conversation, header: Json, source: Source) -> None:
         """Take whatever a header, record or tab tells that is not known yet."""
         titles = (as_text(header.get(name)) for name in ("name", "chatTitle", "title"))
         chat.title = chat.title or next(filter(None, titles), None)
-        chat.created_at = chat.created_at or first_time(header, _CREATED)[0]
-        times = filter(None, (chat.updated_at, first_time(header, _UPDATED)[0]))
-        chat.updated_at = max(times, default=None)
+        time, member = first_time(header, _CREATED)
+        if member and not chat.created_at:
+            chat.created_at, chat.created_from = time, (source, member)
+        time, member = first_time(header, _UPDATED)
+        if time and member and (not chat.updated_at or time > chat.updated_at):
+            chat.updated_at, chat.updated_from = time, (source, member)
         chat.archived = chat.archived or header.get("isArchived") is True
         chat.parent_id = chat.parent_id or as_text(dig(header, "subagentInfo", "parentComposerId"))
         chat.child_ids = list(dict.fromkeys([*chat.child_ids, *records.child_ids(header)]))
@@ -68,7 +71,7 @@ class Gatherer:
             for entry in index.global_entries(database, self.warnings):
                 chat = self.chat(entry.chat_id, entry.claim.source)
                 chat.claims.append(entry.claim)
-                self.describe(chat, entry.header)
+                self.describe(chat, entry.header, entry.claim.source)
                 self._learn(entry.workspace)
         tables = [table for table in (DISK_KV, ITEMS) if database.has(table)]
         for table in tables:
@@ -166,7 +169,7 @@ class Gatherer:
             chat.problem = f"no message was found in a record of unknown version {version}"
 
     def _claim_by_record(self, chat: Conversation, source: Source, record: Json) -> None:
-        self.describe(chat, record)
+        self.describe(chat, record, source)
         if workspace := from_identifier(record.get("workspaceIdentifier")):
             self._learn(workspace)
             chat.claims.append(Claim(Attribution.RECORD, workspace.id, source))
@@ -234,7 +237,7 @@ class Gatherer:
         for entries, attribution, form, messages_of in listings:
             for chat_id, header in entries(value):
                 chat = self.chat(chat_id, source)
-                self.describe(chat, header)
+                self.describe(chat, header, source)
                 reason = Attribution.PROJECT_STORE if store.role is Role.PROJECT else attribution
                 chat.claims.append(Claim(reason, store.workspace_id, source, index.recency(header)))
                 holds_content = form is Format.CHAT_TAB or "conversation" in header

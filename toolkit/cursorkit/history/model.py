@@ -119,6 +119,9 @@ class Conversation:
     listed_messages: int = 0
     """How many message rows its record or pages name."""
     transcripts: list[Path] = field(default_factory=list)
+    created_from: tuple[Source, str] | None = None
+    """The row and the member that `created_at` was read from."""
+    updated_from: tuple[Source, str] | None = None
 
     @property
     def is_indexed(self) -> bool:
