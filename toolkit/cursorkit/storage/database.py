@@ -121,7 +121,9 @@ class Database:
         if prefix:
             low = to_bytes(prefix)
             bounds = [low, low[:-1] + bytes([low[-1] + 1])]
-            sql += f" WHERE {key} >= CAST(? AS TEXT) AND {key} < CAST(? AS TEXT)"
+            # `+` keeps SQLite off the index, from which it would have to sort every value.
+            tested = key if order == "key" else f"+{key}"
+            sql += f" WHERE {tested} >= CAST(? AS TEXT) AND {tested} < CAST(? AS TEXT)"
         return self.query(f"{sql} ORDER BY {key if order == 'key' else 'rowid'}", bounds)
 
     def get(self, table: str, key: str) -> Row | None:
@@ -136,9 +138,9 @@ class Database:
         for key, storage, size, value in self._select(table, f", {_VALUE}", prefix):
             yield Row(to_text(key), storage, size, value)
 
-    def scan(self, table: str) -> Iterator[Row]:
+    def scan(self, table: str, prefix: str = "") -> Iterator[Row]:
         """Every row in the order of the file's pages: the fast way to read a whole table."""
-        for key, storage, size, value in self._select(table, f", {_VALUE}", order="rowid"):
+        for key, storage, size, value in self._select(table, f", {_VALUE}", prefix, "rowid"):
             yield Row(to_text(key), storage, size, value)
 
     def keys(self, table: str, prefix: str = "") -> Iterator[str]:
