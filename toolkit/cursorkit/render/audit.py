@@ -1,0 +1,48 @@
+"""An audit as text or Markdown."""
+
+from collections.abc import Iterator
+
+from cursorkit.jobs.audit.model import Audit
+from cursorkit.render.audit_sections import Row, audit_sections
+from cursorkit.render.text import Table, markdown_text, one_line, shorten
+from cursorkit.wording import count
+
+_FEW_ROWS = 10
+_MOST_SECRETS = 50
+_WIDEST_CELL = 120
+_ROWS_PER_TABLE = 2_000
+
+
+def render_audit(audit: Audit, form: str, *, everything: bool) -> Iterator[str]:
+    is_markdown = form == "markdown"
+    everything |= is_markdown
+    escape = markdown_text if is_markdown else one_line
+    coverage = audit.coverage
+    yield ("# Cursor audit\n\n" if is_markdown else "") + escape(f"Cursor data in {audit.data}")
+    yield (
+        f"Searched {count(coverage.rows, 'row')} and {count(coverage.files, 'file')}, and read "
+        f"{count(coverage.conversations, 'chat')}. Times are UTC."
+    )
+    for section in audit_sections(audit, with_sources=everything):
+        heading = f"## {section.title}\n\n" if is_markdown else f"{section.title}: "
+        yield f"\n{heading}{section.summary}"
+        yield from (f"- {line}" for line in section.legend)
+        rows = section.rows
+        if not everything:
+            is_secrets = section.title == "Secrets"
+            rows = rows[:_MOST_SECRETS] if is_secrets else list(map(_narrow, rows[:_FEW_ROWS]))
+        # One long command would pad every row of its table to the same width.
+        for start in range(0, len(rows), _ROWS_PER_TABLE):
+            part = rows[start : start + _ROWS_PER_TABLE]
+            yield "\n" + Table(section.headers, part, section.flexible).render(form)
+        if len(rows) < len(section.rows):
+            yield f"... and {len(section.rows) - len(rows):,} more (--all)"
+
+
+def _narrow(row: Row) -> Row:
+    return [
+        shorten(cell, _WIDEST_CELL, keep_end=cell[:1] == "/" or cell[1:3] == ":\\")
+        if isinstance(cell, str)
+        else cell
+        for cell in row
+    ]
