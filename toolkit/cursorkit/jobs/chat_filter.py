@@ -80,7 +80,8 @@ def parse_date(text: str, *, end_of_day: bool = False) -> datetime:
         time = datetime.fromisoformat(text)
         time = time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
     except (ValueError, OverflowError) as error:
-        part = next((name for name in _DATE.groupindex if name in str(error)), "zone")
+        named = re.match(r"year|month|day|hour|minute|second", str(error))
+        part = named[0] if named else "zone"
         raise _bad_date(text, max(match.start(part), 0), f"There is no such {part}") from None
     if end_of_day and len(text) == _DAY_LENGTH:
         time += timedelta(days=1, microseconds=-1)

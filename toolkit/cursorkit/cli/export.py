@@ -1,0 +1,56 @@
+from collections import Counter
+
+import click
+
+from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.filters import filter_options
+from cursorkit.errors import UsageError
+from cursorkit.jobs.chat_filter import ChatFilter
+from cursorkit.jobs.export.job import Export, export_chats
+from cursorkit.render.chat_files import FORMATS
+from cursorkit.render.text import one_line
+from cursorkit.wording import count
+
+
+@data_command("export", example="cursorkit export ~/chats --workspace .", result=Export)
+@click.argument("directory", metavar="DIR", type=click.Path(readable=False))
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(list(FORMATS)),
+    default="markdown",
+    help="The format of the files. Default: markdown.",
+)
+@click.option(
+    "--chat", "chat_ids", metavar="CHAT", multiple=True, help="Only this chat; can be repeated."
+)
+@filter_options
+def command(
+    run: Run, directory: str, form: str, chat_ids: tuple[str, ...], chosen: ChatFilter
+) -> None:
+    """Write a file per conversation into DIR.
+
+    Exporting again updates those files, and overwrites nothing else: not even one of them that
+    you have edited.
+    """
+    if not directory:
+        raise UsageError("DIR is empty. Name a directory; . is the current one.")
+    if chat_ids and chosen != ChatFilter():
+        raise UsageError("--chat names the chats itself. Leave out either it or the filters.")
+    with run.open() as profile:
+        export = export_chats(profile, directory, FORMATS[form], chosen, chat_ids)
+    run.finish(export, lambda: _summary(export))
+
+
+def _summary(export: Export) -> str:
+    if not export.files:
+        return "No chat matches, so no file was written."
+    outcomes = Counter(file.outcome for file in export.files)
+    messages = count(sum(file.messages for file in export.files), "message")
+    gaps = sum(file.gaps for file in export.files)
+    return (
+        f"Exported {count(len(export.files), 'chat')} with {messages} to "
+        f"{one_line(str(export.directory))}: "
+        f"{', '.join(f'{number:,} {outcome}' for outcome, number in outcomes.items())}."
+        + (f"\nMarked {count(gaps, 'gap')} where a message is lost or damaged." if gaps else "")
+    )

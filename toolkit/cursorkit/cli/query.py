@@ -1,0 +1,38 @@
+import click
+
+from cursorkit.cli.common import Run, data_command, format_option
+from cursorkit.cli.streaming import long_document, print_lines
+from cursorkit.jobs.query import QueryResult, run_query
+from cursorkit.render.long_table import table_lines
+
+
+@data_command(
+    "query",
+    example='cursorkit query "SELECT name, count(*) FROM tool_calls GROUP BY 1 ORDER BY 2 DESC"',
+    result=QueryResult,
+)
+@click.argument("sql")
+@format_option("csv", "markdown")
+def command(run: Run, sql: str, form: str) -> None:
+    """Run one SQLite SELECT over views that look the same for every version of Cursor.
+
+    \b
+    workspaces     id, location, status, conversations
+    conversations  id, title, state, messages, workspace_id, location,
+                   created_at, updated_at, format, bytes, archived, parent_id
+    messages       conversation_id, position, id, role, created_at, model,
+                   text, thinking, tool_calls, gap, listed
+    tool_calls     conversation_id, position, message_id, id, name, status,
+                   decision, created_at, arguments, result
+    """
+    if run.json:
+        with (
+            long_document(run) as document,
+            run.open() as profile,
+            run_query(profile, sql) as answer,
+        ):
+            document.write({"columns": answer.columns}, "rows", answer.rows)
+    else:
+        with run.open() as profile, run_query(profile, sql) as answer:
+            print_lines(run, table_lines(answer.columns, answer.rows, form, answer.columns))
+    run.exit()

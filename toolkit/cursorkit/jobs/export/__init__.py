@@ -1,0 +1,1 @@
+"""Writes a file per conversation."""

@@ -1,0 +1,48 @@
+"""Makes the directory of an export, anywhere but in Cursor's data or a snapshot."""
+
+import os
+from pathlib import Path
+
+from cursorkit.errors import CursorkitError
+from cursorkit.storage.layout import DataKind, Layout
+from cursorkit.storage.locate import default_data_directories
+from cursorkit.storage.manifest import enclosing_snapshot
+
+
+def check_destination(layout: Layout, directory: Path) -> None:
+    if snapshot := enclosing_snapshot(directory):
+        raise CursorkitError(
+            f"{directory} is in the snapshot {snapshot}, which must stay as it was taken. "
+            "Name a directory elsewhere."
+        )
+    if inside := _enclosing_data(layout, directory):
+        raise CursorkitError(
+            f"{directory} is in Cursor's data ({inside}), where Cursor may delete it. "
+            "Name a directory elsewhere."
+        )
+    if os.path.lexists(directory) and not directory.is_dir():
+        raise CursorkitError(f"{directory} is not a directory. Name a directory, or a new path.")
+
+
+def _enclosing_data(layout: Layout, directory: Path) -> Path | None:
+    known = [*layout.config_roots, *layout.project_roots, Path.home() / ".cursor"]
+    known += default_data_directories(os.environ, Path.home())
+    if layout.kind is DataKind.PROFILE and layout.user_directory:
+        known.append(layout.user_directory)
+    spelled = {Path(os.path.realpath(path)) for path in known}
+    present = [path for path in known if os.path.isdir(path)]
+    real = Path(os.path.realpath(directory))
+    for place in (real, *real.parents):
+        # `samefile` also sees through another letter case, which `realpath` leaves on macOS.
+        is_known = os.path.isdir(place) and any(os.path.samefile(place, path) for path in present)
+        if is_known or place in spelled or os.path.isdir(place / "User" / "globalStorage"):
+            return place
+    return None
+
+
+def make_directory(directory: Path) -> None:
+    """Every directory that this creates is owner-only."""
+    for missing in reversed(
+        [each for each in (directory, *directory.parents) if not each.exists()]
+    ):
+        missing.mkdir(mode=0o700, exist_ok=True)

@@ -1,0 +1,146 @@
+"""Writes each chat under a temporary name, then gives it a new name or that of its last export."""
+
+import hashlib
+import os
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from cursorkit.errors import CursorkitError, explain_os_error
+from cursorkit.history.model import Conversation
+from cursorkit.jobs.chat_filter import ChatFilter
+from cursorkit.jobs.chat_reader import ChatReader, in_reading_order
+from cursorkit.jobs.chats import ChatSummary, summarise
+from cursorkit.jobs.conversation import ShownMessage, shown_messages
+from cursorkit.jobs.export import stamps
+from cursorkit.jobs.export.destination import check_destination, make_directory
+from cursorkit.jobs.export.names import Names, stem_of
+from cursorkit.jobs.export.stamps import Stamp
+from cursorkit.profile import Profile
+
+
+@dataclass(frozen=True)
+class FileFormat:
+    suffix: str
+    first_line: str
+    """With `%s` for the stamp."""
+    body: Callable[[ChatSummary, Iterable[ShownMessage]], Iterable[str]]
+
+    def stamped(self, stamp: Stamp) -> bytes:
+        return f"{self.first_line % str(stamp)}\n".encode()
+
+
+class Outcome(StrEnum):
+    CREATED = "created"
+    UPDATED = "updated"
+    UNCHANGED = "unchanged"
+
+
+@dataclass(frozen=True)
+class ExportedFile:
+    conversation_id: str
+    path: Path
+    messages: int
+    gaps: int
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Export:
+    directory: Path
+    files: list[ExportedFile]
+
+
+def export_chats(
+    profile: Profile,
+    directory: str | os.PathLike[str],
+    form: FileFormat,
+    chosen: ChatFilter | None = None,
+    chat_ids: Iterable[str] = (),
+) -> Export:
+    """The chats that pass the filter or, if any id or id prefix is given, those instead."""
+    destination = Path(os.path.abspath(os.path.expanduser(directory)))
+    check_destination(profile.layout, destination)
+    named = {chat.id: chat for chat in map(profile.catalog.find_chat, chat_ids)}
+    chats = [*named.values()] or (chosen or ChatFilter()).select(profile.catalog)
+    files = []
+    try:
+        make_directory(destination)
+        writer = _Writer(profile, destination, form)
+        for chat in in_reading_order(chats):
+            files.append(writer.write(chat))
+            profile.progress("Exporting", len(files), len(chats))
+    except OSError as error:
+        raise CursorkitError(
+            f"The export stopped after {len(files):,} of {len(chats):,} chats. "
+            + explain_os_error(error, destination)
+        ) from error
+    return Export(destination, files)
+
+
+class _Writer:
+    def __init__(self, profile: Profile, directory: Path, form: FileFormat) -> None:
+        self._profile = profile
+        self._directory = directory
+        self._form = form
+        self._reader = ChatReader(profile)
+        existing = sorted(os.listdir(directory))
+        self._names = Names(existing)
+        self._earlier: dict[str, list[tuple[Path, Stamp]]] = defaultdict(list)
+        for name in existing:
+            if name.endswith(form.suffix) and (stamp := stamps.read_stamp(directory / name)):
+                self._earlier[stamp.chat].append((directory / name, stamp))
+        self._messages = self._gaps = 0
+
+    def write(self, chat: Conversation) -> ExportedFile:
+        descriptor, name = tempfile.mkstemp(".part", ".cursorkit-", self._directory)
+        temporary, key = Path(name), stamps.chat_key(chat.id)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(self._form.stamped(stamps.BLANK))
+                digest = hashlib.sha256()
+                summary = summarise(chat, self._profile.catalog)
+                for piece in self._form.body(summary, self._counted(chat)):
+                    data = piece.encode("utf-8", "backslashreplace")
+                    digest.update(data)
+                    file.write(data)
+                target, old = self._own_file(key) or (self._new_file(chat), None)
+                stamp = Stamp(key, self._messages, stamps.check_of(target.name, digest.hexdigest()))
+                file.seek(0)
+                file.write(self._form.stamped(stamp))
+            if old is None:
+                # Fails if something took the name meanwhile, where a rename would replace it.
+                target.touch(mode=0o600, exist_ok=False)
+            if stamp != old:
+                os.replace(temporary, target)
+        finally:
+            temporary.unlink(missing_ok=True)
+        outcome = Outcome.UNCHANGED if stamp == old else Outcome.UPDATED if old else Outcome.CREATED
+        return ExportedFile(chat.id, target, self._messages, self._gaps, outcome)
+
+    def _counted(self, chat: Conversation) -> Iterator[ShownMessage]:
+        self._messages = self._gaps = 0
+        for message in shown_messages(self._profile, chat, self._reader):
+            self._gaps += message.gap is not None
+            self._messages += message.gap is None
+            yield message
+
+    def _own_file(self, key: str) -> tuple[Path, Stamp] | None:
+        """An earlier export that can be replaced with nothing lost."""
+        kept = []
+        for file, stamp in sorted(self._earlier[key], key=lambda pair: -pair[1].messages):
+            if stamp.messages > self._messages:
+                kept.append(f"{file} has messages that the data no longer has")
+            elif stamps.is_untouched(file, stamp, self._form.stamped(stamp)):
+                return file, stamp
+            else:
+                kept.append(f"{file} was edited or renamed after it was exported")
+        for cause in kept:
+            self._profile.warnings.add(f"{cause}, so it is kept, and the chat gets a new file.")
+        return None
+
+    def _new_file(self, chat: Conversation) -> Path:
+        return self._directory / self._names.fresh(stem_of(chat), self._form.suffix)

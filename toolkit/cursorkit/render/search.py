@@ -1,0 +1,33 @@
+"""The hits of a search, under a heading for each chat."""
+
+from collections.abc import Iterable, Iterator
+
+import click
+
+from cursorkit.jobs.search.job import Match
+from cursorkit.render.chat_parts import UNTITLED
+from cursorkit.render.text import one_line
+from cursorkit.wording import count
+
+
+def render_matches(matches: Iterable[Match], *, colour: bool) -> Iterator[str]:
+    chat_id, chats, total = None, 0, 0
+    for match in matches:
+        total += 1
+        if match.conversation_id != chat_id:
+            chat_id, chats = match.conversation_id, chats + 1
+            title = one_line(match.title or UNTITLED)
+            place = one_line(match.location or match.workspace_id or "no workspace")
+            yield ("\n" if chats > 1 else "") + (click.style(title, bold=True) if colour else title)
+            yield f"{one_line(chat_id)}  {place}"
+        kind = match.role if match.field == "text" else match.field
+        yield f"{match.position or '':>5}  {kind:<9}  {_highlighted(match, colour)}"
+    summary = f"\n{count(total, 'match', 'matches')} in {count(chats, 'chat')}."
+    yield summary if total else "No match."
+
+
+def _highlighted(match: Match, colour: bool) -> str:
+    text = match.snippet
+    hit = one_line(text[match.start : match.end])
+    marked = click.style(hit, fg="red", bold=True, underline=True) if colour else f"«{hit}»"
+    return one_line(text[: match.start]) + marked + one_line(text[match.end :])
