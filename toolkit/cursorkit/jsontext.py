@@ -29,9 +29,13 @@ class _SpelledFloat(float):
 
 _FAST = msgspec.json.Decoder()
 _SHALLOW = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_SKIP = msgspec.json.Decoder(msgspec.Raw)
 _FAITHFUL = json.JSONDecoder(parse_float=_SpelledFloat, strict=False)
 _SEPARATORS = re.compile(r"[ \t\r\n,:]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_STRING = r'("[^"\\]*+(?:\\.[^"\\]*+)*+"?)'
+_COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*+[\]}])", re.DOTALL)
 _LEADING = "\ufeff \t\r\n"
 
 
@@ -71,6 +75,13 @@ def parse_faithfully(data: bytes | str) -> Json:
         raise BadJsonError("it holds a number that is too long") from None
 
 
+def parse_with_comments(text: str) -> Json:
+    """Parse a workspace file, in which VS Code allows comments and trailing commas."""
+    for pattern in (_COMMENT, _TRAILING_COMMA):
+        text = pattern.sub(lambda match: match[1] or " ", text)
+    return parse_faithfully(text)
+
+
 def too_deep() -> BadJsonError:
     return BadJsonError(f"nested more than {MAX_NESTING} levels deep")
 
@@ -82,6 +93,16 @@ def parse_members(data: bytes, names: Collection[str]) -> Json:
         return {name: _FAST.decode(members[name]) for name in names if name in members}
     except (ValueError, RecursionError):
         return parse_faithfully(data)
+
+
+def check_structure(data: bytes) -> None:
+    """Raise `BadJsonError` unless this is an object or array. It builds no value."""
+    try:
+        _SKIP.decode(data)
+    except (ValueError, RecursionError):
+        parse_faithfully(data)
+    if to_text(data[:64]).lstrip(_LEADING)[:1] not in ("{", "[", ""):
+        raise BadJsonError("not a JSON object or array")
 
 
 def try_parse(data: Json) -> Json:

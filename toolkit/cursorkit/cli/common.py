@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from cursorkit.change.journal import unfinished_warning
 from cursorkit.cli import exits
 from cursorkit.cli.progress import ProgressBar
 from cursorkit.profile import Profile, open_data
@@ -112,7 +113,8 @@ class Run:
 
 
 def _note_unfinished(profile: Profile) -> None:
-    pass
+    if warning := unfinished_warning(profile.layout):
+        profile.warnings.add(warning)
 
 
 def data_command(

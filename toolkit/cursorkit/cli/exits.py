@@ -40,26 +40,28 @@ def exit_codes(arguments: list[str]) -> Iterator[None]:
     except click.UsageError as error:
         _print_document(arguments, "usage", error.format_message())
         raise
-    except (KeyboardInterrupt, click.Abort):
-        _fail(arguments, "interrupted", "Interrupted.")
+    except (KeyboardInterrupt, click.Abort) as error:
+        _fail(arguments, "interrupted", "Interrupted.", error)
     except CursorRunningError as error:
-        _fail(arguments, error.kind, f"{error}\n  {_whole_command(arguments)}")
+        _fail(arguments, error.kind, f"{error}\n  {_whole_command(arguments)}", error)
     except CursorkitError as error:
-        _fail(arguments, error.kind, str(error))
+        _fail(arguments, error.kind, str(error), error)
     except OSError as error:
         if error.errno == errno.EPIPE or (error.errno == errno.EINVAL and not error.filename):
             with suppress(OSError, ValueError):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(0)
-        _fail(arguments, "failure", explain_os_error(error))
-    except MemoryError:
-        _fail(arguments, "failure", "Out of memory. Close other programs and try again.")
+        _fail(arguments, "failure", explain_os_error(error), error)
+    except MemoryError as error:
+        _fail(arguments, "failure", "Out of memory. Close other programs and try again.", error)
     except Exception as error:
         if os.environ.get("CURSORKIT_DEBUG"):
             raise
         # The exception's own text could quote stored data, so only its type is shown.
         message = f"Unexpected {type(error).__name__}, which is a bug in cursorkit. "
-        _fail(arguments, "failure", message + "Set CURSORKIT_DEBUG=1 to see where it happened.")
+        _fail(
+            arguments, "failure", message + "Set CURSORKIT_DEBUG=1 to see where it happened.", error
+        )
 
 
 @contextmanager
@@ -97,7 +99,8 @@ def _print_document(arguments: list[str], kind: str, message: str) -> None:
         click.echo(json.dumps({"schema": "cursorkit.error/1", "error": error, "warnings": []}))
 
 
-def _fail(arguments: list[str], kind: str, message: str) -> NoReturn:
+def _fail(arguments: list[str], kind: str, message: str, error: BaseException) -> NoReturn:
+    message = "\n".join([message, *getattr(error, "__notes__", ())])
     _print_document(arguments, kind, message)
     clear_line = "\r\x1b[K" if sys.stderr.isatty() else ""
     click.echo(f"{clear_line}Error: {inert(message)}", err=True)

@@ -8,6 +8,7 @@ from cursorkit.jsontext import Json, as_text, dig
 from cursorkit.wording import size
 
 _ID_MEMBERS = ("composerId", "tabId", "bubbleId", "generationUUID", "workspaceId", "id")
+_SELF = "(value)"
 _CHANGED_SECRET = "[hidden, changed]"
 
 
@@ -55,7 +56,7 @@ class _Item(str):
     """Stands for a list's entry, by position or id, once the list has become a dict."""
 
 
-def _keyed(old: list[Json], new: list[Json]) -> tuple[dict[str, Json], dict[str, Json]]:
+def _keyed(old: list[Json], new: list[Json]) -> tuple[Json, Json]:
     ids = [[entry_id(item) for item in items] for items in (old, new)]
     by_id = all(None not in found and len(set(found)) == len(found) for found in ids)
     by_id = by_id and (len(old) != len(new) or set(ids[0]) == set(ids[1]))
@@ -80,6 +81,15 @@ def _without_common(old: Json, new: Json) -> tuple[Json, Json]:
             return old, new
     if not isinstance(old, dict) or not isinstance(new, dict):
         return hide_secret_members(old), hide_secret_members(new)
+    pairs = zip(old, new, strict=True) if len(old) == len(new) else ()
+    renamed = {a: b for a, b in pairs if "/" in a and a not in new and b not in old}
+    if renamed:  # a member named by a file's URI, after the file moved
+        former = {b: a for a, b in renamed.items()}
+        old = {
+            renamed.get(a, a): {"(name)": a, _SELF: v} if a in renamed else v
+            for a, v in old.items()
+        }
+        new = {b: {"(name)": b, _SELF: v} if b in former else v for b, v in new.items()}
     first = hide_secret_members({name: old[name] for name in old if name not in new})
     second = hide_secret_members({name: new[name] for name in new if name not in old})
     for name in old:
@@ -112,6 +122,7 @@ def _differences(old: Json, new: Json) -> list[FieldChange]:
 
 
 def _path(parts: list[object]) -> str:
+    parts = [part for part in parts if part != _SELF]
     spelled = (
         f".{part}" if type(part) is str and part.isidentifier() else f"[{part}]" for part in parts
     )

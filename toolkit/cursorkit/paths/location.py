@@ -59,6 +59,8 @@ class Location:
 
     def key(self, platform: Platform) -> LocationKey:
         """Equal for all spellings of one place; a parent's key is a prefix of its child's."""
+        if self.path.startswith("//"):  # the extra slash may hide a drive letter
+            return self.with_segments(self.segments).key(platform)
         segments = self.segments if self.is_remote else map(platform.fold, self.segments)
         return (self.scheme, _canonical_authority(self.authority), *segments)
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -34,8 +34,10 @@ class PathMap:
         target: Platform | None = None,
         storage: Mapping[str, str | Location] | None = None,
         case_sensitive: bool = False,
+        applies: Callable[[Location, Location], bool] = lambda old, new: True,
     ) -> None:
         self.rules = list(rules)
+        self._applies = applies
         self.platform = platform
         self.target = target or platform
         self.storage = dict(storage or {})
@@ -61,7 +63,8 @@ class PathMap:
                     return None
                 if new.key(self._folding)[:2] == key[:2]:
                     new = replace(new, authority=location.authority)
-                return new.join(*rest)
+                moved = new.join(*rest)
+                return moved if self._applies(location, moved) else None
         return None
 
     def _in_storage(self, location: Location) -> Location | None:

@@ -10,6 +10,7 @@ from cursorkit.jsontext import BadJsonError, Json
 from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.reporting import Warnings
 
+SIDECARS = ("-wal", "-shm", "-journal")
 _MARKS = (
     (codecs.BOM_UTF8, "utf-8"),
     (codecs.BOM_UTF16_LE, "utf-16-le"),

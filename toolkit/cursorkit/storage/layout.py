@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cursorkit.paths.platform import Platform
 from cursorkit.reporting import Warnings
-from cursorkit.storage.files import list_directory, may_exist
+from cursorkit.storage.files import SIDECARS, list_directory, may_exist
 
 DATABASE_NAME = "state.vscdb"
 WORKSPACE_FILE_NAME = "workspace.json"
@@ -92,5 +92,5 @@ def spare_copies(database: Path) -> list[Path]:
     return [
         path
         for path in list_directory(database.parent, Warnings())
-        if path.name.startswith(prefixes) and not path.name.endswith(("-wal", "-shm", "-journal"))
+        if path.name.startswith(prefixes) and not path.name.endswith(SIDECARS)
     ]

@@ -1,0 +1,188 @@
+"""Builds a plan step by step. Nothing is written but the private spool."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from cursorkit import jsontext
+from cursorkit.change.editor import RowEditor
+from cursorkit.change.pending import Pending
+from cursorkit.change.plan import Intent, Plan
+from cursorkit.change.rows import PAYLOAD
+from cursorkit.change.steps import (
+    AddFile,
+    CreateDatabase,
+    EditRows,
+    MakeDirectory,
+    Move,
+    RemoveDirectory,
+    Step,
+    WriteFile,
+)
+from cursorkit.errors import CursorkitError, UnreadableError
+from cursorkit.jsontext import BadJsonError, Json
+from cursorkit.profile import Profile
+from cursorkit.storage.copying import content_stamps, copy_file
+from cursorkit.storage.files import decode_text, encode_like, is_within, read_small
+from cursorkit.storage.layout import DataKind, Layout
+
+
+def require_writable(layout: Layout) -> None:
+    if layout.kind is DataKind.SNAPSHOT:
+        raise CursorkitError(
+            f"{layout.root} is a snapshot, and a snapshot is never changed. To bring its chats "
+            "into Cursor, give it to `cursorkit import` as the source."
+        )
+    if layout.kind is DataKind.FILE:
+        raise CursorkitError(
+            f"{layout.root} is a single database, and a change spans several files. Give --data "
+            "the home directory or Cursor's data directory."
+        )
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class PlanBuilder:
+    def __init__(self, profile: Profile, intent: Intent) -> None:
+        require_writable(profile.layout)
+        self.profile = profile
+        self.intent = intent
+        self.pending = Pending()
+        self._steps: list[Step] = []
+        self._editors: dict[Path, RowEditor] = {}
+        self._written: dict[Path, WriteFile] = {}
+        self._notes: dict[str, None] = {}
+        self._visited: set[object] = set()
+        self._relied_on: set[Path] = set()
+        self._spool = profile.reader.scratch.new_path("plan")
+        (self._spool / PAYLOAD).mkdir(parents=True)
+
+    def note(self, text: str) -> None:
+        self._notes[text] = None
+
+    def first_visit(self, thing: object) -> bool:
+        """True once for each thing: one plan may hold several moves that meet the same chat."""
+        is_first = thing not in self._visited
+        self._visited.add(thing)
+        return is_first
+
+    def may_write(self, path: Path) -> bool:
+        """Given a copy or someone else's home, we stay inside it, through symlinks too."""
+        layout = self.profile.layout
+        return layout.is_own or is_within(path, layout.root)
+
+    def may_write_or_note(self, path: Path, what: str) -> bool:
+        if not self.may_write(path):
+            self.note(f"{what} in {path} stay as they are: that is outside --data.")
+        return self.may_write(path)
+
+    def add(self, step: Step) -> None:
+        written = [step.path if isinstance(step, EditRows | WriteFile) else step.path.parent]
+        if isinstance(step, Move) and step.target:
+            written.append(step.target.parent)
+        # An undo returns things to where its operation found them, from outside the data.
+        for path in written if self.intent.undoes is None else ():
+            if not self.may_write(path):
+                raise CursorkitError(
+                    f"{os.path.realpath(path)} would have to change, and it is outside --data "
+                    f"({self.profile.layout.root}). Give --data a directory that holds it."
+                )
+        self._steps.append(step)
+        if not isinstance(step, EditRows):
+            self.pending.record(step)
+
+    def rely_on(self, database: Path) -> None:
+        """Stop the write if this database changes after the preview."""
+        self._relied_on.add(database)
+
+    def make_directory(self, path: Path) -> None:
+        if not self.pending.exists(path):
+            self.make_directory(path.parent)
+            self.add(MakeDirectory(path))
+
+    def remove_if_emptied(self, directory: Path) -> None:
+        if self.pending.locate(directory) and not any(
+            map(self.pending.locate, directory.iterdir())
+        ):
+            self.add(RemoveDirectory(directory))
+            self.pending.forget(directory)
+
+    def move(self, source: Path, target: Path) -> None:
+        self.make_directory(target.parent)
+        self.add(Move(source, target))
+
+    def displace(self, path: Path) -> None:
+        self.add(Move(path))
+
+    def read_file(self, path: Path) -> bytes | None:
+        """What the file will hold after the steps so far."""
+        if path in self._written:
+            return self._written[path].after
+        found = self.pending.locate(path)
+        return read_small(found) if found else None
+
+    def write_file(self, path: Path, data: bytes, modified_ns: int | None = None) -> None:
+        if path in self._written:
+            self._written[path].after = data
+        elif (before := self.read_file(path)) != data:
+            self.make_directory(path.parent)
+            found = self.pending.locate(path)
+            was_modified = found.stat().st_mtime_ns if found else None
+            self._written[path] = WriteFile(path, before, data, was_modified, modified_ns)
+            self.add(self._written[path])
+
+    def edit_json_file(self, path: Path, edit: Callable[[Json], Json]) -> None:
+        """Keeps the file's encoding and layout. A damaged file is left as it is and named."""
+        try:
+            if (data := self.read_file(path)) is not None:
+                text = decode_text(data)
+                value = jsontext.parse_faithfully(text)
+                if (changed := jsontext.splice(text, value, edit(value))) != text:
+                    self.write_file(path, encode_like(changed, data))
+        except BadJsonError as error:
+            self.note(f"Left as it is: {path}: {error}.")
+        except UnreadableError as error:
+            self.note(f"Left as it is: {error}")
+
+    def add_file(self, source: Path, target: Path, chat: str | None = None) -> None:
+        """The file is staged now, so that the operation can finish without its source."""
+        self.make_directory(target.parent)
+        name = f"file-{len(self._steps)}"
+        staged = self._spool / PAYLOAD / name
+        copy_file(source, staged)
+        status = source.stat()
+        os.utime(staged, ns=(status.st_atime_ns, status.st_mtime_ns))
+        self.add(AddFile(target, name, sha256_of(staged), chat))
+
+    def rows(self, database: Path) -> RowEditor:
+        """The editor of a database, which is created if it is absent.
+
+        Its changes are applied at the point in the plan where it was first asked for.
+        """
+        if database not in self._editors:
+            found = self.pending.locate(database)
+            if found is None:
+                self.make_directory(database.parent)
+                self.add(CreateDatabase(database))
+            else:
+                self.rely_on(found)
+            step = EditRows(database, f"rows-{len(self._steps)}.gz")
+            self.add(step)
+            opener = partial(self.profile.reader.open, found) if found else None
+            self._editors[database] = RowEditor(step, self._spool, opener, self.note)
+        return self._editors[database]
+
+    def finish(self) -> Plan:
+        for editor in self._editors.values():
+            editor.finish()
+        steps = [step for step in self._steps if not isinstance(step, EditRows) or step.changed]
+        self.intent.notes += self._notes
+        reader = self.profile.reader
+        reader.check_unchanged()
+        stamps = {path: reader.stamps.get(path) or content_stamps(path) for path in self._relied_on}
+        return Plan(self.profile, self.intent, steps, self._spool, stamps)

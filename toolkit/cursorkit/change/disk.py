@@ -1,0 +1,171 @@
+"""File operations that a crash leaves either done or not done, and that can be run again."""
+
+import errno
+import os
+import shutil
+import stat
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from cursorkit.errors import StalePlanError
+
+PARTIAL_SUFFIX = ".cursorkit-partial"
+
+
+def _sync_descriptor(descriptor: int, fully: bool) -> None:
+    if sys.platform == "darwin" and fully:
+        import fcntl
+
+        with suppress(OSError):  # a plain fsync stops at the drive's cache
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
+def sync(path: Path, *, fully: bool = False) -> None:
+    """Force a file, or a directory's entries, to disk."""
+    is_directory = path.is_dir()
+    if os.name == "nt" and (is_directory or not os.access(path, os.W_OK)):
+        return  # Windows flushes only what can be opened for writing
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        _sync_descriptor(descriptor, fully)
+    except OSError as error:
+        if not is_directory or error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _tree(path: Path) -> list[Path]:
+    return [path, *(path.rglob("*") if path.is_dir() and not path.is_symlink() else ())]
+
+
+def sync_tree(path: Path) -> None:
+    for entry in reversed(_tree(path)):
+        if not entry.is_symlink():
+            sync(entry, fully=entry == path)
+
+
+def partial_name(path: Path) -> Path:
+    return path.with_name(f".{path.name[:80]}{PARTIAL_SUFFIX}")
+
+
+def remove(path: Path) -> None:
+    """Only for our own temporary files, and for what has been copied and synced elsewhere."""
+    for entry in _tree(path) if os.name == "nt" and path.exists() else ():
+        entry.chmod(stat.S_IWRITE)
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    elif os.path.lexists(path):
+        path.unlink()
+
+
+def _give_owner(path: Path, like: os.stat_result) -> None:
+    """Run as root on someone's home, we must leave nothing that they can't write."""
+    if sys.platform != "win32" and os.geteuid() == 0:
+        with suppress(PermissionError):  # some file systems have no owners
+            os.lchown(path, like.st_uid, like.st_gid)
+
+
+def make_directory(path: Path) -> None:
+    parent = path.parent.stat()
+    path.mkdir(mode=0o777 if os.name == "nt" else stat.S_IMODE(parent.st_mode), exist_ok=True)
+    _give_owner(path, parent)
+    sync(path.parent)
+
+
+def remove_empty_directory(path: Path) -> None:
+    if path.is_dir() and not any(path.iterdir()):
+        path.rmdir()
+        sync(path.parent)
+
+
+def put_file(path: Path, fill: Callable[[Path], object], modified_ns: int | None = None) -> None:
+    """Create or replace a file at once. It keeps its owner and mode, or takes its folder's."""
+    path = Path(os.path.realpath(path))
+    temporary = partial_name(path)
+    remove(temporary)
+    exists = path.exists()
+    like = (path if exists else path.parent).stat()
+    try:
+        temporary.touch(mode=0o600)
+        fill(temporary)
+        if modified_ns is not None:
+            os.utime(temporary, ns=(modified_ns, modified_ns))
+        sync(temporary)
+        _give_owner(temporary, like)
+        temporary.chmod(stat.S_IMODE(like.st_mode) if exists else like.st_mode & 0o644 | 0o600)
+        os.replace(temporary, path)
+    finally:
+        remove(temporary)
+    sync(path.parent)
+
+
+def write_file(path: Path, data: bytes, modified_ns: int | None = None) -> None:
+    put_file(path, lambda temporary: temporary.write_bytes(data), modified_ns)
+
+
+def is_same_entry(first: Path, second: Path) -> bool:
+    """Whether two spellings reach one entry, as after a change of case on macOS or Windows."""
+    if not (os.path.lexists(first) and os.path.lexists(second)):
+        return False
+    return os.path.samestat(first.lstat(), second.lstat())
+
+
+def has_same_content(first: Path, second: Path) -> bool:
+    import filecmp
+
+    if first.is_symlink() or second.is_symlink():
+        return first.is_symlink() == second.is_symlink() and first.readlink() == second.readlink()
+    if first.is_dir() and second.is_dir():
+        names = sorted(os.listdir(first))
+        return names == sorted(os.listdir(second)) and all(
+            has_same_content(first / name, second / name) for name in names
+        )
+    filecmp.clear_cache()
+    return filecmp.cmp(first, second, shallow=False)
+
+
+def move(source: Path, target: Path, *, may_copy: bool = True) -> None:
+    """Rename, or across volumes copy and then remove. At every moment one side is whole."""
+    if os.path.lexists(source):
+        if os.path.lexists(target) and not is_same_entry(source, target):
+            if not may_copy or not has_same_content(source, target):
+                raise StalePlanError(f"{target} has appeared, so {source} can't be moved there.")
+        else:
+            try:
+                os.rename(source, target)
+            except OSError as error:
+                if error.errno != errno.EXDEV or not may_copy:
+                    raise
+                _copy_into_place(source, target)
+        sync(target.parent)
+        if os.path.lexists(source) and not is_same_entry(source, target):
+            remove(partial_name(source))
+            os.rename(source, partial_name(source))
+    elif not os.path.lexists(target):
+        raise StalePlanError(f"{source} is gone, so it can't be moved to {target}.")
+    remove(partial_name(source))
+    sync(source.parent)
+
+
+def _copy_into_place(source: Path, target: Path) -> None:
+    temporary = partial_name(target)
+    remove(temporary)
+    try:
+        for entry in _tree(source):
+            copy = temporary / entry.relative_to(source)
+            if entry.is_symlink() or entry.is_file():
+                shutil.copy2(entry, copy, follow_symlinks=False)
+            elif entry.is_dir():
+                copy.mkdir(mode=stat.S_IMODE(entry.stat().st_mode) | stat.S_IRWXU)
+            else:
+                continue  # a socket or a pipe holds no data
+            _give_owner(copy, entry.lstat())
+        sync_tree(temporary)
+        os.rename(temporary, target)
+    finally:
+        remove(temporary)

@@ -1,0 +1,58 @@
+"""The steps that a plan is made of. They are stored in journals, so they only gain fields."""
+
+from pathlib import Path
+
+import msgspec
+
+
+class _Step(msgspec.Struct, tag_field="step", omit_defaults=True):
+    path: Path
+
+
+class MakeDirectory(_Step, tag="make-directory"):
+    pass
+
+
+class RemoveDirectory(_Step, tag="remove-directory"):
+    """Does nothing unless the directory is empty."""
+
+
+class WriteFile(_Step, tag="write-file"):
+    before: bytes | None
+    after: bytes
+    before_modified_ns: int | None = None
+    after_modified_ns: int | None = None
+    """Set by an undo, to give the file its old time back."""
+
+
+class AddFile(_Step, tag="add-file"):
+    """Puts a file in place from the journal's payload."""
+
+    payload: str
+    sha256: str
+    chat: str | None = None
+
+
+class Move(_Step, tag="move"):
+    """Never replaces anything. With no target, `path` is displaced into the journal."""
+
+    target: Path | None = None
+    is_project: bool = False
+    """The user's own folder, which is only ever renamed: never copied, never merged."""
+
+
+class CreateDatabase(_Step, tag="create-database"):
+    pass
+
+
+class EditRows(_Step, tag="edit-rows"):
+    spool: str
+    count: int = 0
+    changed: int = 0
+    """`count` less the rows that are only recorded as present."""
+    space_needed: int = 0
+    origins: list[Path] = []
+    """The workspace databases whose chats are being merged into this one."""
+
+
+Step = MakeDirectory | RemoveDirectory | WriteFile | AddFile | Move | CreateDatabase | EditRows

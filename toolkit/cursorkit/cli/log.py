@@ -1,0 +1,22 @@
+from cursorkit.cli.common import Run, data_command
+from cursorkit.jobs.log import Log, read_log
+from cursorkit.render.text import Table, one_line
+from cursorkit.wording import size
+
+
+def _render(log: Log) -> str:
+    if not log.operations:
+        return "cursorkit has made no change to this data."
+    rows = [
+        (each.id, each.status, size(each.journal_bytes), each.summary) for each in log.operations
+    ]
+    table = Table(("Operation", "Status", "Journal", "What"), rows, ["What"]).render()
+    return f"{table}\n\nThe journals are in {one_line(str(log.operations[0].journal.parent))}"
+
+
+@data_command("log", example="cursorkit log", result=Log)
+def command(run: Run) -> None:
+    """List the changes that cursorkit made to this data, newest first."""
+    with run.open() as profile:
+        log = read_log(profile)
+    run.finish(log, lambda: _render(log))

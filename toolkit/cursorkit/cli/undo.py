@@ -1,0 +1,18 @@
+import click
+
+from cursorkit.change.preview import Preview
+from cursorkit.change.undo import plan_undo
+from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.writing import Consent, carry_out, write_options
+
+
+@data_command("undo", example="cursorkit undo", result=Preview)
+@click.argument("operation", required=False)
+@write_options
+def command(run: Run, consent: Consent, operation: str | None) -> None:
+    """Take back the latest change, or the OPERATION that `log` lists.
+
+    Chats and messages that were added since are kept. The preview names what can't be reverted
+    exactly.
+    """
+    carry_out(run, consent, lambda profile: plan_undo(profile, operation, dry_run=consent.dry_run))

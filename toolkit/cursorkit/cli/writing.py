@@ -1,0 +1,95 @@
+"""What every command that writes does: preview, ask, apply, report."""
+
+import functools
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+from cursorkit.change.apply import apply_plan
+from cursorkit.change.builder import require_writable
+from cursorkit.change.guards import require_cursor_closed
+from cursorkit.change.plan import Plan
+from cursorkit.change.preview import preview_plan, row_previews
+from cursorkit.cli import exits
+from cursorkit.cli.common import Run
+from cursorkit.profile import Profile
+from cursorkit.render.preview import render_preview
+from cursorkit.render.text import one_line
+from cursorkit.wording import count
+
+
+@dataclass(frozen=True)
+class Consent:
+    dry_run: bool
+    yes: bool
+    verbose: bool
+
+
+def write_options(function: Callable[..., None]) -> Callable[..., None]:
+    """Adds `--dry-run`, `--yes` and `--verbose`, passed together as `consent`."""
+
+    @click.option("--dry-run", is_flag=True, help="Stop after the preview.")
+    @click.option("--yes", "-y", is_flag=True, help="Don't ask. Every safety check still applies.")
+    @click.option("--verbose", "-v", is_flag=True, help="Preview every row and field.")
+    @functools.wraps(function)
+    def call(run: Run, dry_run: bool, yes: bool, verbose: bool, **others: Any) -> None:
+        function(run, Consent(dry_run, yes, verbose), **others)
+
+    return call
+
+
+def can_ask() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
+def carry_out(run: Run, consent: Consent, make_plan: Callable[[Profile], Plan]) -> None:
+    with run.open() as profile:
+        require_writable(profile.layout)
+        if not consent.dry_run:
+            require_cursor_closed(profile.layout)  # before a copy that may take minutes
+        plan = make_plan(profile)
+        preview = preview_plan(plan, verbose=consent.verbose and run.json)
+        if not run.json or (can_ask() and not consent.yes and not consent.dry_run):
+            run.print_warnings()
+            rows = row_previews(plan) if consent.verbose else None
+            for line in render_preview(preview, profile.layout.data_directory, rows):
+                run.echo(line, err=run.json)
+        refusal = None if plan.is_empty or consent.dry_run else _ask(consent)
+        if not (plan.is_empty or consent.dry_run or refusal):
+            preview.operation, preview.applied = apply_plan(plan), True
+    if run.json:
+        run.print_document(preview)
+    elif preview.applied:
+        run.echo(f"\n{one_line(_verified(plan))}")
+        if plan.intent.undoes is None:
+            run.echo(
+                one_line(
+                    f"This was operation {preview.operation}. To take it back: "
+                    f"{run.suggest('undo')}"
+                )
+            )
+    elif consent.dry_run and not plan.is_empty:
+        run.echo("\nDry run: nothing was changed.")
+    if refusal:
+        run.echo(f"\n{refusal}", err=True)
+        sys.exit(exits.FAILURE)
+    run.exit()
+
+
+def _ask(consent: Consent) -> str | None:
+    """Why not to go ahead, if there is a reason."""
+    if consent.yes:
+        return None
+    if not can_ask():
+        return "Nothing was changed: there is no terminal to ask on. Add --yes to go ahead."
+    return None if click.confirm("\nGo ahead?", default=False, err=True) else "Nothing was changed."
+
+
+def _verified(plan: Plan) -> str:
+    listed = sum(chat.listed for chat in plan.intent.chats)
+    if plan.intent.undoes or not listed:
+        return "Done. Every changed row and file was read back and is as planned."
+    return f"Done. Read back from the index: {count(listed, 'chat')} listed as planned."

@@ -1,0 +1,42 @@
+"""The operations that were made on one data directory."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from cursorkit.change.journal import list_journals
+from cursorkit.errors import JournalError
+from cursorkit.profile import Profile
+
+
+@dataclass(frozen=True)
+class Operation:
+    id: str
+    status: str
+    """`applied`, `undone`, `unfinished`, `superseded` or `unreadable`."""
+    command: str | None
+    started_at: datetime | None
+    summary: str | None
+    journal: Path
+    journal_bytes: int
+
+
+@dataclass(frozen=True)
+class Log:
+    operations: list[Operation]
+    """Newest first."""
+
+
+def read_log(profile: Profile) -> Log:
+    operations = []
+    for journal in reversed(list_journals(profile.layout)):
+        place = journal.directory
+        size = sum(path.lstat().st_size for path in place.rglob("*") if not path.is_dir())
+        try:
+            header = journal.header
+            details = (header.status.value, header.command, header.started_at, header.summary)
+            operations.append(Operation(journal.id, *details, place, size))
+        except JournalError as error:
+            profile.warnings.add(str(error))
+            operations.append(Operation(journal.id, "unreadable", None, None, None, place, size))
+    return Log(operations)

@@ -1,0 +1,1 @@
+"""Makes chats follow a folder that was renamed or moved."""

@@ -1,0 +1,178 @@
+"""Rewrites the rows of the chats that move, and their entries in the global indexes."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from cursorkit.change.editor import RowEditor
+from cursorkit.history import families
+from cursorkit.history.catalog import Catalog
+from cursorkit.history.families import Family, Owner
+from cursorkit.history.index import global_entries
+from cursorkit.history.model import Workspace
+from cursorkit.history.owned import chat_rows
+from cursorkit.history.relink import Relinker, Scope
+from cursorkit.history.workspaces import to_identifier
+from cursorkit.jsontext import BadJsonError, Json, as_list, as_text, dig, try_parse
+from cursorkit.paths.mentions import MentionCounter
+from cursorkit.reporting import Warnings
+from cursorkit.storage.database import DISK_KV, HEADERS, ITEMS, Database, Row
+
+_READABLE_FAMILIES = [f for f in families.CHAT_FAMILIES if not f.prefix.startswith("agentKv")]
+_SETTINGS_BY_WORKSPACE = (
+    "cursor/glass.tabs.v2/",
+    "cursor/glass.fileTab.viewState/",
+    "agentData.cacheStorage.agentEnvironment.slashMenuItems.v2.local.glass.",
+)
+
+
+def with_descendants(catalog: Catalog, chat_ids: Iterable[str]) -> dict[str, None]:
+    """The chats, their subagents and best-of-N runs at any depth, and ownerless parents."""
+    related: dict[str | None, list[str]] = {}
+    for chat in catalog.conversations.values():
+        related.setdefault(chat.parent_id, []).append(chat.id)
+        parent = catalog.conversations.get(chat.parent_id or "")
+        if parent and parent.workspace_id is None:
+            related.setdefault(chat.id, []).append(parent.id)
+    found = dict.fromkeys(chat_ids)
+    pending = list(found)
+    while pending:
+        for other in related.get(pending.pop(), ()):
+            if other not in found:
+                found[other] = None
+                pending.append(other)
+    return found
+
+
+def worktree_chats(database: Database, relinker: Relinker) -> list[str]:
+    """Chats that run in a git worktree made from a folder that moves."""
+    found = []
+    for entry in global_entries(database, Warnings()):
+        place = entry.header.get("agentLocation")
+        root = as_text(dig(place, "sourceRepoRootPath")) or ""
+        source_id = as_text(dig(place, "sourceEnvironment", "id"))
+        if source_id in relinker.workspaces or (root and relinker.paths.text(root) != root):
+            found.append(entry.chat_id)
+    return found
+
+
+class ChatRewriter:
+    def __init__(self, editor: RowEditor, database: Database, relinker: Relinker) -> None:
+        self._editor = editor
+        self._database = database
+        self._relinker = relinker
+
+    def rewrite_chat(self, chat_id: str, mentions: MentionCounter) -> int:
+        """Returns how often the old path remains in its history."""
+        remaining = 0
+        for table in (DISK_KV, ITEMS):
+            self._relinker.fixed_keys = self._rename_original_files(table, chat_id)
+            for family, stored in chat_rows(self._database, table, chat_id, _READABLE_FAMILIES):
+                value = self.rewrite_row(table, stored) if family.has_links else stored.value
+                remaining += mentions.count(value or b"")
+        return remaining
+
+    def _rename_original_files(self, table: str, chat_id: str) -> set[str]:
+        self._relinker.fixed_keys = fixed = set[str]()
+        for key in list(self._database.keys(table, f"{families.ORIGINAL_FILE}{chat_id}:")):
+            new_key = self._relinker.content_key(key)
+            row = self._database.get(table, key)
+            if row and new_key != key and not self._rename(table, row, row.value, new_key):
+                fixed.add(key)
+        return fixed
+
+    def _rename(self, table: str, row: Row, value: bytes | None, new_key: str) -> bool:
+        if row.value is None and not row.is_null:
+            self._editor.note_damaged(table, row.key, BadJsonError("it is past the size limit"))
+        elif self._editor.is_taken(table, new_key):
+            self._editor.note_collision(table, row.key, new_key)
+        else:
+            self._editor.rewrite(table, row, value, new_key)
+            return True
+        return False
+
+    def _relinked(self, table: str, row: Row, scope: Scope) -> bytes | None:
+        try:
+            return None if row.is_null else self._relinker.data(row.data(), scope)
+        except BadJsonError as error:
+            if scope is Scope.CHAT:
+                self._editor.note_damaged(table, row.key, error)
+            return row.value
+
+    def rewrite_row(self, table: str, stored: Row) -> bytes | None:
+        is_held = self._editor.is_held(table, stored.key)
+        row = (self._editor.get(table, stored.key) if is_held else None) or stored
+        value = self._relinked(table, row, Scope.CHAT)
+        if value != row.value:
+            self._editor.rewrite(table, row, value)
+        return value
+
+    def rewrite_pending_edits(self, chat_ids: Collection[str]) -> None:
+        """Undo state of inline diffs, whose key names neither the chat nor the workspace."""
+        for row in self._database.rows(DISK_KV, families.INLINE_DIFF_UNDO):
+            if row.value and self._relinker.may_apply(row.value):
+                owner = dig(try_parse(row.value), "composerMetadata", "composerId")
+                if as_text(owner) in chat_ids:
+                    self.rewrite_row(DISK_KV, row)
+
+    def rename_workspace_keys(self, old_id: str, new_id: str) -> None:
+        """Keys that embed the workspace's id. With equal ids, only their links change."""
+        keyed = [(DISK_KV, f) for f in families.FAMILIES if f.owner is Owner.WORKSPACE]
+        keyed += [(ITEMS, Family(prefix, has_links=True)) for prefix in _SETTINGS_BY_WORKSPACE]
+        for table, family in keyed:
+            for row in self._database.rows(table, family.prefix + old_id):
+                rest = row.key[len(family.prefix + old_id) :]
+                if rest[:1].isalnum():
+                    continue
+                scope = Scope.CHAT if table == DISK_KV else Scope.LINKS
+                value = self._relinked(table, row, scope) if family.has_links else row.value
+                new_key = family.prefix + new_id + rest
+                if new_key == row.key:
+                    if value != row.value:
+                        self._editor.rewrite(table, row, value)
+                elif table == DISK_KV or not self._editor.is_taken(table, new_key):
+                    self._rename(table, row, value, new_key)
+
+    def rewrite_headers(
+        self, chat_ids: Collection[str], owners: Mapping[str, Workspace]
+    ) -> set[str]:
+        """Update every copy of each header. Returns the chats whose header is damaged."""
+        damaged = set()
+        for chat_id in chat_ids:
+            column = self._database.columns(HEADERS, chat_id, ["workspaceId"]).get("workspaceId")
+            owner = owners.get(chat_id)
+            is_bound_by_column = owner is not None and column in self._relinker.workspaces
+
+            def relink(
+                header: Json, owner: Workspace | None = owner if is_bound_by_column else None
+            ) -> Json:
+                header = self._relinker.value(header)
+                if (
+                    owner
+                    and isinstance(header, dict)
+                    and not dig(header, "workspaceIdentifier", "id")
+                ):
+                    identifier = to_identifier(owner, self._relinker.paths.target)
+                    return {**header, "workspaceIdentifier": identifier}
+                return header
+
+            if self._editor.get(HEADERS, chat_id) is None:
+                continue
+            if not self._editor.edit_json(HEADERS, chat_id, relink):
+                damaged.add(chat_id)
+            elif row := self._editor.get(HEADERS, chat_id):
+                named = as_text(dig(try_parse(row.value), "workspaceIdentifier", "id"))
+                if owner and named == owner.id and column != named:
+                    self._editor.hold(HEADERS, row, {"workspaceId": named})
+        self._editor.edit_json(
+            ITEMS, families.GLOBAL_LIST, lambda v: self._relink_list(v, chat_ids)
+        )
+        return damaged
+
+    def _relink_list(self, listing: Json, chat_ids: Collection[str]) -> Json:
+        headers = as_list(dig(listing, "allComposers"))
+        relinked = [
+            self._relinker.value(header)
+            if as_text(dig(header, "composerId")) in chat_ids
+            else header
+            for header in headers
+        ]
+        return {**listing, "allComposers": relinked} if headers else listing
