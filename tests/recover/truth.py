@@ -151,6 +151,7 @@ def rows_of(path):
         return {
             (table, key): value
             for table in (ITEMS, KV, HEADERS)
+            if connection.table_exists("main", table)
             for key, value in connection.execute(f"SELECT {key_column(table)}, value FROM {table}")
         }
     finally:
@@ -172,9 +173,9 @@ def set_aside_of(directory):
         connection.close()
 
 
-def run_recovery(data, directory):
+def run_recovery(data, directory, **options):
     with open_data(data) as profile:
-        return recover(profile, directory), profile.warnings
+        return recover(profile, directory, **options), profile.warnings
 
 
 def as_bytes(value):

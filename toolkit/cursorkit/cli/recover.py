@@ -3,6 +3,8 @@ import click
 from cursorkit.cli.common import Run, data_command
 from cursorkit.jobs.recover import Recovery, recover
 from cursorkit.render.recover import render_recovery
+from cursorkit.storage.layout import DataKind
+from cursorkit.wording import command_line
 
 
 @data_command(
@@ -11,7 +13,12 @@ from cursorkit.render.recover import render_recovery
     result=Recovery,
 )
 @click.argument("directory", metavar="DIR", type=click.Path(readable=False))
-def command(run: Run, directory: str) -> None:
+@click.option(
+    "--include-doubtful",
+    is_flag=True,
+    help="Fill gaps with whole, well-formed rows that can't be proven exact. A few may be wrong.",
+)
+def command(run: Run, directory: str, include_doubtful: bool) -> None:
     """Find deleted rows, and the readable rows of damaged databases, and write them under DIR.
 
     DIR must be new or empty. Quit Cursor soon after a deletion: each write can overwrite what
@@ -19,6 +26,8 @@ def command(run: Run, directory: str) -> None:
     kept apart. Cursor's own files are never changed.
     """
     with run.open() as profile:
-        recovery = recover(profile, directory)
-    to_import = run.suggest("import", recovery.directory)
+        recovery = recover(profile, directory, include_doubtful=include_doubtful)
+    # A lone file or a snapshot is evidence, not somewhere to import into.
+    suggest = run.suggest if profile.layout.kind is DataKind.PROFILE else command_line
+    to_import = suggest("import", recovery.directory)
     run.finish(recovery, lambda: render_recovery(recovery, to_import=to_import))

@@ -42,12 +42,14 @@ def _summary(recovery: Recovery) -> Iterator[str]:
         yield f"Rows of {count(len(databases), 'workspace database')} are under {folder}"
     if rows.derived:
         yield f"Rebuilt {count(rows.derived, 'index header')}, so that chats keep their workspace."
-    if rows.older or rows.doubtful or rows.partial:
-        yield (
-            f"Set aside {count(rows.older, 'older version')}, "
-            f"{count(rows.doubtful, 'doubtful row')} and {count(rows.partial, 'fragment')}: "
-            f"{recovery.set_aside}"
-        )
+    if included := recovery.doubtful_included:
+        yield f"Included {count(included, 'doubtful row')} as well, which may be wrong."
+    if rows.older or rows.doubtful > included or rows.partial:
+        older, fragments = count(rows.older, "older version"), count(rows.partial, "fragment")
+        doubtful = count(rows.doubtful - included, "doubtful row")
+        yield f"Set aside {older}, {doubtful} and {fragments}: {recovery.set_aside}"
+    if rows.doubtful and not included:
+        yield "To fill gaps with doubtful rows, recover again with --include-doubtful."
     yield f"Where each row was found: {recovery.provenance}"
 
 

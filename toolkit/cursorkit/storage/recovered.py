@@ -27,6 +27,7 @@ PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE rows (id INTEGER PRIMARY KEY, status TEXT NOT NULL, reason TEXT NOT NULL,
   source TEXT NOT NULL, table_name TEXT, key TEXT, value BLOB);
 """
+_STORED_VALUE = "iif(typeof(value) = 'text', CAST(value AS BLOB), value)"
 _KEY_COLUMNS = {ITEMS: "key", DISK_KV: "key", HEADERS: "composerId"}
 
 
@@ -89,9 +90,7 @@ class RecoveredDatabase(_NewDatabase):
         self._connection = apsw.Connection(str(self.path), flags=apsw.SQLITE_OPEN_READONLY)
         found = 0
         for table, key_column in _KEY_COLUMNS.items():
-            query = f"SELECT CAST({key_column} AS BLOB), CAST(value AS BLOB) FROM {table}"
-            if table != HEADERS:
-                query = f"SELECT CAST(key AS BLOB), {_STORED_VALUE} FROM {table}"
+            query = f"SELECT CAST({key_column} AS BLOB), {_STORED_VALUE} FROM {table}"
             for key, value in self._connection.execute(query):
                 found ^= _fingerprint(table, key, value_sha256(value))
         self.close()
@@ -99,9 +98,6 @@ class RecoveredDatabase(_NewDatabase):
             raise VerificationError(
                 f"{self.path} does not hold what was written to it. Try another disk."
             )
-
-
-_STORED_VALUE = "iif(typeof(value) = 'text', CAST(value AS BLOB), value)"
 
 
 def value_sha256(value: Value) -> bytes:
@@ -114,6 +110,14 @@ def _fingerprint(table: str, key: bytes, sha256: bytes) -> int:
     return int.from_bytes(hashlib.sha256(table.encode() + sha256 + key).digest())
 
 
+def _is_utf8(data: bytes) -> bool:
+    try:
+        data.decode("utf-8")
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
 class SetAsideDatabase(_NewDatabase):
     """Older versions, doubtful rows and fragments, each with its label."""
 
@@ -124,6 +128,8 @@ class SetAsideDatabase(_NewDatabase):
         self, status: str, reason: str, source: str, table: str | None, key: Value, value: Value
     ) -> int:
         """Returns the row's id."""
+        if isinstance(value, Text) and not _is_utf8(value):
+            value = bytes(value)  # most SQLite clients fail on such text
         labels = (
             Text(text.encode("utf-8", "backslashreplace")) for text in (status, reason, source)
         )

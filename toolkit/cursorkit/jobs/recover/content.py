@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from contextlib import suppress
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import msgspec
 
 from cursorkit.history import families
 from cursorkit.storage.pages.record import Text
-from cursorkit.storage.pages.rows import Row
+from cursorkit.storage.pages.rows import HEADERS, Row
 
 _HASHED_KEY = re.compile(rb"(?:agentKv:blob:|composer\.content\.)([0-9a-f]{64})")
 _JSON_FAMILIES = (
@@ -49,12 +50,13 @@ class _Identity(msgspec.Struct, rename="camel"):
 _decode_identity = msgspec.json.Decoder(_Identity | list[msgspec.Raw]).decode
 
 
-def owner_of(row: Row) -> bytes:
-    """The chat that a row belongs to, or else the kind of its key."""
+def kinship(row: Row) -> tuple[bytes, str]:
+    """The chat that a row belongs to, or else the kind of its key; and that kind."""
     if row.columns:
-        return bytes(row.key)
+        return bytes(row.key), HEADERS
     key = row.key.decode("latin-1")
-    return (families.chat_of(key) or families.family_name(key)).encode("latin-1")
+    family = families.family_name(key)
+    return (families.chat_of(key) or family).encode("latin-1"), family
 
 
 def examine(row: Row) -> Verdict:
@@ -89,14 +91,9 @@ def _parse(value: bytes) -> _Identity | None:
         text = value if value.isascii() else value.decode("utf-8")
     except UnicodeDecodeError:
         return None
-    try:
+    with suppress(ValueError, RecursionError):
         parsed = _decode_identity(text)
         return parsed if isinstance(parsed, _Identity) else _Identity()
-    except RecursionError:
-        return None
-    except ValueError as error:
-        if "surrogate" not in str(error):
-            return None
     try:  # msgspec rejects the lone surrogates that Cursor does store
         members = json.loads(text)
     except (ValueError, RecursionError):

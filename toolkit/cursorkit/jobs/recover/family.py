@@ -19,12 +19,11 @@ from cursorkit.storage.pages.database import JOURNAL, WAL, RawDatabase
 from cursorkit.storage.pages.ledger import Find, Ledger
 from cursorkit.storage.pages.record import MalformedError, Text
 from cursorkit.storage.pages.rows import Row, read_row
-from cursorkit.storage.pages.scan import Area, Link, Scanner
+from cursorkit.storage.pages.scan import Area, Scanner
 from cursorkit.storage.reader import Reader
 
-_LEAST_SUPPORT = 3
-
-Observer = Callable[[Status, str, Row, Origin], None]
+Observer = Callable[[bool, str, Row, Origin], None]
+"""Is shown each whole row, and whether it went into the new database."""
 
 
 @dataclass
@@ -48,6 +47,7 @@ class Context:
     output: Output
     warnings: Warnings
     progress: Progress
+    include_doubtful: bool
 
 
 class Family:
@@ -72,7 +72,6 @@ class Family:
             for source in range(len(self._paths)):
                 with ExitStack() as brief:
                     self._search(source, ledger, brief if source else stack)
-            ledger.doubt_reused_chains(int(Link.INFERRED), _LEAST_SUPPORT, Reason.MAYBE_REUSED)
             self._write(ledger)
             yield
 
@@ -118,7 +117,7 @@ class Family:
             self._current = scanner
         before = ledger.count
         harvest = Harvest(source, scanner, self._current, ledger)
-        harvest.run(self._write_exact if source == 0 else None)
+        harvest.run(self._write_row if source == 0 else None)
         self._write_strays(source, scanner)
         if scanner.damaged and not survey.tables and ledger.count == before:
             warnings.add_unreadable(
@@ -144,29 +143,34 @@ class Family:
             self._context.progress("Writing rows", done, ledger.count)
             if len(finds) == 1 and finds[0].written:
                 continue
-            for find, status, reason in settle(finds, ledger.payload):
+            for find, status, reason, is_chosen in settle(
+                finds, ledger.payload, self._context.include_doubtful
+            ):
                 if find.written:
                     continue
                 try:
                     row = read_row(ledger.payload(find), find.size)._replace(key=Text(find.key))
                 except MalformedError:  # only its first bytes are left
                     row = Row(Text(find.key), None)
-                if reason is None:
-                    self._write_exact(find, row)
-                else:
+                if is_chosen:
+                    self._write_row(find, row, status, reason)
+                elif reason:
                     origin = self._origin(find)
                     self._context.output.set_aside(
                         status, reason, find.table, row.key, row.value, origin
                     )
                     self.reports[find.source].set_aside += 1
-                    self._observe(status, find.table, row, origin)
+                    if status is Status.OLDER:
+                        self._observe(False, find.table, row, origin)
 
-    def _write_exact(self, find: Find, row: Row) -> bool:
-        origin = self._origin(find)
-        added = self._context.output.add_row(self._target, Status.EXACT, find.table, row, origin)
+    def _write_row(
+        self, find: Find, row: Row, status: Status = Status.EXACT, reason: Reason | None = None
+    ) -> bool:
+        origin, output = self._origin(find), self._context.output
+        added = output.add_row(self._target, status, find.table, row, origin, reason)
         if added:
-            self.reports[find.source].exact += 1
-            self._observe(Status.EXACT, find.table, row, origin)
+            self.reports[find.source].exact += status is Status.EXACT
+            self._observe(True, find.table, row, origin)
         return added
 
     def _write_strays(self, source: int, scanner: Scanner) -> None:

@@ -4,11 +4,13 @@ import hashlib
 import re
 from collections.abc import Callable
 
-from cursorkit.jobs.recover.content import Evidence, Verdict, examine, is_clean_text, owner_of
+from cursorkit.history import families
+from cursorkit.jobs.recover.content import Evidence, Verdict, examine, is_clean_text, kinship
 from cursorkit.jobs.recover.reasons import Reason
 from cursorkit.storage.pages.btree import Cell
 from cursorkit.storage.pages.carve import Carved
 from cursorkit.storage.pages.database import JOURNAL, MAIN, WAL, Chain, Place
+from cursorkit.storage.pages.entries import last_rowids
 from cursorkit.storage.pages.ledger import Find, Ledger
 from cursorkit.storage.pages.record import MalformedError, read_header, value_size
 from cursorkit.storage.pages.rows import DISK_KV, HEADERS, ITEMS, Row, read_row
@@ -17,6 +19,7 @@ from cursorkit.storage.pages.scan import Area, Link, Scanner, Sighting
 _FILE_CODES = {MAIN: 0, WAL: 1, JOURNAL: 2}
 _SETTINGS_KEY = re.compile(rb"[A-Za-z_][\w$@-]+(?:[./:].*)?")
 _READS_PER_PAGE = 32  # real files need a few; more means many cells that share one long chain
+_LEAST_SUPPORT = 3
 _MAX_VALUE_BYTES = 256 << 20
 
 
@@ -46,6 +49,17 @@ class Harvest:
                 self._take(sighting, write_now)
         for sighting in scanner.former_rows():
             self._take(sighting, None)
+        self._judge_chains()
+
+    def _judge_chains(self) -> None:
+        ledger, inferred = self._ledger, int(Link.INFERRED)
+        ledger.doubt_reused_chains(self._source, inferred, _LEAST_SUPPORT, Reason.MAYBE_REUSED)
+        if suspects := ledger.maybe_rewritten(self._source, inferred):
+            last = last_rowids(self._scanner, {key for _, key, rowid in suspects if rowid})
+            unproven = (
+                find for find, key, rowid in suspects if not rowid or last.get(key) != rowid
+            )
+            ledger.set_problem(unproven, Reason.MAYBE_REUSED)
 
     def _take(self, sighting: Sighting, write_now: Callable[[Find, Row], bool] | None) -> None:
         cell, is_listed = sighting.cell, sighting.area is Area.TABLE
@@ -85,6 +99,8 @@ class Harvest:
         if write_now and not find.problem and not find.is_null:
             find.written = write_now(find, row)
         claims = [] if is_listed or find.overtaken else chain.places
+        if is_from_log:
+            claims = [*{*claims, *self._scanner.spare.copies_of(chain)}]
         if find.problem is None or not find.overtaken:
             self._scanner.spare.take(chain.numbers)
         # A later sighting of the same cell may be in a better state than a troubled one.
@@ -162,11 +178,14 @@ class Harvest:
         if carved and not is_strong and not _looks_real(carved, row):
             return None
         is_proven = verdict.evidence is Evidence.HASH or len(cell.local) == cell.size
+        owner, family = kinship(row)
+        room = self._scanner.database.usable - 4
         find = Find(
             source=self._source,
             table=table,
             key=bytes(row.key),
-            owner=owner_of(row),
+            owner=owner,
+            family=family,
             size=cell.size,
             digest=b"",
             file=image.place.file,
@@ -179,6 +198,7 @@ class Harvest:
             rowid=cell.rowid if cell.rowid is None or cell.rowid < 1 << 63 else None,
             moment=sighting.moment,
             updated=verdict.updated,
+            ends_mid_page=(cell.size - len(cell.local)) % room != 0,
             is_null=row.value is None and chain.complete,
         )
         if carved and (carved.cut or (carved.overlapped_at is not None and not is_strong)):
@@ -221,7 +241,7 @@ class Harvest:
             return Reason.BAD_CONTENT if is_suspect and evidence is Evidence.BROKEN else None
         if evidence is Evidence.BROKEN:
             return Reason.BAD_CONTENT
-        if not carved.framed or (carved.key_guessed and not row.evident_table):
+        if not carved.framed or (carved.key_guessed and not _is_known(row)):
             return Reason.UNVERIFIABLE
         # An interior page's cells, which hold zeros, may have been written over a binary value.
         if evidence is Evidence.OPAQUE and (not carved.abuts or b"\0\0" in carved.cell.local[-12:]):
@@ -239,10 +259,20 @@ def _looks_real(carved: Carved, row: Row) -> bool:
     key_end = carved.cell.local[0] + len(row.key)
     if carved.overlapped_at is not None and carved.overlapped_at < key_end:
         return False
-    if row.evident_table:
+    if _is_known(row):
         return True
+    if (
+        carved.cut
+        or carved.overlapped_at is not None
+        or (carved.key_guessed and ord(":") in row.key)
+    ):
+        return False
     is_delimited = carved.abuts or carved.cell.rowid is not None
     return carved.framed and is_delimited and _SETTINGS_KEY.fullmatch(row.key) is not None
+
+
+def _is_known(row: Row) -> bool:
+    return bool(row.columns) or families.family_of(row.key.decode("latin-1")) is not None
 
 
 def _holds_null(cell: Cell) -> bool:

@@ -21,7 +21,6 @@ from cursorkit.storage.pages.rows import HEADERS, ITEMS, Row
 from cursorkit.storage.recovered import sqlite_failures
 
 _MAIN = Path(DATABASE_NAME)
-_WHOLE = (Status.EXACT, Status.OLDER)
 LIMITS = (
     "Rows can't come back once their bytes were vacuumed away, zeroed by secure delete or "
     "overwritten by later writes."
@@ -52,13 +51,19 @@ class Recovery:
     set_aside: Path
     provenance: Path
     rows: RowCounts
+    doubtful_included: int
     conversations: list[RecoveredChat]
     sources: list[SourceReport]
     limits: str = LIMITS
 
 
-def recover(profile: Profile, directory: str | os.PathLike[str]) -> Recovery:
-    """Search the profile's databases and write what is found under `directory`."""
+def recover(
+    profile: Profile, directory: str | os.PathLike[str], *, include_doubtful: bool = False
+) -> Recovery:
+    """Search the profile's databases and write what is found under `directory`.
+
+    `include_doubtful` fills gaps with whole rows whose overflow pages may have been reused.
+    """
     destination = Path(os.path.abspath(os.path.expanduser(directory)))
     layout = profile.layout
     evidence = layout.root if layout.kind is DataKind.SNAPSHOT else layout.user_directory
@@ -67,7 +72,7 @@ def recover(profile: Profile, directory: str | os.PathLike[str]) -> Recovery:
             f"{destination} is inside the data that is being searched. Name a directory elsewhere."
         )
     with sqlite_failures(destination), Output(destination) as output:
-        job = _Job(profile, output)
+        job = _Job(profile, output, include_doubtful)
         job.run()
     chats = job.chats
     return Recovery(
@@ -77,6 +82,7 @@ def recover(profile: Profile, directory: str | os.PathLike[str]) -> Recovery:
         set_aside=destination / SET_ASIDE_NAME,
         provenance=destination / PROVENANCE_NAME,
         rows=RowCounts(**{status.value: output.counts[status] for status in Status}),
+        doubtful_included=output.doubtful_included,
         conversations=[
             RecoveredChat(chat, messages, chat in chats.with_record)
             for chat, messages in sorted(chats.messages.items())
@@ -86,9 +92,11 @@ def recover(profile: Profile, directory: str | os.PathLike[str]) -> Recovery:
 
 
 class _Job:
-    def __init__(self, profile: Profile, output: Output) -> None:
+    def __init__(self, profile: Profile, output: Output, include_doubtful: bool) -> None:
         self._layout, self._warnings, self._output = profile.layout, profile.warnings, output
-        self._context = Context(profile.reader, output, profile.warnings, profile.progress)
+        self._context = Context(
+            profile.reader, output, profile.warnings, profile.progress, include_doubtful
+        )
         self.chats = ChatIndex()
         self.sources: list[SourceReport] = []
         self.workspace_databases: list[Path] = []
@@ -123,11 +131,10 @@ class _Job:
         )
 
     def _search_main(self, paths: list[Path]) -> None:
-        def observe(status: Status, table: str, row: Row, origin: Origin) -> None:
-            if status is Status.EXACT:
+        def observe(is_written: bool, table: str, row: Row, origin: Origin) -> None:
+            if is_written:
                 self.chats.note_recovered(table, row)
-            if status in _WHOLE:
-                self.chats.note_index(table, row, origin)
+            self.chats.note_index(table, row, origin)
 
         family = Family(paths, _MAIN, self._context, observe)
         with family.recovered():
@@ -143,9 +150,8 @@ class _Job:
         locations = [workspace.location] if workspace.location else []
         owner = (workspace, guess_platform(self._layout, locations))
 
-        def observe(status: Status, table: str, row: Row, origin: Origin) -> None:
-            if status in _WHOLE:
-                self.chats.note_index(table, row, origin, owner)
+        def observe(is_written: bool, table: str, row: Row, origin: Origin) -> None:
+            self.chats.note_index(table, row, origin, owner)
 
         target = Path("workspaces", directory.name, DATABASE_NAME)
         paths = _with_spares(self._layout.workspace_database(directory))

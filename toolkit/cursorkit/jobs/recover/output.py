@@ -49,6 +49,7 @@ class Output:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.counts: Counter[Status] = Counter()
+        self.doubtful_included = 0
         self._databases: dict[Path, RecoveredDatabase] = {}
         self._stack = ExitStack()
 
@@ -112,12 +113,21 @@ class Output:
             database.path.replace(self.directory / target)
         return database is not None
 
-    def add_row(self, target: Path, status: Status, table: str, row: Row, origin: Origin) -> bool:
+    def add_row(
+        self,
+        target: Path,
+        status: Status,
+        table: str,
+        row: Row,
+        origin: Origin,
+        reason: Reason | None = None,
+    ) -> bool:
         sha256 = value_sha256(row.value)
         added = self.database(target).add(table, row, sha256)
         if added:
             stored = {"stored_in": target.as_posix(), "id": None}
-            self._describe(status, None, table, row.key, row.value, sha256, stored | origin)
+            self.doubtful_included += status is Status.DOUBTFUL
+            self._describe(status, reason, table, row.key, row.value, sha256, stored | origin)
         return added
 
     def set_aside(

@@ -1,19 +1,30 @@
 """Decides, among all that was found under one key, which is the row and what is set aside."""
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from cursorkit.jobs.recover.reasons import Reason, Status
 from cursorkit.storage.pages.ledger import Find
-from cursorkit.storage.pages.scan import Area
+from cursorkit.storage.pages.scan import Area, Link
 
 _FREE_BLOCK_HEADER = 4
 _MOST_COMPARED = 32  # keeps the work linear for a key with thousands of versions
 
 
+class Ruling(NamedTuple):
+    find: Find
+    status: Status
+    reason: Reason | None
+    is_chosen: bool = False  # for the new database
+
+
 def settle(
-    finds: list[Find], payload: Callable[[Find], bytes]
-) -> Iterator[tuple[Find, Status, Reason | None]]:
-    """Each distinct find worth keeping, with its label. At most one is exact."""
+    finds: list[Find], payload: Callable[[Find], bytes], include_doubtful: bool
+) -> Iterator[Ruling]:
+    """Each distinct find worth keeping, with its label. At most one is chosen."""
+    if len(finds) == 1 and not finds[0].problem and not finds[0].has_live_row:
+        yield Ruling(finds[0], Status.EXACT, None, is_chosen=True)
+        return
     distinct: dict[bytes, Find] = {}
     for find in sorted(finds, key=lambda find: (bool(find.problem), not find.written)):
         distinct.setdefault(find.digest, find)
@@ -25,17 +36,30 @@ def settle(
         troubled = [
             find for find in troubled if not _is_remnant(find, known[:_MOST_COMPARED], payload)
         ]
-    newest = None
+    chosen = _newest(whole)
+    if chosen and _is_superseded(chosen, troubled):
+        chosen = None
+    if include_doubtful and (chosen is None or chosen.is_null):
+        likely = (f for f in troubled if f.problem == Reason.MAYBE_REUSED and not f.overtaken)
+        chosen = _newest([find for find in likely if not find.has_live_row]) or chosen
     for find in whole:
+        if find is chosen:
+            yield Ruling(find, Status.EXACT, None, is_chosen=True)
+        elif find.link == Link.INFERRED:  # the newer version is likely to have taken its pages
+            yield Ruling(find, Status.DOUBTFUL, Reason.MAYBE_REUSED)
+        elif not find.is_null:
+            yield Ruling(find, Status.OLDER, Reason.NEWER_VERSION)
+    for find in troubled:
+        status = Status.PARTIAL if find.partial else Status.DOUBTFUL
+        yield Ruling(find, status, Reason(find.problem or ""), find is chosen)
+
+
+def _newest(finds: list[Find]) -> Find | None:
+    newest = None
+    for find in finds:
         if newest is None or _is_newer(find, newest):
             newest = find
-    for find in whole:
-        if find is newest and not _is_superseded(find, troubled):
-            yield find, Status.EXACT, None
-        elif not find.is_null:
-            yield find, Status.OLDER, Reason.NEWER_VERSION
-    for find in troubled:
-        yield find, Status.PARTIAL if find.partial else Status.DOUBTFUL, Reason(find.problem or "")
+    return newest
 
 
 def _is_remnant(find: Find, known: list[Find], payload: Callable[[Find], bytes]) -> bool:

@@ -10,6 +10,7 @@ PAGE_KINDS = frozenset((INDEX_INTERIOR, TABLE_INTERIOR, INDEX_LEAF, TABLE_LEAF))
 FILE_HEADER_BYTES = 100
 MAX_DEPTH = 20  # as in SQLite
 
+_ZEROS = bytes(65536)
 _PAGE_HEADER = struct.Struct(">BHHH")
 read_pair = struct.Struct(">HH").unpack_from
 
@@ -24,6 +25,14 @@ class Cell:
     size: int  # of the whole payload
     local: bytes  # as much of the payload as the page holds
     overflow: int  # the page with the next part, or 0
+
+
+def index_local_limit(usable: int) -> int:
+    return (usable - 12) * 64 // 255 - 23
+
+
+def is_blank(data: bytes) -> bool:
+    return _ZEROS.startswith(data)
 
 
 def local_size(size: int, usable: int, most: int) -> int:
@@ -85,7 +94,7 @@ class Page:
             rowid, at = read_varint(data, at)
             most = usable - 35
         else:
-            most = (usable - 12) * 64 // 255 - 23
+            most = index_local_limit(usable)
         spills = size > most
         stop = at + (local_size(size, usable, most) if spills else size)
         end = stop + 4 if spills else stop
@@ -93,6 +102,23 @@ class Page:
             raise MalformedError("a cell leaves the page")
         overflow = page_number_at(data, stop) if spills else 0
         return Cell(start, end, rowid, size, data[at:stop], overflow)
+
+    def cells(self) -> list[Cell]:
+        """The readable cells. Those of a real page don't overlap, so together they fit in it."""
+        cells, room = [], 2 * len(self.data)
+        for offset in dict.fromkeys(self.offsets):
+            try:
+                cells.append(self.cell(offset))
+            except MalformedError:
+                continue
+            if (room := room - len(cells[-1].local)) < 0:
+                break
+        return cells
+
+    def has_remains(self) -> bool:
+        return bool(self.first_freeblock) or not is_blank(
+            self.data[self.unallocated : self.content]
+        )
 
     def free_regions(self) -> list[tuple[int, int]]:
         """The unallocated gap and each free block, as (start, end)."""

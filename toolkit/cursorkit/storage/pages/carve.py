@@ -8,6 +8,7 @@ serial type. All but the rowid follow from what is left.
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from cursorkit.storage.pages.btree import Cell, local_size, page_number_at, read_pair
 from cursorkit.storage.pages.record import (
@@ -20,6 +21,7 @@ from cursorkit.storage.pages.record import (
 _MAX_PAYLOAD = 1_000_000_000  # SQLite's own limit
 _ONE_BYTE, _TWO_BYTES = 0x7F, 0x3FFF  # the most that a varint of that length holds
 _SHORT_KEY = 57  # the longest text whose serial type is one byte
+_MOST_OVERLAP = 32  # times over that cells may cover a page, so that a hostile one ends soon
 _MAX_FRAGMENT = 3  # a gap between cells that is too small to be a free block
 
 _ODD = b"[" + b"".join(b"\\x%02x" % byte for byte in range(1, 0x80, 2)) + b"]"
@@ -42,6 +44,9 @@ _hints = re.compile(
     rb"|(?=(?:(?<=\x00)\x00.|.[\x00-\x1f]).(?:" + _TYPES + b"|" + _ANY + _KEY_START + rb")))",
     re.DOTALL,
 ).finditer
+_table_record_headers = re.compile(
+    rb"[\x03-\x08](?=" + _TEXT + rb"[^\x00-\x0b])(?=" + _PAIR_TYPES + b")"
+).finditer
 
 
 @dataclass(slots=True)
@@ -61,6 +66,7 @@ def carve(data: bytes, start: int, end: int) -> list[Carved]:
     """The table cells that begin in `data[start:end]`, where `data` is a page's usable bytes."""
     found: dict[int, Carved] = {}
     block_starts = [start]
+    room = _MOST_OVERLAP * len(data)
     for hint in _hints(data, start, end):
         if hint.lastgroup:
             continue
@@ -68,18 +74,31 @@ def carve(data: bytes, start: int, end: int) -> list[Carved]:
         if carved := _with_header_size(data, at, start, end):
             found[carved.cell.start] = carved
             block_starts.append(carved.cell.end)
+            if (room := room - len(carved.cell.local)) < 0:
+                break
         else:
             block_starts.append(at)
     # In a large page a free-block header can look like text, so each cell's end is tried too.
     tried = set(found)
-    while block_starts:
+    while block_starts and room >= 0:
         at = block_starts.pop()
         if at not in tried:
             tried.add(at)
             if carved := _under_block_header(data, at, end):
                 found[at] = carved
+                room -= len(carved.cell.local)
                 block_starts.append(carved.cell.end)
     return _relate([found[at] for at in sorted(found)], end)
+
+
+def carve_among_entries(data: bytes, start: int, end: int) -> list[Carved]:
+    """Like `carve`, for an index page. Its own freed entries would pass for headless cells."""
+    hints = islice(_table_record_headers(data, start, end), len(data) // 64)
+    found = (_with_header_size(data, hint.start(), start, end) for hint in hints)
+    cells = _relate([carved for carved in found if carved], end)
+    for carved in cells:
+        carved.abuts = False  # entries, which are not looked for, may lie over its end
+    return cells
 
 
 def _relate(cells: list[Carved], end: int) -> list[Carved]:
@@ -167,7 +186,9 @@ def _under_block_header(data: bytes, at: int, end: int) -> Carved | None:
         if carved and carved.cell.size <= most and _block_covers(data, at, carved.cell.end):
             carved.cell.start, carved.framed = at, True
             # A tiny cell with a short key can be split into key and value in more than one way.
-            carved.key_guessed = carved.cell.size <= _ONE_BYTE and types[0] <= _ONE_BYTE
+            # So can a freed index entry, whose fifth byte is the type of its rowid.
+            is_tiny = carved.cell.size <= _ONE_BYTE and types[0] <= _ONE_BYTE
+            carved.key_guessed = is_tiny or data[at + 4] <= 6
             value = carved.cell.local[len(header) + value_size(types[0]) :]
             if value[:1] + value[-1:] in (b"{}", b"[]"):
                 return carved

@@ -56,6 +56,7 @@ class RawDatabase:
     ) -> None:
         named = {MAIN: main, WAL: wal, JOURNAL: journal}
         self._files = {suffix: file for suffix, file in named.items() if file is not None}
+        self._main = main
         self._checkpointed: dict[int, bool] = {}
         self.size = main.seek(0, os.SEEK_END)
         header = self.read_bytes(MAIN, 0, FILE_HEADER_BYTES)
@@ -119,9 +120,25 @@ class RawDatabase:
             return None
         return self._overlaid.get(number) or self.in_file(number)
 
+    def _current_bytes(self, number: int, size: int) -> bytes:
+        """`read(locate(number))` without the objects: every page of the file goes through here."""
+        if not 0 < number <= self.page_count:
+            return b""
+        if number in self._overlaid:
+            return self.read_bytes(*self._overlaid[number], size)
+        self._main.seek((number - 1) * self.page_size)
+        return self._main.read(size)
+
+    def next_page(self, number: int) -> int | None:
+        """The page after an overflow page: 0 after the last, None if this one is missing."""
+        data = self._current_bytes(number, 4)
+        return int.from_bytes(data) if len(data) == 4 else None
+
     def page(self, number: int, view: View | None = None) -> Page:
-        place = (view or self.locate)(number)
-        data = self.read(place) if place else b""
+        if view is None:
+            data = self._current_bytes(number, self.usable)
+        else:
+            data = self.read(place) if (place := view(number)) else b""
         if len(data) < self.usable:
             raise MalformedError("the page is beyond the end of the file")
         return Page(data, number)

@@ -1,6 +1,6 @@
 """Holds everything that was found on disk, not in memory, until all of it can be compared."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from itertools import groupby
 from operator import attrgetter
@@ -18,6 +18,7 @@ class Find:
     table: str
     key: bytes
     owner: bytes  # rows that are deleted together, such as a chat's, share one
+    family: str  # the kind of its key
     size: int  # of the whole record
     digest: bytes  # of as much of the record as was found
     file: str
@@ -34,6 +35,7 @@ class Find:
     partial: bool = False
     overtaken: bool = False  # its overflow pages are known to have served something else
     refreed: bool = False  # and what they served was a row that has gone too
+    ends_mid_page: bool = False  # so that no value of another length fits its pages
     is_null: bool = False
     has_live_row: bool = False
     written: bool = False  # it is in the new database already, and not in the spool
@@ -60,7 +62,7 @@ class Ledger:
         self._run(
             f"""PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -16000;
             CREATE TABLE finds ({_COLUMNS}, id INTEGER PRIMARY KEY);
-            CREATE TABLE claims (source, place, find);
+            CREATE TABLE claims (place, find);
             CREATE TABLE seen (cell PRIMARY KEY, find) WITHOUT ROWID;
             BEGIN"""
         ).fetchall()
@@ -73,8 +75,8 @@ class Ledger:
         self._run(_INSERT, _values(find))
         self.count += 1
         if claims:
-            rows = [(find.source, place, self.count) for place in claims]
-            self._connection.executemany("INSERT INTO claims VALUES (?, ?, ?)", rows)
+            rows = [(place, self.count) for place in claims]
+            self._connection.executemany("INSERT INTO claims VALUES (?, ?)", rows)
         if cell:
             self._run("INSERT OR IGNORE INTO seen VALUES (?, ?)", (cell, self.count))
 
@@ -98,7 +100,9 @@ class Ledger:
         for _, finds in groupby((Find(*row) for row in rows), key=attrgetter("table", "key")):
             yield list(finds)
 
-    def doubt_reused_chains(self, inferred: int, least_support: int, reason: str) -> None:
+    def doubt_reused_chains(
+        self, source: int, inferred: int, least_support: int, reason: str
+    ) -> None:
         """Give `reason` as the problem of each find whose overflow pages may be another row's.
 
         A page that was freed, used again and freed again shows no sign of it, and the start of
@@ -108,8 +112,25 @@ class Ledger:
         its chains to be believed.
         """
         self._index()
-        names: dict[str, Any] = {"inferred": inferred, "least": least_support, "reason": reason}
+        names: dict[str, Any] = {
+            "source": source,
+            "inferred": inferred,
+            "least": least_support,
+            "reason": reason,
+        }
         self._run(_JUDGE_CHAINS, names).fetchall()
+
+    def maybe_rewritten(self, source: int, inferred: int) -> list[Any]:
+        """Id, key and rowid of the finds that could be an old start joined to a newer end.
+
+        A row that is saved again takes the pages that its last version just gave up. Where rows of
+        a family are seen to have done so, each chain needs proof that its cell was the last.
+        """
+        return self._run(_MAYBE_REWRITTEN, {"source": source, "inferred": inferred}).fetchall()
+
+    def set_problem(self, finds: Iterable[int], problem: str) -> None:
+        update = "UPDATE finds SET problem = ? WHERE id = ?"
+        self._connection.executemany(update, ((problem, find) for find in finds))
 
     def _index(self) -> None:
         self._run('CREATE INDEX IF NOT EXISTS keys ON finds ("table", key)')
@@ -120,18 +141,21 @@ class Ledger:
 
 
 _JUDGE_CHAINS = """
-CREATE INDEX places ON claims (source, place);
+DROP TABLE IF EXISTS rivals; DROP TABLE IF EXISTS losers; DROP TABLE IF EXISTS beaten;
+CREATE INDEX places ON claims (place);
 
--- Pairs of different rows that run through one page.
+-- Pairs of different rows that run through one page. The limit keeps a hostile file linear.
 CREATE TABLE rivals AS
-WITH shared AS (SELECT source, place FROM claims GROUP BY 1, 2 HAVING count(*) > 1)
-SELECT DISTINCT mine.find AS find, theirs.find AS rival
-FROM shared
-JOIN claims AS mine USING (source, place)
-JOIN claims AS theirs ON theirs.rowid IN (
-    SELECT rowid FROM claims WHERE source = shared.source AND place = shared.place LIMIT 16)
-WHERE (SELECT digest FROM finds WHERE id = mine.find)
-    != (SELECT digest FROM finds WHERE id = theirs.find);
+WITH shared AS (SELECT place FROM claims GROUP BY 1 HAVING count(*) > 1),
+pairs AS MATERIALIZED (
+    SELECT DISTINCT mine.find AS find, theirs.find AS rival
+    FROM shared CROSS JOIN claims AS mine USING (place)
+    CROSS JOIN claims AS theirs ON theirs.rowid IN (
+        SELECT rowid FROM claims WHERE place = shared.place LIMIT 16))
+SELECT find, rival, mine.key = theirs.key AS same_key FROM pairs
+JOIN finds AS mine ON mine.id = find JOIN finds AS theirs ON theirs.id = rival
+WHERE mine.digest != theirs.digest;
+DROP INDEX places; DELETE FROM claims;
 
 -- A better attested rival settles the matter.
 UPDATE finds SET overtaken = 1, problem = coalesce(problem, :reason) WHERE id IN (
@@ -141,30 +165,41 @@ UPDATE finds SET overtaken = 1, problem = coalesce(problem, :reason) WHERE id IN
 
 -- An older version of a row loses its pages to the newer one as a matter of course.
 CREATE TABLE losers AS
-SELECT DISTINCT source, owner FROM finds AS lost
-WHERE overtaken AND NOT has_live_row AND NOT EXISTS (
-    SELECT 1 FROM finds AS other
-    WHERE other."table" = lost."table" AND other.key = lost.key AND other.source = lost.source
-        AND other.problem IS NULL);
+SELECT DISTINCT owner FROM finds AS lost
+WHERE source = :source AND overtaken AND NOT has_live_row AND NOT EXISTS (
+    SELECT 1 FROM finds AS other INDEXED BY keys
+    WHERE other."table" = lost."table" AND other.key = lost.key AND other.problem IS NULL);
 
--- Between equals, the row of an owner with no losses wins. Failing that, neither does.
+-- Between equals, the later version of a key wins, or the row of an owner with no losses.
 CREATE TABLE beaten AS
-SELECT DISTINCT mine.id, mine.source, mine.owner, mine.key = theirs.key AS same_key FROM rivals
+SELECT DISTINCT mine.id, mine.owner, same_key FROM rivals
 JOIN finds AS mine ON mine.id = find JOIN finds AS theirs ON theirs.id = rival
 WHERE mine.link = theirs.link AND mine.link <= :inferred + 1
     AND NOT theirs.overtaken AND NOT mine.overtaken
-    AND (mine.key = theirs.key
-        AND coalesce(mine."rowid" > theirs."rowid", mine.updated > theirs.updated)) IS NOT TRUE
-    AND ((mine.source, mine.owner) IN losers OR (theirs.source, theirs.owner) NOT IN losers);
+    AND (same_key AND coalesce(mine."rowid" > theirs."rowid", mine.updated > theirs.updated))
+        IS NOT TRUE
+    AND (mine.owner IN losers OR theirs.owner NOT IN losers);
 UPDATE finds SET problem = coalesce(problem, :reason) WHERE id IN (SELECT id FROM beaten);
-INSERT INTO losers SELECT DISTINCT source, owner FROM beaten WHERE NOT same_key;
-
-CREATE TABLE supported AS
-SELECT source, owner FROM finds WHERE problem IS NULL AND overflow != '[]' AND NOT has_live_row
-GROUP BY 1, 2 HAVING count(DISTINCT key) >= :least;
+INSERT INTO losers SELECT DISTINCT owner FROM beaten WHERE NOT same_key;
 
 UPDATE finds SET problem = :reason
-WHERE problem IS NULL AND link = :inferred AND source IN (
-        SELECT source FROM finds WHERE refreed OR id IN (SELECT find FROM rivals))
-    AND (has_live_row OR (source, owner) IN losers OR (source, owner) NOT IN supported);
+WHERE source = :source AND problem IS NULL AND link = :inferred
+    AND (EXISTS (SELECT 1 FROM rivals)
+        OR EXISTS (SELECT 1 FROM finds WHERE source = :source AND refreed))
+    AND (owner IN losers OR owner NOT IN (
+        SELECT owner FROM finds
+        WHERE source = :source AND problem IS NULL AND overflow != '[]' AND NOT has_live_row
+        GROUP BY owner HAVING count(DISTINCT key) >= :least));
+"""
+
+_MAYBE_REWRITTEN = """
+SELECT id, key, "rowid" FROM finds
+WHERE source = :source AND problem IS NULL AND link = :inferred AND NOT ends_mid_page
+    AND family IN (
+        SELECT family FROM finds WHERE id IN (SELECT find FROM rivals WHERE same_key)
+        UNION
+        SELECT family FROM finds AS old
+        WHERE source = :source AND refreed AND EXISTS (
+            SELECT 1 FROM finds AS other INDEXED BY keys
+            WHERE other."table" = old."table" AND other.key = old.key AND other.size != old.size))
 """

@@ -74,8 +74,10 @@ class Lookup:
         database = self._database
         page = database.page(number)
         keys, rowids = [], []
-        for offset in page.offsets:
-            cell = page.cell(offset)
+        cells = page.cells()
+        if len(cells) != len(page.offsets):
+            raise MalformedError("an index page has unreadable entries")
+        for cell in cells:
             payload = cell.local
             if cell.overflow and cell.size <= _MAX_KEY_BYTES:
                 payload = database.follow(cell, database.locate).payload

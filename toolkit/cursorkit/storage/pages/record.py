@@ -1,5 +1,6 @@
 """Varints and records: https://www.sqlite.org/fileformat2.html#record_format"""
 
+import math
 import struct
 
 _FIXED_SIZES = (0, 1, 2, 3, 4, 6, 8, 8, 0, 0)
@@ -81,7 +82,8 @@ def read_record(payload: bytes) -> list[Value]:
         elif serial_type == 0 or len(data) < size:
             values.append(None)
         elif serial_type == 7:
-            values.append(struct.unpack(">d", data)[0])
+            (number,) = struct.unpack(">d", data)
+            values.append(None if math.isnan(number) else number)  # as SQLite reads it
         elif serial_type >= 8:
             values.append(serial_type - 8)
         else:

@@ -6,8 +6,16 @@ from enum import IntEnum, StrEnum
 from functools import lru_cache
 
 from cursorkit.reporting import Progress
-from cursorkit.storage.pages.btree import TABLE_LEAF, Cell, Page, page_number_at
-from cursorkit.storage.pages.carve import Carved, carve
+from cursorkit.storage.pages.btree import (
+    INDEX_INTERIOR,
+    INDEX_LEAF,
+    TABLE_LEAF,
+    Cell,
+    Page,
+    is_blank,
+    page_number_at,
+)
+from cursorkit.storage.pages.carve import Carved, carve, carve_among_entries
 from cursorkit.storage.pages.database import JOURNAL, Place, RawDatabase, View
 from cursorkit.storage.pages.lookup import Lookup
 from cursorkit.storage.pages.record import MalformedError
@@ -16,16 +24,14 @@ from cursorkit.storage.pages.survey import (
     FREE,
     LEAF_ROLES,
     LOST,
-    OVERFLOW,
     OVERFLOW_END,
-    RESERVED,
     TRUNK,
     survey,
 )
 from cursorkit.storage.pages.wal import Run
 
-_ZEROS = bytes(65536)
 _SMALLEST_CELL = 8
+_SEARCHED_WHOLE = frozenset((FREE, LOST, TRUNK, OVERFLOW_END))
 
 
 class Area(StrEnum):
@@ -104,17 +110,19 @@ class Scanner:
 
     def former_rows(self) -> Iterator[Sighting]:
         """Every other cell, the best attested first."""
-        for image, run, position in self._old_images():
+        for image, run, position in self.old_images():
             if run is not None:
                 yield from self._attested(image, run, position)
-        for image, _, _ in self._old_images():
+        for image, _, _ in self.old_images():
             yield from self._remains(image)
         database, roles = self.database, self.survey.roles
+        has_remains = self.survey.has_remains
         for number, role in enumerate(roles):
-            if role in (OVERFLOW, RESERVED) or not (place := database.locate(number)):
+            if role not in _SEARCHED_WHOLE and not has_remains[number]:
                 continue
-            if not number & 0xFF:
-                self._progress("Searching free space", number, len(roles))
+            if not (place := database.locate(number)):
+                continue
+            self._progress("Searching free space", number, len(roles))
             area = Area.LOST_PAGE if role == LOST else Area.FREELIST
             image = Image(number, place, database.read(place), area, LEAF_ROLES.get(role))
             if role == TRUNK:
@@ -128,7 +136,7 @@ class Scanner:
                     area = Area.FREE_BLOCK if index else Area.UNALLOCATED
                     yield from self._carved(image, start, area, end)
 
-    def _old_images(self) -> Iterator[tuple[Image, Run | None, int]]:
+    def old_images(self) -> Iterator[tuple[Image, Run | None, int]]:
         """Pages that are no part of the current state, newest first, with run and position."""
         database = self.database
 
@@ -216,9 +224,10 @@ class Scanner:
     ) -> Iterator[Sighting]:
         data = image.data
         end = len(data) if end is None else end
-        if end - start < _SMALLEST_CELL or _ZEROS.startswith(data[start:end]):
+        if end - start < _SMALLEST_CELL or is_blank(data[start:end]):
             return
-        for carved in carve(data.ljust(self.database.usable, b"\0"), start, end):
+        search = carve_among_entries if data[0] in (INDEX_INTERIOR, INDEX_LEAF) else carve
+        for carved in search(data.ljust(self.database.usable, b"\0"), start, end):
             yield Sighting(carved.cell, image, area, self.spare.locate, carved=carved)
 
 
@@ -231,12 +240,4 @@ def _as_page(image: Image) -> Page | None:
 
 def _listed_cells(image: Image) -> list[Cell]:
     page = _as_page(image)
-    if page is None or page.kind != TABLE_LEAF:
-        return []
-    cells = []
-    for offset in dict.fromkeys(page.offsets):
-        try:
-            cells.append(page.cell(offset))
-        except MalformedError:
-            continue
-    return cells
+    return page.cells() if page and page.kind == TABLE_LEAF else []

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cursorkit.storage.pages.database import Place, RawDatabase
+from cursorkit.storage.pages.database import Chain, Place, RawDatabase
 from cursorkit.storage.pages.survey import FREE, LOST, TRUNK, Survey, free_before_log
 
 _ENTERED, _TAKEN = 1, 2
@@ -46,6 +46,14 @@ class SparePages:
     def is_mid_chain(self, number: int) -> bool:
         """Whether another spare page leads to this one, so that no chain should start here."""
         return number < len(self._marks) and bool(self._marks[number] & _ENTERED)
+
+    def copies_of(self, chain: Chain) -> Iterator[Place]:
+        """The spare pages that hold the same bytes as the pages of a chain in the log."""
+        read = self._database.read
+        for number, place in zip(chain.numbers, chain.places, strict=True):
+            spare = self.locate(number)
+            if spare and spare != place and read(spare) == read(place):
+                yield spare
 
     def take(self, numbers: list[int]) -> None:
         """Note that these pages are part of a row that was found."""

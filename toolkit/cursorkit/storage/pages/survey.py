@@ -14,6 +14,7 @@ from cursorkit.storage.pages.btree import (
     TABLE_LEAF,
     Cell,
     Page,
+    index_local_limit,
     page_number_at,
 )
 from cursorkit.storage.pages.database import RawDatabase, View
@@ -33,6 +34,7 @@ _MAX_PROBLEMS = 5
 @dataclass
 class Survey:
     roles: bytearray  # by page number
+    has_remains: bytearray  # by page number: a page in a tree whose free space is not blank
     tables: dict[str, int] = field(default_factory=dict)  # root pages
     key_indexes: dict[str, int] = field(default_factory=dict)  # root pages, by table
     problems: list[str] = field(default_factory=list)  # the first few
@@ -52,7 +54,7 @@ class Survey:
 
 
 def survey(database: RawDatabase, progress: Progress = no_progress) -> Survey:
-    result = Survey(bytearray(database.page_count + 1))
+    result = Survey(bytearray(database.page_count + 1), bytearray(database.page_count + 1))
     if not database.page_count:
         return result
     _check_header(database, result)
@@ -180,9 +182,8 @@ def _table_by_content(database: RawDatabase, root: int) -> str | None:
     for _ in range(MAX_DEPTH):
         if page.kind == TABLE_INTERIOR:
             page = database.page(page.children()[0])
-    if page.kind != TABLE_LEAF or not page.offsets:
+    if page.kind != TABLE_LEAF or not (cells := page.cells()):
         return None
-    cells = map(page.cell, page.offsets)
     votes = Counter(read_row(cell.local, cell.size).evident_table or ITEMS for cell in cells)
     return votes.most_common(1)[0][0]
 
@@ -201,6 +202,7 @@ class _Walker:
 
     def walk(self, root: int, leaf_role: int) -> None:
         database, roles = self._database, self._result.roles
+        has_remains = self._result.has_remains
         stack, kinds = [root], None
         while stack:
             number = stack.pop()
@@ -221,6 +223,7 @@ class _Walker:
                 self._result.note(f"page {number}: {error}")
                 continue
             roles[number] = leaf_role if page.kind == TABLE_LEAF else TREE
+            has_remains[number] = page.has_remains()
             stack += reversed(page.children())
             if page.kind != TABLE_INTERIOR:
                 self._mark_overflow(page, number)
@@ -231,11 +234,16 @@ class _Walker:
     def _mark_overflow(self, page: Page, number: int) -> None:
         data = page.data
         skip = 4 if page.kind == INDEX_INTERIOR else 0
-        # A payload of under 100 bytes, or of under 128 in most pages, never overflows.
-        small = 0x80 if len(data) >= 1000 else 90
+        # A size's first byte counts in units of 128, which clears most cells without parsing them.
+        most = len(data) - 35 if page.kind == TABLE_LEAF else index_local_limit(len(data))
+        one_byte, two_bytes = min(most, 0x7F), 0x80 + min(most >> 7, 0x7F)
         for offset in page.offsets:
-            if offset + skip < len(data) and data[offset + skip] < small:
-                continue
+            if offset + skip + 1 < len(data):
+                first = data[offset + skip]
+                if first <= one_byte or (
+                    0x80 < first < two_bytes and data[offset + skip + 1] < 0x80
+                ):
+                    continue
             try:
                 cell = page.cell(offset)
                 if cell.size > len(cell.local):
@@ -248,10 +256,10 @@ class _Walker:
         room = database.usable - 4
         remaining, number = cell.size - len(cell.local), cell.overflow
         while remaining > 0:
-            place = database.locate(number)
-            if place is None or roles[number]:
+            following = database.next_page(number)
+            if following is None or roles[number]:
                 raise MalformedError("an overflow chain is cut, shared or a cycle")
             roles[number] = OVERFLOW_END if remaining < room else OVERFLOW
             remaining -= room
             self._done += 1
-            number = int.from_bytes(database.read_bytes(place[0], place[1], 4))
+            number = following
