@@ -1,0 +1,210 @@
+"""The timed commands, each with the check of its answer against the generator's truth."""
+
+import hashlib
+import sqlite3
+import sys
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+
+from tests.bench.measurement import Job
+from tests.bench.process import expect
+from tests.bench.subject import CURSORKIT, Subject, files_under, warm
+from tests.support import cursor_id
+
+
+def reading(check):
+    """A job that needs nothing set up. `check(subject)` runs it, and returns the outcome."""
+
+    @contextmanager
+    def prepare(subject):
+        yield lambda: (check(subject), "")
+
+    return prepare
+
+
+def query(database, statement, *bindings):
+    with closing(sqlite3.connect(f"{Path(database).as_uri()}?immutable=1", uri=True)) as connection:
+        return connection.execute(statement, bindings).fetchall()
+
+
+def chats_of(projects):
+    return {chat for project in projects for chat in project.chats}
+
+
+def inventory(subject, *flags):
+    outcome, truth = subject.cursorkit("inventory", *flags), subject.truth
+    found = outcome.document()
+    counts = found["conversations"]
+    expect("active and empty", (counts["active"], counts["empty"]), (truth.active, truth.empty))
+    expect("deleted", counts["deleted"], len(truth.deleted_chats))
+    expect("messages", found["messages"], truth.messages)
+    expect("workspaces", len(found["workspaces"]), len(truth.projects))
+    rows = sum(each["rows"] for each in found["key_types"] if each["table"] == "cursorDiskKV")
+    expect("rows", rows, truth.rows)
+    return outcome
+
+
+def chats(subject):
+    outcome, truth = subject.cursorkit("chats"), subject.truth
+    active = [each for each in outcome.document()["conversations"] if each["state"] == "active"]
+    owners = {chat: project.workspace_id for project in truth.projects for chat in project.chats}
+    expect("active", len(active), truth.active)
+    expect("messages", sum(each["messages"] for each in active), truth.messages)
+    expect("misplaced", [c["id"] for c in active if owners.get(c["id"]) != c["workspace_id"]], [])
+    return outcome
+
+
+def search(subject):
+    outcome = subject.cursorkit("search", subject.truth.phrase)
+    found = {match["conversation_id"] for match in outcome.document()["matches"]}
+    expect("chats with the phrase", found, set(subject.truth.phrase_chats))
+    return outcome
+
+
+def show(subject):
+    outcome = subject.cursorkit("show", subject.truth.token_chat)
+    expect("messages", len(outcome.document()["messages"]), subject.truth.messages)
+    return outcome
+
+
+def audit(subject):
+    outcome = subject.cursorkit("audit")
+    found = {secret["conversation_id"] for secret in outcome.document()["secrets"]}
+    expect("chats with a secret", found, {subject.truth.token_chat})
+    expect("the token is printed", subject.truth.token in outcome.stdout, False)
+    return outcome
+
+
+def recover(subject):
+    with subject.output("recovered") as directory:
+        outcome, truth = subject.cursorkit("recover", directory), subject.truth
+        statement = "SELECT key FROM cursorDiskKV WHERE instr(CAST(value AS TEXT), ?)"
+        keys = query(outcome.document()["database"], statement, truth.deleted_phrase)
+    found = {key.split(":")[1] for (key,) in keys}
+    expect("a deleted prompt is recovered", bool(found), True)
+    expect("invented chats", found - set(truth.deleted_chats), set())
+    return outcome
+
+
+def snapshot(subject):
+    with subject.output("snapshot") as directory:
+        outcome = subject.cursorkit("snapshot", directory)
+        sources = [file for file in subject.data_files if not file.name.endswith("-shm")]
+        wanted = [file for file in sources if file.stat().st_size]
+        expect("files", outcome.document()["files"], len(wanted))
+        checksums = (directory / "SHA256SUMS").read_text(encoding="utf-8")
+        for file in (subject.database, directory / "captured/User/globalStorage/state.vscdb"):
+            with file.open("rb") as opened:
+                digest = hashlib.file_digest(opened, "sha256").hexdigest()
+            expect(f"{file} has the listed digest", digest in checksums, True)
+    return outcome
+
+
+@contextmanager
+def renamed(old):
+    old = Path(old)
+    new = old.rename(old.with_name(f"moved-{old.name}"))
+    try:
+        yield new
+    finally:
+        new.rename(old)
+
+
+def doctor(subject):
+    old = subject.truth.projects[0].folder
+    with renamed(old) as new:
+        outcome = subject.cursorkit("doctor")
+    findings = outcome.document(codes=(4,))["findings"]
+    moves = [(each["old"], each["new"]) for each in findings if each["kind"] == "moved"]
+    expect("moves", moves, [(old, str(new))])
+    return outcome
+
+
+@contextmanager
+def migrated(subject, old, *flags):
+    """Renames a folder and migrates it. Afterwards it undoes both."""
+    projects = [each for each in subject.truth.projects if Path(each.folder).is_relative_to(old)]
+    with renamed(old) as new:
+        outcome = subject.cursorkit("migrate", old, new, "--yes", *flags)
+        found = outcome.document()
+        try:
+            expect("applied", found["applied"], True)
+            moved = {chat["id"] for chat in found["chats"]} - set(subject.truth.deleted_chats)
+            expect("moved chats", moved, chats_of(projects))
+            new_id = cursor_id(new / Path(projects[0].folder).relative_to(old))
+            statement = "SELECT composerId FROM composerHeaders WHERE workspaceId = ?"
+            listed = {chat for (chat,) in query(subject.database, statement, new_id)}
+            expect("chats listed in the new place", listed, set(projects[0].chats))
+            yield outcome
+        finally:
+            subject.cursorkit("undo", "--yes").succeeded()
+
+
+def migration(*flags, everything=False):
+    def journal_bytes(subject):
+        return sum(file.stat().st_size for file in files_under(subject.state))
+
+    def once(subject):
+        first, before = Path(subject.truth.projects[0].folder), journal_bytes(subject)
+        with migrated(subject, first.parent if everything else first, *flags) as outcome:
+            share = (journal_bytes(subject) - before) / subject.database_bytes
+        return outcome, f"journal {share:.2%}"
+
+    @contextmanager
+    def prepare(subject):
+        yield partial(once, subject)
+
+    return prepare
+
+
+@contextmanager
+def diff(subject):
+    """Between a snapshot from before a migration and one from after it."""
+    project = subject.truth.projects[0]
+
+    def once():
+        warm(files_under(before) + files_under(after))
+        outcome = subject.cursorkit("diff", before, after)
+        found = outcome.document()
+        changes = found["conversations"]
+        expect("changed chats", {chat["id"] for chat in changes["changed"]}, set(project.chats))
+        expect("added and removed chats", changes["added"] + changes["removed"], [])
+        expect("moved workspaces", len(found["workspaces"]["moved"]), 1)
+        return outcome, ""
+
+    with subject.output("before") as before, subject.output("after") as after:
+        subject.cursorkit("snapshot", before).succeeded()
+        with migrated(subject, project.folder):
+            subject.cursorkit("snapshot", after).succeeded()
+        yield once
+
+
+def show_help(subject):
+    outcome = subject.run(CURSORKIT, "--help").succeeded()
+    expect("migrate is listed", "migrate" in outcome.stdout, True)
+    return outcome
+
+
+def import_click(subject):
+    return subject.run(sys.executable, "-c", "import click").succeeded()
+
+
+# `recover` comes before anything that writes, which would reuse the free pages.
+JOBS = {
+    job.name: job
+    for job in (
+        Job("help", reading(show_help), 3, import_click, copies=0),
+        Job("inventory", reading(inventory), 2),
+        Job("inventory-no-copy", reading(lambda subject: inventory(subject, "--no-copy")), 1),
+        Job("chats", reading(chats), 2),
+        Job("doctor", reading(doctor), 2),
+        Job("search", reading(search), 3.5),
+        Job("audit", reading(audit), 15),
+        Job("recover", reading(recover), 15),
+        Job("snapshot", reading(snapshot), 1.2, Subject.sha256sum),
+        Job("migrate", migration(), 3),
+        Job("migrate-no-copy", migration("--no-copy"), 1.5),
+        Job("diff", diff, 4, copies=3),
+    )
+}
