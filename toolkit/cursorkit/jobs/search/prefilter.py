@@ -5,8 +5,8 @@ it is read, at any depth of JSON inside JSON, with three exceptions. Each has it
 
 - Any character may be written `\uXXXX`, even one of an inner escape. A value passes if it has
   such an escape for a character that could be part of the match or of another escape.
-- A few characters fold to ASCII, as `ß` does to `ss`. A value passes if it has one that folds to
-  a character of the literal.
+- A few characters fold to ASCII, as `ß` does to `ss`. They are replaced by that ASCII before
+  the literal is looked for again.
 - Other letters have case, and accents may be composed or not. They are looked for among the
   value's non-ASCII characters, folded and decomposed.
 """
@@ -38,8 +38,8 @@ def _decomposed(text: str) -> str:
     return unicodedata.normalize("NFD", unicodedata.normalize("NFD", text).casefold())
 
 
-def _parts(character: str) -> set[str]:
-    return {"i", "ı"} if character == "ı" else set(_decomposed(character))
+def _as_ascii(character: str) -> bytes:
+    return b"i" if character == "ı" else folded(character).encode("ascii", "ignore")
 
 
 def _wide_runs(text: str) -> list[str]:
@@ -52,42 +52,61 @@ def _wide_runs(text: str) -> list[str]:
 class _Literal:
     def __init__(self, text: str) -> None:
         runs = sorted(_ASCII_RUN.findall(folded(text)), key=len, reverse=True)[:_MOST_RUNS]
-        letters = set("".join(runs))
         self.ascii = [run.encode() for run in runs]
-        self.stand_ins = [each.encode() for each in FOLDS_TO_ASCII if _parts(each) & letters]
         self.wide = _wide_runs(_decomposed(text))
-        self.characters = letters | set("".join(self.wide))
+        letters = set(b"".join(self.ascii))
+        self._stand_ins = {
+            each.encode(): _as_ascii(each)
+            for each in FOLDS_TO_ASCII
+            if not letters.isdisjoint(_as_ascii(each))
+        }
+        # The longest piece that no stand-in can be part of. It rules out most values in one pass.
+        steady = b"\0".join(self.ascii)
+        for letter in b"".join(self._stand_ins.values()):
+            steady = steady.replace(bytes([letter]), b"\0")
+        self._steady = max(steady.split(b"\0"), key=len)
 
-    def may_be_in(self, raw: bytes, lowered: bytes, is_ascii: bool) -> bool:
-        if is_ascii and self.wide:
+    def may_be_in(self, lowered: bytes) -> bool:
+        if self._steady and not _contains(lowered, self._steady):
             return False
-        for run in self.ascii:
-            if not _contains(lowered, run):
-                if is_ascii or not any(_contains(raw, each) for each in self.stand_ins):
-                    return False
-                break
+        is_ascii = lowered.isascii()
+        if (is_ascii and self.wide) or not self._has_ascii_runs(lowered, is_ascii):
+            return False
         if not self.wide:
             return True
-        others = _decomposed(raw.translate(None, _ASCII).decode("utf-8", "replace"))
+        others = _decomposed(lowered.translate(None, _ASCII).decode("utf-8", "replace"))
         return all(run in others for run in self.wide)
+
+    def _has_ascii_runs(self, lowered: bytes, is_ascii: bool) -> bool:
+        missing = [run for run in self.ascii if not _contains(lowered, run)]
+        if not missing or is_ascii:
+            return not missing
+        for stand_in, letters in self._stand_ins.items():
+            if _contains(lowered, stand_in):
+                lowered = lowered.replace(stand_in, letters)
+        return all(_contains(lowered, run) for run in missing)
+
+    def may_hold(self, character: str) -> bool:
+        """Whether the character can be one of those that the checks above look for."""
+        if not set(_as_ascii(character)).isdisjoint(b"".join(self.ascii)):
+            return True
+        is_half = "\ud800" <= character <= "\udfff"
+        return any(is_half or set(run) & set(_decomposed(character)) for run in self.wide)
 
 
 class Prefilter:
     def __init__(self, required: Sequence[str]) -> None:
         """`required` are literals of which a match holds at least one."""
         self._literals = [_Literal(text) for text in required]
-        self._characters = {each for literal in self._literals for each in literal.characters}
-        self._has_wide = any(literal.wide for literal in self._literals)
         self._escapes: dict[bytes, bool] = {}
-        self.is_useful = bool(required) and all(each.characters for each in self._literals)
+        self.is_useful = bool(required) and all(each.ascii or each.wide for each in self._literals)
 
     def passes(self, raw: bytes) -> bool:
         if not self.is_useful:
             return True
         lowered: bytes = stringzilla.translate(raw, _LOWER)
-        is_ascii = raw.isascii()
         for literal in self._literals:
-            if literal.may_be_in(raw, lowered, is_ascii):
+            if literal.may_be_in(lowered):
                 return True
         if not _contains(raw, b"\\u"):
             return False
@@ -96,9 +115,7 @@ class Prefilter:
     def _escape_matters(self, digits: bytes) -> bool:
         if digits not in self._escapes:
             character = chr(int(digits, 16))
-            self._escapes[digits] = (
-                character in _ESCAPE_PARTS
-                or not self._characters.isdisjoint(_parts(character))
-                or (self._has_wide and "\ud800" <= character <= "\udfff")
+            self._escapes[digits] = character in _ESCAPE_PARTS or any(
+                literal.may_hold(character) for literal in self._literals
             )
         return self._escapes[digits]
