@@ -2,6 +2,7 @@ import click
 
 from cursorkit.cli.common import Run, data_command, format_option
 from cursorkit.cli.scope import scope_options
+from cursorkit.cli.streaming import long_document, print_lines
 from cursorkit.jobs.activity.scope import Scope
 from cursorkit.jobs.audit import Audit, audit
 from cursorkit.render.audit import render_audit
@@ -20,4 +21,11 @@ def command(run: Run, scope: Scope, form: str, everything: bool, reveal: bool) -
     """
     with run.open() as profile:
         result = audit(profile, scope, reveal=reveal)
-    run.finish(result, lambda: render_audit(result, form, everything=everything))
+    if run.json:
+        with long_document(run) as document:
+            members = {name: item for name, item in vars(result).items() if name != "commands"}
+            document.write(members, "commands", result.commands)
+    else:
+        run.print_warnings()
+        print_lines(run, render_audit(result, form, everything=everything))
+    run.exit()

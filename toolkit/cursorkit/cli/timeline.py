@@ -1,8 +1,9 @@
 from cursorkit.cli.common import Run, data_command, format_option
 from cursorkit.cli.scope import scope_options
+from cursorkit.cli.streaming import long_document, print_lines
 from cursorkit.jobs.activity.scope import Scope
-from cursorkit.jobs.timeline import Timeline, read_timeline, stream_timeline
-from cursorkit.render.timeline import describe_counts, timeline_blocks
+from cursorkit.jobs.timeline import Timeline, stream_timeline
+from cursorkit.render.timeline import describe_counts, timeline_lines
 
 
 @data_command(
@@ -17,15 +18,14 @@ def command(run: Run, scope: Scope, form: str) -> None:
     field of each event. Events with no stored time are counted and left out.
     """
     if run.json:
+        with long_document(run) as document, run.open() as profile:
+            counts, events = stream_timeline(profile, scope)
+            document.write({"counts": counts}, "events", events)
+    else:
         with run.open() as profile:
-            timeline = read_timeline(profile, scope)
-        run.finish(timeline, str)
-        return
-    with run.open() as profile:
-        counts, events = stream_timeline(profile, scope)
-        run.print_warnings()
-        for block in timeline_blocks(events, form):
-            run.echo(block)
-    if form == "table" or any(counts.undated.values()) or not run.quiet:
-        run.echo(describe_counts(counts), err=form != "table")
+            counts, events = stream_timeline(profile, scope)
+            run.print_warnings()
+            print_lines(run, timeline_lines(events, form))
+        if form == "table" or any(counts.undated.values()) or not run.quiet:
+            run.echo(describe_counts(counts), err=form != "table")
     run.exit()

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from cursorkit.jobs.audit.model import Audit
 from cursorkit.render.audit_sections import Row, audit_sections
-from cursorkit.render.text import Table, markdown_text, one_line, shorten
+from cursorkit.render.long_table import table_lines
+from cursorkit.render.text import markdown_text, one_line, shorten
 from cursorkit.wording import count
 
 _FEW_ROWS = 10
 _MOST_SECRETS = 50
 _WIDEST_CELL = 120
-_ROWS_PER_TABLE = 2_000
 
 
 def render_audit(audit: Audit, form: str, *, everything: bool) -> Iterator[str]:
@@ -31,10 +31,9 @@ def render_audit(audit: Audit, form: str, *, everything: bool) -> Iterator[str]:
         if not everything:
             is_secrets = section.title == "Secrets"
             rows = rows[:_MOST_SECRETS] if is_secrets else list(map(_narrow, rows[:_FEW_ROWS]))
-        # One long command would pad every row of its table to the same width.
-        for start in range(0, len(rows), _ROWS_PER_TABLE):
-            part = rows[start : start + _ROWS_PER_TABLE]
-            yield "\n" + Table(section.headers, part, section.flexible).render(form)
+        if rows:
+            yield ""
+            yield from table_lines(section.headers, rows, form, section.flexible)
         if len(rows) < len(section.rows):
             yield f"... and {len(section.rows) - len(rows):,} more (--all)"
 

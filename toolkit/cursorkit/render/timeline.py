@@ -1,9 +1,8 @@
-"""A timeline as a table, CSV or JSON lines, a block of events at a time."""
+"""A timeline as a table, CSV or JSON lines, an event at a time."""
 
 import json
 from collections.abc import Iterator
 from dataclasses import fields
-from itertools import islice
 from operator import attrgetter
 
 from cursorkit.jobs.activity.tools import UNSUCCESSFUL
@@ -13,15 +12,12 @@ from cursorkit.wording import count
 
 _FIELDS = [field.name for field in fields(Event)]
 _VALUES = attrgetter(*_FIELDS)
-_LINES_PER_BLOCK = 500
 _ROW = "{:19}  {:12}  {:8}  {}"
 _NARROWEST = 60
 
 
-def timeline_blocks(events: Iterator[Event], form: str) -> Iterator[str]:
-    lines = {"table": _table, "csv": _csv, "jsonl": _json_lines}[form](events)
-    while block := list(islice(lines, _LINES_PER_BLOCK)):
-        yield "\n".join(block)
+def timeline_lines(events: Iterator[Event], form: str) -> Iterator[str]:
+    return {"table": _table, "csv": _csv, "jsonl": _json_lines}[form](events)
 
 
 def _table(events: Iterator[Event]) -> Iterator[str]:

@@ -24,7 +24,7 @@ def loose_modes(profile: Profile, credential_files: Iterable[Path]) -> list[Loos
     for what, path in _files(profile, credential_files) if CAN_CHECK else ():
         with suppress(OSError):
             above = [status_of(parent) for parent in path.resolve().parents]
-            if loose := _judge(what, path, os.stat(path), above):
+            if loose := judge(what, path, os.stat(path), above):
                 group = (what, loose.mode, loose.audience, loose.exposed)
                 found.setdefault(group, loose).files += 1
     return sorted(found.values(), key=lambda each: not each.exposed)
@@ -43,7 +43,7 @@ def _files(profile: Profile, credential_files: Iterable[Path]) -> Iterator[tuple
         yield "transcript" if chat_id else "tool output", path
 
 
-def _judge(
+def judge(
     what: str, path: Path, status: os.stat_result, above: list[os.stat_result]
 ) -> LooseMode | None:
     def rights(of: os.stat_result, group: int | None) -> int:

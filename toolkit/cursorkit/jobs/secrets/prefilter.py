@@ -13,7 +13,7 @@ from itertools import accumulate
 
 from cursorkit.history.families import CONTENT
 from cursorkit.jobs.secrets.patterns import Pattern, any_of
-from cursorkit.jobs.secrets.rules import RULES
+from cursorkit.jobs.secrets.rules import RULES, WORD_START
 
 ENCODED_MEMBER = "toolCallBinary"
 """A tool call again, as base64 of a protobuf."""
@@ -23,6 +23,8 @@ _MOST_THREADS = 4
 _ENCODED = f'"{ENCODED_MEMBER}":"'
 # JSON may spell any character as an escape, which hides it from the rules until it is parsed.
 _ESCAPED_ASCII = r"\\/|\\u00[2-7][0-9a-fA-F]"
+# In a protobuf, the byte before a string is its length, which may well read as a letter.
+_FIELD_START = rf"(?:{WORD_START}|[\x0a\x12\x1a\x22\x2a\x80-\xff][0-9A-Za-z])"
 _CONTENT_KEY = r'"composer\.content\.[0-9a-f]{64}'
 
 KeyedValue = tuple[str, bytes]
@@ -38,7 +40,8 @@ class Sifted:
 
 @cache
 def _filter() -> Pattern:
-    return any_of([_ENCODED, _CONTENT_KEY, _ESCAPED_ASCII, *(rule.pattern for rule in RULES)])
+    rules = (rule.pattern.replace(WORD_START, _FIELD_START) for rule in RULES)
+    return any_of([_ENCODED, _CONTENT_KEY, _ESCAPED_ASCII, *rules])
 
 
 def decode_member(text: bytes) -> bytes:

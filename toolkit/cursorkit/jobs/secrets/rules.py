@@ -21,7 +21,7 @@ class Rule:
 
 
 # Not after a letter or digit, unless that ends an escape, a percent code or a colour code.
-_START = r"(?:^|[^A-Za-z0-9]|\\[nrtbf]|\\u00[0-9a-fA-F]{2}|%[0-9A-F]{2}|\[[0-9;]*[mK])"
+WORD_START = r"(?:^|[^A-Za-z0-9]|\\[nrtbf]|\\u00[0-9a-fA-F]{2}|%[0-9A-F]{2}|\[[0-9;]*[mK])"
 _SPACE = r"(?:[ \t]|\\+t)"
 _QUOTE = r"""\\*["']"""
 _ESCAPE = r"\\+[^\s\"'nrt\\]"
@@ -49,7 +49,7 @@ _WORDS = r"(?: [^\s|;&]+){0,12}?"
 
 
 def _token(kind: str, pattern: str, is_real: Callable[[bytes], bool] = plausible.is_token) -> Rule:
-    return Rule(kind, f"{_START}({pattern})", is_real, is_real is plausible.is_token)
+    return Rule(kind, f"{WORD_START}({pattern})", is_real, is_real is plausible.is_token)
 
 
 # Where two rules match the same text, the earlier one names it.
@@ -101,21 +101,21 @@ RULES = (
     Rule("env-secret", rf"{_ENV_NAME}={_VALUE}", plausible.is_setting),
     Rule(
         "command-password",
-        rf"(?:--(?:[a-z]+-)?(?:password|token|secret|api-key)[= ]|\bsshpass -p ?|"
-        rf"\b(?:mysql|mysqldump|mariadb){_WORDS} -p|\bredis-cli{_WORDS} -a |"
-        rf"\bdocker login{_WORDS} -p ){_VALUE}",
+        rf"(?:--(?:[a-z]+-)?(?:password|token|secret|api-key)[= ]|{WORD_START}sshpass -p ?|"
+        rf"{WORD_START}(?:mysql|mysqldump|mariadb){_WORDS} -p|{WORD_START}redis-cli{_WORDS} -a |"
+        rf"{WORD_START}docker login{_WORDS} -p ){_VALUE}",
         plausible.is_literal,
     ),
     Rule(
         "command-password",
-        rf"\bcurl{_WORDS} (?:-u ?|--user[ =])(?:{_QUOTE})?[^\s:]*:({_BARE}+)",
+        rf"{WORD_START}curl{_WORDS} (?:-u ?|--user[ =])(?:{_QUOTE})?[^\s:]*:({_BARE}+)",
         plausible.is_password,
     ),
     Rule("assigned-secret", rf"{_NAME}={_VALUE}", plausible.is_literal),
     Rule("assigned-secret", _NAME + _ASSIGNED + _VALUE_WITH_DIGIT, plausible.is_literal, False),
     Rule(
         "assigned-secret",
-        rf"{_START}(?i:token){_ASSIGNED}{_VALUE_WITH_DIGIT}",
+        rf"{WORD_START}(?i:token){_ASSIGNED}{_VALUE_WITH_DIGIT}",
         plausible.is_opaque_literal,
         False,
     ),

@@ -12,6 +12,8 @@ from cursorkit.jsontext import Json, as_text, to_bytes, try_parse
 
 _SHORTEST = 6
 _MOST_LAYERS = 12
+_LARGEST_PROTOBUF = 512 << 10  # a larger one is searched whole, as its fields could fill memory
+_SLICE_BYTES = 1 << 18
 _DEEPEST_NAMED = 6
 _CHAT_IDS = ("composerId", "tabId", "conversationId", "chatId", "id", "uuid", "chat_id")
 _NAMES_A_SECRET = re.compile(r"(?i)(key|token|secret|pass\w*|pwd|authorization|credentials?)$")
@@ -46,7 +48,17 @@ def texts_in(data: bytes, place: Place, chats: Container[str]) -> Iterator[tuple
                 pending.append((place._replace(layers=place.layers + 1), inner))
             else:
                 text = to_bytes(value) if isinstance(value, str) else value
-                yield place, _ESCAPED_ASCII.sub(_unescape, text) if b"\\" in text else text
+                yield place, b"".join(_unescaped(text)) if b"\\" in text else text
+
+
+def _unescaped(text: bytes) -> Iterator[bytes]:
+    """For JSON that is cut off. In slices, since `sub` needs 100 bytes for each replacement."""
+    start = 0
+    while start < len(text):
+        end = text.find(b"\\", start + _SLICE_BYTES)
+        end = len(text) if end < 0 else end
+        yield _ESCAPED_ASCII.sub(_unescape, text[start:end])
+        start = end
 
 
 def _unescape(match: re.Match[bytes]) -> bytes:
@@ -58,6 +70,8 @@ def _unwrap(value: str | bytes) -> Json:
     if first in '{["' and (parsed := try_parse(value)):
         return parsed
     if isinstance(value, str) or (value.isascii() and min(value[:2]) >= ord(" ")):
+        return None
+    if len(value) > _LARGEST_PROTOBUF:
         return None
     try:
         fields = [bytes(field) for _, field in delimited_fields(value)]
