@@ -82,7 +82,7 @@ def recover(subject):
         statement = "SELECT key FROM cursorDiskKV WHERE instr(CAST(value AS TEXT), ?)"
         keys = query(outcome.document()["database"], statement, truth.deleted_phrase)
     found = {key.split(":")[1] for (key,) in keys}
-    expect("a deleted prompt is recovered", bool(found), True)
+    expect("a deleted message is recovered", bool(found), True)
     expect("invented chats", found - set(truth.deleted_chats), set())
     return outcome
 

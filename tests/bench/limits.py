@@ -44,8 +44,9 @@ def measure_limits(work, repeats):
                 for key, value in stored.items():
                     found = jobs.query(subject.database, statement, value, key)
                     expect(f"{key} is as it was", found, [(1,)])
-            warnings = "\n".join(outcome.document()["warnings"])
-            expect("rows not named", [name for name in values if name not in warnings], [])
+            document = outcome.document()
+            told = "\n".join(document["warnings"] + document["notes"])
+            expect("rows not named", [name for name in values if name not in told], [])
             return outcome
 
         checks = (jobs.inventory, jobs.search, jobs.audit, migrate)

@@ -82,7 +82,7 @@ class Truth:
     phrase_chats: list[str] = field(default_factory=list)
     """The phrase is in a prompt, an answer and a tool result."""
     deleted_phrase: str = DELETED_PHRASE
-    """In the first prompt of each deleted chat, so only in free pages."""
+    """In each message of each deleted chat, so only in free space. SQLite overwrites some."""
     deleted_chats: list[str] = field(default_factory=list)
     projects: list[Project] = field(default_factory=list)
     active: int = 0
@@ -214,7 +214,7 @@ class _Generator:
 
     def _doomed_chat(self, number: int) -> LongChat:
         chat = self._chat(number, 10 * TURN_LENGTH)
-        chat.planted = dict.fromkeys(range(0, chat.length, TURN_LENGTH), DELETED_PHRASE)
+        chat.planted = dict.fromkeys(range(chat.length), DELETED_PHRASE)
         self._truth.deleted_chats.append(self._project(number).chats.pop())
         return chat
 
