@@ -59,9 +59,10 @@ def check_plan(plan: Plan, spool: Path, first: int = 0) -> None:
         was_begun = plan.resumes is not None and index == first
         if isinstance(step, EditRows):
             _check_rows(step, pending.locate(step.path), spool, was_begun)
-        else:
-            if not was_begun:
-                _check_file(step, pending, spool)
+        elif not was_begun:
+            _check_file(step, pending, spool)
+            pending.record(step)
+        elif os.path.lexists(step.path):  # a move that went through is no longer pending
             pending.record(step)
     if stale:
         raise StalePlanError(f"{stale[0]} changed after the preview.")

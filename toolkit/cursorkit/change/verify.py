@@ -78,7 +78,8 @@ def _index_problems(intent: Intent, layout: Layout, reader: Reader) -> Iterator[
                 if entry.claim.attribution is Attribution.HEADER_TABLE and intent.undoes is None:
                     owner = owner if columns.get(entry.chat_id, owner) == owner else None
                 owners[entry.chat_id].append(owner)
-    left = {move.old_id for move in intent.moves if move.old_id != move.new_id}
+    # An undo restores stale copies of a header too, whichever workspace they named.
+    left = {m.old_id for m in intent.moves if m.old_id != m.new_id and intent.undoes is None}
     local = {
         workspace_id: _listed_locally(layout, workspace_id, reader)
         for workspace_id in {expected[chat_id] for chat_id in expected if chat_id not in owners}
@@ -87,7 +88,7 @@ def _index_problems(intent: Intent, layout: Layout, reader: Reader) -> Iterator[
         found = owners.get(chat_id)
         if not (found[0] == workspace_id if found else chat_id in local[workspace_id]):
             yield f"chat {chat_id} is not listed under workspace {workspace_id}"
-        elif left.intersection(found or ()):
+        elif left.intersection(found or ()) - {workspace_id}:
             yield f"chat {chat_id} is still listed under its old workspace"
 
 
