@@ -1,7 +1,9 @@
 """Carries a plan out: check, journal, write, verify."""
 
+import os
 import shutil
 from collections.abc import Iterator
+from pathlib import Path
 
 from cursorkit.change import disk, tables
 from cursorkit.change.guards import check_plan, write_lock
@@ -105,7 +107,8 @@ def _run(journal: Journal, profile: Profile) -> None:
 
 def _remove_temporaries(journal: Journal) -> None:
     for step in journal.steps[journal.steps_done : journal.steps_done + 1]:
-        disk.remove(disk.partial_name(step.path))
+        for path in (step.path, Path(os.path.realpath(step.path))):
+            disk.remove(disk.partial_name(path))
         if isinstance(step, Move) and step.target:
             disk.remove(disk.partial_name(step.target))
 
@@ -113,7 +116,7 @@ def _remove_temporaries(journal: Journal) -> None:
 def _run_step(journal: Journal, number: int, progress: Progress) -> None:
     match step := journal.steps[number]:
         case MakeDirectory():
-            disk.make_directory(step.path)
+            disk.make_directory(step.path, step.mode)
         case RemoveDirectory():
             disk.remove_empty_directory(step.path)
         case WriteFile():

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import stat
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -100,16 +101,15 @@ class PlanBuilder:
         """Stop the write if this database changes after the preview."""
         self._relied_on.add(database)
 
-    def make_directory(self, path: Path) -> None:
+    def make_directory(self, path: Path, mode: int | None = None) -> None:
         if not self.pending.exists(path):
             self.make_directory(path.parent)
-            self.add(MakeDirectory(path))
+            self.add(MakeDirectory(path, mode))
 
     def remove_if_emptied(self, directory: Path) -> None:
-        if self.pending.locate(directory) and not any(
-            map(self.pending.locate, directory.iterdir())
-        ):
-            self.add(RemoveDirectory(directory))
+        found = self.pending.locate(directory)
+        if found and not found.is_symlink() and self.pending.is_emptied(directory):
+            self.add(RemoveDirectory(directory, stat.S_IMODE(found.stat().st_mode)))
             self.pending.forget(directory)
 
     def move(self, source: Path, target: Path) -> None:

@@ -70,10 +70,19 @@ def _give_owner(path: Path, like: os.stat_result) -> None:
             os.lchown(path, like.st_uid, like.st_gid)
 
 
-def make_directory(path: Path) -> None:
-    parent = path.parent.stat()
-    path.mkdir(mode=0o777 if os.name == "nt" else stat.S_IMODE(parent.st_mode), exist_ok=True)
-    _give_owner(path, parent)
+def make_directory(path: Path, mode: int | None = None) -> None:
+    """It gets its name only once it has its owner, which is its parent's."""
+    if not path.is_dir():
+        parent, temporary = path.parent.stat(), partial_name(path)
+        remove(temporary)
+        try:
+            temporary.mkdir(mode=0o777 if os.name == "nt" else stat.S_IMODE(parent.st_mode))
+            _give_owner(temporary, parent)
+            if mode is not None:
+                temporary.chmod(mode)
+            os.rename(temporary, path)
+        finally:
+            remove(temporary)
     sync(path.parent)
 
 
@@ -161,7 +170,8 @@ def _copy_into_place(source: Path, target: Path) -> None:
             if entry.is_symlink() or entry.is_file():
                 shutil.copy2(entry, copy, follow_symlinks=False)
             elif entry.is_dir():
-                copy.mkdir(mode=stat.S_IMODE(entry.stat().st_mode) | stat.S_IRWXU)
+                copy.mkdir(mode=stat.S_IRWXU if os.name != "nt" else 0o777)
+                copy.chmod(stat.S_IMODE(entry.stat().st_mode) | stat.S_IRWXU)
             else:
                 continue  # a socket or a pipe holds no data
             _give_owner(copy, entry.lstat())

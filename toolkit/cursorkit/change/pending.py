@@ -13,6 +13,7 @@ class Pending:
         self._events: dict[str, list[tuple[int, Path | None]]] = {}
         """When something arrived at a path, and from where; from None when it left."""
         self._created: set[Path] = set()
+        self._filled: set[str] = set()
 
     def record(self, step: Step) -> None:
         self._count += 1
@@ -20,8 +21,10 @@ class Pending:
             self._events.setdefault(str(step.path), []).append((self._count, None))
             if step.target:
                 self._events.setdefault(str(step.target), []).append((self._count, step.path))
+                self._filled.add(str(step.target.parent))
         elif not isinstance(step, RemoveDirectory):
             self._created.add(step.path)
+            self._filled.add(str(step.path.parent))
 
     def forget(self, directory: Path) -> None:
         """Treat a directory that is known to end up empty, and be removed, as gone."""
@@ -47,6 +50,10 @@ class Pending:
 
     def exists(self, path: Path) -> bool:
         return path in self._created or self.locate(path) is not None
+
+    def is_emptied(self, directory: Path) -> bool:
+        """Whether all that is in a directory now will have left, and nothing have come."""
+        return str(directory) not in self._filled and not any(map(self.locate, directory.iterdir()))
 
     def files_under(self, directory: Path) -> list[Path]:
         """The files that are in a directory now, and will still be."""

@@ -10,11 +10,14 @@ class _Step(msgspec.Struct, tag_field="step", omit_defaults=True):
 
 
 class MakeDirectory(_Step, tag="make-directory"):
-    pass
+    mode: int | None = None
+    """Set by an undo. Otherwise the directory takes its parent's."""
 
 
 class RemoveDirectory(_Step, tag="remove-directory"):
     """Does nothing unless the directory is empty."""
+
+    mode: int | None = None
 
 
 class WriteFile(_Step, tag="write-file"):

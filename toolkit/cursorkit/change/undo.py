@@ -128,7 +128,7 @@ class _UndoPlanner:
                 case MakeDirectory() if self._pending.locate(step.path):
                     self._builder.add(RemoveDirectory(step.path))
                 case RemoveDirectory():
-                    self._builder.make_directory(step.path)
+                    self._builder.make_directory(step.path, step.mode)
         self._describe()
         return self._builder.finish()
 
