@@ -139,6 +139,10 @@ class RowEditor:
         self._count(row.size)
         self._writer.write(change, row.value)
 
+    def remove(self, table: str, row: Row) -> None:
+        """The journal keeps its value."""
+        self.write(RowChange(table, to_bytes(row.key), Version.of(row), None), row.size)
+
     def reserve(self, table: str, key: str) -> None:
         """Remember a key that `put` was given, where a later source may offer it again."""
         self._arriving.add((table, key))

@@ -11,6 +11,7 @@ from cursorkit.history.model import Workspace
 from cursorkit.history.owned import chat_rows
 from cursorkit.history.relink import Relinker, Scope
 from cursorkit.history.workspaces import to_identifier
+from cursorkit.jobs.migrate.original_files import rename_original_files
 from cursorkit.jsontext import BadJsonError, Json, as_list, as_text, dig, try_parse
 from cursorkit.paths.mentions import MentionCounter
 from cursorkit.reporting import Warnings
@@ -64,30 +65,20 @@ class ChatRewriter:
         """Returns how often the old path remains in its history."""
         remaining = 0
         for table in (DISK_KV, ITEMS):
-            self._relinker.fixed_keys = self._rename_original_files(table, chat_id)
+            originals = f"{families.ORIGINAL_FILE}{chat_id}:"
+            rename_original_files(self._editor, self._database, self._relinker, table, originals)
             for family, stored in chat_rows(self._database, table, chat_id, _READABLE_FAMILIES):
                 value = self.rewrite_row(table, stored) if family.has_links else stored.value
                 remaining += mentions.count(value or b"")
         return remaining
 
-    def _rename_original_files(self, table: str, chat_id: str) -> set[str]:
-        self._relinker.fixed_keys = fixed = set[str]()
-        for key in list(self._database.keys(table, f"{families.ORIGINAL_FILE}{chat_id}:")):
-            new_key = self._relinker.content_key(key)
-            row = self._database.get(table, key)
-            if row and new_key != key and not self._rename(table, row, row.value, new_key):
-                fixed.add(key)
-        return fixed
-
-    def _rename(self, table: str, row: Row, value: bytes | None, new_key: str) -> bool:
+    def _rename(self, table: str, row: Row, value: bytes | None, new_key: str) -> None:
         if row.value is None and not row.is_null:
             self._editor.note_damaged(table, row.key, BadJsonError("it is past the size limit"))
         elif self._editor.is_taken(table, new_key):
             self._editor.note_collision(table, row.key, new_key)
         else:
             self._editor.rewrite(table, row, value, new_key)
-            return True
-        return False
 
     def _relinked(self, table: str, row: Row, scope: Scope) -> bytes | None:
         try:
@@ -135,37 +126,33 @@ class ChatRewriter:
         self, chat_ids: Collection[str], owners: Mapping[str, Workspace]
     ) -> set[str]:
         """Update every copy of each header. Returns the chats whose header is damaged."""
-        damaged = set()
-        for chat_id in chat_ids:
-            column = self._database.columns(HEADERS, chat_id, ["workspaceId"]).get("workspaceId")
-            owner = owners.get(chat_id)
-            is_bound_by_column = owner is not None and column in self._relinker.workspaces
-
-            def relink(
-                header: Json, owner: Workspace | None = owner if is_bound_by_column else None
-            ) -> Json:
-                header = self._relinker.value(header)
-                if (
-                    owner
-                    and isinstance(header, dict)
-                    and not dig(header, "workspaceIdentifier", "id")
-                ):
-                    identifier = to_identifier(owner, self._relinker.paths.target)
-                    return {**header, "workspaceIdentifier": identifier}
-                return header
-
-            if self._editor.get(HEADERS, chat_id) is None:
-                continue
-            if not self._editor.edit_json(HEADERS, chat_id, relink):
-                damaged.add(chat_id)
-            elif row := self._editor.get(HEADERS, chat_id):
-                named = as_text(dig(try_parse(row.value), "workspaceIdentifier", "id"))
-                if owner and named == owner.id and column != named:
-                    self._editor.hold(HEADERS, row, {"workspaceId": named})
+        damaged = {each for each in chat_ids if not self._rewrite_header(each, owners.get(each))}
         self._editor.edit_json(
             ITEMS, families.GLOBAL_LIST, lambda v: self._relink_list(v, chat_ids)
         )
         return damaged
+
+    def _rewrite_header(self, chat_id: str, owner: Workspace | None) -> bool:
+        """Change a header row's JSON and its column together. False if the row is damaged."""
+        if self._editor.get(HEADERS, chat_id) is None:
+            return True
+        column = self._database.columns(HEADERS, chat_id, ["workspaceId"]).get("workspaceId")
+
+        def relink(header: Json) -> Json:
+            header = self._relinker.value(header)
+            is_unbound = isinstance(header, dict) and not dig(header, "workspaceIdentifier", "id")
+            if owner and is_unbound and column in self._relinker.workspaces:
+                identifier = to_identifier(owner, self._relinker.paths.target)
+                return {**header, "workspaceIdentifier": identifier}
+            return header
+
+        if not self._editor.edit_json(HEADERS, chat_id, relink):
+            return False
+        row = self._editor.get(HEADERS, chat_id)
+        named = as_text(dig(try_parse(row and row.value), "workspaceIdentifier", "id"))
+        if row and owner and named == owner.id and column != named:
+            self._editor.hold(HEADERS, row, {"workspaceId": named})
+        return True
 
     def _relink_list(self, listing: Json, chat_ids: Collection[str]) -> Json:
         headers = as_list(dig(listing, "allComposers"))

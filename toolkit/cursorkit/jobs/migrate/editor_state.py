@@ -1,5 +1,6 @@
 """What the editor ties to a path and not to a chat: recent lists, windows and local history."""
 
+from functools import partial
 from pathlib import Path
 
 from cursorkit import jsontext
@@ -95,14 +96,20 @@ def follow_local_history(builder: PlanBuilder, relinker: Relinker, user: Path) -
         old = as_text(dig(value, "resource"))
         if old and (new := relinker.paths.text(old)) != old:
             moves.append((directory, value, new))
+    # Shortest first: up out of a subfolder, one file's new name can be another's old one.
+    moves.sort(key=lambda move: len(move[2]))
     for directory, value, uri in moves if builder.may_write(user / "History") else ():
         target = directory.with_name(ids.history_hash(uri))
         present = jsontext.try_parse(builder.read_file(target / _ENTRIES))
         if not builder.pending.exists(target):
             builder.move(directory, target)
-            builder.edit_json_file(target / _ENTRIES, lambda old, uri=uri: {**old, "resource": uri})  # type: ignore[misc]
+            builder.edit_json_file(target / _ENTRIES, partial(_with_resource, uri=uri))
         elif dig(present, "resource") == uri and builder.pending.locate(target) == target:
             _merge_history(builder, directory, target, as_list(value.get("entries")))
+
+
+def _with_resource(entries: Json, uri: str) -> Json:
+    return {**entries, "resource": uri}
 
 
 def _merge_history(builder: PlanBuilder, source: Path, target: Path, entries: list[Json]) -> None:

@@ -11,6 +11,7 @@ from cursorkit.errors import CursorkitError
 from cursorkit.history import families
 from cursorkit.history.model import Workspace
 from cursorkit.history.relink import Relinker, Scope
+from cursorkit.jobs.migrate.original_files import rename_original_files
 from cursorkit.jsontext import BadJsonError
 from cursorkit.storage.database import KEY_VALUE_TABLES, Row
 from cursorkit.storage.files import SIDECARS, list_directory
@@ -68,8 +69,11 @@ def relink_row(relinker: Relinker, editor: RowEditor, table: str, row: Row) -> R
 def relink_in_place(builder: PlanBuilder, relinker: Relinker, path: Path) -> None:
     editor = builder.rows(path)
     database = editor.database
+    if database is None:
+        return
     for table in KEY_VALUE_TABLES:
-        for stored in database.rows(table) if database else ():
+        rename_original_files(editor, database, relinker, table, families.ORIGINAL_FILE)
+        for stored in database.rows(table):
             row = editor.get(table, stored.key) or stored
             relinked = relink_row(relinker, editor, table, row)
             if relinked.value != row.value:
@@ -112,4 +116,10 @@ def carry_rows(
     if source.database:
         editor = builder.rows(storage_directory(builder, target) / DATABASE_NAME)
         database = builder.profile.reader.open(source.database)
-        merge_rows(builder, database, editor, partial(relink_row, relinker, editor))
+        merge_rows(builder, database, editor, partial(_carried_row, relinker, editor))
+
+
+def _carried_row(relinker: Relinker, editor: RowEditor, table: str, row: Row) -> Row:
+    if row.key.startswith(families.ORIGINAL_FILE):
+        return row._replace(key=relinker.content_key(row.key))
+    return relink_row(relinker, editor, table, row)
