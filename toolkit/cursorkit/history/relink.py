@@ -30,7 +30,7 @@ _HISTORY = frozenset(
 # Arguments of a tool that are words or file contents, even when they look like a path.
 _WORDS_IN_ARGUMENTS = frozenset(
     """pattern query prompt description explanation instructions oldString newString old_string
-    new_string streamingContent codeEdit patch searchTerm""".split()  # noqa: SIM905
+    new_string streamingContent codeEdit patch searchTerm markdown message code lines""".split()  # noqa: SIM905
 )
 _LINK_MEMBERS = frozenset(
     """context mentions richText params allAttachedFileCodeChunksUris selectedImages
@@ -39,6 +39,12 @@ _LINK_MEMBERS = frozenset(
     agentLocationHistory trackedGitRepos draftTarget gitWorktree""".split()  # noqa: SIM905
 )
 _WORKSPACE_PREFIX = "workspace:"
+
+
+def _is_history(name: str, item: Json, scope: Scope) -> bool:
+    if name == "richText":  # a document with mentions, or else the message's plain text
+        return isinstance(item, str) and not item.startswith("{")
+    return name in _HISTORY or (scope is Scope.LINKS and name in _WORDS_IN_ARGUMENTS)
 
 
 class Relinker:
@@ -110,11 +116,7 @@ class Relinker:
                     continue  # both spellings are there, and neither may replace the other
                 taken.add(new_name)
             new_item = item
-            if (
-                item
-                and name not in _HISTORY
-                and (scope is Scope.CHAT or name not in _WORDS_IN_ARGUMENTS)
-            ):
+            if item and not _is_history(name, item, scope):
                 new_item = self.value(item, Scope.LINKS if name in _LINK_MEMBERS else scope, depth)
             if new_item is not item or new_name != name:
                 changes[name] = new_name, new_item
