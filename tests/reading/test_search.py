@@ -3,6 +3,7 @@ import json
 import pytest
 
 from cursorkit.history.model import Format
+from cursorkit.jobs.search.patterns import Literal
 from cursorkit.sample import rows
 from cursorkit.sample.builder import put
 
@@ -125,3 +126,10 @@ def test_a_damaged_row_costs_only_itself_and_is_reported(sample, run):
     document = run.json("search", "needle")
     assert [match["position"] for match in document["matches"]] == [2]
     assert "Chat c has messages that can't be searched" in document["warnings"][0]
+
+
+def test_a_hit_is_placed_anywhere_in_a_long_text():
+    for start in (0, *range(8180, 8200), 30_000):
+        text = ("ß " * 20_000)[:start] + "Cafe\u0301 crème" + " é" * 5000
+        assert Literal("CAFÉ CRÈME").find(text) == (start, start + 11)
+        assert Literal("cafe").find(text) is None

@@ -99,5 +99,11 @@ def test_every_pair_that_a_regex_takes_for_one_letter_passes():
 
 def test_values_without_the_text_are_ruled_out():
     raw = '{"text":"hay \\"é\\" — \\u001b[0m größe İ \\u00e9 привет C:\\\\users"}'.encode()
-    for pattern in (Literal("needle"), Literal("sessions"), Literal("пока"), Literal("ñ"), Regex(r"(foo|bar)\d+")):
+    for pattern in (
+        Literal("needle"),
+        Literal("sessions"),
+        Literal("пока"),
+        Literal("ñ"),
+        Regex(r"(foo|bar)\d+"),
+    ):
         assert not Prefilter(pattern.required).passes(raw)

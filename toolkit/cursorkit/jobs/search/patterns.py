@@ -7,9 +7,15 @@ from bisect import bisect_left, bisect_right
 from typing import Any
 
 from cursorkit.errors import UsageError
+from cursorkit.jobs.search.prefilter import Prefilter
+from cursorkit.jsontext import to_bytes
 from cursorkit.wording import folded, pointing_at
 
 Span = tuple[int, int]
+
+_WINDOW = 8192
+_SPREAD = 4  # at most this many characters fold to one
+_ASCII = re.compile(r"[\x00-\x7f]")
 
 
 class Literal:
@@ -17,10 +23,24 @@ class Literal:
 
     def __init__(self, text: str) -> None:
         self._folded = folded(text)
+        self._prefilter = Prefilter([text])
         self.required = [text]
         """Every match holds one of these. Empty if nothing is known."""
 
     def find(self, text: str) -> Span | None:
+        """A window at a time, since folding is slow and takes many times a text's memory."""
+        if len(text) <= _WINDOW or text.isascii():
+            return self._find_within(text)
+        start = 0
+        while start < len(text):
+            following = _next_cut(text, start + _WINDOW)
+            window = text[start : _next_cut(text, following + _SPREAD * len(self._folded))]
+            if self._prefilter.passes(to_bytes(window)) and (span := self._find_within(window)):
+                return start + span[0], start + span[1]
+            start = following
+        return None
+
+    def _find_within(self, text: str) -> Span | None:
         searched = folded(text)
         start = searched.find(self._folded)
         if start < 0:
@@ -31,7 +51,7 @@ class Literal:
         # Folding changes lengths, though never across a line break.
         line_start = searched.rfind("\n", 0, start) + 1
         offset = len(text) - len(text.split("\n", searched.count("\n", 0, start))[-1])
-        places = range(offset, min(len(text), offset + 4 * (end - line_start) + 8) + 1)
+        places = range(offset, min(len(text), offset + _SPREAD * (end - line_start + 2)) + 1)
 
         def folded_place(place: int) -> int:
             return line_start + len(folded(text[offset:place]))
@@ -39,6 +59,12 @@ class Literal:
         first = bisect_right(places, start, key=folded_place) - 1
         reached = folded_place(places[bisect_left(places, end, key=folded_place)])
         return places[first], places[bisect_right(places, reached, key=folded_place) - 1]
+
+
+def _next_cut(text: str, index: int) -> int:
+    """An ASCII character never combines with the one before it."""
+    found = _ASCII.search(text, index)
+    return found.start() if found else len(text)
 
 
 class Regex:
