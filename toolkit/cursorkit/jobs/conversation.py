@@ -7,7 +7,7 @@ from datetime import datetime
 from cursorkit.history.model import CodeBlock, Conversation, Message, ToolCall
 from cursorkit.history.tool_text import opened
 from cursorkit.jobs.chat_reader import ChatReader
-from cursorkit.jobs.chats import ChatSummary, summarise
+from cursorkit.jobs.chats import ChatSummary
 from cursorkit.jobs.code_changes import code_change
 from cursorkit.jsontext import Json
 from cursorkit.profile import Profile
@@ -68,12 +68,6 @@ def shown_messages(
             message.gap,
             message.listed,
         )
-
-
-def read_chat(profile: Profile, chat_id: str) -> ShownChat:
-    """The whole chat in memory. `chat_id` may be a unique prefix."""
-    chat = profile.catalog.find_chat(chat_id)
-    return ShownChat(summarise(chat, profile.catalog), list(shown_messages(profile, chat)))
 
 
 def _shown_call(profile: Profile, message: Message, call: ToolCall) -> ShownCall:
