@@ -179,6 +179,32 @@ def test_secrets_show_as_changed_and_never_by_value(run, sample, app):
         assert b"MARKER".hex() not in output
 
 
+def test_pasted_secrets_are_masked(run, sample, app):
+    token, password = "ghp_" + "Zq81mXv40LbT7cRw2NkY5dHs93JfGa6PeUoB", "k7Gv" + "2pQx9LmZ4w"
+    put(sample.database, "ItemTable", {"extension": {"host": "a"}})
+    run("snapshot", "old")
+    edit(sample.database, "bubbleId:c1:m0", text=f"Push with {token} please")
+    edit(sample.database, "extension", "ItemTable", password=password)
+    sample.chat(app, f"Use {token}")
+    for flags in (["-v"], ["-v", "--json"]):
+        output = run("diff", "old", *flags).output
+        assert "Push with [hidden] please" in output
+        assert token not in output
+        assert password not in output
+
+
+def test_damage_that_only_the_comparison_meets_is_reported(run, sample, app, any_size):
+    put(sample.database, "cursorDiskKV", {"ofsContent:c1:big": "x" * 50_000})
+    run("snapshot", "old")
+    data = bytearray(sample.database.read_bytes())
+    overflow_page = data.index(b"x" * 4092) - 4
+    data[overflow_page : overflow_page + 4] = b"\x7f\xff\xff\xff"
+    sample.database.write_bytes(data)
+    result = run("diff", "old", code=3)
+    assert "Can't compare" in result.stderr
+    assert "No differences." not in result.stdout
+
+
 def test_a_backup_file_can_be_compared_with_a_live_wal(run, sample, app, any_size):
     backup = shutil.copy(sample.database, sample.database.with_name("state.vscdb.backup"))
     with closing(sqlite3.connect(sample.database, isolation_level=None)) as cursor:

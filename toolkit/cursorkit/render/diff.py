@@ -21,8 +21,10 @@ _MARKS = {"added": "+", "removed": "-", "changed": "~"}
 
 def render_diff(diff: Diff, *, detail: bool) -> Iterator[str]:
     yield one_line(f"From {diff.before} to {diff.after}")
+    if diff.partial:
+        yield "The comparison is PARTIAL: some files could not be read."
     if not diff.different:
-        yield "No differences."
+        yield "No differences in the rest." if diff.partial else "No differences."
         return
     chats, workspaces = diff.conversations, diff.workspaces
     yield (

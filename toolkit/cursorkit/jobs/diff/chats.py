@@ -13,6 +13,7 @@ from cursorkit.history import cli_chats, fallback, families, index, records
 from cursorkit.history.catalog import Catalog
 from cursorkit.history.fields import field_changes
 from cursorkit.history.model import Conversation, Format, Source, State
+from cursorkit.jobs.diff.masking import masked_fields, masked_title
 from cursorkit.jobs.diff.result import (
     Aspect,
     Change,
@@ -133,9 +134,10 @@ class ChatDifferences:
         )
         changed = []
         for chat_id in sorted(before.keys() & after.keys()):
-            old, new = _summary(old_catalog, before[chat_id]), _summary(new_catalog, after[chat_id])
             self._compare_chat(before[chat_id], after[chat_id])
             if found := self._found.get(chat_id):
+                old = _summary(old_catalog, before[chat_id])
+                new = _summary(new_catalog, after[chat_id])
                 aspects = [aspect for aspect in Aspect if aspect in found.aspects]
                 rows = sorted(found.rows, key=lambda row: (row.table or "", row.key or ""))
                 now = (new.id, new.title, new.state, new.messages, new.workspace_id, new.location)
@@ -170,7 +172,7 @@ class ChatDifferences:
             if self._wants_detail(chat.id):
                 fields = field_changes(first.content, second.content) if first and second else []
                 change = Change.between(first, second)
-                row = RowDiff(change, source.file, source.table, source.key, fields)
+                row = RowDiff(change, source.file, source.table, source.key, masked_fields(fields))
             self.note(chat.id, aspect, row)
             if aspect is Aspect.TRANSCRIPT and chat.format is Format.TRANSCRIPT:
                 self.note(chat.id, Aspect.MESSAGES)
@@ -182,5 +184,5 @@ def _living(catalog: Catalog) -> dict[str, Conversation]:
 
 
 def _summary(catalog: Catalog, chat: Conversation) -> ChatSummary:
-    location = catalog.display(chat.location)
-    return ChatSummary(chat.id, chat.title, chat.state, chat.messages, chat.workspace_id, location)
+    title, location = masked_title(chat.title), catalog.display(chat.location)
+    return ChatSummary(chat.id, title, chat.state, chat.messages, chat.workspace_id, location)

@@ -11,6 +11,7 @@ from cursorkit.history.credentials import printable_key
 from cursorkit.history.model import Format, Source
 from cursorkit.jobs.diff.chats import ChatDifferences
 from cursorkit.jobs.diff.detail import messages_in, row_fields
+from cursorkit.jobs.diff.masking import masked_fields
 from cursorkit.jobs.diff.result import (
     Aspect,
     Change,
@@ -105,8 +106,9 @@ class _Differ:
         key_types = [self._key_types[name] for name in sorted(self._key_types)]
         lists = (*vars(chats).values(), *vars(workspaces).values(), key_types)
         rows = sorted(self._rows, key=lambda row: (row.file, row.table or "", row.key or ""))
-        places = (profile.layout.lone_database or profile.layout.root for profile in (a, b))
-        return Diff(next(places), next(places), any(lists), chats, workspaces, key_types, rows)
+        before, after = (side.layout.lone_database or side.layout.root for side in (a, b))
+        partial = bool(a.warnings.unreadable or b.warnings.unreadable)
+        return Diff(before, after, any(lists), partial, chats, workspaces, key_types, rows)
 
     def _pairs(self, workspaces: WorkspaceChanges) -> list[_Pair]:
         before, after = self._a.catalog, self._b.catalog
@@ -181,7 +183,7 @@ class _Differ:
         table, key, fields = difference.table, difference.key, []
         if change is Change.CHANGED and pair.before and pair.after:
             before, after = self._a.reader.open(pair.before), self._b.reader.open(pair.after)
-            fields = row_fields(before, after, table, key)
+            fields = masked_fields(row_fields(before, after, table, key))
         file = pair.before if change is Change.REMOVED else pair.after
         return RowDiff(change, file or Path(), table, printable_key(key), fields)
 

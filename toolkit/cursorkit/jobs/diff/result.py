@@ -101,6 +101,8 @@ class Diff:
     before: Path
     after: Path
     different: bool
+    partial: bool
+    """Some file could not be read, so there may be more differences."""
     conversations: ConversationChanges
     workspaces: WorkspaceChanges
     key_types: list[KeyTypeChange]
