@@ -1,11 +1,12 @@
 """An audit as text or Markdown."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from datetime import datetime
 
 from cursorkit.jobs.audit.model import Audit
 from cursorkit.render.audit_sections import Row, audit_sections
 from cursorkit.render.long_table import table_lines
-from cursorkit.render.text import markdown_text, one_line, shorten
+from cursorkit.render.text import markdown_text, one_line, shorten, terminal_width, timestamp
 from cursorkit.wording import count
 
 _FEW_ROWS = 10
@@ -31,11 +32,29 @@ def render_audit(audit: Audit, form: str, *, everything: bool) -> Iterator[str]:
         if not everything:
             is_secrets = section.title == "Secrets"
             rows = rows[:_MOST_SECRETS] if is_secrets else list(map(_narrow, rows[:_FEW_ROWS]))
-        if rows:
+        if rows and section.title == "Commands" and not is_markdown:
+            yield from _command_lines(rows, None if everything else terminal_width())
+        elif rows:
             yield ""
             yield from table_lines(section.headers, rows, form, section.flexible)
         if len(rows) < len(section.rows):
             yield f"... and {len(section.rows) - len(rows):,} more (--all)"
+
+
+def _command_lines(rows: Sequence[Row], width: int | None) -> Iterator[str]:
+    """A table would leave the command itself a few columns."""
+    yield ""
+    for time, risks, outcome, directory, *source, command in rows:
+        when = timestamp(time)[:19].replace("T", " ") if isinstance(time, datetime) else "(undated)"
+        facts = (
+            when,
+            outcome,
+            risks and f"RISK: {risks}",
+            directory and f"in {directory}",
+            *source,
+        )
+        for line in ("  ".join(str(fact) for fact in facts if fact), f"  $ {command or '(lost)'}"):
+            yield shorten(one_line(line), width) if width else one_line(line)
 
 
 def _narrow(row: Row) -> Row:

@@ -49,10 +49,8 @@ def _credentials(audit: Audit, with_sources: bool) -> Section:
         for each in present
         if each.source
     ]
-    if with_sources:
-        rows += [(name, "absent", 0, None) for name in absent]
-    elif absent and present:
-        summary += f" Absent: {some(absent)}."
+    if absent and (present or with_sources):
+        summary += f" Absent: {some(absent, len(absent) if with_sources else 3)}."
     return Section(
         "Stored credentials", summary, ("Credential", "State", "Count", "Where"), rows, ["Where"]
     )

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import msgspec
+
 from cursorkit.errors import UnreadableError
 from cursorkit.history import families, records
 from cursorkit.history.bubbles import parse_message
@@ -11,7 +13,7 @@ from cursorkit.history.messages import stored_messages
 from cursorkit.history.model import Conversation, Format, Message, Source
 from cursorkit.history.times import TIME_MEMBERS
 from cursorkit.jobs.activity.actions import Action, actions_of, paired_actions
-from cursorkit.jsontext import BadJsonError, Json, as_dict, parse_members
+from cursorkit.jsontext import BadJsonError, Json, as_dict, parse_faithfully, parse_members
 from cursorkit.profile import Profile
 from cursorkit.storage.database import DISK_KV, Database
 
@@ -19,6 +21,13 @@ _MEMBERS = (
     *("type", "role", "text", "rawText", "content", "message", "toolFormerData", "codeBlocks"),
     *("modelInfo", "modelType", "context"),
     *(name.partition(".")[0] for name in TIME_MEMBERS),
+)
+_DECODER = msgspec.json.Decoder(
+    msgspec.defstruct("Needed", [(name, Json, None) for name in _MEMBERS], gc=False)
+)
+_ANSWER = 2
+_SIGNS_OF_ACTION = (
+    *("toolFormerData", "codeBlocks", "modelInfo", "modelType", "role", "content", "message"),
 )
 _MOST_CHATS_READ_BY_KEY = 8
 
@@ -83,11 +92,21 @@ def _from_rows(
             profile.progress("Reading messages", done, total)
         source = Source(database.path, table, row.key)
         try:
-            value = parse_members(row.data(), _MEMBERS)
-            if not isinstance(value, dict):
-                raise BadJsonError("not a JSON object")
+            value = _needed_members(row.data())
         except BadJsonError as error:
             profile.warnings.add(f"Skipped {source}: {error}.")
             continue
-        message = parse_message(value, chats[chat_id].id, message_id, source)
-        yield from actions_of(message, value)
+        if value.get("type") != _ANSWER or any(map(value.get, _SIGNS_OF_ACTION)):
+            message = parse_message(value, chats[chat_id].id, message_id, source)
+            yield from actions_of(message, value)
+
+
+def _needed_members(data: bytes) -> dict[str, Json]:
+    """A message has some 70 members. A struct skips the others without building them."""
+    try:
+        return msgspec.structs.asdict(_DECODER.decode(data))
+    except (ValueError, RecursionError):
+        value = parse_faithfully(data)
+    if not isinstance(value, dict):
+        raise BadJsonError("not a JSON object")
+    return value
