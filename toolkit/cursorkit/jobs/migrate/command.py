@@ -7,16 +7,18 @@ from cursorkit.change.apply import plan_resumption
 from cursorkit.change.builder import PlanBuilder, require_writable
 from cursorkit.change.journal import Journal, list_journals
 from cursorkit.change.plan import Intent, Plan
-from cursorkit.errors import UsageError
+from cursorkit.errors import CursorkitError, UsageError
 from cursorkit.history.catalog import Catalog
 from cursorkit.jobs.migrate.destination import Destinations, normal_forms
 from cursorkit.jobs.migrate.dot_directory import moving_cli_chats
+from cursorkit.jobs.migrate.multi_root import is_member
 from cursorkit.jobs.migrate.planner import plan_relocation
 from cursorkit.jobs.migrate.relocation import Relocation, pair_workspaces, require_renamable
 from cursorkit.jobs.migrate.workspaces import require_readable
 from cursorkit.paths.location import Location, parse_uri
 from cursorkit.profile import Profile
 from cursorkit.storage.host import working_directory
+from cursorkit.storage.layout import WORKSPACE_FILE_NAME
 
 
 def lasting_argument(typed: str | os.PathLike[str]) -> str:
@@ -46,49 +48,78 @@ def plan_migration(
     builder = PlanBuilder(profile, Intent("migrate", arguments))
     require_readable(builder, profile.layout.global_database)
     destinations = Destinations(catalog, profile.warnings)
-    source, typed = _stored_spelling(catalog, os.fspath(old)), catalog.folders.parse(os.fspath(new))
-    is_respelling = source.key(catalog.platform) == typed.key(catalog.platform)
-    target = typed if is_respelling else destinations.spelled(typed)
-    if move_folder:
-        target = destinations.spelled(typed.parent).join(typed.name)
+    source = _stored_spelling(catalog, os.fspath(old))
+    target = _disk_spelling(catalog, destinations, source, os.fspath(new), move_folder)
     earlier = earlier_run(profile, source, target)
-    is_done = earlier is not None and not destinations.is_here(source)
-    relocation = Relocation(catalog, source, target, move_folder and not is_done)
-    is_known = bool(relocation.covered() or moving_cli_chats(relocation) or earlier)
-    if not is_known and source != target:
-        raise catalog.no_such_workspace(source)
-    if relocation.move_folder and source != target:
+    is_moved = source == target or (earlier is not None and not destinations.is_here(source))
+    relocation = Relocation(catalog, source, target, move_folder and not is_moved)
+    if earlier is None:
+        _require_endpoints(builder, relocation, destinations)
+    if relocation.move_folder:
         require_renamable(relocation)
-    elif (
-        earlier is None
-        and catalog.folders.is_local
-        and not target.is_remote
-        and not destinations.is_here(target)
-    ):
-        raise destinations.unknown(target) if source != target else _same_path(catalog, source)
     if source != target or catalog.folders.is_local:
         pair_workspaces(relocation, destinations, earlier)
-    if relocation.pairs or (earlier is None and source != target and moving_cli_chats(relocation)):
-        plan_relocation(builder, relocation)
-    elif earlier:
+    if earlier and not relocation.pairs and not _folder_must_move(relocation):
         builder.intent.summary.append(already_migrated(earlier))
         builder.intent.notes += relocation.notes
-    elif is_respelling:
-        raise _same_path(catalog, source)
-    else:
-        raise catalog.no_such_workspace(source)
-    return builder.finish()
+        return builder.finish()
+    if relocation.pairs or (source != target and _is_used_otherwise(builder, relocation)):
+        plan_relocation(builder, relocation)
+    plan = builder.finish()
+    if plan.is_empty:
+        raise _nothing_to_move(relocation)
+    return plan
+
+
+def _disk_spelling(
+    catalog: Catalog, destinations: Destinations, source: Location, new: str, move_folder: bool
+) -> Location:
+    """NEW as the disk spells it, except where its spelling is the very change."""
+    typed = catalog.folders.parse(new)
+    if move_folder:
+        return destinations.spelled(typed.parent).join(typed.name)
+    is_respelling = source.key(catalog.platform) == typed.key(catalog.platform)
+    return typed if is_respelling else destinations.spelled(typed)
+
+
+def _require_endpoints(
+    builder: PlanBuilder, relocation: Relocation, destinations: Destinations
+) -> None:
+    """OLD must be known to Cursor, and NEW must be there if we can tell."""
+    old, new = relocation.old, relocation.new
+    if old != new and not (relocation.covered() or _is_used_otherwise(builder, relocation)):
+        raise _nothing_to_move(relocation)
+    is_checkable = relocation.catalog.folders.is_local and not new.is_remote
+    if is_checkable and not relocation.move_folder and not destinations.is_here(new):
+        raise destinations.unknown(new) if old != new else _nothing_to_move(relocation)
+
+
+def _is_used_otherwise(builder: PlanBuilder, relocation: Relocation) -> bool:
+    """A folder that was never opened by itself may still have chats that work on it."""
+    return bool(moving_cli_chats(relocation)) or is_member(builder, relocation)
+
+
+def _folder_must_move(relocation: Relocation) -> bool:
+    return relocation.move_folder and not relocation.is_respelling
+
+
+def _nothing_to_move(relocation: Relocation) -> CursorkitError:
+    catalog, old = relocation.catalog, relocation.old
+    if old == relocation.new or (relocation.is_respelling and relocation.covered()):
+        return UsageError(
+            f"OLD and NEW are the same place, {catalog.display(old)}. Give the path that the "
+            "folder had, and then the one that it has now."
+        )
+    error = catalog.no_such_workspace(old)
+    for workspace in catalog.workspaces.values():
+        file = workspace.directory / WORKSPACE_FILE_NAME if workspace.directory else None
+        if file and workspace.location is None and os.path.exists(file):
+            error.add_note(f"{file} is malformed, and may be the one. Correct it, and try again.")
+    return error
 
 
 def already_migrated(journal: Journal) -> str:
     return f"Nothing to do: already migrated, by operation {journal.id}."
-
-
-def _same_path(catalog: Catalog, location: Location) -> UsageError:
-    return UsageError(
-        f"OLD and NEW are the same place, {catalog.display(location)}. Give the path that the "
-        "folder had, and then the one that it has now."
-    )
 
 
 def _stored_spelling(catalog: Catalog, typed: str) -> Location:
@@ -113,4 +144,6 @@ def earlier_run(profile: Profile, old: Location | None, new: Location) -> Journa
             if any(is_same(a, old) and is_same(b, new) for a, b in intent.path_pairs):
                 known = [move.new_id in catalog.workspaces for move in intent.moves]
                 return journal if all(known) else None
+            if any(is_same(a, new) and a != b for a, b in intent.path_pairs):
+                return None  # the chats have left `new` again
     return None

@@ -67,17 +67,13 @@ class Destinations:
         named.sort(key=lambda each: (each.location != location, -_last_used(each)))
         if location.is_remote and named:
             return named[0]
+        here = salt_from or location
         if location.is_remote or is_file:
-            if (
-                is_file
-                and self._folders.is_local
-                and not location.is_remote
-                and not self.is_here(salt_from or location)
-            ):
+            is_checkable = self._folders.is_local and not location.is_remote
+            if is_checkable and not os.path.isfile(self._folders.native(here)):
                 return None
             make_id = ids.workspace_file_id if is_file else ids.folder_id
             return self._workspace(make_id(location, platform), location, is_file)
-        here = salt_from or location
         is_folder = self.is_here(here) and self._folders.native(here).is_dir()
         salt = self._folders.salt(here) if is_folder else None
         for workspace in named if salt is not None else ():
@@ -103,6 +99,11 @@ class Destinations:
         name = self._catalog.display(location)
         if self.is_here(location) and not self._folders.native(location).is_dir():
             return CursorkitError(f"{name} is a file. Give the project's folder.")
+        if self.is_here(location):
+            return CursorkitError(
+                f"{name} is a folder, and the chats belong to a workspace file. Give that file's "
+                "new path, or move single chats with `cursorkit attach`."
+            )
         if self._folders.is_local:
             return CursorkitError(
                 f"{name} does not exist. Put the folder there first, or check the spelling."

@@ -1,6 +1,7 @@
 """Multi-root workspaces that stay where they are while one of their folders moves."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from cursorkit import jsontext
@@ -14,6 +15,15 @@ from cursorkit.paths.typed import parse_typed
 from cursorkit.storage.files import decode_text, encode_like
 
 _OWN_DIRECTORIES = ("Workspaces", "glassMultiRootWorkspaces")
+
+
+@dataclass(frozen=True)
+class _WorkspaceFile:
+    workspace: Workspace
+    path: Path
+    is_cursors_own: bool
+    members: dict[str, Location]
+    """By the text that names each."""
 
 
 def _cursors_own_file(builder: PlanBuilder, location: Location) -> Path | None:
@@ -31,51 +41,62 @@ def _members(relocation: Relocation, file: Location, text: str) -> Iterator[tupl
             yield named, parse_typed(named, relocation.catalog.platform, cwd=file.parent, home=None)
 
 
+def _workspace_files(builder: PlanBuilder, relocation: Relocation) -> Iterator[_WorkspaceFile]:
+    """Each workspace file that we can read, in the place that it has after the move."""
+    folders, targets = relocation.catalog.folders, relocation.targets
+    for workspace in relocation.catalog.workspaces.values():
+        location = targets.get(workspace.id, workspace).location
+        if not workspace.is_file or location is None or location.is_remote:
+            continue
+        own = _cursors_own_file(builder, location)
+        file = own or (folders.native if folders.is_local else folders.inside_data)(location)
+        try:
+            if file and (data := builder.read_file(file)) is not None:
+                members = dict(_members(relocation, location, decode_text(data)))
+                yield _WorkspaceFile(workspace, file, own is not None, members)
+        except (BadJsonError, CursorkitError) as error:
+            builder.note(f"The folders of {file} are not known: {error}")
+
+
+def is_member(builder: PlanBuilder, relocation: Relocation) -> bool:
+    """Whether a workspace file names the folder, by its old path or already by its new one."""
+    return any(
+        place.contains(member, relocation.folding)
+        for file in _workspace_files(builder, relocation)
+        for member in file.members.values()
+        for place in (relocation.old, relocation.new)
+    )
+
+
 def follow_members(builder: PlanBuilder, relocation: Relocation) -> list[Workspace]:
     """Point Cursor's own workspace files at the new folder, and name the user's that need it.
 
     Returns the workspaces that keep their id and whose chats' links must follow the folder.
     """
-    catalog, paths = relocation.catalog, relocation.path_map(vacated_only=True)
-    targets = {source.id: target for source, target in relocation.pairs}
-    found = []
-    for workspace in catalog.workspaces.values():
-        location = targets.get(workspace.id, workspace).location
-        if not workspace.is_file or location is None or location.is_remote:
-            continue
-        own = _cursors_own_file(builder, location)
-        file = own or (catalog.folders.native(location) if catalog.folders.is_local else None)
-        try:
-            data = builder.read_file(file) if file else None
-            if file is None or data is None:
-                continue
-            text = decode_text(data)
-            members = list(_members(relocation, location, text))
-        except (BadJsonError, CursorkitError) as error:
-            builder.note(f"The folders of {file} are not known: {error}")
-            continue
+    paths, found = relocation.path_map(vacated_only=True), []
+    is_vacated = not relocation.old_remains
+    for file in _workspace_files(builder, relocation):
         is_affected = False
-        for named, member in members:
-            is_affected |= (
-                relocation.new.contains(member, relocation.folding) and not relocation.is_inward
-            )
+        for named, member in file.members.items():
             moved = paths.location(member)
-            if (
-                moved is None
-                or moved == member
-                or relocation.new.contains(member, catalog.platform)
-            ):
-                continue
-            is_affected = True
-            spelled = moved.uri() if "://" in named else moved.display(catalog.platform)
-            if own:
-                text = text.replace(jsontext.dumps(named), jsontext.dumps(spelled))
-                builder.write_file(own, encode_like(text, data))
-            else:
-                builder.note(
-                    f"{file} is your file, so it is not edited: change its folder '{named}' to "
-                    f"'{spelled}'."
-                )
-        if is_affected and workspace.id not in targets and not relocation.old_remains:
-            found.append(workspace)
+            if moved and moved != member:
+                _repoint(builder, file, named, moved)
+                is_affected |= is_vacated or relocation.is_inward
+            elif relocation.new.contains(member, relocation.folding):
+                is_affected |= is_vacated and not relocation.is_inward
+        if is_affected and file.workspace.id not in relocation.targets:
+            builder.note(f"The chats of {file.path} stay with it, and their links follow.")
+            found.append(file.workspace)
     return found
+
+
+def _repoint(builder: PlanBuilder, file: _WorkspaceFile, named: str, moved: Location) -> None:
+    spelled = moved.uri() if "://" in named else moved.display(builder.profile.catalog.platform)
+    data = builder.read_file(file.path) or b""
+    text, quoted = decode_text(data), jsontext.dumps(named)
+    if file.is_cursors_own and quoted in text and builder.may_write(file.path):
+        changed = text.replace(quoted, jsontext.dumps(spelled))
+        builder.write_file(file.path, encode_like(changed, data))
+    else:
+        why = "is not edited" if file.is_cursors_own else "is your file, so it is not edited"
+        builder.note(f"{file.path} {why}: change its folder '{named}' to '{spelled}'.")

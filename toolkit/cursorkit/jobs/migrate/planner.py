@@ -1,21 +1,13 @@
 """Turns one relocation into steps, in the order that keeps chats reachable at every point."""
 
-from collections import Counter
+from collections.abc import Collection
 
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.editor import RowEditor
-from cursorkit.change.plan import PlannedChat, PlannedMove
 from cursorkit.change.steps import Move
 from cursorkit.errors import CursorkitError, UnreadableError
 from cursorkit.history import families
-from cursorkit.history.model import (
-    GLOBAL_INDEXES,
-    INDEXES,
-    Attribution,
-    Conversation,
-    State,
-    Workspace,
-)
+from cursorkit.history.model import Attribution, Conversation, Workspace
 from cursorkit.history.relink import Relinker
 from cursorkit.jobs.migrate import (
     agents_window,
@@ -25,12 +17,11 @@ from cursorkit.jobs.migrate import (
     workspaces,
 )
 from cursorkit.jobs.migrate.chats import ChatRewriter, with_descendants, worktree_chats
+from cursorkit.jobs.migrate.description import describe
 from cursorkit.jobs.migrate.relocation import Relocation
-from cursorkit.paths.location import Location
 from cursorkit.paths.mentions import MentionCounter
 from cursorkit.storage.database import Database
 from cursorkit.storage.layout import PROJECT_STORE
-from cursorkit.wording import count, some
 
 _FOLLOW_THEIR_FILES = (Attribution.PROJECT_STORE, Attribution.CLI_DIRECTORY)
 
@@ -50,12 +41,13 @@ class _Planner:
         self._builder = builder
         self._relocation = relocation
         self._catalog = relocation.catalog
-        self._targets = {source.id: target for source, target in relocation.pairs}
+        self._targets = relocation.targets
         self._owners = {
             chat.id: target
             for chat in self._catalog.conversations.values()
             if (target := self._target_of(chat))
         }
+        self._moved_cli_chats: list[Conversation] = []
         self._unlistable: set[str] = set()
 
     def _target_of(self, chat: Conversation) -> Workspace | None:
@@ -70,41 +62,26 @@ class _Planner:
 
     def plan(self) -> None:
         builder, relocation = self._builder, self._relocation
-        cli_chats = dot_directory.moving_cli_chats(relocation)
         if relocation.move_folder:
             self._move_folder()
+        # Asking for an editor fixes its place in the plan: rows are written before files move.
         for source, target in relocation.pairs:
             workspaces.open_destination(builder, source, target)
         editor = global_editor(builder)
-        dot_directory.move_transcripts(builder, self._owners | self._cli_owners(cli_chats))
-        links = dot_directory.move_project_files(builder, relocation)
-        moved_cli = [
-            chat for chat, new in cli_chats if dot_directory.move_cli_chat(builder, chat, new)
-        ]
+        by_chat, by_path = self._relinkers(self._move_files())
         for source, target in relocation.pairs:
-            links |= workspaces.carry_files(builder, source, target)
-        home = self._catalog.folders.home
-        relinker = Relinker(relocation.path_map(links), self._targets, home)
-        by_path = Relinker(relocation.path_map(links, vacated_only=True), self._targets, home)
-        for source, target in relocation.pairs:
-            workspaces.carry_rows(builder, relinker, source, target)
-            self._relink_project_store(by_path if relocation.is_inward else relinker, target)
-        staying = multi_root.follow_members(builder, relocation)
-        for workspace in staying:
-            if workspace.database and workspace.database not in builder.profile.warnings.unreadable:
-                workspaces.relink_in_place(builder, relinker, workspace.database)
+            workspaces.carry_rows(builder, by_chat, source, target)
+            self._relink_project_store(by_path if relocation.is_inward else by_chat, target)
+        staying = self._follow_members(by_chat)
         if editor and editor.database:
-            self._rewrite_chats(editor, editor.database, relinker, staying)
-            agents_window.follow_projects(builder, editor, self._owners, relinker)
-            agents_window.follow_workspace_lists(editor, relinker)
+            self._rewrite_chats(editor, editor.database, by_chat, staying)
+            agents_window.follow_projects(builder, editor, self._owners, by_chat)
+            agents_window.follow_workspace_lists(editor, by_chat)
             editor_state.follow_recent_lists(editor, by_path)
         if user := builder.profile.layout.user_directory:
             editor_state.follow_windows(builder, relocation, by_path, user)
             editor_state.follow_local_history(builder, by_path, user)
-        self._describe(moved_cli)
-
-    def _cli_owners(self, cli_chats: list[tuple[Conversation, Location]]) -> dict[str, Workspace]:
-        return {chat.id: Workspace("", new) for chat, new in cli_chats}
+        describe(builder, relocation, self._owners, self._moved_cli_chats, self._unlistable)
 
     def _move_folder(self) -> None:
         native = self._catalog.folders.native
@@ -117,113 +94,95 @@ class _Planner:
         self._builder.make_directory(target.parent)
         self._builder.add(Move(source, target, is_project=True))
 
+    def _move_files(self) -> dict[str, str]:
+        """Returns the new name of each place in Cursor's directories that a chat may link to."""
+        builder, relocation = self._builder, self._relocation
+        cli_chats = dot_directory.moving_cli_chats(relocation)
+        cli_owners = {chat.id: Workspace("", new) for chat, new in cli_chats}
+        dot_directory.move_transcripts(builder, self._owners | cli_owners)
+        links = dot_directory.move_project_files(builder, relocation)
+        for chat, new in cli_chats:
+            if dot_directory.move_cli_chat(builder, chat, new):
+                self._moved_cli_chats.append(chat)
+        for source, target in relocation.pairs:
+            links |= workspaces.carry_files(builder, source, target)
+        return links
+
+    def _relinkers(self, links: dict[str, str]) -> tuple[Relinker, Relinker]:
+        """One for what belongs to the moving chats, and one for what is tied only to a path."""
+        relocation, home = self._relocation, self._catalog.folders.home
+        vacated = relocation.path_map(links, vacated_only=True)
+        # A workspace file that is still there keeps its id.
+        retired = {
+            source.id: target
+            for source, target in relocation.pairs
+            if not (source.is_file and source.location) or vacated.location(source.location)
+        }
+        by_chat = Relinker(relocation.path_map(links), self._targets, home)
+        return by_chat, Relinker(vacated, retired, home)
+
     def _relink_project_store(self, relinker: Relinker, target: Workspace) -> None:
-        folders, location = self._catalog.folders, target.location
-        if location is None or target.is_file:
+        builder, folders = self._builder, self._catalog.folders
+        if target.location is None or target.is_file:
             return
-        folder = (
-            folders.native(location)
-            if self._relocation.move_folder
-            else folders.inside_data(location)
-        )
-        path = folder / PROJECT_STORE if folder else None
-        found = self._builder.pending.locate(path) if path else None
-        if (
-            path
-            and found
-            and self._builder.first_visit(path)
-            and self._builder.may_write_or_note(path, "Chats")
-        ):
+        find = folders.native if self._relocation.move_folder else folders.inside_data
+        folder = find(target.location)
+        if folder is None or not builder.pending.locate(path := folder / PROJECT_STORE):
+            return
+        if builder.first_visit(path) and builder.may_write_or_note(path, "Chats"):
             try:
-                workspaces.relink_in_place(self._builder, relinker, path)
+                workspaces.relink_in_place(builder, relinker, path)
             except UnreadableError as error:
-                self._builder.note(f"Left as it is: {error}")
+                builder.note(f"Left as it is: {error}")
+
+    def _follow_members(self, relinker: Relinker) -> list[Workspace]:
+        """Returns the multi-root workspaces that stay where they are while a member moves."""
+        staying = multi_root.follow_members(self._builder, self._relocation)
+        unreadable = self._builder.profile.warnings.unreadable
+        for workspace in staying:
+            if workspace.database and workspace.database not in unreadable:
+                workspaces.relink_in_place(self._builder, relinker, workspace.database)
+        return staying
 
     def _rewrite_chats(
         self, editor: RowEditor, database: Database, relinker: Relinker, staying: list[Workspace]
     ) -> None:
-        builder, relocation, chats = self._builder, self._relocation, self._catalog.conversations
-        groups = self._catalog.by_workspace()
-        in_worktrees = worktree_chats(database, relinker) if self._targets else []
-        if in_worktrees:
-            builder.note(
-                "Some chats use git worktrees. Run `git worktree repair` in "
-                f"{self._catalog.display(relocation.new)}."
-            )
-        members = [chat.id for workspace in staying for chat in groups[workspace.id]]
-        chat_ids = with_descendants(self._catalog, [*self._owners, *in_worktrees, *members])
+        builder, relocation = self._builder, self._relocation
+        chat_ids = self._linked_chats(database, relinker, staying)
         rewriter = ChatRewriter(editor, database, relinker)
         mentions = MentionCounter(relocation.old, relocation.new, self._catalog.platform)
         for done, chat_id in enumerate(filter(builder.first_visit, chat_ids), 1):
             builder.intent.history_paths += rewriter.rewrite_chat(chat_id, mentions)
-            record = chats[chat_id].record
-            is_shared_row = record and record.key and families.chat_of(record.key) != chat_id
-            if (
-                record
-                and is_shared_row
-                and record.file == database.path
-                and builder.first_visit(record)
-            ):
-                row = database.get(record.table or "", record.key or "")
-                if row and (families.chat_of(row.key) not in chat_ids):
-                    rewriter.rewrite_row(record.table or "", row)
+            self._rewrite_shared_record(rewriter, database, chat_id, chat_ids)
             builder.profile.progress("Planning", done, len(chat_ids))
         rewriter.rewrite_pending_edits(chat_ids)
-        for old_id, target in [*self._targets.items(), *((each.id, each) for each in staying)]:
+        for old_id, target in (self._targets | {each.id: each for each in staying}).items():
             if builder.first_visit(("workspace", old_id)):
                 rewriter.rename_workspace_keys(old_id, target.id)
         self._unlistable = rewriter.rewrite_headers(chat_ids, self._owners)
 
-    def _describe(self, cli_chats: list[Conversation]) -> None:
-        builder, relocation, catalog = self._builder, self._relocation, self._catalog
-        intent = builder.intent
-        moving = [catalog.conversations[chat_id] for chat_id in self._owners]
-        moving += [chat for chat in cli_chats if chat.id not in self._owners]
-        moving = [chat for chat in moving if chat.state is not State.DELETED]
-        for chat in moving:
-            target = self._owners.get(chat.id) or self._targets.get(chat.workspace_id or "")
-            listed = chat.id in self._owners and self._is_listed(chat)
-            intent.chats.append(
-                PlannedChat(
-                    chat.id, chat.title, chat.workspace_id, target.id if target else None, listed
-                )
-            )
-        counts = Counter(chat.workspace_id for chat in moving)
-        for source, target in relocation.pairs:
-            old, new = catalog.display(source.location), catalog.display(target.location)
-            intent.moves.append(PlannedMove(old, new, source.id, target.id, counts[source.id]))
-            if stale := [each for each in source.pointers if each not in catalog.conversations]:
-                builder.note(
-                    f"Stale pointer in {old}: a tab names {some(stale)}, but there is no such chat."
-                )
-        intent.path_pairs.append((relocation.old.uri(), relocation.new.uri()))
-        old, new = catalog.display(relocation.old), catalog.display(relocation.new)
-        what = count(len(moving), "chat") + (
-            " and the folder itself" if relocation.move_folder else ""
-        )
-        intent.summary.append(
-            f"Move {what} from {old} to {new}."
-            if old != new
-            else f"Move {what} to the folder that is now at {new}."
-        )
-        for note in relocation.notes:
-            builder.note(note)
-        self._note_unlisted(moving)
-
-    def _is_listed(self, chat: Conversation) -> bool:
-        return chat.attribution in INDEXES and chat.id not in self._unlistable
-
-    def _note_unlisted(self, moving: list[Conversation]) -> None:
-        active = [chat for chat in moving if chat.state is State.ACTIVE and not chat.parent_id]
-        in_editor = [chat for chat in active if chat.record and chat.record.table]
-        if loose := [chat for chat in in_editor if not self._is_listed(chat)]:
+    def _linked_chats(
+        self, database: Database, relinker: Relinker, staying: list[Workspace]
+    ) -> Collection[str]:
+        """The chats that move, and those that stay but work on the folder."""
+        in_worktrees = worktree_chats(database, relinker) if self._targets else []
+        if in_worktrees:
             self._builder.note(
-                f"No index lists {count(len(loose), 'chat')} of these, before or after. "
-                "`cursorkit doctor` says what to do."
+                "Some chats use git worktrees. Run `git worktree repair` in "
+                f"{self._catalog.display(self._relocation.new)}."
             )
-        older = [chat for chat in in_editor if chat.attribution is Attribution.WORKSPACE_LIST]
-        if older and self._catalog.ruling_index in GLOBAL_INDEXES:
-            self._builder.note(
-                f"Indexed as before Cursor 3: {count(len(older), 'chat')}. If Cursor does not list "
-                "them, run `cursorkit repair --add-headers`."
-            )
+        groups = self._catalog.by_workspace()
+        members = [chat.id for workspace in staying for chat in groups[workspace.id]]
+        return with_descendants(self._catalog, [*self._owners, *in_worktrees, *members])
+
+    def _rewrite_shared_record(
+        self, rewriter: ChatRewriter, database: Database, chat_id: str, chat_ids: Collection[str]
+    ) -> None:
+        """In the fallback layouts, a chat may sit in a row that is named after something else."""
+        record = self._catalog.conversations[chat_id].record
+        if not (record and record.table and record.key and record.file == database.path):
+            return
+        if families.chat_of(record.key) in chat_ids or not self._builder.first_visit(record):
+            return
+        if row := database.get(record.table, record.key):
+            rewriter.rewrite_row(record.table, row)

@@ -34,6 +34,11 @@ class Relocation:
         self.is_inward = self.old.contains(self.new, self.folding) and not self.is_respelling
         self.old_remains = self._is_there(self.old) and not (self.move_folder or self.is_respelling)
 
+    @property
+    def targets(self) -> dict[str, Workspace]:
+        """The new workspace of each old id."""
+        return {source.id: target for source, target in self.pairs}
+
     def _is_there(self, location: Location) -> bool:
         folders = self.catalog.folders
         is_checkable = folders.is_local and not location.is_remote

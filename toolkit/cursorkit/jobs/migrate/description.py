@@ -1,0 +1,82 @@
+"""Says what a relocation is for: in words for the preview, and in ids for verification."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+
+from cursorkit.change.builder import PlanBuilder
+from cursorkit.change.plan import PlannedChat, PlannedMove
+from cursorkit.history.model import (
+    GLOBAL_INDEXES,
+    INDEXES,
+    Attribution,
+    Conversation,
+    State,
+    Workspace,
+)
+from cursorkit.jobs.migrate.relocation import Relocation
+from cursorkit.wording import count, some
+
+
+def describe(
+    builder: PlanBuilder,
+    relocation: Relocation,
+    owners: Mapping[str, Workspace],
+    cli_chats: list[Conversation],
+    unlistable: Collection[str],
+) -> None:
+    """`owners` gives each editor chat's new workspace; `unlistable` ones have a damaged header."""
+    catalog, targets = relocation.catalog, relocation.targets
+    chats = [catalog.conversations[chat_id] for chat_id in owners]
+    listed = {c.id for c in chats if c.attribution in INDEXES and c.id not in unlistable}
+    chats += [chat for chat in cli_chats if chat.id not in owners]
+    chats = [chat for chat in chats if chat.state is not State.DELETED]
+    for chat in chats:
+        target = owners.get(chat.id) or targets.get(chat.workspace_id or "")
+        new_id = target.id if target else None
+        builder.intent.chats.append(
+            PlannedChat(chat.id, chat.title, chat.workspace_id, new_id, chat.id in listed)
+        )
+    _describe_workspaces(builder, relocation, chats)
+    builder.intent.path_pairs.append((relocation.old.uri(), relocation.new.uri()))
+    builder.intent.summary.append(_summary(relocation, len(chats)))
+    for note in relocation.notes:
+        builder.note(note)
+    _note_unlisted(builder, chats, listed)
+
+
+def _summary(relocation: Relocation, chats: int) -> str:
+    old, new = map(relocation.catalog.display, (relocation.old, relocation.new))
+    what = count(chats, "chat") + (" and the folder itself" if relocation.move_folder else "")
+    if old == new:
+        return f"Move {what} to the folder that is now at {new}."
+    return f"Move {what} from {old} to {new}."
+
+
+def _describe_workspaces(
+    builder: PlanBuilder, relocation: Relocation, chats: list[Conversation]
+) -> None:
+    catalog = relocation.catalog
+    counts = Counter(chat.workspace_id for chat in chats)
+    for source, target in relocation.pairs:
+        old, new = catalog.display(source.location), catalog.display(target.location)
+        builder.intent.moves.append(PlannedMove(old, new, source.id, target.id, counts[source.id]))
+        if stale := [each for each in source.pointers if each not in catalog.conversations]:
+            builder.note(
+                f"Stale pointer in {old}: a tab names {some(stale)}, but there is no such chat."
+            )
+
+
+def _note_unlisted(builder: PlanBuilder, chats: list[Conversation], listed: set[str]) -> None:
+    active = [chat for chat in chats if chat.state is State.ACTIVE and not chat.parent_id]
+    in_editor = [chat for chat in active if chat.record and chat.record.table]
+    if loose := [chat for chat in in_editor if chat.id not in listed]:
+        builder.note(
+            f"No index lists {count(len(loose), 'chat')} of these, before or after. "
+            "`cursorkit doctor` says what to do."
+        )
+    older = [chat for chat in in_editor if chat.attribution is Attribution.WORKSPACE_LIST]
+    if older and builder.profile.catalog.ruling_index in GLOBAL_INDEXES:
+        builder.note(
+            f"Indexed as before Cursor 3: {count(len(older), 'chat')}. If Cursor does not list "
+            "them, run `cursorkit repair --add-headers`."
+        )
