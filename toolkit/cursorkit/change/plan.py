@@ -43,6 +43,8 @@ class Intent:
     history_paths: int = 0
     """How often an old path remains in the history of the chats that move."""
     undoes: str | None = None
+    conflicts: list[str] = field(default_factory=list)
+    """Chats of an import for which the destination's version was kept."""
 
 
 @dataclass

@@ -49,6 +49,7 @@ class Preview:
     files: list[FilePreview]
     rows: list[RowPreview]
     """The first few, unless all were asked for."""
+    conflicts: list[str]
     resumes: str | None
     applied: bool = False
     operation: str | None = None
@@ -66,6 +67,7 @@ def preview_plan(plan: Plan, *, verbose: bool = False) -> Preview:
         history_paths=intent.history_paths,
         files=list(_file_previews(plan, verbose)),
         rows=list(rows if verbose else islice(rows, SHORT_PREVIEW_ROWS)),
+        conflicts=intent.conflicts,
         resumes=plan.resumes,
     )
 

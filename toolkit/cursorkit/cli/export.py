@@ -3,6 +3,7 @@ from collections import Counter
 import click
 
 from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.completion import complete_chat
 from cursorkit.cli.filters import filter_options
 from cursorkit.errors import UsageError
 from cursorkit.jobs.chat_filter import ChatFilter
@@ -22,7 +23,12 @@ from cursorkit.wording import count
     help="The format of the files. Default: markdown.",
 )
 @click.option(
-    "--chat", "chat_ids", metavar="CHAT", multiple=True, help="Only this chat; can be repeated."
+    "--chat",
+    "chat_ids",
+    shell_complete=complete_chat,
+    metavar="CHAT",
+    multiple=True,
+    help="Only this chat; can be repeated.",
 )
 @filter_options
 def command(

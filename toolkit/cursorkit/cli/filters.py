@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from cursorkit.cli.completion import complete_workspace
 from cursorkit.errors import UsageError
 from cursorkit.history.model import State
 from cursorkit.jobs.chat_filter import WITH_CONTENT, ChatFilter, parse_date
@@ -22,7 +23,10 @@ def _date(context: click.Context, option: click.Parameter, text: str | None) -> 
 
 _OPTIONS = (
     click.option(
-        "--workspace", metavar="PATH", help="Only chats at or under this path, or workspace id."
+        "--workspace",
+        metavar="PATH",
+        shell_complete=complete_workspace,
+        help="Only chats at or under this path, or workspace id.",
     ),
     click.option(
         "--since", metavar="DATE", callback=_date, help="From this date or time on, in UTC."

@@ -1,6 +1,7 @@
 import click
 
 from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.completion import complete_chat
 from cursorkit.cli.streaming import long_document, page
 from cursorkit.jobs.chats import summarise
 from cursorkit.jobs.conversation import ShownChat, shown_messages
@@ -9,7 +10,7 @@ from cursorkit.render.text import terminal_width
 
 
 @data_command("show", example="cursorkit show 00812842", result=ShownChat)
-@click.argument("chat_id", metavar="CHAT")
+@click.argument("chat_id", metavar="CHAT", shell_complete=complete_chat)
 @click.option("--full", is_flag=True, help="Don't shorten tool output and code.")
 @click.option("--no-pager", is_flag=True, help="Print straight to the terminal.")
 def command(run: Run, chat_id: str, full: bool, no_pager: bool) -> None:

@@ -42,7 +42,7 @@ class BlobClosure:
     def _is_stored(self, key: str) -> bool:
         return any(size is not None for _, size in self.database.sizes(DISK_KV, key))
 
-    def cited_by(self, row: Row) -> Iterator[str]:
+    def cited_by(self, row: Row, *, contents: bool = True) -> Iterator[str]:
         """Keys of the rows that one row cites directly."""
         data = row.value or b""
         states = _STATE.findall(data)
@@ -57,18 +57,26 @@ class BlobClosure:
                 yield families.BLOB + state.hex()
             else:
                 yield from (families.BLOB + digest for digest in cited_digests(state, self._exists))
-        yield from (key.decode() for key in _CONTENT_KEY.findall(data))
+        if contents:
+            yield from (key.decode() for key in _CONTENT_KEY.findall(data))
 
-    def add(self, rows: Iterable[Row], *, deep: bool = True) -> None:
-        """With `deep` off, blobs are looked up and not opened."""
-        pending = [key for row in rows for key in self.cited_by(row)]
+    def add(self, rows: Iterable[Row], *, deep: bool = True, contents: bool = True) -> set[str]:
+        """Returns the absent keys that it met.
+
+        With `deep` off, blobs are looked up and not opened. With `contents` off, only the
+        agent's state is followed, and not the file contents that edits cite.
+        """
+        pending = [key for row in rows for key in self.cited_by(row, contents=contents)]
+        missed = set()
         while pending:
             key = pending.pop()
-            if key in self.present or key in self.absent:
+            if key in self.present:
                 continue
-            if not self._is_stored(key):
-                self.absent.add(key)
+            if key in self.absent or not self._is_stored(key):
+                missed.add(key)
                 continue
             self.present.add(key)
             if deep and key.startswith(families.BLOB) and (row := self.database.get(DISK_KV, key)):
-                pending += self.cited_by(row)
+                pending += self.cited_by(row, contents=contents)
+        self.absent |= missed
+        return missed

@@ -12,7 +12,7 @@ from cursorkit.errors import CursorkitError, explain_os_error
 from cursorkit.storage import host
 from cursorkit.storage.locks import try_lock
 
-_PREFIX = "cursorkit-copy-"
+SCRATCH_PREFIX = "cursorkit-copy-"
 _LOCK = "lock"
 _READY = "ready"
 _SECONDS_TO_GET_READY = 60
@@ -46,7 +46,7 @@ def scratch_parent() -> Path:
 
 def remove_abandoned() -> None:
     """Remove the copies of runs that were killed. A live run holds its lock."""
-    for directory in scratch_parent().glob(_PREFIX + "*"):
+    for directory in scratch_parent().glob(SCRATCH_PREFIX + "*"):
         with suppress(OSError):
             is_new = time.time() - directory.stat().st_mtime < _SECONDS_TO_GET_READY
             if directory.is_symlink() or (is_new and not (directory / _READY).exists()):
@@ -69,7 +69,7 @@ class Scratch:
         if self._directory is None:
             parent = scratch_parent()
             try:
-                self._directory = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+                self._directory = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=parent))
                 self._lock = try_lock(self._directory / _LOCK)
                 (self._directory / _READY).touch()
             except OSError as error:

@@ -1,0 +1,25 @@
+import click
+
+from cursorkit.change.preview import Preview
+from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.completion import complete_chat, complete_workspace
+from cursorkit.cli.writing import Consent, carry_out, write_options
+from cursorkit.jobs.attach import plan_attachment
+
+
+@data_command("attach", example="cursorkit attach 00812842 --to ~/code/shop", result=Preview)
+@click.argument("chats", metavar="CHAT...", nargs=-1, required=True, shell_complete=complete_chat)
+@click.option(
+    "--to",
+    metavar="PATH",
+    required=True,
+    shell_complete=complete_workspace,
+    help="The folder or workspace file that gets the chats.",
+)
+@write_options
+def command(run: Run, consent: Consent, chats: tuple[str, ...], to: str) -> None:
+    """Give chats to a workspace, changing no file path in them.
+
+    CHAT is an id, or the start of one. `cursorkit chats` lists them.
+    """
+    carry_out(run, consent, lambda profile: plan_attachment(profile, chats, to))

@@ -1,0 +1,34 @@
+"""Shell completion of chat ids and workspace paths. It makes no copy, and never fails."""
+
+import click
+from click.shell_completion import CompletionItem
+
+from cursorkit.errors import CursorkitError
+from cursorkit.jobs.names import chat_ids, workspace_paths
+
+_MOST = 200
+
+
+def _offer(names: list[str], incomplete: str) -> list[CompletionItem]:
+    matching = [name for name in names if name.startswith(incomplete) and name.isprintable()]
+    return [CompletionItem(name) for name in matching[:_MOST]]
+
+
+def complete_chat(
+    ctx: click.Context, param: click.Parameter, incomplete: str
+) -> list[CompletionItem]:
+    try:
+        return _offer(chat_ids(ctx.params.get("data"), incomplete), incomplete)
+    except (CursorkitError, OSError):
+        return []
+
+
+def complete_workspace(
+    ctx: click.Context, param: click.Parameter, incomplete: str
+) -> list[CompletionItem]:
+    """Paths that Cursor knows, which the shell can't offer once they are gone; else folders."""
+    try:
+        known = _offer(workspace_paths(ctx.params.get("data")), incomplete)
+    except (CursorkitError, OSError):
+        known = []
+    return known or [CompletionItem(incomplete, type="dir")]

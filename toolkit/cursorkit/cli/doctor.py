@@ -1,0 +1,28 @@
+import click
+
+from cursorkit.cli.common import Run, data_command
+from cursorkit.jobs.doctor import Diagnosis, diagnose
+from cursorkit.render.doctor import render_diagnosis
+
+search_option = click.option(
+    "--search",
+    metavar="DIR",
+    multiple=True,
+    type=click.Path(readable=False),
+    help="Also look for moved folders under DIR. May be repeated.",
+)
+
+
+@data_command("doctor", example="cursorkit doctor --search ~/work", result=Diagnosis)
+@search_option
+@click.option(
+    "--deep", is_flag=True, help="Also run SQLite's integrity check, and follow every blob."
+)
+def command(run: Run, search: tuple[str, ...], deep: bool) -> None:
+    """Find out where chats went, and print the command that brings them back.
+
+    It changes nothing. It exits with 4 if it finds a problem.
+    """
+    with run.open() as profile:
+        diagnosis = diagnose(profile, search=search, deep=deep)
+    run.finish(diagnosis, lambda: render_diagnosis(diagnosis), problems=bool(diagnosis.findings))

@@ -1,0 +1,192 @@
+"""Looks for the folders of stranded workspaces."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cursorkit.history.model import Conversation, State, Workspace
+from cursorkit.jobs.doctor.clues import Clues, cited_files, git_remotes, tracked_repositories
+from cursorkit.jobs.doctor.walk import Folder, Walker
+from cursorkit.paths import ids
+from cursorkit.paths.location import Location
+from cursorkit.profile import Profile
+from cursorkit.storage import host
+from cursorkit.storage.scratch import SCRATCH_PREFIX
+
+_NEARBY_FOLDERS = 20_000
+_SEARCHED_FOLDERS, _SEARCHED_DEPTH = 500_000, 32
+_MOST_HASHES = 8_000_000
+_FOLDERS_WITH_NEIGHBOURING_SALTS = 3_000
+_MOST_PROBES = 200
+
+
+@dataclass(eq=False)
+class Lost:
+    """A stranded workspace, and the folders that it may have become."""
+
+    workspace: Workspace
+    location: Location
+    chats: list[Conversation]
+    clues: Clues
+    same_folder: list[str] = field(default_factory=list)
+    """Folders whose inode or birth time, hashed with the old path, gives the old id."""
+    alike: dict[str, None] = field(default_factory=dict)
+    """Folders with its name, its git remote or one of its files."""
+
+
+def stranded_workspaces(profile: Profile) -> list[Lost]:
+    """Those with chats, and the folders above them, which may prove where they went."""
+    catalog = profile.catalog
+    groups = catalog.by_workspace()
+    stranded = [
+        (
+            workspace,
+            workspace.location,
+            [c for c in groups[workspace.id] if c.state in (State.ACTIVE, State.DAMAGED)],
+        )
+        for workspace in catalog.workspaces.values()
+        if workspace.location and catalog.is_stranded(workspace)
+    ]
+    chats_under: dict[object, list[Conversation]] = defaultdict(list)
+    for _, location, chats in stranded:
+        key = location.key(catalog.platform)
+        for length in range(3, len(key) + 1):
+            chats_under[key[:length]] += chats
+    remotes = defaultdict(set)
+    for name, place in tracked_repositories(profile) if stranded else ():
+        remotes[place.key(catalog.platform)].add(name)
+    lost = []
+    for workspace, location, chats in stranded:
+        key = location.key(catalog.platform)
+        if witnesses := chats or chats_under[key]:
+            folder = location.parent if workspace.is_file else location
+            clues = Clues(cited_files(profile, workspace, folder, witnesses), remotes[key])
+            lost.append(Lost(workspace, location, chats, clues))
+    return lost
+
+
+class Search:
+    def __init__(self, profile: Profile, lost: list[Lost]) -> None:
+        self._profile = profile
+        self._folders = profile.catalog.folders
+        self._platform = profile.catalog.platform
+        self._lost = lost
+        self._walker = Walker()
+        self._hashes = 0
+        self._seen = 0
+        self._by_name: dict[str, list[Lost]] = defaultdict(list)
+        self._by_entry: dict[str, list[Lost]] = defaultdict(list)
+        self._by_remote: dict[str, list[Lost]] = defaultdict(list)
+        self._unproven: dict[bytes, tuple[bytes, Lost]] = {}
+        for each in lost:
+            self._by_name[self._platform.fold(each.location.name)].append(each)
+            for name in {file[0] for file in each.clues.files if not each.workspace.is_file}:
+                self._by_entry[name].append(each)
+            for remote in each.clues.remotes:
+                self._by_remote[remote].append(each)
+            if not each.workspace.is_file:
+                path = each.location.fs_path(self._platform).encode("utf-8", "replace")
+                self._unproven[each.workspace.id.encode("utf-8", "replace")] = path, each
+
+    def run(self, searched: Sequence[Path]) -> None:
+        known = (
+            each.location for each in self._profile.catalog.workspaces.values() if not each.is_file
+        )
+        first = [
+            str(self._folders.native(place)) for place in known if place and not place.is_remote
+        ]
+        cwd = host.working_directory()
+        first = [*map(str, [Path(cwd), *Path(cwd).parents] if cwd else ()), *first]
+        for path in filter(os.path.isdir, first):
+            self._look(next(self._walker.walk(path, 0, 1), None))
+        for root, depth, most in self._roots(searched, cwd):
+            for folder in self._walker.walk(root, depth, most):
+                if self._is_settled():
+                    return
+                self._look(folder)
+                self._profile.progress("Looking for moved folders", self._seen % most, most)
+        for root in self._walker.was_cut_short:
+            self._profile.warnings.add(
+                f"{root} has too many folders to look at all of them. Narrow it with --search."
+            )
+
+    def _is_settled(self) -> bool:
+        return not self._unproven and not any(
+            each.workspace.is_file and not each.alike for each in self._lost
+        )
+
+    def _roots(self, searched: Sequence[Path], cwd: str | None) -> Iterator[tuple[str, int, int]]:
+        depths: dict[Path, int] = {}
+        for each in self._lost:
+            path = self._folders.native(each.location)
+            for below, ancestor in enumerate(path.parents, 1):
+                if os.path.isdir(ancestor):
+                    depths[ancestor] = max(depths.get(ancestor, 0), below + 2)
+                    break
+        homes = (Path.home(), self._profile.layout.home)
+        wider = {
+            ancestor.parent: depth
+            for ancestor, depth in depths.items()
+            if ancestor not in homes and len(ancestor.parts) > 3 - (os.name == "nt")
+        }
+        for root, depth in depths.items():
+            yield str(root), depth, _NEARBY_FOLDERS
+        for root in searched:
+            yield str(root), _SEARCHED_DEPTH, _SEARCHED_FOLDERS
+        if cwd and len(Path(cwd).parts) > 1:
+            yield cwd, 2, _NEARBY_FOLDERS
+        for root, depth in wider.items():
+            yield str(root), depth, _NEARBY_FOLDERS
+
+    def _look(self, folder: Folder | None) -> None:
+        # Our own scratch directory is new, so it readily takes a freed inode.
+        if folder is None or SCRATCH_PREFIX in folder.path:
+            return
+        self._seen += 1
+        namesakes = self._by_name.get(self._platform.fold(os.path.basename(folder.path)), [])
+        self._test_identity(folder.path, namesakes)
+        for each in namesakes:
+            if not each.workspace.is_file:
+                each.alike[folder.path] = None
+        for name in folder.names:
+            for each in self._by_entry.get(name, ()):
+                if len(each.alike) < _MOST_PROBES:
+                    each.alike[folder.path] = None
+            if name.endswith(".code-workspace"):
+                for each in self._by_name.get(self._platform.fold(name), ()):
+                    each.alike[os.path.join(folder.path, name)] = None
+            elif name == ".git" and self._by_remote:
+                for remote in git_remotes(folder.path):
+                    for each in self._by_remote.get(remote, ()):
+                        each.alike[folder.path] = None
+
+    def _test_identity(self, path: str, namesakes: list[Lost]) -> None:
+        try:
+            salt = host.folder_salt(path)
+        except OSError:
+            return
+        suspects = list(self._unproven.items())
+        if self._hashes > _MOST_HASHES:
+            self._profile.warnings.add(
+                "So many folders are lost that distant ones were recognised by name only. "
+                "Repair some, or narrow the search with --search."
+            )
+            suspects = (
+                [(key, pair) for key, pair in suspects if pair[1] in namesakes] if namesakes else []
+            )
+        is_near = namesakes or self._seen < _FOLDERS_WITH_NEIGHBOURING_SALTS
+        for each_salt in ids.salts_to_try(salt, self._platform) if is_near else (salt,):
+            suffix = b"%d" % each_salt
+            self._hashes += len(suspects)
+            for workspace_id, (old_path, lost) in suspects:
+                digest = hashlib.md5(old_path + suffix, usedforsecurity=False).hexdigest()
+                if digest.encode() == workspace_id and path not in lost.same_folder:
+                    lost.same_folder.append(path)
+                    # A symlink, or a folder born in the same millisecond, passes too.
+                    if not os.path.islink(path) and lost.clues.are_convincing(
+                        lost.clues.files_in(path)
+                    ):
+                        self._unproven.pop(workspace_id, None)

@@ -1,0 +1,227 @@
+"""Runs the checks, and says in plain words what each found."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from cursorkit.change.journal import command_on, unfinished_journal, unfinished_warning
+from cursorkit.errors import UnreadableError
+from cursorkit.history.model import Conversation, State
+from cursorkit.jobs.doctor import content_checks
+from cursorkit.jobs.doctor.findings import Confidence, Diagnosis, Finding, Kind, about
+from cursorkit.jobs.doctor.index_checks import IndexFaults, find_index_faults
+from cursorkit.jobs.doctor.moves import FoundMove, Whereabouts, find_moves
+from cursorkit.profile import Profile
+from cursorkit.storage.layout import DataKind
+from cursorkit.wording import command_line, count
+
+
+def diagnose(
+    profile: Profile, *, search: Sequence[str | os.PathLike[str]] = (), deep: bool = False
+) -> Diagnosis:
+    """`deep` adds SQLite's integrity check, and follows every blob of every message."""
+    doctor = _Doctor(profile)
+    findings = list(doctor.unfinished())
+    try:
+        catalog = profile.catalog
+    except UnreadableError as error:
+        findings.append(
+            doctor.unreadable(profile.layout.global_database or profile.layout.root, str(error))
+        )
+        return Diagnosis([*findings, *doctor.in_spares(set())], [], 0)
+    whereabouts = find_moves(profile, search)
+    findings += [
+        doctor.unreadable(store.path, store.error) for store in catalog.stores if store.error
+    ]
+    if deep:
+        findings += [
+            doctor.unreadable(*each) for each in content_checks.integrity_problems(profile)
+        ]
+    findings += doctor.moves(whereabouts)
+    findings += doctor.content(deep)
+    findings += doctor.indexes(find_index_faults(profile))
+    if not catalog.folders.is_local and catalog.workspaces:
+        doctor.notes.append("This data is from another machine, so its folders were not checked.")
+    findings.sort(key=lambda finding: list(Kind).index(finding.kind))
+    return Diagnosis(findings, doctor.notes, sum(1 for _ in profile.conversations()))
+
+
+class _Doctor:
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
+        self.notes: list[str] = []
+        self._command = partial(command_on, profile.layout)
+        # A snapshot or a lone file can't be changed, so a fix is for the live data.
+        self._fix = self._command if profile.layout.kind is DataKind.PROFILE else command_line
+
+    def unfinished(self) -> Iterator[Finding]:
+        layout = self._profile.layout
+        if message := unfinished_warning(layout):
+            journal = unfinished_journal(layout)
+            is_readable = journal is not None and journal.is_readable
+            fix = (
+                self._fix(journal.header.command, *journal.header.arguments)
+                if journal and is_readable
+                else self._fix("log")
+            )
+            yield Finding(Kind.UNFINISHED, message, fix)
+
+    def unreadable(self, path: Path, cause: str) -> Finding:
+        return Finding(Kind.INTEGRITY, cause, command_line("recover", "recovered", "--data", path))
+
+    def moves(self, whereabouts: Whereabouts) -> Iterator[Finding]:
+        yield from map(self._moved, whereabouts.moves)
+        for lost in whereabouts.missing:
+            old = self._profile.catalog.display(lost.location)
+            message = (
+                f"{old} is gone, and no folder nearby is recognisably the same. Its chats are "
+                f"intact ({len(lost.chats):,}). Search where it may be, or migrate it if you know."
+            )
+            fix = self._command("doctor", "--search", Path.home())
+            yield replace(about(lost.chats, Kind.MISSING, message, fix), old=old)
+
+    def _moved(self, move: FoundMove) -> Finding:
+        old, new = (self._profile.catalog.display(place) for place in (move.old, move.new))
+        what = f"{old} {'was' if move.is_certain else 'was probably'} moved to {new}"
+        if old == new:
+            what = (
+                f"{old} was made again, as by a fresh clone, and Cursor takes it for a new folder"
+            )
+        message = f"{what}. That left {count(len(move.chats), 'chat')} behind, intact."
+        return replace(
+            about(move.chats, Kind.MOVED, message, self._fix("migrate", old, new)),
+            old=old,
+            new=new,
+            confidence=Confidence.CERTAIN if move.is_certain else Confidence.LIKELY,
+            evidence=move.evidence,
+        )
+
+    def in_spares(self, intact: set[str]) -> Iterator[Finding]:
+        for spare, chats in content_checks.survivors_in_spares(self._profile, intact):
+            message = (
+                f"{count(len(chats), 'chat')} can be recovered from {spare}, and from nowhere else."
+            )
+            yield about(chats, Kind.ONLY_IN_BACKUP, message, self._fix("import", spare))
+
+    def content(self, deep: bool) -> Iterator[Finding]:
+        chats = list(self._profile.conversations())
+        in_editor = (chat for chat in chats if chat.record is None or chat.record.table)
+        spares = list(self.in_spares({chat.id for chat in in_editor if chat.state is State.ACTIVE}))
+        yield from spares
+        salvage = self._command("recover", "recovered")
+
+        def lost(found: list[Conversation], kind: Kind, message: str) -> Finding:
+            for spare in spares:
+                if saved := len({chat.id for chat in found}.intersection(spare.chat_ids)):
+                    return about(
+                        found, kind, f"{message} A backup holds {saved:,} of them.", spare.fix
+                    )
+            return about(
+                found, kind, f"{message} What is left of them may be in free pages.", salvage
+            )
+
+        # An untitled entry is a draft that was never saved.
+        hollow = [
+            c for c in chats if c.title and not c.record and not c.row_store and not c.parent_id
+        ]
+        hollow = [chat for chat in hollow if not chat.id.startswith("bc-")]
+        if hollow and self._profile.layout.global_database not in (
+            None,
+            *self._profile.warnings.unreadable,
+        ):
+            yield lost(
+                hollow,
+                Kind.NO_CONTENT,
+                f"The index lists {count(len(hollow), 'chat')} without content.",
+            )
+        if damaged := [chat for chat in chats if chat.state is State.DAMAGED]:
+            example = f"{damaged[0].id}: {damaged[0].problem}"
+            yield lost(
+                damaged, Kind.DAMAGED, f"{count(len(damaged), 'chat')} can't be read ({example})."
+            )
+        affected, blobs, is_complete = content_checks.absent_blobs(self._profile, deep=deep)
+        if affected:
+            message = (
+                f"The agent's state in {count(len(affected), 'chat')} cites "
+                f"{count(blobs, 'absent blob')}. "
+                "The messages can be read, but continuing such a chat may fail. Importing a "
+                "backup or a snapshot also brings blobs back."
+            )
+            yield about(affected, Kind.ABSENT_BLOBS, message, salvage)
+        if not is_complete:
+            self.notes.append(
+                "Blobs were followed fully for the newest chats only. --deep follows all."
+            )
+
+    def indexes(self, faults: IndexFaults) -> Iterator[Finding]:
+        repair = self._fix("repair")
+        first_ownerless = faults.ownerless[0].id if faults.ownerless else ""
+        cases = (
+            (
+                faults.lost_lists,
+                Kind.LOST_MESSAGE_LIST,
+                "The messages of {} are stored, but their list is empty or missing, so Cursor "
+                "shows none.",
+                repair,
+            ),
+            (
+                faults.mismatched,
+                Kind.HEADER_MISMATCH,
+                "For {}, the header's column and its JSON name different workspaces, so the "
+                "wrong window lists them.",
+                repair,
+            ),
+            (
+                faults.unindexed,
+                Kind.UNINDEXED,
+                "No index lists {}, though their workspace is known.",
+                repair,
+            ),
+            (
+                faults.ownerless,
+                Kind.UNINDEXED,
+                "No index lists {}, and their workspace is not known. `cursorkit chats` lists "
+                "them; attach each to its folder.",
+                self._fix("attach", first_ownerless, "--to", "PATH"),
+            ),
+            (
+                faults.dropped_by_upgrade,
+                Kind.UNINDEXED,
+                "No index lists {} from before Cursor 3. They are intact; the upgrade gave them "
+                "no header.",
+                self._fix("repair", "--add-headers"),
+            ),
+            (
+                faults.in_stale_index,
+                Kind.OTHER_INDEX_FORMAT,
+                "An upgrade or downgrade left {} intact, but indexed in a format that this "
+                "Cursor does not read.",
+                repair,
+            ),
+            (
+                faults.hidden_by_downgrade,
+                Kind.OTHER_INDEX_FORMAT,
+                "A Cursor before version 3 used this data last. It does not list {}: they are "
+                "intact, and indexed in the newer format. Upgrade Cursor again, or list them for "
+                "the older one.",
+                self._fix("repair", "--add-lists"),
+            ),
+        )
+        for chats, kind, message, fix in cases:
+            if chats:
+                yield about(chats, kind, message.format(count(len(chats), "chat")), fix)
+        if faults.newer and not faults.hidden_by_downgrade:
+            self.notes.append(
+                "Intact and indexed in the newer format of Cursor 3: "
+                f"{count(len(faults.newer), 'chat')}. "
+                "If you have downgraded Cursor, upgrade again or run: "
+                f"{self._fix('repair', '--add-lists')}"
+            )
+        if faults.older:
+            self.notes.append(
+                "Intact and indexed in the format before Cursor 3: "
+                f"{count(len(faults.older), 'chat')}. "
+                f"If Cursor 3 does not list them, run: {self._fix('repair', '--add-headers')}"
+            )

@@ -1,0 +1,1 @@
+"""Merges chats from a snapshot, another profile or a backup into this data."""

@@ -1,0 +1,216 @@
+"""`import SOURCE`, from the chats to take to a plan."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from cursorkit.change.builder import PlanBuilder
+from cursorkit.change.plan import Intent, Plan, PlannedChat, PlannedMove
+from cursorkit.errors import CursorkitError
+from cursorkit.history import families, index
+from cursorkit.history.model import Attribution, Conversation, Format, State, Workspace
+from cursorkit.history.relink import Relinker
+from cursorkit.jobs.importing.files import FileImporter
+from cursorkit.jobs.importing.places import Places
+from cursorkit.jobs.importing.rows import Imported, RowImporter, Standing, compare
+from cursorkit.jobs.indexing import Headers, Indexer
+from cursorkit.jobs.migrate.chats import with_descendants
+from cursorkit.jobs.verify import verify_snapshot
+from cursorkit.jsontext import dumps, to_bytes
+from cursorkit.profile import Profile
+from cursorkit.storage.layout import DataKind
+from cursorkit.wording import count, some
+
+_CONFLICTS = {
+    Standing.OLDER: "the destination's copy is newer",
+    Standing.DIVERGED: "each copy has been continued on its own",
+    Standing.SAME_AGE: "the copies differ, and neither is newer",
+    Standing.ONLY_COPY: "some of its rows are there already, in another form",
+}
+
+
+def plan_import(
+    profile: Profile,
+    source: Profile,
+    *,
+    maps: Sequence[tuple[str, str]] = (),
+    chats: Sequence[str] = (),
+    workspaces: Sequence[str] = (),
+    arguments: Sequence[str] = (),
+) -> Plan:
+    """Only chats are copied: never a setting or a credential. `arguments` go in the journal."""
+    builder = PlanBuilder(profile, Intent("import", list(arguments)))
+    _require_intact(source)
+    importer = _Importer(source, builder, Places(source, profile, maps))
+    chosen = _choose(source, chats, workspaces)
+    for done, chat in enumerate(chosen, 1):
+        importer.add(chat)
+        profile.progress("Planning", done, len(chosen))
+    importer.finish(len(chosen))
+    source.reader.check_unchanged()
+    return builder.finish()
+
+
+def _require_intact(source: Profile) -> None:
+    layout = source.layout
+    if layout.kind is DataKind.SNAPSHOT:
+        problems = verify_snapshot(layout.root, source.progress).problems
+        if problems:
+            named = some(f"{problem.path} ({problem.kind.value})" for problem in problems)
+            raise CursorkitError(
+                f"The snapshot {layout.root} fails verification: {named}. Nothing was changed. "
+                "`cursorkit verify` gives the details; import from an intact copy."
+            )
+
+
+def _choose(source: Profile, chats: Sequence[str], workspaces: Sequence[str]) -> list[Conversation]:
+    catalog = source.catalog
+    named = [catalog.find_chat(text).id for text in chats]
+    owners = {each.id for text in workspaces for each in catalog.find_workspaces(text)}
+    everything = not chats and not workspaces
+    wanted = [
+        chat.id for chat in source.conversations() if everything or chat.workspace_id in owners
+    ]
+    found = (catalog.conversations[each] for each in with_descendants(catalog, [*named, *wanted]))
+    # A deleted chat's message rows may outlive its record; only a name brings those along.
+    chosen = [
+        chat
+        for chat in found
+        if chat.messages and (chat.state is not State.DELETED or chat.id in named)
+    ]
+    if not chosen:
+        raise CursorkitError(
+            f"{source.layout.root} holds no such chat with messages, so there is nothing to "
+            "import. `cursorkit chats --data SOURCE` lists what it has."
+        )
+    return chosen
+
+
+class _Importer:
+    def __init__(self, source: Profile, builder: PlanBuilder, places: Places) -> None:
+        self._source, self._builder, self._places = source, builder, places
+        self._profile = builder.profile
+        self._indexer = Indexer(builder)
+        self._headers = Headers(source)
+        self._rows = RowImporter(source, builder.profile, self._indexer.global_rows())
+        self._files = FileImporter(source, builder)
+        self._moves: Counter[tuple[str | None, str | None, str, str]] = Counter()
+        self._ownerless: list[str] = []
+
+    def add(self, chat: Conversation) -> None:
+        present = self._profile.catalog.conversations.get(chat.id)
+        target = None if chat.format is Format.CLI else self._places.workspace_of(chat)
+        is_listed = is_changed = False
+        if chat.format is Format.CLI:
+            is_changed = present is None and self._files.add_cli_chat(
+                chat, self._places.location_of(chat)
+            )
+            if present and present.messages != chat.messages:
+                self._conflict(chat, "the destination has this command-line chat in another state")
+        elif chat.format is not Format.TRANSCRIPT:
+            is_changed, is_listed = self._add_editor_chat(chat, present, target)
+        location = target.location if target else self._places.location_of(chat)
+        is_changed |= self._files.add_transcripts(chat, location)
+        if not is_changed:
+            return
+        before = present.workspace_id if present else None
+        planned = PlannedChat(chat.id, chat.title, before, target.id if target else None, is_listed)
+        self._builder.intent.chats.append(planned)
+        if target:
+            old, new = (
+                self._source.catalog.display(chat.location),
+                self._profile.catalog.display(location),
+            )
+            self._moves[old, new, chat.workspace_id or target.id, target.id] += 1
+
+    def _add_editor_chat(
+        self, chat: Conversation, present: Conversation | None, target: Workspace | None
+    ) -> tuple[bool, bool]:
+        """Whether anything changes, and whether we see to it that an index lists the chat."""
+        standing = compare(self._source, chat, self._profile)
+        relinker = self._places.relinker(chat, target)
+        # Messages that sit in a workspace's own list stay in that form unless the index is global.
+        key = chat.record.key if chat.record else None
+        is_in_list = chat.format is not Format.FALLBACK and (
+            key == families.CHAT_TABS
+            or (key == families.WORKSPACE_LIST and not self._indexer.ruling)
+        )
+        result = Imported() if is_in_list else self._rows.add_chat(chat, standing, relinker)
+        is_wanted = chat.is_indexed or not chat.parent_id
+        is_listed = (
+            is_wanted
+            and target is not None
+            and (standing.replaces or not (present and present.is_indexed))
+        )
+        if target and is_listed:
+            if is_in_list:
+                entry = self._headers.stored(chat)
+                result.notice_images(to_bytes(dumps(entry)))
+                self._indexer.add_to_workspace(relinker.value(entry), target, key or "")
+            else:
+                self._list(chat, present, target, relinker)
+        elif target is None and is_wanted and result.written:
+            self._ownerless.append(chat.id)
+        if standing in (Standing.OLDER, Standing.DIVERGED) or result.differing:
+            self._conflict(
+                chat, _CONFLICTS.get(standing, "a damaged row is not copied over a whole one")
+            )
+        if result.absent_blobs:
+            self._builder.note(
+                f"Chat {chat.id} cites {count(len(result.absent_blobs), 'blob')} absent from the "
+                f"source: {some(sorted(result.absent_blobs))}. "
+                "It can be read, but continuing it may fail."
+            )
+        for note in result.notes:
+            self._builder.note(note)
+        has_images = target is not None and self._files.add_images(chat, result.images, target)
+        return bool(result.written or has_images or is_listed), is_listed
+
+    def _list(
+        self,
+        chat: Conversation,
+        present: Conversation | None,
+        target: Workspace,
+        relinker: Relinker,
+    ) -> None:
+        header = relinker.value(self._headers.of(chat))
+        kinds = {claim.attribution: claim for claim in present.claims} if present else {}
+        claim = kinds.get(self._indexer.ruling or Attribution.WORKSPACE_LIST)
+        if (
+            claim is None
+            or claim.workspace_id != target.id
+            or claim.updated_ms < index.recency(header)
+        ):
+            self._indexer.add(header, target, chat.id)
+
+    def _conflict(self, chat: Conversation, why: str) -> None:
+        name = f"'{chat.title}' ({chat.id})" if chat.title else chat.id
+        self._builder.intent.conflicts.append(chat.id)
+        self._builder.note(f"Conflict in chat {name}: {why}. What the destination has is kept.")
+
+    def finish(self, offered: int) -> None:
+        blobs = self._rows.add_blobs()
+        self._indexer.finish()
+        intent, root = self._builder.intent, self._source.layout.root
+        intent.moves += [PlannedMove(*key, chats) for key, chats in self._moves.items()]
+        for note in self._places.notes:
+            self._builder.note(note)
+        if self._ownerless:
+            self._builder.note(
+                f"The source names no workspace for {some(self._ownerless)}. Afterwards, give "
+                "each one with `cursorkit attach CHAT --to PATH`."
+            )
+        skipped = offered - len(intent.chats)
+        if intent.chats or blobs:
+            with_blobs = f" and {count(blobs, 'blob')}" if blobs else ""
+            into = {move.new for move in intent.moves if move.new}
+            place = f" into {into.pop()}" if len(into) == 1 else ""
+            intent.summary.append(
+                f"Import {count(len(intent.chats), 'chat')}{with_blobs} from {root}{place}."
+            )
+            intent.summary += (
+                [f"Already here, and unchanged: {count(skipped, 'chat')}."] if skipped else []
+            )
+        else:
+            intent.summary.append(
+                f"Nothing to do: the data already has the {count(offered, 'chat')} of {root}."
+            )
