@@ -84,6 +84,7 @@ def clone_file(source: Path, target: Path) -> bool:
     if sys.platform == "darwin":
         import ctypes
 
+        open_source(source).close()  # clonefile would take a whole directory too
         clone = ctypes.CDLL(None, use_errno=True).clonefile
         if clone(os.fsencode(source), os.fsencode(target), 0) != 0:
             return False
@@ -154,8 +155,8 @@ def copy_database(source: Path, target: Path, copy: CopyFile = copy_file) -> Non
         try:
             for suffix in PENDING_SUFFIXES:
                 sidecar(target, suffix).unlink(missing_ok=True)
-            for file in pending_files(source):
-                copy(file, sidecar(target, file.name.removeprefix(source.name)))
+                if sidecar(source, suffix) in pending_files(source):
+                    copy(sidecar(source, suffix), sidecar(target, suffix))
         except FileNotFoundError:
             continue
         if _wal_header(source) == header and (header or database_stamps(source) == stamps):

@@ -92,6 +92,8 @@ class Database:
                 yield row
         except apsw.Error as error:
             raise explain(error, self.path) from error
+        except UnicodeDecodeError as error:  # in a name, or in SQLite's message that quotes one
+            raise explain(apsw.CorruptError(), self.path) from error
 
     def scalar(self, sql: str, bindings: Sequence[Scalar] = ()) -> Any:
         rows = list(self.query(sql, bindings))

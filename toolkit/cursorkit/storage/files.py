@@ -88,4 +88,7 @@ def is_within(path: Path, root: Path) -> bool:
 
 
 def sidecar(database: Path, suffix: str) -> Path:
+    """Except on Windows, SQLite keeps these beside the file that a symlink leads to."""
+    if os.name != "nt" and os.path.islink(database):
+        database = Path(os.path.realpath(database))
     return database.with_name(database.name + suffix)

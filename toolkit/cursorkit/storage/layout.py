@@ -1,5 +1,6 @@
 """Where the parts of one installation's data are."""
 
+import os
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -60,7 +61,7 @@ class Layout:
         if self.workspace_storage is None:
             return [] if self.global_database else [(self.lone_database or self.root).parent]
         entries = list_directory(self.workspace_storage, warnings)
-        return [entry for entry in entries if entry.is_dir()]
+        return [entry for entry in entries if may_exist(entry) and not os.path.isfile(entry)]
 
     def workspace_database(self, directory: Path) -> Path:
         return self.lone_database or directory / DATABASE_NAME

@@ -1,5 +1,6 @@
 """Opens databases for reading so that the originals stay byte for byte as they are."""
 
+import errno
 import os
 import sys
 from collections import OrderedDict
@@ -39,6 +40,13 @@ def open_without_wal(path: Path) -> Database:
         raise explain(error, path) from error
 
 
+def _is_fault_of(source: Path, error: OSError) -> bool:
+    """Whether a copy failed on its source, which costs one file, or on its target."""
+    if error.filename is None:  # in mid-file: a bad sector, or a range that Windows has locked
+        return error.errno in (errno.EIO, errno.EACCES)
+    return str(error.filename).startswith((str(source), os.path.realpath(source)))
+
+
 class Reader:
     """Makes at most one private copy of each database, when it is first needed."""
 
@@ -67,7 +75,8 @@ class Reader:
             return self._open[path]
         file = self.readable_file(path)
         try:
-            if copying.pending_files(file):
+            # An original may have gained a WAL since we looked. Only a copy may replay one.
+            if file != path and copying.pending_files(file):
                 connection = apsw.Connection(str(file), flags=apsw.SQLITE_OPEN_READWRITE)
                 connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
             else:
@@ -111,7 +120,7 @@ class Reader:
             copy = self.scratch.new_path("copy.db")
             copying.copy_database(path, copy, partial(copying.copy_file, progress=self._progress))
         except OSError as error:
-            if error.filename is None or not str(error.filename).startswith(str(path)):
+            if not _is_fault_of(path, error):
                 raise CursorkitError(f"Can't copy {path}. {explain_os_error(error)}") from error
             raise UnreadableError(explain_os_error(error, path)) from error
         return copy
