@@ -29,7 +29,8 @@ class FolderStatus(StrEnum):
 def guess_platform(layout: Layout, locations: Iterable[Location]) -> Platform:
     """The system that wrote the data, from the shape of its paths and of its directories."""
     local = [location for location in locations if not location.is_remote]
-    if any(location.has_drive or location.authority for location in local):
+    # Chats imported from another system are a minority, and must not change the rules.
+    if 2 * sum(bool(each.has_drive or each.authority) for each in local) > len(local):
         return Platform.WINDOWS
     if layout.platform:
         return layout.platform

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from cursorkit.errors import DataNotFoundError, UnreadableError, explain_os_error
+from cursorkit.errors import DataNotFoundError, UnreadableError, UsageError, explain_os_error
 from cursorkit.paths.platform import Platform
 from cursorkit.storage import host, manifest
 from cursorkit.storage.files import may_exist
@@ -21,6 +21,8 @@ APPLICATION_DATA = {
 
 def locate(data: str | os.PathLike[str] | None = None) -> Layout:
     """Resolve a home, a data directory, its `User` folder, one database or a snapshot."""
+    if data == "":  # as from an unset shell variable; it must not mean the current directory
+        raise UsageError("The path to Cursor's data is empty. Give a path, or leave --data out.")
     try:
         if data is None:
             layout = _own_layout()
@@ -79,12 +81,16 @@ def _given_layout(path: Path) -> Layout:
     if not path.is_dir():
         return _single_file(path)
     os.listdir(path)  # so that "no permission" is not reported as "no data"
-    for data_directory in (path, path.parent) if path.name == "User" else (path,):
+    is_user_folder = path.name.lower() == "user" and _holds_data(path)
+    for data_directory in (path, path.parent) if is_user_folder else (path,):
         if _holds_data(data_directory / "User"):
             if _is_own(data_directory):
                 return _own_layout(data_directory)
             return _profile(path, [data_directory], _home_above(data_directory))
     if _holds_data(path):
+        real = Path(os.path.realpath(path))
+        if real.name == "User" and real != path:  # under another name, through a symlink
+            return _given_layout(real)
         return _profile(path, [], None, user_directory=path)
     if may_exist(path / DATABASE_NAME):
         return _single_file(path / DATABASE_NAME)
@@ -108,10 +114,11 @@ def _is_own(data_directory: Path) -> bool:
 
 
 def _platform_of(data_directory: Path) -> Platform | None:
-    if data_directory.name in APPLICATION_NAMES:
-        for platform, parent in APPLICATION_DATA.items():
-            if data_directory.parent.parts[-len(parent.parts) :] == parent.parts:
-                return platform
+    for platform, parent in APPLICATION_DATA.items():
+        spelled = platform.fold(data_directory.as_posix())
+        endings = (platform.fold(f"/{parent.as_posix()}/{name}") for name in APPLICATION_NAMES)
+        if spelled.endswith(tuple(endings)):
+            return platform
     return None
 
 

@@ -3,12 +3,14 @@
 import os
 import re
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
-from cursorkit.storage.files import decode_text
+from cursorkit.errors import UnreadableError
+from cursorkit.storage.files import decode_text, read_small
 from cursorkit.storage.layout import Layout
 from cursorkit.storage.locate import default_data_directories
 
@@ -39,10 +41,10 @@ def list_processes(also: int | None) -> Iterator[Process]:
             names = ["exe", "cmdline", "create_time", "environ", "status", "username"]
             details = process.as_dict(names)
             if details["status"] != psutil.STATUS_ZOMBIE:
-                name = process.info["name"] or ""
+                names = [details["exe"] or "", process.info["name"] or ""]
                 yield Process(
                     process.pid,
-                    name if _EXECUTABLE.fullmatch(name) else details["exe"] or name,
+                    next(filter(_is_cursors_executable, names), names[0] or names[1]),
                     details["cmdline"] or [],
                     details["create_time"] or 0.0,
                     details["environ"] or {},
@@ -55,8 +57,8 @@ def running_cursor(layout: Layout) -> str | None:
     data = os.path.realpath(layout.data_directory)
     lock = layout.data_directory / "code.lock"
     locked_by, locked_at = None, 0.0
-    with suppress(OSError, ValueError):
-        locked_by = int(decode_text(lock.read_bytes()).lstrip("\ufeff"))
+    with suppress(OSError, ValueError, UnreadableError):
+        locked_by = int(decode_text(read_small(lock)).lstrip("\ufeff")) or None
         locked_at = lock.stat().st_mtime
     for process in list_processes(locked_by):
         directories = _data_directories(process) if _is_cursor(process) else []
@@ -72,26 +74,44 @@ def running_cursor(layout: Layout) -> str | None:
     return None
 
 
+def _is_cursors_executable(path: str) -> bool:
+    return _EXECUTABLE.fullmatch(re.split(r"[/\\]", path)[-1]) is not None
+
+
 def _is_cursor(process: Process) -> bool:
     """The editor's main process. Its helpers carry `--type=`, or run as plain Node."""
-    name = re.split(r"[/\\]", process.executable)[-1]
     is_helper = any("--type=" in argument for argument in process.arguments)
     is_helper |= bool(process.environment.get("ELECTRON_RUN_AS_NODE"))
-    return _EXECUTABLE.fullmatch(name) is not None and not is_helper
+    return _is_cursors_executable(process.executable) and not is_helper
 
 
 def _data_directories(process: Process) -> list[Path]:
     """Where this Cursor keeps its data; empty if we can't tell."""
-    for argument, following in zip(process.arguments, [*process.arguments[1:], ""], strict=False):
-        name, _, value = argument.partition("=")
-        if name == "--user-data-dir":
-            return [Path(value or following)] if os.path.isabs(value or following) else []
-    environment = process.environment or (os.environ if process.is_ours else {})
-    home = environment.get("USERPROFILE") or environment.get("HOME")
+    environment: Mapping[str, str] = process.environment
+    if process.is_ours and not _home_in(environment):  # Chromium overwrites its own on Linux
+        environment = {**os.environ, **environment}
+    executable = Path(process.executable)
+    portable = [executable.parent / "data" / "user-data"]
+    portable += [
+        bundle.parent / "cursor-portable-data" / "user-data"
+        for bundle in executable.parents
+        if bundle.suffix == ".app"
+    ]
+    # Portable mode and VSCODE_APPDATA both win over --user-data-dir.
+    if not any(map(environment.get, ("VSCODE_PORTABLE", "VSCODE_APPDATA"))):
+        for argument, following in pairwise([*process.arguments, ""]):
+            name, _, value = argument.partition("=")
+            if name == "--user-data-dir":
+                chosen = Path(value or following)
+                return [chosen, *portable] if chosen.is_absolute() else []
+    home = _home_in(environment)
     if not home and not process.is_ours:
         return []
-    found = default_data_directories(environment, Path(home) if home else Path.home())
-    return [*found, Path(process.executable).parent / "data" / "user-data"]
+    return [*default_data_directories(environment, Path(home or Path.home())), *portable]
+
+
+def _home_in(environment: Mapping[str, str]) -> str | None:
+    return environment.get("USERPROFILE") or environment.get("HOME")
 
 
 def _runs_on_windows_side(pid: int) -> bool:
