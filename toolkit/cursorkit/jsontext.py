@@ -2,7 +2,9 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import msgspec
@@ -27,6 +29,11 @@ class _SpelledFloat(float):
         return number
 
 
+class _Verbatim(str):
+    """Text that is JSON already."""
+
+
+_COMMA = _Verbatim(",")
 _FAST = msgspec.json.Decoder()
 _SHALLOW = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _SKIP = msgspec.json.Decoder(msgspec.Raw)
@@ -139,13 +146,31 @@ def dig(value: Json, *names: str) -> Json:
 
 def dumps(value: Json) -> str:
     """Spell a value as Cursor does: compact, non-ASCII raw, lone surrogates escaped."""
+    pieces: list[str] = []
+    pending = [value]  # not recursive, so that whatever could be parsed can be spelled
+    while pending:
+        item = pending.pop()
+        if type(item) is _Verbatim:
+            pieces.append(item)
+        elif isinstance(item, dict):
+            pieces.append("{")
+            pending.append(_Verbatim("}"))
+            for index, (name, member) in reversed([*enumerate(item.items())]):
+                pending += [member, _Verbatim(f"{',' if index else ''}{_scalar(name)}:")]
+        elif isinstance(item, list):
+            pieces.append("[")
+            pending.append(_Verbatim("]"))
+            for index in reversed(range(len(item))):
+                pending += [item[index], _COMMA] if index else [item[index]]
+        else:
+            pieces.append(_scalar(item))
+    return "".join(pieces)
+
+
+def _scalar(value: Json) -> str:
     if isinstance(value, str):
-        quoted = json.dumps(value, ensure_ascii=False)
+        quoted = json.encoder.encode_basestring(value)
         return _SURROGATE.sub(lambda match: f"\\u{ord(match[0]):04x}", quoted)
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{dumps(name)}:{dumps(item)}" for name, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(dumps, value)) + "]"
     return value.spelling if isinstance(value, _SpelledFloat) else json.dumps(value)
 
 
@@ -192,36 +217,83 @@ def _skip(text: str, position: int) -> int:
     return match.end() if match else position
 
 
+def _is_same(old: Json, new: Json) -> bool:
+    """Stricter than `==`, to which `[0]` and `[false]` are equal."""
+    if old is new:
+        return True
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old.keys() == new.keys() and all(_is_same(old[name], new[name]) for name in old)
+    if isinstance(old, list) and isinstance(new, list):
+        return len(old) == len(new) and all(map(_is_same, old, new))
+    return bool(old == new) and isinstance(old, bool) == isinstance(new, bool)
+
+
 def _splice(text: str, start: int, end: int, old: Json, new: Json) -> str:
-    if old is new or (type(old) is type(new) and old == new):
+    if old is new or (old == new and _is_same(old, new)):
         return text[start:end]
     if not old or type(old) is not type(new) or not isinstance(old, dict | list):
         return dumps(new)
     children = list(_children(text, start, end))
-    if isinstance(old, dict):
-        if len(old) == len(new) and all(
-            before == after or (before not in new and after not in old)
-            for before, after in zip(old, new, strict=True)
-        ):
-            return _splice_members_in_place(text, start, end, children, old, new)
-        by_name = {child.name: child for child in children}
-        parts = [
-            text[child.start : child.value_start]
-            + _splice(text, child.value_start, child.end, old[name], item)
-            if (child := by_name.get(name))
-            else f"{dumps(name)}:{dumps(item)}"
-            for name, item in new.items()
-        ]
-    elif len(old) == len(new):
-        parts = [
-            _splice(text, child.start, child.end, before, after)
-            for child, before, after in zip(children, old, new, strict=True)
-        ]
+    if isinstance(old, list):
+        parts = _item_parts(text, children, old, new)
+    elif len(old) == len(new) and all(
+        before == after or (before not in new and after not in old)
+        for before, after in zip(old, new, strict=True)
+    ):
+        return _splice_members_in_place(text, start, end, children, old, new)
     else:
-        kept = {id(item): text[c.start : c.end] for item, c in zip(old, children, strict=True)}
-        parts = [kept.get(id(item)) or dumps(item) for item in new]
-    gap = text[children[0].end : children[1].start] if len(children) > 1 else ","
-    return text[start : children[0].start] + gap.join(parts) + text[children[-1].end : end]
+        parts = _member_parts(text, children, old, new)
+    gaps = [text[first.end : second.start] for first, second in pairwise(children)] or [","]
+    body = "".join(
+        (gaps[index - 1 if index else 0] if place else "") + part
+        for place, (index, part) in enumerate(parts)
+    )
+    return text[start : children[0].start] + body + text[children[-1].end : end]
+
+
+_Part = tuple[int | None, str]
+"""Which child it was, if any, so that it keeps the separator before it; and its new text."""
+
+
+def _item_parts(text: str, children: list[_Child], old: Json, new: Json) -> list[_Part]:
+    """An item is the old one if it is that very object; failing that, the one it replaces."""
+    places = defaultdict(list)
+    for index in reversed(range(len(old))):
+        places[id(old[index])].append(index)
+    origins = [places[id(item)].pop() if places[id(item)] else None for item in new]
+    taken = set(origins)
+    parts: list[_Part] = []
+    following = 0
+    for origin, item in zip(origins, new, strict=True):
+        if origin is None and following < len(old) and following not in taken:
+            origin = following
+        if origin is None:
+            parts.append((None, dumps(item)))
+        else:
+            child, following = children[origin], origin + 1
+            parts.append((origin, _splice(text, child.start, child.end, old[origin], item)))
+    return parts
+
+
+def _member_parts(text: str, children: list[_Child], old: Json, new: Json) -> list[_Part]:
+    """Members were added, removed or reordered. Of two with one name, the last counts."""
+    places = defaultdict(list)
+    for index, child in enumerate(children):
+        places[child.name].append(index)
+    parts: list[_Part] = []
+    for name, item in new.items():
+        if name not in places:
+            parts.append((None, f"{dumps(name)}:{dumps(item)}"))
+            continue
+        *shadowed, last = places[name]
+        parts += [(index, text[children[index].start : children[index].end]) for index in shadowed]
+        child = children[last]
+        value = _splice(text, child.value_start, child.end, old[name], item)
+        parts.append((last, text[child.start : child.value_start] + value))
+    if [name for name in old if name in new] != [name for name in new if name in old]:
+        return parts
+    in_order = iter(sorted(part for part in parts if part[0] is not None))  # twins stay apart
+    return [part if part[0] is None else next(in_order) for part in parts]
 
 
 def _splice_members_in_place(
