@@ -1,16 +1,14 @@
 """Turns one stored message, of any format, into a `Message`."""
 
-from typing import Any
-
 from cursorkit import jsontext
 from cursorkit.history.model import CodeBlock, Message, Source, ToolCall
 from cursorkit.history.times import TIME_MEMBERS, first_time
 from cursorkit.jsontext import Json, as_dict, as_list, as_text, dig
 from cursorkit.paths.location import parse_uri_object
 
-_ROLES: dict[Any, str] = {
-    1: "user",
-    2: "assistant",
+_ROLES = {
+    "1": "user",
+    "2": "assistant",
     "user": "user",
     "human": "user",
     "ai": "assistant",
@@ -56,8 +54,9 @@ def parse_message(
 
 def _role(value: Json) -> str:
     for name in ("role", "type", "sender"):
-        if isinstance(stored := value.get(name), str | int) and stored in _ROLES:
-            return _ROLES[stored]
+        stored = value.get(name)
+        if role := _ROLES.get(str(stored).lower() if isinstance(stored, str | int) else ""):
+            return role
     return "unknown"
 
 
@@ -87,8 +86,9 @@ def _tool_call(data: dict[str, Json]) -> tuple[ToolCall, ...]:
     if not any(data.get(name) for name in ("name", "tool", "params", "rawArgs", "result")):
         return ()
     raw_arguments = _parsed(data.get("rawArgs"))
+    number = data.get("tool") if isinstance(data.get("tool"), str | int) else "unknown"
     call = ToolCall(
-        name=as_text(data.get("name")) or f"tool {data.get('tool', 'unknown')}",
+        name=as_text(data.get("name")) or f"tool {number}",
         id=as_text(data.get("toolCallId")),
         status=as_text(data.get("status")),
         arguments=_parsed(data.get("params")) or raw_arguments,

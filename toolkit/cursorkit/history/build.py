@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from cursorkit.errors import UnreadableError
+from cursorkit.errors import DataNotFoundError, UnreadableError
 from cursorkit.history import cli_chats, index, transcripts
 from cursorkit.history.catalog import Catalog, Role, Store
 from cursorkit.history.gather import Gatherer
@@ -22,10 +22,11 @@ from cursorkit.jsontext import BadJsonError, as_text
 from cursorkit.paths import ids
 from cursorkit.paths.location import Location, parse_native
 from cursorkit.reporting import Progress, Warnings
-from cursorkit.storage.database import Database
+from cursorkit.storage.database import HEADERS, KEY_VALUE_TABLES, Database
 from cursorkit.storage.files import may_exist
 from cursorkit.storage.folders import Folders, guess_platform
 from cursorkit.storage.layout import PROJECT_STORE, DataKind, Layout
+from cursorkit.wording import count
 
 _RANK = {attribution: rank for rank, attribution in enumerate(Attribution)}
 
@@ -83,10 +84,24 @@ class _Builder:
     def _read(self, store: Store) -> bool:
         self._stores.append(store)
         try:
-            self._gathered.add_store(store, self._open(store.path))
+            database = self._open(store.path)
+            self._check_tables(store, database)
+            self._gathered.add_store(store, database)
         except UnreadableError as error:
             self._fail(store, error)
         return store.error is None
+
+    def _check_tables(self, store: Store, database: Database) -> None:
+        if any(map(database.has, (*KEY_VALUE_TABLES, HEADERS))):
+            return
+        if store.role is Role.GLOBAL and not database.scalar("PRAGMA page_count"):
+            raise UnreadableError(
+                f"{store.path} has zero length. `cursorkit doctor` looks for a backup of it."
+            )
+        cause = f"{store.path} has none of the tables that Cursor keeps chats in."
+        if self._layout.lone_database:
+            raise DataNotFoundError(f"{cause} Give --data a state.vscdb, or a home directory.")
+        self._warnings.add(cause)
 
     def _fail(self, store: Store, error: UnreadableError) -> None:
         store.error = str(error)
@@ -123,22 +138,27 @@ class _Builder:
             owners = [slug] if slug in self._workspaces else list(by_slug[slug].values())
             if len(owners) == 1:  # the slug is lossy, so it proves nothing when shared
                 chat.claims.append(Claim(Attribution.TRANSCRIPT_FOLDER, owners[0], source))
-            if chat.record is None and chat.row_store is None:
-                chat.record, chat.format = source, Format.TRANSCRIPT
-                self._count_transcript(chat, transcript.file)
+            is_blank = chat.state is State.EMPTY and not (chat.messages or chat.listed_messages)
+            if chat.format is Format.TRANSCRIPT or (is_blank and not chat.problem):
+                self._count_transcript(chat, source)
 
-    def _count_transcript(self, chat: Conversation, file: Path) -> None:
+    def _count_transcript(self, chat: Conversation, source: Source) -> None:
+        """A chat that went on after its folder was renamed has two files; the fuller one counts."""
+        messages, size, problem = 0, 0, None
         try:
-            for message in transcripts.transcript_messages(file):
+            for message in transcripts.transcript_messages(source.file):
                 if isinstance(message, BadJsonError):
-                    chat.problem = str(message)
-                    self._warnings.add(f"Skipped part of {file}: {message}.")
+                    problem = str(message)
+                    self._warnings.add(f"Skipped part of {source}: {message}.")
                 else:
-                    chat.messages += 1
-            chat.bytes = file.stat().st_size
+                    messages += 1
+            size = source.file.stat().st_size
         except UnreadableError as error:
-            chat.problem = str(error)
-            self._warnings.add_unreadable(file, str(error))
+            problem = str(error)
+            self._warnings.add_unreadable(source.file, problem)
+        if chat.record is None or messages > chat.messages:
+            chat.record, chat.format, chat.problem = source, Format.TRANSCRIPT, problem
+            chat.messages, chat.bytes = messages, size
 
     def _add_cli_chats(self, folders: Folders) -> None:
         directories = list(cli_chats.find_cli_chats(self._layout, self._warnings))
@@ -189,11 +209,31 @@ class _Builder:
             for child in filter(None, map(self._chats.get, chat.child_ids)):
                 child.parent_id = child.parent_id or chat.id
         self._inherit_owners()
+        self._note_unread_content()
         for chat in self._chats.values():
             if chat.workspace_id:
                 unknown = Workspace(chat.workspace_id, None)
                 workspace = self._workspaces.setdefault(chat.workspace_id, unknown)
                 chat.location = workspace.location or chat.location
+
+    def _note_unread_content(self) -> None:
+        """A listed chat is known to be empty only if the global database was read."""
+        store = next((each for each in self._stores if each.role is Role.GLOBAL), None)
+        if not (store.error if store else self._layout.lone_database):
+            return
+        unread = [
+            chat
+            for chat in self._chats.values()
+            if chat.state is State.EMPTY and chat.format is Format.UNKNOWN
+        ]
+        for chat in unread:
+            chat.state = State.DAMAGED
+            chat.problem = "its content is in the global database, which was not read"
+        if unread:
+            self._warnings.add(
+                f"Counted as damaged: {count(len(unread), 'listed chat')} whose content is in the "
+                f"global database, which {'is unreadable' if store else 'is not in this data'}."
+            )
 
     def _settle_state(self, chat: Conversation) -> None:
         if chat.state is not State.EMPTY:

@@ -33,7 +33,7 @@ def read_meta_file(directory: Path, warnings: Warnings) -> dict[str, Json]:
     try:
         return as_dict(read_json(directory / META)) if may_exist(directory / META) else {}
     except UnreadableError as error:
-        warnings.add(str(error))
+        warnings.add_unreadable(directory / META, str(error))
         return {}
 
 

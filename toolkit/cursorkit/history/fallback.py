@@ -8,7 +8,7 @@ from cursorkit import jsontext
 from cursorkit.jsontext import Json, as_list, dig
 
 _ID_MEMBERS = ("composerId", "id", "conversationId", "chatId", "uuid", "conversation_id", "chat_id")
-_MESSAGE_LISTS = ("messages", "message", "chat", "content", "items")
+MESSAGE_LISTS = ("messages", "message", "chat", "content", "items")
 
 
 class Found(NamedTuple):
@@ -19,7 +19,7 @@ class Found(NamedTuple):
 
 
 def message_list(value: Json) -> list[Json] | None:
-    lists = [found for name in _MESSAGE_LISTS if isinstance(found := dig(value, name), list)]
+    lists = [found for name in MESSAGE_LISTS if isinstance(found := dig(value, name), list)]
     return max(lists, key=bool) if lists else None
 
 
@@ -36,6 +36,10 @@ def is_fallback(value: Json) -> bool:
     return _candidates(value) is not None or message_list(value) is not None
 
 
+def has_skipped_items(value: Json) -> bool:
+    return not all(isinstance(item, dict) for item in _candidates(value) or ())
+
+
 def conversations_in(value: Json, key_id: str | None = None) -> Iterator[Found]:
     """`key_id` is the id in the row's key, which serves a lone conversation that has none."""
     candidates = _candidates(value)
@@ -44,7 +48,7 @@ def conversations_in(value: Json, key_id: str | None = None) -> Iterator[Found]:
         if not isinstance(item, dict):
             continue
         ids = (item.get(name) for name in _ID_MEMBERS)
-        own = next((str(found) for found in ids if found and isinstance(found, str | int)), None)
+        own = next(filter(None, (str(found) for found in ids if type(found) in (str, int))), None)
         chat_id = own or (key_id if candidates is None else None)
         if chat_id is None:
             chat_id = hashlib.sha256(jsontext.dumps(item).encode()).hexdigest()[:32]

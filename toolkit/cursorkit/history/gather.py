@@ -125,9 +125,9 @@ class Gatherer:
             record = jsontext.parse_members(row.data(), records.SUMMARY_MEMBERS)
             if not isinstance(record, dict | list):
                 raise BadJsonError("not a JSON object or array")
-            if not any(dig(record, name) is not None for name in ("_v", records.MESSAGE_LIST)):
+            if not records.is_cursors_own(record):
                 record = row.json()
-                if fallback.is_fallback(record) and not dig(record, "conversation"):
+                if fallback.is_fallback(record):
                     self._add_fallback(store, source, record, chat_id)
                     return
         except BadJsonError as error:
@@ -146,22 +146,29 @@ class Gatherer:
         inline = len(records.inline_messages(record))
         listed = len(as_list(record.get(records.MESSAGE_LIST)))
         form = Format.MESSAGE_ROWS
+        misshapen = records.misshapen_member(record)
+        problem = misshapen and f"its '{misshapen}' has a shape that cursorkit does not know"
         if not listed and record.get("headerLog") is not None:
             pages = records.paged_headers(database, source.table or DISK_KV, chat_id, record)
             listed, form = sum(isinstance(header, dict) for header in pages), Format.PAGED
+            problem = next((str(lost) for lost in pages if isinstance(lost, str)), problem)
+            if not pages and dig(record, "headerLog", "count"):
+                problem = "the pages of its message list are absent"
         if not listed and (
             inline or (records.MESSAGE_LIST not in record and "conversation" in record)
         ):
             form = Format.INLINE
         if self._take_content(chat, source, form, inline, has_list=listed > 0):
-            chat.listed_messages = listed
+            chat.listed_messages, chat.problem = listed, problem
             if records.has_unknown_version(record):
                 self._note_unknown_version(chat, record)
+            elif not any(name in record for name in records.CONTAINERS):
+                self.warnings.add(f"Chat {chat_id} in {source} has no message list.")
 
     def _note_unknown_version(self, chat: Conversation, record: Json) -> None:
         version = jsontext.dumps(record["_v"])[:20]
         self.warnings.add(
-            f"Some chat records have version {version}, which is newer than cursorkit knows. "
+            f"Some chat records have version {version}, which cursorkit does not know. "
             "They are read by their shape."
         )
         # Cursor names a chat after its first message, so a named one is not an empty draft.
@@ -183,7 +190,9 @@ class Gatherer:
             return False
         if chat.record is not None and not is_readable and not (count or has_list):
             return False
-        chat.record, chat.format, chat.state, chat.problem = source, form, State.EMPTY, None
+        chat.record, chat.state, chat.problem = source, State.EMPTY, None
+        if count or has_list or not chat.messages:  # else rows that were found earlier say more
+            chat.format = form
         chat.messages = max(count, chat.messages)
         return True
 
@@ -197,7 +206,7 @@ class Gatherer:
                 self.warnings.add(f"A chat in {source} has no id; it is called {found.id}.")
             if found.messages is None:
                 self.warnings.add(f"Chat {found.id} in {source} has no message list.")
-        if isinstance(value, list) and not all(isinstance(item, dict) for item in value):
+        if fallback.has_skipped_items(value):
             self.warnings.add(f"Skipped items of {source} that are not JSON objects.")
 
     def _add_workspace_keys(self, store: Store, database: Database) -> None:
@@ -210,6 +219,7 @@ class Gatherer:
             if fallback.is_fallback(value):
                 self._add_fallback(store, source, value, None)
             self._add_listed(store, source, value)
+            index.note_skipped_entries(value, source, self.warnings)
             if key == families.WORKSPACE_LIST and workspace and store.role is Role.WORKSPACE:
                 workspace.has_list = dig(value, "allComposers") is not None
                 is_migrated = bool(dig(value, "hasMigratedComposerData"))

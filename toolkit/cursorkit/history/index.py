@@ -9,6 +9,7 @@ from cursorkit.history.workspaces import from_identifier
 from cursorkit.jsontext import BadJsonError, Json, as_dict, as_list, as_text, dig, to_text
 from cursorkit.reporting import Warnings
 from cursorkit.storage.database import HEADERS, ITEMS, KEY_VALUE_TABLES, Database, Row, Scalar
+from cursorkit.wording import count
 
 DERIVED_COLUMNS = (
     "workspaceId",
@@ -78,7 +79,9 @@ def workspace_columns(database: Database) -> dict[str, str | None]:
     if "workspaceId" not in database.tables.get(HEADERS, ()):
         return {}
     sql = f"SELECT CAST(composerId AS BLOB), CAST(workspaceId AS BLOB) FROM {HEADERS}"
-    return {to_text(chat or b""): owner and to_text(owner) for chat, owner in database.query(sql)}
+    return {
+        to_text(chat or b""): to_text(owner or b"") or None for chat, owner in database.query(sql)
+    }
 
 
 def global_entries(database: Database, warnings: Warnings) -> Iterator[Entry]:
@@ -89,8 +92,11 @@ def global_entries(database: Database, warnings: Warnings) -> Iterator[Entry]:
         header = as_dict(read_value(row, source, warnings))
         if row.key:
             yield _entry(row.key, header, Attribution.HEADER_TABLE, source, columns.get(row.key))
+        else:
+            warnings.add(f"Skipped a row of {database.path}, {HEADERS}: it has no chat id.")
     source = Source(database.path, ITEMS, families.GLOBAL_LIST)
     listing = read_value(database.get(ITEMS, families.GLOBAL_LIST), source, warnings)
+    note_skipped_entries(listing, source, warnings)
     for chat_id, header in listed_headers(listing):
         yield _entry(chat_id, header, Attribution.GLOBAL_LIST, source, None)
 
@@ -113,6 +119,16 @@ def listed_headers(
 
 def listed_tabs(value: Json) -> Iterator[tuple[str, dict[str, Json]]]:
     return listed_headers(value, "tabs", "tabId")
+
+
+def note_skipped_entries(listing: Json, source: Source, warnings: Warnings) -> None:
+    """Name what `listed_headers` and `listed_tabs` pass over."""
+    for member, id_member in (("allComposers", "composerId"), ("tabs", "tabId")):
+        entries = dig(listing, member)
+        if entries and not isinstance(entries, list):
+            warnings.add(f"Skipped '{member}' of {source}: not a JSON array.")
+        elif skipped := sum(not as_text(dig(entry, id_member)) for entry in entries or ()):
+            warnings.add(f"Skipped {count(skipped, 'entry', 'entries')} of {source}: no chat id.")
 
 
 def pointed_chats(listing: Json) -> list[str]:

@@ -86,7 +86,7 @@ def read_record(chat: Conversation, open_database: OpenDatabase) -> dict[str, Js
 
     It may hold encryption keys: see `credentials.hide_secret_members`.
     """
-    return records_beside(chat, open_database).get(chat.id, {})
+    return as_dict(records_beside(chat, open_database).get(chat.id))
 
 
 def records_beside(chat: Conversation, open_database: OpenDatabase) -> dict[str, Json]:
@@ -130,7 +130,9 @@ def _from_database(
     for header in headers:
         message_id = as_text(dig(header, "bubbleId"))
         if message_id is None:
-            cause = header if isinstance(header, str) else "a list entry names no message"
+            cause = (
+                header if isinstance(header, records.LostPage) else "a list entry names no message"
+            )
             yield StoredMessage(None, BadJsonError(cause), source)
         elif message_id in by_id and not rows.has(message_id):
             yield StoredMessage(message_id, by_id[message_id], source)

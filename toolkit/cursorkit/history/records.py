@@ -1,5 +1,6 @@
 """Tells from a chat's record where its messages are."""
 
+from cursorkit.history.fallback import MESSAGE_LISTS, message_list
 from cursorkit.history.families import MESSAGE_PAGE
 from cursorkit.jsontext import BadJsonError, Json, as_dict, as_list, as_text, dig
 from cursorkit.storage.database import Database
@@ -17,12 +18,32 @@ HEADER_MEMBERS = (
     "subagentComposerIds",
     "subComposerIds",
 )
-SUMMARY_MEMBERS = ("_v", *CONTAINERS, *HEADER_MEMBERS)
+SUMMARY_MEMBERS = ("_v", *CONTAINERS, *HEADER_MEMBERS, *MESSAGE_LISTS)
+
+
+class LostPage(str):
+    """Stands in a message list for a page that can't be read, and says why."""
 
 
 def has_unknown_version(record: Json) -> bool:
     version = record.get("_v")
     return version is not None and version not in range(1, NEWEST_KNOWN_VERSION + 1)
+
+
+def is_cursors_own(record: Json) -> bool:
+    """Whether the members in `SUMMARY_MEMBERS` show a format that real captures confirm."""
+    if any(dig(record, name) for name in CONTAINERS):
+        return True
+    is_marked = any(dig(record, name) is not None for name in ("_v", MESSAGE_LIST))
+    return is_marked and not message_list(record)
+
+
+def misshapen_member(record: Json) -> str | None:
+    """A member that should hold messages, and holds something that we can't read as such."""
+    for name, shape in zip(CONTAINERS, (list, dict, list, dict), strict=True):
+        if record.get(name) and not isinstance(record[name], shape):
+            return name
+    return None
 
 
 def inline_messages(record: Json) -> list[Json]:
@@ -41,7 +62,7 @@ def tab_messages(tab: Json) -> list[Json]:
 
 
 def paged_headers(database: Database, table: str, chat_id: str, record: Json) -> list[Json]:
-    """The message list joined from its pages. A string stands for a page that is lost."""
+    """The message list joined from its pages."""
     prefix = f"{MESSAGE_PAGE}{chat_id}:"
     pages = {int(row.key[-6:]): row for row in database.rows(table, prefix) if _is_page(row.key)}
     count = dig(record, "headerLog", "chunkCount")
@@ -51,12 +72,15 @@ def paged_headers(database: Database, table: str, chat_id: str, record: Json) ->
     previous = -1
     for number in [*sorted(number for number in pages if number < count), count]:
         if number > previous + 1:
-            headers.append(f"page {previous + 1} of the message list is absent")
+            headers.append(LostPage(f"page {previous + 1} of the message list is absent"))
         previous = number
         try:
-            headers += filter(as_dict, as_list(pages[number].json())) if number < count else []
+            page = pages[number].json() if number < count else []
+            if not isinstance(page, list):
+                raise BadJsonError("not a JSON array")
+            headers += map(as_dict, page)
         except BadJsonError as error:
-            headers.append(f"page {number} of the message list is unreadable: {error}")
+            headers.append(LostPage(f"page {number} of the message list is unreadable: {error}"))
     return headers
 
 

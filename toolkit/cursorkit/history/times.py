@@ -24,7 +24,7 @@ _LATEST_SECONDS = 32_503_680_000
 def parse_time(value: Json) -> datetime | None:
     """UTC, from ISO text or from epoch seconds or milliseconds."""
     try:
-        if isinstance(value, str) and not value.isdigit():
+        if isinstance(value, str) and not value.replace(".", "", 1).isdigit():
             parsed = datetime.fromisoformat(value)
             return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
         number = float(value)

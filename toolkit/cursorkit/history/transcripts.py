@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cursorkit import jsontext
 from cursorkit.errors import UnreadableError, explain_os_error
-from cursorkit.jsontext import BadJsonError, Json
+from cursorkit.jsontext import BadJsonError, Json, dig
 from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.reporting import Warnings
 from cursorkit.storage.files import list_directory, text_encoding
@@ -34,6 +34,11 @@ def chat_id_of(entry: Path) -> str:
     return entry.name.partition(".")[0]
 
 
+def _is_transcript(file: Path) -> bool:
+    """A Mac leaves a `._name` beside each file in archives and on foreign disks."""
+    return file.suffix in _SUFFIXES and not file.name.startswith(".")
+
+
 def find_transcripts(layout: Layout, warnings: Warnings) -> Iterator[Transcript]:
     for root in layout.project_roots:
         for project in list_directory(root / "projects", warnings):
@@ -42,11 +47,11 @@ def find_transcripts(layout: Layout, warnings: Warnings) -> Iterator[Transcript]
                 if not chat_id:
                     continue
                 for file in list_directory(entry, warnings) or [entry]:
-                    if file.suffix in _SUFFIXES:
+                    if _is_transcript(file):
                         yield Transcript(chat_id, file, entry)
                     elif file.name == "subagents":
                         for child in list_directory(file, warnings):
-                            if child.suffix in _SUFFIXES:
+                            if _is_transcript(child):
                                 yield Transcript(chat_id_of(child), child, entry, chat_id)
 
 
@@ -78,6 +83,8 @@ def _json_messages(lines: Iterator[str]) -> Iterator[Json | BadJsonError]:
             continue
         if isinstance(value, dict) and "role" in value:
             yield value
+        elif line.strip() and not dig(value, "type"):  # events, such as `turn_ended`, have one
+            yield BadJsonError(f"line {number} is neither a message nor an event")
 
 
 def _plain_messages(lines: Iterator[str]) -> Iterator[Json]:

@@ -29,7 +29,7 @@ def read_workspace(layout: Layout, directory: Path, warnings: Warnings) -> Works
     try:
         members = as_dict(read_json(description))
     except UnreadableError as error:
-        warnings.add(str(error))
+        warnings.add_unreadable(description, str(error))
         return workspace
     workspace.is_file = "folder" not in members and bool(
         {"workspace", "configuration"} & {*members}
