@@ -34,6 +34,15 @@ class DatabaseInfo:
 
 
 @dataclass(frozen=True)
+class TableInfo:
+    """One table, summed over every database that was read."""
+
+    name: str
+    rows: int
+    bytes: int
+
+
+@dataclass(frozen=True)
 class KeyType:
     table: str
     family: str
@@ -89,6 +98,7 @@ class Inventory:
     platform: Platform
     searched: list[Path]
     databases: list[DatabaseInfo]
+    tables: list[TableInfo]
     key_types: list[KeyType]
     conversations: ChatCounts
     messages: int
@@ -118,6 +128,7 @@ def take_inventory(profile: Profile) -> Inventory:
         platform=catalog.platform,
         searched=list(layout.searched),
         databases=[_database_info(store) for store in [*catalog.stores, *_unopened(profile)]],
+        tables=_tables(key_types),
         key_types=key_types,
         conversations=count_chats(catalog.conversations.values()),
         messages=sum(chat.messages for chat in chats),
@@ -189,6 +200,15 @@ def _key_types(stores: list[Store]) -> list[KeyType]:
         KeyType(*name, rows[name], sizes[name], round(sizes[name] / total, 6), name not in unknown)
         for name in sorted(rows, key=lambda name: (-sizes[name], name))
     ]
+
+
+def _tables(key_types: list[KeyType]) -> list[TableInfo]:
+    rows: Counter[str] = Counter()
+    sizes: Counter[str] = Counter()
+    for each in key_types:
+        rows[each.table] += each.rows
+        sizes[each.table] += each.bytes
+    return [TableInfo(name, rows[name], size) for name, size in sizes.most_common()]
 
 
 def _workspace_info(

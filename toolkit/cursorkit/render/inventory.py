@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from cursorkit.history.catalog import Role
 from cursorkit.jobs.inventory import DatabaseInfo, Inventory, WorkspaceInfo
 from cursorkit.render.text import Cell, Table, markdown_text, one_line
-from cursorkit.wording import count, size
+from cursorkit.wording import count, size, some
 
 _CSV_HEADERS = ("section", "name", "kind", "detail", "count", "bytes", "active", "empty")
-_SHORT = {"Key types": 5, "Workspaces": 6, "Largest chats": 3}
+_SHORT = {"Key types": 5, "Workspaces": 5, "Largest chats": 3}
 
 
 def render_inventory(inventory: Inventory, form: str, *, everything: bool, doctor: str) -> str:
@@ -18,7 +18,8 @@ def render_inventory(inventory: Inventory, form: str, *, everything: bool, docto
         return Table(_CSV_HEADERS, list(_csv_rows(inventory))).render("csv")
     is_markdown = form == "markdown"
     everything |= is_markdown
-    summary = [(markdown_text if is_markdown else one_line)(line) for line in _summary(inventory)]
+    escape = markdown_text if is_markdown else one_line
+    summary = [escape(line) for line in _summary(inventory)]
     blocks = ["# Cursor inventory"] if is_markdown else []
     blocks.append("\n".join(f"- {line}" if is_markdown else line for line in summary))
     for title, table in _tables(inventory, everything):
@@ -32,7 +33,7 @@ def render_inventory(inventory: Inventory, form: str, *, everything: bool, docto
         chats = sum(each.conversations.active + each.conversations.damaged for each in stranded)
         blocks.append(
             f"Stranded: {count(chats, 'chat')} of {count(len(stranded), 'folder')} that moved or "
-            f"went away. To see where to, run: {one_line(doctor)}"
+            f"went away. To see where to, run: {escape(doctor)}"
         )
     return "\n\n".join(blocks)
 
@@ -51,10 +52,18 @@ def _summary(inventory: Inventory) -> Iterator[str]:
     )
     if chats.by_format:
         yield "Formats: " + ", ".join(f"{n:,} {name}" for name, n in chats.by_format.items())
-    free = sum(database.free_bytes or 0 for database in inventory.databases)
-    yield (
-        f"VACUUM would free {size(free)}." if free else "No free pages: VACUUM would free nothing."
-    )
+    if inventory.tables:
+        yield "Tables: " + some(f"{each.name} {size(each.bytes)}" for each in inventory.tables)
+    free = _free_bytes(inventory.databases)
+    if free:
+        yield f"VACUUM would free {size(free)}."
+    elif free is not None:
+        yield "No free pages: VACUUM would free nothing."
+
+
+def _free_bytes(databases: list[DatabaseInfo]) -> int | None:
+    known = [each.free_bytes for each in databases if each.free_bytes is not None]
+    return sum(known) if known else None
 
 
 def _tables(inventory: Inventory, everything: bool) -> Iterator[tuple[str, Table]]:
@@ -94,6 +103,9 @@ def _tables(inventory: Inventory, everything: bool) -> Iterator[tuple[str, Table
         "Largest chats",
         Table(("Largest chats", "Id", "Messages", "Size"), chats, ["Largest chats"]),
     )
+    if everything:
+        places = [[str(path)] for path in inventory.searched]
+        yield "Places searched", Table(["Looked in"], places, ["Looked in"])
 
 
 def _status(workspace: WorkspaceInfo) -> str:
@@ -110,7 +122,7 @@ def _databases(databases: list[DatabaseInfo], everything: bool) -> Table:
             "spare (.backup, .corrupted)" if name == Role.SPARE else name,
             len(group),
             size(sum(each.bytes + each.wal_bytes for each in group)),
-            size(sum(each.free_bytes or 0 for each in group)),
+            None if (free := _free_bytes(group)) is None else size(free),
             sum(each.error is not None for each in group),
         )
         for name, group in groups.items()
@@ -128,8 +140,11 @@ def _csv_rows(inventory: Inventory) -> Iterator[Sequence[Cell]]:
     yield "messages", "total", None, None, inventory.messages, None, None, None
     for each in inventory.databases:
         yield "database", str(each.path), each.role, each.error, None, each.bytes, None, None
+    for table in inventory.tables:
+        yield "table", table.name, None, None, table.rows, table.bytes, None, None
     for kind in inventory.key_types:
-        yield "key_type", kind.family, kind.table, None, kind.rows, kind.bytes, None, None
+        detail = None if kind.known else "unknown"
+        yield "key_type", kind.family, kind.table, detail, kind.rows, kind.bytes, None, None
     for space in inventory.workspaces:
         counts = space.conversations
         row = ("workspace", space.location, space.status, space.id, counts.total, space.bytes)
