@@ -49,9 +49,8 @@ class Run:
     def open(self, data: str | None = None) -> Iterator[Profile]:
         """Open `--data`, or other data of any kind that it accepts."""
         try:
-            with open_data(
-                data or self.data, no_copy=self.no_copy, progress=self.progress
-            ) as found:
+            chosen = self.data if data is None else data
+            with open_data(chosen, no_copy=self.no_copy, progress=self.progress) as found:
                 self.profiles.append(found)
                 yield found
                 _note_unfinished(found)
@@ -73,7 +72,7 @@ class Run:
     def echo(self, text: str, *, err: bool = False) -> None:
         """Print text that is already inert."""
         self._bar.clear()
-        click.echo(text, err=err)
+        exits.echo(text, err=err)
 
     def print_warnings(self) -> None:
         fresh = [message for message in self.warnings if message not in self._warned]

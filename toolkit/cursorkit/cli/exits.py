@@ -28,6 +28,26 @@ INTERRUPTED = 130
 _CODES = {"usage": USAGE, "no-data": 10, "cursor-running": 11, "interrupted": INTERRUPTED}
 
 
+def _may_be_closed_pipe(error: OSError) -> bool:
+    return error.errno in (errno.EPIPE, errno.EINVAL) and not error.filename  # EINVAL on Windows
+
+
+def echo(text: str, *, err: bool = False) -> bool:
+    """Print a line. False if its reader has gone, after which that stream takes anything.
+
+    So `| head` neither stops a change halfway nor turns the exit code into a success.
+    """
+    try:
+        click.echo(text, err=err)
+    except OSError as error:
+        if not _may_be_closed_pipe(error):
+            raise
+        with suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), (sys.stderr if err else sys.stdout).fileno())
+        return False
+    return True
+
+
 @contextmanager
 def exit_codes(arguments: list[str]) -> Iterator[None]:
     # A catalog is many small objects with no cycles; collecting while it grows only costs time.
@@ -40,6 +60,8 @@ def exit_codes(arguments: list[str]) -> Iterator[None]:
     except click.UsageError as error:
         _print_document(arguments, "usage", error.format_message())
         raise
+    except click.ClickException as error:
+        _fail(arguments, "failure", error.format_message(), error)
     except (KeyboardInterrupt, click.Abort) as error:
         _fail(arguments, "interrupted", "Interrupted.", error)
     except CursorRunningError as error:
@@ -47,9 +69,8 @@ def exit_codes(arguments: list[str]) -> Iterator[None]:
     except CursorkitError as error:
         _fail(arguments, error.kind, str(error), error)
     except OSError as error:
-        if error.errno == errno.EPIPE or (error.errno == errno.EINVAL and not error.filename):
-            with suppress(OSError, ValueError):
-                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # The same codes come from other causes, so only a second failed write proves it.
+        if _may_be_closed_pipe(error) and not echo(""):
             sys.exit(0)
         _fail(arguments, "failure", explain_os_error(error), error)
     except MemoryError as error:
@@ -96,12 +117,12 @@ def _whole_command(arguments: list[str]) -> str:
 def _print_document(arguments: list[str], kind: str, message: str) -> None:
     if "--json" in arguments and not click.get_current_context().meta.get(DOCUMENT_PRINTED):
         error = {"kind": kind, "message": message, "exit_code": _CODES.get(kind, FAILURE)}
-        click.echo(json.dumps({"schema": "cursorkit.error/1", "error": error, "warnings": []}))
+        echo(json.dumps({"schema": "cursorkit.error/1", "error": error, "warnings": []}))
 
 
 def _fail(arguments: list[str], kind: str, message: str, error: BaseException) -> NoReturn:
     message = "\n".join([message, *getattr(error, "__notes__", ())])
     _print_document(arguments, kind, message)
     clear_line = "\r\x1b[K" if sys.stderr.isatty() else ""
-    click.echo(f"{clear_line}Error: {inert(message)}", err=True)
+    echo(f"{clear_line}Error: {inert(message)}", err=True)
     sys.exit(_CODES.get(kind, FAILURE))
