@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from cursorkit.errors import UnreadableError
 from cursorkit.storage.files import decode_text, read_small
@@ -39,7 +40,10 @@ def list_processes(also: int | None) -> Iterator[Process]:
             continue
         with suppress(psutil.NoSuchProcess):
             names = ["exe", "cmdline", "create_time", "environ", "status", "username"]
-            details = process.as_dict(names)
+            details: dict[str, Any] = dict.fromkeys(names)
+            for name in names:
+                with suppress(OSError):  # Windows refuses single questions about some processes
+                    details |= process.as_dict([name])
             if details["status"] != psutil.STATUS_ZOMBIE:
                 names = [details["exe"] or "", process.info["name"] or ""]
                 yield Process(
