@@ -40,8 +40,8 @@ def parse_message(
         message_id or as_text(value.get("bubbleId")) or as_text(value.get("id")),
         source,
         role=_role(value),
-        text=_text(value) or as_text(content) or _join(parts, "text"),
-        thinking=_thinking(value) or _join(parts, "reasoning") or _join(parts, "thinking"),
+        text=_text(value) or as_text(content) or _join(parts, thoughts=False),
+        thinking=_thinking(value) or _join(parts, thoughts=True),
         tool_calls=(*_tool_call(as_dict(value.get("toolFormerData"))), *_tool_parts(parts)),
         code_blocks=_code_blocks(value),
         created_at=created_at,
@@ -72,8 +72,13 @@ def _thinking(value: Json) -> str | None:
     return "\n\n".join(filter(as_text, (dig(block, "text") for block in blocks)))
 
 
-def _join(parts: list[Json], kind: str) -> str:
-    texts = (part.get("text") or part.get(kind) for part in parts if part.get("type") == kind)
+def _join(parts: list[Json], *, thoughts: bool) -> str:
+    """The text of a part of unknown type counts as said, so that it is never lost."""
+    texts = (
+        part.get("text") or part.get("reasoning") or part.get("thinking")
+        for part in parts
+        if (part.get("type") in ("reasoning", "thinking")) is thoughts
+    )
     return "\n\n".join(filter(as_text, texts))
 
 

@@ -153,6 +153,8 @@ class _Builder:
                 else:
                     messages += 1
             size = source.file.stat().st_size
+            if transcripts.has_invalid_bytes(source.file):
+                self._warnings.add(f"{source} is not UTF-8, so some letters show as \ufffd.")
         except UnreadableError as error:
             problem = str(error)
             self._warnings.add_unreadable(source.file, problem)

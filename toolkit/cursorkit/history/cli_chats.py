@@ -11,7 +11,7 @@ from cursorkit.jsontext import BadJsonError, Json, as_dict, as_text, dig
 from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.reporting import Warnings
 from cursorkit.storage.database import Database
-from cursorkit.storage.files import list_directory, may_exist, read_json
+from cursorkit.storage.files import list_directory, may_exist, read_object
 from cursorkit.storage.layout import Layout
 
 STORE = "store.db"
@@ -31,7 +31,7 @@ def find_cli_chats(layout: Layout, warnings: Warnings) -> Iterator[Path]:
 
 def read_meta_file(directory: Path, warnings: Warnings) -> dict[str, Json]:
     try:
-        return as_dict(read_json(directory / META)) if may_exist(directory / META) else {}
+        return read_object(directory / META) if may_exist(directory / META) else {}
     except UnreadableError as error:
         warnings.add_unreadable(directory / META, str(error))
         return {}

@@ -1,6 +1,7 @@
 """The agent's transcript files, under `.cursor/projects/<slug>/agent-transcripts`."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -64,12 +65,20 @@ def transcript_messages(file: Path) -> Iterator[Json | BadJsonError]:
         raise UnreadableError(explain_os_error(error, file)) from error
 
 
-def _lines(file: Path) -> Iterator[str]:
+def has_invalid_bytes(file: Path) -> bool:
+    try:
+        deque(_lines(file, errors="strict"), maxlen=0)
+    except UnicodeError:
+        return True
+    return False
+
+
+def _lines(file: Path, errors: str = "replace") -> Iterator[str]:
     if not file.is_file():
         raise UnreadableError(f"{file} is not a regular file. Move it aside.")
     with file.open("rb") as raw:
         encoding = text_encoding(raw.read(4))
-    with file.open(encoding=encoding, errors="replace") as text:
+    with file.open(encoding=encoding, errors=errors) as text:
         while line := text.readline(MAX_VALUE_BYTES):
             yield line.lstrip("\ufeff")
 

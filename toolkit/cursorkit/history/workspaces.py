@@ -9,7 +9,7 @@ from cursorkit.jsontext import Json, as_dict, as_text
 from cursorkit.paths.location import parse_uri, parse_uri_object
 from cursorkit.paths.platform import Platform
 from cursorkit.reporting import Warnings
-from cursorkit.storage.files import may_exist, read_json
+from cursorkit.storage.files import may_exist, read_object
 from cursorkit.storage.layout import WORKSPACE_FILE_NAME, Layout
 
 _PLAIN_ID = re.compile(r"[\w-]+", re.ASCII)
@@ -27,7 +27,7 @@ def read_workspace(layout: Layout, directory: Path, warnings: Warnings) -> Works
     if not may_exist(description):
         return workspace  # an empty window
     try:
-        members = as_dict(read_json(description))
+        members = read_object(description)
     except UnreadableError as error:
         warnings.add_unreadable(description, str(error))
         return workspace

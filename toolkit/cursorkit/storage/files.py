@@ -13,6 +13,8 @@ from cursorkit.reporting import Warnings
 SIDECARS = ("-wal", "-shm", "-journal")
 _MARKS = (
     (codecs.BOM_UTF8, "utf-8"),
+    (codecs.BOM_UTF32_LE, "utf-32-le"),  # which starts like the next but one
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
@@ -52,10 +54,27 @@ def read_small(path: Path) -> bytes:
 
 
 def read_json(path: Path) -> Json:
+    return _parse(read_small(path), path)
+
+
+def _parse(data: bytes, path: Path) -> Json:
     try:
-        return jsontext.parse_faithfully(decode_text(read_small(path)))
+        return jsontext.parse_faithfully(decode_text(data))
     except BadJsonError as error:
         raise UnreadableError(f"{path}: {error}. Correct it, or move it aside.") from None
+
+
+def read_object(path: Path) -> dict[str, Json]:
+    """Stricter than `read_json`, for a file in which a wrong letter would name another folder."""
+    data = read_small(path)
+    value = _parse(data, path)
+    try:
+        data.decode(text_encoding(data))
+    except UnicodeError:
+        raise UnreadableError(f"{path}: not UTF-8. Save it as UTF-8, or move it aside.") from None
+    if not isinstance(value, dict):
+        raise UnreadableError(f"{path}: not a JSON object. Correct it, or move it aside.")
+    return value
 
 
 def list_directory(path: Path, warnings: Warnings | None = None) -> list[Path]:
