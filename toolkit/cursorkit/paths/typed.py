@@ -28,7 +28,7 @@ def parse_typed(
     """
     if platform is Platform.WINDOWS:
         # cmd.exe turns the `\"` that ends a quoted folder into a literal quote.
-        text = _WSL_MOUNT.sub(r"\1:", text.rstrip('"'), count=1) if text[:1] != '"' else text[1:-1]
+        text = _WSL_MOUNT.sub(r"\1:", text.strip('"'), count=1)
     if not text:
         raise UsageError("A path is empty. Give the folder's full path.")
     if _REMOTE_SHORTHAND.match(text):

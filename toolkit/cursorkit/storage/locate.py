@@ -81,16 +81,14 @@ def _given_layout(path: Path) -> Layout:
     if not path.is_dir():
         return _single_file(path)
     os.listdir(path)  # so that "no permission" is not reported as "no data"
-    is_user_folder = path.name.lower() == "user" and _holds_data(path)
-    for data_directory in (path, path.parent) if is_user_folder else (path,):
-        if _holds_data(data_directory / "User"):
-            if _is_own(data_directory):
-                return _own_layout(data_directory)
-            return _profile(path, [data_directory], _home_above(data_directory))
-    if _holds_data(path):
-        real = Path(os.path.realpath(path))
-        if real.name == "User" and real != path:  # under another name, through a symlink
-            return _given_layout(real)
+    for user_directory in filter(_holds_data, (path / "User", path)):
+        if own_directory := _own_directory(user_directory):
+            return _own_layout(own_directory)
+        # Only the `User` folder of a data directory has `code.lock` and the rest beside it.
+        for spelling in (user_directory, Path(os.path.realpath(user_directory))):
+            if spelling.name.lower() == "user" and _holds_data(spelling.with_name("User")):
+                root = path if spelling is user_directory else spelling
+                return _profile(root, [spelling.parent], _home_above(spelling.parent))
         return _profile(path, [], None, user_directory=path)
     if may_exist(path / DATABASE_NAME):
         return _single_file(path / DATABASE_NAME)
@@ -101,16 +99,18 @@ def _given_layout(path: Path) -> Layout:
         if any(_holds_data(directory / "User") for directory in own):
             return _own_layout()
     layout = _profile(path, candidates, path)
-    return _own_layout(layout.data_directory) if _is_own(layout.data_directory) else layout
+    own_directory = _own_directory(layout.data_directory / "User")
+    return _own_layout(own_directory) if own_directory else layout
 
 
 def _same(first: Path, second: Path) -> bool:
     return os.path.realpath(first) == os.path.realpath(second)
 
 
-def _is_own(data_directory: Path) -> bool:
+def _own_directory(user_directory: Path) -> Path | None:
+    """This user's data directory, if that is its `User` folder, through whatever symlinks."""
     own = default_data_directories(os.environ, Path.home())
-    return any(_same(data_directory, directory) for directory in own)
+    return next((each for each in own if _same(user_directory, each / "User")), None)
 
 
 def _platform_of(data_directory: Path) -> Platform | None:

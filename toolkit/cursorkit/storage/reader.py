@@ -47,6 +47,13 @@ def _is_fault_of(source: Path, error: OSError) -> bool:
     return str(error.filename).startswith((str(source), os.path.realpath(source)))
 
 
+def _require_whole_pages(database: Database, file: Path) -> None:
+    """SQLite fills a last page that was cut short with zeros, and says nothing."""
+    pages = database.scalar("PRAGMA page_count") or 1
+    if 0 < file.stat().st_size < pages * database.scalar("PRAGMA page_size"):
+        raise explain(apsw.CorruptError(), database.path)
+
+
 class Reader:
     """Makes at most one private copy of each database, when it is first needed."""
 
@@ -74,9 +81,10 @@ class Reader:
             self._open.move_to_end(path)
             return self._open[path]
         file = self.readable_file(path)
+        # An original may have gained a WAL since we looked. Only a copy may replay one.
+        has_pending = file != path and bool(copying.pending_files(file))
         try:
-            # An original may have gained a WAL since we looked. Only a copy may replay one.
-            if file != path and copying.pending_files(file):
+            if has_pending:
                 connection = apsw.Connection(str(file), flags=apsw.SQLITE_OPEN_READWRITE)
                 connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
             else:
@@ -87,6 +95,8 @@ class Reader:
         database = Database(connection, path)
         try:
             database.tables  # noqa: B018 (SQLite reads nothing until asked)
+            if not has_pending:
+                _require_whole_pages(database, file)
         except CursorkitError:
             connection.close()
             raise
