@@ -127,13 +127,18 @@ class _Planner:
             return
         find = folders.native if self._relocation.move_folder else folders.inside_data
         folder = find(target.location)
-        if folder is None or not builder.pending.locate(path := folder / PROJECT_STORE):
+        if folder is None or not (found := builder.pending.locate(path := folder / PROJECT_STORE)):
             return
         if builder.first_visit(path) and builder.may_write_or_note(path, "Chats"):
             try:
-                workspaces.relink_in_place(builder, relinker, path)
+                problems = builder.profile.reader.open(found).integrity_problems(deep=False)
             except UnreadableError as error:
                 builder.note(f"Left as it is: {error}")
+                return
+            if problems:
+                builder.note(f"Left as it is: {found} is damaged. See `cursorkit recover`.")
+            else:
+                workspaces.relink_in_place(builder, relinker, path)
 
     def _follow_members(self, relinker: Relinker) -> list[Workspace]:
         """Returns the multi-root workspaces that stay where they are while a member moves."""

@@ -81,6 +81,8 @@ def pair_workspaces(
     """Fill in `pairs`. `earlier` is a finished run of the same move; `only` limits the old ids."""
     catalog, paths = relocation.catalog, relocation.path_map()
     arrived = {move.new_id for move in earlier.intent.moves} if earlier else set()
+    old, new = relocation.old, relocation.new
+    is_spelling_only = old != new and old.key(catalog.platform) == new.key(catalog.platform)
     pairs, unplaced = [], []
     for source in relocation.covered():
         place = source.location and paths.location(source.location)
@@ -89,7 +91,7 @@ def pair_workspaces(
         target = destinations.find(
             place,
             is_file=source.is_file,
-            exactly=relocation.is_respelling and relocation.old != relocation.new,
+            exactly=is_spelling_only,
             salt_from=source.location if relocation.move_folder else None,
         )
         if _is_already_inside(relocation, source):
