@@ -67,8 +67,12 @@ def journals_directory(layout: Layout) -> Path:
         import platformdirs
 
         state = platformdirs.user_state_path("cursorkit", appauthor=False)
-    data = os.path.normcase(os.path.realpath(layout.data_directory))
-    return state.absolute() / "journals" / hashlib.sha256(os.fsencode(data)).hexdigest()[:16]
+    return state.absolute() / "journals" / _name_for(layout.data_directory)
+
+
+def _name_for(data_directory: Path | str) -> str:
+    real = os.path.normcase(os.path.realpath(data_directory))
+    return hashlib.sha256(os.fsencode(real)).hexdigest()[:16]
 
 
 def make_private_directories(directory: Path) -> None:
@@ -151,7 +155,7 @@ class Journal:
             disk.sync_tree(incoming)
             number = max((journal.number for journal in list_journals(layout)), default=0) + 1
             directory = parent / f"{number:04}-{now:%Y%m%d-%H%M%S}"
-            os.rename(incoming, directory)
+            disk.rename(incoming, directory)
         finally:
             disk.remove(incoming)
         disk.sync(parent, fully=True)
@@ -180,6 +184,11 @@ class Journal:
         def absolute(kind: type, relative: str) -> Path:
             return Path(os.path.normpath(os.path.join(base, relative)))
 
+        if _name_for(base) != self.directory.parent.name:
+            raise JournalError(
+                f"Operation {self.id} was made through {base}, which now leads to other data or "
+                "none. Point that link at this data again."
+            )
         try:
             data = path.read_bytes()
             if hashlib.sha256(data).hexdigest() != self.header.plan_sha256:

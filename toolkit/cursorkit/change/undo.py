@@ -4,6 +4,8 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
 from cursorkit import jsontext
 from cursorkit.change import disk, tables
 from cursorkit.change.builder import PlanBuilder, sha256_of
@@ -30,10 +32,14 @@ from cursorkit.change.steps import (
 )
 from cursorkit.change.undo_rows import RowReverser
 from cursorkit.errors import CursorkitError
+from cursorkit.history.index import global_entries
+from cursorkit.paths.location import Location, parse_uri
 from cursorkit.profile import Profile
+from cursorkit.reporting import Warnings
+from cursorkit.storage import host
 from cursorkit.storage.copying import pending_files
 from cursorkit.storage.files import SIDECARS, decode_text
-from cursorkit.storage.layout import DATABASE_NAME, WORKSPACE_FILE_NAME, Layout
+from cursorkit.storage.layout import DATABASE_NAME, PROJECT_STORE, WORKSPACE_FILE_NAME, Layout
 from cursorkit.wording import count
 
 
@@ -98,6 +104,10 @@ def plan_undo(profile: Profile, operation: str | None = None, *, dry_run: bool =
     return _UndoPlanner(profile, journal).plan()
 
 
+def _locations(uris: tuple[str, str]) -> list[Location]:
+    return [parse_uri(uri) or Location("/") for uri in uris]
+
+
 class _UndoPlanner:
     def __init__(self, profile: Profile, journal: Journal) -> None:
         self._journal = journal
@@ -122,15 +132,47 @@ class _UndoPlanner:
                     if self._pending.locate(step.path):
                         self._builder.displace(step.path)
                 case EditRows():
-                    self._rows.reverse(step)
+                    self._rows.reverse(self._where_it_is_now(step))
                 case CreateDatabase():
                     self._remove_database(step.path)
                 case MakeDirectory() if self._pending.locate(step.path):
                     self._builder.add(RemoveDirectory(step.path))
                 case RemoveDirectory():
                     self._builder.make_directory(step.path, step.mode)
+        if self._journal.intent.command == "migrate":
+            self._find_relisted_chats()
         self._describe()
         return self._builder.finish()
+
+    def _where_it_is_now(self, step: EditRows) -> EditRows:
+        """A project's own database goes with its folder, which may have been renamed back."""
+        if self._pending.locate(step.path) or step.path.parts[-2:] != PROJECT_STORE.parts:
+            return step
+        for pair in self._journal.intent.path_pairs:
+            old, new = (Path(each.fs_path(host.platform())) for each in _locations(pair))
+            path = old / step.path.relative_to(new) if step.path.is_relative_to(new) else None
+            if path and self._pending.locate(path) and self._builder.may_write(path):
+                return msgspec.structs.replace(step, path=path)
+        self._inexact.append(f"{step.path} is gone")
+        return step
+
+    def _find_relisted_chats(self) -> None:
+        """A newer Cursor may have put a moved chat into an index that we never wrote."""
+        path = self._builder.profile.layout.global_database
+        moved = {
+            chat.id: chat.workspace_id
+            for chat in self._journal.intent.chats
+            if chat.listed and chat.workspace_id != chat.old_workspace_id
+        }
+        if not (moved and path and path.exists()):
+            return
+        for entry in global_entries(self._builder.profile.reader.open(path), Warnings()):
+            is_at_new = entry.claim.workspace_id == moved.get(entry.chat_id, "")
+            if is_at_new and (entry.claim.source.table, entry.chat_id) not in self._rows.headers:
+                self._inexact.append(
+                    f"Cursor has since listed chat {entry.chat_id} under the new folder, where it "
+                    "stays until you migrate it back"
+                )
 
     def _find_kept_chats(self) -> None:
         added = {step.path for step in self._journal.steps if isinstance(step, AddFile)}

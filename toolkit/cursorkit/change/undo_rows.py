@@ -17,7 +17,7 @@ from cursorkit.history import families
 from cursorkit.history.blobs import BlobClosure
 from cursorkit.history.owned import chat_rows
 from cursorkit.jsontext import BadJsonError, Json, as_list, dig, to_text, try_parse
-from cursorkit.storage.database import DISK_KV, ITEMS, Database, Row
+from cursorkit.storage.database import DISK_KV, HEADERS, ITEMS, Database, Row
 
 _INDEX_LISTS = {**CHAT_LISTS, families.GLOBAL_LIST: "allComposers"}
 
@@ -30,6 +30,8 @@ class RowReverser:
         """Imported chats that have been used since, and so stay whole."""
         self.inexact: list[str] = []
         self.rows_removed: Counter[Path] = Counter()
+        self.headers: set[tuple[str | None, str]] = set()
+        """The table and chat of each global header that was there when the operation ran."""
 
     def _changes(self, step: EditRows) -> Iterator[RowChange]:
         return read_spool(self._journal.directory, step.spool, step.count)
@@ -65,6 +67,7 @@ class RowReverser:
         cited = self._blobs_still_cited(step, database)
         for done, change in enumerate(self._changes(step), 1):
             self._builder.profile.progress("Planning the undo", done, step.count)
+            self._note_headers(change)
             if change.chat in self.kept_chats or to_text(change.key) in cited:
                 continue
             row, is_before, is_after = change.find(database)
@@ -76,6 +79,12 @@ class RowReverser:
                 self.inexact.append(f"{change.name} has been removed since")
             else:
                 self._reverse_changed(editor, origins, database, change, row)
+
+    def _note_headers(self, change: RowChange) -> None:
+        if change.table == HEADERS:
+            self.headers.add((HEADERS, to_text(change.key)))
+        elif (change.table, to_text(change.key)) == (ITEMS, families.GLOBAL_LIST):
+            self.headers |= {(ITEMS, c) for c in _by_id(_value_of(change.before), "allComposers")}
 
     def _write(self, editor: RowEditor, row: Row | None, reverse: RowChange) -> None:
         editor.write(reverse, row.size if row else 0)
