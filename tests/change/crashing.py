@@ -118,7 +118,7 @@ def put_state_on_another_volume(monkeypatch):
     monkeypatch.setattr(os, "rename", crossing)
 
 
-def _invoke(arguments):
+def invoke(arguments):
     """The exit code and output of a command, whatever they are."""
     result = CliRunner().invoke(cli, [*map(str, arguments), "--yes"], catch_exceptions=False)
     return result.exit_code, result.output
@@ -161,7 +161,7 @@ class Rig:
     def _stops(self, arguments, fault, part, sample):
         start, counter = self._save(), _Trap()
         with counter.set():
-            code, output = _invoke(arguments)
+            code, output = invoke(arguments)
         assert code == 0, output
         after, count = contents(self.home), len(counter.points)
         assert "after commit" in counter.points
@@ -181,14 +181,14 @@ class Rig:
     def _stop(arguments, trap, fault):
         if fault is not Fault.KILL:
             with trap.set():
-                code, output = _invoke(arguments)
+                code, output = invoke(arguments)
             assert code in ((130,) if fault is Fault.INTERRUPT else (0, 1)), output
             return code, output
         child = os.fork()
         if child == 0:
             try:
                 with trap.set():
-                    _invoke(arguments)
+                    invoke(arguments)
             finally:
                 os._exit(0)
         code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -196,7 +196,7 @@ class Rig:
         return code, ""
 
     def _finish(self, arguments, expected, where):
-        code, output = _invoke(arguments)
+        code, output = invoke(arguments)
         assert code == 0 or "nothing to undo" in output, f"{where}: {output}"
         assert contents(self.home) == expected, f"{where}, then {arguments[0]}"
         assert "unfinished" not in Command()("log", *self._data).output.split(), where

@@ -1,0 +1,125 @@
+"""The journal: private, versioned, and never trusted when it is damaged."""
+
+import hashlib
+import json
+import os
+import shutil
+import stat
+from pathlib import Path
+
+import pytest
+
+from cursorkit.change import apply as applying
+from tests.migrate.scenes import busy_project, rename
+from tests.support import contents, file_bytes, listed, posix_only
+
+FIXTURE = Path(__file__).parents[2] / "fixtures" / "journal-v1"
+
+
+@pytest.fixture
+def command(sample, home):
+    busy_project(sample)
+    return ["migrate", home / "code/app", rename(home / "code/app", home / "code/shop"), "--yes"]
+
+
+@pytest.fixture
+def unfinished(command, run, monkeypatch):
+    """The command was interrupted after its last step."""
+
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(applying, "verify", interrupt)
+        assert "is unfinished" in run(*command, code=130).stderr
+
+
+def latest(run):
+    return Path(run.json("log")["operations"][0]["journal"])
+
+
+@posix_only
+def test_only_its_owner_can_read_it(command, run, tmp_path):
+    run(*command)
+    journal = latest(run)
+    own = list(journal.iterdir())
+    for path in [tmp_path / "state", journal.parent, journal, *own]:
+        assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0, path
+
+
+def test_other_commands_say_that_an_operation_is_unfinished(unfinished, command, home, run):
+    assert "is unfinished" in run("inventory").stderr
+    assert any("is unfinished" in warning for warning in run.json("chats")["warnings"])
+    before = file_bytes(home)
+    assert "is unfinished" in run("migrate", home / "a", home / "b", "--yes", code=1).stderr
+    assert "This finishes it" in run(*command, "--dry-run").stdout
+    assert file_bytes(home) == before
+    run(*command)
+    assert "unfinished" not in run("inventory").stderr.split()
+
+
+def flip(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 0x55
+    path.write_bytes(data)
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[:-9])
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        *((name, cut) for name in ("operation.json", "plan.json", "rows-*")),
+        *((name, flip) for name in ("plan.json", "rows-*")),
+        *((name, Path.unlink) for name in ("operation.json", "plan.json", "rows-*")),
+        ("operation.json", lambda path: path.write_bytes(b"[]")),
+        ("displaced", shutil.rmtree),
+    ],
+)
+def test_a_damaged_journal_is_refused_with_nothing_changed(command, home, run, name, damage):
+    run(*command)
+    journal = latest(run)
+    damage(max(journal.glob(name), key=lambda path: path.stat().st_size))
+    before = file_bytes(home)
+    message = run("undo", "--yes", code=1).stderr
+    assert "is damaged" in message
+    assert str(journal) in message
+    assert file_bytes(home) == before
+    assert len(run.json("log")["operations"]) == 1
+
+
+@pytest.mark.parametrize("name", ["operation.json", "plan.json"])
+def test_a_damaged_unfinished_journal_stops_writes_and_no_read(unfinished, command, run, name):
+    cut(latest(run) / name)
+    assert "is damaged" in run(*command, code=1).stderr
+    assert "is damaged" in run("undo", "--yes", code=1).stderr
+    assert "is unfinished" in run("inventory").stderr
+
+
+def test_a_newer_journal_is_refused_and_blocks_no_other_move(sample, command, home, run):
+    run(*command)
+    header = latest(run) / "operation.json"
+    header.write_bytes(json.dumps(json.loads(header.read_bytes()) | {"version": 2}).encode())
+    before = file_bytes(home)
+    assert "Upgrade cursorkit" in run("undo", "--yes", code=1).stderr
+    assert file_bytes(home) == before
+    assert run.json("log")["operations"][0]["status"] == "unreadable"
+    chat = sample.chat(sample.project("a"))
+    run("migrate", home / "a", rename(home / "a", home / "b"), "--yes")
+    assert listed(sample.data, home / "b") == {chat}
+
+
+def test_a_stored_version_1_journal_can_be_undone(tmp_path, run):
+    """`before` and `after` are a data directory on either side of the operation in `journal`."""
+    data = shutil.copytree(FIXTURE / "after", tmp_path / "data")
+    name = hashlib.sha256(os.fsencode(os.path.normcase(os.path.realpath(data)))).hexdigest()[:16]
+    journal = tmp_path / "state/journals" / name / "0001-20260101-120000"
+    header = shutil.copytree(FIXTURE / "journal", journal) / "operation.json"
+    header.write_bytes(json.dumps(json.loads(header.read_bytes()) | {"data": str(data)}).encode())
+    (operation,) = run.json("log", "--data", data)["operations"]
+    assert operation["summary"] == "Move 2 chats from /home/dev/app to /home/dev/shop."
+    assert contents(data) != contents(FIXTURE / "before")
+    assert run.json("undo", "--data", data, "--yes")["notes"] == []
+    assert contents(data) == contents(FIXTURE / "before")

@@ -1,0 +1,56 @@
+"""Import, repair and attach share migrate's journal, and so must survive the same stops."""
+
+import pytest
+
+from cursorkit.history.model import Format
+from cursorkit.paths.platform import Platform
+from cursorkit.sample.builder import Era, SampleHome
+from tests.change.crashing import Rig, each_fault, each_part
+
+
+def importing(home, tmp_path):
+    SampleHome(home, Era.WORKSPACE_LIST)
+    (home / "app").mkdir()
+    laptop = SampleHome(tmp_path / "laptop", platform=Platform.WINDOWS)
+    app = laptop.open("c:/app")
+    laptop.transcript(app, laptop.chat(app))
+    laptop.cli_chat(app.location, "cli-1")
+    return ["import", laptop.home, "--map", f"c:/app={home / 'app'}"]
+
+
+def repairing(home, tmp_path):
+    sample = SampleHome(home)
+    old = sample.project("old")
+    sample.chat(old, form=Format.MESSAGE_ROWS, fullConversationHeadersOnly=[])
+    sample.chat(old, "In no index", indexed=False)
+    (home / "old").rename(home / "app")
+    return ["repair"]
+
+
+def attaching(home, tmp_path):
+    sample = SampleHome(home)
+    (home / "app").mkdir()
+    other = sample.project("other")
+    sample.transcript(other, sample.chat(other, chat_id="c1", era=Era.WORKSPACE_LIST))
+    return ["attach", "c1", "--to", home / "app"]
+
+
+@pytest.fixture(params=[importing, repairing, attaching])
+def scene(request, home, tmp_path, monkeypatch):
+    arguments = request.param(home, tmp_path)
+    return Rig(tmp_path, monkeypatch, [home / "app"]), arguments
+
+
+@each_fault
+@each_part
+def test_a_stopped_command_can_be_finished_or_undone(scene, fault, part):
+    rig, arguments = scene
+    rig.check_command(arguments, fault, part, sample=1)
+
+
+@each_fault
+@each_part
+def test_its_stopped_undo_can_be_finished(scene, run, fault, part):
+    rig, arguments = scene
+    run(*arguments, "--yes")
+    rig.check_undo(fault, part, sample=1)
