@@ -40,6 +40,9 @@ def open_live(path: Path, *, only_looking: bool = False) -> Iterator[Database]:
             connection.pragma("synchronous", "full")
             connection.pragma("fullfsync", 1)
             connection.execute("BEGIN EXCLUSIVE; ROLLBACK")
+            if connection.pragma("journal_mode") != "wal":
+                # An exclusive connection keeps its spent journal, which a kill would leave behind.
+                connection.pragma("locking_mode", "normal")
             yield Database(connection, path)
             if not only_looking:
                 connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)

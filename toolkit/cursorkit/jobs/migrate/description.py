@@ -67,6 +67,8 @@ def _describe_workspaces(
 
 
 def _note_unlisted(builder: PlanBuilder, chats: list[Conversation], listed: set[str]) -> None:
+    if builder.intent.command != "migrate":
+        return  # a repair goes on to add the entries
     active = [chat for chat in chats if chat.state is State.ACTIVE and not chat.parent_id]
     in_editor = [chat for chat in active if chat.record and chat.record.table]
     if loose := [chat for chat in in_editor if chat.id not in listed]:
