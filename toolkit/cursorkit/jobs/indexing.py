@@ -78,7 +78,10 @@ class Indexer:
     def __init__(self, builder: PlanBuilder) -> None:
         self._builder = builder
         self._profile = builder.profile
-        self.ruling = builder.profile.catalog.ruling_index
+        catalog = builder.profile.catalog
+        # Cursor 3 with no index yet, as after it replaced its database. Every 3.x reads the list.
+        is_newer = any(workspace.has_left_list for workspace in catalog.workspaces.values())
+        self.ruling = catalog.ruling_index or (Attribution.GLOBAL_LIST if is_newer else None)
         self._entries: dict[tuple[Path, str], list[Json]] = defaultdict(list)
 
     def global_rows(self) -> RowEditor:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from cursorkit.change.plan import PlannedMove
 from cursorkit.change.preview import FilePreview, Preview, RowPreview
 from cursorkit.history.fields import FieldChange
 from cursorkit.render.text import one_line, shorten
@@ -35,7 +36,7 @@ def _lines(preview: Preview, data: Path, all_rows: Iterable[RowPreview] | None) 
         yield f"Operation {preview.resumes} was interrupted. This finishes it:"
     yield from preview.summary
     if len(preview.moves) > 1:
-        moves = [f"  {m.old} -> {m.new} ({count(m.chats, 'chat')})" for m in preview.moves]
+        moves = [_move(m) for m in preview.moves]
         yield from _first(moves, limit(_MOVES), "workspace")
         yield "Chats:" if preview.chats else ""
     chats = sorted(preview.chats, key=lambda chat: chat.title is None)
@@ -62,6 +63,11 @@ def _lines(preview: Preview, data: Path, all_rows: Iterable[RowPreview] | None) 
     if preview.notes:
         yield ""
         yield from _first([f"Note: {note}" for note in preview.notes], limit(_NOTES), "note", "")
+
+
+def _move(move: PlannedMove) -> str:
+    origin = "" if move.old in (None, move.new) else f"{move.old} -> "
+    return f"  {origin}{move.new or move.new_id} ({count(move.chats, 'chat')})"
 
 
 def _row(row: RowPreview, most: int | None) -> Iterator[str]:

@@ -141,7 +141,9 @@ class SampleHome:
         era = era or self.era
         form = form or _USUAL_FORMAT.get(era, Format.MESSAGE_ROWS)
         self._chats += 1
-        chat_id = chat_id or str(uuid.uuid5(uuid.NAMESPACE_URL, f"{self._chats}/{title}"))
+        chat_id = chat_id or str(
+            uuid.uuid5(uuid.NAMESPACE_URL, f"{self.platform}/{self._chats}/{title!a}")
+        )
         started = rows.START_MS + self._chats * 3_600_000
         folder = workspace.location or Location("/tmp")
         file = (folder.parent if workspace.is_file else folder).join("main.py")

@@ -79,7 +79,7 @@ def _choose(source: Profile, chats: Sequence[str], workspaces: Sequence[str]) ->
     ]
     if not chosen:
         raise CursorkitError(
-            f"{source.layout.root} holds no such chat with messages, so there is nothing to "
+            f"{source.layout.root} holds no chat with messages to take, so there is nothing to "
             "import. `cursorkit chats --data SOURCE` lists what it has."
         )
     return chosen
@@ -120,7 +120,7 @@ class _Importer:
                 self._source.catalog.display(chat.location),
                 self._profile.catalog.display(location),
             )
-            self._moves[old, new, chat.workspace_id or target.id, target.id] += 1
+            self._moves[old or new, new, chat.workspace_id or target.id, target.id] += 1
 
     def _add_editor_chat(
         self, chat: Conversation, present: Conversation | None, target: Workspace | None

@@ -1,0 +1,45 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+RECIPES = Path(__file__).parents[2] / "recipes"
+EXPECTED = {
+    "renamed-folder.sh": [r"2 chats listed as planned", r"Fix the cart total +\S+/code/shop"],
+    "moved-projects-folder.sh": [
+        r"4 chats listed",
+        r"Clean the build +\S+/projects/api",
+        "applied",
+    ],
+    "new-laptop.sh": [r"Import 4 chats", r"Add a checkout page +\S+/home/work/app", r"\n4 chats\."],
+    "corrupted-database.sh": [r"4 chats can be recovered", r"\n4 chats\.", r"Import 4 chats from \S+salvaged"],
+    "audit-with-custody.sh": [r"rm -rf dist", r"[1-9]\d* timeline.jsonl", r"(?i)intact|unchanged"],
+    "diff-snapshots.sh": [r"2 changed", r"code/shop"],
+    "inventory-report.sh": [r"conversations,active,,,4", r"<title>\w"],
+    "many_machines.py": [r"me@.* \(macos\): 2 workspaces, 4 active", r"\(windows\): 2 workspaces"],
+    "python_api.py": ["Fix the cart total: user, assistant", "12 messages", "2 chats changed"],
+}
+
+
+def test_every_recipe_is_checked_and_listed():
+    names = {path.name for path in RECIPES.iterdir()} - {"README.md", "sample.sh", "__pycache__"}
+    assert names == set(EXPECTED)
+    assert all(f"({name})" in (RECIPES / "README.md").read_text() for name in names)
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_recipe(name, home, monkeypatch):
+    if name.endswith(".sh") and os.name == "nt":
+        pytest.skip("the shell recipes need bash")
+    if name == "many_machines.py":
+        pytest.importorskip("duckdb")
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    program = "bash" if name.endswith(".sh") else sys.executable
+    done = subprocess.run([program, RECIPES / name], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    for pattern in EXPECTED[name]:
+        assert re.search(pattern, done.stdout), done.stdout
+    assert list(home.iterdir()) == []
