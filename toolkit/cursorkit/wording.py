@@ -1,12 +1,9 @@
 """Small pieces of English that messages share."""
 
-import os
-import re
-import shlex
 import unicodedata
 from collections.abc import Iterable
 
-_SAFE_ON_WINDOWS = re.compile(r"[\w\-./:\\=+]+")
+from cursorkit.quoting import Shell, current_shell, quote
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
@@ -43,21 +40,15 @@ def pointing_at(text: str, index: int) -> str:
     return f"  {line}\n  {indent}^".replace("\t", " ")
 
 
-def command_line(*arguments: object, windows: bool = os.name == "nt") -> str:
-    """A cursorkit command, quoted for pasting into this system's shell."""
-    quote = _quote_for_windows if windows else shlex.quote
-    return " ".join(quote(str(argument)) for argument in ("cursorkit", *arguments))
+def command_line(*arguments: object, shell: Shell | None = None) -> str:
+    """A cursorkit command, quoted for pasting into the user's shell."""
+    shell = shell or current_shell()
+    return " ".join(quote(str(argument), shell) for argument in ("cursorkit", *arguments))
 
 
-def _quote_for_windows(argument: str) -> str:
-    """Double quotes suit both cmd and PowerShell, unless PowerShell would expand inside them."""
-    if _SAFE_ON_WINDOWS.fullmatch(argument):
-        return argument
-    if "$" in argument or "`" in argument or argument.count("%") > 1 or '"' in argument:
-        return "'" + argument.replace("'", "''") + "'"
-    return '"' + re.sub(r"(\\+)$", r"\1\1", argument) + '"'
-
-
-def change_directory(directory: str, windows: bool = os.name == "nt") -> str:
+def change_directory(directory: str, shell: Shell | None = None) -> str:
     """`pushd` also changes the drive, in both cmd and PowerShell."""
-    return f"pushd {_quote_for_windows(directory)}" if windows else f"cd {shlex.quote(directory)}"
+    shell = shell or current_shell()
+    if shell is Shell.POWERSHELL and ("[" in directory or "`" in directory):  # else a wildcard
+        return f"pushd -LiteralPath {quote(directory, shell)}"
+    return f"{'cd' if shell is Shell.POSIX else 'pushd'} {quote(directory, shell)}"
