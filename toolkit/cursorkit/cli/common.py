@@ -12,6 +12,7 @@ import click
 
 from cursorkit.change.journal import unfinished_warning
 from cursorkit.cli import exits
+from cursorkit.cli.console import takes_escapes
 from cursorkit.cli.progress import ProgressBar
 from cursorkit.profile import Profile, open_data
 from cursorkit.render.documents import document
@@ -43,7 +44,7 @@ class Run:
 
     @property
     def colour(self) -> bool:
-        return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+        return not os.environ.get("NO_COLOR") and takes_escapes(sys.stdout)
 
     @contextmanager
     def open(self, data: str | None = None) -> Iterator[Profile]:
@@ -77,8 +78,9 @@ class Run:
     def print_warnings(self) -> None:
         fresh = [message for message in self.warnings if message not in self._warned]
         self._warned.update(fresh)
-        if self.quiet:
-            fresh = [m for p in self.profiles for m in p.warnings.unreadable.values() if m in fresh]
+        major = {each for profile in self.profiles for each in profile.warnings.unreadable.values()}
+        minor = [] if self.quiet else [message for message in fresh if message not in major]
+        fresh = [message for message in fresh if message in major] + minor
         for message in fresh[:_MOST_WARNINGS]:
             self.echo(f"Warning: {inert(message)}", err=True)
         if len(fresh) > _MOST_WARNINGS:

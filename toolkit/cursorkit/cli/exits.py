@@ -13,6 +13,7 @@ from typing import NoReturn
 
 import click
 
+from cursorkit.cli.console import takes_escapes
 from cursorkit.errors import CursorkitError, CursorRunningError, explain_os_error
 from cursorkit.render.text import inert
 from cursorkit.wording import command_line
@@ -26,6 +27,7 @@ PARTIAL = 3
 PROBLEMS_FOUND = 4
 INTERRUPTED = 130
 _CODES = {"usage": USAGE, "no-data": 10, "cursor-running": 11, "interrupted": INTERRUPTED}
+_STOP_SIGNALS = ("SIGTERM", "SIGHUP", "SIGBREAK")
 
 
 def _may_be_closed_pipe(error: OSError) -> bool:
@@ -89,7 +91,7 @@ def exit_codes(arguments: list[str]) -> Iterator[None]:
 def _termination_as_interrupt() -> Iterator[None]:
     """So that private copies are removed when the terminal closes or we are asked to stop."""
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    numbers = [getattr(signal, name) for name in _STOP_SIGNALS if hasattr(signal, name)]
     previous = {
         number: signal.signal(number, signal.default_int_handler)
         for number in numbers
@@ -123,6 +125,6 @@ def _print_document(arguments: list[str], kind: str, message: str) -> None:
 def _fail(arguments: list[str], kind: str, message: str, error: BaseException) -> NoReturn:
     message = "\n".join([message, *getattr(error, "__notes__", ())])
     _print_document(arguments, kind, message)
-    clear_line = "\r\x1b[K" if sys.stderr.isatty() else ""
+    clear_line = "\r\x1b[K" if takes_escapes(sys.stderr) else ""
     echo(f"{clear_line}Error: {inert(message)}", err=True)
     sys.exit(_CODES.get(kind, FAILURE))

@@ -11,6 +11,7 @@ import click
 
 from cursorkit.cli import exits
 from cursorkit.cli.common import Run
+from cursorkit.cli.console import has_pager
 from cursorkit.render.documents import schema_name
 from cursorkit.render.json_stream import member, members_then_items
 from cursorkit.storage.scratch import scratch_parent
@@ -65,7 +66,7 @@ def _write_line(line: str) -> None:
 
 def page(run: Run, pieces: Iterable[str], *, use_pager: bool) -> None:
     """Each piece ends in a line break."""
-    if use_pager and sys.stdout.isatty():
+    if use_pager and has_pager():
         run.clear_progress()
         os.environ.setdefault("LESS", "-FRX")  # colours, and no paging for a short chat
         click.echo_via_pager(pieces, color=run.colour)

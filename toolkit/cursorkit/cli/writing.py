@@ -15,6 +15,7 @@ from cursorkit.change.plan import Plan
 from cursorkit.change.preview import preview_plan, row_previews
 from cursorkit.cli import exits
 from cursorkit.cli.common import Run
+from cursorkit.cli.console import is_terminal
 from cursorkit.profile import Profile
 from cursorkit.render.preview import render_preview
 from cursorkit.render.text import one_line
@@ -42,7 +43,7 @@ def write_options(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def can_ask() -> bool:
-    return sys.stdin is not None and sys.stdin.isatty()
+    return is_terminal(sys.stdin)
 
 
 def carry_out(run: Run, consent: Consent, make_plan: Callable[[Profile], Plan]) -> None:
