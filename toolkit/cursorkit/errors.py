@@ -58,6 +58,7 @@ _NEXT_STEPS = {
     errno.EPERM: "Run as a user who has access to it, or fix its permissions.",
     errno.EROFS: "Work on a writable copy.",
 }
+_IN_USE_ON_WINDOWS = (32, 33)  # a sharing or lock violation, which Python reports as EACCES
 
 
 def explain_os_error(error: OSError, path: object = None) -> str:
@@ -65,4 +66,6 @@ def explain_os_error(error: OSError, path: object = None) -> str:
     name = error.filename or path
     cause = error.strerror or str(error)
     next_step = _NEXT_STEPS.get(error.errno or 0, "Check it and run the command again.")
+    if getattr(error, "winerror", None) in _IN_USE_ON_WINDOWS:
+        next_step = "Close the program that has it open, and run the command again."
     return f"{name}: {cause}. {next_step}" if name else f"{cause}. {next_step}"

@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 from cursorkit.errors import StalePlanError
 
 PARTIAL_SUFFIX = ".cursorkit-partial"
+_PAUSES = (0.02, 0.05, 0.1, 0.3, 0.5, 1.0) if os.name == "nt" else ()
 
 
 def _sync_descriptor(descriptor: int, fully: bool) -> None:
@@ -49,6 +51,16 @@ def sync_tree(path: Path) -> None:
             sync(entry, fully=entry == path)
 
 
+def rename(source: Path, target: Path, *, replacing: bool = False) -> None:
+    """Windows refuses while a virus scanner or an indexer looks at a new file, so wait a little."""
+    attempt = os.replace if replacing else os.rename
+    for seconds in _PAUSES:
+        with suppress(PermissionError):
+            return attempt(source, target)
+        time.sleep(seconds)
+    return attempt(source, target)
+
+
 def partial_name(path: Path) -> Path:
     return path.with_name(f".{path.name[:80]}{PARTIAL_SUFFIX}")
 
@@ -80,7 +92,7 @@ def make_directory(path: Path, mode: int | None = None) -> None:
             _give_owner(temporary, parent)
             if mode is not None:
                 temporary.chmod(mode)
-            os.rename(temporary, path)
+            rename(temporary, path)
         finally:
             remove(temporary)
     sync(path.parent)
@@ -107,7 +119,7 @@ def put_file(path: Path, fill: Callable[[Path], object], modified_ns: int | None
         sync(temporary)
         _give_owner(temporary, like)
         temporary.chmod(stat.S_IMODE(like.st_mode) if exists else like.st_mode & 0o644 | 0o600)
-        os.replace(temporary, path)
+        rename(temporary, path, replacing=True)
     finally:
         remove(temporary)
     sync(path.parent)
@@ -146,7 +158,7 @@ def move(source: Path, target: Path, *, may_copy: bool = True) -> None:
                 raise StalePlanError(f"{target} has appeared, so {source} can't be moved there.")
         else:
             try:
-                os.rename(source, target)
+                rename(source, target)
             except OSError as error:
                 if error.errno != errno.EXDEV or not may_copy:
                     raise
@@ -154,7 +166,7 @@ def move(source: Path, target: Path, *, may_copy: bool = True) -> None:
         sync(target.parent)
         if os.path.lexists(source) and not is_same_entry(source, target):
             remove(partial_name(source))
-            os.rename(source, partial_name(source))
+            rename(source, partial_name(source))
     elif not os.path.lexists(target):
         raise StalePlanError(f"{source} is gone, so it can't be moved to {target}.")
     remove(partial_name(source))
@@ -176,6 +188,6 @@ def _copy_into_place(source: Path, target: Path) -> None:
                 continue  # a socket or a pipe holds no data
             _give_owner(copy, entry.lstat())
         sync_tree(temporary)
-        os.rename(temporary, target)
+        rename(temporary, target)
     finally:
         remove(temporary)

@@ -12,6 +12,7 @@ from cursorkit.paths.platform import Platform
 from cursorkit.reporting import Progress, no_progress
 from cursorkit.storage.files import read_small
 from cursorkit.storage.hashing import Advance, hash_file
+from cursorkit.storage.long_paths import allow_long_paths
 from cursorkit.storage.manifest import (
     CHECKSUMS,
     MANIFEST,
@@ -63,6 +64,7 @@ def verify_snapshot(
 
     Raises `CursorkitError` if there is no manifest that can be used.
     """
+    allow_long_paths()
     given = Path(os.path.abspath(os.path.expanduser(directory)))
     root = enclosing_snapshot(given) if given.exists() else None
     if root is None:

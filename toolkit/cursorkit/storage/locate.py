@@ -10,6 +10,7 @@ from cursorkit.paths.platform import Platform
 from cursorkit.storage import host, manifest
 from cursorkit.storage.files import may_exist
 from cursorkit.storage.layout import DATABASE_NAME, WORKSPACE_FILE_NAME, DataKind, Layout
+from cursorkit.storage.long_paths import allow_long_paths
 
 APPLICATION_NAMES = ("Cursor", "Cursor Nightly")
 APPLICATION_DATA = {
@@ -23,6 +24,7 @@ def locate(data: str | os.PathLike[str] | None = None) -> Layout:
     """Resolve a home, a data directory, its `User` folder, one database or a snapshot."""
     if data == "":  # as from an unset shell variable; it must not mean the current directory
         raise UsageError("The path to Cursor's data is empty. Give a path, or leave --data out.")
+    allow_long_paths()
     try:
         if data is None:
             layout = _own_layout()
