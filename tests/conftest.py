@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -37,6 +38,23 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("CURSORKIT_DEBUG", "1")
     monkeypatch.chdir(tmp_path)
     return home
+
+
+@pytest.fixture(autouse=True)
+def skip_without_symlinks(monkeypatch):
+    """Windows lets only an administrator, or Developer Mode, make one."""
+    make = os.symlink
+
+    def symlink(*arguments, **options):
+        try:
+            make(*arguments, **options)
+        except OSError as error:
+            if error.winerror == 1314:  # ERROR_PRIVILEGE_NOT_HELD
+                pytest.skip("needs the right to make symlinks")
+            raise
+
+    if os.name == "nt":
+        monkeypatch.setattr(os, "symlink", symlink)
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ cd "$(dirname "$0")/../.."
 
 cache=${CURSORKIT_WINE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/cursorkit-wine}
 python_version=3.12
+packages=$cache/python/Lib/site-packages
 export WINEPREFIX=$cache/prefix WINEARCH=win64 WINEDEBUG=-all LC_ALL=C.UTF-8
 # No installers, menus or debugger; and no WMI, where Python's `platform` module crashes Wine 8.
 export WINEDLLOVERRIDES="mscoree,mshtml,winemenubuilder.exe,winedbg.exe,wbemprox="
@@ -31,7 +32,6 @@ if ! cmp -s pyproject.toml "$cache/installed.toml"; then
   "${PYTHON:-python3}" -m venv "$cache/tools"
   "$cache/tools/bin/pip" install --quiet uv
   # Later builds of rpds-py, which only the tests use, need a system library that Wine 8 lacks.
-  packages=$cache/python/Lib/site-packages
   "$cache/tools/bin/uv" pip install --quiet --python "$cache/tools/bin/python" \
     --python-platform windows --python-version $python_version --only-binary :all: \
     --target "$packages" --requirements pyproject.toml --extra dev "rpds-py<=0.18.0"
@@ -44,9 +44,10 @@ if [ ! -f "$WINEPREFIX/system.reg" ]; then
 fi
 
 cc -shared -fPIC -o "$cache/birth_times.so" tests/platforms/birth_times.c
+cp tests/platforms/sitecustomize.py "$packages"
 
 windows_path() { echo "Z:${1//\//\\}"; }
-windows_path "$PWD/toolkit" >"$cache/python/Lib/site-packages/cursorkit.pth"
+windows_path "$PWD/toolkit" >"$packages/cursorkit.pth"
 WINEPATH="$(windows_path "$cache/python");$(windows_path "$cache/python/Library/bin")"
 PYTHONPYCACHEPREFIX='C:\pycache'
 export WINEPATH PYTHONPYCACHEPREFIX
