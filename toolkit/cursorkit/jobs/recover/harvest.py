@@ -79,7 +79,8 @@ class Harvest:
         if not is_listed and self._is_copy_of_own_row(sighting, table, head):
             return
         chain = self._follow(sighting)
-        is_from_log = not is_listed and sighting.view != self._scanner.spare.locate
+        spare_view = self._scanner.spare.view_for(sighting.image.place)
+        is_from_log = not is_listed and sighting.view != spare_view
         if is_from_log and not chain.complete:
             return  # the same cell comes again, to be followed through the free pages
         payload = chain.payload

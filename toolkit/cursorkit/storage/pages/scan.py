@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
 from functools import lru_cache
+from itertools import chain
 
 from cursorkit.reporting import Progress
 from cursorkit.storage.pages.btree import (
@@ -65,6 +66,10 @@ class Image:
     unverified: bool = False
 
 
+OldImage = tuple[Image, Run | None, int]
+"""With the run that it belongs to, if it can be trusted, and its position there."""
+
+
 @dataclass(slots=True)
 class Sighting:
     cell: Cell
@@ -113,7 +118,7 @@ class Scanner:
         for image, run, position in self.old_images():
             if run is not None:
                 yield from self._attested(image, run, position)
-        for image, _, _ in self.old_images():
+        for image, _, _ in chain(self._replaced_images(), self._log_images()):
             yield from self._remains(image)
         database, roles = self.database, self.survey.roles
         has_remains = self.survey.has_remains
@@ -136,13 +141,12 @@ class Scanner:
                     area = Area.FREE_BLOCK if index else Area.UNALLOCATED
                     yield from self._carved(image, start, area, end)
 
-    def old_images(self) -> Iterator[tuple[Image, Run | None, int]]:
-        """Pages that are no part of the current state, newest first, with run and position."""
+    def old_images(self) -> Iterator[OldImage]:
+        """Pages that are no part of the current state, newest first."""
+        return chain(self._log_images(), self._replaced_images())
+
+    def _log_images(self) -> Iterator[OldImage]:
         database = self.database
-
-        def read(number: int, place: Place, area: Area, unverified: bool = False) -> Image:
-            return Image(number, place, database.read(place), area, unverified=unverified)
-
         for file, log in database.logs.items():
             area = Area.JOURNAL if file == JOURNAL else Area.WAL
             for run in (log.current, *log.earlier):
@@ -150,18 +154,20 @@ class Scanner:
                     self._progress("Reading the log", len(run.frames) - position, len(run.frames))
                     number, offset = run.frames[position]
                     if database.locate(number) != (place := Place(file, offset)):
-                        yield read(number, place, area), run, position
+                        yield Image(number, place, database.read(place), area), run, position
+            for number, offset in log.unverified:
+                place = Place(file, offset)
+                yield Image(number, place, database.read(place), area, unverified=True), None, -1
+
+    def _replaced_images(self) -> Iterator[OldImage]:
+        database = self.database
         # Under a hot journal the main file holds what a transaction never committed.
-        uncommitted = database.overlay_file == JOURNAL
+        is_hot = database.overlay_file == JOURNAL
         beyond = range(database.page_count + 1, database.file_pages + 1)
         for number in sorted({*database.overlay.positions, *beyond}):
-            if in_file := database.before_log(number):
-                image = read(number, in_file, Area.REPLACED, uncommitted)
-                yield image, None if uncommitted else database.overlay, -1
-        for file, log in database.logs.items():
-            area = Area.JOURNAL if file == JOURNAL else Area.WAL
-            for number, offset in log.unverified:
-                yield read(number, Place(file, offset), area, unverified=True), None, -1
+            if place := database.before_log(number):
+                image = Image(number, place, database.read(place), Area.REPLACED, unverified=is_hot)
+                yield image, None if is_hot else database.overlay, -1
 
     def _attested(self, image: Image, run: Run, position: int) -> Iterator[Sighting]:
         """The cells of an old page whose overflow pages the log has from the same moment."""
@@ -215,7 +221,7 @@ class Scanner:
         is_live = image.area is Area.LOST_PAGE and self.survey.freelist_sound
         link = Link.WITNESSED if is_live else Link.INFERRED
         for cell in _listed_cells(image):
-            yield Sighting(cell, image, image.area, self.spare.locate, link)
+            yield Sighting(cell, image, image.area, self.spare.view_for(image.place), link)
         for start, end in page.free_regions():
             yield from self._carved(image, start, image.area, end)
 
@@ -228,7 +234,9 @@ class Scanner:
             return
         search = carve_among_entries if data[0] in (INDEX_INTERIOR, INDEX_LEAF) else carve
         for carved in search(data.ljust(self.database.usable, b"\0"), start, end):
-            yield Sighting(carved.cell, image, area, self.spare.locate, carved=carved)
+            yield Sighting(
+                carved.cell, image, area, self.spare.view_for(image.place), carved=carved
+            )
 
 
 def _as_page(image: Image) -> Page | None:

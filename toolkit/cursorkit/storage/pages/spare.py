@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cursorkit.storage.pages.database import Chain, Place, RawDatabase
+from cursorkit.storage.pages.database import MAIN, Chain, Place, RawDatabase, View
 from cursorkit.storage.pages.survey import FREE, LOST, TRUNK, Survey, free_before_log
 
 _ENTERED, _TAKEN = 1, 2
@@ -32,9 +32,16 @@ class SparePages:
                 self._marks[following] = _ENTERED
 
     def locate(self, number: int) -> Place | None:
-        """A view of spare pages only."""
+        """A view of spare pages only, as the main file has them where it still does."""
         if number in self._free_before_log:
             return self._database.in_file(number)
+        return self.locate_now(number)
+
+    def view_for(self, place: Place) -> View:
+        """A cell in the log may be younger than anything in the main file."""
+        return self.locate if place.file == MAIN else self.locate_now
+
+    def locate_now(self, number: int) -> Place | None:
         if number < len(self._roles) and self._roles[number] in (FREE, LOST):
             return self._database.locate(number)
         return None
@@ -51,9 +58,9 @@ class SparePages:
         """The spare pages that hold the same bytes as the pages of a chain in the log."""
         read = self._database.read
         for number, place in zip(chain.numbers, chain.places, strict=True):
-            spare = self.locate(number)
-            if spare and spare != place and read(spare) == read(place):
-                yield spare
+            for spare in {self.locate(number), self.locate_now(number)}:
+                if spare and spare != place and read(spare) == read(place):
+                    yield spare
 
     def take(self, numbers: list[int]) -> None:
         """Note that these pages are part of a row that was found."""
