@@ -161,3 +161,17 @@ def test_a_console_that_cannot_spell_a_title(other):
     environment = {**os.environ, "PYTHONIOENCODING": "cp1252"}
     command = [*COMMAND, "inventory", "--data", str(other.root)]
     assert b"Caf\xe9 \\u65e5" in subprocess.check_output(command, env=environment)
+
+
+def test_an_unreadable_file_is_not_crowded_out_by_minor_warnings(run, other):
+    other.put({f"composerData:{number}": "{" for number in range(15)})
+    ruined = write(other.workspace(), "ruined" * 50)
+    errors = run("inventory", "--data", other.root, code=3).stderr
+    assert errors.startswith(f"Warning: {ruined} is not an SQLite database")
+
+
+def test_deleted_chats_share_a_warning_that_says_how_to_list_them(run, other):
+    other.put({f"composerData:{number}": None for number in range(15)})
+    (warning,) = run.json("inventory", "--data", other.root)["warnings"]
+    command = warning.split("`")[1].split()[1:]
+    assert len(run.json(*command, "--data", other.root)["conversations"]) == 15

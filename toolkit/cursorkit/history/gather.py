@@ -1,6 +1,6 @@
 """Collects conversations from the databases: records, index entries and message rows."""
 
-from cursorkit import jsontext
+from cursorkit import jsontext, wording
 from cursorkit.history import fallback, families, index, records
 from cursorkit.history.catalog import Role, Store
 from cursorkit.history.census import take_census
@@ -96,9 +96,17 @@ class Gatherer:
             source = Source(store.path, table, printable_key(key))
             self.warnings.add(f"{source} is {fate}: {size / 1e6:,.0f} MB.")
         total = census.rows[families.family_name(families.RECORD)]
+        deleted = []
         for done, row in enumerate(database.rows(table, families.RECORD) if total else (), 1):
+            deleted += [row.key] if row.is_null else []
             self._add_record(store, database, Source(store.path, table, row.key), row)
             self._progress("Reading chats", done, total)
+        if deleted:  # these are normal and many, so they share a warning
+            self.warnings.add(
+                f"{wording.count(len(deleted), 'deleted chat')} left a NULL record in "
+                f"{store.path}: {wording.some(deleted)}. "
+                "`cursorkit chats --state deleted` lists them."
+            )
         for key in census.odd_message_keys:
             source = Source(store.path, table, key)
             value = index.read_value(database.get(table, key), source, self.warnings)
@@ -137,8 +145,8 @@ class Gatherer:
                 chat.state = State.DELETED if row.is_null else State.DAMAGED
                 chat.problem = None if row.is_null else str(error)
             self._claim_by_place(chat, store, source)
-            verdict = "was deleted" if row.is_null else "is damaged"
-            self.warnings.add(f"Chat {chat_id} {verdict}: {error} ({source}).")
+            if not row.is_null:
+                self.warnings.add(f"Chat {chat_id} is damaged: {error} ({source}).")
             return
         chat = self.chat(chat_id, source)
         self._claim_by_place(chat, store, source)
