@@ -106,7 +106,8 @@ class Comparison:
         connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
         connection.execute("CREATE TABLE found (name, key, size_before, size_after)")
         for name, side in self._sides.items():
-            mode = "?mode=ro" if pending_files(side.file) else "?immutable=1"
+            is_copy = side.file != side.path  # `mode=ro` would leave files beside an original
+            mode = "?mode=ro" if is_copy and pending_files(side.file) else "?immutable=1"
             connection.execute(f"ATTACH ? AS {name}", [file_uri(side.file) + mode])
         for table in TABLES:
             for select in self._selects(connection, table, part, parts):

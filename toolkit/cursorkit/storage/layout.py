@@ -1,5 +1,6 @@
 """Where the parts of one installation's data are."""
 
+import glob
 import os
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -79,11 +80,12 @@ class Layout:
         places = [self.home / ".cursor-agents"] if self.home else []
         if self.user_directory:
             places.append(self.user_directory / "globalStorage" / "anysphere.cursor-agent-host")
+        # Not `Path.glob`, which raises where we may not look.
         return [
             path
             for place in places
             for pattern in ("data.sqlite", "sessions/*/session.sqlite")
-            for path in sorted(place.glob(pattern))
+            for path in sorted(place / name for name in glob.glob(pattern, root_dir=place))
         ]
 
 
