@@ -14,10 +14,9 @@ it is read, at any depth of JSON inside JSON, with three exceptions. Each has it
 import re
 import string
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-import stringzilla  # type: ignore[import-not-found, unused-ignore]
-
+from cursorkit.bytesearch import contains, translate
 from cursorkit.wording import folded
 
 # Every character that folds to any ASCII, and the dotless i, which `re` takes for an `i`.
@@ -30,8 +29,6 @@ _ESCAPE_PARTS = frozenset("\\u" + string.hexdigits)
 _ASCII_RUN = re.compile(r"[ !#-.0-\[\]-~]+")  # printable, less the quote and both slashes
 _WIDE_RUN = re.compile("[^\x00-\x7f\ud800-\udfff\ufffd]+")
 _MOST_RUNS = 3
-
-_contains: Callable[[bytes, bytes], bool] = stringzilla.contains
 
 
 def _decomposed(text: str) -> str:
@@ -67,7 +64,7 @@ class _Literal:
         self._steady = max(steady.split(b"\0"), key=len)
 
     def may_be_in(self, lowered: bytes) -> bool:
-        if self._steady and not _contains(lowered, self._steady):
+        if self._steady and not contains(lowered, self._steady):
             return False
         is_ascii = lowered.isascii()
         if (is_ascii and self.wide) or not self._has_ascii_runs(lowered, is_ascii):
@@ -78,13 +75,13 @@ class _Literal:
         return all(run in others for run in self.wide)
 
     def _has_ascii_runs(self, lowered: bytes, is_ascii: bool) -> bool:
-        missing = [run for run in self.ascii if not _contains(lowered, run)]
+        missing = [run for run in self.ascii if not contains(lowered, run)]
         if not missing or is_ascii:
             return not missing
         for stand_in, letters in self._stand_ins.items():
-            if _contains(lowered, stand_in):
+            if contains(lowered, stand_in):
                 lowered = lowered.replace(stand_in, letters)
-        return all(_contains(lowered, run) for run in missing)
+        return all(contains(lowered, run) for run in missing)
 
     def may_hold(self, character: str) -> bool:
         """Whether the character can be one of those that the checks above look for."""
@@ -104,11 +101,11 @@ class Prefilter:
     def passes(self, raw: bytes) -> bool:
         if not self.is_useful:
             return True
-        lowered: bytes = stringzilla.translate(raw, _LOWER)
+        lowered = translate(raw, _LOWER)
         for literal in self._literals:
             if literal.may_be_in(lowered):
                 return True
-        if not _contains(raw, b"\\u"):
+        if not contains(raw, b"\\u"):
             return False
         return any(self._escape_matters(match[1]) for match in _ESCAPE.finditer(lowered))
 

@@ -1,9 +1,9 @@
 """RE2 over bytes. It takes linear time on any input, and tries many patterns in one pass."""
 
 from collections.abc import Iterable, Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
-import re2  # type: ignore[import-untyped]
+from cursorkit.errors import CursorkitError
 
 _MOST_MEMORY = 32 << 20
 
@@ -20,7 +20,20 @@ class Pattern(Protocol):
     def finditer(self, text: bytes) -> Iterator[Match]: ...
 
 
+def _re2() -> Any:
+    """Not installed with us on a Python that it has no wheels for. `re` could take hours."""
+    try:
+        import re2  # type: ignore[import-untyped]
+    except ImportError as error:
+        raise CursorkitError(
+            f"Finding and masking secrets needs google-re2, which can't be loaded ({error}). "
+            "Install it beside cursorkit, or install cursorkit with Python 3.11 to 3.14."
+        ) from error
+    return re2
+
+
 def _options(*, capture: bool) -> object:
+    re2 = _re2()
     options = re2.Options()
     options.encoding = re2.Options.Encoding.LATIN1  # so that any byte is a character
     options.max_mem = _MOST_MEMORY
@@ -30,13 +43,13 @@ def _options(*, capture: bool) -> object:
 
 
 def compile_pattern(pattern: str) -> Pattern:
-    compiled: Pattern = re2.compile(pattern.encode("ascii"), _options(capture=True))
+    compiled: Pattern = _re2().compile(pattern.encode("ascii"), _options(capture=True))
     return compiled
 
 
 def any_of(patterns: Iterable[str]) -> Pattern:
     source = "|".join(f"(?:{pattern})" for pattern in patterns)
-    compiled: Pattern = re2.compile(source.encode("ascii"), _options(capture=False))
+    compiled: Pattern = _re2().compile(source.encode("ascii"), _options(capture=False))
     return compiled
 
 
@@ -46,7 +59,7 @@ def literal(text: bytes) -> str:
 
 class PatternSet:
     def __init__(self, patterns: Iterable[str]) -> None:
-        self._set = re2.Set.SearchSet(_options(capture=False))
+        self._set = _re2().Set.SearchSet(_options(capture=False))
         for pattern in patterns:
             self._set.Add(pattern.encode("ascii"))
         self._set.Compile()
