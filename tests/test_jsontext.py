@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from cursorkit import jsontext
+from cursorkit import jsontext, splicing
 from cursorkit.jsontext import BadJsonError
 
 SCALARS = [
@@ -64,7 +64,7 @@ def changed(value, path, change):
 def spliced(data, path, change):
     old = jsontext.parse_faithfully(data)
     new = changed(old, path, change)
-    result = jsontext.splice_bytes(data, old, new)
+    result = splicing.splice_bytes(data, old, new)
     assert json.loads(result.decode("utf-8-sig", "surrogateescape")) == new
     return result
 
@@ -129,9 +129,9 @@ def test_any_value_can_become_any_other():
         rng = random.Random(seed)
         data, other = (jsontext.to_text(document(rng, 3)) for _ in range(2))
         old, new = map(jsontext.parse_faithfully, (data, other))
-        result = json.loads(jsontext.splice(data, old, new))
+        result = json.loads(splicing.splice(data, old, new))
         assert json.dumps(result, sort_keys=True) == json.dumps(new, sort_keys=True)
-        assert jsontext.splice(data, old, jsontext.parse(data)) == data
+        assert splicing.splice(data, old, jsontext.parse(data)) == data
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_any_value_can_become_any_other():
     ],
 )
 def test_awkward_changes(text, new, expected):
-    assert jsontext.splice(text, jsontext.parse_faithfully(text), new) == expected
+    assert splicing.splice(text, jsontext.parse_faithfully(text), new) == expected
 
 
 def test_values_are_spelled_as_cursor_does():

@@ -147,7 +147,7 @@ def test_a_destination_that_is_in_use_is_refused(sample, run, out):
     (out / "notes").write_text("mine", encoding="utf-8")
     assert "is not empty" in run("recover", out, code=1).stderr
     assert "is not a directory" in run("recover", out / "notes", code=1).stderr
-    assert "inside the data" in run("recover", sample.storage / "new", code=1).stderr
+    assert "inside Cursor's data" in run("recover", sample.storage / "new", code=1).stderr
     assert file_bytes(out) == {"notes": b"mine"}
 
 

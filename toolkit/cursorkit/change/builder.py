@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from cursorkit import jsontext
+from cursorkit import jsontext, splicing
 from cursorkit.change.editor import RowEditor
 from cursorkit.change.pending import Pending
 from cursorkit.change.plan import Intent, Plan
@@ -142,7 +142,7 @@ class PlanBuilder:
             if (data := self.read_file(path)) is not None:
                 text = decode_text(data)
                 value = jsontext.parse_faithfully(text)
-                if (changed := jsontext.splice(text, value, edit(value))) != text:
+                if (changed := splicing.splice(text, value, edit(value))) != text:
                     self.write_file(path, encode_like(changed, data))
         except BadJsonError as error:
             self.note(f"Left as it is: {path}: {error}.")

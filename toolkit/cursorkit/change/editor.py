@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from cursorkit import jsontext
+from cursorkit import jsontext, splicing
 from cursorkit.change.rows import RowChange, SpoolWriter, Version, make_delta
 from cursorkit.change.steps import EditRows
 from cursorkit.history.model import Source
@@ -98,7 +98,7 @@ class RowEditor:
             value = jsontext.parse_faithfully(data)
             if not isinstance(value, dict | list):
                 raise BadJsonError("not a JSON object or array")
-            changed = jsontext.splice_bytes(data, value, edit(value))
+            changed = splicing.splice_bytes(data, value, edit(value))
         except BadJsonError as error:
             self.note_damaged(table, key, error)
             return False

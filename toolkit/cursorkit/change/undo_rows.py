@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from cursorkit import jsontext
+from cursorkit import jsontext, splicing
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.editor import RowEditor
 from cursorkit.change.journal import Journal
@@ -149,7 +149,7 @@ class RowReverser:
             merged = revert_value(before, after, edited, self.kept_chats if member else ())
             if merged is ABSENT:
                 return None
-            return row._replace(value=jsontext.splice_bytes(row.data(), current, merged))
+            return row._replace(value=splicing.splice_bytes(row.data(), current, merged))
         except (BadJsonError, RecursionError):
             return row
 

@@ -1,16 +1,22 @@
 """Counts the rows of one table by family and by chat, without reading a value."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from cursorkit.history.families import MESSAGE, Owner, family_name, family_of
+from cursorkit.history.families import FAMILIES, MESSAGE, Owner, chat_of, family_name, family_of
 from cursorkit.jsontext import to_text
 from cursorkit.limits import LARGE_VALUE_BYTES
 from cursorkit.reporting import Progress
 from cursorkit.storage.database import Database
 
-_MESSAGE = MESSAGE.encode()
-_REPORT_EVERY = 0x3FFF
+# Most keys are counted by their family and chat alone, without being decoded.
+_GROUP = re.compile(
+    "|".join(
+        re.escape(family.prefix) + ("[^:]*:" if family.owner is Owner.CHAT else "")
+        for family in FAMILIES
+    ).encode()
+)
 
 
 @dataclass
@@ -27,31 +33,33 @@ class Census:
 
 
 def take_census(database: Database, table: str, progress: Progress) -> Census:
-    census = Census()
+    census, done = Census(), 0
     total = database.scalar(f"SELECT max(rowid) FROM {table}") or 0
-    start = len(_MESSAGE)
-    # Most rows are messages, so they get a path with no decoding: [rows, live rows, bytes].
-    tallies: dict[bytes, list[int]] = {}
-    for done, (key, size) in enumerate(database.sizes(table), 1):
-        if key.startswith(_MESSAGE) and (end := key.find(b":", start)) > 0:
-            tally = tallies.get(key[start:end]) or tallies.setdefault(key[start:end], [0, 0, 0])
+    tallies: dict[bytes, list[int]] = defaultdict(lambda: [0, 0, 0])  # rows, NULL rows, bytes
+    for keys, sizes in database.size_batches(table):
+        for group, key, size in zip(map(_GROUP.match, keys), keys, sizes, strict=True):
+            if group is None:
+                _count_other(census, to_text(key), size or 0)
+                continue
+            tally = tallies[group[0]]
             tally[0] += 1
-            if size is not None:
+            if size is None:
                 tally[1] += 1
+            else:
                 tally[2] += size
-        else:
-            _count_other(census, to_text(key), size or 0)
-        if size and size > LARGE_VALUE_BYTES:
-            census.large_rows[to_text(key)] = size
-        if not done & _REPORT_EVERY:
-            progress("Counting rows", done, total)
-    name = family_name(MESSAGE)
-    for chat, (rows, live, size) in tallies.items():
+        if max(filter(None, sizes), default=0) > LARGE_VALUE_BYTES:
+            large = zip(keys, sizes, strict=True)
+            census.large_rows |= {to_text(k): n for k, n in large if n and n > LARGE_VALUE_BYTES}
+        progress("Counting rows", done := done + len(keys), total)
+    for head, (rows, nulls, size) in tallies.items():
+        prefix = to_text(head)
+        name, chat_id = family_name(prefix), chat_of(prefix)
         census.rows[name] += rows
         census.sizes[name] += size
-        census.chat_sizes[to_text(chat)] += size
-        if live:
-            census.chat_messages[to_text(chat)] = live
+        if chat_id is not None:
+            census.chat_sizes[chat_id] += size
+            if prefix.startswith(MESSAGE) and rows > nulls:
+                census.chat_messages[chat_id] = rows - nulls
     return census
 
 

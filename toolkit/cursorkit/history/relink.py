@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection, Mapping
 from enum import Enum, auto
 
-from cursorkit import jsontext
+from cursorkit import bytesearch, jsontext, splicing
 from cursorkit.history.families import ORIGINAL_FILE
 from cursorkit.history.model import Workspace
-from cursorkit.jsontext import BadJsonError, Json
+from cursorkit.jsontext import BadJsonError, Json, to_bytes
 from cursorkit.limits import MAX_NESTING
 from cursorkit.paths.location import Location, parse_uri_object
 from cursorkit.paths.mapping import PathMap
@@ -38,6 +38,8 @@ _LINK_MEMBERS = frozenset(
     inlineDiffNewlyCreatedResources uri symbolToURI contentKey workspaceIdentifier agentLocation
     agentLocationHistory trackedGitRepos draftTarget gitWorktree""".split()  # noqa: SIM905
 )
+_FEW_IDS = 8
+_ID_SHAPE = re.compile(rb'[":]([\w-]{12,32})\\*"')
 _WORKSPACE_PREFIX = "workspace:"
 
 
@@ -58,16 +60,18 @@ class Relinker:
         """`ofsContent:` keys that could not be renamed, so that links to them must stay."""
         self._home = home
         self._needles = paths.needles()
+        self._ids = set(map(to_bytes, workspaces))
         self._mapped: dict[str, str] = {}
 
     def may_apply(self, data: bytes) -> bool:
         """False only if nothing in these bytes can change."""
-        if b'"id"' in data or b"orkspace" in data:
-            ids = (found.decode() for found in re.findall(rb'[":]([\w-]{12,32})\\*"', data))
-            if any(found in self.workspaces for found in ids):
-                return True
         lowered = data.lower()
-        return any(needle in lowered for needle in self._needles)
+        if any(bytesearch.contains(lowered, needle) for needle in self._needles):
+            return True
+        # The ids of a few workspaces are looked for one by one, and those of many by their shape.
+        if len(self._ids) > _FEW_IDS:
+            return not self._ids.isdisjoint(_ID_SHAPE.findall(data))
+        return any(bytesearch.contains(data, workspace_id) for workspace_id in self._ids)
 
     def data(self, data: bytes, scope: Scope = Scope.CHAT) -> bytes:
         """Raises `BadJsonError` for a value that must be left as it is."""
@@ -78,7 +82,7 @@ class Relinker:
         if not isinstance(value, dict | list):
             raise BadJsonError("not a JSON object or array")
         changed = self.value(value, scope)
-        return data if changed is value else jsontext.splice_bytes(data, value, changed)
+        return data if changed is value else splicing.splice_bytes(data, value, changed)
 
     def value(self, value: Json, scope: Scope = Scope.CHAT, depth: int = 0) -> Json:
         """Returns the very same object where nothing in it changes."""
@@ -172,4 +176,4 @@ class Relinker:
         except BadJsonError:
             return text
         changed = self.value(inner, Scope.LINKS, depth)
-        return text if changed is inner else jsontext.splice(text, inner, changed)
+        return text if changed is inner else splicing.splice(text, inner, changed)

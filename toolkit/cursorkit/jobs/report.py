@@ -13,12 +13,12 @@ from cursorkit.history.model import Conversation
 from cursorkit.jobs.audit.examine import audit_with
 from cursorkit.jobs.audit.model import Audit
 from cursorkit.jobs.doctor import Diagnosis, diagnose
-from cursorkit.jobs.export import destination
 from cursorkit.jobs.inventory import Inventory, take_inventory
 from cursorkit.jobs.secrets.masking import Masker
 from cursorkit.jobs.secrets.survey import survey_secrets
 from cursorkit.profile import Profile
 from cursorkit.storage.layout import Layout
+from cursorkit.storage.outputs import make_private_directories, require_output_directory
 
 MARK = '<!DOCTYPE html>\n<html lang="en" data-format="cursorkit.report/'
 """How every report begins, before its version. No other file is ever replaced."""
@@ -86,7 +86,7 @@ def _first_prompts(profile: Profile, chats: list[Conversation], mask: Masker) ->
 
 
 def check_destination(layout: Layout, file: Path) -> None:
-    destination.check_destination(layout, file.parent)
+    require_output_directory(layout, file.parent)
     if file.is_dir():
         cause = "is a directory"
     elif os.path.lexists(file) and not _is_report(file):
@@ -108,7 +108,7 @@ def save_report(layout: Layout, file: Path, report: Report, page: Iterable[str])
     check_destination(layout, file)
     temporary = None
     try:
-        destination.make_directory(file.parent)
+        make_private_directories(file.parent)
         descriptor, temporary = tempfile.mkstemp(".part", ".cursorkit-", file.parent)
         with open(descriptor, "w", encoding="utf-8", newline="\n") as opened:
             opened.writelines(page)

@@ -16,10 +16,10 @@ from cursorkit.jobs.chat_reader import ChatReader, in_reading_order
 from cursorkit.jobs.chats import ChatSummary, summarise
 from cursorkit.jobs.conversation import ShownMessage, shown_messages
 from cursorkit.jobs.export import stamps
-from cursorkit.jobs.export.destination import check_destination, make_directory
 from cursorkit.jobs.export.names import Names, stem_of
 from cursorkit.jobs.export.stamps import Stamp
 from cursorkit.profile import Profile
+from cursorkit.storage.outputs import make_private_directories, require_output_directory
 
 
 @dataclass(frozen=True)
@@ -63,12 +63,12 @@ def export_chats(
 ) -> Export:
     """The chats that pass the filter or, if any id or id prefix is given, those instead."""
     destination = Path(os.path.abspath(os.path.expanduser(directory)))
-    check_destination(profile.layout, destination)
+    require_output_directory(profile.layout, destination)
     named = {chat.id: chat for chat in map(profile.catalog.find_chat, chat_ids)}
     chats = [*named.values()] or (chosen or ChatFilter()).select(profile.catalog)
     files = []
     try:
-        make_directory(destination)
+        make_private_directories(destination)
         writer = _Writer(profile, destination, form)
         for chat in in_reading_order(chats):
             files.append(writer.write(chat))

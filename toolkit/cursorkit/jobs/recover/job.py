@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cursorkit import jsontext
-from cursorkit.errors import CursorkitError, DataNotFoundError, UnreadableError
+from cursorkit.errors import DataNotFoundError, UnreadableError
 from cursorkit.history.model import Workspace
 from cursorkit.history.workspaces import read_workspace
 from cursorkit.jobs.recover.family import Context, Family, SourceReport
@@ -14,9 +14,10 @@ from cursorkit.jobs.recover.output import PROVENANCE_NAME, SET_ASIDE_NAME, Origi
 from cursorkit.jobs.recover.reasons import Status
 from cursorkit.profile import Profile
 from cursorkit.storage import copying
-from cursorkit.storage.files import is_within, may_exist, read_small
+from cursorkit.storage.files import may_exist, read_small
 from cursorkit.storage.folders import guess_platform
 from cursorkit.storage.layout import DATABASE_NAME, WORKSPACE_FILE_NAME, DataKind, spare_copies
+from cursorkit.storage.outputs import require_output_directory
 from cursorkit.storage.pages.rows import HEADERS, ITEMS, Row
 from cursorkit.storage.recovered import sqlite_failures
 
@@ -65,12 +66,7 @@ def recover(
     `include_doubtful` fills gaps with whole rows whose overflow pages may have been reused.
     """
     destination = Path(os.path.abspath(os.path.expanduser(directory)))
-    layout = profile.layout
-    evidence = layout.root if layout.kind is DataKind.SNAPSHOT else layout.user_directory
-    if evidence and is_within(destination, evidence):
-        raise CursorkitError(
-            f"{destination} is inside the data that is being searched. Name a directory elsewhere."
-        )
+    require_output_directory(profile.layout, destination)
     with sqlite_failures(destination), Output(destination) as output:
         job = _Job(profile, output, include_doubtful)
         job.run()

@@ -10,9 +10,9 @@ from typing import Any, Self
 
 import msgspec
 
-from cursorkit.errors import CursorkitError
 from cursorkit.jobs.recover.reasons import Reason, Status
 from cursorkit.storage.copying import create_private
+from cursorkit.storage.outputs import make_private_directories, require_empty
 from cursorkit.storage.pages.record import Text, Value
 from cursorkit.storage.pages.rows import Row
 from cursorkit.storage.recovered import (
@@ -37,14 +37,6 @@ def printable(path: Path) -> str:
     return str(path).encode("utf-8", "backslashreplace").decode()
 
 
-def require_empty(directory: Path) -> None:
-    if os.path.lexists(directory) and (not directory.is_dir() or any(directory.iterdir())):
-        kind = "is not empty" if directory.is_dir() else "is not a directory"
-        raise CursorkitError(
-            f"{directory} {kind}, and recovery overwrites nothing. Name a new or empty directory."
-        )
-
-
 class Output:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
@@ -56,7 +48,7 @@ class Output:
     def __enter__(self) -> Self:
         require_empty(self.directory)
         self._existed = self.directory.exists()
-        self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private_directories(self.directory)
         try:
             self.directory.chmod(0o700)
             self._provenance = self._stack.enter_context(

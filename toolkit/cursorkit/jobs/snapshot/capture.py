@@ -31,6 +31,7 @@ from cursorkit.storage.manifest import (
     Manifest,
     Skipped,
 )
+from cursorkit.storage.outputs import make_private_directories
 from cursorkit.storage.reader import open_without_wal
 from cursorkit.version import __version__
 
@@ -188,7 +189,7 @@ class _Copier:
     def copy(self, items: list[Item]) -> None:
         for item in items:
             target = self._directory / item.path
-            destination.make_private_directories(target.parent)
+            make_private_directories(target.parent)
             if os.path.lexists(target):
                 reason = "this disk can't tell its name from another file's"
                 self._selection.skip(item.source, reason, is_loss=True)

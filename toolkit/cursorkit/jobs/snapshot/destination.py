@@ -20,7 +20,11 @@ from cursorkit.storage.manifest import (
     Manifest,
     checksum_line,
     checksum_lines,
-    enclosing_snapshot,
+)
+from cursorkit.storage.outputs import (
+    make_private_directories,
+    require_empty,
+    require_output_directory,
 )
 
 _SYNCS_AT_ONCE = 8
@@ -38,29 +42,13 @@ def check_place(directory: Path, layout: Layout) -> None:
                 f"{directory} is inside {source}, the data to be captured. Choose a directory "
                 "outside it."
             )
-    if os.path.lexists(directory) and not directory.is_dir():
-        raise CursorkitError(f"{directory} is not a directory. Choose a new or empty directory.")
-    if directory.is_dir() and os.listdir(directory):
-        raise CursorkitError(f"{directory} is not empty. Choose a new or empty directory.")
-    if other := enclosing_snapshot(directory):
-        raise CursorkitError(
-            f"{directory} is inside the snapshot {other}, which must not change. Choose a "
-            "directory outside it."
-        )
+    require_empty(directory)
+    require_output_directory(layout, directory)
 
 
 def check_space(directory: Path, needed: int) -> None:
     existing = next(path for path in (directory, *directory.parents) if path.exists())
     require_space(existing, needed, "the snapshot", "Free some space, or choose another disk.")
-
-
-def make_private_directories(directory: Path) -> list[Path]:
-    """Returns those that it made, deepest first."""
-    if directory.is_dir():
-        return []
-    made = make_private_directories(directory.parent) if directory.parent != directory else []
-    directory.mkdir(0o700)
-    return [directory, *made]
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Makes the directory of an export, anywhere but in Cursor's data or a snapshot."""
+"""Where a command may put what it makes: anywhere but in Cursor's data or a snapshot."""
 
 import os
 from pathlib import Path
@@ -9,15 +9,15 @@ from cursorkit.storage.locate import default_data_directories
 from cursorkit.storage.manifest import enclosing_snapshot
 
 
-def check_destination(layout: Layout, directory: Path) -> None:
+def require_output_directory(layout: Layout, directory: Path) -> None:
     if snapshot := enclosing_snapshot(directory):
         raise CursorkitError(
-            f"{directory} is in the snapshot {snapshot}, which must stay as it was taken. "
+            f"{directory} is inside the snapshot {snapshot}, which must stay as it was taken. "
             "Name a directory elsewhere."
         )
     if inside := _enclosing_data(layout, directory):
         raise CursorkitError(
-            f"{directory} is in Cursor's data ({inside}), where Cursor may delete it. "
+            f"{directory} is inside Cursor's data ({inside}), where Cursor may delete it. "
             "Name a directory elsewhere."
         )
     if os.path.lexists(directory) and not directory.is_dir():
@@ -40,9 +40,15 @@ def _enclosing_data(layout: Layout, directory: Path) -> Path | None:
     return None
 
 
-def make_directory(directory: Path) -> None:
-    """Every directory that this creates is owner-only."""
-    for missing in reversed(
-        [each for each in (directory, *directory.parents) if not each.exists()]
-    ):
-        missing.mkdir(mode=0o700, exist_ok=True)
+def require_empty(directory: Path) -> None:
+    if directory.is_dir() and os.listdir(directory):
+        raise CursorkitError(f"{directory} is not empty. Name a new or empty directory.")
+
+
+def make_private_directories(directory: Path) -> list[Path]:
+    """Returns those that it made, deepest first. They are owner-only."""
+    if directory.is_dir():
+        return []
+    made = make_private_directories(directory.parent) if directory.parent != directory else []
+    directory.mkdir(0o700, exist_ok=True)
+    return [directory, *made]
