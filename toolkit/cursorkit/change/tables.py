@@ -43,6 +43,10 @@ def open_live(path: Path, *, only_looking: bool = False) -> Iterator[Database]:
             if connection.pragma("journal_mode") != "wal":
                 # An exclusive connection keeps its spent journal, which a kill would leave behind.
                 connection.pragma("locking_mode", "normal")
+                if has_pending and not only_looking:
+                    # Leaving this mode deletes a journal that a kill left before it took effect.
+                    connection.pragma("journal_mode", "persist")
+                    connection.pragma("journal_mode", "delete")
             yield Database(connection, path)
             if not only_looking:
                 connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
