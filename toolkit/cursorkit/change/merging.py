@@ -15,6 +15,7 @@ from cursorkit.history import families, index, records
 from cursorkit.history.credentials import printable_key
 from cursorkit.jsontext import BadJsonError, Json, as_list
 from cursorkit.storage.database import ITEMS, KEY_VALUE_TABLES, Database, Row
+from cursorkit.storage.files import SIDECARS
 
 CHAT_LISTS = {families.WORKSPACE_LIST: "allComposers", families.CHAT_TABS: "tabs"}
 _LOGS = ("aiService.prompts", "aiService.generations")
@@ -119,6 +120,8 @@ def merge_files(
     Where two files differ, `keep_both` moves ours in under another name; otherwise it stays put.
     `by_file` moves no directory whole, so that an undo leaves behind the files added since.
     """
+    if _would_join_another_database(builder, source, target):
+        return {}
     present = builder.pending.locate(target)
     is_directory = source.is_dir() and not source.is_symlink()
     if not builder.pending.exists(target) and not (by_file and is_directory):
@@ -140,6 +143,14 @@ def merge_files(
         builder.note(f"{target} exists and differs, so the other file becomes {other.name}.")
         return {source: other}
     return {}
+
+
+def _would_join_another_database(builder: PlanBuilder, source: Path, target: Path) -> bool:
+    """A WAL beside another database than its own would corrupt that one."""
+    name = source.name.rpartition("-")[0]
+    if not name or not source.name.endswith(SIDECARS):
+        return False
+    return builder.pending.locate(target.with_name(name)) not in (None, source.with_name(name))
 
 
 def free_name(builder: PlanBuilder, path: Path) -> Path:
