@@ -167,8 +167,9 @@ class Rig:
         assert "after commit" in counter.points
         numbers = range(part, count, PARTS)
         if not os.environ.get("CURSORKIT_TEST_ALL_POINTS"):
-            gap = max(len(numbers) // sample, 1)
-            numbers = numbers[list(Fault).index(fault) * gap // len(Fault) :: gap]
+            # Each fault and part gets points of its own, so that together they cover the run.
+            offset = (part * len(Fault) + list(Fault).index(fault) + 0.5) / (PARTS * len(Fault))
+            numbers = [int((n + offset) * count / sample) for n in range(sample)]
         for number in numbers:
             self._restore(start)
             where = f"{fault} at point {number} of {count}, {counter.points[number]}"

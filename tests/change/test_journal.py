@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from cursorkit.change import apply as applying
+from cursorkit.change.journal import Journal
+from tests.change.crashing import invoke
 from tests.migrate.scenes import busy_project, rename
 from tests.support import contents, file_bytes, listed, posix_only
 
@@ -123,3 +125,26 @@ def test_a_stored_version_1_journal_can_be_undone(tmp_path, run):
     assert contents(data) != contents(FIXTURE / "before")
     assert run.json("undo", "--data", data, "--yes")["notes"] == []
     assert contents(data) == contents(FIXTURE / "before")
+
+
+def test_any_step_may_have_run_without_being_recorded(command, home, run, monkeypatch):
+    """The command is stopped after each step in turn, and resumed each time."""
+    before, record, stopped_at = contents(home), Journal.record_step, set()
+
+    def stop_once(journal):
+        if journal.steps_done not in stopped_at:
+            stopped_at.add(journal.steps_done)
+            raise KeyboardInterrupt
+        record(journal)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "record_step", stop_once)
+        while (result := invoke(command))[0] == 130:
+            pass
+    assert result[0] == 0, result[1]
+    assert len(stopped_at) > 10
+    resumed = contents(home)
+    run("undo", "--yes")
+    assert contents(home) == before
+    run(*command)
+    assert contents(home) == resumed

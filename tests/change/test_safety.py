@@ -201,7 +201,7 @@ def test_a_change_after_the_preview_stops_the_write(sample, scene, home, run, wh
         else:
             sample.open(scene.new)
         before = contents(home)
-        with pytest.raises(StalePlanError, match="after the preview. Nothing was changed"):
+        with pytest.raises(StalePlanError, match=r"after the preview\. Nothing was changed"):
             apply_plan(plan)
     assert contents(home) == before
     assert run.json("log")["operations"] == []

@@ -130,11 +130,13 @@ def test_a_chat_deleted_since_stays_deleted(sample, run):
 @pytest.mark.parametrize("era", [Era.WORKSPACE_LIST, Era.GLOBAL_LIST])
 def test_a_chat_that_a_newer_cursor_indexed_since_is_named(home, run, era):
     sample = SampleHome(home, era)
-    _, new, chat = migrated(sample, run)
+    old, new, chat = migrated(sample, run)
     sample.chat(new, chat_id=chat, era=Era.HEADER_TABLE)
     assert f"listed chat {chat} under the new folder" in run("undo", "--yes").stdout
     assert run.json("log")["operations"][0]["status"] == "applied"
     assert listed(sample.data, new.id) == {chat}
+    run("migrate", home / "code/shop", rename(home / "code/shop", home / "code/app"), "--yes")
+    assert (listed(sample.data, old.id), listed(sample.data, new.id)) == ({chat}, set())
 
 
 def test_files_changed_since_keep_their_changes(sample, home, run):

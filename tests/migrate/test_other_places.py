@@ -168,6 +168,19 @@ def test_the_storage_directory_travels_without_its_obsolete_marker(sample, home,
     migrate_and_check(run, home, old, new, check=check)
 
 
+def test_an_extensions_wal_moves_only_with_its_own_database(sample, home, run, app):
+    workspace, old, new = app
+    for name in ("both.db", "both.db-wal", "ours.db", "ours.db-wal"):
+        write(workspace.directory / "extension" / name, f"old {name}")
+    theirs = write(sample.open(new).directory / "extension/both.db", "new")
+
+    def check():
+        assert sorted(os.listdir(theirs.parent)) == ["both.db", "ours.db", "ours.db-wal"]
+        assert theirs.read_bytes() == b"new"
+
+    migrate_and_check(run, home, old, new, check=check)
+
+
 def history_of(sample, file):
     directory = history_directory(sample, file)
     stored = json.loads((directory / "entries.json").read_bytes())

@@ -188,6 +188,22 @@ def test_on_macos_the_id_comes_from_the_birth_time(births, home, run, era, kind)
     migrate_and_check(run, home, old, new, check=check)
 
 
+@linux_only
+def test_a_change_of_case_on_a_volume_that_ignores_case(births, home, run):
+    sample = SampleHome(home)
+    chat = sample.chat(sample.project("code/app"))
+    old, new = home / "code/app", rename(home / "code/app", home / "code/App")
+    for spelling in ("app", "aPP"):
+        new.with_name(spelling).symlink_to(new)
+
+    def check():
+        new_id = md5(f"{new}1700000000124")
+        assert listed(sample.data, new_id) == {chat}
+        assert linked_file(sample.data, new_id, chat)["path"] == f"{new}/main.py"
+
+    assert migrate_and_check(run, home, old, new, check=check)["notes"] == []
+
+
 def test_the_real_chats_move_and_two_undos_restore_them(real_home, run):
     data, before = ["--data", real_home], contents(real_home)
     cursor = real_home / "Library/Application Support/Cursor"

@@ -1,0 +1,1 @@
+from tests.change.conftest import quick_writes  # noqa: F401
