@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals, modes or symlinks")
+windows_only = pytest.mark.skipif(os.name != "nt", reason="needs Windows, or Wine")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's inodes and names")
 
 

@@ -58,7 +58,11 @@ _NEXT_STEPS = {
     errno.EPERM: "Run as a user who has access to it, or fix its permissions.",
     errno.EROFS: "Work on a writable copy.",
 }
-_IN_USE_ON_WINDOWS = (32, 33)  # a sharing or lock violation, which Python reports as EACCES
+# Python reports all three as EACCES. The first is also what an open file does to its folders.
+_NEXT_STEPS_ON_WINDOWS = {
+    5: "Close the program that has it, or a file in it, open; if none has, check its permissions.",
+    **dict.fromkeys((32, 33), "Close the program that has it open, and run the command again."),
+}
 
 
 def explain_os_error(error: OSError, path: object = None) -> str:
@@ -66,6 +70,5 @@ def explain_os_error(error: OSError, path: object = None) -> str:
     name = error.filename or path
     cause = error.strerror or str(error)
     next_step = _NEXT_STEPS.get(error.errno or 0, "Check it and run the command again.")
-    if getattr(error, "winerror", None) in _IN_USE_ON_WINDOWS:
-        next_step = "Close the program that has it open, and run the command again."
+    next_step = _NEXT_STEPS_ON_WINDOWS.get(getattr(error, "winerror", None) or 0, next_step)
     return f"{name}: {cause}. {next_step}" if name else f"{cause}. {next_step}"

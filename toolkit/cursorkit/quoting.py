@@ -33,7 +33,8 @@ def quote(argument: str, shell: Shell) -> str:
     if shell is Shell.POWERSHELL and _ACTIVE_IN_POWERSHELL.search(argument):
         return "'" + _APOSTROPHE.sub(r"\g<0>\g<0>", argument) + "'"
     if shell is Shell.CMD and _names_variable(argument):
-        return "^%".join(map(_double_quoted, argument.split("%")))  # cmd expands inside quotes
+        # cmd expands inside quotes too, but no variable has quotes in its name.
+        return "%".join(map(_double_quoted, argument.split("%")))
     return _double_quoted(argument)
 
 

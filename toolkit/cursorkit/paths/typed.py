@@ -29,6 +29,8 @@ def parse_typed(
     if platform is Platform.WINDOWS:
         # cmd.exe turns the `\"` that ends a quoted folder into a literal quote.
         text = _WSL_MOUNT.sub(r"\1:", text.strip('"'), count=1)
+        if cwd and cwd.has_drive and re.match(r"\\(?![\\/])", text):  # on the current drive
+            text = cwd.segments[0] + text
     if not text:
         raise UsageError("A path is empty. Give the folder's full path.")
     if _REMOTE_SHORTHAND.match(text):

@@ -69,7 +69,10 @@ class Folders:
         )
 
     def native(self, location: Location) -> Path:
-        return Path(location.fs_path(self.platform))
+        path = location.fs_path(self.platform)
+        # A bare `c:` would be the current directory on that drive.
+        is_drive = self.platform is Platform.WINDOWS and path.endswith(":")
+        return Path(path + "\\" if is_drive else path)
 
     def location_of(self, path: str | Path) -> Location | None:
         return parse_native(str(path), self.platform) if self.is_same_system else None

@@ -6,10 +6,14 @@ from pathlib import Path
 
 # Not the filelock package: importing it takes longer than reading a small profile.
 if sys.platform == "win32":
+    import errno
     import msvcrt
 
     def _lock(descriptor: int) -> None:
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        try:
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        except OSError as error:  # only EINVAL says that there are no locks; in doubt it is held
+            raise error if error.errno == errno.EINVAL else BlockingIOError() from None
 else:
     import fcntl
 

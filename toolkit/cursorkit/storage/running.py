@@ -35,25 +35,29 @@ def list_processes(also: int | None) -> Iterator[Process]:
     """Every process named like Cursor, and the one whose pid is `also`."""
     import psutil
 
-    for process in psutil.process_iter(["name"]):
-        if process.pid != also and "cursor" not in (process.info["name"] or "").lower():
-            continue
+    for process in psutil.process_iter():
         with suppress(psutil.NoSuchProcess):
-            names = ["exe", "cmdline", "create_time", "environ", "status", "username"]
-            details: dict[str, Any] = dict.fromkeys(names)
-            for name in names:
-                with suppress(OSError):  # Windows refuses single questions about some processes
-                    details |= process.as_dict([name])
-            if details["status"] != psutil.STATUS_ZOMBIE:
-                names = [details["exe"] or "", process.info["name"] or ""]
+            name = _ask(process, "name") or (_ask(process, "cmdline") or [""])[0]
+            if process.pid != also and "cursor" not in name.lower():
+                continue
+            if _ask(process, "status") != psutil.STATUS_ZOMBIE:
+                names = [_ask(process, "exe") or "", name]
                 yield Process(
                     process.pid,
                     next(filter(_is_cursors_executable, names), names[0] or names[1]),
-                    details["cmdline"] or [],
-                    details["create_time"] or 0.0,
-                    details["environ"] or {},
-                    details["username"] in (None, psutil.Process().username()),
+                    _ask(process, "cmdline") or [],
+                    _ask(process, "create_time") or 0.0,
+                    _ask(process, "environ") or {},
+                    _ask(process, "username") in (None, psutil.Process().username()),
                 )
+
+
+def _ask(process: Any, detail: str) -> Any:
+    """None if the system won't say. Windows refuses single questions about some processes."""
+    try:
+        return process.as_dict([detail])[detail]
+    except OSError:
+        return None
 
 
 def running_cursor(layout: Layout) -> str | None:
