@@ -11,11 +11,16 @@ import pytest
 
 from cursorkit.change import apply as applying
 from cursorkit.change.journal import Journal
+from cursorkit.sample.builder import Era, SampleHome
 from tests.change.crashing import invoke
 from tests.migrate.scenes import busy_project, rename
 from tests.support import contents, file_bytes, listed, posix_only
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "journal-v1"
+
+
+def interrupt(*arguments):
+    raise KeyboardInterrupt
 
 
 @pytest.fixture
@@ -27,10 +32,6 @@ def command(sample, home):
 @pytest.fixture
 def unfinished(command, run, monkeypatch):
     """The command was interrupted after its last step."""
-
-    def interrupt(*arguments):
-        raise KeyboardInterrupt
-
     with monkeypatch.context() as patch:
         patch.setattr(applying, "verify", interrupt)
         assert "is unfinished" in run(*command, code=130).stderr
@@ -148,3 +149,18 @@ def test_any_step_may_have_run_without_being_recorded(command, home, run, monkey
     assert contents(home) == before
     run(*command)
     assert contents(home) == resumed
+
+
+def test_a_chat_made_between_a_stop_and_its_resumption_is_not_set_aside(home, run, monkeypatch):
+    sample = SampleHome(home, Era.WORKSPACE_LIST)
+    workspace = sample.project("app")
+    chats = {sample.chat(workspace)}
+    command = ["migrate", home / "app", home / "shop", "--move-folder", "--yes"]
+    with monkeypatch.context() as patch:
+        patch.setattr(applying, "_run_step", interrupt)
+        run(*command, code=130)
+    chats.add(sample.chat(workspace, "Made meanwhile"))
+    assert "cursorkit undo" in run(*command, code=1).stderr
+    run("undo", "--yes")
+    run(*command)
+    assert listed(sample.data, home / "shop") == chats

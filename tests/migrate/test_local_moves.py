@@ -272,3 +272,24 @@ def test_move_folder_is_not_called_done_while_the_folder_is_at_old(sample, home,
     assert str(home / "shop") in error
     assert contents(home) == before
     assert listed(sample.data, cursor_id(rename(home / "app", home / "shop"))) == {chat}
+
+
+def test_two_folders_that_swapped_names(each_era, home, run):
+    first, second = (each_era.chat(each_era.project(name), name) for name in "ab")
+    for old, new in ("ac", "ba", "cb"):
+        rename(home / old, home / new)
+    run("migrate", home / "a", home / "b", "--yes")
+    run("migrate", home / "b", home / "a", "--yes")
+    check_arrived(each_era, home / "b", [first])
+    check_arrived(each_era, home / "a", [second])
+
+
+def test_inward_where_the_subfolders_name_was_a_workspace_already(each_era, home, run):
+    outer, inner = (each_era.chat(each_era.project(name), name) for name in ("app", "app/v2"))
+    new = move_inward(home / "app", "v2")
+
+    def check():
+        check_arrived(each_era, new, [outer])
+        check_arrived(each_era, new / "v2", [inner])
+
+    migrate_and_check(run, home, home / "app", new, check=check)

@@ -8,6 +8,7 @@ from pathlib import Path
 from cursorkit.change import disk
 from cursorkit.change.builder import require_writable, sha256_of
 from cursorkit.change.journal import journals_directory, make_private_directories
+from cursorkit.change.merging import chat_lists_digest
 from cursorkit.change.pending import Pending
 from cursorkit.change.plan import Plan
 from cursorkit.change.rows import PAYLOAD, damaged_journal, read_spool
@@ -54,6 +55,8 @@ def write_lock(layout: Layout) -> Iterator[None]:
 def check_plan(plan: Plan, spool: Path, first: int = 0) -> None:
     """Fail unless the steps from `first` on will find what the plan expects."""
     stale = [path for path, stamps in plan.stamps.items() if content_stamps(path) != stamps]
+    if plan.resumes:
+        stale += _origins_used_since(plan)
     pending = Pending()
     for index, step in enumerate(plan.steps[first:], first):
         was_begun = plan.resumes is not None and index == first
@@ -70,6 +73,17 @@ def check_plan(plan: Plan, spool: Path, first: int = 0) -> None:
         if path.exists():
             with open_live(path, only_looking=True):  # fails if another program has it open
                 pass
+
+
+def _origins_used_since(plan: Plan) -> Iterator[Path]:
+    """Cursor may have run since the interruption. Its new chats must not be set aside unmerged."""
+    for step in plan.row_steps:
+        for origin, digest in zip(step.origins, step.origin_digests, strict=False):
+            if origin.exists():
+                with open_live(origin, only_looking=True) as database:
+                    is_changed = chat_lists_digest(database) != digest
+                if is_changed:
+                    yield origin
 
 
 def _require_access(*paths: Path | None) -> None:

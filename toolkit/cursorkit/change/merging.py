@@ -10,6 +10,7 @@ from cursorkit.change import disk
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.editor import RowEditor
 from cursorkit.change.revert import identity
+from cursorkit.change.rows import digest_of
 from cursorkit.errors import CursorkitError
 from cursorkit.history import families, index, records
 from cursorkit.history.credentials import printable_key
@@ -20,6 +21,11 @@ from cursorkit.storage.files import SIDECARS
 CHAT_LISTS = {families.WORKSPACE_LIST: "allComposers", families.CHAT_TABS: "tabs"}
 _LOGS = ("aiService.prompts", "aiService.generations")
 _UNITED_MEMBERS = (*CHAT_LISTS.values(), "conversations", *index.POINTER_LISTS)
+
+
+def chat_lists_digest(database: Database) -> str:
+    rows = (database.get(ITEMS, key) for key in CHAT_LISTS)
+    return digest_of(b"\0".join((row and row.value) or b"" for row in rows)).hex()
 
 
 def unite(present: Json, incoming: Json) -> Json:

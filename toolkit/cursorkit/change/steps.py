@@ -56,6 +56,8 @@ class EditRows(_Step, tag="edit-rows"):
     space_needed: int = 0
     origins: list[Path] = []
     """The workspace databases whose chats are being merged into this one."""
+    origin_digests: list[str] = []
+    """Of each origin's chat lists, by which a resumed run knows that they are still as merged."""
 
 
 Step = MakeDirectory | RemoveDirectory | WriteFile | AddFile | Move | CreateDatabase | EditRows

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.editor import RowEditor
-from cursorkit.change.merging import CHAT_LISTS, merge_files, merge_rows
+from cursorkit.change.merging import CHAT_LISTS, chat_lists_digest, merge_files, merge_rows
 from cursorkit.errors import CursorkitError
 from cursorkit.history import families
 from cursorkit.history.model import Workspace
@@ -86,7 +86,10 @@ def open_destination(builder: PlanBuilder, source: Workspace, target: Workspace)
         require_readable(builder, source.database, target.database)
         directory = ensure_workspace(builder, target)
         if source.database:
-            builder.rows(directory / DATABASE_NAME).step.origins.append(source.database)
+            step = builder.rows(directory / DATABASE_NAME).step
+            step.origins.append(source.database)
+            database = builder.profile.reader.open(source.database)
+            step.origin_digests.append(chat_lists_digest(database))
 
 
 def carry_files(builder: PlanBuilder, source: Workspace, target: Workspace) -> dict[str, str]:
