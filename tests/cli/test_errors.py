@@ -52,7 +52,7 @@ def test_no_data(fails, tmp_path, home, monkeypatch):
         (lambda data: data[:20_000], "damaged or truncated"),
         (lambda data: data[:-100], "damaged or truncated"),
         (lambda data: data[:50], "damaged or truncated"),
-        (lambda data: b"S", "damaged or truncated"),
+        (lambda data: b"S", "not an SQLite" if os.name == "nt" else "damaged or truncated"),
         (lambda data: b"", "zero length"),
     ],
 )

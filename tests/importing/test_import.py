@@ -1,6 +1,7 @@
 import base64
 import hashlib
 import json
+import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -11,7 +12,7 @@ from cursorkit.history.model import Format
 from cursorkit.paths.platform import Platform
 from cursorkit.sample import rows as made
 from cursorkit.sample.builder import Era, SampleHome, put
-from tests.support import contents, file_bytes, listed, posix_only, rows, sql, value
+from tests.support import contents, file_bytes, listed, rows, sql, value
 
 WINDOWS_APP = r"C:\Dev\My App"
 
@@ -58,20 +59,25 @@ def test_every_era_into_every_era(each_era, tmp_path, home, shop, run, source_er
     assert file_bytes(laptop.home) == source
 
 
-@posix_only
 def test_links_take_the_destinations_spelling_and_history_keeps_its_own(sample, laptop, shop, run):
     laptop.chat(laptop.open(WINDOWS_APP), chat_id="c1")
     bring(run, laptop.home, shop)
     first, call = (value(sample.database, f"bubbleId:c1:m{n}") for n in (0, 1))
-    path = f"{shop}/main.py"
-    uri = {"$mid": 1, "fsPath": path, "external": f"file://{path}", "path": path, "scheme": "file"}
+    path = inner = f"{shop}/main.py"
+    external, separator = f"file://{path}", {}
+    if os.name == "nt":
+        path = path[0].lower() + path[1:].replace("/", "\\")
+        inner = "/" + path.replace("\\", "/")
+        external, separator = "file://" + inner.replace(":", "%3A"), {"_sep": 1}
+    uri = {"$mid": 1, "fsPath": path, "external": external, "path": inner, "scheme": "file"}
+    uri |= separator
     assert first["context"]["fileSelections"] == [{"uri": uri}]
     assert first["text"].endswith(r"c:\Dev\My App\main.py")
     assert json.loads(call["toolFormerData"]["params"]) == {"targetFile": path}
     assert "My App" in call["toolFormerData"]["rawArgs"]
-    key = f"ofsContent:c1:file://{path}"
+    key = f"ofsContent:c1:{external}"
     assert value(sample.database, "composerData:c1")["originalFileStates"] == {
-        f"file://{path}": {"contentKey": key}
+        external: {"contentKey": key}
     }
     assert rows(sample.database)["cursorDiskKV", key] == ("print('hi')\n",)
 

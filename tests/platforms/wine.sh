@@ -8,8 +8,9 @@ cache=${CURSORKIT_WINE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/cursorkit-wine}
 python_version=3.12
 packages=$cache/python/Lib/site-packages
 export WINEPREFIX=$cache/prefix WINEARCH=win64 WINEDEBUG=-all LC_ALL=C.UTF-8
-# No installers, menus or debugger; and no WMI, where Python's `platform` module crashes Wine 8.
-export WINEDLLOVERRIDES="mscoree,mshtml,winemenubuilder.exe,winedbg.exe,wbemprox="
+# No installers, menus or debugger; no WMI, where Python's `platform` module crashes Wine 8; and no
+# mount manager, which makes every `stat` several times slower.
+export WINEDLLOVERRIDES="mscoree,mshtml,winemenubuilder.exe,winedbg.exe,wbemprox,mountmgr.sys="
 mkdir -p "$cache"
 
 if ! command -v wine >/dev/null; then

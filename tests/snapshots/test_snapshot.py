@@ -3,7 +3,6 @@ import hashlib
 import json
 import os
 import shutil
-import signal
 import socket
 import sqlite3
 import subprocess
@@ -97,6 +96,7 @@ def test_every_kind_of_chat_data_is_copied_byte_for_byte(run, sample, app, snap,
 def test_the_manifest_records_custody(run, real_home, snap):
     database = real_home / "Library/Application Support/Cursor/User/globalStorage/state.vscdb"
     os.utime(database, (1_700_000_100, 1_700_000_000.5))
+    keeps_access_times = database.stat().st_atime == 1_700_000_100  # Wine's `stat` reads the file
     started = datetime.now(UTC)
     assert "credentials" in run("snapshot", snap, "--data", real_home).stdout
     found = manifest(snap)
@@ -105,7 +105,7 @@ def test_the_manifest_records_custody(run, real_home, snap):
     assert started <= datetime.fromisoformat(found["finished_at"]) <= datetime.now(UTC)
     entry = next(entry for entry in found["files"] if entry["path"] == GLOBAL)
     assert entry["modified_at"] == "2023-11-14T22:13:20.500000000Z"
-    assert entry["accessed_at"] == "2023-11-14T22:15:00.000000000Z"
+    assert entry["accessed_at"] == "2023-11-14T22:15:00.000000000Z" or not keeps_access_times
     assert run.json("inventory", "--data", snap)["messages"] == 64
 
 
@@ -222,7 +222,6 @@ def test_a_snapshot_that_fails_is_taken_back(app, snap, failure, raised):
     assert not snap.exists()
 
 
-@posix_only
 def test_a_killed_snapshot_never_looks_complete(run, app, snap):
     script = (
         "import os, sys; from cursorkit.profile import open_data\n"
@@ -230,7 +229,7 @@ def test_a_killed_snapshot_never_looks_complete(run, app, snap):
         "os.replace = lambda *names: os.kill(os.getpid(), 9)\n"
         "take_snapshot(open_data(), sys.argv[1])"
     )
-    assert subprocess.run([sys.executable, "-c", script, snap]).returncode == -signal.SIGKILL
+    assert subprocess.run([sys.executable, "-c", script, snap]).returncode in (9, -9)
     assert (snap / GLOBAL).exists()
     for command in (["verify", snap], ["diff", snap], ["inventory", "--data", snap / GLOBAL]):
         assert "incomplete snapshot" in run(*command, code=1).stderr

@@ -75,7 +75,6 @@ def test_the_wal_of_a_symlinked_database_is_seen(other, tmp_path):
             Reading(other.root, no_copy=True)
 
 
-@posix_only
 def test_a_locked_database_is_read_without_its_unfinished_transaction(other):
     with closing(sqlite3.connect(other.database, isolation_level=None)) as cursor:
         cursor.executescript("PRAGMA cache_size = 1; BEGIN EXCLUSIVE; DELETE FROM cursorDiskKV")

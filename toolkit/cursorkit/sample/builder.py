@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import sys
+import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -75,6 +77,12 @@ def append_to_list(path: Path, key: str, member: str, entry: Json) -> None:
         connection.execute(f"INSERT INTO {ITEMS} VALUES (?, ?)", (key, dumps(value)))
 
 
+def _let_the_clock_tick() -> None:
+    """Where ids come from birth times, folders made in one instant pass for each other."""
+    if sys.platform != "linux":
+        time.sleep(0.02)
+
+
 class SampleHome:
     def __init__(
         self, home: Path, era: Era = Era.HEADER_TABLE, platform: Platform | None = None
@@ -98,7 +106,10 @@ class SampleHome:
     def project(self, relative: str) -> Workspace:
         """Make a real folder in the home, with a `main.py`, and open it."""
         folder = self.home / relative
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        _let_the_clock_tick()
+        folder.mkdir(exist_ok=True)
+        _let_the_clock_tick()
         (folder / "main.py").write_text("print('hello')\n", encoding="utf-8")
         return self.open(folder)
 

@@ -84,6 +84,8 @@ def list_directory(path: Path, warnings: Warnings | None = None) -> list[Path]:
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:
+        if os.path.isfile(path):  # Windows has more than one code for "not a directory"
+            return []
         if warnings is None:
             raise
         warnings.add_unreadable(path, explain_os_error(error, path))

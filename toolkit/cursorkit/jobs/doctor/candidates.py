@@ -99,6 +99,7 @@ class Search:
             str(self._folders.native(place)) for place in known if place and not place.is_remote
         ]
         cwd = host.working_directory()
+        cwd, searched = cwd and self._as_stored(cwd), [Path(self._as_stored(d)) for d in searched]
         first = [*map(str, [Path(cwd), *Path(cwd).parents] if cwd else ()), *first]
         for path in filter(os.path.isdir, first):
             self._look(next(self._walker.walk(path, 0, 1), None))
@@ -112,6 +113,11 @@ class Search:
             self._profile.warnings.add(
                 f"{root} has too many folders to look at all of them. Narrow it with --search."
             )
+
+    def _as_stored(self, path: str | Path) -> str:
+        """With Cursor's lower-case drive letter, or one folder would be found as two."""
+        location = self._folders.location_of(path)
+        return str(self._folders.native(location) if location else path)
 
     def _is_settled(self) -> bool:
         return not self._unproven and not any(
