@@ -183,6 +183,7 @@ class _UndoPlanner:
                 has_new_wal = not added.issuperset(pending_files(step.path))
                 if has_new_wal or sha256_of(step.path) != step.sha256:
                     self._rows.kept_chats.add(step.chat)
+        self._rows.keep_subagents()
 
     def _describe(self) -> None:
         done, intent, kept = self._journal.intent, self._builder.intent, self._rows.kept_chats

@@ -1,6 +1,6 @@
 """Plans the reverse of an operation's row changes, against the rows as they are now."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,17 @@ from cursorkit.change.steps import EditRows
 from cursorkit.history import families
 from cursorkit.history.blobs import BlobClosure
 from cursorkit.history.owned import chat_rows
-from cursorkit.jsontext import BadJsonError, Json, as_list, dig, to_text, try_parse
+from cursorkit.history.records import child_ids
+from cursorkit.jsontext import (
+    BadJsonError,
+    Json,
+    as_dict,
+    as_list,
+    as_text,
+    dig,
+    to_text,
+    try_parse,
+)
 from cursorkit.storage.database import DISK_KV, HEADERS, ITEMS, Database, Row
 
 _INDEX_LISTS = {**CHAT_LISTS, families.GLOBAL_LIST: "allComposers"}
@@ -48,7 +58,8 @@ class RowReverser:
         for change in self._changes(step):
             row, is_before, is_after = change.find(database)
             if change.chat:
-                journalled[change.chat] += bool(row and change.table == DISK_KV)
+                if change.table == DISK_KV:  # a chat that only got a header has no rows to count
+                    journalled[change.chat] += bool(row)
                 if not is_before and not is_after:
                     self.kept_chats.add(change.chat)
             elif row and not is_before and not is_after:
@@ -56,6 +67,23 @@ class RowReverser:
         for chat_id, count in journalled.items():
             if sum(1 for _ in chat_rows(database, DISK_KV, chat_id)) > count:
                 self.kept_chats.add(chat_id)
+
+    def keep_subagents(self) -> None:
+        """A chat that stays is whole only with them."""
+        path = self._builder.profile.layout.global_database
+        if not (self.kept_chats and path and (database := self._database(path))):
+            return
+        children: dict[str | None, list[str]] = defaultdict(list)
+        for chat in self._journal.intent.chats:
+            row = database.get(DISK_KV, families.RECORD + chat.id)
+            record = as_dict(try_parse(row and row.value))
+            children[chat.id] += child_ids(record)
+            children[as_text(dig(record, "subagentInfo", "parentComposerId"))].append(chat.id)
+        pending = list(self.kept_chats)
+        while pending:
+            found = children.pop(pending.pop(), [])
+            self.kept_chats.update(found)
+            pending += found
 
     def reverse(self, step: EditRows) -> None:
         database = self._database(step.path)

@@ -66,8 +66,12 @@ class BlobClosure:
         With `deep` off, blobs are looked up and not opened. With `contents` off, only the
         agent's state is followed, and not the file contents that edits cite.
         """
-        pending = [key for row in rows for key in self.cited_by(row, contents=contents)]
-        missed = set()
+        cited = {key for row in rows for key in self.cited_by(row, contents=contents)}
+        return self.follow(cited, deep=deep, contents=contents)
+
+    def follow(self, keys: Iterable[str], *, deep: bool = True, contents: bool = True) -> set[str]:
+        """Like `add`, from the keys that are cited."""
+        pending, missed = list(keys), set()
         while pending:
             key = pending.pop()
             if key in self.present:

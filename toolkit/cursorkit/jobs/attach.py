@@ -15,6 +15,7 @@ from cursorkit.errors import CursorkitError
 from cursorkit.history import families, index
 from cursorkit.history.fields import entry_id
 from cursorkit.history.model import Attribution, Conversation, Format, State, Workspace
+from cursorkit.jobs.doctor.index_checks import find_index_faults
 from cursorkit.jobs.indexing import Headers, Indexer, rebuilt_record, with_owner
 from cursorkit.jobs.migrate.agents_window import follow_projects
 from cursorkit.jobs.migrate.chats import with_descendants
@@ -44,11 +45,13 @@ def plan_attachment(profile: Profile, chats: Sequence[str], to: str | os.PathLik
     family = map(
         catalog.conversations.__getitem__, with_descendants(catalog, (c.id for c in named))
     )
+    faults = find_index_faults(profile)
+    hidden = [*faults.mismatched, *faults.in_stale_index, *(c for c in named if not c.is_indexed)]
+    unlisted = {chat.id for chat in hidden}
     moving = [
         chat
         for chat in family
-        if not _obstacle(chat)
-        and (chat.workspace_id != target.id or (chat in named and not chat.is_indexed))
+        if not _obstacle(chat) and (chat.workspace_id != target.id or chat.id in unlisted)
     ]
     builder = PlanBuilder(profile, Intent("attach", arguments))
     place = catalog.display(target.location)
@@ -139,7 +142,7 @@ class _Attacher:
     def _bind_record(self, chat: Conversation) -> None:
         editor, key = self._indexer.global_rows(), families.RECORD + chat.id
         if chat.record is None and chat.row_store and chat.row_store.file == editor.step.path:
-            record, how = rebuilt_record(self._profile, chat, {})
+            record, how = rebuilt_record(self._headers, chat, {})
             editor.edit_json(DISK_KV, key, lambda _: record, create=True)
             self._builder.note(f"Chat {chat.id} had no record. Its messages are listed {how}.")
         for table in (DISK_KV, ITEMS):

@@ -1,6 +1,7 @@
 """Plans index entries and message lists, in the form that the data's own Cursor reads."""
 
 from collections import defaultdict
+from collections.abc import Container
 from functools import partial
 from pathlib import Path
 
@@ -29,7 +30,7 @@ class Headers:
     """Finds the header that a chat has, or makes one from its record."""
 
     def __init__(self, profile: Profile) -> None:
-        self._profile = profile
+        self.profile = profile
         self._lists: dict[object, dict[str, Json]] = {}
 
     def stored(self, chat: Conversation) -> dict[str, Json]:
@@ -38,7 +39,7 @@ class Headers:
             if claim.attribution not in INDEXES or source.table is None or source.key is None:
                 continue
             if source not in self._lists or source.table == HEADERS:
-                row = self._profile.reader.open(source.file).get(source.table, source.key)
+                row = self.profile.reader.open(source.file).get(source.table, source.key)
                 value = try_parse(row and row.value)
                 if source.table == HEADERS and as_dict(value):
                     return as_dict(value)
@@ -53,7 +54,7 @@ class Headers:
         """Without the messages that the earliest entries hold."""
         stored = self.stored(chat)
         if not stored or "conversation" in stored:
-            record = stored or read_record(chat, self._profile.reader.open)
+            record = stored or read_record(chat, self.profile.reader.open)
             stored = {name: record[name] for name in _FROM_RECORD if name in record}
         times = {"createdAt": chat.created_at, "lastUpdatedAt": chat.updated_at}
         # Cursor's start-up scan skips a header with no name.
@@ -75,12 +76,13 @@ def with_owner(value: Json, workspace: Workspace, profile: Profile) -> Json:
 class Indexer:
     """Entries for one list are gathered, so that the list is rewritten once. Call `finish`."""
 
-    def __init__(self, builder: PlanBuilder) -> None:
+    def __init__(self, builder: PlanBuilder, *, is_newer: bool = False) -> None:
+        """`is_newer` says that this is Cursor 3's data, where the data itself can't."""
         self._builder = builder
         self._profile = builder.profile
         catalog = builder.profile.catalog
         # Cursor 3 with no index yet, as after it replaced its database. Every 3.x reads the list.
-        is_newer = any(workspace.has_left_list for workspace in catalog.workspaces.values())
+        is_newer |= any(workspace.has_left_list for workspace in catalog.workspaces.values())
         self.ruling = catalog.ruling_index or (Attribution.GLOBAL_LIST if is_newer else None)
         self._entries: dict[tuple[Path, str], list[Json]] = defaultdict(list)
 
@@ -136,19 +138,29 @@ def _with_headers(listing: Json, headers: list[Json]) -> Json:
     return {**as_dict(listing), "allComposers": [*kept, *new.values()]}
 
 
-def rebuilt_record(profile: Profile, chat: Conversation, record: Json) -> tuple[Json, str]:
-    """A record that lists the chat's message rows, and in words how they were ordered."""
+def list_rows(
+    profile: Profile, chat: Conversation, but: Container[str] = ()
+) -> tuple[list[Json], str]:
+    """List entries for the chat's readable message rows, and in words how they were ordered."""
     message_ids, how = order_unlisted(chat, profile.reader.open)
     store = chat.row_store or Source(Path())
-    listing = []
-    for message_id in message_ids:
+    listing: list[Json] = []
+    for message_id in (each for each in message_ids if each not in but):
         key = f"{families.MESSAGE}{chat.id}:{message_id}"
         row = profile.reader.open(store.file).get(store.table or DISK_KV, key)
         message = try_parse(row and row.value)
         if isinstance(message, dict):
             listing.append({"bubbleId": message_id, "type": 1 if message.get("type") == 1 else 2})
+    return listing, how
+
+
+def rebuilt_record(
+    headers: Headers, chat: Conversation, record: dict[str, Json]
+) -> tuple[dict[str, Json], str]:
+    """A record that lists the chat's message rows, and in words how they were ordered."""
+    listing, how = list_rows(headers.profile, chat)
     if not record:
-        header = Headers(profile).of(chat)
+        header = headers.of(chat)
         known = {name: header[name] for name in records.HEADER_MEMBERS if name in header}
         record = {"_v": _RECORD_VERSION, "composerId": chat.id, **known, "conversationMap": {}}
     # A list in the record is read before any page, in every version that has pages.

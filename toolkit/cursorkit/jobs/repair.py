@@ -3,18 +3,21 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from cursorkit.change.apply import plan_resumption
 from cursorkit.change.builder import PlanBuilder, require_writable
 from cursorkit.change.journal import command_on
 from cursorkit.change.plan import Intent, Plan, PlannedChat
 from cursorkit.history import families
+from cursorkit.history.messages import read_record
 from cursorkit.history.model import Conversation, Workspace
+from cursorkit.history.records import MESSAGE_LIST
 from cursorkit.jobs.doctor.index_checks import find_index_faults
 from cursorkit.jobs.doctor.moves import FoundMove, find_moves
 from cursorkit.jobs.found_moves import add_found_moves
 from cursorkit.jobs.indexing import Headers, Indexer, rebuilt_record
-from cursorkit.jsontext import Json, dig, try_parse
+from cursorkit.jsontext import Json, as_dict, dig, try_parse
 from cursorkit.paths.location import parse_stored
 from cursorkit.profile import Profile
 from cursorkit.storage.database import DISK_KV, HEADERS
@@ -55,58 +58,61 @@ def plan_repair(
     return plan
 
 
+def _with_list(record: Json, rebuilt: dict[str, Json]) -> Json:
+    return {**record, MESSAGE_LIST: rebuilt[MESSAGE_LIST]} if as_dict(record) else rebuilt
+
+
 class _Repairer:
     def __init__(self, builder: PlanBuilder) -> None:
         self._builder = builder
         self._profile = builder.profile
         self._catalog = builder.profile.catalog
         self._indexer = Indexer(builder)
+        self._headers = Headers(builder.profile)
         self._summary = builder.intent.summary
+        self._moved: dict[str, Workspace] = {}
 
     def rebuild_lists(self, chats: list[Conversation]) -> None:
         for chat in chats:
-            ordering: list[str] = []
-
-            def rebuild(
-                record: Json, chat: Conversation = chat, ordering: list[str] = ordering
-            ) -> Json:
-                rebuilt, how = rebuilt_record(self._profile, chat, record)
-                ordering.append(how)
-                return rebuilt
-
-            table = (chat.record and chat.record.table) or DISK_KV
-            if self._indexer.global_rows().edit_json(
-                table, families.RECORD + chat.id, rebuild, create=True
-            ):
+            record = read_record(chat, self._profile.reader.open)
+            rebuilt, how = rebuilt_record(self._headers, chat, record)
+            table, key = (chat.record and chat.record.table) or DISK_KV, families.RECORD + chat.id
+            listing = rebuilt[MESSAGE_LIST]
+            edit = partial(_with_list, rebuilt=rebuilt)
+            if listing and self._indexer.global_rows().edit_json(table, key, edit, create=True):
                 self._summary.append(
-                    f"Rebuild the list of {count(chat.messages, 'message')} in chat "
-                    f"{chat.id[:8]}, ordered {ordering[0]}."
+                    f"Rebuild the list of {count(len(listing), 'message')} in chat "
+                    f"{chat.id[:8]}, ordered {how}."
                 )
 
     def move(self, moves: list[FoundMove], accept: Callable[[FoundMove], bool]) -> None:
         chosen = [move for move in moves if move.is_certain]
+        placed = {lost for move in chosen for lost in move.lost}
         for move in moves:
-            if any(lost in other.lost for other in chosen for lost in move.lost):
+            if not placed.isdisjoint(move.lost):
                 continue
             if accept(move):
                 chosen.append(move)
+                placed.update(move.lost)
                 continue
             old, new = self._catalog.display(move.old), self._catalog.display(move.new)
             command = command_on(self._profile.layout, "migrate", old, new)
             self._builder.note(
                 f"Left alone, being only likely: {old} moved to {new}. If it did, run: {command}"
             )
-        add_found_moves(self._builder, chosen, [move for move in moves if move not in chosen])
+        made = set(chosen)
+        add_found_moves(self._builder, chosen, [move for move in moves if move not in made])
+        for each in self._builder.intent.moves:
+            location = parse_stored(each.new, self._catalog.platform)
+            source = self._catalog.workspaces.get(each.old_id)
+            self._moved[each.old_id] = Workspace(
+                each.new_id, location, bool(source and source.is_file)
+            )
 
     def _owner(self, chat: Conversation) -> Workspace:
         """Its workspace once this plan's moves are made."""
-        for move in self._builder.intent.moves:
-            if move.old_id == chat.workspace_id:
-                location = parse_stored(move.new, self._catalog.platform)
-                return Workspace(
-                    move.new_id, location, self._catalog.workspaces[move.old_id].is_file
-                )
-        return self._catalog.workspaces[chat.workspace_id or ""]
+        old_id = chat.workspace_id or ""
+        return self._moved.get(old_id) or self._catalog.workspaces[old_id]
 
     def _expect_listed(self, chats: list[Conversation]) -> None:
         planned = {chat.id: chat for chat in self._builder.intent.chats}
@@ -129,11 +135,10 @@ class _Repairer:
             self._expect_listed(chats)
 
     def add_entries(self, chats: list[Conversation], *, to_lists: bool) -> None:
-        headers = Headers(self._profile)
         chats = [chat for chat in chats if chat.workspace_id]
         for chat in chats:
             add = self._indexer.add_to_workspace if to_lists else self._indexer.add
-            add(headers.of(chat), self._owner(chat))
+            add(self._headers.of(chat), self._owner(chat))
         self._indexer.finish()
         if chats:
             where = (

@@ -7,18 +7,21 @@ from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.plan import Intent, Plan, PlannedChat, PlannedMove
 from cursorkit.errors import CursorkitError
 from cursorkit.history import families, index
-from cursorkit.history.model import Attribution, Conversation, Format, State, Workspace
+from cursorkit.history.model import Attribution, Conversation, Format, Source, State, Workspace
 from cursorkit.history.relink import Relinker
+from cursorkit.jobs.doctor.index_checks import is_in_editor
 from cursorkit.jobs.importing.files import FileImporter
 from cursorkit.jobs.importing.places import Places
-from cursorkit.jobs.importing.rows import Imported, RowImporter, Standing, compare
+from cursorkit.jobs.importing.rows import Imported, RowImporter
+from cursorkit.jobs.importing.standing import Records, Standing, compare
 from cursorkit.jobs.indexing import Headers, Indexer
 from cursorkit.jobs.migrate.chats import with_descendants
 from cursorkit.jobs.verify import verify_snapshot
 from cursorkit.jsontext import dumps, to_bytes
 from cursorkit.profile import Profile
+from cursorkit.storage.database import DISK_KV
 from cursorkit.storage.layout import DataKind
-from cursorkit.wording import count, some
+from cursorkit.wording import command_line, count, some
 
 _CONFLICTS = {
     Standing.OLDER: "the destination's copy is newer",
@@ -41,7 +44,7 @@ def plan_import(
     builder = PlanBuilder(profile, Intent("import", list(arguments)))
     _require_intact(source)
     importer = _Importer(source, builder, Places(source, profile, maps))
-    chosen = _choose(source, chats, workspaces)
+    chosen = _choose(source, profile, chats, workspaces)
     for done, chat in enumerate(chosen, 1):
         importer.add(chat)
         profile.progress("Planning", done, len(chosen))
@@ -62,7 +65,9 @@ def _require_intact(source: Profile) -> None:
             )
 
 
-def _choose(source: Profile, chats: Sequence[str], workspaces: Sequence[str]) -> list[Conversation]:
+def _choose(
+    source: Profile, profile: Profile, chats: Sequence[str], workspaces: Sequence[str]
+) -> list[Conversation]:
     catalog = source.catalog
     named = [catalog.find_chat(text).id for text in chats]
     owners = {each.id for text in workspaces for each in catalog.find_workspaces(text)}
@@ -71,16 +76,20 @@ def _choose(source: Profile, chats: Sequence[str], workspaces: Sequence[str]) ->
         chat.id for chat in source.conversations() if everything or chat.workspace_id in owners
     ]
     found = (catalog.conversations[each] for each in with_descendants(catalog, [*named, *wanted]))
-    # A deleted chat's message rows may outlive its record; only a name brings those along.
-    chosen = [
-        chat
-        for chat in found
-        if chat.messages and (chat.state is not State.DELETED or chat.id in named)
-    ]
+
+    def has_something(chat: Conversation) -> bool:
+        if chat.messages:
+            # A deleted chat's message rows may outlive its record; only a name brings those along.
+            return chat.state is not State.DELETED or chat.id in named
+        # A workspace's backup holds only the index entries of chats whose content is here.
+        present = profile.catalog.conversations.get(chat.id)
+        return chat.record is None and chat.is_indexed and bool(present and is_in_editor(present))
+
+    chosen = list(filter(has_something, found))
     if not chosen:
         raise CursorkitError(
             f"{source.layout.root} holds no chat with messages to take, so there is nothing to "
-            "import. `cursorkit chats --data SOURCE` lists what it has."
+            f"import. To see what it has: {command_line('chats', '--data', source.layout.root)}"
         )
     return chosen
 
@@ -89,28 +98,35 @@ class _Importer:
     def __init__(self, source: Profile, builder: PlanBuilder, places: Places) -> None:
         self._source, self._builder, self._places = source, builder, places
         self._profile = builder.profile
-        self._indexer = Indexer(builder)
+        database = self._profile.layout.global_database
+        # With the database moved aside, its backup is what tells the era.
+        is_gone = not (database and database.exists())
+        self._indexer = Indexer(builder, is_newer=is_gone and bool(source.catalog.ruling_index))
+        self._theirs, self._ours = Records(source), Records(self._profile)
         self._headers = Headers(source)
-        self._rows = RowImporter(source, builder.profile, self._indexer.global_rows())
+        self._rows = RowImporter(
+            self._theirs, self._headers, self._ours, self._indexer.global_rows()
+        )
         self._files = FileImporter(source, builder)
         self._moves: Counter[tuple[str | None, str | None, str, str]] = Counter()
         self._ownerless: list[str] = []
+        self._left_out = 0
 
     def add(self, chat: Conversation) -> None:
         present = self._profile.catalog.conversations.get(chat.id)
         target = None if chat.format is Format.CLI else self._places.workspace_of(chat)
         is_listed = is_changed = False
         if chat.format is Format.CLI:
-            is_changed = present is None and self._files.add_cli_chat(
-                chat, self._places.location_of(chat)
-            )
-            if present and present.messages != chat.messages:
+            if present is None or present.format is Format.TRANSCRIPT:
+                is_changed = self._files.add_cli_chat(chat, self._places.location_of(chat))
+            elif present.messages != chat.messages:
                 self._conflict(chat, "the destination has this command-line chat in another state")
         elif chat.format is not Format.TRANSCRIPT:
             is_changed, is_listed = self._add_editor_chat(chat, present, target)
         location = target.location if target else self._places.location_of(chat)
         is_changed |= self._files.add_transcripts(chat, location)
         if not is_changed:
+            self._left_out += present is None
             return
         before = present.workspace_id if present else None
         planned = PlannedChat(chat.id, chat.title, before, target.id if target else None, is_listed)
@@ -126,7 +142,12 @@ class _Importer:
         self, chat: Conversation, present: Conversation | None, target: Workspace | None
     ) -> tuple[bool, bool]:
         """Whether anything changes, and whether we see to it that an index lists the chat."""
-        standing = compare(self._source, chat, self._profile)
+        standing = compare(self._theirs, chat, self._ours, present)
+        if present and not standing.replaces and not self._has_global_record(present):
+            # Rows added to the global database would hide the copy that is kept.
+            if standing.is_behind:
+                self._conflict(chat, _CONFLICTS[standing])
+            return False, False
         relinker = self._places.relinker(chat, target)
         # Messages that sit in a workspace's own list stay in that form unless the index is global.
         key = chat.record.key if chat.record else None
@@ -150,7 +171,7 @@ class _Importer:
                 self._list(chat, present, target, relinker)
         elif target is None and is_wanted and result.written:
             self._ownerless.append(chat.id)
-        if standing in (Standing.OLDER, Standing.DIVERGED) or result.differing:
+        if standing.is_behind or result.differing:
             self._conflict(
                 chat, _CONFLICTS.get(standing, "a damaged row is not copied over a whole one")
             )
@@ -162,8 +183,13 @@ class _Importer:
             )
         for note in result.notes:
             self._builder.note(note)
-        has_images = target is not None and self._files.add_images(chat, result.images, target)
+        images = {each for each in result.images if self._places.takes_images(chat, each[0])}
+        has_images = target is not None and self._files.add_images(chat, images, target)
         return bool(result.written or has_images or is_listed), is_listed
+
+    def _has_global_record(self, present: Conversation) -> bool:
+        path = self._indexer.global_rows().step.path
+        return present.record == Source(path, DISK_KV, families.RECORD + present.id)
 
     def _list(
         self,
@@ -199,18 +225,25 @@ class _Importer:
                 f"The source names no workspace for {some(self._ownerless)}. Afterwards, give "
                 "each one with `cursorkit attach CHAT --to PATH`."
             )
-        skipped = offered - len(intent.chats)
+        conflicts = len(set(intent.conflicts).difference(chat.id for chat in intent.chats))
+        same = offered - len(intent.chats) - conflicts - self._left_out
         if intent.chats or blobs:
-            with_blobs = f" and {count(blobs, 'blob')}" if blobs else ""
             into = {move.new for move in intent.moves if move.new}
             place = f" into {into.pop()}" if len(into) == 1 else ""
-            intent.summary.append(
-                f"Import {count(len(intent.chats), 'chat')}{with_blobs} from {root}{place}."
-            )
-            intent.summary += (
-                [f"Already here, and unchanged: {count(skipped, 'chat')}."] if skipped else []
-            )
-        else:
+            amounts = ((len(intent.chats), "chat"), (blobs, "blob"))
+            what = " and ".join(count(number, noun) for number, noun in amounts if number)
+            intent.summary.append(f"Import {what} from {root}{place}.")
+        elif same == offered:
             intent.summary.append(
                 f"Nothing to do: the data already has the {count(offered, 'chat')} of {root}."
             )
+            return
+        else:
+            intent.summary.append(f"Nothing is imported from {root}.")
+        for number, fate in (
+            (same, "Already here"),
+            (conflicts, "In conflict, and kept as they are here"),
+            (self._left_out, "Left out, as the notes say"),
+        ):
+            if number:
+                intent.summary.append(f"{fate}: {count(number, 'chat')}.")

@@ -18,6 +18,17 @@ from cursorkit.profile import Profile
 from cursorkit.storage.copying import pending_files
 from cursorkit.storage.files import is_within, read_small, sidecar
 
+_CHUNK_BYTES = 1024 * 1024
+
+
+def _begins_with(file: Path, start: Path) -> bool:
+    """A transcript only grows, so the longer of two such files has all of the other."""
+    with file.open("rb") as whole, start.open("rb") as part:
+        while chunk := part.read(_CHUNK_BYTES):
+            if whole.read(len(chunk)) != chunk:
+                return False
+    return True
+
 
 class FileImporter:
     """Each method returns whether it planned anything."""
@@ -48,8 +59,8 @@ class FileImporter:
         present = self._builder.pending.locate(target)
         if present is None or disk.has_same_content(file, present):
             return False
-        if may_extend and (data := read_small(file)).startswith(read_small(present)):
-            self._builder.write_file(target, data)
+        if may_extend and _begins_with(file, present):
+            self._builder.write_file(target, read_small(file))
             return True
         self._builder.note(f"Conflict: {target} differs from the source's, and stays as it is.")
         return False
@@ -61,7 +72,7 @@ class FileImporter:
         storage = layout.workspace_storage or layout.root.parent.parent / "workspaceStorage"
         for workspace_id, name in sorted(images):
             file = storage / workspace_id / IMAGES / name
-            if not is_plain_id(workspace_id) or ":" in name or workspace_id != chat.workspace_id:
+            if not is_plain_id(workspace_id) or ":" in name:
                 continue
             if self._is_source_file(file, storage):
                 directory = ensure_workspace(self._builder, target)
@@ -77,13 +88,17 @@ class FileImporter:
     def add_transcripts(self, chat: Conversation, location: Location | None) -> bool:
         transcripts = self._transcripts.get(chat.id, [])
         root = self._root(self._layout.project_roots, "Transcripts") if transcripts else None
+        if root is None:
+            return False
+        present = self._builder.profile.catalog.conversations.get(chat.id)
+        project = location and project_directory(root / "projects", location)
         is_added = False
-        for each in transcripts if root else ():
-            projects = (root or Path()) / "projects"
-            project = location and project_directory(projects, location)
-            relative = each.file.relative_to(each.project_directory)
-            target = (project or projects / each.project_directory.name) / relative
-            if self._is_source_file(each.file, each.project_directory.parent):
+        for each in transcripts:
+            if not self._is_source_file(each.file, each.project_directory.parent):
+                continue
+            if not (present and any(_begins_with(own, each.file) for own in present.transcripts)):
+                directory = project or root / "projects" / each.project_directory.name
+                target = directory / each.file.relative_to(each.project_directory)
                 is_added |= self._add(each.file, target, chat, may_extend=True)
         return is_added
 

@@ -1,19 +1,23 @@
 """Decides which workspace each imported chat goes to, and how its paths are mapped."""
 
+import os
 import re
 from collections.abc import Sequence
 from itertools import combinations
 
+from cursorkit.change.journal import command_on
 from cursorkit.errors import UsageError
 from cursorkit.history.model import Conversation, Workspace
 from cursorkit.history.relink import Relinker
 from cursorkit.history.workspaces import is_plain_id
 from cursorkit.jobs.migrate.destination import Destinations
+from cursorkit.jobs.migrate.workspaces import IMAGES
 from cursorkit.paths.location import Location
 from cursorkit.paths.mapping import PathMap
 from cursorkit.profile import Profile
 from cursorkit.storage.locate import APPLICATION_DATA
 
+_MOST_RELINKERS = 64
 _STARTS_A_PATH = re.compile(r"=(?=[/\\~.]|[A-Za-z][\w+.-]*:)")
 
 
@@ -44,6 +48,19 @@ class Places:
         self._placed: dict[str, Workspace] = {}
         self._relinkers: dict[tuple[str | None, str | None], Relinker] = {}
         self.notes: list[str] = []
+        here = profile.layout.workspace_storage or profile.layout.root
+        self._with_images = {
+            each.id
+            for each in self._source.workspaces.values()
+            if each.directory
+            and os.path.isdir(each.directory / IMAGES)
+            and not os.path.isdir(here / each.id / IMAGES)
+        }
+
+    def takes_images(self, chat: Conversation, workspace_id: str) -> bool:
+        """A chat that once had another owner links to images in that owner's storage."""
+        is_foreign = chat.workspace_id is not None and workspace_id in self._with_images
+        return workspace_id == chat.workspace_id or is_foreign
 
     def _check_rules(self) -> None:
         source, platform = self._source, self._source.platform
@@ -67,13 +84,25 @@ class Places:
         present = self._catalog.conversations.get(chat.id)
         is_mapped = chat.location is not None and self._paths.location(chat.location) is not None
         if present and present.workspace_id and (present.is_indexed or not is_mapped):
-            return self._catalog.workspaces[present.workspace_id]
+            owner = self._catalog.workspaces[present.workspace_id]
+            if is_mapped:
+                self._note_if_elsewhere(owner, self.location_of(chat))
+            return owner
         if chat.workspace_id and chat.workspace_id not in self._placed:
             self._placed[chat.workspace_id] = self._place(
                 self._source.workspaces[chat.workspace_id]
             )
         found = self._placed.get(chat.workspace_id or "")
         return found if found and is_plain_id(found.id) else None
+
+    def _note_if_elsewhere(self, owner: Workspace, wanted: Location | None) -> None:
+        platform = self._catalog.platform
+        if owner.location and wanted and owner.location.key(platform) != wanted.key(platform):
+            old, new = owner.location.display(platform), wanted.display(platform)
+            self.notes.append(
+                f"--map moves no chat that is here already, so some stay with {old}. To move "
+                f"them: {command_on(self._profile.layout, 'migrate', old, new)}"
+            )
 
     def _place(self, workspace: Workspace) -> Workspace:
         location = workspace.location
@@ -87,23 +116,26 @@ class Places:
         if mapped and any(mapped == new for _, new in self._rules):
             raise self._destinations.unknown(mapped)
         if place:
+            old = self._catalog.display(place)
             self.notes.append(
-                f"{self._catalog.display(place) if mapped else self._source.display(place)} is "
-                "not a folder here, so no window lists its "
-                "chats yet. Map it with --map OLD=NEW, or run `cursorkit migrate` when it is in "
-                "place."
+                f"{old if mapped else self._source.display(place)} is not a folder here, so no "
+                "window will list its chats. Map it with --map OLD=NEW, or afterwards run: "
+                f"{command_on(self._profile.layout, 'migrate', old, 'NEW')}"
             )
         return Workspace(workspace.id, place, workspace.is_file)
 
     def relinker(self, chat: Conversation, target: Workspace | None) -> Relinker:
         key = chat.workspace_id, target.id if target else None
         if key not in self._relinkers:
+            if len(self._relinkers) >= _MOST_RELINKERS:
+                self._relinkers.clear()
             rules, storage, owners = list(self._rules), {}, {}
             if target and chat.workspace_id:
-                if chat.location and target.location and chat.location != target.location:
+                if chat.location and target.location:
                     rules.append((chat.location, target.location))
                 owners[chat.workspace_id] = target
-                storage[f"workspaceStorage/{chat.workspace_id}"] = self._storage_of(target)
+                places = (f"workspaceStorage/{w}" for w in {chat.workspace_id, *self._with_images})
+                storage = dict.fromkeys(places, self._storage_of(target))
             paths = PathMap(
                 rules, self._source.platform, target=self._catalog.platform, storage=storage
             )

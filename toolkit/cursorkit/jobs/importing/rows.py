@@ -3,71 +3,24 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from pathlib import Path
 
 from cursorkit import jsontext
 from cursorkit.change.editor import RowEditor, text_row
 from cursorkit.history import families
 from cursorkit.history.blobs import BlobClosure
-from cursorkit.history.messages import read_record
+from cursorkit.history.messages import order_unlisted
 from cursorkit.history.model import Conversation, Format, State
 from cursorkit.history.owned import chat_rows
-from cursorkit.history.records import MESSAGE_LIST, inline_messages, paged_headers, tab_messages
+from cursorkit.history.records import MESSAGE_LIST, inline_messages
 from cursorkit.history.relink import Relinker
-from cursorkit.jobs.indexing import rebuilt_record
-from cursorkit.jsontext import BadJsonError, as_list, as_text, dig
-from cursorkit.profile import Profile
+from cursorkit.jobs.importing.standing import Records, Standing
+from cursorkit.jobs.indexing import Headers, list_rows, rebuilt_record
+from cursorkit.jsontext import BadJsonError, Json, as_dict, as_list
 from cursorkit.storage.database import DISK_KV, Row
+from cursorkit.wording import count
 
 _IMAGE = re.compile(rb"workspaceStorage[/\\]+([\w-]+)[/\\]+images[/\\]+([^\"/\\]+)")
-
-
-class Standing(Enum):
-    """How the source's copy of a chat compares with the destination's."""
-
-    ONLY_COPY = auto()
-    NEWER = auto()
-    SAME_AGE = auto()
-    OLDER = auto()
-    DIVERGED = auto()
-
-    @property
-    def replaces(self) -> bool:
-        return self in (Standing.ONLY_COPY, Standing.NEWER)
-
-
-def message_ids(profile: Profile, chat: Conversation) -> set[str | None]:
-    """The messages that a chat's record holds or lists."""
-    record = read_record(chat, profile.reader.open)
-    listed = as_list(record.get(MESSAGE_LIST))
-    if not listed and chat.format is Format.PAGED and chat.record:
-        database = profile.reader.open(chat.record.file)
-        listed = paged_headers(database, chat.record.table or DISK_KV, chat.id, record)
-    entries = listed or inline_messages(record) or tab_messages(record)
-    return {as_text(dig(each, "bubbleId")) or as_text(dig(each, "id")) for each in entries} - {None}
-
-
-def compare(source: Profile, chat: Conversation, profile: Profile) -> Standing:
-    present = profile.catalog.conversations.get(chat.id)
-    if present is None or present.record is None or not present.record.table:
-        return Standing.ONLY_COPY
-    if present.state is not State.ACTIVE and not present.listed_messages:
-        return Standing.ONLY_COPY if chat.state is State.ACTIVE else Standing.SAME_AGE
-    if chat.record is None or chat.state is not State.ACTIVE:
-        return Standing.SAME_AGE
-    theirs, ours = message_ids(source, chat), message_ids(profile, present)
-    # The record's own time: an index entry may be newer than the content that survived.
-    times = [
-        dig(read_record(each, where.reader.open), "lastUpdatedAt")
-        for each, where in ((chat, source), (present, profile))
-    ]
-    their_time, our_time = (time if isinstance(time, int | float) else 0 for time in times)
-    if their_time < our_time:
-        return Standing.OLDER if ours else Standing.NEWER
-    if ours - theirs:
-        return Standing.DIVERGED if theirs - ours or their_time > our_time else Standing.OLDER
-    return Standing.NEWER if theirs - ours or their_time > our_time else Standing.SAME_AGE
 
 
 @dataclass
@@ -90,27 +43,27 @@ class Imported:
 
 
 class RowImporter:
-    def __init__(self, source: Profile, profile: Profile, editor: RowEditor) -> None:
-        self._source, self._profile, self._editor = source, profile, editor
+    def __init__(self, theirs: Records, headers: Headers, ours: Records, editor: RowEditor) -> None:
+        """`headers` are the source's."""
+        self._theirs, self._headers, self._ours, self._editor = theirs, headers, ours, editor
+        self._source, self._profile = theirs.profile, ours.profile
         self._closures: dict[Path, BlobClosure] = {}
+        self._own_blobs: set[str] = set()
 
     def add_chat(self, chat: Conversation, standing: Standing, relinker: Relinker) -> Imported:
         result, written = Imported(), set()
         present = self._profile.catalog.conversations.get(chat.id)
-        is_behind = present is not None and standing in (Standing.OLDER, Standing.DIVERGED)
-        wanted = message_ids(self._profile, present) if present and is_behind else None
-        for file, stored in self._source_rows(chat, result):
-            row = self._relinked(stored, relinker, result)
-            existing = self._editor.get(DISK_KV, row.key)
-            if row.key in written or (
-                wanted is not None and not _fills_gap(row.key, chat.id, wanted)
-            ):
+        wanted = self._ours.message_ids(present) if present and standing.is_behind else None
+        for file, stored in self._source_rows(chat, present, standing, result):
+            # Of an older copy we take only what the newer one lists: it dropped the rest.
+            message_id = stored.key.removeprefix(f"{families.MESSAGE}{chat.id}:")
+            if wanted is not None and message_id not in wanted:
                 continue
-            if (
-                existing is None
-                or existing.is_null
-                or (existing != row and _may_replace(existing, row, standing))
-            ):
+            row = self._relinked(stored, relinker, result)
+            if row.key in written:
+                continue
+            existing = self._editor.get(DISK_KV, row.key)
+            if existing is None or existing.is_null or _may_replace(existing, row, standing):
                 self._editor.put(DISK_KV, row, existing, chat.id)
                 written.add(row.key)
             elif existing.value != row.value:
@@ -122,50 +75,86 @@ class RowImporter:
         for _, row in chat_rows(database, DISK_KV, chat.id) if database and written else ():
             if row.key not in written:
                 self._editor.guard(DISK_KV, row, chat.id)
+        if standing.is_behind or result.differing:
+            self._want_absent_blobs(chat)
         result.written = len(written)
         return result
 
-    def _closure(self, file: Path) -> BlobClosure:
-        database = self._source.reader.open(file)
-        return self._closures.setdefault(file, BlobClosure(database))
+    def _want_absent_blobs(self, chat: Conversation) -> None:
+        """The copy that is kept may cite blobs that only the source still has."""
+        if (database := self._editor.database) and chat.record and chat.record.table:
+            rows = (row for _, row in chat_rows(database, DISK_KV, chat.id))
+            absent = BlobClosure(database, self._own_blobs).add(rows)
+            self._closure(chat.record.file).follow(absent)
 
-    def _source_rows(self, chat: Conversation, result: Imported) -> Iterator[tuple[Path, Row]]:
+    def _closure(self, file: Path) -> BlobClosure:
+        closure = self._closures.setdefault(file, BlobClosure(self._source.reader.open(file)))
+        closure.database = self._source.reader.open(file)  # the reader may have reopened it
+        return closure
+
+    def _source_rows(
+        self, chat: Conversation, present: Conversation | None, standing: Standing, result: Imported
+    ) -> Iterator[tuple[Path, Row]]:
         record_key = families.RECORD + chat.id
         stores = {
             (each.file, each.table) for each in (chat.record, chat.row_store) if each and each.table
         }
-        made = self._made_record(chat, result)
+        made = self._made_record(chat, present, result)
+        if present and standing is Standing.ONLY_COPY:
+            made = self._with_later_messages(chat, present, made, result) or made
         for file, table in sorted(stores):
             for _, row in chat_rows(self._source.reader.open(file), table, chat.id):
-                if row.value is None:
-                    result.notes += (
-                        []
-                        if row.is_null
-                        else [f"'{row.key}' is past the size limit, and is left out."]
-                    )
-                elif row.key != record_key or (made is None and chat.state is not State.DAMAGED):
+                if row.value is None and not row.is_null:
+                    result.notes.append(f"'{row.key}' is past the size limit, and is left out.")
+                is_superseded = row.key == record_key and (made or chat.state is State.DAMAGED)
+                if row.value is not None and not is_superseded:
                     yield file, row
         if made and stores:
-            yield min(stores)[0], made
+            yield min(stores)[0], text_row(record_key, made)
 
-    def _made_record(self, chat: Conversation, result: Imported) -> Row | None:
+    def _made_record(
+        self, chat: Conversation, present: Conversation | None, result: Imported
+    ) -> dict[str, Json] | None:
         """A record for a chat whose own is gone, or is not a row of its own."""
-        key = families.RECORD + chat.id
-        has_own = (
-            chat.record is not None and chat.record.key == key and chat.state is not State.DAMAGED
-        )
-        if has_own and chat.format is not Format.FALLBACK:
+        has_own = chat.record is not None and chat.record.key == families.RECORD + chat.id
+        if has_own and chat.state is State.ACTIVE and chat.format is not Format.FALLBACK:
             return None
-        if record := read_record(chat, self._source.reader.open):
-            return text_row(key, {**record, "composerId": chat.id})
-        present = self._profile.catalog.conversations.get(chat.id)
-        if chat.row_store is None or (present and present.listed_messages):
+        if record := self._theirs.of(chat):
+            return {**record, "composerId": chat.id}
+        if chat.row_store is None or (present and self._ours.message_ids(present)):
             return None
-        record, how = rebuilt_record(self._source, chat, {})
+        record, how = rebuilt_record(self._headers, chat, self._ours.of(present) if present else {})
         result.notes.append(
             f"Chat {chat.id} has no readable record in the source. Its messages are listed {how}."
         )
-        return text_row(key, record)
+        return record
+
+    def _with_later_messages(
+        self,
+        chat: Conversation,
+        present: Conversation,
+        made: dict[str, Json] | None,
+        result: Imported,
+    ) -> dict[str, Json] | None:
+        """The destination lost its list, and an older one would hide the messages added since."""
+        if present.row_store is None:
+            return None
+        known = {*order_unlisted(chat, self._source.reader.open)[0]}
+        later, how = list_rows(self._profile, present, but=known | self._theirs.message_ids(chat))
+        if not later:
+            return None
+        result.notes.append(
+            f"Chat {chat.id} has {count(len(later), 'message')} here that the source lacks. They "
+            f"are listed after the source's, {how}."
+        )
+        record = made or self._theirs.of(chat)
+        earlier = self._theirs.listing(chat) or list_rows(self._source, chat)[0]
+        earlier = earlier or [
+            {name: message.get(name) for name in ("bubbleId", "type")}
+            for message in map(as_dict, inline_messages(record))
+        ]
+        surviving = {name: value for name, value in self._ours.of(present).items() if value}
+        return record | surviving | {MESSAGE_LIST: [*earlier, *later]}
 
     @staticmethod
     def _relinked(row: Row, relinker: Relinker, result: Imported) -> Row:
@@ -197,11 +186,6 @@ class RowImporter:
         return len(added)
 
 
-def _fills_gap(key: str, chat_id: str, listed: set[str | None]) -> bool:
-    """Of an older copy we take only messages that the newer one lists: it dropped the others."""
-    return key.removeprefix(f"{families.MESSAGE}{chat_id}:") in listed
-
-
 def _is_damaged(row: Row) -> bool:
     family = families.family_of(row.key)
     return bool(family and family.has_links) and not isinstance(
@@ -212,10 +196,13 @@ def _is_damaged(row: Row) -> bool:
 def _may_replace(existing: Row, row: Row, standing: Standing) -> bool:
     if existing.value is None or existing.value == row.value or _is_damaged(row):
         return False
-    # With no record to date them by, the destination's readable messages may be the newer.
-    is_record = row.key.startswith((families.RECORD, families.MESSAGE_PAGE))
-    return (
-        standing is Standing.NEWER
-        or (standing is Standing.ONLY_COPY and is_record)
-        or _is_damaged(existing)
-    )
+    # With no record to date them by, the destination's readable rows may be the newer.
+    if standing is Standing.ONLY_COPY and row.key.startswith(families.MESSAGE_PAGE):
+        return _is_older_page(existing, row)
+    is_restored = standing is Standing.ONLY_COPY and row.key.startswith(families.RECORD)
+    return standing is Standing.NEWER or is_restored or _is_damaged(existing)
+
+
+def _is_older_page(existing: Row, row: Row) -> bool:
+    ours, theirs = (as_list(jsontext.try_parse(each.value)) for each in (existing, row))
+    return len(ours) < len(theirs)
