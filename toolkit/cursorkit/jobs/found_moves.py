@@ -19,10 +19,13 @@ def add_found_moves(builder: PlanBuilder, moves: list[FoundMove], others: list[F
     destinations = Destinations(profile.catalog, profile.warnings)
     taken = {each.workspace.id for move in others if move.is_identified for each in move.lost}
     taken |= {each.workspace.id for move in moves for each in move.lost}
+    # What provably lay in a certain move's folder is among its own already.
+    unproven = {each.workspace.id for move in others for each in move.lost}
     # The deepest first, so that a project that left its parent is not taken along with it.
     for move in sorted(moves, key=lambda move: -len(move.old.segments)):
         relocation = Relocation(profile.catalog, move.old, move.new)
         stranded = {each.id for each in relocation.covered() if profile.catalog.is_stranded(each)}
+        stranded -= unproven if move.is_certain else set()
         own = {each.workspace.id for each in move.lost}
         pair_workspaces(relocation, destinations, only=own | (stranded - taken))
         taken |= {source.id for source, _ in relocation.pairs}
@@ -50,7 +53,8 @@ def moves_to_here(profile: Profile) -> tuple[list[FoundMove], list[FoundMove]]:
     around = [move for move in moves if move.new.contains(here, platform)]
     found = around or [move for move in moves if here.contains(move.new, platform)]
     found = [move for move in found if move.is_certain] or found
-    return sorted(found, key=lambda move: -move.weight), [m for m in moves if m not in found]
+    chosen = set(found)
+    return sorted(found, key=lambda move: -move.weight), [m for m in moves if m not in chosen]
 
 
 def is_safe_unasked(move: FoundMove) -> bool:

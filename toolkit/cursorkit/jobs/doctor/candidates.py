@@ -4,10 +4,12 @@ import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from cursorkit.history.model import Conversation, State, Workspace
+from cursorkit.jobs.doctor.birth import is_younger
 from cursorkit.jobs.doctor.clues import Clues, cited_files, git_remotes, tracked_repositories
 from cursorkit.jobs.doctor.walk import Folder, Walker
 from cursorkit.paths import ids
@@ -16,11 +18,11 @@ from cursorkit.profile import Profile
 from cursorkit.storage import host
 from cursorkit.storage.scratch import SCRATCH_PREFIX
 
-_NEARBY_FOLDERS = 20_000
+_NEARBY_FOLDERS, _HOME_DEPTH = 20_000, 4
 _SEARCHED_FOLDERS, _SEARCHED_DEPTH = 500_000, 32
 _MOST_HASHES = 8_000_000
 _FOLDERS_WITH_NEIGHBOURING_SALTS = 3_000
-_MOST_PROBES = 200
+_FEWEST_PROBES, _MOST_PROBES, _ALL_PROBES = 10, 200, 20_000
 
 
 @dataclass(eq=False)
@@ -35,6 +37,28 @@ class Lost:
     """Folders whose inode or birth time, hashed with the old path, gives the old id."""
     alike: dict[str, None] = field(default_factory=dict)
     """Folders with its name, its git remote or one of its files."""
+
+
+@dataclass
+class _Cited:
+    """The cited files of all lost workspaces as one tree, so that a folder is probed once."""
+
+    by: list[Lost] = field(default_factory=list)
+    within: dict[str, "_Cited"] = field(default_factory=dict)
+
+    def add(self, file: tuple[str, ...], lost: Lost) -> None:
+        node = self
+        for name in file:
+            node = node.within.setdefault(name, _Cited())
+        node.by.append(lost)
+
+    def found_in(self, path: str, names: list[str]) -> Iterator[list[Lost]]:
+        for name in names:
+            if node := self.within.get(name):
+                yield node.by
+                with suppress(OSError):
+                    inner = os.path.join(path, name)
+                    yield from node.found_in(inner, os.listdir(inner) if node.within else [])
 
 
 def stranded_workspaces(profile: Profile) -> list[Lost]:
@@ -78,18 +102,20 @@ class Search:
         self._hashes = 0
         self._seen = 0
         self._by_name: dict[str, list[Lost]] = defaultdict(list)
-        self._by_entry: dict[str, list[Lost]] = defaultdict(list)
+        self._cited = _Cited()
+        self._probes = max(_FEWEST_PROBES, min(_MOST_PROBES, _ALL_PROBES // len(lost)))
+        self._files = [each for each in lost if each.workspace.is_file]
         self._by_remote: dict[str, list[Lost]] = defaultdict(list)
-        self._unproven: dict[bytes, tuple[bytes, Lost]] = {}
+        self._unproven: dict[Lost, bytes] = {}
         for each in lost:
             self._by_name[self._platform.fold(each.location.name)].append(each)
-            for name in {file[0] for file in each.clues.files if not each.workspace.is_file}:
-                self._by_entry[name].append(each)
+            if each.workspace.is_file:
+                continue
+            for file in each.clues.telling_files:
+                self._cited.add(file, each)
             for remote in each.clues.remotes:
                 self._by_remote[remote].append(each)
-            if not each.workspace.is_file:
-                path = each.location.fs_path(self._platform).encode("utf-8", "replace")
-                self._unproven[each.workspace.id.encode("utf-8", "replace")] = path, each
+            self._unproven[each] = each.location.fs_path(self._platform).encode("utf-8", "replace")
 
     def run(self, searched: Sequence[Path]) -> None:
         known = (
@@ -120,9 +146,7 @@ class Search:
         return str(self._folders.native(location) if location else path)
 
     def _is_settled(self) -> bool:
-        return not self._unproven and not any(
-            each.workspace.is_file and not each.alike for each in self._lost
-        )
+        return not self._unproven and all(each.alike for each in self._files)
 
     def _roots(self, searched: Sequence[Path], cwd: str | None) -> Iterator[tuple[str, int, int]]:
         depths: dict[Path, int] = {}
@@ -138,6 +162,9 @@ class Search:
             for ancestor, depth in depths.items()
             if ancestor not in homes and len(ancestor.parts) > 3 - (os.name == "nt")
         }
+        # With nothing left of a path, as after a change of machine, the home is the best guess.
+        if any(ancestor == ancestor.parent for ancestor in depths):
+            yield str(Path.home()), _HOME_DEPTH, _NEARBY_FOLDERS
         for root, depth in depths.items():
             yield str(root), depth, _NEARBY_FOLDERS
         for root in searched:
@@ -155,15 +182,17 @@ class Search:
         namesakes = self._by_name.get(self._platform.fold(os.path.basename(folder.path)), [])
         self._test_identity(folder.path, namesakes)
         for each in namesakes:
-            if not each.workspace.is_file:
+            if not each.workspace.is_file and len(each.alike) < 2 * self._probes:
+                each.alike[folder.path] = None
+        for citing in self._cited.found_in(folder.path, folder.names):
+            citing[:] = [each for each in citing if len(each.alike) < self._probes]
+            for each in citing:
                 each.alike[folder.path] = None
         for name in folder.names:
-            for each in self._by_entry.get(name, ()):
-                if len(each.alike) < _MOST_PROBES:
-                    each.alike[folder.path] = None
             if name.endswith(".code-workspace"):
                 for each in self._by_name.get(self._platform.fold(name), ()):
-                    each.alike[os.path.join(folder.path, name)] = None
+                    if each.workspace.is_file:
+                        each.alike[os.path.join(folder.path, name)] = None
             elif name == ".git" and self._by_remote:
                 for remote in git_remotes(folder.path):
                     for each in self._by_remote.get(remote, ()):
@@ -174,25 +203,28 @@ class Search:
             salt = host.folder_salt(path)
         except OSError:
             return
-        suspects = list(self._unproven.items())
+        suspects = self._unproven
         if self._hashes > _MOST_HASHES:
             self._profile.warnings.add(
                 "So many folders are lost that distant ones were recognised by name only. "
                 "Repair some, or narrow the search with --search."
             )
-            suspects = (
-                [(key, pair) for key, pair in suspects if pair[1] in namesakes] if namesakes else []
-            )
+            suspects = {each: suspects[each] for each in namesakes if each in suspects}
         is_near = namesakes or self._seen < _FOLDERS_WITH_NEIGHBOURING_SALTS
         for each_salt in ids.salts_to_try(salt, self._platform) if is_near else (salt,):
             suffix = b"%d" % each_salt
             self._hashes += len(suspects)
-            for workspace_id, (old_path, lost) in suspects:
-                digest = hashlib.md5(old_path + suffix, usedforsecurity=False).hexdigest()
-                if digest.encode() == workspace_id and path not in lost.same_folder:
-                    lost.same_folder.append(path)
-                    # A symlink, or a folder born in the same millisecond, passes too.
-                    if not os.path.islink(path) and lost.clues.are_convincing(
-                        lost.clues.files_in(path)
-                    ):
-                        self._unproven.pop(workspace_id, None)
+            for lost in [
+                lost
+                for lost, old in suspects.items()
+                if hashlib.md5(old + suffix, usedforsecurity=False).hexdigest() == lost.workspace.id
+            ]:
+                self._accept(lost, path)
+
+    def _accept(self, lost: Lost, path: str) -> None:
+        if path in lost.same_folder or is_younger(path, lost.workspace):
+            return
+        lost.same_folder.append(path)
+        # A symlink, or a folder born in the same millisecond, passes too.
+        if not os.path.islink(path) and lost.clues.are_convincing(lost.clues.files_in(path)):
+            self._unproven.pop(lost, None)

@@ -39,6 +39,10 @@ class Clues:
     def files_in(self, folder: str) -> list[tuple[str, ...]]:
         return [file for file in self.files if os.path.exists(os.path.join(folder, *file))]
 
+    @property
+    def telling_files(self) -> list[tuple[str, ...]]:
+        return [file for file in self.files if not _COMMONPLACE.fullmatch(file[-1])]
+
     def are_convincing(self, found: list[tuple[str, ...]]) -> bool:
         """Files come and go, so a part of them will do, if it is more than a README."""
         is_enough = len(found) >= 5 or 3 * len(found) >= len(self.files)

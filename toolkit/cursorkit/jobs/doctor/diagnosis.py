@@ -1,7 +1,7 @@
 """Runs the checks, and says in plain words what each found."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from cursorkit.jobs.doctor.findings import Confidence, Diagnosis, Finding, Kind,
 from cursorkit.jobs.doctor.index_checks import IndexFaults, find_index_faults
 from cursorkit.jobs.doctor.moves import FoundMove, Whereabouts, find_moves
 from cursorkit.profile import Profile
-from cursorkit.storage.layout import DataKind
+from cursorkit.storage.layout import DATABASE_NAME, DataKind
 from cursorkit.wording import command_line, count
 
 
@@ -30,7 +30,7 @@ def diagnose(
         findings.append(
             doctor.unreadable(profile.layout.global_database or profile.layout.root, str(error))
         )
-        return Diagnosis([*findings, *doctor.in_spares(set())], [], 0)
+        return Diagnosis([*findings, *doctor.in_spares({}, ())], doctor.notes, 0)
     whereabouts = find_moves(profile, search)
     findings += [
         doctor.unreadable(store.path, store.error) for store in catalog.stores if store.error
@@ -39,9 +39,12 @@ def diagnose(
         findings += [
             doctor.unreadable(*each) for each in content_checks.integrity_problems(profile)
         ]
-    findings += doctor.moves(whereabouts)
-    findings += doctor.content(deep)
-    findings += doctor.indexes(find_index_faults(profile))
+    faults = find_index_faults(profile)
+    spares = list(doctor.in_spares(catalog.conversations, {chat.id for chat in faults.ownerless}))
+    restorable = {chat_id for spare in spares for chat_id in spare.chat_ids}
+    faults.ownerless = [chat for chat in faults.ownerless if chat.id not in restorable]
+    findings += doctor.moves(whereabouts, has_searched=bool(search))
+    findings += [*spares, *doctor.content(spares, deep), *doctor.indexes(faults)]
     if not catalog.folders.is_local and catalog.workspaces:
         doctor.notes.append("This data is from another machine, so its folders were not checked.")
     findings.sort(key=lambda finding: list(Kind).index(finding.kind))
@@ -71,15 +74,20 @@ class _Doctor:
     def unreadable(self, path: Path, cause: str) -> Finding:
         return Finding(Kind.INTEGRITY, cause, command_line("recover", "recovered", "--data", path))
 
-    def moves(self, whereabouts: Whereabouts) -> Iterator[Finding]:
+    def moves(self, whereabouts: Whereabouts, *, has_searched: bool) -> Iterator[Finding]:
         yield from map(self._moved, whereabouts.moves)
         for lost in whereabouts.missing:
             old = self._profile.catalog.display(lost.location)
             message = (
-                f"{old} is gone, and no folder nearby is recognisably the same. Its chats are "
-                f"intact ({len(lost.chats):,}). Search where it may be, or migrate it if you know."
+                f"{old} is gone, and no folder {'searched' if has_searched else 'nearby'} is "
+                f"recognisably the same. That left {count(len(lost.chats), 'chat')} behind, intact."
             )
-            fix = self._command("doctor", "--search", Path.home())
+            if has_searched:
+                message += " If you know where it is, put that for NEW."
+                fix = self._fix("migrate", old, "NEW")
+            else:
+                message += " Search where it may be, or migrate it if you know."
+                fix = self._command("doctor", "--search", Path.home())
             yield replace(about(lost.chats, Kind.MISSING, message, fix), old=old)
 
     def _moved(self, move: FoundMove) -> Finding:
@@ -98,18 +106,33 @@ class _Doctor:
             evidence=move.evidence,
         )
 
-    def in_spares(self, intact: set[str]) -> Iterator[Finding]:
-        for spare, chats in content_checks.survivors_in_spares(self._profile, intact):
+    def in_spares(
+        self, live: Mapping[str, Conversation], ownerless: Container[str]
+    ) -> Iterator[Finding]:
+        profile = self._profile
+        found = content_checks.survivors_in_spares(profile, live, ownerless, self._note_spare)
+        for spare, chats in found:
             message = (
                 f"{count(len(chats), 'chat')} can be recovered from {spare}, and from nowhere else."
             )
+            if any(chat.id in live and content_checks.is_intact(live[chat.id]) for chat in chats):
+                message += " Of some, only the latest messages or the index entry are lost."
+            for ruined in (profile.layout.global_database, spare.with_name(DATABASE_NAME)):
+                if ruined in profile.warnings.unreadable:
+                    message += (
+                        f" First quit Cursor, and move {ruined} and any -wal and -shm file of it "
+                        "to another folder. Keep them."
+                    )
+                    break
             yield about(chats, Kind.ONLY_IN_BACKUP, message, self._fix("import", spare))
 
-    def content(self, deep: bool) -> Iterator[Finding]:
-        chats = list(self._profile.conversations())
-        in_editor = (chat for chat in chats if chat.record is None or chat.record.table)
-        spares = list(self.in_spares({chat.id for chat in in_editor if chat.state is State.ACTIVE}))
-        yield from spares
+    def _note_spare(self, spare: Path) -> None:
+        self.notes.append(
+            f"If chats are missing, they may be in {spare.name}, which is damaged. Salvage it "
+            f"with: {command_line('recover', 'recovered', '--data', spare)}"
+        )
+
+    def content(self, spares: list[Finding], deep: bool) -> Iterator[Finding]:
         salvage = self._command("recover", "recovered")
 
         def lost(found: list[Conversation], kind: Kind, message: str) -> Finding:
@@ -122,21 +145,12 @@ class _Doctor:
                 found, kind, f"{message} What is left of them may be in free pages.", salvage
             )
 
-        # An untitled entry is a draft that was never saved.
-        hollow = [
-            c for c in chats if c.title and not c.record and not c.row_store and not c.parent_id
-        ]
-        hollow = [chat for chat in hollow if not chat.id.startswith("bc-")]
-        if hollow and self._profile.layout.global_database not in (
-            None,
-            *self._profile.warnings.unreadable,
-        ):
-            yield lost(
-                hollow,
-                Kind.NO_CONTENT,
-                f"The index lists {count(len(hollow), 'chat')} without content.",
-            )
-        if damaged := [chat for chat in chats if chat.state is State.DAMAGED]:
+        if hollow := content_checks.without_content(self._profile):
+            message = f"The index lists {count(len(hollow), 'chat')} without content."
+            if partial_copies := sum(bool(chat.transcripts) for chat in hollow):
+                message += f" `cursorkit export` saves the transcripts of {partial_copies:,}."
+            yield lost(hollow, Kind.NO_CONTENT, message)
+        if damaged := [c for c in self._profile.conversations() if c.state is State.DAMAGED]:
             example = f"{damaged[0].id}: {damaged[0].problem}"
             yield lost(
                 damaged, Kind.DAMAGED, f"{count(len(damaged), 'chat')} can't be read ({example})."

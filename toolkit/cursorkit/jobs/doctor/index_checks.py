@@ -55,7 +55,9 @@ def find_index_faults(profile: Profile) -> IndexFaults:
             faults.lost_lists.append(chat)
         if chat.parent_id or chat.id.startswith(("task-", "bc-")):
             continue
-        if kinds.intersection(GLOBAL_INDEXES):
+        if kinds.intersection(GLOBAL_INDEXES) and chat.workspace_id is None:
+            faults.ownerless += [] if catalog.ruling_index in kinds else [chat]
+        elif kinds.intersection(GLOBAL_INDEXES):
             if catalog.ruling_index not in kinds:
                 faults.in_stale_index.append(chat)
             if Attribution.WORKSPACE_LIST not in kinds:

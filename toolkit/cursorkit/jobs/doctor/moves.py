@@ -32,6 +32,8 @@ class FoundMove:
     is_contradicted: bool = False
     """The chats cite files, and none is there."""
     weight: float = 0
+    is_inferred: bool = False
+    """It is a parent's move, concluded from those of the projects in it."""
 
     @property
     def is_certain(self) -> bool:
@@ -98,10 +100,16 @@ def _guesses(
     here = str(catalog.folders.native(lost.location))
     others = [path for path in lost.alike if path not in claimed]
     others += [here] if os.path.isdir(here) and here not in claimed else []
-    weighed = (_weigh(catalog, lost, path, in_use) for path in dict.fromkeys([*real, *others]))
+
+    def weighed(paths: list[str]) -> list[FoundMove]:
+        return [move for path in paths if (move := _weigh(catalog, lost, path, in_use))]
+
+    found = weighed(real)
+    if not any(move.is_certain for move in found):
+        found += weighed([path for path in dict.fromkeys(others) if path not in real])
     cwd = catalog.folders.location_of(host.working_directory() or "")
-    found = sorted(filter(None, weighed), key=lambda move: (-move.weight, move.new != cwd))
-    found = [move for move in found if not move.is_contradicted] or found
+    found.sort(key=lambda move: (-move.weight, move.new != cwd))
+    found = [move for move in found if not move.is_contradicted] or found[:1]
     certain = [move for move in found if move.is_certain]
     for move in certain if len(certain) > 1 else ():
         move.is_corroborated = False
@@ -154,6 +162,13 @@ def _parent_move(catalog: Catalog, move: FoundMove) -> tuple[Location, Location]
     return old, new
 
 
+def _went_along(lost: Lost, proven: set[Location]) -> bool:
+    """It is in a folder that is proven by id, or is a workspace file, which no id can prove."""
+    segments = lost.location.segments
+    above = (lost.location.with_segments(segments[:n]) for n in range(len(segments), 0, -1))
+    return lost.workspace.is_file or not proven.isdisjoint(above)
+
+
 def _group_by_parent(catalog: Catalog, moves: list[FoundMove]) -> list[FoundMove]:
     groups: dict[tuple[Location, Location], list[FoundMove]] = defaultdict(list)
     for move in moves:
@@ -168,6 +183,11 @@ def _group_by_parent(catalog: Catalog, moves: list[FoundMove]) -> list[FoundMove
         parent.is_same_folder = bool(proven)
         # Two inodes are not both reused, under the same names, by chance.
         parent.is_corroborated = len(proven) > 1 or any(member.is_certain for member in members)
+        if parent.is_certain and not all(_went_along(each, proven) for each in parent.lost):
+            # A namesake that fails the id shows that the parent did not move as a whole.
+            grouped += members
+            continue
+        parent.is_inferred = old not in proven
         parent.is_contradicted = all(member.is_contradicted for member in members)
         best = max(members, key=lambda member: member.weight)
         parent.weight, parent.evidence = best.weight, best.evidence
@@ -178,7 +198,7 @@ def _group_by_parent(catalog: Catalog, moves: list[FoundMove]) -> list[FoundMove
                 *(f"{best.new.name}: {line}" for line in best.evidence),
             ]
         else:
-            parent.old, parent.new = best.old, best.new
+            parent.old, parent.new, parent.is_inferred = best.old, best.new, False
         grouped.append(parent)
     return grouped
 
@@ -197,6 +217,10 @@ def _absorb(
         if owner is None or lost in placed:
             continue
         target = owner.new.join(*lost.location.segments[len(owner.old.segments) :])
+        if owner.is_inferred and not _went_along(
+            lost, {each.location for each in owner.lost if each.same_folder}
+        ):
+            continue
         went_elsewhere = found and found[0].is_identified and found[0].new != target
         if not went_elsewhere and os.path.exists(catalog.folders.native(target)):
             owner.lost.append(lost)
