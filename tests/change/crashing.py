@@ -10,7 +10,6 @@ tries them all, and `pytest -s` prints how many.
 
 import errno
 import os
-import shutil
 import signal
 from contextlib import contextmanager
 from enum import StrEnum
@@ -127,7 +126,7 @@ def invoke(arguments):
 class Rig:
     """Works on `home` and `state` under `root`, which it puts back as they were for each point.
 
-    That gives folders new inodes, so each of `folders` carries its present salt in a file.
+    A moved folder gets a new inode, so each of `folders` carries its present salt in a file.
     """
 
     def __init__(self, root, monkeypatch, folders=(), data=()):
@@ -208,10 +207,14 @@ class Rig:
         return {path: path.read_bytes() if path.is_file() else None for path in paths}
 
     def _restore(self, saved):
-        for root in (self.home, self._state):
-            shutil.rmtree(root, ignore_errors=True)
+        """A directory that is still in its place stays, and so keeps its birth time."""
+        for path, data in reversed(self._save().items()):
+            if data is not None:
+                path.unlink()
+            elif path not in saved:
+                path.rmdir()
         for path, data in saved.items():
             if data is None:
-                path.mkdir()
+                path.mkdir(exist_ok=True)
             else:
                 path.write_bytes(data)
