@@ -21,7 +21,7 @@ from cursorkit.wording import command_line
 def command(run: Run, directory: str, include_doubtful: bool) -> None:
     """Find deleted rows, and the readable rows of damaged databases, and write them under DIR.
 
-    DIR must be new or empty. Quit Cursor soon after a deletion: each write can overwrite what
+    DIR must be new or empty. Run it soon, before you quit Cursor: each write can overwrite what
     is left. Exact rows go into DIR/state.vscdb; older versions, doubtful rows and fragments are
     kept apart. Cursor's own files are never changed.
     """
