@@ -6,6 +6,7 @@ import stat
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import TypeVar, cast
 
 from cursorkit import jsontext, splicing
 from cursorkit.change.editor import RowEditor
@@ -28,6 +29,8 @@ from cursorkit.profile import Profile
 from cursorkit.storage.copying import content_stamps, copy_file
 from cursorkit.storage.files import decode_text, encode_like, is_within, read_small
 from cursorkit.storage.layout import DataKind, Layout
+
+_Result = TypeVar("_Result")
 
 
 def require_writable(layout: Layout) -> None:
@@ -59,6 +62,7 @@ class PlanBuilder:
         self._written: dict[Path, WriteFile] = {}
         self._notes: dict[str, None] = {}
         self._visited: set[object] = set()
+        self._known: dict[str, object] = {}
         self._relied_on: set[Path] = set()
         self._spool = profile.reader.scratch.new_path("plan")
         (self._spool / PAYLOAD).mkdir(parents=True)
@@ -71,6 +75,12 @@ class PlanBuilder:
         is_first = thing not in self._visited
         self._visited.add(thing)
         return is_first
+
+    def once(self, name: str, work_out: Callable[[], _Result]) -> _Result:
+        """What each of a plan's moves needs to know, and is slow to find out."""
+        if name not in self._known:
+            self._known[name] = work_out()
+        return cast(_Result, self._known[name])
 
     def may_write(self, path: Path) -> bool:
         """Given a copy or someone else's home, we stay inside it, through symlinks too."""

@@ -43,16 +43,25 @@ def with_descendants(catalog: Catalog, chat_ids: Iterable[str]) -> dict[str, Non
     return found
 
 
-def worktree_chats(database: Database, relinker: Relinker) -> list[str]:
-    """Chats that run in a git worktree made from a folder that moves."""
+def worktree_sources(database: Database) -> list[tuple[str, str, str | None]]:
+    """Each chat that runs in a git worktree, with the path and workspace id it was made from."""
     found = []
     for entry in global_entries(database, Warnings()):
         place = entry.header.get("agentLocation")
         root = as_text(dig(place, "sourceRepoRootPath")) or ""
         source_id = as_text(dig(place, "sourceEnvironment", "id"))
-        if source_id in relinker.workspaces or (root and relinker.paths.text(root) != root):
-            found.append(entry.chat_id)
+        if root or source_id:
+            found.append((entry.chat_id, root, source_id))
     return found
+
+
+def worktree_chats(sources: list[tuple[str, str, str | None]], relinker: Relinker) -> list[str]:
+    """Those whose worktree was made from a folder that moves."""
+    return [
+        chat_id
+        for chat_id, root, source_id in sources
+        if source_id in relinker.workspaces or (root and relinker.paths.text(root) != root)
+    ]
 
 
 class ChatRewriter:

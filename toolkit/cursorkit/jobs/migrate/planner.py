@@ -16,7 +16,12 @@ from cursorkit.jobs.migrate import (
     multi_root,
     workspaces,
 )
-from cursorkit.jobs.migrate.chats import ChatRewriter, with_descendants, worktree_chats
+from cursorkit.jobs.migrate.chats import (
+    ChatRewriter,
+    with_descendants,
+    worktree_chats,
+    worktree_sources,
+)
 from cursorkit.jobs.migrate.description import describe
 from cursorkit.jobs.migrate.relocation import Relocation
 from cursorkit.paths.mentions import MentionCounter
@@ -170,7 +175,8 @@ class _Planner:
         self, database: Database, relinker: Relinker, staying: list[Workspace]
     ) -> Collection[str]:
         """The chats that move, and those that stay but work on the folder."""
-        in_worktrees = worktree_chats(database, relinker) if self._targets else []
+        sources = self._builder.once("worktrees", lambda: worktree_sources(database))
+        in_worktrees = worktree_chats(sources, relinker) if self._targets else []
         if in_worktrees:
             self._builder.note(
                 "Some chats use git worktrees. Run `git worktree repair` in "
