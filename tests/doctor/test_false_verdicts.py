@@ -118,3 +118,9 @@ def test_attach_is_not_already_done_while_the_column_disagrees(sample, home, run
     sql(sample.database, "UPDATE composerHeaders SET workspaceId = 'other'")
     run("attach", chat, "--to", home / "app", "--yes")
     assert listed(sample.data, home / "app") == {chat}
+
+
+def test_rows_that_no_repair_can_list_are_damage(sample, run):
+    put(sample.database, "cursorDiskKV", {"bubbleId:c:m0": '{"cut'})
+    (finding,) = run.json("doctor", code=4)["findings"]
+    assert (finding["kind"], finding["chat_ids"]) == ("damaged", ["c"])

@@ -45,7 +45,7 @@ def plan_repair(
     opted = [*faults.dropped_by_upgrade, *faults.older] if add_headers else []
     repairer.add_entries([*faults.unindexed, *faults.in_stale_index, *opted], to_lists=False)
     repairer.add_entries(faults.newer if add_lists else [], to_lists=True)
-    left = [*whereabouts.missing, *faults.ownerless]
+    left = [*whereabouts.missing, *faults.ownerless, *faults.unreadable_rows]
     left += [] if add_headers else faults.dropped_by_upgrade
     left += [] if add_lists else faults.hidden_by_downgrade
     plan = builder.finish()
@@ -79,10 +79,10 @@ class _Repairer:
             table, key = (chat.record and chat.record.table) or DISK_KV, families.RECORD + chat.id
             listing = rebuilt[MESSAGE_LIST]
             edit = partial(_with_list, rebuilt=rebuilt)
-            if listing and self._indexer.global_rows().edit_json(table, key, edit, create=True):
+            if self._indexer.global_rows().edit_json(table, key, edit, create=True):
                 self._summary.append(
                     f"Rebuild the list of {count(len(listing), 'message')} in chat "
-                    f"{chat.id[:8]}, ordered {how}."
+                    f"{chat.id[:8]}, {how}."
                 )
 
     def move(self, moves: list[FoundMove], accept: Callable[[FoundMove], bool]) -> None:

@@ -181,6 +181,12 @@ class _Doctor:
                 repair,
             ),
             (
+                faults.unreadable_rows,
+                Kind.DAMAGED,
+                "No message of {} can be read. Earlier versions may be in free pages.",
+                self._command("recover", "recovered"),
+            ),
+            (
                 faults.mismatched,
                 Kind.HEADER_MISMATCH,
                 "For {}, the header's column and its JSON name different workspaces, so the "
@@ -190,13 +196,13 @@ class _Doctor:
             (
                 faults.unindexed,
                 Kind.UNINDEXED,
-                "No index lists {}, though their workspace is known.",
+                "No index lists {}, though the workspace is known.",
                 repair,
             ),
             (
                 faults.ownerless,
                 Kind.UNINDEXED,
-                "No index lists {}, and their workspace is not known. `cursorkit chats` lists "
+                "No index lists {}, and the workspace is not known. `cursorkit chats` lists "
                 "them; attach each to its folder.",
                 self._fix("attach", first_ownerless, "--to", "PATH"),
             ),

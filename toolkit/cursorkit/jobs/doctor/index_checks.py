@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from cursorkit.history import index
 from cursorkit.history.model import GLOBAL_INDEXES, Attribution, Conversation, Format, State
+from cursorkit.jobs.indexing import list_rows
 from cursorkit.profile import Profile
 
 _ROW_FORMATS = (Format.MESSAGE_ROWS, Format.PAGED)
@@ -12,6 +13,8 @@ _ROW_FORMATS = (Format.MESSAGE_ROWS, Format.PAGED)
 @dataclass
 class IndexFaults:
     lost_lists: list[Conversation] = field(default_factory=list)
+    unreadable_rows: list[Conversation] = field(default_factory=list)
+    """The list is lost, and no message row is fit to be listed."""
     mismatched: list[Conversation] = field(default_factory=list)
     """The header's `workspaceId` column and its JSON name different workspaces."""
     unindexed: list[Conversation] = field(default_factory=list)
@@ -52,6 +55,9 @@ def find_index_faults(profile: Profile) -> IndexFaults:
         if not is_in_editor(chat) or body is None:
             continue
         if chat.format in _ROW_FORMATS and not chat.listed_messages and body.file == path:
+            if not list_rows(profile, chat)[0]:
+                faults.unreadable_rows.append(chat)
+                continue
             faults.lost_lists.append(chat)
         if chat.parent_id or chat.id.startswith(("task-", "bc-")):
             continue

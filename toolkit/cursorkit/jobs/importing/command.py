@@ -85,7 +85,8 @@ def _choose(
         present = profile.catalog.conversations.get(chat.id)
         return chat.record is None and chat.is_indexed and bool(present and is_in_editor(present))
 
-    chosen = list(filter(has_something, found))
+    # By workspace, so that what is worked out for one is needed only for a while.
+    chosen = sorted(filter(has_something, found), key=lambda chat: chat.workspace_id or "")
     if not chosen:
         raise CursorkitError(
             f"{source.layout.root} holds no chat with messages to take, so there is nothing to "
@@ -229,7 +230,7 @@ class _Importer:
         same = offered - len(intent.chats) - conflicts - self._left_out
         if intent.chats or blobs:
             into = {move.new for move in intent.moves if move.new}
-            place = f" into {into.pop()}" if len(into) == 1 else ""
+            place = f" into {into.pop()}" if len(into) == 1 and not self._ownerless else ""
             amounts = ((len(intent.chats), "chat"), (blobs, "blob"))
             what = " and ".join(count(number, noun) for number, noun in amounts if number)
             intent.summary.append(f"Import {what} from {root}{place}.")

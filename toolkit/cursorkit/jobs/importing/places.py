@@ -17,7 +17,6 @@ from cursorkit.paths.mapping import PathMap
 from cursorkit.profile import Profile
 from cursorkit.storage.locate import APPLICATION_DATA
 
-_MOST_RELINKERS = 64
 _STARTS_A_PATH = re.compile(r"=(?=[/\\~.]|[A-Za-z][\w+.-]*:)")
 
 
@@ -47,6 +46,7 @@ class Places:
         self._paths = PathMap(self._rules, self._source.platform, target=self._catalog.platform)
         self._placed: dict[str, Workspace] = {}
         self._relinkers: dict[tuple[str | None, str | None], Relinker] = {}
+        self._home = self._catalog.folders.home
         self.notes: list[str] = []
         here = profile.layout.workspace_storage or profile.layout.root
         self._with_images = {
@@ -127,8 +127,7 @@ class Places:
     def relinker(self, chat: Conversation, target: Workspace | None) -> Relinker:
         key = chat.workspace_id, target.id if target else None
         if key not in self._relinkers:
-            if len(self._relinkers) >= _MOST_RELINKERS:
-                self._relinkers.clear()
+            self._relinkers.clear()  # chats come by workspace
             rules, storage, owners = list(self._rules), {}, {}
             if target and chat.workspace_id:
                 if chat.location and target.location:
@@ -148,7 +147,7 @@ class Places:
         storage = layout.workspace_storage if folders.is_local else None
         if here := storage and folders.location_of(storage / workspace.id):
             return here
-        if folders.home:
-            data = folders.home.join(*APPLICATION_DATA[folders.platform].parts, "Cursor")
+        if self._home:
+            data = self._home.join(*APPLICATION_DATA[folders.platform].parts, "Cursor")
             return data.join("User", "workspaceStorage", workspace.id)
         return f"workspaceStorage/{workspace.id}"
