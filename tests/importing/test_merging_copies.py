@@ -155,3 +155,14 @@ def test_a_row_of_many_tabs_is_parsed_once_for_each_side(sample, tmp_path, home,
     monkeypatch.setattr(standing, "records_beside", lambda *a: calls.append(a) or parse(*a))
     run("import", shutil.copytree(home, tmp_path / "copy"), "--yes")
     assert len(calls) == 2
+
+
+@pytest.mark.parametrize("typed", ["c:/Dev/My App", WINDOWS_APP])
+def test_chats_imported_with_no_map_can_be_migrated(sample, laptop, shop, run, typed):
+    sample.project("other")
+    chat = laptop.chat(laptop.open(WINDOWS_APP))
+    run("import", laptop.home, "--yes")
+    run("migrate", typed, shop, "--yes")
+    assert listed(sample.data, shop) == {chat}
+    (uri,) = value(sample.database, f"composerData:{chat}")["originalFileStates"]
+    assert uri.endswith("/shop/main.py")

@@ -91,6 +91,14 @@ class Folders:
 
     def parse(self, text: str) -> Location:
         """Read a path that the user typed."""
+        # Chats imported from Windows with no map keep their paths, whatever this system is.
+        foreign = (
+            None if self.platform is Platform.WINDOWS else parse_native(text, Platform.WINDOWS)
+        )
+        if foreign and (foreign.has_drive or foreign.authority):
+            known = (each for each in self._known if foreign.contains(each, Platform.WINDOWS))
+            if found := next(known, None):
+                return found.with_segments(found.segments[: len(foreign.segments)])
         directory = host.working_directory()
         cwd = self.location_of(directory) if directory else None
         home = self.home or self.location_of(Path.home())
