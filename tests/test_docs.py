@@ -1,0 +1,31 @@
+import re
+from pathlib import Path
+
+from tests.generated_docs import generated_files
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("*/README.md")]
+
+
+def test_the_command_reference_and_the_schemas_are_current():
+    def words(text):  # click's versions wrap and bracket usage lines a little differently
+        return re.findall(r"[\w-]+", text)
+
+    stale = [
+        path.name
+        for path, text in generated_files().items()
+        if not path.exists() or words(path.read_text(encoding="utf-8")) != words(text)
+    ]
+    assert stale == [], "run `make docs`"
+
+
+def test_every_link_leads_somewhere_and_every_page_is_linked():
+    targets = {
+        (page.parent / link).resolve()
+        for page in PAGES
+        for link in re.findall(
+            r"\]\((?!https?:|#)([\w./-]+)[^)]*\)", page.read_text(encoding="utf-8")
+        )
+    }
+    assert [target for target in targets if not target.exists()] == []
+    assert {page.resolve() for page in ROOT.glob("docs/*.md")} <= targets
