@@ -7,7 +7,7 @@ import pytest
 from cursorkit.sample import rows as messages
 from cursorkit.sample.builder import Era, SampleHome, append_to_list, put
 from tests.migrate.scenes import LIST, link, migrate_and_check, move_inward, rename, uri
-from tests.support import cursor_id, listed, posix_only, rows, sql, value
+from tests.support import cursor_id, listed, rows, sql, value
 
 KV = "cursorDiskKV"
 
@@ -256,7 +256,6 @@ def test_subagents_without_a_header_follow_their_parent(sample, moved):
         assert list(states) == [uri(moved.new / "main.py")]
 
 
-@posix_only
 def test_a_worktree_chat_changes_only_what_names_the_moved_folder(sample, home, moved):
     tree = sample.project(".cursor/worktrees/app/x1")
     chat = sample.chat(tree)
@@ -264,9 +263,10 @@ def test_a_worktree_chat_changes_only_what_names_the_moved_folder(sample, home, 
 
     def with_source(workspace_id, folder):
         place = {"type": "worktree", "worktreePath": str(home / ".cursor/worktrees/app/x1")}
-        place["sourceRepoRootPath"] = str(folder)
+        path = str(folder)[0].lower() + str(folder)[1:]  # Cursor's spelling of a drive
+        place["sourceRepoRootPath"] = path
         place["sourceEnvironment"] = {"id": workspace_id, "uri": link(folder)}
-        repos = [{"repoPath": str(folder), "branches": []}]
+        repos = [{"repoPath": path, "branches": []}]
         return header | {"agentLocation": place, "trackedGitRepos": repos}
 
     stored = json.dumps(with_source(moved.workspace.id, moved.old))

@@ -18,7 +18,7 @@ from tests.migrate.scenes import (
     uri,
     write,
 )
-from tests.support import cursor_id, listed, posix_only, rows, sql, value
+from tests.support import cursor_id, listed, rows, sql, value
 
 ITEMS = "ItemTable"
 PROJECTS, MEMBERSHIP = "glass.localAgentProjects.v1", "glass.localAgentProjectMembership.v1"
@@ -112,7 +112,6 @@ def test_settings_of_an_unexpected_shape_are_left(sample, run, app, shape):
     assert sql(sample.database, "SELECT workspaceId FROM composerHeaders") == [(cursor_id(new),)]
 
 
-@posix_only
 def test_command_line_chats_move_whole_even_with_no_workspace(sample, home, run):
     workspace = sample.project("code/app")
     old, sibling = home / "code/app", sample.project("code/app-v2")
