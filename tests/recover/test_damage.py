@@ -4,6 +4,7 @@ import random
 import sqlite3
 import struct
 
+import apsw
 import pytest
 
 from cursorkit.paths.location import Location
@@ -51,6 +52,8 @@ def test_a_row_that_the_cut_goes_through_is_a_fragment(new_store, out, tmp_path)
 
 
 def page_of(store, kind):
+    if "ENABLE_DBSTAT_VTAB" not in apsw.compile_options:
+        pytest.skip("this build of APSW has no dbstat table")
     query = "SELECT min(pageno) FROM dbstat WHERE name = ? AND pagetype = ?"
     return store.sql(query, (KV, kind))[0][0]
 
