@@ -189,7 +189,7 @@ STALLED = """
 import sys, time
 from cursorkit.cli.main import main
 from cursorkit.history import gather
-def stall(*arguments):
+def stall(*arguments, **options):
     print("copied", flush=True)
     time.sleep(60)
 gather.take_census = stall

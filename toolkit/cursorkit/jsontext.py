@@ -33,6 +33,7 @@ class _Verbatim(str):
 
 _COMMA = _Verbatim(",")
 _FAST = msgspec.json.Decoder()
+_FAST_AND_FAITHFUL = msgspec.json.Decoder(float_hook=_SpelledFloat)
 _SHALLOW = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _SKIP = msgspec.json.Decoder(msgspec.Raw)
 FAITHFUL = json.JSONDecoder(parse_float=_SpelledFloat, strict=False)
@@ -61,11 +62,18 @@ def parse(data: bytes | str) -> Json:
         return _FAST.decode(data)
     except (ValueError, RecursionError):
         # msgspec rejects the lone surrogates that Cursor does store.
-        return parse_faithfully(data)
+        return _parse_leniently(data)
 
 
 def parse_faithfully(data: bytes | str) -> Json:
     """Parse a value that may be written again."""
+    try:
+        return _FAST_AND_FAITHFUL.decode(data)
+    except (ValueError, RecursionError):
+        return _parse_leniently(data)
+
+
+def _parse_leniently(data: bytes | str) -> Json:
     text = data if isinstance(data, str) else to_text(data)
     if not text:
         raise BadJsonError("the value has zero length")

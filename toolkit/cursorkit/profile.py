@@ -25,6 +25,8 @@ class Profile:
         self.layout = layout
         self.progress = progress
         self.warnings = Warnings()
+        self.wants_sizes = True
+        """Off, the catalog skips its pass over the tables, and has no byte counts."""
         frozen = layout.kind is DataKind.SNAPSHOT
         self.reader = Reader(no_copy=no_copy, frozen=frozen, progress=progress)
         for other in layout.other_installations:
@@ -34,7 +36,9 @@ class Profile:
 
     @cached_property
     def catalog(self) -> Catalog:
-        return build_catalog(self.layout, self.reader.open, self.warnings, self.progress)
+        return build_catalog(
+            self.layout, self.reader.open, self.warnings, self.progress, sizes=self.wants_sizes
+        )
 
     def workspaces(self) -> Iterator[Workspace]:
         return iter(self.catalog.workspaces.values())

@@ -37,6 +37,7 @@ def command(
         raise click.UsageError("--move-folder needs both OLD and NEW.")
 
     def plan(profile: Profile) -> Plan:
+        profile.wants_sizes = False
         if old is None:
             return plan_resumption(profile, "migrate", []) or _plan_unaided(run, consent, profile)
         return plan_migration(profile, old, "." if new is None else new, move_folder=move_folder)

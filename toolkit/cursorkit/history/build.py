@@ -36,8 +36,10 @@ def build_catalog(
     open_database: Callable[[Path], Database],
     warnings: Warnings,
     progress: Progress,
+    *,
+    sizes: bool = True,
 ) -> Catalog:
-    return _Builder(layout, open_database, warnings, progress).build()
+    return _Builder(layout, open_database, warnings, progress, sizes).build()
 
 
 class _Builder:
@@ -47,12 +49,13 @@ class _Builder:
         open_database: Callable[[Path], Database],
         warnings: Warnings,
         progress: Progress,
+        sizes: bool,
     ) -> None:
         self._layout = layout
         self._open = open_database
         self._warnings = warnings
         self._progress = progress
-        self._gathered = Gatherer(warnings, progress)
+        self._gathered = Gatherer(warnings, progress, sizes=sizes)
         self._workspaces = self._gathered.workspaces
         self._chats = self._gathered.conversations
         self._stores: list[Store] = []

@@ -32,12 +32,15 @@ class Census:
     """`bubbleId:` keys with one id where Cursor writes two."""
 
 
-def take_census(database: Database, table: str, progress: Progress) -> Census:
+def take_census(
+    database: Database, table: str, progress: Progress, *, sizes: bool = True
+) -> Census:
+    """Without `sizes` only the key index is read, and a NULL row counts like any other."""
     census, done = Census(), 0
     total = database.scalar(f"SELECT max(rowid) FROM {table}") or 0
     tallies: dict[bytes, list[int]] = defaultdict(lambda: [0, 0, 0])  # rows, NULL rows, bytes
-    for keys, sizes in database.size_batches(table):
-        for group, key, size in zip(map(_GROUP.match, keys), keys, sizes, strict=True):
+    for keys, lengths in (database.size_batches if sizes else database.key_batches)(table):
+        for group, key, size in zip(map(_GROUP.match, keys), keys, lengths, strict=True):
             if group is None:
                 _count_other(census, to_text(key), size or 0)
                 continue
@@ -47,8 +50,8 @@ def take_census(database: Database, table: str, progress: Progress) -> Census:
                 tally[1] += 1
             else:
                 tally[2] += size
-        if max(filter(None, sizes), default=0) > LARGE_VALUE_BYTES:
-            large = zip(keys, sizes, strict=True)
+        if max(filter(None, lengths), default=0) > LARGE_VALUE_BYTES:
+            large = zip(keys, lengths, strict=True)
             census.large_rows |= {to_text(k): n for k, n in large if n and n > LARGE_VALUE_BYTES}
         progress("Counting rows", done := done + len(keys), total)
     for head, (rows, nulls, size) in tallies.items():

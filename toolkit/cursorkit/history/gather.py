@@ -36,13 +36,14 @@ _HELD_IN = {Role.WORKSPACE: Attribution.WORKSPACE_DATABASE, Role.PROJECT: Attrib
 class Gatherer:
     """Stores are added in reading order. A chat found twice is one chat with two sources."""
 
-    def __init__(self, warnings: Warnings, progress: Progress) -> None:
+    def __init__(self, warnings: Warnings, progress: Progress, *, sizes: bool = True) -> None:
         self.warnings = warnings
         self.workspaces: dict[str, Workspace] = {}
         self.conversations: dict[str, Conversation] = {}
         self.tab_claims: list[tuple[str, Claim]] = []
         """Kept apart: a tab may name a chat that no longer exists."""
         self._progress = progress
+        self._sizes = sizes
 
     def chat(self, chat_id: str, source: Source) -> Conversation:
         chat = self.conversations.get(chat_id) or Conversation(chat_id)
@@ -90,7 +91,9 @@ class Gatherer:
             chat.claims.append(Claim(_HELD_IN[store.role], store.workspace_id, source))
 
     def _add_table(self, store: Store, database: Database, table: str) -> None:
-        census = store.censuses[table] = take_census(database, table, self._progress)
+        census = store.censuses[table] = take_census(
+            database, table, self._progress, sizes=self._sizes
+        )
         for key, size in census.large_rows.items():
             fate = "past the size limit, so it is skipped" if size > MAX_VALUE_BYTES else "large"
             source = Source(store.path, table, printable_key(key))

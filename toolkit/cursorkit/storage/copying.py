@@ -110,6 +110,7 @@ def copy_file(source: Path, target: Path, progress: Progress = no_progress) -> N
     advice = "Free some space, set CURSORKIT_TMPDIR to another disk, or use --no-copy."
     require_space(target.parent, total, f"a copy of {source}", advice)
     with open_source(source) as reading, create_private(target) as writing:
+        _reserve(writing, total)
         done = 0
         in_kernel = hasattr(os, "copy_file_range")
         while True:
@@ -118,9 +119,17 @@ def copy_file(source: Path, target: Path, progress: Progress = no_progress) -> N
                 in_kernel = False
                 copied = writing.write(reading.read(_STREAM_CHUNK))
             if not copied:
+                writing.truncate(done)  # the source may have shrunk
                 return
             done += copied
             progress(f"Copying {source.name}", done, total)
+
+
+def _reserve(file: BinaryIO, size: int) -> None:
+    """Allocating the whole file at once is cheaper than block by block."""
+    if sys.platform == "linux" and size > _KERNEL_CHUNK:
+        with suppress(OSError):  # a full disk shows again when we write
+            os.posix_fallocate(file.fileno(), 0, size)
 
 
 def _copy_in_kernel(reading: BinaryIO, writing: BinaryIO) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -174,6 +175,12 @@ class Database:
                     yield keys, sizes
                     keys, sizes, last = following.result()
         yield keys, sizes
+
+    def key_batches(self, table: str) -> Iterator[tuple[list[bytes], list[int | None]]]:
+        """Like `size_batches` with every size 0, from the key index alone."""
+        keys = self._select(table, "")
+        while batch := [key for (key,) in islice(keys, _BATCH_ROWS)]:
+            yield batch, [0] * len(batch)
 
     def _size_batch(self, table: str, after: int) -> tuple[list[bytes], list[int | None], int]:
         rows = (
