@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
 
 Progress = Callable[[str, int, int], None]
@@ -12,15 +13,29 @@ def no_progress(label: str, done: int, total: int) -> None:
     """The default `Progress`."""
 
 
+class Topic(Enum):
+    """Marks a warning that matters to some commands only."""
+
+    DELETED_CHATS = auto()
+    INDEX_WITHOUT_CONTENT = auto()
+
+
 @dataclass
 class Warnings:
     """Collects warnings once each, in order, and the files that could not be read at all."""
 
     unreadable: dict[Path, str] = field(default_factory=dict)
-    _messages: dict[str, None] = field(default_factory=dict)
+    _messages: dict[str, Topic | None] = field(default_factory=dict)
 
-    def add(self, message: str) -> None:
-        self._messages[message] = None
+    def add(self, message: str, topic: Topic | None = None) -> None:
+        self._messages[message] = topic
+
+    def about(self, topic: Topic) -> list[str]:
+        return [message for message, each in self._messages.items() if each is topic]
+
+    def drop(self, topic: Topic) -> None:
+        for message in self.about(topic):
+            del self._messages[message]
 
     def add_unreadable(self, path: Path, message: str) -> None:
         """Record a whole file as lost to this run, which makes the result partial."""
@@ -30,7 +45,7 @@ class Warnings:
     def rewrite(self, change: Callable[[str], str]) -> None:
         """Pass every warning so far through `change`, as to mask secrets in them."""
         self.unreadable = {path: change(message) for path, message in self.unreadable.items()}
-        self._messages = dict.fromkeys(map(change, self._messages))
+        self._messages = {change(message): topic for message, topic in self._messages.items()}
 
     @property
     def messages(self) -> list[str]:

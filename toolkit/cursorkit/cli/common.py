@@ -17,7 +17,7 @@ from cursorkit.cli.progress import ProgressBar
 from cursorkit.profile import Profile, open_data
 from cursorkit.render.documents import document
 from cursorkit.render.text import inert
-from cursorkit.reporting import Progress, no_progress
+from cursorkit.reporting import Progress, Topic, no_progress
 from cursorkit.wording import command_line
 
 _MOST_WARNINGS = 10
@@ -76,6 +76,9 @@ class Run:
         exits.echo(text, err=err)
 
     def print_warnings(self) -> None:
+        if self.name != "inventory":  # nearly everyone has deleted a chat
+            for profile in self.profiles:
+                self._warned.update(profile.warnings.about(Topic.DELETED_CHATS))
         fresh = [message for message in self.warnings if message not in self._warned]
         self._warned.update(fresh)
         major = {each for profile in self.profiles for each in profile.warnings.unreadable.values()}

@@ -21,7 +21,7 @@ from cursorkit.history.workspaces import read_workspace
 from cursorkit.jsontext import BadJsonError, as_text
 from cursorkit.paths import ids
 from cursorkit.paths.location import Location, parse_native
-from cursorkit.reporting import Progress, Warnings
+from cursorkit.reporting import Progress, Topic, Warnings
 from cursorkit.storage.database import HEADERS, KEY_VALUE_TABLES, Database
 from cursorkit.storage.files import may_exist
 from cursorkit.storage.folders import Folders, guess_platform
@@ -237,7 +237,8 @@ class _Builder:
         if unread:
             self._warnings.add(
                 f"Counted as damaged: {count(len(unread), 'listed chat')} whose content is in the "
-                f"global database, which {'is unreadable' if store else 'is not in this data'}."
+                f"global database, which {'is unreadable' if store else 'is not in this data'}.",
+                None if store else Topic.INDEX_WITHOUT_CONTENT,
             )
 
     def _settle_state(self, chat: Conversation) -> None:

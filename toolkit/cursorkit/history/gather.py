@@ -18,7 +18,7 @@ from cursorkit.history.times import first_time
 from cursorkit.history.workspaces import from_identifier
 from cursorkit.jsontext import BadJsonError, Json, as_list, as_text, dig
 from cursorkit.limits import MAX_VALUE_BYTES
-from cursorkit.reporting import Progress, Warnings
+from cursorkit.reporting import Progress, Topic, Warnings
 from cursorkit.storage.database import DISK_KV, ITEMS, Database, Row
 
 _CREATED = ("createdAt", "created_at", "createdAtMs", "timestamp", "date", "time")
@@ -108,7 +108,8 @@ class Gatherer:
             self.warnings.add(
                 f"{wording.count(len(deleted), 'deleted chat')} left a NULL record in "
                 f"{store.path}: {wording.some(deleted)}. "
-                "`cursorkit chats --state deleted` lists them."
+                "`cursorkit chats --state deleted` lists them.",
+                Topic.DELETED_CHATS,
             )
         for key in census.odd_message_keys:
             source = Source(store.path, table, key)

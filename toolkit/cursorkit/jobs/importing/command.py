@@ -19,6 +19,7 @@ from cursorkit.jobs.migrate.chats import with_descendants
 from cursorkit.jobs.verify import verify_snapshot
 from cursorkit.jsontext import dumps, to_bytes
 from cursorkit.profile import Profile
+from cursorkit.reporting import Topic
 from cursorkit.storage.database import DISK_KV
 from cursorkit.storage.layout import DataKind
 from cursorkit.wording import command_line, count, some
@@ -45,6 +46,8 @@ def plan_import(
     _require_intact(source)
     importer = _Importer(source, builder, Places(source, profile, maps))
     chosen = _choose(source, profile, chats, workspaces)
+    # A workspace's backup is expected to list chats whose content is in the destination.
+    source.warnings.drop(Topic.INDEX_WITHOUT_CONTENT)
     for done, chat in enumerate(chosen, 1):
         importer.add(chat)
         profile.progress("Planning", done, len(chosen))
