@@ -6,12 +6,15 @@ import click
 
 from cursorkit.jobs.search.job import Match
 from cursorkit.render.chat_parts import UNTITLED
-from cursorkit.render.text import one_line
+from cursorkit.render.text import one_line, shorten, terminal_width
 from cursorkit.wording import count
+
+_MARGIN = 18
 
 
 def render_matches(matches: Iterable[Match], *, colour: bool) -> Iterator[str]:
     chat_id, chats, total = None, 0, 0
+    width = terminal_width()
     for match in matches:
         total += 1
         if match.conversation_id != chat_id:
@@ -21,13 +24,18 @@ def render_matches(matches: Iterable[Match], *, colour: bool) -> Iterator[str]:
             yield ("\n" if chats > 1 else "") + (click.style(title, bold=True) if colour else title)
             yield f"{one_line(chat_id)}  {place}"
         kind = match.role if match.field == "text" else match.field
-        yield f"{match.position or '':>5}  {kind:<9}  {_highlighted(match, colour)}"
+        yield f"{match.position or '':>5}  {kind:<9}  {_highlighted(match, colour, width)}"
     summary = f"\n{count(total, 'match', 'matches')} in {count(chats, 'chat')}."
     yield summary if total else "No match."
 
 
-def _highlighted(match: Match, colour: bool) -> str:
+def _highlighted(match: Match, colour: bool, width: int | None) -> str:
     text = match.snippet
     hit = one_line(text[match.start : match.end])
     marked = click.style(hit, fg="red", bold=True, underline=True) if colour else f"«{hit}»"
-    return one_line(text[: match.start]) + marked + one_line(text[match.end :])
+    before, after = one_line(text[: match.start]), one_line(text[match.end :])
+    if width:  # the context gives way, never the hit
+        room = max(width - _MARGIN - len(click.unstyle(marked)), 8)
+        before = shorten(before, max(room // 2, room - len(after)), keep_end=True)
+        after = shorten(after, room - len(before))
+    return before + marked + after

@@ -5,6 +5,7 @@ import io
 import re
 import shutil
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,6 +14,7 @@ from datetime import datetime
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MARKDOWN = re.compile(r"([\\`*_\[\]<>|&~])")
 _NARROWEST_COLUMN = 12
+_LONGEST_FIELD = 400
 
 Cell = str | int | float | datetime | None
 
@@ -81,7 +83,10 @@ class Table:
         headers = [escape(header) for header in self.headers]
         cells = [[escape(_cell_text(cell)) for cell in row] for row in self.rows]
         if form == "table" and (width := terminal_width()):
-            self._fit(cells, width)
+            widths = self._fit(cells, width)
+            if cells and _table_width(widths) > width:
+                return "\n\n".join(_record(headers, row, width) for row in cells)
+            self._cut(cells, widths)
         return tabulate(
             cells,
             headers,
@@ -97,21 +102,45 @@ class Table:
         )
         return "right" if cells and is_amount else "left"
 
-    def _fit(self, cells: list[list[str]], width: int) -> None:
+    def _fit(self, cells: list[list[str]], width: int) -> list[int]:
+        """The columns' widths, with the flexible ones narrowed as far as needed or readable."""
         widths = [
             max(len(header) + 2, max((len(row[index]) for row in cells), default=0))
             for index, header in enumerate(self.headers)
         ]
         flexible = [list(self.headers).index(header) for header in self.flexible]
-        while flexible and sum(widths) + 2 * (len(widths) - 1) > width:
+        while flexible and _table_width(widths) > width:
             widest = max(flexible, key=widths.__getitem__)
             if widths[widest] <= _NARROWEST_COLUMN:
                 break
             widths[widest] = min(widths[widest] - 1, width)
+        return widths
+
+    def _cut(self, cells: list[list[str]], widths: list[int]) -> None:
         for row in cells:
-            for index in flexible:
+            for index in map(self.headers.index, self.flexible):
                 is_path = "/" in row[index][:12] or "\\" in row[index][:3]
                 row[index] = shorten(row[index], widths[index], keep_end=is_path)
+
+
+def _table_width(widths: Sequence[int]) -> int:
+    return sum(widths) + 2 * (len(widths) - 1)
+
+
+def _record(headers: Sequence[str], row: Sequence[str], width: int) -> str:
+    """A row as a line for each cell, for a terminal that the table would overflow."""
+    margin = max(map(len, headers)) + 2
+    return "\n".join(
+        textwrap.fill(
+            shorten(cell, _LONGEST_FIELD),
+            max(width, margin + _NARROWEST_COLUMN),
+            initial_indent=header.ljust(margin),
+            subsequent_indent=" " * margin,
+            break_on_hyphens=False,
+        )
+        for header, cell in zip(headers, row, strict=True)
+        if cell
+    )
 
 
 _AMOUNT = re.compile(r"[-+]?[\d,.]+(%| [kMG]?B)")

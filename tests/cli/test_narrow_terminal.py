@@ -1,0 +1,31 @@
+from cursorkit.render import search, text
+
+TABLE = text.Table(
+    ["Chat", "Updated (UTC)", "Messages", "Title"],
+    [["ad9f62d0", "2026-06-01 18:33", 22, "A title that is much longer than a narrow terminal"]],
+    ["Title"],
+)
+
+
+def test_a_table_is_cut_to_fit(monkeypatch):
+    monkeypatch.setattr(text, "terminal_width", lambda: 60)
+    assert TABLE.render().endswith("\nad9f62d0  2026-06-01 18:33          22  A title that is m...")
+
+
+def test_a_table_that_cannot_fit_becomes_records(monkeypatch):
+    monkeypatch.setattr(text, "terminal_width", lambda: 45)
+    assert TABLE.render().splitlines() == [
+        "Chat           ad9f62d0",
+        "Updated (UTC)  2026-06-01 18:33",
+        "Messages       22",
+        "Title          A title that is much longer",
+        "               than a narrow terminal",
+    ]
+
+
+def test_a_search_hit_stays_on_one_line(sample, run, monkeypatch):
+    sample.chat(sample.project("app"), "a" * 60 + " needle " + "z" * 60)
+    monkeypatch.setattr(search, "terminal_width", lambda: 50)
+    hits = [line for line in run("search", "needle").stdout.splitlines() if "«needle»" in line]
+    assert hits[0] == "       title      ...aaaaaaaa «needle» zzzzzzzz..."
+    assert max(map(len, hits)) == 50
