@@ -50,7 +50,8 @@ def _summary(recovery: Recovery) -> Iterator[str]:
         yield f"Set aside {older}, {doubtful} and {fragments}: {recovery.set_aside}"
     if rows.doubtful and not included:
         yield "To fill gaps with doubtful rows, recover again with --include-doubtful."
-    yield f"Where each row was found: {recovery.provenance}"
+    if rows.exact or rows.derived or rows.older or rows.doubtful or rows.partial:
+        yield f"Where each row was found: {recovery.provenance}"
 
 
 def _cells(source: SourceReport) -> list[Cell]:

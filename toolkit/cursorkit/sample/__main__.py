@@ -1,12 +1,22 @@
-"""`python -m cursorkit.sample HOME [SYSTEM]` builds the demo's profile in a new directory."""
+"""`python -m cursorkit.sample HOME [SYSTEM]` builds the demo's profile in an empty directory."""
 
-import sys
 from pathlib import Path
+
+import click
 
 from cursorkit.paths.platform import Platform
 from cursorkit.sample.demo import build_demo_home
 
+
+@click.command()
+@click.argument("home", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("system", type=click.Choice([each.value for each in Platform]), required=False)
+def main(home: Path, system: str | None) -> None:
+    """Build made-up Cursor data in HOME, a new or empty directory."""
+    if home.exists() and any(home.iterdir()):
+        raise click.ClickException(f"{home} is not empty. Name a new or empty directory.")
+    build_demo_home(home.absolute(), *([Platform(system)] if system else []))
+
+
 if __name__ == "__main__":
-    if len(sys.argv) not in (2, 3) or Path(sys.argv[1]).exists():
-        sys.exit("Usage: python -m cursorkit.sample NEW_DIRECTORY [linux|macos|windows]")
-    build_demo_home(Path(sys.argv[1]).absolute(), *map(Platform, sys.argv[2:]))
+    main()

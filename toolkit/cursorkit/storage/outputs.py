@@ -20,8 +20,9 @@ def require_output_directory(layout: Layout, directory: Path) -> None:
             f"{directory} is inside Cursor's data ({inside}), where Cursor may delete it. "
             "Name a directory elsewhere."
         )
-    if os.path.lexists(directory) and not directory.is_dir():
-        raise CursorkitError(f"{directory} is not a directory. Name a directory, or a new path.")
+    nearest = next(filter(os.path.lexists, (directory, *directory.parents)), None)
+    if nearest and not nearest.is_dir():
+        raise CursorkitError(f"{nearest} is not a directory. Name a directory, or a new path.")
 
 
 def _enclosing_data(layout: Layout, directory: Path) -> Path | None:
