@@ -1,4 +1,4 @@
-from cursorkit.render import search, text
+from cursorkit.render import search, text, timeline
 
 TABLE = text.Table(
     ["Chat", "Updated (UTC)", "Messages", "Title"],
@@ -29,3 +29,17 @@ def test_a_search_hit_stays_on_one_line(sample, run, monkeypatch):
     hits = [line for line in run("search", "needle").stdout.splitlines() if "«needle»" in line]
     assert hits[0] == "       title      ...aaaaaaaa «needle» zzzzzzzz..."
     assert max(map(len, hits)) == 50
+
+
+def test_a_wide_letter_counts_as_two_columns(monkeypatch):
+    monkeypatch.setattr(text, "terminal_width", lambda: 22)
+    table = text.Table(["Title", "Id"], [["日本語のタイトルです", "a"], ["日本", "b"]], ["Title"])
+    assert table.render().splitlines()[2:] == ["日本語のタイ ...  a", "日本" + " " * 14 + "b"]
+
+
+def test_a_narrow_timeline_gives_each_text_its_own_line(sample, run, monkeypatch):
+    sample.chat(sample.project("app"), "Add a checkout page")
+    monkeypatch.setattr(timeline, "terminal_width", lambda: 50)
+    *lines, _ = run("timeline").stdout.splitlines()
+    assert "  Add a checkout page" in lines
+    assert max(map(len, lines)) <= 50

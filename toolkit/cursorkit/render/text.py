@@ -6,6 +6,7 @@ import re
 import shutil
 import sys
 import textwrap
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,6 +16,7 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 _MARKDOWN = re.compile(r"([\\`*_\[\]<>|&~])")
 _NARROWEST_COLUMN = 12
 _LONGEST_FIELD = 400
+_FILLER = "\0"  # never in inert text
 
 Cell = str | int | float | datetime | None
 
@@ -83,17 +85,20 @@ class Table:
         headers = [escape(header) for header in self.headers]
         cells = [[escape(_cell_text(cell)) for cell in row] for row in self.rows]
         if form == "table" and (width := terminal_width()):
+            cells = [list(map(_fill_wide, row)) for row in cells]
             widths = self._fit(cells, width)
             if cells and _table_width(widths) > width:
-                return "\n\n".join(_record(headers, row, width) for row in cells)
+                records = "\n\n".join(_record(headers, row, width) for row in cells)
+                return records.replace(_FILLER, "")
             self._cut(cells, widths)
-        return tabulate(
+        table = tabulate(
             cells,
             headers,
             tablefmt="github" if form == "markdown" else "simple",
             disable_numparse=True,
             colalign=[self._alignment(index) for index in range(len(headers))] if cells else None,
         )
+        return table.replace(_FILLER + "...", " ...").replace(_FILLER, "")
 
     def _alignment(self, index: int) -> str:
         cells = [row[index] for row in self.rows if row[index] is not None]
@@ -121,6 +126,13 @@ class Table:
             for index in map(self.headers.index, self.flexible):
                 is_path = "/" in row[index][:12] or "\\" in row[index][:3]
                 row[index] = shorten(row[index], widths[index], keep_end=is_path)
+
+
+def _fill_wide(text: str) -> str:
+    """Text as long as it is wide: a Chinese, Japanese or Korean letter takes two columns."""
+    if text.isascii():
+        return text
+    return "".join(_FILLER * (unicodedata.east_asian_width(c) in ("W", "F")) + c for c in text)
 
 
 def _table_width(widths: Sequence[int]) -> int:

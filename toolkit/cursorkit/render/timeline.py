@@ -13,7 +13,7 @@ from cursorkit.wording import count
 _FIELDS = [field.name for field in fields(Event)]
 _VALUES = attrgetter(*_FIELDS)
 _ROW = "{:19}  {:12}  {:8}  {}"
-_NARROWEST = 60
+_NARROWEST = 70
 
 
 def timeline_lines(events: Iterator[Event], form: str) -> Iterator[str]:
@@ -22,15 +22,22 @@ def timeline_lines(events: Iterator[Event], form: str) -> Iterator[str]:
 
 def _table(events: Iterator[Event]) -> Iterator[str]:
     width = terminal_width()
-    yield _ROW.format("Time (UTC)", "Event", "Chat", "What")
-    yield _ROW.format("-" * 19, "-" * 12, "-" * 8, "-" * 15)
+    yield from _lines(width, "Time (UTC)", "Event", "Chat", "What")
+    yield from _lines(width, "-" * 19, "-" * 12, "-" * 8, "-" * 15)
     for event in events:
         note = f"({event.outcome}) " if event.outcome in UNSUCCESSFUL else ""
         time = timestamp(event.datetime)[:19].replace("T", " ")
-        line = one_line(
-            _ROW.format(time, event.kind, event.conversation_id[:8], note + event.message)
-        )
-        yield shorten(line, max(width, _NARROWEST)) if width else line
+        yield from _lines(width, time, event.kind, event.conversation_id[:8], note + event.message)
+
+
+def _lines(width: int | None, time: str, kind: str, chat: str, what: str) -> Iterator[str]:
+    """On a narrow terminal, what happened gets a line of its own."""
+    if width and width < _NARROWEST:
+        yield one_line(_ROW.format(time, kind, chat, "")).rstrip()
+        line = one_line(f"  {what}")
+    else:
+        line = one_line(_ROW.format(time, kind, chat, what))
+    yield shorten(line, width) if width else line
 
 
 def _csv(events: Iterator[Event]) -> Iterator[str]:
