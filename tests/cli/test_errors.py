@@ -38,7 +38,7 @@ def fails(run):
 
 def test_no_data(fails, tmp_path, home, monkeypatch):
     assert f"Looked in:\n  {home}" in fails("inventory", code=10)
-    assert "absent does not exist. Give --data" in fails("inventory", "--data", "absent", code=10)
+    assert "absent does not exist. Give a home" in fails("inventory", "--data", "absent", code=10)
     sql(tmp_path / "notes.db", "CREATE TABLE notes (text)")
     assert "none of the tables" in fails("inventory", "--data", "notes.db", code=10)
     monkeypatch.setenv("CURSORKIT_DATA", "from-the-environment")

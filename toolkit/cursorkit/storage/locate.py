@@ -75,7 +75,7 @@ def _own_layout(chosen: Path | None = None) -> Layout:
 def _given_layout(path: Path) -> Layout:
     if not may_exist(path):
         raise DataNotFoundError(
-            f"{path} does not exist. Give --data a home directory, Cursor's data directory, its "
+            f"{path} does not exist. Give a home directory, Cursor's data directory, its "
             "User folder, a .vscdb file or a snapshot."
         )
     if snapshot := manifest.enclosing_snapshot(path):
