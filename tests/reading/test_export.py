@@ -122,7 +122,7 @@ def test_a_link_into_cursors_data_is_refused(sample, chat, run, tmp_path):
 def test_a_file_in_the_way_is_named(chat, run, tmp_path):
     (tmp_path / "file").write_bytes(b"mine")
     assert "is not a directory" in run("export", tmp_path / "file", code=1).stderr
-    assert "stopped after 0 of 1" in run("export", tmp_path / "file" / "out", code=1).stderr
+    assert "file is not a directory" in run("export", tmp_path / "file" / "out", code=1).stderr
 
 
 def test_a_failed_write_keeps_the_earlier_export(sample, chat, run, out, monkeypatch):

@@ -191,7 +191,7 @@ def test_a_bad_directory_is_refused_with_nothing_changed(run, sample, app, snap,
     for arguments, cause in (
         (["full"], "is not empty"),
         (["full/notes.txt"], "is not a directory"),
-        (["full/notes.txt/below"], "No snapshot was taken"),
+        (["full/notes.txt/below"], "notes.txt is not a directory"),
         ([sample.storage / "new"], "is inside"),
         ([sample.storage / "new", "--data", app.database], "is inside"),
         ([other.home / "new", "--data", other.home], "is inside"),
