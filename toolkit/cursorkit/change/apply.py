@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Generator
+from contextlib import closing
 from pathlib import Path
 
 from cursorkit.change import disk, tables
@@ -140,11 +141,13 @@ def _run_step(journal: Journal, number: int, progress: Progress) -> None:
         case CreateDatabase() if not step.path.exists():
             disk.put_file(step.path, tables.create_database)
         case EditRows():
-            with tables.open_live(step.path) as database:
-                tables.write_changes(database, _reporting(journal, step, progress))
+            # A traceback would keep the journal's files open, and on Windows locked.
+            changes = _reporting(journal, step, progress)
+            with closing(changes), tables.open_live(step.path) as database:
+                tables.write_changes(database, changes)
 
 
-def _reporting(journal: Journal, step: EditRows, progress: Progress) -> Iterator[RowChange]:
+def _reporting(journal: Journal, step: EditRows, progress: Progress) -> Generator[RowChange]:
     changes = read_spool(journal.directory, step.spool, step.count, with_payload=True)
     for done, change in enumerate(changes, 1):
         progress("Writing rows", done, step.count)
