@@ -269,7 +269,7 @@ def test_move_folder_is_not_called_done_while_the_folder_is_at_old(sample, home,
     rename(home / "shop", home / "app")
     before = contents(home)
     error = run("migrate", home / "app", home / "shop", "--move-folder", "--yes", code=1).stderr
-    assert str(home / "shop") in error
+    assert str(home / "shop").lower() in error.lower()  # Cursor's drive letters are lower-case
     assert contents(home) == before
     assert listed(sample.data, cursor_id(rename(home / "app", home / "shop"))) == {chat}
 

@@ -263,5 +263,5 @@ def test_a_damaged_project_store_does_not_stop_the_move(sample, run, app):
     workspace, old, new = app
     chat = sample.chat(workspace)
     store = write(new / ".cursor/state.vscdb", "not a database" * 20)
-    assert f"Left as it is: {store}" in run("migrate", old, new, "--yes").stdout
+    assert f"left as it is: {store}".lower() in run("migrate", old, new, "--yes").stdout.lower()
     assert listed(sample.data, new) == {chat}

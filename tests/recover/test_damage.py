@@ -101,7 +101,8 @@ def test_cycles_and_impossible_lengths_end_with_a_warning(new_store, out, tmp_pa
 
 def test_deep_nesting_is_set_aside(new_store, out, tmp_path):
     store = new_store()
-    store.put(KV, "bubbleId:c:deep", "[" * 200_000 + "]" * 200_000)
+    depth = 2_000_000  # from Python 3.14, only the size of the stack limits a parser
+    store.put(KV, "bubbleId:c:deep", "[" * depth + "]" * depth)
     path = store.seize(tmp_path / "evidence")
     patch(path, 0, bytes(16))
     run_recovery(path, out)

@@ -126,7 +126,7 @@ def test_a_mac_never_clones_a_directory(clonefile, tmp_path):
     assert clonefile.calls == []
 
 
-@linux_only
+@pytest.mark.skipif(not hasattr(os, "copy_file_range"), reason="needs Linux's copy_file_range")
 def test_streaming_takes_over_where_the_kernel_stops(tmp_path, monkeypatch):
     in_kernel = os.copy_file_range
 
