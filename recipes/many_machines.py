@@ -25,7 +25,6 @@ with tempfile.TemporaryDirectory() as directory:
             command = [sys.executable, "-m", "cursorkit", "inventory", "--json", "--data", home]
             subprocess.run(command, stdout=file, check=True)
 
-    for host, user, platform, workspaces, chats in duckdb.execute(
-        QUERY, [f"{directory}/*.json"]
-    ).fetchall():
+    files = [str(path) for path in Path(directory).glob("*.json")]
+    for host, user, platform, workspaces, chats in duckdb.execute(QUERY, [files]).fetchall():
         print(f"{user}@{host} ({platform}): {workspaces} workspaces, {chats} active chats")
