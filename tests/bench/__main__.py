@@ -1,5 +1,6 @@
 """`make bench ARGS="..."`: times cursorkit beside `cp`, and checks every answer."""
 
+import compileall
 import dataclasses
 import json
 import os
@@ -11,6 +12,7 @@ from types import SimpleNamespace
 
 import click
 
+import cursorkit
 from cursorkit.sample.large import Shape, generate, truth_file
 from tests.bench import limits, peers, shapes
 from tests.bench.jobs import JOBS
@@ -69,6 +71,7 @@ def _measure_commands(subject, names, repeats):
 @click.option("--save", type=click.File("w", encoding="utf-8"), help="Write every timing as JSON.")
 def main(**given):
     """Exits with 1 if cursorkit gave a wrong answer, else with 4 if it missed a target."""
+    compileall.compile_dir(Path(cursorkit.__file__).parent, quiet=1)  # as pip does on installing
     with tempfile.TemporaryDirectory(prefix="cursorkit-bench-", dir=given["work"]) as work:
         print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
         tables = {}

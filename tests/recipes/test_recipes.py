@@ -15,7 +15,11 @@ EXPECTED = {
         "applied",
     ],
     "new-laptop.sh": [r"Import 4 chats", r"Add a checkout page +\S+/home/work/app", r"\n4 chats\."],
-    "corrupted-database.sh": [r"4 chats can be recovered", r"\n4 chats\.", r"Import 4 chats from \S+salvaged"],
+    "corrupted-database.sh": [
+        r"4 chats can be recovered",
+        r"\n4 chats\.",
+        r"Import 4 chats from \S+salvaged",
+    ],
     "audit-with-custody.sh": [r"rm -rf dist", r"[1-9]\d* timeline.jsonl", r"(?i)intact|unchanged"],
     "diff-snapshots.sh": [r"2 changed", r"code/shop"],
     "inventory-report.sh": [r"conversations,active,,,4", r"<title>\w"],

@@ -9,6 +9,7 @@ from cursorkit.jsontext import to_text
 from cursorkit.limits import LARGE_VALUE_BYTES
 from cursorkit.reporting import Progress
 from cursorkit.storage.database import Database
+from cursorkit.storage.tallies import tally_keys, tally_table
 
 # Most keys are counted by their family and chat alone, without being decoded.
 _GROUP = re.compile(
@@ -36,40 +37,39 @@ def take_census(
     database: Database, table: str, progress: Progress, *, sizes: bool = True
 ) -> Census:
     """Without `sizes` only the key index is read, and a NULL row counts like any other."""
-    census, done = Census(), 0
-    total = database.scalar(f"SELECT max(rowid) FROM {table}") or 0
-    tallies: dict[bytes, list[int]] = defaultdict(lambda: [0, 0, 0])  # rows, NULL rows, bytes
-    for keys, lengths in (database.size_batches if sizes else database.key_batches)(table):
-        for group, key, size in zip(map(_GROUP.match, keys), keys, lengths, strict=True):
-            if group is None:
-                _count_other(census, to_text(key), size or 0)
-                continue
+    census, prefix = Census(), MESSAGE.encode()
+    found = (
+        tally_table(database, table, prefix, progress)
+        if sizes
+        else tally_keys(database, table, prefix)
+    )
+    tallies: dict[bytes, list[int]] = defaultdict(lambda: [0, 0, 0])
+    for key, rows, nulls, size in found:
+        if group := _GROUP.match(key):
             tally = tallies[group[0]]
-            tally[0] += 1
-            if size is None:
-                tally[1] += 1
-            else:
-                tally[2] += size
-        if max(filter(None, lengths), default=0) > LARGE_VALUE_BYTES:
-            large = zip(keys, lengths, strict=True)
-            census.large_rows |= {to_text(k): n for k, n in large if n and n > LARGE_VALUE_BYTES}
-        progress("Counting rows", done := done + len(keys), total)
+            tally[0] += rows
+            tally[1] += nulls
+            tally[2] += size
+        else:
+            _count_other(census, to_text(key), rows, size)
+        if size > LARGE_VALUE_BYTES and rows == 1:
+            census.large_rows[to_text(key)] = size
     for head, (rows, nulls, size) in tallies.items():
-        prefix = to_text(head)
-        name, chat_id = family_name(prefix), chat_of(prefix)
+        start = to_text(head)
+        name, chat_id = family_name(start), chat_of(start)
         census.rows[name] += rows
         census.sizes[name] += size
         if chat_id is not None:
             census.chat_sizes[chat_id] += size
-            if prefix.startswith(MESSAGE) and rows > nulls:
+            if start.startswith(MESSAGE) and rows > nulls:
                 census.chat_messages[chat_id] = rows - nulls
     return census
 
 
-def _count_other(census: Census, key: str, size: int) -> None:
+def _count_other(census: Census, key: str, rows: int, size: int) -> None:
     family = family_of(key)
     name = family.name if family else family_name(key)
-    census.rows[name] += 1
+    census.rows[name] += rows
     census.sizes[name] += size
     if family is None:
         census.unknown_families.add(name)

@@ -124,6 +124,7 @@ def _differences(old: Json, new: Json) -> list[FieldChange]:
 def _path(parts: list[object]) -> str:
     parts = [part for part in parts if part != _SELF]
     spelled = (
-        f".{part}" if type(part) is str and part.strip("()").isidentifier() else f"[{part}]" for part in parts
+        f".{part}" if type(part) is str and part.strip("()").isidentifier() else f"[{part}]"
+        for part in parts
     )
     return "".join(spelled).removeprefix(".")

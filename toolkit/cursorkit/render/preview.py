@@ -103,7 +103,8 @@ def _condensed(old: str, new: str) -> str:
     if not head and not tail:
         return f"{before} -> {after}"
     start, end = "".join(parts[0][:head]), "".join(parts[0][len(parts[0]) - tail :])
-    return f"{shorten(start, 28, keep_end=True)}{{{before} -> {after}}}{shorten(end, 24, keep_end=True)}"
+    start, end = shorten(start, 28, keep_end=True), shorten(end, 24, keep_end=True)
+    return f"{start}{{{before} -> {after}}}{end}"
 
 
 def _file(file: FilePreview, data: Path) -> Iterator[str]:

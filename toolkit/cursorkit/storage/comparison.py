@@ -174,8 +174,9 @@ def _differ(connection: apsw.Connection, table: str, *rowids: object) -> bool:
         connection.blob_open("b", table, column, new, False) as second,
     ):
         chunks = range(0, first.length(), _CHUNK)
-        differ = any(first.read(_CHUNK) != second.read(_CHUNK) for _ in chunks)
-    return differ
+        if all(first.read(_CHUNK) == second.read(_CHUNK) for _ in chunks):
+            return False
+    return True
 
 
 def other_columns(database: Database, table: str, key: str) -> dict[str, object]:

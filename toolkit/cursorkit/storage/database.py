@@ -1,8 +1,7 @@
 """Reads the tables of one open SQLite database."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,8 +18,6 @@ HEADERS = "composerHeaders"
 KEY_VALUE_TABLES = (ITEMS, DISK_KV)
 
 KEY_VALUE_SCHEMA = "CREATE TABLE IF NOT EXISTS {} (key TEXT UNIQUE ON CONFLICT REPLACE, value BLOB)"
-
-_BATCH_ROWS = 8192
 
 Scalar = str | int | float | bytes | None
 
@@ -84,8 +81,15 @@ def explain(error: apsw.Error, path: Path) -> CursorkitError:
 class Database:
     """`path` is the original's, for messages, even when the connection is to a copy."""
 
-    def __init__(self, connection: apsw.Connection, path: Path) -> None:
+    def __init__(
+        self,
+        connection: apsw.Connection,
+        path: Path,
+        reconnect: Callable[[], apsw.Connection] | None = None,
+    ) -> None:
         self.connection = connection
+        self.reconnect = reconnect
+        """Opens one more connection to the same file, for another thread."""
         self.path = path
 
     def query(self, sql: str, bindings: Sequence[Scalar] = ()) -> Iterator[tuple[Any, ...]]:
@@ -162,37 +166,6 @@ class Database:
         """Each raw key with its value's length, None for NULL. No value is read."""
         order = "key" if prefix else "rowid"
         return self._select(table, ", octet_length(value)", prefix, order)
-
-    def size_batches(self, table: str) -> Iterator[tuple[list[bytes], list[int | None]]]:
-        """`sizes` of a whole table. SQLite fetches each batch while the caller has the last."""
-        keys, sizes, last = self._size_batch(table, -(2**63))
-        if len(keys) == _BATCH_ROWS:
-            from concurrent.futures import ThreadPoolExecutor
-
-            with ThreadPoolExecutor(1) as pool:
-                while len(keys) == _BATCH_ROWS:
-                    following = pool.submit(self._size_batch, table, last)
-                    yield keys, sizes
-                    keys, sizes, last = following.result()
-        yield keys, sizes
-
-    def key_batches(self, table: str) -> Iterator[tuple[list[bytes], list[int | None]]]:
-        """Like `size_batches` with every size 0, from the key index alone."""
-        keys = self._select(table, "")
-        while batch := [key for (key,) in islice(keys, _BATCH_ROWS)]:
-            yield batch, [0] * len(batch)
-
-    def _size_batch(self, table: str, after: int) -> tuple[list[bytes], list[int | None], int]:
-        rows = (
-            "SELECT rowid AS number, ifnull(CAST(key AS BLOB), x'') AS name, octet_length(value) "
-            f"AS size FROM {quoted(table)} WHERE rowid > ? ORDER BY rowid LIMIT {_BATCH_ROWS}"
-        )
-        joined = "CAST(group_concat(name, char(10)) AS BLOB), json_group_array(size), max(number)"
-        [(names, lengths, last)] = self.query(f"SELECT {joined} FROM ({rows})", [after])
-        keys, sizes = (names or b"").split(b"\n"), jsontext.parse(lengths)
-        if len(keys) != len(sizes):  # no rows, or a key with a line break in it
-            keys = [key for _, key, _ in self.query(rows, [after])]
-        return keys, sizes, last
 
     def columns(self, table: str, key: str, names: Sequence[str]) -> dict[str, Scalar]:
         """Those of the named columns that the table has, for one row."""

@@ -54,6 +54,20 @@ def _require_whole_pages(database: Database, file: Path) -> None:
         raise explain(apsw.CorruptError(), database.path)
 
 
+def _connect(path: Path, file: Path, has_pending: bool) -> apsw.Connection:
+    try:
+        if has_pending:
+            connection = apsw.Connection(str(file), flags=apsw.SQLITE_OPEN_READWRITE)
+            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+            connection.set_busy_timeout(10_000)  # two of our own may start at once
+        else:
+            connection = connect_immutable(file)
+        connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
+    except apsw.Error as error:
+        raise explain(error, path) from error
+    return connection
+
+
 class Reader:
     """Makes at most one private copy of each database, when it is first needed."""
 
@@ -83,16 +97,9 @@ class Reader:
         file = self.readable_file(path)
         # An original may have gained a WAL since we looked. Only a copy may replay one.
         has_pending = file != path and bool(copying.pending_files(file))
-        try:
-            if has_pending:
-                connection = apsw.Connection(str(file), flags=apsw.SQLITE_OPEN_READWRITE)
-                connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
-            else:
-                connection = connect_immutable(file)
-            connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
-        except apsw.Error as error:
-            raise explain(error, path) from error
-        database = Database(connection, path)
+        connect = partial(_connect, path, file, has_pending)
+        connection = connect()
+        database = Database(connection, path, connect)
         try:
             database.tables  # noqa: B018 (SQLite reads nothing until asked)
             if not has_pending:
