@@ -17,17 +17,6 @@ from tests.support import contents, file_bytes, listed, rows, sql, value
 WINDOWS_APP = r"C:\Dev\My App"
 
 
-@pytest.fixture
-def laptop(tmp_path):
-    return SampleHome(tmp_path / "laptop", platform=Platform.WINDOWS)
-
-
-@pytest.fixture
-def shop(home):
-    (home / "shop").mkdir()
-    return home / "shop"
-
-
 def bring(run, source, shop, *arguments):
     return run.json("import", source, "--map", f"{WINDOWS_APP}={shop}", "--yes", *arguments)
 

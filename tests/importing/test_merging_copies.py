@@ -7,24 +7,12 @@ import pytest
 
 from cursorkit.history.model import Format
 from cursorkit.jobs.importing import standing
-from cursorkit.paths.platform import Platform
 from cursorkit.sample import rows as made
 from cursorkit.sample.builder import Era, SampleHome, put
 from tests.importing.test_import import WINDOWS_APP, blob, bring, continue_chat
 from tests.support import contents, listed, rows, sql, value
 
 LIST = "fullConversationHeadersOnly"
-
-
-@pytest.fixture
-def laptop(tmp_path):
-    return SampleHome(tmp_path / "laptop", platform=Platform.WINDOWS)
-
-
-@pytest.fixture
-def shop(home):
-    (home / "shop").mkdir()
-    return home / "shop"
 
 
 @pytest.mark.parametrize("loss", ["list", "record", "cut"])

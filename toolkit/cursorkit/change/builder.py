@@ -1,6 +1,5 @@
 """Builds a plan step by step. Nothing is written but the private spool."""
 
-import hashlib
 import os
 import stat
 from collections.abc import Callable
@@ -28,6 +27,7 @@ from cursorkit.jsontext import BadJsonError, Json
 from cursorkit.profile import Profile
 from cursorkit.storage.copying import content_stamps, copy_file
 from cursorkit.storage.files import decode_text, encode_like, is_within, read_small
+from cursorkit.storage.hashing import hash_file
 from cursorkit.storage.layout import DataKind, Layout
 
 _Result = TypeVar("_Result")
@@ -44,11 +44,6 @@ def require_writable(layout: Layout) -> None:
             f"{layout.root} is a single database, and a change spans several files. Give --data "
             "the home directory or Cursor's data directory."
         )
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class PlanBuilder:
@@ -167,7 +162,7 @@ class PlanBuilder:
         copy_file(source, staged)
         status = source.stat()
         os.utime(staged, ns=(status.st_atime_ns, status.st_mtime_ns))
-        self.add(AddFile(target, name, sha256_of(staged), chat))
+        self.add(AddFile(target, name, hash_file(staged), chat))
 
     def rows(self, database: Path) -> RowEditor:
         """The editor of a database, which is created if it is absent.

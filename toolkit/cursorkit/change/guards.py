@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from cursorkit.change import disk
-from cursorkit.change.builder import require_writable, sha256_of
+from cursorkit.change.builder import require_writable
 from cursorkit.change.journal import journals_directory, make_private_directories
 from cursorkit.change.merging import chat_lists_digest
 from cursorkit.change.pending import Pending
@@ -16,6 +16,7 @@ from cursorkit.change.steps import AddFile, CreateDatabase, EditRows, Move, Step
 from cursorkit.change.tables import changed_row, open_live
 from cursorkit.errors import CursorkitError, CursorRunningError, StalePlanError
 from cursorkit.storage.copying import content_stamps, require_space
+from cursorkit.storage.hashing import hash_file
 from cursorkit.storage.layout import Layout
 from cursorkit.storage.locks import try_lock
 from cursorkit.storage.running import running_cursor
@@ -127,5 +128,5 @@ def _check_file(step: Step, pending: Pending, spool: Path) -> None:
         raise StalePlanError(f"{step.path} appeared after the preview.")
     if isinstance(step, AddFile):
         staged = spool / PAYLOAD / step.payload
-        if not staged.is_file() or sha256_of(staged) != step.sha256:
+        if not staged.is_file() or hash_file(staged) != step.sha256:
             raise damaged_journal(staged, "it does not match its checksum")

@@ -8,7 +8,7 @@ import msgspec
 
 from cursorkit import jsontext
 from cursorkit.change import disk, tables
-from cursorkit.change.builder import PlanBuilder, sha256_of
+from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.guards import write_lock
 from cursorkit.change.journal import (
     Journal,
@@ -39,6 +39,7 @@ from cursorkit.reporting import Warnings
 from cursorkit.storage import host
 from cursorkit.storage.copying import pending_files
 from cursorkit.storage.files import SIDECARS, decode_text
+from cursorkit.storage.hashing import hash_file
 from cursorkit.storage.layout import DATABASE_NAME, PROJECT_STORE, WORKSPACE_FILE_NAME, Layout
 from cursorkit.wording import count
 
@@ -181,7 +182,7 @@ class _UndoPlanner:
                 self._rows.find_kept_chats(step)
             elif isinstance(step, AddFile) and step.chat and step.path.exists():
                 has_new_wal = not added.issuperset(pending_files(step.path))
-                if has_new_wal or sha256_of(step.path) != step.sha256:
+                if has_new_wal or hash_file(step.path) != step.sha256:
                     self._rows.kept_chats.add(step.chat)
         self._rows.keep_subagents()
 

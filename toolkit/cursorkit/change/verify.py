@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from cursorkit.change.builder import sha256_of
 from cursorkit.change.journal import Journal
 from cursorkit.change.pending import Pending
 from cursorkit.change.plan import Intent
@@ -18,6 +17,7 @@ from cursorkit.history.model import Attribution
 from cursorkit.jsontext import try_parse
 from cursorkit.reporting import Warnings
 from cursorkit.storage.database import ITEMS
+from cursorkit.storage.hashing import hash_file
 from cursorkit.storage.layout import DATABASE_NAME, Layout
 from cursorkit.storage.reader import Reader
 from cursorkit.wording import some
@@ -58,7 +58,7 @@ def _content_problems(step: Step, path: Path, journal: Journal, reader: Reader) 
                 yield f"{change.name} in {path} differs"
                 return
     elif (isinstance(step, WriteFile) and path.read_bytes() != step.after) or (
-        isinstance(step, AddFile) and sha256_of(path) != step.sha256
+        isinstance(step, AddFile) and hash_file(path) != step.sha256
     ):
         yield f"{path} differs"
 

@@ -82,11 +82,6 @@ class _Happening(NamedTuple):
     action: Action | None = None
 
 
-def read_timeline(profile: Profile, scope: Scope = EVERYTHING) -> Timeline:
-    counts, events = stream_timeline(profile, scope)
-    return Timeline(counts, list(events))
-
-
 def stream_timeline(
     profile: Profile, scope: Scope = EVERYTHING
 ) -> tuple[EventCounts, Iterator[Event]]:

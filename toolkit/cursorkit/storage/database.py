@@ -54,6 +54,11 @@ def key_column(table: str) -> str:
     return "composerId" if table == HEADERS else "key"
 
 
+def after_prefix(prefix: bytes) -> bytes:
+    """The first key past all those that start with `prefix`."""
+    return prefix[:-1] + bytes([prefix[-1] + 1])
+
+
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
@@ -129,7 +134,7 @@ class Database:
         bounds: list[Scalar] = []
         if prefix:
             low = to_bytes(prefix)
-            bounds = [low, low[:-1] + bytes([low[-1] + 1])]
+            bounds = [low, after_prefix(low)]
             # `+` keeps SQLite off the index, from which it would have to sort every value.
             tested = key if order == "key" else f"+{key}"
             sql += f" WHERE {tested} >= CAST(? AS TEXT) AND {tested} < CAST(? AS TEXT)"

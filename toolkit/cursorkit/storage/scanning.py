@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from cursorkit.jsontext import to_bytes, to_text
 from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.reporting import Progress, no_progress
-from cursorkit.storage.database import Database, quoted
+from cursorkit.storage.database import Database, after_prefix, quoted
 from cursorkit.storage.parallel import map_parts
 
 _ROWS_AT_ONCE = 48
@@ -26,9 +26,7 @@ def keys_passing(
     """
     # The unary plus keeps SQLite off the key index, which would jump about in the file.
     ranges = " OR ".join(["(+key >= CAST(? AS TEXT) AND +key < CAST(? AS TEXT))"] * len(prefixes))
-    bounds = [
-        bound for low in map(to_bytes, prefixes) for bound in (low, low[:-1] + bytes([low[-1] + 1]))
-    ]
+    bounds = [bound for low in map(to_bytes, prefixes) for bound in (low, after_prefix(low))]
     wanted = f"FROM {quoted(table)} WHERE rowid BETWEEN ? AND ? AND ({ranges})"
     joined = (
         "SELECT max(number), max(size), CAST(group_concat(small, char(10)) AS BLOB) FROM (SELECT "

@@ -5,7 +5,7 @@ from itertools import chain
 
 from cursorkit.limits import LARGE_VALUE_BYTES
 from cursorkit.reporting import Progress
-from cursorkit.storage.database import Database, quoted
+from cursorkit.storage.database import Database, after_prefix, quoted
 from cursorkit.storage.parallel import map_parts
 
 Tally = tuple[bytes, int, int, int]
@@ -29,7 +29,7 @@ def tally_table(
     )
 
     def tally(part: Database, first: int, last: int) -> list[Tally]:
-        return list(part.query(sql, [first, last, prefix, _after(prefix)]))
+        return list(part.query(sql, [first, last, prefix, after_prefix(prefix)]))
 
     return chain.from_iterable(map_parts(database, table, tally, "Counting rows", progress))
 
@@ -38,16 +38,12 @@ def tally_keys(database: Database, table: str, prefix: bytes) -> Iterator[Tally]
     """Like `tally_table`, from the key index alone: no row is NULL, and none has any bytes."""
     source, bound = f"FROM {quoted(table)} WHERE key", "CAST(? AS TEXT)"
     between = f"{source} >= {bound} AND key < {bound}"
-    for test, limit in (("<", prefix), (">=", _after(prefix))):
+    for test, limit in (("<", prefix), (">=", after_prefix(prefix))):
         yield from database.query(f"SELECT {_KEY}, 1, 0, 0 {source} {test} {bound}", [limit])
     start = prefix
     while key := database.scalar(
-        f"SELECT {_KEY} {between} ORDER BY key LIMIT 1", [start, _after(prefix)]
+        f"SELECT {_KEY} {between} ORDER BY key LIMIT 1", [start, after_prefix(prefix)]
     ):
         head = key[: key.find(b":", len(prefix)) + 1]
-        start = _after(head) if head else key + b"\0"
+        start = after_prefix(head) if head else key + b"\0"
         yield head or key, database.scalar(f"SELECT count(*) {between}", [key, start]), 0, 0
-
-
-def _after(prefix: bytes) -> bytes:
-    return prefix[:-1] + bytes([prefix[-1] + 1])

@@ -1,0 +1,15 @@
+import pytest
+
+from cursorkit.paths.platform import Platform
+from cursorkit.sample.builder import SampleHome
+
+
+@pytest.fixture
+def laptop(tmp_path):
+    return SampleHome(tmp_path / "laptop", platform=Platform.WINDOWS)
+
+
+@pytest.fixture
+def shop(home):
+    (home / "shop").mkdir()
+    return home / "shop"
