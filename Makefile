@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test docs bench fuzz test-windows test-install
+.PHONY: demo test test-long docs bench fuzz test-windows test-install
 
 demo: .venv/.runtime
 	$(BIN)/cursorkit demo
@@ -11,6 +11,10 @@ test: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict toolkit
 	$(BIN)/pytest -q -n auto
+
+test-long: .venv/.dev
+	CURSORKIT_TEST_SEQUENCES=2000 CURSORKIT_TEST_ALL_POINTS=1 $(BIN)/pytest -q -n auto -rP \
+		tests/machine tests/change/test_crashes.py tests/change/test_other_crashes.py
 
 docs: .venv/.dev
 	$(BIN)/python -m tests.generated_docs

@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from cursorkit.cli.main import cli
 from cursorkit.sample.builder import Era, SampleHome
+from cursorkit.storage import running
 from tests.generated_docs import check_document
 
 SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
@@ -55,6 +56,13 @@ def skip_without_symlinks(monkeypatch):
 
     if os.name == "nt":
         monkeypatch.setattr(os, "symlink", symlink)
+
+
+@pytest.fixture
+def quick_writes(monkeypatch):
+    """Listing this machine's processes and syncing its disk would be a third of each test."""
+    monkeypatch.setattr(running, "list_processes", lambda also: iter(()))
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 
 @pytest.fixture

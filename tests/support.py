@@ -3,12 +3,14 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import sqlite3
 import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
@@ -61,9 +63,9 @@ def contents(root):
     return found
 
 
-def cursor_id(folder):
-    """The id that Cursor gives a folder on this machine."""
-    status, path = os.stat(folder), str(folder)
+def cursor_id(folder, as_path=None):
+    """The id that Cursor gives a folder on this machine, or gave it at another path."""
+    status, path = os.stat(folder), str(as_path or folder)
     if sys.platform == "win32":
         born = getattr(status, "st_birthtime_ns", status.st_ctime_ns)
         salt, path = born // 10**6, path[0].lower() + path[1:]
@@ -97,3 +99,29 @@ def listed(data, workspace):
         listing = json.loads(stored.get(("ItemTable", key), ["{}"])[0])
         found |= {entry[id_member] for entry in listing.get(member, [])}
     return found
+
+
+def uri_path(path):
+    text = Path(path).as_posix()
+    return f"/{text[0].lower()}{text[1:]}" if os.name == "nt" else text
+
+
+def uri(path):
+    return "file://" + quote(uri_path(path), safe="/")
+
+
+def link(path):
+    return {"$mid": 1, "external": uri(path), "path": uri_path(path), "scheme": "file"}
+
+
+def md5(text):
+    return hashlib.md5(str(text).encode()).hexdigest()
+
+
+def slug_directory(home, folder):
+    return home / ".cursor/projects" / re.sub("[^A-Za-z0-9]+", "-", uri_path(folder)).strip("-")
+
+
+def data_directory(home):
+    parents = {"win32": "AppData/Roaming", "darwin": "Library/Application Support"}
+    return home / parents.get(sys.platform, ".config") / "Cursor"

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
+from tests.bench.locks import lock_times
 from tests.bench.measurement import Job
 from tests.bench.process import expect
 from tests.bench.subject import CURSORKIT, Subject, files_under, warm
@@ -147,9 +148,10 @@ def migration(*flags, everything=False):
 
     def once(subject):
         first, before = Path(subject.truth.projects[0].folder), journal_bytes(subject)
-        with migrated(subject, first.parent if everything else first, *flags) as outcome:
+        old = first.parent if everything else first
+        with lock_times(subject.database) as locks, migrated(subject, old, *flags) as outcome:
             share = (journal_bytes(subject) - before) / subject.database_bytes
-        return outcome, f"journal {share:.2%}"
+        return outcome, f"journal {share:.2%} longest lock {max(locks, default=0):.2f} s"
 
     @contextmanager
     def prepare(subject):

@@ -42,7 +42,7 @@ each_fault = pytest.mark.parametrize(
 each_part = pytest.mark.parametrize("part", range(PARTS))
 
 
-class _Trap:
+class Trap:
     """Counts points, and springs at one of them."""
 
     def __init__(self, fault=None, at=None):
@@ -117,9 +117,15 @@ def put_state_on_another_volume(monkeypatch):
     monkeypatch.setattr(os, "rename", crossing)
 
 
-def invoke(arguments):
+def interrupt(*arguments):
+    raise KeyboardInterrupt
+
+
+def invoke(arguments, *, yes=True):
     """The exit code and output of a command, whatever they are."""
-    result = CliRunner().invoke(cli, [*map(str, arguments), "--yes"], catch_exceptions=False)
+    result = CliRunner().invoke(
+        cli, [*map(str, arguments), *["--yes"] * yes], catch_exceptions=False
+    )
     return result.exit_code, result.output
 
 
@@ -158,7 +164,7 @@ class Rig:
             self._finish(["undo", *self._data], after, where)
 
     def _stops(self, arguments, fault, part, sample):
-        start, counter = self._save(), _Trap()
+        start, counter = self._save(), Trap()
         with counter.set():
             code, output = invoke(arguments)
         assert code == 0, output
@@ -172,7 +178,7 @@ class Rig:
         for number in numbers:
             self._restore(start)
             where = f"{fault} at point {number} of {count}, {counter.points[number]}"
-            code, output = self._stop(arguments, _Trap(fault, number), fault)
+            code, output = self._stop(arguments, Trap(fault, number), fault)
             assert code != 0 or contents(self.home) == after, f"{where}: false success: {output}"
             yield where, self._save(), after
         print(f"\nsurvived {len(numbers)} points: {fault}, {arguments[0]}")

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sqlite3
 import stat
 import subprocess
@@ -10,18 +11,19 @@ from contextlib import closing
 
 import pytest
 
-from cursorkit.change import guards, tables
+from cursorkit.change import guards, journal, tables
 from cursorkit.change.apply import apply_plan
 from cursorkit.cli import writing
 from cursorkit.errors import StalePlanError
 from cursorkit.jobs.migrate.command import plan_migration
+from cursorkit.paths.platform import Platform
 from cursorkit.profile import open_data
 from cursorkit.sample.builder import Era, SampleHome, put
-from cursorkit.storage import running
+from cursorkit.storage import host, running
 from cursorkit.storage.locate import locate
 from tests.change.crashing import invoke, put_state_on_another_volume
-from tests.migrate.scenes import LIST, busy_project, link, rename, uri, write
-from tests.support import contents, file_bytes, listed, posix_only, rows, sql
+from tests.migrate.scenes import LIST, busy_project, rename, write
+from tests.support import contents, file_bytes, link, listed, posix_only, rows, sql, uri
 
 as_root = pytest.mark.skipif(os.name == "nt" or os.geteuid() != 0, reason="needs root")
 
@@ -380,3 +382,36 @@ def test_root_keeps_each_owner_and_mode(tmp_path, run, monkeypatch, other_volume
     assert all(after[path] == before[path] for path in after.keys() & before.keys())
     run("undo", *data)
     assert owners_and_modes(sample.home) == before
+
+
+def test_on_windows_no_directory_is_made_with_a_mode_that_locks_the_user_out(tmp_path, monkeypatch):
+    modes, mkdir = [], os.mkdir
+    monkeypatch.setattr(host, "platform", lambda: Platform.WINDOWS)
+    monkeypatch.setattr(os, "mkdir", lambda path, mode: modes.append(mode) or mkdir(path, mode))
+    journal.make_private_directories(tmp_path / "state/journals/data")
+    assert modes == [0o777] * 3
+
+
+def test_the_microsoft_stores_python_is_refused_by_name(scene, tmp_path, refused, monkeypatch):
+    store = r"C:\Program Files\WindowsApps\PythonSoftwareFoundation.Python.3.12_3.12.2800.0_x64"
+    monkeypatch.setattr(sys, "base_prefix", store)
+    monkeypatch.setenv("CURSORKIT_STATE_DIR", str(tmp_path / "AppData/Local/cursorkit"))
+    assert "Microsoft Store" in refused(*scene.command, "--yes")
+
+
+@posix_only
+@pytest.mark.parametrize("first", ["while working", "while cleaning up"])
+def test_a_second_ctrl_c_does_not_leave_a_private_copy(scene, tmp_path, run, monkeypatch, first):
+    rmtree = shutil.rmtree
+
+    def interrupted(*arguments, **options):
+        signal.raise_signal(signal.SIGINT)
+        rmtree(*arguments, **options)
+
+    monkeypatch.setattr(shutil, "rmtree", interrupted)
+    if first == "while working":
+        monkeypatch.setattr(
+            writing, "preview_plan", lambda *_, **__: signal.raise_signal(signal.SIGINT)
+        )
+    run(*scene.command, "--dry-run", code=130)
+    assert list((tmp_path / "scratch").iterdir()) == []

@@ -1,1 +1,1 @@
-from tests.change.conftest import quick_writes  # noqa: F401
+from tests.change.conftest import _quick  # noqa: F401

@@ -1,38 +1,12 @@
 """What the migration tests set up and look at. Expected values use none of cursorkit's code."""
 
-import hashlib
 import json
-import os
-import re
-from pathlib import Path
-from urllib.parse import quote
 
 from cursorkit.sample.builder import put
-from tests.support import contents, rows
+from tests.support import contents, rows, slug_directory, uri
 
 LIST = "composer.composerData"
 TABS = "workbench.panel.aichat.view.aichat.chatdata"
-
-
-def uri_path(path):
-    text = Path(path).as_posix()
-    return f"/{text[0].lower()}{text[1:]}" if os.name == "nt" else text
-
-
-def uri(path):
-    return "file://" + quote(uri_path(path), safe="/")
-
-
-def link(path):
-    return {"$mid": 1, "external": uri(path), "path": uri_path(path), "scheme": "file"}
-
-
-def md5(text):
-    return hashlib.md5(str(text).encode()).hexdigest()
-
-
-def slug_directory(home, folder):
-    return home / ".cursor/projects" / re.sub("[^A-Za-z0-9]+", "-", uri_path(folder)).strip("-")
 
 
 def history_directory(sample, file):

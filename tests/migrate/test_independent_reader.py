@@ -1,23 +1,19 @@
 """Another program, PyPI's `cursor-chat-cleaner`, reads a migrated profile back.
 
-Install it in an environment of its own, and set CURSORKIT_TEST_CHAT_CLEANER to its program.
 It reads only the header table.
 """
 
 import json
 import os
+import shutil
 import subprocess
-
-import pytest
+import sysconfig
 
 from cursorkit.paths.platform import Platform
 from cursorkit.sample.builder import HEADER_SCHEMA, Era, SampleHome
 from tests.support import sql, value
 
-PROGRAM = os.environ.get("CURSORKIT_TEST_CHAT_CLEANER")
-pytestmark = pytest.mark.skipif(
-    not PROGRAM, reason="CURSORKIT_TEST_CHAT_CLEANER does not name the cursor-chat-cleaner program"
-)
+PROGRAM = shutil.which("cursor-chat-cleaner", path=sysconfig.get_path("scripts"))
 
 
 def read(home, *arguments):

@@ -6,8 +6,8 @@ import pytest
 
 from cursorkit.sample import rows as messages
 from cursorkit.sample.builder import Era, SampleHome, append_to_list, put
-from tests.migrate.scenes import LIST, link, migrate_and_check, move_inward, rename, uri
-from tests.support import cursor_id, listed, rows, sql, value
+from tests.migrate.scenes import LIST, migrate_and_check, move_inward, rename
+from tests.support import cursor_id, link, listed, rows, sql, uri, value
 
 KV = "cursorDiskKV"
 

@@ -9,17 +9,23 @@ import pytest
 from cursorkit.sample import rows as messages
 from tests.migrate.scenes import (
     first_message,
-    link,
     linked_file,
     migrate_and_check,
     move_inward,
     rename,
+    write,
+)
+from tests.support import (
+    contents,
+    cursor_id,
+    link,
+    linux_only,
+    listed,
+    posix_only,
     slug_directory,
     uri,
     uri_path,
-    write,
 )
-from tests.support import contents, cursor_id, linux_only, listed, posix_only
 
 opened_or_not = pytest.mark.parametrize("opened", [False, True], ids=["unopened", "opened"])
 

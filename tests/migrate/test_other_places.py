@@ -7,18 +7,8 @@ import sys
 import pytest
 
 from cursorkit.sample.builder import put
-from tests.migrate.scenes import (
-    add_history,
-    history_directory,
-    link,
-    md5,
-    migrate_and_check,
-    rename,
-    slug_directory,
-    uri,
-    write,
-)
-from tests.support import cursor_id, listed, rows, sql, value
+from tests.migrate.scenes import add_history, history_directory, migrate_and_check, rename, write
+from tests.support import cursor_id, link, listed, md5, rows, slug_directory, sql, uri, value
 
 ITEMS = "ItemTable"
 PROJECTS, MEMBERSHIP = "glass.localAgentProjects.v1", "glass.localAgentProjectMembership.v1"

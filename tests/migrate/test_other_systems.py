@@ -11,8 +11,8 @@ from cursorkit.paths.platform import Platform
 from cursorkit.sample import rows as messages
 from cursorkit.sample.builder import Era, SampleHome
 from cursorkit.storage import host
-from tests.migrate.scenes import first_message, linked_file, md5, migrate_and_check, rename
-from tests.support import contents, linux_only, listed, rows, value
+from tests.migrate.scenes import first_message, linked_file, migrate_and_check, rename
+from tests.support import contents, linux_only, listed, md5, rows, value
 
 each_era_name = pytest.mark.parametrize("era", list(Era))
 

@@ -8,8 +8,8 @@ from urllib.parse import quote
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cursorkit.change.revert import revert_value
 from cursorkit.change.rows import apply_delta, make_delta
+from cursorkit.change.three_way import merge_value
 from cursorkit.history.relink import Relinker
 from cursorkit.paths.location import Location
 from cursorkit.paths.mapping import PathMap
@@ -103,5 +103,5 @@ def test_relinking_changes_the_link_and_its_delta_reverses(old, new, suffix, ext
 
 @given(before=values, after=values, later=values)
 def test_reverting_takes_out_our_change_and_keeps_a_later_one(before, after, later):
-    reverted = revert_value({"ours": before}, {"ours": after}, {"ours": after, "later": later})
+    reverted = merge_value({"ours": after}, {"ours": before}, {"ours": after, "later": later})
     assert reverted == {"ours": before, "later": later}

@@ -9,17 +9,8 @@ import pytest
 
 from cursorkit.sample import rows as messages
 from cursorkit.sample.builder import put
-from tests.migrate.scenes import (
-    link,
-    linked_file,
-    md5,
-    migrate_and_check,
-    move_inward,
-    rename,
-    uri,
-    write,
-)
-from tests.support import contents, listed, value
+from tests.migrate.scenes import linked_file, migrate_and_check, move_inward, rename, write
+from tests.support import contents, link, listed, md5, uri, value
 
 SAVED_AS = {
     "plain": lambda text: text.encode(),

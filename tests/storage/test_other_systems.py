@@ -139,3 +139,14 @@ def test_streaming_takes_over_where_the_kernel_stops(tmp_path, monkeypatch):
     source = write(tmp_path / "source", bytes(range(256)) * 9000)
     copying.copy_file(source, tmp_path / "copy")
     assert (tmp_path / "copy").read_bytes() == source.read_bytes()
+
+
+def test_a_clone_is_unlocked_and_stays_compressed(clonefile, tmp_path, monkeypatch):
+    compressed, immutable, append_only = 0x20, 0x2, 0x4
+    source, flags, stat = write(tmp_path / "source", b"data"), [], os.stat
+    status = SimpleNamespace(st_mode=0o100644, st_flags=compressed | immutable | append_only)
+    monkeypatch.setattr(os, "chflags", lambda path, value: flags.append(value))
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", lambda path: status if path == tmp_path / "copy" else stat(path))
+        assert copying.clone_file(source, tmp_path / "copy")
+    assert flags == [compressed]

@@ -93,7 +93,8 @@ def test_a_lock_counts_only_while_its_process_lives(other, blocks):
 
 
 def test_a_copied_lock_does_not_block_the_copy(own, other, blocks):
-    write(other.data / "code.lock", "7")
+    for each in (own, other):
+        write(each.data / "code.lock", "7")
     assert not blocks(other, Process(7, MAC))
 
 
@@ -124,3 +125,53 @@ def test_a_real_portable_process_is_found_by_its_executable(other, tmp_path):
     with subprocess.Popen(["sh", "-c", "echo; read x"], executable=program, **pipes) as process:
         process.stdout.readline()
         assert running_cursor(locate(other.data)) == f"process {process.pid}"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [[], ["--user-data-dir=/my", "data"], ["--user-data-dir", "relative"]],
+    ids=["it alone has XDG_CONFIG_HOME", "a space", "a relative path"],
+)
+def test_a_live_lock_counts_whatever_we_guess_of_the_arguments(own, other, blocks, arguments):
+    write(other.data / "code.lock", "7")
+    assert blocks(other, Process(7, "/usr/share/cursor/cursor", ["cursor", *arguments]))
+
+
+def test_open_files_say_which_of_two_locks_is_the_copy(own, other, blocks):
+    for each in (own, other):
+        write(each.data / "code.lock", "7")
+    database = os.path.realpath(other.data / "User/globalStorage/state.vscdb")
+    assert blocks(other, Process(7, MAC, open_files=[database]))
+
+
+def test_a_data_directory_with_a_space_and_no_lock(tmp_path, blocks):
+    spaced = Home(tmp_path, "my data")
+    assert blocks(spaced, Process(7, MAC, f"cursor --user-data-dir={spaced.data} x".split(" ")))
+
+
+@linux_only
+@pytest.mark.parametrize(
+    "place", ["/mnt/c/users/me/appdata/roaming/cursor", "/c/Users/me/Cursor", "/mnt/d/CursorData"]
+)
+@pytest.mark.parametrize(
+    ("answer", "is_running"), [("echo Cursor.exe 7", True), ("exit 1", True), ("echo INFO", False)]
+)
+def test_from_wsl_windows_is_asked_about_any_drive(
+    other, tmp_path, monkeypatch, place, answer, is_running
+):
+    write(other.data / "code.lock", "4000007")
+    write(tmp_path / "bin/tasklist.exe", f"#!/bin/sh\n{answer}\n").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    layout = locate(other.data)
+    monkeypatch.setattr(os.path, "realpath", lambda path: place)
+    assert bool(running_cursor(layout)) == is_running
+
+
+@linux_only
+def test_in_wsl_a_drive_may_be_mounted_anywhere(other, monkeypatch):
+    write(other.data / "code.lock", "4000007")
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr("platform.release", lambda: "6.6.87.2-microsoft-standard-WSL2")
+    assert running_cursor(locate(other.data)) is None
+    monkeypatch.setattr(host, "file_system", lambda path: "9p")
+    assert "delete that file" in running_cursor(locate(other.data))

@@ -39,6 +39,12 @@ class StalePlanError(CursorkitError):
     kind = "stale-plan"
 
 
+class ChatLossError(CursorkitError):
+    """A plan would leave a chat unlisted, listed twice, or with fewer messages."""
+
+    kind = "chat-loss"
+
+
 class JournalError(CursorkitError):
     """An undo journal is damaged, or from a newer version."""
 

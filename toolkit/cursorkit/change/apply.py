@@ -4,18 +4,29 @@ import os
 import shutil
 from collections.abc import Generator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from cursorkit.change import disk, tables
-from cursorkit.change.guards import check_plan, write_lock
+from cursorkit.change.guards import (
+    CursorWatch,
+    check_plan,
+    check_resumption,
+    require_stores_closed,
+    write_lock,
+)
 from cursorkit.change.journal import (
     Journal,
     Status,
+    command_on,
     describe_unfinished,
     list_journals,
+    naming_the_way_out,
     unfinished_journal,
 )
-from cursorkit.change.plan import Plan
+from cursorkit.change.pending import Pending
+from cursorkit.change.plan import Outcome, Plan
+from cursorkit.change.resuming import remaining_step
 from cursorkit.change.rows import PAYLOAD, RowChange, read_spool
 from cursorkit.change.steps import (
     AddFile,
@@ -24,10 +35,17 @@ from cursorkit.change.steps import (
     MakeDirectory,
     Move,
     RemoveDirectory,
+    Step,
     WriteFile,
 )
 from cursorkit.change.verify import verify
-from cursorkit.errors import CursorkitError, StalePlanError, VerificationError
+from cursorkit.errors import (
+    ChatLossError,
+    CursorkitError,
+    CursorRunningError,
+    StalePlanError,
+    VerificationError,
+)
 from cursorkit.profile import Profile
 from cursorkit.reporting import Progress
 from cursorkit.storage.files import SIDECARS, sidecar
@@ -42,10 +60,11 @@ def plan_resumption(profile: Profile, command: str, arguments: list[str]) -> Pla
     journal = unfinished_journal(profile.layout)
     if journal is None:
         return None
-    header = journal.header
-    if header.command != command or arguments not in ([], header.arguments):
-        raise CursorkitError(describe_unfinished(journal, profile.layout))
-    return Plan(profile, journal.intent, journal.steps, journal.directory, resumes=journal.id)
+    with naming_the_way_out(journal, profile.layout):
+        header = journal.header
+        if header.command != command or arguments not in ([], header.arguments):
+            raise CursorkitError(describe_unfinished(journal, profile.layout))
+        return Plan(profile, journal.intent, journal.steps, journal.directory, resumes=journal.id)
 
 
 def apply_plan(plan: Plan) -> str | None:
@@ -53,25 +72,22 @@ def apply_plan(plan: Plan) -> str | None:
     if plan.is_empty:
         return None
     layout = plan.profile.layout
+    if plan.abandons:
+        with write_lock(layout):
+            for journal in list_journals(layout):
+                if journal.id in plan.abandons:
+                    journal.abandon()
+        return plan.abandons[0]
     if plan.spool is None or not plan.spool.is_dir():
         raise StalePlanError("This plan has been applied, or its data was closed. Make a new plan.")
     plan.profile.forget()
     with write_lock(layout):
-        journal = unfinished_journal(layout)
-        if plan.resumes is None:
-            if journal and plan.intent.undoes not in (journal.id, journal.header.undoes or ""):
-                raise CursorkitError(describe_unfinished(journal, layout))
-            _check(plan, 0, "Nothing was changed. Run the command again for a new preview.")
-            journal = Journal.create(plan)
-        elif journal is None or journal.id != plan.resumes:
-            raise StalePlanError(f"Operation {plan.resumes} is no longer unfinished.")
-        else:
-            advice = "Roll the operation back with `cursorkit undo`, and then start it afresh."
-            _check(plan, journal.steps_done, advice)
+        journal, outcome = _resume(plan) if plan.resumes else _begin(plan, plan.spool)
         try:
-            _run(journal, plan.profile)
+            _run(journal, plan.profile, outcome, is_resumed=plan.resumes is not None)
         except VerificationError as error:
-            error.add_note(f"Run `cursorkit undo` to roll operation {journal.id} back.")
+            undo = command_on(layout, "undo")
+            error.add_note(f"Run `{undo}` to roll operation {journal.id} back.")
             raise
         except BaseException as error:
             if Journal(journal.directory).is_unfinished:
@@ -80,24 +96,59 @@ def apply_plan(plan: Plan) -> str | None:
     return journal.id
 
 
-def _check(plan: Plan, first: int, advice: str) -> None:
+def _begin(plan: Plan, spool: Path) -> tuple[Journal, Outcome]:
+    layout = plan.profile.layout
+    other = unfinished_journal(layout)
+    if other and plan.intent.undoes not in (other.id, other.header.undoes or ""):
+        raise CursorkitError(describe_unfinished(other, layout))
     try:
-        if plan.spool:
-            check_plan(plan, plan.spool, first)
+        check_plan(plan, spool)
     except StalePlanError as error:
+        advice = "Nothing was changed. Run the command again for a new preview."
+        raise StalePlanError(f"{error} {advice}") from None
+    return Journal.create(plan), plan.outcome
+
+
+def _resume(plan: Plan) -> tuple[Journal, Outcome]:
+    layout = plan.profile.layout
+    journal = unfinished_journal(layout)
+    if journal is None or journal.id != plan.resumes:
+        raise StalePlanError(f"Operation {plan.resumes} is no longer unfinished.")
+    try:
+        with naming_the_way_out(journal, layout):
+            return journal, check_resumption(layout, journal)
+    except (StalePlanError, ChatLossError) as error:
+        undo = command_on(layout, "undo")
+        advice = f"Roll the operation back with `{undo}`, and then start it afresh."
         raise StalePlanError(f"{error} {advice}") from None
 
 
-def _run(journal: Journal, profile: Profile) -> None:
-    others = [each for each in list_journals(profile.layout) if each.id != journal.id]
+def _run(journal: Journal, profile: Profile, outcome: Outcome, *, is_resumed: bool) -> None:
+    layout, watch = profile.layout, CursorWatch(profile.layout)
+    others = [each for each in list_journals(layout) if each.id != journal.id]
     interrupted = [each for each in others if each.is_unfinished]
-    for other in interrupted:
-        _remove_temporaries(other)
-    for number in range(journal.steps_done, len(journal.steps)):
-        _run_step(journal, number, profile.progress)
-        journal.record_step()
-        profile.progress("Writing", number + 1, len(journal.steps))
-    verify(journal, profile.layout)
+    for each in [*interrupted, journal] if is_resumed else interrupted:
+        _remove_temporaries(each)
+    try:
+        for number in range(journal.steps_done, len(journal.steps)):
+            watch.look()
+            step: Step | None = journal.steps[number]
+            if is_resumed:
+                step = remaining_step(journal.steps[number], journal.displaced(number), Pending())
+            if step is None:
+                journal.record_skipped_step()
+                continue
+            require_stores_closed(layout, [step], quickly=True)
+            live = tables.LiveDatabase(step.path, partial(watch.look, now=True), is_resumed)
+            _run_step(journal, number, step, live, profile.progress)
+            journal.record_step()
+            profile.progress("Writing", number + 1, len(journal.steps))
+        watch.look()
+        verify(journal, layout, outcome, is_resumed)
+    except CursorkitError as error:
+        if not isinstance(error, CursorRunningError):
+            watch.look(now=True)  # a Cursor that has just started explains any other failure
+        raise
     for other in others:
         if other.id == journal.header.undoes:
             other.set_status(Status.UNDONE)
@@ -112,10 +163,14 @@ def _remove_temporaries(journal: Journal) -> None:
             disk.remove(disk.partial_name(path))
         if isinstance(step, Move) and step.target:
             disk.remove(disk.partial_name(step.target))
+        if isinstance(step, EditRows):
+            tables.recover(step.path)
 
 
-def _run_step(journal: Journal, number: int, progress: Progress) -> None:
-    match step := journal.steps[number]:
+def _run_step(
+    journal: Journal, number: int, step: Step, live: tables.LiveDatabase, progress: Progress
+) -> None:
+    match step:
         case MakeDirectory():
             disk.make_directory(step.path, step.mode)
         case RemoveDirectory():
@@ -129,22 +184,26 @@ def _run_step(journal: Journal, number: int, progress: Progress) -> None:
             staged = journal.directory / PAYLOAD / step.payload
             modified_ns = staged.stat().st_mtime_ns
             disk.put_file(step.path, lambda file: shutil.copyfile(staged, file), modified_ns)
+        case Move() if step.target:
+            disk.move(step.path, step.target, may_copy=not step.is_project)
         case Move():
-            target = step.target or journal.displaced(number)
-            if step.target is None:
-                disk.make_directory(target.parent)
-                # An old WAL must never be left for a later database of the same name.
-                for suffix in SIDECARS if step.path.name == DATABASE_NAME else ():
-                    if sidecar(step.path, suffix).exists():
-                        disk.move(sidecar(step.path, suffix), sidecar(target, suffix))
-            disk.move(step.path, target, may_copy=not step.is_project)
+            _displace(step.path, journal.displaced(number))
+            journal.record_checksums(number)
         case CreateDatabase() if not step.path.exists():
             disk.put_file(step.path, tables.create_database)
         case EditRows():
             # A traceback would keep the journal's files open, and on Windows locked.
-            changes = _reporting(journal, step, progress)
-            with closing(changes), tables.open_live(step.path) as database:
-                tables.write_changes(database, changes)
+            with closing(_reporting(journal, step, progress)) as changes:
+                tables.write_changes(live, changes)
+
+
+def _displace(path: Path, target: Path) -> None:
+    disk.make_directory(target.parent)
+    # An old WAL must never be left for a later database of the same name.
+    for suffix in SIDECARS if path.name == DATABASE_NAME else ():
+        if sidecar(path, suffix).exists():
+            disk.move(sidecar(path, suffix), sidecar(target, suffix))
+    disk.move(path, target)
 
 
 def _reporting(journal: Journal, step: EditRows, progress: Progress) -> Generator[RowChange]:

@@ -3,12 +3,15 @@
 import os
 import stat
 from collections.abc import Callable
+from enum import IntEnum, auto
 from functools import partial
 from pathlib import Path
 from typing import TypeVar, cast
 
 from cursorkit import jsontext, splicing
+from cursorkit.change.conservation import check_conservation
 from cursorkit.change.editor import RowEditor
+from cursorkit.change.journal import command_on
 from cursorkit.change.pending import Pending
 from cursorkit.change.plan import Intent, Plan
 from cursorkit.change.rows import PAYLOAD
@@ -22,15 +25,24 @@ from cursorkit.change.steps import (
     Step,
     WriteFile,
 )
-from cursorkit.errors import CursorkitError, UnreadableError
+from cursorkit.errors import ChatLossError, CursorkitError, UnreadableError
 from cursorkit.jsontext import BadJsonError, Json
 from cursorkit.profile import Profile
 from cursorkit.storage.copying import content_stamps, copy_file
-from cursorkit.storage.files import decode_text, encode_like, is_within, read_small
+from cursorkit.storage.files import decode_text, encode_like, files_in, is_within, read_small
 from cursorkit.storage.hashing import hash_file
 from cursorkit.storage.layout import DataKind, Layout
 
 _Result = TypeVar("_Result")
+
+
+class _Stage(IntEnum):
+    """Steps run in this order, so that Cursor can live with a stop after any of them."""
+
+    EARLY = auto()
+    CONTENT = auto()
+    INDEX = auto()
+    LAST = auto()
 
 
 def require_writable(layout: Layout) -> None:
@@ -52,7 +64,7 @@ class PlanBuilder:
         self.profile = profile
         self.intent = intent
         self.pending = Pending()
-        self._steps: list[Step] = []
+        self._steps: list[tuple[_Stage, Step]] = []
         self._editors: dict[Path, RowEditor] = {}
         self._written: dict[Path, WriteFile] = {}
         self._notes: dict[str, None] = {}
@@ -87,7 +99,11 @@ class PlanBuilder:
             self.note(f"{what} in {path} stay as they are: that is outside --data.")
         return self.may_write(path)
 
-    def add(self, step: Step) -> None:
+    def add(self, step: Step, *, last: bool = False) -> None:
+        """`last` puts a removal after every change to an index."""
+        self._add(step, _Stage.LAST if last else _Stage.CONTENT)
+
+    def _add(self, step: Step, stage: _Stage) -> None:
         written = [step.path if isinstance(step, EditRows | WriteFile) else step.path.parent]
         if isinstance(step, Move) and step.target:
             written.append(step.target.parent)
@@ -98,7 +114,7 @@ class PlanBuilder:
                     f"{os.path.realpath(path)} would have to change, and it is outside --data "
                     f"({self.profile.layout.root}). Give --data a directory that holds it."
                 )
-        self._steps.append(step)
+        self._steps.append((stage, step))
         if not isinstance(step, EditRows):
             self.pending.record(step)
 
@@ -117,12 +133,13 @@ class PlanBuilder:
             self.add(RemoveDirectory(directory, stat.S_IMODE(found.stat().st_mode)))
             self.pending.forget(directory)
 
-    def move(self, source: Path, target: Path) -> None:
+    def move(self, source: Path, target: Path, *, is_shared: bool = False) -> None:
+        """`is_shared` is for a directory in which other chats may later save files."""
         self.make_directory(target.parent)
-        self.add(Move(source, target))
+        self.add(Move(source, target, files=files_in(source) if is_shared else None))
 
-    def displace(self, path: Path) -> None:
-        self.add(Move(path))
+    def displace(self, path: Path, *, last: bool = False) -> None:
+        self.add(Move(path), last=last)
 
     def read_file(self, path: Path) -> bytes | None:
         """What the file will hold after the steps so far."""
@@ -164,10 +181,11 @@ class PlanBuilder:
         os.utime(staged, ns=(status.st_atime_ns, status.st_mtime_ns))
         self.add(AddFile(target, name, hash_file(staged), chat))
 
-    def rows(self, database: Path) -> RowEditor:
+    def rows(self, database: Path, *, before_its_move: bool = False) -> RowEditor:
         """The editor of a database, which is created if it is absent.
 
-        Its changes are applied at the point in the plan where it was first asked for.
+        Its chats' rows are written at the point in the plan where it was first asked for, and its
+        index after all rows and files. `before_its_move` changes it where it is now.
         """
         if database not in self._editors:
             found = self.pending.locate(database)
@@ -176,18 +194,29 @@ class PlanBuilder:
                 self.add(CreateDatabase(database))
             else:
                 self.rely_on(found)
-            step = EditRows(database, f"rows-{len(self._steps)}.gz")
-            self.add(step)
+            path = found if found and before_its_move else database
+            steps = []
+            for stage in (_Stage.CONTENT, _Stage.INDEX, _Stage.LAST):
+                steps.append(EditRows(path, f"rows-{len(self._steps)}.gz"))
+                self._add(steps[-1], stage if path == database else _Stage.EARLY)
             opener = partial(self.profile.reader.open, found) if found else None
-            self._editors[database] = RowEditor(step, self._spool, opener, self.note)
+            self._editors[database] = RowEditor(steps, self._spool, opener, self.note)
         return self._editors[database]
 
     def finish(self) -> Plan:
         for editor in self._editors.values():
             editor.finish()
-        steps = [step for step in self._steps if not isinstance(step, EditRows) or step.changed]
+        ordered = (step for _, step in sorted(self._steps, key=lambda each: each[0]))
+        steps = [step for step in ordered if not isinstance(step, EditRows) or step.changed]
         self.intent.notes += self._notes
-        reader = self.profile.reader
+        self.intent.brings_chats = bool(self.intent.brings_chats)
+        layout, reader = self.profile.layout, self.profile.reader
+        try:
+            outcome = check_conservation(layout, reader, self.intent, steps, self._spool)
+        except ChatLossError as error:
+            doctor = command_on(layout, "doctor")
+            error.add_note(f"Nothing was changed. To see what is wrong with the data: {doctor}")
+            raise
         reader.check_unchanged()
         stamps = {path: reader.stamps.get(path) or content_stamps(path) for path in self._relied_on}
-        return Plan(self.profile, self.intent, steps, self._spool, stamps)
+        return Plan(self.profile, self.intent, steps, self._spool, stamps, outcome=outcome)

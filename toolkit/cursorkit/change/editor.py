@@ -1,26 +1,47 @@
 """Collects the planned changes to one database's rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from cursorkit import jsontext, splicing
 from cursorkit.change.rows import RowChange, SpoolWriter, Version, make_delta
 from cursorkit.change.steps import EditRows
+from cursorkit.history.indexes import is_index_row
 from cursorkit.history.model import Source
 from cursorkit.jsontext import BadJsonError, Json, to_bytes
-from cursorkit.storage.database import HEADERS, Database, Row, Scalar
+from cursorkit.storage.database import HEADERS, Database, Row, Scalar, text_row
 
-BATCH_BYTES = 32 * 1024 * 1024
-"""A transaction ends after this much, which bounds both the lock's time and the WAL's size."""
+_MOST_WAL_BYTES = 32 * 1024 * 1024
 
 
 @dataclass
 class _Held:
     before: Version | None
-    row: Row
+    row: Row | None
     columns: dict[str, Scalar]
     chat: str | None = None
+
+
+class _Spool:
+    """One step's changes."""
+
+    def __init__(self, step: EditRows, directory: Path) -> None:
+        self.step = step
+        self._writer = SpoolWriter(directory, step.spool)
+        self._added_bytes = 0
+
+    def write(self, change: RowChange, size: int, payload: bytes | None = None) -> None:
+        self.step.count += 1
+        if not change.is_guard:
+            self.step.changed += 1
+            self.step.row_bytes += size
+        self._added_bytes += len(payload or b"")
+        self._writer.write(change, payload)
+
+    def finish(self) -> None:
+        self._writer.flush()
+        self.step.space_needed = self._added_bytes + 2 * min(self.step.row_bytes, _MOST_WAL_BYTES)
 
 
 class RowEditor:
@@ -32,20 +53,24 @@ class RowEditor:
 
     def __init__(
         self,
-        step: EditRows,
+        steps: Sequence[EditRows],
         spool: Path,
         open_database: Callable[[], Database] | None,
         note: Callable[[str], None],
     ) -> None:
-        """`open_database` is None for a database that the plan creates."""
-        self.step = step
+        """`steps` take the streamed rows, the held ones, and those to remove after the index.
+
+        `open_database` is None for a database that the plan creates.
+        """
+        self.path = steps[0].path
+        self.origins: dict[Path, str] = {}
+        """The databases being merged into this one, each with the digest of its chat lists."""
+        self._spools = [_Spool(step, spool) for step in steps]
         self._open = open_database
         self._note = note
-        self._writer = SpoolWriter(spool, step.spool)
         self._held: dict[tuple[str, str], _Held] = {}
         self._arriving: set[tuple[str, str]] = set()
-        self._rewritten_bytes = 0
-        self._added_bytes = 0
+        self._streamed_gain = 0
 
     @property
     def database(self) -> Database | None:
@@ -56,6 +81,27 @@ class RowEditor:
         if held := self._held.get((table, key)):
             return held.row
         return self._open().get(table, key) if self._open else None
+
+    def has(self, table: str) -> bool:
+        return bool(self._open and self._open().has(table))
+
+    def keys(self, table: str, prefix: str = "") -> Iterator[str]:
+        held = (key for name, key in self._held if name == table and key.startswith(prefix))
+        stored = self._open().keys(table, prefix) if self._open else ()
+        return (key for key in dict.fromkeys([*stored, *held]) if self.get(table, key))
+
+    def count(self, table: str, prefix: str) -> int:
+        return self._open().count(table, prefix) if self._open else 0
+
+    def columns(self, table: str, key: str, names: Sequence[str]) -> dict[str, Scalar]:
+        if held := self._held.get((table, key)):
+            return {name: cell for name, cell in held.columns.items() if name in names}
+        return self._open().columns(table, key, names) if self._open else {}
+
+    @property
+    def rows_gained(self) -> int:
+        held = self._held.values()
+        return self._streamed_gain + sum(bool(each.row) - bool(each.before) for each in held)
 
     def is_held(self, table: str, key: str) -> bool:
         return (table, key) in self._held
@@ -71,18 +117,25 @@ class RowEditor:
         chat: str | None = None,
     ) -> None:
         """Set an index row, and in the header table some of its columns."""
-        database, held = self.database, self._held.get((table, row.key))
-        known = database.tables.get(table, []) if database else []
-        if held is None:
-            stored = self.get(table, row.key)
+        known = self._open().tables.get(table, []) if self._open else []
+        held = self._holding(table, row.key)
+        held.row, held.chat = row, held.chat or chat
+        held.columns = held.columns | {n: c for n, c in (columns or {}).items() if n in known}
+
+    def drop(self, table: str, key: str) -> None:
+        """Remove an index row."""
+        self._holding(table, key).row = None
+
+    def _holding(self, table: str, key: str) -> _Held:
+        if (table, key) not in self._held:
+            stored, database = self.get(table, key), self.database
             present: dict[str, Scalar] = {}
             if stored and database and table == HEADERS:
-                others = [name for name in known if name not in ("composerId", "value")]
-                present = database.columns(table, row.key, others)
-            held = _Held(Version.of(stored, present) if stored else None, row, present, chat)
-            self._held[table, row.key] = held
-        held.row = row
-        held.columns = held.columns | {n: c for n, c in (columns or {}).items() if n in known}
+                others = [n for n in database.tables[table] if n not in ("composerId", "value")]
+                present = database.columns(table, key, others)
+            before = Version.of(stored, present) if stored else None
+            self._held[table, key] = _Held(before, stored, present)
+        return self._held[table, key]
 
     def edit_json(
         self, table: str, key: str, edit: Callable[[Json], Json], *, create: bool = False
@@ -107,14 +160,19 @@ class RowEditor:
         return True
 
     def note_damaged(self, table: str, key: str, error: BadJsonError) -> None:
-        self._note(f"Left as it is: {Source(self.step.path, table, key)}: {error}.")
+        self._note(f"Left as it is: {Source(self.path, table, key)}: {error}.")
 
     def note_collision(self, table: str, key: str, new_key: str) -> None:
-        source = Source(self.step.path, table, key)
+        source = Source(self.path, table, key)
         self._note(f"Left as it is: {source} would collide with '{new_key}', which exists.")
 
     def rewrite(
-        self, table: str, row: Row, value: bytes | None, new_key: str | None = None
+        self,
+        table: str,
+        row: Row,
+        value: bytes | None,
+        new_key: str | None = None,
+        chat: str | None = None,
     ) -> None:
         """Change some strings in a row, or its key. Only the difference is journalled."""
         if self.is_held(table, row.key):
@@ -128,16 +186,17 @@ class RowEditor:
         if new_key:
             self._arriving.add((table, new_key))
         renamed = to_bytes(new_key) if new_key else None
-        self.write(RowChange(table, to_bytes(row.key), before, after, renamed, delta), row.size)
+        self.write(
+            RowChange(table, to_bytes(row.key), before, after, renamed, delta, chat), row.size
+        )
 
     def put(self, table: str, row: Row, stored: Row | None, chat: str | None = None) -> None:
         """Add a row, or replace `stored`. Of the new value only a hash is kept."""
         after = Version.of(row).bare()
         change = RowChange(table, to_bytes(row.key), Version.of(stored) if stored else None, after)
         change.chat = chat
-        self._added_bytes += row.size
-        self._count(row.size)
-        self._writer.write(change, row.value)
+        self._streamed_gain += stored is None
+        self._spools[0].write(change, row.size, row.value)
 
     def remove(self, table: str, row: Row) -> None:
         """The journal keeps its value."""
@@ -150,30 +209,20 @@ class RowEditor:
     def guard(self, table: str, row: Row, chat: str) -> None:
         """Record that a chat had this row already, so that an undo does not take it for new."""
         version = Version.of(row).bare()
-        self.step.count += 1
-        self._writer.write(RowChange(table, to_bytes(row.key), version, version, chat=chat))
+        self.write(RowChange(table, to_bytes(row.key), version, version, chat=chat), 0)
 
-    def write(self, change: RowChange, size: int) -> None:
-        self._count(size)
-        self._writer.write(change)
-
-    def _count(self, size: int) -> None:
-        self.step.count += 1
-        self.step.changed += 1
-        self._rewritten_bytes += size
+    def write(self, change: RowChange, size: int, *, last: bool = False) -> None:
+        self._streamed_gain += (change.before is None) - (change.after is None)
+        self._spools[2 if last else 0].write(change, size)
 
     def finish(self) -> None:
-        """Index rows go last, so that a chat is listed only once all of it is there."""
-        for (table, key), held in self._held.items():
-            after = Version.of(held.row, held.columns)
+        """The chats' entries go last, so that a chat is listed only once all of it is there."""
+        for (table, key), held in sorted(self._held.items(), key=lambda e: is_index_row(*e[0])):
+            after = held.row and Version.of(held.row, held.columns)
             if after != held.before:
                 change = RowChange(table, to_bytes(key), held.before, after, chat=held.chat)
-                self.write(change, held.row.size)
-        self._writer.flush()
-        self.step.space_needed = self._added_bytes + 2 * min(self._rewritten_bytes, BATCH_BYTES)
-
-
-def text_row(key: str, value: Json) -> Row:
-    """JSON must be stored as TEXT: Cursor drops or fails on a BLOB."""
-    data = to_bytes(jsontext.dumps(value))
-    return Row(key, "text", len(data), data)
+                self._spools[1].write(change, held.row.size if held.row else 0)
+        for spool in self._spools:
+            spool.finish()
+        if first := next((each.step for each in self._spools if each.step.changed), None):
+            first.origins, first.origin_digests = [*self.origins], [*self.origins.values()]

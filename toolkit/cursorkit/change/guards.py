@@ -1,34 +1,60 @@
 """What must hold before anything is written."""
 
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from cursorkit.change import disk
 from cursorkit.change.builder import require_writable
-from cursorkit.change.journal import journals_directory, make_private_directories
+from cursorkit.change.conservation import check_conservation
+from cursorkit.change.journal import Journal, journals_directory, make_private_directories
 from cursorkit.change.merging import chat_lists_digest
 from cursorkit.change.pending import Pending
-from cursorkit.change.plan import Plan
+from cursorkit.change.plan import Outcome, Plan
+from cursorkit.change.resuming import remaining_change, remaining_step
 from cursorkit.change.rows import PAYLOAD, damaged_journal, read_spool
 from cursorkit.change.steps import AddFile, CreateDatabase, EditRows, Move, Step, WriteFile
-from cursorkit.change.tables import changed_row, open_live
-from cursorkit.errors import CursorkitError, CursorRunningError, StalePlanError
-from cursorkit.storage.copying import content_stamps, require_space
+from cursorkit.change.tables import open_unlocked, require_unused
+from cursorkit.errors import CursorkitError, CursorRunningError, StalePlanError, UnreadableError
+from cursorkit.history import cli_chats
+from cursorkit.storage import host, running
+from cursorkit.storage.copying import content_stamps, require_space, stamp
 from cursorkit.storage.hashing import hash_file
 from cursorkit.storage.layout import Layout
 from cursorkit.storage.locks import try_lock
-from cursorkit.storage.running import running_cursor
+from cursorkit.storage.reader import Reader
+
+_SECONDS_BETWEEN_LOOKS = 0.2
 
 
 def require_cursor_closed(layout: Layout) -> None:
-    if evidence := running_cursor(layout):
+    if evidence := running.running_cursor(layout):
         raise CursorRunningError(
             f"Cursor is running ({evidence}) and would write over the change. Quit Cursor; "
             "closing the window is not enough. If this terminal is inside Cursor, open another, "
             "and run there:"
         )
+
+
+class CursorWatch:
+    """Listing processes is slow, so it is done now and then, and whenever the lock changes."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._lock = layout.data_directory / running.LOCK_NAME
+        self._seen, self._next_look = stamp(self._lock), 0.0
+
+    def look(self, *, now: bool = False) -> None:
+        seen = stamp(self._lock)
+        if now or seen != self._seen or time.monotonic() >= self._next_look:
+            if evidence := running.running_cursor(self._layout):
+                raise CursorRunningError(
+                    f"Cursor has started ({evidence}), so the change stopped at a safe point. "
+                    "No chat is lost. Quit Cursor, and run this again to finish:"
+                )
+            self._seen, self._next_look = seen, time.monotonic() + _SECONDS_BETWEEN_LOOKS
 
 
 @contextmanager
@@ -37,6 +63,12 @@ def write_lock(layout: Layout) -> Iterator[None]:
     require_writable(layout)
     require_cursor_closed(layout)
     journals = journals_directory(layout)
+    if host.is_redirected(journals) or host.is_redirected(layout.data_directory):
+        raise CursorkitError(
+            "This is the Microsoft Store's Python. Windows puts the files that it makes under "
+            "AppData in a private cache, where Cursor would not find them. Nothing was changed. "
+            "Install cursorkit with a Python from python.org, and run the command again."
+        )
     make_private_directories(journals)
     locks = [journals / "lock"]
     if os.name != "nt" and layout.user_directory and layout.user_directory.is_dir():
@@ -53,38 +85,70 @@ def write_lock(layout: Layout) -> Iterator[None]:
         yield
 
 
-def check_plan(plan: Plan, spool: Path, first: int = 0) -> None:
-    """Fail unless the steps from `first` on will find what the plan expects."""
+def check_plan(plan: Plan, spool: Path) -> None:
+    """Fail unless the steps will find what the plan expects."""
     stale = [path for path, stamps in plan.stamps.items() if content_stamps(path) != stamps]
-    if plan.resumes:
-        stale += _origins_used_since(plan)
-    pending = Pending()
-    for index, step in enumerate(plan.steps[first:], first):
-        was_begun = plan.resumes is not None and index == first
-        if isinstance(step, EditRows):
-            _check_rows(step, pending.locate(step.path), spool, was_begun)
-        elif not was_begun:
-            _check_file(step, pending, spool)
-            pending.record(step)
-        elif os.path.lexists(step.path):  # a move that went through is no longer pending
-            pending.record(step)
+    _check_steps(plan.profile.layout, plan.steps, spool, is_resumed=False)
     if stale:
         raise StalePlanError(f"{stale[0]} changed after the preview.")
-    for path in plan.stamps.keys() - {step.path for step in plan.row_steps}:
-        if path.exists():
-            with open_live(path, only_looking=True):  # fails if another program has it open
-                pass
+    for path in filter(Path.exists, plan.stamps.keys() - {step.path for step in plan.row_steps}):
+        with suppress(UnreadableError):
+            require_unused(path)
 
 
-def _origins_used_since(plan: Plan) -> Iterator[Path]:
-    """Cursor may have run since the interruption. Its new chats must not be set aside unmerged."""
-    for step in plan.row_steps:
-        for origin, digest in zip(step.origins, step.origin_digests, strict=False):
-            if origin.exists():
-                with open_live(origin, only_looking=True) as database:
-                    is_changed = chat_lists_digest(database) != digest
-                if is_changed:
-                    yield origin
+def check_resumption(layout: Layout, journal: Journal) -> Outcome:
+    """Fail unless the remaining steps still conserve every chat, after whatever Cursor did."""
+    files, steps = Pending(), []
+    for number in range(journal.steps_done, len(journal.steps)):
+        step = remaining_step(journal.steps[number], journal.displaced(number), files)
+        is_done = isinstance(step, Move) and not files.exists(step.path)
+        if step and not is_done:
+            steps.append(step)
+            if not isinstance(step, EditRows):
+                files.record(step)
+    _check_steps(layout, steps, journal.directory, is_resumed=True)
+    with closing(Reader()) as reader:
+        reader.prefer_in_place(is_closed=True)
+        # New chats in a workspace that has been merged must not be set aside with it.
+        for origin, digest in journal.origins().items():
+            if origin.exists() and digest not in (None, chat_lists_digest(reader.open(origin))):
+                raise StalePlanError(f"{origin} changed after the preview.")
+        return check_conservation(
+            layout, reader, journal.intent, steps, journal.directory, is_resumed=True
+        )
+
+
+def _check_steps(layout: Layout, steps: list[Step], spool: Path, *, is_resumed: bool) -> None:
+    require_stores_closed(layout, steps)
+    pending = Pending()
+    for step in steps:
+        if isinstance(step, EditRows):
+            _check_rows(step, pending, spool, is_resumed)
+        else:
+            _check_file(step, pending, spool, is_resumed)
+            pending.record(step)
+
+
+def require_stores_closed(layout: Layout, steps: Iterable[Step], *, quickly: bool = False) -> None:
+    """The command-line agent has no lock file. An idle one shows only by its open files."""
+    stores = {}
+    for step in steps:
+        if isinstance(step, Move) and (chat_id := cli_chats.owner_of(layout, step.path)):
+            store = step.path if step.path.name == cli_chats.STORE else step.path / cli_chats.STORE
+            if store.is_file():
+                stores[store] = chat_id
+    busy = [] if quickly else list(running.holders(stores))
+    for store in stores:
+        try:
+            with suppress(UnreadableError):
+                require_unused(store)
+        except CursorRunningError:
+            busy.append(store)
+    if busy:
+        raise CursorRunningError(
+            f"The command-line chat {stores[busy[0]]} is open ({busy[0]}), so it can't be moved. "
+            "Quit that agent, and run this again:"
+        )
 
 
 def _require_access(*paths: Path | None) -> None:
@@ -96,22 +160,22 @@ def _require_access(*paths: Path | None) -> None:
             )
 
 
-def _check_rows(step: EditRows, path: Path | None, spool: Path, was_begun: bool) -> None:
+def _check_rows(step: EditRows, pending: Pending, spool: Path, is_resumed: bool) -> None:
     changes = read_spool(spool, step.spool, step.count, with_payload=True)
+    path = pending.locate(step.path)
     if path is None:
-        if any(change.before for change in changes):
+        if not pending.exists(step.path) or any(change.before for change in changes):
             raise StalePlanError(f"{step.path} is gone.")
         return
     _require_access(path, path.parent)
     require_space(path.parent, step.space_needed, f"changing {path}", "Free some space.")
-    with open_live(path, only_looking=True) as database:
+    require_unused(path)
+    with open_unlocked(path) as database:
         for change in changes:
-            _, is_before, is_after = change.find(database)
-            if not is_before and not (was_begun and is_after):
-                raise changed_row(database, change)
+            remaining_change(change, database, is_resumed=is_resumed)
 
 
-def _check_file(step: Step, pending: Pending, spool: Path) -> None:
+def _check_file(step: Step, pending: Pending, spool: Path, is_resumed: bool) -> None:
     found = pending.locate(step.path)
     _require_access(pending.locate(step.path.parent))
     if isinstance(step, WriteFile):
@@ -122,9 +186,10 @@ def _check_file(step: Step, pending: Pending, spool: Path) -> None:
             raise StalePlanError(f"{step.path} went away after the preview.")
         if step.target:
             _require_access(pending.locate(step.target.parent))
-            if pending.exists(step.target) and not disk.is_same_entry(step.path, step.target):
+            is_taken = pending.exists(step.target) and (step.is_project or not is_resumed)
+            if is_taken and not disk.is_same_entry(step.path, step.target):
                 raise StalePlanError(f"{step.target} appeared after the preview.")
-    elif isinstance(step, AddFile | CreateDatabase) and found:
+    elif isinstance(step, AddFile | CreateDatabase) and found and not is_resumed:
         raise StalePlanError(f"{step.path} appeared after the preview.")
     if isinstance(step, AddFile):
         staged = spool / PAYLOAD / step.payload

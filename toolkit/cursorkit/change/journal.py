@@ -4,10 +4,13 @@ import hashlib
 import json
 import os
 import shutil
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
 from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +19,13 @@ import msgspec
 from cursorkit.change import disk
 from cursorkit.change.plan import Intent, Plan
 from cursorkit.change.rows import PAYLOAD, damaged_journal
-from cursorkit.change.steps import Step
-from cursorkit.errors import JournalError
+from cursorkit.change.steps import EditRows, Step
+from cursorkit.errors import ChatLossError, JournalError, UnreadableError
+from cursorkit.paths.location import Location, parse_uri
 from cursorkit.storage import host
-from cursorkit.storage.files import decode_text, list_directory
+from cursorkit.storage.copying import stamp
+from cursorkit.storage.files import decode_text, files_in, list_directory
+from cursorkit.storage.hashing import hash_file
 from cursorkit.storage.layout import Layout
 from cursorkit.version import __version__
 from cursorkit.wording import command_line
@@ -30,6 +36,8 @@ _HEADER = "operation.json"
 _PLAN = "plan.json"
 _PROGRESS = "progress"
 _INCOMING = "incoming"
+_ABANDONED = "abandoned"
+_DONE, _SKIPPED = b".", b"-"
 
 
 class Status(StrEnum):
@@ -52,6 +60,7 @@ class Header:
     summary: str
     plan_sha256: str
     undoes: str | None = None
+    skipped: list[int] = field(default_factory=list)
 
 
 @dataclass
@@ -78,13 +87,20 @@ def _name_for(data_directory: Path | str) -> str:
 def make_private_directories(directory: Path) -> None:
     for path in (directory.parent.parent, directory.parent, directory):
         if not path.is_dir():
-            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.mkdir(mode=host.private_mode(), parents=True, exist_ok=True)
             disk.sync(path.parent)
 
 
 def list_journals(layout: Layout) -> list["Journal"]:
     """Oldest first."""
-    entries = list_directory(journals_directory(layout))
+    try:
+        entries = list_directory(journals_directory(layout))
+    except PermissionError as error:
+        error.add_note(
+            "If cursorkit was once run as root or from an elevated shell, that folder is theirs. "
+            "Make yourself its owner, or run the command from such a shell."
+        )
+        raise
     numbered = [Journal(path) for path in entries if path.name.partition("-")[0].isdecimal()]
     return sorted(numbered, key=lambda journal: journal.number)
 
@@ -104,6 +120,27 @@ def describe_unfinished(journal: "Journal", layout: Layout) -> str:
     return text + (
         "." if journal.header.undoes else f", or roll it back with `{command_on(layout, 'undo')}`."
     )
+
+
+@contextmanager
+def naming_the_way_out(journal: "Journal", layout: Layout) -> Iterator[None]:
+    """An operation that can be neither finished nor undone must not block all others."""
+    try:
+        yield
+    except (JournalError, ChatLossError, UnreadableError) as error:
+        for command in _moves_back(journal, layout):
+            error.add_note(f"To move its chats back without the journal: {command}")
+        abandon = command_on(layout, "undo", journal.number, "--abandon")
+        error.add_note(f"To leave the data as it is, and give operation {journal.id} up: {abandon}")
+        raise
+
+
+def _moves_back(journal: "Journal", layout: Layout) -> Iterator[str]:
+    is_known = journal.is_in_effect and journal.is_readable
+    for pair in journal.intent.path_pairs[:3] if is_known else ():
+        old, new = ((parse_uri(uri) or Location("/")).display(host.platform()) for uri in pair)
+        must_move = os.path.exists(new) and not os.path.exists(old)
+        yield command_on(layout, "migrate", new, old, *["--move-folder"] * must_move)
 
 
 def unfinished_warning(layout: Layout) -> str | None:
@@ -130,7 +167,10 @@ class Journal:
         incoming = parent / _INCOMING
         disk.remove(incoming)
         try:
-            if plan.spool:
+            if plan.spool and os.name == "nt":  # moved, it would keep the scratch folder's ACL
+                shutil.copytree(plan.spool, incoming)
+                disk.remove(plan.spool)
+            elif plan.spool:
                 shutil.move(plan.spool, incoming)
             incoming.mkdir(exist_ok=True)
             stored = _encode(_StoredPlan(intent, plan.steps), layout.data_directory)
@@ -193,9 +233,12 @@ class Journal:
             data = path.read_bytes()
             if hashlib.sha256(data).hexdigest() != self.header.plan_sha256:
                 raise ValueError("it does not match its checksum")
-            return msgspec.convert(json.loads(data), _StoredPlan, dec_hook=absolute)
+            stored = msgspec.convert(json.loads(data), _StoredPlan, dec_hook=absolute)
         except (OSError, ValueError) as error:
             raise damaged_journal(path, error) from error
+        if stored.intent.brings_chats is None:
+            stored.intent.brings_chats = stored.intent.command == "import"
+        return stored
 
     @property
     def intent(self) -> Intent:
@@ -206,20 +249,42 @@ class Journal:
         return self._stored.steps
 
     @property
+    def is_abandoned(self) -> bool:
+        return (self.directory / _ABANDONED).exists()
+
+    @property
     def is_unfinished(self) -> bool:
         """Known even of a journal that we can't read, by its progress file."""
         try:
-            return self.header.status is Status.UNFINISHED
+            return self.header.status is Status.UNFINISHED and not self.is_abandoned
         except JournalError:
-            return (self.directory / _PROGRESS).exists()
+            return (self.directory / _PROGRESS).exists() and not self.is_abandoned
+
+    @property
+    def is_applied(self) -> bool:
+        """False if we can't tell."""
+        try:
+            return self.header.status is Status.APPLIED and not self.is_abandoned
+        except JournalError:
+            return False
+
+    @property
+    def undoes(self) -> str | None:
+        """None if we can't tell."""
+        try:
+            return self.header.undoes
+        except JournalError:
+            return None
 
     @property
     def is_in_effect(self) -> bool:
-        """Whether it changed the data and has not been undone. False if we can't tell."""
-        try:
-            return self.header.status is Status.APPLIED and self.header.undoes is None
-        except JournalError:
-            return False
+        """Whether it changed the data and has not been undone."""
+        return self.is_applied and self.undoes is None
+
+    @property
+    def last_written_ns(self) -> int:
+        stamps = (stamp(self.directory / name) for name in (_HEADER, _PROGRESS))
+        return max(each.modified_ns for each in stamps if each)
 
     @property
     def is_readable(self) -> bool:
@@ -234,16 +299,72 @@ class Journal:
         progress = self.directory / _PROGRESS
         return progress.stat().st_size if progress.exists() else len(self.steps)
 
+    def begun_steps(self) -> list[tuple[int, Step]]:
+        """Those that ran or may have, with their numbers."""
+        progress = self.directory / _PROGRESS
+        marks = progress.read_bytes() if progress.exists() else b""
+        skipped = {*self.header.skipped, *(n for n, mark in enumerate(marks) if mark in _SKIPPED)}
+        begun = enumerate(self.steps[: self.steps_done + 1])
+        return [(number, step) for number, step in begun if number not in skipped]
+
+    def origins(self) -> dict[Path, str | None]:
+        """The databases that it merges into others, each with the digest of its chat lists."""
+        steps = (step for step in self.steps if isinstance(step, EditRows))
+        return {o: d for step in steps for o, d in zip_longest(step.origins, step.origin_digests)}
+
+    def changes_under(self, path: Path) -> bool:
+        return any(step.path.is_relative_to(path) for _, step in self.begun_steps())
+
     def displaced(self, index: int) -> Path:
         return self.directory / "displaced" / f"{index}-{self.steps[index].path.name}"
 
+    def _checksums(self, index: int) -> dict[str, str]:
+        place = self.displaced(index)
+        files = {name: place / name for name in files_in(place)} if place.is_dir() else {"": place}
+        return {
+            name: hash_file(file)
+            for name, file in files.items()
+            if file.is_file() and not file.is_symlink() and not name.endswith("-shm")
+        }
+
+    def record_checksums(self, index: int) -> None:
+        """Of what a step has set aside. An undo's own is never put back."""
+        if self.header.undoes is None:
+            checksums = json.dumps(self._checksums(index)).encode()
+            disk.write_file(self.directory / f"displaced-{index}.json", checksums)
+
+    def check_checksums(self, index: int) -> None:
+        place, listing = self.displaced(index), self.directory / f"displaced-{index}.json"
+        if not os.path.lexists(place):
+            raise damaged_journal(place, "it is missing")
+        try:
+            recorded = dict(json.loads(listing.read_bytes())) if listing.exists() else {}
+        except (ValueError, TypeError) as error:
+            raise damaged_journal(listing, error) from error
+        found = self._checksums(index) if recorded else {}
+        if name := next(
+            (n or "." for n, digest in recorded.items() if found.get(n) != digest), None
+        ):
+            raise damaged_journal(place / name, "it does not match its checksum")
+
     def record_step(self) -> None:
+        self._record(_DONE)
+
+    def record_skipped_step(self) -> None:
+        self._record(_SKIPPED)
+
+    def _record(self, mark: bytes) -> None:
         """One byte a step: an append that small is never half written."""
         with (self.directory / _PROGRESS).open("ab") as file:
-            file.write(b".")
+            file.write(mark)
         disk.sync(self.directory / _PROGRESS)
 
+    def abandon(self) -> None:
+        disk.write_file(self.directory / _ABANDONED, b"")
+
     def set_status(self, status: Status) -> None:
+        begun = {number for number, _ in self.begun_steps()}
+        self.header.skipped = [number for number in range(self.steps_done) if number not in begun]
         self.header.status = status
         disk.write_file(self.directory / _HEADER, _encode(self.header, self.directory))
         if status is Status.APPLIED:

@@ -9,12 +9,12 @@ from cursorkit import jsontext
 from cursorkit.change import disk
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.editor import RowEditor
-from cursorkit.change.revert import identity
 from cursorkit.change.rows import digest_of
+from cursorkit.change.three_way import identity
 from cursorkit.errors import CursorkitError
 from cursorkit.history import families, index, records
 from cursorkit.history.credentials import printable_key
-from cursorkit.jsontext import BadJsonError, Json, as_list
+from cursorkit.jsontext import BadJsonError, Json
 from cursorkit.storage.database import ITEMS, KEY_VALUE_TABLES, Database, Row
 from cursorkit.storage.files import SIDECARS
 
@@ -52,8 +52,7 @@ def _fuller(present: Json, incoming: Json) -> Json:
         return present
 
     def fullness(entry: Json) -> tuple[int, float]:
-        messages = records.inline_messages(entry) or records.tab_messages(entry)
-        return len(messages or as_list(entry.get("messages"))), index.recency(entry)
+        return len(records.held_messages(entry)), index.recency(entry)
 
     return max(present, incoming, key=fullness)
 
@@ -107,7 +106,7 @@ def _merge_list(
     held = jsontext.try_parse(present.value)
     if row.key in CHAT_LISTS and type(held) is not type(incoming):
         raise CursorkitError(
-            f"{editor.step.path}, {table} '{row.key}' is damaged or of another shape, so the "
+            f"{editor.path}, {table} '{row.key}' is damaged or of another shape, so the "
             "chats can't be added to it. Move that workspace's folder aside, and run the command "
             "again. Nothing was changed."
         )
@@ -119,7 +118,13 @@ def _note_kept_in_journal(builder: PlanBuilder, source: Database, row: Row, why:
 
 
 def merge_files(
-    builder: PlanBuilder, source: Path, target: Path, *, keep_both: bool, by_file: bool = False
+    builder: PlanBuilder,
+    source: Path,
+    target: Path,
+    *,
+    keep_both: bool,
+    by_file: bool = False,
+    is_shared: bool = False,
 ) -> dict[Path, Path]:
     """Move `source` to `target`, or into it where it exists. Returns the files that were renamed.
 
@@ -131,13 +136,18 @@ def merge_files(
     present = builder.pending.locate(target)
     is_directory = source.is_dir() and not source.is_symlink()
     if not builder.pending.exists(target) and not (by_file and is_directory):
-        builder.move(source, target)
+        builder.move(source, target, is_shared=is_directory and is_shared)
     elif is_directory and (present is None or present.is_dir()):
         builder.make_directory(target)
         renamed: dict[Path, Path] = {}
         for name in sorted(os.listdir(source)):
             renamed |= merge_files(
-                builder, source / name, target / name, keep_both=keep_both, by_file=by_file
+                builder,
+                source / name,
+                target / name,
+                keep_both=keep_both,
+                by_file=by_file,
+                is_shared=is_shared,
             )
         builder.remove_if_emptied(source)
         return renamed

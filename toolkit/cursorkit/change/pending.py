@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from cursorkit.change.steps import Move, RemoveDirectory, Step
+from cursorkit.storage.files import files_in
 
 
 class Pending:
@@ -57,5 +58,4 @@ class Pending:
 
     def files_under(self, directory: Path) -> list[Path]:
         """The files that are in a directory now, and will still be."""
-        found = (Path(parent, name) for parent, _, names in os.walk(directory) for name in names)
-        return [path for path in found if self.locate(path)]
+        return list(filter(self.locate, map(directory.joinpath, files_in(directory))))

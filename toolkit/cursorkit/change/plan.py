@@ -1,9 +1,11 @@
 """A change that has been worked out in full and not yet made."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 
 from cursorkit.change.steps import EditRows, Step
+from cursorkit.history.listing import Listing
 from cursorkit.profile import Profile
 from cursorkit.storage.copying import Stamp
 
@@ -17,6 +19,14 @@ class PlannedMove:
     chats: int
 
 
+class Removal(StrEnum):
+    """What a plan takes from a chat on purpose. Its preview says so."""
+
+    CHAT = "chat"
+    ADDITIONS = "additions"  # whatever an earlier operation added to it
+    ENTRY = "entry"
+
+
 @dataclass(frozen=True)
 class PlannedChat:
     id: str
@@ -25,6 +35,18 @@ class PlannedChat:
     workspace_id: str | None
     listed: bool
     """An index must list it under `workspace_id` afterwards. Verification checks that."""
+    messages: int = 0
+    """How many it has afterwards."""
+    old_cli_folder: str | None = None
+    cli_folder: str | None = None
+    """For a command-line chat, the folder that the agent must find it in."""
+    replaces_cli_copy: bool = False
+    """That folder has a copy with nothing of its own, which goes into the journal."""
+    removes: Removal | None = None
+
+    @property
+    def name(self) -> str:
+        return f"'{self.title}' ({self.id})" if self.title else self.id
 
 
 @dataclass
@@ -45,6 +67,18 @@ class Intent:
     undoes: str | None = None
     conflicts: list[str] = field(default_factory=list)
     """Chats of an import for which the destination's version was kept."""
+    brings_chats: bool | None = None
+    """Its chats' content comes from outside. None in a journal that does not say."""
+    also_listed: dict[str, list[str]] = field(default_factory=dict)
+    """Other places that listed a chat before an operation, and do again after its undo."""
+
+
+@dataclass
+class Outcome:
+    """What reading these databases and the chats' files must give after a plan's steps."""
+
+    databases: list[Path] = field(default_factory=list)
+    listings: dict[str, Listing] = field(default_factory=dict)
 
 
 @dataclass
@@ -60,10 +94,19 @@ class Plan:
     """How the databases that it relies on stood when they were read."""
     resumes: str | None = None
     """The unfinished operation that applying it will finish."""
+    outcome: Outcome = field(default_factory=Outcome)
+    abandons: list[str] = field(default_factory=list)
+    """Operations to give up, which changes nothing of Cursor's."""
 
     @property
     def is_empty(self) -> bool:
-        return not self.steps and self.intent.undoes is None
+        return not (self.steps or self.intent.undoes or self.abandons)
+
+    @property
+    def is_long(self) -> bool:
+        """Whether applying it is likely to take a second or more."""
+        rows = sum(step.row_bytes + 2000 * step.changed for step in self.row_steps)
+        return rows / 30e6 + len(self.steps) / 150 >= 1
 
     @property
     def row_steps(self) -> list[EditRows]:

@@ -11,9 +11,10 @@ from pathlib import Path
 import msgspec
 
 from cursorkit.errors import JournalError
+from cursorkit.history import families, indexes
 from cursorkit.history.credentials import printable_key
 from cursorkit.jsontext import to_text
-from cursorkit.storage.database import Database, Row, Scalar
+from cursorkit.storage.database import HEADERS, Database, Row, Scalar
 
 PAYLOAD = "payload"
 _LENGTH = struct.Struct("<I")
@@ -55,7 +56,16 @@ class RowChange(msgspec.Struct, omit_defaults=True):
     new_key: bytes | None = None
     delta: Delta | None = None
     chat: str | None = None
-    """For an import: the chat that stays or goes as a whole."""
+    """The chat that the row belongs to, where the key does not say or the chat is imported."""
+
+    @property
+    def owner(self) -> str | None:
+        key = to_text(self.key)
+        return self.chat or (key if self.table == HEADERS else families.chat_of(key))
+
+    @property
+    def is_in_index(self) -> bool:
+        return indexes.is_index_row(self.table, to_text(self.key))
 
     @property
     def is_guard(self) -> bool:
@@ -166,6 +176,5 @@ def read_spool(
 def damaged_journal(path: Path, cause: object) -> JournalError:
     return JournalError(
         f"The journal file {path} is damaged ({cause}), so its operation can't be finished or "
-        "undone. Restore that folder from a backup; or move it aside, keep it, and run "
-        "`cursorkit doctor`."
+        "undone. Nothing was changed. Restore that file from a backup if you have one."
     )

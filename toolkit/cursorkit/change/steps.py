@@ -42,6 +42,8 @@ class Move(_Step, tag="move"):
     target: Path | None = None
     is_project: bool = False
     """The user's own folder, which is only ever renamed: never copied, never merged."""
+    files: list[str] | None = None
+    """What a directory that many chats share held, so that an undo leaves later files behind."""
 
 
 class CreateDatabase(_Step, tag="create-database"):
@@ -54,6 +56,7 @@ class EditRows(_Step, tag="edit-rows"):
     changed: int = 0
     """`count` less the rows that are only recorded as present."""
     space_needed: int = 0
+    row_bytes: int = 0
     origins: list[Path] = []
     """The workspace databases whose chats are being merged into this one."""
     origin_digests: list[str] = []

@@ -1,27 +1,45 @@
-"""Writes planned row changes to a live database."""
+"""Writes planned row changes to a live database, holding its lock only briefly.
 
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+A Cursor that starts and finds its database locked for a few seconds throws it away. So rows are
+read and worked out with no lock, and each batch has a connection of its own.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import apsw
 
-from cursorkit.change.editor import BATCH_BYTES
-from cursorkit.change.rows import RowChange, Version, digest_of
+from cursorkit.change import disk
+from cursorkit.change.resuming import remaining_change
+from cursorkit.change.rows import RowChange, digest_of
 from cursorkit.errors import JournalError, StalePlanError
+from cursorkit.history.families import MESSAGE
 from cursorkit.storage.copying import pending_files
 from cursorkit.storage.database import (
     KEY_VALUE_SCHEMA,
     KEY_VALUE_TABLES,
     Database,
-    Row,
     Scalar,
     explain,
     key_column,
     quoted,
 )
+from cursorkit.storage.files import sidecar
+from cursorkit.storage.reader import connect_unlocked
 
-_BUSY_MS = 500
+BATCH_BYTES = 12 * 1024 * 1024
+"""The most that a transaction holds of several chats. A slow disk gets less."""
+CHAT_BYTES = 16 * 1024 * 1024
+"""Only a chat that is larger than this is written in more than one transaction."""
+_ROW_BYTES = 4096  # the least that changing a row costs: a page
+_LOCK_SECONDS = 0.12
+_GAP_SECONDS = 0.11  # a program that waits for SQLite's lock tries again every 0.1 s
+_BUSY_MS = 200
 _CASTS = {"text": "TEXT", "blob": "BLOB", "integer": "INTEGER", "real": "REAL", "null": "BLOB"}
 
 
@@ -29,11 +47,9 @@ _CASTS = {"text": "TEXT", "blob": "BLOB", "integer": "INTEGER", "real": "REAL", 
 def open_live(path: Path, *, only_looking: bool = False) -> Iterator[Database]:
     """Open the real file, alone: any other connection, even an idle one, makes this fail."""
     try:
-        has_pending = bool(pending_files(path))
+        has_pending, has_wal = bool(pending_files(path)), sidecar(path, "-wal").exists()
         with closing(apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READWRITE)) as connection:
-            connection.config(
-                apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, int(only_looking and has_pending)
-            )
+            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, int(only_looking and has_wal))
             connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
             connection.set_busy_timeout(_BUSY_MS)
             connection.pragma("locking_mode", "exclusive")
@@ -54,6 +70,28 @@ def open_live(path: Path, *, only_looking: bool = False) -> Iterator[Database]:
         raise explain(error, path) from error
 
 
+def require_unused(path: Path) -> None:
+    """Fail if another program has the database open."""
+    with open_live(path, only_looking=True):
+        pass
+
+
+def recover(path: Path) -> None:
+    """Fold in the WAL, or roll back the journal, that a crash left."""
+    if path.exists() and (pending_files(path) or sidecar(path, "-wal").exists()):
+        with open_live(path):
+            pass
+
+
+@contextmanager
+def open_unlocked(path: Path) -> Iterator[Database]:
+    try:
+        with closing(connect_unlocked(path)) as connection:
+            yield Database(connection, path)
+    except apsw.Error as error:
+        raise explain(error, path) from error
+
+
 def create_database(path: Path) -> None:
     """Fill an empty file with the two key-value tables."""
     try:
@@ -66,58 +104,131 @@ def create_database(path: Path) -> None:
         raise explain(error, path) from error
 
 
-def changed_row(database: Database, change: RowChange) -> StalePlanError:
-    return StalePlanError(f"{change.name} in {database.path} changed after the preview.")
+class _Write(NamedTuple):
+    change: RowChange
+    old: bytes | None
+    new: bytes | None
+
+    @property
+    def cost(self) -> int:
+        return max(len(self.old or b""), len(self.new or b""), _ROW_BYTES)
 
 
-def write_changes(database: Database, changes: Iterable[RowChange]) -> None:
+@dataclass
+class LiveDatabase:
+    path: Path
+    before_batch: Callable[[], None]
+    """Raises to stop the work."""
+    is_resumed: bool = False
+
+    def __post_init__(self) -> None:
+        self.batch_bytes = BATCH_BYTES // 4
+        self._reading = ExitStack()
+        self._database: Database | None = None
+        self._held = self._released_at = 0.0
+
+    def prepare(self, planned: RowChange) -> _Write | None:
+        if self._database is None:
+            self._database = self._reading.enter_context(open_unlocked(self.path))
+        row, change = remaining_change(planned, self._database, is_resumed=self.is_resumed)
+        if change is None:
+            return None
+        old = row.value if row else None
+        new = change.value_after(old)
+        if change.after and digest_of(new) != change.after.digest:
+            raise JournalError(
+                f"The journal's entry for {change.name} does not give the planned value."
+            )
+        return _Write(change, old, new)
+
+    def stop_reading(self) -> None:
+        self._database = None
+        self._reading.close()
+
+    def commit(self, batch: list[_Write]) -> None:
+        self.stop_reading()
+        gap = time.monotonic() - self._released_at
+        if gap >= _GAP_SECONDS or self._held >= _LOCK_SECONDS / 2:
+            time.sleep(max(_GAP_SECONDS - gap, 0))
+            self._held = 0
+        self.before_batch()
+        started = time.monotonic()
+        with open_live(self.path) as database:
+            database.connection.execute("BEGIN IMMEDIATE")
+            for write in batch:
+                _write(database, write)
+            database.connection.execute("COMMIT")
+        self._released_at = time.monotonic()
+        self._held += (seconds := self._released_at - started)
+        fitting = sum(write.cost for write in batch) * _LOCK_SECONDS / max(seconds, 0.001)
+        self.batch_bytes = int(min(max(fitting, BATCH_BYTES / 16), BATCH_BYTES))
+
+
+def write_changes(live: LiveDatabase, changes: Iterable[RowChange]) -> None:
     """A row that is already as planned is passed over, so this can be run again."""
-    connection, batch = database.connection, 0
-    connection.execute("BEGIN IMMEDIATE")
-    for change in changes:
-        row, is_before, is_after = change.find(database)
-        if is_after:
-            continue
-        if not is_before:
-            raise changed_row(database, change)
-        batch += _write(database, change, row)
-        if batch > BATCH_BYTES:
-            connection.execute("COMMIT; BEGIN IMMEDIATE")
-            batch = 0
-    connection.execute("COMMIT")
+    disk.sync(live.path)  # what others left unwritten must not be flushed under our lock
+    recover(live.path)
+    batch: list[_Write] = []
+    size = 0
+    try:
+        for group in _groups(filter(None, map(live.prepare, changes))):
+            cost = sum(write.cost for write in group)
+            if batch and size + cost > live.batch_bytes:
+                live.commit(batch)
+                batch, size = [], 0
+            batch += group
+            size += cost
+        if batch:
+            live.commit(batch)
+    finally:
+        live.stop_reading()
 
 
-def _write(database: Database, change: RowChange, row: Row | None) -> int:
+def _groups(writes: Iterator[_Write]) -> Iterator[list[_Write]]:
+    """The rows that change together: those of one chat.
+
+    A huge chat gives up its message rows first, since a restored checkpoint needs only the others
+    to agree.
+    """
+    for owner, rows in groupby(writes, lambda write: write.change.owner):
+        group: list[_Write] = []
+        size = messages = 0
+        for write in rows:
+            while group and (owner is None or size + write.cost > CHAT_BYTES):
+                cut = messages or len(group)
+                yield group[:cut]
+                group, messages = group[cut:], 0
+                size = sum(each.cost for each in group)
+            messages += messages == len(group) and write.change.key.startswith(MESSAGE.encode())
+            group.append(write)
+            size += write.cost
+        yield group
+
+
+def _write(database: Database, write: _Write) -> None:
+    """Only if the row is still what was read without a lock."""
+    change, execute = write.change, database.connection.execute
     table, key = quoted(change.table), key_column(change.table)
-    execute = database.connection.execute
-    if change.after is None:
-        execute(f"DELETE FROM {table} WHERE {key} = CAST(? AS TEXT)", (change.key,))
-        return row.size if row else 0
-    value = change.value_after(row.value if row else None)
-    if digest_of(value) != change.after.digest:
-        raise JournalError(
-            f"The journal's entry for {change.name} does not give the planned value."
-        )
+    unchanged = f"WHERE {key} = CAST(? AS TEXT) AND CAST(value AS BLOB) IS ?"
     cells: dict[str, tuple[str, Scalar]] = {}
-    if row is None or change.new_key:
+    if change.before is None or change.new_key:
         cells[key] = ("CAST(? AS TEXT)", change.new_key or change.key)
-    if row is None or (value, change.after.storage) != (row.value, row.storage):
-        cells["value"] = (_cast(change.after), value)
-    cells |= {quoted(name): ("?", cell) for name, cell in change.after.columns.items()}
+    if change.after:
+        cells["value"] = (f"CAST(? AS {_CASTS[change.after.storage]})", write.new)
+        cells |= {quoted(name): ("?", cell) for name, cell in change.after.columns.items()}
     bindings = [binding for _, binding in cells.values()]
-    # OR ABORT overrides the schema's ON CONFLICT REPLACE, which would delete the other row.
-    if row is None:
+    # OR IGNORE overrides the schema's ON CONFLICT REPLACE, which would delete the other row.
+    if change.after is None:
+        execute(f"DELETE FROM {table} {unchanged}", (change.key, write.old))
+    elif change.before is None:
         if change.table in KEY_VALUE_TABLES and change.table not in database.tables:
             execute(KEY_VALUE_SCHEMA.format(change.table))
             database.tables[change.table] = ["key", "value"]
         marks = ", ".join(mark for mark, _ in cells.values())
-        execute(f"INSERT OR ABORT INTO {table} ({', '.join(cells)}) VALUES ({marks})", bindings)
+        execute(f"INSERT OR IGNORE INTO {table} ({', '.join(cells)}) VALUES ({marks})", bindings)
     else:
         settings = ", ".join(f"{name} = {mark}" for name, (mark, _) in cells.items())
-        sql = f"UPDATE OR ABORT {table} SET {settings} WHERE {key} = CAST(? AS TEXT)"
-        execute(sql, [*bindings, change.key])
-    return len(value or b"")
-
-
-def _cast(version: Version) -> str:
-    return f"CAST(? AS {_CASTS[version.storage]})"
+        sql = f"UPDATE OR IGNORE {table} SET {settings} {unchanged}"
+        execute(sql, [*bindings, change.key, write.old])
+    if database.connection.changes() != 1:
+        raise StalePlanError(f"{change.name} in {database.path} changed after the preview.")

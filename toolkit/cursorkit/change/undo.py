@@ -1,25 +1,23 @@
 """Plans an undo. It is worked out afresh from the data, so a killed undo is simply run again."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
-from cursorkit import jsontext
-from cursorkit.change import disk, tables
 from cursorkit.change.builder import PlanBuilder
-from cursorkit.change.guards import write_lock
+from cursorkit.change.guards import require_cursor_closed
 from cursorkit.change.journal import (
     Journal,
     Status,
+    command_on,
     describe_unfinished,
     list_journals,
+    naming_the_way_out,
     unfinished_journal,
 )
-from cursorkit.change.merging import free_name, merge_rows
-from cursorkit.change.plan import Intent, Plan, PlannedMove
-from cursorkit.change.revert import revert_value
+from cursorkit.change.merging import chat_lists_digest
+from cursorkit.change.plan import Intent, Plan, PlannedMove, Removal
 from cursorkit.change.rows import damaged_journal
 from cursorkit.change.steps import (
     AddFile,
@@ -30,261 +28,227 @@ from cursorkit.change.steps import (
     RemoveDirectory,
     WriteFile,
 )
+from cursorkit.change.undo_chats import ChatFates
+from cursorkit.change.undo_files import FileReverser
 from cursorkit.change.undo_rows import RowReverser
-from cursorkit.errors import CursorkitError
-from cursorkit.history.index import global_entries
+from cursorkit.errors import CursorkitError, UnreadableError
 from cursorkit.paths.location import Location, parse_uri
 from cursorkit.profile import Profile
-from cursorkit.reporting import Warnings
 from cursorkit.storage import host
-from cursorkit.storage.copying import pending_files
-from cursorkit.storage.files import SIDECARS, decode_text
-from cursorkit.storage.hashing import hash_file
-from cursorkit.storage.layout import DATABASE_NAME, PROJECT_STORE, WORKSPACE_FILE_NAME, Layout
+from cursorkit.storage.layout import DATABASE_NAME, PROJECT_STORE, Layout
 from cursorkit.wording import count
+
+
+def _find_operation(layout: Layout, name: str) -> Journal:
+    for each in list_journals(layout):
+        if name in (each.id, str(each.number), f"{each.number:04}"):
+            return each
+    raise CursorkitError(
+        f"There is no operation '{name}' for {layout.data_directory}. `cursorkit log` lists them."
+    )
 
 
 def choose_operation(layout: Layout, wanted: str | None) -> Journal:
     """The operation with this id or number; by default the latest that is still in effect."""
-    journals = list_journals(layout)
-    unfinished = unfinished_journal(layout)
-    due = unfinished and (unfinished.header.undoes or unfinished.id)
-    if wanted or due:
-        name = wanted or due or ""
-        found = [
-            each for each in journals if name in (each.id, str(each.number), f"{each.number:04}")
-        ]
-        if not found:
-            raise CursorkitError(
-                f"There is no operation '{name}' for {layout.data_directory}. "
-                "`cursorkit log` lists them."
-            )
-        if unfinished and found[0].id != due:
+    journals = [each for each in list_journals(layout) if not each.is_abandoned]
+    if unfinished := unfinished_journal(layout):
+        with naming_the_way_out(unfinished, layout):
+            due = _find_operation(layout, unfinished.header.undoes or unfinished.id)
+        if wanted and _find_operation(layout, wanted).id != due.id:
             raise CursorkitError(describe_unfinished(unfinished, layout))
-        if not unfinished:
-            _require_undoable(found[0], journals)
-        return found[0]
+        return due
+    if wanted:
+        journal = _find_operation(layout, wanted)
+        _require_undoable(
+            layout, journal, [each for each in journals if each.number > journal.number]
+        )
+        return journal
     for journal in reversed(journals):
-        if journal.header.status is Status.APPLIED and journal.header.undoes is None:
-            return journal
+        with naming_the_way_out(journal, layout):
+            if journal.header.status is Status.APPLIED and journal.header.undoes is None:
+                return journal
     raise CursorkitError(
         f"There is nothing to undo for {layout.data_directory}. See `cursorkit log`."
     )
 
 
-def _touched(intent: Intent) -> set[str]:
-    ids = {each for move in intent.moves for each in (move.old_id, move.new_id)}
-    return ids | {chat.id for chat in intent.chats}
+def _builds_on(later: Intent, earlier: Intent) -> bool:
+    """Whether it changed the same chats, or moved a workspace that those are to go back to."""
+    moved = [
+        {each for m in side.moves for each in (m.old_id, m.new_id)} for side in (later, earlier)
+    ]
+    homes = {each for chat in earlier.chats for each in (chat.old_workspace_id, chat.workspace_id)}
+    emptied = {chat.old_workspace_id for chat in later.chats}
+    shared = {chat.id for chat in later.chats} & {chat.id for chat in earlier.chats}
+    return bool(shared or moved[0] & (moved[1] | homes) or emptied & moved[1])
 
 
-def _require_undoable(journal: Journal, journals: list[Journal]) -> None:
-    if journal.header.undoes:
-        raise CursorkitError(
-            f"Operation {journal.id} is an undo. Run the first command again instead."
-        )
-    if journal.header.status is not Status.APPLIED:
-        raise CursorkitError(f"Operation {journal.id} has been undone already.")
-    for later in reversed(journals[journals.index(journal) + 1 :]):
-        if later.is_in_effect and _touched(later.intent) & _touched(journal.intent):
+def _require_undoable(layout: Layout, journal: Journal, later: list[Journal]) -> None:
+    if journal.is_abandoned:
+        raise CursorkitError(f"Operation {journal.id} was abandoned. See `cursorkit doctor`.")
+    with naming_the_way_out(journal, layout):
+        if journal.header.undoes:
             raise CursorkitError(
-                f"Operation {later.id} changed the same chats or workspaces later. Undo it first."
+                f"Operation {journal.id} is an undo. Run the first command again instead."
             )
+        if journal.header.status is not Status.APPLIED:
+            raise CursorkitError(f"Operation {journal.id} has been undone already.")
+        in_the_way = [journal]
+        _ = journal.intent
+    for each in later:
+        with naming_the_way_out(each, layout):
+            if each.is_in_effect and any(_builds_on(each.intent, it.intent) for it in in_the_way):
+                in_the_way.append(each)
+    if (last := in_the_way[-1]) is not journal:
+        raise CursorkitError(
+            f"Operation {in_the_way[1].id} changed the same chats or workspaces later. Undo it "
+            f"first, beginning with: {command_on(layout, 'undo', last.number)}"
+        )
 
 
 def plan_undo(profile: Profile, operation: str | None = None, *, dry_run: bool = False) -> Plan:
     """Reads in place: an undo must work where there is no room for a copy."""
     journal = choose_operation(profile.layout, operation)
     if not dry_run:
-        with write_lock(profile.layout):
-            for step in journal.steps:
-                if isinstance(step, EditRows) and step.path.exists() and pending_files(step.path):
-                    with tables.open_live(step.path):  # folds in the WAL that a crash left
-                        pass
+        require_cursor_closed(profile.layout)
     profile.forget()
-    profile.reader.prefer_in_place()
-    return _UndoPlanner(profile, journal).plan()
+    profile.reader.prefer_in_place(is_closed=not dry_run)
+    with naming_the_way_out(journal, profile.layout):
+        _check_displaced(profile, journal)
+        return _UndoPlanner(profile, journal).plan()
 
 
-def _locations(uris: tuple[str, str]) -> list[Location]:
-    return [parse_uri(uri) or Location("/") for uri in uris]
+def plan_abandonment(profile: Profile, operation: str | None = None) -> Plan:
+    """Give up finishing or undoing an operation, so that it blocks no other. No data changes."""
+    layout = profile.layout
+    journals = [each for each in list_journals(layout) if not each.is_abandoned]
+    chosen = [each for each in journals if each.is_unfinished]
+    named = _find_operation(layout, operation) if operation else None
+    if named and named.id not in (each.id for each in chosen):
+        chosen = [named, *(each for each in chosen if each.undoes == named.id)]
+    if not chosen:
+        raise CursorkitError(
+            "No operation is unfinished. Name the one to abandon; see `cursorkit log`."
+        )
+    halfway = {each.undoes for each in chosen if each.is_unfinished}
+    names = list(dict.fromkeys([*(e.id for e in chosen), *filter(None, halfway)]))
+    summary = (
+        f"Abandon operation {' and '.join(names)}: it can then be neither finished nor undone."
+    )
+    notes = [
+        f"Cursor's data stays as it is now. Afterwards, run: {command_on(layout, 'doctor')}",
+        f"What it set aside stays in {chosen[0].directory.parent}.",
+    ]
+    return Plan(profile, Intent("undo", [], [summary], notes), abandons=names)
+
+
+def _check_displaced(profile: Profile, journal: Journal) -> None:
+    """What is to go back must be what was set aside, unless an undo has begun to put it back."""
+    begun = [each for each in list_journals(profile.layout) if each.undoes == journal.id]
+    origins = journal.origins()
+    for number, step in journal.begun_steps():
+        if not isinstance(step, Move) or step.target or number == journal.steps_done:
+            continue
+        displaced = journal.displaced(number)
+        is_opened = any(each.changes_under(displaced) for each in begun)
+        if not is_opened:
+            journal.check_checksums(number)
+        if (path := displaced / DATABASE_NAME).exists() or (
+            step.path / DATABASE_NAME in origins and not is_opened
+        ):
+            try:
+                database = profile.reader.open(path)
+                digest = origins.get(step.path / DATABASE_NAME)
+                is_same = is_opened or digest in (None, chat_lists_digest(database))
+                if not is_same or database.integrity_problems(deep=False):
+                    raise damaged_journal(path, "it is not the database that was set aside")
+            except UnreadableError:
+                raise damaged_journal(path, "it can't be read as a database") from None
+
+
+def _native(uri: str) -> Path:
+    return Path((parse_uri(uri) or Location("/")).fs_path(host.platform()))
 
 
 class _UndoPlanner:
     def __init__(self, profile: Profile, journal: Journal) -> None:
         self._journal = journal
-        header = journal.header
-        summary = [f"Undo operation {journal.id}: {header.summary}"]
+        summary = [f"Undo operation {journal.id}: {journal.header.summary}"]
         self._builder = PlanBuilder(profile, Intent("undo", [], summary, undoes=journal.id))
-        self._pending = self._builder.pending
-        self._rows = RowReverser(self._builder, journal)
-        self._inexact = self._rows.inexact
+        self._fates = ChatFates(self._builder, journal)
+        self._rows = RowReverser(self._builder, journal, self._fates)
+        self._files = FileReverser(self._builder, journal, self._fates)
 
     def plan(self) -> Plan:
-        begun = list(enumerate(self._journal.steps[: self._journal.steps_done + 1]))
-        if self._journal.intent.command == "import":
-            self._find_kept_chats()
-        for number, step in reversed(begun):
+        builder, steps = self._builder, self._journal.begun_steps()[::-1]
+        self._keep_used_chats()
+        # Links go back before any entry, and a list gains a chat before another loses it.
+        for path in filter(
+            None, [builder.profile.layout.global_database, *sorted(self._fates.homes)]
+        ):
+            if os.path.exists(path):
+                builder.rows(path)
+        for number, step in steps:
             match step:
-                case Move():
-                    self._move_back(step, step.target or self._journal.displaced(number), number)
-                case WriteFile():
-                    self._restore_file(step)
-                case AddFile() if step.chat not in self._rows.kept_chats:
-                    if self._pending.locate(step.path):
-                        self._builder.displace(step.path)
+                case Move(is_project=False):
+                    self._files.move_back(step, number)
+                case WriteFile() if step.before is not None:
+                    self._files.restore(step)
                 case EditRows():
                     self._rows.reverse(self._where_it_is_now(step))
-                case CreateDatabase():
-                    self._remove_database(step.path)
-                case MakeDirectory() if self._pending.locate(step.path):
-                    self._builder.add(RemoveDirectory(step.path))
                 case RemoveDirectory():
-                    self._builder.make_directory(step.path, step.mode)
-        if self._journal.intent.command == "migrate":
-            self._find_relisted_chats()
+                    builder.make_directory(step.path, step.mode)
+        self._fates.place(self._rows.rolled_back)
+        for number, step in steps:
+            match step:
+                case Move(is_project=True):
+                    self._files.move_back(step, number)
+                case WriteFile(before=None):
+                    self._files.restore(step)
+                case AddFile():
+                    self._files.remove_file(step)
+                case CreateDatabase():
+                    self._files.remove_database(step.path)
+                case MakeDirectory():
+                    self._files.remove_directory(step.path)
         self._describe()
-        return self._builder.finish()
+        return builder.finish()
+
+    def _keep_used_chats(self) -> None:
+        if self._journal.intent.brings_chats:
+            for _, step in self._journal.begun_steps():
+                if isinstance(step, EditRows):
+                    self._rows.keep_used_chats(step)
+            self._files.keep_used_chats()
+        self._rows.keep_subagents()
 
     def _where_it_is_now(self, step: EditRows) -> EditRows:
         """A project's own database goes with its folder, which may have been renamed back."""
-        if self._pending.locate(step.path) or step.path.parts[-2:] != PROJECT_STORE.parts:
+        pending = self._builder.pending
+        if pending.locate(step.path) or step.path.parts[-2:] != PROJECT_STORE.parts:
             return step
-        for pair in self._journal.intent.path_pairs:
-            old, new = (Path(each.fs_path(host.platform())) for each in _locations(pair))
+        for old, new in (map(_native, pair) for pair in self._journal.intent.path_pairs):
             path = old / step.path.relative_to(new) if step.path.is_relative_to(new) else None
-            if path and self._pending.locate(path) and self._builder.may_write(path):
+            if path and pending.locate(path) and self._builder.may_write(path):
                 return msgspec.structs.replace(step, path=path)
-        self._inexact.append(f"{step.path} is gone")
+        self._rows.inexact.append(f"{step.path} is gone")
         return step
 
-    def _find_relisted_chats(self) -> None:
-        """A newer Cursor may have put a moved chat into an index that we never wrote."""
-        path = self._builder.profile.layout.global_database
-        moved = {
-            chat.id: chat.workspace_id
-            for chat in self._journal.intent.chats
-            if chat.listed and chat.workspace_id != chat.old_workspace_id
-        }
-        if not (moved and path and path.exists()):
-            return
-        for entry in global_entries(self._builder.profile.reader.open(path), Warnings()):
-            is_at_new = entry.claim.workspace_id == moved.get(entry.chat_id, "")
-            if is_at_new and (entry.claim.source.table, entry.chat_id) not in self._rows.headers:
-                self._inexact.append(
-                    f"Cursor has since listed chat {entry.chat_id} under the new folder, where it "
-                    "stays until you migrate it back"
-                )
-
-    def _find_kept_chats(self) -> None:
-        added = {step.path for step in self._journal.steps if isinstance(step, AddFile)}
-        for step in self._journal.steps:
-            if isinstance(step, EditRows):
-                self._rows.find_kept_chats(step)
-            elif isinstance(step, AddFile) and step.chat and step.path.exists():
-                has_new_wal = not added.issuperset(pending_files(step.path))
-                if has_new_wal or hash_file(step.path) != step.sha256:
-                    self._rows.kept_chats.add(step.chat)
-        self._rows.keep_subagents()
-
     def _describe(self) -> None:
-        done, intent, kept = self._journal.intent, self._builder.intent, self._rows.kept_chats
-        for chat in done.chats:
-            if chat.id in kept:
-                name = f"'{chat.title}' ({chat.id})" if chat.title else chat.id
-                self._builder.note(f"Chat {name} has been used since, so it stays, whole.")
-        for text in self._inexact:
+        done, intent = self._journal.intent, self._builder.intent
+        inexact = [*self._files.inexact, *self._rows.inexact]
+        for text in inexact:
             self._builder.note(f"Not reverted exactly: {text}.")
-        if self._inexact and done.moves:
+        if inexact and done.moves:
             self._builder.note("Chats and links that were added since stay with the new folder.")
         intent.moves = [PlannedMove(m.new, m.old, m.new_id, m.old_id, m.chats) for m in done.moves]
-        # What Cursor has changed since, such as a chat it deleted, is no failure of the undo.
-        is_exact = not self._inexact and done.command == "migrate"
-        intent.chats = [
-            replace(
-                chat,
-                old_workspace_id=chat.workspace_id,
-                workspace_id=chat.old_workspace_id,
-                listed=chat.listed and is_exact,
-            )
-            for chat in done.chats
-            if chat.id not in kept
-        ]
-        if intent.chats:
-            intent.summary.append(
-                f"It takes back the change to {count(len(intent.chats), 'chat')}."
-            )
-
-    def _move_back(self, step: Move, target: Path, number: int) -> None:
-        moved, original = self._pending.locate(target), self._pending.locate(step.path)
-        if moved is None:
-            if original is None and step.target is None and number < self._journal.steps_done:
-                raise damaged_journal(target, "it is missing")
-            if original is None:
-                self._inexact.append(f"{target} is gone")
-        elif original is None or disk.is_same_entry(moved, original):
-            self._builder.make_directory(step.path.parent)
-            self._builder.add(Move(target, step.path, step.is_project))
-        elif step.is_project:
-            raise CursorkitError(
-                f"{target} can't be renamed back, because {step.path} exists. Move that aside, "
-                "and run the command again."
-            )
-        elif disk.has_same_content(moved, original):
-            if step.target:
-                self._builder.displace(target)
-        else:
-            self._merge_back(target, step.path, is_displaced=step.target is None)
-
-    def _merge_back(self, source: Path, target: Path, *, is_displaced: bool) -> None:
-        """Cursor has made the old place again, as when the folder was renamed back and opened."""
-        present = self._pending.locate(target)
-        if present is None:
-            self._builder.move(source, target)
-        elif source.is_dir() and present.is_dir():
-            for name in sorted(os.listdir(source)):
-                # A WAL beside another database than its own would corrupt that one.
-                if not name.endswith(SIDECARS) or not (present / name.rpartition("-")[0]).exists():
-                    self._merge_back(source / name, target / name, is_displaced=is_displaced)
-        elif source.name == DATABASE_NAME:
-            database = self._builder.profile.reader.open(source)
-            merge_rows(self._builder, database, self._builder.rows(target))
-            self._inexact.append(f"{target} was made again since, so the old one is merged into it")
-        elif not disk.has_same_content(source, present):
-            if not is_displaced:
-                self._builder.move(source, free_name(self._builder, target))
-            self._inexact.append(f"{target} was made again since, and stays")
-
-    def _restore_file(self, step: WriteFile) -> None:
-        current = self._builder.read_file(step.path)
-        if current == step.before:
-            return
-        if current != step.after:
-            self._inexact.append(f"{step.path} has changed since, and keeps those changes")
-            sides = (step.before, step.after)
-            before, after = (jsontext.try_parse(decode_text(side or b"")) for side in sides)
-            if before is not None and after is not None:
-                self._builder.edit_json_file(
-                    step.path, lambda now: revert_value(before, after, now)
-                )
-        elif step.before is not None:
-            self._builder.write_file(step.path, step.before, step.before_modified_ns)
-        elif step.path.name != WORKSPACE_FILE_NAME or self._is_alone(step.path):
-            self._builder.displace(step.path)
-
-    def _is_alone(self, path: Path) -> bool:
-        """A workspace that is in use keeps the file that names its folder."""
-        others = self._pending.files_under(path.parent)
-        leftovers = (disk.PARTIAL_SUFFIX, *SIDECARS)
-        return all(each == path or each.name.endswith(leftovers) for each in others)
-
-    def _remove_database(self, path: Path) -> None:
-        if self._pending.locate(path) is None:
-            return
-        database = self._builder.profile.reader.open(path)
-        if (
-            sum(database.measure(table)[0] for table in database.tables)
-            > self._rows.rows_removed[path]
+        chats = [chat for chat in intent.chats if not self._fates.is_deleted(chat.id)]
+        if chats:
+            intent.summary.append(f"It takes back the change to {count(len(chats), 'chat')}.")
+        for removal, text in (
+            (Removal.CHAT, "Removed again"),
+            (Removal.ADDITIONS, "Losing what it added to them"),
+            (Removal.ENTRY, "In no index again"),
         ):
-            self._builder.note(f"{path} stays: it holds what Cursor has stored since.")
-            return
-        self._builder.displace(path)
+            if number := sum(chat.removes is removal for chat in chats):
+                intent.summary.append(f"{text}: {count(number, 'chat')}.")

@@ -2,46 +2,42 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import partial
+from itertools import groupby
 from pathlib import Path
 
-from cursorkit import jsontext, splicing
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.editor import RowEditor
 from cursorkit.change.journal import Journal
-from cursorkit.change.merging import CHAT_LISTS
-from cursorkit.change.revert import ABSENT, identity, revert_strings, revert_value
 from cursorkit.change.rows import RowChange, Version, read_spool
 from cursorkit.change.steps import EditRows
-from cursorkit.history import families
+from cursorkit.change.three_way import merge_row, replaced_strings, swap_links
+from cursorkit.change.undo_chats import ChatFates
+from cursorkit.history import families, records
 from cursorkit.history.blobs import BlobClosure
 from cursorkit.history.owned import chat_rows
-from cursorkit.history.records import child_ids
+from cursorkit.history.relink import Relinker
 from cursorkit.jsontext import (
     BadJsonError,
-    Json,
     as_dict,
     as_list,
     as_text,
     dig,
+    to_bytes,
     to_text,
     try_parse,
 )
-from cursorkit.storage.database import DISK_KV, HEADERS, ITEMS, Database, Row
-
-_INDEX_LISTS = {**CHAT_LISTS, families.GLOBAL_LIST: "allComposers"}
+from cursorkit.paths.location import parse_uri
+from cursorkit.paths.mapping import PathMap
+from cursorkit.paths.platform import Platform
+from cursorkit.storage.database import DISK_KV, Database, Row
 
 
 class RowReverser:
-    def __init__(self, builder: PlanBuilder, journal: Journal) -> None:
-        self._builder = builder
-        self._journal = journal
-        self.kept_chats: set[str] = set()
-        """Imported chats that have been used since, and so stay whole."""
+    def __init__(self, builder: PlanBuilder, journal: Journal, fates: ChatFates) -> None:
+        self._builder, self._journal, self._fates = builder, journal, fates
         self.inexact: list[str] = []
-        self.rows_removed: Counter[Path] = Counter()
-        self.headers: set[tuple[str | None, str]] = set()
-        """The table and chat of each global header that was there when the operation ran."""
+        self.rolled_back: set[str] = set()
+        """Chats that were there before, and lose what the operation added to their content."""
 
     def _changes(self, step: EditRows) -> Iterator[RowChange]:
         return read_spool(self._journal.directory, step.spool, step.count)
@@ -50,207 +46,182 @@ class RowReverser:
         found = self._builder.pending.locate(path)
         return self._builder.profile.reader.open(found) if found else None
 
-    def find_kept_chats(self, step: EditRows) -> None:
+    def keep_used_chats(self, step: EditRows) -> None:
+        """Of the chats that the operation brought, those with rows that it did not write."""
         database = self._database(step.path)
         if database is None:
             return
         journalled: Counter[str] = Counter()
         for change in self._changes(step):
-            row, is_before, is_after = change.find(database)
-            if change.chat:
-                if change.table == DISK_KV:  # a chat that only got a header has no rows to count
-                    journalled[change.chat] += bool(row)
+            if change.chat and not change.is_in_index:
+                row, is_before, is_after = change.find(database)
+                journalled[change.chat] += bool(row)
                 if not is_before and not is_after:
-                    self.kept_chats.add(change.chat)
-            elif row and not is_before and not is_after:
-                self.kept_chats.update(_entries_changed_since(change, row))
+                    self._fates.keep(change.chat)
         for chat_id, count in journalled.items():
             if sum(1 for _ in chat_rows(database, DISK_KV, chat_id)) > count:
-                self.kept_chats.add(chat_id)
+                self._fates.keep(chat_id)
 
     def keep_subagents(self) -> None:
         """A chat that stays is whole only with them."""
-        path = self._builder.profile.layout.global_database
-        if not (self.kept_chats and path and (database := self._database(path))):
+        path, pending = self._builder.profile.layout.global_database, self._fates.staying
+        if not (pending and path and (database := self._database(path))):
             return
         children: dict[str | None, list[str]] = defaultdict(list)
-        for chat in self._journal.intent.chats:
-            row = database.get(DISK_KV, families.RECORD + chat.id)
+        stated = {chat.id for chat in self._journal.intent.chats}
+        for chat_id in stated:
+            row = database.get(DISK_KV, families.RECORD + chat_id)
             record = as_dict(try_parse(row and row.value))
-            children[chat.id] += child_ids(record)
-            children[as_text(dig(record, "subagentInfo", "parentComposerId"))].append(chat.id)
-        pending = list(self.kept_chats)
+            children[chat_id] += filter(stated.__contains__, records.child_ids(record))
+            children[as_text(dig(record, "subagentInfo", "parentComposerId"))].append(chat_id)
         while pending:
-            found = children.pop(pending.pop(), [])
-            self.kept_chats.update(found)
-            pending += found
+            for child in children.pop(pending.pop(), []):
+                self._fates.keep(child)
+                pending.append(child)
 
     def reverse(self, step: EditRows) -> None:
         database = self._database(step.path)
         if database is None:
             return
-        # A chat goes back to its origin before it leaves here, so a crash between loses nothing.
-        origins = [self._builder.rows(path) for path in step.origins if self._database(path)]
-        editor = self._builder.rows(step.path)
-        cited = self._blobs_still_cited(step, database)
-        for done, change in enumerate(self._changes(step), 1):
-            self._builder.profile.progress("Planning the undo", done, step.count)
-            self._note_headers(change)
-            if change.chat in self.kept_chats or to_text(change.key) in cited:
-                continue
-            row, is_before, is_after = change.find(database)
-            if is_before:
-                continue
-            if is_after and not (self.kept_chats and _list_member(change)):
-                self._write(editor, row, _reverse_exactly(change, row))
-            elif row is None:
-                self.inexact.append(f"{change.name} has been removed since")
-            else:
-                self._reverse_changed(editor, origins, database, change, row)
+        editor, cited = self._builder.rows(step.path), self._blobs_still_cited(step, database)
+        done = 0
+        for owner, changes in groupby(self._changes(step), lambda change: change.owner):
+            seen: set[str] = set()
+            files: dict[str, str] = {}
+            for change in changes:
+                done += 1
+                self._builder.profile.progress("Planning the undo", done, step.count)
+                if not self._fates.stays(owner) and to_text(change.key) not in cited:
+                    seen.add(to_text(change.key))
+                    files |= self._reverse_row(editor, database, change)
+            if owner and files:
+                self._follow_in_later_checkpoints(editor, database, owner, files, seen)
 
-    def _note_headers(self, change: RowChange) -> None:
-        if change.table == HEADERS:
-            self.headers.add((HEADERS, to_text(change.key)))
-        elif (change.table, to_text(change.key)) == (ITEMS, families.GLOBAL_LIST):
-            self.headers |= {(ITEMS, c) for c in _by_id(_value_of(change.before), "allComposers")}
-
-    def _write(self, editor: RowEditor, row: Row | None, reverse: RowChange) -> None:
-        editor.write(reverse, row.size if row else 0)
-        self.rows_removed[editor.step.path] += reverse.after is None
+    def _reverse_row(
+        self, editor: RowEditor, database: Database, change: RowChange
+    ) -> dict[str, str]:
+        """Returns the links that went back in a chat's record which has been saved since."""
+        row, is_before, is_after = change.find(database)
+        was_there = change.before is not None and change.before.storage != "null"
+        is_extended = was_there if self._journal.intent.brings_chats else _lengthens_list(change)
+        if change.owner and is_extended and (is_after or is_before):
+            self.rolled_back.add(change.owner)
+        if is_before:
+            return {}
+        if is_after:
+            _plan(editor, row, _reverse_exactly(change, row))
+        elif row is None:
+            self.inexact.append(f"{change.name} has been removed since")
+        else:
+            return self._reverse_changed(editor, database, change, row)
+        return {}
 
     def _blobs_still_cited(self, step: EditRows, database: Database) -> set[str]:
-        if self._journal.intent.command != "import":
+        if not self._journal.intent.brings_chats:
             return set()
         leaving, has_blobs = set(), False
         for change in self._changes(step):
             has_blobs |= to_text(change.key).startswith((families.BLOB, families.CONTENT))
-            if change.chat not in self.kept_chats and not change.is_guard:
-                leaving.add(change.chat)
-        leaving.discard(None)
+            if change.chat and not self._fates.stays(change.chat) and change.before is None:
+                leaving.add(change.key)
         closure = BlobClosure(database)
         if has_blobs:
             closure.add(
                 row
                 for row in database.scan(DISK_KV)
                 if not row.key.startswith((families.BLOB, families.CONTENT))
-                and families.chat_of(row.key) not in leaving
+                and to_bytes(row.key) not in leaving
             )
         return closure.present
 
     def _reverse_changed(
-        self,
-        editor: RowEditor,
-        origins: list[RowEditor],
-        database: Database,
-        change: RowChange,
-        row: Row,
-    ) -> None:
+        self, editor: RowEditor, database: Database, change: RowChange, row: Row
+    ) -> dict[str, str]:
         names = [*(change.before or change.after or Version("", b"")).columns]
         columns = database.columns(change.table, row.key, names)
-        current = Version.of(row, columns)
-        old_key = to_text(change.key)
+        current, old_key = Version.of(row, columns), to_text(change.key)
         reverted: Row | None = row
+        links = {new: old for old, new in replaced_strings(change.delta or []).items()}
         if row.value is None or (row.key != old_key and editor.is_taken(change.table, old_key)):
             pass
         elif change.delta is not None:
-            reverted = row._replace(key=old_key, value=revert_strings(row.value, change.delta))
-        elif change.after and change.after.value is not None:
-            reverted = self._merge(change, row, origins)
-            if change.before:
-                columns = revert_value(change.before.columns, change.after.columns, columns)
+            reverted = swap_links(change.table, row, links)._replace(key=old_key)
+        # A chat's row that we added has no earlier form, so it stays whole.
+        elif (
+            change.after and change.after.value is not None and (change.before or not change.owner)
+        ):
+            reverted, columns = merge_row(change.after, change.before, row, columns)
         target = Version.of(reverted, columns) if reverted else None
         new_key = change.key if reverted and reverted.key != row.key else None
-        if target != current or new_key:
-            reverse = RowChange(change.table, jsontext.to_bytes(row.key), current, target, new_key)
-            self._write(editor, row, reverse)
-            self.inexact.append(f"{change.name} has changed since, and keeps those changes")
-        else:
+        if target == current and not new_key:
             self.inexact.append(f"{change.name} has changed since, and stays as it is")
+            return {}
+        reverse = RowChange(change.table, to_bytes(row.key), current, target, new_key)
+        reverse.chat = change.chat
+        _plan(editor, row, reverse)
+        self.inexact.append(f"{change.name} has changed since, and keeps those changes")
+        return links if old_key.startswith(families.RECORD) else {}
 
-    def _merge(self, change: RowChange, row: Row, origins: list[RowEditor]) -> Row | None:
-        before, after = (_value_of(version) for version in (change.before, change.after))
-        try:
-            current = jsontext.parse_faithfully(row.data())
-            edited = current
-            if (member := _list_member(change)) and origins:
-                edited = _carry_back(change, member, before, after, current, origins)
-            merged = revert_value(before, after, edited, self.kept_chats if member else ())
-            if merged is ABSENT:
-                return None
-            return row._replace(value=splicing.splice_bytes(row.data(), current, merged))
-        except (BadJsonError, RecursionError):
-            return row
+    def _follow_in_later_checkpoints(
+        self,
+        editor: RowEditor,
+        database: Database,
+        chat_id: str,
+        links: dict[str, str],
+        seen: set[str],
+    ) -> None:
+        """A checkpoint can be restored only if it names a file just as the record does."""
+        pairs = [(parse_uri(new), parse_uri(old)) for new, old in links.items()]
+        files = [(new, old) for new, old in pairs if new and old]
+        is_windows = any(each.has_drive for pair in files for each in pair)
+        paths = PathMap(files, Platform.WINDOWS if is_windows else Platform.LINUX, whole_only=True)
+        for row in database.rows(DISK_KV, f"{families.CHECKPOINT}{chat_id}:"):
+            try:
+                value = row.value if row.key in seen else Relinker(paths, {}).data(row.data())
+            except BadJsonError:
+                continue
+            if value != row.value:
+                editor.rewrite(DISK_KV, row, value)
+
+
+def _lengthens_list(change: RowChange) -> bool:
+    """Whether it gave a record a longer message list, as a repair does."""
+    if change.delta is not None or not change.key.startswith(families.RECORD.encode()):
+        return False
+    old, new = (
+        len(as_list(dig(try_parse(side and side.value), records.MESSAGE_LIST)))
+        for side in (change.before, change.after)
+    )
+    return old < new
+
+
+def _plan(editor: RowEditor, row: Row | None, reverse: RowChange) -> None:
+    """Index rows are held, since the chats' fates may change them further."""
+    key, wanted = to_text(reverse.key), reverse.after
+    if not reverse.is_in_index:
+        # A chat that goes is taken out of the index first.
+        goes = wanted is None and (reverse.chat is not None or _is_shared(reverse))
+        editor.write(reverse, row.size if row else 0, last=goes)
+    elif wanted is None:
+        editor.drop(reverse.table, key)
+    else:
+        value = reverse.value_after(row.value if row else None)
+        editor.hold(
+            reverse.table, Row(key, wanted.storage, len(value or b""), value), dict(wanted.columns)
+        )
+
+
+def _is_shared(change: RowChange) -> bool:
+    return to_text(change.key).startswith((families.BLOB, families.CONTENT))
 
 
 def _reverse_exactly(change: RowChange, row: Row | None) -> RowChange:
     key, new_key = (change.new_key, change.key) if change.new_key else (change.key, None)
     if change.delta is not None:
         delta = [(index, new, old) for index, old, new in change.delta]
-        return RowChange(change.table, key, change.after, change.before, new_key, delta)
+        return RowChange(
+            change.table, key, change.after, change.before, new_key, delta, change.chat
+        )
     # What we take out stays in the undo's own journal: its source may be long gone.
     current = Version.of(row, dict(change.after.columns)) if row and change.after else None
-    return RowChange(change.table, key, current, change.before, new_key)
-
-
-def _value_of(version: Version | None) -> Json:
-    return ABSENT if version is None else try_parse(version.value)
-
-
-def _list_member(change: RowChange) -> str | None:
-    return _INDEX_LISTS.get(to_text(change.key)) if change.table == ITEMS else None
-
-
-def _by_id(value: Json, member: str) -> dict[str, Json]:
-    return {identity(entry): entry for entry in as_list(dig(value, member))}
-
-
-def _entries_changed_since(change: RowChange, row: Row) -> list[str]:
-    member = _list_member(change) or ""
-    before, after = (
-        _by_id(_value_of(version), member) for version in (change.before, change.after)
-    )
-    current = _by_id(try_parse(row.value), member)
-    ours = (name for name, entry in after.items() if before.get(name) != entry)
-    return [name for name in ours if current.get(name, after[name]) != after[name]]
-
-
-def _carry_back(
-    change: RowChange,
-    member: str,
-    before: Json,
-    after: Json,
-    current: Json,
-    origins: list[RowEditor],
-) -> Json:
-    """Give a merged chat's later changes to the database that it came from.
-
-    Returns `current` with those chats as we left them, so that reverting takes them out.
-    """
-    key, carried = to_text(change.key), {}
-    old, new = _by_id(before, member), _by_id(after, member)
-    for name, entry in _by_id(current, member).items():
-        if name in new and name not in old and entry != new[name]:
-            for origin in origins:
-                stored = origin.get(ITEMS, key)
-                if stored and name in _by_id(try_parse(stored.value), member):
-                    update = partial(_update_entry, member=member, merged=new[name], used=entry)
-                    origin.edit_json(ITEMS, key, update)
-                    carried[name] = new[name]
-    if not carried:
-        return current
-    return {**current, member: [carried.get(identity(entry), entry) for entry in current[member]]}
-
-
-def _update_entry(value: Json, member: str, merged: Json, used: Json) -> Json:
-    def updated(entry: Json) -> Json:
-        result = revert_value(entry, merged, used)
-        # Messages are too precious to merge by guesswork: the used copy has them all.
-        whole = {name: used[name] for name in ("bubbles", "conversation") if name in used}
-        return result | {
-            n: m for n, m in whole.items() if len(as_list(result.get(n))) != len(as_list(m))
-        }
-
-    entries = [
-        updated(each) if identity(each) == identity(used) else each for each in value[member]
-    ]
-    return {**value, member: entries}
+    return RowChange(change.table, key, current, change.before, new_key, chat=change.chat)

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
@@ -27,7 +28,8 @@ PARTIAL = 3
 PROBLEMS_FOUND = 4
 INTERRUPTED = 130
 _CODES = {"usage": USAGE, "no-data": 10, "cursor-running": 11, "interrupted": INTERRUPTED}
-_STOP_SIGNALS = ("SIGTERM", "SIGHUP", "SIGBREAK")
+_STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
+_SECONDS_TO_CLEAN_UP = 5
 
 
 def _may_be_closed_pipe(error: OSError) -> bool:
@@ -90,12 +92,20 @@ def exit_codes(arguments: list[str]) -> Iterator[None]:
 @contextmanager
 def _termination_as_interrupt() -> Iterator[None]:
     """So that private copies are removed when the terminal closes or we are asked to stop."""
+    quiet_until = 0.0
+
+    def interrupt(number: int, frame: object) -> None:
+        nonlocal quiet_until
+        if time.monotonic() > quiet_until:  # a second signal would cut the clean-up short
+            quiet_until = time.monotonic() + _SECONDS_TO_CLEAN_UP
+            raise KeyboardInterrupt
+
     is_main = threading.current_thread() is threading.main_thread()
     numbers = [getattr(signal, name) for name in _STOP_SIGNALS if hasattr(signal, name)]
     previous = {
-        number: signal.signal(number, signal.default_int_handler)
+        number: signal.signal(number, interrupt)
         for number in numbers
-        if is_main and signal.getsignal(number) is signal.SIG_DFL
+        if is_main and signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler)
     }
     try:
         yield
@@ -106,13 +116,13 @@ def _termination_as_interrupt() -> Iterator[None]:
 
 def _whole_command(arguments: list[str]) -> str:
     """Another terminal has neither this directory nor this environment."""
-    from cursorkit.storage.host import working_directory
+    from cursorkit.storage.host import shell_directory
     from cursorkit.wording import change_directory
 
     data = os.environ.get("CURSORKIT_DATA")
     is_given = any(argument.partition("=")[0] == "--data" for argument in arguments)
     command = command_line(*arguments, *(["--data", data] if data and not is_given else []))
-    directory = working_directory()
+    directory = shell_directory()
     return f"{change_directory(directory)}\n  {command}" if directory else command
 
 

@@ -58,6 +58,10 @@ def carry_out(run: Run, consent: Consent, make_plan: Callable[[Profile], Plan]) 
             rows = row_previews(plan) if consent.verbose else None
             for line in render_preview(preview, profile.layout.data_directory, rows):
                 run.echo(line, err=run.json)
+        if plan.is_long and not consent.dry_run:
+            run.echo(
+                "\nThis takes a while. Don't start Cursor until it says that it is done.", err=True
+            )
         refusal = None if plan.is_empty or consent.dry_run else _ask(consent)
         if not (plan.is_empty or consent.dry_run or refusal):
             preview.operation, preview.applied = apply_plan(plan), True
@@ -65,7 +69,7 @@ def carry_out(run: Run, consent: Consent, make_plan: Callable[[Profile], Plan]) 
         run.print_document(preview)
     elif preview.applied:
         run.echo(f"\n{one_line(_verified(plan))}")
-        if plan.intent.undoes is None:
+        if plan.intent.undoes is None and not plan.abandons:
             run.echo(
                 one_line(
                     f"This was operation {preview.operation}. To take it back: "
@@ -90,7 +94,9 @@ def _ask(consent: Consent) -> str | None:
 
 
 def _verified(plan: Plan) -> str:
-    listed = sum(chat.listed for chat in plan.intent.chats)
-    if plan.intent.undoes or not listed:
+    if plan.abandons:
+        return "Done. No data of Cursor's was changed."
+    listed = sum(chat.listed or bool(chat.cli_folder) for chat in plan.intent.chats)
+    if not listed:
         return "Done. Every changed row and file was read back and is as planned."
     return f"Done. Read back from the index: {count(listed, 'chat')} listed as planned."

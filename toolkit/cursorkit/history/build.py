@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from cursorkit.errors import DataNotFoundError, UnreadableError
@@ -23,7 +24,7 @@ from cursorkit.paths import ids
 from cursorkit.paths.location import Location, parse_native
 from cursorkit.reporting import Progress, Topic, Warnings
 from cursorkit.storage.database import HEADERS, KEY_VALUE_TABLES, Database
-from cursorkit.storage.files import may_exist
+from cursorkit.storage.files import list_directory, may_exist
 from cursorkit.storage.folders import Folders, guess_platform
 from cursorkit.storage.layout import PROJECT_STORE, DataKind, Layout
 from cursorkit.wording import count
@@ -76,7 +77,9 @@ class _Builder:
         known = [each.location for each in self._workspaces.values() if each.location]
         folders = Folders(layout, guess_platform(layout, known), known)
         self._read_project_stores(folders)
-        found = list(transcripts.find_transcripts(layout, self._warnings))
+        found = list(
+            transcripts.find_transcripts(layout, partial(list_directory, warnings=self._warnings))
+        )
         self._add_cli_chats(folders)
         self._add_transcripts(found, folders)
         self._settle()
@@ -180,7 +183,9 @@ class _Builder:
             digests = ids.cli_chat_hashes(chat.location, folders.platform) if chat.location else []
             owner = next(filter(None, map(by_hash.get, [directory.parent.name, *digests])), None)
             chat.claims.append(
-                Claim(Attribution.CLI_DIRECTORY, owner.id if owner else None, source)
+                Claim(
+                    Attribution.CLI_DIRECTORY, owner.id if owner else None, source, 0, chat.location
+                )
             )
             if not chat.messages and chat.state is State.EMPTY:
                 chat.record, chat.format = source, Format.CLI
@@ -194,7 +199,7 @@ class _Builder:
             store.free_bytes = database.free_bytes()
             meta = cli_chats.read_store_meta(database)
             self._gathered.describe(chat, meta, Source(store.path, "meta", "0"))
-            chat.messages = sum(isinstance(v, dict) for _, v in cli_chats.cli_messages(database))
+            chat.messages = cli_chats.count_messages(database)
             blobs, chat.bytes = (
                 database.measure(cli_chats.BLOBS) if cli_chats.BLOBS in database.tables else (0, 0)
             )

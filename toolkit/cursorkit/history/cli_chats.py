@@ -1,7 +1,8 @@
 """Chats of the command-line agent: a directory each, with `store.db` and `meta.json`."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from cursorkit import jsontext
@@ -11,7 +12,13 @@ from cursorkit.jsontext import BadJsonError, Json, as_dict, as_text, dig
 from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.reporting import Warnings
 from cursorkit.storage.database import Database
-from cursorkit.storage.files import list_directory, may_exist, read_object
+from cursorkit.storage.files import (
+    ListDirectory,
+    list_directory,
+    may_exist,
+    parts_under,
+    read_object,
+)
 from cursorkit.storage.layout import Layout
 
 STORE = "store.db"
@@ -21,12 +28,32 @@ _MESSAGES_FIELD = 1
 _DATA = f"CASE WHEN octet_length(data) <= {MAX_VALUE_BYTES} THEN CAST(data AS BLOB) END"
 
 
-def find_cli_chats(layout: Layout, warnings: Warnings) -> Iterator[Path]:
+def chat_directories(
+    layout: Layout, list_directory: ListDirectory, only: Container[str] | None = None
+) -> Iterator[Path]:
     for root in layout.config_roots:
-        for parent in [*list_directory(root / "chats", warnings), root / "acp-sessions"]:
-            for directory in list_directory(parent, warnings):
-                if may_exist(directory / STORE) or may_exist(directory / META):
-                    yield directory
+        for parent in [*list_directory(root / "chats"), root / "acp-sessions"]:
+            yield from (d for d in list_directory(parent) if only is None or d.name in only)
+
+
+def find_cli_chats(layout: Layout, warnings: Warnings) -> Iterator[Path]:
+    for directory in chat_directories(layout, partial(list_directory, warnings=warnings)):
+        if may_exist(directory / STORE) or may_exist(directory / META):
+            yield directory
+
+
+def chat_directory(root: Path, folder: str, chat_id: str) -> Path:
+    """`folder` is the name of its parent: a hash of the working directory, or `acp-sessions`."""
+    return (root if folder == "acp-sessions" else root / "chats") / folder / chat_id
+
+
+def owner_of(layout: Layout, path: Path) -> str | None:
+    """The chat whose directory this is, or lies in."""
+    for root in layout.config_roots:
+        match parts_under(path, root):
+            case ("chats", _, chat_id, *_) | ("acp-sessions", chat_id, *_):
+                return chat_id
+    return None
 
 
 def read_meta_file(directory: Path, warnings: Warnings) -> dict[str, Json]:
@@ -79,3 +106,11 @@ def cli_messages(store: Database) -> Iterator[tuple[str, Json | BadJsonError]]:
         for digest, data in store.query(sql):
             if data and data[:1] == b"{" and dig(value := jsontext.try_parse(data), "role"):
                 yield digest, value
+
+
+def message_digests(store: Database) -> list[str]:
+    return [digest for digest, value in cli_messages(store) if isinstance(value, dict)]
+
+
+def count_messages(store: Database) -> int:
+    return len(message_digests(store))

@@ -7,9 +7,11 @@ from enum import Enum, auto
 RECORD = "composerData:"
 MESSAGE = "bubbleId:"
 MESSAGE_PAGE = "composerConvHeaders:"
+CHECKPOINT = "checkpointId:"
 ORIGINAL_FILE = "ofsContent:"
 BLOB = "agentKv:blob:"
 CONTENT = "composer.content."
+INLINE_DIFF = "inlineDiff:"
 INLINE_DIFF_UNDO = "inlineDiffUndoRedo-"
 
 GLOBAL_LIST = "composer.composerHeaders"
@@ -45,7 +47,7 @@ FAMILIES = (
     Family(MESSAGE, Owner.CHAT, has_links=True),
     Family(MESSAGE_PAGE, Owner.CHAT),
     Family("composerConversationState:", Owner.CHAT),
-    Family("checkpointId:", Owner.CHAT, has_links=True),
+    Family(CHECKPOINT, Owner.CHAT, has_links=True),
     Family("messageRequestContext:", Owner.CHAT),
     Family("codeBlockDiff:", Owner.CHAT),
     Family("codeBlockPartialInlineDiffFates:", Owner.CHAT),
@@ -59,7 +61,7 @@ FAMILIES = (
     Family("composerTranscriptHeightTail:", Owner.CHAT),
     Family(BLOB),
     Family(CONTENT),
-    Family("inlineDiff:", Owner.WORKSPACE, has_links=True),
+    Family(INLINE_DIFF, Owner.WORKSPACE, has_links=True),
     Family("inlineDiffs-", Owner.WORKSPACE, has_links=True),
     Family("patch-graph:", Owner.WORKSPACE),
     Family(INLINE_DIFF_UNDO, has_links=True),

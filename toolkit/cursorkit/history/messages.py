@@ -123,8 +123,7 @@ def _from_database(
     if not headers and chat.format is Format.PAGED:
         database = open_database(source.file)
         headers = records.paged_headers(database, source.table or DISK_KV, chat.id, record)
-    inline = records.inline_messages(record) or records.tab_messages(record)
-    inline = inline or fallback.message_list(record) or []
+    inline = records.held_messages(record)
     rows = _Rows(chat, source, open_database)
     by_id = {as_text(dig(value, "bubbleId")): value for value in inline}
     for header in headers:

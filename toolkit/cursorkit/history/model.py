@@ -70,6 +70,8 @@ class Claim:
     workspace_id: str | None
     source: Source
     updated_ms: float = 0
+    location: Location | None = None
+    """The working directory, for a command-line chat."""
 
 
 @dataclass(slots=True)

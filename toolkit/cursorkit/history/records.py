@@ -3,11 +3,12 @@
 from cursorkit.history.fallback import MESSAGE_LISTS, message_list
 from cursorkit.history.families import MESSAGE_PAGE
 from cursorkit.jsontext import BadJsonError, Json, as_dict, as_list, as_text, dig
-from cursorkit.storage.database import Database
+from cursorkit.storage.database import Rows
 
 NEWEST_KNOWN_VERSION = 18
 MESSAGE_LIST = "fullConversationHeadersOnly"
 CONTAINERS = (MESSAGE_LIST, "headerLog", "conversation", "conversationMap")
+MESSAGE_ARRAYS = (MESSAGE_LIST, "conversation", "bubbles", "messages")
 HEADER_MEMBERS = (
     "name",
     "createdAt",
@@ -61,10 +62,16 @@ def tab_messages(tab: Json) -> list[Json]:
     return bubbles
 
 
-def paged_headers(database: Database, table: str, chat_id: str, record: Json) -> list[Json]:
+def held_messages(record: Json) -> list[Json]:
+    """The messages that sit in a record, a list entry or a tab itself."""
+    return inline_messages(record) or tab_messages(record) or message_list(record) or []
+
+
+def paged_headers(database: Rows, table: str, chat_id: str, record: Json) -> list[Json]:
     """The message list joined from its pages."""
     prefix = f"{MESSAGE_PAGE}{chat_id}:"
-    pages = {int(row.key[-6:]): row for row in database.rows(table, prefix) if _is_page(row.key)}
+    stored = (database.get(table, key) for key in filter(_is_page, database.keys(table, prefix)))
+    pages = {int(row.key[-6:]): row for row in stored if row}
     count = dig(record, "headerLog", "chunkCount")
     if not isinstance(count, int):
         count = max(pages, default=-1) + 1

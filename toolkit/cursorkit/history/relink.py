@@ -1,6 +1,7 @@
 """Rewrites the links in a stored value, and leaves its history alone."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from enum import Enum, auto
 
@@ -49,7 +50,94 @@ def _is_history(name: str, item: Json, scope: Scope) -> bool:
     return name in _HISTORY or (scope is Scope.LINKS and name in _WORDS_IN_ARGUMENTS)
 
 
-class Relinker:
+class LinkRewriter(ABC):
+    """Knows which strings of a value are links. A subclass says what each becomes."""
+
+    def value(self, value: Json, scope: Scope = Scope.CHAT, depth: int = 0) -> Json:
+        """Returns the very same object where nothing in it changes."""
+        if depth > MAX_NESTING:
+            raise jsontext.too_deep()
+        if isinstance(value, dict):
+            return self._object(value, scope, depth + 1)
+        if isinstance(value, list):
+            items = [self.value(item, scope, depth + 1) for item in value]
+            return value if all(a is b for a, b in zip(value, items, strict=True)) else items
+        if isinstance(value, str) and scope is Scope.LINKS:
+            return self._string(value, depth)
+        return value
+
+    def data(self, data: bytes, scope: Scope = Scope.CHAT) -> bytes:
+        """Raises `BadJsonError` for a value that must be left as it is."""
+        value = jsontext.parse_faithfully(data)
+        if not isinstance(value, dict | list):
+            raise BadJsonError("not a JSON object or array")
+        changed = self.value(value, scope)
+        return data if changed is value else splicing.splice_bytes(data, value, changed)
+
+    @abstractmethod
+    def _link(self, text: str) -> str: ...
+
+    @abstractmethod
+    def _uri_object(self, value: dict[str, Json]) -> dict[str, Json]: ...
+
+    def _identifier(self, identifier: dict[str, Json], old_id: Json) -> Json:
+        return identifier
+
+    def _object(self, value: dict[str, Json], scope: Scope, depth: int) -> Json:
+        if "scheme" in value and parse_uri_object(value):
+            return self._uri_object(value)
+        changes: dict[str, tuple[str, Json]] = {}
+        taken = set()
+        for name, item in value.items():
+            new_name = (
+                self._string(name, depth) if "/" in name or "\\" in name or ":" in name else name
+            )
+            if new_name != name:
+                if new_name in taken or (
+                    new_name in value and self._string(new_name, depth) == new_name
+                ):
+                    continue  # both spellings are there, and neither may replace the other
+                taken.add(new_name)
+            new_item = item
+            if item and not _is_history(name, item, scope):
+                new_item = self.value(item, Scope.LINKS if name in _LINK_MEMBERS else scope, depth)
+            if new_item is not item or new_name != name:
+                changes[name] = new_name, new_item
+        if not changes:
+            return value
+        result = dict(changes.get(name, (name, item)) for name, item in value.items())
+        if len(result) < len(value):
+            return value
+        return self._identifier(result, value["id"]) if "id" in changes else result
+
+    def _string(self, text: str, depth: int) -> str:
+        if text[:1] not in ("{", "["):
+            return text if (mapped := self._link(text)) == text else mapped
+        try:
+            inner = jsontext.parse_faithfully(text)
+        except BadJsonError:
+            return text
+        changed = self.value(inner, Scope.LINKS, depth)
+        return text if changed is inner else splicing.splice(text, inner, changed)
+
+
+class LinkSwapper(LinkRewriter):
+    """Replaces the links that are exactly one of some strings."""
+
+    def __init__(self, replacements: Mapping[str, str]) -> None:
+        self._replacements = replacements
+
+    def _link(self, text: str) -> str:
+        return self._replacements.get(text, text)
+
+    def _uri_object(self, value: dict[str, Json]) -> dict[str, Json]:
+        swapped = {n: self._link(item) for n, item in value.items() if isinstance(item, str)}
+        return value if swapped.items() <= value.items() else value | swapped
+
+
+class Relinker(LinkRewriter):
+    """Makes links follow folders that moved."""
+
     def __init__(
         self, paths: PathMap, workspaces: Mapping[str, Workspace], home: Location | None = None
     ) -> None:
@@ -74,28 +162,10 @@ class Relinker:
         return any(bytesearch.contains(data, workspace_id) for workspace_id in self._ids)
 
     def data(self, data: bytes, scope: Scope = Scope.CHAT) -> bytes:
-        """Raises `BadJsonError` for a value that must be left as it is."""
-        if not self.may_apply(data):
-            jsontext.check_structure(data)
-            return data
-        value = jsontext.parse_faithfully(data)
-        if not isinstance(value, dict | list):
-            raise BadJsonError("not a JSON object or array")
-        changed = self.value(value, scope)
-        return data if changed is value else splicing.splice_bytes(data, value, changed)
-
-    def value(self, value: Json, scope: Scope = Scope.CHAT, depth: int = 0) -> Json:
-        """Returns the very same object where nothing in it changes."""
-        if depth > MAX_NESTING:
-            raise jsontext.too_deep()
-        if isinstance(value, dict):
-            return self._object(value, scope, depth + 1)
-        if isinstance(value, list):
-            items = [self.value(item, scope, depth + 1) for item in value]
-            return value if all(a is b for a, b in zip(value, items, strict=True)) else items
-        if isinstance(value, str) and scope is Scope.LINKS:
-            return self._string(value, depth)
-        return value
+        if self.may_apply(data):
+            return super().data(data, scope)
+        jsontext.check_structure(data)
+        return data
 
     def content_key(self, key: str) -> str:
         """The new name of an `ofsContent:<chat>:<uri>` key."""
@@ -104,34 +174,10 @@ class Relinker:
         chat_id, _, uri = key.removeprefix(ORIGINAL_FILE).partition(":")
         return f"{ORIGINAL_FILE}{chat_id}:{self.paths.text(uri)}" if uri else key
 
-    def _object(self, value: dict[str, Json], scope: Scope, depth: int) -> Json:
-        if "scheme" in value and parse_uri_object(value):
-            return self.paths.uri_object(value)
-        changes: dict[str, tuple[str, Json]] = {}
-        taken = set()
-        for name, item in value.items():
-            new_name = (
-                self._string(name, depth) if "/" in name or "\\" in name or ":" in name else name
-            )
-            if new_name != name:
-                if new_name in taken or (
-                    new_name in value and self._string(new_name, depth) == new_name
-                ):
-                    continue  # both spellings are there, and neither may replace the other
-                taken.add(new_name)
-            new_item = item
-            if item and not _is_history(name, item, scope):
-                new_item = self.value(item, Scope.LINKS if name in _LINK_MEMBERS else scope, depth)
-            if new_item is not item or new_name != name:
-                changes[name] = new_name, new_item
-        if not changes:
-            return value
-        result = dict(changes.get(name, (name, item)) for name, item in value.items())
-        if len(result) < len(value):
-            return value
-        return self._with_exact_location(result, value["id"]) if "id" in changes else result
+    def _uri_object(self, value: dict[str, Json]) -> dict[str, Json]:
+        return self.paths.uri_object(value)
 
-    def _with_exact_location(self, identifier: dict[str, Json], old_id: Json) -> Json:
+    def _identifier(self, identifier: dict[str, Json], old_id: Json) -> Json:
         """An identifier must name its workspace just as the id was computed."""
         workspace = self.workspaces.get(old_id) if isinstance(old_id, str) else None
         for name in ("uri", "configPath"):
@@ -145,18 +191,16 @@ class Relinker:
                 identifier[name] = workspace.location.uri_object(self.paths.target)
         return identifier
 
-    def _string(self, text: str, depth: int) -> str:
-        if text[:1] in ("{", "["):
-            return self._nested(text, depth)
-        if len(text) > 1024 or text.startswith(ORIGINAL_FILE):
-            mapped = (
-                self.content_key(text) if text.startswith(ORIGINAL_FILE) else self.paths.text(text)
-            )
-        elif (mapped := self._mapped.get(text, "")) == "":
+    def _link(self, text: str) -> str:
+        if text.startswith(ORIGINAL_FILE):
+            return self.content_key(text)
+        if len(text) > 1024:
+            return self.paths.text(text)
+        if (mapped := self._mapped.get(text)) is None:
             if len(self._mapped) > 20_000:
                 self._mapped.clear()
             mapped = self._mapped[text] = self._short_string(text)
-        return text if mapped == text else mapped
+        return mapped
 
     def _short_string(self, text: str) -> str:
         if workspace := self.workspaces.get(text):
@@ -169,11 +213,3 @@ class Relinker:
             is_at_home = mapped.startswith((home + "/", home + "\\"))
             return "~" + mapped[len(home) :] if is_at_home else mapped
         return self.paths.text(text)
-
-    def _nested(self, text: str, depth: int) -> str:
-        try:
-            inner = jsontext.parse_faithfully(text)
-        except BadJsonError:
-            return text
-        changed = self.value(inner, Scope.LINKS, depth)
-        return text if changed is inner else splicing.splice(text, inner, changed)

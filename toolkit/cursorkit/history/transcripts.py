@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,8 +10,7 @@ from cursorkit import jsontext
 from cursorkit.errors import UnreadableError, explain_os_error
 from cursorkit.jsontext import BadJsonError, Json, dig
 from cursorkit.limits import MAX_VALUE_BYTES
-from cursorkit.reporting import Warnings
-from cursorkit.storage.files import list_directory, text_encoding
+from cursorkit.storage.files import ListDirectory, parts_under, text_encoding
 from cursorkit.storage.layout import Layout
 
 FOLDER = "agent-transcripts"
@@ -40,20 +39,30 @@ def _is_transcript(file: Path) -> bool:
     return file.suffix in _SUFFIXES and not file.name.startswith(".")
 
 
-def find_transcripts(layout: Layout, warnings: Warnings) -> Iterator[Transcript]:
+def owner_of(layout: Layout, path: Path) -> str | None:
+    """The chat whose entry in `agent-transcripts` this is, or lies in."""
     for root in layout.project_roots:
-        for project in list_directory(root / "projects", warnings):
-            for entry in list_directory(project / FOLDER, warnings):
+        match parts_under(path, root / "projects"):
+            case (_, folder, entry, *_) if folder == FOLDER:
+                return chat_id_of(Path(entry))
+    return None
+
+
+def find_transcripts(
+    layout: Layout, list_directory: ListDirectory, only: Container[str] | None = None
+) -> Iterator[Transcript]:
+    for root in layout.project_roots:
+        for project in list_directory(root / "projects"):
+            for entry in list_directory(project / FOLDER):
                 chat_id = chat_id_of(entry)
-                if not chat_id:
+                if not chat_id or (only is not None and chat_id not in only):
                     continue
-                for file in list_directory(entry, warnings) or [entry]:
+                for file in list_directory(entry) or [entry]:
                     if _is_transcript(file):
                         yield Transcript(chat_id, file, entry)
                     elif file.name == "subagents":
-                        for child in list_directory(file, warnings):
-                            if _is_transcript(child):
-                                yield Transcript(chat_id_of(child), child, entry, chat_id)
+                        for child in filter(_is_transcript, list_directory(file)):
+                            yield Transcript(chat_id_of(child), child, entry, chat_id)
 
 
 def transcript_messages(file: Path) -> Iterator[Json | BadJsonError]:

@@ -141,7 +141,7 @@ class _Attacher:
 
     def _bind_record(self, chat: Conversation) -> None:
         editor, key = self._indexer.global_rows(), families.RECORD + chat.id
-        if chat.record is None and chat.row_store and chat.row_store.file == editor.step.path:
+        if chat.record is None and chat.row_store and chat.row_store.file == editor.path:
             record, how = rebuilt_record(self._headers, chat, {})
             editor.edit_json(DISK_KV, key, lambda _: record, create=True)
             self._builder.note(f"Chat {chat.id} had no record. Its messages are listed {how}.")

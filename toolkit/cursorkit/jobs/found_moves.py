@@ -10,7 +10,7 @@ from cursorkit.jobs.migrate.planner import plan_relocation
 from cursorkit.jobs.migrate.relocation import Relocation, pair_workspaces
 from cursorkit.paths.location import Location
 from cursorkit.profile import Profile
-from cursorkit.storage.host import working_directory
+from cursorkit.storage.host import shell_directory, working_directory
 
 
 def add_found_moves(builder: PlanBuilder, moves: list[FoundMove], others: list[FoundMove]) -> None:
@@ -50,8 +50,10 @@ def moves_to_here(profile: Profile) -> tuple[list[FoundMove], list[FoundMove]]:
     """The moves that end at, above or under the working directory, best first; and the others."""
     here, platform = _here(profile), profile.catalog.platform
     moves = find_moves(profile).moves
-    around = [move for move in moves if move.new.contains(here, platform)]
-    found = around or [move for move in moves if here.contains(move.new, platform)]
+    real = {move: profile.catalog.folders.resolved(move.new) for move in moves}
+    here = profile.catalog.folders.resolved(here)
+    around = [move for move in moves if real[move].contains(here, platform)]
+    found = around or [move for move in moves if here.contains(real[move], platform)]
     found = [move for move in found if move.is_certain] or found
     chosen = set(found)
     return sorted(found, key=lambda move: -move.weight), [m for m in moves if m not in chosen]
@@ -73,7 +75,10 @@ def plan_found_move(profile: Profile, move: FoundMove, others: list[FoundMove]) 
 def plan_nothing_found(profile: Profile) -> Plan:
     """An empty plan if this folder's chats have been migrated already; otherwise an error."""
     here = _here(profile)
-    places = (here.with_segments(here.segments[:n]) for n in range(len(here.segments), 0, -1))
+    spellings = filter(None, (here, profile.catalog.folders.location_of(shell_directory() or "")))
+    places = (
+        s.with_segments(s.segments[:n]) for s in spellings for n in range(len(s.segments), 0, -1)
+    )
     if earlier := next(filter(None, (earlier_run(profile, None, place) for place in places)), None):
         return Plan(profile, Intent("migrate", summary=[already_migrated(earlier)]))
     raise CursorkitError(

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from cursorkit.change.builder import PlanBuilder
-from cursorkit.change.editor import RowEditor, text_row
+from cursorkit.change.editor import RowEditor
 from cursorkit.change.merging import CHAT_LISTS, unite
 from cursorkit.errors import CursorkitError
 from cursorkit.history import families, index, records
@@ -18,7 +18,7 @@ from cursorkit.history.workspaces import is_plain_id, to_identifier
 from cursorkit.jobs.migrate.workspaces import ensure_workspace, require_readable
 from cursorkit.jsontext import Json, as_dict, as_list, dig, try_parse
 from cursorkit.profile import Profile
-from cursorkit.storage.database import DISK_KV, HEADERS, ITEMS
+from cursorkit.storage.database import DISK_KV, HEADERS, ITEMS, text_row
 from cursorkit.storage.layout import DATABASE_NAME
 
 _FROM_RECORD = ("unifiedMode", "forceMode", "subtitle", "subagentInfo", "isBestOfNSubcomposer")
@@ -59,7 +59,12 @@ class Headers:
         times = {"createdAt": chat.created_at, "lastUpdatedAt": chat.updated_at}
         # Cursor's start-up scan skips a header with no name.
         made = {"type": "head", "composerId": chat.id, "name": chat.title or "Untitled chat"}
-        return made | {name: epoch_ms(time) for name, time in times.items() if time} | stored
+        return (
+            made
+            | {name: epoch_ms(time) for name, time in times.items() if time}
+            | stored
+            | {"composerId": chat.id}
+        )
 
 
 def with_owner(value: Json, workspace: Workspace, profile: Profile) -> Json:
@@ -103,7 +108,7 @@ class Indexer:
                 HEADERS, text_row(chat_id, header), index.derived_columns(chat_id, header), chat
             )
         else:
-            self._entries[editor.step.path, families.GLOBAL_LIST].append(header)
+            self._entries[editor.path, families.GLOBAL_LIST].append(header)
 
     def add_to_workspace(
         self, entry: dict[str, Json], workspace: Workspace, key: str = families.WORKSPACE_LIST

@@ -13,7 +13,7 @@ from cursorkit.profile import Profile
 class Operation:
     id: str
     status: str
-    """`applied`, `undone`, `unfinished`, `superseded` or `unreadable`."""
+    """`applied`, `undone`, `unfinished`, `superseded`, `abandoned` or `unreadable`."""
     command: str | None
     started_at: datetime | None
     summary: str | None
@@ -34,9 +34,12 @@ def read_log(profile: Profile) -> Log:
         size = sum(path.lstat().st_size for path in place.rglob("*") if not path.is_dir())
         try:
             header = journal.header
-            details = (header.status.value, header.command, header.started_at, header.summary)
+            status = "abandoned" if journal.is_abandoned else header.status.value
+            details = (status, header.command, header.started_at, header.summary)
             operations.append(Operation(journal.id, *details, place, size))
         except JournalError as error:
-            profile.warnings.add(str(error))
-            operations.append(Operation(journal.id, "unreadable", None, None, None, place, size))
+            status = "abandoned" if journal.is_abandoned else "unreadable"
+            if not journal.is_abandoned:
+                profile.warnings.add(str(error))
+            operations.append(Operation(journal.id, status, None, None, None, place, size))
     return Log(operations)

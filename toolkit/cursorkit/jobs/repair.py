@@ -41,6 +41,7 @@ def plan_repair(
     repairer = _Repairer(builder)
     repairer.rebuild_lists(faults.lost_lists)
     repairer.move(whereabouts.moves, accept)
+    repairer.state_unmoved(faults.lost_lists)
     repairer.align_columns(faults.mismatched)
     opted = [*faults.dropped_by_upgrade, *faults.older] if add_headers else []
     repairer.add_entries([*faults.unindexed, *faults.in_stale_index, *opted], to_lists=False)
@@ -120,6 +121,14 @@ class _Repairer:
             fresh = PlannedChat(chat.id, chat.title, chat.workspace_id, self._owner(chat).id, True)
             planned[chat.id] = replace(planned.get(chat.id, fresh), listed=True)
         self._builder.intent.chats[:] = planned.values()
+
+    def state_unmoved(self, chats: list[Conversation]) -> None:
+        stated = {chat.id for chat in self._builder.intent.chats}
+        self._builder.intent.chats += [
+            PlannedChat(chat.id, chat.title, chat.workspace_id, chat.workspace_id, False)
+            for chat in chats
+            if chat.id not in stated
+        ]
 
     def align_columns(self, chats: list[Conversation]) -> None:
         """Cursor derives the column from the JSON at every save, so the JSON is right."""

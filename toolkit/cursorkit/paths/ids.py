@@ -23,7 +23,12 @@ def birth_time_salt(nanoseconds: int, platform: Platform) -> int:
     """Milliseconds: rounded half up on macOS, floored on Windows."""
     seconds, rest = divmod(nanoseconds, 10**9)
     milliseconds = seconds * 1000 + rest / 1e6
-    return math.floor(milliseconds + 0.5 if platform is Platform.MACOS else milliseconds)
+    is_rounded = platform is Platform.MACOS
+    return rounded_milliseconds(milliseconds) if is_rounded else math.floor(milliseconds)
+
+
+def rounded_milliseconds(milliseconds: float) -> int:
+    return math.floor(milliseconds + 0.5)
 
 
 def folder_id(location: Location, platform: Platform, salt: int = 0) -> str:

@@ -23,7 +23,8 @@ class PathMap:
 
     `storage` maps places inside Cursor's own directories, whose absolute path is known only to
     the machine that wrote the link. Keys start at `workspaceStorage/` or `.cursor/projects/`. A
-    value is a replacement for just that part, or a whole new location.
+    value is a replacement for just that part, or a whole new location. With `whole_only`, a rule
+    does not cover what lies under its path.
     """
 
     def __init__(
@@ -34,10 +35,12 @@ class PathMap:
         target: Platform | None = None,
         storage: Mapping[str, str | Location] | None = None,
         case_sensitive: bool = False,
+        whole_only: bool = False,
         applies: Callable[[Location, Location], bool] = lambda old, new: True,
     ) -> None:
         self.rules = list(rules)
         self._applies = applies
+        self._whole_only = whole_only
         self.platform = platform
         self.target = target or platform
         self.storage = dict(storage or {})
@@ -59,7 +62,7 @@ class PathMap:
             if rule := self._by_key.get(key[:length]):
                 old, new = rule
                 rest = location.segments[len(old.segments) :]
-                if ".." in rest:
+                if ".." in rest or (rest and self._whole_only):
                     return None
                 if new.key(self._folding)[:2] == key[:2]:
                     new = replace(new, authority=location.authority)

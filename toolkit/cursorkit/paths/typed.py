@@ -3,13 +3,14 @@
 import re
 
 from cursorkit.errors import UsageError
-from cursorkit.paths.location import REMOTE, Location, parse_native, parse_uri
+from cursorkit.paths.location import FILE, REMOTE, Location, parse_native, parse_uri
 from cursorkit.paths.platform import Platform
 
 _REMOTE_SHORTHAND = re.compile(
     r"(ssh-remote|wsl|tunnel|dev-container|attached-container|k8s-container|codespaces)"
     r"(\+|%2[Bb])[^/]+/"
 )
+_SSH = re.compile(r"ssh://([^/]+)(/.*)?|((?:[\w.-]+@)?[\w.-]{2,}):(/(?!/).*|~.*)", re.DOTALL)
 _WSL_MOUNT = re.compile(r"/mnt/([a-z])(?=/|$)")
 _EXAMPLES = {
     Platform.LINUX: "/home/me/code/app",
@@ -33,6 +34,14 @@ def parse_typed(
             text = cwd.segments[0] + text
     if not text:
         raise UsageError("A path is empty. Give the folder's full path.")
+    if (ssh := _SSH.fullmatch(text)) and ssh[3] not in (FILE, REMOTE):
+        name, path = ssh[1] or ssh[3], ssh[2] or ssh[4] or "/"
+        if ":" in name or path.startswith(("/~", "~")):
+            raise UsageError(
+                f"Cursor does not name a place as '{text}'. Give the host as your SSH "
+                "configuration names it, and the full path: ssh-remote+HOST/srv/app."
+            )
+        return _without_dots(Location(path, REMOTE, f"ssh-remote+{name}"))
     if _REMOTE_SHORTHAND.match(text):
         text = f"{REMOTE}://{text}"
     location = parse_uri(text) if ":/" in text else None

@@ -1,4 +1,7 @@
-"""Writes a home directory as Cursor would have, in any era and for any system."""
+"""Writes a home directory as Cursor would have, in any era and for any system.
+
+It spells Cursor's names and columns itself, so that a test can catch a wrong belief elsewhere.
+"""
 
 import hashlib
 import json
@@ -12,25 +15,29 @@ from pathlib import Path
 
 import apsw
 
-from cursorkit.history import families
-from cursorkit.history.index import derived_columns
 from cursorkit.history.model import Format, Workspace
-from cursorkit.history.workspaces import to_identifier
 from cursorkit.jsontext import Json, dumps
 from cursorkit.paths import ids
 from cursorkit.paths.location import Location, parse_stored
 from cursorkit.paths.platform import Platform
 from cursorkit.sample import rows
 from cursorkit.storage import host
-from cursorkit.storage.database import DISK_KV, HEADERS, ITEMS, KEY_VALUE_SCHEMA, KEY_VALUE_TABLES
-from cursorkit.storage.layout import DATABASE_NAME, WORKSPACE_FILE_NAME
-from cursorkit.storage.locate import APPLICATION_DATA
 
 HEADER_SCHEMA = (
-    f"CREATE TABLE IF NOT EXISTS {HEADERS} (composerId TEXT PRIMARY KEY, workspaceId TEXT, "
+    "CREATE TABLE IF NOT EXISTS composerHeaders (composerId TEXT PRIMARY KEY, workspaceId TEXT, "
     "createdAt INTEGER, lastUpdatedAt INTEGER, isArchived INTEGER, isSubagent INTEGER, "
     "recency INTEGER, checkpointAt INTEGER, subagentTypeName TEXT, value TEXT)"
 )
+_KEY_VALUE_SCHEMA = (
+    "CREATE TABLE IF NOT EXISTS {} (key TEXT UNIQUE ON CONFLICT REPLACE, value BLOB)"
+)
+_GLOBAL_LIST = "composer.composerHeaders"
+_WORKSPACE_LIST = "composer.composerData"
+_APPLICATION_DATA = {
+    Platform.MACOS: "Library/Application Support",
+    Platform.WINDOWS: "AppData/Roaming",
+    Platform.LINUX: ".config",
+}
 _PAGE_LENGTH = 2
 
 
@@ -56,8 +63,8 @@ def connect(path: Path) -> Iterator[apsw.Connection]:
         if is_new:
             connection.pragma("journal_mode", "wal")
         with connection:
-            for table in KEY_VALUE_TABLES:
-                connection.execute(KEY_VALUE_SCHEMA.format(table))
+            for table in ("ItemTable", "cursorDiskKV"):
+                connection.execute(_KEY_VALUE_SCHEMA.format(table))
             yield connection
 
 
@@ -71,10 +78,22 @@ def put(path: Path, table: str, values: Mapping[str, Json]) -> None:
 
 def append_to_list(path: Path, key: str, member: str, entry: Json) -> None:
     with connect(path) as connection:
-        stored = connection.execute(f"SELECT value FROM {ITEMS} WHERE key = ?", (key,)).get
+        stored = connection.execute("SELECT value FROM ItemTable WHERE key = ?", (key,)).get
         value = json.loads(stored or "{}")
         value.setdefault(member, []).append(entry)
-        connection.execute(f"INSERT INTO {ITEMS} VALUES (?, ?)", (key, dumps(value)))
+        connection.execute("INSERT INTO ItemTable VALUES (?, ?)", (key, dumps(value)))
+
+
+def _columns(header: dict[str, Json]) -> dict[str, Json]:
+    return {
+        "workspaceId": header.get("workspaceIdentifier", {}).get("id"),
+        "createdAt": header["createdAt"],
+        "lastUpdatedAt": header["lastUpdatedAt"],
+        "isArchived": 0,
+        "isSubagent": int(header["composerId"].startswith("task-")),
+        "recency": header["lastUpdatedAt"],
+        "subagentTypeName": "",
+    }
 
 
 def _let_the_clock_tick() -> None:
@@ -90,18 +109,18 @@ class SampleHome:
         self.home = home
         self.era = era
         self.platform = platform or host.platform()
-        self.data = home / APPLICATION_DATA[self.platform] / "Cursor"
+        self.data = home / _APPLICATION_DATA[self.platform] / "Cursor"
         self.storage = self.data / "User" / "workspaceStorage"
-        self.database = self.data / "User" / "globalStorage" / DATABASE_NAME
+        self.database = self.data / "User" / "globalStorage" / "state.vscdb"
         self._chats = 0
         self.storage.mkdir(parents=True, exist_ok=True)
         with connect(self.database) as connection:
             if era is Era.HEADER_TABLE:
                 connection.execute(HEADER_SCHEMA)
         if era is Era.HEADER_TABLE:
-            put(self.database, DISK_KV, {families.TABLE_RULES_FLAG: "1"})
+            put(self.database, "cursorDiskKV", {"composer.composerHeaders.migratedToTable": "1"})
         elif era is Era.GLOBAL_LIST:
-            put(self.database, ITEMS, {families.GLOBAL_LIST: {"allComposers": []}})
+            put(self.database, "ItemTable", {_GLOBAL_LIST: {"allComposers": []}})
 
     def project(self, relative: str) -> Workspace:
         """Make a real folder in the home, with a `main.py`, and open it."""
@@ -118,22 +137,20 @@ class SampleHome:
         location = parse_stored(str(place), self.platform)
         if location is None:
             raise ValueError(f"{place} is not a full path on {self.platform.value}")
-        is_file = location.name.endswith((".code-workspace", WORKSPACE_FILE_NAME))
+        is_file = location.name.endswith((".code-workspace", "workspace.json"))
         if is_file:
             workspace_id = ids.workspace_file_id(location, self.platform)
         else:
             salt = host.folder_salt(place) if isinstance(place, Path) else salt
             workspace_id = ids.folder_id(location, self.platform, salt)
         directory = self.storage / workspace_id
-        database = directory / DATABASE_NAME
+        database = directory / "state.vscdb"
         if not database.exists():
             is_old = self.era in (Era.CHAT_TABS, Era.WORKSPACE_LIST)
             state: Json = {"allComposers": []} if is_old else {"hasMigratedComposerData": True}
-            put(database, ITEMS, {families.WORKSPACE_LIST: {**state, "selectedComposerIds": []}})
+            put(database, "ItemTable", {_WORKSPACE_LIST: {**state, "selectedComposerIds": []}})
             description = {"workspace" if is_file else "folder": location.uri()}
-            (directory / WORKSPACE_FILE_NAME).write_bytes(
-                json.dumps(description, indent=2).encode()
-            )
+            (directory / "workspace.json").write_bytes(json.dumps(description, indent=2).encode())
         return Workspace(workspace_id, location, is_file, directory, database)
 
     def chat(
@@ -176,15 +193,19 @@ class SampleHome:
         header = {"composerId": chat_id, "name": title, "createdAt": started}
         header["lastUpdatedAt"] = started + len(bubbles) * 1000
         if era in (Era.GLOBAL_LIST, Era.HEADER_TABLE):
-            header["workspaceIdentifier"] = to_identifier(workspace, self.platform)
+            header["workspaceIdentifier"] = self._identifier(workspace)
         record = {"_v": 16, **header}
         stored = self._body(chat_id, record, bubbles, form)
         if links:
             stored |= self._review_state(chat_id, record, file)
-        put(self.database, DISK_KV, {families.RECORD + chat_id: record | members, **stored})
+        put(self.database, "cursorDiskKV", {f"composerData:{chat_id}": record | members, **stored})
         if indexed:
             self._index(workspace, {"type": "head", **header}, era)
         return chat_id
+
+    def _identifier(self, workspace: Workspace) -> dict[str, Json]:
+        name, place = "configPath" if workspace.is_file else "uri", workspace.location
+        return {"id": workspace.id} | ({name: place.uri_object(self.platform)} if place else {})
 
     def _add_tab(
         self, workspace: Workspace, chat_id: str, title: str, started: int, bubbles: list[Json]
@@ -192,29 +213,31 @@ class SampleHome:
         old_style = [{**each, "type": "user" if each["type"] == 1 else "ai"} for each in bubbles]
         tab = {"tabId": chat_id, "chatTitle": title, "lastSendTime": started}
         tab["bubbles"] = [*old_style, {"type": "user", "id": "draft"}]
-        append_to_list(self._database_of(workspace), families.CHAT_TABS, "tabs", tab)
+        append_to_list(
+            self._database_of(workspace), "workbench.panel.aichat.view.aichat.chatdata", "tabs", tab
+        )
 
     def _database_of(self, workspace: Workspace) -> Path:
-        return self.storage / workspace.id / DATABASE_NAME
+        return self.storage / workspace.id / "state.vscdb"
 
     @staticmethod
     def _body(chat_id: str, record: Json, bubbles: list[Json], form: Format) -> dict[str, Json]:
         if form is Format.INLINE:
             record["conversation"] = bubbles
             return {}
-        stored = {f"{families.MESSAGE}{chat_id}:{each['bubbleId']}": each for each in bubbles}
+        stored = {f"bubbleId:{chat_id}:{each['bubbleId']}": each for each in bubbles}
         listing = [{"bubbleId": each["bubbleId"], "type": each["type"]} for each in bubbles]
         record["fullConversationHeadersOnly"] = [] if form is Format.PAGED else listing
         if form is Format.PAGED:
             starts = range(0, len(listing), _PAGE_LENGTH)
             record["headerLog"] = {"chunkCount": len(starts), "count": len(listing)}
             for number, start in enumerate(starts):
-                key = f"{families.MESSAGE_PAGE}{chat_id}:{number:06}"
+                key = f"composerConvHeaders:{chat_id}:{number:06}"
                 stored[key] = listing[start : start + _PAGE_LENGTH]
         return stored
 
     def _review_state(self, chat_id: str, record: Json, file: Location) -> dict[str, Json]:
-        content_key = f"{families.ORIGINAL_FILE}{chat_id}:{file.uri()}"
+        content_key = f"ofsContent:{chat_id}:{file.uri()}"
         record["originalFileStates"] = {file.uri(): {"contentKey": content_key}}
         checkpoint = {"files": [{"uri": file.uri_object(self.platform)}], "nonExistentFiles": []}
         return {content_key: "print('hi')\n", f"checkpointId:{chat_id}:k0": checkpoint}
@@ -222,17 +245,17 @@ class SampleHome:
     def _index(self, workspace: Workspace, header: dict[str, Json], era: Era) -> None:
         if era is Era.HEADER_TABLE:
             columns = {"composerId": header["composerId"], "value": dumps(header)}
-            columns |= derived_columns(header["composerId"], header)
+            columns |= _columns(header)
             names, marks = ", ".join(columns), ", ".join("?" * len(columns))
             with connect(self.database) as connection:
                 connection.execute(HEADER_SCHEMA)
-                sql = f"INSERT INTO {HEADERS} ({names}) VALUES ({marks})"
+                sql = f"INSERT INTO composerHeaders ({names}) VALUES ({marks})"
                 connection.execute(sql, tuple(columns.values()))
         elif era is Era.GLOBAL_LIST:
-            append_to_list(self.database, families.GLOBAL_LIST, "allComposers", header)
+            append_to_list(self.database, _GLOBAL_LIST, "allComposers", header)
         else:
             database = self._database_of(workspace)
-            append_to_list(database, families.WORKSPACE_LIST, "allComposers", header)
+            append_to_list(database, _WORKSPACE_LIST, "allComposers", header)
 
     def transcript(self, workspace: Workspace, chat_id: str, *texts: str) -> Path:
         slug = ids.project_slugs(workspace.location)[0] if workspace.location else workspace.id

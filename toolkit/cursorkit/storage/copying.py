@@ -22,6 +22,7 @@ _KERNEL_CHUNK = 64 * 1024 * 1024
 _STREAM_CHUNK = 1024 * 1024
 _SPARE_BYTES = 1024 * 1024
 _FICLONE = 0x40049409
+_LOCKING_FLAGS = stat.UF_IMMUTABLE | stat.UF_APPEND | stat.SF_IMMUTABLE | stat.SF_APPEND
 
 CopyFile = Callable[[Path, Path], object]
 
@@ -88,7 +89,8 @@ def clone_file(source: Path, target: Path) -> bool:
         clone = ctypes.CDLL(None, use_errno=True).clonefile
         if clone(os.fsencode(source), os.fsencode(target), 0) != 0:
             return False
-        os.chflags(target, 0)  # a locked original would give a clone that we can't remove
+        # A locked original gives a clone that we can't remove. Other flags say how it is stored.
+        os.chflags(target, getattr(os.stat(target), "st_flags", 0) & ~_LOCKING_FLAGS)
         os.chmod(target, 0o600)
         return True
     elif sys.platform == "linux":  # noqa: RET505 (mypy follows only this form)

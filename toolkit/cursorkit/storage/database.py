@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import apsw
 
@@ -48,6 +48,29 @@ class Row(NamedTuple):
     def json(self) -> Json:
         """Raises `BadJsonError`, which says why."""
         return jsontext.parse(self.data())
+
+
+def text_row(key: str, value: Json) -> Row:
+    """JSON must be stored as TEXT: Cursor drops or fails on a BLOB."""
+    data = to_bytes(jsontext.dumps(value))
+    return Row(key, "text", len(data), data)
+
+
+class Rows(Protocol):
+    """What a `Database` and a database with planned changes have in common."""
+
+    @property
+    def path(self) -> Path: ...
+
+    def has(self, table: str) -> bool: ...
+
+    def get(self, table: str, key: str) -> Row | None: ...
+
+    def keys(self, table: str, prefix: str = "") -> Iterator[str]: ...
+
+    def count(self, table: str, prefix: str) -> int: ...
+
+    def columns(self, table: str, key: str, names: Sequence[str]) -> dict[str, Scalar]: ...
 
 
 def key_column(table: str) -> str:
@@ -160,6 +183,22 @@ class Database:
     def keys(self, table: str, prefix: str = "") -> Iterator[str]:
         """Keys in order, from the index alone."""
         return (to_text(key) for (key,) in self._select(table, "", prefix))
+
+    def count(self, table: str, prefix: str) -> int:
+        """The rows under `prefix` that are not NULL."""
+        return sum(size is not None for _, size in self.sizes(table, prefix))
+
+    def prefixes(self, table: str, prefix_of: Callable[[str], str | None]) -> Iterator[str]:
+        """Each prefix that some key has, by skipping through the index."""
+        key, start = key_column(table), b""
+        sql = (
+            f"SELECT CAST({key} AS BLOB) FROM {quoted(table)} WHERE {key} >= CAST(? AS TEXT) "
+            f"AND {key} < x'' ORDER BY {key} LIMIT 1"  # every text sorts before a BLOB
+        )
+        while self.has(table) and (found := self.scalar(sql, [start])) is not None:
+            if prefix := prefix_of(to_text(found)):
+                yield prefix
+            start = after_prefix(to_bytes(prefix)) if prefix else found + b"\0"
 
     def keys_as_written(self, table: str, prefix: str) -> list[str]:
         """Keys of non-NULL rows, oldest write first. Saving a row again makes it the newest."""

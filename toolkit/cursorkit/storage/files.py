@@ -2,6 +2,7 @@
 
 import codecs
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from cursorkit import jsontext
@@ -11,6 +12,7 @@ from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.reporting import Warnings
 
 SIDECARS = ("-wal", "-shm", "-journal")
+ListDirectory = Callable[[Path], list[Path]]
 _MARKS = (
     (codecs.BOM_UTF8, "utf-8"),
     (codecs.BOM_UTF32_LE, "utf-32-le"),  # which starts like the next but one
@@ -92,6 +94,12 @@ def list_directory(path: Path, warnings: Warnings | None = None) -> list[Path]:
         return []
 
 
+def files_in(directory: Path) -> list[str]:
+    """Every file at any depth, by its relative path."""
+    found = (Path(parent, name) for parent, _, names in os.walk(directory) for name in names)
+    return sorted(path.relative_to(directory).as_posix() for path in found)
+
+
 def may_exist(path: Path) -> bool:
     """True also when we may not look, so that the later read reports the real cause."""
     try:
@@ -106,6 +114,12 @@ def may_exist(path: Path) -> bool:
 def is_within(path: Path, root: Path) -> bool:
     """Whether `path`, symlinks resolved, is `root` or lies under it."""
     return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root))
+
+
+def parts_under(path: Path, directory: Path) -> tuple[str, ...]:
+    """The names that lead from `directory` down to `path`; none if it is elsewhere."""
+    depth = len(directory.parts)
+    return path.parts[depth:] if path.parts[:depth] == directory.parts else ()
 
 
 def sidecar(database: Path, suffix: str) -> Path:

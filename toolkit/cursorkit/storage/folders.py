@@ -5,11 +5,13 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 
+from cursorkit.errors import UsageError
 from cursorkit.paths import ids
-from cursorkit.paths.location import Location, parse_native
+from cursorkit.paths.location import REMOTE, Location, parse_native
 from cursorkit.paths.platform import Platform
 from cursorkit.paths.typed import parse_typed
 from cursorkit.storage import host
@@ -42,6 +44,15 @@ def guess_platform(layout: Layout, locations: Iterable[Location]) -> Platform:
     return host.platform()
 
 
+def host_spellings(location: Location) -> list[Location]:
+    """A share's host is hashed as it was typed and stored in lower case, so we can only guess."""
+    name = "" if location.is_remote else location.authority
+    if not name:
+        return [location]
+    names = (name, name.lower(), name.upper(), name.capitalize())
+    return [replace(location, authority=each) for each in dict.fromkeys(names)]
+
+
 class Folders:
     """`is_local` is False for data from another machine, about whose folders we claim nothing."""
 
@@ -49,6 +60,7 @@ class Folders:
         self.platform = platform
         self._layout = layout
         self._known = [location for location in known if not location.is_remote]
+        self._remotes = {(each.scheme, each.authority) for each in known if each.is_remote}
         self.is_same_system = platform is host.platform()
         self.is_local = self.is_same_system and self._looks_local()
 
@@ -99,10 +111,43 @@ class Folders:
             known = (each for each in self._known if foreign.contains(each, Platform.WINDOWS))
             if found := next(known, None):
                 return found.with_segments(found.segments[: len(foreign.segments)])
-        directory = host.working_directory()
+        real, spelled = (
+            self._parse_from(directory, text)
+            for directory in (host.working_directory(), host.shell_directory())
+        )
+        is_usual = real.scheme == REMOTE and "+" in real.authority
+        if real.is_remote and not is_usual and (real.scheme, real.authority) not in self._remotes:
+            raise UsageError(
+                f"'{text}' is no kind of place that Cursor has opened. Give a folder's path, or a "
+                "remote one like ssh-remote+HOST/srv/app or wsl+Ubuntu/home/me/app."
+            )
+        if real != spelled and self._is_known(spelled) and not self._is_known(real):
+            return spelled  # Cursor has only ever opened it through the shell's symlink
+        return real
+
+    def _parse_from(self, directory: str | None, text: str) -> Location:
         cwd = self.location_of(directory) if directory else None
         home = self.home or self.location_of(Path.home())
         return parse_typed(text, self.platform, cwd=cwd, home=home)
+
+    def _is_known(self, location: Location) -> bool:
+        return any(location.contains(each, self.platform) for each in self._known)
+
+    def resolved(self, location: Location) -> Location:
+        """With this machine's symlinks followed."""
+        if not self.is_local or location.is_remote:
+            return location
+        return self.location_of(os.path.realpath(self.native(location))) or location
+
+    def through_links_of(self, model: Location, location: Location) -> Location:
+        """A real path, spelled through the symlink that `model` is, if it lies behind that."""
+        for length in range(len(model.segments) - 1, 0, -1):
+            link = model.with_segments(model.segments[:length])
+            if not (self.is_local and not link.is_remote and os.path.islink(self.native(link))):
+                continue
+            if (target := self.resolved(link)).contains(location, self.platform):
+                return link.join(*location.segments[len(target.segments) :])
+        return location
 
     def status(self, location: Location | None) -> FolderStatus:
         if location is not None and location.is_remote:
@@ -138,12 +183,15 @@ class Folders:
 
     def ids_with_salt(self, location: Location, salt: int) -> list[str]:
         salts = ids.salts_to_try(salt, self.platform)
-        return [ids.folder_id(location, self.platform, each) for each in salts]
+        spellings = host_spellings(location)
+        return [ids.folder_id(place, self.platform, each) for place in spellings for each in salts]
 
     def is_current(self, workspace_id: str, location: Location) -> bool | None:
-        """Whether opening this folder now gives this id. None when we can't see the folder."""
+        """Whether opening this folder now gives this id. None when we can't tell."""
         salt = self.salt(location) if self.is_local else None
-        return None if salt is None else workspace_id in self.ids_with_salt(location, salt)
+        if salt is not None and workspace_id in self.ids_with_salt(location, salt):
+            return True
+        return None if salt is None or location.authority else False  # see `host_spellings`
 
     def as_on_disk(self, location: Location) -> Location:
         """With the letter case that a file dialog would give Cursor."""

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from cursorkit.paths import ids
@@ -24,19 +25,48 @@ def folder_salt(path: str | Path) -> int:
         return ids.inode_salt(status.st_ino)
     born = getattr(status, "st_birthtime_ns", None)
     if born is None and system is Platform.MACOS:
-        born = round(getattr(status, "st_birthtime", 0) * 10**6) * 1000
+        return ids.rounded_milliseconds(getattr(status, "st_birthtime", 0) * 1000)
     return ids.birth_time_salt(status.st_ctime_ns if born is None else born, system)
 
 
 def working_directory() -> str | None:
-    """As the shell spells it, symlinks kept, since that is the path an editor would be given."""
+    """Symlinks resolved, as the editor resolves `cursor .`."""
     try:
-        spelled = os.environ.get("PWD", "")
-        if os.path.isabs(spelled) and os.path.exists(spelled) and os.path.samefile(spelled, "."):
-            return spelled
         return os.getcwd()
     except OSError:
         return None
+
+
+def shell_directory() -> str | None:
+    """The working directory as the shell spells it, symlinks kept."""
+    spelled = os.environ.get("PWD", "")
+    with suppress(OSError):
+        if os.path.isabs(spelled) and os.path.samefile(spelled, "."):
+            return spelled
+    return working_directory()
+
+
+def private_mode() -> int:
+    """For a new directory. On Windows, 0o700 from an elevated shell locks the user's others out."""
+    return 0o777 if platform() is Platform.WINDOWS else 0o700
+
+
+def is_redirected(path: Path) -> bool:
+    """Whether a file made here would land in the private cache of Microsoft Store's Python."""
+    is_packaged = "\\windowsapps\\pythonsoftwarefoundation." in sys.base_prefix.lower()
+    return is_packaged and "appdata" in map(str.lower, path.parts)
+
+
+def file_system(path: Path) -> str | None:
+    """The type of the file system that holds a path, on Linux."""
+    if sys.platform != "linux":
+        return None
+    with suppress(OSError), open("/proc/self/mountinfo", "rb") as mounts:
+        device = os.stat(path).st_dev
+        for line in mounts:
+            if line.split()[2] == b"%d:%d" % (os.major(device), os.minor(device)):
+                return line.partition(b" - ")[2].split()[0].decode()
+    return None
 
 
 def variable(name: str) -> Path | None:

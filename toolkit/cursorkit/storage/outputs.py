@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from cursorkit.errors import CursorkitError
+from cursorkit.storage import host
 from cursorkit.storage.layout import DataKind, Layout
 from cursorkit.storage.locate import default_data_directories
 from cursorkit.storage.manifest import enclosing_snapshot
@@ -51,5 +52,5 @@ def make_private_directories(directory: Path) -> list[Path]:
     if directory.is_dir():
         return []
     made = make_private_directories(directory.parent) if directory.parent != directory else []
-    directory.mkdir(0o700, exist_ok=True)
+    directory.mkdir(host.private_mode(), exist_ok=True)
     return [directory, *made]

@@ -32,6 +32,17 @@ def connect_immutable(path: Path) -> apsw.Connection:
     return apsw.Connection(file_uri(path) + "?immutable=1", flags=flags)
 
 
+def connect_unlocked(path: Path) -> apsw.Connection:
+    """Like `connect_immutable`, but it reads the WAL too. Nothing may be writing meanwhile."""
+    if not copying.pending_files(path):
+        return connect_immutable(path)
+    vfs = "win32-none" if sys.platform == "win32" else "unix-none"
+    connection = apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READONLY, vfs=vfs)
+    connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+    connection.pragma("locking_mode", "exclusive")  # the WAL's index stays in memory: no -shm
+    return connection
+
+
 def open_without_wal(path: Path) -> Database:
     """A quick look at a copy, as of its last checkpoint. The caller closes the connection."""
     try:
@@ -56,7 +67,9 @@ def _require_whole_pages(database: Database, file: Path) -> None:
 
 def _connect(path: Path, file: Path, has_pending: bool) -> apsw.Connection:
     try:
-        if has_pending:
+        if has_pending and file == path:
+            connection = connect_unlocked(path)
+        elif has_pending:
             connection = apsw.Connection(str(file), flags=apsw.SQLITE_OPEN_READWRITE)
             connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
             connection.set_busy_timeout(10_000)  # two of our own may start at once
@@ -81,13 +94,17 @@ class Reader:
         """How each database stood on disk when we began to read it."""
         self._no_copy = no_copy
         self._frozen = frozen
+        self._reads_wal_in_place = False
         self._progress = progress
         self._files: dict[Path, Path] = {}
         self._open: OrderedDict[Path, Database] = OrderedDict()
 
-    def prefer_in_place(self) -> None:
-        """From now on, copy only a database that has a WAL or journal pending."""
-        self._frozen = True
+    def prefer_in_place(self, *, is_closed: bool = False) -> None:
+        """From now on, copy only a database that has a WAL or journal pending.
+
+        `is_closed` says that no program has the data open, so that a WAL too is read in place.
+        """
+        self._frozen, self._reads_wal_in_place = True, is_closed
 
     def open(self, path: Path) -> Database:
         """Raises `UnreadableError` for a file that can't be read as a database."""
@@ -96,7 +113,9 @@ class Reader:
             return self._open[path]
         file = self.readable_file(path)
         # An original may have gained a WAL since we looked. Only a copy may replay one.
-        has_pending = file != path and bool(copying.pending_files(file))
+        has_pending = (file != path or self._reads_wal_in_place) and bool(
+            copying.pending_files(file)
+        )
         connect = partial(_connect, path, file, has_pending)
         connection = connect()
         database = Database(connection, path, connect)
@@ -126,6 +145,8 @@ class Reader:
         try:
             self.stamps.setdefault(path, copying.content_stamps(path))
             pending = copying.pending_files(path)
+            if self._reads_wal_in_place:
+                pending = [file for file in pending if not file.name.endswith("-wal")]
             if pending and self._no_copy and not self._frozen:
                 raise CursorkitError(
                     f"{pending[0]} holds changes that --no-copy would miss. Quit Cursor so that "
@@ -167,9 +188,11 @@ class Reader:
             self.discard(path)
         self._files.clear()
         self.stamps.clear()
+        self._reads_wal_in_place = False
 
     def close(self) -> None:
-        for database in self._open.values():
-            database.connection.close(True)
-        self._open.clear()
-        self.scratch.close()
+        try:
+            while self._open:
+                self._open.popitem()[1].connection.close(True)
+        finally:
+            self.scratch.close()

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -18,26 +17,11 @@ _READY = "ready"
 _SECONDS_TO_GET_READY = 60
 
 
-def _is_in_memory(directory: Path) -> bool:
-    if sys.platform != "linux":
-        return False
-    device = os.stat(directory).st_dev
-    number = f"{os.major(device)}:{os.minor(device)}"
-    with (
-        suppress(OSError),
-        open("/proc/self/mountinfo", encoding="utf-8", errors="replace") as file,
-    ):
-        for line in file:
-            if line.split()[2] == number:
-                return line.partition(" - ")[2].startswith(("tmpfs", "ramfs"))
-    return False
-
-
 def scratch_parent() -> Path:
     if chosen := host.variable("CURSORKIT_TMPDIR"):
         return chosen
     for directory in (Path(tempfile.gettempdir()), Path("/var/tmp")):
-        if os.access(directory, os.W_OK) and not _is_in_memory(directory):
+        if os.access(directory, os.W_OK) and host.file_system(directory) not in ("tmpfs", "ramfs"):
             return directory
     import platformdirs
 
@@ -81,8 +65,13 @@ class Scratch:
         return self._directory / f"{self._count}-{name}"
 
     def close(self) -> None:
-        if self._lock is not None:
-            os.close(self._lock)
-        if self._directory is not None:
-            shutil.rmtree(self._directory, ignore_errors=True)
-        self._directory = self._lock = None
+        lock, self._lock = self._lock, None
+        if lock is not None:
+            os.close(lock)
+        while self._directory is not None:
+            try:
+                shutil.rmtree(self._directory, ignore_errors=True)
+            except KeyboardInterrupt:  # a copy holds the login token, so Ctrl-C must wait
+                self.close()
+                raise
+            self._directory = None

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,6 +66,9 @@ def find_moves(profile: Profile, search: Sequence[str | os.PathLike[str]] = ()) 
         return Whereabouts([], [])
     Search(profile, lost).run(roots)
     catalog = profile.catalog
+    for each in lost:
+        each.same_folder = _spelled_as_before(catalog, each, each.same_folder)
+        each.alike = dict.fromkeys(_spelled_as_before(catalog, each, each.alike))
     claimed = {
         path
         for each in lost
@@ -90,6 +93,14 @@ def find_moves(profile: Profile, search: Sequence[str | os.PathLike[str]] = ()) 
         [move for move in moves if move.chats],
         [each for each in lost if each.chats and each not in placed],
     )
+
+
+def _spelled_as_before(catalog: Catalog, lost: Lost, paths: Iterable[str]) -> list[str]:
+    """Through the symlink that the old folder was opened through, which its id depends on."""
+    folders = catalog.folders
+    places = filter(None, map(folders.location_of, paths))
+    spelled = (folders.through_links_of(lost.location, place) for place in places)
+    return list(dict.fromkeys(str(folders.native(place)) for place in spelled))
 
 
 def _guesses(

@@ -17,7 +17,7 @@ from cursorkit.jobs.importing.standing import Records, Standing, compare
 from cursorkit.jobs.indexing import Headers, Indexer
 from cursorkit.jobs.migrate.chats import with_descendants
 from cursorkit.jobs.verify import verify_snapshot
-from cursorkit.jsontext import dumps, to_bytes
+from cursorkit.jsontext import BadJsonError, Json, dumps, to_bytes
 from cursorkit.profile import Profile
 from cursorkit.reporting import Topic
 from cursorkit.storage.database import DISK_KV
@@ -42,7 +42,7 @@ def plan_import(
     arguments: Sequence[str] = (),
 ) -> Plan:
     """Only chats are copied: never a setting or a credential. `arguments` go in the journal."""
-    builder = PlanBuilder(profile, Intent("import", list(arguments)))
+    builder = PlanBuilder(profile, Intent("import", list(arguments), brings_chats=True))
     _require_intact(source)
     importer = _Importer(source, builder, Places(source, profile, maps))
     chosen = _choose(source, profile, chats, workspaces)
@@ -120,9 +120,11 @@ class _Importer:
         present = self._profile.catalog.conversations.get(chat.id)
         target = None if chat.format is Format.CLI else self._places.workspace_of(chat)
         is_listed = is_changed = False
+        cli_folder = None
         if chat.format is Format.CLI:
             if present is None or present.format is Format.TRANSCRIPT:
-                is_changed = self._files.add_cli_chat(chat, self._places.location_of(chat))
+                cli_folder = self._files.add_cli_chat(chat, self._places.location_of(chat))
+                is_changed = cli_folder is not None
             elif present.messages != chat.messages:
                 self._conflict(chat, "the destination has this command-line chat in another state")
         elif chat.format is not Format.TRANSCRIPT:
@@ -133,7 +135,14 @@ class _Importer:
             self._left_out += present is None
             return
         before = present.workspace_id if present else None
-        planned = PlannedChat(chat.id, chat.title, before, target.id if target else None, is_listed)
+        planned = PlannedChat(
+            chat.id,
+            chat.title,
+            before,
+            target.id if target else None,
+            is_listed,
+            cli_folder=cli_folder,
+        )
         self._builder.intent.chats.append(planned)
         if target:
             old, new = (
@@ -170,7 +179,9 @@ class _Importer:
             if is_in_list:
                 entry = self._headers.stored(chat)
                 result.notice_images(to_bytes(dumps(entry)))
-                self._indexer.add_to_workspace(relinker.value(entry), target, key or "")
+                self._indexer.add_to_workspace(
+                    self._relinked(chat, entry, relinker), target, key or ""
+                )
             else:
                 self._list(chat, present, target, relinker)
         elif target is None and is_wanted and result.written:
@@ -191,8 +202,15 @@ class _Importer:
         has_images = target is not None and self._files.add_images(chat, images, target)
         return bool(result.written or has_images or is_listed), is_listed
 
+    def _relinked(self, chat: Conversation, entry: dict[str, Json], relinker: Relinker) -> Json:
+        try:
+            return relinker.value(entry)
+        except BadJsonError as error:
+            self._builder.note(f"The index entry of chat {chat.id} is copied as it is: {error}.")
+            return entry
+
     def _has_global_record(self, present: Conversation) -> bool:
-        path = self._indexer.global_rows().step.path
+        path = self._indexer.global_rows().path
         return present.record == Source(path, DISK_KV, families.RECORD + present.id)
 
     def _list(
@@ -202,7 +220,7 @@ class _Importer:
         target: Workspace,
         relinker: Relinker,
     ) -> None:
-        header = relinker.value(self._headers.of(chat))
+        header = self._relinked(chat, self._headers.of(chat), relinker)
         kinds = {claim.attribution: claim for claim in present.claims} if present else {}
         claim = kinds.get(self._indexer.ruling or Attribution.WORKSPACE_LIST)
         if (

@@ -102,18 +102,18 @@ class FileImporter:
                 is_added |= self._add(each.file, target, chat, may_extend=True)
         return is_added
 
-    def add_cli_chat(self, chat: Conversation, location: Location | None) -> bool:
+    def add_cli_chat(self, chat: Conversation, location: Location | None) -> str | None:
+        """Returns the name of the folder that it goes to."""
         root = self._root(self._layout.config_roots, "Command-line chats")
         store = chat.record.file if chat.record else None
         if root is None or store is None or not self._is_source_file(store, store.parents[2]):
-            return False
+            return None
         platform, parent = self._builder.profile.catalog.platform, store.parent.parent
         digest = ids.cli_chat_hashes(location, platform)[0] if location else parent.name
-        target = (
-            root / parent.name if parent.name == "acp-sessions" else root / "chats" / digest
-        ) / store.parent.name
+        folder = parent.name if parent.name == "acp-sessions" else digest
+        target = cli_chats.chat_directory(root, folder, store.parent.name)
         if self._builder.pending.exists(target):
-            return False
+            return None
         copy = self._source.reader.raw_copy(store)
         self._builder.add_file(copy, target / cli_chats.STORE, chat.id)
         for pending in pending_files(copy):
@@ -124,4 +124,4 @@ class FileImporter:
             cwd = {"cwd": location.fs_path(platform)} if location and "cwd" in meta else {}
             staged.write_bytes(to_bytes(jsontext.dumps(meta | cwd)))
             self._builder.add_file(staged, target / cli_chats.META, chat.id)
-        return True
+        return folder

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cursorkit import jsontext
-from cursorkit.change.editor import RowEditor, text_row
+from cursorkit.change.editor import RowEditor
 from cursorkit.history import families
 from cursorkit.history.blobs import BlobClosure
 from cursorkit.history.messages import order_unlisted
@@ -17,7 +17,7 @@ from cursorkit.history.relink import Relinker
 from cursorkit.jobs.importing.standing import Records, Standing
 from cursorkit.jobs.indexing import Headers, list_rows, rebuilt_record
 from cursorkit.jsontext import BadJsonError, Json, as_dict, as_list
-from cursorkit.storage.database import DISK_KV, Row
+from cursorkit.storage.database import DISK_KV, Row, text_row
 from cursorkit.wording import count
 
 _IMAGE = re.compile(rb"workspaceStorage[/\\]+([\w-]+)[/\\]+images[/\\]+([^\"/\\]+)")

@@ -1,6 +1,8 @@
 """Rewrites the rows of the chats that move, and their entries in the global indexes."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from itertools import chain
 
 from cursorkit.change.editor import RowEditor
 from cursorkit.history import families
@@ -11,13 +13,16 @@ from cursorkit.history.model import Workspace
 from cursorkit.history.owned import chat_rows
 from cursorkit.history.relink import Relinker, Scope
 from cursorkit.history.workspaces import to_identifier
-from cursorkit.jobs.migrate.original_files import rename_original_files
+from cursorkit.jobs.migrate.original_files import original_file_renames, rename_original_files
 from cursorkit.jsontext import BadJsonError, Json, as_list, as_text, dig, try_parse
 from cursorkit.paths.mentions import MentionCounter
 from cursorkit.reporting import Warnings
 from cursorkit.storage.database import DISK_KV, HEADERS, ITEMS, Database, Row
 
-_READABLE_FAMILIES = [f for f in families.CHAT_FAMILIES if not f.prefix.startswith("agentKv")]
+_MESSAGES = [f for f in families.CHAT_FAMILIES if f.prefix == families.MESSAGE]
+_OTHER_FAMILIES = [
+    f for f in families.CHAT_FAMILIES if f not in _MESSAGES and not f.prefix.startswith("agentKv")
+]
 _SETTINGS_BY_WORKSPACE = (
     "cursor/glass.tabs.v2/",
     "cursor/glass.fileTab.viewState/",
@@ -69,25 +74,57 @@ class ChatRewriter:
         self._editor = editor
         self._database = database
         self._relinker = relinker
+        self._pending_edits: dict[str | None, list[tuple[str, str]]] = defaultdict(list)
+
+    def find_pending_edits(self, new_ids: Mapping[str, str]) -> None:
+        """Their keys do not name the chat, yet they must change together with its other links."""
+        prefixes = {
+            f"{families.INLINE_DIFF}{old}:": f"{families.INLINE_DIFF}{new}:"
+            for old, new in new_ids.items()
+        }
+        for old, new in {**prefixes, families.INLINE_DIFF_UNDO: families.INLINE_DIFF_UNDO}.items():
+            for row in self._database.rows(DISK_KV, old):
+                if old != new or self._relinker.may_apply(row.value or b""):
+                    owner = as_text(dig(try_parse(row.value), "composerMetadata", "composerId"))
+                    self._pending_edits[owner].append((row.key, new + row.key[len(old) :]))
 
     def rewrite_chat(self, chat_id: str, mentions: MentionCounter) -> int:
         """Returns how often the old path remains in its history."""
-        remaining = 0
-        for table in (DISK_KV, ITEMS):
+        remaining, editor, database = 0, self._editor, self._database
+        for table in (ITEMS, DISK_KV):
             originals = f"{families.ORIGINAL_FILE}{chat_id}:"
-            rename_original_files(self._editor, self._database, self._relinker, table, originals)
-            for family, stored in chat_rows(self._database, table, chat_id, _READABLE_FAMILIES):
+            renames = original_file_renames(editor, database, self._relinker, table, originals)
+            # Messages come first: those of a huge chat are written apart from the rest.
+            for family, stored in chat_rows(database, table, chat_id, _MESSAGES + _OTHER_FAMILIES):
                 value = self.rewrite_row(table, stored) if family.has_links else stored.value
                 remaining += mentions.count(value or b"")
+            rename_original_files(editor, database, table, renames)
+        for key, new_key in self._pending_edits.pop(chat_id, ()):
+            self._rewrite_pending_edit(key, new_key, chat_id)
         return remaining
 
-    def _rename(self, table: str, row: Row, value: bytes | None, new_key: str) -> None:
-        if row.value is None and not row.is_null:
+    def rewrite_other_pending_edits(self) -> None:
+        """Those of a workspace that moves, whose chat is gone or stays."""
+        for key, new_key in chain.from_iterable(self._pending_edits.values()):
+            if key.startswith(families.INLINE_DIFF):
+                self._rewrite_pending_edit(key, new_key, None)
+
+    def _rewrite_pending_edit(self, key: str, new_key: str, chat_id: str | None) -> None:
+        if row := self._database.get(DISK_KV, key):
+            self._rename(DISK_KV, row, self._relinked(DISK_KV, row, Scope.CHAT), new_key, chat_id)
+
+    def _rename(
+        self, table: str, row: Row, value: bytes | None, new_key: str, chat_id: str | None = None
+    ) -> None:
+        if new_key == row.key:
+            if value != row.value:
+                self._editor.rewrite(table, row, value, chat=chat_id)
+        elif row.value is None and not row.is_null:
             self._editor.note_damaged(table, row.key, BadJsonError("it is past the size limit"))
         elif self._editor.is_taken(table, new_key):
             self._editor.note_collision(table, row.key, new_key)
         else:
-            self._editor.rewrite(table, row, value, new_key)
+            self._editor.rewrite(table, row, value, new_key, chat_id)
 
     def _relinked(self, table: str, row: Row, scope: Scope) -> bytes | None:
         try:
@@ -105,14 +142,6 @@ class ChatRewriter:
             self._editor.rewrite(table, row, value)
         return value
 
-    def rewrite_pending_edits(self, chat_ids: Collection[str]) -> None:
-        """Undo state of inline diffs, whose key names neither the chat nor the workspace."""
-        for row in self._database.rows(DISK_KV, families.INLINE_DIFF_UNDO):
-            if row.value and self._relinker.may_apply(row.value):
-                owner = dig(try_parse(row.value), "composerMetadata", "composerId")
-                if as_text(owner) in chat_ids:
-                    self.rewrite_row(DISK_KV, row)
-
     def rename_workspace_keys(self, old_id: str, new_id: str) -> None:
         """Keys that embed the workspace's id. With equal ids, only their links change."""
         keyed = [(DISK_KV, f) for f in families.FAMILIES if f.owner is Owner.WORKSPACE]
@@ -120,15 +149,18 @@ class ChatRewriter:
         for table, family in keyed:
             for row in self._database.rows(table, family.prefix + old_id):
                 rest = row.key[len(family.prefix + old_id) :]
-                if rest[:1].isalnum():
+                if rest[:1].isalnum() or (
+                    family.prefix == families.INLINE_DIFF and rest[:1] == ":"
+                ):
                     continue
                 scope = Scope.CHAT if table == DISK_KV else Scope.LINKS
                 value = self._relinked(table, row, scope) if family.has_links else row.value
                 new_key = family.prefix + new_id + rest
-                if new_key == row.key:
-                    if value != row.value:
-                        self._editor.rewrite(table, row, value)
-                elif table == DISK_KV or not self._editor.is_taken(table, new_key):
+                if (
+                    new_key == row.key
+                    or table == DISK_KV
+                    or not self._editor.is_taken(table, new_key)
+                ):
                     self._rename(table, row, value, new_key)
 
     def rewrite_headers(
@@ -137,7 +169,7 @@ class ChatRewriter:
         """Update every copy of each header. Returns the chats whose header is damaged."""
         damaged = {each for each in chat_ids if not self._rewrite_header(each, owners.get(each))}
         self._editor.edit_json(
-            ITEMS, families.GLOBAL_LIST, lambda v: self._relink_list(v, chat_ids)
+            ITEMS, families.GLOBAL_LIST, lambda v: self._relink_list(v, chat_ids, damaged)
         )
         return damaged
 
@@ -163,12 +195,15 @@ class ChatRewriter:
             self._editor.hold(HEADERS, row, {"workspaceId": named})
         return True
 
-    def _relink_list(self, listing: Json, chat_ids: Collection[str]) -> Json:
-        headers = as_list(dig(listing, "allComposers"))
-        relinked = [
-            self._relinker.value(header)
-            if as_text(dig(header, "composerId")) in chat_ids
-            else header
-            for header in headers
-        ]
-        return {**listing, "allComposers": relinked} if headers else listing
+    def _relink_list(self, listing: Json, chat_ids: Collection[str], damaged: set[str]) -> Json:
+        def relinked(header: Json) -> Json:
+            chat_id = as_text(dig(header, "composerId")) or ""
+            try:
+                return self._relinker.value(header) if chat_id in chat_ids else header
+            except BadJsonError as error:
+                self._editor.note_damaged(ITEMS, f"{families.GLOBAL_LIST}[{chat_id}]", error)
+                damaged.add(chat_id)
+                return header
+
+        headers = list(map(relinked, as_list(dig(listing, "allComposers"))))
+        return {**listing, "allComposers": headers} if headers else listing

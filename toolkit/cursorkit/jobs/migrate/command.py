@@ -21,12 +21,16 @@ from cursorkit.storage.host import working_directory
 from cursorkit.storage.layout import WORKSPACE_FILE_NAME
 
 
+def _is_relative(text: str) -> bool:
+    return bool(text) and not re.match(r"[\\/~]|[\w+.@-]+:|[\w-]+(\+|%2[Bb])[^/]+/", text)
+
+
 def lasting_argument(typed: str | os.PathLike[str]) -> str:
     """A path argument in a form that means the same from any directory."""
     text = os.fspath(typed)
-    if re.match(r"[\\/~]|[\w+.-]+:|[\w-]+(\+|%2[Bb])[^/]+/", text) or not text:
-        return text.rstrip("/\\") if len(text) > 3 else text
-    return os.path.normpath(os.path.join(working_directory() or "", text))
+    if _is_relative(text):
+        return os.path.normpath(os.path.join(working_directory() or "", text))
+    return text.rstrip("/\\") if len(text) > 3 else text
 
 
 def plan_migration(
@@ -76,6 +80,8 @@ def _disk_spelling(
 ) -> Location:
     """NEW as the disk spells it, except where its spelling is the very change."""
     typed = catalog.folders.parse(new)
+    if _is_relative(new) and not catalog.workspaces_under(typed):
+        typed = catalog.folders.through_links_of(source, typed)
     if move_folder:
         return destinations.spelled(typed.parent).join(typed.name)
     is_respelling = source.key(catalog.platform) == typed.key(catalog.platform)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.plan import PlannedChat, PlannedMove
@@ -13,6 +14,7 @@ from cursorkit.history.model import (
     State,
     Workspace,
 )
+from cursorkit.jobs.migrate.dot_directory import CliMove
 from cursorkit.jobs.migrate.relocation import Relocation
 from cursorkit.wording import count, some
 
@@ -21,24 +23,32 @@ def describe(
     builder: PlanBuilder,
     relocation: Relocation,
     owners: Mapping[str, Workspace],
-    cli_chats: list[Conversation],
+    cli_moves: Mapping[str, CliMove],
     unlistable: Collection[str],
 ) -> None:
     """`owners` gives each editor chat's new workspace; `unlistable` ones have a damaged header."""
     catalog, targets = relocation.catalog, relocation.targets
-    chats = [catalog.conversations[chat_id] for chat_id in owners]
-    listed = {c.id for c in chats if c.attribution in INDEXES and c.id not in unlistable}
-    chats += [chat for chat in cli_chats if chat.id not in owners]
+    chats = [catalog.conversations[each] for each in {**owners, **cli_moves}]
     chats = [chat for chat in chats if chat.state is not State.DELETED]
+    movable = [chat for chat in chats if chat.id not in unlistable]
+    listed = {chat.id for chat in movable if chat.attribution in INDEXES and chat.id in owners}
     for chat in chats:
-        target = owners.get(chat.id) or targets.get(chat.workspace_id or "")
-        new_id = target.id if target else None
-        builder.intent.chats.append(
-            PlannedChat(chat.id, chat.title, chat.workspace_id, new_id, chat.id in listed)
-        )
-    _describe_workspaces(builder, relocation, chats)
+        planned = PlannedChat(chat.id, chat.title, chat.workspace_id, None, chat.id in listed)
+        target = owners.get(chat.id)
+        if move := cli_moves.get(chat.id):
+            claim = move.copy.claim
+            planned = replace(
+                planned,
+                old_workspace_id=chat.workspace_id if target else claim.workspace_id,
+                old_cli_folder=claim.source.file.parent.parent.name,
+                cli_folder=move.target.parent.name,
+                replaces_cli_copy=move.replaces,
+            )
+            target = target or targets.get(claim.workspace_id or "")
+        builder.intent.chats.append(replace(planned, workspace_id=target.id if target else None))
+    _describe_workspaces(builder, relocation, movable)
     builder.intent.path_pairs.append((relocation.old.uri(), relocation.new.uri()))
-    builder.intent.summary.append(_summary(relocation, len(chats)))
+    builder.intent.summary.append(_summary(relocation, len(movable)))
     for note in relocation.notes:
         builder.note(note)
     _note_unlisted(builder, chats, listed)

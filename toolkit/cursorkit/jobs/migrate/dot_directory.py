@@ -1,14 +1,15 @@
 """Transcripts and command-line chats, which live under `~/.cursor` in folders named by path."""
 
-import os
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.merging import merge_files
+from cursorkit.errors import UnreadableError
 from cursorkit.history import cli_chats, transcripts
-from cursorkit.history.model import Attribution, Conversation, Workspace
+from cursorkit.history.model import Attribution, Claim, Conversation, Workspace
 from cursorkit.jobs.migrate.relocation import Relocation
 from cursorkit.jsontext import Json, as_dict
 from cursorkit.paths import ids
@@ -83,67 +84,102 @@ def _move_contents(builder: PlanBuilder, old: Path, new: Path) -> dict[Path, Pat
                     merge_files(builder, left, new / entry.name / left.name, keep_both=True)
             builder.remove_if_emptied(entry)
         elif entry.name not in _NOT_CARRIED:
-            renamed |= merge_files(builder, entry, new / entry.name, keep_both=True)
+            renamed |= merge_files(builder, entry, new / entry.name, keep_both=True, is_shared=True)
     builder.remove_if_emptied(old)
     return renamed
 
 
-def moving_cli_chats(relocation: Relocation) -> list[tuple[Conversation, Location]]:
-    """Each command-line chat that the move covers, with its new working directory."""
+class CliCopy(NamedTuple):
+    """One directory of a command-line chat. The same id can be under several folders."""
+
+    chat: Conversation
+    claim: Claim
+    old: Location | None
+    new: Location
+
+
+class CliMove(NamedTuple):
+    copy: CliCopy
+    target: Path
+    replaces: bool
+
+
+def moving_cli_chats(relocation: Relocation) -> list[CliCopy]:
     catalog = relocation.catalog
     targets = {source.id: target.location for source, target in relocation.pairs}
     vacated = relocation.path_map(vacated_only=True)
     # The command-line agent, unlike the editor, resolves symlinks.
-    resolved = PathMap(
-        [(_resolved(relocation, relocation.old, parent=True), relocation.new)], catalog.platform
-    )
+    real_old = _resolved(relocation, relocation.old.parent).join(relocation.old.name)
+    resolved = PathMap([(real_old, relocation.new)], catalog.platform)
     hashes = ids.cli_chat_hashes(relocation.old, catalog.platform)
     found = []
     for chat in catalog.conversations.values():
-        claim = next((c for c in chat.claims if c.attribution is Attribution.CLI_DIRECTORY), None)
-        if claim is None:
-            continue
-        place = chat.location or (relocation.old if claim.source.file.parts[-3] in hashes else None)
-        new = targets.get(claim.workspace_id or "") or (place and vacated.location(place))
-        if new is None and place and not relocation.old_remains and not relocation.is_inward:
-            new = resolved.location(place)
-        if new and not new.is_remote and new != place:
-            found.append((chat, _resolved(relocation, new)))
+        for claim in (
+            each for each in chat.claims if each.attribution is Attribution.CLI_DIRECTORY
+        ):
+            owner = catalog.workspaces.get(claim.workspace_id or "")
+            place = (owner and owner.location) or claim.location
+            place = place or (relocation.old if claim.source.file.parts[-3] in hashes else None)
+            new = targets.get(claim.workspace_id or "") or (place and vacated.location(place))
+            if new is None and place and not relocation.old_remains and not relocation.is_inward:
+                new = resolved.location(place)
+            if new and not new.is_remote and new != place:
+                found.append(CliCopy(chat, claim, place, _resolved(relocation, new)))
     return found
 
 
-def _resolved(relocation: Relocation, location: Location, *, parent: bool = False) -> Location:
-    folders = relocation.catalog.folders
-    if not folders.is_local or location.is_remote or relocation.is_respelling:
-        return location
-    real = folders.location_of(
-        os.path.realpath(folders.native(location.parent if parent else location))
-    )
-    return location if real is None else real.join(location.name) if parent else real
+def _resolved(relocation: Relocation, location: Location) -> Location:
+    return location if relocation.is_respelling else relocation.catalog.folders.resolved(location)
 
 
-def move_cli_chat(builder: PlanBuilder, chat: Conversation, new: Location) -> bool:
-    platform = builder.profile.catalog.platform
-    claim = next(each for each in chat.claims if each.attribution is Attribution.CLI_DIRECTORY)
-    directory = target = claim.source.file.parent
-    if not builder.may_write_or_note(directory.parent.parent, "Command-line chats"):
-        return False
-    old_hashes = ids.cli_chat_hashes(chat.location, platform) if chat.location else []
+def move_cli_chat(builder: PlanBuilder, copy: CliCopy) -> CliMove | None:
+    platform, new = builder.profile.catalog.platform, copy.new
+    directory = target = copy.claim.source.file.parent
+    if not builder.first_visit(directory) or not builder.may_write_or_note(
+        directory.parent.parent, "Command-line chats"
+    ):
+        return None
+    old_hashes = ids.cli_chat_hashes(copy.old, platform) if copy.old else []
     has_lower_drive = directory.parent.name in old_hashes[1:]
     if directory.parent.parent.name == "chats":
         digest = ids.cli_chat_hashes(new, platform)[-1 if has_lower_drive else 0]
         target = directory.parent.with_name(digest) / directory.name
+    replaces = target != directory and builder.pending.exists(target)
+    if replaces and not _holds_all_of(builder, directory, target):
+        builder.profile.warnings.add(
+            f"Command-line chat {copy.chat.id} does not move: {target} is another copy of it, "
+            f"with messages of its own. This one stays where it is, in {directory}."
+        )
+        return None
+    if replaces:
+        builder.note(f"{target} is a copy with no message of its own, and goes into the journal.")
+        builder.rely_on(target / cli_chats.STORE)
+        builder.displace(target)
     if target != directory:
-        if builder.pending.exists(target):
-            builder.note(f"{directory} stays where it is, because {target} exists.")
-            return False
         builder.move(directory, target)
         builder.remove_if_emptied(directory.parent)
     cwd = new.fs_path(platform)
     if new.has_drive and not has_lower_drive:
         cwd = cwd[0].upper() + cwd[1:]
     builder.edit_json_file(target / cli_chats.META, partial(with_cwd, cwd=cwd))
-    return True
+    return CliMove(copy, target, replaces)
+
+
+def _holds_all_of(builder: PlanBuilder, directory: Path, other: Path) -> bool:
+    def messages(place: Path) -> list[str]:
+        store = place / cli_chats.STORE
+        return (
+            cli_chats.message_digests(builder.profile.reader.open(store)) if store.exists() else []
+        )
+
+    try:
+        ours, theirs = messages(directory), messages(other)
+    except UnreadableError:
+        return False
+    is_unread = not theirs and (other / cli_chats.STORE).exists()
+    return (
+        builder.pending.locate(other) == other and ours[: len(theirs)] == theirs and not is_unread
+    )
 
 
 def with_cwd(meta: Json, cwd: str) -> Json:

@@ -7,15 +7,21 @@ from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.storage.database import Database
 
 
-def rename_original_files(
+def original_file_renames(
     editor: RowEditor, database: Database, relinker: Relinker, table: str, prefix: str
-) -> None:
+) -> dict[str, str]:
     """Leaves in `relinker.fixed_keys` the keys that can't be renamed."""
     relinker.fixed_keys = ()
     sizes = {to_text(key): size or 0 for key, size in database.sizes(table, prefix)}
     wanted = {key: new for key in sizes if (new := relinker.content_key(key)) != key}
     renames = _possible(editor, table, wanted, sizes)
     relinker.fixed_keys = wanted.keys() - renames.keys()
+    return renames
+
+
+def rename_original_files(
+    editor: RowEditor, database: Database, table: str, renames: dict[str, str]
+) -> None:
     receiving = set(renames.values())
     for key, new_key in renames.items():
         row = database.get(table, key)

@@ -52,7 +52,7 @@ class _Planner:
             for chat in self._catalog.conversations.values()
             if (target := self._target_of(chat))
         }
-        self._moved_cli_chats: list[Conversation] = []
+        self._moved_cli_chats: dict[str, dot_directory.CliMove] = {}
         self._unlistable: set[str] = set()
 
     def _target_of(self, chat: Conversation) -> Workspace | None:
@@ -103,12 +103,12 @@ class _Planner:
         """Returns the new name of each place in Cursor's directories that a chat may link to."""
         builder, relocation = self._builder, self._relocation
         cli_chats = dot_directory.moving_cli_chats(relocation)
-        cli_owners = {chat.id: Workspace("", new) for chat, new in cli_chats}
+        for each in cli_chats:
+            if move := dot_directory.move_cli_chat(builder, each):
+                self._moved_cli_chats[each.chat.id] = move
+        cli_owners = {name: Workspace("", m.copy.new) for name, m in self._moved_cli_chats.items()}
         dot_directory.move_transcripts(builder, self._owners | cli_owners)
         links = dot_directory.move_project_files(builder, relocation)
-        for chat, new in cli_chats:
-            if dot_directory.move_cli_chat(builder, chat, new):
-                self._moved_cli_chats.append(chat)
         for source, target in relocation.pairs:
             links |= workspaces.carry_files(builder, source, target)
         return links
@@ -161,14 +161,18 @@ class _Planner:
         chat_ids = self._linked_chats(database, relinker, staying)
         rewriter = ChatRewriter(editor, database, relinker)
         mentions = MentionCounter(relocation.old, relocation.new, self._catalog.platform)
+        targets = self._targets | {each.id: each for each in staying}
+        new_ids = {
+            old: new.id for old, new in targets.items() if builder.first_visit(("workspace", old))
+        }
+        rewriter.find_pending_edits(new_ids)
         for done, chat_id in enumerate(filter(builder.first_visit, chat_ids), 1):
             builder.intent.history_paths += rewriter.rewrite_chat(chat_id, mentions)
             self._rewrite_shared_record(rewriter, database, chat_id, chat_ids)
             builder.profile.progress("Planning", done, len(chat_ids))
-        rewriter.rewrite_pending_edits(chat_ids)
-        for old_id, target in (self._targets | {each.id: each for each in staying}).items():
-            if builder.first_visit(("workspace", old_id)):
-                rewriter.rename_workspace_keys(old_id, target.id)
+        rewriter.rewrite_other_pending_edits()
+        for old_id, new_id in new_ids.items():
+            rewriter.rename_workspace_keys(old_id, new_id)
         self._unlistable = rewriter.rewrite_headers(chat_ids, self._owners)
 
     def _linked_chats(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cursorkit.change.journal import Journal
 from cursorkit.errors import CursorkitError, UsageError
@@ -10,9 +10,11 @@ from cursorkit.history.catalog import Catalog
 from cursorkit.history.model import State, Workspace
 from cursorkit.history.workspaces import is_plain_id
 from cursorkit.jobs.migrate.destination import Destinations
+from cursorkit.paths import ids
 from cursorkit.paths.location import Location
 from cursorkit.paths.mapping import PathMap
 from cursorkit.paths.platform import Platform
+from cursorkit.storage.folders import host_spellings
 from cursorkit.wording import count
 
 
@@ -89,7 +91,7 @@ def pair_workspaces(
         if place is None or source.id in arrived or (only is not None and source.id not in only):
             continue
         target = destinations.find(
-            place,
+            _with_host_as_opened(relocation, source, place),
             is_file=source.is_file,
             exactly=is_spelling_only,
             salt_from=source.location if relocation.move_folder else None,
@@ -110,6 +112,19 @@ def pair_workspaces(
             name = catalog.display(source.location)
             relocation.notes.append(f"{count(chats, 'chat')} of {name} will not move. {why}")
     _refuse_chains(relocation)
+
+
+def _with_host_as_opened(relocation: Relocation, source: Workspace, place: Location) -> Location:
+    """A share's host as it was typed, or failing that as the old id proves it was opened."""
+    if place.is_remote or not place.authority or source.location is None:
+        return place
+    place, folders = replace(place, authority=relocation.new.authority), relocation.catalog.folders
+    salt = folders.salt(source.location if relocation.move_folder else place)
+    if salt is not None and place.authority == source.location.authority.lower():
+        for spelling in host_spellings(source.location):
+            if ids.folder_id(spelling, folders.platform, salt) == source.id:
+                return replace(place, authority=spelling.authority)
+    return place
 
 
 def _is_already_inside(relocation: Relocation, source: Workspace) -> bool:

@@ -11,7 +11,7 @@ from cursorkit.errors import CursorkitError
 from cursorkit.history import families
 from cursorkit.history.model import Workspace
 from cursorkit.history.relink import Relinker, Scope
-from cursorkit.jobs.migrate.original_files import rename_original_files
+from cursorkit.jobs.migrate.original_files import original_file_renames, rename_original_files
 from cursorkit.jsontext import BadJsonError
 from cursorkit.storage.database import KEY_VALUE_TABLES, Row
 from cursorkit.storage.files import SIDECARS, list_directory
@@ -20,6 +20,7 @@ from cursorkit.storage.layout import DATABASE_NAME, WORKSPACE_FILE_NAME
 IMAGES = "images"
 # `obsolete` would mark the live workspace as discarded.
 _NOT_CARRIED = {WORKSPACE_FILE_NAME, "obsolete", *(DATABASE_NAME + end for end in ("", *SIDECARS))}
+_BACKUP = f"{DATABASE_NAME}.backup"  # Cursor may restore it, and with it the old index
 _EDITOR_STATE = (
     "history.entries",
     "memento/workbench.",
@@ -72,7 +73,8 @@ def relink_in_place(builder: PlanBuilder, relinker: Relinker, path: Path) -> Non
     if database is None:
         return
     for table in KEY_VALUE_TABLES:
-        rename_original_files(editor, database, relinker, table, families.ORIGINAL_FILE)
+        renames = original_file_renames(editor, database, relinker, table, families.ORIGINAL_FILE)
+        rename_original_files(editor, database, table, renames)
         for stored in database.rows(table):
             row = editor.get(table, stored.key) or stored
             relinked = relink_row(relinker, editor, table, row)
@@ -81,15 +83,13 @@ def relink_in_place(builder: PlanBuilder, relinker: Relinker, path: Path) -> Non
 
 
 def open_destination(builder: PlanBuilder, source: Workspace, target: Workspace) -> None:
-    """Make the new directory and database. Its rows are written before any file moves."""
+    """Make the new directory and database."""
     if source.directory:
         require_readable(builder, source.database, target.database)
         directory = ensure_workspace(builder, target)
         if source.database:
-            step = builder.rows(directory / DATABASE_NAME).step
-            step.origins.append(source.database)
-            database = builder.profile.reader.open(source.database)
-            step.origin_digests.append(chat_lists_digest(database))
+            digest = chat_lists_digest(builder.profile.reader.open(source.database))
+            builder.rows(directory / DATABASE_NAME).origins[source.database] = digest
 
 
 def carry_files(builder: PlanBuilder, source: Workspace, target: Workspace) -> dict[str, str]:
@@ -99,7 +99,7 @@ def carry_files(builder: PlanBuilder, source: Workspace, target: Workspace) -> d
         return links
     directory, root = storage_directory(builder, target), source.directory.parent.parent
     for entry in list_directory(source.directory):
-        if entry.name not in _NOT_CARRIED:
+        if entry.name not in _NOT_CARRIED and not entry.name.startswith(_BACKUP):
             is_precious = entry.name == IMAGES or entry.name.startswith(
                 f"{DATABASE_NAME}.corrupted"
             )
@@ -109,7 +109,7 @@ def carry_files(builder: PlanBuilder, source: Workspace, target: Workspace) -> d
             for old, new in renamed.items():
                 links[old.relative_to(root).as_posix()] = new.relative_to(root).as_posix()
     # Left in place, the old directory could claim its chats again.
-    builder.displace(source.directory)
+    builder.displace(source.directory, last=True)
     return links
 
 

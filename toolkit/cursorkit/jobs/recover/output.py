@@ -11,6 +11,7 @@ from typing import Any, Self
 import msgspec
 
 from cursorkit.jobs.recover.reasons import Reason, Status
+from cursorkit.storage import host
 from cursorkit.storage.copying import create_private
 from cursorkit.storage.outputs import make_private_directories, require_empty
 from cursorkit.storage.pages.record import Text, Value
@@ -90,7 +91,7 @@ class Output:
         """The new database at this path within the directory, made on first use."""
         if target not in self._databases:
             for parent in reversed(target.parents):
-                (self.directory / parent).mkdir(mode=0o700, exist_ok=True)
+                (self.directory / parent).mkdir(mode=host.private_mode(), exist_ok=True)
             # It gets its name only once verified, so a killed run leaves nothing that looks whole.
             database = RecoveredDatabase(self.directory / f"{target}{_UNFINISHED}")
             self._stack.callback(database.close)

@@ -1,0 +1,46 @@
+"""Starts as VS Code does: `python editor_stand_in.py DATABASE [LOCK]`, on a line from stdin.
+
+It waits a second for a locked database, and two seconds later tries once more. After that the
+real one throws the database away. It prints which attempt worked, and runs until stdin closes.
+"""
+
+import os
+import sqlite3
+import sys
+import time
+from pathlib import Path
+
+
+def attempt(path):
+    connection = sqlite3.connect(path, timeout=1, isolation_level=None)
+    try:
+        connection.execute("PRAGMA user_version = 1")
+        connection.execute("SELECT count(*) FROM ItemTable").fetchall()
+    except sqlite3.OperationalError:
+        connection.close()
+        return None
+    return connection
+
+
+def main(database, lock=None):
+    print("ready", flush=True)
+    sys.stdin.readline()
+    if lock:
+        Path(lock).write_text(str(os.getpid()), encoding="ascii")
+    print("starting", flush=True)
+    outcome, connection = "first", attempt(database)
+    if connection is None:
+        time.sleep(2)
+        connection = attempt(database)
+        outcome = "second" if connection else "discarded"
+    print(outcome, flush=True)
+    sys.stdin.read()
+    if connection:
+        connection.execute("INSERT INTO ItemTable VALUES ('editor.ran', '1')")
+        connection.close()
+    if lock:
+        os.unlink(lock)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,491 @@
+"""Any sequence of renames, chats, commands, interruptions and undos conserves every chat.
+
+`make test-long` runs many more sequences. A command that writes gets a rule here.
+"""
+
+import functools
+import json
+import os
+import shutil
+import tempfile
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+from hypothesis import Phase, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
+
+from tests.change.crashing import Fault, Trap, invoke
+from tests.machine.editor import CLI, GLOBAL_LIST, LIST, TAB, TABLE, Editor
+from tests.support import cursor_id, data_directory, file_bytes, md5
+
+SEQUENCES = int(os.environ.get("CURSORKIT_TEST_SEQUENCES", "40"))
+SEEDS = 4
+pick = st.integers(0, 11)
+stop = st.sampled_from([None] * 40 + list(range(8, 80, 2)))
+kinds = st.sampled_from([TAB, LIST, "newest", "newest", CLI])
+seen = Counter()
+
+
+@dataclass(frozen=True)
+class Chat:
+    kind: str
+    place: str | None
+    """None while nothing lists it, through no fault of cursorkit's."""
+    messages: tuple[str, ...] = ()
+    is_deleted: bool = False
+
+    def but(self, **changes):
+        return Chat(**vars(self) | changes)
+
+
+@dataclass
+class Operation:
+    arguments: list
+    before: dict
+    judge: object
+    """Given a chat's name and state before and after, says whether that is right."""
+    after: dict = field(default_factory=dict)
+    number: str | None = None
+
+
+def choose(items, number):
+    items = sorted(items)
+    return items[number % len(items)] if items else None
+
+
+def when_idle(action):
+    """Hypothesis's own preconditions must not depend on where a command happens to stop."""
+
+    @functools.wraps(action)
+    def finishing_first(self, *arguments, **named):
+        self.finish(by_undoing=False)
+        action(self, *arguments, **named)
+
+    return finishing_first
+
+
+class Machine(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.root = Path(tempfile.mkdtemp(dir=os.getcwd())).resolve()
+        self.home, self.patch = self.root / "home", pytest.MonkeyPatch()
+        for name in ("HOME", "USERPROFILE"):
+            self.patch.setenv(name, str(self.home))
+        self.patch.setenv("APPDATA", str(self.home / "AppData/Roaming"))
+        self.patch.setenv("CURSORKIT_STATE_DIR", str(self.root / "state"))
+        self.chats, self.abroad, self.transcribed = {}, {}, {}
+        self.folders, self.paths, self.renames, self.wiped = set(), {}, [], set()
+        self.applied, self.stopped, self.count = [], None, 0
+
+    def teardown(self):
+        try:
+            if self.stopped:
+                self.finish(by_undoing=False)
+                self.every_chat_is_listed_once_and_whole()
+        finally:
+            self.patch.undo()
+            shutil.rmtree(self.root)
+        seen["sequences"] += 1
+
+    @initialize(
+        era=st.sampled_from([LIST, GLOBAL_LIST, TABLE]),
+        first=st.lists(kinds, min_size=3, max_size=5),
+    )
+    def start(self, era, first):
+        self.editor = Editor(self.home, data_directory(self.home), era)
+        laptop = self.root / "laptop"
+        self.laptop = Editor(laptop, data_directory(laptop), era)
+        for folder in (self.home / "code/a", self.home / "code/b", laptop / "app"):
+            folder.mkdir(parents=True)
+            (folder / "main.py").touch()
+        self.folders = {self.home / "code/a", self.home / "code/b"}
+        self._note_paths()
+        for number, kind in enumerate(first):
+            self.new_chat(kind, number // 2, transcript=number % 2 == 0)
+
+    def _note_paths(self):
+        for folder in self.folders:
+            self.paths |= {cursor_id(folder): folder, md5(folder): folder}
+
+    def _name(self, prefix):
+        self.count += 1
+        return f"{prefix}{self.count:03}"
+
+    # What the user does in Cursor
+
+    @rule(kind=kinds, where=pick, transcript=st.booleans())
+    def new_chat(self, kind, where, transcript):
+        folder, name = choose(self.folders, where), self._name("chat")
+        kind = self.editor.era if kind == "newest" else kind
+        self.editor.start_chat(name, kind, folder, transcript=transcript)
+        self.chats[name] = Chat(kind, md5(folder) if kind == CLI else cursor_id(folder))
+        self._say(name, self.chats[name].place)
+
+    def _say(self, name, place):
+        chat, file = self.chats[name], self.paths[place] / "main.py"
+        text = f"{self._name('Message ')} on {file}"
+        self.editor.say(name, chat.kind, place, text, file)
+        self.chats[name] = chat.but(messages=(*chat.messages, text))
+        if files := self.editor.transcripts(name):
+            self.transcribed[name] = files[0].read_bytes().splitlines()[-1]
+
+    @rule(which=pick, where=pick)
+    def new_message(self, which, where):
+        found = self.editor.look()
+        if name := choose(found.keys() & self._live(), which):
+            whole = [
+                p for p, texts in found[name].items() if tuple(texts) == self.chats[name].messages
+            ]
+            self._say(name, choose(whole, where) or next(iter(found[name])))
+
+    def _live(self):
+        return {name for name, chat in self.chats.items() if not chat.is_deleted and chat.place}
+
+    @rule(which=pick)
+    def delete_chat(self, which):
+        found = self.editor.look()
+        if name := choose((n for n in self._live() if len(found.get(n, ())) == 1), which):
+            chat = self.chats[name]
+            self.editor.delete(name, chat.kind, next(iter(found[name])))
+            self.chats[name] = Chat(chat.kind, None, is_deleted=True)
+
+    @rule(where=pick)
+    def open_folder(self, where):
+        self.editor.open(choose(self.folders, where))
+
+    @rule(which=pick)
+    @when_idle
+    def remove_storage_folder(self, which):
+        stored = ((self.paths[each.name], each) for each in self.editor.storage.glob("*"))
+        for _, directory in filter(None, [choose(stored, which)]):
+            shutil.rmtree(directory)
+            self.wiped.add(directory.name)
+            found = self.editor.look()
+            for name in self._live() - found.keys():
+                self.chats[name] = self.chats[name].but(place=None)
+
+    # What the user does to folders
+
+    def _rename(self, old, new):
+        new.parent.mkdir(exist_ok=True)
+        self.renames.append((old, new, cursor_id(old)))
+        old.rename(new)
+        self.folders = {
+            new / f.relative_to(old) if f.is_relative_to(old) else f for f in self.folders
+        }
+        self._note_paths()
+
+    def _tops(self):
+        return [folder for folder in self.folders if folder.parent == self.home / "code"]
+
+    @rule(which=pick, then=st.sampled_from(["migrate", "migrate", "repair", None]), at=stop)
+    @when_idle
+    def rename(self, which, then, at):
+        self._rename(choose(self.folders, which), self.home / "code" / self._name("p"))
+        if then:
+            self.migrate(0, at) if then == "migrate" else self.repair(at)
+
+    @rule(which=pick, at=stop)
+    @when_idle
+    def chain(self, which, at):
+        self.rename(which, "migrate", None)
+        self._rename(self.renames[-1][1], self.home / "code" / self._name("p"))
+        self.migrate(0, at)
+
+    @rule(then_migrate=st.booleans())
+    @when_idle
+    def swap(self, then_migrate):
+        if len(tops := sorted(self._tops())) > 1:
+            first, second, aside = *tops[:2], self.home / "code/aside"
+            swaps = [(first, second, cursor_id(first)), (second, first, cursor_id(second))]
+            for old, new in ((first, aside), (second, first), (aside, second)):
+                self._rename(old, new)
+            self.renames[-3:] = swaps
+            for which in (0, 1) if then_migrate else ():
+                self.migrate(which, None)
+
+    @rule(then_migrate=st.booleans(), at=stop)
+    @when_idle
+    def move_back(self, then_migrate, at):
+        for old, new, _ in self.renames[-1:]:
+            if new in self.folders and old.parent.exists() and not old.exists():
+                self._rename(new, old)
+                self.migrate(0, at) if then_migrate else self.editor.open(old)
+
+    @rule(which=pick, into=pick, at=stop)
+    @when_idle
+    def nest(self, which, into, at):
+        old = choose(self._tops(), which)
+        if parent := choose((f for f in self.folders if not f.is_relative_to(old)), into):
+            self._rename(old, parent / self._name("n"))
+            self.migrate(0, at)
+
+    # Commands
+
+    @rule(which=pick, at=stop)
+    @when_idle
+    def migrate(self, which, at):
+        if not self.renames:
+            return
+        old, new, old_id = self.renames[-1 - which % len(self.renames)]
+        is_here = new in self.folders and self._same_folder(old, old_id, new)
+        ids = {f: (cursor_id(f), md5(f)) for f in self.folders}
+        arrivals = {i for f, both in ids.items() if f.is_relative_to(new) for i in both}
+        is_vacated = not old.exists()
+
+        def judge(name, before, after):
+            if before.place == old_id and is_here:
+                return after == before.but(place=ids[new][0])
+            if before.place == md5(old) and is_here and is_vacated:
+                return after == before.but(place=md5(new))
+            may_move = before.place is None or self.paths[before.place].is_relative_to(old)
+            is_moved = after.place in arrivals or before.kind == CLI
+            return after == before or (may_move and is_moved and after.messages == before.messages)
+
+        self._command(["migrate", old, new], judge, at)
+
+    @staticmethod
+    def _same_folder(old, old_id, folder):
+        return cursor_id(folder, as_path=old) == old_id
+
+    @rule(at=stop)
+    @when_idle
+    def repair(self, at):
+        current = {cursor_id(folder) for folder in self.folders}
+
+        def judge(name, before, after):
+            may_move = before.kind == CLI or (
+                before.place not in current and after.place in current
+            )
+            return (
+                after == before
+                or (may_move and after.messages == before.messages)
+                or before.place is None
+            )
+
+        self._command(["repair"], judge, at)
+
+    @rule(which=pick, where=pick, at=stop)
+    @when_idle
+    def attach(self, which, where, at):
+        folder = choose(self.folders, where)
+        target = cursor_id(folder)
+        if chosen := choose((n for n in self._live() if self.chats[n].kind != CLI), which):
+
+            def judge(name, before, after):
+                return after == (before.but(place=target) if name == chosen else before)
+
+            self._command(["attach", chosen, "--to", folder], judge, at)
+
+    @rule(kind=kinds, again=st.booleans(), where=pick, at=stop)
+    @when_idle
+    def import_chats(self, kind, again, where, at):
+        source, folder = self.root / "laptop/app", choose(self.folders, where)
+        if not (again and self.abroad):
+            name, kind = self._name("chat"), self.editor.era if kind == "newest" else kind
+            self.laptop.start_chat(name, kind, source, transcript=again)
+            self.abroad[name] = Chat(kind, md5(source) if kind == CLI else cursor_id(source))
+        name, chat = max(self.abroad.items())
+        text = self._name("Abroad ")
+        self.laptop.clock = self.editor.clock
+        self.laptop.say(name, chat.kind, chat.place, text, source / "main.py")
+        self.editor.clock = self.laptop.clock
+        self.abroad[name] = chat.but(messages=(*chat.messages, text))
+        abroad, places = dict(self.abroad), (cursor_id(folder), md5(folder))
+
+        def judge(name, before, after):
+            if name not in abroad:
+                return after == before
+            theirs = abroad[name].messages
+            if before.place is None:
+                is_new = before.is_deleted and not self.editor.transcripts(name)
+                return after.messages in (theirs, before.messages) and (
+                    not is_new or after.place in places
+                )
+            is_newer = theirs[: len(before.messages)] == before.messages and before.kind != CLI
+            return after == before.but(messages=theirs if is_newer else before.messages)
+
+        self._command(["import", self.laptop.home, "--map", f"{source}={folder}"], judge, at)
+
+    @rule(which=st.sampled_from([0, 0, 0, 1, 1, 2, 3]), at=stop)
+    @when_idle
+    def undo(self, which, at):
+        if self.applied:
+            undone = self.applied[-1 - which % len(self.applied)]
+            self._command(["undo", undone.number], self._undo_judge(undone), at)
+
+    @rule(work=st.lists(st.tuples(st.integers(0, 5), pick), max_size=4), at=stop)
+    @when_idle
+    def work_and_undo(self, work, at):
+        self._work(work)
+        self.undo(0, at)
+
+    @rule(work=st.lists(st.tuples(st.integers(0, 4), pick), max_size=4), by_undoing=st.booleans())
+    def work_and_finish(self, work, by_undoing):
+        self._work(work)
+        self.finish(by_undoing)
+
+    def _work(self, work):
+        for action, number in work:
+            if action < 3:
+                self.new_message(number, action)
+            elif action == 3:
+                self.new_chat((TAB, "newest")[number % 2], number // 2, transcript=True)
+            else:
+                (self.delete_chat if action == 4 else self.remove_storage_folder)(number)
+
+    def _undo_judge(self, undone):
+        def judge(name, before, after):
+            was, left = (self._state(side, name) for side in (undone.before, undone.after))
+            if before.is_deleted:  # a removed storage folder takes the sign of a deletion along
+                return after == before or (was.place and self.wiped)
+            if before.place is None:  # lost with its storage folder, so the journal may restore it
+                return after.messages == before.messages[: len(after.messages)] or after.is_deleted
+            if was == left:
+                return after == before
+            if undone.arguments[0] == "import":
+                is_unused = before.messages == left.messages
+                went_back = (after.place, after.messages) == (was.place, was.messages) or not (
+                    was.place or after.place
+                )
+                return (is_unused and went_back) or (
+                    after == before and (before != left or self.wiped)
+                )
+            may_stay = was.place is None or was.place in self.wiped or before.place != left.place
+            may_stay |= (
+                not (self.editor.storage / (was.place or "")).exists() and before.kind != CLI
+            )
+            return after == before.but(place=was.place) or (may_stay and after == before)
+
+        return judge
+
+    def _state(self, chats, name):
+        return chats.get(name) or Chat(
+            self.abroad.get(name, self.chats.get(name)).kind, None, is_deleted=True
+        )
+
+    def _command(self, arguments, judge, at):
+        operation, before = Operation(arguments, dict(self.chats), judge), file_bytes(self.home)
+        with Trap(Fault.INTERRUPT, at).set():
+            code, output = invoke(arguments)
+        seen[f"{arguments[0]} exit {code}"] += 1
+        operations = self._log() if code in (0, 130) else []
+        if operations and operations[0]["status"] == "unfinished":
+            self.stopped = operation
+            self.every_chat_is_listed_once_and_whole()
+            if at % 4:  # half of the time, Cursor is used at once
+                self._work([(at % 5, at % 7), (at % 3, at % 11), (0, at % 9)])
+        elif code == 0 or (code == 130 and file_bytes(self.home) != before):
+            self._settle(operation, operations)
+        else:
+            assert code in (1, 2, 130), output
+            assert file_bytes(self.home) == before, output
+            assert "safely" not in output, output
+            assert code == 130 or arguments[0] == "migrate" or "Undo it first" in output, output
+
+    def _log(self):
+        return json.loads(invoke(["log", "--json"], yes=False)[1])["operations"]
+
+    def _settle(self, operation, operations):
+        found = self.editor.look()
+        for name in {*self.chats, *found}:
+            before, places = self._state(self.chats, name), found.get(name, {})
+            assert len(places) <= 1, f"{name} is listed under {list(places)}"
+            after = before.but(place=None)
+            for place, texts in places.items():
+                after = Chat(before.kind, place, tuple(texts))
+            assert operation.judge(name, before, after), (name, before, after)
+            if operation.arguments[0] == "undo" and before.place and not after.place:
+                was = self._state(self._undone(operation).before, name)
+                after = was.but(place=None) if name in self.abroad else after
+            if after.messages != before.messages or not after.place:
+                self.transcribed.pop(name, None)
+            self.chats[name] = after
+        operation.after = dict(self.chats)
+        known = {each.number for each in self.applied}
+        in_effect = [
+            o["id"] for o in operations if o["status"] == "applied" and o["command"] != "undo"
+        ]
+        self.applied = [each for each in self.applied if each.number in in_effect]
+        if in_effect and in_effect[0] not in known:
+            operation.number = in_effect[0]
+            self.applied.append(operation)
+
+    def _undone(self, undo):
+        return next((each for each in self.applied if each.number == undo.arguments[1]), undo)
+
+    @rule(by_undoing=st.booleans())
+    def finish(self, by_undoing):
+        """The same command finishes it, or names `undo`, which then works."""
+        operation, self.stopped = self.stopped, None
+        if operation is None:
+            return
+        is_undo = operation.arguments[0] == "undo"
+        before = file_bytes(self.home)
+        code, output = (1, "cursorkit undo") if by_undoing else invoke(operation.arguments)
+        seen[f"finish exit {code}"] += not by_undoing
+        if code != 0:
+            assert "cursorkit undo" in output, output
+            assert file_bytes(self.home) == before
+            code, output = invoke(["undo"])
+            assert code == 0, output
+        judge, started = operation.judge, operation.before
+        is_rolled_back = not is_undo and "Undo operation" in output
+
+        def allowing_for_later_work(name, before, after):
+            if before.is_deleted and name in started and not started[name].is_deleted:
+                return after == before or name in self.abroad
+            if before != self._state(started, name):
+                return (
+                    after.place is not None
+                    and after.messages[: len(before.messages)] == before.messages
+                )
+            return after == before if is_rolled_back else judge(name, before, after)
+
+        operation.judge = allowing_for_later_work
+        used = {n: c for n, c in self.chats.items() if c != self._state(started, n)}
+        operation.before = started | used
+        self._settle(operation, self._log())
+
+    @rule()
+    def another_write_is_refused(self):
+        if self.stopped is None:
+            return
+        before = file_bytes(self.home)
+        code, output = invoke(["attach", "chat", "--to", self.home])
+        assert (code, "is unfinished" in output) == (1, True), output
+        assert file_bytes(self.home) == before
+
+    @invariant()
+    def every_chat_is_listed_once_and_whole(self):
+        found = self.editor.look()
+        for name, chat in self.chats.items():
+            places = {place: tuple(texts) for place, texts in found.get(name, {}).items()}
+            if self.stopped is None:
+                assert places == ({chat.place: chat.messages} if chat.place else {}), name
+            elif chat.place and not (name in self.abroad and self.stopped.arguments[0] == "undo"):
+                assert any(t[: len(chat.messages)] == chat.messages for t in places.values()), name
+        for name, line in self.transcribed.items() if self.stopped is None else ():
+            assert any(line in file.read_bytes() for file in self.editor.transcripts(name)), name
+
+
+@pytest.mark.parametrize("number", range(SEEDS))
+def test_chats_are_conserved(number, quick_writes):
+    limits = settings(
+        max_examples=SEQUENCES // SEEDS,
+        stateful_step_count=16,
+        derandomize=False,
+        phases=[Phase.generate],  # shrinking takes minutes, and the sequences are short
+        report_multiple_bugs=False,
+    )
+    run_state_machine_as_test(seed(number)(Machine), settings=limits)
+    print(f"\n{dict(sorted(seen.items()))}")

@@ -1,0 +1,161 @@
+"""No write loses a chat. This is checked on the plan, and again on the data afterwards.
+
+It works from the steps, so it also covers the chats that a plan touches without saying so.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from cursorkit.change.plan import Intent, Outcome, PlannedChat, Removal
+from cursorkit.change.steps import Step
+from cursorkit.change.views import PlannedData, PresentData, index_versions
+from cursorkit.errors import ChatLossError, UnreadableError
+from cursorkit.history.listing import (
+    Listing,
+    chat_of_file,
+    chats_in,
+    indexes_in,
+    read_listings,
+)
+from cursorkit.history.workspaces import is_plain_id
+from cursorkit.storage.layout import DATABASE_NAME, Layout
+from cursorkit.storage.reader import Reader
+from cursorkit.wording import some
+
+
+def check_conservation(
+    layout: Layout,
+    reader: Reader,
+    intent: Intent,
+    steps: Iterable[Step],
+    spool: Path,
+    *,
+    is_resumed: bool = False,
+) -> Outcome:
+    """What the steps will lead to. Raises `ChatLossError` unless that is what `intent` states."""
+    present, planned = PresentData(reader), PlannedData(reader, steps, spool, is_resumed)
+    databases = _databases(layout, intent, planned)
+    chat_ids = {chat.id for chat in intent.chats} | _touched(layout, present, planned, databases)
+    before, after = (
+        read_listings(layout, view, databases, chat_ids) for view in (present, planned)
+    )
+    stated = {chat.id: chat for chat in intent.chats}
+    moved = defaultdict(set)
+    for move in intent.moves:
+        moved[move.old_id].add(move.new_id)
+    problems = []
+    for chat_id in sorted({*chat_ids, *before}):
+        chat = stated.get(chat_id) or PlannedChat(chat_id, None, None, None, listed=False)
+        allowed = {*intent.also_listed.get(chat_id, ())}
+        # An entry that the plan says nothing of may only go where its workspace goes.
+        carried = {new for old in before[chat_id].workspaces for new in moved[old]}
+        found = _problems(chat, before[chat_id], after[chat_id], allowed, carried)
+        if problem := next(found, None):
+            problems.append(f"chat {chat.name} would {problem}")
+    if problems:
+        raise ChatLossError(f"This can't be done safely: {some(problems)}.")
+    intent.chats[:] = [replace(chat, messages=_count(after[chat.id])) for chat in intent.chats]
+    return Outcome(databases, {chat_id: after[chat_id] for chat_id in {*chat_ids, *before}})
+
+
+def _count(listing: Listing) -> int:
+    return max(listing.messages, listing.cli_messages)
+
+
+def _databases(layout: Layout, intent: Intent, planned: PlannedData) -> list[Path]:
+    """The global one, those that a step changes or moves, and those of the chats' workspaces."""
+    found = {path for path in planned.paths if path.name == DATABASE_NAME}
+    if layout.global_database:
+        found.add(layout.global_database)
+    if storage := layout.workspace_storage:
+        named = {each for c in intent.chats for each in (c.old_workspace_id, c.workspace_id)}
+        named |= {path.name for path in planned.paths if path.parent == storage}
+        found |= {storage / name / DATABASE_NAME for name in named if name and is_plain_id(name)}
+    return sorted(path for path in found if _is_in_use(path) and _is_readable(planned, path))
+
+
+def _is_in_use(database: Path) -> bool:
+    """Cursor does not read one that lies in a journal."""
+    return database.parent.parent.name != "displaced"
+
+
+def _is_readable(planned: PlannedData, database: Path) -> bool:
+    """No plan changes an unreadable database, and Cursor lists nothing from it."""
+    with suppress(UnreadableError):
+        PresentData(planned.reader).database(database)
+        return True
+    return False
+
+
+def _touched(
+    layout: Layout, present: PresentData, planned: PlannedData, databases: list[Path]
+) -> set[str]:
+    chat_ids = planned.owners | set(filter(None, (chat_of_file(layout, p) for p in planned.paths)))
+    for path in databases:
+        if path != layout.global_database:
+            for rows in filter(None, (present.rows(path), planned.rows(path))):
+                chat_ids |= chats_in(layout, rows)
+            continue
+        versions = index_versions(path, planned.index_changes[path])
+        for index in indexes_in(layout, path):
+            old, new = ({e.chat_id: e for e in index.entries(rows, None)} for rows in versions)
+            chat_ids |= {each for each in {*old, *new} if old.get(each) != new.get(each)}
+    return chat_ids
+
+
+def _problems(
+    chat: PlannedChat, before: Listing, after: Listing, allowed: set[str], carried: set[str]
+) -> Iterator[str]:
+    """`allowed` are places that it may be listed in besides its own, as it was once before."""
+    if chat.removes is Removal.CHAT:
+        if after.workspaces or chat.old_cli_folder in after.cli_folders:
+            yield "still be listed"
+        return
+    if chat.listed and chat.workspace_id not in after.workspaces:
+        yield f"not be listed under workspace {chat.workspace_id}"
+    if before.workspaces and not after.workspaces and chat.removes is None:
+        yield "be listed nowhere"
+    others = after.workspaces - allowed - {chat.workspace_id}
+    if chat.listed and chat.old_workspace_id in others:
+        yield "still be listed under its old workspace"
+    if len(after.workspaces - allowed) > max(len(before.workspaces), 1):
+        yield "be listed under two workspaces"
+    if before.workspaces and others - before.workspaces - carried:
+        yield "go to a workspace that the plan does not name"
+    if after.repeats > before.repeats:
+        yield "be listed twice"
+    if chat.cli_folder and chat.cli_folder not in after.cli_folders:
+        yield "not be among the command-line chats of its folder"
+    if chat.old_cli_folder in after.cli_folders - allowed - {chat.cli_folder}:
+        yield "still be among the command-line chats of its old folder"
+    if len(after.cli_folders - allowed) > max(len(before.cli_folders), 1):
+        yield "be among the command-line chats of two folders"
+    if chat.removes is not Removal.ADDITIONS and (
+        _has_less(after, before) or _count(after) < chat.messages
+    ):
+        yield "lose messages"
+
+
+def _has_less(after: Listing, before: Listing) -> bool:
+    return (
+        after.messages < before.messages
+        or after.listed_messages < before.listed_messages
+        or after.cli_messages < before.cli_messages
+        or after.transcript_bytes < before.transcript_bytes
+        or (bool(before.cli_folders) and not after.cli_folders)
+    )
+
+
+def outcome_problems(layout: Layout, reader: Reader, outcome: Outcome) -> Iterator[str]:
+    """Look each chat up as Cursor would."""
+    found = read_listings(layout, PresentData(reader), outcome.databases, outcome.listings)
+    for chat_id, expected in outcome.listings.items():
+        now = found[chat_id]
+        if (now.workspaces, now.cli_folders) != (expected.workspaces, expected.cli_folders):
+            places = some(sorted(now.workspaces | now.cli_folders)) or "nothing"
+            yield f"chat {chat_id} is listed under {places}"
+        elif now.repeats > expected.repeats or _has_less(now, expected):
+            yield f"chat {chat_id} is not whole"
