@@ -10,6 +10,7 @@ test: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict toolkit
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/pytest -q -n auto
 
 test-long: .venv/.dev

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from cursorkit.cli.main import cli
 from cursorkit.sample.builder import Era, SampleHome
-from cursorkit.storage import running
+from cursorkit.sources import running
 from tests.generated_docs import check_document
 
 SAMPLES = Path(__file__).parents[2] / "shared" / "samples"

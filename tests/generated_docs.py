@@ -1,7 +1,10 @@
 """Generates the command reference and the JSON Schemas. `make docs` writes them."""
 
+import dataclasses
 import functools
 import json
+import typing
+from collections.abc import Iterable
 from pathlib import Path, PurePath
 
 import click
@@ -9,7 +12,7 @@ import jsonschema
 import msgspec
 
 from cursorkit.cli.main import COMMANDS, TASKS, cli
-from cursorkit.render.documents import schema_name
+from cursorkit.output.json_writer import schema_name
 
 DOCS = Path(__file__).parents[1] / "docs"
 ERROR = {
@@ -39,11 +42,21 @@ def _other_type(kind):
     raise NotImplementedError(kind)
 
 
+def _with_lists(result):
+    """A member that is streamed is an array."""
+    hints = typing.get_type_hints(result).items()
+    members = [
+        (n, list[typing.get_args(t)] if typing.get_origin(t) is Iterable else t) for n, t in hints
+    ]
+    return dataclasses.make_dataclass(result.__name__, members) if members != [*hints] else result
+
+
 @functools.cache
 def schema(name):
     body, definitions = ERROR, {}
     if name != "error":
-        definitions = msgspec.json.schema(_command(name).result, schema_hook=_other_type)["$defs"]
+        result = _with_lists(_command(name).result)
+        definitions = msgspec.json.schema(result, schema_hook=_other_type)["$defs"]
         body = definitions.pop(_command(name).result.__name__)
     shared = {
         "schema": {"const": schema_name(name)},

@@ -1,23 +1,16 @@
-"""The rules of docs/architecture.md, checked on the source."""
+"""The rules of docs/development/architecture.md that import-linter can't check."""
 
 import ast
+import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
+from cursorkit.cli.main import COMMANDS
+from cursorkit.format import indexes, keys
+
 PACKAGE = Path(__file__).parents[1] / "toolkit" / "cursorkit"
-LAYERS = [
-    "base",
-    "paths",
-    "storage",
-    "history",
-    "profile",
-    "change",
-    "jobs",
-    "sample",
-    "render",
-    "cli",
-]
 MODULES = {
     path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text(encoding="utf-8"))
     for path in PACKAGE.rglob("*.py")
@@ -26,27 +19,38 @@ MODULES = {
 WRITING_CALLS = {
     *("write_bytes", "write_text", "touch", "mkdir", "makedirs", "unlink", "rmdir", "rmtree"),
     *("rename", "chmod", "utime", "copyfile", "copytree", "copy2", "create_private", "copy_file"),
+    *("atomic_write", "remove_empty_directory", "write_changes"),
 }
 # These write only where the user sent their output, or in our private scratch directory.
 OUTPUT_WRITERS = (
-    *("cli/demo.py", "cli/exits.py", "jobs/activity/spilling.py", "jobs/export/"),
-    *("jobs/importing/files.py", "jobs/query.py", "jobs/recover/", "jobs/report.py"),
-    *("jobs/snapshot/", "storage/copying.py", "storage/hashing.py", "storage/reader.py"),
-    *("storage/recovered.py", "storage/scratch.py", "storage/outputs.py"),
+    *("cli/demo.py", "cli/exits.py", "commands/export/", "commands/query.py", "commands/recover/"),
+    *("commands/report.py", "commands/snapshot/", "edits/adding/files.py", "format/recovered.py"),
+    "sqlite/reader.py",
 )
+TABLES = {"ItemTable", "cursorDiskKV", "composerHeaders", "remoteAgentHeaders"}
+# Cursor writes its member names in camel case, and we write none so. These are the names of
+# directories, of the members of a URI, and a unit.
+NOT_MEMBERS = {"globalStorage", "workspaceStorage", "fsPath", "hostName", "kB"}
 
 
-def layer(name):
-    top = name.replace("/", ".").split(".")[0]
-    return top if top in LAYERS else "base"
-
-
-def imported(tree):
+def texts(tree):
+    """Every string that is not documentation."""
+    documentation = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
     for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        if (
+            isinstance(node, ast.Constant)
+            and isinstance(node.value, str | bytes)
+            and node not in documentation
+        ):
+            yield node.value if isinstance(node.value, str) else node.value.decode("latin-1")
+
+
+def cursors_names(tree):
+    prefixes = [each.prefix for each in keys.FAMILIES if len(each.prefix) > 3]
+    prefixes += [each.key for each in indexes.INDEXES if hasattr(each, "key")]
+    for text in texts(tree):
+        words = {*re.findall(r"(?<![\w\\])[a-z]+(?:[A-Z][a-z]+)+\b", text)} - NOT_MEMBERS
+        yield from words | {name for name in (*TABLES, *prefixes) if name in text}
 
 
 def called(tree):
@@ -65,46 +69,53 @@ def offenders(rule):
     return sorted(name for name, tree in MODULES.items() if rule(name, tree))
 
 
-def test_imports_point_one_way():
-    upward = [
-        (name, target)
-        for name, tree in MODULES.items()
-        for target in imported(tree)
-        if target.startswith("cursorkit.")
-        and LAYERS.index(layer(target.removeprefix("cursorkit."))) > LAYERS.index(layer(name))
-    ]
-    assert len(MODULES) > 50
-    assert upward == []
-
-
-def test_only_storage_opens_sqlite_to_read_and_only_change_to_write():
-    users = offenders(
-        lambda _, tree: any(i.split(".")[0] in ("apsw", "sqlite3") for i in imported(tree))
-    )
-    assert [name for name in users if layer(name) not in ("storage", "sample")] == [
-        "change/tables.py"
-    ]
-
-
-def test_only_change_writes_to_cursors_data():
-    writers = offenders(
-        lambda name, tree: (
-            layer(name) not in ("change", "sample") and WRITING_CALLS & {*called(tree)}
-        )
-    )
-    assert "storage/scratch.py" in writers
-    assert [name for name in writers if not name.startswith(OUTPUT_WRITERS)] == []
-
-
 @pytest.mark.parametrize("forbidden", ["print", "echo", "exit"])
 def test_the_library_never_prints_or_exits(forbidden):
-    found = offenders(lambda name, tree: layer(name) != "cli" and forbidden in {*called(tree)})
+    found = offenders(
+        lambda name, tree: not name.startswith("cli/") and forbidden in {*called(tree)}
+    )
     assert set(found) <= {"sample/__main__.py"}
 
 
-def test_no_row_is_selected_by_like():
-    def uses_like(name, tree):
-        texts = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
-        return any(isinstance(text, str) and " LIKE " in text for text in texts)
+def test_only_change_writes_to_cursors_data():
+    def writes(name, tree):
+        return WRITING_CALLS & {*called(tree)} - (
+            {"rename"} if name.startswith("format/") else set()
+        )
 
-    assert offenders(uses_like) == []
+    writers = offenders(writes)
+    assert "system/scratch.py" in writers
+    allowed = ("change/", "system/", "sample/", *OUTPUT_WRITERS)
+    assert [name for name in writers if not name.startswith(allowed)] == []
+
+
+def test_no_row_is_selected_by_like():
+    assert offenders(lambda _, tree: any(" LIKE " in text for text in texts(tree))) == []
+
+
+def test_only_format_and_sample_spell_cursors_names():
+    found = {name: set(cursors_names(tree)) for name, tree in MODULES.items()}
+    assert {"bubbleId:", "composerId", "ItemTable"} <= set().union(*found.values())
+    assert {n: f for n, f in found.items() if f and not n.startswith(("format/", "sample/"))} == {}
+
+
+def test_commands_open_no_database_but_recover_and_diff():
+    found = offenders(
+        lambda name, tree: name.startswith("commands/") and "reader.open" in ast.unparse(tree)
+    )
+    assert {name.split("/")[1] for name in found} == {"diff"}
+
+
+def test_change_never_asks_which_command_made_a_plan():
+    def compares_a_command(name, tree):
+        tests = (node for node in ast.walk(tree) if isinstance(node, ast.Compare | ast.match_case))
+        return name.startswith("change/") and any({*texts(each)} & {*COMMANDS} for each in tests)
+
+    # It reads the first journals, which tell only by their command that they brought chats.
+    assert offenders(compares_a_command) == ["change/journal.py"]
+
+
+def test_no_two_classes_share_a_name():
+    nodes = (node for tree in MODULES.values() for node in tree.body)
+    names = Counter(n.name for n in nodes if isinstance(n, ast.ClassDef) and n.name[0] != "_")
+    assert [name for name, number in names.items() if number > 1] == []

@@ -13,9 +13,9 @@ from types import SimpleNamespace
 import click
 
 import cursorkit
-from cursorkit.sample.large import Shape, generate, truth_file
 from tests.bench import limits, peers, shapes
 from tests.bench.jobs import JOBS
+from tests.bench.large import Shape, generate, truth_file
 from tests.bench.measurement import measure, print_table
 from tests.bench.subject import Subject
 

@@ -10,8 +10,8 @@ from statistics import median
 
 import apsw
 
-from cursorkit.sample.large import Shape
 from tests.bench import jobs
+from tests.bench.large import Shape
 from tests.bench.measurement import Job, measure
 from tests.bench.subject import temporary_subject
 from tests.support import sql

@@ -6,8 +6,8 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from cursorkit.sample.large import generate, load_truth
 from tests.bench import process
+from tests.bench.large import generate, load_truth
 
 CURSORKIT = Path(sys.executable).with_name("cursorkit")
 

@@ -20,7 +20,7 @@ import pytest
 from click.testing import CliRunner
 
 from cursorkit.cli.main import cli
-from cursorkit.storage import host
+from cursorkit.system import host
 from tests.conftest import Command
 from tests.support import contents, posix_only
 

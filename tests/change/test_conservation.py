@@ -7,10 +7,10 @@ import pytest
 from cursorkit.change import apply as applying
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.plan import Intent, PlannedChat, Removal
+from cursorkit.chats.profile import open_data
 from cursorkit.errors import ChatLossError
-from cursorkit.profile import open_data
 from cursorkit.sample.builder import Era, SampleHome
-from tests.migrate.scenes import LIST, TABS, busy_project, rename
+from tests.commands.migrate.scenes import LIST, TABS, busy_project, rename
 from tests.support import contents, file_bytes, md5, rows, sql
 
 

@@ -5,7 +5,7 @@ import pytest
 from cursorkit.change import tables
 from cursorkit.sample.builder import Era, SampleHome, put
 from tests.change.crashing import Rig, each_fault, each_part, put_state_on_another_volume
-from tests.migrate.scenes import LIST, busy_project, rename
+from tests.commands.migrate.scenes import LIST, busy_project, rename
 from tests.support import cursor_id, link, sql, value
 
 

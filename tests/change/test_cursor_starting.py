@@ -11,7 +11,7 @@ from cursorkit.change import tables
 from cursorkit.sample import rows as made
 from cursorkit.sample.builder import Era, SampleHome, put
 from tests.change.crashing import Trap, interrupt, invoke
-from tests.migrate.scenes import busy_project, rename, write
+from tests.commands.migrate.scenes import busy_project, rename, write
 from tests.support import cursor_id, link, listed, rows, uri, value
 
 STARTS = 8

@@ -13,7 +13,7 @@ from cursorkit.change import apply as applying
 from cursorkit.change.journal import Journal
 from cursorkit.sample.builder import Era, SampleHome
 from tests.change.crashing import interrupt, invoke
-from tests.migrate.scenes import busy_project, rename
+from tests.commands.migrate.scenes import busy_project, rename
 from tests.support import contents, file_bytes, listed, posix_only
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "journal-v1"

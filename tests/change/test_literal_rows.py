@@ -25,7 +25,7 @@ def profile(name, directory):
 
 @pytest.fixture(autouse=True)
 def _not_this_machine(monkeypatch):
-    monkeypatch.setattr("cursorkit.storage.folders.Folders._looks_local", lambda self: False)
+    monkeypatch.setattr("cursorkit.sources.folders.Folders._looks_local", lambda self: False)
 
 
 def database(data):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cursorkit.history.model import Format
+from cursorkit.format.model import Format
 from cursorkit.paths.platform import Platform
 from cursorkit.sample.builder import Era, SampleHome
 from tests.change.crashing import Rig, each_fault, each_part

@@ -8,21 +8,23 @@ import stat
 import subprocess
 import sys
 from contextlib import closing
+from functools import partial
 
 import pytest
 
-from cursorkit.change import guards, journal, tables
+from cursorkit.change import guards, tables
 from cursorkit.change.apply import apply_plan
+from cursorkit.chats.profile import open_data
 from cursorkit.cli import writing
+from cursorkit.commands.migrate import plan_migration
 from cursorkit.errors import StalePlanError
-from cursorkit.jobs.migrate.command import plan_migration
 from cursorkit.paths.platform import Platform
-from cursorkit.profile import open_data
 from cursorkit.sample.builder import Era, SampleHome, put
-from cursorkit.storage import host, running
-from cursorkit.storage.locate import locate
+from cursorkit.sources import running
+from cursorkit.sources.locate import locate
+from cursorkit.system import disk, host
 from tests.change.crashing import invoke, put_state_on_another_volume
-from tests.migrate.scenes import LIST, busy_project, rename, write
+from tests.commands.migrate.scenes import LIST, busy_project, rename, write
 from tests.support import contents, file_bytes, link, listed, posix_only, rows, sql, uri
 
 as_root = pytest.mark.skipif(os.name == "nt" or os.geteuid() != 0, reason="needs root")
@@ -388,7 +390,7 @@ def test_on_windows_no_directory_is_made_with_a_mode_that_locks_the_user_out(tmp
     modes, mkdir = [], os.mkdir
     monkeypatch.setattr(host, "platform", lambda: Platform.WINDOWS)
     monkeypatch.setattr(os, "mkdir", lambda path, mode: modes.append(mode) or mkdir(path, mode))
-    journal.make_private_directories(tmp_path / "state/journals/data")
+    disk.make_private_directories(tmp_path / "state/journals/data")
     assert modes == [0o777] * 3
 
 
@@ -401,8 +403,13 @@ def test_the_microsoft_stores_python_is_refused_by_name(scene, tmp_path, refused
 
 @posix_only
 @pytest.mark.parametrize("first", ["while working", "while cleaning up"])
-def test_a_second_ctrl_c_does_not_leave_a_private_copy(scene, tmp_path, run, monkeypatch, first):
+def test_a_second_ctrl_c_does_not_leave_a_private_copy(
+    scene, tmp_path, run, monkeypatch, request, first
+):
     rmtree = shutil.rmtree
+    # A shell ignores it for the commands that it runs in the background.
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT)))
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def interrupted(*arguments, **options):
         signal.raise_signal(signal.SIGINT)

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from cursorkit.sample.builder import Era, SampleHome, put
-from tests.migrate.scenes import LIST, TABS, busy_project, linked_file, rename, write
+from tests.commands.migrate.scenes import LIST, TABS, busy_project, linked_file, rename, write
 from tests.support import contents, cursor_id, link, listed, rows, slug_directory, sql, uri, value
 
 opened_or_not = pytest.mark.parametrize("opened", [False, True], ids=["unopened", "opened"])

@@ -15,7 +15,7 @@ from cursorkit.sample.builder import Era, SampleHome, put
 from tests.change.crashing import interrupt
 from tests.change.test_journal import cut, latest
 from tests.change.test_undo import continue_chat, edit, migrated
-from tests.migrate.scenes import LIST, TABS, busy_project, rename, write
+from tests.commands.migrate.scenes import LIST, TABS, busy_project, rename, write
 from tests.support import (
     contents,
     cursor_id,

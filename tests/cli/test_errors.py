@@ -9,8 +9,8 @@ import click
 import pytest
 
 from cursorkit.cli import inventory, progress
-from cursorkit.storage import copying
-from tests.storage.homes import Home, chat, write
+from cursorkit.system import copying
+from tests.homes import Home, chat, write
 from tests.support import file_bytes, listed, sql
 
 COMMAND = [sys.executable, "-m", "cursorkit"]

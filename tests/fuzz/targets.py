@@ -8,20 +8,20 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from cursorkit.history import protobuf
-from cursorkit.jobs.recover.harvest import Harvest
-from cursorkit.jobs.recover.settle import settle
+from cursorkit.commands.recover.collector import CandidateCollector
+from cursorkit.commands.recover.pages.scan import PageScanner
+from cursorkit.commands.recover.versions import choose_version
+from cursorkit.format.raw_rows import read_row
 from cursorkit.paths import location
 from cursorkit.paths.platform import Platform
 from cursorkit.reporting import no_progress
-from cursorkit.storage.pages import wal
-from cursorkit.storage.pages.carve import carve
-from cursorkit.storage.pages.database import RawDatabase
-from cursorkit.storage.pages.ledger import Ledger
-from cursorkit.storage.pages.record import MalformedError
-from cursorkit.storage.pages.rows import read_row
-from cursorkit.storage.pages.scan import Scanner
-from tests.recover.truth import Store
+from cursorkit.sqlite.pages import wal
+from cursorkit.sqlite.pages.candidates import CandidateStore
+from cursorkit.sqlite.pages.carve import carve
+from cursorkit.sqlite.pages.database import RawDatabase
+from cursorkit.sqlite.pages.record import MalformedError
+from cursorkit.text import protobuf
+from tests.commands.recover.truth import Store
 
 PAGE = 512
 SEPARATOR = b"<<next file>>"
@@ -36,19 +36,24 @@ class Target(NamedTuple):
 def search(main, log=None, journal=None):
     """Everything that `recover` does with a database's bytes, short of writing the result."""
     files = (None if data is None else io.BytesIO(data) for data in (main, log, journal))
-    scanner = Scanner(RawDatabase(*files), no_progress)
+    scanner = PageScanner(RawDatabase(*files), no_progress)
     with (
         tempfile.TemporaryDirectory() as directory,
-        closing(Ledger(Path(":memory:"), Path(directory, "spool"))) as ledger,
+        closing(CandidateStore(Path(":memory:"), Path(directory, "spool"))) as candidates,
     ):
-        Harvest(0, scanner, None if scanner.damaged else scanner, ledger).run(None)
+        CandidateCollector(0, scanner, None if scanner.damaged else scanner, candidates).run(None)
         list(scanner.spare.strays())
-        for finds in ledger.by_key():
-            chosen = [each for each in settle(finds, ledger.payload, True) if each.is_chosen]
+        for finds in candidates.by_key():
+            chosen = [
+                each for each in choose_version(finds, candidates.payload, True) if each.is_chosen
+            ]
             assert len(chosen) <= 1
             for ruling in chosen:
-                assert len(ledger.payload(ruling.find)) == ruling.find.size
-                assert read_row(ledger.payload(ruling.find), ruling.find.size).key == finds[0].key
+                assert len(candidates.payload(ruling.candidate)) == ruling.find.size
+                assert (
+                    read_row(candidates.payload(ruling.candidate), ruling.find.size).key
+                    == finds[0].key
+                )
 
 
 def fuzz_cells(data):

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from cursorkit.quoting import Shell, current_shell
-from cursorkit.wording import change_directory, command_line
+from cursorkit.text.quoting import Shell, current_shell
+from cursorkit.text.wording import change_directory, command_line
 from tests.support import listed, posix_only, windows_only
 
 NAMES = [

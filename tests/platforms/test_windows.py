@@ -11,9 +11,9 @@ import time
 
 import pytest
 
-from cursorkit.change import disk
 from cursorkit.sample import rows
-from cursorkit.storage.locks import try_lock
+from cursorkit.system import disk
+from cursorkit.system.locks import try_lock
 from tests.support import contents, listed, windows_only
 
 TITLE = "Überprüfung 日本語 🙂"
@@ -175,7 +175,7 @@ def test_a_running_cursor_exe_stops_a_write(moved, run, home, tmp_path):
 
 
 def test_a_lock_keeps_out_another_process_and_dies_with_its_holder(tmp_path):
-    script = "from cursorkit.storage.locks import *; try_lock(Path('lock')); print(); input()"
+    script = "from cursorkit.system.locks import *; try_lock(Path('lock')); print(); input()"
     command = [sys.executable, "-u", "-c", script]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         holder.stdout.readline()

@@ -42,6 +42,10 @@ class Warnings:
         self.unreadable.setdefault(path, message)
         self.add(message)
 
+    def update(self, other: "Warnings") -> None:
+        self.unreadable |= other.unreadable
+        self._messages |= other._messages
+
     def rewrite(self, change: Callable[[str], str]) -> None:
         """Pass every warning so far through `change`, as to mask secrets in them."""
         self.unreadable = {path: change(message) for path, message in self.unreadable.items()}

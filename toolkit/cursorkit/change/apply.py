@@ -1,13 +1,12 @@
 """Carries a plan out: check, journal, write, verify."""
 
-import os
 import shutil
 from collections.abc import Generator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from cursorkit.change import disk, tables
+from cursorkit.change import tables
 from cursorkit.change.guards import (
     CursorWatch,
     check_plan,
@@ -15,17 +14,9 @@ from cursorkit.change.guards import (
     require_stores_closed,
     write_lock,
 )
-from cursorkit.change.journal import (
-    Journal,
-    Status,
-    command_on,
-    describe_unfinished,
-    list_journals,
-    naming_the_way_out,
-    unfinished_journal,
-)
-from cursorkit.change.pending import Pending
-from cursorkit.change.plan import Outcome, Plan
+from cursorkit.change.journal import Journal, Status, list_journals
+from cursorkit.change.pending import PlannedFilesystem
+from cursorkit.change.plan import ExpectedListings, Plan
 from cursorkit.change.resuming import remaining_step
 from cursorkit.change.rows import PAYLOAD, RowChange, read_spool
 from cursorkit.change.steps import (
@@ -38,7 +29,9 @@ from cursorkit.change.steps import (
     Step,
     WriteFile,
 )
+from cursorkit.change.unfinished import describe_unfinished, naming_the_way_out, unfinished_journal
 from cursorkit.change.verify import verify
+from cursorkit.chats.profile import Profile
 from cursorkit.errors import (
     ChatLossError,
     CursorkitError,
@@ -46,10 +39,11 @@ from cursorkit.errors import (
     StalePlanError,
     VerificationError,
 )
-from cursorkit.profile import Profile
 from cursorkit.reporting import Progress
-from cursorkit.storage.files import SIDECARS, sidecar
-from cursorkit.storage.layout import DATABASE_NAME
+from cursorkit.sources.layout import DATABASE_NAME
+from cursorkit.system import disk
+from cursorkit.system.files import SIDECARS, sidecar
+from cursorkit.system.native import real_path
 
 
 def plan_resumption(profile: Profile, command: str, arguments: list[str]) -> Plan | None:
@@ -86,7 +80,7 @@ def apply_plan(plan: Plan) -> str | None:
         try:
             _run(journal, plan.profile, outcome, is_resumed=plan.resumes is not None)
         except VerificationError as error:
-            undo = command_on(layout, "undo")
+            undo = layout.command("undo")
             error.add_note(f"Run `{undo}` to roll operation {journal.id} back.")
             raise
         except BaseException as error:
@@ -96,7 +90,7 @@ def apply_plan(plan: Plan) -> str | None:
     return journal.id
 
 
-def _begin(plan: Plan, spool: Path) -> tuple[Journal, Outcome]:
+def _begin(plan: Plan, spool: Path) -> tuple[Journal, ExpectedListings]:
     layout = plan.profile.layout
     other = unfinished_journal(layout)
     if other and plan.intent.undoes not in (other.id, other.header.undoes or ""):
@@ -109,21 +103,25 @@ def _begin(plan: Plan, spool: Path) -> tuple[Journal, Outcome]:
     return Journal.create(plan), plan.outcome
 
 
-def _resume(plan: Plan) -> tuple[Journal, Outcome]:
+def _resume(plan: Plan) -> tuple[Journal, ExpectedListings]:
     layout = plan.profile.layout
     journal = unfinished_journal(layout)
     if journal is None or journal.id != plan.resumes:
         raise StalePlanError(f"Operation {plan.resumes} is no longer unfinished.")
     try:
         with naming_the_way_out(journal, layout):
-            return journal, check_resumption(layout, journal)
+            outcome = check_resumption(layout, journal)
     except (StalePlanError, ChatLossError) as error:
-        undo = command_on(layout, "undo")
+        undo = layout.command("undo")
         advice = f"Roll the operation back with `{undo}`, and then start it afresh."
         raise StalePlanError(f"{error} {advice}") from None
+    plan.intent.chats[:] = journal.intent.chats
+    return journal, outcome
 
 
-def _run(journal: Journal, profile: Profile, outcome: Outcome, *, is_resumed: bool) -> None:
+def _run(
+    journal: Journal, profile: Profile, outcome: ExpectedListings, *, is_resumed: bool
+) -> None:
     layout, watch = profile.layout, CursorWatch(profile.layout)
     others = [each for each in list_journals(layout) if each.id != journal.id]
     interrupted = [each for each in others if each.is_unfinished]
@@ -134,7 +132,9 @@ def _run(journal: Journal, profile: Profile, outcome: Outcome, *, is_resumed: bo
             watch.look()
             step: Step | None = journal.steps[number]
             if is_resumed:
-                step = remaining_step(journal.steps[number], journal.displaced(number), Pending())
+                step = remaining_step(
+                    journal.steps[number], journal.displaced(number), PlannedFilesystem()
+                )
             if step is None:
                 journal.record_skipped_step()
                 continue
@@ -159,7 +159,7 @@ def _run(journal: Journal, profile: Profile, outcome: Outcome, *, is_resumed: bo
 
 def _remove_temporaries(journal: Journal) -> None:
     for step in journal.steps[journal.steps_done : journal.steps_done + 1]:
-        for path in (step.path, Path(os.path.realpath(step.path))):
+        for path in (step.path, real_path(step.path)):
             disk.remove(disk.partial_name(path))
         if isinstance(step, Move) and step.target:
             disk.remove(disk.partial_name(step.target))
@@ -183,14 +183,16 @@ def _run_step(
         case AddFile() if not step.path.exists():
             staged = journal.directory / PAYLOAD / step.payload
             modified_ns = staged.stat().st_mtime_ns
-            disk.put_file(step.path, lambda file: shutil.copyfile(staged, file), modified_ns)
+            with disk.atomic_write(step.path, modified_ns) as file:
+                shutil.copyfile(staged, file.temporary)
         case Move() if step.target:
             disk.move(step.path, step.target, may_copy=not step.is_project)
         case Move():
             _displace(step.path, journal.displaced(number))
             journal.record_checksums(number)
         case CreateDatabase() if not step.path.exists():
-            disk.put_file(step.path, tables.create_database)
+            with disk.atomic_write(step.path) as file:
+                tables.create_database(file.temporary)
         case EditRows():
             # A traceback would keep the journal's files open, and on Windows locked.
             with closing(_reporting(journal, step, progress)) as changes:

@@ -8,11 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar, cast
 
-from cursorkit import jsontext, splicing
 from cursorkit.change.conservation import check_conservation
 from cursorkit.change.editor import RowEditor
-from cursorkit.change.journal import command_on
-from cursorkit.change.pending import Pending
+from cursorkit.change.pending import PlannedFilesystem
 from cursorkit.change.plan import Intent, Plan
 from cursorkit.change.rows import PAYLOAD
 from cursorkit.change.steps import (
@@ -25,13 +23,14 @@ from cursorkit.change.steps import (
     Step,
     WriteFile,
 )
+from cursorkit.chats.profile import Profile
 from cursorkit.errors import ChatLossError, CursorkitError, UnreadableError
-from cursorkit.jsontext import BadJsonError, Json
-from cursorkit.profile import Profile
-from cursorkit.storage.copying import content_stamps, copy_file
-from cursorkit.storage.files import decode_text, encode_like, files_in, is_within, read_small
-from cursorkit.storage.hashing import hash_file
-from cursorkit.storage.layout import DataKind, Layout
+from cursorkit.sources.layout import DataKind, Layout
+from cursorkit.system.copying import content_stamps, copy_file
+from cursorkit.system.files import files_in, is_within, read_small
+from cursorkit.system.hashing import hash_file
+from cursorkit.text import splicing
+from cursorkit.text.jsontext import BadJsonError, Json
 
 _Result = TypeVar("_Result")
 
@@ -59,11 +58,13 @@ def require_writable(layout: Layout) -> None:
 
 
 class PlanBuilder:
+    """Collects steps, and makes a plan of them that is checked to lose no chat."""
+
     def __init__(self, profile: Profile, intent: Intent) -> None:
         require_writable(profile.layout)
         self.profile = profile
         self.intent = intent
-        self.pending = Pending()
+        self.pending = PlannedFilesystem()
         self._steps: list[tuple[_Stage, Step]] = []
         self._editors: dict[Path, RowEditor] = {}
         self._written: dict[Path, WriteFile] = {}
@@ -159,13 +160,10 @@ class PlanBuilder:
             self.add(self._written[path])
 
     def edit_json_file(self, path: Path, edit: Callable[[Json], Json]) -> None:
-        """Keeps the file's encoding and layout. A damaged file is left as it is and named."""
+        """Keeps the file's layout. A damaged file is left as it is and named."""
         try:
             if (data := self.read_file(path)) is not None:
-                text = decode_text(data)
-                value = jsontext.parse_faithfully(text)
-                if (changed := splicing.splice(text, value, edit(value))) != text:
-                    self.write_file(path, encode_like(changed, data))
+                self.write_file(path, splicing.edit_file(data, edit))
         except BadJsonError as error:
             self.note(f"Left as it is: {path}: {error}.")
         except UnreadableError as error:
@@ -214,7 +212,7 @@ class PlanBuilder:
         try:
             outcome = check_conservation(layout, reader, self.intent, steps, self._spool)
         except ChatLossError as error:
-            doctor = command_on(layout, "doctor")
+            doctor = layout.command("doctor")
             error.add_note(f"Nothing was changed. To see what is wrong with the data: {doctor}")
             raise
         reader.check_unchanged()

@@ -9,21 +9,17 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from cursorkit.change.plan import Intent, Outcome, PlannedChat, Removal
+from cursorkit.change.plan import ExpectedListings, Intent, PlannedChat, Removal
 from cursorkit.change.steps import Step
 from cursorkit.change.views import PlannedData, PresentData, index_versions
+from cursorkit.chats.listing import Listing, chats_in, indexes_in, read_listings
 from cursorkit.errors import ChatLossError, UnreadableError
-from cursorkit.history.listing import (
-    Listing,
-    chat_of_file,
-    chats_in,
-    indexes_in,
-    read_listings,
-)
-from cursorkit.history.workspaces import is_plain_id
-from cursorkit.storage.layout import DATABASE_NAME, Layout
-from cursorkit.storage.reader import Reader
-from cursorkit.wording import some
+from cursorkit.format.model import Format
+from cursorkit.format.stores import chat_of_file
+from cursorkit.format.workspaces import is_plain_id
+from cursorkit.sources.layout import DATABASE_NAME, Layout
+from cursorkit.sqlite.reader import Reader
+from cursorkit.text.wording import some
 
 
 def check_conservation(
@@ -34,7 +30,7 @@ def check_conservation(
     spool: Path,
     *,
     is_resumed: bool = False,
-) -> Outcome:
+) -> ExpectedListings:
     """What the steps will lead to. Raises `ChatLossError` unless that is what `intent` states."""
     present, planned = PresentData(reader), PlannedData(reader, steps, spool, is_resumed)
     databases = _databases(layout, intent, planned)
@@ -42,6 +38,8 @@ def check_conservation(
     before, after = (
         read_listings(layout, view, databases, chat_ids) for view in (present, planned)
     )
+    if is_resumed:  # the user may have deleted a chat meanwhile
+        intent.chats[:] = [c for c in intent.chats if not c.was_listed or before[c.id].is_present]
     stated = {chat.id: chat for chat in intent.chats}
     moved = defaultdict(set)
     for move in intent.moves:
@@ -57,12 +55,17 @@ def check_conservation(
             problems.append(f"chat {chat.name} would {problem}")
     if problems:
         raise ChatLossError(f"This can't be done safely: {some(problems)}.")
-    intent.chats[:] = [replace(chat, messages=_count(after[chat.id])) for chat in intent.chats]
-    return Outcome(databases, {chat_id: after[chat_id] for chat_id in {*chat_ids, *before}})
+    intent.chats[:] = [
+        replace(chat, messages=_count(after[chat.id]), was_listed=bool(before[chat.id].workspaces))
+        for chat in intent.chats
+    ]
+    return ExpectedListings(
+        databases, {chat_id: after[chat_id] for chat_id in {*chat_ids, *before}}
+    )
 
 
 def _count(listing: Listing) -> int:
-    return max(listing.messages, listing.cli_messages)
+    return max(listing.messages, listing.files[Format.CLI])
 
 
 def _databases(layout: Layout, intent: Intent, planned: PlannedData) -> list[Path]:
@@ -101,7 +104,7 @@ def _touched(
             continue
         versions = index_versions(path, planned.index_changes[path])
         for index in indexes_in(layout, path):
-            old, new = ({e.chat_id: e for e in index.entries(rows, None)} for rows in versions)
+            old, new = ({e.chat_id: e for e in index.entries(rows)} for rows in versions)
             chat_ids |= {each for each in {*old, *new} if old.get(each) != new.get(each)}
     return chat_ids
 
@@ -143,13 +146,13 @@ def _has_less(after: Listing, before: Listing) -> bool:
     return (
         after.messages < before.messages
         or after.listed_messages < before.listed_messages
-        or after.cli_messages < before.cli_messages
-        or after.transcript_bytes < before.transcript_bytes
+        or not before.files <= after.files
+        or not before.held <= after.held
         or (bool(before.cli_folders) and not after.cli_folders)
     )
 
 
-def outcome_problems(layout: Layout, reader: Reader, outcome: Outcome) -> Iterator[str]:
+def outcome_problems(layout: Layout, reader: Reader, outcome: ExpectedListings) -> Iterator[str]:
     """Look each chat up as Cursor would."""
     found = read_listings(layout, PresentData(reader), outcome.databases, outcome.listings)
     for chat_id, expected in outcome.listings.items():

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cursorkit import jsontext, splicing
 from cursorkit.change.rows import RowChange, SpoolWriter, Version, make_delta
 from cursorkit.change.steps import EditRows
-from cursorkit.history.indexes import is_index_row
-from cursorkit.history.model import Source
-from cursorkit.jsontext import BadJsonError, Json, to_bytes
-from cursorkit.storage.database import HEADERS, Database, Row, Scalar, text_row
+from cursorkit.format import indexes
+from cursorkit.format.model import Source
+from cursorkit.sqlite.database import Database, Row, Scalar, text_row
+from cursorkit.text import jsontext, splicing
+from cursorkit.text.jsontext import BadJsonError, Json, to_bytes
 
 _MOST_WAL_BYTES = 32 * 1024 * 1024
 
@@ -20,7 +20,6 @@ class _Held:
     before: Version | None
     row: Row | None
     columns: dict[str, Scalar]
-    chat: str | None = None
 
 
 class _Spool:
@@ -45,9 +44,10 @@ class _Spool:
 
 
 class RowEditor:
-    """A chat's own rows stream to disk, and each may be changed once.
+    """The planned changes to one database.
 
-    Index rows are held in memory, may be changed many times, and are journalled whole, so that
+    A chat's own rows stream to disk, and each may be changed once. Index rows
+    are held in memory, may be changed many times, and are journalled whole, so that
     an undo can tell our changes from Cursor's later ones.
     """
 
@@ -90,6 +90,9 @@ class RowEditor:
         stored = self._open().keys(table, prefix) if self._open else ()
         return (key for key in dict.fromkeys([*stored, *held]) if self.get(table, key))
 
+    def scan(self, table: str) -> Iterator[Row]:
+        return filter(None, (self.get(table, key) for key in self.keys(table)))
+
     def count(self, table: str, prefix: str) -> int:
         return self._open().count(table, prefix) if self._open else 0
 
@@ -109,17 +112,11 @@ class RowEditor:
     def is_taken(self, table: str, key: str) -> bool:
         return (table, key) in self._arriving or self.get(table, key) is not None
 
-    def hold(
-        self,
-        table: str,
-        row: Row,
-        columns: dict[str, Scalar] | None = None,
-        chat: str | None = None,
-    ) -> None:
-        """Set an index row, and in the header table some of its columns."""
+    def set_index_row(self, table: str, row: Row, columns: dict[str, Scalar] | None = None) -> None:
+        """Set an index row, and those of the `columns` that its table has."""
         known = self._open().tables.get(table, []) if self._open else []
         held = self._holding(table, row.key)
-        held.row, held.chat = row, held.chat or chat
+        held.row = row
         held.columns = held.columns | {n: c for n, c in (columns or {}).items() if n in known}
 
     def drop(self, table: str, key: str) -> None:
@@ -129,10 +126,9 @@ class RowEditor:
     def _holding(self, table: str, key: str) -> _Held:
         if (table, key) not in self._held:
             stored, database = self.get(table, key), self.database
-            present: dict[str, Scalar] = {}
-            if stored and database and table == HEADERS:
-                others = [n for n in database.tables[table] if n not in ("composerId", "value")]
-                present = database.columns(table, key, others)
+            present = (
+                database.columns(table, key, database.other_columns(table)) if database else {}
+            )
             before = Version.of(stored, present) if stored else None
             self._held[table, key] = _Held(before, stored, present)
         return self._held[table, key]
@@ -144,7 +140,7 @@ class RowEditor:
         row = self.get(table, key)
         if row is None or row.is_null:
             if create:
-                self.hold(table, text_row(key, edit({})))
+                self.set_index_row(table, text_row(key, edit({})))
             return create
         try:
             data = row.data()
@@ -156,7 +152,7 @@ class RowEditor:
             self.note_damaged(table, key, error)
             return False
         if changed != data:
-            self.hold(table, row._replace(value=changed, size=len(changed)))
+            self.set_index_row(table, row._replace(value=changed, size=len(changed)))
         return True
 
     def note_damaged(self, table: str, key: str, error: BadJsonError) -> None:
@@ -176,7 +172,7 @@ class RowEditor:
     ) -> None:
         """Change some strings in a row, or its key. Only the difference is journalled."""
         if self.is_held(table, row.key):
-            self.hold(table, row._replace(value=value))
+            self.set_index_row(table, row._replace(value=value))
             return
         before = Version.of(row)
         after = before if value == row.value else Version.of(row._replace(value=value))
@@ -189,6 +185,12 @@ class RowEditor:
         self.write(
             RowChange(table, to_bytes(row.key), before, after, renamed, delta, chat), row.size
         )
+
+    def rename(self, table: str, key: str, new_key: str) -> None:
+        """Unless the new key is taken."""
+        row = self.get(table, key)
+        if row and row.value is not None and not self.is_taken(table, new_key):
+            self.rewrite(table, row, row.value, new_key)
 
     def put(self, table: str, row: Row, stored: Row | None, chat: str | None = None) -> None:
         """Add a row, or replace `stored`. Of the new value only a hash is kept."""
@@ -206,7 +208,7 @@ class RowEditor:
         """Remember a key that `put` was given, where a later source may offer it again."""
         self._arriving.add((table, key))
 
-    def guard(self, table: str, row: Row, chat: str) -> None:
+    def record_existing(self, table: str, row: Row, chat: str) -> None:
         """Record that a chat had this row already, so that an undo does not take it for new."""
         version = Version.of(row).bare()
         self.write(RowChange(table, to_bytes(row.key), version, version, chat=chat), 0)
@@ -217,10 +219,12 @@ class RowEditor:
 
     def finish(self) -> None:
         """The chats' entries go last, so that a chat is listed only once all of it is there."""
-        for (table, key), held in sorted(self._held.items(), key=lambda e: is_index_row(*e[0])):
+        for (table, key), held in sorted(
+            self._held.items(), key=lambda e: bool(indexes.holding(*e[0]))
+        ):
             after = held.row and Version.of(held.row, held.columns)
             if after != held.before:
-                change = RowChange(table, to_bytes(key), held.before, after, chat=held.chat)
+                change = RowChange(table, to_bytes(key), held.before, after)
                 self._spools[1].write(change, held.row.size if held.row else 0)
         for spool in self._spools:
             spool.finish()

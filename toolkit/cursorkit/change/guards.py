@@ -6,25 +6,27 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from cursorkit.change import disk
 from cursorkit.change.builder import require_writable
 from cursorkit.change.conservation import check_conservation
-from cursorkit.change.journal import Journal, journals_directory, make_private_directories
-from cursorkit.change.merging import chat_lists_digest
-from cursorkit.change.pending import Pending
-from cursorkit.change.plan import Outcome, Plan
+from cursorkit.change.journal import Journal, journals_directory
+from cursorkit.change.pending import PlannedFilesystem
+from cursorkit.change.plan import ExpectedListings, Plan
 from cursorkit.change.resuming import remaining_change, remaining_step
 from cursorkit.change.rows import PAYLOAD, damaged_journal, read_spool
 from cursorkit.change.steps import AddFile, CreateDatabase, EditRows, Move, Step, WriteFile
 from cursorkit.change.tables import open_unlocked, require_unused
 from cursorkit.errors import CursorkitError, CursorRunningError, StalePlanError, UnreadableError
-from cursorkit.history import cli_chats
-from cursorkit.storage import host, running
-from cursorkit.storage.copying import content_stamps, require_space, stamp
-from cursorkit.storage.hashing import hash_file
-from cursorkit.storage.layout import Layout
-from cursorkit.storage.locks import try_lock
-from cursorkit.storage.reader import Reader
+from cursorkit.format import indexes, stores
+from cursorkit.format.stores import cli
+from cursorkit.sources import running
+from cursorkit.sources.layout import Layout
+from cursorkit.sqlite.reader import Reader
+from cursorkit.system import disk, host
+from cursorkit.system.copying import content_stamps, require_space, stamp
+from cursorkit.system.disk import make_private_directories
+from cursorkit.system.hashing import hash_file
+from cursorkit.system.locks import try_lock
+from cursorkit.system.processes import holders
 
 _SECONDS_BETWEEN_LOOKS = 0.2
 
@@ -39,7 +41,7 @@ def require_cursor_closed(layout: Layout) -> None:
 
 
 class CursorWatch:
-    """Listing processes is slow, so it is done now and then, and whenever the lock changes."""
+    """Looks for a Cursor that has started: now and then, and whenever its lock changes."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
@@ -96,9 +98,9 @@ def check_plan(plan: Plan, spool: Path) -> None:
             require_unused(path)
 
 
-def check_resumption(layout: Layout, journal: Journal) -> Outcome:
+def check_resumption(layout: Layout, journal: Journal) -> ExpectedListings:
     """Fail unless the remaining steps still conserve every chat, after whatever Cursor did."""
-    files, steps = Pending(), []
+    files, steps = PlannedFilesystem(), []
     for number in range(journal.steps_done, len(journal.steps)):
         step = remaining_step(journal.steps[number], journal.displaced(number), files)
         is_done = isinstance(step, Move) and not files.exists(step.path)
@@ -111,7 +113,7 @@ def check_resumption(layout: Layout, journal: Journal) -> Outcome:
         reader.prefer_in_place(is_closed=True)
         # New chats in a workspace that has been merged must not be set aside with it.
         for origin, digest in journal.origins().items():
-            if origin.exists() and digest not in (None, chat_lists_digest(reader.open(origin))):
+            if origin.exists() and digest not in (None, indexes.lists_digest(reader.open(origin))):
                 raise StalePlanError(f"{origin} changed after the preview.")
         return check_conservation(
             layout, reader, journal.intent, steps, journal.directory, is_resumed=True
@@ -120,7 +122,7 @@ def check_resumption(layout: Layout, journal: Journal) -> Outcome:
 
 def _check_steps(layout: Layout, steps: list[Step], spool: Path, *, is_resumed: bool) -> None:
     require_stores_closed(layout, steps)
-    pending = Pending()
+    pending = PlannedFilesystem()
     for step in steps:
         if isinstance(step, EditRows):
             _check_rows(step, pending, spool, is_resumed)
@@ -131,14 +133,14 @@ def _check_steps(layout: Layout, steps: list[Step], spool: Path, *, is_resumed: 
 
 def require_stores_closed(layout: Layout, steps: Iterable[Step], *, quickly: bool = False) -> None:
     """The command-line agent has no lock file. An idle one shows only by its open files."""
-    stores = {}
+    chats = {}
     for step in steps:
-        if isinstance(step, Move) and (chat_id := cli_chats.owner_of(layout, step.path)):
-            store = step.path if step.path.name == cli_chats.STORE else step.path / cli_chats.STORE
+        if isinstance(step, Move) and (chat_id := stores.CLI.owner_of(layout, step.path)):
+            store = step.path if step.path.name == cli.STORE else step.path / cli.STORE
             if store.is_file():
-                stores[store] = chat_id
-    busy = [] if quickly else list(running.holders(stores))
-    for store in stores:
+                chats[store] = chat_id
+    busy = [] if quickly else list(holders(chats))
+    for store in chats:
         try:
             with suppress(UnreadableError):
                 require_unused(store)
@@ -146,7 +148,7 @@ def require_stores_closed(layout: Layout, steps: Iterable[Step], *, quickly: boo
             busy.append(store)
     if busy:
         raise CursorRunningError(
-            f"The command-line chat {stores[busy[0]]} is open ({busy[0]}), so it can't be moved. "
+            f"The command-line chat {chats[busy[0]]} is open ({busy[0]}), so it can't be moved. "
             "Quit that agent, and run this again:"
         )
 
@@ -160,7 +162,7 @@ def _require_access(*paths: Path | None) -> None:
             )
 
 
-def _check_rows(step: EditRows, pending: Pending, spool: Path, is_resumed: bool) -> None:
+def _check_rows(step: EditRows, pending: PlannedFilesystem, spool: Path, is_resumed: bool) -> None:
     changes = read_spool(spool, step.spool, step.count, with_payload=True)
     path = pending.locate(step.path)
     if path is None:
@@ -175,7 +177,7 @@ def _check_rows(step: EditRows, pending: Pending, spool: Path, is_resumed: bool)
             remaining_change(change, database, is_resumed=is_resumed)
 
 
-def _check_file(step: Step, pending: Pending, spool: Path, is_resumed: bool) -> None:
+def _check_file(step: Step, pending: PlannedFilesystem, spool: Path, is_resumed: bool) -> None:
     found = pending.locate(step.path)
     _require_access(pending.locate(step.path.parent))
     if isinstance(step, WriteFile):

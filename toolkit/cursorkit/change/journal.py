@@ -4,8 +4,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -16,19 +15,17 @@ from typing import Any
 
 import msgspec
 
-from cursorkit.change import disk
 from cursorkit.change.plan import Intent, Plan
 from cursorkit.change.rows import PAYLOAD, damaged_journal
 from cursorkit.change.steps import EditRows, Step
-from cursorkit.errors import ChatLossError, JournalError, UnreadableError
-from cursorkit.paths.location import Location, parse_uri
-from cursorkit.storage import host
-from cursorkit.storage.copying import stamp
-from cursorkit.storage.files import decode_text, files_in, list_directory
-from cursorkit.storage.hashing import hash_file
-from cursorkit.storage.layout import Layout
+from cursorkit.errors import JournalError
+from cursorkit.sources.layout import Layout
+from cursorkit.system import disk, host
+from cursorkit.system.copying import stamp
+from cursorkit.system.files import files_in, list_directory, walk
+from cursorkit.system.hashing import hash_file
+from cursorkit.system.native import absolute_path, native_path, real_path
 from cursorkit.version import __version__
-from cursorkit.wording import command_line
 
 FORMAT = "cursorkit-journal"
 VERSION = 1
@@ -76,19 +73,12 @@ def journals_directory(layout: Layout) -> Path:
         import platformdirs
 
         state = platformdirs.user_state_path("cursorkit", appauthor=False)
-    return state.absolute() / "journals" / _name_for(layout.data_directory)
+    return absolute_path(state) / "journals" / _name_for(layout.data_directory)
 
 
 def _name_for(data_directory: Path | str) -> str:
-    real = os.path.normcase(os.path.realpath(data_directory))
+    real = os.path.normcase(str(real_path(data_directory)))
     return hashlib.sha256(os.fsencode(real)).hexdigest()[:16]
-
-
-def make_private_directories(directory: Path) -> None:
-    for path in (directory.parent.parent, directory.parent, directory):
-        if not path.is_dir():
-            path.mkdir(mode=host.private_mode(), parents=True, exist_ok=True)
-            disk.sync(path.parent)
 
 
 def list_journals(layout: Layout) -> list["Journal"]:
@@ -105,55 +95,9 @@ def list_journals(layout: Layout) -> list["Journal"]:
     return sorted(numbered, key=lambda journal: journal.number)
 
 
-def unfinished_journal(layout: Layout) -> "Journal | None":
-    return next((each for each in reversed(list_journals(layout)) if each.is_unfinished), None)
-
-
-def command_on(layout: Layout, *arguments: object) -> str:
-    """A command to paste that works on this data."""
-    return command_line(*arguments, *([] if layout.is_own else ["--data", layout.root]))
-
-
-def describe_unfinished(journal: "Journal", layout: Layout) -> str:
-    text = f"Operation {journal.id} is unfinished. Finish it with "
-    text += f"`{command_on(layout, journal.header.command, *journal.header.arguments)}`"
-    return text + (
-        "." if journal.header.undoes else f", or roll it back with `{command_on(layout, 'undo')}`."
-    )
-
-
-@contextmanager
-def naming_the_way_out(journal: "Journal", layout: Layout) -> Iterator[None]:
-    """An operation that can be neither finished nor undone must not block all others."""
-    try:
-        yield
-    except (JournalError, ChatLossError, UnreadableError) as error:
-        for command in _moves_back(journal, layout):
-            error.add_note(f"To move its chats back without the journal: {command}")
-        abandon = command_on(layout, "undo", journal.number, "--abandon")
-        error.add_note(f"To leave the data as it is, and give operation {journal.id} up: {abandon}")
-        raise
-
-
-def _moves_back(journal: "Journal", layout: Layout) -> Iterator[str]:
-    is_known = journal.is_in_effect and journal.is_readable
-    for pair in journal.intent.path_pairs[:3] if is_known else ():
-        old, new = ((parse_uri(uri) or Location("/")).display(host.platform()) for uri in pair)
-        must_move = os.path.exists(new) and not os.path.exists(old)
-        yield command_on(layout, "migrate", new, old, *["--move-folder"] * must_move)
-
-
-def unfinished_warning(layout: Layout) -> str | None:
-    try:
-        journal = unfinished_journal(layout)
-        return describe_unfinished(journal, layout) if journal else None
-    except JournalError as error:
-        return f"An operation is unfinished. {error}"
-    except OSError:
-        return None  # a state directory that we may not read must not stop a read
-
-
 class Journal:
+    """One operation's directory: its plan, its progress, and what it set aside."""
+
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.id = directory.name
@@ -190,7 +134,7 @@ class Journal:
             (incoming / _PLAN).write_bytes(stored)
             (incoming / _HEADER).write_bytes(_encode(header, incoming))
             (incoming / _PROGRESS).touch()
-            for path in (incoming, *incoming.rglob("*")):
+            for path in (incoming, *walk(incoming)):
                 path.chmod(0o700 if path.is_dir() else 0o600)
             disk.sync_tree(incoming)
             number = max((journal.number for journal in list_journals(layout)), default=0) + 1
@@ -205,7 +149,7 @@ class Journal:
     def header(self) -> Header:
         path = self.directory / _HEADER
         try:
-            members = json.loads(decode_text(path.read_bytes()).lstrip("\ufeff"))
+            members = json.loads(path.read_bytes())
             if members["format"] != FORMAT:
                 raise ValueError("it is not a cursorkit journal")
             if members["version"] > VERSION:
@@ -222,7 +166,7 @@ class Journal:
         path, base = self.directory / _PLAN, self.header.data
 
         def absolute(kind: type, relative: str) -> Path:
-            return Path(os.path.normpath(os.path.join(base, relative)))
+            return native_path(os.path.normpath(os.path.join(base, relative)))
 
         if _name_for(base) != self.directory.parent.name:
             raise JournalError(
@@ -236,7 +180,7 @@ class Journal:
             stored = msgspec.convert(json.loads(data), _StoredPlan, dec_hook=absolute)
         except (OSError, ValueError) as error:
             raise damaged_journal(path, error) from error
-        if stored.intent.brings_chats is None:
+        if stored.intent.brings_chats is None:  # from a release that did not record it
             stored.intent.brings_chats = stored.intent.command == "import"
         return stored
 
@@ -253,28 +197,28 @@ class Journal:
         return (self.directory / _ABANDONED).exists()
 
     @property
+    def _readable_header(self) -> Header | None:
+        with suppress(JournalError):
+            return self.header
+        return None
+
+    @property
     def is_unfinished(self) -> bool:
         """Known even of a journal that we can't read, by its progress file."""
-        try:
-            return self.header.status is Status.UNFINISHED and not self.is_abandoned
-        except JournalError:
-            return (self.directory / _PROGRESS).exists() and not self.is_abandoned
+        header = self._readable_header
+        is_open = (
+            header.status is Status.UNFINISHED if header else (self.directory / _PROGRESS).exists()
+        )
+        return is_open and not self.is_abandoned
 
     @property
     def is_applied(self) -> bool:
-        """False if we can't tell."""
-        try:
-            return self.header.status is Status.APPLIED and not self.is_abandoned
-        except JournalError:
-            return False
+        header = self._readable_header
+        return header is not None and header.status is Status.APPLIED and not self.is_abandoned
 
     @property
     def undoes(self) -> str | None:
-        """None if we can't tell."""
-        try:
-            return self.header.undoes
-        except JournalError:
-            return None
+        return header.undoes if (header := self._readable_header) else None
 
     @property
     def is_in_effect(self) -> bool:
@@ -375,7 +319,7 @@ class Journal:
 def _encode(value: Any, base: Path) -> bytes:
     def relative(path: Path) -> str:
         try:
-            return Path(os.path.relpath(path, base)).as_posix()
+            return Path(os.path.relpath(str(path), str(base))).as_posix()
         except ValueError:  # on another Windows drive
             return str(path)
 

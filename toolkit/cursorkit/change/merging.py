@@ -5,56 +5,19 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from cursorkit import jsontext
-from cursorkit.change import disk
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.editor import RowEditor
-from cursorkit.change.rows import digest_of
-from cursorkit.change.three_way import identity
 from cursorkit.errors import CursorkitError
-from cursorkit.history import families, index, records
-from cursorkit.history.credentials import printable_key
-from cursorkit.jsontext import BadJsonError, Json
-from cursorkit.storage.database import ITEMS, KEY_VALUE_TABLES, Database, Row
-from cursorkit.storage.files import SIDECARS
-
-CHAT_LISTS = {families.WORKSPACE_LIST: "allComposers", families.CHAT_TABS: "tabs"}
-_LOGS = ("aiService.prompts", "aiService.generations")
-_UNITED_MEMBERS = (*CHAT_LISTS.values(), "conversations", *index.POINTER_LISTS)
-
-
-def chat_lists_digest(database: Database) -> str:
-    rows = (database.get(ITEMS, key) for key in CHAT_LISTS)
-    return digest_of(b"\0".join((row and row.value) or b"" for row in rows)).hex()
-
-
-def unite(present: Json, incoming: Json) -> Json:
-    """Lists are joined by id; of other members the destination's stand."""
-    if isinstance(present, list) and isinstance(incoming, list):
-        offered = {identity(entry): entry for entry in incoming}
-        known = {identity(entry) for entry in present}
-        kept = [_fuller(entry, offered.get(identity(entry), entry)) for entry in present]
-        return kept + [entry for entry in incoming if identity(entry) not in known]
-    if not isinstance(present, dict) or not isinstance(incoming, dict):
-        return present
-    united = dict(present)
-    for name, value in incoming.items():
-        if united.get(name) is None:
-            united[name] = value
-        elif name in _UNITED_MEMBERS or isinstance(jsontext.dig(value, "conversations"), list):
-            united[name] = unite(united[name], value)
-    return united
-
-
-def _fuller(present: Json, incoming: Json) -> Json:
-    """Of two copies of one chat, the one with more messages, and then the later one."""
-    if not isinstance(present, dict) or not isinstance(incoming, dict):
-        return present
-
-    def fullness(entry: Json) -> tuple[int, float]:
-        return len(records.held_messages(entry)), index.recency(entry)
-
-    return max(present, incoming, key=fullness)
+from cursorkit.format import indexes, keys
+from cursorkit.format.credentials import printable_key
+from cursorkit.format.editor_state import is_united
+from cursorkit.format.indexes.json_lists import unite
+from cursorkit.format.tables import KEY_VALUE_TABLES
+from cursorkit.sqlite.database import Database, Row
+from cursorkit.system import disk
+from cursorkit.system.files import SIDECARS
+from cursorkit.text import jsontext
+from cursorkit.text.jsontext import BadJsonError
 
 
 def merge_rows(
@@ -73,13 +36,12 @@ def merge_rows(
                     "for one value, so that workspace can't be merged. Nothing was changed."
                 )
             row = relink(table, stored)
-            is_list = table == ITEMS and (row.key in CHAT_LISTS or row.key in _LOGS)
-            if is_list or row.key.startswith(families.VIEW_PANE):
+            if indexes.holding(table, row.key) or is_united(row.key):
                 _merge_list(builder, source, editor, table, row)
             elif not editor.is_taken(table, row.key):
                 editor.put(table, row, None)
                 editor.reserve(table, row.key)
-            elif families.chat_of(row.key) and editor.get(table, row.key) not in (row, None):
+            elif keys.chat_of(row.key) and editor.get(table, row.key) not in (row, None):
                 _note_kept_in_journal(builder, source, row, "the destination has another version")
     for table in source.tables:
         if (
@@ -95,7 +57,7 @@ def _merge_list(
 ) -> None:
     present = editor.get(table, row.key)
     if present is None or present.is_null:
-        editor.hold(table, row)
+        editor.set_index_row(table, row)
         return
     try:
         incoming = jsontext.parse_faithfully(row.data())
@@ -103,14 +65,14 @@ def _merge_list(
         if not row.is_null:
             _note_kept_in_journal(builder, source, row, str(error))
         return
-    held = jsontext.try_parse(present.value)
-    if row.key in CHAT_LISTS and type(held) is not type(incoming):
+    index = indexes.holding(table, row.key)
+    if index and type(jsontext.try_parse(present.value)) is not type(incoming):
         raise CursorkitError(
             f"{editor.path}, {table} '{row.key}' is damaged or of another shape, so the "
             "chats can't be added to it. Move that workspace's folder aside, and run the command "
             "again. Nothing was changed."
         )
-    editor.edit_json(table, row.key, partial(unite, incoming=incoming))
+    editor.edit_json(table, row.key, partial(index.unite if index else unite, incoming=incoming))
 
 
 def _note_kept_in_journal(builder: PlanBuilder, source: Database, row: Row, why: str) -> None:

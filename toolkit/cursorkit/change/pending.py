@@ -4,10 +4,12 @@ import os
 from pathlib import Path
 
 from cursorkit.change.steps import Move, RemoveDirectory, Step
-from cursorkit.storage.files import files_in
+from cursorkit.system.files import files_in
 
 
-class Pending:
+class PlannedFilesystem:
+    """Says what will be at a path once the steps so far have run."""
+
     def __init__(self) -> None:
         self._count = 0
         # Keyed by text: on Windows two paths that differ in case are equal, and we rename those.

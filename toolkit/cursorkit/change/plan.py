@@ -5,13 +5,15 @@ from enum import StrEnum
 from pathlib import Path
 
 from cursorkit.change.steps import EditRows, Step
-from cursorkit.history.listing import Listing
-from cursorkit.profile import Profile
-from cursorkit.storage.copying import Stamp
+from cursorkit.chats.listing import Listing
+from cursorkit.chats.profile import Profile
+from cursorkit.system.copying import Stamp
 
 
 @dataclass(frozen=True)
 class PlannedMove:
+    """One workspace, and the one that its chats go to."""
+
     old: str | None
     new: str | None
     old_id: str
@@ -29,6 +31,8 @@ class Removal(StrEnum):
 
 @dataclass(frozen=True)
 class PlannedChat:
+    """What a plan states of one chat. It is checked before the write, and read back after it."""
+
     id: str
     title: str | None
     old_workspace_id: str | None
@@ -43,6 +47,8 @@ class PlannedChat:
     replaces_cli_copy: bool = False
     """That folder has a copy with nothing of its own, which goes into the journal."""
     removes: Removal | None = None
+    was_listed: bool = False
+    """Some index listed it beforehand."""
 
     @property
     def name(self) -> str:
@@ -74,7 +80,7 @@ class Intent:
 
 
 @dataclass
-class Outcome:
+class ExpectedListings:
     """What reading these databases and the chats' files must give after a plan's steps."""
 
     databases: list[Path] = field(default_factory=list)
@@ -83,7 +89,7 @@ class Outcome:
 
 @dataclass
 class Plan:
-    """Valid while the profile that it was made from is open."""
+    """A change that is ready to preview and apply, while its profile is open."""
 
     profile: Profile
     intent: Intent
@@ -94,7 +100,7 @@ class Plan:
     """How the databases that it relies on stood when they were read."""
     resumes: str | None = None
     """The unfinished operation that applying it will finish."""
-    outcome: Outcome = field(default_factory=Outcome)
+    outcome: ExpectedListings = field(default_factory=ExpectedListings)
     abandons: list[str] = field(default_factory=list)
     """Operations to give up, which changes nothing of Cursor's."""
 

@@ -1,25 +1,27 @@
 """Describes a plan by reading the very steps and rows that will be applied."""
 
+import codecs
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from cursorkit.change.pending import Pending
+from cursorkit.change.pending import PlannedFilesystem
 from cursorkit.change.plan import Plan, PlannedChat, PlannedMove
 from cursorkit.change.rows import RowChange, read_spool
 from cursorkit.change.steps import AddFile, CreateDatabase, EditRows, Move, WriteFile
-from cursorkit.history.credentials import is_secret_key, printable_key
-from cursorkit.history.families import RECORD
-from cursorkit.history.fields import FieldChange, field_changes
-from cursorkit.jsontext import Json, to_bytes, to_text
-from cursorkit.storage.files import decode_text
+from cursorkit.chats.fields import FieldChange, field_changes
+from cursorkit.format import keys
+from cursorkit.format.credentials import is_secret_key, printable_key
+from cursorkit.text.jsontext import Json, to_text
 
 SHORT_PREVIEW_ROWS = 4
 
 
 @dataclass(frozen=True)
 class RowPreview:
+    """One row that a plan changes, field by field."""
+
     database: Path
     table: str
     key: str
@@ -31,6 +33,8 @@ class RowPreview:
 
 @dataclass(frozen=True)
 class FilePreview:
+    """One file or folder that a plan changes."""
+
     action: str
     """`move`, `create`, `change`, or `set aside` into the journal."""
     path: Path
@@ -40,6 +44,8 @@ class FilePreview:
 
 @dataclass
 class Preview:
+    """What a plan will do."""
+
     summary: list[str]
     notes: list[str]
     moves: list[PlannedMove]
@@ -56,6 +62,7 @@ class Preview:
 
 
 def preview_plan(plan: Plan, *, verbose: bool = False) -> Preview:
+    """Describe a plan. `verbose` gives every row and field, and not just the first few."""
     intent = plan.intent
     rows = row_previews(plan)
     return Preview(
@@ -77,7 +84,7 @@ def _file_previews(plan: Plan, verbose: bool) -> Iterator[FilePreview]:
         if isinstance(step, Move):
             yield FilePreview("move" if step.target else "set aside", step.path, step.target)
         elif isinstance(step, WriteFile) and step.before is not None:
-            texts = (to_bytes(decode_text(side)) for side in (step.before, step.after))
+            texts = (side.removeprefix(codecs.BOM_UTF8) for side in (step.before, step.after))
             yield FilePreview("change", step.path, None, _fields(*texts) if verbose else [])
         elif isinstance(step, WriteFile | AddFile | CreateDatabase):
             yield FilePreview("create", step.path)
@@ -88,7 +95,7 @@ def row_previews(plan: Plan) -> Iterator[RowPreview]:
     if plan.resumes or plan.spool is None:
         return
     for wanted in range(3):
-        pending = Pending()
+        pending = PlannedFilesystem()
         for step in plan.steps:
             if not isinstance(step, EditRows):
                 pending.record(step)
@@ -102,7 +109,7 @@ def row_previews(plan: Plan) -> Iterator[RowPreview]:
 def _rank(change: RowChange) -> int:
     if change.before is None or change.after is None:
         return 2
-    return 0 if change.delta is None or change.key.startswith(RECORD.encode()) else 1
+    return 0 if change.delta is None or keys.RECORD.has(to_text(change.key)) else 1
 
 
 def _row_preview(plan: Plan, step: EditRows, found: Path | None, change: RowChange) -> RowPreview:

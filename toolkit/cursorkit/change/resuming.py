@@ -4,18 +4,18 @@ from pathlib import Path
 
 import msgspec
 
-from cursorkit.change import disk
-from cursorkit.change.pending import Pending
+from cursorkit.change.pending import PlannedFilesystem
 from cursorkit.change.rows import RowChange, Version
 from cursorkit.change.steps import AddFile, Move, Step, WriteFile
 from cursorkit.change.three_way import merge_file, merge_row, replaced_strings, swap_links
 from cursorkit.errors import StalePlanError
-from cursorkit.jsontext import to_bytes, to_text
-from cursorkit.storage.database import Database, Row
-from cursorkit.storage.hashing import hash_file
+from cursorkit.sqlite.database import Database, Row
+from cursorkit.system import disk
+from cursorkit.system.hashing import hash_file
+from cursorkit.text.jsontext import to_bytes, to_text
 
 
-def remaining_step(step: Step, displaced: Path, files: Pending) -> Step | None:
+def remaining_step(step: Step, displaced: Path, files: PlannedFilesystem) -> Step | None:
     """None if it must be passed over. `displaced` is its place in the journal."""
     found = files.locate(step.path)
     if isinstance(step, WriteFile):

@@ -11,10 +11,10 @@ from pathlib import Path
 import msgspec
 
 from cursorkit.errors import JournalError
-from cursorkit.history import families, indexes
-from cursorkit.history.credentials import printable_key
-from cursorkit.jsontext import to_text
-from cursorkit.storage.database import HEADERS, Database, Row, Scalar
+from cursorkit.format import indexes
+from cursorkit.format.credentials import printable_key
+from cursorkit.sqlite.database import Database, Row, Scalar
+from cursorkit.text.jsontext import to_text
 
 PAYLOAD = "payload"
 _LENGTH = struct.Struct("<I")
@@ -47,6 +47,8 @@ class Version(msgspec.Struct, omit_defaults=True):
 
 
 class RowChange(msgspec.Struct, omit_defaults=True):
+    """One row before and after, as a journal keeps it."""
+
     table: str
     key: bytes
     before: Version | None
@@ -60,12 +62,11 @@ class RowChange(msgspec.Struct, omit_defaults=True):
 
     @property
     def owner(self) -> str | None:
-        key = to_text(self.key)
-        return self.chat or (key if self.table == HEADERS else families.chat_of(key))
+        return self.chat or indexes.owner_of(self.table, to_text(self.key))
 
     @property
     def is_in_index(self) -> bool:
-        return indexes.is_index_row(self.table, to_text(self.key))
+        return indexes.holding(self.table, to_text(self.key)) is not None
 
     @property
     def is_guard(self) -> bool:
@@ -119,7 +120,7 @@ def apply_delta(value: bytes, delta: Delta) -> bytes:
 
 
 class SpoolWriter:
-    """Keeps no file open, because a plan may touch thousands of databases."""
+    """Appends changes to a file, which it never keeps open: a plan may have thousands."""
 
     def __init__(self, directory: Path, name: str) -> None:
         self._changes, self._payload = directory / name, directory / PAYLOAD / name

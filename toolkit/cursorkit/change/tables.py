@@ -4,6 +4,7 @@ A Cursor that starts and finds its database locked for a few seconds throws it a
 read and worked out with no lock, and each batch has a connection of its own.
 """
 
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -14,23 +15,17 @@ from typing import NamedTuple
 
 import apsw
 
-from cursorkit.change import disk
 from cursorkit.change.resuming import remaining_change
 from cursorkit.change.rows import RowChange, digest_of
 from cursorkit.errors import JournalError, StalePlanError
-from cursorkit.history.families import MESSAGE
-from cursorkit.storage.copying import pending_files
-from cursorkit.storage.database import (
-    KEY_VALUE_SCHEMA,
-    KEY_VALUE_TABLES,
-    Database,
-    Scalar,
-    explain,
-    key_column,
-    quoted,
-)
-from cursorkit.storage.files import sidecar
-from cursorkit.storage.reader import connect_unlocked
+from cursorkit.format import keys
+from cursorkit.format.tables import KEY_VALUE_SCHEMA, KEY_VALUE_TABLES
+from cursorkit.sqlite.database import Database, Scalar, explain, quoted
+from cursorkit.sqlite.reader import connect_unlocked
+from cursorkit.system import disk
+from cursorkit.system.copying import pending_files
+from cursorkit.system.files import sidecar
+from cursorkit.text.jsontext import to_text
 
 BATCH_BYTES = 12 * 1024 * 1024
 """The most that a transaction holds of several chats. A slow disk gets less."""
@@ -48,7 +43,9 @@ def open_live(path: Path, *, only_looking: bool = False) -> Iterator[Database]:
     """Open the real file, alone: any other connection, even an idle one, makes this fail."""
     try:
         has_pending, has_wal = bool(pending_files(path)), sidecar(path, "-wal").exists()
-        with closing(apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READWRITE)) as connection:
+        with closing(
+            apsw.Connection(os.fspath(path), flags=apsw.SQLITE_OPEN_READWRITE)
+        ) as connection:
             connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, int(only_looking and has_wal))
             connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
             connection.set_busy_timeout(_BUSY_MS)
@@ -95,7 +92,7 @@ def open_unlocked(path: Path) -> Iterator[Database]:
 def create_database(path: Path) -> None:
     """Fill an empty file with the two key-value tables."""
     try:
-        with closing(apsw.Connection(str(path))) as connection:
+        with closing(apsw.Connection(os.fspath(path))) as connection:
             connection.pragma("journal_mode", "off")
             connection.pragma("user_version", 1)
             for table in KEY_VALUE_TABLES:
@@ -116,6 +113,8 @@ class _Write(NamedTuple):
 
 @dataclass
 class LiveDatabase:
+    """Cursor's own file, written a short batch at a time."""
+
     path: Path
     before_batch: Callable[[], None]
     """Raises to stop the work."""
@@ -199,7 +198,7 @@ def _groups(writes: Iterator[_Write]) -> Iterator[list[_Write]]:
                 yield group[:cut]
                 group, messages = group[cut:], 0
                 size = sum(each.cost for each in group)
-            messages += messages == len(group) and write.change.key.startswith(MESSAGE.encode())
+            messages += messages == len(group) and keys.MESSAGE.has(to_text(write.change.key))
             group.append(write)
             size += write.cost
         yield group
@@ -208,7 +207,10 @@ def _groups(writes: Iterator[_Write]) -> Iterator[list[_Write]]:
 def _write(database: Database, write: _Write) -> None:
     """Only if the row is still what was read without a lock."""
     change, execute = write.change, database.connection.execute
-    table, key = quoted(change.table), key_column(change.table)
+    if change.table in KEY_VALUE_TABLES and not database.has(change.table):
+        execute(KEY_VALUE_SCHEMA.format(change.table))
+        database.pairs[change.table] = ("key", "value")
+    table, key = quoted(change.table), quoted(database.pairs[change.table][0])
     unchanged = f"WHERE {key} = CAST(? AS TEXT) AND CAST(value AS BLOB) IS ?"
     cells: dict[str, tuple[str, Scalar]] = {}
     if change.before is None or change.new_key:
@@ -221,9 +223,6 @@ def _write(database: Database, write: _Write) -> None:
     if change.after is None:
         execute(f"DELETE FROM {table} {unchanged}", (change.key, write.old))
     elif change.before is None:
-        if change.table in KEY_VALUE_TABLES and change.table not in database.tables:
-            execute(KEY_VALUE_SCHEMA.format(change.table))
-            database.tables[change.table] = ["key", "value"]
         marks = ", ".join(mark for mark, _ in cells.values())
         execute(f"INSERT OR IGNORE INTO {table} ({', '.join(cells)}) VALUES ({marks})", bindings)
     else:

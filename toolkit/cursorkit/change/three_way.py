@@ -5,16 +5,15 @@ An undo goes from our version to the earlier one. A resumed run goes the other w
 
 import json
 from contextlib import suppress
+from functools import partial
 
-from cursorkit import jsontext, splicing
 from cursorkit.change.rows import Delta, Version
-from cursorkit.history import families, indexes
-from cursorkit.history.fields import entry_id
-from cursorkit.history.records import MESSAGE_ARRAYS
-from cursorkit.history.relink import LinkSwapper, Scope
-from cursorkit.jsontext import BadJsonError, Json, as_list, dig, to_text, try_parse
-from cursorkit.storage.database import Row, Scalar
-from cursorkit.storage.files import decode_text, encode_like
+from cursorkit.format import indexes, keys, records
+from cursorkit.format.links import LinkSwapper, Scope, scope_of
+from cursorkit.format.records import MESSAGE_ARRAYS, identity
+from cursorkit.sqlite.database import Row, Scalar
+from cursorkit.text import jsontext, splicing
+from cursorkit.text.jsontext import BadJsonError, Json, as_list, to_text, try_parse
 
 ABSENT: Json = object()
 
@@ -45,18 +44,11 @@ def _merge_members(base: Json, wanted: Json, current: Json) -> Json:
 def _merge_messages(base: Json, wanted: Json, current: list[Json]) -> list[Json]:
     """No message is added, dropped or reordered. Only those that all three share may change."""
 
-    def said(message: Json) -> tuple[Json, ...]:
-        return entry_id(message), *(dig(message, name) for name in ("type", "text", "rawText"))
-
     shared = [
-        merge_value(*sides) if said(sides[0]) == said(sides[1]) == said(sides[2]) else sides[2]
+        merge_value(*sides) if records.is_same_message(*sides) else sides[2]
         for sides in zip(as_list(base), as_list(wanted), current, strict=False)
     ]
     return shared + current[len(shared) :]
-
-
-def identity(entry: Json) -> str:
-    return entry_id(entry) or jsontext.dumps(entry)
 
 
 def _merge_entries(base: Json, wanted: Json, current: Json) -> Json:
@@ -92,11 +84,9 @@ def merge_row(
 
 def merge_file(base: bytes | None, wanted: bytes | None, current: bytes) -> bytes:
     """Only JSON can be merged. Any other file stays as it is."""
-    texts = [decode_text(side or b"") for side in (base, wanted, current)]
-    with suppress(BadJsonError, RecursionError):
-        old, new, now = map(jsontext.parse_faithfully, texts)
-        merged = splicing.splice(texts[2], now, merge_value(old, new, now))
-        return current if merged == texts[2] else encode_like(merged, current)
+    with suppress(ValueError, RecursionError):
+        old, new = (json.loads(side or b"") for side in (base, wanted))
+        return splicing.edit_file(current, partial(merge_value, old, new))
     return current
 
 
@@ -118,9 +108,9 @@ def _string_in(piece: bytes) -> str | None:
 
 def swap_links(table: str, row: Row, replacements: dict[str, str]) -> Row:
     """The same members count as history here as when the links were first rewritten."""
-    is_chat = families.family_of(row.key) or indexes.is_index_row(table, row.key)
+    is_known = keys.family_of(row.key) or indexes.holding(table, row.key)
     with suppress(BadJsonError):
         if replacements:
-            scope = Scope.CHAT if is_chat else Scope.LINKS
+            scope = scope_of(row.key) if is_known else Scope.LINKS
             return row._replace(value=LinkSwapper(replacements).data(row.data(), scope))
     return row

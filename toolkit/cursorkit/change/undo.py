@@ -7,16 +7,7 @@ import msgspec
 
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.guards import require_cursor_closed
-from cursorkit.change.journal import (
-    Journal,
-    Status,
-    command_on,
-    describe_unfinished,
-    list_journals,
-    naming_the_way_out,
-    unfinished_journal,
-)
-from cursorkit.change.merging import chat_lists_digest
+from cursorkit.change.journal import Journal, Status, list_journals
 from cursorkit.change.plan import Intent, Plan, PlannedMove, Removal
 from cursorkit.change.rows import damaged_journal
 from cursorkit.change.steps import (
@@ -31,12 +22,19 @@ from cursorkit.change.steps import (
 from cursorkit.change.undo_chats import ChatFates
 from cursorkit.change.undo_files import FileReverser
 from cursorkit.change.undo_rows import RowReverser
+from cursorkit.change.unfinished import (
+    describe_unfinished,
+    migrations_back,
+    naming_the_way_out,
+    unfinished_journal,
+)
+from cursorkit.chats.profile import Profile
 from cursorkit.errors import CursorkitError, UnreadableError
+from cursorkit.format import indexes
 from cursorkit.paths.location import Location, parse_uri
-from cursorkit.profile import Profile
-from cursorkit.storage import host
-from cursorkit.storage.layout import DATABASE_NAME, PROJECT_STORE, Layout
-from cursorkit.wording import count
+from cursorkit.sources.layout import DATABASE_NAME, PROJECT_STORE, Layout
+from cursorkit.system import host
+from cursorkit.text.wording import count
 
 
 def _find_operation(layout: Layout, name: str) -> Journal:
@@ -102,12 +100,12 @@ def _require_undoable(layout: Layout, journal: Journal, later: list[Journal]) ->
     if (last := in_the_way[-1]) is not journal:
         raise CursorkitError(
             f"Operation {in_the_way[1].id} changed the same chats or workspaces later. Undo it "
-            f"first, beginning with: {command_on(layout, 'undo', last.number)}"
+            f"first, beginning with: {layout.command('undo', last.number)}"
         )
 
 
 def plan_undo(profile: Profile, operation: str | None = None, *, dry_run: bool = False) -> Plan:
-    """Reads in place: an undo must work where there is no room for a copy."""
+    """Work out how to take an operation back. It reads in place, so it needs no room for a copy."""
     journal = choose_operation(profile.layout, operation)
     if not dry_run:
         require_cursor_closed(profile.layout)
@@ -136,7 +134,7 @@ def plan_abandonment(profile: Profile, operation: str | None = None) -> Plan:
         f"Abandon operation {' and '.join(names)}: it can then be neither finished nor undone."
     )
     notes = [
-        f"Cursor's data stays as it is now. Afterwards, run: {command_on(layout, 'doctor')}",
+        f"Cursor's data stays as it is now. Afterwards, run: {layout.command('doctor')}",
         f"What it set aside stays in {chosen[0].directory.parent}.",
     ]
     return Plan(profile, Intent("undo", [], [summary], notes), abandons=names)
@@ -159,7 +157,7 @@ def _check_displaced(profile: Profile, journal: Journal) -> None:
             try:
                 database = profile.reader.open(path)
                 digest = origins.get(step.path / DATABASE_NAME)
-                is_same = is_opened or digest in (None, chat_lists_digest(database))
+                is_same = is_opened or digest in (None, indexes.lists_digest(database))
                 if not is_same or database.integrity_problems(deep=False):
                     raise damaged_journal(path, "it is not the database that was set aside")
             except UnreadableError:
@@ -212,7 +210,9 @@ class _UndoPlanner:
                 case MakeDirectory():
                     self._files.remove_directory(step.path)
         self._describe()
-        return builder.finish()
+        plan = builder.finish()
+        plan.intent.chats[:] = [c for c in plan.intent.chats if not self._fates.is_deleted(c.id)]
+        return plan
 
     def _keep_used_chats(self) -> None:
         if self._journal.intent.brings_chats:
@@ -241,6 +241,8 @@ class _UndoPlanner:
             self._builder.note(f"Not reverted exactly: {text}.")
         if inexact and done.moves:
             self._builder.note("Chats and links that were added since stay with the new folder.")
+            for command in migrations_back(done, self._builder.profile.layout):
+                self._builder.note(f"To take those back too, afterwards run: {command}")
         intent.moves = [PlannedMove(m.new, m.old, m.new_id, m.old_id, m.chats) for m in done.moves]
         chats = [chat for chat in intent.chats if not self._fates.is_deleted(chat.id)]
         if chats:

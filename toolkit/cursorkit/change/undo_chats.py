@@ -8,22 +8,25 @@ from itertools import chain
 from pathlib import Path
 
 from cursorkit.change.builder import PlanBuilder
-from cursorkit.change.journal import Journal, command_on
+from cursorkit.change.journal import Journal
 from cursorkit.change.plan import PlannedChat, Removal
 from cursorkit.change.rows import read_spool
 from cursorkit.change.steps import EditRows, Move
 from cursorkit.change.three_way import merge_value
 from cursorkit.change.views import index_versions
+from cursorkit.chats.listing import indexes_in, workspace_id_of
 from cursorkit.errors import ChatLossError
-from cursorkit.history import cli_chats
-from cursorkit.history.indexes import Entry, Index
-from cursorkit.history.listing import indexes_in, workspace_id_of
-from cursorkit.history.records import held_messages
-from cursorkit.history.workspaces import is_plain_id
-from cursorkit.jsontext import Json
-from cursorkit.storage.copying import stamp
-from cursorkit.storage.database import Rows
-from cursorkit.storage.layout import DATABASE_NAME, WORKSPACE_FILE_NAME
+from cursorkit.format import keys
+from cursorkit.format.indexes.base import Entry, Index
+from cursorkit.format.indexes.json_lists import fuller
+from cursorkit.format.model import Source
+from cursorkit.format.stores import cli
+from cursorkit.format.tables import DISK_KV
+from cursorkit.format.workspaces import is_plain_id
+from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME
+from cursorkit.sqlite.database import Rows
+from cursorkit.system.copying import stamp
+from cursorkit.text.jsontext import Json
 
 Slot = tuple[Path, Index]
 """One index of one database."""
@@ -59,6 +62,8 @@ class _Entries:
 
 
 class ChatFates:
+    """Whether each chat of an operation goes back, stays, or has been deleted since."""
+
     def __init__(self, builder: PlanBuilder, journal: Journal) -> None:
         self._builder, self._journal = builder, journal
         self._layout = builder.profile.layout
@@ -99,7 +104,12 @@ class ChatFates:
         workspace_id = workspace_id_of(self._layout, path)
         is_read = workspace_id or path == self._layout.global_database
         found = indexes_in(self._layout, path) if is_read else []
-        return [((path, i), entry) for i in found for entry in i.entries(rows, workspace_id, only)]
+        # Without its source, an entry is the same wherever its database lies.
+        return [
+            ((path, i), entry._replace(source=Source(path)))
+            for i in found
+            for entry in i.entries(rows, workspace_id, only)
+        ]
 
     def _read_journal(self) -> None:
         journal = self._journal
@@ -152,31 +162,52 @@ class ChatFates:
         is_made_again = made is not None and made.modified_ns > self._journal.last_written_ns
         return not is_made_again and path.exists() and index.exists(self._open(path))
 
+    def _was_deleted(self, chat_id: str) -> bool:
+        entries, chat = self._entries[chat_id], self._stated.get(chat_id)
+        if chat and chat.cli_folder and not entries.now and not self._cli_folders(chat_id):
+            return True
+        if not entries.now and any(self._was_deleted_from(s, chat_id) for s in entries.expected):
+            return True
+        # Its list may be gone, or an interrupted operation may have left it in the old one too.
+        path, left = self._layout.global_database, entries.before.keys() - entries.after.keys()
+        if not (chat and entries.before and entries.now.keys() <= left and path and path.exists()):
+            return False
+        record = self._open(path).get(DISK_KV, keys.RECORD.key(chat_id))
+        return record is not None and record.is_null
+
     def _decide(self, chat_id: str) -> Fate:
         entries, chat = self._entries[chat_id], self._stated.get(chat_id)
-        fate, why = Fate.STAYS, ""
-        if (chat and chat.cli_folder and not self._cli_folders(chat_id)) or (
-            not entries.now
-            and any(self._was_deleted_from(slot, chat_id) for slot in entries.expected)
-        ):
+        fate, why, attach = (
+            Fate.STAYS,
+            "",
+            self._layout.command("attach", chat_id, "--to", "FOLDER"),
+        )
+        if self._was_deleted(chat_id):
+            entries.now.clear()
             fate, why = Fate.DELETED, "has been removed since, and does not come back."
             if not self._journal.is_applied and self._journal.intent.brings_chats:
                 return Fate.GOES_BACK
         elif self._is_listed_anew(entries, chat):
             self._builder.note(
-                f"Cursor has since listed chat {chat_id} under the new folder, where it stays "
-                "until you migrate it back."
+                f"Cursor has since listed chat {chat_id} under the new folder, where it stays. "
+                f"To move it: {attach}"
                 if chat and any(chat.workspace_id in e.workspaces for e in entries.now.values())
                 else f"Chat {chat_id} has gone to another workspace since, and stays there."
             )
         elif entries.now and not all(map(self._can_return_to, entries.before)):
-            attach = command_on(self._layout, "attach", chat_id, "--to", "FOLDER")
             why = f"stays, since its old workspace's storage is gone. To move it: {attach}"
         elif entries.is_used_since and (
             self._journal.intent.brings_chats
             or not any(entry.workspaces for entry in entries.before.values())
         ):
             why = "has been used since, so it stays, whole."
+        elif (
+            chat
+            and chat.was_listed
+            and not entries.before
+            and set() < {*entries.now} <= {*entries.after}
+        ):
+            why = "keeps its new index entry, since Cursor has dropped the one that it had."
         elif chat and chat.old_cli_folder and self._has_two_cli_copies(chat):
             why = "stays, since its old folder has a command-line chat of that id again."
         else:
@@ -191,7 +222,7 @@ class ChatFates:
             folder
             for folder in filter(None, (chat.cli_folder, chat.old_cli_folder))
             for root in self._layout.config_roots
-            if os.path.exists(cli_chats.chat_directory(root, folder, chat_id))
+            if os.path.exists(cli.chat_directory(root, folder, chat_id))
         }
 
     def _has_two_cli_copies(self, chat: PlannedChat) -> bool:
@@ -241,14 +272,13 @@ class ChatFates:
                 is_twin = source != slot and source in entries.before
                 if is_twin and used not in (entries.after[source], entries.before[source]):
                     continue  # both listed it, and it went on in the other
-                header = old.header if is_twin else _merged(entries.after[source], old, used)
-                is_behind = present and _length(present.header) > _length(header)
-                is_unused = source != slot and used == entries.after[source]
-                wanted[slot] = (
-                    present
-                    if present and source != slot and (is_behind or is_unused)
-                    else old._replace(header=header)
+                ours = entries.after[source]
+                header = (
+                    old.header if is_twin else merge_value(ours.header, old.header, used.header)
                 )
+                if present and source != slot:
+                    header = present.header if used == ours else fuller(header, present.header)
+                wanted[slot] = old._replace(header=header)
             elif present:
                 wanted[slot] = present
             elif self._can_return_to(slot) and not (
@@ -322,12 +352,3 @@ class ChatFates:
                 removes=removes,
             )
         )
-
-
-def _merged(ours: Entry, old: Entry, used: Entry) -> dict[str, Json]:
-    header: dict[str, Json] = merge_value(ours.header, old.header, used.header)
-    return header
-
-
-def _length(header: Json) -> int:
-    return len(held_messages(header))

@@ -4,7 +4,6 @@ import os
 from functools import cached_property
 from pathlib import Path
 
-from cursorkit.change import disk
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.journal import Journal
 from cursorkit.change.merging import free_name, merge_rows
@@ -12,16 +11,20 @@ from cursorkit.change.steps import AddFile, Move, RemoveDirectory, WriteFile
 from cursorkit.change.three_way import merge_file
 from cursorkit.change.undo_chats import ChatFates
 from cursorkit.errors import CursorkitError
-from cursorkit.history.listing import chat_of_file
-from cursorkit.history.owned import chat_rows
-from cursorkit.storage.copying import pending_files
-from cursorkit.storage.database import DISK_KV
-from cursorkit.storage.files import SIDECARS, files_in, parts_under
-from cursorkit.storage.hashing import hash_file
-from cursorkit.storage.layout import DATABASE_NAME, WORKSPACE_FILE_NAME
+from cursorkit.format import stores
+from cursorkit.format.keys import chat_rows
+from cursorkit.format.stores import chat_of_file
+from cursorkit.format.tables import DISK_KV
+from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME
+from cursorkit.system import disk
+from cursorkit.system.copying import pending_files
+from cursorkit.system.files import SIDECARS, files_in, parts_under
+from cursorkit.system.hashing import hash_file
 
 
 class FileReverser:
+    """Plans the reverse of each file step."""
+
     def __init__(self, builder: PlanBuilder, journal: Journal, fates: ChatFates) -> None:
         self._builder, self._journal, self._fates = builder, journal, fates
         self._pending, self._layout = builder.pending, builder.profile.layout
@@ -88,7 +91,7 @@ class FileReverser:
 
     def _added_since(self, step: Move, moved: Path) -> set[str]:
         """The files that chats have saved since in a project's shared folder, and link to."""
-        roots = (root / "projects" for root in self._layout.project_roots)
+        roots = stores.TRANSCRIPTS.roots(self._layout)
         is_shared = any(parts_under(step.path, root) for root in roots)
         if not (is_shared and step.target) or chat_of_file(self._layout, step.path):
             return set()

@@ -12,27 +12,30 @@ from cursorkit.change.rows import RowChange, Version, read_spool
 from cursorkit.change.steps import EditRows
 from cursorkit.change.three_way import merge_row, replaced_strings, swap_links
 from cursorkit.change.undo_chats import ChatFates
-from cursorkit.history import families, records
-from cursorkit.history.blobs import BlobClosure
-from cursorkit.history.owned import chat_rows
-from cursorkit.history.relink import Relinker
-from cursorkit.jsontext import (
+from cursorkit.format import keys, records
+from cursorkit.format.blobs import BlobClosure
+from cursorkit.format.headers import child_ids, parent_id
+from cursorkit.format.keys import chat_rows
+from cursorkit.format.links import Relinker
+from cursorkit.format.tables import DISK_KV
+from cursorkit.paths.location import parse_uri
+from cursorkit.paths.mapping import PathMap
+from cursorkit.paths.platform import Platform
+from cursorkit.sqlite.database import Database, Row
+from cursorkit.text.jsontext import (
     BadJsonError,
     as_dict,
     as_list,
-    as_text,
     dig,
     to_bytes,
     to_text,
     try_parse,
 )
-from cursorkit.paths.location import parse_uri
-from cursorkit.paths.mapping import PathMap
-from cursorkit.paths.platform import Platform
-from cursorkit.storage.database import DISK_KV, Database, Row
 
 
 class RowReverser:
+    """Plans the reverse of each row change."""
+
     def __init__(self, builder: PlanBuilder, journal: Journal, fates: ChatFates) -> None:
         self._builder, self._journal, self._fates = builder, journal, fates
         self.inexact: list[str] = []
@@ -70,10 +73,10 @@ class RowReverser:
         children: dict[str | None, list[str]] = defaultdict(list)
         stated = {chat.id for chat in self._journal.intent.chats}
         for chat_id in stated:
-            row = database.get(DISK_KV, families.RECORD + chat_id)
+            row = database.get(DISK_KV, keys.RECORD.key(chat_id))
             record = as_dict(try_parse(row and row.value))
-            children[chat_id] += filter(stated.__contains__, records.child_ids(record))
-            children[as_text(dig(record, "subagentInfo", "parentComposerId"))].append(chat_id)
+            children[chat_id] += filter(stated.__contains__, child_ids(record))
+            children[parent_id(record)].append(chat_id)
         while pending:
             for child in children.pop(pending.pop(), []):
                 self._fates.keep(child)
@@ -110,10 +113,10 @@ class RowReverser:
             return {}
         if is_after:
             _plan(editor, row, _reverse_exactly(change, row))
-        elif row is None:
-            self.inexact.append(f"{change.name} has been removed since")
-        else:
+        elif row and not row.is_null:
             return self._reverse_changed(editor, database, change, row)
+        elif not self._fates.is_deleted(change.owner):
+            self.inexact.append(f"{change.name} has been removed since")
         return {}
 
     def _blobs_still_cited(self, step: EditRows, database: Database) -> set[str]:
@@ -121,7 +124,7 @@ class RowReverser:
             return set()
         leaving, has_blobs = set(), False
         for change in self._changes(step):
-            has_blobs |= to_text(change.key).startswith((families.BLOB, families.CONTENT))
+            has_blobs |= keys.is_shared(to_text(change.key))
             if change.chat and not self._fates.stays(change.chat) and change.before is None:
                 leaving.add(change.key)
         closure = BlobClosure(database)
@@ -129,8 +132,7 @@ class RowReverser:
             closure.add(
                 row
                 for row in database.scan(DISK_KV)
-                if not row.key.startswith((families.BLOB, families.CONTENT))
-                and to_bytes(row.key) not in leaving
+                if not keys.is_shared(row.key) and to_bytes(row.key) not in leaving
             )
         return closure.present
 
@@ -154,13 +156,14 @@ class RowReverser:
         target = Version.of(reverted, columns) if reverted else None
         new_key = change.key if reverted and reverted.key != row.key else None
         if target == current and not new_key:
-            self.inexact.append(f"{change.name} has changed since, and stays as it is")
+            fate = "keeps those changes" if change.is_in_index else "stays as it is"
+            self.inexact.append(f"{change.name} has changed since, and {fate}")
             return {}
         reverse = RowChange(change.table, to_bytes(row.key), current, target, new_key)
         reverse.chat = change.chat
         _plan(editor, row, reverse)
         self.inexact.append(f"{change.name} has changed since, and keeps those changes")
-        return links if old_key.startswith(families.RECORD) else {}
+        return links if keys.RECORD.has(old_key) else {}
 
     def _follow_in_later_checkpoints(
         self,
@@ -175,7 +178,7 @@ class RowReverser:
         files = [(new, old) for new, old in pairs if new and old]
         is_windows = any(each.has_drive for pair in files for each in pair)
         paths = PathMap(files, Platform.WINDOWS if is_windows else Platform.LINUX, whole_only=True)
-        for row in database.rows(DISK_KV, f"{families.CHECKPOINT}{chat_id}:"):
+        for row in database.rows(DISK_KV, keys.CHECKPOINT.under(chat_id)):
             try:
                 value = row.value if row.key in seen else Relinker(paths, {}).data(row.data())
             except BadJsonError:
@@ -186,7 +189,7 @@ class RowReverser:
 
 def _lengthens_list(change: RowChange) -> bool:
     """Whether it gave a record a longer message list, as a repair does."""
-    if change.delta is not None or not change.key.startswith(families.RECORD.encode()):
+    if change.delta is not None or not keys.RECORD.has(to_text(change.key)):
         return False
     old, new = (
         len(as_list(dig(try_parse(side and side.value), records.MESSAGE_LIST)))
@@ -200,19 +203,15 @@ def _plan(editor: RowEditor, row: Row | None, reverse: RowChange) -> None:
     key, wanted = to_text(reverse.key), reverse.after
     if not reverse.is_in_index:
         # A chat that goes is taken out of the index first.
-        goes = wanted is None and (reverse.chat is not None or _is_shared(reverse))
+        goes = wanted is None and (reverse.chat is not None or keys.is_shared(key))
         editor.write(reverse, row.size if row else 0, last=goes)
     elif wanted is None:
         editor.drop(reverse.table, key)
     else:
         value = reverse.value_after(row.value if row else None)
-        editor.hold(
+        editor.set_index_row(
             reverse.table, Row(key, wanted.storage, len(value or b""), value), dict(wanted.columns)
         )
-
-
-def _is_shared(change: RowChange) -> bool:
-    return to_text(change.key).startswith((families.BLOB, families.CONTENT))
 
 
 def _reverse_exactly(change: RowChange, row: Row | None) -> RowChange:

@@ -6,18 +6,18 @@ from pathlib import Path
 
 from cursorkit.change.conservation import outcome_problems
 from cursorkit.change.journal import Journal
-from cursorkit.change.pending import Pending
-from cursorkit.change.plan import Outcome
+from cursorkit.change.pending import PlannedFilesystem
+from cursorkit.change.plan import ExpectedListings
 from cursorkit.change.rows import read_spool
 from cursorkit.change.steps import AddFile, EditRows, Move, WriteFile
 from cursorkit.errors import VerificationError
-from cursorkit.storage.hashing import hash_file
-from cursorkit.storage.layout import Layout
-from cursorkit.storage.reader import Reader
-from cursorkit.wording import some
+from cursorkit.sources.layout import Layout
+from cursorkit.sqlite.reader import Reader
+from cursorkit.system.hashing import hash_file
+from cursorkit.text.wording import some
 
 
-def verify(journal: Journal, layout: Layout, outcome: Outcome, is_resumed: bool) -> None:
+def verify(journal: Journal, layout: Layout, outcome: ExpectedListings, is_resumed: bool) -> None:
     """After an interruption Cursor may have changed our work, so it need only not be undone."""
     with closing(Reader()) as reader:
         reader.prefer_in_place(is_closed=True)
@@ -31,7 +31,7 @@ def verify(journal: Journal, layout: Layout, outcome: Outcome, is_resumed: bool)
 
 def _step_problems(journal: Journal, reader: Reader, is_resumed: bool) -> Iterator[str]:
     # Later steps may have moved what an earlier one made; going backwards tells where to.
-    later = Pending()
+    later = PlannedFilesystem()
     for number, step in reversed(journal.begun_steps()):
         if isinstance(step, Move):
             target = step.target or journal.displaced(number)

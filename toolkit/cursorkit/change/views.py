@@ -6,17 +6,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from cursorkit.change.pending import Pending
+from cursorkit.change.pending import PlannedFilesystem
 from cursorkit.change.resuming import remaining_change
 from cursorkit.change.rows import PAYLOAD, RowChange, Version, apply_delta, read_spool
 from cursorkit.change.steps import AddFile, CreateDatabase, EditRows, Move, Step, WriteFile
-from cursorkit.history import families, listing
-from cursorkit.jsontext import to_text
+from cursorkit.chats import listing
+from cursorkit.format import keys
 from cursorkit.reporting import Warnings
-from cursorkit.storage.copying import copy_file
-from cursorkit.storage.database import Database, Row, Rows, Scalar
-from cursorkit.storage.files import SIDECARS, list_directory, sidecar
-from cursorkit.storage.reader import Reader
+from cursorkit.sqlite.database import Database, Row, Rows, Scalar
+from cursorkit.sqlite.reader import Reader
+from cursorkit.system.copying import copy_file
+from cursorkit.system.files import SIDECARS, list_directory, sidecar
+from cursorkit.text.jsontext import to_text
 
 
 class PresentData:
@@ -77,6 +78,9 @@ class ChangedRows:
         yield from (key for key in stored if key not in self._rows[table])
         yield from filter(self._rows[table].get, sorted(self._by_prefix[table, prefix]))
 
+    def scan(self, table: str) -> Iterator[Row]:
+        return filter(None, (self.get(table, key) for key in self.keys(table)))
+
     def count(self, table: str, prefix: str) -> int:
         stored = self._open_base().count(table, prefix) if self._open_base else 0
         return stored + self.counts[table, prefix]
@@ -99,7 +103,7 @@ def index_versions(path: Path, changes: Iterable[RowChange]) -> tuple[ChangedRow
 
 
 class PlannedData(PresentData):
-    """Of the changed rows it keeps only those that say where chats are and what they hold."""
+    """The data after some steps, as far as it says where chats are and what they hold."""
 
     def __init__(self, reader: Reader, steps: Iterable[Step], spool: Path, is_resumed: bool):
         super().__init__(reader)
@@ -109,7 +113,7 @@ class PlannedData(PresentData):
         self.paths: set[Path] = set()
         """Every file and directory that a step makes, moves or changes."""
         self._spool, self._is_resumed = spool, is_resumed
-        self._files = Pending()
+        self._files = PlannedFilesystem()
         self._made: dict[Path, Step] = {}
         self._changed: dict[Path, ChangedRows] = {}
         self._arriving: dict[Path, set[Path]] = defaultdict(set)
@@ -146,7 +150,7 @@ class PlannedData(PresentData):
                 self.owners.add(change.owner)
             if change.is_in_index:
                 self.index_changes[step.path].append(change)
-            if key.startswith(families.MESSAGE):
+            if keys.MESSAGE.has(key):
                 self._count_message(rows, change)
             elif listing.counts_for_listing(change.table, key):
                 read = self._reading(step, change, start, open_base)
@@ -158,7 +162,7 @@ class PlannedData(PresentData):
         sides = ((change.key, change.before, -1), (change.new_key or change.key, change.after, 1))
         for key, version, sign in sides:
             if version and version.storage != "null":
-                prefix = f"{families.MESSAGE}{families.chat_of(to_text(key))}:"
+                prefix = keys.MESSAGE.under(keys.parse(to_text(key)).owner_id)
                 rows.counts[change.table, prefix] += sign * to_text(key).startswith(prefix)
 
     def _reading(

@@ -3,8 +3,8 @@ import click
 from cursorkit.change.preview import Preview
 from cursorkit.cli.common import Run, data_command
 from cursorkit.cli.completion import complete_chat, complete_workspace
-from cursorkit.cli.writing import Consent, carry_out, write_options
-from cursorkit.jobs.attach import plan_attachment
+from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
+from cursorkit.commands.attach import plan_attachment
 
 
 @data_command("attach", example="cursorkit attach 00812842 --to ~/code/shop", result=Preview)
@@ -17,9 +17,9 @@ from cursorkit.jobs.attach import plan_attachment
     help="The folder or workspace file that gets the chats.",
 )
 @write_options
-def command(run: Run, consent: Consent, chats: tuple[str, ...], to: str) -> None:
+def command(run: Run, options: WriteOptions, chats: tuple[str, ...], to: str) -> None:
     """Give chats to a workspace, changing no file path in them.
 
     CHAT is an id, or the start of one. `cursorkit chats` lists them.
     """
-    carry_out(run, consent, lambda profile: plan_attachment(profile, chats, to))
+    run_write_command(run, options, lambda profile: plan_attachment(profile, chats, to))

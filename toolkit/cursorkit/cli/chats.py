@@ -1,10 +1,9 @@
+from cursorkit.chats.filter import ChatFilter
 from cursorkit.cli.common import Run, data_command, format_option
 from cursorkit.cli.filters import filter_options
-from cursorkit.cli.streaming import long_document, print_lines
-from cursorkit.jobs.chat_filter import ChatFilter
-from cursorkit.jobs.chats import ChatList, list_chats
-from cursorkit.render.chats import render_chats, short_ids
-from cursorkit.render.text import terminal_width
+from cursorkit.commands.chats import ChatList, list_chats
+from cursorkit.output.chats import render_chats, short_ids
+from cursorkit.output.text import terminal_width
 
 
 @data_command("chats", example="cursorkit chats --workspace . --since 2026-01-01", result=ChatList)
@@ -16,11 +15,4 @@ def command(run: Run, chosen: ChatFilter, form: str) -> None:
         found = list_chats(profile, chosen)
         is_narrow = form == "table" and not run.json and terminal_width() is not None
         shortened = short_ids(profile.catalog.conversations) if is_narrow else {}
-    if run.json:
-        with long_document(run) as document:
-            document.write({}, "conversations", found.conversations)
-            document.add("hidden_empty", found.hidden_empty)
-    else:
-        run.print_warnings()
-        print_lines(run, render_chats(found, form, shortened))
-    run.exit()
+    run.finish(found, lambda: render_chats(found, form, shortened))

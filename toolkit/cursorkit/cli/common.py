@@ -3,24 +3,28 @@
 import functools
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import IO, Any
 
 import click
 
-from cursorkit.change.journal import unfinished_warning
+from cursorkit.change.unfinished import unfinished_warning
+from cursorkit.chats.profile import Profile, open_data
 from cursorkit.cli import exits
 from cursorkit.cli.console import takes_escapes
 from cursorkit.cli.progress import ProgressBar
-from cursorkit.profile import Profile, open_data
-from cursorkit.render.documents import document
-from cursorkit.render.text import inert
+from cursorkit.output.json_writer import json_members, schema_name
+from cursorkit.output.text import escape_controls
 from cursorkit.reporting import Progress, Topic, no_progress
-from cursorkit.wording import command_line
+from cursorkit.system.scratch import scratch_parent
+from cursorkit.text.wording import command_line
 
 _MOST_WARNINGS = 10
+_IN_MEMORY = 4_000_000
+_CHUNK = 64 * 1024
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -37,6 +41,7 @@ class Run:
     profiles: list[Profile] = field(default_factory=list)
     _bar: ProgressBar = field(default_factory=ProgressBar)
     _warned: set[str] = field(default_factory=set)
+    _document: IO[str] | None = None
 
     @property
     def progress(self) -> Progress:
@@ -85,20 +90,42 @@ class Run:
         minor = [] if self.quiet else [message for message in fresh if message not in major]
         fresh = [message for message in fresh if message in major] + minor
         for message in fresh[:_MOST_WARNINGS]:
-            self.echo(f"Warning: {inert(message)}", err=True)
+            self.echo(f"Warning: {escape_controls(message)}", err=True)
         if len(fresh) > _MOST_WARNINGS:
             self.echo(f"... and {len(fresh) - _MOST_WARNINGS:,} more warnings (--json).", err=True)
 
-    def print_document(self, result: object) -> None:
-        click.get_current_context().meta[exits.DOCUMENT_PRINTED] = True
-        self.echo(document(self.name, result, self.warnings))
+    def print_lines(self, lines: Iterable[str]) -> None:
+        """Each line as it comes on a terminal, and otherwise through the stream's buffer."""
+        is_live = sys.stdout.isatty()
+        for line in lines:
+            if is_live:
+                self.echo(line)
+            else:
+                sys.stdout.write(line + "\n")
+        sys.stdout.flush()
+
+    def hold_document(self, result: object) -> None:
+        """It is printed at the end, so that a failure prints no half of it."""
+        self._document = tempfile.SpooledTemporaryFile(  # noqa: SIM115
+            _IN_MEMORY, "w+", encoding="ascii", dir=str(scratch_parent())
+        )
+        click.get_current_context().call_on_close(self._document.close)
+        for piece in json_members({"schema": schema_name(self.name), **vars(result)}):
+            self._document.write(piece)
+
+    def stream(self, result: object, lines: Callable[[], Iterable[str]]) -> None:
+        """For a result that is read as it is printed, while its data is open. Then call `exit`."""
+        if self.json:
+            self.hold_document(result)
+        else:
+            self.print_lines(lines())
 
     def finish(
         self, result: object, text: Callable[[], str | Iterable[str]], *, problems: bool = False
     ) -> None:
         """Print the result as JSON, or warnings and then `text()`. Then set the exit code."""
         if self.json:
-            self.print_document(result)
+            self.hold_document(result)
         else:
             self.print_warnings()
             lines = text()
@@ -106,9 +133,22 @@ class Run:
                 self.echo(line)
         self.exit(problems=problems)
 
+    def print_document(self) -> None:
+        if document := self._document:
+            document.write("".join([",\n", *json_members({"warnings": self.warnings}), "\n}"]))
+            document.seek(0)
+            click.get_current_context().meta[exits.DOCUMENT_PRINTED] = True
+            self.echo("{")
+            while chunk := document.read(_CHUNK):
+                exits.echo(chunk, newline=False)
+            self.echo("")
+            self._document = None
+
     def exit(self, *, problems: bool = False) -> None:
         """End the run: with 4 for `problems`, else with 3 if a whole file was unreadable."""
-        if not self.json:
+        if self.json:
+            self.print_document()
+        else:
             self.print_warnings()
         if problems:
             sys.exit(exits.PROBLEMS_FOUND)

@@ -3,8 +3,9 @@
 import click
 from click.shell_completion import CompletionItem
 
+from cursorkit.chats.quick import chat_ids, workspace_paths
 from cursorkit.errors import CursorkitError
-from cursorkit.jobs.names import chat_ids, workspace_paths
+from cursorkit.sources.locate import locate
 
 _MOST = 200
 
@@ -18,7 +19,7 @@ def complete_chat(
     ctx: click.Context, param: click.Parameter, incomplete: str
 ) -> list[CompletionItem]:
     try:
-        return _offer(chat_ids(ctx.params.get("data"), incomplete), incomplete)
+        return _offer(chat_ids(locate(ctx.params.get("data")), incomplete), incomplete)
     except (CursorkitError, OSError):
         return []
 
@@ -28,7 +29,7 @@ def complete_workspace(
 ) -> list[CompletionItem]:
     """Paths that Cursor knows, which the shell can't offer once they are gone; else folders."""
     try:
-        known = _offer(workspace_paths(ctx.params.get("data")), incomplete)
+        known = _offer(workspace_paths(locate(ctx.params.get("data"))), incomplete)
     except (CursorkitError, OSError):
         known = []
     return known or [CompletionItem(incomplete, type="dir")]

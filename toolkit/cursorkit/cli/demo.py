@@ -8,7 +8,7 @@ from pathlib import Path
 from cursorkit.cli.common import Run, data_command
 from cursorkit.errors import CursorkitError
 from cursorkit.sample.demo import build_demo_home
-from cursorkit.wording import command_line
+from cursorkit.text.wording import command_line
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 import click
 
 from cursorkit.cli.common import Run, data_command
-from cursorkit.jobs.diff import Diff, diff_profiles
-from cursorkit.render.diff import render_diff
+from cursorkit.commands.diff.job import diff_profiles
+from cursorkit.commands.diff.result import Diff
+from cursorkit.output.diff import render_diff
 
 _DATA = click.Path(readable=False)
 

@@ -1,8 +1,9 @@
 import click
 
 from cursorkit.cli.common import Run, data_command
-from cursorkit.jobs.doctor import Diagnosis, diagnose
-from cursorkit.render.doctor import render_diagnosis
+from cursorkit.commands.doctor.diagnosis import diagnose
+from cursorkit.commands.doctor.findings import Diagnosis
+from cursorkit.output.doctor import render_diagnosis
 
 search_option = click.option(
     "--search",

@@ -2,7 +2,6 @@
 
 import errno
 import gc
-import json
 import os
 import signal
 import sys
@@ -16,8 +15,9 @@ import click
 
 from cursorkit.cli.console import takes_escapes
 from cursorkit.errors import CursorkitError, CursorRunningError, explain_os_error
-from cursorkit.render.text import inert
-from cursorkit.wording import command_line
+from cursorkit.output.json_writer import json_line, schema_name
+from cursorkit.output.text import escape_controls
+from cursorkit.text.wording import command_line
 
 ARGUMENTS = "cursorkit.arguments"
 DOCUMENT_PRINTED = "cursorkit.document-printed"
@@ -36,13 +36,13 @@ def _may_be_closed_pipe(error: OSError) -> bool:
     return error.errno in (errno.EPIPE, errno.EINVAL) and not error.filename  # EINVAL on Windows
 
 
-def echo(text: str, *, err: bool = False) -> bool:
+def echo(text: str, *, err: bool = False, newline: bool = True) -> bool:
     """Print a line. False if its reader has gone, after which that stream takes anything.
 
     So `| head` neither stops a change halfway nor turns the exit code into a success.
     """
     try:
-        click.echo(text, err=err)
+        click.echo(text, err=err, nl=newline)
     except OSError as error:
         if not _may_be_closed_pipe(error):
             raise
@@ -116,8 +116,8 @@ def _termination_as_interrupt() -> Iterator[None]:
 
 def _whole_command(arguments: list[str]) -> str:
     """Another terminal has neither this directory nor this environment."""
-    from cursorkit.storage.host import shell_directory
-    from cursorkit.wording import change_directory
+    from cursorkit.system.host import shell_directory
+    from cursorkit.text.wording import change_directory
 
     data = os.environ.get("CURSORKIT_DATA")
     is_given = any(argument.partition("=")[0] == "--data" for argument in arguments)
@@ -129,12 +129,12 @@ def _whole_command(arguments: list[str]) -> str:
 def _print_document(arguments: list[str], kind: str, message: str) -> None:
     if "--json" in arguments and not click.get_current_context().meta.get(DOCUMENT_PRINTED):
         error = {"kind": kind, "message": message, "exit_code": _CODES.get(kind, FAILURE)}
-        echo(json.dumps({"schema": "cursorkit.error/1", "error": error, "warnings": []}))
+        echo(json_line({"schema": schema_name("error"), "error": error, "warnings": []}))
 
 
 def _fail(arguments: list[str], kind: str, message: str, error: BaseException) -> NoReturn:
     message = "\n".join([message, *getattr(error, "__notes__", ())])
     _print_document(arguments, kind, message)
     clear_line = "\r\x1b[K" if takes_escapes(sys.stderr) else ""
-    echo(f"{clear_line}Error: {inert(message)}", err=True)
+    echo(f"{clear_line}Error: {escape_controls(message)}", err=True)
     sys.exit(_CODES.get(kind, FAILURE))

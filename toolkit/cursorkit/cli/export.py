@@ -1,16 +1,17 @@
 from collections import Counter
+from dataclasses import replace
 
 import click
 
+from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
 from cursorkit.cli.common import Run, data_command
 from cursorkit.cli.completion import complete_chat
 from cursorkit.cli.filters import filter_options
+from cursorkit.commands.export.job import Export
 from cursorkit.errors import UsageError
-from cursorkit.jobs.chat_filter import ChatFilter
-from cursorkit.jobs.export.job import Export, export_chats
-from cursorkit.render.chat_files import FORMATS
-from cursorkit.render.text import one_line
-from cursorkit.wording import count
+from cursorkit.output.chat_files import FORMATS, FormatName, export_chats
+from cursorkit.output.text import one_line
+from cursorkit.text.wording import count
 
 
 @data_command("export", example="cursorkit export ~/chats --workspace .", result=Export)
@@ -32,7 +33,7 @@ from cursorkit.wording import count
 )
 @filter_options
 def command(
-    run: Run, directory: str, form: str, chat_ids: tuple[str, ...], chosen: ChatFilter
+    run: Run, directory: str, form: FormatName, chat_ids: tuple[str, ...], chosen: ChatFilter
 ) -> None:
     """Write a file per conversation into DIR.
 
@@ -41,10 +42,10 @@ def command(
     """
     if not directory:
         raise UsageError("DIR is empty. Name a directory; . is the current one.")
-    if chat_ids and chosen != ChatFilter():
+    if chat_ids and chosen != EVERY_CHAT:
         raise UsageError("--chat names the chats itself. Leave out either it or the filters.")
     with run.open() as profile:
-        export = export_chats(profile, directory, FORMATS[form], chosen, chat_ids)
+        export = export_chats(profile, directory, replace(chosen, chats=chat_ids), format=form)
     run.finish(export, lambda: _summary(export))
 
 

@@ -1,14 +1,12 @@
+from functools import partial
+
 import click
 
-from cursorkit.change.apply import plan_resumption
-from cursorkit.change.plan import Plan
 from cursorkit.change.preview import Preview
 from cursorkit.cli.common import Run, data_command
-from cursorkit.cli.writing import Consent, carry_out, write_options
-from cursorkit.jobs.importing.command import plan_import
-from cursorkit.jobs.importing.places import split_map
-from cursorkit.jobs.migrate.command import lasting_argument
-from cursorkit.profile import Profile
+from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
+from cursorkit.commands.importing.places import split_map
+from cursorkit.commands.importing.planner import plan_import
 
 _EXAMPLE = "cursorkit import old-laptop --map /Users/me/code=~/code"
 
@@ -35,7 +33,7 @@ _EXAMPLE = "cursorkit import old-laptop --map /Users/me/code=~/code"
 @write_options
 def command(
     run: Run,
-    consent: Consent,
+    options: WriteOptions,
     source: str,
     maps: tuple[str, ...],
     chats: tuple[str, ...],
@@ -46,19 +44,5 @@ def command(
     Newer content is never replaced, and no setting or credential is copied.
     """
     pairs = [split_map(text) for text in maps]
-    options = {"--map": [f"{old}={lasting_argument(new)}" for old, new in pairs]}
-    options |= {"--chat": list(chats), "--workspace": list(workspaces)}
-    arguments = [lasting_argument(source)]
-    arguments += [
-        word for name, values in options.items() for each in values for word in (name, each)
-    ]
-
-    def plan(profile: Profile) -> Plan:
-        if resumption := plan_resumption(profile, "import", arguments):
-            return resumption
-        with run.open(source) as origin:
-            return plan_import(
-                profile, origin, maps=pairs, chats=chats, workspaces=workspaces, arguments=arguments
-            )
-
-    carry_out(run, consent, plan)
+    plan = partial(plan_import, source=source, maps=pairs, chats=chats, workspaces=workspaces)
+    run_write_command(run, options, plan)

@@ -1,8 +1,8 @@
 import click
 
 from cursorkit.cli.common import Run, data_command, format_option
-from cursorkit.jobs.inventory import Inventory, take_inventory
-from cursorkit.render.inventory import render_inventory
+from cursorkit.commands.inventory import Inventory, take_inventory
+from cursorkit.output.inventory import render_inventory
 
 
 @data_command("inventory", example="cursorkit inventory --all", result=Inventory)

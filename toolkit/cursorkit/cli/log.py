@@ -1,10 +1,11 @@
 from cursorkit.cli.common import Run, data_command
-from cursorkit.jobs.log import Log, read_log
-from cursorkit.render.text import Table, one_line
-from cursorkit.wording import size
+from cursorkit.commands.log import OperationLog, read_log
+from cursorkit.output.tables import Table
+from cursorkit.output.text import one_line
+from cursorkit.text.wording import size
 
 
-def _render(log: Log) -> str:
+def _render(log: OperationLog) -> str:
     if not log.operations:
         return "cursorkit has made no change to this data."
     rows = [
@@ -14,7 +15,7 @@ def _render(log: Log) -> str:
     return f"{table}\n\nThe journals are in {one_line(str(log.operations[0].journal.parent))}"
 
 
-@data_command("log", example="cursorkit log", result=Log)
+@data_command("log", example="cursorkit log", result=OperationLog)
 def command(run: Run) -> None:
     """List the changes that cursorkit made to this data, newest first."""
     with run.open() as profile:

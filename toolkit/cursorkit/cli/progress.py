@@ -5,7 +5,7 @@ import time
 
 import click
 
-from cursorkit.render.text import one_line
+from cursorkit.output.text import one_line
 
 _SECONDS_BEFORE_SHOWING = 0.4
 _SECONDS_BETWEEN_UPDATES = 0.1

@@ -1,9 +1,8 @@
 import click
 
 from cursorkit.cli.common import Run, data_command, format_option
-from cursorkit.cli.streaming import long_document, print_lines
-from cursorkit.jobs.query import QueryResult, run_query
-from cursorkit.render.long_table import table_lines
+from cursorkit.commands.query import QueryResult, run_query
+from cursorkit.output.tables import Table
 
 
 @data_command(
@@ -25,14 +24,6 @@ def command(run: Run, sql: str, form: str) -> None:
     tool_calls     conversation_id, position, message_id, id, name, status,
                    decision, created_at, arguments, result
     """
-    if run.json:
-        with (
-            long_document(run) as document,
-            run.open() as profile,
-            run_query(profile, sql) as answer,
-        ):
-            document.write({"columns": answer.columns}, "rows", answer.rows)
-    else:
-        with run.open() as profile, run_query(profile, sql) as answer:
-            print_lines(run, table_lines(answer.columns, answer.rows, form, answer.columns))
+    with run.open() as profile, run_query(profile, sql) as answer:
+        run.stream(answer, lambda: Table(answer.columns, answer.rows, answer.columns).lines(form))
     run.exit()

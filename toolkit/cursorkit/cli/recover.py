@@ -1,10 +1,10 @@
 import click
 
 from cursorkit.cli.common import Run, data_command
-from cursorkit.jobs.recover import Recovery, recover
-from cursorkit.render.recover import render_recovery
-from cursorkit.storage.layout import DataKind
-from cursorkit.wording import command_line
+from cursorkit.commands.recover.job import Recovery, recover_rows
+from cursorkit.output.recover import render_recovery
+from cursorkit.sources.layout import DataKind
+from cursorkit.text.wording import command_line
 
 
 @data_command(
@@ -26,7 +26,7 @@ def command(run: Run, directory: str, include_doubtful: bool) -> None:
     kept apart. Cursor's own files are never changed.
     """
     with run.open() as profile:
-        recovery = recover(profile, directory, include_doubtful=include_doubtful)
+        recovery = recover_rows(profile, directory, include_doubtful=include_doubtful)
     # A lone file or a snapshot is evidence, not somewhere to import into.
     suggest = run.suggest if profile.layout.kind is DataKind.PROFILE else command_line
     to_import = suggest("import", recovery.directory)

@@ -2,16 +2,14 @@ from functools import partial
 
 import click
 
-from cursorkit.change.plan import Plan
 from cursorkit.change.preview import Preview
 from cursorkit.cli import writing
 from cursorkit.cli.common import Run, data_command
 from cursorkit.cli.doctor import search_option
-from cursorkit.cli.migrate import describe_move
-from cursorkit.cli.writing import Consent, carry_out, write_options
-from cursorkit.jobs.doctor.moves import FoundMove
-from cursorkit.jobs.repair import plan_repair
-from cursorkit.profile import Profile
+from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
+from cursorkit.commands.repair import plan_repair
+from cursorkit.edits.finding.moves import MoveSummary
+from cursorkit.output.doctor import describe_move
 
 
 @data_command("repair", example="cursorkit repair --dry-run", result=Preview)
@@ -24,7 +22,7 @@ from cursorkit.profile import Profile
 )
 @write_options
 def command(
-    run: Run, consent: Consent, search: tuple[str, ...], add_headers: bool, add_lists: bool
+    run: Run, options: WriteOptions, search: tuple[str, ...], add_headers: bool, add_lists: bool
 ) -> None:
     """Fix what `doctor` finds, as one plan with one undo.
 
@@ -32,19 +30,13 @@ def command(
     only likely; with --yes it leaves those alone.
     """
 
-    def accept(profile: Profile, move: FoundMove) -> bool:
-        if consent.yes or consent.dry_run or not writing.can_ask():
+    def accept(move: MoveSummary) -> bool:
+        if options.yes or options.dry_run or not writing.can_ask():
             return False
-        run.echo(describe_move(profile, move), err=True)
+        run.echo(describe_move(move), err=True)
         return click.confirm("Include this move?", default=False, err=True)
 
-    def plan(profile: Profile) -> Plan:
-        return plan_repair(
-            profile,
-            search=search,
-            add_headers=add_headers,
-            add_lists=add_lists,
-            accept=partial(accept, profile),
-        )
-
-    carry_out(run, consent, plan)
+    plan = partial(
+        plan_repair, search=search, add_headers=add_headers, add_lists=add_lists, accept=accept
+    )
+    run_write_command(run, options, plan)

@@ -1,13 +1,10 @@
-import os
-from pathlib import Path
-
 import click
 
 from cursorkit.cli.common import Run, data_command
-from cursorkit.jobs.report import SavedReport, check_destination, gather_report, save_report
-from cursorkit.render.report import render_report
-from cursorkit.render.text import one_line
-from cursorkit.wording import count, size
+from cursorkit.commands.report import SavedReport
+from cursorkit.output.report import write_report
+from cursorkit.output.text import one_line
+from cursorkit.text.wording import count, size
 
 
 @data_command("report", example="cursorkit report ~/cursor-report.html --audit", result=SavedReport)
@@ -20,16 +17,12 @@ def command(run: Run, file: str, audit: bool, prompts: bool) -> None:
     It holds no message text unless you ask for it, and secrets are masked. FILE is replaced only
     if it is an earlier report.
     """
-    path = Path(os.path.abspath(os.path.expanduser(file)))
     with run.open() as profile:
-        check_destination(profile.layout, path)
-        report = gather_report(profile, audit=audit, prompts=prompts)
-    # Only now is it known that a database read in place stayed the same.
-    saved = save_report(profile.layout, path, report, render_report(report))
+        saved = write_report(profile, file, audit=audit, prompts=prompts)
     run.finish(
         saved,
         lambda: (
-            f"Wrote {one_line(str(path))} ({size(saved.bytes)}): "
+            f"Wrote {one_line(str(saved.path))} ({size(saved.bytes)}): "
             f"{count(saved.conversations, 'chat')}, {count(saved.workspaces, 'workspace')}, "
             f"{count(saved.findings, 'finding')}."
         ),

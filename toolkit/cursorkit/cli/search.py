@@ -1,14 +1,11 @@
-from itertools import islice
-
 import click
 
+from cursorkit.chats.filter import ChatFilter
 from cursorkit.cli.common import Run, data_command
 from cursorkit.cli.filters import filter_options
-from cursorkit.cli.streaming import long_document, print_lines
-from cursorkit.jobs.chat_filter import ChatFilter
-from cursorkit.jobs.search.job import SearchResult, search
-from cursorkit.jobs.search.patterns import compile_pattern
-from cursorkit.render.search import render_matches
+from cursorkit.commands.search.job import SearchResult, search_chats
+from cursorkit.commands.search.patterns import compile_pattern
+from cursorkit.output.search import render_matches
 
 
 @data_command(
@@ -27,16 +24,8 @@ def command(run: Run, text: str, regex: bool, limit: int | None, chosen: ChatFil
 
     Each message that matches is listed once, with its number in `show`.
     """
-    pattern = compile_pattern(text, regex=regex)
-    if run.json:
-        with long_document(run) as document, run.open() as profile:
-            matches = search(profile, pattern, chosen)
-            document.write({}, "matches", islice(matches, limit))
-            document.add("truncated", next(matches, None) is not None)
-    else:
-        with run.open() as profile:
-            matches = search(profile, pattern, chosen)
-            print_lines(run, render_matches(islice(matches, limit), colour=run.colour))
-            if next(matches, None):
-                run.echo("There are more: raise --limit, or leave it out.")
+    compile_pattern(text, regex=regex)  # a mistake in it is reported before any data is opened
+    with run.open() as profile:
+        result = search_chats(profile, text, chosen, regex=regex, limit=limit)
+        run.stream(result, lambda: render_matches(result, colour=run.colour))
     run.exit()

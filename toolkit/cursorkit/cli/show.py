@@ -1,12 +1,13 @@
+import os
+
 import click
 
 from cursorkit.cli.common import Run, data_command
 from cursorkit.cli.completion import complete_chat
-from cursorkit.cli.streaming import long_document, page
-from cursorkit.jobs.chats import summarise
-from cursorkit.jobs.conversation import ShownChat, shown_messages
-from cursorkit.render.chat_terminal import TerminalChat
-from cursorkit.render.text import terminal_width
+from cursorkit.cli.console import has_pager
+from cursorkit.commands.show import ShownChat, show_chat
+from cursorkit.output.chat_terminal import TerminalChat
+from cursorkit.output.text import terminal_width
 
 
 @data_command("show", example="cursorkit show 00812842", result=ShownChat)
@@ -18,15 +19,14 @@ def command(run: Run, chat_id: str, full: bool, no_pager: bool) -> None:
 
     CHAT is a chat's id, or enough of its start to tell it from the others.
     """
-    if run.json:
-        with long_document(run) as document, run.open() as profile:
-            chat = profile.catalog.find_chat(chat_id)
-            members = {"conversation": summarise(chat, profile.catalog)}
-            document.write(members, "messages", shown_messages(profile, chat))
-    else:
-        with run.open() as profile:
-            chat = profile.catalog.find_chat(chat_id)
-            style = TerminalChat(colour=run.colour, width=terminal_width(), full=full)
-            pieces = style.render(summarise(chat, profile.catalog), shown_messages(profile, chat))
-            page(run, pieces, use_pager=not no_pager)
+    with run.open() as profile:
+        shown = show_chat(profile, chat_id)
+        style = TerminalChat(colour=run.colour, width=terminal_width(), full=full)
+        pieces = style.render(shown.conversation, shown.messages)
+        if has_pager() and not (no_pager or run.json):
+            run.clear_progress()
+            os.environ.setdefault("LESS", "-FRX")  # colours, and no paging for a short chat
+            click.echo_via_pager(pieces, color=run.colour)
+        else:
+            run.stream(shown, lambda: (piece.removesuffix("\n") for piece in pieces))
     run.exit()

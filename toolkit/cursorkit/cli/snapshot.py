@@ -1,8 +1,8 @@
 import click
 
 from cursorkit.cli.common import Run, data_command
-from cursorkit.jobs.snapshot import Snapshot, take_snapshot
-from cursorkit.render.snapshot import render_snapshot
+from cursorkit.commands.snapshot.capture import Snapshot, take_snapshot
+from cursorkit.output.snapshot import render_snapshot
 
 
 @data_command("snapshot", example="cursorkit snapshot ~/cursor-before-update", result=Snapshot)

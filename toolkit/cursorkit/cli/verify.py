@@ -1,8 +1,8 @@
 import click
 
 from cursorkit.cli.common import Run, data_command
-from cursorkit.jobs.verify import Verification, verify_snapshot
-from cursorkit.render.snapshot import render_verification
+from cursorkit.output.snapshot import render_verification
+from cursorkit.sources.verification import Verification, verify_snapshot
 
 
 @data_command("verify", example="cursorkit verify ~/cursor-before-update", result=Verification)

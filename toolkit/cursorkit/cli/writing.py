@@ -13,31 +13,31 @@ from cursorkit.change.builder import require_writable
 from cursorkit.change.guards import require_cursor_closed
 from cursorkit.change.plan import Plan
 from cursorkit.change.preview import preview_plan, row_previews
+from cursorkit.chats.profile import Profile
 from cursorkit.cli import exits
 from cursorkit.cli.common import Run
 from cursorkit.cli.console import is_terminal
-from cursorkit.profile import Profile
-from cursorkit.render.preview import render_preview
-from cursorkit.render.text import one_line
-from cursorkit.wording import count
+from cursorkit.output.preview import render_preview
+from cursorkit.output.text import one_line
+from cursorkit.text.wording import count
 
 
 @dataclass(frozen=True)
-class Consent:
+class WriteOptions:
     dry_run: bool
     yes: bool
     verbose: bool
 
 
 def write_options(function: Callable[..., None]) -> Callable[..., None]:
-    """Adds `--dry-run`, `--yes` and `--verbose`, passed together as `consent`."""
+    """Adds `--dry-run`, `--yes` and `--verbose`, passed together as `options`."""
 
     @click.option("--dry-run", is_flag=True, help="Stop after the preview.")
     @click.option("--yes", "-y", is_flag=True, help="Don't ask. Every safety check still applies.")
     @click.option("--verbose", "-v", is_flag=True, help="Preview every row and field.")
     @functools.wraps(function)
     def call(run: Run, dry_run: bool, yes: bool, verbose: bool, **others: Any) -> None:
-        function(run, Consent(dry_run, yes, verbose), **others)
+        function(run, WriteOptions(dry_run, yes, verbose), **others)
 
     return call
 
@@ -46,27 +46,30 @@ def can_ask() -> bool:
     return is_terminal(sys.stdin)
 
 
-def carry_out(run: Run, consent: Consent, make_plan: Callable[[Profile], Plan]) -> None:
+def run_write_command(
+    run: Run, options: WriteOptions, make_plan: Callable[[Profile], Plan]
+) -> None:
     with run.open() as profile:
         require_writable(profile.layout)
-        if not consent.dry_run:
+        if not options.dry_run:
             require_cursor_closed(profile.layout)  # before a copy that may take minutes
         plan = make_plan(profile)
-        preview = preview_plan(plan, verbose=consent.verbose and run.json)
-        if not run.json or (can_ask() and not consent.yes and not consent.dry_run):
+        preview = preview_plan(plan, verbose=options.verbose and run.json)
+        if not run.json or (can_ask() and not options.yes and not options.dry_run):
             run.print_warnings()
-            rows = row_previews(plan) if consent.verbose else None
+            rows = row_previews(plan) if options.verbose else None
             for line in render_preview(preview, profile.layout.data_directory, rows):
                 run.echo(line, err=run.json)
-        if plan.is_long and not consent.dry_run:
+        if plan.is_long and not options.dry_run:
             run.echo(
                 "\nThis takes a while. Don't start Cursor until it says that it is done.", err=True
             )
-        refusal = None if plan.is_empty or consent.dry_run else _ask(consent)
-        if not (plan.is_empty or consent.dry_run or refusal):
+        refusal = None if plan.is_empty or options.dry_run else _ask(options)
+        if not (plan.is_empty or options.dry_run or refusal):
             preview.operation, preview.applied = apply_plan(plan), True
     if run.json:
-        run.print_document(preview)
+        run.hold_document(preview)
+        run.print_document()
     elif preview.applied:
         run.echo(f"\n{one_line(_verified(plan))}")
         if plan.intent.undoes is None and not plan.abandons:
@@ -76,7 +79,7 @@ def carry_out(run: Run, consent: Consent, make_plan: Callable[[Profile], Plan]) 
                     f"{run.suggest('undo')}"
                 )
             )
-    elif consent.dry_run and not plan.is_empty:
+    elif options.dry_run and not plan.is_empty:
         run.echo("\nDry run: nothing was changed.")
     if refusal:
         run.echo(f"\n{refusal}", err=True)
@@ -84,9 +87,9 @@ def carry_out(run: Run, consent: Consent, make_plan: Callable[[Profile], Plan]) 
     run.exit()
 
 
-def _ask(consent: Consent) -> str | None:
+def _ask(options: WriteOptions) -> str | None:
     """Why not to go ahead, if there is a reason."""
-    if consent.yes:
+    if options.yes:
         return None
     if not can_ask():
         return "Nothing was changed: there is no terminal to ask on. Add --yes to go ahead."

@@ -20,7 +20,7 @@ LocationKey = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Location:
-    """`path` is decoded, has forward slashes and starts with one: `/c:/Work/my app`."""
+    """A folder or file. `path` is decoded, and has forward slashes: `/c:/Work/my app`."""
 
     path: str
     scheme: str = FILE

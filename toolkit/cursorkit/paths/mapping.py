@@ -6,12 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from cursorkit.paths.location import (
-    Location,
-    parse_native,
-    parse_uri,
-    parse_uri_object,
-)
+from cursorkit.paths.location import Location, parse_native, parse_uri, parse_uri_object
 from cursorkit.paths.platform import Platform
 
 _STORAGE_ANCHOR = re.compile(r"/(?=workspaceStorage/|\.cursor/projects/)")
@@ -19,7 +14,7 @@ _LONGEST_PATH = 32_767
 
 
 class PathMap:
-    """Matches whole segments from the start, once, so `app` never catches `app-v2`.
+    """Maps paths by whole segments from the start, once, so `app` never catches `app-v2`.
 
     `storage` maps places inside Cursor's own directories, whose absolute path is known only to
     the machine that wrote the link. Keys start at `workspaceStorage/` or `.cursor/projects/`. A

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 
 class Platform(StrEnum):
+    """An operating system, by whose rules paths are spelled and compared."""
+
     LINUX = "linux"
     MACOS = "macos"
     WINDOWS = "windows"

@@ -5,6 +5,7 @@ It spells Cursor's names and columns itself, so that a test can catch a wrong be
 
 import hashlib
 import json
+import os
 import sys
 import time
 import uuid
@@ -15,13 +16,13 @@ from pathlib import Path
 
 import apsw
 
-from cursorkit.history.model import Format, Workspace
-from cursorkit.jsontext import Json, dumps
+from cursorkit.format.model import Format, Workspace
 from cursorkit.paths import ids
 from cursorkit.paths.location import Location, parse_stored
 from cursorkit.paths.platform import Platform
 from cursorkit.sample import rows
-from cursorkit.storage import host
+from cursorkit.system import host
+from cursorkit.text.jsontext import Json, dumps
 
 HEADER_SCHEMA = (
     "CREATE TABLE IF NOT EXISTS composerHeaders (composerId TEXT PRIMARY KEY, workspaceId TEXT, "
@@ -58,7 +59,7 @@ def connect(path: Path) -> Iterator[apsw.Connection]:
     """One transaction on a database, which is created with Cursor's schema if absent."""
     is_new = not path.exists()
     path.parent.mkdir(parents=True, exist_ok=True)
-    with closing(apsw.Connection(str(path))) as connection:
+    with closing(apsw.Connection(os.fspath(path))) as connection:
         connection.pragma("synchronous", 0)
         if is_new:
             connection.pragma("journal_mode", "wal")
@@ -286,7 +287,7 @@ class SampleHome:
         blobs.append(b"".join(b"\x0a\x20" + hashlib.sha256(blob).digest() for blob in blobs))
         stored = {hashlib.sha256(blob).hexdigest(): blob for blob in reversed(blobs)}
         meta = {"agentId": chat_id, "latestRootBlobId": next(iter(stored)), "name": "From the CLI"}
-        with closing(apsw.Connection(str(directory / "store.db"))) as connection, connection:
+        with closing(apsw.Connection(os.fspath(directory / "store.db"))) as connection, connection:
             connection.execute("CREATE TABLE blobs (id TEXT PRIMARY KEY, data BLOB)")
             connection.execute("CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT)")
             connection.executemany("INSERT INTO blobs VALUES (?, ?)", list(stored.items()))

@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime
 
-from cursorkit.jsontext import Json, dumps
 from cursorkit.paths.location import Location
 from cursorkit.paths.platform import Platform
+from cursorkit.text.jsontext import Json, dumps
 
 START_MS = 1_790_000_000_000
 

@@ -1,0 +1,176 @@
+"""The rows of one long agent chat, produced a turn at a time, with all of Cursor's bulk."""
+
+import base64
+import hashlib
+import random
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from cursorkit.format import keys
+from cursorkit.paths.location import Location
+from cursorkit.paths.platform import Platform
+from cursorkit.sample.rows import iso_time
+from cursorkit.text.jsontext import Json, dumps
+from tests.bench.filler import Filler
+
+TURN_LENGTH = 16
+BULK_PER_TURN = 6
+"""How many values in a full turn take their size from the long tail."""
+
+_PAGE_LENGTH = 100
+_FILES = ("main.py", "src/models.py", "src/api/routes.ts", "docs/read me.md", "src/größe.py")
+_EMPTY_LISTS = (
+    "approximateLintErrors lints codebaseContextChunks commits pullRequests attachedCodeChunks "
+    "assistantSuggestedDiffs gitDiffs interpreterResults images attachedFolders attachedFoldersNew "
+    "userResponsesToSuggestedCodeBlocks suggestedCodeBlocks diffsForCompressingFiles relevantFiles "
+    "toolResults notepads capabilities multiFileLinterErrors diffHistories recentLocationsHistory "
+    "recentlyViewedFiles fileDiffTrajectories docsReferences webReferences aiWebSearchResults "
+    "attachedFoldersListDirResults humanChanges summarizedComposers cursorRules contextPieces "
+    "editTrailContexts allThinkingBlocks diffsSinceLastApply deletedFiles supportedTools todos "
+    "attachedFileCodeChunksMetadataOnly consoleLogs uiElementPicked knowledgeItems externalLinks "
+    "documentationSelections projectLayouts capabilityContexts"
+)
+_FLAGS = (
+    "isAgentic existedSubsequentTerminalCommand existedPreviousTerminalCommand useWeb isRefunded "
+    "attachedHumanChanges isQuickSearchQuery"
+)
+_STAGES = (
+    "mutate-request start-submit-chat before-submit-chat chat-stream-finished before-apply "
+    "after-apply accept-all-edits composer-done process-stream add-pending-action"
+)
+_CONTEXT = (
+    "notepads composers quotes selectedCommits selectedPullRequests selectedImages selections "
+    "folderSelections terminalFiles terminalSelections selectedDocs externalLinks cursorRules"
+)
+_UNUSED_MEMBERS = dumps(
+    {
+        **{name: [] for name in _EMPTY_LISTS.split()},
+        **dict.fromkeys(_FLAGS.split(), False),
+        "capabilityStatuses": {name: [] for name in _STAGES.split()},
+        "tokenCount": {"inputTokens": 0, "outputTokens": 0},
+        "unifiedMode": 2,
+    }
+)[1:-1].encode()
+# Stands for the bulk of a value, which is put in afterwards, already escaped.
+_BULK = "@bulk@"
+
+StoredRow = tuple[str, bytes]
+
+
+def new_id(chance: random.Random) -> str:
+    return str(uuid.UUID(int=chance.getrandbits(128), version=4))
+
+
+def _encode(value: Json, bulk: bytes = b"") -> bytes:
+    return dumps(value).encode().replace(_BULK.encode(), bulk)
+
+
+@dataclass
+class LongChat:
+    header: dict[str, Json]
+    folder: Location
+    platform: Platform
+    length: int
+    is_paged: bool
+    chance: random.Random
+    filler: Filler
+    bulk_size: Callable[[], int]
+    planted: dict[int, str] = field(default_factory=dict)
+    """Text to put in the message at each position."""
+    _listing: list[Json] = field(default_factory=list)
+    _originals: dict[str, Json] = field(default_factory=dict)
+    _state: bytes = b""
+
+    @property
+    def id(self) -> str:
+        return str(self.header["composerId"])
+
+    @property
+    def remaining(self) -> int:
+        return self.length - len(self._listing)
+
+    def turn(self) -> Iterator[StoredRow]:
+        """The next prompt and its answers. The first turn and the last also save the record."""
+        is_first = not self._listing
+        file = self.folder.join(*self.chance.choice(_FILES).split("/"))
+        for step in range(min(TURN_LENGTH, self.remaining)):
+            yield self._message(step, file)
+        yield from self._review_state(file)
+        if self.is_paged:
+            yield from self._blobs()
+        if is_first or not self.remaining:
+            yield from self._record()
+
+    def _message(self, step: int, file: Location) -> StoredRow:
+        position, message_id = len(self._listing), new_id(self.chance)
+        self._listing.append({"bubbleId": message_id, "type": 2 if step else 1})
+        members, bulk = self._content(step, file, self.planted.get(position, ""))
+        time = iso_time(self.header["createdAt"] + position * 4000)
+        value = _encode({**self._listing[-1], "createdAt": time, "text": "", **members}, bulk)
+        key = keys.MESSAGE.key(self.id, message_id)
+        return key, b'{"_v":3,%b,%b' % (_UNUSED_MEMBERS, value[1:])
+
+    def _content(self, step: int, file: Location, planted: str) -> tuple[dict[str, Json], bytes]:
+        filler, path = self.filler, file.fs_path(self.platform)
+        text = f"{filler.prose(self.chance.randrange(5, 60))} {planted}".rstrip()
+        if step == 0:
+            context: dict[str, Json] = {name: [] for name in _CONTEXT.split()}
+            context["fileSelections"] = [{"uri": file.uri_object(self.platform)}]
+            context["mentions"] = {"fileSelections": {file.uri(): []}}
+            rich = {"root": {"children": [{"children": [{"type": "text", "text": text}]}]}}
+            return {"text": text, "richText": dumps(rich), "context": context}, b""
+        if step in (1, 7):
+            return {"capabilityType": 30, "thinking": {"text": text, "signature": ""}}, b""
+        if step in (2, 4, 8, 12):
+            result = {"contents": f"{_BULK}{planted}", "path": path}
+            call = self._tool("read_file_v2", {"targetFile": path}, result)
+            return call, filler.code(self.bulk_size(), 2)
+        if step in (5, 13):
+            command = f"cd {self.folder.fs_path(self.platform)} && pytest -k {text.split()[1]}"
+            result = {"output": f"{_BULK}{planted}", "exitCode": "0"}
+            return self._tool("run_terminal_cmd", {"command": command}, result), filler.code(600, 2)
+        if step == 10:
+            call = self._tool("edit_file_v2", {"relativeWorkspacePath": path}, {"note": text})
+            block = {"uri": file.uri_object(self.platform), "content": _BULK}
+            return {**call, "codeBlocks": [block]}, filler.code(900, 1)
+        return {"text": text, "modelInfo": {"modelName": "default"}}, b""
+
+    def _tool(self, name: str, params: Json, result: Json) -> dict[str, Json]:
+        call = {"toolCallId": new_id(self.chance), "status": "completed", "name": name}
+        call |= {"rawArgs": dumps(params), "params": dumps(params), "result": dumps(result)}
+        return {"capabilityType": 15, "toolFormerData": call}
+
+    def _review_state(self, file: Location) -> Iterator[StoredRow]:
+        if file.uri() not in self._originals:
+            key = keys.ORIGINAL_FILE.key(self.id, file.uri())
+            self._originals[file.uri()] = {"contentKey": key}
+            yield key, self.filler.code(self.bulk_size())
+        change = {"original": {"startLineNumber": 1}, "modified": [_BULK]}
+        entry = {"uri": file.uri_object(self.platform), "originalModelDiffWrtV0": [change]}
+        checkpoint = {"files": [entry], "nonExistentFiles": [], "newlyCreatedFolders": []}
+        bulk = self.filler.code(self.bulk_size(), 1)
+        yield f"checkpointId:{self.id}:{new_id(self.chance)}", _encode(checkpoint, bulk)
+
+    def _blobs(self) -> Iterator[StoredRow]:
+        """What the model saw, and a node that cites it and the turn before."""
+        seen = {"role": "tool", "id": new_id(self.chance), "content": _BULK}
+        content = _encode(seen, self.filler.code(self.bulk_size(), 1))
+        node = self._state + b"\x12\x20" + hashlib.sha256(content).digest()
+        self._state = b"\x0a\x20" + hashlib.sha256(node).digest()
+        for blob in (content, node):
+            yield keys.BLOB.key(hashlib.sha256(blob).hexdigest()), blob
+
+    def _record(self) -> Iterator[StoredRow]:
+        listing = self._listing
+        record = {"_v": 16 if self.is_paged else 9, **self.header, "conversationMap": {}}
+        record["originalFileStates"] = self._originals
+        record["fullConversationHeadersOnly"] = [] if self.is_paged else listing
+        if self.is_paged:
+            starts = range(0, len(listing), _PAGE_LENGTH)
+            record["headerLog"] = {"chunkCount": len(starts), "count": len(listing)}
+            record["conversationState"] = "~" + base64.b64encode(self._state).decode()
+            for number, start in enumerate(starts):
+                page = listing[start : start + _PAGE_LENGTH]
+                yield keys.MESSAGE_PAGE.key(self.id, f"{number:06}"), _encode(page)
+        yield keys.RECORD.key(self.id), _encode(record)

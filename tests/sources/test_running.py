@@ -1,0 +1,179 @@
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+
+from cursorkit.sources import running
+from cursorkit.sources.locate import APPLICATION_DATA, locate
+from cursorkit.sources.running import running_cursor
+from cursorkit.system import host
+from cursorkit.system.processes import Process
+from tests.homes import Home, write
+from tests.support import linux_only
+
+MAC = "/Applications/Cursor.app/Contents/MacOS/Cursor"
+
+
+@pytest.fixture
+def own(home):
+    return Home(home, APPLICATION_DATA[host.platform()] / "Cursor")
+
+
+@pytest.fixture
+def other(tmp_path):
+    return Home(tmp_path / "portable/data", "user-data")
+
+
+@pytest.fixture
+def blocks(monkeypatch):
+    def blocks(home, *processes):
+        monkeypatch.setattr(running, "list_processes", lambda also: iter(processes))
+        return running_cursor(locate(home.data)) is not None
+
+    return blocks
+
+
+@pytest.mark.parametrize(
+    "executable",
+    [
+        MAC,
+        "/Applications/Cursor Nightly.app/Contents/MacOS/Cursor Nightly",
+        "C:\\Users\\u\\AppData\\Local\\Programs\\cursor\\Cursor.exe",
+        "/usr/share/cursor/cursor",
+        "/opt/Cursor-3.1.0-x86_64.AppImage",
+    ],
+)
+def test_the_editor_blocks_its_own_data_and_no_copy_of_it(own, other, blocks, executable):
+    assert blocks(own, Process(7, executable))
+    assert not blocks(other, Process(7, executable))
+
+
+@pytest.mark.parametrize(
+    "process",
+    [
+        Process(7, "/System/Library/XPCServices/CursorUIViewService"),
+        Process(7, "/usr/bin/cursorkit"),
+        Process(7, "/usr/bin/cursor-agent"),
+        Process(7, "/usr/bin/vim", ["vim", "cursor"]),
+        Process(7, "/usr/bin/cursor", ["cursor", "--type=crashpad-handler"]),
+        Process(7, "/usr/bin/cursor", environment={"ELECTRON_RUN_AS_NODE": "1"}),
+        Process(7, MAC, environment={"HOME": "/Users/else"}, is_ours=False),
+        Process(7, MAC, is_ours=False),
+    ],
+)
+def test_other_processes_do_not_block(own, blocks, process):
+    assert not blocks(own, process)
+
+
+def test_a_cursor_with_a_data_directory_of_its_own(own, other, blocks):
+    for arguments in (["--user-data-dir", str(other.data)], [f"--user-data-dir={other.data}"]):
+        assert blocks(other, Process(7, MAC, [MAC, *arguments]))
+        assert not blocks(own, Process(7, MAC, [MAC, *arguments]))
+
+
+def test_a_portable_cursor(other, blocks, tmp_path):
+    assert blocks(other, Process(7, str(tmp_path / "portable/Cursor.exe")))
+    ignored = [MAC, f"--user-data-dir={tmp_path}"]
+    assert blocks(other, Process(7, MAC, ignored, environment={"VSCODE_PORTABLE": str(other.root)}))
+    beside_the_app = Home(tmp_path / "cursor-portable-data", "user-data")
+    assert blocks(beside_the_app, Process(7, str(tmp_path / "Cursor.app/Contents/MacOS/Cursor")))
+
+
+def test_an_overwritten_environment_is_taken_to_be_like_ours(tmp_path, blocks, monkeypatch):
+    monkeypatch.setenv("VSCODE_APPDATA", str(tmp_path))
+    assert blocks(Home(tmp_path, "Cursor"), Process(7, "cursor", environment={"rest": "of title"}))
+
+
+def test_a_lock_counts_only_while_its_process_lives(other, blocks):
+    write(other.data / "code.lock", "7")
+    assert blocks(other, Process(7, "electron"))
+    assert not blocks(other)
+    assert not blocks(other, Process(7, "electron", started=time.time() + 3600))
+
+
+def test_a_copied_lock_does_not_block_the_copy(own, other, blocks):
+    for each in (own, other):
+        write(each.data / "code.lock", "7")
+    assert not blocks(other, Process(7, MAC))
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_a_lock_that_names_a_live_process_however_it_was_saved(other, encoding):
+    write(other.data / "code.lock", f"\r\n{os.getpid()} \r\n".encode(encoding))
+    assert f"process {os.getpid()}, named in" in running_cursor(locate(other.data))
+
+
+@pytest.mark.parametrize("content", ["", "0", "-1", "pid", "9" * 30, b"\xff\xfe\xff"])
+def test_a_lock_that_names_no_process(other, content):
+    write(other.data / "code.lock", content)
+    assert running_cursor(locate(other.data)) is None
+
+
+def test_a_lock_goes_stale_when_its_process_ends(other):
+    command = [sys.executable, "-S", "-c", "import sys; sys.stdin.read()"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
+        write(other.data / "code.lock", str(process.pid))
+        assert running_cursor(locate(other.data))
+    assert running_cursor(locate(other.data)) is None
+
+
+@linux_only
+def test_a_real_portable_process_is_found_by_its_executable(other, tmp_path):
+    program = shutil.copy("/bin/sh", tmp_path / "portable/cursor")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["sh", "-c", "echo; read x"], executable=program, **pipes) as process:
+        process.stdout.readline()
+        assert running_cursor(locate(other.data)) == f"process {process.pid}"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [[], ["--user-data-dir=/my", "data"], ["--user-data-dir", "relative"]],
+    ids=["it alone has XDG_CONFIG_HOME", "a space", "a relative path"],
+)
+def test_a_live_lock_counts_whatever_we_guess_of_the_arguments(own, other, blocks, arguments):
+    write(other.data / "code.lock", "7")
+    assert blocks(other, Process(7, "/usr/share/cursor/cursor", ["cursor", *arguments]))
+
+
+def test_open_files_say_which_of_two_locks_is_the_copy(own, other, blocks):
+    for each in (own, other):
+        write(each.data / "code.lock", "7")
+    database = os.path.realpath(other.data / "User/globalStorage/state.vscdb")
+    assert blocks(other, Process(7, MAC, open_files=[database]))
+
+
+def test_a_data_directory_with_a_space_and_no_lock(tmp_path, blocks):
+    spaced = Home(tmp_path, "my data")
+    assert blocks(spaced, Process(7, MAC, f"cursor --user-data-dir={spaced.data} x".split(" ")))
+
+
+@linux_only
+@pytest.mark.parametrize(
+    "place", ["/mnt/c/users/me/appdata/roaming/cursor", "/c/Users/me/Cursor", "/mnt/d/CursorData"]
+)
+@pytest.mark.parametrize(
+    ("answer", "is_running"), [("echo Cursor.exe 7", True), ("exit 1", True), ("echo INFO", False)]
+)
+def test_from_wsl_windows_is_asked_about_any_drive(
+    other, tmp_path, monkeypatch, place, answer, is_running
+):
+    write(other.data / "code.lock", "4000007")
+    write(tmp_path / "bin/tasklist.exe", f"#!/bin/sh\n{answer}\n").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    layout = locate(other.data)
+    monkeypatch.setattr(os.path, "realpath", lambda path: place)
+    assert bool(running_cursor(layout)) == is_running
+
+
+@linux_only
+def test_in_wsl_a_drive_may_be_mounted_anywhere(other, monkeypatch):
+    write(other.data / "code.lock", "4000007")
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr("platform.release", lambda: "6.6.87.2-microsoft-standard-WSL2")
+    assert running_cursor(locate(other.data)) is None
+    monkeypatch.setattr(host, "file_system", lambda path: "9p")
+    assert "delete that file" in running_cursor(locate(other.data))

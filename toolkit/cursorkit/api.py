@@ -1,0 +1,124 @@
+"""The public API: a call for each command, and every type that their results hold."""
+
+from cursorkit.change.apply import apply_plan
+from cursorkit.change.plan import Plan, PlannedChat, PlannedMove, Removal
+from cursorkit.change.preview import FilePreview, Preview, RowPreview, preview_plan
+from cursorkit.change.undo import plan_abandonment, plan_undo
+from cursorkit.chats.fields import FieldChange
+from cursorkit.chats.filter import ChatFilter
+from cursorkit.chats.profile import Profile, open_data
+from cursorkit.chats.shown import ChatSummary, ShownMessage
+from cursorkit.commands.attach import plan_attachment
+from cursorkit.commands.audit.examine import audit_profile
+from cursorkit.commands.audit.model import (
+    Audit,
+    CommandRun,
+    Coverage,
+    FileUse,
+    LooseMode,
+    Risk,
+    Secret,
+    Usage,
+)
+from cursorkit.commands.chats import ChatList, list_chats
+from cursorkit.commands.diff.job import diff_profiles
+from cursorkit.commands.diff.result import (
+    Aspect,
+    ChangedChat,
+    ChangeKind,
+    ComparedChat,
+    ConversationChanges,
+    Diff,
+    KeyTypeChange,
+    MovedWorkspace,
+    RowDiff,
+    WorkspaceChanges,
+    WorkspaceSummary,
+)
+from cursorkit.commands.doctor.diagnosis import diagnose
+from cursorkit.commands.doctor.findings import Confidence, Diagnosis, Finding, FindingKind
+from cursorkit.commands.export.job import Export, ExportedFile, ExportOutcome
+from cursorkit.commands.importing.planner import plan_import
+from cursorkit.commands.inventory import (
+    ChatCounts,
+    ChatInfo,
+    DatabaseInfo,
+    Inventory,
+    KeyType,
+    TableInfo,
+    WorkspaceInfo,
+    take_inventory,
+)
+from cursorkit.commands.log import Operation, OperationLog, read_log
+from cursorkit.commands.migrate import plan_migration
+from cursorkit.commands.query import QueryResult, run_query
+from cursorkit.commands.recover.job import RecoveredChat, Recovery, RowCounts, recover_rows
+from cursorkit.commands.recover.with_backups import SourceReport
+from cursorkit.commands.repair import plan_repair
+from cursorkit.commands.report import SavedReport
+from cursorkit.commands.search.job import SearchMatch, SearchResult, search_chats
+from cursorkit.commands.show import ShownChat, show_chat
+from cursorkit.commands.snapshot.capture import Snapshot, take_snapshot
+from cursorkit.commands.timeline import Event, EventCounts, EventKind, Timeline, build_timeline
+from cursorkit.edits.finding.moves import MoveSummary
+from cursorkit.errors import (
+    ChatLossError,
+    CursorkitError,
+    CursorRunningError,
+    DataNotFoundError,
+    JournalError,
+    StalePlanError,
+    UnreadableError,
+    UsageError,
+    VerificationError,
+)
+from cursorkit.format.model import (
+    Attribution,
+    CodeBlock,
+    Conversation,
+    Format,
+    Message,
+    Source,
+    State,
+    ToolCall,
+)
+from cursorkit.format.stored_credentials import Credential
+from cursorkit.format.stores.base import Role
+from cursorkit.format.tool_calls import Outcome
+from cursorkit.format.tool_outline import ShownCall
+from cursorkit.output.chat_files import export_chats
+from cursorkit.output.report import write_report
+from cursorkit.paths.platform import Platform
+from cursorkit.reporting import Warnings
+from cursorkit.sources.folders import FolderStatus
+from cursorkit.sources.manifest import Skipped
+from cursorkit.sources.verification import FileProblem, ProblemKind, Verification, verify_snapshot
+from cursorkit.version import __version__
+
+__all__ = [  # noqa: RUF022
+    # Data, and choosing chats
+    "__version__", "open_data", "Profile", "ChatFilter", "Conversation", "Message", "ToolCall",
+    "CodeBlock", "Source", "State", "Format", "Attribution", "Platform", "Warnings",
+    # Errors
+    "CursorkitError", "UsageError", "DataNotFoundError", "UnreadableError", "CursorRunningError",
+    "StalePlanError", "ChatLossError", "JournalError", "VerificationError",
+    # Changes
+    "plan_migration", "plan_repair", "plan_attachment", "plan_import", "plan_undo",
+    "plan_abandonment", "preview_plan", "apply_plan", "Plan", "Preview", "PlannedChat",
+    "PlannedMove", "Removal", "RowPreview", "FilePreview", "FieldChange", "MoveSummary", "read_log",
+    "OperationLog", "Operation", "diagnose", "Diagnosis", "Finding", "FindingKind", "Confidence",
+    # Reading
+    "list_chats", "ChatList", "ChatSummary", "show_chat", "ShownChat", "ShownMessage", "ShownCall",
+    "search_chats", "SearchResult", "SearchMatch", "export_chats", "Export", "ExportedFile",
+    "ExportOutcome", "run_query", "QueryResult", "write_report", "SavedReport", "take_inventory",
+    "Inventory", "DatabaseInfo", "Role", "TableInfo", "KeyType", "ChatCounts", "WorkspaceInfo",
+    "FolderStatus", "ChatInfo",
+    # Examining
+    "take_snapshot", "Snapshot", "Skipped", "verify_snapshot", "Verification", "FileProblem",
+    "ProblemKind", "diff_profiles", "Diff", "ConversationChanges", "ComparedChat", "ChangedChat",
+    "Aspect", "RowDiff", "ChangeKind", "WorkspaceChanges", "WorkspaceSummary", "MovedWorkspace",
+    "KeyTypeChange", "audit_profile", "Audit", "Coverage", "Credential", "Secret", "CommandRun",
+    "Risk", "Outcome", "FileUse", "Usage", "LooseMode", "build_timeline", "Timeline", "Event",
+    "EventKind", "EventCounts", "recover_rows", "Recovery", "RowCounts", "RecoveredChat",
+    "SourceReport",
+]  # fmt: skip

@@ -1,0 +1,131 @@
+"""Builds the catalog: asks each store in turn, then settles each chat's state and owner."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping
+from functools import cache
+
+from cursorkit.chats.catalog import Catalog
+from cursorkit.errors import UnreadableError
+from cursorkit.format import indexes, stores
+from cursorkit.format.model import Attribution, Conversation, Format, State, Workspace
+from cursorkit.format.stores.base import Discovery, OpenDatabase, Role
+from cursorkit.format.stores.editor_scan import measure_database
+from cursorkit.reporting import Progress, Topic, Warnings
+from cursorkit.sources.layout import Layout
+from cursorkit.text.wording import count
+
+
+def build_catalog(
+    layout: Layout, open_database: OpenDatabase, warnings: Warnings, progress: Progress
+) -> Catalog:
+    found = Discovery(layout, open_database, warnings, progress)
+    for store in stores.STORES:
+        store.find(found)
+    chats = found.conversations
+    for chat_id, link in found.open_tabs:
+        if chat_id in chats:
+            chats[chat_id].links.append(link)
+    order = dict.fromkeys([*(each.attribution for each in indexes.INDEXES), *Attribution])
+    ranks = {attribution: rank for rank, attribution in enumerate(order)}
+    for chat in chats.values():
+        _set_state(chat, warnings)
+        _set_owner(chat, ranks)
+        for child in filter(None, map(chats.get, chat.child_ids)):
+            child.parent_id = child.parent_id or chat.id
+    _inherit_owners(chats.values(), ranks)
+    _note_unread_content(found)
+    for chat in chats.values():
+        if chat.workspace_id:
+            unknown = Workspace(chat.workspace_id, None)
+            workspace = found.workspaces.setdefault(chat.workspace_id, unknown)
+            chat.location = workspace.location or chat.location
+    if found.databases and not chats and all(file.error for file in found.databases):
+        raise UnreadableError(found.databases[0].error)
+    measure = _measure_on_demand(found)
+    return Catalog(
+        found.folders, found.workspaces, chats, found.databases, found.active_index, measure
+    )
+
+
+def _measure_on_demand(found: Discovery) -> Callable[[], None]:
+    """So that a command which shows no size or count reads none of the message rows' pages."""
+    chats = [chat for chat in found.conversations.values() if not stores.file_store(chat.format)]
+    known = [(chat.messages, chat.bytes) for chat in chats]
+
+    @cache
+    def measure() -> None:
+        censuses, sizes = {}, Counter[str]()
+        for file in found.databases:
+            try:
+                if file.role is not Role.CLI and not file.error:
+                    measure_database(found, file)
+            except UnreadableError as error:
+                found.fail(file, error)
+            for table, census in file.censuses.items():
+                censuses[file.path, table] = census
+                sizes.update(census.chat_sizes)
+        for chat, (messages, size) in zip(chats, known, strict=True):
+            rows = found.uncounted.get(chat.id)
+            if rows and (counted := censuses.get((rows.file, rows.table or ""))):
+                messages = counted.chat_messages[chat.id]
+            elif rows:  # the pass met a damaged page
+                messages = max(chat.listed_messages, messages)
+            chat.messages, chat.bytes = messages, size + sizes[chat.id]
+            chat.measure_later(None)
+
+    for chat in chats:
+        chat.measure_later(measure)
+    return measure
+
+
+def _set_state(chat: Conversation, warnings: Warnings) -> None:
+    if chat.state is not State.EMPTY:
+        return
+    if chat.messages:
+        chat.state, chat.problem = State.ACTIVE, None
+        return
+    if chat.listed_messages:
+        chat.problem = f"its record lists {chat.listed_messages} messages, and none is stored"
+    if chat.problem:
+        chat.state = State.DAMAGED
+        warnings.add(f"Chat {chat.id} is damaged: {chat.problem} ({chat.record}).")
+
+
+def _set_owner(chat: Conversation, ranks: Mapping[Attribution, int]) -> None:
+    chat.links.sort(key=lambda link: (ranks.get(link.attribution, len(ranks)), -link.updated_ms))
+    for link in chat.links:
+        if link.workspace_id or link.attribution is Attribution.CLI_DIRECTORY:
+            chat.workspace_id, chat.attribution = link.workspace_id, link.attribution
+            return
+
+
+def _inherit_owners(chats: Collection[Conversation], ranks: Mapping[Attribution, int]) -> None:
+    """A subagent with no entry of its own belongs where its parent does."""
+    children = defaultdict(list)
+    for chat in chats:
+        if ranks.get(chat.attribution, len(ranks)) > ranks[Attribution.PARENT_CHAT]:
+            children[chat.parent_id].append(chat)
+    parents = [chat for chat in chats if chat.workspace_id]
+    while parents:
+        parent = parents.pop()
+        for child in children.pop(parent.id, []):
+            child.workspace_id, child.attribution = parent.workspace_id, Attribution.PARENT_CHAT
+            parents.append(child)
+
+
+def _note_unread_content(found: Discovery) -> None:
+    """A listed chat is known to be empty only if the global database was read."""
+    file = next((each for each in found.databases if each.role is Role.GLOBAL), None)
+    if not (file.error if file else found.layout.lone_database):
+        return
+    chats = found.conversations.values()
+    unread = [c for c in chats if c.state is State.EMPTY and c.format is Format.UNKNOWN]
+    for chat in unread:
+        chat.state = State.DAMAGED
+        chat.problem = "its content is in the global database, which was not read"
+    if unread:
+        found.warnings.add(
+            f"Counted as damaged: {count(len(unread), 'listed chat')} whose content is in the "
+            f"global database, which {'is unreadable' if file else 'is not in this data'}.",
+            None if file else Topic.INDEX_WITHOUT_CONTENT,
+        )

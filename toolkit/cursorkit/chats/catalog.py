@@ -1,0 +1,123 @@
+"""Everything that one installation holds, joined across its stores."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from cursorkit.errors import CursorkitError
+from cursorkit.format.indexes.base import Index
+from cursorkit.format.model import Conversation, Copy, Workspace
+from cursorkit.format.stores.base import DatabaseFile
+from cursorkit.paths.location import Location
+from cursorkit.paths.platform import Platform
+from cursorkit.sources.folders import Folders, FolderStatus
+
+
+@dataclass
+class Catalog:
+    """Every workspace and chat of one installation."""
+
+    folders: Folders
+    workspaces: dict[str, Workspace]
+    conversations: dict[str, Conversation]
+    """Deleted ones included."""
+    databases: list[DatabaseFile] = field(default_factory=list)
+    active_index: Index | None = None
+    """The global index that this Cursor reads. None before Cursor 3."""
+    measure: Callable[[], None] = lambda: None
+    """Counts rows and bytes, unless that has been done."""
+
+    @property
+    def copies(self) -> list[Copy]:
+        return [copy for chat in self.conversations.values() for copy in chat.copies]
+
+    @cached_property
+    def _related(self) -> dict[str | None, list[str]]:
+        related: dict[str | None, list[str]] = defaultdict(list)
+        for chat in self.conversations.values():
+            related[chat.parent_id].append(chat.id)
+            parent = self.conversations.get(chat.parent_id or "")
+            if parent and parent.workspace_id is None:
+                related[chat.id].append(parent.id)
+        return related
+
+    def with_subagents(self, chat_ids: Iterable[str]) -> dict[str, Conversation]:
+        """The chats, their subagents and best-of-N runs at any depth, and ownerless parents."""
+        found, pending = {}, deque(chat_ids)
+        while pending:
+            if (chat_id := pending.popleft()) not in found:
+                found[chat_id] = self.conversations[chat_id]
+                pending += self._related.get(chat_id, ())
+        return found
+
+    @property
+    def platform(self) -> Platform:
+        return self.folders.platform
+
+    def display(self, location: Location | None) -> str | None:
+        return location.display(self.platform) if location else None
+
+    def is_stranded(self, workspace: Workspace) -> bool:
+        """Whether its folder is gone, or would get another id if it were opened now."""
+        location = workspace.location
+        if location is None:
+            return False
+        status = self.folders.status(location)
+        if status is FolderStatus.PRESENT and not workspace.is_file:
+            return self.folders.is_current(workspace.id, location) is False
+        return status is FolderStatus.MISSING
+
+    def by_workspace(self) -> dict[str | None, list[Conversation]]:
+        groups: dict[str | None, list[Conversation]] = defaultdict(list)
+        for conversation in self.conversations.values():
+            groups[conversation.workspace_id].append(conversation)
+        return groups
+
+    def find_chat(self, text: str) -> Conversation:
+        """The chat with this id or unique id prefix."""
+        if text in self.conversations:
+            return self.conversations[text]
+        matches = [chat for chat in self.conversations if text and chat.startswith(text)]
+        if len(matches) == 1:
+            return self.conversations[matches[0]]
+        cause = (
+            f"'{text}' begins {len(matches)} chat ids" if matches else f"No chat has id '{text}'"
+        )
+        nearest = "".join(
+            f"\n  {chat}  {self.conversations[chat].title or ''}".rstrip()
+            for chat in (matches or self._nearest_chats(text))[:8]
+        )
+        heading = " Nearest:" if nearest else ""
+        raise CursorkitError(f"{cause}.{heading}{nearest}\n`cursorkit chats` lists them all.")
+
+    def _nearest_chats(self, text: str) -> list[str]:
+        from difflib import SequenceMatcher
+
+        def likeness(chat: Conversation) -> float:
+            if text.casefold() in (chat.title or "").casefold():
+                return 1
+            return SequenceMatcher(None, text, chat.id[: len(text) + 1]).ratio()
+
+        ranked = sorted(self.conversations.values(), key=likeness, reverse=True)
+        return [chat.id for chat in ranked[:3]]
+
+    def workspaces_under(self, location: Location) -> list[Workspace]:
+        return [
+            workspace
+            for workspace in self.workspaces.values()
+            if workspace.location and location.contains(workspace.location, self.platform)
+        ]
+
+    def no_such_workspace(self, location: Location) -> CursorkitError:
+        from difflib import get_close_matches
+
+        wanted = location.display(self.platform)
+        known = {self.display(workspace.location) for workspace in self.workspaces.values()}
+        nearest = get_close_matches(wanted, sorted(filter(None, known)), n=5, cutoff=0)
+        listing = "".join(f"\n  {path}" for path in nearest)
+        return CursorkitError(
+            f"Cursor has no workspace at or under {wanted}."
+            f"{' The nearest known paths:' if nearest else ''}{listing}\n"
+            "`cursorkit inventory --all` lists every workspace."
+        )

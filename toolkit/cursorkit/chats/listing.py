@@ -1,0 +1,144 @@
+"""Where each of some chats is listed and how many messages it has, as Cursor would find them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from cursorkit.format import indexes, keys, records, stores
+from cursorkit.format.indexes.base import Index
+from cursorkit.format.model import Format
+from cursorkit.format.tables import KEY_VALUE_TABLES
+from cursorkit.sources.layout import DATABASE_NAME, Layout
+from cursorkit.sqlite.database import Database, Rows
+from cursorkit.text import jsontext
+from cursorkit.text.jsontext import BadJsonError, Json, as_dict
+
+
+class DataView(Protocol):
+    """An installation's files and rows, as they are or as a plan would leave them."""
+
+    def list_directory(self, path: Path) -> list[Path]: ...
+
+    def size(self, path: Path) -> int: ...
+
+    def rows(self, path: Path) -> Rows | None: ...
+
+    def database(self, path: Path) -> Database | None:
+        """A database that is only ever moved or copied whole."""
+
+
+@dataclass
+class Listing:
+    """One chat, over all of its copies. Each count is that of the fullest copy."""
+
+    workspaces: set[str] = field(default_factory=set)
+    """The ids of the workspaces that some index lists it under."""
+    repeats: int = 0
+    """Entries past the first in one index."""
+    messages: int = 0
+    listed_messages: int = 0
+    """How many of them its record or pages name, and so Cursor shows."""
+    cli_folders: set[str] = field(default_factory=set)
+    """The folders that the command-line agent finds it in."""
+    held: set[int] = field(default_factory=set)
+    """A hash of each message that sits in an entry. Two copies of those can both go on."""
+    files: Counter[Format] = field(default_factory=Counter)
+    """How much each store that keeps files has of it."""
+
+    @property
+    def is_present(self) -> bool:
+        return bool(self.workspaces or self.listed_messages or self.cli_folders)
+
+
+def workspace_id_of(layout: Layout, database: Path) -> str | None:
+    is_workspace = database.parent.parent == layout.workspace_storage
+    return database.parent.name if is_workspace and database.name == DATABASE_NAME else None
+
+
+def indexes_in(layout: Layout, database: Path) -> list[Index]:
+    """Those that Cursor reads from this database."""
+    return indexes.in_database(is_global=database == layout.global_database)
+
+
+def counts_for_listing(table: str, key: str) -> bool:
+    """Whether `read_listings` opens this row. Of message rows it only counts the keys."""
+    is_list = keys.family_of(key) in (keys.RECORD, keys.MESSAGE_PAGE)
+    return is_list or indexes.holding(table, key) is not None
+
+
+def chats_in(layout: Layout, rows: Rows) -> set[str]:
+    """Every chat that a workspace's or a project's database lists or holds."""
+    found = {chat_id for chat_id, _ in _shared_records(rows)}
+    for each in indexes_in(layout, rows.path):
+        found |= {entry.chat_id for entry in each.entries(rows, None)}
+    for table in KEY_VALUE_TABLES:
+        for family in (keys.RECORD, keys.MESSAGE):
+            found.update(filter(None, map(keys.chat_of, rows.keys(table, family.prefix))))
+    return found
+
+
+def read_listings(
+    layout: Layout, view: DataView, databases: Iterable[Path], chat_ids: Collection[str]
+) -> dict[str, Listing]:
+    listings: dict[str, Listing] = defaultdict(Listing)
+    for path in databases:
+        if rows := view.rows(path):
+            is_global = path == layout.global_database
+            wanted = chat_ids if is_global else chats_in(layout, rows).intersection(chat_ids)
+            _read_indexes(layout, rows, wanted, listings)
+            for chat_id in wanted:
+                _read_messages(rows, chat_id, listings[chat_id])
+    for store in stores.file_stores():
+        for copy in store.copies(layout, view.list_directory, chat_ids):
+            listing, amount = (
+                listings[copy.chat_id],
+                store.measure(copy.file, view.size, view.database),
+            )
+            listing.files[copy.format] = max(listing.files[copy.format], amount)
+            listing.cli_folders |= {copy.folder.name} if store.follows_folder else set()
+    return listings
+
+
+def _read_indexes(
+    layout: Layout, rows: Rows, chat_ids: Collection[str], listings: dict[str, Listing]
+) -> None:
+    for each in indexes_in(layout, rows.path):
+        seen: Counter[str] = Counter()
+        for entry in each.entries(rows, workspace_id_of(layout, rows.path), chat_ids):
+            listing = listings[entry.chat_id]
+            listing.workspaces |= entry.workspaces
+            listing.repeats = max(listing.repeats, seen[entry.chat_id])
+            _count_held(listing, entry.header)
+            listing.held |= set(map(records.message_hash, records.held_messages(entry.header)))
+            seen[entry.chat_id] += 1
+    for chat_id, record in _shared_records(rows):
+        if chat_id in chat_ids:
+            _count_held(listings[chat_id], record)
+
+
+def _shared_records(rows: Rows) -> Iterator[tuple[str, Json]]:
+    for index in (indexes.WORKSPACE_LIST, indexes.CHAT_TABS):
+        yield from records.shared_records(index.key, index.value(rows))
+
+
+def _count_held(listing: Listing, record: Json) -> None:
+    count = len(records.held_messages(record))
+    listing.messages = max(listing.messages, count)
+    listing.listed_messages = max(listing.listed_messages, count)
+
+
+def _read_messages(rows: Rows, chat_id: str, listing: Listing) -> None:
+    for table in KEY_VALUE_TABLES:
+        stored = rows.count(table, keys.MESSAGE.under(chat_id))
+        listing.messages = max(listing.messages, stored)
+        row = rows.get(table, keys.RECORD.key(chat_id))
+        try:
+            record = as_dict(row and jsontext.parse_members(row.data(), records.SUMMARY_MEMBERS))
+        except BadJsonError:
+            continue
+        _count_held(listing, record)
+        named = records.message_list(rows, table, chat_id, record)
+        count = sum(isinstance(header, dict) for header in named)
+        listing.listed_messages = max(listing.listed_messages, min(count, listing.messages))

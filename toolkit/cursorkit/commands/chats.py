@@ -1,0 +1,28 @@
+"""Lists conversations."""
+
+from dataclasses import dataclass, replace
+
+from cursorkit.chats.filter import ALL_STATES, EVERY_CHAT, WITH_CONTENT, ChatFilter
+from cursorkit.chats.profile import Profile
+from cursorkit.chats.shown import ChatSummary, summarise
+from cursorkit.format.model import State
+
+
+@dataclass(frozen=True)
+class ChatList:
+    """The conversations that pass a filter."""
+
+    conversations: list[ChatSummary]
+    hidden_empty: int
+    """Empty drafts that pass the rest of the filter."""
+
+
+def list_chats(profile: Profile, chosen: ChatFilter = EVERY_CHAT) -> ChatList:
+    """List the conversations that pass the filter, newest first."""
+    states, catalog = (
+        chosen.states or (ALL_STATES if chosen.chats else WITH_CONTENT),
+        profile.catalog,
+    )
+    chats = replace(chosen, states=states | {State.EMPTY}).select(catalog)
+    listed = [summarise(chat, catalog) for chat in chats if chat.state in states]
+    return ChatList(listed, len(chats) - len(listed))

@@ -1,0 +1,1 @@
+"""Compares two sets of Cursor data of any kind."""

@@ -1,0 +1,1 @@
+"""Finds out why chats are not showing, and changes nothing."""

@@ -1,0 +1,109 @@
+"""Content that is gone or unreadable, and where a copy of it survives."""
+
+from collections.abc import Callable, Container, Iterator, Mapping
+from pathlib import Path
+
+from cursorkit.chats.filter import ChatFilter
+from cursorkit.chats.profile import Profile
+from cursorkit.errors import CursorkitError, UnreadableError
+from cursorkit.format import keys, stores
+from cursorkit.format.headers import is_expected_here
+from cursorkit.format.model import Conversation, Format, State
+from cursorkit.sources.layout import DATABASE_NAME, backup_files
+
+_BLOBS_OPENED_WITHOUT_DEEP = 3_000
+_CURRENT_STATE = [keys.RECORD, keys.STATE, keys.STATE_POINTER]
+
+
+def is_intact(chat: Conversation) -> bool:
+    """A transcript is only a part of a chat."""
+    return chat.state is State.ACTIVE and chat.format is not Format.TRANSCRIPT
+
+
+def _has_more(spare: Conversation, live: Conversation | None) -> bool:
+    if live is None or not is_intact(live):
+        return spare.state is State.ACTIVE
+    # As after Cursor set its database aside and went back to an old backup.
+    is_later = bool(spare.updated_at and live.updated_at and spare.updated_at > live.updated_at)
+    return spare.state is State.ACTIVE and is_later and spare.messages > live.messages
+
+
+def survivors_in_spares(
+    profile: Profile,
+    live: Mapping[str, Conversation],
+    ownerless: Container[str],
+    on_unreadable: Callable[[Path], None],
+) -> Iterator[tuple[Path, list[Conversation]]]:
+    """Each `.backup` or `.corrupted` file with the chats that need it, newest file first.
+
+    A chat needs it for its content, its latest messages, or the entry that names its workspace.
+    """
+    layout = profile.layout
+    if layout.user_directory is None or layout.global_database is None:
+        return
+    directories = layout.workspace_directories(profile.warnings)
+    databases = [layout.global_database, *(each / DATABASE_NAME for each in directories)]
+    spares = [spare for database in databases for spare in backup_files(database)]
+    accounted: set[str] = set()
+    for spare in sorted(spares, key=lambda path: -path.lstat().st_mtime):
+        try:
+            catalog = profile.catalog_of(spare)
+        except CursorkitError as error:
+            profile.warnings.add(f"Not checked for lost chats: {error}")
+            on_unreadable(spare)
+            continue
+        found = [
+            chat
+            for chat in catalog.conversations.values()
+            if chat.id not in accounted
+            and (
+                _has_more(chat, live.get(chat.id))
+                or (chat.id in ownerless and chat.is_indexed and chat.workspace_id)
+            )
+        ]
+        accounted.update(chat.id for chat in found)
+        if found:
+            yield spare, found
+
+
+def without_content(profile: Profile) -> list[Conversation]:
+    """Listed chats of which the database holds nothing. An untitled one was never saved."""
+    if profile.layout.global_database in (None, *profile.warnings.unreadable):
+        return []
+    return [
+        chat
+        for chat in profile.conversations()
+        if (chat.record is None or stores.file_store(chat.format))
+        and chat.is_indexed
+        and chat.title
+        and not (chat.row_store or chat.parent_id)
+        and is_expected_here(chat.id, profile.chats.stored_header(chat))
+    ]
+
+
+def absent_blobs(profile: Profile, *, deep: bool) -> tuple[list[Conversation], int, bool]:
+    """The chats that cite an absent blob, how many are absent, and whether all were followed."""
+    if (database := profile.global_database) is None:
+        return [], 0, True
+    reached, affected, is_complete = profile.chats.reached(database.path), [], True
+    chats = ChatFilter(states=frozenset({State.ACTIVE})).select(profile.catalog)
+    for done, chat in enumerate(chats, 1):
+        follow = deep or len(reached.present) < _BLOBS_OPENED_WITHOUT_DEEP
+        is_complete &= follow
+        families = None if deep else _CURRENT_STATE
+        if profile.chats.parts(chat).blobs(families, deep=follow, contents=False):
+            affected.append(chat)
+        profile.progress("Following blobs", done, len(chats))
+    return affected, sum(len(each.absent) for each in profile.chats.closures.values()), is_complete
+
+
+def integrity_problems(profile: Profile) -> Iterator[tuple[Path, str]]:
+    """SQLite's own full check, of every database that could be opened."""
+    files = [file for file in profile.catalog.databases if not file.error]
+    for done, file in enumerate(files):
+        profile.progress("Checking integrity", done, len(files))
+        try:
+            if first := profile.integrity_problem(file.path, deep=True):
+                yield file.path, f"{file.path} fails SQLite's integrity check: {first}"
+        except UnreadableError as error:
+            yield file.path, f"The integrity check failed: {error}"

@@ -1,0 +1,251 @@
+"""Runs the checks, and says in plain words what each found."""
+
+import os
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cursorkit.change.unfinished import unfinished_journal, unfinished_warning
+from cursorkit.chats.index_faults import IndexFaults, find_index_faults
+from cursorkit.chats.profile import Profile
+from cursorkit.commands.doctor import content_checks
+from cursorkit.commands.doctor.findings import Confidence, Diagnosis, Finding, FindingKind, about
+from cursorkit.edits.finding.moves import FoundMove, MoveSearchResult, find_moves
+from cursorkit.errors import UnreadableError
+from cursorkit.format.model import Conversation, State
+from cursorkit.sources.layout import DATABASE_NAME, DataKind
+from cursorkit.text.wording import command_line, count
+
+
+def diagnose(
+    profile: Profile, *, search: Sequence[str | os.PathLike[str]] = (), deep: bool = False
+) -> Diagnosis:
+    """Find out why chats are not showing. `deep` checks every page, and follows every blob."""
+    doctor = _Doctor(profile)
+    findings = list(doctor.unfinished())
+    try:
+        catalog = profile.catalog
+        catalog.measure()  # this pass is what meets a damaged page
+    except UnreadableError as error:
+        findings.append(
+            doctor.unreadable(profile.layout.global_database or profile.layout.root, str(error))
+        )
+        return Diagnosis([*findings, *doctor.in_spares({}, ())], doctor.notes, 0)
+    whereabouts = find_moves(profile, search)
+    findings += [
+        doctor.unreadable(file.path, file.error) for file in catalog.databases if file.error
+    ]
+    if deep:
+        findings += [
+            doctor.unreadable(*each) for each in content_checks.integrity_problems(profile)
+        ]
+    faults = find_index_faults(profile)
+    spares = list(doctor.in_spares(catalog.conversations, {chat.id for chat in faults.ownerless}))
+    restorable = {chat_id for spare in spares for chat_id in spare.chat_ids}
+    faults.ownerless = [chat for chat in faults.ownerless if chat.id not in restorable]
+    findings += doctor.moves(whereabouts, has_searched=bool(search))
+    findings += [*spares, *doctor.content(spares, deep), *doctor.indexes(faults)]
+    if not catalog.folders.is_local and catalog.workspaces:
+        doctor.notes.append("This data is from another machine, so its folders were not checked.")
+    findings.sort(key=lambda finding: list(FindingKind).index(finding.kind))
+    return Diagnosis(findings, doctor.notes, sum(1 for _ in profile.conversations()))
+
+
+class _Doctor:
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
+        self.notes: list[str] = []
+        self._command = profile.layout.command
+        # A snapshot or a lone file can't be changed, so a fix is for the live data.
+        self._fix = self._command if profile.layout.kind is DataKind.PROFILE else command_line
+
+    def unfinished(self) -> Iterator[Finding]:
+        layout = self._profile.layout
+        if message := unfinished_warning(layout):
+            journal = unfinished_journal(layout)
+            is_readable = journal is not None and journal.is_readable
+            fix = (
+                self._fix(journal.header.command, *journal.header.arguments)
+                if journal and is_readable
+                else self._fix("log")
+            )
+            yield Finding(FindingKind.UNFINISHED, message, fix)
+
+    def unreadable(self, path: Path, cause: str) -> Finding:
+        return Finding(
+            FindingKind.INTEGRITY, cause, command_line("recover", "recovered", "--data", path)
+        )
+
+    def moves(self, whereabouts: MoveSearchResult, *, has_searched: bool) -> Iterator[Finding]:
+        yield from map(self._moved, whereabouts.moves)
+        for lost in whereabouts.missing:
+            old = self._profile.catalog.display(lost.location)
+            message = (
+                f"{old} is gone, and no folder {'searched' if has_searched else 'nearby'} is "
+                f"recognisably the same. That left {count(len(lost.chats), 'chat')} behind, intact."
+            )
+            if has_searched:
+                message += " If you know where it is, put that for NEW."
+                fix = self._fix("migrate", old, "NEW")
+            else:
+                message += " Search where it may be, or migrate it if you know."
+                fix = self._command("doctor", "--search", Path.home())
+            yield replace(about(lost.chats, FindingKind.MISSING, message, fix), old=old)
+
+    def _moved(self, move: FoundMove) -> Finding:
+        old, new = (self._profile.catalog.display(place) for place in (move.old, move.new))
+        what = f"{old} {'was' if move.is_certain else 'was probably'} moved to {new}"
+        if old == new:
+            what = (
+                f"{old} was made again, as by a fresh clone, and Cursor takes it for a new folder"
+            )
+        message = f"{what}. That left {count(len(move.chats), 'chat')} behind, intact."
+        return replace(
+            about(move.chats, FindingKind.MOVED, message, self._fix("migrate", old, new)),
+            old=old,
+            new=new,
+            confidence=Confidence.CERTAIN if move.is_certain else Confidence.LIKELY,
+            evidence=move.evidence,
+        )
+
+    def in_spares(
+        self, live: Mapping[str, Conversation], ownerless: Container[str]
+    ) -> Iterator[Finding]:
+        profile = self._profile
+        found = content_checks.survivors_in_spares(profile, live, ownerless, self._note_spare)
+        for spare, chats in found:
+            message = (
+                f"{count(len(chats), 'chat')} can be recovered from {spare}, and from nowhere else."
+            )
+            if any(chat.id in live and content_checks.is_intact(live[chat.id]) for chat in chats):
+                message += " Of some, only the latest messages or the index entry are lost."
+            for ruined in (profile.layout.global_database, spare.with_name(DATABASE_NAME)):
+                if ruined in profile.warnings.unreadable:
+                    message += (
+                        f" First quit Cursor, and move {ruined} and any -wal and -shm file of it "
+                        "to another folder. Keep them."
+                    )
+                    break
+            yield about(chats, FindingKind.ONLY_IN_BACKUP, message, self._fix("import", spare))
+
+    def _note_spare(self, spare: Path) -> None:
+        self.notes.append(
+            f"If chats are missing, they may be in {spare.name}, which is damaged. Salvage it "
+            f"with: {command_line('recover', 'recovered', '--data', spare)}"
+        )
+
+    def content(self, spares: list[Finding], deep: bool) -> Iterator[Finding]:
+        salvage = self._command("recover", "recovered")
+
+        def lost(found: list[Conversation], kind: FindingKind, message: str) -> Finding:
+            for spare in spares:
+                if saved := len({chat.id for chat in found}.intersection(spare.chat_ids)):
+                    return about(
+                        found, kind, f"{message} A backup holds {saved:,} of them.", spare.fix
+                    )
+            return about(
+                found, kind, f"{message} What is left of them may be in free pages.", salvage
+            )
+
+        if hollow := content_checks.without_content(self._profile):
+            message = f"The index lists {count(len(hollow), 'chat')} without content."
+            if partial_copies := sum(bool(chat.transcripts) for chat in hollow):
+                message += f" `cursorkit export` saves the transcripts of {partial_copies:,}."
+            yield lost(hollow, FindingKind.NO_CONTENT, message)
+        if damaged := [c for c in self._profile.conversations() if c.state is State.DAMAGED]:
+            example = f"{damaged[0].id}: {damaged[0].problem}"
+            yield lost(
+                damaged,
+                FindingKind.DAMAGED,
+                f"{count(len(damaged), 'chat')} can't be read ({example}).",
+            )
+        affected, blobs, is_complete = content_checks.absent_blobs(self._profile, deep=deep)
+        if affected:
+            message = (
+                f"The agent's state in {count(len(affected), 'chat')} cites "
+                f"{count(blobs, 'absent blob')}. "
+                "The messages can be read, but continuing such a chat may fail. Importing a "
+                "backup or a snapshot also brings blobs back."
+            )
+            yield about(affected, FindingKind.ABSENT_BLOBS, message, salvage)
+        if not is_complete:
+            self.notes.append(
+                "Blobs were followed fully for the newest chats only. --deep follows all."
+            )
+
+    def indexes(self, faults: IndexFaults) -> Iterator[Finding]:
+        repair = self._fix("repair")
+        first_ownerless = faults.ownerless[0].id if faults.ownerless else ""
+        cases = (
+            (
+                faults.lost_lists,
+                FindingKind.LOST_MESSAGE_LIST,
+                "The messages of {} are stored, but their list is empty or missing, so Cursor "
+                "shows none.",
+                repair,
+            ),
+            (
+                faults.unreadable_rows,
+                FindingKind.DAMAGED,
+                "No message of {} can be read. Earlier versions may be in free pages.",
+                self._command("recover", "recovered"),
+            ),
+            (
+                faults.mismatched,
+                FindingKind.HEADER_MISMATCH,
+                "For {}, the header's column and its JSON name different workspaces, so the "
+                "wrong window lists them.",
+                repair,
+            ),
+            (
+                faults.unindexed,
+                FindingKind.UNINDEXED,
+                "No index lists {}, though the workspace is known.",
+                repair,
+            ),
+            (
+                faults.ownerless,
+                FindingKind.UNINDEXED,
+                "No index lists {}, and the workspace is not known. `cursorkit chats` lists "
+                "them; attach each to its folder.",
+                self._fix("attach", first_ownerless, "--to", "PATH"),
+            ),
+            (
+                faults.dropped_by_upgrade,
+                FindingKind.UNINDEXED,
+                "No index lists {} from before Cursor 3. They are intact; the upgrade gave them "
+                "no header.",
+                self._fix("repair", "--add-headers"),
+            ),
+            (
+                faults.in_stale_index,
+                FindingKind.OTHER_INDEX_FORMAT,
+                "An upgrade or downgrade left {} intact, but indexed in a format that this "
+                "Cursor does not read.",
+                repair,
+            ),
+            (
+                faults.hidden_by_downgrade,
+                FindingKind.OTHER_INDEX_FORMAT,
+                "A Cursor before version 3 used this data last. It does not list {}: they are "
+                "intact, and indexed in the newer format. Upgrade Cursor again, or list them for "
+                "the older one.",
+                self._fix("repair", "--add-lists"),
+            ),
+        )
+        for chats, kind, message, fix in cases:
+            if chats:
+                yield about(chats, kind, message.format(count(len(chats), "chat")), fix)
+        if faults.newer and not faults.hidden_by_downgrade:
+            self.notes.append(
+                "Intact and indexed in the newer format of Cursor 3: "
+                f"{count(len(faults.newer), 'chat')}. "
+                "If you have downgraded Cursor, upgrade again or run: "
+                f"{self._fix('repair', '--add-lists')}"
+            )
+        if faults.older:
+            self.notes.append(
+                "Intact and indexed in the format before Cursor 3: "
+                f"{count(len(faults.older), 'chat')}. "
+                f"If Cursor 3 does not list them, run: {self._fix('repair', '--add-headers')}"
+            )

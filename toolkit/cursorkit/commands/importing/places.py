@@ -1,0 +1,154 @@
+"""Decides which workspace each imported chat goes to, and how its paths are mapped."""
+
+import os
+import re
+from collections.abc import Sequence
+from itertools import combinations
+
+from cursorkit.chats.profile import Profile
+from cursorkit.edits.destination import Destinations
+from cursorkit.errors import UsageError
+from cursorkit.format.links import Relinker
+from cursorkit.format.model import Conversation, Workspace
+from cursorkit.format.workspaces import IMAGES, is_plain_id
+from cursorkit.paths.location import Location
+from cursorkit.paths.mapping import PathMap
+from cursorkit.sources.locate import APPLICATION_DATA
+
+_STARTS_A_PATH = re.compile(r"=(?=[/\\~.]|[A-Za-z][\w+.-]*:)")
+
+
+def split_map(text: str) -> tuple[str, str]:
+    """`OLD=NEW`, where either path may itself hold an `=`."""
+    parts = text.split("=") if text.count("=") == 1 else _STARTS_A_PATH.split(text)
+    if len(parts) != 2 or not all(parts):
+        raise UsageError(
+            f"--map '{text}' is not of the form OLD=NEW, as in /Users/me/code=/home/me/code."
+        )
+    return parts[0], parts[1]
+
+
+class ImportPlaces:
+    """Maps the source's workspaces and paths to the destination's."""
+
+    def __init__(self, source: Profile, profile: Profile, maps: Sequence[tuple[str, str]]) -> None:
+        self._source, self._profile = source.catalog, profile
+        self._catalog = profile.catalog
+        self._destinations = Destinations(profile.catalog, profile.warnings)
+        self._rules = [
+            (
+                self._source.folders.parse(old),
+                self._destinations.spelled(self._catalog.folders.parse(new)),
+            )
+            for old, new in maps
+        ]
+        self._check_rules()
+        self._paths = PathMap(self._rules, self._source.platform, target=self._catalog.platform)
+        self._placed: dict[str, Workspace] = {}
+        self._relinkers: dict[tuple[str | None, str | None], Relinker] = {}
+        self._home = self._catalog.folders.home
+        self.notes: list[str] = []
+        here = profile.layout.workspace_storage or profile.layout.root
+        self._with_images = {
+            each.id
+            for each in self._source.workspaces.values()
+            if each.directory
+            and os.path.isdir(each.directory / IMAGES)
+            and not os.path.isdir(here / each.id / IMAGES)
+        }
+
+    def takes_images(self, chat: Conversation, workspace_id: str) -> bool:
+        """A chat that once had another owner links to images in that owner's storage."""
+        is_foreign = chat.workspace_id is not None and workspace_id in self._with_images
+        return workspace_id == chat.workspace_id or is_foreign
+
+    def _check_rules(self) -> None:
+        source, platform = self._source, self._source.platform
+        for (first, _), (second, _) in combinations(self._rules, 2):
+            if first.contains(second, platform) or second.contains(first, platform):
+                raise UsageError(
+                    f"--map {source.display(first)} and --map {source.display(second)} overlap. "
+                    "Import in two runs, narrowed with --workspace."
+                )
+        places = [chat.location for chat in source.conversations.values() if chat.location]
+        for old, _ in self._rules:
+            is_used = source.workspaces_under(old) or any(old.contains(p, platform) for p in places)
+            if not is_used:
+                raise source.no_such_workspace(old)
+
+    def location_of(self, chat: Conversation) -> Location | None:
+        return chat.location and (self._paths.location(chat.location) or chat.location)
+
+    def workspace_of(self, chat: Conversation) -> Workspace | None:
+        """A chat that the destination already has an owner for stays with that owner."""
+        present = self._catalog.conversations.get(chat.id)
+        is_mapped = chat.location is not None and self._paths.location(chat.location) is not None
+        if present and present.workspace_id and (present.is_indexed or not is_mapped):
+            owner = self._catalog.workspaces[present.workspace_id]
+            if is_mapped:
+                self._note_if_elsewhere(owner, self.location_of(chat))
+            return owner
+        if chat.workspace_id and chat.workspace_id not in self._placed:
+            self._placed[chat.workspace_id] = self._place(
+                self._source.workspaces[chat.workspace_id]
+            )
+        found = self._placed.get(chat.workspace_id or "")
+        return found if found and is_plain_id(found.id) else None
+
+    def _note_if_elsewhere(self, owner: Workspace, wanted: Location | None) -> None:
+        platform = self._catalog.platform
+        if owner.location and wanted and owner.location.key(platform) != wanted.key(platform):
+            old, new = owner.location.display(platform), wanted.display(platform)
+            self.notes.append(
+                f"--map moves no chat that is here already, so some stay with {old}. "
+                "`cursorkit attach` moves single ones. To move all of that folder's: "
+                f"{self._profile.layout.command('migrate', old, new)}"
+            )
+
+    def _place(self, workspace: Workspace) -> Workspace:
+        location = workspace.location
+        mapped = location and self._paths.location(location)
+        if mapped is None and workspace.id in self._catalog.workspaces:
+            return self._catalog.workspaces[workspace.id]
+        place = mapped or location
+        found = place and self._destinations.find(place, is_file=workspace.is_file)
+        if found:
+            return found
+        if mapped and any(mapped == new for _, new in self._rules):
+            raise self._destinations.unknown(mapped)
+        if place:
+            old = self._catalog.display(place)
+            self.notes.append(
+                f"{old if mapped else self._source.display(place)} is not a folder here, so no "
+                "window will list its chats. Map it with --map OLD=NEW, or afterwards run: "
+                f"{self._profile.layout.command('migrate', old, 'NEW')}"
+            )
+        return Workspace(workspace.id, place, workspace.is_file)
+
+    def relinker(self, chat: Conversation, target: Workspace | None) -> Relinker:
+        key = chat.workspace_id, target.id if target else None
+        if key not in self._relinkers:
+            self._relinkers.clear()  # chats come by workspace
+            rules, storage, owners = list(self._rules), {}, {}
+            if target and chat.workspace_id:
+                if chat.location and target.location:
+                    rules.append((chat.location, target.location))
+                owners[chat.workspace_id] = target
+                places = (f"workspaceStorage/{w}" for w in {chat.workspace_id, *self._with_images})
+                storage = dict.fromkeys(places, self._storage_of(target))
+            paths = PathMap(
+                rules, self._source.platform, target=self._catalog.platform, storage=storage
+            )
+            self._relinkers[key] = Relinker(paths, owners)
+        return self._relinkers[key]
+
+    def _storage_of(self, workspace: Workspace) -> str | Location:
+        """Its storage directory as the destination's machine spells it, as far as we can tell."""
+        folders, layout = self._catalog.folders, self._profile.layout
+        storage = layout.workspace_storage if folders.is_local else None
+        if here := storage and folders.location_of(storage / workspace.id):
+            return here
+        if self._home:
+            data = self._home.join(*APPLICATION_DATA[folders.platform].parts, "Cursor")
+            return data.join("User", "workspaceStorage", workspace.id)
+        return f"workspaceStorage/{workspace.id}"

@@ -1,0 +1,158 @@
+"""The views that `query` offers, which look the same whichever Cursor wrote the data."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import NamedTuple
+
+from cursorkit.chats.profile import Profile
+from cursorkit.chats.store import in_reading_order
+from cursorkit.format.model import Conversation, Message, State, ToolCall, Workspace
+from cursorkit.format.tool_text import opened
+from cursorkit.sqlite.sql_engine import select
+from cursorkit.sqlite.sql_views import Column, View, storable
+from cursorkit.text.jsontext import Json
+from cursorkit.text.wording import timestamp
+
+Value = str | int | float | None
+
+
+@dataclass(frozen=True)
+class QueryResult:
+    """The rows of a query, computed as they are taken within the `with` of `run_query`."""
+
+    columns: list[str]
+    rows: Iterable[list[Value]]
+
+
+@contextmanager
+def run_query(profile: Profile, sql: str) -> Iterator[QueryResult]:
+    """The rows of one SELECT, computed as they are taken. A BLOB comes as hexadecimal text."""
+    file = profile.reader.scratch.new_path("query.db")
+    try:
+        with select(sql, _Views(profile).all(), file) as found:
+            yield QueryResult(found.columns, ([_value(cell) for cell in row] for row in found.rows))
+    finally:
+        file.unlink(missing_ok=True)
+
+
+def _value(cell: Value | bytes) -> Value:
+    if isinstance(cell, float) and not math.isfinite(cell):
+        return str(cell)
+    return cell.hex() if isinstance(cell, bytes) else cell
+
+
+def _time(time: datetime | None) -> str | None:
+    """Of one length, so that text order is time order; SQLite's date functions read it."""
+    return timestamp(time) if time else None
+
+
+def _json(stored: Json) -> str | None:
+    value = opened(stored)
+    return None if value is None else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+class _Call(NamedTuple):
+    message: Message
+    call: ToolCall
+
+
+_MESSAGE_COLUMNS = (
+    Column("conversation_id", "TEXT", lambda message: message.conversation_id),
+    Column("position", "INTEGER", lambda message: message.position + 1),
+    Column("id", "TEXT", lambda message: message.id),
+    Column("role", "TEXT", lambda message: message.role),
+    Column("created_at", "TEXT", lambda message: _time(message.created_at)),
+    Column("model", "TEXT", lambda message: message.model),
+    Column("text", "TEXT", lambda message: message.text),
+    Column("thinking", "TEXT", lambda message: message.thinking),
+    Column("tool_calls", "INTEGER", lambda message: len(message.tool_calls)),
+    Column("gap", "TEXT", lambda message: message.gap),
+    Column("listed", "INTEGER", lambda message: message.listed),
+)
+_CALL_COLUMNS = (
+    Column("conversation_id", "TEXT", lambda row: row.message.conversation_id),
+    Column("position", "INTEGER", lambda row: row.message.position + 1),
+    Column("message_id", "TEXT", lambda row: row.message.id),
+    Column("id", "TEXT", lambda row: row.call.id),
+    Column("name", "TEXT", lambda row: row.call.name),
+    Column("status", "TEXT", lambda row: row.call.status),
+    Column("decision", "TEXT", lambda row: row.call.decision),
+    Column("created_at", "TEXT", lambda row: _time(row.message.created_at)),
+    Column("arguments", "TEXT", lambda row: _json(row.call.arguments)),
+    Column("result", "TEXT", lambda row: _json(row.call.result)),
+)
+
+
+class _Views:
+    """Nothing is read until SQLite asks, so a wrong statement fails before any copy is made."""
+
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
+
+    def all(self) -> list[View]:
+        workspace_columns = (
+            Column("id", "TEXT", lambda workspace: workspace.id),
+            Column("location", "TEXT", self._location),
+            Column("status", "TEXT", self._status),
+            Column("conversations", "INTEGER", lambda workspace: self._counts[workspace.id]),
+        )
+        chat_columns = (
+            Column("id", "TEXT", lambda chat: chat.id),
+            Column("title", "TEXT", lambda chat: chat.title),
+            Column("state", "TEXT", lambda chat: chat.state.value),
+            Column("messages", "INTEGER", lambda chat: chat.messages),
+            Column("workspace_id", "TEXT", lambda chat: chat.workspace_id),
+            Column("location", "TEXT", self._location),
+            Column("created_at", "TEXT", lambda chat: _time(chat.created_at)),
+            Column("updated_at", "TEXT", lambda chat: _time(chat.updated_at)),
+            Column("format", "TEXT", lambda chat: chat.format.value),
+            Column("bytes", "INTEGER", lambda chat: chat.bytes),
+            Column("archived", "INTEGER", lambda chat: chat.archived),
+            Column("parent_id", "TEXT", lambda chat: chat.parent_id),
+        )
+        return [
+            View("workspaces", workspace_columns, lambda _: self._profile.workspaces()),
+            View("conversations", chat_columns, self._chats, "id"),
+            View("messages", _MESSAGE_COLUMNS, self._messages, "conversation_id"),
+            View("tool_calls", _CALL_COLUMNS, self._calls, "conversation_id"),
+        ]
+
+    def _location(self, item: Workspace | Conversation) -> str | None:
+        return self._profile.catalog.display(item.location)
+
+    def _status(self, workspace: Workspace) -> str:
+        return self._profile.catalog.folders.status(workspace.location).value
+
+    @cached_property
+    def _counts(self) -> dict[str | None, int]:
+        counts: dict[str | None, int] = defaultdict(int)
+        for chat in self._profile.conversations():
+            counts[chat.workspace_id] += 1
+        return counts
+
+    @cached_property
+    def _by_id(self) -> dict[object, list[Conversation]]:
+        chats: dict[object, list[Conversation]] = defaultdict(list)
+        for chat in self._profile.conversations():
+            chats[storable(chat.id)].append(chat)
+        return chats
+
+    def _chats(self, chat_id: str | None) -> list[Conversation]:
+        return [*self._profile.conversations()] if chat_id is None else self._by_id[chat_id]
+
+    def _messages(self, chat_id: str | None) -> Iterator[Message]:
+        chats = in_reading_order(c for c in self._chats(chat_id) if c.state is not State.EMPTY)
+        for done, chat in enumerate(chats, 1):
+            yield from self._profile.messages(chat)
+            self._profile.progress("Reading messages", done, len(chats))
+
+    def _calls(self, chat_id: str | None) -> Iterator[_Call]:
+        for message in self._messages(chat_id):
+            for call in message.tool_calls:
+                yield _Call(message, call)

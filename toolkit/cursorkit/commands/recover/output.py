@@ -1,0 +1,162 @@
+"""The files under the destination directory. A run that fails leaves none of them."""
+
+import shutil
+from collections import Counter
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+import msgspec
+
+from cursorkit.commands.recover.reasons import Reason, RowStatus
+from cursorkit.format.raw_rows import RawRow
+from cursorkit.format.recovered import (
+    FORMAT_VERSION,
+    RecoveredDatabase,
+    SetAsideDatabase,
+    value_sha256,
+)
+from cursorkit.sources.outputs import require_empty
+from cursorkit.sqlite.pages.record import Text, Value
+from cursorkit.system import disk
+from cursorkit.system.copying import create_private
+from cursorkit.system.disk import make_private_directories
+from cursorkit.system.native import for_tree
+
+PROVENANCE_NAME = "provenance.jsonl"
+SET_ASIDE_NAME = "set-aside.sqlite"
+_UNFINISHED = ".unfinished"
+
+Origin = dict[str, Any]
+"""Where a row was found, in the provenance file's fields."""
+
+_encode = msgspec.json.Encoder().encode
+
+
+def printable(path: Path) -> str:
+    """A file name that is not valid Unicode can't go into JSON as it is."""
+    return str(path).encode("utf-8", "backslashreplace").decode()
+
+
+class RecoveryOutput:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.counts: Counter[RowStatus] = Counter()
+        self.doubtful_included = 0
+        self._databases: dict[Path, RecoveredDatabase] = {}
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        require_empty(self.directory)
+        self._existed = self.directory.exists()
+        make_private_directories(self.directory)
+        try:
+            self.directory.chmod(0o700)
+            self._provenance = self._stack.enter_context(
+                create_private(self.directory / PROVENANCE_NAME)
+            )
+            self._log({"format": "cursorkit-recovery", "version": FORMAT_VERSION})
+            self._set_aside = SetAsideDatabase(self.directory / SET_ASIDE_NAME)
+            self._stack.callback(self._set_aside.close)
+        except BaseException:
+            self._remove()
+            raise
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, _: object, __: TracebackType | None
+    ) -> None:
+        if kind is not None:
+            self._remove()
+            return
+        try:
+            self._set_aside.commit()
+            self._stack.close()
+            disk.sync(self.directory / PROVENANCE_NAME)
+        except BaseException:
+            self._remove()
+            raise
+
+    def _remove(self) -> None:
+        with suppress(OSError):
+            self._stack.close()
+        with suppress(OSError):
+            for entry in self.directory.iterdir():
+                shutil.rmtree(for_tree(entry)) if entry.is_dir() else entry.unlink()
+            if not self._existed:
+                self.directory.rmdir()
+
+    def database(self, target: Path) -> RecoveredDatabase:
+        """The new database at this path within the directory, made on first use."""
+        if target not in self._databases:
+            make_private_directories((self.directory / target).parent)
+            # It gets its name only once verified, so a killed run leaves nothing that looks whole.
+            database = RecoveredDatabase(self.directory / f"{target}{_UNFINISHED}")
+            self._stack.callback(database.close)
+            self._databases[target] = database
+        return self._databases[target]
+
+    def finish(self, target: Path) -> bool:
+        """Verify the database and give it its name. False if it was never needed."""
+        database = self._databases.pop(target, None)
+        if database:
+            database.finish()
+            database.path.replace(self.directory / target)
+        return database is not None
+
+    def add_row(
+        self,
+        target: Path,
+        status: RowStatus,
+        table: str,
+        row: RawRow,
+        origin: Origin,
+        reason: Reason | None = None,
+    ) -> bool:
+        sha256 = value_sha256(row.value)
+        added = self.database(target).add(table, row, sha256)
+        if added:
+            stored = {"stored_in": target.as_posix(), "id": None}
+            self.doubtful_included += status is RowStatus.DOUBTFUL
+            self._describe(status, reason, table, row.key, row.value, sha256, stored | origin)
+        return added
+
+    def set_aside(
+        self,
+        status: RowStatus,
+        reason: Reason,
+        table: str | None,
+        key: Text | None,
+        value: Value,
+        origin: Origin,
+    ) -> None:
+        number = self._set_aside.add(status, reason, origin["source"], table, key, value)
+        stored = {"stored_in": SET_ASIDE_NAME, "id": number}
+        self._describe(status, reason, table, key, value, value_sha256(value), stored | origin)
+
+    def _describe(
+        self,
+        status: RowStatus,
+        reason: Reason | None,
+        table: str | None,
+        key: bytes | None,
+        value: Value,
+        sha256: bytes,
+        whereabouts: Origin,
+    ) -> None:
+        self.counts[status] += 1
+        self._log(
+            {
+                "status": status,
+                "reason": reason,
+                "table": table,
+                "key": None if key is None else key.decode("utf-8", "backslashreplace"),
+                "bytes": len(value) if isinstance(value, bytes) else 0,
+                "sha256": sha256.hex(),
+                **whereabouts,
+            }
+        )
+
+    def _log(self, line: dict[str, Any]) -> None:
+        self._provenance.write(_encode(line) + b"\n")

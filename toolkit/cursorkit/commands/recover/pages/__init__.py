@@ -1,0 +1,1 @@
+"""Finds Cursor's rows in a database's raw pages, free ones included."""

@@ -1,0 +1,240 @@
+"""Takes a snapshot."""
+
+import getpass
+import os
+import socket
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from cursorkit.chats import quick
+from cursorkit.chats.profile import Profile
+from cursorkit.commands.snapshot import destination
+from cursorkit.commands.snapshot.selection import Item, Selection
+from cursorkit.errors import CursorkitError, DataNotFoundError, UnreadableError, explain_os_error
+from cursorkit.format.model import Workspace
+from cursorkit.paths.platform import Platform
+from cursorkit.reporting import Progress, Warnings
+from cursorkit.sources.folders import Folders, guess_platform
+from cursorkit.sources.layout import DATABASE_NAME, DataKind, Layout
+from cursorkit.sources.manifest import (
+    FORMAT,
+    USER_DIRECTORY,
+    VERSION,
+    CapturedFile,
+    Manifest,
+    Skipped,
+)
+from cursorkit.system import copying, host
+from cursorkit.system.disk import make_private_directories
+from cursorkit.system.files import sidecar
+from cursorkit.system.hashing import copy_and_hash
+from cursorkit.system.native import absolute_path, plain
+from cursorkit.version import __version__
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A snapshot that has been taken."""
+
+    directory: Path
+    source: Path
+    taken_at: str
+    host: str
+    platform: Platform
+    files: int
+    bytes: int
+    manifest_sha256: str
+    """The manifest holds every other digest, so this one vouches for the whole snapshot."""
+    partial: bool
+    skipped: list[Skipped]
+    holds_credentials: bool = True
+
+
+def take_snapshot(profile: Profile, directory: str | os.PathLike[str]) -> Snapshot:
+    """Copy all chat-bearing files into a new or empty directory. Cursor may be running."""
+    layout, target = profile.layout, absolute_path(directory)
+    if layout.kind is DataKind.SNAPSHOT:
+        raise CursorkitError(
+            f"{layout.root} belongs to a snapshot already. Copy that snapshot's directory, and "
+            "check the copy with `cursorkit verify`."
+        )
+    try:
+        destination.check_place(target, layout)
+        started_at, selection = _time_text(time.time_ns()), Selection(layout)
+        copier = _Copier(target, selection, profile.progress)
+        copier.expect(selection.items)
+        with destination.unfinished(target):
+            manifest = _capture(layout, target, selection, copier, started_at or "")
+            digest = destination.finish(target, manifest)
+    except OSError as error:
+        raise CursorkitError(f"No snapshot was taken. {explain_os_error(error, target)}") from error
+    _warn(profile.warnings, target, manifest, copier.unsteady)
+    return Snapshot(
+        target,
+        layout.root,
+        manifest.finished_at,
+        manifest.host,
+        manifest.platform,
+        files=len(manifest.files),
+        bytes=sum(file.size for file in manifest.files),
+        manifest_sha256=digest,
+        partial=any(skipped.is_loss for skipped in manifest.skipped),
+        skipped=manifest.skipped,
+    )
+
+
+def _capture(
+    layout: Layout, target: Path, selection: Selection, copier: "_Copier", started_at: str
+) -> Manifest:
+    copier.copy(selection.items)
+    workspaces = _captured_workspaces(target)
+    known = [workspace.location for workspace in workspaces if workspace.location]
+    folders = Folders(layout, guess_platform(layout, known), known)
+    stores = selection.add_project_stores(workspaces, folders)
+    copier.expect(stores)
+    copier.copy(stores)
+    if not copier.files:
+        if not selection.skipped:
+            raise DataNotFoundError(f"{layout.root} holds no file to capture. Check --data.")
+        first = selection.skipped[0]
+        raise UnreadableError(f"No snapshot was taken. Can't copy {first.source}: {first.reason}.")
+    return Manifest(
+        FORMAT,
+        VERSION,
+        __version__,
+        started_at,
+        finished_at=_time_text(time.time_ns()) or "",
+        host=socket.gethostname(),
+        user=_user_name(),
+        host_platform=host.platform(),
+        platform=folders.platform,
+        source=str(layout.root),
+        config_roots=selection.config_roots,
+        project_roots=selection.project_roots,
+        project_stores={w: p for w, p in selection.project_stores.items() if p in copier.files},
+        files=list(copier.files.values()),
+        skipped=selection.skipped,
+    )
+
+
+def _captured_workspaces(target: Path) -> list[Workspace]:
+    """From the copies, and with no catalog, which would cost a second copy of the database."""
+    user = target / USER_DIRECTORY
+    database = user / "globalStorage" / DATABASE_NAME
+    return quick.workspaces(Layout(DataKind.SNAPSHOT, target, database, user))
+
+
+def _warn(warnings: Warnings, target: Path, manifest: Manifest, unsteady: list[Path]) -> None:
+    for skipped in manifest.skipped:
+        message = f"Left out {skipped.source}: {skipped.reason}."
+        if skipped.is_loss:
+            warnings.add_unreadable(Path(skipped.source), message)
+        else:
+            warnings.add(message)
+    for file in unsteady:
+        warnings.add(f"{file} kept changing while it was copied. Its copy may end mid-line.")
+    if os.name == "posix" and target.stat().st_mode & 0o077:
+        warnings.add(f"The file system of {target} can't keep other users out. Guard the disk.")
+
+
+def _user_name() -> str | None:
+    try:
+        return getpass.getuser()
+    except (OSError, KeyError, ImportError):
+        return None
+
+
+def _time_text(nanoseconds: int | None) -> str | None:
+    """RFC 3339 in UTC, with every digit that the file system gave."""
+    if nanoseconds is None:
+        return None
+    seconds, rest = divmod(nanoseconds, 10**9)
+    try:
+        return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{rest:09}Z"
+    except (OverflowError, OSError, ValueError):
+        return None
+
+
+def _birth_time(status: os.stat_result) -> int | None:
+    if (seconds := getattr(status, "st_birthtime", None)) is not None:
+        return int(getattr(status, "st_birthtime_ns", round(seconds * 10**6) * 1000))
+    return status.st_ctime_ns if os.name == "nt" else None
+
+
+class _Copier:
+    def __init__(self, directory: Path, selection: Selection, progress: Progress) -> None:
+        self.files: dict[str, CapturedFile] = {}
+        self.unsteady: list[Path] = []
+        self._directory = directory
+        self._selection = selection
+        self._progress = progress
+        self._done = self._total = 0
+
+    def expect(self, items: list[Item]) -> None:
+        size = sum(item.size() for item in items)
+        if items:
+            destination.check_space(self._directory, size)
+        self._total += size
+
+    def copy(self, items: list[Item]) -> None:
+        for item in items:
+            target = self._directory / item.path
+            make_private_directories(target.parent)
+            if os.path.lexists(target):
+                reason = "this disk can't tell its name from another file's"
+                self._selection.skip(item.source, reason, is_loss=True)
+                continue
+            try:
+                self._copy_item(item, target)
+            except UnreadableError as error:
+                self._leave_out(item, str(error), is_loss=True)
+            except OSError as error:
+                # Trouble with the destination ends the snapshot; one bad source does not.
+                if not plain(str(error.filename)).startswith(str(item.source)):
+                    raise
+                is_gone = isinstance(error, FileNotFoundError)
+                self._leave_out(item, error.strerror or str(error), is_loss=not is_gone)
+
+    def _leave_out(self, item: Item, reason: str, *, is_loss: bool) -> None:
+        self._selection.skip(item.source, reason, is_loss=is_loss)
+        for suffix in ("", *copying.PENDING_SUFFIXES) if item.is_database else ("",):
+            self.files.pop(item.path + suffix, None)
+            (self._directory / (item.path + suffix)).unlink(missing_ok=True)
+
+    def _copy_item(self, item: Item, target: Path) -> None:
+        if item.is_database:
+            copying.copy_database(item.source, target, self._copy_file)
+            for suffix in copying.PENDING_SUFFIXES:
+                if not sidecar(target, suffix).exists():  # an earlier try may have had one
+                    self.files.pop(item.path + suffix, None)
+            return
+        for _ in range(copying.ATTEMPTS):
+            before = copying.stamp(item.source)
+            self._copy_file(item.source, target)
+            if copying.stamp(item.source) == before:
+                return
+        self.unsteady.append(item.source)
+
+    def _copy_file(self, source: Path, target: Path) -> None:
+        status = source.stat()
+        digest = copy_and_hash(source, target, self._advance)
+        with suppress(OSError):  # the manifest has the times in any case
+            os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
+        path = target.relative_to(self._directory).as_posix()
+        self.files[path] = CapturedFile(
+            path,
+            str(source),
+            target.stat().st_size,
+            digest,
+            modified_at=_time_text(status.st_mtime_ns),
+            accessed_at=_time_text(status.st_atime_ns),
+            changed_at=None if os.name == "nt" else _time_text(status.st_ctime_ns),
+            created_at=_time_text(_birth_time(status)),
+        )
+
+    def _advance(self, length: int) -> None:
+        self._done += length
+        self._progress("Copying and hashing", self._done, self._total)

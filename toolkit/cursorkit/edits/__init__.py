@@ -1,0 +1,1 @@
+"""What planners share: finding a move, and placing, moving and adding chats."""

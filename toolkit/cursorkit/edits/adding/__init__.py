@@ -1,0 +1,1 @@
+"""Adds a chat from other data: its rows, blobs and files."""

@@ -1,0 +1,134 @@
+"""Finds the workspace that Cursor will open for a path."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from dataclasses import replace
+
+from cursorkit.chats.catalog import Catalog
+from cursorkit.errors import CursorkitError
+from cursorkit.format.model import Workspace
+from cursorkit.paths import ids
+from cursorkit.paths.location import Location, LocationKey
+from cursorkit.reporting import Warnings
+from cursorkit.system.copying import stamp
+
+WORKSPACE_FILE_SUFFIX = ".code-workspace"
+
+
+def normal_forms(location: Location) -> list[Location]:
+    """As typed, and with accents composed and decomposed: they look alike and type alike."""
+    paths = [
+        location.path,
+        *(unicodedata.normalize(form, location.path) for form in ("NFC", "NFD")),
+    ]
+    return [replace(location, path=path) for path in dict.fromkeys(paths)]
+
+
+class Destinations:
+    """Gives the workspace for a path, or says why its id is unknown."""
+
+    def __init__(self, catalog: Catalog, warnings: Warnings) -> None:
+        self._catalog = catalog
+        self._folders = catalog.folders
+        self._warnings = warnings
+        self._by_key: dict[LocationKey, list[Workspace]] = defaultdict(list)
+        for workspace in catalog.workspaces.values():
+            if workspace.location:
+                self._by_key[workspace.location.key(catalog.platform)].append(workspace)
+
+    def is_here(self, location: Location) -> bool:
+        """Whether the path is on this machine, and this machine's paths mean something."""
+        is_usable = self._folders.is_same_system and not location.is_remote
+        return is_usable and os.path.exists(self._folders.native(location))
+
+    def spelled(self, typed: Location) -> Location:
+        """The spelling that the disk has, where we can see it."""
+        found = next(filter(self.is_here, normal_forms(typed)), None)
+        return self._folders.as_on_disk(found) if found else typed
+
+    def find(
+        self,
+        location: Location,
+        *,
+        is_file: bool,
+        exactly: bool = False,
+        salt_from: Location | None = None,
+    ) -> Workspace | None:
+        """None if the id can't be known.
+
+        `exactly` takes no other spelling of the path. `salt_from` is where the folder is now,
+        if it is about to be renamed.
+        """
+        platform = self._catalog.platform
+        named = [
+            workspace
+            for workspace in self._by_key.get(location.key(platform), ())
+            if workspace.is_file == is_file and (not exactly or workspace.location == location)
+        ]
+        named.sort(key=lambda each: (each.location != location, -_last_used(each)))
+        if location.is_remote and named:
+            return named[0]
+        here = salt_from or location
+        if location.is_remote or is_file:
+            is_checkable = self._folders.is_local and not location.is_remote
+            if is_checkable and not os.path.isfile(self._folders.native(here)):
+                return None
+            make_id = ids.workspace_file_id if is_file else ids.folder_id
+            return self._workspace(make_id(location, platform), location, is_file)
+        is_folder = self.is_here(here) and self._folders.native(here).is_dir()
+        salt = self._folders.salt(here) if is_folder else None
+        for workspace in named if salt is not None else ():
+            if workspace.id in self._folders.ids_with_salt(
+                workspace.location or location, salt or 0
+            ):
+                return workspace
+        if named and not self._folders.is_local:
+            return self._most_recent([each for each in named if each.directory] or named)
+        if salt is None:
+            return None
+        return self._workspace(ids.folder_id(location, platform, salt), location, False)
+
+    def require(self, typed: Location) -> Workspace:
+        location = self.spelled(typed)
+        is_file = location.name.endswith(WORKSPACE_FILE_SUFFIX)
+        if workspace := self.find(location, is_file=is_file):
+            return workspace
+        raise self.unknown(location)
+
+    def unknown(self, location: Location) -> CursorkitError:
+        """Why `find` gave nothing."""
+        name = self._catalog.display(location)
+        if self.is_here(location) and not self._folders.native(location).is_dir():
+            return CursorkitError(f"{name} is a file. Give the project's folder.")
+        if self.is_here(location):
+            return CursorkitError(
+                f"{name} is a folder, and the chats belong to a workspace file. Give that file's "
+                "new path, or move single chats with `cursorkit attach`."
+            )
+        if self._folders.is_local:
+            return CursorkitError(
+                f"{name} does not exist. Put the folder there first, or check the spelling."
+            )
+        return CursorkitError(
+            f"This data is from another machine, and Cursor has not opened {name} there, so its "
+            "workspace id can't be known. Open that folder once in Cursor, quit Cursor, and run "
+            "the command again."
+        )
+
+    def _workspace(self, workspace_id: str, location: Location, is_file: bool) -> Workspace:
+        known = self._catalog.workspaces.get(workspace_id)
+        return replace(known or Workspace(workspace_id, None), location=location, is_file=is_file)
+
+    def _most_recent(self, named: list[Workspace]) -> Workspace:
+        if len(named) > 1:
+            self._warnings.add(
+                f"{len(named)} workspaces name {self._catalog.display(named[0].location)}. The "
+                f"one used last, {named[0].id}, is taken."
+            )
+        return named[0]
+
+
+def _last_used(workspace: Workspace) -> int:
+    found = stamp(workspace.database) if workspace.database else None
+    return found.modified_ns if found else 0

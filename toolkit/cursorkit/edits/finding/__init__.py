@@ -1,0 +1,1 @@
+"""Works out where the folders of stranded workspaces went."""

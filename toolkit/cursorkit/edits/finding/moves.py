@@ -1,0 +1,263 @@
+"""Weighs the evidence on where each stranded folder went."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from cursorkit.chats.catalog import Catalog
+from cursorkit.chats.profile import Profile
+from cursorkit.edits.finding.candidates import FolderSearch, StrandedWorkspace, stranded_workspaces
+from cursorkit.errors import CursorkitError
+from cursorkit.format.model import Conversation, State
+from cursorkit.paths.location import Location, LocationKey
+from cursorkit.paths.platform import Platform
+from cursorkit.system import host
+from cursorkit.system.native import absolute_path
+from cursorkit.text.wording import some
+
+_MOST_GUESSES = 3
+
+
+@dataclass(frozen=True)
+class MoveSummary:
+    """Where a folder seems to have gone, and why."""
+
+    old: str
+    new: str
+    chats: int
+    is_certain: bool
+    evidence: list[str]
+
+
+@dataclass(eq=False)
+class FoundMove:
+    """A guess at where a folder went, with its evidence."""
+
+    old: Location
+    new: Location
+    lost: list[StrandedWorkspace]
+    """The stranded workspaces that it accounts for."""
+    evidence: list[str]
+    is_same_folder: bool = False
+    """The old id proves it, unless the inode was reused."""
+    is_corroborated: bool = False
+    is_contradicted: bool = False
+    """The chats cite files, and none is there."""
+    weight: float = 0
+    is_inferred: bool = False
+    """It is a parent's move, concluded from those of the projects in it."""
+
+    @property
+    def is_certain(self) -> bool:
+        return self.is_same_folder and self.is_corroborated
+
+    @property
+    def is_identified(self) -> bool:
+        """The id fits, and nothing speaks against it."""
+        return self.is_same_folder and not self.is_contradicted
+
+    @property
+    def chats(self) -> list[Conversation]:
+        return [chat for each in self.lost for chat in each.chats]
+
+    def summary(self, catalog: Catalog) -> MoveSummary:
+        old, new = (place.display(catalog.platform) for place in (self.old, self.new))
+        return MoveSummary(old, new, len(self.chats), self.is_certain, self.evidence)
+
+
+@dataclass
+class MoveSearchResult:
+    moves: list[FoundMove]
+    missing: list[StrandedWorkspace]
+
+
+def find_moves(profile: Profile, search: Sequence[str | os.PathLike[str]] = ()) -> MoveSearchResult:
+    """Claims nothing about data from another machine, since none of its workspaces is stranded."""
+    roots = [absolute_path(path) for path in search]
+    for root in roots:
+        if not root.is_dir():
+            raise CursorkitError(f"--search {root} is not a folder. Check the spelling.")
+    lost = stranded_workspaces(profile)
+    if not lost:
+        return MoveSearchResult([], [])
+    FolderSearch(profile, lost).run(roots)
+    catalog = profile.catalog
+    for each in lost:
+        each.same_folder = _spelled_as_before(catalog, each, each.same_folder)
+        each.alike = dict.fromkeys(_spelled_as_before(catalog, each, each.alike))
+    claimed = {
+        path
+        for each in lost
+        for path in each.same_folder
+        if not each.clues.files or each.clues.files_in(path)
+    }
+    groups = catalog.by_workspace()
+    in_use = {
+        each.location.key(catalog.platform)
+        for each in catalog.workspaces.values()
+        if each.location and any(chat.state is State.ACTIVE for chat in groups[each.id])
+    }
+    guesses = {each: _guesses(catalog, each, claimed, in_use) for each in lost}
+    best = _group_by_parent(catalog, [found[0] for found in guesses.values() if found])
+    moves = _absorb(catalog, best, guesses)
+    settled = {
+        each for move in moves if move.is_certain or len(move.lost) > 1 for each in move.lost
+    }
+    moves += [move for each, found in guesses.items() if each not in settled for move in found[1:]]
+    placed = {each for move in moves for each in move.lost}
+    return MoveSearchResult(
+        [move for move in moves if move.chats],
+        [each for each in lost if each.chats and each not in placed],
+    )
+
+
+def _spelled_as_before(
+    catalog: Catalog, lost: StrandedWorkspace, paths: Iterable[str]
+) -> list[str]:
+    """Through the symlink that the old folder was opened through, which its id depends on."""
+    folders = catalog.folders
+    places = filter(None, map(folders.location_of, paths))
+    spelled = (folders.through_links_of(lost.location, place) for place in places)
+    return list(dict.fromkeys(str(folders.native(place)) for place in spelled))
+
+
+def _guesses(
+    catalog: Catalog, lost: StrandedWorkspace, claimed: set[str], in_use: set[LocationKey]
+) -> list[FoundMove]:
+    """Best first. A certain one stands alone."""
+    real = [path for path in lost.same_folder if not os.path.islink(path)] or lost.same_folder
+    here = str(catalog.folders.native(lost.location))
+    others = [path for path in lost.alike if path not in claimed]
+    others += [here] if os.path.isdir(here) and here not in claimed else []
+
+    def weighed(paths: list[str]) -> list[FoundMove]:
+        return [move for path in paths if (move := _weigh(catalog, lost, path, in_use))]
+
+    found = weighed(real)
+    if not any(move.is_certain for move in found):
+        found += weighed([path for path in dict.fromkeys(others) if path not in real])
+    cwd = catalog.folders.location_of(host.working_directory() or "")
+    found.sort(key=lambda move: (-move.weight, move.new != cwd))
+    found = [move for move in found if not move.is_contradicted] or found[:1]
+    certain = [move for move in found if move.is_certain]
+    for move in certain if len(certain) > 1 else ():
+        move.is_corroborated = False
+        move.evidence.append("another folder fits just as well")
+    return certain if len(certain) == 1 else found[:_MOST_GUESSES]
+
+
+def _weigh(
+    catalog: Catalog, lost: StrandedWorkspace, path: str, in_use: set[LocationKey]
+) -> FoundMove | None:
+    platform, clues = catalog.platform, lost.clues
+    new = catalog.folders.location_of(path)
+    if new is None:
+        return None
+    folder = os.path.dirname(path) if lost.workspace.is_file else path
+    files, remote = clues.files_in(folder), clues.shared_remote(folder)
+    move = FoundMove(lost.location, new, [lost], [], is_same_folder=path in lost.same_folder)
+    move.is_corroborated = clues.are_convincing(files) or remote is not None
+    move.is_contradicted = bool(clues.files) and not files and not remote
+    has_name = platform.fold(new.name) == platform.fold(lost.location.name)
+    is_another_project = new.key(platform) in in_use and not remote and len(files) < 3
+    if not (move.is_same_folder or has_name or (move.is_corroborated and not is_another_project)):
+        return None
+    if move.is_same_folder:
+        salt = "inode" if platform is Platform.LINUX else "birth time"
+        move.evidence.append(f"the old path and this folder's {salt} give the old workspace id")
+    if new == lost.location:
+        move.evidence.append("a new folder stands at the same path")
+    elif has_name:
+        move.evidence.append("it has the same name")
+    if remote:
+        move.evidence.append(f"it has the same git remote, {remote}")
+    if clues.files:
+        names = f" ({some('/'.join(file) for file in files)})" if files else ""
+        move.evidence.append(
+            f"it holds {len(files)} of {len(clues.files)} files that the chats cite{names}"
+        )
+    share = len(files) / len(clues.files) if clues.files else 0
+    move.weight = (
+        4 * move.is_identified + 2 * bool(remote) + 2 * share + has_name + move.is_same_folder / 2
+    )
+    return move
+
+
+def _parent_move(catalog: Catalog, move: FoundMove) -> tuple[Location, Location]:
+    """The highest vanished folder whose move alone would explain this one."""
+    old, new, fold = move.old, move.new, catalog.platform.fold
+    while old.segments[1:] and new.segments[1:] and fold(old.name) == fold(new.name):
+        if os.path.lexists(catalog.folders.native(old.parent)):
+            break
+        old, new = old.parent, new.parent
+    return old, new
+
+
+def _went_along(lost: StrandedWorkspace, proven: set[Location]) -> bool:
+    """It is in a folder that is proven by id, or is a workspace file, which no id can prove."""
+    segments = lost.location.segments
+    above = (lost.location.with_segments(segments[:n]) for n in range(len(segments), 0, -1))
+    return lost.workspace.is_file or not proven.isdisjoint(above)
+
+
+def _group_by_parent(catalog: Catalog, moves: list[FoundMove]) -> list[FoundMove]:
+    groups: dict[tuple[Location, Location], list[FoundMove]] = defaultdict(list)
+    for move in moves:
+        groups[_parent_move(catalog, move)].append(move)
+    grouped = []
+    for (old, new), members in groups.items():
+        if len(members) == 1:
+            grouped += members
+            continue
+        proven = {member.old for member in members if member.is_same_folder}
+        parent = FoundMove(old, new, [each for member in members for each in member.lost], [])
+        parent.is_same_folder = bool(proven)
+        # Two inodes are not both reused, under the same names, by chance.
+        parent.is_corroborated = len(proven) > 1 or any(member.is_certain for member in members)
+        if parent.is_certain and not all(_went_along(each, proven) for each in parent.lost):
+            # A namesake that fails the id shows that the parent did not move as a whole.
+            grouped += members
+            continue
+        parent.is_inferred = old not in proven
+        parent.is_contradicted = all(member.is_contradicted for member in members)
+        best = max(members, key=lambda member: member.weight)
+        parent.weight, parent.evidence = best.weight, best.evidence
+        if len({member.old for member in members}) > 1:
+            parent.evidence = [
+                f"{len(members)} workspaces are there under their old names, {len(proven)} of "
+                "them proven by id",
+                *(f"{best.new.name}: {line}" for line in best.evidence),
+            ]
+        else:
+            parent.old, parent.new, parent.is_inferred = best.old, best.new, False
+        grouped.append(parent)
+    return grouped
+
+
+def _absorb(
+    catalog: Catalog, moves: list[FoundMove], guesses: dict[StrandedWorkspace, list[FoundMove]]
+) -> list[FoundMove]:
+    """A certain move takes along what lay in its folder, unless that provably went elsewhere."""
+    platform = catalog.platform
+    certain = {move.old.key(platform): move for move in moves if move.is_certain}
+    placed = {each for move in moves if move.is_certain for each in move.lost}
+    for lost, found in guesses.items():
+        key = lost.location.key(platform)
+        owners = (certain.get(key[:length]) for length in range(len(key), 2, -1))
+        owner = next(filter(None, owners), None)
+        if owner is None or lost in placed:
+            continue
+        target = owner.new.join(*lost.location.segments[len(owner.old.segments) :])
+        if owner.is_inferred and not _went_along(
+            lost, {each.location for each in owner.lost if each.same_folder}
+        ):
+            continue
+        went_elsewhere = found and found[0].is_identified and found[0].new != target
+        if not went_elsewhere and os.path.exists(catalog.folders.native(target)):
+            owner.lost.append(lost)
+            placed.add(lost)
+    for move in moves:
+        if not move.is_certain:
+            move.lost = [each for each in move.lost if each not in placed]
+    return [move for move in moves if move.lost]

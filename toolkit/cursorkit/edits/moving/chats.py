@@ -1,0 +1,105 @@
+"""Rewrites the rows of the chats that move, and their entries in the global indexes."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from itertools import chain
+
+from cursorkit.change.editor import RowEditor
+from cursorkit.edits.moving.original_files import original_file_renames, rename_original_files
+from cursorkit.edits.workspaces import relink_row
+from cursorkit.format import indexes, keys
+from cursorkit.format.headers import bound, bound_to, pending_edit_owner
+from cursorkit.format.indexes.base import Entry
+from cursorkit.format.keys import Owner
+from cursorkit.format.links import Relinker
+from cursorkit.format.model import Workspace
+from cursorkit.format.tables import DISK_KV, ITEMS, KEY_VALUE_TABLES
+from cursorkit.paths.mentions import MentionCounter
+from cursorkit.sqlite.database import Database, Row
+from cursorkit.text.jsontext import BadJsonError, Json, try_parse
+
+# Messages come first: those of a huge chat are written apart from the rest.
+_WITH_PATHS = [f for f in keys.families(owner=Owner.CHAT) if f.has_links or not f.cites_blobs]
+
+
+class ChatRewriter:
+    """Makes the links in the global database follow a move."""
+
+    def __init__(self, editor: RowEditor, database: Database, relinker: Relinker) -> None:
+        self._editor, self._database, self._relinker = editor, database, relinker
+        self._pending_edits: dict[str | None, list[tuple[str, str]]] = defaultdict(list)
+
+    def find_pending_edits(self, new_ids: Mapping[str, str]) -> None:
+        """Their keys do not name the chat, yet they must change together with its other links."""
+        prefixes = {
+            keys.INLINE_DIFF.under(a): keys.INLINE_DIFF.under(b) for a, b in new_ids.items()
+        }
+        undo_stacks = keys.INLINE_DIFF_UNDO.prefix
+        for old, new in {**prefixes, undo_stacks: undo_stacks}.items():
+            for row in self._database.rows(DISK_KV, old):
+                if old != new or self._relinker.may_apply(row.value or b""):
+                    owner = pending_edit_owner(try_parse(row.value))
+                    self._pending_edits[owner].append((row.key, new + row.key[len(old) :]))
+
+    def rewrite_chat(self, chat_id: str, mentions: MentionCounter) -> int:
+        """Returns how often the old path remains in its history."""
+        remaining, editor, database = 0, self._editor, self._database
+        for table in KEY_VALUE_TABLES:
+            originals = keys.ORIGINAL_FILE.under(chat_id)
+            renames = original_file_renames(editor, database, self._relinker, table, originals)
+            for family, row in keys.chat_rows(database, table, chat_id, _WITH_PATHS):
+                value = self.rewrite_row(table, row) if family.has_links else row.value
+                remaining += mentions.count(value or b"")
+            rename_original_files(editor, database, table, renames)
+        self._rewrite_pending_edits(self._pending_edits.pop(chat_id, ()), chat_id)
+        return remaining
+
+    def rewrite_other_pending_edits(self) -> None:
+        """Those of a workspace that moves, whose chat is gone or stays."""
+        left = chain.from_iterable(self._pending_edits.values())
+        self._rewrite_pending_edits((each for each in left if keys.INLINE_DIFF.has(each[0])), None)
+
+    def _rewrite_pending_edits(self, renames: Iterable[tuple[str, str]], chat: str | None) -> None:
+        for key, new_key in renames:
+            if row := self._database.get(DISK_KV, key):
+                self.rewrite_row(DISK_KV, row, new_key, chat)
+
+    def rewrite_row(
+        self, table: str, row: Row, new_key: str | None = None, chat: str | None = None
+    ) -> bytes | None:
+        """Returns its new value."""
+        editor = self._editor
+        row = (editor.get(table, row.key) if editor.is_held(table, row.key) else None) or row
+        value = relink_row(self._relinker, editor, table, row).value
+        if new_key is None or new_key == row.key:
+            if value != row.value:
+                editor.rewrite(table, row, value, chat=chat)
+        elif row.value is None and not row.is_null:
+            editor.note_damaged(table, row.key, BadJsonError("it is past the size limit"))
+        elif not editor.is_taken(table, new_key):
+            editor.rewrite(table, row, value, new_key, chat)
+        elif table == DISK_KV:  # of two settings, the new workspace's simply stands
+            editor.note_collision(table, row.key, new_key)
+        return value
+
+    def rename_workspace_keys(self, old_id: str, new_id: str) -> None:
+        """Keys that embed the workspace's id. With equal ids, only their links change."""
+        for family in keys.families(owner=Owner.WORKSPACE):
+            table = ITEMS if family.is_setting else DISK_KV
+            for row in self._database.rows(table, family.key(old_id)):
+                rest = row.key.removeprefix(family.key(old_id))
+                if not rest[:1].isalnum() and not (family is keys.INLINE_DIFF and rest[:1] == ":"):
+                    self.rewrite_row(table, row, family.key(new_id) + rest)
+
+    def rewrite_entries(
+        self, chat_ids: Collection[str], owners: Mapping[str, Workspace]
+    ) -> set[str]:
+        """Returns the chats whose entry is damaged."""
+
+        def relinked(entry: Entry) -> Json:
+            header, owner = self._relinker.value(entry.header), owners.get(entry.chat_id)
+            if owner and not bound_to(header) and entry.workspace_id in self._relinker.workspaces:
+                return bound(header, owner, self._relinker.paths.target)
+            return header
+
+        return indexes.rebind(self._editor, chat_ids, relinked)

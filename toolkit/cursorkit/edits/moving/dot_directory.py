@@ -1,0 +1,170 @@
+"""Transcripts and command-line chats, which live under `~/.cursor` in folders named by path."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from cursorkit.change.builder import PlanBuilder
+from cursorkit.change.merging import merge_files
+from cursorkit.edits.moving.relocation import Relocation
+from cursorkit.errors import UnreadableError
+from cursorkit.format import stores
+from cursorkit.format.model import Attribution, Conversation, Workspace, WorkspaceLink
+from cursorkit.format.stores import cli
+from cursorkit.format.stores.transcripts import GIVEN_TO_THE_PATH
+from cursorkit.paths import ids
+from cursorkit.paths.location import Location
+from cursorkit.paths.mapping import PathMap
+from cursorkit.system.files import list_directory
+
+
+def move_copies(builder: PlanBuilder, owners: Mapping[str, Workspace]) -> None:
+    """Transcripts and their like go by chat id: different folders can share one name."""
+    catalog = builder.profile.catalog
+    for entry, copy in {each.entry: each for each in catalog.copies}.items():
+        store, root = stores.file_store(copy.format), copy.folder.parent
+        owner = store and not store.follows_folder and owners.get(store.chat_id_of(entry))
+        if not (store and owner and owner.location):
+            continue
+        target = store.folder_for(root, owner.location, catalog.platform)
+        is_elsewhere = target and not (target.exists() and target.samefile(copy.folder))
+        if target and is_elsewhere and builder.may_write_or_note(root, store.description):
+            merge_files(builder, entry, target / store.inner / entry.name, keep_both=True)
+
+
+def move_project_files(builder: PlanBuilder, relocation: Relocation) -> dict[str, str]:
+    """The rest of a slug's folder, if no other workspace may own it. Returns the links to map."""
+    catalog, links = relocation.catalog, {}
+    moving = {source.id for source, _ in relocation.pairs}
+    staying = [each.location for each in catalog.workspaces.values() if each.id not in moving]
+    shared = {slug.lower() for place in filter(None, staying) for slug in ids.project_slugs(place)}
+    shared |= {
+        ids.project_slugs(t.location)[0].lower()
+        for _, t in relocation.pairs
+        if t.location and ids.project_slugs(t.location)
+    }
+    vacated = relocation.path_map(vacated_only=True)
+    for source, target in relocation.pairs:
+        if not source.location or not target.location or not vacated.location(source.location):
+            continue
+        for root in stores.TRANSCRIPTS.roots(builder.profile.layout):
+            new = stores.TRANSCRIPTS.folder_for(root, target.location, catalog.platform)
+            for slug in ids.project_slugs(source.location):
+                old = root / slug
+                is_ours = slug.lower() not in shared and builder.pending.locate(old) == old
+                if new and is_ours and old.is_dir() and builder.may_write(old):
+                    renamed = _move_contents(builder, old, new)
+                    for before, after in {old: new, **renamed}.items():
+                        links[_link(before, root)] = _link(after, root)
+                    shared |= {slug.lower()}
+    return links
+
+
+def _link(path: Path, root: Path) -> str:
+    return f".cursor/projects/{path.relative_to(root).as_posix()}"
+
+
+def _move_contents(builder: PlanBuilder, old: Path, new: Path) -> dict[Path, Path]:
+    chats = builder.profile.catalog.conversations
+    renamed: dict[Path, Path] = {}
+    for entry in list_directory(old):
+        if entry.name == stores.TRANSCRIPTS.inner:
+            for left in filter(builder.pending.locate, list_directory(entry)):
+                chat = chats.get(stores.TRANSCRIPTS.chat_id_of(left))
+                if chat is None or chat.workspace_id is None:
+                    merge_files(builder, left, new / entry.name / left.name, keep_both=True)
+            builder.remove_if_emptied(entry)
+        elif entry.name not in GIVEN_TO_THE_PATH:
+            renamed |= merge_files(builder, entry, new / entry.name, keep_both=True, is_shared=True)
+    builder.remove_if_emptied(old)
+    return renamed
+
+
+class CliCopy(NamedTuple):
+    """One directory of a command-line chat. The same id can be under several folders."""
+
+    chat: Conversation
+    link: WorkspaceLink
+    old: Location | None
+    new: Location
+
+
+class CliMove(NamedTuple):
+    copy: CliCopy
+    target: Path
+    replaces: bool
+
+
+def moving_cli_chats(relocation: Relocation) -> list[CliCopy]:
+    catalog = relocation.catalog
+    targets = {source.id: target.location for source, target in relocation.pairs}
+    vacated = relocation.path_map(vacated_only=True)
+    # The command-line agent, unlike the editor, resolves symlinks.
+    real_old = _resolved(relocation, relocation.old.parent).join(relocation.old.name)
+    resolved = PathMap([(real_old, relocation.new)], catalog.platform)
+    hashes = ids.cli_chat_hashes(relocation.old, catalog.platform)
+    found = []
+    for chat in catalog.conversations.values():
+        for link in (each for each in chat.links if each.attribution is Attribution.CLI_DIRECTORY):
+            owner = catalog.workspaces.get(link.workspace_id or "")
+            place = (owner and owner.location) or link.location
+            place = place or (relocation.old if link.source.file.parts[-3] in hashes else None)
+            new = targets.get(link.workspace_id or "") or (place and vacated.location(place))
+            if new is None and place and not relocation.old_remains and not relocation.is_inward:
+                new = resolved.location(place)
+            if new and not new.is_remote and new != place:
+                found.append(CliCopy(chat, link, place, _resolved(relocation, new)))
+    return found
+
+
+def _resolved(relocation: Relocation, location: Location) -> Location:
+    return location if relocation.is_respelling else relocation.catalog.folders.resolved(location)
+
+
+def move_cli_chat(builder: PlanBuilder, copy: CliCopy) -> CliMove | None:
+    platform, new = builder.profile.catalog.platform, copy.new
+    directory = target = copy.link.source.file.parent
+    if not builder.first_visit(directory) or not builder.may_write_or_note(
+        directory.parent.parent, stores.CLI.description
+    ):
+        return None
+    old_hashes = ids.cli_chat_hashes(copy.old, platform) if copy.old else []
+    has_lower_drive = directory.parent.name in old_hashes[1:]
+    if directory.parent.name != cli.ACP_FOLDER:
+        digest = ids.cli_chat_hashes(new, platform)[-1 if has_lower_drive else 0]
+        target = directory.parent.with_name(digest) / directory.name
+    replaces = target != directory and builder.pending.exists(target)
+    if replaces and not _holds_all_of(builder, directory, target):
+        builder.profile.warnings.add(
+            f"Command-line chat {copy.chat.id} does not move: {target} is another copy of it, "
+            f"with messages of its own. This one stays where it is, in {directory}."
+        )
+        return None
+    if replaces:
+        builder.note(f"{target} is a copy with no message of its own, and goes into the journal.")
+        builder.rely_on(target / cli.STORE)
+        builder.displace(target)
+    if target != directory:
+        builder.move(directory, target)
+        builder.remove_if_emptied(directory.parent)
+    cwd = new.fs_path(platform)
+    if new.has_drive and not has_lower_drive:
+        cwd = cwd[0].upper() + cwd[1:]
+    builder.edit_json_file(target / cli.META, partial(cli.with_cwd, cwd=cwd))
+    return CliMove(copy, target, replaces)
+
+
+def _holds_all_of(builder: PlanBuilder, directory: Path, other: Path) -> bool:
+    def messages(place: Path) -> list[str]:
+        store = place / cli.STORE
+        return cli.message_digests(builder.profile.reader.open(store)) if store.exists() else []
+
+    try:
+        ours, theirs = messages(directory), messages(other)
+    except UnreadableError:
+        return False
+    is_unread = not theirs and (other / cli.STORE).exists()
+    return (
+        builder.pending.locate(other) == other and ours[: len(theirs)] == theirs and not is_unread
+    )

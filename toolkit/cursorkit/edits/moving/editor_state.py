@@ -1,0 +1,88 @@
+"""Makes the editor's window state and local history follow a folder."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from cursorkit.change.builder import PlanBuilder
+from cursorkit.change.editor import RowEditor
+from cursorkit.change.merging import merge_files
+from cursorkit.errors import UnreadableError
+from cursorkit.format import agents_window
+from cursorkit.format.editor_state import (
+    HISTORY_ENTRIES,
+    history_resource,
+    relinked_windows,
+    united_history,
+    with_resource,
+)
+from cursorkit.format.links import Relinker
+from cursorkit.format.model import Workspace
+from cursorkit.paths import ids
+from cursorkit.system.files import files_in, list_directory, read_json
+from cursorkit.text import jsontext
+from cursorkit.text.jsontext import Json
+
+
+def follow_windows(builder: PlanBuilder, relinker: Relinker, user: Path) -> None:
+    def has_unsaved(name: str) -> bool:
+        backups = (each for each in list_directory(user.parent / "Backups") if each.name == name)
+        if found := any(map(files_in, backups)):
+            builder.note(
+                "The old folder has unsaved editors. Cursor offers them in an empty window."
+            )
+        return found
+
+    edit = partial(relinked_windows, relinker=relinker, has_unsaved=has_unsaved)
+    builder.edit_json_file(user / "globalStorage" / "storage.json", edit)
+
+
+def follow_local_history(builder: PlanBuilder, relinker: Relinker, user: Path) -> None:
+    """Each file's history is in a directory named by a hash of its URI."""
+    moves = []
+    for directory in list_directory(user / "History"):
+        try:
+            value = read_json(directory / HISTORY_ENTRIES)
+        except UnreadableError:
+            continue  # we can't tell whose it is
+        old = history_resource(value)
+        if old and (new := relinker.paths.text(old)) != old:
+            moves.append((directory, value, new))
+    # Shortest first: up out of a subfolder, one file's new name can be another's old one.
+    moves.sort(key=lambda move: len(move[2]))
+    for directory, value, uri in moves if builder.may_write(user / "History") else ():
+        target = directory.with_name(ids.history_hash(uri))
+        present = jsontext.try_parse(builder.read_file(target / HISTORY_ENTRIES))
+        if not builder.pending.exists(target):
+            builder.move(directory, target)
+            builder.edit_json_file(target / HISTORY_ENTRIES, partial(with_resource, uri=uri))
+        elif history_resource(present) == uri and builder.pending.locate(target) == target:
+            _merge_history(builder, directory, target, value)
+
+
+def _merge_history(builder: PlanBuilder, source: Path, target: Path, history: Json) -> None:
+    files = [file for file in list_directory(source) if file.name != HISTORY_ENTRIES]
+    if any(builder.pending.exists(target / file.name) for file in files):
+        return
+
+    for file in files:
+        merge_files(builder, file, target / file.name, keep_both=False)
+    builder.edit_json_file(target / HISTORY_ENTRIES, partial(united_history, other=history))
+    builder.displace(source)
+
+
+def follow_projects(
+    builder: PlanBuilder,
+    editor: RowEditor,
+    owners: Mapping[str, Workspace],
+    relinker: Relinker | None = None,
+) -> None:
+    """The Agents window's projects."""
+    catalog = builder.profile.catalog
+    agents_window.follow_projects(editor, catalog.conversations, owners, catalog.platform, relinker)
+    hidden = agents_window.hidden_workspaces(editor)
+    for owner in {each.id: each for each in owners.values() if each.id in hidden}.values():
+        builder.note(
+            f"{catalog.display(owner.location)} was removed from the Agents window, which hides "
+            "its chats there. Add the project back in that window."
+        )

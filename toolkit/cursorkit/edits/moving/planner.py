@@ -1,0 +1,209 @@
+"""Turns one relocation into steps, in the order that keeps chats reachable at every point."""
+
+from collections.abc import Collection
+from functools import partial
+
+from cursorkit.change.builder import PlanBuilder
+from cursorkit.change.editor import RowEditor
+from cursorkit.change.steps import Move
+from cursorkit.edits import workspaces
+from cursorkit.edits.moving import dot_directory, editor_state, multi_root
+from cursorkit.edits.moving.chats import ChatRewriter
+from cursorkit.edits.moving.description import describe
+from cursorkit.edits.moving.editor_state import follow_projects
+from cursorkit.edits.moving.relocation import Relocation
+from cursorkit.errors import CursorkitError, UnreadableError
+from cursorkit.format import agents_window, indexes, keys
+from cursorkit.format.editor_state import follow_recent_lists
+from cursorkit.format.headers import worktree_source
+from cursorkit.format.links import Relinker
+from cursorkit.format.model import Attribution, Conversation, Workspace
+from cursorkit.paths.mentions import MentionCounter
+from cursorkit.sources.layout import PROJECT_STORE
+from cursorkit.sqlite.database import Database
+
+_FOLLOW_THEIR_FILES = (Attribution.PROJECT_STORE, Attribution.CLI_DIRECTORY)
+
+
+def global_editor(builder: PlanBuilder) -> RowEditor | None:
+    path = builder.profile.layout.global_database
+    workspaces.require_readable(builder, path)
+    return builder.rows(path) if path and path.exists() else None
+
+
+def _worktree_sources(database: Database) -> list[tuple[str, str | None, str | None]]:
+    found = (
+        (each.chat_id, *worktree_source(each.header)) for each in indexes.global_entries(database)
+    )
+    return [each for each in found if any(each[1:])]
+
+
+def plan_relocation(builder: PlanBuilder, relocation: Relocation) -> None:
+    _Planner(builder, relocation).plan()
+
+
+class _Planner:
+    def __init__(self, builder: PlanBuilder, relocation: Relocation) -> None:
+        self._builder = builder
+        self._relocation = relocation
+        self._catalog = relocation.catalog
+        self._targets = relocation.targets
+        self._owners = {
+            chat.id: target
+            for chat in self._catalog.conversations.values()
+            if (target := self._target_of(chat))
+        }
+        self._moved_cli_chats: dict[str, dot_directory.CliMove] = {}
+        self._unlistable: set[str] = set()
+
+    def _target_of(self, chat: Conversation) -> Workspace | None:
+        if chat.attribution in _FOLLOW_THEIR_FILES:
+            return None
+        if target := self._targets.get(chat.workspace_id or ""):
+            return target
+        # Listed by both sides, as after another tool copied the directory.
+        twins = (self._targets.get(link.workspace_id or "") for link in chat.links)
+        found = next((twin for twin in twins if twin and twin.id == chat.workspace_id), None)
+        return None if self._relocation.is_inward else found
+
+    def plan(self) -> None:
+        builder, relocation = self._builder, self._relocation
+        if relocation.move_folder:
+            self._move_folder()
+        # Asking for an editor fixes its place in the plan: rows are written before files move.
+        for source, target in relocation.pairs:
+            workspaces.open_destination(builder, source, target)
+        editor = global_editor(builder)
+        by_chat, by_path = self._relinkers(self._move_files())
+        for source, target in relocation.pairs:
+            workspaces.carry_rows(builder, by_chat, source, target)
+            self._relink_project_store(by_path if relocation.is_inward else by_chat, target)
+        staying = self._follow_members(by_chat)
+        if editor and editor.database:
+            self._rewrite_chats(editor, editor.database, by_chat, staying)
+            follow_projects(builder, editor, self._owners, by_chat)
+            agents_window.follow_workspace_lists(editor, by_chat)
+            follow_recent_lists(editor, by_path)
+        if user := builder.profile.layout.user_directory:
+            editor_state.follow_windows(builder, by_path, user)
+            editor_state.follow_local_history(builder, by_path, user)
+        describe(builder, relocation, self._owners, self._moved_cli_chats, self._unlistable)
+
+    def _move_folder(self) -> None:
+        native = self._catalog.folders.native
+        source, target = native(self._relocation.old), native(self._relocation.new)
+        if not (self._builder.may_write(source.parent) and self._builder.may_write(target.parent)):
+            raise CursorkitError(
+                f"--move-folder would change {source}, which is outside --data. Move the folder "
+                "yourself, then migrate."
+            )
+        self._builder.make_directory(target.parent)
+        self._builder.add(Move(source, target, is_project=True))
+
+    def _move_files(self) -> dict[str, str]:
+        """Returns the new name of each place in Cursor's directories that a chat may link to."""
+        builder, relocation = self._builder, self._relocation
+        cli_chats = dot_directory.moving_cli_chats(relocation)
+        for each in cli_chats:
+            if move := dot_directory.move_cli_chat(builder, each):
+                self._moved_cli_chats[each.chat.id] = move
+        cli_owners = {name: Workspace("", m.copy.new) for name, m in self._moved_cli_chats.items()}
+        dot_directory.move_copies(builder, self._owners | cli_owners)
+        links = dot_directory.move_project_files(builder, relocation)
+        for source, target in relocation.pairs:
+            links |= workspaces.carry_files(builder, source, target)
+        return links
+
+    def _relinkers(self, links: dict[str, str]) -> tuple[Relinker, Relinker]:
+        """One for what belongs to the moving chats, and one for what is tied only to a path."""
+        relocation, home = self._relocation, self._catalog.folders.home
+        vacated = relocation.path_map(links, vacated_only=True)
+        # A workspace file that is still there keeps its id.
+        retired = {
+            source.id: target
+            for source, target in relocation.pairs
+            if not (source.is_file and source.location) or vacated.location(source.location)
+        }
+        by_chat = Relinker(relocation.path_map(links), self._targets, home)
+        return by_chat, Relinker(vacated, retired, home)
+
+    def _relink_project_store(self, relinker: Relinker, target: Workspace) -> None:
+        builder, folders = self._builder, self._catalog.folders
+        if target.location is None or target.is_file:
+            return
+        find = folders.native if self._relocation.move_folder else folders.inside_data
+        folder = find(target.location)
+        if folder is None or not (found := builder.pending.locate(path := folder / PROJECT_STORE)):
+            return
+        if builder.first_visit(path) and builder.may_write_or_note(path, "Chats"):
+            try:
+                problems = builder.profile.reader.open(found).integrity_problems(deep=False)
+            except UnreadableError as error:
+                builder.note(f"Left as it is: {error}")
+                return
+            if problems:
+                builder.note(f"Left as it is: {found} is damaged. See `cursorkit recover`.")
+            else:
+                workspaces.relink_in_place(builder, relinker, path)
+
+    def _follow_members(self, relinker: Relinker) -> list[Workspace]:
+        """Returns the multi-root workspaces that stay where they are while a member moves."""
+        staying = multi_root.follow_members(self._builder, self._relocation)
+        unreadable = self._builder.profile.warnings.unreadable
+        for workspace in staying:
+            if workspace.database and workspace.database not in unreadable:
+                workspaces.relink_in_place(self._builder, relinker, workspace.database)
+        return staying
+
+    def _rewrite_chats(
+        self, editor: RowEditor, database: Database, relinker: Relinker, staying: list[Workspace]
+    ) -> None:
+        builder, relocation = self._builder, self._relocation
+        chat_ids = self._linked_chats(database, relinker, staying)
+        rewriter = ChatRewriter(editor, database, relinker)
+        mentions = MentionCounter(relocation.old, relocation.new, self._catalog.platform)
+        targets = self._targets | {each.id: each for each in staying}
+        new_ids = {
+            old: new.id for old, new in targets.items() if builder.first_visit(("workspace", old))
+        }
+        rewriter.find_pending_edits(new_ids)
+        for done, chat_id in enumerate(filter(builder.first_visit, chat_ids), 1):
+            builder.intent.history_paths += rewriter.rewrite_chat(chat_id, mentions)
+            self._rewrite_shared_record(rewriter, database, chat_id, chat_ids)
+            builder.profile.progress("Planning", done, len(chat_ids))
+        rewriter.rewrite_other_pending_edits()
+        for old_id, new_id in new_ids.items():
+            rewriter.rename_workspace_keys(old_id, new_id)
+        self._unlistable = rewriter.rewrite_entries(chat_ids, self._owners)
+
+    def _linked_chats(
+        self, database: Database, relinker: Relinker, staying: list[Workspace]
+    ) -> Collection[str]:
+        """The chats that move, and those that stay but work on the folder."""
+        sources = self._builder.once("worktrees", partial(_worktree_sources, database))
+        in_worktrees = [
+            chat_id
+            for chat_id, root, source_id in sources
+            if self._targets
+            and (source_id in relinker.workspaces or (root and relinker.paths.text(root) != root))
+        ]
+        if in_worktrees:
+            self._builder.note(
+                "Some chats use git worktrees. Run `git worktree repair` in "
+                f"{self._catalog.display(self._relocation.new)}."
+            )
+        groups = self._catalog.by_workspace()
+        members = [chat.id for workspace in staying for chat in groups[workspace.id]]
+        return self._catalog.with_subagents([*self._owners, *in_worktrees, *members])
+
+    def _rewrite_shared_record(
+        self, rewriter: ChatRewriter, database: Database, chat_id: str, chat_ids: Collection[str]
+    ) -> None:
+        """In the fallback layouts, a chat may sit in a row that is named after something else."""
+        record = self._catalog.conversations[chat_id].record
+        if not (record and record.table and record.key and record.file == database.path):
+            return
+        if keys.chat_of(record.key) in chat_ids or not self._builder.first_visit(record):
+            return
+        if row := database.get(record.table, record.key):
+            rewriter.rewrite_row(record.table, row)

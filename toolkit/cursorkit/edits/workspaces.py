@@ -1,0 +1,122 @@
+"""Carries a workspace's storage directory over to its new id."""
+
+from functools import partial
+from pathlib import Path
+
+from cursorkit.change.builder import PlanBuilder
+from cursorkit.change.editor import RowEditor
+from cursorkit.change.merging import merge_files, merge_rows
+from cursorkit.edits.moving.original_files import original_file_renames, rename_original_files
+from cursorkit.errors import CursorkitError
+from cursorkit.format import indexes, keys
+from cursorkit.format.indexes.base import RowWriter
+from cursorkit.format.links import Relinker, Scope, scope_of
+from cursorkit.format.model import Workspace
+from cursorkit.format.tables import KEY_VALUE_TABLES
+from cursorkit.format.workspaces import IMAGES, description
+from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME
+from cursorkit.sqlite.database import Row
+from cursorkit.system.files import SIDECARS, list_directory
+from cursorkit.text.jsontext import BadJsonError
+
+# `obsolete` would mark the live workspace as discarded.
+_NOT_CARRIED = {WORKSPACE_FILE_NAME, "obsolete", *(DATABASE_NAME + end for end in ("", *SIDECARS))}
+_BACKUP = f"{DATABASE_NAME}.backup"  # Cursor may restore it, and with it the old index
+
+
+def storage_directory(builder: PlanBuilder, workspace: Workspace) -> Path:
+    layout = builder.profile.layout
+    return (layout.workspace_storage or layout.root) / workspace.id
+
+
+def ensure_workspace(builder: PlanBuilder, workspace: Workspace) -> Path:
+    """Plan the storage directory that Cursor would make on opening it, if there is none."""
+    directory = storage_directory(builder, workspace)
+    if workspace.location and not builder.pending.exists(directory / WORKSPACE_FILE_NAME):
+        builder.write_file(
+            directory / WORKSPACE_FILE_NAME, description(workspace, workspace.location)
+        )
+    return directory
+
+
+def require_readable(builder: PlanBuilder, *databases: Path | None) -> None:
+    for database in databases:
+        if database and (cause := builder.profile.warnings.unreadable.get(database)):
+            raise CursorkitError(f"{cause} Nothing was changed, since the chats depend on it.")
+
+
+def relink_row(relinker: Relinker, editor: RowWriter, table: str, row: Row) -> Row:
+    """Any row, with its links moved. A chat's that is damaged is named, and stays as it is."""
+    family, scope = keys.family_of(row.key), scope_of(row.key)
+    if row.is_null or not (family.has_links if family else indexes.holding(table, row.key)):
+        return row
+    try:
+        value = relinker.data(row.data(), scope)
+    except BadJsonError as error:
+        if scope is Scope.CHAT:
+            editor.note_damaged(table, row.key, error)
+        return row
+    return row._replace(value=value, size=len(value))
+
+
+def relink_in_place(builder: PlanBuilder, relinker: Relinker, path: Path) -> None:
+    editor = builder.rows(path)
+    database = editor.database
+    if database is None:
+        return
+    for table in KEY_VALUE_TABLES:
+        renames = original_file_renames(
+            editor, database, relinker, table, keys.ORIGINAL_FILE.prefix
+        )
+        rename_original_files(editor, database, table, renames)
+        for stored in database.rows(table):
+            row = editor.get(table, stored.key) or stored
+            relinked = relink_row(relinker, editor, table, row)
+            if relinked.value != row.value:
+                editor.rewrite(table, row, relinked.value)
+
+
+def open_destination(builder: PlanBuilder, source: Workspace, target: Workspace) -> None:
+    """Make the new directory and database."""
+    if source.directory:
+        require_readable(builder, source.database, target.database)
+        directory = ensure_workspace(builder, target)
+        if source.database:
+            digest = indexes.lists_digest(builder.profile.reader.open(source.database))
+            builder.rows(directory / DATABASE_NAME).origins[source.database] = digest
+
+
+def carry_files(builder: PlanBuilder, source: Workspace, target: Workspace) -> dict[str, str]:
+    """Returns the new name of each place that a chat may link to, from `workspaceStorage/` on."""
+    links = {f"workspaceStorage/{source.id}": f"workspaceStorage/{target.id}"}
+    if source.directory is None:
+        return links
+    directory, root = storage_directory(builder, target), source.directory.parent.parent
+    for entry in list_directory(source.directory):
+        if entry.name not in _NOT_CARRIED and not entry.name.startswith(_BACKUP):
+            is_precious = entry.name == IMAGES or entry.name.startswith(
+                f"{DATABASE_NAME}.corrupted"
+            )
+            renamed = merge_files(
+                builder, entry, directory / entry.name, keep_both=is_precious, by_file=is_precious
+            )
+            for old, new in renamed.items():
+                links[old.relative_to(root).as_posix()] = new.relative_to(root).as_posix()
+    # Left in place, the old directory could claim its chats again.
+    builder.displace(source.directory, last=True)
+    return links
+
+
+def carry_rows(
+    builder: PlanBuilder, relinker: Relinker, source: Workspace, target: Workspace
+) -> None:
+    if source.database:
+        editor = builder.rows(storage_directory(builder, target) / DATABASE_NAME)
+        database = builder.profile.reader.open(source.database)
+        merge_rows(builder, database, editor, partial(_carried_row, relinker, editor))
+
+
+def _carried_row(relinker: Relinker, editor: RowEditor, table: str, row: Row) -> Row:
+    if keys.ORIGINAL_FILE.has(row.key):
+        return row._replace(key=relinker.content_key(row.key))
+    return relink_row(relinker, editor, table, row)

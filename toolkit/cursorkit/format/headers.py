@@ -1,0 +1,117 @@
+"""What a chat's header says of it. Its record repeats most of that."""
+
+from collections.abc import Callable
+
+from cursorkit.format.model import Conversation, Source, Workspace
+from cursorkit.format.times import epoch_ms, first_time
+from cursorkit.format.workspaces import from_identifier, to_identifier
+from cursorkit.paths.platform import Platform
+from cursorkit.text.jsontext import Json, as_list, as_text, dig
+
+_CREATED = ("createdAt", "created_at", "createdAtMs", "timestamp", "date", "time")
+_UPDATED = (
+    "lastUpdatedAt",
+    "lastSendTime",
+    "updatedAt",
+    "updated_at",
+    "updatedAtMs",
+    "lastModified",
+)
+_FROM_RECORD = ("unifiedMode", "forceMode", "subtitle", "subagentInfo", "isBestOfNSubcomposer")
+
+
+def child_ids(header: Json) -> list[str]:
+    lists = (as_list(header.get(name)) for name in ("subagentComposerIds", "subComposerIds"))
+    return [child for children in lists for child in children if as_text(child)]
+
+
+def number(value: Json) -> int | float | None:
+    return value if isinstance(value, int | float) and abs(value) < 2**63 else None
+
+
+def recency(header: Json) -> int | float:
+    times = (number(dig(header, name)) for name in ("lastUpdatedAt", "createdAt", "lastSendTime"))
+    return next(filter(None, times), 0)
+
+
+def saved_at(record: Json) -> int | float:
+    return number(record.get("lastUpdatedAt") or record.get("lastSendTime")) or 0
+
+
+def parent_id(header: Json) -> str | None:
+    return as_text(dig(header, "subagentInfo", "parentComposerId"))
+
+
+def bound_to(header: Json) -> str | None:
+    """The id of the workspace that a header or record names."""
+    return as_text(dig(header, "workspaceIdentifier", "id"))
+
+
+def bound(value: Json, workspace: Workspace, platform: Platform) -> Json:
+    """A header or record bound to another workspace, with no file path changed."""
+    if not isinstance(value, dict) or bound_to(value) == workspace.id:
+        return value
+    identifier = to_identifier(workspace, platform)
+    result = {**value, "workspaceIdentifier": identifier}
+    if dig(value, "agentLocation", "type") == "local":
+        result["agentLocation"] = {**value["agentLocation"], "environment": identifier}
+    return result
+
+
+def workspace_of(header: Json) -> Workspace | None:
+    return from_identifier(dig(header, "workspaceIdentifier"))
+
+
+def worktree_source(header: Json) -> tuple[str | None, str | None]:
+    """The path and the workspace id that a chat's git worktree was made from."""
+    place = dig(header, "agentLocation")
+    return as_text(dig(place, "sourceRepoRootPath")), as_text(dig(place, "sourceEnvironment", "id"))
+
+
+def pending_edit_owner(value: Json) -> str | None:
+    return as_text(dig(value, "composerMetadata", "composerId"))
+
+
+def is_expected_here(chat_id: str, header: Json) -> bool:
+    """Whether an entry's content should be on this machine: a draft's or a cloud chat's is not."""
+    return not (chat_id.startswith(("bc-", "empty-state-draft")) or dig(header, "isDraft"))
+
+
+def needs_entry(chat: Conversation) -> bool:
+    return not (chat.parent_id or chat.id.startswith(("task-", "bc-")))
+
+
+def holds_messages(header: Json) -> bool:
+    """As a tab does, and the earliest entries of a workspace's list."""
+    return "conversation" in header or "tabId" in header
+
+
+def with_id(record: Json, chat_id: str) -> dict[str, Json]:
+    return {**record, "composerId": chat_id}
+
+
+def made_header(chat: Conversation, stored: Json, record: Callable[[], Json]) -> dict[str, Json]:
+    """A header with no messages in it, from the one that is `stored`, else from the record."""
+    if not stored or "conversation" in stored:
+        known = stored or record()
+        stored = {name: known[name] for name in _FROM_RECORD if name in known}
+    times = {"createdAt": chat.created_at, "lastUpdatedAt": chat.updated_at}
+    # Cursor's start-up scan skips a header with no name.
+    made = {"type": "head", "composerId": chat.id, "name": chat.title or "Untitled chat"}
+    dated = {name: epoch_ms(time) for name, time in times.items() if time}
+    return with_id(made | dated | stored, chat.id)
+
+
+def describe(chat: Conversation, header: Json, source: Source) -> None:
+    """Take whatever a header, record or tab tells that is not known yet."""
+    titles = (as_text(header.get(name)) for name in ("name", "chatTitle", "title"))
+    chat.title = chat.title or next(filter(None, titles), None)
+    time, member = first_time(header, _CREATED)
+    if member and not chat.created_at:
+        chat.created_at, chat.created_from = time, (source, member)
+    time, member = first_time(header, _UPDATED)
+    if time and member and (not chat.updated_at or time > chat.updated_at):
+        chat.updated_at, chat.updated_from = time, (source, member)
+    chat.archived = chat.archived or header.get("isArchived") is True
+    chat.parent_id = chat.parent_id or parent_id(header)
+    chat.child_ids = list(dict.fromkeys([*chat.child_ids, *child_ids(header)]))

@@ -1,0 +1,235 @@
+"""Workspaces, conversations and messages, the same in every version of Cursor."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+from cursorkit.paths.location import Location
+from cursorkit.text.jsontext import BadJsonError, Json
+
+
+class State(StrEnum):
+    """Whether a conversation has messages, has none, can't be read, or was deleted."""
+
+    ACTIVE = "active"
+    EMPTY = "empty"
+    DAMAGED = "damaged"
+    DELETED = "deleted"
+
+
+class _OpenEnum(StrEnum):
+    """A new index or store brings its own name, with no change here."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self:
+        member = str.__new__(cls, value)
+        member._name_, member._value_ = str(value), str(value)
+        cls._value2member_map_[value] = member
+        return member
+
+
+class Format(_OpenEnum):
+    """Where a conversation's messages are."""
+
+    CHAT_TAB = "chat-tab"  # 2024: in the tab, in the workspace database
+    INLINE = "inline"  # to early 2025: in the record's `conversation`
+    MESSAGE_ROWS = "message-rows"  # a row each, listed in the record
+    PAGED = "paged"  # a row each, listed in pages of their own
+    TRANSCRIPT = "transcript-only"
+    CLI = "cli"
+    FALLBACK = "fallback"  # a layout from published notes that no capture confirms
+    UNKNOWN = "unknown"
+
+
+class Attribution(_OpenEnum):
+    """Why a conversation belongs to its workspace. The strongest reason comes first."""
+
+    HEADER_TABLE = "header-table"
+    GLOBAL_LIST = "global-list"
+    WORKSPACE_LIST = "workspace-list"
+    CHAT_TAB = "chat-tab"
+    RECORD = "record"
+    WORKSPACE_DATABASE = "workspace-database"
+    PROJECT_STORE = "project-store"
+    OPEN_TAB = "open-tab"
+    PARENT_CHAT = "parent-chat"
+    TRANSCRIPT_FOLDER = "transcript-folder"
+    CLI_DIRECTORY = "cli-directory"
+    NONE = "none"
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A row of a database, or with no table a whole file."""
+
+    file: Path
+    table: str | None = None
+    key: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file}, {self.table} '{self.key}'" if self.table else str(self.file)
+
+
+@dataclass(frozen=True, slots=True)
+class WorkspaceLink:
+    """One place that ties a conversation to a workspace."""
+
+    attribution: Attribution
+    workspace_id: str | None
+    source: Source
+    updated_ms: float = 0
+    location: Location | None = None
+    """The working directory, for a command-line chat."""
+    is_entry: bool = False
+    """It is an entry in an index."""
+
+
+@dataclass(slots=True)
+class Workspace:
+    """A folder, a workspace file or an empty window that Cursor has opened."""
+
+    id: str
+    location: Location | None
+    """None for an empty window, or when `workspace.json` is unreadable and no header names it."""
+    is_file: bool = False
+    """It was opened through a `.code-workspace` file."""
+    directory: Path | None = None
+    """Under `workspaceStorage`. None if only a header names the workspace."""
+    database: Path | None = None
+    has_left_list: bool = False
+    """Cursor 3 has opened it, and removed the list of chats from its database."""
+    pointers: list[str] = field(default_factory=list)
+    """Ids of the chats that its tabs name."""
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    """A chat as one store keeps it in files."""
+
+    format: Format
+    chat_id: str
+    file: Path
+    """The one that holds its messages."""
+    entry: Path
+    """The file or directory that moves as one. A subagent's lies in its parent's."""
+    folder: Path
+    """The directory that is named after the project."""
+    parent_id: str | None = None
+
+
+@dataclass(slots=True)
+class Conversation:
+    """One chat, joined from every place that knows of it. `Profile.messages` reads it."""
+
+    id: str
+    title: str | None = None
+    state: State = State.EMPTY
+    format: Format = Format.UNKNOWN
+    messages: int = 0
+    created_at: datetime | None = None
+    updated_at: datetime | None = None
+    workspace_id: str | None = None
+    location: Location | None = None
+    attribution: Attribution = Attribution.NONE
+    sources: list[Source] = field(default_factory=list)
+    """Everywhere it was found: global, then workspace, then project, then files."""
+    bytes: int = 0
+    archived: bool = False
+    parent_id: str | None = None
+    problem: str | None = None
+    """Why it is damaged."""
+    links: list[WorkspaceLink] = field(default_factory=list)
+    child_ids: list[str] = field(default_factory=list)
+    record: Source | None = None
+    """The row or file that holds its content. None if only an index or message rows remain."""
+    row_store: Source | None = None
+    """The table that holds its message rows."""
+    listed_messages: int = 0
+    """How many message rows its record or pages name."""
+    copies: list[Copy] = field(default_factory=list)
+    created_from: tuple[Source, str] | None = None
+    """The row and the member that `created_at` was read from."""
+    updated_from: tuple[Source, str] | None = None
+
+    _measure: Callable[[], None] | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def is_indexed(self) -> bool:
+        return any(link.is_entry for link in self.links)
+
+    @property
+    def transcripts(self) -> list[Path]:
+        return [copy.file for copy in self.copies if copy.format is Format.TRANSCRIPT]
+
+    def measure_later(self, measure: Callable[[], None] | None) -> None:
+        """`messages` and `bytes` take a pass over the tables, so `measure` sets them on demand."""
+        self._measure = measure
+        if measure:
+            del self.messages, self.bytes
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name in ("messages", "bytes") and self._measure:
+                self._measure()
+            return object.__getattribute__(self, name)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A tool that the agent called, or in some formats only the call's result."""
+
+    name: str
+    id: str | None = None
+    status: str | None = None
+    arguments: Json = None
+    """Cursor's `params`, parsed; failing that, what the model sent."""
+    raw_arguments: Json = None
+    """What the model sent, parsed where it is JSON."""
+    result: Json = None
+    """As stored: a string (often of JSON), an object or None."""
+    details: Json = None
+    decision: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class CodeBlock:
+    """Code that an answer holds apart from its text."""
+
+    content: str
+    path: str | None = None
+    language: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One message of a conversation, or a gap where one is lost."""
+
+    conversation_id: str
+    id: str | None
+    source: Source
+    role: str = "unknown"
+    """`user`, `assistant`, `tool`, `system` or `unknown`."""
+    text: str = ""
+    thinking: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    code_blocks: tuple[CodeBlock, ...] = ()
+    created_at: datetime | None = None
+    time_field: str | None = None
+    model: str | None = None
+    position: int = 0
+    gap: str | None = None
+    """Set when this stands in for a message that is absent or unreadable; says which."""
+    listed: bool = True
+    """False for a row that no list names, so that its place in the order is not known."""
+
+
+class StoredMessage(NamedTuple):
+    id: str | None
+    value: Json | BadJsonError
+    """The message as stored, or the error that says why there is a gap."""
+    source: Source
+    listed: bool = True

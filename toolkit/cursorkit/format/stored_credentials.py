@@ -1,0 +1,172 @@
+"""The credentials that Cursor keeps for itself. Their values serve only to mask them elsewhere."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cursorkit.errors import UnreadableError
+from cursorkit.format import keys
+from cursorkit.format.credentials import printable_key
+from cursorkit.format.model import Source
+from cursorkit.format.stores.base import DatabaseFile, OpenDatabase, Role
+from cursorkit.format.stores.cli import meta_source, read_store_meta
+from cursorkit.format.tables import DISK_KV, ITEMS
+from cursorkit.reporting import Warnings
+from cursorkit.sources.layout import Layout
+from cursorkit.sqlite.database import Database
+from cursorkit.system.files import list_directory, may_exist, read_json
+from cursorkit.text.jsontext import (
+    BadJsonError,
+    Json,
+    as_dict,
+    as_text,
+    dig,
+    parse_members,
+    to_bytes,
+    to_text,
+    try_parse,
+)
+
+_SHORTEST_VALUE = 8
+_SETTINGS = (
+    "src.vs.platform.reactivestorage.browser.reactiveStorageServiceImpl.persistentStorage."
+    "applicationUser"
+)
+_CHAT_KEYS = ("blobEncryptionKey", "speculativeSummarizationEncryptionKey")
+# A name, and the key of its row in `ItemTable`, or the beginning of its keys.
+_ROWS = {
+    "Cursor access token": "cursorAuth/accessToken",
+    "Cursor refresh token": "cursorAuth/refreshToken",
+    "OpenAI key": "cursorAuth/openAIKey",
+    "Anthropic key": "cursorAuth/claudeKey",
+    "Google key": "cursorAuth/googleKey",
+    "Account email": "cursorAuth/cachedEmail",
+    "Extension secrets": "secret://",
+    "MCP OAuth tokens": "mcpOAuth.",
+    "Terminal history": "terminal.history.entries.",
+    "Machine ids": "telemetry.machineId",
+}
+_SETTINGS_MEMBERS = {
+    "Azure key": "azureState.apiKey",
+    "Bedrock access key": "bedrockState.accessKey",
+    "Bedrock secret key": "bedrockState.secretKey",
+    "OpenAI base URL": "openAIBaseUrl",
+}
+_ENCRYPTION = "Chat encryption keys"
+_PATH_ENCRYPTION = "Index path encryption keys"
+_MCP_SETTINGS = "MCP server settings"
+_MCP_TOKENS = "MCP tokens of projects"
+_CLI_LOGIN = "Command-line login"
+_NAMES = (
+    *_ROWS,
+    *_SETTINGS_MEMBERS,
+    *(_ENCRYPTION, _PATH_ENCRYPTION, _MCP_SETTINGS, _MCP_TOKENS, _CLI_LOGIN),
+)
+
+
+@dataclass
+class Credential:
+    """Whether Cursor stores one kind of credential. Its value is never given."""
+
+    name: str
+    present: bool = False
+    count: int = 0
+    source: Source | None = None
+    """The first place where it is."""
+
+
+@dataclass
+class StoredCredentials:
+    by_name: dict[str, Credential] = field(
+        default_factory=lambda: {name: Credential(name) for name in _NAMES}
+    )
+    values: set[bytes] = field(default_factory=set)
+    files: list[Path] = field(default_factory=list)
+
+    def note(self, name: str, source: Source, value: Json = None) -> None:
+        credential = self.by_name[name]
+        credential.present, credential.source = True, credential.source or source
+        credential.count += 1
+        if isinstance(value, str) and len(value) >= _SHORTEST_VALUE:
+            self.values.add(to_bytes(value))
+
+
+def read_credentials(
+    layout: Layout, files: list[DatabaseFile], open_database: OpenDatabase, warnings: Warnings
+) -> StoredCredentials:
+    found = StoredCredentials()
+    paths = [(file.path, file.role) for file in files if not file.error]
+    paths += [(p, Role.SETTINGS) for p in layout.settings_databases(warnings)]
+    for path, role in paths:
+        try:
+            database = open_database(path)
+            if role is not Role.CLI:
+                _read_items(database, found)
+                _read_records(database, found)
+            elif read_store_meta(database).get(_CHAT_KEYS[0]):
+                found.note(_ENCRYPTION, meta_source(path))
+        except UnreadableError as error:
+            warnings.add_unreadable(path, str(error))
+    for name, path, member in _credential_files(layout, warnings):
+        try:
+            value = as_dict(read_json(path)) if may_exist(path) else {}
+        except UnreadableError as error:
+            warnings.add(str(error))
+            continue
+        if value.get(member) if member else any(value.values()):
+            found.note(name, Source(path))
+            found.files.append(path)
+            if name in (_CLI_LOGIN, _MCP_TOKENS):
+                found.values.update(_tokens(value))
+    return found
+
+
+def _read_items(database: Database, found: StoredCredentials) -> None:
+    for name, prefix in _ROWS.items():
+        for row in database.rows(ITEMS, prefix):
+            if row.size and row.value not in (b'""', b"null"):
+                value = to_text(row.value or b"").strip('"')
+                source = Source(database.path, ITEMS, printable_key(row.key))
+                found.note(name, source, value if prefix.startswith("cursorAuth/") else None)
+    row_of_settings = database.get(ITEMS, _SETTINGS)
+    settings = try_parse(row_of_settings and row_of_settings.value)
+    for name, member in _SETTINGS_MEMBERS.items():
+        if stored := as_text(dig(settings, *member.split("."))):
+            is_url = member.endswith("Url")  # its beginning is that of any other URL
+            found.note(name, Source(database.path, ITEMS, _SETTINGS), None if is_url else stored)
+    for row in database.rows(ITEMS, "anysphere.cursor-retrieval"):
+        if b"pathEncryptionKey" in (row.value or b""):
+            found.note(_PATH_ENCRYPTION, Source(database.path, ITEMS, row.key))
+
+
+def _read_records(database: Database, found: StoredCredentials) -> None:
+    for row in database.rows(DISK_KV, keys.RECORD.prefix):
+        try:
+            record = as_dict(parse_members(row.data(), _CHAT_KEYS))
+        except BadJsonError:
+            continue  # the catalog has named it
+        if any(record.get(name) for name in _CHAT_KEYS):
+            found.note(_ENCRYPTION, Source(database.path, DISK_KV, row.key))
+
+
+def _credential_files(layout: Layout, warnings: Warnings) -> Iterator[tuple[str, Path, str | None]]:
+    """Each file that may hold a credential, and the member that does if not the whole."""
+    if layout.user_directory:
+        storage = layout.user_directory / "globalStorage" / "storage.json"
+        yield "Machine ids", storage, "telemetry.machineId"
+    for root in dict.fromkeys([*layout.config_roots, *layout.project_roots]):
+        yield _MCP_SETTINGS, root / "mcp.json", None
+        yield _CLI_LOGIN, root / "auth.json", None
+        yield _CLI_LOGIN, root / "cli-config.json", "authInfo"
+        for project in list_directory(root / "projects", warnings):
+            yield _MCP_TOKENS, project / "mcp-auth.json", None
+
+
+def _tokens(value: dict[str, Json]) -> Iterator[bytes]:
+    pending = [value]
+    while pending:
+        for name, item in pending.pop().items():
+            if isinstance(item, dict):
+                pending.append(item)
+            elif name.lower().endswith(("token", "secret", "key")) and isinstance(item, str):
+                yield from [to_bytes(item)] if len(item) >= _SHORTEST_VALUE else []

@@ -1,0 +1,217 @@
+"""What every place that keeps chats can do."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from pathlib import Path
+
+from cursorkit.errors import UnreadableError
+from cursorkit.format.census import Census
+from cursorkit.format.indexes.base import Index
+from cursorkit.format.model import (
+    Attribution,
+    Conversation,
+    Copy,
+    Format,
+    Source,
+    State,
+    StoredMessage,
+    Workspace,
+    WorkspaceLink,
+)
+from cursorkit.paths.location import Location
+from cursorkit.paths.platform import Platform
+from cursorkit.reporting import Progress, Warnings
+from cursorkit.sources.folders import Folders, guess_platform
+from cursorkit.sources.layout import Layout
+from cursorkit.sqlite.database import Database
+from cursorkit.system.files import ListDirectory, list_directory, parts_under
+from cursorkit.text.jsontext import BadJsonError
+
+OpenDatabase = Callable[[Path], Database]
+
+
+class Role(StrEnum):
+    """What a database file is for."""
+
+    GLOBAL = "global"
+    WORKSPACE = "workspace"
+    PROJECT = "project"
+    CLI = "cli"
+    SETTINGS = "settings"
+    SPARE = "spare"
+    AGENT_HOST = "agent-host"
+
+
+@dataclass
+class DatabaseFile:
+    path: Path
+    role: Role
+    workspace_id: str | None = None
+    error: str | None = None
+    free_bytes: int | None = None
+    censuses: dict[str, Census] = field(default_factory=dict)
+    other_tables: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """Rows and bytes of each table that is not a key-value table."""
+
+
+@dataclass
+class Discovery:
+    """What the stores have found so far. A chat found twice is one chat with two sources."""
+
+    layout: Layout
+    open: OpenDatabase
+    warnings: Warnings
+    progress: Progress
+    workspaces: dict[str, Workspace] = field(default_factory=dict)
+    conversations: dict[str, Conversation] = field(default_factory=dict)
+    databases: list[DatabaseFile] = field(default_factory=list)
+    active_index: Index | None = None
+    open_tabs: list[tuple[str, WorkspaceLink]] = field(default_factory=list)
+    """Kept apart: a tab may name a chat that no longer exists."""
+    uncounted: dict[str, Source] = field(default_factory=dict)
+    """The message rows of each chat that is so far only known to have some."""
+
+    @cached_property
+    def folders(self) -> Folders:
+        known = [each.location for each in self.workspaces.values() if each.location]
+        return Folders(self.layout, guess_platform(self.layout, known), known)
+
+    @cached_property
+    def located(self) -> list[tuple[Workspace, Location]]:
+        """Several ids may name one path. The current one comes first, to get what goes by path."""
+        found = [(each, each.location) for each in self.workspaces.values() if each.location]
+        return sorted(found, key=lambda pair: not self.folders.is_current(pair[0].id, pair[1]))
+
+    def chat(self, chat_id: str, source: Source) -> Conversation:
+        chat = self.conversations.get(chat_id) or Conversation(chat_id)
+        self.conversations[chat_id] = chat
+        if source not in chat.sources:
+            chat.sources.append(source)
+        return chat
+
+    def list_directory(self, path: Path) -> list[Path]:
+        return list_directory(path, self.warnings)
+
+    def fail(self, file: DatabaseFile, error: UnreadableError) -> None:
+        file.error = str(error)
+        self.warnings.add_unreadable(file.path, file.error)
+
+
+class Store(ABC):
+    """One place that keeps chats."""
+
+    @abstractmethod
+    def find(self, found: Discovery) -> None:
+        """Add this store's chats. Of two stores with content for one chat, the earlier is read."""
+
+
+class FileStore(Store):
+    """A store that keeps each chat in a file or directory, in a folder named after its project.
+
+    Such a copy follows its chat to another workspace, and only ever grows.
+    """
+
+    format: Format
+    attribution: Attribution
+    description: str
+    """What its copies are called in a message."""
+    inner = ""
+    """The directory in a project's folder that holds the chats."""
+    follows_folder = False
+    """A copy belongs to its working directory instead, and is never merged with another."""
+
+    @abstractmethod
+    def roots(self, layout: Layout) -> list[Path]:
+        """The directories that hold a folder for each project."""
+
+    @abstractmethod
+    def folder_names(self, location: Location, platform: Platform) -> list[str]:
+        """The names that a project's folder may have, the usual one first."""
+
+    @abstractmethod
+    def read(self, file: Path, open_database: OpenDatabase) -> Iterator[StoredMessage]: ...
+
+    def parts(self, entry: Path, folder: Path, list_directory: ListDirectory) -> Iterator[Copy]:
+        """The files with messages that one entry of a project's folder is, or holds."""
+        yield Copy(self.format, self.chat_id_of(entry), entry, entry, folder)
+
+    def chat_id_of(self, entry: Path) -> str:
+        return entry.name.partition(".")[0]
+
+    def folders(self, layout: Layout, list_directory: ListDirectory) -> list[Path]:
+        return [folder for root in self.roots(layout) for folder in list_directory(root)]
+
+    def copies(
+        self, layout: Layout, list_directory: ListDirectory, only: Container[str] | None = None
+    ) -> Iterator[Copy]:
+        for folder in self.folders(layout, list_directory):
+            for entry in list_directory(folder / self.inner):
+                if (chat_id := self.chat_id_of(entry)) and (only is None or chat_id in only):
+                    yield from self.parts(entry, folder, list_directory)
+
+    def owner_of(self, layout: Layout, path: Path) -> str | None:
+        """The chat whose entry this is, or lies in."""
+        for root in self.roots(layout):
+            names = parts_under(path, root)[1:]
+            if len(names) > bool(self.inner) and self.inner in ("", names[0]):
+                return self.chat_id_of(Path(names[bool(self.inner)]))
+        return None
+
+    def folder_for(self, root: Path, location: Location, platform: Platform) -> Path | None:
+        """Cursor spells a drive letter either way, so one that is there already is taken."""
+        names = self.folder_names(location, platform)
+        usual = [root / name for name in names if name.lower() == names[0].lower()]
+        return next(filter(Path.exists, usual), usual[0] if usual else None)
+
+    def measure(
+        self, file: Path, size: Callable[[Path], int], database: Callable[[Path], Database | None]
+    ) -> int:
+        """A number that falls if the copy loses a message."""
+        return size(file)
+
+    def find(self, found: Discovery) -> None:
+        copies, platform = (
+            list(self.copies(found.layout, found.list_directory)),
+            found.folders.platform,
+        )
+        by_name: dict[str, dict[object, str]] = defaultdict(dict)
+        for workspace, location in found.located if copies else ():
+            for name in self.folder_names(location, platform):
+                by_name[name].setdefault(location.key(platform), workspace.id)
+        for copy in copies:
+            source, name = Source(copy.file), copy.folder.name
+            chat = found.chat(copy.chat_id, source)
+            chat.copies.append(copy)
+            chat.parent_id = chat.parent_id or copy.parent_id
+            owners = [name] if name in found.workspaces else list(by_name[name].values())
+            if len(owners) == 1:  # a name that two projects share proves nothing
+                chat.links.append(WorkspaceLink(self.attribution, owners[0], source))
+            is_blank = chat.state is State.EMPTY and not (chat.messages or chat.listed_messages)
+            if chat.format is self.format or (is_blank and not chat.problem):
+                self._count(chat, source, found)
+
+    def _count(self, chat: Conversation, source: Source, found: Discovery) -> None:
+        """A chat that went on after its folder was renamed has two files; the fuller one counts."""
+        messages, size, problem = 0, 0, None
+        try:
+            for message in self.read(source.file, found.open):
+                if isinstance(message.value, BadJsonError):
+                    problem = str(message.value)
+                    found.warnings.add(f"Skipped part of {source}: {problem}.")
+                else:
+                    messages += 1
+            size = source.file.stat().st_size
+            self.check(source.file, found.warnings)
+        except UnreadableError as error:
+            problem = str(error)
+            found.warnings.add_unreadable(source.file, problem)
+        if chat.record is None or messages > chat.messages:
+            chat.record, chat.format, chat.problem = source, self.format, problem
+            chat.messages, chat.bytes = messages, size
+
+    def check(self, file: Path, warnings: Warnings) -> None:
+        """Warn of what `read` can't give as it was written."""

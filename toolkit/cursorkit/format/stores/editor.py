@@ -1,0 +1,123 @@
+"""The editor's databases: the global one, each workspace's, and a project's own."""
+
+from collections.abc import Container, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from cursorkit.format import fallback, indexes, keys, records
+from cursorkit.format.keys import Family
+from cursorkit.format.model import Conversation, Format, Source, StoredMessage
+from cursorkit.format.stores.base import Discovery, OpenDatabase, Store
+from cursorkit.format.stores.editor_scan import scan_databases
+from cursorkit.format.tables import DISK_KV
+from cursorkit.format.times import TIME_MEMBERS, first_time
+from cursorkit.sqlite.database import Row
+from cursorkit.text.jsontext import BadJsonError, Json, as_dict, try_parse
+
+PASSED_OVER = StoredMessage(None, None, Source(Path()))
+"""Keeps the place of a message row that was not asked for."""
+
+
+class EditorDatabases(Store):
+    def find(self, found: Discovery) -> None:
+        scan_databases(found)
+
+    def records(self, chat: Conversation, open_database: OpenDatabase) -> dict[str, Json]:
+        """The object of each chat in the row that holds this one's, by id."""
+        source = chat.record
+        if source is None or source.table is None or source.key is None:
+            return {}
+        row = open_database(source.file).get(source.table, source.key)
+        value = try_parse(row and row.value)
+        if not isinstance(value, dict | list):
+            return {}
+        if keys.MESSAGE.has(source.key) and not fallback.is_fallback(value):
+            return {chat.id: {"messages": [value]}}
+        if keys.RECORD.has(source.key) and chat.format is not Format.FALLBACK:
+            return {chat.id: as_dict(value)}
+        return dict(reversed(indexes.headers_in(source.key, value)))  # of twins, the first counts
+
+    def message_list(
+        self, chat: Conversation, record: Json, open_database: OpenDatabase
+    ) -> list[Json]:
+        source = chat.record
+        if source is None or source.table is None:
+            return []
+        return records.message_list(open_database(source.file), source.table, chat.id, record)
+
+    def read(
+        self,
+        chat: Conversation,
+        record: Json,
+        open_database: OpenDatabase,
+        only_rows: Container[str] | None = None,
+    ) -> Iterator[StoredMessage]:
+        """Listed messages in order, each gap marked; then the rows that no list names."""
+        source = chat.record or chat.row_store
+        if source is None:
+            return
+        listed, held = self.message_list(chat, record, open_database), records.held_messages(record)
+        rows, by_id = MessageRows(chat, open_database), {records.message_id(e): e for e in held}
+        for entry in listed:
+            name = records.message_id(entry)
+            if name is None:
+                is_page = isinstance(entry, records.LostPage)
+                cause = entry if is_page else "a list entry names no message"
+                yield StoredMessage(None, BadJsonError(cause), source)
+            elif name in by_id and not rows.get(name):
+                yield StoredMessage(name, by_id[name], source)
+            else:
+                yield rows.read(name) if only_rows is None or name in only_rows else PASSED_OVER
+        if not listed:
+            yield from (StoredMessage(None, value, source) for value in held)
+        for name in rows.unlisted(map(records.message_id, listed or held))[0]:
+            is_wanted = only_rows is None or name in only_rows
+            yield rows.read(name)._replace(listed=False) if is_wanted else PASSED_OVER
+
+    def parts(
+        self, chat: Conversation, open_database: OpenDatabase, only: Sequence[Family] | None = None
+    ) -> Iterator[tuple[Source, Family, Row]]:
+        """Its rows, in each table that holds its record or its messages."""
+        for file, table in tables_of(chat):
+            for family, row in keys.chat_rows(open_database(file), table, chat.id, only):
+                yield Source(file, table, row.key), family, row
+
+
+def tables_of(chat: Conversation) -> list[tuple[Path, str]]:
+    sources = (chat.record, chat.row_store)
+    return sorted({(each.file, each.table) for each in sources if each and each.table})
+
+
+class MessageRows:
+    """The message rows of one chat."""
+
+    def __init__(self, chat: Conversation, open_database: OpenDatabase) -> None:
+        place = chat.row_store or chat.record or Source(Path())
+        self._database, self._table = open_database(place.file), place.table or DISK_KV
+        self._prefix = keys.MESSAGE.under(chat.id)
+
+    def get(self, name: str) -> Row | None:
+        return self._database.get(self._table, self._prefix + name)
+
+    def read(self, name: str) -> StoredMessage:
+        source, row = Source(self._database.path, self._table, self._prefix + name), self.get(name)
+        if row is None or row.is_null:
+            cause = "its row was deleted" if row else "its row is absent"
+            return StoredMessage(name, BadJsonError(cause), source)
+        try:
+            return StoredMessage(name, row.json(), source)
+        except BadJsonError as error:
+            return StoredMessage(name, BadJsonError(f"its row is damaged: {error}"), source)
+
+    def unlisted(self, named: Iterable[str | None] = ()) -> tuple[list[str], str]:
+        """The best order for those that are not `named`, and in words how it was found."""
+        written = self._database.keys_as_written(self._table, self._prefix)
+        skipped = set(named)
+        names = [name for key in written if (name := key.removeprefix(self._prefix)) not in skipped]
+        times = {}
+        for name in names:
+            if (time := first_time(self.read(name).value, TIME_MEMBERS)[0]) is None:
+                return names, "in the order that their rows were written"
+            times[name] = time
+        return sorted(
+            times, key=times.__getitem__
+        ), "by their times, then as their rows were written"

@@ -1,0 +1,300 @@
+"""Finds the chats in the editor's databases. It reads records and indexes, and no message."""
+
+from cursorkit.errors import DataNotFoundError, UnreadableError
+from cursorkit.format import fallback, indexes, keys, records
+from cursorkit.format.census import take_census
+from cursorkit.format.credentials import printable_key
+from cursorkit.format.editor_state import VIEW_PANE
+from cursorkit.format.headers import describe, holds_messages, recency, workspace_of
+from cursorkit.format.indexes.json_lists import pointed_chats, was_upgraded
+from cursorkit.format.model import (
+    Attribution,
+    Conversation,
+    Format,
+    Source,
+    State,
+    Workspace,
+    WorkspaceLink,
+)
+from cursorkit.format.records import read_value
+from cursorkit.format.stores.base import DatabaseFile, Discovery, Role
+from cursorkit.format.tables import DISK_KV, HEADERS, ITEMS, KEY_VALUE_TABLES
+from cursorkit.format.workspaces import read_workspace
+from cursorkit.limits import MAX_VALUE_BYTES
+from cursorkit.reporting import Topic
+from cursorkit.sources.layout import PROJECT_STORE, DataKind
+from cursorkit.sqlite.database import Database, Row
+from cursorkit.system.files import may_exist
+from cursorkit.text import jsontext, wording
+from cursorkit.text.jsontext import BadJsonError, Json, as_dict, as_list, dig, dumps, to_bytes
+
+_HELD_IN = {Role.WORKSPACE: Attribution.WORKSPACE_DATABASE, Role.PROJECT: Attribution.PROJECT_STORE}
+_VIEW_MEMBER = "workbench.panel.aichat.view."
+
+
+def scan_databases(found: Discovery) -> None:
+    layout = found.layout
+    for directory in layout.workspace_directories(found.warnings):
+        found.workspaces[directory.name] = read_workspace(layout, directory, found.warnings)
+    on_disk = list(found.workspaces.values())
+    if layout.global_database and may_exist(layout.global_database):
+        _scan(found, DatabaseFile(layout.global_database, Role.GLOBAL))
+    for done, workspace in enumerate(on_disk, 1):
+        if workspace.database:
+            _scan(found, DatabaseFile(workspace.database, Role.WORKSPACE, workspace.id))
+        found.progress("Reading workspaces", done, len(on_disk))
+    seen = set()
+    for workspace, location in found.located:
+        path = layout.project_stores.get(workspace.id)
+        if layout.kind is DataKind.PROFILE and not workspace.is_file:
+            folder = found.folders.inside_data(location)
+            path = folder / PROJECT_STORE if folder and may_exist(folder / ".cursor") else None
+        if path and may_exist(path) and path not in seen:
+            seen.add(path)
+            _scan(found, DatabaseFile(path, Role.PROJECT, workspace.id))
+
+
+def _scan(found: Discovery, file: DatabaseFile) -> None:
+    found.databases.append(file)
+    try:
+        database = found.open(file.path)
+        if not any(map(database.has, (*KEY_VALUE_TABLES, HEADERS))):
+            _note_no_tables(found, file, database)
+        _DatabaseScan(found, file, database).run()
+    except UnreadableError as error:
+        found.fail(file, error)
+
+
+def _note_no_tables(found: Discovery, file: DatabaseFile, database: Database) -> None:
+    if file.role is Role.GLOBAL and not database.scalar("PRAGMA page_count"):
+        raise UnreadableError(
+            f"{file.path} has zero length. `cursorkit doctor` looks for a backup of it."
+        )
+    cause = f"{file.path} has none of the tables that Cursor keeps chats in."
+    if found.layout.lone_database:
+        raise DataNotFoundError(f"{cause} Give --data a state.vscdb, or a home directory.")
+    found.warnings.add(cause)
+
+
+def measure_database(found: Discovery, file: DatabaseFile) -> None:
+    """Count every row and byte, which takes a pass over the tables."""
+    database = found.open(file.path)
+    for table in database.tables:
+        if not (table in KEY_VALUE_TABLES and database.has(table)):
+            file.other_tables[table] = database.measure(table)
+            continue
+        file.censuses[table] = take_census(database, table, found.progress)
+        for key, size in file.censuses[table].large_rows.items():
+            fate = "past the size limit, so it is skipped" if size > MAX_VALUE_BYTES else "large"
+            source = Source(file.path, table, printable_key(key))
+            found.warnings.add(f"{source} is {fate}: {size / 1e6:,.0f} MB.")
+
+
+class _DatabaseScan:
+    def __init__(self, found: Discovery, file: DatabaseFile, database: Database) -> None:
+        self._found, self._file, self._database = found, file, database
+        self._warnings = found.warnings
+
+    def run(self) -> None:
+        self._file.free_bytes = self._database.free_bytes()
+        if self._file.role is Role.GLOBAL:
+            self._add_indexes(is_global=True)
+            self._found.active_index = indexes.active_index(self._database)
+        for table in (DISK_KV, ITEMS):
+            self._add_records(table)
+            self._add_message_rows(table)
+        self._add_workspace_keys()
+        self._add_indexes(is_global=False)
+
+    def _add_indexes(self, *, is_global: bool) -> None:
+        for index in indexes.in_database(is_global=is_global):
+            index.note_skipped(self._database, self._warnings)
+            is_project = self._file.role is Role.PROJECT
+            reason = Attribution.PROJECT_STORE if is_project else index.attribution
+            for chat_id, header, owner, source, _ in index.entries(
+                self._database, self._file.workspace_id
+            ):
+                chat = self._found.chat(chat_id, source)
+                chat.links.append(
+                    WorkspaceLink(reason, owner, source, recency(header), is_entry=not is_project)
+                )
+                describe(chat, header, source)
+                if is_global:
+                    self._learn(workspace_of(header))
+                elif holds_messages(header):
+                    held = len(records.held_messages(header))
+                    if self._take_content(chat, source, index.format, held):
+                        chat.bytes += len(to_bytes(dumps(header)))
+
+    def _learn(self, described: Workspace | None) -> None:
+        if described:
+            known = self._found.workspaces.setdefault(described.id, described)
+            if known.location is None and described.location:
+                known.location, known.is_file = described.location, described.is_file
+
+    def _link_by_place(self, chat: Conversation, source: Source) -> None:
+        if reason := _HELD_IN.get(self._file.role):
+            chat.links.append(WorkspaceLink(reason, self._file.workspace_id, source))
+
+    def _add_records(self, table: str) -> None:
+        total, deleted = sum(1 for _ in self._database.keys(table, keys.RECORD.prefix)), []
+        for done, row in enumerate(self._database.rows(table, keys.RECORD.prefix), 1):
+            deleted += [row.key] if row.is_null else []
+            self._add_record(Source(self._file.path, table, row.key), row)
+            self._found.progress("Reading chats", done, total)
+        if deleted:  # these are normal and many, so they share a warning
+            self._warnings.add(
+                f"{wording.count(len(deleted), 'deleted chat')} left a NULL record in "
+                f"{self._file.path}: {wording.some(deleted)}. "
+                "`cursorkit chats --state deleted` lists them.",
+                Topic.DELETED_CHATS,
+            )
+
+    def _add_message_rows(self, table: str) -> None:
+        for head in keys.owners(self._database, table, keys.MESSAGE):
+            key = keys.MESSAGE.key(head)
+            source = Source(self._file.path, table, key)
+            if not head.endswith(":"):  # one id, where Cursor writes two
+                value = read_value(self._database.get(table, key), source, self._warnings)
+                if value is not None:
+                    value = value if fallback.is_fallback(value) else {"messages": [value]}
+                    self._add_fallback(source, value, head)
+            elif any(size is not None for _, size in self._database.sizes(table, key)):
+                self._add_rows_of(head[:-1], source)
+
+    def _add_rows_of(self, chat_id: str, source: Source) -> None:
+        chat = self._found.conversations.get(chat_id)
+        if chat is None or chat.record is None or chat.record.file != self._file.path:
+            chat = self._found.chat(chat_id, source)
+            self._link_by_place(chat, source)
+        # Rows are counted now only if there is another copy to compare them with.
+        known = self._counted(chat)
+        count = count_rows(self._found, source) if known else 1
+        if count > known or (chat.listed_messages and not chat.row_store):
+            chat.messages, chat.row_store = count, source
+            self._found.uncounted |= {} if known else {chat_id: source}
+            if chat.format not in (Format.PAGED, Format.INLINE):
+                chat.format = Format.MESSAGE_ROWS
+
+    def _counted(self, chat: Conversation) -> int:
+        if source := self._found.uncounted.pop(chat.id, None):
+            chat.messages = count_rows(self._found, source)
+        return chat.messages
+
+    def _add_record(self, source: Source, row: Row) -> None:
+        chat_id = row.key.removeprefix(keys.RECORD.prefix)
+        try:
+            record = jsontext.parse_members(row.data(), records.SUMMARY_MEMBERS)
+            if not isinstance(record, dict | list):
+                raise BadJsonError("not a JSON object or array")
+            if not records.is_cursors_own(record):
+                record = row.json()
+                if fallback.is_fallback(record):
+                    self._add_fallback(source, record, chat_id)
+                    return
+        except BadJsonError as error:
+            chat = self._found.chat(chat_id, source)
+            if chat.record is None:
+                chat.record = source
+                chat.state = State.DELETED if row.is_null else State.DAMAGED
+                chat.problem = None if row.is_null else str(error)
+            self._link_by_place(chat, source)
+            if not row.is_null:
+                self._warnings.add(f"Chat {chat_id} is damaged: {error} ({source}).")
+            return
+        chat = self._found.chat(chat_id, source)
+        self._link_by_place(chat, source)
+        self._link_by_record(chat, source, record)
+        inline = len(records.held_messages(record)) if records.is_cursors_own(record) else 0
+        entries = records.message_list(self._database, source.table or DISK_KV, chat_id, record)
+        listed, form = len(entries), Format.MESSAGE_ROWS
+        misshapen = records.misshapen_member(record)
+        problem = misshapen and f"its '{misshapen}' has a shape that cursorkit does not know"
+        if record.get("headerLog") is not None and not as_list(record.get(records.MESSAGE_LIST)):
+            listed, form = sum(isinstance(entry, dict) for entry in entries), Format.PAGED
+            problem = next((str(lost) for lost in entries if isinstance(lost, str)), problem)
+            if not entries and dig(record, "headerLog", "count"):
+                problem = "the pages of its message list are absent"
+        if not listed and (
+            inline or (records.MESSAGE_LIST not in record and "conversation" in record)
+        ):
+            form = Format.INLINE
+        if self._take_content(chat, source, form, inline, has_list=listed > 0):
+            chat.listed_messages, chat.problem = listed, problem
+            if records.has_unknown_version(record):
+                self._note_unknown_version(chat, record)
+            elif not any(name in record for name in records.CONTAINERS):
+                self._warnings.add(f"Chat {chat_id} in {source} has no message list.")
+
+    def _note_unknown_version(self, chat: Conversation, record: Json) -> None:
+        version = jsontext.dumps(record["_v"])[:20]
+        self._warnings.add(
+            f"Some chat records have version {version}, which cursorkit does not know. "
+            "They are read by their shape."
+        )
+        # Cursor names a chat after its first message, so a named one is not an empty draft.
+        if chat.title or not any(name in record for name in records.CONTAINERS):
+            chat.problem = f"no message was found in a record of unknown version {version}"
+
+    def _link_by_record(self, chat: Conversation, source: Source, record: Json) -> None:
+        describe(chat, record, source)
+        if workspace := workspace_of(record):
+            self._learn(workspace)
+            chat.links.append(WorkspaceLink(Attribution.RECORD, workspace.id, source))
+
+    def _take_content(
+        self, chat: Conversation, source: Source, form: Format, count: int, has_list: bool = False
+    ) -> bool:
+        """The first readable record wins, unless it is empty and a later one is not."""
+        is_readable = chat.record is not None and chat.state is State.EMPTY
+        if is_readable and (chat.messages or chat.listed_messages or not (count or has_list)):
+            return False
+        if chat.record is not None and not is_readable and not (count or has_list):
+            return False
+        chat.record, chat.state, chat.problem = source, State.EMPTY, None
+        if count or has_list or not chat.messages:  # else rows that were found earlier say more
+            chat.format = form
+        chat.messages = max(count, self._counted(chat)) if count else chat.messages
+        return True
+
+    def _add_fallback(self, source: Source, value: Json, key_id: str | None) -> None:
+        for found in fallback.conversations_in(value, key_id):
+            chat = self._found.chat(found.id, source)
+            self._link_by_place(chat, source)
+            self._link_by_record(chat, source, found.value)
+            self._take_content(chat, source, Format.FALLBACK, len(found.messages or ()))
+            if not found.has_own_id:
+                self._warnings.add(f"A chat in {source} has no id; it is called {found.id}.")
+            if found.messages is None:
+                self._warnings.add(f"Chat {found.id} in {source} has no message list.")
+        if fallback.has_skipped_items(value):
+            self._warnings.add(f"Skipped items of {source} that are not JSON objects.")
+
+    def _add_workspace_keys(self) -> None:
+        workspace = self._found.workspaces.get(self._file.workspace_id or "")
+        for index in (indexes.WORKSPACE_LIST, indexes.CHAT_TABS):
+            source, value = Source(self._file.path, ITEMS, index.key), index.value(self._database)
+            if isinstance(value, dict | list) and fallback.is_fallback(value):
+                self._add_fallback(source, value, None)
+            if index is indexes.WORKSPACE_LIST and workspace and self._file.role is Role.WORKSPACE:
+                workspace.has_left_list, workspace.pointers = (
+                    was_upgraded(value),
+                    pointed_chats(value),
+                )
+            self._note_tabs(pointed_chats(value), source)
+        for row in self._database.rows(ITEMS, VIEW_PANE):
+            if not row.key.endswith(".hidden"):
+                source = Source(self._file.path, ITEMS, row.key)
+                names = as_dict(read_value(row, source, self._warnings))
+                shown = [n.removeprefix(_VIEW_MEMBER) for n in names if n.startswith(_VIEW_MEMBER)]
+                self._note_tabs(shown, source)
+
+    def _note_tabs(self, chat_ids: list[str], source: Source) -> None:
+        """That a workspace shows a chat is weak evidence that it owns it."""
+        if self._file.workspace_id:
+            link = WorkspaceLink(Attribution.OPEN_TAB, self._file.workspace_id, source)
+            self._found.open_tabs += [(chat_id, link) for chat_id in chat_ids]
+
+
+def count_rows(found: Discovery, rows: Source) -> int:
+    return found.open(rows.file).count(rows.table or DISK_KV, rows.key or "")

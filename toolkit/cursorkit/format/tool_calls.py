@@ -1,0 +1,175 @@
+"""Tells what a tool call did, from the names and arguments that Cursor's versions have used."""
+
+import re
+from enum import StrEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+from cursorkit.format.model import ToolCall
+from cursorkit.text.jsontext import (
+    BadJsonError,
+    Json,
+    as_dict,
+    as_list,
+    as_text,
+    dig,
+    parse_members,
+    to_bytes,
+)
+
+
+class Act(StrEnum):
+    COMMAND = "command"
+    READ = "read"
+    SEARCH = "search"
+    CHANGE = "change"
+    DELETE = "delete"
+    MCP = "mcp"
+    OTHER = "other"
+    PROMPT = "prompt"
+    ATTACH = "attach"
+    """The user put a file in a prompt."""
+    PROPOSE = "propose"
+    """An answer held code for a file, outside any tool call. It may not have been applied."""
+    ANSWER = "answer"
+
+
+class Outcome(StrEnum):
+    """How a tool call ended."""
+
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    REJECTED = "rejected"
+    CANCELLED = "cancelled"
+    COMPLETED = "completed"
+    """The tool returned, and nothing says how the work went."""
+    UNKNOWN = "unknown"
+
+
+UNSUCCESSFUL = (Outcome.FAILED, Outcome.REJECTED, Outcome.CANCELLED)
+
+
+class McpTool(NamedTuple):
+    server: str | None
+    tool: str
+
+
+# Names without case, underscores or a version. Numbers are for calls stored with no name.
+_TOOLS = {
+    Act.COMMAND: "runterminalcmd runterminalcommand runterminal shell bash terminal tool15",
+    Act.READ: "readfile read readlints tool5 tool40",
+    Act.SEARCH: "grep grepsearch rg ripgrep ripgrepsearch ripgreprawsearch codebasesearch "
+    "semanticsearch semanticsearchfull filesearch glob globfilesearch listdir ls "
+    "tool3 tool6 tool8 tool9 tool39 tool41 tool42",
+    Act.CHANGE: "editfile edit write writefile createfile searchreplace strreplace multiedit "
+    "multistrreplace applypatch editnotebook reapply tool7 tool38",
+    Act.DELETE: "deletefile delete tool11",
+    Act.MCP: "callmcptool tool19 tool49",
+}
+_ACTS = {name: act for act, names in _TOOLS.items() for name in names.split()}
+_NOISE = re.compile(r"_v\d+$|[_ -]")
+_PATH_MEMBERS = (
+    *("targetFile", "target_file", "relativeWorkspacePath", "relative_workspace_path"),
+    *("filePath", "file_path", "path", "paths", "target_notebook", "effectiveUri"),
+    *("targetDirectory", "target_directory", "target_directories", "directoryPath"),
+)
+_DIRECTORY_MEMBERS = ("cwd", "working_directory", "workingDirectory")
+_PATCHED_FILE = re.compile(r"^\*\*\* (?:(?:Add|Update|(Delete)) File|Move to): (.+)", re.MULTILINE)
+_EXIT_CODES = ("exitCodeV2", "exitCode", "exit_code")
+_EXIT_IN_TEXT = re.compile(r"\s{0,4}Exit code: (-?\d{1,10})")
+_STATUSES = {
+    "success": Outcome.SUCCEEDED,
+    "error": Outcome.FAILED,
+    "failed": Outcome.FAILED,
+    "rejected": Outcome.REJECTED,
+    "cancelled": Outcome.CANCELLED,
+    "aborted": Outcome.CANCELLED,
+    "completed": Outcome.COMPLETED,
+}
+
+
+@lru_cache(maxsize=1024)
+def _act_by_name(name: str) -> Act | None:
+    name = name.lower()
+    return Act.MCP if name.startswith("mcp") else _ACTS.get(_NOISE.sub("", name))
+
+
+def act_of(call: ToolCall) -> Act:
+    """A tool that we don't know, and that was given a command, is taken to have run it."""
+    return _act_by_name(call.name) or (Act.COMMAND if command_of(call) else Act.OTHER)
+
+
+def _argument(call: ToolCall, *names: str) -> str | None:
+    for arguments in (call.arguments, call.raw_arguments):
+        for name in names if isinstance(arguments, dict) else ():
+            if text := as_text(arguments.get(name)):
+                return text
+    return None
+
+
+def command_of(call: ToolCall) -> str | None:
+    return _argument(call, "command", "cmd")
+
+
+def directory_of(call: ToolCall) -> str | None:
+    return _argument(call, *_DIRECTORY_MEMBERS)
+
+
+def paths_of(call: ToolCall, act: Act) -> list[tuple[Act, str]]:
+    """The files that a call names, as it spelled them."""
+    if act not in (Act.READ, Act.SEARCH, Act.CHANGE, Act.DELETE):
+        return []
+    if act is Act.CHANGE:
+        texts = (_argument(call, "patch", "input"), call.raw_arguments, call.arguments)
+        patch = next(filter(None, map(as_text, texts)), "")
+        if found := _PATCHED_FILE.findall(patch):
+            return [(Act.DELETE if deleted else act, path.strip()) for deleted, path in found]
+    for arguments in (call.arguments, call.raw_arguments):
+        for name in _PATH_MEMBERS if isinstance(arguments, dict) else ():
+            if value := arguments.get(name):
+                return [(act, path) for path in as_list(value) or [value] if as_text(path)]
+    return []
+
+
+def mcp_tool_of(call: ToolCall) -> McpTool:
+    """A name such as `mcp_my_server_list` can't be split with any certainty, so it stays whole."""
+    listed = as_dict(next(iter(as_list(dig(call.arguments, "tools"))), None))
+    is_generic = not call.name.lower().startswith("mcp") or call.name.lower() == "mcp"
+    server = as_text(listed.get("serverName")) or _argument(
+        call, "serverName", "providerIdentifier", *(["server"] if is_generic else [])
+    )
+    tool = as_text(listed.get("name")) or _argument(call, "toolName")
+    return McpTool(server, tool or call.name)
+
+
+def outcome_of(call: ToolCall, act: Act) -> tuple[Outcome, int | None]:
+    """How the call ended, and a command's exit code where one was stored."""
+    result = _summary(call.result) if act is Act.COMMAND else {}
+    code = next((n for name in _EXIT_CODES if (n := _integer(result.get(name))) is not None), None)
+    if call.decision == "rejected" or result.get("rejected"):
+        return Outcome.REJECTED, code
+    status = _STATUSES.get(call.status or "")
+    detail = _STATUSES.get(as_text(dig(call.details, "status")) or "")
+    if code:
+        return Outcome.FAILED, code
+    if status not in (None, Outcome.COMPLETED) or code is None:
+        stated = detail or status if status is Outcome.COMPLETED else status or detail
+        return stated or (Outcome.UNKNOWN if call.result is None else Outcome.COMPLETED), code
+    return Outcome.SUCCEEDED, code
+
+
+def _summary(result: Json) -> dict[str, Json]:
+    if not isinstance(result, str):
+        return as_dict(result)
+    if match := _EXIT_IN_TEXT.match(result):
+        return {"exitCode": match[1]}
+    try:
+        return as_dict(parse_members(to_bytes(result), (*_EXIT_CODES, "rejected")))
+    except BadJsonError:
+        return {}
+
+
+def _integer(value: Json) -> int | None:
+    if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,10}", value):
+        return int(value)
+    return value if type(value) is int else None

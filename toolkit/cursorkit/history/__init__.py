@@ -1,1 +1,0 @@
-"""Turns rows and files into workspaces, conversations and messages."""

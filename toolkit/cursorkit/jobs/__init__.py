@@ -1,1 +1,0 @@
-"""One library call per command, each returning a typed result."""

@@ -1,0 +1,136 @@
+"""What `diff` prints."""
+
+from collections.abc import Iterator, Sequence
+
+from cursorkit.commands.diff.result import (
+    ChangedChat,
+    ComparedChat,
+    Diff,
+    RowDiff,
+    WorkspaceSummary,
+)
+from cursorkit.output.tables import Cell, Table
+from cursorkit.output.text import one_line, shorten
+from cursorkit.text import jsontext
+from cursorkit.text.jsontext import Json
+from cursorkit.text.wording import size
+
+_MOST_LISTED = 20
+_VALUE_WIDTH = 200
+_MARKS = {"added": "+", "removed": "-", "changed": "~"}
+
+
+def render_diff(diff: Diff, *, detail: bool) -> Iterator[str]:
+    yield one_line(f"From {diff.before} to {diff.after}")
+    if diff.partial:
+        yield "The comparison is PARTIAL: some files could not be read."
+    if not diff.different:
+        yield "No differences in the rest." if diff.partial else "No differences."
+        return
+    chats, workspaces = diff.conversations, diff.workspaces
+    yield (
+        f"Conversations: {len(chats.added):,} added, {len(chats.removed):,} removed, "
+        f"{len(chats.changed):,} changed"
+    )
+    yield (
+        f"Workspaces: {len(workspaces.added):,} added, {len(workspaces.removed):,} removed, "
+        f"{len(workspaces.moved):,} moved"
+    )
+    yield from _table(
+        ["Conversation", "Id", "Title", "Messages", "What"],
+        [
+            [[change, chat.id[:8], chat.title, chat.messages, _what(chat)] for chat in found]
+            for change, found in (
+                ("removed", chats.removed),
+                ("added", chats.added),
+                ("changed", chats.changed),
+            )
+        ],
+        detail,
+    )
+    yield from _table(
+        ["Workspace", "Before", "After"],
+        [
+            [["removed", _place(each), None] for each in workspaces.removed],
+            [["added", None, _place(each)] for each in workspaces.added],
+            [["moved", _place(each.before), _place(each)] for each in workspaces.moved],
+        ],
+        detail,
+    )
+    key_types: list[Sequence[Cell]] = [
+        [each.family, each.table, each.added, each.removed, each.changed, _growth(each.bytes)]
+        for each in sorted(diff.key_types, key=lambda k: -(k.added + k.removed + k.changed))
+    ]
+    headers = ["Key type", "Table", "Added", "Removed", "Changed", "Size"]
+    yield from _table(headers, [key_types], detail)
+    if detail:
+        yield from _details(diff)
+    else:
+        yield "\n--verbose shows the fields that changed; --chat ID shows those of one chat."
+
+
+def _table(
+    headers: list[str], groups: Sequence[Sequence[Sequence[Cell]]], everything: bool
+) -> Iterator[str]:
+    rows = [row for group in groups for row in (group if everything else group[:_MOST_LISTED])]
+    flexible = [
+        name for name in headers if name in ("Title", "What", "Before", "After", "Key type")
+    ]
+    if rows:
+        yield "\n" + Table(headers, rows, flexible).render()
+    if hidden := sum(map(len, groups)) - len(rows):
+        yield f"... and {hidden:,} more (--verbose)"
+
+
+def _what(chat: ComparedChat) -> str | None:
+    if not isinstance(chat, ChangedChat):
+        return chat.location
+    grown = chat.messages - chat.before.messages
+    notes = {"messages": f" ({grown:+,})" if grown else ""}
+    parts = [aspect.value + notes.get(aspect.value, "") for aspect in chat.aspects]
+    if chat.state is not chat.before.state:
+        parts.append(f"now {chat.state.value}")
+    return ", ".join(parts)
+
+
+def _place(workspace: WorkspaceSummary) -> str:
+    return workspace.location or workspace.id
+
+
+def _growth(byte_count: int) -> str:
+    return ("+" if byte_count > 0 else "") + size(byte_count)
+
+
+def _details(diff: Diff) -> Iterator[str]:
+    for chat in diff.conversations.changed:
+        yield "\n" + one_line(f"Conversation {chat.id} {chat.title or ''}").rstrip()
+        old, new = (f"{each.location} ({each.workspace_id})" for each in (chat.before, chat))
+        if old != new:
+            yield one_line(f"  owner: {old} -> {new}")
+        for row in chat.rows:
+            yield from _row(row)
+    file = None
+    for row in diff.rows:
+        if row.file != file:
+            file = row.file
+            yield "\n" + one_line(f"Other rows of {file}")
+        yield from _row(row)
+
+
+def _row(row: RowDiff) -> Iterator[str]:
+    name = f"{row.table} {row.key}" if row.table else row.file
+    lines = [f"  {_MARKS[row.change]} {name}"]
+    for change in row.fields:
+        before, after = _spell(change.before, change.after)
+        lines.append(f"      {change.path or '(value)'}: {before} -> {after}")
+    yield "\n".join(map(one_line, lines))
+
+
+def _spell(before: Json, after: Json) -> list[str]:
+    """Long values are cut to the part where they begin to differ."""
+    texts = ["(none)" if value is None else jsontext.dumps(value) for value in (before, after)]
+    if max(map(len, texts)) <= _VALUE_WIDTH:
+        return texts
+    shared = next((n for n, (x, y) in enumerate(zip(*texts, strict=False)) if x != y), 0)
+    start = max(shared - _VALUE_WIDTH // 4, 0)
+    return [shorten(("..." if start else "") + text[start:], _VALUE_WIDTH) for text in texts]

@@ -1,0 +1,164 @@
+"""The inventory as tables."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from cursorkit.commands.inventory import DatabaseInfo, Inventory, WorkspaceInfo
+from cursorkit.format.stores.base import Role
+from cursorkit.output.tables import Cell, Table
+from cursorkit.output.text import markdown_text, one_line
+from cursorkit.text.wording import count, size, some
+
+_CSV_HEADERS = ("section", "name", "kind", "detail", "count", "bytes", "active", "empty")
+_SHORT = {"Key types": 5, "Workspaces": 5, "Largest chats": 3}
+
+
+def render_inventory(inventory: Inventory, form: str, *, everything: bool, doctor: str) -> str:
+    """`doctor` is the command to suggest when chats are stranded."""
+    if form == "csv":
+        return Table(_CSV_HEADERS, list(_csv_rows(inventory))).render("csv")
+    is_markdown = form == "markdown"
+    everything |= is_markdown
+    escape = markdown_text if is_markdown else one_line
+    summary = [escape(line) for line in _summary(inventory)]
+    blocks = ["# Cursor inventory"] if is_markdown else []
+    blocks.append("\n".join(f"- {line}" if is_markdown else line for line in summary))
+    for title, table in _tables(inventory, everything):
+        rows = list(table.rows)
+        shown = rows if everything else rows[: _SHORT.get(title)]
+        if shown:
+            text = Table(table.headers, shown, table.flexible).render(form)
+            if len(shown) < len(rows):
+                text += f"\n... and {len(rows) - len(shown):,} more (--all)"
+            blocks.append(f"## {title}\n\n{text}" if is_markdown else text)
+    if stranded := [workspace for workspace in inventory.workspaces if workspace.stranded]:
+        chats = sum(each.conversations.active + each.conversations.damaged for each in stranded)
+        blocks.append(
+            f"Stranded: {count(chats, 'chat')} of {count(len(stranded), 'folder')} that moved or "
+            f"went away. To see where to, run: {escape(doctor)}"
+        )
+    return "\n\n".join(blocks)
+
+
+def _summary(inventory: Inventory) -> Iterator[str]:
+    chats = inventory.conversations
+    yield f"Cursor data in {inventory.data} (written on {inventory.platform.value})"
+    yield (
+        f"{count(chats.total, 'conversation')}: {chats.active:,} active, {chats.empty:,} empty, "
+        f"{chats.damaged:,} damaged; {chats.deleted:,} deleted"
+    )
+    loose = inventory.unattributed.total
+    yield (
+        f"{count(inventory.messages, 'message')}, {count(len(inventory.workspaces), 'workspace')}"
+        + (f", {count(loose, 'chat')} in no workspace" if loose else "")
+    )
+    if chats.by_format:
+        yield "Formats: " + ", ".join(f"{n:,} {name}" for name, n in chats.by_format.items())
+    if inventory.tables:
+        yield "Tables: " + some(f"{each.name} {size(each.bytes)}" for each in inventory.tables)
+    free = _free_bytes(inventory.databases)
+    if free:
+        yield f"VACUUM would free {size(free)}."
+    elif free is not None:
+        yield "No free pages: VACUUM would free nothing."
+
+
+def _free_bytes(databases: list[DatabaseInfo]) -> int | None:
+    known = [each.free_bytes for each in databases if each.free_bytes is not None]
+    return sum(known) if known else None
+
+
+def _tables(inventory: Inventory, everything: bool) -> Iterator[tuple[str, Table]]:
+    yield "Databases", _databases(inventory.databases, everything)
+    key_types: list[Sequence[Cell]] = [
+        (
+            each.family + ("" if each.known else " (unknown)"),
+            each.table,
+            each.rows,
+            size(each.bytes),
+            f"{each.share:.1%}",
+        )
+        for each in inventory.key_types
+    ]
+    yield (
+        "Key types",
+        Table(("Key type", "Table", "Rows", "Size", "Share"), key_types, ["Key type"]),
+    )
+    stranded_first = sorted(inventory.workspaces, key=lambda workspace: not workspace.stranded)
+    workspaces: list[Sequence[Cell]] = [
+        (
+            each.location or f"(no folder: {each.id})",
+            _status(each),
+            each.conversations.active,
+            each.conversations.empty,
+            each.messages,
+        )
+        for each in stranded_first
+    ]
+    headers = ("Workspace", "Status", "Active", "Empty", "Messages")
+    yield "Workspaces", Table(headers, workspaces, ["Workspace"])
+    chats: list[Sequence[Cell]] = [
+        (chat.title or "(untitled)", chat.id[:8], chat.messages, size(chat.bytes))
+        for chat in inventory.largest_chats
+    ]
+    yield (
+        "Largest chats",
+        Table(("Largest chats", "Id", "Messages", "Size"), chats, ["Largest chats"]),
+    )
+    if everything:
+        places = [[str(path)] for path in inventory.searched]
+        yield "Places searched", Table(["Looked in"], places, ["Looked in"])
+
+
+def _status(workspace: WorkspaceInfo) -> str:
+    is_stale = workspace.stranded and workspace.status == "present"
+    return workspace.status + (", old id" if is_stale else ", alias" if workspace.aliases else "")
+
+
+def _databases(databases: list[DatabaseInfo], everything: bool) -> Table:
+    groups = defaultdict(list)
+    for each in databases:
+        groups[str(each.path) if everything else each.role.value].append(each)
+    rows: list[Sequence[Cell]] = [
+        (
+            "spare (.backup, .corrupted)" if name == Role.SPARE else name,
+            len(group),
+            size(sum(each.bytes + each.wal_bytes for each in group)),
+            None if (free := _free_bytes(group)) is None else size(free),
+            sum(each.error is not None for each in group),
+        )
+        for name, group in groups.items()
+    ]
+    return Table(("Databases", "Files", "Size", "Free", "Unreadable"), rows, ["Databases"])
+
+
+def _csv_rows(inventory: Inventory) -> Iterator[Sequence[Cell]]:
+    """One table for all sections, so that the output is a single valid CSV file."""
+    chats = inventory.conversations
+    for state in ("total", "active", "empty", "damaged", "deleted"):
+        yield "conversations", state, None, None, getattr(chats, state), None, None, None
+    for name, number in chats.by_format.items():
+        yield "format", name, None, None, number, None, None, None
+    yield "messages", "total", None, None, inventory.messages, None, None, None
+    for each in inventory.databases:
+        yield "database", str(each.path), each.role, each.error, None, each.bytes, None, None
+    for table in inventory.tables:
+        yield "table", table.name, None, None, table.rows, table.bytes, None, None
+    for kind in inventory.key_types:
+        detail = None if kind.known else "unknown"
+        yield "key_type", kind.family, kind.table, detail, kind.rows, kind.bytes, None, None
+    for space in inventory.workspaces:
+        counts = space.conversations
+        row = ("workspace", space.location, space.status, space.id, counts.total, space.bytes)
+        yield *row, counts.active, counts.empty
+    for chat in inventory.largest_chats:
+        yield (
+            "largest_chat",
+            chat.title,
+            chat.format,
+            chat.id,
+            chat.messages,
+            chat.bytes,
+            None,
+            None,
+        )

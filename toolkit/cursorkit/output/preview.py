@@ -1,0 +1,115 @@
+"""A plan in words, and then field by field."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from cursorkit.change.plan import PlannedMove
+from cursorkit.change.preview import FilePreview, Preview, RowPreview
+from cursorkit.chats.fields import FieldChange
+from cursorkit.output.text import one_line, shorten
+from cursorkit.text.wording import count
+
+_CHATS, _MOVES, _FILES, _NOTES, _FIELDS = 8, 8, 6, 12, 3
+_VALUE_WIDTH = 60
+
+
+def _first(lines: list[str], most: int | None, noun: str, indent: str = "  ") -> Iterator[str]:
+    yield from lines[:most]
+    if most is not None and len(lines) > most:
+        yield f"{indent}... and {count(len(lines) - most, f'more {noun}')}"
+
+
+def render_preview(
+    preview: Preview, data: Path, all_rows: Iterable[RowPreview] | None = None
+) -> Iterator[str]:
+    """`all_rows` streams every row, for `--verbose`."""
+    return map(one_line, _lines(preview, data, all_rows))
+
+
+def _lines(preview: Preview, data: Path, all_rows: Iterable[RowPreview] | None) -> Iterator[str]:
+    def limit(most: int) -> int | None:
+        return most if all_rows is None else None
+
+    if preview.resumes:
+        yield f"Operation {preview.resumes} was interrupted. This finishes it:"
+    yield from preview.summary
+    if len(preview.moves) > 1:
+        moves = [_move(m) for m in preview.moves]
+        yield from _first(moves, limit(_MOVES), "workspace")
+        yield "Chats:" if preview.chats else ""
+    chats = sorted(preview.chats, key=lambda chat: chat.title is None)
+    titles = [f"  {chat.id[:8]}  {shorten(chat.title or '(untitled)', 70)}" for chat in chats]
+    yield from _first(titles, limit(_CHATS), "chat")
+    if preview.row_count or preview.files:
+        paths = count(len(preview.files), "file or folder", "files or folders")
+        yield f"This changes {count(preview.row_count, 'row')} and {paths}."
+    if preview.history_paths:
+        yield (
+            f"The old path stays in history {count(preview.history_paths, 'time')} "
+            "(message text, commands and results are never rewritten)."
+        )
+    shown = 0
+    for shown, row in enumerate(preview.rows if all_rows is None else all_rows, 1):
+        yield from [""] if shown == 1 else []
+        yield from _row(row, limit(_FIELDS))
+    if shown and preview.row_count > shown:
+        yield f"... and {count(preview.row_count - shown, 'more row')} (--verbose shows all)"
+    if preview.files:
+        yield ""
+        files = [line for file in preview.files for line in _file(file, data)]
+        yield from _first(files, limit(_FILES), "file", "")
+    if preview.notes:
+        yield ""
+        yield from _first([f"Note: {note}" for note in preview.notes], limit(_NOTES), "note", "")
+
+
+def _move(move: PlannedMove) -> str:
+    origin = "" if move.old in (None, move.new) else f"{move.old} -> "
+    return f"  {origin}{move.new or move.new_id} ({count(move.chats, 'chat')})"
+
+
+def _row(row: RowPreview, most: int | None) -> Iterator[str]:
+    verb = "" if row.action == "change" else f"{row.action} "
+    yield f"{verb}{row.table} {row.key}"
+    if row.new_key:
+        yield f"  becomes {row.new_key}"
+    yield from _first([_field(each, most is not None) for each in row.fields], most, "field")
+
+
+def _field(change: FieldChange, short: bool) -> str:
+    name = change.path or "(value)"
+    if short:
+        name = re.sub(r"\[([^\]]{21,})\]", lambda m: f"[{shorten(m[1], 20, keep_end=True)}]", name)
+    if change.before is None or change.after is None:
+        return f"  {name}: {'added' if change.before is None else 'removed'}"
+    if short:
+        return f"  {name}: {_condensed(str(change.before), str(change.after))}"
+    return f"  {name}: {change.before} -> {change.after}"
+
+
+def _condensed(old: str, new: str) -> str:
+    """Says once what two paths share, as git does: `/code/{app -> shop}/main.py`."""
+    parts = [re.split(r"([/\\])", text) for text in (old, new)]
+    shortest = min(map(len, parts))
+    head = next((n for n in range(shortest) if parts[0][n] != parts[1][n]), shortest)
+    tail = next(
+        (n for n in range(shortest - head) if parts[0][~n] != parts[1][~n]), shortest - head
+    )
+    before, after = (
+        shorten("".join(side[head : len(side) - tail]), _VALUE_WIDTH) for side in parts
+    )
+    if not head and not tail:
+        return f"{before} -> {after}"
+    start, end = "".join(parts[0][:head]), "".join(parts[0][len(parts[0]) - tail :])
+    start, end = shorten(start, 28, keep_end=True), shorten(end, 24, keep_end=True)
+    return f"{start}{{{before} -> {after}}}{end}"
+
+
+def _file(file: FilePreview, data: Path) -> Iterator[str]:
+    def name(path: Path) -> str:
+        return str(path).removeprefix(f"{data}{os.sep}")
+
+    yield f"{file.action} {name(file.path)}" + (f" -> {name(file.target)}" if file.target else "")
+    yield from (_field(each, False) for each in file.fields)

@@ -1,0 +1,34 @@
+"""What `snapshot` and `verify` print."""
+
+from collections.abc import Iterator
+
+from cursorkit.commands.snapshot.capture import Snapshot
+from cursorkit.output.text import one_line
+from cursorkit.sources.verification import Verification
+from cursorkit.text.wording import command_line, count, size
+
+
+def render_snapshot(snapshot: Snapshot) -> Iterator[str]:
+    amount = f"{count(snapshot.files, 'file')} ({size(snapshot.bytes)})"
+    yield one_line(f"Captured {amount} from {snapshot.source} in {snapshot.directory}")
+    if snapshot.partial:
+        lost = sum(skipped.is_loss for skipped in snapshot.skipped)
+        yield f"The snapshot is PARTIAL: it leaves out {count(lost, 'path')} that may hold chats."
+    yield "It holds Cursor's credentials and whatever was pasted into chats. Keep it private."
+    yield f"Manifest SHA-256: {snapshot.manifest_sha256}"
+    yield "Keep that digest elsewhere. To check the snapshot later:"
+    yield one_line(f"  {command_line('verify', snapshot.directory)}")
+
+
+def render_verification(result: Verification) -> Iterator[str]:
+    for problem in result.problems:
+        yield one_line(f"{problem.kind.value:<10}  {problem.path} ({problem.detail})")
+    if result.ok:
+        verdict = f"is intact: {count(result.files, 'file')} ({size(result.bytes)}) match"
+    else:
+        verdict = f"FAILED verification: {count(len(result.problems), 'problem')}"
+    yield one_line(f"{result.directory} {verdict}.")
+    yield one_line(f"Taken {result.taken_at[:19]}Z on {result.host}.")
+    for skipped in result.skipped:
+        yield one_line(f"Left out when it was taken: {skipped.source}: {skipped.reason}.")
+    yield f"Manifest SHA-256: {result.manifest_sha256}"

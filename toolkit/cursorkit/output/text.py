@@ -1,0 +1,53 @@
+"""Makes stored text inert on a terminal."""
+
+import re
+import shutil
+import sys
+from typing import TYPE_CHECKING, Any
+
+import wcwidth
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+# Control characters, the marks that reorder text, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MARKDOWN = re.compile(r"([\\`*_\[\]<>|&~])")
+
+
+def escape_controls(text: str) -> str:
+    """Text that a terminal shows and does not obey. Line breaks and tabs stay."""
+    text = text.replace("\r\n", "\n")
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str) -> str:
+    return re.sub("[\n\t\u2028\u2029]", " ", escape_controls(text))
+
+
+def shorten(text: str, width: int, *, keep_end: bool = False) -> str:
+    """To a number of terminal columns."""
+    total = wcwidth.width(text)
+    if total <= width:
+        return text
+    if keep_end:
+        return "..." + wcwidth.clip(text, total - width + 3, total)
+    return wcwidth.clip(text, 0, width - 3) + "..."
+
+
+def markdown_text(text: str) -> str:
+    """One line that Markdown shows as written."""
+    return _MARKDOWN.sub(r"\\\1", one_line(text))
+
+
+def terminal_width() -> int | None:
+    """None when output is piped, so that nothing is cut."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+
+
+def html_environment(**options: Any) -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    blocks: dict[str, Any] = {"trim_blocks": True, "lstrip_blocks": True, **options}
+    loader = PackageLoader("cursorkit.output")
+    return Environment(loader=loader, autoescape=True, undefined=StrictUndefined, **blocks)

@@ -1,0 +1,40 @@
+"""A timeline as a table, CSV or JSON lines, an event at a time."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import fields
+from operator import attrgetter
+
+from cursorkit.commands.timeline import Event, EventCounts
+from cursorkit.format.tool_calls import UNSUCCESSFUL
+from cursorkit.output.json_writer import json_line
+from cursorkit.output.tables import Cell, Table
+from cursorkit.text.wording import count, timestamp
+
+_FIELDS = [field.name for field in fields(Event)]
+_VALUES = attrgetter(*_FIELDS)
+
+
+def timeline_lines(events: Iterable[Event], form: str) -> Iterator[str]:
+    if form == "jsonl":
+        rows = (dict(zip(_FIELDS, _VALUES(event), strict=True)) for event in events)
+        return (json_line(row | {"datetime": timestamp(row["datetime"])}) for row in rows)
+    if form == "csv":
+        return Table(_FIELDS, map(_VALUES, events)).lines(form)
+    return Table(("Time (UTC)", "Event", "Chat", "What"), map(_row, events), ["What"]).lines()
+
+
+def _row(event: Event) -> list[Cell]:
+    note = f"({event.outcome}) " if event.outcome in UNSUCCESSFUL else ""
+    time = timestamp(event.datetime)[:19].replace("T", " ")
+    return [time, event.kind.value, event.conversation_id[:8], note + event.message]
+
+
+def describe_counts(counts: EventCounts) -> str:
+    def kinds(numbers: dict[str, int]) -> str:
+        listed = ", ".join(f"{number:,} {kind}" for kind, number in numbers.items() if number)
+        return f": {listed}." if listed else "."
+
+    text = count(sum(counts.dated.values()), "event") + kinds(counts.dated)
+    if undated := sum(counts.undated.values()):
+        text += f"\n{count(undated, 'undated event')}, left out{kinds(counts.undated)}"
+    return text

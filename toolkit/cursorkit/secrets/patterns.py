@@ -1,0 +1,78 @@
+"""Regular expressions over bytes.
+
+RE2 takes linear time on any input, and tries many patterns in one pass. On a Python that it has
+no wheel for, `re` gives the same answers more slowly.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any, Protocol, cast
+
+_MOST_MEMORY = 32 << 20
+
+
+class ByteMatch(Protocol):
+    @property
+    def lastindex(self) -> int | None: ...
+    def span(self, group: int = 0, /) -> tuple[int, int]: ...
+    def group(self, group: int = 0, /) -> bytes: ...
+
+
+class BytePattern(Protocol):
+    def search(self, text: bytes, pos: int = 0, /) -> ByteMatch | None: ...
+    def finditer(self, text: bytes, /) -> Iterator[ByteMatch]: ...
+
+
+@cache
+def _re2() -> Any:
+    try:
+        import re2  # type: ignore[import-untyped, import-not-found, unused-ignore]
+    except ImportError:
+        return None
+    return re2
+
+
+def is_slow() -> bool:
+    return _re2() is None
+
+
+def _options(*, capture: bool) -> object:
+    options = _re2().Options()
+    options.encoding = _re2().Options.Encoding.LATIN1  # so that any byte is a character
+    options.max_mem = _MOST_MEMORY
+    options.never_capture = not capture
+    options.log_errors = False
+    return options
+
+
+def compile_bytes(pattern: str, *, capture: bool = True) -> BytePattern:
+    source = pattern.encode("ascii")
+    compiled = (
+        re.compile(source) if is_slow() else _re2().compile(source, _options(capture=capture))
+    )
+    return cast(BytePattern, compiled)
+
+
+def any_of(patterns: Iterable[str]) -> BytePattern:
+    return compile_bytes("|".join(f"(?:{pattern})" for pattern in patterns), capture=False)
+
+
+def literal(text: bytes) -> str:
+    return "".join(f"\\x{byte:02x}" for byte in text)
+
+
+class PatternSet:
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self._singly = list(map(compile_bytes, patterns)) if is_slow() else []
+        if not is_slow():
+            self._set = _re2().Set.SearchSet(_options(capture=False))
+            for pattern in patterns:
+                self._set.Add(pattern.encode("ascii"))
+            self._set.Compile()
+
+    def matching(self, text: bytes) -> list[int]:
+        """The positions, in order, of the patterns that occur in the text."""
+        if self._singly:
+            return [number for number, pattern in enumerate(self._singly) if pattern.search(text)]
+        return sorted(self._set.Match(text) or ())

@@ -1,0 +1,99 @@
+"""Picks out the few rows that may hold a secret, without parsing any."""
+
+import os
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import accumulate
+
+from cursorkit.format import keys
+from cursorkit.format.texts import ENCODED_MEMBER, decode_member
+from cursorkit.secrets.patterns import BytePattern, any_of, literal
+from cursorkit.secrets.rules import RULES, WORD_START
+
+_BATCH_BYTES = 2 << 20
+_MOST_THREADS = 4
+_ENCODED = f'"{ENCODED_MEMBER}":"'
+# JSON may spell any character as an escape, which hides it from the rules until it is parsed.
+_ESCAPED_ASCII = r"\\/|\\u00[2-7][0-9a-fA-F]"
+# In a protobuf, the byte before a string is its length, which may well read as a letter.
+_FIELD_START = rf"(?:{WORD_START}|[\x0a\x12\x1a\x22\x2a\x80-\xff][0-9A-Za-z])"
+_CONTENT = keys.CONTENT.prefix.encode()
+_CONTENT_KEY = f'"{literal(_CONTENT)}[0-9a-f]{{64}}'
+
+KeyedValue = tuple[str, bytes]
+
+
+@dataclass
+class Sifted:
+    rows: int
+    suspects: list[KeyedValue] = field(default_factory=list)
+    citations: list[tuple[str, str]] = field(default_factory=list)
+    """The key of a file's content, and the key of a row that cites it."""
+
+
+@cache
+def _filter() -> BytePattern:
+    rules = (rule.pattern.replace(WORD_START, _FIELD_START) for rule in RULES)
+    return any_of([_ENCODED, _CONTENT_KEY, _ESCAPED_ASCII, *rules])
+
+
+def _sift(batch: list[KeyedValue], pattern: BytePattern) -> Sifted:
+    """One search over many rows, since each call costs as much as a kilobyte of searching."""
+    sifted = Sifted(len(batch))
+    data = b"\n".join(value for _, value in batch)
+    ends = list(accumulate(len(value) + 1 for _, value in batch))
+    position = 0
+    while position < len(data) and (match := pattern.search(data, position)):
+        start, position = match.span()
+        # A match may begin with the line break between two rows, or run on into the next row.
+        number = bisect_right(ends, start + 1)
+        key, value = batch[number]
+        if data.startswith(_CONTENT, start + 1) and data[start] == ord('"'):
+            position = start + 1
+            sifted.citations += [(each, key) for each in _cited(data, position, ends[number], 1)]
+            continue
+        if match.group() == _ENCODED.encode():
+            end = max(data.find(b'"', position, ends[number]), position)
+            if not pattern.search(decode_member(data[position:end])):
+                position = end
+                continue
+        sifted.suspects.append((key, value))
+        sifted.citations += [(each, key) for each in _cited(data, start, ends[number])]
+        position = ends[number] - 1
+    return sifted
+
+
+def _cited(data: bytes, start: int, end: int, most: int = 1000) -> Iterator[str]:
+    for _ in range(most):
+        if (start := data.find(_CONTENT, start, end)) < 0:
+            return
+        yield data[start : start + len(_CONTENT) + 64].decode("latin-1")
+        start += len(_CONTENT)
+
+
+def _batches(rows: Iterable[KeyedValue]) -> Iterator[list[KeyedValue]]:
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        size += len(row[1]) + len(row[0])
+        if size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def sift(rows: Iterable[KeyedValue]) -> Iterator[Sifted]:
+    """In the order of the rows. RE2 releases the GIL, so it searches while we read on."""
+    threads = min(os.cpu_count() or 1, _MOST_THREADS)
+    pending: deque[Future[Sifted]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for batch in _batches(rows):
+            pending.append(pool.submit(_sift, batch, _filter()))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

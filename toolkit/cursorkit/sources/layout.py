@@ -1,0 +1,106 @@
+"""Where the parts of one installation's data are."""
+
+import glob
+import os
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from cursorkit.paths.platform import Platform
+from cursorkit.reporting import Warnings
+from cursorkit.system.files import SIDECARS, list_directory, may_exist
+from cursorkit.text.wording import command_line
+
+DATABASE_NAME = "state.vscdb"
+WORKSPACE_FILE_NAME = "workspace.json"
+PROJECT_STORE = Path(".cursor", DATABASE_NAME)
+
+
+class DataKind(StrEnum):
+    PROFILE = "profile"
+    FILE = "file"
+    SNAPSHOT = "snapshot"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The paths of one installation's databases and directories."""
+
+    kind: DataKind
+    root: Path
+    """What the user pointed at. Nothing outside it is written, unless `is_own`."""
+    global_database: Path | None
+    """Where it is or would be. None for one workspace database read on its own."""
+    user_directory: Path | None = None
+    is_own: bool = False
+    """This is the current user's real Cursor."""
+    platform: Platform | None = None
+    """The system that wrote the data, where the layout or a manifest tells."""
+    home: Path | None = None
+    config_roots: tuple[Path, ...] = ()
+    """Directories that hold the command-line agent's `chats` and `acp-sessions`."""
+    project_roots: tuple[Path, ...] = ()
+    """Directories that hold `projects`, with the transcripts."""
+    searched: tuple[Path, ...] = ()
+    other_installations: tuple[Path, ...] = ()
+    project_stores: dict[str, Path] = field(default_factory=dict)
+    """In a snapshot: the captured `<project>/.cursor/state.vscdb` of each workspace id."""
+    host: str | None = None
+    """In a snapshot: the machine that it was taken on."""
+    user: str | None = None
+    left_out: tuple[str, ...] = ()
+    """In a partial snapshot: the sources that could not be captured."""
+    lone_database: Path | None = None
+    """The one database to read, when that is all that the user pointed at."""
+
+    @property
+    def data_directory(self) -> Path:
+        return self.user_directory.parent if self.user_directory else self.root
+
+    @property
+    def workspace_storage(self) -> Path | None:
+        return self.user_directory / "workspaceStorage" if self.user_directory else None
+
+    def command(self, *arguments: object) -> str:
+        """A command to paste that works on this data."""
+        return command_line(*arguments, *([] if self.is_own else ["--data", self.root]))
+
+    def workspace_directories(self, warnings: Warnings) -> list[Path]:
+        if self.workspace_storage is None:
+            return [] if self.global_database else [(self.lone_database or self.root).parent]
+        entries = list_directory(self.workspace_storage, warnings)
+        return [entry for entry in entries if may_exist(entry) and not os.path.isfile(entry)]
+
+    def workspace_database(self, directory: Path) -> Path:
+        return self.lone_database or directory / DATABASE_NAME
+
+    def settings_databases(self, warnings: Warnings) -> list[Path]:
+        """The databases of non-default profiles, which hold settings and no chats."""
+        if self.user_directory is None:
+            return []
+        profiles = list_directory(self.user_directory / "profiles", warnings)
+        paths = [profile / "globalStorage" / DATABASE_NAME for profile in profiles]
+        return [path for path in paths if may_exist(path)]
+
+    def agent_host_stores(self) -> list[Path]:
+        """Stores of a newer agent that too little is known of: we only report them."""
+        places = [self.home / ".cursor-agents"] if self.home else []
+        if self.user_directory:
+            places.append(self.user_directory / "globalStorage" / "anysphere.cursor-agent-host")
+        # Not `Path.glob`, which raises where we may not look.
+        return [
+            path
+            for place in places
+            for pattern in ("data.sqlite", "sessions/*/session.sqlite")
+            for path in sorted(place / name for name in glob.glob(pattern, root_dir=place))
+        ]
+
+
+def backup_files(database: Path) -> list[Path]:
+    """The `.backup` and `.corrupted.<time>` files that Cursor keeps beside a database."""
+    prefixes = (f"{database.name}.backup", f"{database.name}.corrupted")
+    return [
+        path
+        for path in list_directory(database.parent, Warnings())
+        if path.name.startswith(prefixes) and not path.name.endswith(SIDECARS)
+    ]

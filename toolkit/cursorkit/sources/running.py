@@ -1,0 +1,134 @@
+"""Tells whether a Cursor that uses one data directory is running."""
+
+import os
+import platform
+import re
+import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
+
+from cursorkit.errors import UnreadableError
+from cursorkit.paths.platform import Platform
+from cursorkit.sources.layout import DATABASE_NAME, Layout
+from cursorkit.sources.locate import default_data_directories
+from cursorkit.system import host
+from cursorkit.system.files import read_json
+from cursorkit.system.processes import Process, find_processes
+
+_EXECUTABLE = re.compile(r"cursor( nightly|-nightly)?(\.exe)?|cursor.*\.appimage", re.IGNORECASE)
+_DRIVE_MOUNT = re.compile(r"(/mnt|/mnt/host|/cygdrive)?/[A-Za-z]/")
+_DRIVE_FILE_SYSTEMS = ("drvfs", "9p", "virtiofs")
+_WINDOWS_DATA = re.compile(r"/AppData/Roaming/Cursor( Nightly)?$", re.IGNORECASE)
+LOCK_NAME = "code.lock"
+_CLOCK_SLACK_SECONDS = 5
+
+
+def list_processes(also: int | None) -> Iterator[Process]:
+    return find_processes("cursor", also)
+
+
+def _read_lock(data_directory: Path) -> tuple[int | None, float]:
+    """The process that `code.lock` names, and when it was written."""
+    lock = data_directory / LOCK_NAME
+    with suppress(OSError, ValueError, TypeError, OverflowError, UnreadableError):
+        return int(read_json(lock)) or None, lock.stat().st_mtime
+    return None, 0.0
+
+
+def running_cursor(layout: Layout) -> str | None:
+    """Evidence that Cursor has this data open, in words; None if there is none."""
+    data = os.path.realpath(layout.data_directory)
+    lock = layout.data_directory / LOCK_NAME
+    locked_by, locked_at = _read_lock(layout.data_directory)
+    for process in list_processes(locked_by):
+        directories = _data_directories(process) if _is_cursor(process) else []
+        if data in map(os.path.realpath, directories):
+            return f"process {process.pid}"
+        # A lock that a crash left may name some program that started later.
+        is_later = process.started > locked_at + _CLOCK_SLACK_SECONDS
+        is_holder = process.pid == locked_by and (_is_cursor(process) or not is_later)
+        if is_holder and not _locks_other_data(process, directories, data):
+            return f"process {process.pid}, named in {lock}"
+    if not _is_on_windows_drive(data):
+        return None
+    if locked_by:
+        runs = _runs_on_windows_side(f"PID eq {locked_by}")
+        doubt = "; tasklist.exe did not answer, so if Cursor is closed, delete that file"
+        evidence = f"Windows process {locked_by}, named in {lock}{doubt if runs is None else ''}"
+        return None if runs is False else evidence
+    is_running = _WINDOWS_DATA.search(data) and _runs_on_windows_side("IMAGENAME eq Cursor*")
+    return "on the Windows side" if is_running else None
+
+
+def _locks_other_data(process: Process, directories: list[Path], data: str) -> bool:
+    """Whether the lock is provably a copy: the same lock lies in the data that it does use."""
+    databases = [Path(name) for name in process.open_files if Path(name).name == DATABASE_NAME]
+    if any(database.is_relative_to(data) for database in databases):
+        return False
+    used = [*directories, *(parent for database in databases for parent in database.parents)]
+    return any(_read_lock(directory)[0] == process.pid for directory in used)
+
+
+def _is_on_windows_drive(path: str) -> bool:
+    """As seen from WSL, where a drive can be mounted anywhere."""
+    if host.platform() is not Platform.LINUX:
+        return False
+    is_wsl = "microsoft" in platform.release().lower()
+    is_mounted = is_wsl and (host.file_system(Path(path)) or "") in _DRIVE_FILE_SYSTEMS
+    return is_mounted or _DRIVE_MOUNT.match(path) is not None
+
+
+def _is_cursors_executable(path: str) -> bool:
+    return _EXECUTABLE.fullmatch(re.split(r"[/\\]", path)[-1]) is not None
+
+
+def _is_cursor(process: Process) -> bool:
+    """The editor's main process. Its helpers carry `--type=`, or run as plain Node."""
+    is_helper = any("--type=" in argument for argument in process.arguments)
+    is_helper |= bool(process.environment.get("ELECTRON_RUN_AS_NODE"))
+    return any(map(_is_cursors_executable, (process.executable, process.name))) and not is_helper
+
+
+def _data_directories(process: Process) -> list[Path]:
+    """Where this Cursor keeps its data; empty if we can't tell."""
+    environment: Mapping[str, str] = process.environment
+    if process.is_ours and not _home_in(environment):  # Chromium overwrites its own on Linux
+        environment = {**os.environ, **environment}
+    executable = Path(process.executable)
+    portable = [executable.parent / "data" / "user-data"]
+    portable += [
+        bundle.parent / "cursor-portable-data" / "user-data"
+        for bundle in executable.parents
+        if bundle.suffix == ".app"
+    ]
+    # Portable mode and VSCODE_APPDATA both win over --user-data-dir.
+    if not any(map(environment.get, ("VSCODE_PORTABLE", "VSCODE_APPDATA"))):
+        for number, argument in enumerate(process.arguments, 1):
+            name, _, value = argument.partition("=")
+            if name == "--user-data-dir":
+                # Chromium joins its arguments on Linux, so a space may or may not end the path.
+                words = filter(None, [value, *process.arguments[number:]])
+                chosen = [Path(each) for each in accumulate(words, lambda a, b: f"{a} {b}")]
+                return [*chosen, *portable] if chosen and chosen[0].is_absolute() else []
+    home = _home_in(environment)
+    if not home and not process.is_ours:
+        return []
+    return [*default_data_directories(environment, Path(home or Path.home())), *portable]
+
+
+def _home_in(environment: Mapping[str, str]) -> str | None:
+    return environment.get("USERPROFILE") or environment.get("HOME")
+
+
+def _runs_on_windows_side(condition: str) -> bool | None:
+    """From WSL, Windows processes show only through Windows's own tool. None if that fails."""
+    command = ["tasklist.exe", "/FI", condition, "/NH"]
+    try:
+        listing = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=20, check=True
+        ).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return re.search(rb"(?i)cursor( nightly)?\.exe", listing) is not None

@@ -1,0 +1,151 @@
+"""Checks that a snapshot still holds what its manifest says."""
+
+import os
+import stat
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from cursorkit.errors import CursorkitError, UnreadableError
+from cursorkit.paths.platform import Platform
+from cursorkit.reporting import Progress, Warnings, no_progress
+from cursorkit.sources.manifest import (
+    CHECKSUMS,
+    MANIFEST,
+    CapturedFile,
+    Manifest,
+    Skipped,
+    checksum_line,
+    checksum_lines,
+    enclosing_snapshot,
+    read_manifest,
+)
+from cursorkit.system.files import is_real_directory, read_small, walk
+from cursorkit.system.hashing import Advance, hash_file
+from cursorkit.system.native import absolute_path
+from cursorkit.text.wording import count
+
+
+class ProblemKind(StrEnum):
+    """How a file differs from its manifest."""
+
+    CHANGED = "changed"
+    MISSING = "missing"
+    EXTRA = "extra"
+    UNREADABLE = "unreadable"
+
+
+@dataclass(frozen=True)
+class FileProblem:
+    """One file that differs from the manifest."""
+
+    kind: ProblemKind
+    path: str
+    """Within the snapshot."""
+    detail: str
+
+
+@dataclass(frozen=True)
+class Verification:
+    """Whether a snapshot is as it was taken."""
+
+    directory: Path
+    ok: bool
+    problems: list[FileProblem]
+    files: int
+    bytes: int
+    manifest_sha256: str
+    taken_at: str
+    host: str
+    platform: Platform
+    skipped: list[Skipped]
+    """What the snapshot left out when it was taken."""
+
+
+def verify_snapshot(
+    directory: str | os.PathLike[str], progress: Progress = no_progress
+) -> Verification:
+    """Hash every file of the snapshot at, or around, a path. No symlink in it is followed.
+
+    Raises `CursorkitError` if there is no manifest that can be used.
+    """
+    given = absolute_path(directory)
+    root = enclosing_snapshot(given) if given.exists() else None
+    if root is None:
+        cause = f"is not a snapshot: it has no {MANIFEST}" if given.exists() else "does not exist"
+        raise CursorkitError(f"{given} {cause}. Give a directory made by `cursorkit snapshot`.")
+    manifest = read_manifest(root)
+    trouble = Warnings()
+    entries = (path for path in walk(root, trouble) if not is_real_directory(path))
+    present = {path.relative_to(root).as_posix(): path.lstat() for path in entries}
+    problems = [
+        FileProblem(ProblemKind.UNREADABLE, f"{path.relative_to(root).as_posix()}/", cause)
+        for path, cause in trouble.unreadable.items()
+    ]
+    total, done = sum(file.size for file in manifest.files), 0
+
+    def advance(length: int) -> None:
+        nonlocal done
+        done += length
+        progress("Verifying", done, total)
+
+    digest = hash_file(root / MANIFEST)
+    present.pop(MANIFEST, None)
+    problems += _check_checksums(root, manifest, digest, present.pop(CHECKSUMS, None))
+    for file in manifest.files:
+        problems += _check_file(root, file, present.pop(file.path, None), advance)
+    problems += [FileProblem(ProblemKind.EXTRA, path, "not in the manifest") for path in present]
+    return Verification(
+        root,
+        ok=not problems,
+        problems=sorted(problems, key=lambda problem: problem.path),
+        files=len(manifest.files),
+        bytes=total,
+        manifest_sha256=digest,
+        taken_at=manifest.finished_at,
+        host=manifest.host,
+        platform=manifest.platform,
+        skipped=manifest.skipped,
+    )
+
+
+def _check_kind(path: str, status: os.stat_result | None) -> list[FileProblem]:
+    if status is None:
+        return [FileProblem(ProblemKind.MISSING, path, "not found")]
+    if not stat.S_ISREG(status.st_mode):
+        return [FileProblem(ProblemKind.CHANGED, path, "no longer a regular file")]
+    return []
+
+
+def _check_file(
+    root: Path, file: CapturedFile, status: os.stat_result | None, advance: Advance
+) -> list[FileProblem]:
+    if problems := _check_kind(file.path, status):
+        return problems
+    if status and status.st_size != file.size:
+        detail = f"{count(status.st_size, 'byte')}, was {file.size:,}"
+        return [FileProblem(ProblemKind.CHANGED, file.path, detail)]
+    try:
+        if hash_file(root / file.path, advance) == file.sha256:
+            return []
+    except OSError as error:
+        return [FileProblem(ProblemKind.UNREADABLE, file.path, error.strerror or str(error))]
+    return [FileProblem(ProblemKind.CHANGED, file.path, "its SHA-256 differs")]
+
+
+def _check_checksums(
+    root: Path, manifest: Manifest, digest: str, status: os.stat_result | None
+) -> list[FileProblem]:
+    """The manifest and the checksum list each vouch for the other."""
+    if problems := _check_kind(CHECKSUMS, status):
+        return problems
+    try:
+        stored = read_small(root / CHECKSUMS)
+    except UnreadableError as error:
+        return [FileProblem(ProblemKind.UNREADABLE, CHECKSUMS, str(error))]
+    own_line = checksum_line(MANIFEST, digest)
+    if stored == checksum_lines(manifest.files) + own_line:
+        return []
+    if own_line not in stored and stored.endswith(own_line[len(digest) :]):
+        return [FileProblem(ProblemKind.CHANGED, MANIFEST, f"{CHECKSUMS} has another digest")]
+    return [FileProblem(ProblemKind.CHANGED, CHECKSUMS, "it disagrees with the manifest")]

@@ -1,0 +1,249 @@
+"""Reads the tables of one open SQLite database."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import apsw
+
+from cursorkit.errors import CursorkitError, CursorRunningError, UnreadableError
+from cursorkit.limits import MAX_VALUE_BYTES
+from cursorkit.text import jsontext
+from cursorkit.text.jsontext import BadJsonError, Json, to_bytes, to_text
+
+Scalar = str | int | float | bytes | None
+
+_VALUE = (
+    "typeof({0}), ifnull(octet_length({0}), 0), "
+    f"CASE WHEN octet_length({{0}}) <= {MAX_VALUE_BYTES} THEN CAST({{0}} AS BLOB) END"
+)
+
+
+class Row(NamedTuple):
+    key: str
+    storage: str
+    """SQLite's storage class: `text`, `blob`, `null`, `integer` or `real`."""
+    size: int
+    value: bytes | None
+    """None for NULL, and for a value past the size limit."""
+
+    @property
+    def is_null(self) -> bool:
+        return self.storage == "null"
+
+    def data(self) -> bytes:
+        if self.value is None:
+            limit = f"larger than the limit of {MAX_VALUE_BYTES >> 20} MiB ({self.size:,} bytes)"
+            raise BadJsonError("the value is NULL" if self.is_null else limit)
+        return self.value
+
+    def json(self) -> Json:
+        """Raises `BadJsonError`, which says why."""
+        return jsontext.parse(self.data())
+
+
+def text_row(key: str, value: Json) -> Row:
+    """JSON as TEXT, never as a BLOB."""
+    data = to_bytes(jsontext.dumps(value))
+    return Row(key, "text", len(data), data)
+
+
+class Rows(Protocol):
+    """What a `Database` and a database with planned changes have in common."""
+
+    @property
+    def path(self) -> Path: ...
+
+    def has(self, table: str) -> bool: ...
+
+    def get(self, table: str, key: str) -> Row | None: ...
+
+    def keys(self, table: str, prefix: str = "") -> Iterator[str]: ...
+
+    def scan(self, table: str) -> Iterator[Row]: ...
+
+    def count(self, table: str, prefix: str) -> int: ...
+
+    def columns(self, table: str, key: str, names: Sequence[str]) -> dict[str, Scalar]: ...
+
+
+def after_prefix(prefix: bytes) -> bytes:
+    """The first key past all those that start with `prefix`."""
+    return prefix[:-1] + bytes([prefix[-1] + 1])
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def explain(error: apsw.Error, path: Path) -> CursorkitError:
+    """Turn an SQLite error into one that names the file, the cause and the next step."""
+    if isinstance(error, apsw.BusyError | apsw.LockedError):
+        return CursorRunningError(
+            f"{path} is locked: Cursor or another program has it open. Close that program and "
+            "run the command again."
+        )
+    if isinstance(error, apsw.FullError):
+        return CursorkitError(f"{path}: the disk is full. Free some space and run it again.")
+    if isinstance(error, apsw.NotADBError):
+        cause = "is not an SQLite database, or its header is ruined"
+    elif isinstance(error, apsw.CorruptError):
+        cause = "is damaged or truncated"
+    else:
+        return UnreadableError(
+            f"{path}: {error}. Check the file's permissions and the disk's free space."
+        )
+    return UnreadableError(f"{path} {cause}. `cursorkit recover` salvages the rows that are left.")
+
+
+class Database:
+    """An open database. `path` is the original's, even when the connection is to a copy."""
+
+    def __init__(
+        self,
+        connection: apsw.Connection,
+        path: Path,
+        reconnect: Callable[[], apsw.Connection] | None = None,
+    ) -> None:
+        self.connection = connection
+        self.reconnect = reconnect
+        """Opens one more connection to the same file, for another thread."""
+        self.path = path
+
+    def query(self, sql: str, bindings: Sequence[Scalar] = ()) -> Iterator[tuple[Any, ...]]:
+        try:
+            # Not `yield from`, which would close a cursor whose connection may be gone.
+            for row in self.connection.execute(sql, tuple(bindings)):  # noqa: UP028
+                yield row
+        except apsw.Error as error:
+            raise explain(error, self.path) from error
+        except UnicodeDecodeError as error:  # in a name, or in SQLite's message that quotes one
+            raise explain(apsw.CorruptError(), self.path) from error
+
+    def scalar(self, sql: str, bindings: Sequence[Scalar] = ()) -> Any:
+        rows = list(self.query(sql, bindings))
+        return rows[0][0] if rows else None
+
+    @cached_property
+    def tables(self) -> dict[str, list[str]]:
+        """The columns of each ordinary table."""
+        names = self.query("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0")
+        return {
+            name: [row[0] for row in self.query("SELECT name FROM pragma_table_info(?)", [name])]
+            for (name,) in list(names)
+        }
+
+    @cached_property
+    def pairs(self) -> dict[str, tuple[str, str]]:
+        """The key and the value column of each table that has such."""
+        return {
+            table: ("key" if "key" in names else names[0], value)
+            for table, names in self.tables.items()
+            if (value := next((each for each in ("value", "data") if each in names[1:]), None))
+        }
+
+    def has(self, table: str) -> bool:
+        return table in self.pairs
+
+    def _key(self, table: str) -> str:
+        return quoted(self.pairs[table][0])
+
+    def other_columns(self, table: str) -> list[str]:
+        return [
+            name for name in self.tables.get(table, ()) if name not in self.pairs.get(table, ())
+        ]
+
+    def _select(
+        self, table: str, columns: str, prefix: str = "", order: str = "key"
+    ) -> Iterator[tuple[Any, ...]]:
+        if not self.has(table):
+            return iter(())
+        key, columns = self._key(table), columns.format(self.pairs[table][1])
+        sql = f"SELECT ifnull(CAST({key} AS BLOB), x''){columns} FROM {quoted(table)}"
+        bounds: list[Scalar] = []
+        if prefix:
+            low = to_bytes(prefix)
+            bounds = [low, after_prefix(low)]
+            # `+` keeps SQLite off the index, from which it would have to sort every value.
+            tested = key if order == "key" else f"+{key}"
+            sql += f" WHERE {tested} >= CAST(? AS TEXT) AND {tested} < CAST(? AS TEXT)"
+        return self.query(f"{sql} ORDER BY {key if order == 'key' else 'rowid'}", bounds)
+
+    def get(self, table: str, key: str) -> Row | None:
+        if not self.has(table):
+            return None
+        value = _VALUE.format(self.pairs[table][1])
+        sql = f"SELECT {value} FROM {quoted(table)} WHERE {self._key(table)} = CAST(? AS TEXT)"
+        found = list(self.query(sql, [to_bytes(key)]))
+        return Row(key, *found[0]) if found else None
+
+    def rows(self, table: str, prefix: str = "") -> Iterator[Row]:
+        """The rows whose key starts with `prefix`, in key order."""
+        for key, storage, size, value in self._select(table, f", {_VALUE}", prefix):
+            yield Row(to_text(key), storage, size, value)
+
+    def scan(self, table: str, prefix: str = "") -> Iterator[Row]:
+        """Every row in the order of the file's pages: the fast way to read a whole table."""
+        for key, storage, size, value in self._select(table, f", {_VALUE}", prefix, "rowid"):
+            yield Row(to_text(key), storage, size, value)
+
+    def keys(self, table: str, prefix: str = "") -> Iterator[str]:
+        """Keys in order, from the index alone."""
+        return (to_text(key) for (key,) in self._select(table, "", prefix))
+
+    def count(self, table: str, prefix: str) -> int:
+        """The rows under `prefix` that are not NULL."""
+        return sum(size is not None for _, size in self.sizes(table, prefix))
+
+    def prefixes(
+        self, table: str, prefix_of: Callable[[str], str | None], under: str = ""
+    ) -> Iterator[str]:
+        """Each prefix that some key has, or the key where it has none, by skipping in the index."""
+        if not self.has(table):
+            return
+        key, start = self._key(table), to_bytes(under)
+        sql = (
+            f"SELECT CAST({key} AS BLOB) FROM {quoted(table)} WHERE {key} >= CAST(? AS TEXT) "
+            f"AND {key} < x'' ORDER BY {key} LIMIT 1"  # every text sorts before a BLOB
+        )
+        while (found := self.scalar(sql, [start])) is not None and to_text(found).startswith(under):
+            prefix = prefix_of(to_text(found))
+            yield prefix or to_text(found)
+            start = after_prefix(to_bytes(prefix)) if prefix else found + b"\0"
+
+    def keys_as_written(self, table: str, prefix: str) -> list[str]:
+        """Keys of non-NULL rows, oldest write first. Saving a row again makes it the newest."""
+        found = self._select(table, ", rowid, typeof({0})", prefix)
+        by_rowid = sorted((rowid, key) for key, rowid, storage in found if storage != "null")
+        return [to_text(key) for _, key in by_rowid]
+
+    def sizes(self, table: str, prefix: str = "") -> Iterator[tuple[bytes, int | None]]:
+        """Each raw key with its value's length, None for NULL. No value is read."""
+        order = "key" if prefix else "rowid"
+        return self._select(table, ", octet_length({0})", prefix, order)
+
+    def columns(self, table: str, key: str, names: Sequence[str]) -> dict[str, Scalar]:
+        """Those of the named columns that the table has, for one row."""
+        present = [name for name in names if name in self.tables.get(table, ())]
+        if not (present and self.has(table)):
+            return {}
+        sql = f"SELECT {', '.join(map(quoted, present))} FROM {quoted(table)} "
+        found = list(
+            self.query(f"{sql} WHERE {self._key(table)} = CAST(? AS TEXT)", [to_bytes(key)])
+        )
+        return dict(zip(present, found[0], strict=True)) if found else {}
+
+    def measure(self, table: str) -> tuple[int, int]:
+        """Rows and bytes of a table of any shape."""
+        lengths = " + ".join(f"ifnull(octet_length({quoted(c)}), 0)" for c in self.tables[table])
+        rows, size = next(self.query(f"SELECT count(*), sum({lengths}) FROM {quoted(table)}"))
+        return rows, size or 0
+
+    def free_bytes(self) -> int:
+        """What VACUUM would give back, at least."""
+        return int(self.scalar("PRAGMA freelist_count") * self.scalar("PRAGMA page_size"))
+
+    def integrity_problems(self, *, deep: bool) -> list[str]:
+        check = "integrity_check" if deep else "quick_check"
+        return [line for (line,) in self.query(f"PRAGMA {check}(5)") if line != "ok"]

@@ -1,0 +1,210 @@
+"""Holds everything that was found on disk, not in memory, until all of it can be compared."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields
+from itertools import groupby
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import apsw
+
+
+@dataclass(slots=True)
+class CandidateRow:
+    """One version of one row, as seen in one place."""
+
+    source: int  # the database file, counted within its family from the newest
+    table: str
+    key: bytes
+    owner: bytes  # rows that are deleted together, such as a chat's, share one
+    family: str  # the kind of its key
+    size: int  # of the whole record
+    digest: bytes  # of as much of the record as was found
+    file: str
+    page: int
+    offset: int
+    area: str
+    overflow: str  # the places of its overflow pages, as JSON
+    link: int
+    evidence: str
+    rowid: int | None = None
+    moment: int | None = None
+    updated: float | None = None  # the value's own time of last change
+    problem: str | None = None
+    partial: bool = False
+    overtaken: bool = False  # its overflow pages are known to have served something else
+    refreed: bool = False  # and what they served was a row that has gone too
+    ends_mid_page: bool = False  # so that no value of another length fits its pages
+    is_null: bool = False
+    has_live_row: bool = False
+    written: bool = False  # it is in the new database already, and not in the spool
+    spool_offset: int = 0
+    spool_size: int = 0
+    id: int | None = None
+
+
+_NAMES = [field.name for field in fields(CandidateRow)]
+_values = attrgetter(*_NAMES[:-1])
+_COLUMNS = ", ".join(f'"{name}"' for name in _NAMES[:-1])
+_INSERT = f"INSERT INTO finds VALUES ({'?, ' * (len(_NAMES) - 1)}NULL)"
+
+
+class CandidateStore:
+    """The finds of one database and its spare copies. The caller removes the two files."""
+
+    def __init__(self, database: Path, spool: Path) -> None:
+        self._spool = open(spool, "w+b", buffering=1 << 16)  # noqa: SIM115 (closed by close)
+        self._spooled = 0
+        self.count = 0
+        self._connection = apsw.Connection(os.fspath(database))
+        self._run = self._connection.execute
+        self._run(
+            f"""PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -16000;
+            CREATE TABLE finds ({_COLUMNS}, id INTEGER PRIMARY KEY);
+            CREATE TABLE claims (place, find);
+            CREATE TABLE seen (cell PRIMARY KEY, find) WITHOUT ROWID;
+            BEGIN"""
+        ).fetchall()
+
+    def add(
+        self, find: CandidateRow, payload: bytes, claims: list[int], cell: bytes | None
+    ) -> None:
+        """`claims` identify its overflow pages. `cell` marks later sightings of it as repeats."""
+        if not find.written:
+            find.spool_offset, find.spool_size = self._spooled, len(payload)
+            self._spooled += self._spool.write(payload)
+        self._run(_INSERT, _values(find))
+        self.count += 1
+        if claims:
+            rows = [(place, self.count) for place in claims]
+            self._connection.executemany("INSERT INTO claims VALUES (?, ?)", rows)
+        if cell:
+            self._run("INSERT OR IGNORE INTO seen VALUES (?, ?)", (cell, self.count))
+
+    def is_repeat(self, cell: bytes, rowid: int | None) -> bool:
+        """Whether this cell is known. A repeat may still supply the rowid that the first lacked."""
+        find = self._run("SELECT find FROM seen WHERE cell = ?", (cell,)).get
+        if find and rowid is not None and rowid < 1 << 63:
+            self._run(
+                'UPDATE finds SET "rowid" = ? WHERE id = ? AND "rowid" IS NULL', (rowid, find)
+            )
+        return find is not None
+
+    def payload(self, find: CandidateRow) -> bytes:
+        self._spool.seek(find.spool_offset)
+        return self._spool.read(find.spool_size)
+
+    def by_key(self) -> Iterator[list[CandidateRow]]:
+        """All the finds of each key."""
+        self._index()
+        rows = self._run('SELECT * FROM finds INDEXED BY keys ORDER BY "table", key')
+        for _, finds in groupby(
+            (CandidateRow(*row) for row in rows), key=attrgetter("table", "key")
+        ):
+            yield list(finds)
+
+    def doubt_reused_chains(
+        self, source: int, inferred: int, least_support: int, reason: str
+    ) -> None:
+        """Give `reason` as the problem of each find whose overflow pages may be another row's.
+
+        A page that was freed, used again and freed again shows no sign of it, and the start of
+        one value can join the end of another into valid JSON. Reuse shows only in the mass: rows
+        deleted together lose their pages together. So in a file where any page is seen to have
+        served two deleted rows, an owner needs `least_support` sound chains, and none lost, for
+        its chains to be believed.
+        """
+        self._index()
+        names: dict[str, Any] = {
+            "source": source,
+            "inferred": inferred,
+            "least": least_support,
+            "reason": reason,
+        }
+        self._run(_JUDGE_CHAINS, names).fetchall()
+
+    def maybe_rewritten(self, source: int, inferred: int) -> list[Any]:
+        """Id, key and rowid of the finds that could be an old start joined to a newer end.
+
+        A row that is saved again takes the pages that its last version just gave up. Where rows of
+        a family are seen to have done so, each chain needs proof that its cell was the last.
+        """
+        return self._run(_MAYBE_REWRITTEN, {"source": source, "inferred": inferred}).fetchall()
+
+    def set_problem(self, finds: Iterable[int], problem: str) -> None:
+        update = "UPDATE finds SET problem = ? WHERE id = ?"
+        self._connection.executemany(update, ((problem, find) for find in finds))
+
+    def _index(self) -> None:
+        self._run('CREATE INDEX IF NOT EXISTS keys ON finds ("table", key)')
+
+    def close(self) -> None:
+        self._connection.close(True)
+        self._spool.close()
+
+
+_JUDGE_CHAINS = """
+DROP TABLE IF EXISTS rivals; DROP TABLE IF EXISTS losers; DROP TABLE IF EXISTS beaten;
+CREATE INDEX places ON claims (place);
+
+-- Pairs of different rows that run through one page. The limit keeps a hostile file linear.
+CREATE TABLE rivals AS
+WITH shared AS (SELECT place FROM claims GROUP BY 1 HAVING count(*) > 1),
+pairs AS MATERIALIZED (
+    SELECT DISTINCT mine.find AS find, theirs.find AS rival
+    FROM shared CROSS JOIN claims AS mine USING (place)
+    CROSS JOIN claims AS theirs ON theirs.rowid IN (
+        SELECT rowid FROM claims WHERE place = shared.place LIMIT 16))
+SELECT find, rival, mine.key = theirs.key AS same_key FROM pairs
+JOIN finds AS mine ON mine.id = find JOIN finds AS theirs ON theirs.id = rival
+WHERE mine.digest != theirs.digest;
+DROP INDEX places; DELETE FROM claims;
+
+-- A better attested rival settles the matter.
+UPDATE finds SET overtaken = 1, problem = coalesce(problem, :reason) WHERE id IN (
+    SELECT find FROM rivals
+    JOIN finds AS mine ON mine.id = find JOIN finds AS theirs ON theirs.id = rival
+    WHERE theirs.link > mine.link AND theirs.problem IS NULL);
+
+-- An older version of a row loses its pages to the newer one as a matter of course.
+CREATE TABLE losers AS
+SELECT DISTINCT owner FROM finds AS lost
+WHERE source = :source AND overtaken AND NOT has_live_row AND NOT EXISTS (
+    SELECT 1 FROM finds AS other INDEXED BY keys
+    WHERE other."table" = lost."table" AND other.key = lost.key AND other.problem IS NULL);
+
+-- Between equals, the later version of a key wins, or the row of an owner with no losses.
+CREATE TABLE beaten AS
+SELECT DISTINCT mine.id, mine.owner, same_key FROM rivals
+JOIN finds AS mine ON mine.id = find JOIN finds AS theirs ON theirs.id = rival
+WHERE mine.link = theirs.link AND mine.link <= :inferred + 1
+    AND NOT theirs.overtaken AND NOT mine.overtaken
+    AND (same_key AND coalesce(mine."rowid" > theirs."rowid", mine.updated > theirs.updated))
+        IS NOT TRUE
+    AND (mine.owner IN losers OR theirs.owner NOT IN losers);
+UPDATE finds SET problem = coalesce(problem, :reason) WHERE id IN (SELECT id FROM beaten);
+INSERT INTO losers SELECT DISTINCT owner FROM beaten WHERE NOT same_key;
+
+UPDATE finds SET problem = :reason
+WHERE source = :source AND problem IS NULL AND link = :inferred
+    AND (EXISTS (SELECT 1 FROM rivals)
+        OR EXISTS (SELECT 1 FROM finds WHERE source = :source AND refreed))
+    AND (owner IN losers OR owner NOT IN (
+        SELECT owner FROM finds
+        WHERE source = :source AND problem IS NULL AND overflow != '[]' AND NOT has_live_row
+        GROUP BY owner HAVING count(DISTINCT key) >= :least));
+"""
+
+_MAYBE_REWRITTEN = """
+SELECT id, key, "rowid" FROM finds
+WHERE source = :source AND problem IS NULL AND link = :inferred AND NOT ends_mid_page
+    AND family IN (
+        SELECT family FROM finds WHERE id IN (SELECT find FROM rivals WHERE same_key)
+        UNION
+        SELECT family FROM finds AS old
+        WHERE source = :source AND refreed AND EXISTS (
+            SELECT 1 FROM finds AS other INDEXED BY keys
+            WHERE other."table" = old."table" AND other.key = old.key AND other.size != old.size))
+"""

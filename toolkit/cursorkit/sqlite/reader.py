@@ -1,0 +1,204 @@
+"""Opens databases for reading so that the originals stay byte for byte as they are."""
+
+import errno
+import os
+import sys
+from collections import OrderedDict
+from functools import partial
+from pathlib import Path
+from urllib.parse import quote
+
+import apsw
+
+from cursorkit.errors import CursorkitError, UnreadableError, explain_os_error
+from cursorkit.reporting import Progress, no_progress
+from cursorkit.sqlite.database import Database, explain
+from cursorkit.system import copying
+from cursorkit.system.files import SIDECARS, sidecar
+from cursorkit.system.native import plain, real_path
+from cursorkit.system.scratch import Scratch, remove_abandoned
+
+_MOST_OPEN = 24  # macOS allows a process 256 open files
+
+
+def file_uri(path: Path) -> str:
+    name = os.path.abspath(path)
+    if name != plain(name):
+        return f"file:{quote(os.fsencode(name), safe='')}"
+    if sys.platform == "win32":
+        name = name.replace("\\", "/")
+    return f"file://{'' if name.startswith('/') else '/'}{quote(os.fsencode(name), safe='/:')}"
+
+
+def connect_immutable(path: Path) -> apsw.Connection:
+    """SQLite takes no lock, creates no file and ignores any WAL."""
+    flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
+    return apsw.Connection(file_uri(path) + "?immutable=1", flags=flags)
+
+
+def connect_unlocked(path: Path) -> apsw.Connection:
+    """Like `connect_immutable`, but it reads the WAL too. Nothing may be writing meanwhile."""
+    if not copying.pending_files(path):
+        return connect_immutable(path)
+    vfs = "win32-none" if sys.platform == "win32" else "unix-none"
+    connection = apsw.Connection(os.fspath(path), flags=apsw.SQLITE_OPEN_READONLY, vfs=vfs)
+    connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+    connection.pragma("locking_mode", "exclusive")  # the WAL's index stays in memory: no -shm
+    return connection
+
+
+def open_without_wal(path: Path) -> Database:
+    """A quick look at a copy, as of its last checkpoint. The caller closes the connection."""
+    try:
+        return Database(connect_immutable(path), path)
+    except apsw.Error as error:
+        raise explain(error, path) from error
+
+
+def _is_fault_of(source: Path, error: OSError) -> bool:
+    """Whether a copy failed on its source, which costs one file, or on its target."""
+    if error.filename is None:  # in mid-file: a bad sector, or a range that Windows has locked
+        return error.errno in (errno.EIO, errno.EACCES)
+    return plain(str(error.filename)).startswith((str(source), str(real_path(source))))
+
+
+def _require_whole_pages(database: Database, file: Path) -> None:
+    """SQLite fills a last page that was cut short with zeros, and says nothing."""
+    pages = database.scalar("PRAGMA page_count") or 1
+    if 0 < file.stat().st_size < pages * database.scalar("PRAGMA page_size"):
+        raise explain(apsw.CorruptError(), database.path)
+
+
+def _connect(path: Path, file: Path, has_pending: bool) -> apsw.Connection:
+    try:
+        if has_pending and file == path:
+            connection = connect_unlocked(path)
+        elif has_pending:
+            connection = apsw.Connection(os.fspath(file), flags=apsw.SQLITE_OPEN_READWRITE)
+            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+            connection.set_busy_timeout(10_000)  # two of our own may start at once
+        else:
+            connection = connect_immutable(file)
+        connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
+    except apsw.Error as error:
+        raise explain(error, path) from error
+    return connection
+
+
+class Reader:
+    """Makes at most one private copy of each database, when it is first needed."""
+
+    def __init__(
+        self, *, no_copy: bool = False, frozen: bool = False, progress: Progress = no_progress
+    ) -> None:
+        """`frozen` says that the files are copies already, as in a snapshot."""
+        remove_abandoned()
+        self.scratch = Scratch()
+        self.stamps: dict[Path, list[copying.Stamp | None]] = {}
+        """How each database stood on disk when we began to read it."""
+        self._no_copy = no_copy
+        self._frozen = frozen
+        self._reads_wal_in_place = False
+        self._progress = progress
+        self._files: dict[Path, Path] = {}
+        self._open: OrderedDict[Path, Database] = OrderedDict()
+
+    def prefer_in_place(self, *, is_closed: bool = False) -> None:
+        """From now on, copy only a database that has a WAL or journal pending.
+
+        `is_closed` says that no program has the data open, so that a WAL too is read in place.
+        """
+        self._frozen, self._reads_wal_in_place = True, is_closed
+
+    def open(self, path: Path) -> Database:
+        """Raises `UnreadableError` for a file that can't be read as a database."""
+        if path in self._open:
+            self._open.move_to_end(path)
+            return self._open[path]
+        file = self.readable_file(path)
+        if file != path and not file.exists():
+            raise CursorkitError(f"The copy of {path} is gone. Read it before the profile closes.")
+        # An original may have gained a WAL since we looked. Only a copy may replay one.
+        has_pending = (file != path or self._reads_wal_in_place) and bool(
+            copying.pending_files(file)
+        )
+        connect = partial(_connect, path, file, has_pending)
+        connection = connect()
+        database = Database(connection, path, connect)
+        try:
+            database.tables  # noqa: B018 (SQLite reads nothing until asked)
+            if not has_pending:
+                _require_whole_pages(database, file)
+        except CursorkitError:
+            connection.close()
+            raise
+        self._open[path] = database
+        if len(self._open) > _MOST_OPEN:
+            self._open.popitem(last=False)  # closes once its last cursor is done
+        return database
+
+    def readable_file(self, path: Path) -> Path:
+        """The file that stands in for `path`: its private copy, or itself if none is needed."""
+        if path not in self._files:
+            self._files[path] = self.raw_copy(path)
+        return self._files[path]
+
+    def raw_copy(self, path: Path) -> Path:
+        """A new copy, with any WAL or journal beside it, that SQLite has not opened.
+
+        The original itself where copies are off and nothing is pending.
+        """
+        try:
+            self.stamps.setdefault(path, copying.content_stamps(path))
+            pending = copying.pending_files(path)
+            if self._reads_wal_in_place:
+                pending = [file for file in pending if not file.name.endswith("-wal")]
+            if pending and self._no_copy and not self._frozen:
+                raise CursorkitError(
+                    f"{pending[0]} holds changes that --no-copy would miss. Quit Cursor so that "
+                    "it saves them, or run without --no-copy."
+                )
+            if not pending and (self._no_copy or self._frozen):
+                copying.open_source(path).close()
+                return path
+            copy = self.scratch.new_path("copy.db")
+            copying.copy_database(path, copy, partial(copying.copy_file, progress=self._progress))
+        except OSError as error:
+            if not _is_fault_of(path, error):
+                raise CursorkitError(f"Can't copy {path}. {explain_os_error(error)}") from error
+            raise UnreadableError(explain_os_error(error, path)) from error
+        return copy
+
+    def discard(self, path: Path) -> None:
+        """Give back the space of one copy. Opening the database again copies it again."""
+        if database := self._open.pop(path, None):
+            database.connection.close(True)
+        file = self._files.get(path, path)
+        if file != path:
+            del self._files[path]
+            for suffix in ("", *SIDECARS):
+                sidecar(file, suffix).unlink(missing_ok=True)
+
+    def check_unchanged(self) -> None:
+        """Fail if a database that we read in place changed meanwhile."""
+        for path, file in self._files.items():
+            if file == path and copying.content_stamps(path) != self.stamps[path]:
+                raise CursorkitError(
+                    f"{path} changed while it was read in place, so the result can't be trusted. "
+                    "Quit Cursor, or run without --no-copy."
+                )
+
+    def release(self) -> None:
+        """Close every database and remove the copies, as before a write."""
+        for path in list(self._files):
+            self.discard(path)
+        self._files.clear()
+        self.stamps.clear()
+        self._reads_wal_in_place = False
+
+    def close(self) -> None:
+        try:
+            while self._open:
+                self._open.popitem()[1].connection.close(True)
+        finally:
+            self.scratch.close()

@@ -1,1 +1,0 @@
-"""Finds Cursor's directories, and copies and reads its databases without a trace."""

@@ -1,0 +1,1 @@
+"""This machine: processes, locks, scratch space, copying, writing and walking files."""

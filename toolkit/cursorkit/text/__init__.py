@@ -1,0 +1,1 @@
+"""JSON text and splicing, protobuf fields, shell quoting, and shared wording."""
