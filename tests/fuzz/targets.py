@@ -48,10 +48,10 @@ def search(main, log=None, journal=None):
                 each for each in choose_version(finds, candidates.payload, True) if each.is_chosen
             ]
             assert len(chosen) <= 1
-            for ruling in chosen:
-                assert len(candidates.payload(ruling.candidate)) == ruling.find.size
+            for version in chosen:
+                assert len(candidates.payload(version.candidate)) == version.candidate.size
                 assert (
-                    read_row(candidates.payload(ruling.candidate), ruling.find.size).key
+                    read_row(candidates.payload(version.candidate), version.candidate.size).key
                     == finds[0].key
                 )
 

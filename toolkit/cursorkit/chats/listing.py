@@ -42,7 +42,7 @@ class Listing:
     """How many of them its record or pages name, and so Cursor shows."""
     cli_folders: set[str] = field(default_factory=set)
     """The folders that the command-line agent finds it in."""
-    held: set[int] = field(default_factory=set)
+    held: Counter[int] = field(default_factory=Counter)
     """A hash of each message that sits in an entry. Two copies of those can both go on."""
     files: Counter[Format] = field(default_factory=Counter)
     """How much each store that keeps files has of it."""
@@ -110,12 +110,12 @@ def _read_indexes(
             listing = listings[entry.chat_id]
             listing.workspaces |= entry.workspaces
             listing.repeats = max(listing.repeats, seen[entry.chat_id])
-            _count_held(listing, entry.header)
-            listing.held |= set(map(records.message_hash, records.held_messages(entry.header)))
+            listing.held |= Counter(map(records.message_hash, records.held_messages(entry.header)))
+            _count(listing, listing.held.total())
             seen[entry.chat_id] += 1
     for chat_id, record in _shared_records(rows):
         if chat_id in chat_ids:
-            _count_held(listings[chat_id], record)
+            _count(listings[chat_id], len(records.held_messages(record)))
 
 
 def _shared_records(rows: Rows) -> Iterator[tuple[str, Json]]:
@@ -123,8 +123,7 @@ def _shared_records(rows: Rows) -> Iterator[tuple[str, Json]]:
         yield from records.shared_records(index.key, index.value(rows))
 
 
-def _count_held(listing: Listing, record: Json) -> None:
-    count = len(records.held_messages(record))
+def _count(listing: Listing, count: int) -> None:
     listing.messages = max(listing.messages, count)
     listing.listed_messages = max(listing.listed_messages, count)
 
@@ -138,7 +137,7 @@ def _read_messages(rows: Rows, chat_id: str, listing: Listing) -> None:
             record = as_dict(row and jsontext.parse_members(row.data(), records.SUMMARY_MEMBERS))
         except BadJsonError:
             continue
-        _count_held(listing, record)
+        _count(listing, len(records.held_messages(record)))
         named = records.message_list(rows, table, chat_id, record)
         count = sum(isinstance(header, dict) for header in named)
         listing.listed_messages = max(listing.listed_messages, min(count, listing.messages))

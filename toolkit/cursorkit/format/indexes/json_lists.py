@@ -1,5 +1,6 @@
 """The indexes that are an array of entries in one row."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 
 from cursorkit.format import records
@@ -179,10 +180,10 @@ def fuller(present: Json, incoming: Json) -> Json:
     lesser, taken = sorted(
         (incoming, present), key=lambda entry: (len(records.held_messages(entry)), recency(entry))
     )
-    held = records.held_messages(taken)
-    known = set(map(records.message_hash, held))
-    own = [
-        each for each in records.held_messages(lesser) if records.message_hash(each) not in known
-    ]
+    held, own = records.held_messages(taken), []
+    known = Counter(map(records.message_hash, held))
+    for message in records.held_messages(lesser):
+        known[records.message_hash(message)] -= 1
+        own += [message] if known[records.message_hash(message)] < 0 else []
     name = next((name for name in records.MESSAGE_ARRAYS[1:] if taken.get(name)), None)
     return {**taken, name: [*held, *own, *taken[name][len(held) :]]} if own and name else taken
