@@ -21,6 +21,9 @@ with tempfile.TemporaryDirectory() as directory:
             roles = [message.role for message in profile.messages(conversation)]
             print(f"{conversation.title}: {', '.join(roles)}")
         print(f"{cursorkit.take_inventory(profile).messages} messages in all")
+        in_app = cursorkit.ChatFilter(workspaces=[str(home / "code/app")])
+        for match in cursorkit.search_chats(profile, "checkout", in_app, limit=1).matches:
+            print(f"Found in {match.title}: {match.snippet}")
 
         plan = cursorkit.plan_migration(profile, home / "code/app", home / "code/shop")
         print(cursorkit.preview_plan(plan).summary[0])

@@ -4,7 +4,7 @@ from pathlib import Path
 from tests.generated_docs import generated_files
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("*/README.md")]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("*/README.md")]
 
 
 def test_the_command_reference_and_the_schemas_are_current():
@@ -28,4 +28,12 @@ def test_every_link_leads_somewhere_and_every_page_is_linked():
         )
     }
     assert [target for target in targets if not target.exists()] == []
-    assert {page.resolve() for page in ROOT.glob("docs/*.md")} <= targets
+    assert {page.resolve() for page in ROOT.glob("docs/**/*.md")} <= targets
+
+
+def test_every_link_to_a_heading_finds_it():
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\(([\w./-]*)#([\w-]+)\)", page.read_text("utf-8")):
+            text = (page.parent / file if file else page).read_text(encoding="utf-8")
+            headings = (re.sub(r"[^\w -]", "", each) for each in re.findall(r"(?m)^#+ (.*)", text))
+            assert anchor in {each.lower().replace(" ", "-") for each in headings}, page

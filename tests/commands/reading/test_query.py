@@ -59,7 +59,7 @@ def test_answers(ask, sql, expected):
 
 
 def test_the_columns_are_those_of_the_help_and_the_manual(ask, run):
-    manual = (Path(__file__).parents[3] / "docs" / "reading.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs" / "query.md").read_text(encoding="utf-8")
     help_text = " ".join(run("query", "--help").stdout.split())
     for view in VIEWS:
         columns = run.json("query", f"SELECT * FROM {view}")["columns"]

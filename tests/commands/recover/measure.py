@@ -1,4 +1,4 @@
-"""Prints the recovery rates in docs/recovery.md: python -m tests.commands.recover.measure"""
+"""Prints the rates in docs/development/recovery.md. Run it as a module."""
 
 import argparse
 import itertools
