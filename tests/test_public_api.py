@@ -1,5 +1,6 @@
 import json
 import typing
+from datetime import datetime
 
 import pytest
 
@@ -114,3 +115,24 @@ def test_reading_on_after_the_profile_has_closed_is_an_error(sample):
         shown = cursorkit.show_chat(profile, chat)
     with pytest.raises(cursorkit.CursorkitError, match="before the profile closes"):
         list(shown.messages)
+
+
+def test_a_filter_takes_paths_and_plain_times_and_names_other_mistakes(sample, home):
+    chat = sample.chat(sample.project("app"))
+    chosen = cursorkit.ChatFilter(
+        workspaces=[home / "app"], since=datetime(2020, 1, 1), states=[cursorkit.State.ACTIVE]
+    )
+    with cursorkit.open_data() as profile:
+        assert [each.id for each in cursorkit.list_chats(profile, chosen).conversations] == [chat]
+    for wrong in ({"chats": chat}, {"states": "all"}, {"since": "2026-01-31"}):
+        with pytest.raises(cursorkit.UsageError):
+            cursorkit.ChatFilter(**wrong)
+
+
+def test_a_closed_profile_makes_no_new_copy(sample, tmp_path):
+    sample.chat(sample.project("app"))
+    with cursorkit.open_data() as profile:
+        pass
+    with pytest.raises(cursorkit.CursorkitError, match="closed"):
+        cursorkit.list_chats(profile)
+    assert list((tmp_path / "scratch").iterdir()) == []

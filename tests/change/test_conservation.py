@@ -1,5 +1,6 @@
 """One check refuses any plan that would lose a chat, whichever planner made it."""
 
+import copy
 import shutil
 
 import pytest
@@ -171,3 +172,16 @@ def test_a_moved_workspaces_backup_goes_into_the_journal(sample, home, run):
     assert not list(sample.storage.rglob("*.backup"))
     run("undo", "--yes")
     assert contents(home) == before
+
+
+def test_a_tab_with_as_many_messages_but_other_ones_is_refused(home):
+    scene = Scene(home)
+
+    def reworded(stored):
+        stored["tabs"][0]["bubbles"][0] = {"type": "user", "text": "Something else"}
+        return stored
+
+    with open_data() as profile, pytest.raises(ChatLossError, match="lose messages"):
+        builder = PlanBuilder(profile, Intent("test"))
+        scene.edit(builder, TABS, lambda stored: reworded(copy.deepcopy(stored)))
+        builder.finish()

@@ -100,7 +100,7 @@ def test_paths_that_make_no_sense_are_refused(sample, scene, home, refused):
 def test_move_folder_refuses_what_is_no_plain_rename(sample, home, refused):
     sample.project("app")
     sample.open(str(home / "gone"))
-    (home / "taken").mkdir()
+    (home / "taken/app").mkdir(parents=True)
     for old, new, why in [
         ("app", "taken", "exists already"),
         ("app", "app/v2", "into itself"),

@@ -4,12 +4,11 @@ import shutil
 
 import pytest
 
-from cursorkit.change import apply as applying
 from cursorkit.sample.builder import Era, SampleHome, put
 from tests.change.test_undo import edit, migrated
 from tests.change.test_undo_by_chat import named_commands
 from tests.commands.migrate.scenes import LIST, TABS, rename
-from tests.support import listed, sql, value
+from tests.support import listed, rows, sql, value
 
 
 def say(workspace, text):
@@ -33,25 +32,6 @@ def delete(sample, chat, *workspaces):
         entries = value(workspace.database, LIST, "ItemTable")["allComposers"]
         kept = [each for each in entries if each["composerId"] != chat]
         put(workspace.database, "ItemTable", {LIST: {"allComposers": kept}})
-
-
-@pytest.fixture
-def stop(run, monkeypatch):
-    """Runs a command, and interrupts it before the first step that `is_due`."""
-
-    def run_until(is_due, *command):
-        run_step = applying._run_step
-
-        def stopping(journal, number, step, *others):
-            if is_due(step):
-                raise KeyboardInterrupt
-            run_step(journal, number, step, *others)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(applying, "_run_step", stopping)
-            run(*command, "--yes", code=130)
-
-    return run_until
 
 
 @pytest.mark.parametrize("command", ["migrate", "attach"])
@@ -136,3 +116,49 @@ def test_an_inexact_undo_names_the_move_that_takes_the_rest_back(sample, home, r
     rename(home / "code/shop", home / "code/app")
     run(*command, "--yes")
     assert listed(sample.data, old.id) == {chat, later}
+
+
+def test_folders_that_were_swapped_back_are_not_already_migrated(sample, home, run):
+    first, second = sample.chat(sample.project("a")), sample.chat(sample.project("b"))
+
+    def swap():
+        for old, new in ("ac", "ba", "cb"):
+            rename(home / old, home / new)
+
+    swap()
+    run("repair", "--yes")
+    swap()
+    run("migrate", home / "b", home / "a", "--yes")
+    run("migrate", home / "a", home / "b", "--yes")
+    assert (listed(sample.data, home / "a"), listed(sample.data, home / "b")) == ({first}, {second})
+
+
+def test_an_import_is_undone_beside_a_ruined_workspace_database(sample, home, tmp_path, run):
+    workspace = sample.project("a")
+    chat = sample.chat(workspace)
+    good = shutil.copytree(home, tmp_path / "good")
+    sql(sample.database, "DELETE FROM cursorDiskKV WHERE key = ?", f"bubbleId:{chat}:m1")
+    workspace.database.write_bytes(b"junk" * 2000)
+    before = rows(sample.database)
+    run("import", good, "--yes", code=3)
+    assert rows(sample.database) != before
+    run("undo", "--yes")
+    assert rows(sample.database) == before
+
+
+def test_an_attach_takes_the_chat_out_of_the_old_windows_tabs(home, run):
+    sample = SampleHome(home, Era.WORKSPACE_LIST)
+    a, _ = sample.project("a"), sample.project("b")
+    chat, other = sample.chat(a), sample.chat(a, "Other")
+    edit(a.database, "ItemTable", LIST, lambda v: v.update(selectedComposerIds=[chat, other]))
+    run("attach", chat, "--to", home / "b", "--yes")
+    assert value(a.database, LIST, "ItemTable")["selectedComposerIds"] == [other]
+
+
+def test_an_entry_in_a_workspaces_own_list_names_no_workspace(sample, run):
+    workspace = sample.project("a")
+    sample.chat(workspace)
+    run("repair", "--add-lists", "--yes")
+    (entry,) = value(workspace.database, LIST, "ItemTable")["allComposers"]
+    assert {"name", "composerId"} <= entry.keys()
+    assert not {"workspaceIdentifier", "agentLocation", "trackedGitRepos"} & entry.keys()

@@ -89,4 +89,7 @@ def test_a_json_file_is_read_in_each_encoding_that_json_has(other, encoding):
 
 def test_a_transcript_in_utf_16_is_named(other):
     file = other.transcript("a.jsonl", transcript_lines("Hi").encode("utf-16"))
-    assert f"{file} is not UTF-8" in Reading(other.root).warnings
+    found = Reading(other.root)
+    assert f"{file} is not UTF-8" in found.warnings
+    assert "Save it as UTF-8" in found.chats["a"].problem
+    assert "Skipped" not in found.warnings

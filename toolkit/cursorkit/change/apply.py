@@ -72,11 +72,10 @@ def apply_plan(plan: Plan) -> str | None:
                 if journal.id in plan.abandons:
                     journal.abandon()
         return plan.abandons[0]
-    if plan.spool is None or not plan.spool.is_dir():
-        raise StalePlanError("This plan has been applied, or its data was closed. Make a new plan.")
+    spool = plan.require_spool()
     plan.profile.forget()
     with write_lock(layout):
-        journal, outcome = _resume(plan) if plan.resumes else _begin(plan, plan.spool)
+        journal, outcome = _resume(plan) if plan.resumes else _begin(plan, spool)
         try:
             _run(journal, plan.profile, outcome, is_resumed=plan.resumes is not None)
         except VerificationError as error:

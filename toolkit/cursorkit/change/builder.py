@@ -165,7 +165,7 @@ class PlanBuilder:
             if (data := self.read_file(path)) is not None:
                 self.write_file(path, splicing.edit_file(data, edit))
         except BadJsonError as error:
-            self.note(f"Left as it is: {path}: {error}.")
+            self.note(f"Left as it is: {path}: {error}. Only plain JSON in UTF-8 is edited.")
         except UnreadableError as error:
             self.note(f"Left as it is: {error}")
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from cursorkit.change.steps import EditRows, Step
 from cursorkit.chats.listing import Listing
 from cursorkit.chats.profile import Profile
+from cursorkit.errors import StalePlanError
 from cursorkit.system.copying import Stamp
 
 
@@ -47,6 +48,8 @@ class PlannedChat:
     replaces_cli_copy: bool = False
     """That folder has a copy with nothing of its own, which goes into the journal."""
     removes: Removal | None = None
+    is_damaged: bool = False
+    """It can't be read, before or after."""
     was_listed: bool = False
     """Some index listed it beforehand."""
 
@@ -103,6 +106,11 @@ class Plan:
     outcome: ExpectedListings = field(default_factory=ExpectedListings)
     abandons: list[str] = field(default_factory=list)
     """Operations to give up, which changes nothing of Cursor's."""
+
+    def require_spool(self) -> Path:
+        if self.spool is None or not self.spool.is_dir():
+            raise StalePlanError("This plan has been applied, or its data was closed. Plan again.")
+        return self.spool
 
     @property
     def is_empty(self) -> bool:

@@ -63,6 +63,8 @@ class Preview:
 
 def preview_plan(plan: Plan, *, verbose: bool = False) -> Preview:
     """Describe a plan. `verbose` gives every row and field, and not just the first few."""
+    if plan.row_steps:
+        plan.require_spool()
     intent = plan.intent
     rows = row_previews(plan)
     return Preview(

@@ -249,7 +249,7 @@ class _UndoPlanner:
             intent.summary.append(f"It takes back the change to {count(len(chats), 'chat')}.")
         for removal, text in (
             (Removal.CHAT, "Removed again"),
-            (Removal.ADDITIONS, "Losing what it added to them"),
+            (Removal.ADDITIONS, "Back to their earlier content"),
             (Removal.ENTRY, "In no index again"),
         ):
             if number := sum(chat.removes is removal for chat in chats):

@@ -15,7 +15,7 @@ from cursorkit.change.steps import EditRows, Move
 from cursorkit.change.three_way import merge_value
 from cursorkit.change.views import index_versions
 from cursorkit.chats.listing import indexes_in, workspace_id_of
-from cursorkit.errors import ChatLossError
+from cursorkit.errors import ChatLossError, UnreadableError
 from cursorkit.format import keys
 from cursorkit.format.indexes.base import Entry, Index
 from cursorkit.format.indexes.json_lists import fuller
@@ -142,15 +142,20 @@ class ChatFates:
 
     def _read_present(self, chat_ids: set[str]) -> None:
         paths = {path for each in self._entries.values() for path, _ in (*each.before, *each.after)}
+        touched = set(paths)
         if storage := self._layout.workspace_storage:
             named = {w for c in self._stated.values() for w in (c.old_workspace_id, c.workspace_id)}
             paths |= {
                 storage / name / DATABASE_NAME for name in named if name and is_plain_id(name)
             }
         for path in sorted(filter(None, {*paths, self._layout.global_database})):
-            for slot, entry in reversed(
-                self._slots(path, self._open(path), chat_ids) if path.exists() else []
-            ):
+            try:
+                found = self._slots(path, self._open(path), chat_ids) if path.exists() else []
+            except UnreadableError:
+                if path in touched or path == self._layout.global_database:
+                    raise
+                continue  # Cursor lists nothing from it either
+            for slot, entry in reversed(found):
                 self._entries[entry.chat_id].now[slot] = entry
 
     def _was_deleted_from(self, slot: Slot, chat_id: str) -> bool:

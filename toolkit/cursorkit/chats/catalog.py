@@ -7,8 +7,9 @@ from functools import cached_property
 
 from cursorkit.errors import CursorkitError
 from cursorkit.format.indexes.base import Index
-from cursorkit.format.model import Conversation, Copy, Workspace
+from cursorkit.format.model import Conversation, Workspace
 from cursorkit.format.stores.base import DatabaseFile
+from cursorkit.paths.index import PlaceIndex
 from cursorkit.paths.location import Location
 from cursorkit.paths.platform import Platform
 from cursorkit.sources.folders import Folders, FolderStatus
@@ -27,10 +28,6 @@ class Catalog:
     """The global index that this Cursor reads. None before Cursor 3."""
     measure: Callable[[], None] = lambda: None
     """Counts rows and bytes, unless that has been done."""
-
-    @property
-    def copies(self) -> list[Copy]:
-        return [copy for chat in self.conversations.values() for copy in chat.copies]
 
     @cached_property
     def _related(self) -> dict[str | None, list[str]]:
@@ -68,6 +65,7 @@ class Catalog:
             return self.folders.is_current(workspace.id, location) is False
         return status is FolderStatus.MISSING
 
+    @cached_property
     def by_workspace(self) -> dict[str | None, list[Conversation]]:
         groups: dict[str | None, list[Conversation]] = defaultdict(list)
         for conversation in self.conversations.values():
@@ -102,12 +100,14 @@ class Catalog:
         ranked = sorted(self.conversations.values(), key=likeness, reverse=True)
         return [chat.id for chat in ranked[:3]]
 
+    @cached_property
+    def _places(self) -> PlaceIndex[Workspace]:
+        return PlaceIndex(
+            ((each.location, each) for each in self.workspaces.values()), self.platform
+        )
+
     def workspaces_under(self, location: Location) -> list[Workspace]:
-        return [
-            workspace
-            for workspace in self.workspaces.values()
-            if workspace.location and location.contains(workspace.location, self.platform)
-        ]
+        return self._places.under(location)
 
     def no_such_workspace(self, location: Location) -> CursorkitError:
         from difflib import get_close_matches

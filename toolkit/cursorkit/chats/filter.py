@@ -1,7 +1,8 @@
 """Chooses conversations by workspace, date, state and title."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
@@ -30,18 +31,26 @@ class ChatFilter:
 
     chats: Sequence[str] = ()
     """Ids, or their beginnings. Chats that are named come in this order, whatever their state."""
-    workspaces: Sequence[str] = ()
+    workspaces: Sequence[str | os.PathLike[str]] = ()
     """Workspace ids, or paths: everything at or under them."""
     since: datetime | None = None
     until: datetime | None = None
-    """Both ends are included. A chat passes if the time from its start to its last change
-    overlaps them, so one with no date passes neither."""
-    states: frozenset[State] | None = None
+    """In UTC if they have no zone, and both included. A chat passes if the time from its start to
+    its last change overlaps them, so one with no date passes neither."""
+    states: Collection[State] | None = None
     """By default active and damaged. For an audit or a timeline, all."""
     title: str | None = None
     """Part of the title, in any letter case."""
 
     def __post_init__(self) -> None:
+        for name in ("chats", "workspaces", "states"):
+            if isinstance(getattr(self, name), str | os.PathLike):
+                raise UsageError(f"ChatFilter takes a list as `{name}`, even of one.")
+        for name in ("since", "until"):
+            if not isinstance(time := getattr(self, name), datetime | None):
+                raise UsageError(f"ChatFilter takes a datetime as `{name}`.")
+            if time and not time.tzinfo:
+                object.__setattr__(self, name, time.replace(tzinfo=UTC))
         if self.since and self.until and self.since > self.until:
             raise UsageError("--since is later than --until, so nothing can match. Swap them.")
 
@@ -52,7 +61,9 @@ class ChatFilter:
             chats = sorted(catalog.conversations.values(), key=lambda chat: chat.id)
             chats.sort(key=lambda chat: chat.updated_at or chat.created_at or _NEVER, reverse=True)
         states = self.states or (ALL_STATES if self.chats else WITH_CONTENT)
-        placed = {chat.id for text in self.workspaces for chat in _in_workspace(catalog, text)}
+        placed = {
+            chat.id for text in self.workspaces for chat in _in_workspace(catalog, os.fspath(text))
+        }
         title = folded(self.title or "")
         return [
             chat

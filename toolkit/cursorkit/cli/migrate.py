@@ -15,7 +15,8 @@ from cursorkit.output.doctor import describe_move
 
 _EXAMPLE = """cursorkit migrate                          (inside the renamed folder)
 cursorkit migrate ~/code/app ~/code/shop
-cursorkit migrate ssh-remote+old/srv/app ssh-remote+new/srv/app"""
+cursorkit migrate app work/ --move-folder
+cursorkit migrate ssh-remote+old ssh-remote+new"""
 
 
 @data_command("migrate", example=_EXAMPLE, result=Preview)
@@ -29,7 +30,8 @@ def command(
     """Make chats follow a folder that was renamed or moved from OLD to NEW.
 
     NEW defaults to the current directory. With neither, the old path is worked out. OLD may be a
-    parent of many projects.
+    parent of many projects, a whole SSH host or a workspace id. NEW may be the directory that
+    the folder went into, as for mv.
     """
     if move_folder and new is None:
         raise click.UsageError("--move-folder needs both OLD and NEW.")

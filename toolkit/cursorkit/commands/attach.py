@@ -1,125 +1,30 @@
 """Gives chats to a workspace. No file path in them changes."""
 
 import os
-from collections import defaultdict
-from collections.abc import Collection, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 from cursorkit.change.apply import plan_resumption
 from cursorkit.change.builder import PlanBuilder, require_writable
-from cursorkit.change.editor import RowEditor
-from cursorkit.change.plan import Intent, Plan, PlannedChat
-from cursorkit.chats.index_faults import find_index_faults
+from cursorkit.change.plan import Intent, Plan
 from cursorkit.chats.profile import Profile
-from cursorkit.chats.store import ChatStore
 from cursorkit.edits.arguments import absolute_argument
+from cursorkit.edits.attaching import attach_chats, obstacle_to_attaching
 from cursorkit.edits.destination import Destinations
-from cursorkit.edits.entries import Indexer
-from cursorkit.edits.moving.dot_directory import move_copies
-from cursorkit.edits.moving.editor_state import follow_projects
 from cursorkit.errors import CursorkitError
-from cursorkit.format import indexes, keys, stores
-from cursorkit.format.headers import bound, bound_to
-from cursorkit.format.indexes.base import Index
-from cursorkit.format.model import Attribution, Conversation, Format, State, Workspace
-from cursorkit.format.tables import DISK_KV, KEY_VALUE_TABLES
-from cursorkit.text.wording import count
 
 
 def plan_attachment(profile: Profile, chats: Sequence[str], to: str | os.PathLike[str]) -> Plan:
     """Work out how to give chats, by id or prefix, to the workspace of `to`. Subagents follow."""
     require_writable(profile.layout)
+    chats = [chats] if isinstance(chats, str) else chats
     arguments = [*chats, "--to", absolute_argument(to)]
     if resumption := plan_resumption(profile, "attach", arguments):
         return resumption
     catalog = profile.catalog
     named = [catalog.find_chat(text) for text in chats]
     for chat in named:
-        if obstacle := _obstacle(chat):
+        if obstacle := obstacle_to_attaching(chat):
             raise CursorkitError(f"Chat {chat.id} can't be attached: {obstacle}")
-    target = Destinations(catalog, profile.warnings).require(catalog.folders.parse(os.fspath(to)))
-    family = catalog.with_subagents(chat.id for chat in named).values()
-    faults = find_index_faults(profile)
-    hidden = [*faults.mismatched, *faults.in_stale_index, *(c for c in named if not c.is_indexed)]
-    unlisted = {chat.id for chat in hidden}
-    moving = [
-        chat
-        for chat in family
-        if not _obstacle(chat) and (chat.workspace_id != target.id or chat.id in unlisted)
-    ]
     builder = PlanBuilder(profile, Intent("attach", arguments))
-    place = catalog.display(target.location)
-    if moving:
-        _attach(builder, target, moving, {chat.id for chat in named})
-        builder.intent.summary.append(
-            f"Attach {count(len(moving), 'chat')} to {place}. No file path in them changes."
-        )
-    else:
-        builder.intent.summary.append(f"Nothing to do: already attached to {place}.")
+    attach_chats(builder, named, Destinations(catalog, profile.warnings).require(os.fspath(to)))
     return builder.finish()
-
-
-def _obstacle(chat: Conversation) -> str | None:
-    if chat.format is Format.CLI:
-        return (
-            "a command-line chat belongs to its working directory. `cursorkit migrate` moves that."
-        )
-    if chat.format is Format.FALLBACK or stores.file_store(chat.format):
-        return "Cursor can't open a chat of its kind. `cursorkit export` saves it as a file."
-    if chat.state in (State.DELETED, State.DAMAGED):
-        return f"it is {chat.state.value}. `cursorkit doctor` says whether a copy survives."
-    return None
-
-
-def _attach(
-    builder: PlanBuilder, target: Workspace, chats: list[Conversation], named: Collection[str]
-) -> None:
-    indexer, owners = Indexer(builder), {chat.id: target for chat in chats}
-    editor, platform = indexer.global_rows(), builder.profile.catalog.platform
-    leaving: dict[tuple[Path, Index], set[str]] = defaultdict(set)
-    for chat in chats:
-        is_listed = chat.id in named or chat.is_indexed
-        if is_listed:
-            _list(builder.profile.chats, indexer, chat, target)
-        _bind_record(builder, editor, chat, target)
-        for link in chat.links:
-            index = indexes.holding(link.source.table, link.source.key)
-            is_shown = link.is_entry or link.attribution is Attribution.OPEN_TAB
-            if index and not index.is_global and is_shown and link.workspace_id != target.id:
-                leaving[link.source.file, index].add(chat.id)
-        builder.intent.chats.append(
-            PlannedChat(chat.id, chat.title, chat.workspace_id, target.id, is_listed)
-        )
-    if damaged := indexes.rebind(editor, owners, lambda each: bound(each.header, target, platform)):
-        raise CursorkitError(
-            f"The header of chat {min(damaged)} is damaged, so it can't be attached. See "
-            "`cursorkit doctor`."
-        )
-    indexer.finish()
-    follow_projects(builder, editor, owners)
-    # Last, so that a crash leaves a chat listed twice and never not at all.
-    for (database, index), chat_ids in leaving.items():
-        index.remove(builder.rows(database), chat_ids)
-    move_copies(builder, owners)
-
-
-def _list(chats: ChatStore, indexer: Indexer, chat: Conversation, target: Workspace) -> None:
-    """In each kind of workspace list that has it now, and in the index that Cursor reads."""
-    entries = list(chats.parts(chat).entries())
-    for index, entry in entries:
-        if not index.is_global:
-            indexer.add(chat.id, entry.header, target, index)
-    if not any(index is indexer.index or each.source == chat.record for index, each in entries):
-        indexer.add(chat.id, chats.header(chat), target)
-
-
-def _bind_record(
-    builder: PlanBuilder, editor: RowEditor, chat: Conversation, target: Workspace
-) -> None:
-    key, platform = keys.RECORD.key(chat.id), builder.profile.catalog.platform
-    if chat.record is None and chat.row_store and chat.row_store.file == editor.path:
-        record, how = builder.profile.chats.rebuilt_record(chat, {})
-        editor.edit_json(DISK_KV, key, lambda _: record, create=True)
-        builder.note(f"Chat {chat.id} had no record. Its messages are listed {how}.")
-    for table in KEY_VALUE_TABLES:
-        editor.edit_json(table, key, lambda v: bound(v, target, platform) if bound_to(v) else v)

@@ -23,6 +23,6 @@ def list_chats(profile: Profile, chosen: ChatFilter = EVERY_CHAT) -> ChatList:
         chosen.states or (ALL_STATES if chosen.chats else WITH_CONTENT),
         profile.catalog,
     )
-    chats = replace(chosen, states=states | {State.EMPTY}).select(catalog)
+    chats = replace(chosen, states={*states, State.EMPTY}).select(catalog)
     listed = [summarise(chat, catalog) for chat in chats if chat.state in states]
     return ChatList(listed, len(chats) - len(listed))

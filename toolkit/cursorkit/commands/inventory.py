@@ -124,7 +124,7 @@ def take_inventory(profile: Profile) -> Inventory:
     """Count the databases, key families, conversations and workspaces."""
     catalog, layout = profile.catalog, profile.layout
     catalog.measure()
-    groups = catalog.by_workspace()
+    groups = catalog.by_workspace
     aliases = _aliases(catalog)
     workspaces = [
         _workspace_info(catalog, workspace, groups[workspace.id], aliases.get(workspace.id, []))

@@ -3,16 +3,20 @@
 import os
 import re
 
+from cursorkit.paths.typed import is_relative
 from cursorkit.system.host import working_directory
 
-
-def is_relative(text: str) -> bool:
-    return bool(text) and not re.match(r"[\\/~]|[\w+.@-]+:|[\w-]+(\+|%2[Bb])[^/]+/", text)
+_WORKSPACE_ID = re.compile(r"[0-9a-f]{32}|\d{13}|empty-window")
 
 
 def absolute_argument(typed: str | os.PathLike[str]) -> str:
     """A path argument in a form that means the same from any directory."""
     text = os.fspath(typed)
-    if is_relative(text):
+    if is_relative(text) and not is_workspace_id(text):
         return os.path.normpath(os.path.join(working_directory() or "", text))
     return text.rstrip("/\\") if len(text) > 3 else text
+
+
+def is_workspace_id(text: str) -> bool:
+    """A hash, or the time at which an empty window was opened. A folder of that name wins."""
+    return _WORKSPACE_ID.fullmatch(text) is not None and not os.path.lexists(text)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from cursorkit.chats.catalog import Catalog
+from cursorkit.edits.arguments import is_workspace_id
 from cursorkit.errors import CursorkitError
 from cursorkit.format.model import Workspace
 from cursorkit.paths import ids
@@ -89,10 +90,18 @@ class Destinations:
             return None
         return self._workspace(ids.folder_id(location, platform, salt), location, False)
 
-    def require(self, typed: Location) -> Workspace:
-        location = self.spelled(typed)
-        is_file = location.name.endswith(WORKSPACE_FILE_SUFFIX)
-        if workspace := self.find(location, is_file=is_file):
+    def by_id(self, text: str) -> Workspace | None:
+        """Raises `CursorkitError` for what looks like an id, and is none."""
+        if is_workspace_id(text) and text not in self._catalog.workspaces:
+            raise CursorkitError(f"No workspace has the id {text}. `cursorkit doctor` gives ids.")
+        return self._catalog.workspaces[text] if is_workspace_id(text) else None
+
+    def require(self, typed: str) -> Workspace:
+        """The workspace of a path or an id."""
+        if known := self.by_id(typed):
+            return known
+        location = self.spelled(self._folders.parse(typed))
+        if workspace := self.find(location, is_file=location.name.endswith(WORKSPACE_FILE_SUFFIX)):
             return workspace
         raise self.unknown(location)
 

@@ -5,8 +5,9 @@ from cursorkit.change.plan import Intent, Plan
 from cursorkit.chats.profile import Profile
 from cursorkit.edits.destination import Destinations
 from cursorkit.edits.finding.moves import FoundMove, find_moves
+from cursorkit.edits.moving.dot_directory import moving_cli_chats
 from cursorkit.edits.moving.earlier import already_migrated, earlier_run
-from cursorkit.edits.moving.planner import plan_relocation
+from cursorkit.edits.moving.planner import plan_relocations
 from cursorkit.edits.moving.relocation import Relocation, pair_workspaces
 from cursorkit.errors import CursorkitError
 from cursorkit.paths.location import Location
@@ -21,18 +22,20 @@ def add_found_moves(builder: PlanBuilder, moves: list[FoundMove], others: list[F
     taken |= {each.workspace.id for move in moves for each in move.lost}
     # What provably lay in a certain move's folder is among its own already.
     unproven = {each.workspace.id for move in others for each in move.lost}
+    relocations = []
     # The deepest first, so that a project that left its parent is not taken along with it.
     for move in sorted(moves, key=lambda move: -len(move.old.segments)):
         relocation = Relocation(profile.catalog, move.old, move.new)
         stranded = {each.id for each in relocation.covered() if profile.catalog.is_stranded(each)}
-        stranded -= unproven if move.is_certain else set()
+        stranded = stranded - unproven if move.is_certain else stranded
         own = {each.workspace.id for each in move.lost}
         pair_workspaces(relocation, destinations, only=own | (stranded - taken))
         taken |= {source.id for source, _ in relocation.pairs}
-        if relocation.pairs:
-            plan_relocation(builder, relocation)
+        if relocation.pairs or moving_cli_chats(builder, relocation):
             confidence = "Certain" if move.is_certain else "Likely"
-            builder.intent.summary.append(f"  {confidence}: {'; '.join(move.evidence)}.")
+            relocation.evidence = f"{confidence}: {'; '.join(move.evidence)}."
+            relocations.append(relocation)
+    plan_relocations(builder, relocations)
 
 
 def _here(profile: Profile) -> Location:

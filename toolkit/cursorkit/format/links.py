@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from enum import Enum, auto
 
 from cursorkit.format import keys
@@ -156,6 +156,12 @@ class Relinker(LinkRewriter):
         self._needles = paths.needles()
         self._ids = set(map(to_bytes, workspaces))
         self._mapped: dict[str, str] = {}
+
+    @staticmethod
+    def union(relinkers: Sequence["Relinker"]) -> "Relinker":
+        workspaces = {old: new for each in relinkers for old, new in each.workspaces.items()}
+        paths = PathMap.union([each.paths for each in relinkers])
+        return Relinker(paths, workspaces, relinkers[0]._home)
 
     def may_apply(self, data: bytes) -> bool:
         """False only if nothing in these bytes can change."""

@@ -1,8 +1,9 @@
 """Maps old paths to new ones, in whichever spelling they are stored."""
 
+import copy
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from cursorkit.paths.platform import Platform
 
 _STORAGE_ANCHOR = re.compile(r"/(?=workspaceStorage/|\.cursor/projects/)")
 _LONGEST_PATH = 32_767
+Condition = Callable[[Location, Location], bool]
 
 
 class PathMap:
@@ -31,18 +33,29 @@ class PathMap:
         storage: Mapping[str, str | Location] | None = None,
         case_sensitive: bool = False,
         whole_only: bool = False,
-        applies: Callable[[Location, Location], bool] = lambda old, new: True,
+        applies: Condition = lambda old, new: True,
     ) -> None:
         self.rules = list(rules)
-        self._applies = applies
         self._whole_only = whole_only
         self.platform = platform
         self.target = target or platform
         self.storage = dict(storage or {})
         self._folding = Platform.LINUX if case_sensitive else platform
-        self._by_key = {old.key(self._folding): (old, new) for old, new in self.rules}
+        self._index([(old, new, applies) for old, new in self.rules])
+
+    def _index(self, rules: list[tuple[Location, Location, Condition]]) -> None:
+        self._by_key = {rule[0].key(self._folding): rule for rule in rules}
         self._lengths = sorted({len(key) for key in self._by_key}, reverse=True)
-        self._remotes = {(old.scheme, old.authority) for old, _ in self.rules if old.is_remote}
+        self._remotes = {(old.scheme, old.authority) for old, _, _ in rules if old.is_remote}
+
+    @staticmethod
+    def union(maps: Sequence["PathMap"]) -> "PathMap":
+        """Each path is mapped once, by the deepest rule of any of the maps."""
+        united = copy.copy(maps[0])
+        united.rules = [rule for each in maps for rule in each.rules]
+        united.storage = {old: new for each in maps for old, new in each.storage.items()}
+        united._index([rule for each in reversed(maps) for rule in each._by_key.values()])
+        return united
 
     def location(self, location: Location) -> Location | None:
         """Where `location` is now, or None if no rule covers it."""
@@ -55,14 +68,14 @@ class PathMap:
         key = location.key(self._folding)
         for length in self._lengths:
             if rule := self._by_key.get(key[:length]):
-                old, new = rule
+                old, new, applies = rule
                 rest = location.segments[len(old.segments) :]
                 if ".." in rest or (rest and self._whole_only):
                     return None
                 if new.key(self._folding)[:2] == key[:2]:
                     new = replace(new, authority=location.authority)
                 moved = new.join(*rest)
-                return moved if self._applies(location, moved) else None
+                return moved if applies(location, moved) else None
         return None
 
     def _in_storage(self, location: Location) -> Location | None:

@@ -8,10 +8,11 @@ from cursorkit.paths.platform import Platform
 
 _REMOTE_SHORTHAND = re.compile(
     r"(ssh-remote|wsl|tunnel|dev-container|attached-container|k8s-container|codespaces)"
-    r"(\+|%2[Bb])[^/]+/"
+    r"(\+|%2[Bb])[^/\\]+(/|$)"
 )
-_SSH = re.compile(r"ssh://([^/]+)(/.*)?|((?:[\w.-]+@)?[\w.-]{2,}):(/(?!/).*|~.*)", re.DOTALL)
+_SSH = re.compile(r"ssh://([^/]+)(/.*)?|((?:[\w.-]+@)?[\w.-]{2,}):(/(?!/).*|~.*|)", re.DOTALL)
 _WSL_MOUNT = re.compile(r"/mnt/([a-z])(?=/|$)")
+_WSL_HOSTS = ("wsl.localhost", "wsl$")
 _EXAMPLES = {
     Platform.LINUX: "/home/me/code/app",
     Platform.MACOS: "/Users/me/code/app",
@@ -66,3 +67,17 @@ def _without_dots(location: Location) -> Location:
         elif segment != ".":
             segments.append(segment)
     return location.with_segments(segments)
+
+
+def is_relative(text: str) -> bool:
+    """Whether what it names depends on the working directory."""
+    is_rooted = re.match(r"[\\/~]|[\w+.@-]+:", text) or _REMOTE_SHORTHAND.match(text)
+    return bool(text) and not is_rooted
+
+
+def in_wsl(location: Location) -> Location | None:
+    """The place that Cursor opens through WSL, for one on Windows's share of a distribution."""
+    if location.is_remote or location.authority.lower() not in _WSL_HOSTS or not location.segments:
+        return None
+    distribution, *rest = location.segments
+    return Location("/", REMOTE, f"wsl+{distribution}").join(*rest)

@@ -158,7 +158,8 @@ def chat_files(profile: Profile) -> Iterator[tuple[Path, str | None]]:
     """Transcripts with their chats, and the files in which the agent keeps long tool output."""
     files = [
         (each.file, each.chat_id)
-        for each in profile.catalog.copies
+        for chat in profile.catalog.conversations.values()
+        for each in chat.copies
         if each.format is not Format.CLI
     ]
     outputs = [
@@ -170,7 +171,7 @@ def chat_files(profile: Profile) -> Iterator[tuple[Path, str | None]]:
         for file in list_directory(project / folder, profile.warnings)
         if not file.is_symlink()
     ]
-    return (each for each in [*files, *outputs] if each[0].is_file())
+    return (each for each in [*sorted(files), *outputs] if each[0].is_file())
 
 
 def _pieces(file: Path) -> Iterator[bytes]:

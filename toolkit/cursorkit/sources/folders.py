@@ -13,7 +13,7 @@ from cursorkit.errors import UsageError
 from cursorkit.paths import ids
 from cursorkit.paths.location import REMOTE, Location, parse_native
 from cursorkit.paths.platform import Platform
-from cursorkit.paths.typed import parse_typed
+from cursorkit.paths.typed import in_wsl, parse_typed
 from cursorkit.sources.layout import Layout
 from cursorkit.system import host
 from cursorkit.system.native import native_path
@@ -64,6 +64,7 @@ class Folders:
         self._layout = layout
         self._known = [location for location in known if not location.is_remote]
         self._remotes = {(each.scheme, each.authority) for each in known if each.is_remote}
+        self._in_wsl = [each for each in known if each.authority.lower().startswith("wsl+")]
         self.is_same_system = platform is host.platform()
         self.is_local = self.is_same_system and self._looks_local()
 
@@ -118,6 +119,10 @@ class Folders:
             self._parse_from(directory, text)
             for directory in (host.working_directory(), host.shell_directory())
         )
+        if self.platform is Platform.WINDOWS and not self._is_known(real):
+            real = spelled = self._through_wsl(real) or (
+                spelled if self._is_known(spelled) else real
+            )
         is_usual = real.scheme == REMOTE and "+" in real.authority
         if real.is_remote and not is_usual and (real.scheme, real.authority) not in self._remotes:
             raise UsageError(
@@ -128,8 +133,29 @@ class Folders:
             return spelled  # Cursor has only ever opened it through the shell's symlink
         return real
 
+    def _through_wsl(self, typed: Location) -> Location | None:
+        """The place in WSL that a Linux path, or one on a distribution's share, stands for."""
+        if shared := in_wsl(typed):
+            is_used = any(shared.with_segments([]).contains(e, self.platform) for e in self._in_wsl)
+            return shared if is_used else None
+        if typed.is_remote or typed.has_drive or typed.authority:
+            return None
+        hosts = {each.authority.lower(): each.with_segments([]) for each in self._in_wsl}
+        if here := os.environ.get("WSL_DISTRO_NAME"):
+            hosts = {here: Location("/", REMOTE, f"wsl+{here}")}
+        places = [each.join(*typed.segments) for each in hosts.values()]
+        opened = [p for p in places if any(p.contains(e, self.platform) for e in self._in_wsl)]
+        if len(opened) == 1 or (here and places):
+            return (opened or places)[0]
+        if places:
+            named = " or ".join(each.authority + each.path for each in opened or places)
+            raise UsageError(f"{typed.path} has no drive. If it is in WSL, write it as {named}")
+        return None
+
     def _parse_from(self, directory: str | None, text: str) -> Location:
         cwd = self.location_of(directory) if directory else None
+        if directory and self.platform is Platform.WINDOWS and "WSL_DISTRO_NAME" in os.environ:
+            cwd = cwd or parse_typed(directory, self.platform, cwd=None, home=None)
         home = self.home or self.location_of(Path.home())
         return parse_typed(text, self.platform, cwd=cwd, home=home)
 

@@ -48,11 +48,13 @@ class Scratch:
     def __init__(self) -> None:
         self._directory: Path | None = None
         self._lock: int | None = None
-        self._count = 0
+        self._count, self._is_closed = 0, False
         self._open = ExitStack()
 
     def new_path(self, name: str) -> Path:
         """A path in the directory that nothing else uses."""
+        if self._is_closed:
+            raise CursorkitError("The data has been closed. Read it before the profile closes.")
         if self._directory is None:
             parent = scratch_parent()
             try:
@@ -72,6 +74,7 @@ class Scratch:
         self._open.callback(close)
 
     def close(self) -> None:
+        self._is_closed = True
         self._open.close()
         lock, self._lock = self._lock, None
         if lock is not None:

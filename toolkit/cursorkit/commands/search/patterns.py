@@ -18,7 +18,7 @@ _WINDOW = 8192
 _SPREAD = 4  # at most this many characters fold to one
 _TOKEN = re.compile(
     r"\\(?:x..|u.{4}|U.{8}|N\{.*?\}|\d+|.)|\[\^?+\]?+(?:\\.|[^\]\\])*\]|"
-    r"\(\?(?:P<\w+>|:|<?[=!])?|\{\d*,?\d*\}|.",
+    r"\(\?(?:P<\w+>|[ims-]*:|<?[=!])?|\{\d*,?\d*\}|.",
     re.DOTALL,
 )
 _ASCII = re.compile(r"[\x00-\x7f]")
@@ -124,6 +124,8 @@ def _required_in(tokens: Iterator[str]) -> list[str]:
         elif token[0] == "(":
             inner = _required_in(tokens)
             items.append([] if token.endswith(("=", "!")) else inner)
+        elif re.match(r"\{0*[1-9]", token):
+            items.append([])
         elif token[0] in "*?{":  # what came before may be absent
             items[-1:] = [[]]
         elif token[0] == "\\":

@@ -65,7 +65,7 @@ class _Cited:
 def stranded_workspaces(profile: Profile) -> list[StrandedWorkspace]:
     """Those with chats, and the folders above them, which may prove where they went."""
     catalog = profile.catalog
-    groups = catalog.by_workspace()
+    groups = catalog.by_workspace
     stranded = [
         (
             workspace,

@@ -92,7 +92,7 @@ def find_moves(profile: Profile, search: Sequence[str | os.PathLike[str]] = ()) 
         for path in each.same_folder
         if not each.clues.files or each.clues.files_in(path)
     }
-    groups = catalog.by_workspace()
+    groups = catalog.by_workspace
     in_use = {
         each.location.key(catalog.platform)
         for each in catalog.workspaces.values()

@@ -91,15 +91,19 @@ class ChatRewriter:
                 if not rest[:1].isalnum() and not (family is keys.INLINE_DIFF and rest[:1] == ":"):
                     self.rewrite_row(table, row, family.key(new_id) + rest)
 
-    def rewrite_entries(
-        self, chat_ids: Collection[str], owners: Mapping[str, Workspace]
-    ) -> set[str]:
-        """Returns the chats whose entry is damaged."""
 
-        def relinked(entry: Entry) -> Json:
-            header, owner = self._relinker.value(entry.header), owners.get(entry.chat_id)
-            if owner and not bound_to(header) and entry.workspace_id in self._relinker.workspaces:
-                return bound(header, owner, self._relinker.paths.target)
-            return header
+def rewrite_entries(
+    editor: RowEditor,
+    relinker: Relinker,
+    chat_ids: Collection[str],
+    owners: Mapping[str, Workspace],
+) -> set[str]:
+    """Returns the chats whose entry is damaged."""
 
-        return indexes.rebind(self._editor, chat_ids, relinked)
+    def relinked(entry: Entry) -> Json:
+        header, owner = relinker.value(entry.header), owners.get(entry.chat_id)
+        if owner and not bound_to(header) and entry.workspace_id in relinker.workspaces:
+            return bound(header, owner, relinker.paths.target)
+        return header
+
+    return indexes.rebind(editor, chat_ids, relinked)

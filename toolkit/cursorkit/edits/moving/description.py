@@ -26,7 +26,14 @@ def describe(
     movable = [chat for chat in chats if chat.id not in unlistable]
     listed = {chat.id for chat in movable if _is_listed(chat) and chat.id in owners}
     for chat in chats:
-        planned = PlannedChat(chat.id, chat.title, chat.workspace_id, None, chat.id in listed)
+        planned = PlannedChat(
+            chat.id,
+            chat.title,
+            chat.workspace_id,
+            None,
+            chat.id in listed,
+            is_damaged=chat.state is State.DAMAGED,
+        )
         target = owners.get(chat.id)
         if move := cli_moves.get(chat.id):
             link = move.copy.link
@@ -42,6 +49,8 @@ def describe(
     _describe_workspaces(builder, relocation, movable)
     builder.intent.path_pairs.append((relocation.old.uri(), relocation.new.uri()))
     builder.intent.summary.append(_summary(relocation, len(movable)))
+    if relocation.evidence:
+        builder.intent.summary.append(f"  {relocation.evidence}")
     for note in relocation.notes:
         builder.note(note)
     _note_unlisted(builder, chats, listed)

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.merging import merge_files
+from cursorkit.edits.moving.lookups import lookups
 from cursorkit.edits.moving.relocation import Relocation
 from cursorkit.errors import UnreadableError
 from cursorkit.format import stores
-from cursorkit.format.model import Attribution, Conversation, Workspace, WorkspaceLink
+from cursorkit.format.model import Conversation, Workspace, WorkspaceLink
 from cursorkit.format.stores import cli
 from cursorkit.format.stores.transcripts import GIVEN_TO_THE_PATH
 from cursorkit.paths import ids
@@ -22,7 +23,8 @@ from cursorkit.system.files import list_directory
 def move_copies(builder: PlanBuilder, owners: Mapping[str, Workspace]) -> None:
     """Transcripts and their like go by chat id: different folders can share one name."""
     catalog = builder.profile.catalog
-    for entry, copy in {each.entry: each for each in catalog.copies}.items():
+    chats = catalog.with_subagents(owners).values()
+    for entry, copy in {each.entry: each for chat in chats for each in chat.copies}.items():
         store, root = stores.file_store(copy.format), copy.folder.parent
         owner = store and not store.follows_folder and owners.get(store.chat_id_of(entry))
         if not (store and owner and owner.location):
@@ -37,9 +39,8 @@ def move_project_files(builder: PlanBuilder, relocation: Relocation) -> dict[str
     """The rest of a slug's folder, if no other workspace may own it. Returns the links to map."""
     catalog, links = relocation.catalog, {}
     moving = {source.id for source, _ in relocation.pairs}
-    staying = [each.location for each in catalog.workspaces.values() if each.id not in moving]
-    shared = {slug.lower() for place in filter(None, staying) for slug in ids.project_slugs(place)}
-    shared |= {
+    slug_owners = lookups(builder).slug_owners
+    shared = {
         ids.project_slugs(t.location)[0].lower()
         for _, t in relocation.pairs
         if t.location and ids.project_slugs(t.location)
@@ -52,7 +53,8 @@ def move_project_files(builder: PlanBuilder, relocation: Relocation) -> dict[str
             new = stores.TRANSCRIPTS.folder_for(root, target.location, catalog.platform)
             for slug in ids.project_slugs(source.location):
                 old = root / slug
-                is_ours = slug.lower() not in shared and builder.pending.locate(old) == old
+                is_shared = slug.lower() in shared or slug_owners[slug.lower()] - moving
+                is_ours = not is_shared and builder.pending.locate(old) == old
                 if new and is_ours and old.is_dir() and builder.may_write(old):
                     renamed = _move_contents(builder, old, new)
                     for before, after in {old: new, **renamed}.items():
@@ -96,7 +98,7 @@ class CliMove(NamedTuple):
     replaces: bool
 
 
-def moving_cli_chats(relocation: Relocation) -> list[CliCopy]:
+def moving_cli_chats(builder: PlanBuilder, relocation: Relocation) -> list[CliCopy]:
     catalog = relocation.catalog
     targets = {source.id: target.location for source, target in relocation.pairs}
     vacated = relocation.path_map(vacated_only=True)
@@ -104,17 +106,18 @@ def moving_cli_chats(relocation: Relocation) -> list[CliCopy]:
     real_old = _resolved(relocation, relocation.old.parent).join(relocation.old.name)
     resolved = PathMap([(real_old, relocation.new)], catalog.platform)
     hashes = ids.cli_chat_hashes(relocation.old, catalog.platform)
-    found = []
-    for chat in catalog.conversations.values():
-        for link in (each for each in chat.links if each.attribution is Attribution.CLI_DIRECTORY):
-            owner = catalog.workspaces.get(link.workspace_id or "")
-            place = (owner and owner.location) or link.location
-            place = place or (relocation.old if link.source.file.parts[-3] in hashes else None)
-            new = targets.get(link.workspace_id or "") or (place and vacated.location(place))
-            if new is None and place and not relocation.old_remains and not relocation.is_inward:
-                new = resolved.location(place)
-            if new and not new.is_remote and new != place:
-                found.append(CliCopy(chat, link, place, _resolved(relocation, new)))
+    known, found = lookups(builder), []
+    near = [each for name in (*targets, *hashes) for each in known.cli_by_name[name]]
+    near += [each for old in (relocation.old, real_old) for each in known.cli_by_place.under(old)]
+    for link, chat in {link: chat for chat, link in near}.items():
+        owner = catalog.workspaces.get(link.workspace_id or "")
+        place = (owner and owner.location) or link.location
+        place = place or (relocation.old if link.source.file.parts[-3] in hashes else None)
+        new = targets.get(link.workspace_id or "") or (place and vacated.location(place))
+        if new is None and place and not relocation.old_remains and not relocation.is_inward:
+            new = resolved.location(place)
+        if new and not new.is_remote and new != place:
+            found.append(CliCopy(chat, link, place, _resolved(relocation, new)))
     return found
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from cursorkit.change.builder import PlanBuilder
+from cursorkit.edits.moving.lookups import lookups
 from cursorkit.edits.moving.relocation import Relocation
 from cursorkit.errors import CursorkitError
 from cursorkit.format.model import Workspace
@@ -28,9 +29,9 @@ class _WorkspaceFile:
 def _workspace_files(builder: PlanBuilder, relocation: Relocation) -> Iterator[_WorkspaceFile]:
     """Each workspace file that we can read, in the place that it has after the move."""
     folders, targets = relocation.catalog.folders, relocation.targets
-    for workspace in relocation.catalog.workspaces.values():
+    for workspace in lookups(builder).files:
         location = targets.get(workspace.id, workspace).location
-        if not workspace.is_file or location is None or location.is_remote:
+        if location is None or location.is_remote:
             continue
         own = own_workspace_file(builder.profile.layout, location)
         file = own or (folders.native if folders.is_local else folders.inside_data)(location)

@@ -1,6 +1,6 @@
 """Turns one relocation into steps, in the order that keeps chats reachable at every point."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import partial
 
 from cursorkit.change.builder import PlanBuilder
@@ -8,9 +8,10 @@ from cursorkit.change.editor import RowEditor
 from cursorkit.change.steps import Move
 from cursorkit.edits import workspaces
 from cursorkit.edits.moving import dot_directory, editor_state, multi_root
-from cursorkit.edits.moving.chats import ChatRewriter
+from cursorkit.edits.moving.chats import ChatRewriter, rewrite_entries
 from cursorkit.edits.moving.description import describe
 from cursorkit.edits.moving.editor_state import follow_projects
+from cursorkit.edits.moving.lookups import lookups
 from cursorkit.edits.moving.relocation import Relocation
 from cursorkit.errors import CursorkitError, UnreadableError
 from cursorkit.format import agents_window, indexes, keys
@@ -38,23 +39,45 @@ def _worktree_sources(database: Database) -> list[tuple[str, str | None, str | N
     return [each for each in found if any(each[1:])]
 
 
-def plan_relocation(builder: PlanBuilder, relocation: Relocation) -> None:
-    _Planner(builder, relocation).plan()
+def plan_relocations(builder: PlanBuilder, relocations: Iterable[Relocation]) -> None:
+    """The lists that all workspaces share are rewritten once, however many moves there are."""
+    planners = []
+    for relocation in relocations:
+        planners.append(_Planner(builder, relocation))
+        planners[-1].plan()
+    if not planners:
+        return
+    by_chat = Relinker.union([each.by_chat for each in planners])
+    by_path = Relinker.union([each.by_path for each in planners])
+    owners = {chat_id: owner for each in planners for chat_id, owner in each.owners.items()}
+    unlistable: set[str] = set()
+    if editor := global_editor(builder):
+        linked = {chat_id for each in planners for chat_id in each.linked}
+        unlistable = rewrite_entries(editor, by_chat, linked, owners)
+        follow_projects(builder, editor, owners, by_chat)
+        agents_window.follow_workspace_lists(editor, by_chat)
+        follow_recent_lists(editor, by_path)
+    if user := builder.profile.layout.user_directory:
+        editor_state.follow_windows(builder, by_path, user)
+        editor_state.follow_local_history(builder, by_path, user)
+    for each in planners:
+        describe(builder, each.relocation, each.owners, each.cli_moves, unlistable)
 
 
 class _Planner:
     def __init__(self, builder: PlanBuilder, relocation: Relocation) -> None:
         self._builder = builder
-        self._relocation = relocation
+        self.relocation = relocation
         self._catalog = relocation.catalog
         self._targets = relocation.targets
-        self._owners = {
+        self.owners = {
             chat.id: target
-            for chat in self._catalog.conversations.values()
+            for old_id in self._targets
+            for chat in lookups(builder).linked[old_id]
             if (target := self._target_of(chat))
         }
-        self._moved_cli_chats: dict[str, dot_directory.CliMove] = {}
-        self._unlistable: set[str] = set()
+        self.cli_moves: dict[str, dot_directory.CliMove] = {}
+        self.linked: Collection[str] = ()
 
     def _target_of(self, chat: Conversation) -> Workspace | None:
         if chat.attribution in _FOLLOW_THEIR_FILES:
@@ -64,34 +87,27 @@ class _Planner:
         # Listed by both sides, as after another tool copied the directory.
         twins = (self._targets.get(link.workspace_id or "") for link in chat.links)
         found = next((twin for twin in twins if twin and twin.id == chat.workspace_id), None)
-        return None if self._relocation.is_inward else found
+        return None if self.relocation.is_inward else found
 
     def plan(self) -> None:
-        builder, relocation = self._builder, self._relocation
+        builder, relocation = self._builder, self.relocation
         if relocation.move_folder:
             self._move_folder()
         # Asking for an editor fixes its place in the plan: rows are written before files move.
         for source, target in relocation.pairs:
             workspaces.open_destination(builder, source, target)
         editor = global_editor(builder)
-        by_chat, by_path = self._relinkers(self._move_files())
+        by_chat, by_path = self.by_chat, self.by_path = self._relinkers(self._move_files())
         for source, target in relocation.pairs:
             workspaces.carry_rows(builder, by_chat, source, target)
             self._relink_project_store(by_path if relocation.is_inward else by_chat, target)
         staying = self._follow_members(by_chat)
         if editor and editor.database:
             self._rewrite_chats(editor, editor.database, by_chat, staying)
-            follow_projects(builder, editor, self._owners, by_chat)
-            agents_window.follow_workspace_lists(editor, by_chat)
-            follow_recent_lists(editor, by_path)
-        if user := builder.profile.layout.user_directory:
-            editor_state.follow_windows(builder, by_path, user)
-            editor_state.follow_local_history(builder, by_path, user)
-        describe(builder, relocation, self._owners, self._moved_cli_chats, self._unlistable)
 
     def _move_folder(self) -> None:
         native = self._catalog.folders.native
-        source, target = native(self._relocation.old), native(self._relocation.new)
+        source, target = native(self.relocation.old), native(self.relocation.new)
         if not (self._builder.may_write(source.parent) and self._builder.may_write(target.parent)):
             raise CursorkitError(
                 f"--move-folder would change {source}, which is outside --data. Move the folder "
@@ -102,13 +118,13 @@ class _Planner:
 
     def _move_files(self) -> dict[str, str]:
         """Returns the new name of each place in Cursor's directories that a chat may link to."""
-        builder, relocation = self._builder, self._relocation
-        cli_chats = dot_directory.moving_cli_chats(relocation)
+        builder, relocation = self._builder, self.relocation
+        cli_chats = dot_directory.moving_cli_chats(builder, relocation)
         for each in cli_chats:
             if move := dot_directory.move_cli_chat(builder, each):
-                self._moved_cli_chats[each.chat.id] = move
-        cli_owners = {name: Workspace("", m.copy.new) for name, m in self._moved_cli_chats.items()}
-        dot_directory.move_copies(builder, self._owners | cli_owners)
+                self.cli_moves[each.chat.id] = move
+        cli_owners = {name: Workspace("", m.copy.new) for name, m in self.cli_moves.items()}
+        dot_directory.move_copies(builder, self.owners | cli_owners)
         links = dot_directory.move_project_files(builder, relocation)
         for source, target in relocation.pairs:
             links |= workspaces.carry_files(builder, source, target)
@@ -116,7 +132,7 @@ class _Planner:
 
     def _relinkers(self, links: dict[str, str]) -> tuple[Relinker, Relinker]:
         """One for what belongs to the moving chats, and one for what is tied only to a path."""
-        relocation, home = self._relocation, self._catalog.folders.home
+        relocation, home = self.relocation, self._catalog.folders.home
         vacated = relocation.path_map(links, vacated_only=True)
         # A workspace file that is still there keeps its id.
         retired = {
@@ -131,7 +147,7 @@ class _Planner:
         builder, folders = self._builder, self._catalog.folders
         if target.location is None or target.is_file:
             return
-        find = folders.native if self._relocation.move_folder else folders.inside_data
+        find = folders.native if self.relocation.move_folder else folders.inside_data
         folder = find(target.location)
         if folder is None or not (found := builder.pending.locate(path := folder / PROJECT_STORE)):
             return
@@ -148,7 +164,7 @@ class _Planner:
 
     def _follow_members(self, relinker: Relinker) -> list[Workspace]:
         """Returns the multi-root workspaces that stay where they are while a member moves."""
-        staying = multi_root.follow_members(self._builder, self._relocation)
+        staying = multi_root.follow_members(self._builder, self.relocation)
         unreadable = self._builder.profile.warnings.unreadable
         for workspace in staying:
             if workspace.database and workspace.database not in unreadable:
@@ -158,8 +174,8 @@ class _Planner:
     def _rewrite_chats(
         self, editor: RowEditor, database: Database, relinker: Relinker, staying: list[Workspace]
     ) -> None:
-        builder, relocation = self._builder, self._relocation
-        chat_ids = self._linked_chats(database, relinker, staying)
+        builder, relocation = self._builder, self.relocation
+        chat_ids = self.linked = self._linked_chats(database, relinker, staying)
         rewriter = ChatRewriter(editor, database, relinker)
         mentions = MentionCounter(relocation.old, relocation.new, self._catalog.platform)
         targets = self._targets | {each.id: each for each in staying}
@@ -174,7 +190,6 @@ class _Planner:
         rewriter.rewrite_other_pending_edits()
         for old_id, new_id in new_ids.items():
             rewriter.rename_workspace_keys(old_id, new_id)
-        self._unlistable = rewriter.rewrite_entries(chat_ids, self._owners)
 
     def _linked_chats(
         self, database: Database, relinker: Relinker, staying: list[Workspace]
@@ -190,11 +205,11 @@ class _Planner:
         if in_worktrees:
             self._builder.note(
                 "Some chats use git worktrees. Run `git worktree repair` in "
-                f"{self._catalog.display(self._relocation.new)}."
+                f"{self._catalog.display(self.relocation.new)}."
             )
-        groups = self._catalog.by_workspace()
+        groups = self._catalog.by_workspace
         members = [chat.id for workspace in staying for chat in groups[workspace.id]]
-        return self._catalog.with_subagents([*self._owners, *in_worktrees, *members])
+        return self._catalog.with_subagents([*self.owners, *in_worktrees, *members])
 
     def _rewrite_shared_record(
         self, rewriter: ChatRewriter, database: Database, chat_id: str, chat_ids: Collection[str]

@@ -28,6 +28,8 @@ class Relocation:
     move_folder: bool = False
     pairs: list[tuple[Workspace, Workspace]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    evidence: str = ""
+    """Why we take this for the move, if we worked it out ourselves."""
 
     def __post_init__(self) -> None:
         folders = self.catalog.folders
@@ -71,7 +73,7 @@ class Relocation:
     def covered(self) -> list[Workspace]:
         return [
             workspace
-            for workspace in self.catalog.workspaces.values()
+            for workspace in self.catalog.workspaces_under(self.old)
             if workspace.location and self.old.contains(workspace.location, self.folding)
         ]
 
@@ -90,7 +92,8 @@ def pair_workspaces(
     pairs, unplaced = [], []
     for source in relocation.covered():
         place = source.location and paths.location(source.location)
-        if place is None or source.id in arrived or (only is not None and source.id not in only):
+        is_settled = source.id in arrived and not catalog.is_stranded(source)
+        if place is None or is_settled or (only is not None and source.id not in only):
             continue
         target = destinations.find(
             _with_host_as_opened(relocation, source, place),
@@ -105,7 +108,7 @@ def pair_workspaces(
         elif target.id != source.id and is_plain_id(target.id):
             pairs.append((source, target))
     relocation.pairs = _without_current(relocation, pairs, is_repeat=earlier is not None)
-    groups = catalog.by_workspace()
+    groups = catalog.by_workspace
     for source, place in unplaced:
         if not relocation.pairs and earlier is None:
             raise destinations.unknown(place)
@@ -156,7 +159,7 @@ def _without_current(
         if pair[0].location and pair[0].location.key(relocation.folding) == old_key
     ]
     has_stale = any(pair in stale for pair in own) if own else bool(stale)
-    groups = catalog.by_workspace()
+    groups = catalog.by_workspace
     current = [source for source, _ in pairs if not catalog.is_stranded(source)]
     chats = sum(chat.state is State.ACTIVE for source in current for chat in groups[source.id])
     name = catalog.display(relocation.old)
@@ -169,7 +172,8 @@ def _without_current(
         return stale
     if current:
         relocation.notes.append(
-            f"{name} still exists, and will lose these chats: a chat belongs to one workspace."
+            f"{name} still exists, and will lose these chats: a chat belongs to one workspace. "
+            "To move the folder itself along with them, add --move-folder."
         )
     return pairs
 

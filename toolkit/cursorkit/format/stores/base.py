@@ -30,6 +30,7 @@ from cursorkit.sources.layout import Layout
 from cursorkit.sqlite.database import Database
 from cursorkit.system.files import ListDirectory, list_directory, parts_under
 from cursorkit.text.jsontext import BadJsonError
+from cursorkit.text.wording import count
 
 OpenDatabase = Callable[[Path], Database]
 
@@ -196,16 +197,20 @@ class FileStore(Store):
 
     def _count(self, chat: Conversation, source: Source, found: Discovery) -> None:
         """A chat that went on after its folder was renamed has two files; the fuller one counts."""
-        messages, size, problem = 0, 0, None
+        messages, skipped, size, problem = 0, 0, 0, None
         try:
             for message in self.read(source.file, found.open):
-                if isinstance(message.value, BadJsonError):
-                    problem = str(message.value)
-                    found.warnings.add(f"Skipped part of {source}: {problem}.")
-                else:
-                    messages += 1
+                is_bad = isinstance(message.value, BadJsonError)
+                problem = problem or (str(message.value) if is_bad else None)
+                messages, skipped = messages + (not is_bad), skipped + is_bad
             size = source.file.stat().st_size
-            self.check(source.file, found.warnings)
+            if flaw := self.flaw(source.file):
+                found.warnings.add(f"{source} {flaw}.")
+            if flaw and not messages:
+                problem = f"its file {flaw}"
+            elif problem:
+                more = f", and {count(skipped - 1, 'other part')}" if skipped > 1 else ""
+                found.warnings.add(f"Skipped part of {source}: {problem}{more}.")
         except UnreadableError as error:
             problem = str(error)
             found.warnings.add_unreadable(source.file, problem)
@@ -213,5 +218,6 @@ class FileStore(Store):
             chat.record, chat.format, chat.problem = source, self.format, problem
             chat.messages, chat.bytes = messages, size
 
-    def check(self, file: Path, warnings: Warnings) -> None:
-        """Warn of what `read` can't give as it was written."""
+    def flaw(self, file: Path) -> str | None:
+        """Why `read` can't give the file as it was written."""
+        return None

@@ -12,7 +12,6 @@ from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.paths import ids
 from cursorkit.paths.location import Location
 from cursorkit.paths.platform import Platform
-from cursorkit.reporting import Warnings
 from cursorkit.sources.layout import Layout
 from cursorkit.system.files import ListDirectory
 from cursorkit.text import jsontext
@@ -53,11 +52,12 @@ class Transcripts(FileStore):
         except OSError as error:
             raise UnreadableError(explain_os_error(error, file)) from error
 
-    def check(self, file: Path, warnings: Warnings) -> None:
+    def flaw(self, file: Path) -> str | None:
         try:
             deque(_lines(file, errors="strict"), maxlen=0)
         except UnicodeError:
-            warnings.add(f"{file} is not UTF-8, so some letters show as \ufffd.")
+            return "is not UTF-8, so it can't be read as written. Save it as UTF-8"
+        return None
 
 
 def _is_transcript(file: Path) -> bool:

@@ -1,0 +1,109 @@
+"""Gives chats to a workspace. No file path in them changes."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from cursorkit.change.builder import PlanBuilder
+from cursorkit.change.editor import RowEditor
+from cursorkit.change.plan import PlannedChat
+from cursorkit.chats.index_faults import find_index_faults
+from cursorkit.chats.store import ChatStore
+from cursorkit.edits.entries import Indexer
+from cursorkit.edits.moving.dot_directory import move_copies
+from cursorkit.edits.moving.editor_state import follow_projects
+from cursorkit.errors import CursorkitError
+from cursorkit.format import indexes, keys, stores
+from cursorkit.format.headers import bound, bound_to
+from cursorkit.format.indexes.base import Index
+from cursorkit.format.model import Attribution, Conversation, Format, State, Workspace
+from cursorkit.format.tables import DISK_KV, KEY_VALUE_TABLES
+from cursorkit.text.wording import count, some
+
+
+def attach_chats(builder: PlanBuilder, named: Sequence[Conversation], target: Workspace) -> None:
+    """Subagents go with their chat."""
+    catalog, faults = builder.profile.catalog, find_index_faults(builder.profile)
+    hidden = [*faults.mismatched, *faults.in_stale_index, *(c for c in named if not c.is_indexed)]
+    unlisted = {chat.id for chat in hidden}
+    moving = [
+        chat
+        for chat in catalog.with_subagents(chat.id for chat in named).values()
+        if not obstacle_to_attaching(chat)
+        and (chat.workspace_id != target.id or chat.id in unlisted)
+    ]
+    place, summary = catalog.display(target.location) or target.id, builder.intent.summary
+    if not moving:
+        summary.append(f"Nothing to do: already attached to {place}.")
+        return
+    _move(builder, target, moving, {chat.id for chat in named})
+    summary.append(f"Attach {count(len(moving), 'chat')} to {place}. No file path in them changes.")
+    losing = (chat for chat in moving if chat.workspace_id not in (None, target.id))
+    if places := sorted({catalog.display(c.location) or "a window with no folder" for c in losing}):
+        summary.append(f"  They leave {some(places)}: a chat belongs to one workspace.")
+
+
+def obstacle_to_attaching(chat: Conversation) -> str | None:
+    if chat.format is Format.CLI:
+        return (
+            "a command-line chat belongs to its working directory. `cursorkit migrate` moves that."
+        )
+    if chat.format is Format.FALLBACK or stores.file_store(chat.format):
+        return "Cursor can't open a chat of its kind. `cursorkit export` saves it as a file."
+    if chat.state in (State.DELETED, State.DAMAGED):
+        return f"it is {chat.state.value}. `cursorkit doctor` says whether a copy survives."
+    return None
+
+
+def _move(
+    builder: PlanBuilder, target: Workspace, chats: list[Conversation], named: Collection[str]
+) -> None:
+    indexer, owners = Indexer(builder), {chat.id: target for chat in chats}
+    editor, platform = indexer.global_rows(), builder.profile.catalog.platform
+    leaving: dict[tuple[Path, Index], set[str]] = defaultdict(set)
+    for chat in chats:
+        is_listed = chat.id in named or chat.is_indexed
+        if is_listed:
+            _list(builder.profile.chats, indexer, chat, target)
+        _bind_record(builder, editor, chat, target)
+        for link in chat.links:
+            index = indexes.holding(link.source.table, link.source.key)
+            is_shown = link.is_entry or link.attribution is Attribution.OPEN_TAB
+            if index and not index.is_global and is_shown and link.workspace_id != target.id:
+                leaving[link.source.file, index].add(chat.id)
+        builder.intent.chats.append(
+            PlannedChat(chat.id, chat.title, chat.workspace_id, target.id, is_listed)
+        )
+    if damaged := indexes.rebind(editor, owners, lambda each: bound(each.header, target, platform)):
+        raise CursorkitError(
+            f"The header of chat {min(damaged)} is damaged, so it can't be attached. See "
+            "`cursorkit doctor`."
+        )
+    indexer.finish()
+    follow_projects(builder, editor, owners)
+    # Last, so that a crash leaves a chat listed twice and never not at all.
+    for (database, index), chat_ids in leaving.items():
+        index.remove(builder.rows(database), chat_ids)
+    move_copies(builder, owners)
+
+
+def _list(chats: ChatStore, indexer: Indexer, chat: Conversation, target: Workspace) -> None:
+    """In each kind of workspace list that has it now, and in the index that Cursor reads."""
+    entries = list(chats.parts(chat).entries())
+    for index, entry in entries:
+        if not index.is_global:
+            indexer.add(chat.id, entry.header, target, index)
+    if not any(index is indexer.index or each.source == chat.record for index, each in entries):
+        indexer.add(chat.id, chats.header(chat), target)
+
+
+def _bind_record(
+    builder: PlanBuilder, editor: RowEditor, chat: Conversation, target: Workspace
+) -> None:
+    key, platform = keys.RECORD.key(chat.id), builder.profile.catalog.platform
+    if chat.record is None and chat.row_store and chat.row_store.file == editor.path:
+        record, how = builder.profile.chats.rebuilt_record(chat, {})
+        editor.edit_json(DISK_KV, key, lambda _: record, create=True)
+        builder.note(f"Chat {chat.id} had no record. Its messages are listed {how}.")
+    for table in KEY_VALUE_TABLES:
+        editor.edit_json(table, key, lambda v: bound(v, target, platform) if bound_to(v) else v)
