@@ -44,12 +44,11 @@ def test_a_tab_that_went_on_in_both_workspaces_keeps_the_messages_of_each(home, 
     say(a, "Also only in a")
     say(b, "Only in b")
     if command == "attach":
-        run("attach", chat, "--to", sample.project("c").location.display(sample.platform), "--yes")
-        target = sample.open(home / "c")
+        edit(a.database, "ItemTable", TABS, lambda v: v["tabs"][0].update(lastSendTime=2**42))
+        run("attach", chat, "--to", home / "b", "--yes")
     else:
         run("migrate", home / "a", home / "b", "--yes")
-        target = b
-    assert {"Only in a", "Also only in a", "Only in b"} <= texts(target)
+    assert {"Only in a", "Also only in a", "Only in b"} <= texts(b)
     run("undo", "--yes")
     assert "Only in a" in texts(a)
     assert "Only in b" in texts(b)

@@ -90,5 +90,5 @@ def test_sorting_on_disk_equals_a_stable_sort_in_memory():
     with closing(Scratch()) as scratch:
         sorter = Sorter(scratch)
         for item in items:
-            sorter.add(item[0], json.dumps(item))
+            sorter.add(item[0], json.dumps(item).encode())
         assert [tuple(json.loads(each)) for each in sorter.in_order()] == sorted(items)

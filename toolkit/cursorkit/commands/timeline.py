@@ -1,6 +1,5 @@
 """Chats, prompts, tool calls and file edits, in the order of their times."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -20,6 +19,8 @@ from cursorkit.format.tool_calls import UNSUCCESSFUL, Act, Outcome
 from cursorkit.secrets.masking import Masker
 from cursorkit.secrets.survey import survey_secrets
 from cursorkit.sqlite.sorting import Sorter
+from cursorkit.text import jsontext
+from cursorkit.text.jsontext import dumps, to_bytes, try_dump
 
 LONGEST_MESSAGE = 500
 
@@ -108,10 +109,10 @@ def build_timeline(profile: Profile, chosen: ChatFilter = EVERY_CHAT) -> Timelin
                 instant = (event.datetime - _EPOCH) // timedelta(microseconds=1)
                 sorter.add(
                     instant * len(_RANKS) + _RANKS[event.kind],
-                    json.dumps(msgspec.to_builtins(event)),
+                    try_dump(event) or to_bytes(dumps(msgspec.to_builtins(event))),
                 )
     counts = ({kind.value: each[kind] for kind in EventKind} for each in (dated, undated))
-    events = (msgspec.convert(json.loads(text), Event) for text in sorter.in_order())
+    events = (msgspec.convert(jsontext.parse(data), Event) for data in sorter.in_order())
     return Timeline(EventCounts(*counts), events)
 
 

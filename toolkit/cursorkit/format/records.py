@@ -93,7 +93,7 @@ def _paged_list(database: Rows, table: str, chat_id: str, record: Json) -> list[
             page = pages[number].json() if number < count else []
             if not isinstance(page, list):
                 raise BadJsonError("not a JSON array")
-            headers += map(as_dict, page)
+            headers += page if set(map(type, page)) == {dict} else map(as_dict, page)
         except BadJsonError as error:
             headers.append(LostPage(f"page {number} of the message list is unreadable: {error}"))
     return headers

@@ -6,6 +6,8 @@ from pathlib import PurePath
 
 import msgspec
 
+_STRICT = json.JSONEncoder(allow_nan=False)
+
 
 def schema_name(command: str) -> str:
     return f"cursorkit.{command}/1"
@@ -21,7 +23,7 @@ def json_line(value: object) -> str:
     """Any typed result. Times become RFC 3339. JSON has no NaN, though a stored value may."""
     data = msgspec.to_builtins(value, enc_hook=_encode_other)
     try:
-        text = json.dumps(data, allow_nan=False)
+        text = _STRICT.encode(data)
     except ValueError:
         text = json.dumps(json.loads(json.dumps(data), parse_constant=str))
     return text.replace("\x7f", "\\u007f")

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 import click
-import wcwidth
 
 from cursorkit.commands.search.job import SearchMatch, SearchResult
 from cursorkit.output.chat_parts import UNTITLED
-from cursorkit.output.text import one_line, shorten, terminal_width
+from cursorkit.output.text import columns, one_line, shorten, terminal_width
 from cursorkit.text.wording import count
 
 
@@ -37,7 +36,7 @@ def _highlighted(match: SearchMatch, colour: bool, width: int | None) -> str:
     marked = click.style(hit, fg="red", bold=True, underline=True) if colour else f"«{hit}»"
     before, after = one_line(text[: match.start]), one_line(text[match.end :])
     if width:  # the context gives way, never the hit
-        room = max(width - wcwidth.width(marked), 8)
-        before = shorten(before, max(room // 2, room - wcwidth.width(after)), keep_end=True)
-        after = shorten(after, room - wcwidth.width(before))
+        room = max(width - columns(click.unstyle(marked)), 8)
+        before = shorten(before, max(room // 2, room - columns(after)), keep_end=True)
+        after = shorten(after, room - columns(before))
     return before + marked + after

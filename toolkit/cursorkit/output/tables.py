@@ -9,8 +9,6 @@ from datetime import datetime
 from functools import partial
 from itertools import chain
 
-import wcwidth
-
 from cursorkit.output.text import escape_controls, markdown_text, one_line, shorten, terminal_width
 from cursorkit.text.wording import timestamp
 
@@ -90,7 +88,7 @@ def _alignment(column: Sequence[Cell]) -> str:
 
 
 def _cut(text: str, width: int) -> str:
-    return shorten(text, width, keep_end="/" in text[:12] or "\\" in text[:3])
+    return shorten(text, width, keep_end="/" in text[:16] or "\\" in text[:3])
 
 
 def csv_cell(cell: Cell) -> str | int | float:
@@ -119,10 +117,12 @@ def _cell_text(cell: Cell) -> str:
 
 def _record(headers: Sequence[str], row: Sequence[str], width: int) -> str:
     """A row as a line for each cell, for a terminal that the table would overflow."""
+    from wcwidth import wrap
+
     margin = max(map(len, headers)) + 2
     return "\n".join(
         "\n".join(
-            wcwidth.wrap(
+            wrap(
                 shorten(cell, _LONGEST_FIELD),
                 max(width, margin + _NARROWEST_COLUMN),
                 initial_indent=header.ljust(margin),

@@ -5,8 +5,6 @@ import shutil
 import sys
 from typing import TYPE_CHECKING, Any
 
-import wcwidth
-
 if TYPE_CHECKING:
     from jinja2 import Environment
 
@@ -25,14 +23,26 @@ def one_line(text: str) -> str:
     return re.sub("[\n\t\u2028\u2029]", " ", escape_controls(text))
 
 
+def columns(text: str) -> int:
+    """How wide a terminal shows it."""
+    if text.isascii():
+        return len(text)
+    from wcwidth import width
+
+    return width(text)
+
+
 def shorten(text: str, width: int, *, keep_end: bool = False) -> str:
     """To a number of terminal columns."""
-    total = wcwidth.width(text)
-    if total <= width:
+    if (total := columns(text)) <= width:
         return text
-    if keep_end:
-        return "..." + wcwidth.clip(text, total - width + 3, total)
-    return wcwidth.clip(text, 0, width - 3) + "..."
+    from wcwidth import clip
+
+    return (
+        "..." + clip(text, total - width + 3, total)
+        if keep_end
+        else clip(text, 0, width - 3) + "..."
+    )
 
 
 def markdown_text(text: str) -> str:

@@ -211,8 +211,8 @@ class _DatabaseScan:
         misshapen = records.misshapen_member(record)
         problem = misshapen and f"its '{misshapen}' has a shape that cursorkit does not know"
         if record.get("headerLog") is not None and not as_list(record.get(records.MESSAGE_LIST)):
-            listed, form = sum(isinstance(entry, dict) for entry in entries), Format.PAGED
-            problem = next((str(lost) for lost in entries if isinstance(lost, str)), problem)
+            lost = [str(entry) for entry in entries if type(entry) is records.LostPage]
+            listed, form, problem = listed - len(lost), Format.PAGED, lost[0] if lost else problem
             if not entries and dig(record, "headerLog", "count"):
                 problem = "the pages of its message list are absent"
         if not listed and (
