@@ -1,4 +1,4 @@
-"""Starts as VS Code does: `python editor_stand_in.py DATABASE [LOCK]`, on a line from stdin.
+"""Starts as VS Code does: `python editor_stand_in.py DATABASE [LOCK [SECONDS]]`, on a line.
 
 It waits a second for a locked database, and two seconds later tries once more. After that the
 real one throws the database away. It prints which attempt worked, and runs until stdin closes.
@@ -8,6 +8,7 @@ import os
 import sqlite3
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 
@@ -22,7 +23,7 @@ def attempt(path):
     return connection
 
 
-def main(database, lock=None):
+def main(database, lock=None, lingers=0):
     print("ready", flush=True)
     sys.stdin.readline()
     if lock:
@@ -35,11 +36,13 @@ def main(database, lock=None):
         outcome = "second" if connection else "discarded"
     print(outcome, flush=True)
     sys.stdin.read()
-    if connection:
-        connection.execute("INSERT INTO ItemTable VALUES ('editor.ran', '1')")
-        connection.close()
     if lock:
         os.unlink(lock)
+    if connection:
+        connection.close()
+        time.sleep(float(lingers))  # the real one, too, saves its state after its lock has gone
+        with closing(sqlite3.connect(database, isolation_level=None)) as connection:
+            connection.execute("INSERT INTO ItemTable VALUES ('editor.ran', ?)", ("1",))
 
 
 if __name__ == "__main__":

@@ -63,7 +63,7 @@ def test_a_dry_run_writes_nothing_and_shows_the_plan_that_runs(scene, home, tmp_
     assert file_bytes(home) == before
     assert not (tmp_path / "state").exists()
     assert not list((tmp_path / "scratch").rglob("*.*"))
-    assert text.startswith(f"Move 2 chats from {str(scene.old)[0].lower()}")
+    assert text.startswith(f"Move 2 chats from ~{os.sep}code")
     assert "The old chat" in text
     assert "{app -> shop}" in text
     assert len(planned["rows"]) == planned["row_count"]

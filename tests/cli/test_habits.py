@@ -56,6 +56,6 @@ def test_the_demo_runs_the_real_commands_and_touches_nothing_of_the_users(sample
     steps = run.json("demo")["steps"]
     assert steps[0]["command"] == "cursorkit migrate --dry-run"
     assert "2 chats listed as planned" in steps[1]["output"]
-    assert "[moved, certain]" in steps[-1]["output"]
+    assert "Nothing is lost. 1 project moved." in steps[-1]["output"]
     assert file_bytes(home) == before
     assert run.json("log")["operations"] == []

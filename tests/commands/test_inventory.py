@@ -46,9 +46,9 @@ def test_bytes_per_table_family_and_chat(own, run):
     ]
     assert [(c["id"], c["bytes"]) for c in inventory["largest_chats"]] == [("a", 6900), ("b", 1000)]
     assert inventory["databases"][0]["bytes"] == own.database.stat().st_size
-    table = run("inventory").stdout
+    table = run("inventory", "--all").stdout
     assert "cursorDiskKV 9.9 kB, ItemTable 100 B" in table
-    assert "VACUUM would free nothing" in table
+    assert "VACUUM would free" not in table
 
 
 def test_free_pages_are_what_vacuum_gives_back(own, run):
@@ -80,7 +80,7 @@ def test_unknown_families_and_tables_are_counted_and_reported(own, run):
     found = [(k["family"], k["rows"], k["bytes"], k["known"]) for k in inventory["key_types"]]
     assert found == [("hologram", 2, 5, False), ('new "one', 1, 4, False)]
     assert "hologram" in inventory["warnings"][0]
-    assert "hologram (unknown)" in run("inventory").stdout
+    assert "hologram (unknown)" in run("inventory", "--all").stdout
 
 
 def test_statuses_and_the_next_step(own, run):
@@ -100,7 +100,7 @@ def test_statuses_and_the_next_step(own, run):
         ("here", "present", True),
         ("moved", "missing", True),
     ]
-    last = run("inventory", "--data", own.data).stdout.splitlines()[-1]
+    last = run("inventory", "--data", own.data).stdout.split("\n\n")[0].splitlines()[-1]
     assert last.startswith("Stranded: 2 chats of 2 folders")
     assert "cursorkit doctor --data" in last
 
@@ -145,7 +145,9 @@ def test_the_default_view_fits_a_screen(own, run, monkeypatch):
     monkeypatch.setattr(tables, "terminal_width", lambda: 80)
     lines = run("inventory").stdout.splitlines()
     assert len(lines) <= 40
-    assert max(map(len, lines[1:-1])) <= 80  # a path and a command are never cut
+    assert (
+        max(len(each) for each in lines if not each.startswith(("Cursor data", "Stranded"))) <= 80
+    )  # a path and a command are never cut
     assert any("long-11  missing" in line for line in lines)
     everything = run("inventory", "--all").stdout
     assert (everything.count("\nfamily"), everything.count("present")) == (12, 11)

@@ -62,6 +62,7 @@ from cursorkit.commands.snapshot.capture import Snapshot, take_snapshot
 from cursorkit.commands.timeline import Event, EventCounts, EventKind, Timeline, build_timeline
 from cursorkit.edits.finding.moves import MoveSummary
 from cursorkit.errors import (
+    BusyError,
     ChatLossError,
     CursorkitError,
     CursorRunningError,
@@ -100,7 +101,8 @@ __all__ = [  # noqa: RUF022
     "__version__", "open_data", "Profile", "ChatFilter", "Conversation", "Message", "ToolCall",
     "CodeBlock", "Source", "State", "Format", "Attribution", "Platform", "Warnings",
     # Errors
-    "CursorkitError", "UsageError", "DataNotFoundError", "UnreadableError", "CursorRunningError",
+    "CursorkitError", "UsageError", "DataNotFoundError", "UnreadableError", "BusyError",
+    "CursorRunningError",
     "StalePlanError", "ChatLossError", "JournalError", "VerificationError",
     # Changes
     "plan_migration", "plan_repair", "plan_attachment", "plan_import", "plan_undo",

@@ -27,6 +27,10 @@ class UnreadableError(CursorkitError):
     kind = "unreadable"
 
 
+class BusyError(UnreadableError):
+    """A database kept changing while it was copied. Nothing says that it is damaged."""
+
+
 class CursorRunningError(CursorkitError):
     """Cursor, or another program, has the data open."""
 

@@ -128,7 +128,7 @@ def test_a_downgrade_says_that_the_chats_are_intact(home, run):
     sample = SampleHome(home, Era.GLOBAL_LIST)
     app = sample.project("app")
     chat = sample.chat(app)
-    assert "Intact and indexed in the newer format" in run("doctor").stdout
+    assert run.json("doctor")["notes"] == []
     draft = {"composerId": "made-by-the-old-version", "createdAt": rows.START_MS * 2}
     append_to_list(app.database, "composer.composerData", "allComposers", draft)
     finding = findings(run)["other-index-format"]

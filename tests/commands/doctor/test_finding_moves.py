@@ -145,7 +145,7 @@ def test_the_git_remote_is_evidence_and_its_password_is_not_shown(sample, home, 
     config = '[remote "origin"]\n\turl = https://me:hunter2@example.com/acme/app.git\n'
     (home / "code/store/.git/config").write_text(config)
     shutil.rmtree(home / "code/app")
-    output = run("doctor", code=4).stdout
+    output = run("doctor", "--verbose", code=4).stdout
     assert "same git remote, example.com/acme/app" in output
     assert "hunter2" not in output
 

@@ -31,6 +31,7 @@ from cursorkit.change.steps import (
 )
 from cursorkit.change.unfinished import describe_unfinished, naming_the_way_out, unfinished_journal
 from cursorkit.change.verify import verify
+from cursorkit.change.waiting import cancel_waiting
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import (
     ChatLossError,
@@ -62,10 +63,13 @@ def plan_resumption(profile: Profile, command: str, arguments: list[str]) -> Pla
 
 
 def apply_plan(plan: Plan) -> str | None:
-    """Make the change and verify it. Returns the operation's id, or None for an empty plan."""
+    """Make the change and verify it. Returns the operation's id, if there is one."""
     if plan.is_empty:
         return None
     layout = plan.profile.layout
+    if plan.cancels:
+        cancel_waiting(layout, plan.cancels)
+        return None
     if plan.abandons:
         with write_lock(layout):
             for journal in list_journals(layout):

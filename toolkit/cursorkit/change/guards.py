@@ -34,9 +34,9 @@ _SECONDS_BETWEEN_LOOKS = 0.2
 def require_cursor_closed(layout: Layout) -> None:
     if evidence := running.running_cursor(layout):
         raise CursorRunningError(
-            f"Cursor is running ({evidence}) and would write over the change. Quit Cursor; "
-            "closing the window is not enough. If this terminal is inside Cursor, open another, "
-            "and run there:"
+            f"Cursor is running ({evidence}) and would write over the change, so nothing was "
+            "changed. Your chats are safe. With --on-quit, the change is made as soon as Cursor "
+            "quits.\nQuit Cursor from its menu first, to run it in another terminal instead:"
         )
 
 

@@ -106,6 +106,8 @@ class Plan:
     outcome: ExpectedListings = field(default_factory=ExpectedListings)
     abandons: list[str] = field(default_factory=list)
     """Operations to give up, which changes nothing of Cursor's."""
+    cancels: str | None = None
+    """The waiting change to call off, which needs no Cursor closed."""
 
     def require_spool(self) -> Path:
         if self.spool is None or not self.spool.is_dir():
@@ -114,7 +116,7 @@ class Plan:
 
     @property
     def is_empty(self) -> bool:
-        return not (self.steps or self.intent.undoes or self.abandons)
+        return not (self.steps or self.intent.undoes or self.abandons or self.cancels)
 
     @property
     def is_long(self) -> bool:

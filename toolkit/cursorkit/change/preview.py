@@ -58,6 +58,8 @@ class Preview:
     conflicts: list[str]
     resumes: str | None
     applied: bool = False
+    waiting: bool = False
+    """It will be applied once Cursor has quit."""
     operation: str | None = None
 
 

@@ -28,6 +28,7 @@ from cursorkit.change.unfinished import (
     naming_the_way_out,
     unfinished_journal,
 )
+from cursorkit.change.waiting import plan_cancellation
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import CursorkitError, UnreadableError
 from cursorkit.format import indexes
@@ -105,7 +106,12 @@ def _require_undoable(layout: Layout, journal: Journal, later: list[Journal]) ->
 
 
 def plan_undo(profile: Profile, operation: str | None = None, *, dry_run: bool = False) -> Plan:
-    """Work out how to take an operation back. It reads in place, so it needs no room for a copy."""
+    """Work out how to take an operation back. It reads in place, so it needs no room for a copy.
+
+    With no `operation`, a change that is waiting for Cursor to quit is cancelled instead.
+    """
+    if operation in (None, "waiting") and (cancellation := plan_cancellation(profile)):
+        return cancellation
     journal = choose_operation(profile.layout, operation)
     if not dry_run:
         require_cursor_closed(profile.layout)
@@ -171,7 +177,7 @@ def _native(uri: str) -> Path:
 class _UndoPlanner:
     def __init__(self, profile: Profile, journal: Journal) -> None:
         self._journal = journal
-        summary = [f"Undo operation {journal.id}: {journal.header.summary}"]
+        summary = [f"Undo operation {journal.number}. It takes back this: {journal.header.summary}"]
         self._builder = PlanBuilder(profile, Intent("undo", [], summary, undoes=journal.id))
         self._fates = ChatFates(self._builder, journal)
         self._rows = RowReverser(self._builder, journal, self._fates)
@@ -245,8 +251,6 @@ class _UndoPlanner:
                 self._builder.note(f"To take those back too, afterwards run: {command}")
         intent.moves = [PlannedMove(m.new, m.old, m.new_id, m.old_id, m.chats) for m in done.moves]
         chats = [chat for chat in intent.chats if not self._fates.is_deleted(chat.id)]
-        if chats:
-            intent.summary.append(f"It takes back the change to {count(len(chats), 'chat')}.")
         for removal, text in (
             (Removal.CHAT, "Removed again"),
             (Removal.ADDITIONS, "Back to their earlier content"),

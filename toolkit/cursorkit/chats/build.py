@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from functools import cache
 
 from cursorkit.chats.catalog import Catalog
-from cursorkit.errors import UnreadableError
+from cursorkit.errors import BusyError, UnreadableError
 from cursorkit.format import indexes, stores
 from cursorkit.format.model import Attribution, Conversation, Format, State, Workspace
 from cursorkit.format.stores.base import Discovery, OpenDatabase, Role
@@ -40,7 +40,8 @@ def build_catalog(
             workspace = found.workspaces.setdefault(chat.workspace_id, unknown)
             chat.location = workspace.location or chat.location
     if found.databases and not chats and all(file.error for file in found.databases):
-        raise UnreadableError(found.databases[0].error)
+        first = found.databases[0]
+        raise (BusyError if first.is_busy else UnreadableError)(first.error)
     measure = _measure_on_demand(found)
     return Catalog(
         found.folders, found.workspaces, chats, found.databases, found.active_index, measure

@@ -12,12 +12,13 @@ from typing import IO, Any
 import click
 
 from cursorkit.change.unfinished import unfinished_warning
+from cursorkit.change.waiting import waiting_news
 from cursorkit.chats.profile import Profile, open_data
 from cursorkit.cli import exits
 from cursorkit.cli.console import takes_escapes
 from cursorkit.cli.progress import ProgressBar
 from cursorkit.output.json_writer import json_members, schema_name
-from cursorkit.output.text import escape_controls
+from cursorkit.output.text import escape_controls, one_line, with_tilde
 from cursorkit.reporting import Progress, Topic, no_progress
 from cursorkit.system.scratch import scratch_parent
 from cursorkit.text.wording import command_line
@@ -58,10 +59,23 @@ class Run:
             chosen = self.data if data is None else data
             with open_data(chosen, no_copy=self.no_copy, progress=self.progress) as found:
                 self.profiles.append(found)
+                self._tell_of_waiting(found)
                 yield found
                 _note_unfinished(found)
         finally:
             self._bar.clear()
+
+    def _tell_of_waiting(self, profile: Profile) -> None:
+        is_own_run = click.get_current_context().meta.get(exits.CONFIRMED)
+        news = (
+            None
+            if is_own_run
+            else waiting_news(profile.layout, is_shown=self.name in ("log", "undo"))
+        )
+        if news and self.json:
+            profile.warnings.add(news)
+        elif news:
+            self.echo(one_line(with_tilde(news)), err=True)
 
     def suggest(self, *arguments: object) -> str:
         """A command to paste that works on the same data."""

@@ -51,7 +51,11 @@ class _Stage:
             encoding="utf-8",
             check=False,
         )
-        step = DemoStep(command_line(*arguments), done.returncode, done.stdout)
+        is_table = arguments[0] in ("chats", "inventory")
+        output = (
+            done.stdout if is_table else done.stdout.replace(f" {self.home}{os.sep}", f" ~{os.sep}")
+        )
+        step = DemoStep(command_line(*arguments), done.returncode, output)
         self.demo.steps.append(step)
         self.say(f"$ {step.command}\n{step.output}")
         if done.returncode != expect:

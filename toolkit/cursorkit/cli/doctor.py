@@ -2,7 +2,7 @@ import click
 
 from cursorkit.cli.common import Run, data_command
 from cursorkit.commands.doctor.diagnosis import diagnose
-from cursorkit.commands.doctor.findings import Diagnosis
+from cursorkit.commands.doctor.findings import Diagnosis, FindingKind
 from cursorkit.output.doctor import render_diagnosis
 
 search_option = click.option(
@@ -19,11 +19,15 @@ search_option = click.option(
 @click.option(
     "--deep", is_flag=True, help="Also run SQLite's integrity check, and follow every blob."
 )
-def command(run: Run, search: tuple[str, ...], deep: bool) -> None:
+@click.option(
+    "--verbose", "-v", is_flag=True, help="Give each finding its evidence and its own command."
+)
+def command(run: Run, search: tuple[str, ...], deep: bool, verbose: bool) -> None:
     """Find out where chats went, and print the command that brings them back.
 
     It changes nothing. It exits with 4 if it finds a problem.
     """
     with run.open() as profile:
         diagnosis = diagnose(profile, search=search, deep=deep)
-    run.finish(diagnosis, lambda: render_diagnosis(diagnosis), problems=bool(diagnosis.findings))
+    problems = any(each.kind is not FindingKind.BUSY for each in diagnosis.findings)
+    run.finish(diagnosis, lambda: render_diagnosis(diagnosis, verbose=verbose), problems=problems)

@@ -20,6 +20,7 @@ from cursorkit.output.text import escape_controls
 from cursorkit.text.wording import command_line
 
 ARGUMENTS = "cursorkit.arguments"
+CONFIRMED = "cursorkit.confirmed"
 DOCUMENT_PRINTED = "cursorkit.document-printed"
 
 FAILURE = 1
@@ -57,7 +58,7 @@ def exit_codes(arguments: list[str]) -> Iterator[None]:
     # A catalog is many small objects with no cycles; collecting while it grows only costs time.
     gc.set_threshold(100_000)
     try:
-        with _termination_as_interrupt():
+        with termination_as_interrupt():
             yield
     except click.exceptions.Exit:
         raise
@@ -90,7 +91,7 @@ def exit_codes(arguments: list[str]) -> Iterator[None]:
 
 
 @contextmanager
-def _termination_as_interrupt() -> Iterator[None]:
+def termination_as_interrupt() -> Iterator[None]:
     """So that private copies are removed when the terminal closes or we are asked to stop."""
     quiet_until = 0.0
 

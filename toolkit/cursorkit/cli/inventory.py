@@ -7,7 +7,7 @@ from cursorkit.output.inventory import render_inventory
 
 @data_command("inventory", example="cursorkit inventory --all", result=Inventory)
 @format_option("csv", "markdown")
-@click.option("--all", "everything", is_flag=True, help="Show every row of each table.")
+@click.option("--all", "everything", is_flag=True, help="Show every table, and every row of each.")
 def command(run: Run, form: str, everything: bool) -> None:
     """Show what the data holds: databases, key types, conversations and workspaces."""
     with run.open() as profile:

@@ -1,17 +1,22 @@
 from cursorkit.cli.common import Run, data_command
 from cursorkit.commands.log import OperationLog, read_log
 from cursorkit.output.tables import Table
-from cursorkit.output.text import one_line
-from cursorkit.text.wording import size
+from cursorkit.output.text import one_line, with_tilde
 
 
 def _render(log: OperationLog) -> str:
     if not log.operations:
         return "cursorkit has made no change to this data."
     rows = [
-        (each.id, each.status, size(each.journal_bytes), each.summary) for each in log.operations
+        (
+            each.id.partition("-")[0].lstrip("0"),
+            each.started_at,
+            each.status,
+            with_tilde(each.summary or ""),
+        )
+        for each in log.operations
     ]
-    table = Table(("Operation", "Status", "Journal", "What"), rows, ["What"]).render()
+    table = Table(("Operation", "Time (UTC)", "Status", "What"), rows, ["What"]).render()
     return f"{table}\n\nThe journals are in {one_line(str(log.operations[0].journal.parent))}"
 
 

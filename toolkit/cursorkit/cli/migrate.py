@@ -4,7 +4,6 @@ from cursorkit.change.apply import plan_resumption
 from cursorkit.change.plan import Plan
 from cursorkit.change.preview import Preview
 from cursorkit.chats.profile import Profile
-from cursorkit.cli import writing
 from cursorkit.cli.common import Run, data_command
 from cursorkit.cli.completion import complete_workspace
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
@@ -37,6 +36,9 @@ def command(
         raise click.UsageError("--move-folder needs both OLD and NEW.")
 
     def plan(profile: Profile) -> Plan:
+        if old is None and options.confirmed:
+            resumption = plan_resumption(profile, "migrate", [])
+            return resumption or found_moves.plan_confirmed_move(profile, options.confirmed.intent)
         if old is None:
             return plan_resumption(profile, "migrate", []) or _plan_unaided(run, options, profile)
         return plan_migration(profile, old, "." if new is None else new, move_folder=move_folder)
@@ -52,7 +54,7 @@ def _plan_unaided(run: Run, options: WriteOptions, profile: Profile) -> Plan:
     if len(moves) > 1 or (options.yes and not found_moves.is_safe_unasked(moves[0])):
         shown = [move.summary(profile.catalog) for move in moves]
         lines = [f"  {n}. {describe_move(move)}" for n, move in enumerate(shown, 1)]
-        if options.yes or not writing.can_ask():
+        if not options.may_ask:
             commands = (run.suggest("migrate", move.old, move.new) for move in shown)
             listing = "".join(f"\n{a}\n     {b}" for a, b in zip(lines, commands, strict=True))
             raise CursorkitError(

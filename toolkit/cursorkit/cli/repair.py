@@ -1,13 +1,12 @@
-from functools import partial
-
 import click
 
+from cursorkit.change.plan import Plan
 from cursorkit.change.preview import Preview
-from cursorkit.cli import writing
+from cursorkit.chats.profile import Profile
 from cursorkit.cli.common import Run, data_command
 from cursorkit.cli.doctor import search_option
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
-from cursorkit.commands.repair import plan_repair
+from cursorkit.commands.repair import plan_repair_within
 from cursorkit.edits.finding.moves import MoveSummary
 from cursorkit.output.doctor import describe_move
 
@@ -31,12 +30,13 @@ def command(
     """
 
     def accept(move: MoveSummary) -> bool:
-        if options.yes or options.dry_run or not writing.can_ask():
+        if options.dry_run or not options.may_ask:
             return False
         run.echo(describe_move(move), err=True)
         return click.confirm("Include this move?", default=False, err=True)
 
-    plan = partial(
-        plan_repair, search=search, add_headers=add_headers, add_lists=add_lists, accept=accept
-    )
+    def plan(profile: Profile) -> Plan:
+        confirmed = options.confirmed.intent if options.confirmed else None
+        return plan_repair_within(confirmed, profile, search, add_headers, add_lists, accept)
+
     run_write_command(run, options, plan)

@@ -1,11 +1,12 @@
-from functools import partial
-
 import click
 
+from cursorkit.change.plan import Plan
 from cursorkit.change.preview import Preview
 from cursorkit.change.undo import plan_abandonment, plan_undo
+from cursorkit.chats.profile import Profile
 from cursorkit.cli.common import Run, data_command
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
+from cursorkit.sources.running import running_cursor
 
 
 @data_command("undo", example="cursorkit undo", result=Preview)
@@ -19,8 +20,14 @@ from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
 def command(run: Run, options: WriteOptions, operation: str | None, abandon: bool) -> None:
     """Take back the latest change, or the OPERATION that `log` lists.
 
-    Chats and messages that were added since are kept. The preview names what can't be reverted
-    exactly.
+    Chats and messages that were added since are kept. A change that is waiting for Cursor to
+    quit is cancelled.
     """
-    plan = plan_abandonment if abandon else partial(plan_undo, dry_run=options.dry_run)
-    run_write_command(run, options, lambda profile: plan(profile, operation))
+
+    def plan(profile: Profile) -> Plan:
+        if abandon:
+            return plan_abandonment(profile, operation)
+        is_open = options.dry_run or running_cursor(profile.layout) is not None
+        return plan_undo(profile, operation, dry_run=is_open)
+
+    run_write_command(run, options, plan)

@@ -1,8 +1,10 @@
-"""What every command that writes does: preview, ask, apply, report."""
+"""What every command that writes does: preview, ask, apply or wait, report."""
 
 import functools
+import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +14,17 @@ from cursorkit.change.apply import apply_plan
 from cursorkit.change.builder import require_writable
 from cursorkit.change.guards import require_cursor_closed
 from cursorkit.change.plan import Plan
-from cursorkit.change.preview import preview_plan, row_previews
+from cursorkit.change.preview import Preview, preview_plan, row_previews
+from cursorkit.change.waiting import HOURS, WaitingChange, update_waiting, waiting_file
 from cursorkit.chats.profile import Profile
 from cursorkit.cli import exits
 from cursorkit.cli.common import Run
 from cursorkit.cli.console import is_terminal
-from cursorkit.output.preview import render_preview
+from cursorkit.errors import CursorkitError, StalePlanError
+from cursorkit.output.preview import render_details, render_preview
 from cursorkit.output.text import one_line
+from cursorkit.sources.launcher import find_launcher
+from cursorkit.sources.running import running_cursor
 from cursorkit.text.wording import count
 
 
@@ -27,17 +33,41 @@ class WriteOptions:
     dry_run: bool
     yes: bool
     verbose: bool
+    on_quit: bool
+    reopen: bool
+    confirmed: WaitingChange | None
+    """Set when the command is run again, now that Cursor has quit."""
+
+    @property
+    def may_ask(self) -> bool:
+        return not self.yes and can_ask()
 
 
 def write_options(function: Callable[..., None]) -> Callable[..., None]:
-    """Adds `--dry-run`, `--yes` and `--verbose`, passed together as `options`."""
+    """Adds the flags of a command that writes, passed together as `options`."""
 
-    @click.option("--dry-run", is_flag=True, help="Stop after the preview.")
+    @click.option("--dry-run", is_flag=True, help="Stop after the preview, with details.")
     @click.option("--yes", "-y", is_flag=True, help="Don't ask. Every safety check still applies.")
+    @click.option(
+        "--on-quit", is_flag=True, help="Don't ask, and if Cursor is running, finish when it quits."
+    )
+    @click.option(
+        "--reopen", is_flag=True, help="After waiting for Cursor to quit, start it again."
+    )
     @click.option("--verbose", "-v", is_flag=True, help="Preview every row and field.")
     @functools.wraps(function)
-    def call(run: Run, dry_run: bool, yes: bool, verbose: bool, **others: Any) -> None:
-        function(run, WriteOptions(dry_run, yes, verbose), **others)
+    def call(
+        run: Run,
+        dry_run: bool,
+        yes: bool,
+        on_quit: bool,
+        reopen: bool,
+        verbose: bool,
+        **others: Any,
+    ) -> None:
+        confirmed = click.get_current_context().meta.get(exits.CONFIRMED)
+        yes = yes or on_quit or confirmed is not None
+        function(run, WriteOptions(dry_run, yes, verbose, on_quit, reopen, confirmed), **others)
 
     return call
 
@@ -49,57 +79,141 @@ def can_ask() -> bool:
 def run_write_command(
     run: Run, options: WriteOptions, make_plan: Callable[[Profile], Plan]
 ) -> None:
+    if options.confirmed:
+        _apply_confirmed(run, options.confirmed, make_plan)
+        return
     with run.open() as profile:
-        require_writable(profile.layout)
-        if not options.dry_run:
-            require_cursor_closed(profile.layout)  # before a copy that may take minutes
-        plan = make_plan(profile)
+        layout = profile.layout
+        require_writable(layout)
+        must_wait = not options.dry_run and running_cursor(layout) is not None
+        is_blocked = must_wait and not (options.on_quit or options.may_ask)
+        try:
+            if is_blocked and run.json and run.name != "undo":
+                require_cursor_closed(layout)  # before a copy that nobody would see a preview of
+            plan = make_plan(profile)
+        except CursorkitError:
+            if is_blocked:
+                require_cursor_closed(layout)
+            raise
         preview = preview_plan(plan, verbose=options.verbose and run.json)
-        if not run.json or (can_ask() and not options.yes and not options.dry_run):
-            run.print_warnings()
-            rows = row_previews(plan) if options.verbose else None
-            for line in render_preview(preview, profile.layout.data_directory, rows):
-                run.echo(line, err=run.json)
-        if plan.is_long and not options.dry_run:
-            run.echo(
-                "\nThis takes a while. Don't start Cursor until it says that it is done.", err=True
-            )
-        refusal = None if plan.is_empty or options.dry_run else _ask(options)
-        if not (plan.is_empty or options.dry_run or refusal):
+        if not run.json or (options.may_ask and not options.dry_run):
+            _show(run, options, plan, preview)
+        must_wait &= not plan.cancels
+        if must_wait and is_blocked:
+            require_cursor_closed(layout)
+        is_wanted = not (plan.is_empty or options.dry_run)
+        refusal = _ask(run, options, plan, preview, must_wait) if is_wanted else None
+        if is_wanted and not refusal and must_wait:
+            _wait(run, options, plan)
+            preview.waiting = True
+        elif is_wanted and not refusal:
+            if plan.is_long:
+                run.echo(
+                    "This takes a while. Don't start Cursor until it says that it is done.",
+                    err=True,
+                )
             preview.operation, preview.applied = apply_plan(plan), True
     if run.json:
         run.hold_document(preview)
         run.print_document()
     elif preview.applied:
-        run.echo(f"\n{one_line(_verified(plan))}")
-        if plan.intent.undoes is None and not plan.abandons:
-            run.echo(
-                one_line(
-                    f"This was operation {preview.operation}. To take it back: "
-                    f"{run.suggest('undo')}"
-                )
-            )
+        run.echo(one_line(_verified(run, plan)))
     elif options.dry_run and not plan.is_empty:
         run.echo("\nDry run: nothing was changed.")
     if refusal:
-        run.echo(f"\n{refusal}", err=True)
+        run.echo(refusal, err=True)
         sys.exit(exits.FAILURE)
     run.exit()
 
 
-def _ask(options: WriteOptions) -> str | None:
+def _show(run: Run, options: WriteOptions, plan: Plan, preview: Preview) -> None:
+    run.print_warnings()
+    is_undoable = not (plan.is_empty or plan.intent.undoes or plan.abandons or plan.cancels)
+    for line in render_preview(preview, everything=options.verbose, is_undoable=is_undoable):
+        run.echo(line, err=run.json)
+    if options.dry_run or options.verbose:
+        _show_details(run, plan, preview, everything=options.verbose)
+
+
+def _show_details(run: Run, plan: Plan, preview: Preview, *, everything: bool) -> None:
+    rows = row_previews(plan) if everything else None
+    for line in render_details(preview, plan.profile.layout.data_directory, rows):
+        run.echo(line, err=run.json)
+
+
+def _ask(
+    run: Run, options: WriteOptions, plan: Plan, preview: Preview, must_wait: bool
+) -> str | None:
     """Why not to go ahead, if there is a reason."""
-    if options.yes:
+    if options.yes or plan.cancels:
         return None
     if not can_ask():
         return "Nothing was changed: there is no terminal to ask on. Add --yes to go ahead."
-    return None if click.confirm("\nGo ahead?", default=False, err=True) else "Nothing was changed."
+    question = "Cursor is running. Do it as soon as you quit Cursor?" if must_wait else "Go ahead?"
+    while True:
+        answer = click.prompt(f"{question} [y/N, d for details]", "n", show_default=False, err=True)
+        if (answer := answer.strip().lower()) in ("y", "yes"):
+            return None
+        if answer in ("n", "no"):
+            return "Nothing was changed."
+        if answer in ("d", "details"):
+            _show_details(run, plan, preview, everything=False)
 
 
-def _verified(plan: Plan) -> str:
-    if plan.abandons:
+def _wait(run: Run, options: WriteOptions, plan: Plan) -> None:
+    """The change is on its way before the second question, which may never be answered."""
+    from cursorkit.cli.waiter import start_waiter
+
+    layout = plan.profile.layout
+    change = start_waiter(plan, click.get_current_context().meta[exits.ARGUMENTS])
+    can_reopen = layout.is_own and find_launcher() is not None
+    reopen = can_reopen and options.reopen
+    if can_reopen and not reopen and options.may_ask:
+        with suppress(click.Abort):
+            reopen = click.confirm("Open Cursor again when it is done?", default=True, err=True)
+    if reopen:
+        update_waiting(waiting_file(layout), change.id, reopen=_places_to_open(plan))
+    elif options.reopen:
+        plan.profile.warnings.add("Cursor's launcher was not found, so start it yourself.")
+    after = (
+        "It will open again by itself"
+        if reopen
+        else f"Give it {'a minute' if plan.is_long else 'ten seconds'} before you open it again"
+    )
+    run.echo(f"Now quit Cursor from its menu. {after}.", err=run.json)
+    run.echo(
+        one_line(f"This waits for up to {HOURS} hours. To cancel: {run.suggest('undo')}"),
+        err=run.json,
+    )
+
+
+def _places_to_open(plan: Plan) -> list[str]:
+    """With none, Cursor restores its windows."""
+    places = {move.new for move in plan.intent.moves if move.new and move.chats}
+    return [*places] if len(places) == 1 and os.path.exists(min(places)) else []
+
+
+def _apply_confirmed(run: Run, change: WaitingChange, make_plan: Callable[[Profile], Plan]) -> None:
+    with run.open() as profile:
+        plan = make_plan(profile)
+        if not (plan.is_empty or change.covers(plan)):
+            raise StalePlanError(
+                "It would no longer do just what you confirmed, so nothing was changed. Run the "
+                "command again for a new preview."
+            )
+        os.chdir(waiting_file(profile.layout).parent)
+        apply_plan(plan)
+    change.result = (
+        "There was nothing left to do."
+        if plan.is_empty
+        else _verified(run, plan).removeprefix("Done. ")
+    )
+
+
+def _verified(run: Run, plan: Plan) -> str:
+    if plan.abandons or plan.cancels:
         return "Done. No data of Cursor's was changed."
-    listed = sum(chat.listed or bool(chat.cli_folder) for chat in plan.intent.chats)
-    if not listed:
-        return "Done. Every changed row and file was read back and is as planned."
-    return f"Done. Read back from the index: {count(listed, 'chat')} listed as planned."
+    text = "Done. Every changed row and file was read back and is as planned."
+    if listed := sum(chat.listed or bool(chat.cli_folder) for chat in plan.intent.chats):
+        text = f"Done. Read back from the index: {count(listed, 'chat')} listed as planned."
+    return text if plan.intent.undoes else f"{text} To take it back: {run.suggest('undo')}"

@@ -1,10 +1,12 @@
 """The operations that were made on one data directory."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
 from cursorkit.change.journal import list_journals
+from cursorkit.change.waiting import read_waiting, waiting_file
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import JournalError
 from cursorkit.system.files import files_in
@@ -16,7 +18,7 @@ class Operation:
 
     id: str
     status: str
-    """`applied`, `undone`, `unfinished`, `superseded`, `abandoned` or `unreadable`."""
+    """`waiting`, `applied`, `undone`, `unfinished`, `superseded`, `abandoned` or `unreadable`."""
     command: str | None
     started_at: datetime | None
     summary: str | None
@@ -34,15 +36,19 @@ class OperationLog:
 
 def read_log(profile: Profile) -> OperationLog:
     """List the changes that cursorkit made to this data."""
-    operations = []
+    operations, file = [], waiting_file(profile.layout)
+    with suppress(JournalError):
+        if (change := read_waiting(file)) and change.is_waiting:
+            details = change.intent.command, change.confirmed_at, change.summary
+            operations.append(Operation("waiting", "waiting", *details, file, 0))
     for journal in reversed(list_journals(profile.layout)):
         place = journal.directory
         size = sum((place / name).lstat().st_size for name in files_in(place))
         try:
             header = journal.header
             status = "abandoned" if journal.is_abandoned else header.status.value
-            details = (status, header.command, header.started_at, header.summary)
-            operations.append(Operation(journal.id, *details, place, size))
+            details = header.command, header.started_at, header.summary
+            operations.append(Operation(journal.id, status, *details, place, size))
         except JournalError as error:
             status = "abandoned" if journal.is_abandoned else "unreadable"
             if not journal.is_abandoned:

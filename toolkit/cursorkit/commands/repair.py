@@ -8,11 +8,11 @@ from functools import partial
 from cursorkit.change.apply import plan_resumption
 from cursorkit.change.builder import PlanBuilder, require_writable
 from cursorkit.change.plan import Intent, Plan, PlannedChat
-from cursorkit.chats.index_faults import find_index_faults
+from cursorkit.chats.index_faults import IndexFaults, find_index_faults
 from cursorkit.chats.profile import Profile
 from cursorkit.edits.entries import Indexer
 from cursorkit.edits.finding.moves import FoundMove, MoveSummary, find_moves
-from cursorkit.edits.found_moves import add_found_moves
+from cursorkit.edits.found_moves import add_found_moves, is_among
 from cursorkit.format import indexes, keys, records
 from cursorkit.format.model import Conversation, Workspace
 from cursorkit.format.records import MESSAGE_LIST
@@ -31,14 +31,31 @@ def plan_repair(
     accept: Callable[[MoveSummary], bool] = lambda move: False,
 ) -> Plan:
     """Work out the fixes that lose nothing. `accept` decides on each move that is only likely."""
+    return plan_repair_within(None, profile, search, add_headers, add_lists, accept)
+
+
+def plan_repair_within(
+    confirmed: Intent | None,
+    profile: Profile,
+    search: Sequence[str | os.PathLike[str]],
+    add_headers: bool,
+    add_lists: bool,
+    accept: Callable[[MoveSummary], bool],
+) -> Plan:
+    """Given what was `confirmed` earlier, it leaves alone whatever has gone wrong since."""
     require_writable(profile.layout)
     if resumption := plan_resumption(profile, "repair", []):
         return resumption
     builder = PlanBuilder(profile, Intent("repair"))
     faults, whereabouts = find_index_faults(profile), find_moves(profile, search)
+    if confirmed:
+        named = {chat.id for chat in confirmed.chats}
+        faults = IndexFaults(
+            **{n: [c for c in chats if c.id in named] for n, chats in vars(faults).items()}
+        )
     repairer = _Repairer(builder)
     repairer.rebuild_lists(faults.lost_lists)
-    repairer.move(whereabouts.moves, accept)
+    repairer.move(whereabouts.moves, accept, confirmed)
     repairer.state_unmoved(faults.lost_lists)
     repairer.align_columns(faults.mismatched)
     opted = [*faults.dropped_by_upgrade, *faults.older] if add_headers else []
@@ -47,6 +64,7 @@ def plan_repair(
     left = [*whereabouts.missing, *faults.ownerless, *faults.unreadable_rows]
     left += [] if add_headers else faults.dropped_by_upgrade
     left += [] if add_lists else faults.hidden_by_downgrade
+    _sum_up(builder.intent)
     plan = builder.finish()
     if plan.is_empty:
         plan.intent.summary.append("There is nothing that repair can fix on its own.")
@@ -55,6 +73,22 @@ def plan_repair(
             f"For what else may be wrong, run: {profile.layout.command('doctor')}"
         )
     return plan
+
+
+def _sum_up(intent: Intent) -> None:
+    """The first line is all that `log` and `undo` show, so it must be the whole operation."""
+    if sum(not line.startswith(" ") for line in intent.summary) < 2:
+        return
+    moved = {move.old_id for move in intent.moves}
+    by_move = sum(chat.old_workspace_id in moved or bool(chat.cli_folder) for chat in intent.chats)
+    projects = len({move.old for move in intent.moves if move.chats}) or len(intent.path_pairs)
+    parts = [f"move {count(by_move, 'chat')} of {count(projects, 'project')}"] * bool(
+        intent.path_pairs
+    )
+    fixes = [line for line in intent.summary if not line.startswith(("Move ", " "))]
+    if fixes:
+        parts.append(f"make {count(len(fixes), 'repair')} to the lists of chats and messages")
+    intent.summary[:] = [f"{' and '.join(parts).capitalize()}.", *(f"  {line}" for line in fixes)]
 
 
 def _with_list(record: Json, rebuilt: dict[str, Json]) -> Json:
@@ -83,8 +117,13 @@ class _Repairer:
                     f"{chat.id[:8]}, {how}."
                 )
 
-    def move(self, moves: list[FoundMove], accept: Callable[[MoveSummary], bool]) -> None:
-        chosen = [move for move in moves if move.is_certain]
+    def move(
+        self,
+        moves: list[FoundMove],
+        accept: Callable[[MoveSummary], bool],
+        confirmed: Intent | None,
+    ) -> None:
+        chosen = [m for m in moves if (is_among(m, confirmed) if confirmed else m.is_certain)]
         placed = {lost for move in chosen for lost in move.lost}
         for move in moves:
             if not placed.isdisjoint(move.lost):

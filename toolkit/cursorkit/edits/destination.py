@@ -9,10 +9,10 @@ from cursorkit.chats.catalog import Catalog
 from cursorkit.edits.arguments import is_workspace_id
 from cursorkit.errors import CursorkitError
 from cursorkit.format.model import Workspace
+from cursorkit.format.workspaces import last_used
 from cursorkit.paths import ids
 from cursorkit.paths.location import Location, LocationKey
 from cursorkit.reporting import Warnings
-from cursorkit.system.copying import stamp
 
 WORKSPACE_FILE_SUFFIX = ".code-workspace"
 
@@ -67,7 +67,7 @@ class Destinations:
             for workspace in self._by_key.get(location.key(platform), ())
             if workspace.is_file == is_file and (not exactly or workspace.location == location)
         ]
-        named.sort(key=lambda each: (each.location != location, -_last_used(each)))
+        named.sort(key=lambda each: (each.location != location, -last_used(each)))
         if location.is_remote and named:
             return named[0]
         here = salt_from or location
@@ -136,8 +136,3 @@ class Destinations:
                 f"one used last, {named[0].id}, is taken."
             )
         return named[0]
-
-
-def _last_used(workspace: Workspace) -> int:
-    found = stamp(workspace.database) if workspace.database else None
-    return found.modified_ns if found else 0

@@ -89,3 +89,18 @@ def plan_nothing_found(profile: Profile) -> Plan:
         "inside the renamed folder, or see what is stranded with `cursorkit doctor`, or give the "
         "paths: `cursorkit migrate OLD NEW`."
     )
+
+
+def is_among(move: FoundMove, confirmed: Intent) -> bool:
+    return (move.old.uri(), move.new.uri()) in confirmed.path_pairs
+
+
+def plan_confirmed_move(profile: Profile, confirmed: Intent) -> Plan:
+    """The move that was chosen earlier, as the data is now."""
+    moves, others = moves_to_here(profile)
+    chosen = next((move for move in (*moves, *others) if is_among(move, confirmed)), None)
+    if chosen is None:
+        return plan_nothing_found(profile)
+    return plan_found_move(
+        profile, chosen, [each for each in (*moves, *others) if each is not chosen]
+    )

@@ -1,7 +1,10 @@
 """What the editor ties to a path and not to a chat: recent lists, windows and local history."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
 
+from cursorkit.errors import UnreadableError
 from cursorkit.format.headers import number
 from cursorkit.format.indexes.base import RowWriter
 from cursorkit.format.indexes.json_lists import unite
@@ -10,7 +13,9 @@ from cursorkit.format.tables import ITEMS
 from cursorkit.paths import ids
 from cursorkit.paths.location import Location, parse_stored, parse_uri
 from cursorkit.paths.platform import Platform
+from cursorkit.reporting import Warnings
 from cursorkit.sqlite.database import Rows
+from cursorkit.system.files import list_directory, read_json
 from cursorkit.text.jsontext import Json, as_dict, as_list, as_text, dig, try_parse
 
 HISTORY_ENTRIES = "entries.json"
@@ -90,3 +95,15 @@ def united_history(history: Json, other: Json) -> Json:
 def is_united(key: str) -> bool:
     """Whether a merge of two workspaces joins this row of both, though it is no index."""
     return key in _PROMPT_LOGS or key.startswith(VIEW_PANE)
+
+
+def saved_versions(user: Path) -> Iterator[tuple[Location, Path, int | float]]:
+    """From local history: a file, a copy of it as it was saved, and when, in milliseconds."""
+    for directory in list_directory(user / "History", Warnings()):
+        with suppress(UnreadableError):
+            history = read_json(directory / HISTORY_ENTRIES)
+            place = parse_uri(history_resource(history))
+            for entry in as_list(dig(history, "entries")):
+                name = as_text(dig(entry, "id")) or ""
+                if place and name and Path(name).name == name:
+                    yield place, directory / name, number(entry.get("timestamp")) or 0

@@ -10,6 +10,7 @@ from cursorkit.paths.location import Location, parse_uri, parse_uri_object
 from cursorkit.paths.platform import Platform
 from cursorkit.reporting import Warnings
 from cursorkit.sources.layout import WORKSPACE_FILE_NAME, Layout
+from cursorkit.system.copying import stamp
 from cursorkit.system.files import may_exist, read_object
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import Json, as_dict, as_list, as_text, dig, to_text
@@ -98,3 +99,18 @@ def cited_images(data: bytes) -> set[tuple[str, str]]:
     """The workspace id and file name of each pasted image that a value links to."""
     found = _IMAGE.findall(data) if b"workspaceStorage" in data else ()
     return {(to_text(workspace_id), to_text(name)) for workspace_id, name in found}
+
+
+def container_source(location: Location) -> str | None:
+    """The host's folder that a dev container was made from. Its address holds that, in hex."""
+    try:
+        named = bytes.fromhex(location.authority.partition("+")[2].partition("@")[0]).decode()
+    except ValueError:
+        return None
+    return as_text(dig(jsontext.try_parse(named), "hostPath")) if named[:1] == "{" else named
+
+
+def last_used(workspace: Workspace) -> int:
+    """In nanoseconds since 1970; 0 if it is not known."""
+    found = stamp(workspace.database) if workspace.database else None
+    return found.modified_ns if found else 0

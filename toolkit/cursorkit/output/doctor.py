@@ -1,11 +1,13 @@
 """The doctor's findings in words."""
 
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterator
 
-from cursorkit.commands.doctor.findings import Diagnosis, Finding
+from cursorkit.commands.doctor.findings import Diagnosis, Finding, FindingKind
+from cursorkit.commands.doctor.verdict import is_repaired
 from cursorkit.edits.finding.moves import MoveSummary
-from cursorkit.output.text import one_line, terminal_width
+from cursorkit.output.text import one_line, terminal_width, with_tilde
 from cursorkit.text.wording import count
 
 
@@ -34,14 +36,45 @@ def _finding(number: int, finding: Finding) -> Iterator[str]:
     yield ""
 
 
-def render_diagnosis(diagnosis: Diagnosis) -> Iterator[str]:
-    for number, finding in enumerate(diagnosis.findings, 1):
-        yield from _finding(number, finding)
-    for note in diagnosis.notes:
-        yield _wrapped(note, "Note: ", "      ")
-    found = count(len(diagnosis.findings), "problem") if diagnosis.findings else "no problems"
-    chats = count(diagnosis.conversations, "chat")
-    yield f"Checked {chats} and found {found}. Nothing was changed."
+def render_diagnosis(diagnosis: Diagnosis, *, verbose: bool) -> Iterator[str]:
+    """The verdict and one command, and then a line for each project."""
+    findings, notes = diagnosis.findings, diagnosis.notes
+    hint = (
+        f" --verbose adds {count(len(notes), 'note')}."
+        if notes and not (verbose or findings)
+        else ""
+    )
+    yield one_line(diagnosis.verdict + hint + (f" Run: {diagnosis.next}" if diagnosis.next else ""))
+    if verbose:
+        yield from [""] if findings else []
+        for number, finding in enumerate(findings, 1):
+            yield from _finding(number, finding)
+    else:
+        yield from _briefly(diagnosis)
+    if verbose or any(each.kind is FindingKind.INTEGRITY for each in findings):
+        yield from (_wrapped(note, "Note: ", "      ") for note in notes)
+    elif findings and notes:
+        yield f"--verbose adds the evidence, and {count(len(notes), 'note')}."
+
+
+def _briefly(diagnosis: Diagnosis) -> Iterator[str]:
+    shown = with_tilde if terminal_width() else str
+    guesses: dict[str | None, list[Finding]] = defaultdict(list)
+    for finding in diagnosis.findings:
+        if finding.kind is FindingKind.MOVED or "--search" in (finding.fix or ""):
+            guesses[finding.old].append(finding)
+    for old, (best, *others) in guesses.items():
+        places = " or ".join(each.new for each in (best, *others) if each.new)
+        route = f"{old}, made again" if places == old else f"{old} -> {places}" if places else old
+        amount = count(best.chats, "chat") + f" of {best.projects:,} projects" * (best.projects > 1)
+        yield one_line(shown(f"  {best.confidence or 'missing':<7}  {route} ({amount})"))
+    for finding in diagnosis.findings:
+        if finding.old not in guesses:
+            yield _wrapped(shown(finding.message), "  - ", "    ")
+            if finding.fix not in (None, diagnosis.next) and not is_repaired(finding):
+                yield f"    Fix: {one_line(finding.fix or '')}"
+    if any(found[0].kind is FindingKind.MISSING for found in guesses.values()):
+        yield "If you know where a missing folder is, `cursorkit migrate OLD NEW` moves its chats."
 
 
 def describe_move(move: MoveSummary) -> str:

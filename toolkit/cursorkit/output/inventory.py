@@ -1,16 +1,14 @@
 """The inventory as tables."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from cursorkit.commands.inventory import DatabaseInfo, Inventory, WorkspaceInfo
-from cursorkit.format.stores.base import Role
 from cursorkit.output.tables import Cell, Table
 from cursorkit.output.text import markdown_text, one_line
 from cursorkit.text.wording import count, size, some
 
 _CSV_HEADERS = ("section", "name", "kind", "detail", "count", "bytes", "active", "empty")
-_SHORT = {"Key types": 5, "Workspaces": 5, "Largest chats": 3}
+_SHORT = {"Workspaces": 10, "Largest chats": 3}
 
 
 def render_inventory(inventory: Inventory, form: str, *, everything: bool, doctor: str) -> str:
@@ -20,47 +18,53 @@ def render_inventory(inventory: Inventory, form: str, *, everything: bool, docto
     is_markdown = form == "markdown"
     everything |= is_markdown
     escape = markdown_text if is_markdown else one_line
-    summary = [escape(line) for line in _summary(inventory)]
+    summary = [escape(line) for line in _summary(inventory, doctor)]
+    summary += map(escape, _storage(inventory)) if everything else ()
     blocks = ["# Cursor inventory"] if is_markdown else []
     blocks.append("\n".join(f"- {line}" if is_markdown else line for line in summary))
-    for title, table in _tables(inventory, everything):
+    for title, table in _tables(inventory):
         rows = list(table.rows)
-        shown = rows if everything else rows[: _SHORT.get(title)]
+        shown = rows if everything else rows[: _SHORT.get(title, 0)]
         if shown:
             text = Table(table.headers, shown, table.flexible).render(form)
             if len(shown) < len(rows):
-                text += f"\n... and {len(rows) - len(shown):,} more (--all)"
+                text += f"\n... and {len(rows) - len(shown):,} more"
             blocks.append(f"## {title}\n\n{text}" if is_markdown else text)
-    if stranded := [workspace for workspace in inventory.workspaces if workspace.stranded]:
-        chats = sum(each.conversations.active + each.conversations.damaged for each in stranded)
-        blocks.append(
-            f"Stranded: {count(chats, 'chat')} of {count(len(stranded), 'folder')} that moved or "
-            f"went away. To see where to, run: {escape(doctor)}"
-        )
+    if not everything:
+        blocks.append("--all adds the rest, each database and key type, and the places searched.")
     return "\n\n".join(blocks)
 
 
-def _summary(inventory: Inventory) -> Iterator[str]:
-    chats = inventory.conversations
+def _summary(inventory: Inventory, doctor: str) -> Iterator[str]:
+    chats, loose = inventory.conversations, inventory.unattributed.total
+    others = {"empty": chats.empty, "damaged": chats.damaged, "in no workspace": loose}
+    detail = ", ".join(
+        [f"{chats.active:,} active", *(f"{n:,} {what}" for what, n in others.items() if n)]
+    )
+    yield f"{count(chats.total, 'conversation')}: {detail}" + (
+        f"; {chats.deleted:,} deleted" if chats.deleted else ""
+    )
+    stored = sum(each.bytes + each.wal_bytes for each in inventory.databases)
+    amounts = count(inventory.messages, "message"), count(len(inventory.workspaces), "workspace")
+    yield f"{', '.join(amounts)}, {size(stored)} on disk"
+    if (free := _free_bytes(inventory.databases) or 0) > stored / 10:
+        yield f"VACUUM would free {size(free)}."
     yield f"Cursor data in {inventory.data} (written on {inventory.platform.value})"
-    yield (
-        f"{count(chats.total, 'conversation')}: {chats.active:,} active, {chats.empty:,} empty, "
-        f"{chats.damaged:,} damaged; {chats.deleted:,} deleted"
-    )
-    loose = inventory.unattributed.total
-    yield (
-        f"{count(inventory.messages, 'message')}, {count(len(inventory.workspaces), 'workspace')}"
-        + (f", {count(loose, 'chat')} in no workspace" if loose else "")
-    )
-    if chats.by_format:
-        yield "Formats: " + ", ".join(f"{n:,} {name}" for name, n in chats.by_format.items())
+    if unreadable := sum(each.error is not None for each in inventory.databases):
+        yield f"{count(unreadable, 'database')} can't be read. For what to do, run: {doctor}"
+    if stranded := [workspace for workspace in inventory.workspaces if workspace.stranded]:
+        hidden = sum(each.conversations.active + each.conversations.damaged for each in stranded)
+        yield (
+            f"Stranded: {count(hidden, 'chat')} of {count(len(stranded), 'folder')} that moved or "
+            f"went away. To get them back, run: {doctor}"
+        )
+
+
+def _storage(inventory: Inventory) -> Iterator[str]:
+    if by_format := inventory.conversations.by_format:
+        yield "Formats: " + ", ".join(f"{n:,} {name}" for name, n in by_format.items())
     if inventory.tables:
         yield "Tables: " + some(f"{each.name} {size(each.bytes)}" for each in inventory.tables)
-    free = _free_bytes(inventory.databases)
-    if free:
-        yield f"VACUUM would free {size(free)}."
-    elif free is not None:
-        yield "No free pages: VACUUM would free nothing."
 
 
 def _free_bytes(databases: list[DatabaseInfo]) -> int | None:
@@ -68,8 +72,8 @@ def _free_bytes(databases: list[DatabaseInfo]) -> int | None:
     return sum(known) if known else None
 
 
-def _tables(inventory: Inventory, everything: bool) -> Iterator[tuple[str, Table]]:
-    yield "Databases", _databases(inventory.databases, everything)
+def _tables(inventory: Inventory) -> Iterator[tuple[str, Table]]:
+    yield "Databases", _databases(inventory.databases)
     key_types: list[Sequence[Cell]] = [
         (
             each.family + ("" if each.known else " (unknown)"),
@@ -105,9 +109,8 @@ def _tables(inventory: Inventory, everything: bool) -> Iterator[tuple[str, Table
         "Largest chats",
         Table(("Largest chats", "Id", "Messages", "Size"), chats, ["Largest chats"]),
     )
-    if everything:
-        places = [[str(path)] for path in inventory.searched]
-        yield "Places searched", Table(["Looked in"], places, ["Looked in"])
+    places = [[str(path)] for path in inventory.searched]
+    yield "Places searched", Table(["Looked in"], places, ["Looked in"])
 
 
 def _status(workspace: WorkspaceInfo) -> str:
@@ -115,21 +118,18 @@ def _status(workspace: WorkspaceInfo) -> str:
     return workspace.status + (", old id" if is_stale else ", alias" if workspace.aliases else "")
 
 
-def _databases(databases: list[DatabaseInfo], everything: bool) -> Table:
-    groups = defaultdict(list)
-    for each in databases:
-        groups[str(each.path) if everything else each.role.value].append(each)
+def _databases(databases: list[DatabaseInfo]) -> Table:
     rows: list[Sequence[Cell]] = [
         (
-            "spare (.backup, .corrupted)" if name == Role.SPARE else name,
-            len(group),
-            size(sum(each.bytes + each.wal_bytes for each in group)),
-            None if (free := _free_bytes(group)) is None else size(free),
-            sum(each.error is not None for each in group),
+            str(each.path),
+            each.role.value,
+            size(each.bytes + each.wal_bytes),
+            None if each.free_bytes is None else size(each.free_bytes),
+            each.error and "unreadable",
         )
-        for name, group in groups.items()
+        for each in databases
     ]
-    return Table(("Databases", "Files", "Size", "Free", "Unreadable"), rows, ["Databases"])
+    return Table(("Databases", "Role", "Size", "Free", "State"), rows, ["Databases"])
 
 
 def _csv_rows(inventory: Inventory) -> Iterator[Sequence[Cell]]:

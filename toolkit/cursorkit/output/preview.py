@@ -5,13 +5,14 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from cursorkit.change.plan import PlannedMove
+from cursorkit.change.plan import PlannedChat, PlannedMove
 from cursorkit.change.preview import FilePreview, Preview, RowPreview
 from cursorkit.chats.fields import FieldChange
-from cursorkit.output.text import one_line, shorten
+from cursorkit.output.chat_parts import UNTITLED
+from cursorkit.output.text import one_line, shorten, with_tilde
 from cursorkit.text.wording import count
 
-_CHATS, _MOVES, _FILES, _NOTES, _FIELDS = 8, 8, 6, 12, 3
+_CHATS, _MOVES, _FILES, _NOTES, _FIELDS = 8, 15, 6, 12, 3
 _VALUE_WIDTH = 60
 
 
@@ -21,29 +22,64 @@ def _first(lines: list[str], most: int | None, noun: str, indent: str = "  ") ->
         yield f"{indent}... and {count(len(lines) - most, f'more {noun}')}"
 
 
-def render_preview(
+def render_preview(preview: Preview, *, everything: bool, is_undoable: bool) -> Iterator[str]:
+    """What will happen, in a few lines and the chats' titles."""
+    return map(one_line, _answer(preview, everything, is_undoable))
+
+
+def _answer(preview: Preview, everything: bool, is_undoable: bool) -> Iterator[str]:
+    if preview.resumes:
+        yield f"Operation {preview.resumes} was interrupted. This finishes it:"
+    yield from map(with_tilde, preview.summary[:1])
+    moves = [with_tilde(_move(move)) for move in preview.moves if move.chats or everything]
+    if len(moves) > 1:
+        yield from _first(moves, None if everything else _MOVES, "project")
+    if len(moves) <= 1 or everything or len(preview.chats) <= _CHATS:
+        yield from ["The chats:"] if len(moves) > 1 and preview.chats else []
+        yield from _titles(preview.chats, everything)
+    yield from (with_tilde(line.strip()) for line in preview.summary[1:])
+    yield from _first(
+        [f"Note: {note}" for note in preview.notes], None if everything else _NOTES, "note", ""
+    )
+    if is_undoable:
+        damaged = sum(chat.is_damaged for chat in preview.chats)
+        state = (
+            f"{count(damaged, 'chat')} can't be read, before or after"
+            if damaged
+            else "The chats are intact"
+        )
+        yield (f"{state}. This can be undone." if preview.chats else "This can be undone.")
+
+
+def _titles(chats: list[PlannedChat], everything: bool) -> Iterator[str]:
+    named = [chat for chat in chats if chat.title or everything]
+    titles = [
+        f"  {f'{chat.id}  ' * everything}{shorten(chat.title or UNTITLED, 70)}" for chat in named
+    ]
+    shown = titles if everything else titles[:_CHATS]
+    yield from shown
+    if rest := len(chats) - len(shown):
+        yield (
+            f"  ... and {rest:,} more"
+            if len(named) > len(shown)
+            else f"  ({count(rest, 'untitled chat')})"
+        )
+
+
+def render_details(
     preview: Preview, data: Path, all_rows: Iterable[RowPreview] | None = None
 ) -> Iterator[str]:
-    """`all_rows` streams every row, for `--verbose`."""
-    return map(one_line, _lines(preview, data, all_rows))
+    """The rows and files, field by field. `all_rows` streams every row, for `--verbose`."""
+    return map(one_line, _details(preview, data, all_rows))
 
 
-def _lines(preview: Preview, data: Path, all_rows: Iterable[RowPreview] | None) -> Iterator[str]:
+def _details(preview: Preview, data: Path, all_rows: Iterable[RowPreview] | None) -> Iterator[str]:
     def limit(most: int) -> int | None:
         return most if all_rows is None else None
 
-    if preview.resumes:
-        yield f"Operation {preview.resumes} was interrupted. This finishes it:"
-    yield from preview.summary
-    if len(preview.moves) > 1:
-        moves = [_move(m) for m in preview.moves]
-        yield from _first(moves, limit(_MOVES), "workspace")
-        yield "Chats:" if preview.chats else ""
-    chats = sorted(preview.chats, key=lambda chat: chat.title is None)
-    titles = [f"  {chat.id[:8]}  {shorten(chat.title or '(untitled)', 70)}" for chat in chats]
-    yield from _first(titles, limit(_CHATS), "chat")
     if preview.row_count or preview.files:
         paths = count(len(preview.files), "file or folder", "files or folders")
+        yield ""
         yield f"This changes {count(preview.row_count, 'row')} and {paths}."
     if preview.history_paths:
         yield (
@@ -60,9 +96,6 @@ def _lines(preview: Preview, data: Path, all_rows: Iterable[RowPreview] | None) 
         yield ""
         files = [line for file in preview.files for line in _file(file, data)]
         yield from _first(files, limit(_FILES), "file", "")
-    if preview.notes:
-        yield ""
-        yield from _first([f"Note: {note}" for note in preview.notes], limit(_NOTES), "note", "")
 
 
 def _move(move: PlannedMove) -> str:

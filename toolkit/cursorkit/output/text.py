@@ -1,8 +1,10 @@
 """Makes stored text inert on a terminal."""
 
+import os
 import re
 import shutil
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -61,3 +63,12 @@ def html_environment(**options: Any) -> "Environment":
     blocks: dict[str, Any] = {"trim_blocks": True, "lstrip_blocks": True, **options}
     loader = PackageLoader("cursorkit.output")
     return Environment(loader=loader, autoescape=True, undefined=StrictUndefined, **blocks)
+
+
+def with_tilde(text: str) -> str:
+    """With `~` for this user's home, except in a command to paste."""
+    words, name, command = text.partition("cursorkit ")
+    home = str(Path.home()).rstrip("/\\")
+    case = re.IGNORECASE if os.name == "nt" else 0
+    pattern = rf"(?<![^\s('\"]){re.escape(home)}(?=[/\\]|[.,:]?(?:\s|$))"
+    return (re.sub(pattern, "~", words, flags=case) if home else words) + name + command

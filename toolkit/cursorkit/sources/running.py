@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
+from typing import NamedTuple
 
 from cursorkit.errors import UnreadableError
 from cursorkit.paths.platform import Platform
@@ -29,19 +30,29 @@ def list_processes(also: int | None) -> Iterator[Process]:
     return find_processes("cursor", also)
 
 
-def _read_lock(data_directory: Path) -> tuple[int | None, float]:
+class Lock(NamedTuple):
     """The process that `code.lock` names, and when it was written."""
+
+    pid: int | None = None
+    written: float = 0.0
+
+
+def read_lock(data_directory: Path) -> Lock:
     lock = data_directory / LOCK_NAME
     with suppress(OSError, ValueError, TypeError, OverflowError, UnreadableError):
-        return int(read_json(lock)) or None, lock.stat().st_mtime
-    return None, 0.0
+        return Lock(int(read_json(lock)) or None, lock.stat().st_mtime)
+    return Lock()
 
 
-def running_cursor(layout: Layout) -> str | None:
-    """Evidence that Cursor has this data open, in words; None if there is none."""
+def running_cursor(layout: Layout, earlier: Lock | None = None) -> str | None:
+    """Evidence that Cursor has this data open, in words; None if there is none.
+
+    Cursor removes its lock before it ends, so whoever waits for that gives the `earlier` one.
+    """
     data = os.path.realpath(layout.data_directory)
     lock = layout.data_directory / LOCK_NAME
-    locked_by, locked_at = _read_lock(layout.data_directory)
+    present = read_lock(layout.data_directory)
+    locked_by, locked_at = present if present.pid else earlier or present
     for process in list_processes(locked_by):
         directories = _data_directories(process) if _is_cursor(process) else []
         if data in map(os.path.realpath, directories):
@@ -68,7 +79,7 @@ def _locks_other_data(process: Process, directories: list[Path], data: str) -> b
     if any(database.is_relative_to(data) for database in databases):
         return False
     used = [*directories, *(parent for database in databases for parent in database.parents)]
-    return any(_read_lock(directory)[0] == process.pid for directory in used)
+    return any(read_lock(directory).pid == process.pid for directory in used)
 
 
 def _is_on_windows_drive(path: str) -> bool:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from cursorkit.errors import CursorkitError, UnreadableError
+from cursorkit.errors import BusyError, CursorkitError, UnreadableError
 from cursorkit.reporting import Progress, no_progress
 from cursorkit.system.files import sidecar
 
@@ -172,7 +172,7 @@ def copy_database(source: Path, target: Path, copy: CopyFile = copy_file) -> Non
             continue
         if _wal_header(source) == header and (header or database_stamps(source) == stamps):
             return
-    raise UnreadableError(
+    raise BusyError(
         f"{source} kept changing while it was copied ({ATTEMPTS} tries). Wait until Cursor is "
         "idle, or quit it, and run the command again."
     )

@@ -1,9 +1,12 @@
 """The processes of this machine, as far as the system lets us see them."""
 
 import os
-from collections.abc import Collection, Iterator
+import subprocess
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -67,3 +70,35 @@ def find_processes(name_part: str, also: int | None) -> Iterator[Process]:
                     _open_files(process) if process.pid == also else [],
                     name,
                 )
+
+
+def started_at(pid: int) -> float | None:
+    """None unless the process is alive. With its pid, this tells it from any later one."""
+    import psutil
+
+    with suppress(psutil.Error, OSError):
+        process = psutil.Process(pid)
+        return None if process.status() == psutil.STATUS_ZOMBIE else process.create_time()
+    return None
+
+
+def start_detached(
+    command: Sequence[str], directory: Path, environment: Mapping[str, str]
+) -> subprocess.Popen[Any]:
+    """The process outlives this one and its terminal, and has no window."""
+    start = partial(
+        subprocess.Popen,
+        command,
+        cwd=directory,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
+    if sys.platform == "win32":
+        flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
+        with suppress(PermissionError):  # a job may forbid leaving it
+            return start(creationflags=flags | subprocess.CREATE_BREAKAWAY_FROM_JOB)
+        return start(creationflags=flags)
+    else:  # noqa: RET505 (mypy follows only this form)
+        return start(start_new_session=True)

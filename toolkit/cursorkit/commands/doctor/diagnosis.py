@@ -10,10 +10,15 @@ from cursorkit.chats.index_faults import IndexFaults, find_index_faults
 from cursorkit.chats.profile import Profile
 from cursorkit.commands.doctor import content_checks
 from cursorkit.commands.doctor.findings import Confidence, Diagnosis, Finding, FindingKind, about
+from cursorkit.commands.doctor.verdict import first_command, verdict
 from cursorkit.edits.finding.moves import FoundMove, MoveSearchResult, find_moves
-from cursorkit.errors import UnreadableError
+from cursorkit.errors import BusyError, UnreadableError
+from cursorkit.format import stores
 from cursorkit.format.model import Conversation, State
+from cursorkit.format.stores.base import Role
+from cursorkit.format.workspaces import own_workspace_file
 from cursorkit.sources.layout import DATABASE_NAME, DataKind
+from cursorkit.system.native import absolute_path
 from cursorkit.text.wording import command_line, count
 
 
@@ -27,14 +32,15 @@ def diagnose(
         catalog = profile.catalog
         catalog.measure()  # this pass is what meets a damaged page
     except UnreadableError as error:
-        findings.append(
-            doctor.unreadable(profile.layout.global_database or profile.layout.root, str(error))
-        )
-        return Diagnosis([*findings, *doctor.in_spares({}, ())], doctor.notes, 0)
+        path = profile.layout.global_database or profile.layout.root
+        findings.append(doctor.unreadable(path, str(error), is_busy=isinstance(error, BusyError)))
+        findings += [] if isinstance(error, BusyError) else doctor.in_spares({}, ())
+        return doctor.conclude(findings, search, 0)
+    broken = [file for file in catalog.databases if file.error]
+    findings += [doctor.unreadable(e.path, e.error or "", is_busy=e.is_busy) for e in broken]
+    if any(file.is_busy and file.role is Role.GLOBAL for file in broken):
+        return doctor.conclude(findings, search, 0)  # every chat would look damaged
     whereabouts = find_moves(profile, search)
-    findings += [
-        doctor.unreadable(file.path, file.error) for file in catalog.databases if file.error
-    ]
     if deep:
         findings += [
             doctor.unreadable(*each) for each in content_checks.integrity_problems(profile)
@@ -47,8 +53,7 @@ def diagnose(
     findings += [*spares, *doctor.content(spares, deep), *doctor.indexes(faults)]
     if not catalog.folders.is_local and catalog.workspaces:
         doctor.notes.append("This data is from another machine, so its folders were not checked.")
-    findings.sort(key=lambda finding: list(FindingKind).index(finding.kind))
-    return Diagnosis(findings, doctor.notes, sum(1 for _ in profile.conversations()))
+    return doctor.conclude(findings, search, sum(1 for _ in profile.conversations()))
 
 
 class _Doctor:
@@ -71,10 +76,21 @@ class _Doctor:
             )
             yield Finding(FindingKind.UNFINISHED, message, fix)
 
-    def unreadable(self, path: Path, cause: str) -> Finding:
-        return Finding(
-            FindingKind.INTEGRITY, cause, command_line("recover", "recovered", "--data", path)
+    def conclude(
+        self, findings: list[Finding], search: Sequence[str | os.PathLike[str]], chats: int
+    ) -> Diagnosis:
+        findings.sort(key=lambda finding: list(FindingKind).index(finding.kind))
+        repair = self._fix(
+            "repair", *(word for each in search for word in ("--search", absolute_path(each)))
         )
+        said = verdict(findings) if findings else f"Found no problems in {count(chats, 'chat')}."
+        return Diagnosis(said, first_command(findings, repair), findings, self.notes, chats)
+
+    def unreadable(self, path: Path, cause: str, *, is_busy: bool = False) -> Finding:
+        if is_busy:
+            return Finding(FindingKind.BUSY, cause, self._command("doctor"))
+        salvage = command_line("recover", "recovered", "--data", path)
+        return Finding(FindingKind.INTEGRITY, cause, salvage)
 
     def moves(self, whereabouts: MoveSearchResult, *, has_searched: bool) -> Iterator[Finding]:
         yield from map(self._moved, whereabouts.moves)
@@ -84,18 +100,27 @@ class _Doctor:
                 f"{old} is gone, and no folder {'searched' if has_searched else 'nearby'} is "
                 f"recognisably the same. That left {count(len(lost.chats), 'chat')} behind, intact."
             )
-            if has_searched:
+            if own_workspace_file(self._profile.layout, lost.location):
+                message = (
+                    "An untitled workspace was closed, or saved under a name. That left "
+                    f"{count(len(lost.chats), 'chat')} behind, intact. For NEW, give the "
+                    "workspace file that it was saved as, or a folder."
+                )
+                fix = self._fix("migrate", lost.workspace.id, "NEW")
+            elif has_searched:
                 message += " If you know where it is, put that for NEW."
                 fix = self._fix("migrate", old, "NEW")
             else:
                 message += " Search where it may be, or migrate it if you know."
                 fix = self._command("doctor", "--search", Path.home())
-            yield replace(about(lost.chats, FindingKind.MISSING, message, fix), old=old)
+            yield replace(about(lost.chats, FindingKind.MISSING, message, fix), old=old, projects=1)
 
     def _moved(self, move: FoundMove) -> Finding:
         old, new = (self._profile.catalog.display(place) for place in (move.old, move.new))
         what = f"{old} {'was' if move.is_certain else 'was probably'} moved to {new}"
-        if old == new:
+        if move.old.is_remote:
+            what = f"{old} and {new} may be one project, in a container that was made again"
+        elif old == new:
             what = (
                 f"{old} was made again, as by a fresh clone, and Cursor takes it for a new folder"
             )
@@ -106,6 +131,7 @@ class _Doctor:
             new=new,
             confidence=Confidence.CERTAIN if move.is_certain else Confidence.LIKELY,
             evidence=move.evidence,
+            projects=len({each.location for each in move.lost if each.chats}),
         )
 
     def in_spares(
@@ -143,6 +169,10 @@ class _Doctor:
                     return about(
                         found, kind, f"{message} A backup holds {saved:,} of them.", spare.fix
                     )
+            if all(
+                stores.file_store(chat.format) and kind is FindingKind.DAMAGED for chat in found
+            ):
+                return about(found, kind, message, None)
             return about(
                 found, kind, f"{message} What is left of them may be in free pages.", salvage
             )
@@ -236,13 +266,6 @@ class _Doctor:
         for chats, kind, message, fix in cases:
             if chats:
                 yield about(chats, kind, message.format(count(len(chats), "chat")), fix)
-        if faults.newer and not faults.hidden_by_downgrade:
-            self.notes.append(
-                "Intact and indexed in the newer format of Cursor 3: "
-                f"{count(len(faults.newer), 'chat')}. "
-                "If you have downgraded Cursor, upgrade again or run: "
-                f"{self._fix('repair', '--add-lists')}"
-            )
         if faults.older:
             self.notes.append(
                 "Intact and indexed in the format before Cursor 3: "

@@ -11,6 +11,7 @@ class FindingKind(StrEnum):
     """The kinds of problem, in the order in which to fix them."""
 
     UNFINISHED = "unfinished"
+    BUSY = "busy"
     INTEGRITY = "integrity"
     MOVED = "moved"
     MISSING = "missing"
@@ -45,12 +46,17 @@ class Finding:
     new: str | None = None
     confidence: Confidence | None = None
     evidence: list[str] = field(default_factory=list)
+    projects: int = 0
+    """How many a move or a missing folder accounts for."""
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     """All that the doctor found."""
 
+    verdict: str
+    next: str | None
+    """The one command to run first."""
     findings: list[Finding]
     notes: list[str]
     """Worth knowing, and no problem."""

@@ -160,6 +160,7 @@ class _Importer:
             target.id if target else None,
             is_listed,
             cli_folder=cli_folder,
+            is_damaged=chat.state is State.DAMAGED,
         )
         self._builder.intent.chats.append(planned)
         if target:

@@ -8,13 +8,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cursorkit.chats.catalog import Catalog
+from cursorkit.chats.filter import WITH_CONTENT
 from cursorkit.chats.profile import Profile
 from cursorkit.edits.finding.clues import Clues, cited_files, git_remotes
 from cursorkit.edits.finding.walk import Folder, Walker
 from cursorkit.format.editor_state import tracked_repositories
-from cursorkit.format.model import Conversation, State, Workspace
+from cursorkit.format.model import Conversation, Format, Workspace
 from cursorkit.paths import ids
 from cursorkit.paths.location import Location
+from cursorkit.sources.folders import FolderStatus
 from cursorkit.system import host
 from cursorkit.system.birth_time import birth_time_ns
 from cursorkit.system.scratch import SCRATCH_PREFIX
@@ -70,11 +73,12 @@ def stranded_workspaces(profile: Profile) -> list[StrandedWorkspace]:
         (
             workspace,
             workspace.location,
-            [c for c in groups[workspace.id] if c.state in (State.ACTIVE, State.DAMAGED)],
+            [c for c in groups[workspace.id] if c.state in WITH_CONTENT],
         )
         for workspace in catalog.workspaces.values()
         if workspace.location and catalog.is_stranded(workspace)
     ]
+    stranded += _used_only_by_the_cli(catalog)
     chats_under: dict[object, list[Conversation]] = defaultdict(list)
     for _, location, chats in stranded:
         key = location.key(catalog.platform)
@@ -94,6 +98,16 @@ def stranded_workspaces(profile: Profile) -> list[StrandedWorkspace]:
     return lost
 
 
+def _used_only_by_the_cli(catalog: Catalog) -> list[tuple[Workspace, Location, list[Conversation]]]:
+    """Such a folder has no workspace, and no id to prove where it went."""
+    by_place: dict[Location, list[Conversation]] = defaultdict(list)
+    for chat in catalog.by_workspace[None]:
+        if chat.format is Format.CLI and chat.location and chat.state in WITH_CONTENT:
+            by_place[chat.location].append(chat)
+    gone = (each for each in by_place if catalog.folders.status(each) is FolderStatus.MISSING)
+    return [(Workspace("", place), place, by_place[place]) for place in gone]
+
+
 class FolderSearch:
     """Walks likely places once, testing each folder against every stranded workspace."""
 
@@ -108,7 +122,9 @@ class FolderSearch:
         self._by_name: dict[str, list[StrandedWorkspace]] = defaultdict(list)
         self._cited = _Cited()
         self._probes = max(_FEWEST_PROBES, min(_MOST_PROBES, _ALL_PROBES // len(lost)))
-        self._files = [each for each in lost if each.workspace.is_file]
+        self._unprovable = [
+            each for each in lost if each.workspace.is_file or not each.workspace.id
+        ]
         self._by_remote: dict[str, list[StrandedWorkspace]] = defaultdict(list)
         self._unproven: dict[StrandedWorkspace, bytes] = {}
         for each in lost:
@@ -119,7 +135,10 @@ class FolderSearch:
                 self._cited.add(file, each)
             for remote in each.clues.remotes:
                 self._by_remote[remote].append(each)
-            self._unproven[each] = each.location.fs_path(self._platform).encode("utf-8", "replace")
+            if each.workspace.id:
+                self._unproven[each] = each.location.fs_path(self._platform).encode(
+                    "utf-8", "replace"
+                )
 
     def run(self, searched: Sequence[Path]) -> None:
         known = (
@@ -150,7 +169,7 @@ class FolderSearch:
         return str(self._folders.native(location) if location else path)
 
     def _is_settled(self) -> bool:
-        return not self._unproven and all(each.alike for each in self._files)
+        return not self._unproven and all(each.alike for each in self._unprovable)
 
     def _roots(self, searched: Sequence[Path], cwd: str | None) -> Iterator[tuple[str, int, int]]:
         depths: dict[Path, int] = {}

@@ -11,13 +11,17 @@ from pathlib import Path
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import UnreadableError
 from cursorkit.format import keys
+from cursorkit.format.editor_state import saved_versions
 from cursorkit.format.messages import cited_strings
 from cursorkit.format.model import Conversation, Workspace
 from cursorkit.format.tables import ITEMS
+from cursorkit.format.workspaces import last_used
 from cursorkit.paths.location import Location, parse_stored
+from cursorkit.system import disk
 from cursorkit.text.jsontext import Json, try_parse
 
 _MOST_CHATS, _MOST_MESSAGES, _MOST_FILES = 6, 60, 30
+_TELLING_BYTES = 20
 # Files that so many projects have that finding them says little.
 _COMMONPLACE = re.compile(
     r"(readme|licen[sc]e|changelog|contributing|agents|claude)(\.\w+)?|\.\w[\w.-]*|makefile|"
@@ -92,3 +96,27 @@ def _values(profile: Profile, workspace: Workspace, chats: list[Conversation]) -
     if workspace.database:
         row = profile.reader.open(workspace.database).get(ITEMS, keys.OPENED_FILES.key())
         yield try_parse(row and row.value)
+
+
+def file_as_saved(profile: Profile, workspace: Workspace, folder: str) -> str | None:
+    """A file in the folder that is just as Cursor saved it while that workspace was open."""
+    user, old, platform = (
+        profile.layout.user_directory,
+        workspace.location,
+        profile.catalog.platform,
+    )
+    for place, version, saved_ms in saved_versions(user) if user and old else ():
+        is_early = saved_ms * 10**6 <= last_used(workspace)
+        if (
+            old
+            and is_early
+            and old.contains(place, platform)
+            and not _COMMONPLACE.fullmatch(place.name)
+        ):
+            rest = place.segments[len(old.segments) :]
+            with suppress(OSError, ValueError):
+                if version.stat().st_size >= _TELLING_BYTES and disk.has_same_content(
+                    version, Path(folder, *rest)
+                ):
+                    return "/".join(rest)
+    return None

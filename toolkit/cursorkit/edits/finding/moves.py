@@ -2,16 +2,18 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from cursorkit.chats.catalog import Catalog
+from cursorkit.chats.filter import WITH_CONTENT
 from cursorkit.chats.profile import Profile
 from cursorkit.edits.finding.candidates import FolderSearch, StrandedWorkspace, stranded_workspaces
+from cursorkit.edits.finding.clues import Clues, file_as_saved, git_remotes
+from cursorkit.edits.finding.containers import twin_containers
 from cursorkit.errors import CursorkitError
 from cursorkit.format.model import Conversation, State
 from cursorkit.paths.location import Location, LocationKey
-from cursorkit.paths.platform import Platform
 from cursorkit.system import host
 from cursorkit.system.native import absolute_path
 from cursorkit.text.wording import some
@@ -44,13 +46,15 @@ class FoundMove:
     is_corroborated: bool = False
     is_contradicted: bool = False
     """The chats cite files, and none is there."""
+    is_clone: bool = False
+    """It stands at the old path, and is the same repository."""
     weight: float = 0
     is_inferred: bool = False
     """It is a parent's move, concluded from those of the projects in it."""
 
     @property
     def is_certain(self) -> bool:
-        return self.is_same_folder and self.is_corroborated
+        return self.is_clone or (self.is_same_folder and self.is_corroborated)
 
     @property
     def is_identified(self) -> bool:
@@ -73,14 +77,14 @@ class MoveSearchResult:
 
 
 def find_moves(profile: Profile, search: Sequence[str | os.PathLike[str]] = ()) -> MoveSearchResult:
-    """Claims nothing about data from another machine, since none of its workspaces is stranded."""
+    """Claims nothing about another machine's folders, since none of those is stranded."""
     roots = [absolute_path(path) for path in search]
     for root in roots:
         if not root.is_dir():
             raise CursorkitError(f"--search {root} is not a folder. Check the spelling.")
-    lost = stranded_workspaces(profile)
+    lost, twins = stranded_workspaces(profile), list(_between_containers(profile.catalog))
     if not lost:
-        return MoveSearchResult([], [])
+        return MoveSearchResult(twins, [])
     FolderSearch(profile, lost).run(roots)
     catalog = profile.catalog
     for each in lost:
@@ -98,7 +102,7 @@ def find_moves(profile: Profile, search: Sequence[str | os.PathLike[str]] = ()) 
         for each in catalog.workspaces.values()
         if each.location and any(chat.state is State.ACTIVE for chat in groups[each.id])
     }
-    guesses = {each: _guesses(catalog, each, claimed, in_use) for each in lost}
+    guesses = {each: _guesses(profile, each, claimed, in_use) for each in lost}
     best = _group_by_parent(catalog, [found[0] for found in guesses.values() if found])
     moves = _absorb(catalog, best, guesses)
     settled = {
@@ -107,7 +111,7 @@ def find_moves(profile: Profile, search: Sequence[str | os.PathLike[str]] = ()) 
     moves += [move for each, found in guesses.items() if each not in settled for move in found[1:]]
     placed = {each for move in moves for each in move.lost}
     return MoveSearchResult(
-        [move for move in moves if move.chats],
+        [move for move in moves if move.chats] + twins,
         [each for each in lost if each.chats and each not in placed],
     )
 
@@ -123,9 +127,10 @@ def _spelled_as_before(
 
 
 def _guesses(
-    catalog: Catalog, lost: StrandedWorkspace, claimed: set[str], in_use: set[LocationKey]
+    profile: Profile, lost: StrandedWorkspace, claimed: set[str], in_use: set[LocationKey]
 ) -> list[FoundMove]:
     """Best first. A certain one stands alone."""
+    catalog = profile.catalog
     real = [path for path in lost.same_folder if not os.path.islink(path)] or lost.same_folder
     here = str(catalog.folders.native(lost.location))
     others = [path for path in lost.alike if path not in claimed]
@@ -137,6 +142,9 @@ def _guesses(
     found = weighed(real)
     if not any(move.is_certain for move in found):
         found += weighed([path for path in dict.fromkeys(others) if path not in real])
+    if not any(move.is_identified for move in found):
+        for move in (each for each in found if each.new == lost.location):
+            _weigh_clone(profile, lost, move, here)
     cwd = catalog.folders.location_of(host.working_directory() or "")
     found.sort(key=lambda move: (-move.weight, move.new != cwd))
     found = [move for move in found if not move.is_contradicted] or found[:1]
@@ -164,8 +172,7 @@ def _weigh(
     if not (move.is_same_folder or has_name or (move.is_corroborated and not is_another_project)):
         return None
     if move.is_same_folder:
-        salt = "inode" if platform is Platform.LINUX else "birth time"
-        move.evidence.append(f"the old path and this folder's {salt} give the old workspace id")
+        move.evidence.append("it is the same folder on disk")
     if new == lost.location:
         move.evidence.append("a new folder stands at the same path")
     elif has_name:
@@ -182,6 +189,31 @@ def _weigh(
         4 * move.is_identified + 2 * bool(remote) + 2 * share + has_name + move.is_same_folder / 2
     )
     return move
+
+
+def _weigh_clone(profile: Profile, lost: StrandedWorkspace, move: FoundMove, folder: str) -> None:
+    """Once Cursor has opened the new folder, its remote is on record whatever project it is."""
+    clues, remotes = lost.clues, git_remotes(folder)
+    is_opened = any(
+        not profile.catalog.is_stranded(w) for w in profile.catalog.workspaces_under(move.new)
+    )
+    has_files = clues.are_convincing(clues.files_in(folder)) if clues.files else not is_opened
+    if saved := file_as_saved(profile, lost.workspace, folder):
+        move.evidence.append(f"its {saved} is as Cursor once saved it")
+    if clues.remotes - remotes and remotes:
+        move.evidence.append("but it has another git remote")
+        move.is_contradicted = not saved
+    move.is_clone = bool(saved) or (has_files and set() < clues.remotes <= remotes)
+    move.weight += 4 * move.is_clone
+
+
+def _between_containers(catalog: Catalog) -> Iterator[FoundMove]:
+    for old, new in twin_containers(catalog):
+        if old.location and new.location:
+            chats = [chat for chat in catalog.by_workspace[old.id] if chat.state in WITH_CONTENT]
+            lost = StrandedWorkspace(old, old.location, chats, Clues())
+            evidence = [f"both containers have {old.location.path}, and only one has chats"]
+            yield FoundMove(old.location, new.location, [lost], evidence)
 
 
 def _parent_move(catalog: Catalog, move: FoundMove) -> tuple[Location, Location]:
@@ -225,8 +257,8 @@ def _group_by_parent(catalog: Catalog, moves: list[FoundMove]) -> list[FoundMove
         parent.weight, parent.evidence = best.weight, best.evidence
         if len({member.old for member in members}) > 1:
             parent.evidence = [
-                f"{len(members)} workspaces are there under their old names, {len(proven)} of "
-                "them proven by id",
+                f"{len(members)} projects are there under their old names, {len(proven)} of "
+                "them the same folders on disk",
                 *(f"{best.new.name}: {line}" for line in best.evidence),
             ]
         else:

@@ -8,7 +8,7 @@ from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 
-from cursorkit.errors import UnreadableError
+from cursorkit.errors import BusyError, UnreadableError
 from cursorkit.format.census import Census
 from cursorkit.format.indexes.base import Index
 from cursorkit.format.model import (
@@ -53,6 +53,7 @@ class DatabaseFile:
     role: Role
     workspace_id: str | None = None
     error: str | None = None
+    is_busy: bool = False
     free_bytes: int | None = None
     censuses: dict[str, Census] = field(default_factory=dict)
     other_tables: dict[str, tuple[int, int]] = field(default_factory=dict)
@@ -98,7 +99,7 @@ class Discovery:
         return list_directory(path, self.warnings)
 
     def fail(self, file: DatabaseFile, error: UnreadableError) -> None:
-        file.error = str(error)
+        file.error, file.is_busy = str(error), isinstance(error, BusyError)
         self.warnings.add_unreadable(file.path, file.error)
 
 

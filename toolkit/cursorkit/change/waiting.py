@@ -1,0 +1,207 @@
+"""The record of a change that has been confirmed, and waits for Cursor to quit."""
+
+import json
+import os
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from cursorkit.change.journal import journals_directory
+from cursorkit.change.plan import Intent, Plan, PlannedChat
+from cursorkit.chats.profile import Profile
+from cursorkit.errors import CursorkitError, JournalError, StalePlanError
+from cursorkit.sources.layout import Layout
+from cursorkit.sources.running import Lock, read_lock
+from cursorkit.system import disk, host
+from cursorkit.system.locks import try_lock
+from cursorkit.system.processes import started_at
+
+FORMAT = "cursorkit-waiting"
+VERSION = 1
+HOURS = 24
+_NAME = "waiting.json"
+
+
+class Stage(StrEnum):
+    STARTING = "starting"
+    WAITING = "waiting"
+    APPLIED = "applied"
+    FAILED = "failed"
+
+
+@dataclass
+class WaitingChange:
+    """One confirmed change, and how to plan it again."""
+
+    id: str
+    intent: Intent
+    words: list[str]
+    """The command line, after the program's name."""
+    directory: str | None
+    confirmed_at: datetime
+    gives_up_at: datetime
+    lock: Lock
+    """Cursor's, which goes before its process does."""
+    stage: Stage = Stage.STARTING
+    pid: int = 0
+    pid_started: float = 0
+    reopen: list[str] | None = None
+    """What to start Cursor with afterwards."""
+    result: str = ""
+    format: str = FORMAT
+    version: int = VERSION
+
+    @property
+    def summary(self) -> str:
+        return self.intent.summary[0] if self.intent.summary else self.intent.command
+
+    @property
+    def is_waiting(self) -> bool:
+        started = started_at(self.pid) if self.stage in (Stage.STARTING, Stage.WAITING) else None
+        # Linux works a start time out from the clock, which may have been corrected since.
+        return started is not None and abs(started - self.pid_started) < 60
+
+    def covers(self, plan: Plan) -> bool:
+        """Whether a new plan is still this change. Chats made since go with their workspace."""
+        confirmed, now = self.intent, plan.intent
+        if (now.command, now.undoes) != (confirmed.command, confirmed.undoes):
+            return False
+        moves = {(move.old_id, move.new) for move in confirmed.moves}
+        arrivals = {(m.old_id, m.new_id) for m in now.moves if (m.old_id, m.new) in moves}
+        routes = set(map(_route, confirmed.chats))
+        named = {(chat.id, chat.removes) for chat in confirmed.chats}
+
+        def is_confirmed(chat: PlannedChat) -> bool:
+            if (chat.removes or now.brings_chats) and (chat.id, chat.removes) not in named:
+                return False
+            return _route(chat) in routes or _route(chat)[:2] in arrivals
+
+        paths = {*now.path_pairs} <= {*confirmed.path_pairs}
+        return paths and all(map(is_confirmed, now.chats))
+
+
+def _route(chat: PlannedChat) -> tuple[str | None, ...]:
+    return chat.old_workspace_id, chat.workspace_id, chat.old_cli_folder, chat.cli_folder
+
+
+def waiting_file(layout: Layout) -> Path:
+    return journals_directory(layout) / _NAME
+
+
+def read_waiting(file: Path) -> WaitingChange | None:
+    if not os.path.exists(file):
+        return None
+    try:
+        members = json.loads(file.read_bytes())
+        if members["format"] != FORMAT or members["version"] > VERSION:
+            raise ValueError("it is from another version of cursorkit")
+        return msgspec.convert(members, WaitingChange)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise JournalError(f"{file} can't be read ({error}). Delete it, and try again.") from error
+
+
+def save_waiting(file: Path, change: WaitingChange) -> None:
+    with disk.atomic_write(file, private=True) as written:
+        written.temporary.write_bytes(json.dumps(msgspec.to_builtins(change), indent=1).encode())
+
+
+@contextmanager
+def holding_waiting(file: Path) -> Iterator[WaitingChange | None]:
+    """Only its holder may change, cancel or apply it."""
+    disk.make_private_directories(file.parent)
+    for _ in range(40):
+        if (descriptor := try_lock(file.with_suffix(".lock"))) is not None:
+            try:
+                yield read_waiting(file)
+            finally:
+                os.close(descriptor)
+            return
+        time.sleep(0.05)
+    raise CursorkitError("The change that waited for Cursor is being made now. Try again soon.")
+
+
+def record_waiting(plan: Plan, words: list[str]) -> WaitingChange:
+    """If the same change is waiting already, that one is returned."""
+    layout, now = plan.profile.layout, datetime.now(UTC)
+    with holding_waiting(waiting_file(layout)) as other:
+        if other and other.is_waiting:
+            if other.intent.arguments == plan.intent.arguments and other.covers(plan):
+                return other
+            raise CursorkitError(
+                f"Another change is waiting for Cursor to quit: {other.summary} Let it finish, or "
+                f"cancel it with: {layout.command('undo')}"
+            )
+        change = WaitingChange(
+            uuid.uuid4().hex,
+            plan.intent,
+            words,
+            host.working_directory(),
+            now,
+            now + timedelta(hours=HOURS),
+            read_lock(layout.data_directory),
+            pid=os.getpid(),
+            pid_started=started_at(os.getpid()) or 0,
+        )
+        save_waiting(waiting_file(layout), change)
+    return change
+
+
+def update_waiting(file: Path, change_id: str, **members: Any) -> WaitingChange | None:
+    """None if that change has been cancelled."""
+    with holding_waiting(file) as change:
+        if change is None or change.id != change_id:
+            return None
+        save_waiting(file, change := replace(change, **members))
+    return change
+
+
+def plan_cancellation(profile: Profile) -> Plan | None:
+    """None unless a change is waiting."""
+    change = read_waiting(waiting_file(profile.layout))
+    if change is None or not change.is_waiting or change.pid == os.getpid():
+        return None  # an undo that waits must not cancel itself
+    summary = [f"Cancel the change that is waiting for Cursor to quit: {change.summary}"]
+    return Plan(profile, Intent("undo", [], summary), cancels=change.id)
+
+
+def cancel_waiting(layout: Layout, change_id: str) -> None:
+    """Its process sees that the file has gone, and ends."""
+    with holding_waiting(waiting_file(layout)) as change:
+        if change is None or change.id != change_id or not change.is_waiting:
+            raise StalePlanError(f"That change is no longer waiting. See: {layout.command('log')}")
+        disk.remove(waiting_file(layout))
+
+
+def waiting_news(layout: Layout, *, is_shown: bool = False) -> str | None:
+    """That a change is waiting, unless that `is_shown` anyway; or else, once, how it ended."""
+    file = waiting_file(layout)
+    try:
+        change = read_waiting(file)
+        if change is None or (is_shown and change.is_waiting):
+            return None
+        if change.is_waiting:
+            return (
+                f"Waiting for Cursor to quit: {change.summary} To cancel: {layout.command('undo')}"
+            )
+        with holding_waiting(file) as held:
+            if held != change:
+                return None
+            disk.remove(file)
+    except JournalError as error:
+        return str(error)
+    except (OSError, CursorkitError):
+        return None  # a state directory that we may not use must not stop a read
+    if change.stage is Stage.APPLIED:
+        return f"After Cursor quit, this was done: {change.summary} {change.result}"
+    why = change.result or "Its process was ended, as by a restart. Run the command again."
+    return f"A change that waited for Cursor was NOT made: {change.summary} {why}"
