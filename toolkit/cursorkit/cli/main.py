@@ -84,8 +84,8 @@ class TaskGroup(click.Group):
 def cli() -> None:
     """Make Cursor's chat history follow your projects, and see what it holds.
 
-    Lost your chats after renaming a folder? Quit Cursor, and run `cursorkit migrate` in that
-    folder. `cursorkit COMMAND --help` gives each command's options and an example.
+    Lost your chats after renaming a folder? Run `cursorkit migrate` in that folder.
+    `cursorkit COMMAND --help` gives each command's options and an example.
     """
 
 

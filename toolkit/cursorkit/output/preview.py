@@ -31,7 +31,7 @@ def _answer(preview: Preview, everything: bool, is_undoable: bool) -> Iterator[s
     if preview.resumes:
         yield f"Operation {preview.resumes} was interrupted. This finishes it:"
     yield from map(with_tilde, preview.summary[:1])
-    moves = [with_tilde(_move(move)) for move in preview.moves if move.chats or everything]
+    moves = sorted(with_tilde(_move(move)) for move in preview.moves if move.chats or everything)
     if len(moves) > 1:
         yield from _first(moves, None if everything else _MOVES, "project")
     if len(moves) <= 1 or everything or len(preview.chats) <= _CHATS:

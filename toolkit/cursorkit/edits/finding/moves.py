@@ -89,7 +89,6 @@ def find_moves(profile: Profile, search: Sequence[str | os.PathLike[str]] = ()) 
     catalog = profile.catalog
     for each in lost:
         each.same_folder = _spelled_as_before(catalog, each, each.same_folder)
-        each.alike = dict.fromkeys(_spelled_as_before(catalog, each, each.alike))
     claimed = {
         path
         for each in lost
@@ -133,15 +132,14 @@ def _guesses(
     catalog = profile.catalog
     real = [path for path in lost.same_folder if not os.path.islink(path)] or lost.same_folder
     here = str(catalog.folders.native(lost.location))
-    others = [path for path in lost.alike if path not in claimed]
-    others += [here] if os.path.isdir(here) and here not in claimed else []
 
     def weighed(paths: list[str]) -> list[FoundMove]:
         return [move for path in paths if (move := _weigh(catalog, lost, path, in_use))]
 
     found = weighed(real)
     if not any(move.is_certain for move in found):
-        found += weighed([path for path in dict.fromkeys(others) if path not in real])
+        others = _spelled_as_before(catalog, lost, lost.alike) + [here] * os.path.isdir(here)
+        found += weighed([p for p in dict.fromkeys(others) if p not in real and p not in claimed])
     if not any(move.is_identified for move in found):
         for move in (each for each in found if each.new == lost.location):
             _weigh_clone(profile, lost, move, here)
