@@ -20,7 +20,7 @@ def _final_name(path, ask=ntpath._getfinalpathname):
     except OSError as error:
         if error.winerror != 234:  # ERROR_MORE_DATA
             raise
-        return "\\\\?\\" + os.path.abspath(path)
+        return "\\\\?\\" + os.path.abspath(path).removeprefix("\\\\?\\")
 
 
 os.symlink = _refuse_symlink

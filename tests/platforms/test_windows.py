@@ -1,6 +1,5 @@
 """What Windows does differently: open files, long paths, device names, code pages."""
 
-import ctypes
 import json
 import os
 import shutil
@@ -14,6 +13,7 @@ import pytest
 from cursorkit.sample import rows
 from cursorkit.system import disk
 from cursorkit.system.locks import try_lock
+from cursorkit.system.native import native_path
 from tests.support import contents, listed, windows_only
 
 TITLE = "Überprüfung 日本語 🙂"
@@ -95,13 +95,12 @@ def test_a_file_is_replaced_once_a_scanner_lets_go(tmp_path, monkeypatch):
     assert path.read_bytes() == b"new"
 
 
-def test_paths_of_over_260_characters_are_moved_captured_and_put_back(sample, home, run, tmp_path):
-    run("inventory")  # lifts the limit for this process, so that the test can make its files
+def test_paths_of_over_260_characters_are_moved_captured_and_put_back(sample, home, tmp_path):
     parent = "/".join(["a-folder-with-a-long-name"] * 2)
     app = sample.project(f"{parent}/app")
     chat = sample.chat(app)
     transcript = sample.transcript(app, chat, "Hello", "Done.")
-    deep = transcript.parent / "subagents" / f"{'s' * 150}.jsonl"
+    deep = native_path(transcript.parent) / "subagents" / f"{'s' * 150}.jsonl"
     deep.parent.mkdir()
     deep.write_bytes(transcript.read_bytes())
     assert len(str(deep)) > 300
@@ -116,15 +115,6 @@ def test_paths_of_over_260_characters_are_moved_captured_and_put_back(sample, ho
     assert found.parents[3].name.endswith("-shop")
     assert cursorkit("undo", "--yes").returncode == 0
     assert contents(home) == before
-
-
-@windows_only
-def test_the_process_is_marked_as_aware_of_long_paths(sample, run):
-    run("inventory")
-    information = (ctypes.c_size_t * 6)()  # PROCESS_BASIC_INFORMATION, whose second is the block
-    query = ctypes.WinDLL("ntdll").NtQueryInformationProcess
-    assert query(ctypes.c_void_p(-1), 0, information, ctypes.sizeof(information), None) == 0
-    assert ctypes.string_at(information[1], 4)[3] & 0x80
 
 
 def test_chats_named_like_devices_are_exported_as_files(sample, run, tmp_path):

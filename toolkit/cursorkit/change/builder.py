@@ -29,6 +29,7 @@ from cursorkit.sources.layout import DataKind, Layout
 from cursorkit.system.copying import content_stamps, copy_file
 from cursorkit.system.files import files_in, is_within, read_small
 from cursorkit.system.hashing import hash_file
+from cursorkit.system.native import real_path
 from cursorkit.text import splicing
 from cursorkit.text.jsontext import BadJsonError, Json
 
@@ -112,7 +113,7 @@ class PlanBuilder:
         for path in written if self.intent.undoes is None else ():
             if not self.may_write(path):
                 raise CursorkitError(
-                    f"{os.path.realpath(path)} would have to change, and it is outside --data "
+                    f"{real_path(path)} would have to change, and it is outside --data "
                     f"({self.profile.layout.root}). Give --data a directory that holds it."
                 )
         self._steps.append((stage, step))

@@ -16,7 +16,7 @@ from cursorkit.paths.platform import Platform
 from cursorkit.paths.typed import in_wsl, parse_typed
 from cursorkit.sources.layout import Layout
 from cursorkit.system import host
-from cursorkit.system.native import native_path
+from cursorkit.system.native import native_path, real_path
 
 _VOLUME = re.compile(r"/Volumes/[^/]+|/(?:run/)?media/[^/]+(?:/[^/]+)?|/mnt/[^/]+")
 _HOME = re.compile(r"(?:/[a-z]:)?/(?:Users|home)/[^/]+|/root(?=/|$)")
@@ -166,7 +166,7 @@ class Folders:
         """With this machine's symlinks followed."""
         if not self.is_local or location.is_remote:
             return location
-        return self.location_of(os.path.realpath(self.native(location))) or location
+        return self.location_of(real_path(self.native(location))) or location
 
     def through_links_of(self, model: Location, location: Location) -> Location:
         """A real path, spelled through the symlink that `model` is, if it lies behind that."""

@@ -103,7 +103,7 @@ def _given_layout(path: Path) -> Layout:
 
 
 def _same(first: Path, second: Path) -> bool:
-    return os.path.realpath(first) == os.path.realpath(second)
+    return real_path(first) == real_path(second)
 
 
 def _own_directory(user_directory: Path) -> Path | None:

@@ -152,7 +152,7 @@ class Selection:
     def _visit_directory(
         self, source: Path, path: str, tree: Tree | None, top: Path, above: tuple[str, ...]
     ) -> None:
-        real = os.path.realpath(source)
+        real = str(real_path(source))
         if real in above:
             self.skip(source, "a symlink inside it leads back to it", is_loss=False)
             return
@@ -173,7 +173,7 @@ class Selection:
         self.items.append(Item(source, path, is_database))
 
     def _skip_link(self, source: Path, *, is_loss: bool) -> None:
-        reason = f"it is a symlink to {os.path.realpath(source)}, outside the data"
+        reason = f"it is a symlink to {real_path(source)}, outside the data"
         self.skip(source, reason, is_loss=is_loss)
 
     def skip(self, source: Path, reason: str, *, is_loss: bool) -> None:
