@@ -178,7 +178,7 @@ def test_only_cursor_itself_blocks_a_write(sample, scene, run, refused, monkeypa
 
     have("/Applications/Cursor.app/Contents/MacOS/Cursor")
     message = refused(*scene.command, "--yes", code=11)
-    assert "Quit Cursor" in message
+    assert "quit Cursor" in message
     assert "cursorkit migrate" in message
     run(*scene.command, "--dry-run")
     have("/System/Library/CursorUIViewService", "/usr/local/bin/cursorkit")

@@ -159,7 +159,7 @@ def test_the_progress_bar_waits_then_draws_on_stderr_and_clears(monkeypatch, cap
 def test_a_console_that_cannot_spell_a_title(other):
     other.put(chat("b", "Hi", name="Café 日"))
     environment = {**os.environ, "PYTHONIOENCODING": "cp1252"}
-    command = [*COMMAND, "inventory", "--data", str(other.root)]
+    command = [*COMMAND, "chats", "--data", str(other.root)]
     assert b"Caf\xe9 \\u65e5" in subprocess.check_output(command, env=environment)
 
 

@@ -95,7 +95,7 @@ def test_the_next_command_says_once_how_it_ended(sample, home, renamed, run):
     with cursor(sample):
         run("migrate", home / "code/app", ".", "--on-quit")
     said = run("chats").stderr
-    assert "this was done: Move 1 chat" in said
+    assert "After Cursor quit: Move 1 chat" in said
     assert "1 chat listed as planned" in said
     assert run("chats").stderr == ""
     with cursor(sample):
@@ -127,7 +127,7 @@ def test_undo_cancels_it_and_only_one_waits(sample, home, renamed, run):
         assert run.json("migrate", "--on-quit")["waiting"]
         assert waiter() == process
         other = run("attach", renamed[1], "--to", home / "other", "--on-quit", code=1)
-        assert "Another change is waiting" in other.stderr
+        assert "is waiting for Cursor to quit already" in other.stderr
         assert "Cancel the change" in run("undo").stdout
         until(lambda: has_ended(process))
     assert listed(sample.data, renamed[0].id) == {renamed[1]}
@@ -187,7 +187,7 @@ def test_the_folder_itself_can_be_moved_from_inside_it(sample, home, run, monkey
 def test_a_record_of_version_1_is_read(sample, run):
     record().parent.mkdir(parents=True)
     shutil.copy(ROOT / "fixtures/waiting-v1.json", record())
-    assert "this was done: Move 1 chat from /srv/work/app" in run("chats").stderr
+    assert "After Cursor quit: Move 1 chat from /srv/work/app" in run("chats").stderr
 
 
 def test_d_shows_the_fields_and_asks_again(sample, renamed, run, monkeypatch):
@@ -251,3 +251,33 @@ def test_the_readme_shows_what_really_happens(home, launcher, monkeypatch):
     until(launcher.exists)
     assert launcher.read_text() == f"{home / 'code/shop'},\n"
     assert len(listed(sample.data, home / "code/shop")) == 2
+
+
+def test_undo_does_not_take_back_an_earlier_change_in_place_of_one_that_failed(
+    sample, home, renamed, run, monkeypatch
+):
+    earlier = sample.chat(sample.project("code/api"))
+    run("migrate", home / "code/api", rename(home / "code/api", home / "code/rest"), "--yes")
+    with cursor(sample):
+        run("migrate", "--on-quit")
+        monkeypatch.chdir(home)
+        rename(home / "code/shop", home / "code/store")
+    said = run("chats").stderr
+    assert "NOT made, and no chat is lost" in said
+    assert "shop is no longer there" in said
+    assert [each["status"] for each in run.json("log")["operations"]] == ["not-made", "applied"]
+    run("undo", "--yes")
+    assert listed(sample.data, home / "code/rest") == {earlier}
+    assert [each["status"] for each in run.json("log")["operations"]] == ["applied"]
+
+
+def test_relative_paths_outlive_the_directory_that_they_were_typed_in(
+    sample, home, renamed, run, monkeypatch
+):
+    (home / "code/here").mkdir()
+    monkeypatch.chdir(home / "code/here")
+    with cursor(sample):
+        run("migrate", "../app", "../shop", "--on-quit")
+        monkeypatch.chdir(home)
+        rename(home / "code/here", home / "code/there")
+    assert listed(sample.data, home / "code/shop") == {renamed[1]}

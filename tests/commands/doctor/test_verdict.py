@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -131,3 +132,31 @@ def test_a_fresh_clone_is_known_by_its_remote_or_by_local_history(
     if remote:
         write(app / ".git/config", REMOTE.format(remote))
     assert moved(run) == [move(app, app, confidence)]
+
+
+def test_a_folder_that_was_set_aside_for_a_fresh_clone_is_asked_about(
+    sample, home, run, monkeypatch
+):
+    chat = sample.chat(sample.project("code/app"))
+    rename(home / "code/app", home / "code/app.old")
+    sample.project("code/app")
+    found = run.json("doctor", code=4)["findings"]
+    assert [(Path(each["new"]).name, each["confidence"]) for each in found] == [
+        ("app", "likely"),
+        ("app.old", "likely"),
+    ]
+    monkeypatch.chdir(home / "code/app")
+    run("migrate", "--yes")
+    assert listed(sample.data, home / "code/app") == {chat}
+
+
+def test_a_deleted_project_does_not_claim_the_folder_of_anothers_name(sample, home, run):
+    for name in ("kept", "deleted"):
+        sample.chat(sample.project(f"code/{name}"))
+    shutil.copytree(home / "code/kept", home / "work/kept")
+    shutil.rmtree(home / "code")
+    found = run.json("doctor", code=4)["findings"]
+    assert [(each["kind"], Path(each["old"]).name) for each in found] == [
+        ("moved", "kept"),
+        ("missing", "deleted"),
+    ]

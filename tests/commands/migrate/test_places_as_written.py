@@ -123,3 +123,20 @@ def test_an_attach_names_the_workspace_that_loses_the_chat(sample, home, run):
         if "leave" in e
     ]
     assert "app: a chat belongs to one workspace" in line
+
+
+def test_a_colon_after_the_host_is_no_part_of_its_name(sample, run):
+    chat = sample.chat(sample.open("vscode-remote://ssh-remote+box/srv/app"))
+    said = run("migrate", "box:/srv/app", "ssh-remote+box:/srv/shop", "--yes").stdout
+    assert "Mind the spelling" in said
+    assert listed(sample.data, md5("vscode-remote://ssh-remote%2Bbox/srv/shop")) == {chat}
+
+
+@pytest.mark.parametrize(
+    ("details", "name"),
+    [('{"hostName":"Box"}', "Box"), ('{"hostName":"box","user":"me"}', "me@box")],
+)
+def test_a_host_that_is_stored_in_hex_is_shown_and_taken_by_name(sample, run, details, name):
+    sample.chat(sample.open(f"vscode-remote://ssh-remote+{details.encode().hex()}/srv/app"))
+    (chat,) = run.json("chats", "--workspace", f"{name}:/srv")["conversations"]
+    assert chat["location"] == f"vscode-remote://ssh-remote+{name}/srv/app"

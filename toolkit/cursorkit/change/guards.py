@@ -34,9 +34,9 @@ _SECONDS_BETWEEN_LOOKS = 0.2
 def require_cursor_closed(layout: Layout) -> None:
     if evidence := running.running_cursor(layout):
         raise CursorRunningError(
-            f"Cursor is running ({evidence}) and would write over the change, so nothing was "
-            "changed. Your chats are safe. With --on-quit, the change is made as soon as Cursor "
-            "quits.\nQuit Cursor from its menu first, to run it in another terminal instead:"
+            f"Cursor is running ({evidence}), so nothing was changed. Your chats are safe.\n"
+            "Add --on-quit, and the change is made as soon as you quit Cursor.\n"
+            "Or quit Cursor from its menu, and run this in another terminal:"
         )
 
 

@@ -251,8 +251,11 @@ class _UndoPlanner:
                 self._builder.note(f"To take those back too, afterwards run: {command}")
         intent.moves = [PlannedMove(m.new, m.old, m.new_id, m.old_id, m.chats) for m in done.moves]
         chats = [chat for chat in intent.chats if not self._fates.is_deleted(chat.id)]
+        homes = {move.old for move in done.moves if move.chats and move.old}
+        if len(homes) == 1 and not (done.brings_chats or inexact):
+            intent.summary.append(f"The chats go back to {homes.pop()}, with all their messages.")
         for removal, text in (
-            (Removal.CHAT, "Removed again"),
+            (Removal.CHAT, "To be removed"),
             (Removal.ADDITIONS, "Back to their earlier content"),
             (Removal.ENTRY, "In no index again"),
         ):

@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from cursorkit.change.journal import journals_directory
+from cursorkit.change.journal import journals_directory, list_journals
 from cursorkit.change.plan import Intent, Plan, PlannedChat
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import CursorkitError, JournalError, StalePlanError
@@ -23,6 +23,7 @@ from cursorkit.sources.running import Lock, read_lock
 from cursorkit.system import disk, host
 from cursorkit.system.locks import try_lock
 from cursorkit.system.processes import started_at
+from cursorkit.text.wording import command_line
 
 FORMAT = "cursorkit-waiting"
 VERSION = 1
@@ -56,6 +57,7 @@ class WaitingChange:
     reopen: list[str] | None = None
     """What to start Cursor with afterwards."""
     result: str = ""
+    is_reported: bool = False
     format: str = FORMAT
     version: int = VERSION
 
@@ -68,6 +70,11 @@ class WaitingChange:
         started = started_at(self.pid) if self.stage in (Stage.STARTING, Stage.WAITING) else None
         # Linux works a start time out from the clock, which may have been corrected since.
         return started is not None and abs(started - self.pid_started) < 60
+
+    @property
+    def why_not_made(self) -> str:
+        again = command_line(self.intent.command, *self.intent.arguments)
+        return self.result or f"Its process was ended, as by a restart. Run it again: {again}"
 
     def covers(self, plan: Plan) -> bool:
         """Whether a new plan is still this change. Chats made since go with their workspace."""
@@ -130,17 +137,26 @@ def holding_waiting(file: Path) -> Iterator[WaitingChange | None]:
     raise CursorkitError("The change that waited for Cursor is being made now. Try again soon.")
 
 
+def same_waiting_change(plan: Plan) -> WaitingChange | None:
+    """This very change, if it is waiting already. Raises `CursorkitError` if another is."""
+    layout = plan.profile.layout
+    other = read_waiting(waiting_file(layout))
+    if other is None or not other.is_waiting:
+        return None
+    if other.intent.arguments == plan.intent.arguments and other.covers(plan):
+        return other
+    raise CursorkitError(
+        f"A change is waiting for Cursor to quit already: {other.summary} Let it finish, or "
+        f"cancel it with: {layout.command('undo')}"
+    )
+
+
 def record_waiting(plan: Plan, words: list[str]) -> WaitingChange:
     """If the same change is waiting already, that one is returned."""
     layout, now = plan.profile.layout, datetime.now(UTC)
-    with holding_waiting(waiting_file(layout)) as other:
-        if other and other.is_waiting:
-            if other.intent.arguments == plan.intent.arguments and other.covers(plan):
-                return other
-            raise CursorkitError(
-                f"Another change is waiting for Cursor to quit: {other.summary} Let it finish, or "
-                f"cancel it with: {layout.command('undo')}"
-            )
+    with holding_waiting(waiting_file(layout)):
+        if same := same_waiting_change(plan):
+            return same
         change = WaitingChange(
             uuid.uuid4().hex,
             plan.intent,
@@ -165,19 +181,34 @@ def update_waiting(file: Path, change_id: str, **members: Any) -> WaitingChange 
     return change
 
 
+def outstanding_change(layout: Layout) -> WaitingChange | None:
+    """One that is waiting, or that was not made and is the latest that the user asked for."""
+    change = read_waiting(waiting_file(layout))
+    if change is None or change.is_waiting:
+        return change
+    journals = (each for each in list_journals(layout) if each.is_readable)
+    is_past = any(each.header.started_at >= change.confirmed_at for each in journals)
+    return None if is_past or change.stage is Stage.APPLIED else change
+
+
 def plan_cancellation(profile: Profile) -> Plan | None:
-    """None unless a change is waiting."""
-    change = read_waiting(waiting_file(profile.layout))
-    if change is None or not change.is_waiting or change.pid == os.getpid():
+    """So that whoever means to cancel a change that failed does not undo the one before it."""
+    change = outstanding_change(profile.layout)
+    if change is None or change.pid == os.getpid():
         return None  # an undo that waits must not cancel itself
     summary = [f"Cancel the change that is waiting for Cursor to quit: {change.summary}"]
+    if not change.is_waiting:
+        summary = [
+            f"Drop the change that was not made: {change.summary}",
+            "To take back the one before it, run undo again.",
+        ]
     return Plan(profile, Intent("undo", [], summary), cancels=change.id)
 
 
 def cancel_waiting(layout: Layout, change_id: str) -> None:
     """Its process sees that the file has gone, and ends."""
     with holding_waiting(waiting_file(layout)) as change:
-        if change is None or change.id != change_id or not change.is_waiting:
+        if change is None or change.id != change_id or change.stage is Stage.APPLIED:
             raise StalePlanError(f"That change is no longer waiting. See: {layout.command('log')}")
         disk.remove(waiting_file(layout))
 
@@ -187,7 +218,7 @@ def waiting_news(layout: Layout, *, is_shown: bool = False) -> str | None:
     file = waiting_file(layout)
     try:
         change = read_waiting(file)
-        if change is None or (is_shown and change.is_waiting):
+        if change is None or change.is_reported or (is_shown and change.is_waiting):
             return None
         if change.is_waiting:
             return (
@@ -196,12 +227,17 @@ def waiting_news(layout: Layout, *, is_shown: bool = False) -> str | None:
         with holding_waiting(file) as held:
             if held != change:
                 return None
-            disk.remove(file)
+            if change.stage is Stage.APPLIED:
+                disk.remove(file)
+            else:
+                save_waiting(file, replace(change, is_reported=True))
     except JournalError as error:
         return str(error)
     except (OSError, CursorkitError):
         return None  # a state directory that we may not use must not stop a read
     if change.stage is Stage.APPLIED:
-        return f"After Cursor quit, this was done: {change.summary} {change.result}"
-    why = change.result or "Its process was ended, as by a restart. Run the command again."
-    return f"A change that waited for Cursor was NOT made: {change.summary} {why}"
+        return f"After Cursor quit: {change.summary} {change.result}"
+    return (
+        f"A change that waited for Cursor was NOT made, and no chat is lost: {change.summary} "
+        f"{change.why_not_made}"
+    )

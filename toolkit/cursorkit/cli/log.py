@@ -1,7 +1,7 @@
 from cursorkit.cli.common import Run, data_command
 from cursorkit.commands.log import OperationLog, read_log
 from cursorkit.output.tables import Table
-from cursorkit.output.text import one_line, with_tilde
+from cursorkit.output.text import with_tilde
 
 
 def _render(log: OperationLog) -> str:
@@ -16,8 +16,7 @@ def _render(log: OperationLog) -> str:
         )
         for each in log.operations
     ]
-    table = Table(("Operation", "Time (UTC)", "Status", "What"), rows, ["What"]).render()
-    return f"{table}\n\nThe journals are in {one_line(str(log.operations[0].journal.parent))}"
+    return Table(("Operation", "Time (UTC)", "Status", "What"), rows, ["What"]).render()
 
 
 @data_command("log", example="cursorkit log", result=OperationLog)

@@ -87,13 +87,31 @@ def _is_due(file: Path, change: WaitingChange, layout: Layout, pause: float) -> 
     return False
 
 
-def _run(change: WaitingChange) -> None:
+def _run(change: WaitingChange, data: str | None) -> None:
     """The same command line again. It leaves what it has to say in `change.result`."""
-    with suppress(OSError):
+    words = list(change.words)
+    try:
         os.chdir(change.directory or "")
-    with cli.make_context("cursorkit", list(change.words)) as context:
+    except OSError:  # relative paths have lost their meaning
+        words = [
+            change.intent.command,
+            *change.intent.arguments,
+            *(["--data", data] if data else []),
+        ]
+    with cli.make_context("cursorkit", words) as context:
         context.meta[CONFIRMED] = change
         click.Group.invoke(cli, context)
+
+
+def _why_it_failed(change: WaitingChange, error: Exception) -> str:
+    gone = [
+        move.new
+        for move in change.intent.moves
+        if move.new and os.path.isabs(move.new) and not os.path.exists(move.new)
+    ]
+    if gone and not {"--move-folder", "--data"} & {*change.words} and not change.intent.undoes:
+        return f"{gone[0]} is no longer there. Run `cursorkit migrate` where that folder is now."
+    return " ".join([str(error), *getattr(error, "__notes__", ())])
 
 
 def wait_and_apply(file: Path, change_id: str, data: str | None = None) -> None:
@@ -105,20 +123,19 @@ def wait_and_apply(file: Path, change_id: str, data: str | None = None) -> None:
             if current is None or current.id != change_id:
                 return
             try:
-                _run(current)
+                _run(current, data)
                 current.stage = Stage.APPLIED
             except CursorRunningError:
                 # It is back, or another program has a database open. Each try costs a copy.
                 pause = min(2 * pause + 1, _LONGEST_PAUSE)
                 continue
             except (CursorkitError, OSError, click.ClickException) as error:
-                notes = getattr(error, "__notes__", ())
-                current.stage, current.result = Stage.FAILED, " ".join([str(error), *notes])
+                current.stage, current.result = Stage.FAILED, _why_it_failed(current, error)
             finally:
                 os.chdir(file.parent)
             save_waiting(file, current)
         if current.reopen is not None and (launcher := find_launcher()):
-            launch(launcher, current.reopen)
+            launch(launcher, list(filter(os.path.exists, current.reopen)))
         return
     result = f"Cursor did not quit within {HOURS} hours. Run the command again."
     update_waiting(file, change_id, stage=Stage.FAILED, result=result)

@@ -15,7 +15,13 @@ from cursorkit.change.builder import require_writable
 from cursorkit.change.guards import require_cursor_closed
 from cursorkit.change.plan import Plan
 from cursorkit.change.preview import Preview, preview_plan, row_previews
-from cursorkit.change.waiting import HOURS, WaitingChange, update_waiting, waiting_file
+from cursorkit.change.waiting import (
+    HOURS,
+    WaitingChange,
+    same_waiting_change,
+    update_waiting,
+    waiting_file,
+)
 from cursorkit.chats.profile import Profile
 from cursorkit.cli import exits
 from cursorkit.cli.common import Run
@@ -149,6 +155,8 @@ def _ask(
         return None
     if not can_ask():
         return "Nothing was changed: there is no terminal to ask on. Add --yes to go ahead."
+    if must_wait and same_waiting_change(plan):
+        return None
     question = "Cursor is running. Do it as soon as you quit Cursor?" if must_wait else "Go ahead?"
     while True:
         answer = click.prompt(f"{question} [y/N, d for details]", "n", show_default=False, err=True)
@@ -190,7 +198,7 @@ def _wait(run: Run, options: WriteOptions, plan: Plan) -> None:
 def _places_to_open(plan: Plan) -> list[str]:
     """With none, Cursor restores its windows."""
     places = {move.new for move in plan.intent.moves if move.new and move.chats}
-    return [*places] if len(places) == 1 and os.path.exists(min(places)) else []
+    return [*places] if len(places) == 1 else []
 
 
 def _apply_confirmed(run: Run, change: WaitingChange, make_plan: Callable[[Profile], Plan]) -> None:
@@ -203,11 +211,7 @@ def _apply_confirmed(run: Run, change: WaitingChange, make_plan: Callable[[Profi
             )
         os.chdir(waiting_file(profile.layout).parent)
         apply_plan(plan)
-    change.result = (
-        "There was nothing left to do."
-        if plan.is_empty
-        else _verified(run, plan).removeprefix("Done. ")
-    )
+    change.result = "There was nothing left to do." if plan.is_empty else _verified(run, plan)
 
 
 def _verified(run: Run, plan: Plan) -> str:
@@ -215,5 +219,5 @@ def _verified(run: Run, plan: Plan) -> str:
         return "Done. No data of Cursor's was changed."
     text = "Done. Every changed row and file was read back and is as planned."
     if listed := sum(chat.listed or bool(chat.cli_folder) for chat in plan.intent.chats):
-        text = f"Done. Read back from the index: {count(listed, 'chat')} listed as planned."
+        text = f"Done, and checked: {count(listed, 'chat')} listed as planned."
     return text if plan.intent.undoes else f"{text} To take it back: {run.suggest('undo')}"

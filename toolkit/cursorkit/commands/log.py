@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from cursorkit.change.journal import list_journals
-from cursorkit.change.waiting import read_waiting, waiting_file
+from cursorkit.change.waiting import outstanding_change, waiting_file
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import JournalError
 from cursorkit.system.files import files_in
@@ -18,7 +18,8 @@ class Operation:
 
     id: str
     status: str
-    """`waiting`, `applied`, `undone`, `unfinished`, `superseded`, `abandoned` or `unreadable`."""
+    """`applied`, `undone`, `unfinished`, `superseded`, `abandoned` or `unreadable`. For a change
+    that was left for Cursor to quit, `waiting` or `not-made`."""
     command: str | None
     started_at: datetime | None
     summary: str | None
@@ -38,9 +39,11 @@ def read_log(profile: Profile) -> OperationLog:
     """List the changes that cursorkit made to this data."""
     operations, file = [], waiting_file(profile.layout)
     with suppress(JournalError):
-        if (change := read_waiting(file)) and change.is_waiting:
-            details = change.intent.command, change.confirmed_at, change.summary
-            operations.append(Operation("waiting", "waiting", *details, file, 0))
+        if change := outstanding_change(profile.layout):
+            why = "" if change.is_waiting else f" {change.why_not_made}"
+            details = change.intent.command, change.confirmed_at, change.summary + why
+            status = "waiting" if change.is_waiting else "not-made"
+            operations.append(Operation("waiting", status, *details, file, 0))
     for journal in reversed(list_journals(profile.layout)):
         place = journal.directory
         size = sum((place / name).lstat().st_size for name in files_in(place))

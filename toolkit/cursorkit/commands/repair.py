@@ -67,11 +67,12 @@ def plan_repair_within(
     _sum_up(builder.intent)
     plan = builder.finish()
     if plan.is_empty:
-        plan.intent.summary.append("There is nothing that repair can fix on its own.")
-    if left or plan.is_empty:
-        plan.intent.notes.append(
-            f"For what else may be wrong, run: {profile.layout.command('doctor')}"
+        plan.intent.summary.append(
+            "There is nothing that repair can fix on its own." if left else "Nothing needs repair."
         )
+    if left or plan.is_empty:
+        why = "For what is left" if left else "If chats are still missing"
+        plan.intent.notes.append(f"{why}, run: {profile.layout.command('doctor')}")
     return plan
 
 

@@ -93,7 +93,9 @@ class Destinations:
     def by_id(self, text: str) -> Workspace | None:
         """Raises `CursorkitError` for what looks like an id, and is none."""
         if is_workspace_id(text) and text not in self._catalog.workspaces:
-            raise CursorkitError(f"No workspace has the id {text}. `cursorkit doctor` gives ids.")
+            raise CursorkitError(
+                f"No workspace has the id {text}. See `cursorkit inventory --all`."
+            )
         return self._catalog.workspaces[text] if is_workspace_id(text) else None
 
     def require(self, typed: str) -> Workspace:

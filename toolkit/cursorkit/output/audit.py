@@ -19,7 +19,13 @@ def render_audit(audit: Audit, form: str, *, everything: bool) -> Iterator[str]:
     everything |= is_markdown
     escape = markdown_text if is_markdown else one_line
     coverage = audit.coverage
-    yield ("# Cursor audit\n\n" if is_markdown else "") + escape(f"Cursor data in {audit.data}")
+    secrets = count(len({each.fingerprint for each in audit.secrets}), "secret")
+    risky = sum(bool(each.risks) for each in audit.commands)
+    yield (
+        ("# Cursor audit\n\n" if is_markdown else "")
+        + f"{secrets} in chats. {count(len(audit.commands), 'command')}, {risky:,} of them risky."
+    )
+    yield escape(f"Cursor data in {audit.data}")
     yield (
         f"Searched {count(coverage.rows, 'row')} and {count(coverage.files, 'file')}, and read "
         f"{count(coverage.conversations, 'chat')}. Times are UTC."

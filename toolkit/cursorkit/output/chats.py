@@ -9,7 +9,7 @@ from cursorkit.commands.chats import ChatList
 from cursorkit.format.model import State
 from cursorkit.output.chat_parts import UNTITLED
 from cursorkit.output.tables import Cell, Table
-from cursorkit.output.text import shorten
+from cursorkit.output.text import shorten, shown_place
 from cursorkit.text.wording import count
 
 _SHORTEST_ID = 8
@@ -59,5 +59,5 @@ def _row(chat: ChatSummary, shortened: dict[str, str]) -> list[Cell]:
         chat.updated_at or chat.created_at,
         chat.messages,
         title + shorten(chat.title or UNTITLED, _LONGEST_TITLE),
-        chat.location or chat.workspace_id,
+        shown_place(chat.location) if chat.location else chat.workspace_id,
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from cursorkit.commands.diff.result import (
+    Aspect,
     ChangedChat,
     ComparedChat,
     Diff,
@@ -39,7 +40,10 @@ def render_diff(diff: Diff, *, detail: bool) -> Iterator[str]:
     yield from _table(
         ["Conversation", "Id", "Title", "Messages", "What"],
         [
-            [[change, chat.id[:8], chat.title, chat.messages, _what(chat)] for chat in found]
+            [
+                [change, chat.id[:8], chat.title, chat.messages, _what(chat, detail)]
+                for chat in found
+            ]
             for change, found in (
                 ("removed", chats.removed),
                 ("added", chats.added),
@@ -62,11 +66,12 @@ def render_diff(diff: Diff, *, detail: bool) -> Iterator[str]:
         for each in sorted(diff.key_types, key=lambda k: -(k.added + k.removed + k.changed))
     ]
     headers = ["Key type", "Table", "Added", "Removed", "Changed", "Size"]
-    yield from _table(headers, [key_types], detail)
+    if detail or not any((*vars(chats).values(), *vars(workspaces).values())):
+        yield from _table(headers, [key_types], detail)
     if detail:
         yield from _details(diff)
     else:
-        yield "\n--verbose shows the fields that changed; --chat ID shows those of one chat."
+        yield "\n--verbose shows the rows and fields that changed; --chat ID, those of one chat."
 
 
 def _table(
@@ -82,10 +87,12 @@ def _table(
         yield f"... and {hidden:,} more (--verbose)"
 
 
-def _what(chat: ComparedChat) -> str | None:
+def _what(chat: ComparedChat, detail: bool) -> str | None:
     if not isinstance(chat, ChangedChat):
         return chat.location
     grown = chat.messages - chat.before.messages
+    if Aspect.OWNER in chat.aspects and not (grown or detail) and chat.state is chat.before.state:
+        return "moved; as many messages as before"
     notes = {"messages": f" ({grown:+,})" if grown else ""}
     parts = [aspect.value + notes.get(aspect.value, "") for aspect in chat.aspects]
     if chat.state is not chat.before.state:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from cursorkit.commands.doctor.findings import Diagnosis, Finding, FindingKind
 from cursorkit.commands.doctor.verdict import is_repaired
 from cursorkit.edits.finding.moves import MoveSummary
-from cursorkit.output.text import one_line, terminal_width, with_tilde
+from cursorkit.output.text import one_line, shown_place, terminal_width, with_tilde
 from cursorkit.text.wording import count
 
 
@@ -58,19 +58,19 @@ def render_diagnosis(diagnosis: Diagnosis, *, verbose: bool) -> Iterator[str]:
 
 
 def _briefly(diagnosis: Diagnosis) -> Iterator[str]:
-    shown = with_tilde if terminal_width() else str
     guesses: dict[str | None, list[Finding]] = defaultdict(list)
     for finding in diagnosis.findings:
         if finding.kind is FindingKind.MOVED or "--search" in (finding.fix or ""):
             guesses[finding.old].append(finding)
-    for old, (best, *others) in guesses.items():
+    ranked = sorted(guesses.items(), key=lambda pair: (pair[1][0].confidence or "~", pair[0] or ""))
+    for old, (best, *others) in ranked:
         places = " or ".join(each.new for each in (best, *others) if each.new)
         route = f"{old}, made again" if places == old else f"{old} -> {places}" if places else old
         amount = count(best.chats, "chat") + f" of {best.projects:,} projects" * (best.projects > 1)
-        yield one_line(shown(f"  {best.confidence or 'missing':<7}  {route} ({amount})"))
+        yield one_line(shown_place(f"  {best.confidence or 'missing':<7}  {route} ({amount})"))
     for finding in diagnosis.findings:
         if finding.old not in guesses:
-            yield _wrapped(shown(finding.message), "  - ", "    ")
+            yield _wrapped(shown_place(finding.message), "  - ", "    ")
             if finding.fix not in (None, diagnosis.next) and not is_repaired(finding):
                 yield f"    Fix: {one_line(finding.fix or '')}"
     if any(found[0].kind is FindingKind.MISSING for found in guesses.values()):
@@ -79,5 +79,6 @@ def _briefly(diagnosis: Diagnosis) -> Iterator[str]:
 
 def describe_move(move: MoveSummary) -> str:
     confidence = "certain" if move.is_certain else "likely"
-    head = one_line(f"{move.old} -> {move.new}: {count(move.chats, 'chat')}, {confidence}")
+    route = with_tilde(f"{move.old} -> {move.new}")
+    head = one_line(f"{route}: {count(move.chats, 'chat')}, {confidence}")
     return head + "".join(f"\n     - {one_line(line)}" for line in move.evidence)

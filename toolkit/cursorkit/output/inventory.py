@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from cursorkit.commands.inventory import DatabaseInfo, Inventory, WorkspaceInfo
 from cursorkit.output.tables import Cell, Table
-from cursorkit.output.text import markdown_text, one_line
+from cursorkit.output.text import markdown_text, one_line, shown_place
 from cursorkit.text.wording import count, size, some
 
 _CSV_HEADERS = ("section", "name", "kind", "detail", "count", "bytes", "active", "empty")
-_SHORT = {"Workspaces": 10, "Largest chats": 3}
+_FEW_WORKSPACES = 10
 
 
 def render_inventory(inventory: Inventory, form: str, *, everything: bool, doctor: str) -> str:
@@ -22,16 +22,19 @@ def render_inventory(inventory: Inventory, form: str, *, everything: bool, docto
     summary += map(escape, _storage(inventory)) if everything else ()
     blocks = ["# Cursor inventory"] if is_markdown else []
     blocks.append("\n".join(f"- {line}" if is_markdown else line for line in summary))
-    for title, table in _tables(inventory):
+    for title, table in _tables(inventory, with_ids=everything):
         rows = list(table.rows)
-        shown = rows if everything else rows[: _SHORT.get(title, 0)]
+        most = _FEW_WORKSPACES + (len(rows) == _FEW_WORKSPACES + 1) if title == "Workspaces" else 0
+        shown = rows if everything else rows[:most]
         if shown:
             text = Table(table.headers, shown, table.flexible).render(form)
             if len(shown) < len(rows):
                 text += f"\n... and {len(rows) - len(shown):,} more"
             blocks.append(f"## {title}\n\n{text}" if is_markdown else text)
     if not everything:
-        blocks.append("--all adds the rest, each database and key type, and the places searched.")
+        blocks.append(
+            "--all adds workspace ids, the largest chats, and each database and key type."
+        )
     return "\n\n".join(blocks)
 
 
@@ -72,7 +75,7 @@ def _free_bytes(databases: list[DatabaseInfo]) -> int | None:
     return sum(known) if known else None
 
 
-def _tables(inventory: Inventory) -> Iterator[tuple[str, Table]]:
+def _tables(inventory: Inventory, *, with_ids: bool) -> Iterator[tuple[str, Table]]:
     yield "Databases", _databases(inventory.databases)
     key_types: list[Sequence[Cell]] = [
         (
@@ -91,15 +94,16 @@ def _tables(inventory: Inventory) -> Iterator[tuple[str, Table]]:
     stranded_first = sorted(inventory.workspaces, key=lambda workspace: not workspace.stranded)
     workspaces: list[Sequence[Cell]] = [
         (
-            each.location or f"(no folder: {each.id})",
+            shown_place(each.location or f"(no folder: {each.id})"),
             _status(each),
             each.conversations.active,
             each.conversations.empty,
             each.messages,
+            *[each.id] * with_ids,
         )
         for each in stranded_first
     ]
-    headers = ("Workspace", "Status", "Active", "Empty", "Messages")
+    headers = ("Workspace", "Status", "Active", "Empty", "Messages", *["Id"] * with_ids)
     yield "Workspaces", Table(headers, workspaces, ["Workspace"])
     chats: list[Sequence[Cell]] = [
         (chat.title or "(untitled)", chat.id[:8], chat.messages, size(chat.bytes))

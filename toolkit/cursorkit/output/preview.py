@@ -9,7 +9,7 @@ from cursorkit.change.plan import PlannedChat, PlannedMove
 from cursorkit.change.preview import FilePreview, Preview, RowPreview
 from cursorkit.chats.fields import FieldChange
 from cursorkit.output.chat_parts import UNTITLED
-from cursorkit.output.text import one_line, shorten, with_tilde
+from cursorkit.output.text import one_line, shorten, shown_place, with_tilde
 from cursorkit.text.wording import count
 
 _CHATS, _MOVES, _FILES, _NOTES, _FIELDS = 8, 15, 6, 12, 3
@@ -39,7 +39,10 @@ def _answer(preview: Preview, everything: bool, is_undoable: bool) -> Iterator[s
         yield from _titles(preview.chats, everything)
     yield from (with_tilde(line.strip()) for line in preview.summary[1:])
     yield from _first(
-        [f"Note: {note}" for note in preview.notes], None if everything else _NOTES, "note", ""
+        [f"Note: {shown_place(note)}" for note in preview.notes],
+        None if everything else _NOTES,
+        "note",
+        "",
     )
     if is_undoable:
         damaged = sum(chat.is_damaged for chat in preview.chats)

@@ -15,7 +15,7 @@ def render_recovery(recovery: Recovery, *, to_import: str) -> str:
     """`to_import` is the command that brings the chats back into Cursor."""
     blocks = ["\n".join(map(one_line, _summary(recovery)))]
     fruitful = [each for each in recovery.sources if each.exact or each.set_aside or each.damage]
-    if fruitful:
+    if any(each.damage for each in fruitful):
         headers = ("File", "Size", "Free pages", "Log frames", "State", "Exact", "Set aside")
         table = Table(headers, [_cells(each) for each in fruitful[:_MOST_SOURCES]], ["File"])
         rest = len(fruitful) - _MOST_SOURCES
@@ -32,13 +32,14 @@ def render_recovery(recovery: Recovery, *, to_import: str) -> str:
 def _summary(recovery: Recovery) -> Iterator[str]:
     rows, chats = recovery.rows, recovery.conversations
     searched = size(sum(source.bytes for source in recovery.sources))
+    if chats:
+        messages = count(sum(chat.messages for chat in chats), "message")
+        yield f"Recovered {messages} of {count(len(chats), 'chat')}."
+    else:
+        yield "No deleted chat was found."
     yield f"Searched {count(len(recovery.sources), 'database')} ({searched})."
     if rows.exact:
-        messages = count(sum(chat.messages for chat in chats), "message")
-        content = f"{messages} of {count(len(chats), 'chat')}"
-        yield f"Recovered {count(rows.exact, 'exact row')}, with {content}: {recovery.database}"
-    else:
-        yield "No deleted row could be recovered exactly."
+        yield f"{count(rows.exact, 'row')} came back exactly: {recovery.database}"
     if databases := recovery.workspace_databases:
         folder = databases[0].parents[1]
         yield f"Rows of {count(len(databases), 'workspace database')} are under {folder}"

@@ -1,5 +1,6 @@
 """Makes stored text inert on a terminal."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -7,12 +8,16 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cursorkit.format.workspaces import container_source
+from cursorkit.paths.location import REMOTE, Location
+
 if TYPE_CHECKING:
     from jinja2 import Environment
 
 # Control characters, the marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MARKDOWN = re.compile(r"([\\`*_\[\]<>|&~])")
+_CONTAINER = re.compile(rf"{REMOTE}://((?:dev|attached)-container\+[0-9a-f]{{16,}}[^/\s]*)")
 
 
 def escape_controls(text: str) -> str:
@@ -66,9 +71,21 @@ def html_environment(**options: Any) -> "Environment":
 
 
 def with_tilde(text: str) -> str:
-    """With `~` for this user's home, except in a command to paste."""
+    """With `~` for this user's home and short names for containers, but in a command to paste."""
     words, name, command = text.partition("cursorkit ")
     home = str(Path.home()).rstrip("/\\")
     case = re.IGNORECASE if os.name == "nt" else 0
-    pattern = rf"(?<![^\s('\"]){re.escape(home)}(?=[/\\]|[.,:]?(?:\s|$))"
+    pattern = rf"(?<![^\s('\"]){re.escape(home)}(?=[/\\]|[.,:)]?(?:\s|$))"
+    words = _CONTAINER.sub(_container_name, words)
     return (re.sub(pattern, "~", words, flags=case) if home else words) + name + command
+
+
+def _container_name(address: re.Match[str]) -> str:
+    source = container_source(Location("/", REMOTE, address[1]))
+    tag = hashlib.sha256(address[1].encode()).hexdigest()[:4]  # twins have one source
+    return f"(container {tag} of {source}) " if source else f"(container {tag}) "
+
+
+def shown_place(place: str) -> str:
+    """Short on a terminal. A pipe gets the whole, which other commands accept."""
+    return with_tilde(place) if terminal_width() else place

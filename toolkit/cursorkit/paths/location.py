@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import quote, unquote
@@ -14,6 +15,7 @@ REMOTE = "vscode-remote"
 _URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):(?://([^/?#]*))?(/.*)?", re.DOTALL)
 _DRIVE = re.compile(r"/[A-Za-z]:(?=/|$)")
 _SSH_AS_HEX = re.compile(r"ssh-remote\+(7b(?:[0-9a-f]{2})+)")
+_SSH_HOST = re.compile(r"[\w.@:-]+")
 
 LocationKey = tuple[str, ...]
 
@@ -62,7 +64,7 @@ class Location:
         if self.path.startswith("//"):  # the extra slash may hide a drive letter
             return self.with_segments(self.segments).key(platform)
         segments = self.segments if self.is_remote else map(platform.fold, self.segments)
-        return (self.scheme, _canonical_authority(self.authority), *segments)
+        return (self.scheme, _named_authority(self.authority).lower(), *segments)
 
     def contains(self, other: "Location", platform: Platform) -> bool:
         """Whether `other` is this place or lies under it."""
@@ -85,7 +87,7 @@ class Location:
     def display(self, platform: Platform) -> str:
         """The form that we print, and accept back as an argument."""
         if self.is_remote:
-            return f"{self.scheme}://{self.authority}{self.path}"
+            return f"{self.scheme}://{_named_authority(self.authority)}{self.path}"
         return self.fs_path(platform)
 
     def uri_object(self, platform: Platform) -> dict[str, Any]:
@@ -163,14 +165,13 @@ def _encode_name(text: str) -> str:
     return quote(text, safe=":[]", errors="surrogatepass")
 
 
-def _canonical_authority(authority: str) -> str:
+def _named_authority(authority: str) -> str:
     """Cursor spells one SSH host two ways: by name, and as the hex of `{"hostName": …}`."""
-    authority = authority.lower()
-    if match := _SSH_AS_HEX.fullmatch(authority):
-        try:
+    if match := _SSH_AS_HEX.fullmatch(authority.lower()):
+        with suppress(ValueError, RecursionError):
             details = json.loads(bytes.fromhex(match[1]))
-        except (ValueError, RecursionError):
-            return authority
-        if list(details) == ["hostName"]:
-            return f"ssh-remote+{details['hostName']}".lower()
+            if "hostName" in details and {*details} <= {"hostName", "user"}:
+                user = f"{details['user']}@" if "user" in details else ""
+                name = f"{user}{details['hostName']}"
+                return f"ssh-remote+{name}" if _SSH_HOST.fullmatch(name) else authority
     return authority

@@ -44,7 +44,7 @@ def parse_typed(
             )
         return _without_dots(Location(path, REMOTE, f"ssh-remote+{name}"))
     if _REMOTE_SHORTHAND.match(text):
-        text = f"{REMOTE}://{text}"
+        text = f"{REMOTE}://" + re.sub(r"^([^/]*):(?=/|$)", r"\1", text)  # as in scp's box:/srv
     location = parse_uri(text) if ":/" in text else None
     location = location or parse_native(text, platform)
     if location is None:

@@ -118,9 +118,10 @@ class ImportPlaces:
             raise self._destinations.unknown(mapped)
         if place:
             old = self._catalog.display(place)
+            remedy = "Put it there first" if mapped else "Map it with --map OLD=NEW"
             self.notes.append(
                 f"{old if mapped else self._source.display(place)} is not a folder here, so no "
-                "window will list its chats. Map it with --map OLD=NEW, or afterwards run: "
+                f"window will list its chats. {remedy}, or afterwards run: "
                 f"{self._profile.layout.command('migrate', old, 'NEW')}"
             )
         return Workspace(workspace.id, place, workspace.is_file)

@@ -1,8 +1,9 @@
 """Weighs the evidence on where each stranded folder went."""
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from cursorkit.chats.catalog import Catalog
@@ -19,6 +20,7 @@ from cursorkit.system.native import absolute_path
 from cursorkit.text.wording import some
 
 _MOST_GUESSES = 3
+_SPARE = re.compile(r"[\W_]*(old|bak|backup|orig|original|broken|copy|prev|save|tmp)[\W_\d]*")
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,7 @@ def find_moves(profile: Profile, search: Sequence[str | os.PathLike[str]] = ()) 
         if each.location and any(chat.state is State.ACTIVE for chat in groups[each.id])
     }
     guesses = {each: _guesses(profile, each, claimed, in_use) for each in lost}
+    _drop_weaker_claims(guesses.values())
     best = _group_by_parent(catalog, [found[0] for found in guesses.values() if found])
     moves = _absorb(catalog, best, guesses)
     settled = {
@@ -113,6 +116,17 @@ def find_moves(profile: Profile, search: Sequence[str | os.PathLike[str]] = ()) 
         [move for move in moves if move.chats] + twins,
         [each for each in lost if each.chats and each not in placed],
     )
+
+
+def _drop_weaker_claims(guesses: Collection[list[FoundMove]]) -> None:
+    """A folder that has one lost project's name is not another's, just for a file in common."""
+
+    def is_strong(move: FoundMove) -> bool:
+        return move.is_same_folder or move.new.name == move.old.name
+
+    taken = {move.new for found in guesses for move in found if is_strong(move)}
+    for found in guesses:
+        found[:] = [move for move in found if is_strong(move) or move.new not in taken]
 
 
 def _spelled_as_before(
@@ -137,6 +151,13 @@ def _guesses(
         return [move for path in paths if (move := _weigh(catalog, lost, path, in_use))]
 
     found = weighed(real)
+    if _was_set_aside(lost, found, here) and here not in claimed:
+        fresh = [move for move in weighed([here]) if move.is_corroborated]
+        for move in (*found, *fresh) if fresh else ():
+            move.is_corroborated = False
+            move.evidence.append("the old folder was kept under another name, beside a new one")
+        if fresh:
+            return fresh + found
     if not any(move.is_certain for move in found):
         others = _spelled_as_before(catalog, lost, lost.alike) + [here] * os.path.isdir(here)
         found += weighed([p for p in dict.fromkeys(others) if p not in real and p not in claimed])
@@ -151,6 +172,12 @@ def _guesses(
         move.is_corroborated = False
         move.evidence.append("another folder fits just as well")
     return certain if len(certain) == 1 else found[:_MOST_GUESSES]
+
+
+def _was_set_aside(lost: StrandedWorkspace, found: list[FoundMove], here: str) -> bool:
+    """As by `mv app app.old` before a fresh clone. The chats may then belong with either."""
+    names = (move.new.name.lower().replace(lost.location.name.lower(), "", 1) for move in found)
+    return os.path.isdir(here) and any(map(_SPARE.fullmatch, names))
 
 
 def _weigh(

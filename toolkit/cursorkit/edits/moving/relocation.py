@@ -116,6 +116,11 @@ def pair_workspaces(
             why = str(destinations.unknown(place))
             name = catalog.display(source.location)
             relocation.notes.append(f"{count(chats, 'chat')} of {name} will not move. {why}")
+    if new.is_remote and relocation.pairs and not catalog.workspaces_under(new):
+        relocation.notes.append(
+            f"Cursor has not opened {catalog.display(new)} yet, and it can't be checked from here. "
+            "Mind the spelling."
+        )
     _refuse_chains(relocation)
 
 
