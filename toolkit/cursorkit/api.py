@@ -7,7 +7,8 @@ from cursorkit.change.undo import plan_abandonment, plan_undo
 from cursorkit.chats.fields import FieldChange
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.profile import Profile, open_data
-from cursorkit.chats.shown import ChatSummary, ShownMessage
+from cursorkit.chats.shown import ChatCopy, ChatSummary, ShownMessage
+from cursorkit.chats.unknown import Unknown
 from cursorkit.commands.attach import plan_attachment
 from cursorkit.commands.audit.examine import audit_profile
 from cursorkit.commands.audit.model import (
@@ -37,7 +38,8 @@ from cursorkit.commands.diff.result import (
 )
 from cursorkit.commands.doctor.diagnosis import diagnose
 from cursorkit.commands.doctor.findings import Confidence, Diagnosis, Finding, FindingKind
-from cursorkit.commands.export.job import Export, ExportedFile, ExportOutcome
+from cursorkit.commands.export.folder import ExportOutcome
+from cursorkit.commands.export.job import Export, ExportedFile
 from cursorkit.commands.importing.planner import plan_import
 from cursorkit.commands.inventory import (
     ChatCounts,
@@ -56,7 +58,10 @@ from cursorkit.commands.recover.job import RecoveredChat, Recovery, RowCounts, r
 from cursorkit.commands.recover.with_backups import SourceReport
 from cursorkit.commands.repair import plan_repair
 from cursorkit.commands.report import SavedReport
-from cursorkit.commands.search.job import SearchMatch, SearchResult, search_chats
+from cursorkit.commands.search.elsewhere import OtherMatch
+from cursorkit.commands.search.hits import SearchMatch
+from cursorkit.commands.search.job import SearchResult, search_chats
+from cursorkit.commands.search.ranking import RankedChat
 from cursorkit.commands.show import ShownChat, show_chat
 from cursorkit.commands.snapshot.capture import Snapshot, take_snapshot
 from cursorkit.commands.timeline import Event, EventCounts, EventKind, Timeline, build_timeline
@@ -114,7 +119,7 @@ __all__ = [  # noqa: RUF022
     "search_chats", "SearchResult", "SearchMatch", "export_chats", "Export", "ExportedFile",
     "ExportOutcome", "run_query", "QueryResult", "write_report", "SavedReport", "take_inventory",
     "Inventory", "DatabaseInfo", "Role", "TableInfo", "KeyType", "ChatCounts", "WorkspaceInfo",
-    "FolderStatus", "ChatInfo",
+    "FolderStatus", "ChatInfo", "ChatCopy", "RankedChat", "OtherMatch", "Unknown",
     # Examining
     "take_snapshot", "Snapshot", "Skipped", "verify_snapshot", "Verification", "FileProblem",
     "ProblemKind", "diff_profiles", "Diff", "ConversationChanges", "ComparedChat", "ChangedChat",

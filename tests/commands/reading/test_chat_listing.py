@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from cursorkit.chats.filter import parse_date
+from cursorkit.chats.dates import parse_date
 from cursorkit.output.chats import short_ids
 from cursorkit.sample import rows
 from cursorkit.sample.builder import put
@@ -25,6 +25,7 @@ def chats(sample):
         ("draft", app, "", ms(6, 1), ms(6, 1), []),
     ):
         times = {"createdAt": created, "lastUpdatedAt": updated}
+        messages = [{**each, "createdAt": None} for each in messages]
         sample.chat(workspace, title, messages, chat_id=chat_id, indexed=False, **times)
     put(sample.database, "cursorDiskKV", {"composerData:gone": None, "composerData:torn": '{"_v'})
     return app
@@ -78,7 +79,7 @@ def test_a_cli_chat_is_found_by_a_folder_that_is_no_workspace(sample, run, home)
     [
         ("2026-13-01", 5),
         ("2026-02-30", 8),
-        ("2026/01/01", 4),
+        ("2026.01.01", 4),
         ("soon", 0),
         ("2026-01-01T25:00", 11),
     ],

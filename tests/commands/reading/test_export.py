@@ -143,7 +143,7 @@ def test_chats_can_be_named(sample, chat, run, out):
     exported, shown = json.loads(file.read_bytes()), run.json("show", chat)
     assert [each["text"] for each in exported["messages"]] == ["question", "answer"]
     assert exported["conversation"] == shown["conversation"]
-    run("export", out, "--chat", "abc", "--title", "x", code=2)
+    assert export(run, out, "--chat", "abc", "--title", "no such title") == []
 
 
 def tags(html):

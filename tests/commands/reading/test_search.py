@@ -85,7 +85,7 @@ def test_member_names_and_escapes_never_match(sample, run):
     sample.chat(sample.project("app"), "T", [call])
     for typed in ("targetFile", "toolFormerData", "bubbleId", "innerName", "u00e9", "\\n", '"'):
         assert hits(run, typed) == []
-    assert run("search", "bubbleId").stdout == "No match.\n"
+    assert run("search", "bubbleId").stdout.startswith("No match.\n")
 
 
 def test_a_json_file_that_was_read_is_text(sample, run):

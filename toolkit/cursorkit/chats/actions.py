@@ -81,7 +81,7 @@ def paired_actions(messages: Iterable[tuple[Message, Json]]) -> list[Action]:
     for message, value in messages:
         actions = actions_of(message, value)
         for call, action in zip(message.tool_calls, actions, strict=False):
-            earlier = waiting.pop(call.id, None) if call.arguments is None else None
+            earlier = waiting.pop(call.id, None) if call.is_result else None
             if earlier:
                 earlier.outcome, earlier.exit_code = tool_calls.outcome_of(call, earlier.act)
                 continue

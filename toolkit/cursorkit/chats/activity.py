@@ -1,6 +1,6 @@
 """Reads the actions of many chats at once."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +11,7 @@ from cursorkit.errors import UnreadableError
 from cursorkit.format import keys, records
 from cursorkit.format.messages import members_if_action, parse_message
 from cursorkit.format.model import Conversation, Format, Message, Source
+from cursorkit.format.tool_calls import Act
 from cursorkit.sqlite.database import Row
 from cursorkit.text.jsontext import BadJsonError, Json
 
@@ -21,7 +22,9 @@ def read_actions(profile: Profile, chats: Mapping[str, Conversation]) -> Iterato
     """In no particular order: message rows are read as they lie in the file, which is fastest."""
     by_table: dict[tuple[Path, str], dict[str, Conversation]] = defaultdict(dict)
     for chat in chats.values():
-        if chat.row_store and _has_only_rows(profile, chat):
+        if len(versions := chat.distinct_versions) > 1:
+            yield from _once_each(paired_actions(_messages(profile, each)) for each in versions)
+        elif chat.row_store and _has_only_rows(profile, chat):
             by_table[chat.row_store.file, chat.row_store.table or ""][chat.id] = chat
         elif chat.messages:
             yield from paired_actions(_messages(profile, chat))
@@ -30,6 +33,20 @@ def read_actions(profile: Profile, chats: Mapping[str, Conversation]) -> Iterato
             yield from _from_rows(profile, file, table, wanted)
         except UnreadableError as error:
             profile.warnings.add_unreadable(file, str(error))
+
+
+def _once_each(copies: Iterable[list[Action]]) -> Iterator[Action]:
+    """What several copies of a chat record was done once."""
+    earlier: Counter[object] = Counter()
+    for actions in copies:
+        seen: Counter[object] = Counter()
+        for action in actions:
+            names = tuple(path.replace("\\", "/").rpartition("/")[2] for _, path in action.paths)
+            deed = action.act, action.text, () if action.act is Act.PROMPT else names
+            seen[deed] += 1
+            if seen[deed] > earlier[deed]:
+                yield action
+        earlier |= seen
 
 
 def _has_only_rows(profile: Profile, chat: Conversation) -> bool:
@@ -49,7 +66,9 @@ def _messages(profile: Profile, chat: Conversation) -> Iterator[tuple[Message, J
         if isinstance(value, BadJsonError):
             profile.warnings.add(f"Skipped {source}: {value}.")
         else:
-            yield parse_message(value, chat.id, name, source), value
+            message = parse_message(value, chat.id, name, source)
+            profile.chats.note_unknown(message.unknown)
+            yield message, value
 
 
 def _from_rows(
@@ -73,6 +92,9 @@ def _from_rows(
         source = Source(file, table, row.key)
         try:
             if (value := members_if_action(row.data())) is not None:
-                yield from actions_of(parse_message(value, chats[chat_id].id, name, source), value)
+                message = parse_message(value, chats[chat_id].id, name, source)
+                if message.unknown:
+                    profile.chats.note_unknown(message.unknown)
+                yield from actions_of(message, value)
         except BadJsonError as error:
             profile.warnings.add(f"Skipped {source}: {error}.")

@@ -5,14 +5,17 @@ from collections.abc import Callable, Collection, Mapping
 from functools import cache
 
 from cursorkit.chats.catalog import Catalog
+from cursorkit.chats.copies import set_versions, survey_copies
 from cursorkit.errors import BusyError, UnreadableError
 from cursorkit.format import indexes, stores
-from cursorkit.format.model import Attribution, Conversation, Format, State, Workspace
-from cursorkit.format.stores.base import Discovery, OpenDatabase, Role
+from cursorkit.format.model import Attribution, Conversation, Format, OpenDatabase, State, Workspace
+from cursorkit.format.stores.base import Discovery, Role
 from cursorkit.format.stores.editor_scan import measure_database
 from cursorkit.reporting import Progress, Topic, Warnings
 from cursorkit.sources.layout import Layout
 from cursorkit.text.wording import count
+
+_BY_FOLDER = (Attribution.CLI_DIRECTORY, Attribution.SDK_AGENT)
 
 
 def build_catalog(
@@ -27,7 +30,14 @@ def build_catalog(
             chats[chat_id].links.append(link)
     order = dict.fromkeys([*(each.attribution for each in indexes.INDEXES), *Attribution])
     ranks = {attribution: rank for rank, attribution in enumerate(order)}
-    for chat in chats.values():
+    several = {}
+    for done, chat in enumerate(chats.values(), 1):
+        if (chat.id in found.contents or chat.is_tombstone) and (
+            copies := survey_copies(chat, found)
+        ):
+            several[chat.id] = copies
+        if chat.id in found.contents:
+            progress("Reading transcripts and other stores", done, len(chats))
         _set_state(chat, warnings)
         _set_owner(chat, ranks)
         for child in filter(None, map(chats.get, chat.child_ids)):
@@ -39,18 +49,27 @@ def build_catalog(
             unknown = Workspace(chat.workspace_id, None)
             workspace = found.workspaces.setdefault(chat.workspace_id, unknown)
             chat.location = workspace.location or chat.location
+    for chat_id, copies in several.items():
+        set_versions(chats[chat_id], copies, found)
     if found.databases and not chats and all(file.error for file in found.databases):
         first = found.databases[0]
         raise (BusyError if first.is_busy else UnreadableError)(first.error)
     measure = _measure_on_demand(found)
     return Catalog(
-        found.folders, found.workspaces, chats, found.databases, found.active_index, measure
+        found.folders,
+        found.workspaces,
+        chats,
+        found.databases,
+        found.active_index,
+        measure,
+        warnings,
+        found.unknown,
     )
 
 
 def _measure_on_demand(found: Discovery) -> Callable[[], None]:
     """So that a command which shows no size or count reads none of the message rows' pages."""
-    chats = [chat for chat in found.conversations.values() if not stores.file_store(chat.format)]
+    chats = [chat for chat in found.conversations.values() if not chat.reader]
     known = [(chat.messages, chat.bytes) for chat in chats]
 
     @cache
@@ -58,7 +77,7 @@ def _measure_on_demand(found: Discovery) -> Callable[[], None]:
         censuses, sizes = {}, Counter[str]()
         for file in found.databases:
             try:
-                if file.role is not Role.CLI and not file.error:
+                if file.is_the_editors and not file.error:
                     measure_database(found, file)
             except UnreadableError as error:
                 found.fail(file, error)
@@ -94,10 +113,18 @@ def _set_state(chat: Conversation, warnings: Warnings) -> None:
 
 def _set_owner(chat: Conversation, ranks: Mapping[Attribution, int]) -> None:
     chat.links.sort(key=lambda link: (ranks.get(link.attribution, len(ranks)), -link.updated_ms))
-    for link in chat.links:
-        if link.workspace_id or link.attribution is Attribution.CLI_DIRECTORY:
-            chat.workspace_id, chat.attribution = link.workspace_id, link.attribution
-            return
+    owning = [each for each in chat.links if each.workspace_id or each.attribution in _BY_FOLDER]
+    links = owning or [each for each in chat.links if each.location]
+    if not links:
+        return
+    best = links[0]
+    own = next((each for each in chat.links if chat.reader and each.source == chat.record), best)
+    # Of several files, the fullest shows where the chat went on.
+    is_elsewhere = own.workspace_id != best.workspace_id or own.attribution is best.attribution
+    if is_elsewhere and not best.source.table and (own.workspace_id or own.location):
+        best = own
+    chat.workspace_id, chat.attribution = best.workspace_id, best.attribution
+    chat.location = best.location or own.location
 
 
 def _inherit_owners(chats: Collection[Conversation], ranks: Mapping[Attribution, int]) -> None:
@@ -107,9 +134,15 @@ def _inherit_owners(chats: Collection[Conversation], ranks: Mapping[Attribution,
         if ranks.get(chat.attribution, len(ranks)) > ranks[Attribution.PARENT_CHAT]:
             children[chat.parent_id].append(chat)
     parents = [chat for chat in chats if chat.workspace_id]
+    by_id = {chat.id: chat for chat in chats}
+    for parent_id, found in children.items():
+        for child in found if parent_id in by_id else ():
+            child.location = child.location or by_id[parent_id or ""].location
     while parents:
         parent = parents.pop()
         for child in children.pop(parent.id, []):
+            if child.attribution in _BY_FOLDER:
+                continue  # it has a directory of its own
             child.workspace_id, child.attribution = parent.workspace_id, Attribution.PARENT_CHAT
             parents.append(child)
 

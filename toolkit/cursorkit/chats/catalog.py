@@ -7,12 +7,14 @@ from functools import cached_property
 
 from cursorkit.errors import CursorkitError
 from cursorkit.format.indexes.base import Index
-from cursorkit.format.model import Conversation, Workspace
+from cursorkit.format.model import Conversation, State, Workspace
 from cursorkit.format.stores.base import DatabaseFile
 from cursorkit.paths.index import PlaceIndex
 from cursorkit.paths.location import Location
 from cursorkit.paths.platform import Platform
+from cursorkit.reporting import Warnings
 from cursorkit.sources.folders import Folders, FolderStatus
+from cursorkit.text.wording import folded
 
 
 @dataclass
@@ -28,6 +30,9 @@ class Catalog:
     """The global index that this Cursor reads. None before Cursor 3."""
     measure: Callable[[], None] = lambda: None
     """Counts rows and bytes, unless that has been done."""
+    warnings: Warnings = field(default_factory=Warnings)
+    unknown: dict[str, list[str]] = field(default_factory=dict)
+    """For each thing that was not understood on the way, the chats or files that have it."""
 
     @cached_property
     def _related(self) -> dict[str | None, list[str]]:
@@ -72,22 +77,47 @@ class Catalog:
             groups[conversation.workspace_id].append(conversation)
         return groups
 
-    def find_chat(self, text: str) -> Conversation:
-        """The chat with this id or unique id prefix."""
+    def find_chat(self, text: str, *, loosely: bool = False) -> Conversation:
+        """By its id, the start of that, or its title; `loosely`, also by words of the title."""
         if text in self.conversations:
             return self.conversations[text]
         matches = [chat for chat in self.conversations if text and chat.startswith(text)]
+        cause = f"'{text}' begins {len(matches)} chat ids"
+        if not matches:
+            matches = self._titled(text, loosely)
+            cause = f"'{text}' fits the titles of {len(matches)} chats"
         if len(matches) == 1:
             return self.conversations[matches[0]]
-        cause = (
-            f"'{text}' begins {len(matches)} chat ids" if matches else f"No chat has id '{text}'"
+        cause = cause if matches else f"No chat has id '{text}', or that title"
+        listing = "".join(
+            f"\n  {self._line(c)}" for c in (matches or self._nearest_chats(text))[:8]
         )
-        nearest = "".join(
-            f"\n  {chat}  {self.conversations[chat].title or ''}".rstrip()
-            for chat in (matches or self._nearest_chats(text))[:8]
+        heading = " Give one of these ids:" if matches else " Nearest:" if listing else ""
+        raise CursorkitError(f"{cause}.{heading}{listing}\n`cursorkit chats` lists them all.")
+
+    def _line(self, chat_id: str) -> str:
+        chat = self.conversations[chat_id]
+        time = chat.updated_at or chat.created_at
+        facts = (
+            chat_id,
+            chat.title,
+            f"{time:%Y-%m-%d}" if time else None,
+            self.display(chat.location),
         )
-        heading = " Nearest:" if nearest else ""
-        raise CursorkitError(f"{cause}.{heading}{nearest}\n`cursorkit chats` lists them all.")
+        return "  ".join(filter(None, facts))
+
+    def _titled(self, text: str, loosely: bool) -> list[str]:
+        wanted = " ".join(folded(text).split())
+        chats = (chat.fullest for chat in self.conversations.values() if chat.title and wanted)
+        titles = {chat.id: " ".join(folded(chat.title or "").split()) for chat in chats}
+        tests: list[Callable[[str], bool]] = [wanted.__eq__]
+        if loosely:
+            tests += [lambda t: wanted in t, lambda t: all(word in t for word in wanted.split())]
+        for test in tests:
+            if found := [chat_id for chat_id, title in titles.items() if test(title)]:
+                states = {each: self.conversations[each].fullest.state for each in found}
+                return [each for each in found if states[each] is State.ACTIVE] or found
+        return []
 
     def _nearest_chats(self, text: str) -> list[str]:
         from difflib import SequenceMatcher

@@ -1,28 +1,20 @@
 """Chooses conversations by workspace, date, state and title."""
 
 import os
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from cursorkit.chats.catalog import Catalog
-from cursorkit.errors import CursorkitError, UsageError
+from cursorkit.errors import UsageError
+from cursorkit.format import stores
 from cursorkit.format.model import Conversation, State
-from cursorkit.text.wording import folded, pointing_at
+from cursorkit.text.wording import count, folded, some
 
 WITH_CONTENT = frozenset({State.ACTIVE, State.DAMAGED})
 
 ALL_STATES = frozenset(State)
 _NEVER = datetime.min.replace(tzinfo=UTC)
-_DAY_LENGTH = len("2026-01-31")
-# Every part is optional, so that the match ends where the text stops being a date.
-_DATE = re.compile(
-    r"(?:(?P<year>\d{4})(?:-(?:(?P<month>\d\d)(?:-(?:(?P<day>\d\d)"
-    r"(?:[T ](?:(?P<hour>\d\d):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.\d+)?)?"
-    r"(?P<zone>Z|[+-]\d\d:\d\d)?)?)?)?)?)?)?)?",
-    re.ASCII,
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,13 +22,13 @@ class ChatFilter:
     """Chooses conversations. One must pass every part that is set."""
 
     chats: Sequence[str] = ()
-    """Ids, or their beginnings. Chats that are named come in this order, whatever their state."""
+    """Ids, their beginnings, or titles. Named chats come in this order, whatever their state."""
     workspaces: Sequence[str | os.PathLike[str]] = ()
     """Workspace ids, or paths: everything at or under them."""
     since: datetime | None = None
     until: datetime | None = None
     """In UTC if they have no zone, and both included. A chat passes if the time from its start to
-    its last change overlaps them, so one with no date passes neither."""
+    its last change overlaps them, so one with no date passes neither, and is named in a warning."""
     states: Collection[State] | None = None
     """By default active and damaged. For an audit or a timeline, all."""
     title: str | None = None
@@ -55,24 +47,32 @@ class ChatFilter:
             raise UsageError("--since is later than --until, so nothing can match. Swap them.")
 
     def select(self, catalog: Catalog) -> list[Conversation]:
-        """Newest first, and those with no date last."""
-        chats = list({chat.id: chat for chat in map(catalog.find_chat, self.chats)}.values())
+        """The fullest version of each, newest first, and those with no date last."""
+        named = (catalog.find_chat(text, loosely=True).fullest for text in self.chats)
+        chats = list({chat.id: chat for chat in named}.values())
         if not chats:
-            chats = sorted(catalog.conversations.values(), key=lambda chat: chat.id)
+            chats = sorted((c.fullest for c in catalog.conversations.values()), key=lambda c: c.id)
             chats.sort(key=lambda chat: chat.updated_at or chat.created_at or _NEVER, reverse=True)
         states = self.states or (ALL_STATES if self.chats else WITH_CONTENT)
         placed = {
             chat.id for text in self.workspaces for chat in _in_workspace(catalog, os.fspath(text))
         }
         title = folded(self.title or "")
-        return [
+        chats = [
             chat
             for chat in chats
             if chat.state in states
             and (chat.id in placed or not self.workspaces)
-            and self._in_period(chat)
             and (not title or title in folded(chat.title or ""))
         ]
+        undated = [
+            c.id for c in chats if c.state in WITH_CONTENT and not (c.created_at or c.updated_at)
+        ]
+        if undated and (self.since or self.until):
+            catalog.warnings.add(
+                f"Left out for having no date: {count(len(undated), 'chat')} ({some(undated)})."
+            )
+        return list(filter(self._in_period, chats))
 
     def select_for_events(self, catalog: Catalog) -> dict[str, Conversation]:
         """For work that applies the dates to each event, through `includes`."""
@@ -83,6 +83,10 @@ class ChatFilter:
     def names_chats(self) -> bool:
         """Whether it leaves out what belongs to no chat."""
         return bool(self.chats or self.workspaces or self.states or self.title)
+
+    @property
+    def is_set(self) -> bool:
+        return self.names_chats or bool(self.since or self.until)
 
     def includes(self, time: datetime | None) -> bool:
         """What has no date can't be ruled out."""
@@ -99,37 +103,19 @@ EVERY_CHAT = ChatFilter()
 
 
 def _in_workspace(catalog: Catalog, text: str) -> list[Conversation]:
-    chats = catalog.conversations.values()
+    chats = [v for chat in catalog.conversations.values() for v in (chat, *chat.versions)]
     if text in catalog.workspaces:
         return [chat for chat in chats if chat.workspace_id == text]
     # By the chat's own location: the command-line agent works in folders with no workspace.
-    place = catalog.folders.parse(text)
-    found = [c for c in chats if c.location and place.contains(c.location, catalog.platform)]
+    place, platform = catalog.folders.parse(text), catalog.platform
+    names = {n for store in stores.file_stores() for n in store.folder_names(place, platform)}
+
+    def is_there(chat: Conversation) -> bool:
+        if chat.location:
+            return place.contains(chat.location, platform)
+        return not chat.workspace_id and any(each.folder.name in names for each in chat.copies)
+
+    found = list(filter(is_there, chats))
     if not found and not catalog.workspaces_under(place):
         raise catalog.no_such_workspace(place)
     return found
-
-
-def parse_date(text: str, *, end_of_day: bool = False) -> datetime:
-    """`2026-01-31`, or that with a time and perhaps a zone. With no zone it is UTC."""
-    match = _DATE.match(text)
-    end = match.end() if match else 0
-    if not match or end < len(text) or not match["day"] or text[-1] in "T ":
-        raise _bad_date(text, end, "It is not a date")
-    try:
-        time = datetime.fromisoformat(text)
-        time = time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-    except (ValueError, OverflowError) as error:
-        named = re.match(r"year|month|day|hour|minute|second", str(error))
-        part = named[0] if named else "zone"
-        raise _bad_date(text, max(match.start(part), 0), f"There is no such {part}") from None
-    if end_of_day and len(text) == _DAY_LENGTH:
-        time += timedelta(days=1, microseconds=-1)
-    return time
-
-
-def _bad_date(text: str, index: int, cause: str) -> CursorkitError:
-    return UsageError(
-        f"{cause}:\n{pointing_at(text, index)}\n"
-        "Write it as 2026-01-31, 2026-01-31T14:30 or 2026-01-31T14:30+01:00."
-    )

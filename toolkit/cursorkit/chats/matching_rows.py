@@ -24,6 +24,12 @@ class Candidates:
     unscanned: set[str] = field(default_factory=set)
     """Chats whose every message must be read."""
 
+    def add(self, other: "Candidates") -> None:
+        self.records |= other.records
+        self.unscanned |= other.unscanned
+        for chat_id, names in other.rows.items():
+            self.rows[chat_id] |= names
+
     def includes(self, chat_id: str) -> bool:
         return chat_id in self.rows or chat_id in self.records or chat_id in self.unscanned
 
@@ -37,7 +43,7 @@ def find_candidates(
     found = Candidates()
     tables: dict[tuple[Path, str], dict[str, Conversation]] = defaultdict(dict)
     for chat in chats:
-        if passes is None or ":" in chat.id:  # a colon would make its keys ambiguous
+        if passes is None or chat.reader or ":" in chat.id:  # a colon makes keys ambiguous
             found.unscanned.add(chat.id)
             continue
         for source in (chat.record, chat.row_store):

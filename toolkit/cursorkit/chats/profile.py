@@ -84,12 +84,12 @@ class Profile:
         """Every conversation but the deleted ones."""
         self.catalog.measure()
         chats = self.catalog.conversations.values()
-        return (chat for chat in chats if chat.state is not State.DELETED)
+        return (chat.fullest for chat in chats if chat.state is not State.DELETED)
 
     def messages(self, conversation: Conversation | str) -> Iterator[Message]:
         """The messages of a conversation, given itself or its id, in their true order."""
         if isinstance(conversation, str):
-            conversation = self.catalog.find_chat(conversation)
+            conversation = self.catalog.find_chat(conversation).fullest
         return self.chats.messages(conversation)
 
     def forget(self) -> None:

@@ -1,7 +1,7 @@
 """A conversation and its messages as results show them: flat, and with secret members hidden."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from typing import TypeVar
@@ -15,6 +15,7 @@ from cursorkit.format.model import (
     Conversation,
     Format,
     Message,
+    Source,
     State,
     ToolCall,
 )
@@ -22,6 +23,20 @@ from cursorkit.format.tool_outline import ShownCall
 from cursorkit.format.tool_text import opened
 
 _Shown = TypeVar("_Shown")
+
+
+@dataclass(frozen=True)
+class ChatCopy:
+    """One of several copies of a conversation."""
+
+    number: int
+    """From 1, the fullest first."""
+    format: Format
+    messages: int
+    location: str | None
+    source: Source | None
+    diverges: bool
+    """It has something that the fullest lacks."""
 
 
 @dataclass(frozen=True)
@@ -42,16 +57,36 @@ class ChatSummary:
     archived: bool
     parent_id: str | None
     problem: str | None
+    is_named: bool = True
+    """If not, `title` is the start of its first prompt."""
+    model: str | None = None
+    """The one that it used last, where its store says so."""
+    sources: list[Source] = field(default_factory=list)
+    copies: list[ChatCopy] = field(default_factory=list)
+    """Empty unless there are several."""
+    copy: int = 1
+    """The one that the other fields describe."""
 
 
-def fields_of(kind: Callable[..., _Shown], source: object, **others: object) -> _Shown:
+def fields_of(kind: Callable[..., _Shown], source: object, /, **others: object) -> _Shown:
     """A result whose fields are the source's of the same names, but for `others`."""
     names = kind.__dataclass_fields__.keys() - others  # type: ignore[attr-defined]
     return kind(**{name: getattr(source, name) for name in names}, **others)
 
 
 def summarise(chat: Conversation, catalog: Catalog) -> ChatSummary:
-    return fields_of(ChatSummary, chat, location=catalog.display(chat.location))
+    copies = [
+        fields_of(
+            ChatCopy,
+            each,
+            number=number,
+            location=catalog.display(each.location),
+            source=each.record or each.row_store,
+        )
+        for number, each in enumerate(chat.versions if chat.versions[1:] else (), 1)
+    ]
+    location = catalog.display(chat.location)
+    return fields_of(ChatSummary, chat, location=location, copies=copies, copy=chat.copy_number)
 
 
 @dataclass(frozen=True)
@@ -70,24 +105,31 @@ class ShownMessage:
     code_blocks: list[CodeBlock]
     gap: str | None
     listed: bool
+    context: str = ""
+    """What Cursor sent to the model around a prompt."""
+    error: str | None = None
+    """Why the turn failed."""
+    unknown: list[str] = field(default_factory=list)
+    """What cursorkit does not understand in it."""
+    actions: str | None = None
+    """In a dialogue: the run of tool calls that this stands for."""
 
 
 def shown_messages(profile: Profile, chat: Conversation) -> Iterator[ShownMessage]:
     """One at a time, in their true order."""
-    for message in profile.chats.messages(chat):
-        yield ShownMessage(
-            message.position + 1,
-            message.id,
-            message.role,
-            message.created_at,
-            message.model,
-            message.text,
-            message.thinking,
-            [_shown_call(profile, message, call) for call in message.tool_calls],
-            list(message.code_blocks),
-            message.gap,
-            message.listed,
-        )
+    return (shown_message(profile, each) for each in profile.chats.messages(chat))
+
+
+def shown_message(profile: Profile, message: Message) -> ShownMessage:
+    return fields_of(
+        ShownMessage,
+        message,
+        position=message.position + 1,
+        tool_calls=[_shown_call(profile, message, call) for call in message.tool_calls],
+        code_blocks=list(message.code_blocks),
+        unknown=list(message.unknown),
+        actions=None,
+    )
 
 
 def _shown_call(profile: Profile, message: Message, call: ToolCall) -> ShownCall:
@@ -102,4 +144,5 @@ def _shown_call(profile: Profile, message: Message, call: ToolCall) -> ShownCall
         result,
         details,
         code_change(result, details, partial(profile.chats.content, message.source)),
+        call.error,
     )

@@ -13,17 +13,18 @@ from cursorkit.format.blobs import BlobClosure
 from cursorkit.format.headers import made_header
 from cursorkit.format.indexes.base import Entry, Index
 from cursorkit.format.keys import Family
-from cursorkit.format.messages import parse_message
+from cursorkit.format.messages import parse_message, with_named_results
 from cursorkit.format.model import (
     Conversation,
     Copy,
     Format,
     Message,
+    NotUnderstood,
+    OpenDatabase,
     Source,
     StoredMessage,
     WorkspaceLink,
 )
-from cursorkit.format.stores.base import OpenDatabase
 from cursorkit.format.stores.editor import PASSED_OVER, MessageRows
 from cursorkit.reporting import Warnings
 from cursorkit.sqlite.database import Row
@@ -149,9 +150,12 @@ class ChatStore:
     ) -> Iterator[StoredMessage]:
         source = chat.record or chat.row_store
         try:
-            if source and (store := stores.file_store(chat.format)):
-                is_unread = chat.format is Format.CLI and not chat.bytes
-                yield from () if is_unread else store.read(source.file, self.open)
+            if chat.reader:
+                for each in chat.reader(self.open):
+                    if isinstance(each.value, NotUnderstood):
+                        self.note_unknown([each.value])
+                    else:
+                        yield each
             elif source:
                 yield from stores.EDITOR.read(chat, self.record(chat), self.open, only_rows)
         except UnreadableError as error:
@@ -167,10 +171,18 @@ class ChatStore:
         Message rows whose id is not in `only_rows` are passed over unread, and the others keep
         their positions.
         """
-        for position, stored in enumerate(self.stored_messages(chat, only_rows)):
-            if stored is not PASSED_OVER:
-                name, value, source, listed = stored
-                yield parse_message(value, chat.id, name, source, position=position, listed=listed)
+        parsed = (
+            parse_message(each.value, chat.id, each.id, each.source, position=n, listed=each.listed)
+            for n, each in enumerate(self.stored_messages(chat, only_rows))
+            if each is not PASSED_OVER
+        )
+        for message in with_named_results(parsed) if chat.reader else parsed:
+            self.note_unknown(message.unknown)
+            yield message
+
+    def note_unknown(self, things: Iterable[str]) -> None:
+        for thing in things:
+            self.warnings.add(f"Not understood, so perhaps read only in part: {thing}.")
 
     def content(self, beside: Source, key: str) -> bytes | None:
         """A file's text that a message cites. A stored key must not reach a secret's row."""
@@ -185,7 +197,7 @@ class ChatStore:
 
 def shares_a_row(chat: Conversation) -> bool:
     """Whether its record sits in a row with those of other chats, as old chat tabs do."""
-    if chat.record is None or chat.record.key is None:
+    if chat.reader or chat.record is None or chat.record.key is None:
         return False
     return chat.format is Format.FALLBACK or not keys.RECORD.has(chat.record.key)
 

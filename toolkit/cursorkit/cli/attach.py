@@ -20,6 +20,6 @@ from cursorkit.commands.attach import plan_attachment
 def command(run: Run, options: WriteOptions, chats: tuple[str, ...], to: str) -> None:
     """Give chats to a workspace, changing no file path in them.
 
-    CHAT is an id, or the start of one. `cursorkit chats` lists them.
+    CHAT is an id, the start of one, or a whole title. `cursorkit chats` lists them.
     """
     run_write_command(run, options, lambda profile: plan_attachment(profile, chats, to))

@@ -2,14 +2,14 @@ import click
 
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.cli.common import Run, data_command, format_option
-from cursorkit.cli.filters import event_filter_options
+from cursorkit.cli.filters import stateless_filter_options
 from cursorkit.commands.audit.examine import audit_profile
 from cursorkit.commands.audit.model import Audit
 from cursorkit.output.audit import render_audit
 
 
 @data_command("audit", example="cursorkit audit --since 2026-01-01", result=Audit)
-@event_filter_options
+@stateless_filter_options
 @format_option("markdown")
 @click.option("--all", "everything", is_flag=True, help="Show every row of each table.")
 @click.option("--reveal", is_flag=True, help="Print the secrets that were found in chats.")

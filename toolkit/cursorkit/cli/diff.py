@@ -22,11 +22,13 @@ def _not_blank(context: click.Context, parameter: click.Parameter, value: str | 
 )
 @click.argument("a", type=_DATA, callback=_not_blank)
 @click.argument("b", type=_DATA, callback=_not_blank, required=False)
-@click.option("--chat", metavar="ID", help="Compare only this conversation, field by field.")
+@click.option(
+    "--chat", metavar="CHAT", multiple=True, help="Only this chat, field by field; can be repeated."
+)
 @click.option("--verbose", "-v", is_flag=True, help="List every differing row and its fields.")
 @click.option("--exit-code", is_flag=True, help="Exit with 4 if there are differences.")
 def command(
-    run: Run, a: str, b: str | None, chat: str | None, verbose: bool, exit_code: bool
+    run: Run, a: str, b: str | None, chat: tuple[str, ...], verbose: bool, exit_code: bool
 ) -> None:
     """Show what changed from A to B: conversations, workspaces and key types.
 
@@ -34,7 +36,7 @@ def command(
     """
     with run.open(a) as before, run.open(b) as after:
         diff = diff_profiles(before, after, chat=chat, detail=verbose)
-    detail = verbose or chat is not None
+    detail = verbose or bool(chat)
     run.finish(
         diff, lambda: render_diff(diff, detail=detail), problems=exit_code and diff.different
     )

@@ -1,20 +1,25 @@
 from collections import Counter
-from dataclasses import replace
 
 import click
 
-from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
+from cursorkit.chats.filter import ChatFilter
 from cursorkit.cli.common import Run, data_command
-from cursorkit.cli.completion import complete_chat
-from cursorkit.cli.filters import filter_options
+from cursorkit.cli.filters import dialogue_option, filter_options, redact_option
 from cursorkit.commands.export.job import Export
 from cursorkit.errors import UsageError
 from cursorkit.output.chat_files import FORMATS, FormatName, export_chats
 from cursorkit.output.text import one_line
 from cursorkit.text.wording import count
 
+_EXAMPLE = """cursorkit export ~/chats --workspace .
+cursorkit export ~/notes/cursor --dialogue --index"""
 
-@data_command("export", example="cursorkit export ~/chats --workspace .", result=Export)
+
+@data_command(
+    "export",
+    example=_EXAMPLE,
+    result=Export,
+)
 @click.argument("directory", metavar="DIR", type=click.Path(readable=False))
 @click.option(
     "--format",
@@ -23,17 +28,24 @@ from cursorkit.text.wording import count
     default="markdown",
     help="The format of the files. Default: markdown.",
 )
+@dialogue_option
+@redact_option
 @click.option(
-    "--chat",
-    "chat_ids",
-    shell_complete=complete_chat,
-    metavar="CHAT",
-    multiple=True,
-    help="Only this chat; can be repeated.",
+    "--by-project",
+    is_flag=True,
+    help="Put new files in a folder for each project. Implies --index.",
 )
+@click.option("--index", is_flag=True, help="Add a page that lists the chats, and keep it current.")
 @filter_options
 def command(
-    run: Run, directory: str, form: FormatName, chat_ids: tuple[str, ...], chosen: ChatFilter
+    run: Run,
+    directory: str,
+    form: FormatName,
+    dialogue: bool,
+    redact: bool,
+    by_project: bool,
+    index: bool,
+    chosen: ChatFilter,
 ) -> None:
     """Write a file per conversation into DIR.
 
@@ -42,10 +54,17 @@ def command(
     """
     if not directory:
         raise UsageError("DIR is empty. Name a directory; . is the current one.")
-    if chat_ids and chosen != EVERY_CHAT:
-        raise UsageError("--chat names the chats itself. Leave out either it or the filters.")
     with run.open() as profile:
-        export = export_chats(profile, directory, replace(chosen, chats=chat_ids), format=form)
+        export = export_chats(
+            profile,
+            directory,
+            chosen,
+            format=form,
+            dialogue=dialogue,
+            redact=redact,
+            by_project=by_project,
+            index=index,
+        )
     run.finish(export, lambda: _summary(export))
 
 
@@ -54,10 +73,12 @@ def _summary(export: Export) -> str:
         return "No chat matches, so no file was written."
     outcomes = Counter(file.outcome for file in export.files)
     messages = count(sum(file.messages for file in export.files), "message")
+    chats = count(len({file.conversation_id for file in export.files}), "chat")
     gaps = sum(file.gaps for file in export.files)
     return (
-        f"Exported {count(len(export.files), 'chat')} with {messages} to "
+        f"Exported {chats} with {messages} to "
         f"{one_line(str(export.directory))}: "
         f"{', '.join(f'{number:,} {outcome}' for outcome, number in outcomes.items())}."
+        + (f"\nThey are listed in {export.index.name}." if export.index else "")
         + (f"\nMarked {count(gaps, 'gap')} where a message is lost or damaged." if gaps else "")
     )

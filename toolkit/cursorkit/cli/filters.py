@@ -8,9 +8,10 @@ from typing import Any
 
 import click
 
-from cursorkit.chats.filter import ChatFilter, parse_date
+from cursorkit.chats.dates import parse_date
+from cursorkit.chats.filter import ChatFilter
 from cursorkit.cli.common import Decorator
-from cursorkit.cli.completion import complete_workspace
+from cursorkit.cli.completion import complete_chat, complete_workspace
 from cursorkit.errors import UsageError
 from cursorkit.format.model import State
 from cursorkit.output.text import escape_controls
@@ -23,26 +24,33 @@ def _date(context: click.Context, option: click.Parameter, text: str | None) -> 
         raise click.BadParameter(escape_controls(str(error))) from None
 
 
-_WORKSPACE_AND_DATES = (
+_CHATS_AND_DATES = (
+    click.option(
+        "--chat",
+        metavar="CHAT",
+        multiple=True,
+        shell_complete=complete_chat,
+        help="Only this chat, by id or title; can be repeated.",
+    ),
     click.option(
         "--workspace",
         metavar="PATH",
+        multiple=True,
         shell_complete=complete_workspace,
-        help="Only chats at or under this path, or workspace id.",
+        help="Only chats at or under this path, or of this workspace id; can be repeated.",
     ),
     click.option(
-        "--since", metavar="DATE", callback=_date, help="From this date or time on, in UTC."
+        "--since", metavar="DATE", callback=_date, help="From then on: 2026-01-31, 2026-01 or 7d."
     ),
-    click.option("--until", metavar="DATE", callback=_date, help="Up to and including this one."),
+    click.option("--until", metavar="DATE", callback=_date, help="Up to and including then."),
+    click.option("--title", metavar="TEXT", help="Only chats whose title contains this."),
 )
-_CHAT = click.option("--chat", metavar="ID", help="Only this chat: its id, or the beginning of it.")
 _STATE = click.option(
     "--state",
     multiple=True,
     type=click.Choice([*(state.value for state in State), "all"]),
     help="Only chats in this state; can be repeated. Default: active and damaged.",
 )
-_TITLE = click.option("--title", metavar="TEXT", help="Only chats whose title contains this.")
 
 
 def _with_filter(
@@ -52,14 +60,10 @@ def _with_filter(
 
     @functools.wraps(function)
     def call(*arguments: Any, **given: Any) -> None:
-        chat, workspace, states = (
-            given.pop("chat", None),
-            given.pop("workspace"),
-            given.pop("state", ()),
-        )
+        states = given.pop("state", ())
         chosen = ChatFilter(
-            chats=() if chat is None else (chat,),
-            workspaces=() if workspace is None else (workspace,),
+            chats=given.pop("chat"),
+            workspaces=given.pop("workspace"),
             since=given.pop("since"),
             until=given.pop("until"),
             states=frozenset(State if "all" in states else map(State, states)) or None,
@@ -73,5 +77,11 @@ def _with_filter(
     return decorated
 
 
-filter_options = partial(_with_filter, (*_WORKSPACE_AND_DATES, _STATE, _TITLE))
-event_filter_options = partial(_with_filter, (_CHAT, *_WORKSPACE_AND_DATES))
+filter_options = partial(_with_filter, (*_CHATS_AND_DATES, _STATE))
+stateless_filter_options = partial(_with_filter, _CHATS_AND_DATES)
+redact_option = click.option(
+    "--redact", is_flag=True, help="Mask the secrets that `audit` finds. This reads all the data."
+)
+dialogue_option = click.option(
+    "--dialogue", is_flag=True, help="Only what was said, with a run of tool calls as one line."
+)

@@ -3,7 +3,9 @@ from functools import partial
 import click
 
 from cursorkit.change.preview import Preview
+from cursorkit.chats.filter import ChatFilter
 from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.filters import stateless_filter_options
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
 from cursorkit.commands.importing.places import split_map
 from cursorkit.commands.importing.planner import plan_import
@@ -18,31 +20,26 @@ _EXAMPLE = "cursorkit import old-laptop --map /Users/me/code=~/code"
     "maps",
     metavar="OLD=NEW",
     multiple=True,
-    help="Where a folder of the source is now. May be repeated.",
+    help="Where a folder of the source is now; can be repeated.",
 )
-@click.option(
-    "--chat", "chats", metavar="CHAT", multiple=True, help="Only this chat. May be repeated."
-)
-@click.option(
-    "--workspace",
-    "workspaces",
-    metavar="PATH",
-    multiple=True,
-    help="Only chats at or under this path of the source. May be repeated.",
-)
+@stateless_filter_options
 @write_options
 def command(
-    run: Run,
-    options: WriteOptions,
-    source: str,
-    maps: tuple[str, ...],
-    chats: tuple[str, ...],
-    workspaces: tuple[str, ...],
+    run: Run, options: WriteOptions, source: str, maps: tuple[str, ...], chosen: ChatFilter
 ) -> None:
     """Merge in the chats of SOURCE: a snapshot, another profile, or a .backup or .corrupted file.
 
-    Newer content is never replaced, and no setting or credential is copied.
+    Newer content is never replaced, and no setting or credential is copied. The filters apply to
+    SOURCE, and a chat that --chat names is taken whatever the others say.
     """
-    pairs = [split_map(text) for text in maps]
-    plan = partial(plan_import, source=source, maps=pairs, chats=chats, workspaces=workspaces)
+    plan = partial(
+        plan_import,
+        source=source,
+        maps=[split_map(text) for text in maps],
+        chats=chosen.chats,
+        workspaces=list(map(str, chosen.workspaces)),
+        since=chosen.since,
+        until=chosen.until,
+        title=chosen.title,
+    )
     run_write_command(run, options, plan)

@@ -8,10 +8,13 @@ from cursorkit.output.inventory import render_inventory
 @data_command("inventory", example="cursorkit inventory --all", result=Inventory)
 @format_option("csv", "markdown")
 @click.option("--all", "everything", is_flag=True, help="Show every table, and every row of each.")
-def command(run: Run, form: str, everything: bool) -> None:
+@click.option(
+    "--deep", is_flag=True, help="Check every message for formats that are not understood."
+)
+def command(run: Run, form: str, everything: bool, deep: bool) -> None:
     """Show what the data holds: databases, key types, conversations and workspaces."""
     with run.open() as profile:
-        inventory = take_inventory(profile)
+        inventory = take_inventory(profile, deep=deep)
     doctor = run.suggest("doctor")
     run.finish(
         inventory, lambda: render_inventory(inventory, form, everything=everything, doctor=doctor)

@@ -1,8 +1,10 @@
 """The `cursorkit` command. It imports a subcommand only to run it, so that it starts quickly."""
 
 import importlib
+import io
 import os
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -90,9 +92,25 @@ def cli() -> None:
 
 
 def main() -> None:
+    if sys.stdout is None:
+        sys.exit("Error: standard output is closed. To discard it, redirect it to /dev/null.")
+    if sys.stderr is None:
+        sys.stderr = io.StringIO()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             # Windows gives a pipe a legacy code page, which can't spell most chats.
             is_legacy = os.name == "nt" and not os.environ.get("PYTHONIOENCODING")
             stream.reconfigure(encoding="utf-8" if is_legacy else None, errors="backslashreplace")
-    cli(prog_name="cursorkit", windows_expand_args=False)
+    try:
+        try:
+            cli(prog_name="cursorkit", windows_expand_args=False)
+        finally:
+            sys.stdout.flush()
+    except OSError as error:
+        with suppress(OSError):
+            print(
+                f"Error: the output can't be written: {error.strerror}.",
+                file=sys.stderr,
+                flush=True,
+            )
+        os._exit(1)  # Python would try the flush again, and print a traceback

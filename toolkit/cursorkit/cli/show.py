@@ -5,22 +5,38 @@ import click
 from cursorkit.cli.common import Run, data_command
 from cursorkit.cli.completion import complete_chat
 from cursorkit.cli.console import has_pager
+from cursorkit.cli.filters import dialogue_option, redact_option
 from cursorkit.commands.show import ShownChat, show_chat
 from cursorkit.output.chat_terminal import TerminalChat
 from cursorkit.output.text import terminal_width
 
 
-@data_command("show", example="cursorkit show 00812842", result=ShownChat)
+@data_command(
+    "show",
+    example='cursorkit show 00812842\ncursorkit show "fix the cart" --dialogue',
+    result=ShownChat,
+)
 @click.argument("chat_id", metavar="CHAT", shell_complete=complete_chat)
 @click.option("--full", is_flag=True, help="Don't shorten tool output and code.")
+@dialogue_option
+@redact_option
+@click.option(
+    "--copy",
+    type=click.IntRange(1),
+    default=1,
+    metavar="N",
+    help="Of a chat with several copies, this one.",
+)
 @click.option("--no-pager", is_flag=True, help="Print straight to the terminal.")
-def command(run: Run, chat_id: str, full: bool, no_pager: bool) -> None:
+def command(
+    run: Run, chat_id: str, full: bool, dialogue: bool, redact: bool, copy: int, no_pager: bool
+) -> None:
     """Print one conversation in its true order, with thinking, tool calls and code changes.
 
-    CHAT is a chat's id, or enough of its start to tell it from the others.
+    CHAT is a chat's id, the start of that, or words of its title.
     """
     with run.open() as profile:
-        shown = show_chat(profile, chat_id)
+        shown = show_chat(profile, chat_id, copy=copy, dialogue=dialogue, redact=redact)
         style = TerminalChat(colour=run.colour, width=terminal_width(), full=full)
         pieces = style.render(shown.conversation, shown.messages)
         if has_pager() and not (no_pager or run.json):

@@ -1,6 +1,6 @@
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.cli.common import Run, data_command, format_option
-from cursorkit.cli.filters import event_filter_options
+from cursorkit.cli.filters import stateless_filter_options
 from cursorkit.commands.timeline import Timeline, build_timeline
 from cursorkit.output.timeline import describe_counts, timeline_lines
 
@@ -8,7 +8,7 @@ from cursorkit.output.timeline import describe_counts, timeline_lines
 @data_command(
     "timeline", example="cursorkit timeline --format jsonl > cursor.jsonl", result=Timeline
 )
-@event_filter_options
+@stateless_filter_options
 @format_option("csv", "jsonl")
 def command(run: Run, chosen: ChatFilter, form: str) -> None:
     """List chats, prompts, tool calls and file edits in UTC order, with secrets masked.

@@ -6,6 +6,7 @@ from cursorkit.chats.filter import ALL_STATES, EVERY_CHAT, WITH_CONTENT, ChatFil
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.shown import ChatSummary, summarise
 from cursorkit.format.model import State
+from cursorkit.text.wording import count, some
 
 
 @dataclass(frozen=True)
@@ -25,4 +26,9 @@ def list_chats(profile: Profile, chosen: ChatFilter = EVERY_CHAT) -> ChatList:
     )
     chats = replace(chosen, states={*states, State.EMPTY}).select(catalog)
     listed = [summarise(chat, catalog) for chat in chats if chat.state in states]
+    if split := [chat.id for chat in listed if any(each.diverges for each in chat.copies)]:
+        profile.warnings.add(
+            f"Copies of {count(len(split), 'chat')} went on separately ({some(split)}). The "
+            "fullest is listed; `show` names the others."
+        )
     return ChatList(listed, len(chats) - len(listed))

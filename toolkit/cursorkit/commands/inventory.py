@@ -5,12 +5,13 @@ import os
 import socket
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cursorkit.chats.catalog import Catalog
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.shown import fields_of
+from cursorkit.chats.unknown import Unknown, find_unknown
 from cursorkit.format.model import Attribution, Conversation, Format, Source, State, Workspace
 from cursorkit.format.stores.base import DatabaseFile, Role
 from cursorkit.format.tables import DISK_KV, KNOWN_TABLES
@@ -118,10 +119,16 @@ class Inventory:
     workspaces: list[WorkspaceInfo]
     unattributed: ChatCounts
     largest_chats: list[ChatInfo]
+    not_understood: list[Unknown] = field(default_factory=list)
+    sampled: bool = False
+    """Only the newest messages were checked for what is not understood."""
 
 
-def take_inventory(profile: Profile) -> Inventory:
-    """Count the databases, key families, conversations and workspaces."""
+def take_inventory(profile: Profile, *, deep: bool = False) -> Inventory:
+    """Count the databases, key families, conversations and workspaces.
+
+    `deep` checks every message for what is not understood, however many there are.
+    """
     catalog, layout = profile.catalog, profile.layout
     catalog.measure()
     groups = catalog.by_workspace
@@ -134,6 +141,10 @@ def take_inventory(profile: Profile) -> Inventory:
     key_types = _key_types(catalog.databases)
     if unknown := [each.family for each in key_types if not each.known]:
         profile.warnings.add(f"Unknown key families, counted but not read: {some(unknown, 8)}.")
+    not_understood, sampled = find_unknown(profile, deep=deep)
+    not_understood += [
+        Unknown(f"key family '{k.family}'", k.rows, k.table) for k in key_types if not k.known
+    ]
     chats = list(profile.conversations())
     largest = sorted((chat for chat in chats if chat.bytes), key=lambda c: (-c.bytes, c.id))
     return Inventory(
@@ -150,6 +161,8 @@ def take_inventory(profile: Profile) -> Inventory:
         workspaces=workspaces,
         unattributed=count_chats(groups[None]),
         largest_chats=[fields_of(ChatInfo, chat) for chat in largest[:_LARGEST]],
+        not_understood=not_understood,
+        sampled=sampled,
     )
 
 
@@ -163,7 +176,7 @@ def owner_name(profile: Profile) -> str:
 
 
 def count_chats(chats: Iterable[Conversation]) -> ChatCounts:
-    chats = list(chats)
+    chats = [chat.fullest for chat in chats]
     states = Counter(chat.state for chat in chats)
     formats = Counter(chat.format.value for chat in chats if chat.state is not State.DELETED)
     return ChatCounts(
@@ -181,7 +194,10 @@ def _unopened(profile: Profile) -> list[DatabaseFile]:
     files = [
         DatabaseFile(path, Role.SETTINGS) for path in layout.settings_databases(profile.warnings)
     ]
-    files += [DatabaseFile(path, Role.AGENT_HOST) for path in layout.agent_host_stores()]
+    opened = {file.path for file in profile.catalog.databases}
+    files += [
+        DatabaseFile(p, Role.AGENT_HOST) for p in layout.agent_host_stores() if p not in opened
+    ]
     if layout.user_directory and layout.global_database:
         files += [DatabaseFile(path, Role.SPARE) for path in backup_files(layout.global_database)]
     return files
@@ -237,7 +253,7 @@ def _workspace_info(
         location=catalog.display(workspace.location),
         status=catalog.folders.status(workspace.location),
         conversations=counts,
-        messages=sum(chat.messages for chat in chats if chat.state is not State.DELETED),
+        messages=sum(chat.fullest.messages for chat in chats if chat.state is not State.DELETED),
         bytes=sum(chat.bytes for chat in chats),
         stranded=counts.active + counts.damaged > 0 and catalog.is_stranded(workspace),
         aliases=aliases,

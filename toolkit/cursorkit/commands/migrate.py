@@ -10,7 +10,8 @@ from cursorkit.chats.profile import Profile
 from cursorkit.edits.arguments import absolute_argument
 from cursorkit.edits.attaching import attach_chats, obstacle_to_attaching
 from cursorkit.edits.destination import WORKSPACE_FILE_SUFFIX, Destinations, normal_forms
-from cursorkit.edits.moving.dot_directory import moving_cli_chats
+from cursorkit.edits.moving.description import unwritten_under
+from cursorkit.edits.moving.dot_directory import loose_transcripts, moving_cli_chats
 from cursorkit.edits.moving.earlier import already_migrated, earlier_run
 from cursorkit.edits.moving.multi_root import is_member
 from cursorkit.edits.moving.planner import plan_relocations
@@ -135,7 +136,12 @@ def _require_endpoints(
     """OLD must be known to Cursor, and NEW must be there if we can tell."""
     old, new = relocation.old, relocation.new
     if old != new and not (relocation.covered() or _is_used_otherwise(builder, relocation)):
-        raise _nothing_to_move(relocation)
+        left = unwritten_under(builder, relocation)
+        raise (
+            CursorkitError(f"Nothing can be moved. {left}")
+            if left
+            else _nothing_to_move(relocation)
+        )
     is_checkable = relocation.catalog.folders.is_local and not new.is_remote
     if is_checkable and not relocation.move_folder and not destinations.is_here(new):
         error = destinations.unknown(new) if old != new else _nothing_to_move(relocation)
@@ -146,7 +152,8 @@ def _require_endpoints(
 
 def _is_used_otherwise(builder: PlanBuilder, relocation: Relocation) -> bool:
     """A folder that was never opened by itself may still have chats that work on it."""
-    return bool(moving_cli_chats(builder, relocation)) or is_member(builder, relocation)
+    has_files = moving_cli_chats(builder, relocation) or loose_transcripts(builder, relocation)
+    return bool(has_files) or is_member(builder, relocation)
 
 
 def _folder_must_move(relocation: Relocation) -> bool:

@@ -1,8 +1,9 @@
 """Gathers what the HTML report shows, and saves the page."""
 
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -58,9 +59,9 @@ class SavedReport:
 
 def gather_report(profile: Profile, *, audit: bool = False, prompts: bool = False) -> Report:
     """Secrets are looked for even without `audit`, to keep them out of titles and paths."""
-    with survey_secrets(profile) as survey:
+    with survey_secrets(profile) as survey, _without_derived_titles(profile, unless=prompts):
         inventory = take_inventory(profile)
-        chats = list(profile.conversations())
+        chats = list(map(replace, profile.conversations()))
         diagnosis = diagnose(profile)
         first_prompts = _first_prompts(profile, chats, survey.mask) if prompts else None
         audited = audit_with(survey, profile) if audit else None
@@ -76,6 +77,20 @@ def gather_report(profile: Profile, *, audit: bool = False, prompts: bool = Fals
         unreadable=len(profile.warnings.unreadable),
         mask=survey.mask,
     )
+
+
+@contextmanager
+def _without_derived_titles(profile: Profile, *, unless: bool) -> Iterator[None]:
+    """They quote prompts."""
+    chats = (v for chat in profile.catalog.conversations.values() for v in (chat, *chat.versions))
+    titles = [(chat, chat.title) for chat in chats if not (chat.is_named or unless)]
+    for chat, _ in titles:
+        chat.title = None
+    try:
+        yield
+    finally:
+        for chat, title in titles:
+            chat.title = title
 
 
 def _first_prompts(profile: Profile, chats: list[Conversation], mask: Masker) -> dict[str, str]:

@@ -126,8 +126,8 @@ def _happenings(
                 chat,
                 _Happening(EventKind.CHAT_CREATED, title, chat.created_at, chat.created_from),
             )
-            if time := chat.updated_at:
-                yield chat, _Happening(EventKind.CHAT_UPDATED, title, time, chat.updated_from)
+            if time := chat.saved_at:
+                yield chat, _Happening(EventKind.CHAT_UPDATED, title, time, chat.saved_from)
     places = PathResolver(profile.catalog)
     for action in read_actions(profile, chats):
         chat, origin = chats[action.chat_id], (action.source, action.time_field)

@@ -13,7 +13,7 @@ from cursorkit.edits.entries import Indexer
 from cursorkit.edits.moving.dot_directory import move_copies
 from cursorkit.edits.moving.editor_state import follow_projects
 from cursorkit.errors import CursorkitError
-from cursorkit.format import indexes, keys, stores
+from cursorkit.format import indexes, keys
 from cursorkit.format.headers import bound, bound_to
 from cursorkit.format.indexes.base import Index
 from cursorkit.format.model import Attribution, Conversation, Format, State, Workspace
@@ -48,7 +48,7 @@ def obstacle_to_attaching(chat: Conversation) -> str | None:
         return (
             "a command-line chat belongs to its working directory. `cursorkit migrate` moves that."
         )
-    if chat.format is Format.FALLBACK or stores.file_store(chat.format):
+    if chat.format is Format.FALLBACK or chat.reader:
         return "Cursor can't open a chat of its kind. `cursorkit export` saves it as a file."
     if chat.state in (State.DELETED, State.DAMAGED):
         return f"it is {chat.state.value}. `cursorkit doctor` says whether a copy survives."

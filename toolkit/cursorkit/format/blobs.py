@@ -17,7 +17,7 @@ _CONTENT_KEY = re.compile(rb"composer\.content\.[0-9a-f]{64}")
 _HEX = re.compile(rb"(?:[0-9a-fA-F]{2})+")
 
 
-def _decode(data: bytes) -> bytes:
+def decode_state(data: bytes) -> bytes:
     """A state is `~` and base64, or hex, or the protobuf itself."""
     text = data.strip(b'"')
     try:
@@ -52,9 +52,9 @@ class BlobClosure:
         if family is keys.BLOB and row.storage == "blob":
             states = [data]
         elif kind is not ValueKind.JSON:
-            states = [_decode(state) for state in states or [data]]
+            states = [decode_state(state) for state in states or [data]]
         else:
-            states = [_decode(state) for state in states]
+            states = [decode_state(state) for state in states]
         for state in states:
             if len(state) == DIGEST_BYTES and kind is ValueKind.POINTER:
                 yield keys.BLOB.key(state.hex())

@@ -16,6 +16,7 @@ _SECRET_MEMBERS = re.compile(
     r"(EncryptionKey|apiKey|accessKey|secretKey|accessToken|refreshToken|openAIBaseUrl|authInfo)$"
     r"|^telemetry\."
 )
+_MEMBER_NAME = re.compile(r'\b(\w{1,60})\\*"\s*:')
 
 
 def is_secret_key(key: str) -> bool:
@@ -25,6 +26,11 @@ def is_secret_key(key: str) -> bool:
 
 def is_secret_member(name: object) -> bool:
     return isinstance(name, str) and _SECRET_MEMBERS.search(name) is not None
+
+
+def names_secret_member(text: str) -> bool:
+    """For JSON that is too damaged, or too deep, to be taken apart."""
+    return any(map(is_secret_member, _MEMBER_NAME.findall(text)))
 
 
 def printable_key(key: str) -> str:

@@ -17,6 +17,8 @@ _UPDATED = (
     "updatedAtMs",
     "lastModified",
 )
+_CHECKPOINTED = ("conversationCheckpointLastUpdatedAt",)
+_PLACEHOLDER = "New Agent"
 _FROM_RECORD = ("unifiedMode", "forceMode", "subtitle", "subagentInfo", "isBestOfNSubcomposer")
 
 
@@ -39,7 +41,15 @@ def saved_at(record: Json) -> int | float:
 
 
 def parent_id(header: Json) -> str | None:
-    return as_text(dig(header, "subagentInfo", "parentComposerId"))
+    names = ("parentComposerId", "parentAgentId")
+    return next(filter(None, (as_text(dig(header, "subagentInfo", name)) for name in names)), None)
+
+
+def is_blanked(header: Json) -> bool:
+    """As Cursor leaves the entry of a chat that the user deletes."""
+    return dig(header, "isArchived") is True and not (
+        dig(header, "name") or dig(header, "subtitle")
+    )
 
 
 def bound_to(header: Json) -> str | None:
@@ -97,7 +107,8 @@ def made_header(chat: Conversation, stored: Json, record: Callable[[], Json]) ->
         stored = {name: known[name] for name in _FROM_RECORD if name in known}
     times = {"createdAt": chat.created_at, "lastUpdatedAt": chat.updated_at}
     # Cursor's start-up scan skips a header with no name.
-    made = {"type": "head", "composerId": chat.id, "name": chat.title or "Untitled chat"}
+    name = chat.title if chat.is_named and chat.title else "Untitled chat"
+    made = {"type": "head", "composerId": chat.id, "name": name}
     dated = {name: epoch_ms(time) for name, time in times.items() if time}
     return with_id(made | dated | stored, chat.id)
 
@@ -105,13 +116,15 @@ def made_header(chat: Conversation, stored: Json, record: Callable[[], Json]) ->
 def describe(chat: Conversation, header: Json, source: Source) -> None:
     """Take whatever a header, record or tab tells that is not known yet."""
     titles = (as_text(header.get(name)) for name in ("name", "chatTitle", "title"))
-    chat.title = chat.title or next(filter(None, titles), None)
+    name = next((each for each in titles if each and each != _PLACEHOLDER), None)
+    if name and not (chat.title and chat.is_named):
+        chat.title, chat.is_named = name, True
     time, member = first_time(header, _CREATED)
-    if member and not chat.created_at:
-        chat.created_at, chat.created_from = time, (source, member)
-    time, member = first_time(header, _UPDATED)
-    if time and member and (not chat.updated_at or time > chat.updated_at):
-        chat.updated_at, chat.updated_from = time, (source, member)
+    chat.note_start(time, source, member)
+    for members in (_UPDATED, _CHECKPOINTED):
+        time, member = first_time(header, members)
+        chat.note_save(time, source, member)
+    chat.model = chat.model or as_text(header.get("lastUsedModel"))
     chat.archived = chat.archived or header.get("isArchived") is True
     chat.parent_id = chat.parent_id or parent_id(header)
     chat.child_ids = list(dict.fromkeys([*chat.child_ids, *child_ids(header)]))

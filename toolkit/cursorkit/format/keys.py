@@ -89,6 +89,7 @@ FAMILIES = (
     _chat("composerRootWriterDiagnostic:"),
     _chat("composerVirtualRowHeights:", is_cache=True),
     _chat("composerTranscriptHeightTail:", is_cache=True),
+    _chat("composerTranscriptHeightTailIde:", is_cache=True),
     BLOB := Family("agentKv:blob:", value=ValueKind.HASHED, cites_blobs=True),
     CONTENT := Family("composer.content.", value=ValueKind.HASHED),
     INLINE_DIFF := Family("inlineDiff:", Owner.WORKSPACE, has_links=True),

@@ -1,14 +1,23 @@
 """Turns one stored message, of any format, into a `Message`."""
 
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 
 import msgspec
 
+from cursorkit.format.credentials import hide_secret_members
 from cursorkit.format.model import CodeBlock, Message, Source, ToolCall
+from cursorkit.format.prompts import TIME_TAG, unwrap_prompt
+from cursorkit.format.state.calls import call_part
+from cursorkit.format.texts import ENCODED_MEMBER, decode_member
 from cursorkit.format.times import TIME_MEMBERS, first_time
+from cursorkit.format.tool_calls import is_understood
 from cursorkit.paths.location import parse_uri_object
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import BadJsonError, Json, as_dict, as_list, as_text, dig
+from cursorkit.text.protobuf import Fields, NotProtobufError
 
 _ROLES = {
     "1": "user",
@@ -24,13 +33,19 @@ _ROLES = {
 
 _MEMBERS = (
     *("type", "role", "text", "rawText", "content", "message", "toolFormerData", "codeBlocks"),
-    *("modelInfo", "modelType", "context"),
+    *("modelInfo", "modelType", "context", "_v"),
     *(name.partition(".")[0] for name in TIME_MEMBERS),
 )
 _DECODER = msgspec.json.Decoder(
     msgspec.defstruct("Needed", [(name, Json, None) for name in _MEMBERS], gc=False)
 )
 _ANSWER = 2
+_VERSIONS = (None, 1, 2, 3)
+_CALLS, _RESULTS = ("tool_use", "tool-call"), ("tool_result", "tool-result")
+_THOUGHTS = ("reasoning", "thinking", "redacted-reasoning", "redacted_thinking")
+_PARTS = (None, "text", "image", "file", *_CALLS, *_RESULTS, *_THOUGHTS)
+REDACTED = "[REDACTED]"
+UNNAMED = "unknown"
 _SIGNS_OF_ACTION = (
     *("toolFormerData", "codeBlocks", "modelInfo", "modelType", "role", "content", "message"),
 )
@@ -55,21 +70,73 @@ def parse_message(
     content = dig(value, "message", "content") or value.get("content") or value.get("message")
     parts = [as_dict(part) or {"type": "text", "text": part} for part in as_list(content)]
     created_at, time_field = first_time(value, TIME_MEMBERS)
+    role, calls = (
+        _role(value),
+        (*_tool_call(value.get("toolFormerData")), *_tool_parts(parts, value)),
+    )
+    text, context = _text(value) or as_text(content) or _join(parts, thoughts=False), ""
+    unknown = _not_understood(value, role, parts, calls)
+    if role == "user" and "role" in value:  # the editor's own prompts are as they were typed
+        prompt = unwrap_prompt(text)
+        text, context = prompt.text, prompt.context
+        if prompt.time and not created_at:
+            created_at, time_field = prompt.time, TIME_TAG
+        if not prompt.is_typed or dig(value, "providerOptions", "cursor", "isSummary"):
+            role = "system"
+        elif calls and not text and all(call.is_result for call in calls):
+            role = "tool"
+        unknown += ["prompt time in another format"] if prompt.has_unread_time else []
     return Message(
         conversation_id,
         message_id or as_text(value.get("bubbleId")) or as_text(value.get("id")),
         source,
-        role=_role(value),
-        text=_text(value) or as_text(content) or _join(parts, thoughts=False),
+        role=role,
+        text=text,
         thinking=_thinking(value) or _join(parts, thoughts=True),
-        tool_calls=(*_tool_call(as_dict(value.get("toolFormerData"))), *_tool_parts(parts)),
+        tool_calls=calls,
         code_blocks=_code_blocks(value),
         created_at=created_at,
         time_field=time_field,
         model=as_text(dig(value, "modelInfo", "modelName")) or as_text(value.get("modelType")),
         position=position,
         listed=listed,
+        context=context,
+        error=_error(value.get("errorDetails") or value.get("error")),
+        unknown=tuple(unknown),
     )
+
+
+def kind_name(stored: Json) -> str:
+    """A stored type or version, cut down to what is safe to print."""
+    return re.sub(r"[^\w .-]", "", str(stored)[:24]) if isinstance(stored, str | int) else "?"
+
+
+def _not_understood(
+    value: Json, role: str, parts: list[Json], calls: Iterable[ToolCall]
+) -> list[str]:
+    found = [f"part type '{kind_name(p['type'])}'" for p in parts if p.get("type") not in _PARTS]
+    if value.get("_v") not in _VERSIONS:
+        found.append(f"message version {kind_name(value['_v'])}")
+    if role == "unknown" and (kind := value.get("role") or value.get("type")):
+        found.append(f"message type '{kind_name(kind)}'")
+    if (data := value.get("toolFormerData")) and not (calls or _is_bare_status(data)):
+        found.append("shape of a tool call")
+    return found + [f"tool call '{kind_name(c.name)}'" for c in calls if not is_understood(c)]
+
+
+def _is_bare_status(data: Json) -> bool:
+    """Plain messages often carry a `toolFormerData` with only a status in it."""
+    known = ("additionalData", "status", "toolCallId", "modelCallId", "toolIndex", "userDecision")
+    return isinstance(data, dict) and not any(data[name] for name in data if name not in known)
+
+
+def _error(stored: Json) -> str | None:
+    parsed = _parsed(stored)
+    if not isinstance(parsed, dict):
+        return as_text(parsed)
+    names = ("clientVisibleErrorMessage", "modelVisibleErrorMessage", "message", "error")
+    texts = dict.fromkeys(filter(None, (as_text(parsed.get(name)) for name in names)))
+    return "\n".join(texts) or (jsontext.dumps(hide_secret_members(parsed)) if parsed else None)
 
 
 def _role(value: Json) -> str:
@@ -95,48 +162,71 @@ def _thinking(value: Json) -> str | None:
 def _join(parts: list[Json], *, thoughts: bool) -> str:
     """The text of a part of unknown type counts as said, so that it is never lost."""
     texts = (
-        part.get("text") or part.get("reasoning") or part.get("thinking")
+        part.get("text")
+        or part.get("reasoning")
+        or part.get("thinking")
+        or (part.get("type") in _THOUGHTS[2:] and REDACTED)
         for part in parts
-        if (part.get("type") in ("reasoning", "thinking")) is thoughts
+        if (part.get("type") in _THOUGHTS) is thoughts
     )
-    return "\n\n".join(filter(as_text, texts))
+    return "\n\n".join(filter(None, map(as_text, texts)))
 
 
 def _parsed(value: Json) -> Json:
     return (jsontext.try_parse(value) or value) if isinstance(value, str) else value
 
 
-def _tool_call(data: dict[str, Json]) -> tuple[ToolCall, ...]:
-    # Plain messages often carry a `toolFormerData` with only a status in it.
-    if not any(data.get(name) for name in ("name", "tool", "params", "rawArgs", "result")):
+def _tool_call(data: Json) -> tuple[ToolCall, ...]:
+    if not isinstance(data, dict):
         return ()
     raw_arguments = _parsed(data.get("rawArgs"))
+    arguments = _parsed(data.get("params")) or raw_arguments
+    encoded = {} if arguments else _encoded_call(data.get(ENCODED_MEMBER))
+    if not (
+        encoded or any(map(data.get, ("name", "tool", "params", "rawArgs", "result", "error")))
+    ):
+        return ()
     number = data.get("tool") if isinstance(data.get("tool"), str | int) else "unknown"
     call = ToolCall(
-        name=as_text(data.get("name")) or f"tool {number}",
+        name=as_text(data.get("name")) or encoded.get("toolName") or f"tool {number}",
         id=as_text(data.get("toolCallId")),
-        status=as_text(data.get("status")),
-        arguments=_parsed(data.get("params")) or raw_arguments,
+        status=as_text(data.get("status")) or encoded.get("status"),
+        arguments=arguments or encoded.get("args"),
         raw_arguments=raw_arguments,
-        result=data.get("result"),
+        result=data.get("result", encoded.get("result")),
         details=data.get("additionalData"),
         decision=as_text(data.get("userDecision")),
+        error=_error(data.get("error") or encoded.get("error")),
     )
     return (call,)
 
 
-def _tool_parts(parts: list[Json]) -> list[ToolCall]:
-    """Calls and results in transcripts and CLI chats, where each is a part of a message."""
-    return [
-        ToolCall(
-            name=as_text(part.get("name")) or as_text(part.get("toolName")) or "unknown",
-            id=as_text(part.get("toolCallId")) or as_text(part.get("id")),
-            arguments=part.get("input") or part.get("args"),
-            result=part.get("result") or part.get("content"),
+def _encoded_call(stored: Json) -> dict[str, Json]:
+    with suppress(NotProtobufError):
+        if as_text(stored) and (data := decode_member(jsontext.to_bytes(stored))):
+            return call_part(Fields(data))
+    return {}
+
+
+def _tool_parts(parts: list[Json], message: Json) -> Iterator[ToolCall]:
+    """Calls and results in the agent's messages, where each is a part."""
+    for part in parts:
+        if part.get("type") not in (*_CALLS, *_RESULTS):
+            continue
+        stated = dig(message, "providerOptions", "cursor", "highLevelToolCallResult")
+        has_failed = part.get("is_error") or part.get("isError") or dig(stated, "isError")
+        refused = "rejected" in as_dict(dig(stated, "output")) and "rejected"
+        ids = (as_text(part.get(name)) for name in ("toolCallId", "tool_use_id", "id"))
+        results = (part.get(name) for name in ("result", "content", "output"))
+        yield ToolCall(
+            name=as_text(part.get("name")) or as_text(part.get("toolName")) or UNNAMED,
+            id=next(filter(None, ids), None),
+            status=as_text(part.get("status")) or refused or ("error" if has_failed else None),
+            arguments=_parsed(part.get("input") or part.get("args")) or None,
+            result=next((each for each in results if each is not None), None),
+            error=_error(part.get("error")),
+            is_result=part["type"] in _RESULTS,
         )
-        for part in parts
-        if part.get("type") in ("tool_use", "tool-call", "tool_result", "tool-result")
-    ]
 
 
 def _code_blocks(value: Json) -> tuple[CodeBlock, ...]:
@@ -185,3 +275,25 @@ def cited_strings(values: Iterable[Json]) -> Iterator[tuple[bool, str]]:
                 pending.append(("", jsontext.try_parse(value)))
             elif isinstance(value, str):
                 yield name in ("relativeWorkspacePath", "relevantFiles"), value
+
+
+def with_named_results(messages: Iterable[Message]) -> Iterator[Message]:
+    """A result that gives only its call's id takes the call's name."""
+    names: dict[str | None, str] = {}
+    for message in messages:
+        calls = message.tool_calls
+        names |= {
+            call.id: call.name for call in calls if call.result is None and not call.is_result
+        }
+        if any(call.is_result for call in calls):
+            named = (
+                replace(c, name=names.pop(c.id, c.name)) if c.is_result and c.name == UNNAMED else c
+                for c in calls
+            )
+            message = replace(message, tool_calls=tuple(named))
+        yield message
+
+
+def stated_folders(value: Json) -> list[str]:
+    """Those that were open when a message was written."""
+    return list(filter(as_text, as_list(dig(value, "workspaceUris"))))

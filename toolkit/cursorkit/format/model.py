@@ -1,6 +1,6 @@
 """Workspaces, conversations and messages, the same in every version of Cursor."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from cursorkit.paths.location import Location
+from cursorkit.sqlite.database import Database
 from cursorkit.text.jsontext import BadJsonError, Json
 
 
@@ -40,6 +41,9 @@ class Format(_OpenEnum):
     PAGED = "paged"  # a row each, listed in pages of their own
     TRANSCRIPT = "transcript-only"
     CLI = "cli"
+    SDK = "sdk"
+    AGENT_HOST = "agent-host"
+    AGENT_STATE = "agent-state"  # only in what the agent keeps in order to go on
     FALLBACK = "fallback"  # a layout from published notes that no capture confirms
     UNKNOWN = "unknown"
 
@@ -56,8 +60,10 @@ class Attribution(_OpenEnum):
     PROJECT_STORE = "project-store"
     OPEN_TAB = "open-tab"
     PARENT_CHAT = "parent-chat"
+    SDK_AGENT = "sdk-agent"
     TRANSCRIPT_FOLDER = "transcript-folder"
     CLI_DIRECTORY = "cli-directory"
+    MESSAGE_FOLDER = "message-folder"
     NONE = "none"
 
 
@@ -82,7 +88,7 @@ class WorkspaceLink:
     source: Source
     updated_ms: float = 0
     location: Location | None = None
-    """The working directory, for a command-line chat."""
+    """The folder, where that is known and a workspace may not be."""
     is_entry: bool = False
     """It is an entry in an index."""
 
@@ -118,6 +124,12 @@ class Copy:
     folder: Path
     """The directory that is named after the project."""
     parent_id: str | None = None
+    is_loose: bool = False
+    """It belongs to no project, so `folder` is the store's own directory."""
+
+    @property
+    def root(self) -> Path:
+        return self.folder if self.is_loose else self.folder.parent
 
 
 @dataclass(slots=True)
@@ -152,9 +164,60 @@ class Conversation:
     copies: list[Copy] = field(default_factory=list)
     created_from: tuple[Source, str] | None = None
     """The row and the member that `created_at` was read from."""
-    updated_from: tuple[Source, str] | None = None
+    saved_at: datetime | None = None
+    """The last change that its store recorded, which a message can be later than."""
+    saved_from: tuple[Source, str] | None = None
+    is_named: bool = True
+    """If not, `title` is the start of its first prompt."""
+    model: str | None = None
+    """The one that it used last, where its store says so."""
+    prompts: int = 0
+    is_tombstone: bool = False
+    """The user deleted it, which left only a blank index entry."""
+    unwritten: list[str] = field(default_factory=list)
+    """The stores that hold it and that are never written, in words."""
+    versions: list["Conversation"] = field(default_factory=list, repr=False, compare=False)
+    """The chat as each of its copies has it, the fullest first. Empty if it has just its own."""
+    diverges: bool = False
+    """This version has something that the fullest lacks."""
+    reader: "Reader | None" = field(default=None, repr=False, compare=False)
+    """For content outside the editor's rows."""
 
     _measure: Callable[[], None] | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def fullest(self) -> "Conversation":
+        """What a reader is shown. What is moved or imported is the chat itself."""
+        return self.versions[0] if self.versions else self
+
+    @property
+    def distinct_versions(self) -> list["Conversation"]:
+        """Those that must be read to miss nothing. A transcript lacks what tools returned."""
+        first, *others = self.versions or [self]
+        is_partial = first.format is Format.TRANSCRIPT
+        richer = [each for each in others if is_partial and each.format is not first.format]
+        return [
+            *richer,
+            first,
+            *(e for e in others if e.diverges and all(e is not r for r in richer)),
+        ]
+
+    @property
+    def copy_number(self) -> int:
+        return next((n for n, each in enumerate(self.versions, 1) if each is self), 1)
+
+    def note_activity(self, time: datetime | None) -> None:
+        if time and (not self.updated_at or time > self.updated_at):
+            self.updated_at = time
+
+    def note_save(self, time: datetime | None, source: Source, member: str | None) -> None:
+        self.note_activity(time)
+        if time and (not self.saved_at or time > self.saved_at):
+            self.saved_at, self.saved_from = time, (source, member or "")
+
+    def note_start(self, time: datetime | None, source: Source, member: str | None) -> None:
+        if time and not self.created_at:
+            self.created_at, self.created_from = time, (source, member or "")
 
     @property
     def is_indexed(self) -> bool:
@@ -193,6 +256,10 @@ class ToolCall:
     """As stored: a string (often of JSON), an object or None."""
     details: Json = None
     decision: str | None = None
+    error: str | None = None
+    """Why it failed, where that is stored apart from the result."""
+    is_result: bool = False
+    """It only answers an earlier call with the same id."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -225,6 +292,16 @@ class Message:
     """Set when this stands in for a message that is absent or unreadable; says which."""
     listed: bool = True
     """False for a row that no list names, so that its place in the order is not known."""
+    context: str = ""
+    """What Cursor sent to the model around a prompt."""
+    error: str | None = None
+    """Why the turn failed."""
+    unknown: tuple[str, ...] = ()
+    """What cursorkit does not understand in it."""
+
+
+class NotUnderstood(str):
+    """Stands among stored messages for something that may be none, and says what it is."""
 
 
 class StoredMessage(NamedTuple):
@@ -233,3 +310,7 @@ class StoredMessage(NamedTuple):
     """The message as stored, or the error that says why there is a gap."""
     source: Source
     listed: bool = True
+
+
+OpenDatabase = Callable[[Path], Database]
+Reader = Callable[[OpenDatabase], Iterator[StoredMessage]]

@@ -23,7 +23,11 @@ HEADER_MEMBERS = (
     "subagentComposerIds",
     "subComposerIds",
 )
-SUMMARY_MEMBERS = ("_v", *CONTAINERS, *HEADER_MEMBERS, *MESSAGE_LISTS)
+STATE_MEMBER = "conversationState"
+SUMMARY_MEMBERS = (
+    *("_v", STATE_MEMBER, "conversationCheckpointLastUpdatedAt"),
+    *(*CONTAINERS, *HEADER_MEMBERS, *MESSAGE_LISTS),
+)
 
 
 _ID_MEMBERS = ("composerId", "tabId", "bubbleId", "generationUUID", "workspaceId", "id")
@@ -182,3 +186,8 @@ def identity(entry: Json) -> str:
 
 def message_hash(message: Json) -> int:
     return hash(entry_id(message) or jsontext.dumps([dig(message, n) for n in ("text", "rawText")]))
+
+
+def is_prompt(entry: Json) -> bool:
+    """For a message, or the entry that lists it."""
+    return dig(entry, "type") in (1, "user") or dig(entry, "role") == "user"

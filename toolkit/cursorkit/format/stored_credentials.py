@@ -7,8 +7,8 @@ from pathlib import Path
 from cursorkit.errors import UnreadableError
 from cursorkit.format import keys
 from cursorkit.format.credentials import printable_key
-from cursorkit.format.model import Source
-from cursorkit.format.stores.base import DatabaseFile, OpenDatabase, Role
+from cursorkit.format.model import OpenDatabase, Source
+from cursorkit.format.stores.base import DatabaseFile, Role
 from cursorkit.format.stores.cli import meta_source, read_store_meta
 from cursorkit.format.tables import DISK_KV, ITEMS
 from cursorkit.reporting import Warnings
@@ -100,7 +100,7 @@ def read_credentials(
     for path, role in paths:
         try:
             database = open_database(path)
-            if role is not Role.CLI:
+            if role not in (Role.CLI, Role.SDK):
                 _read_items(database, found)
                 _read_records(database, found)
             elif read_store_meta(database).get(_CHAT_KEYS[0]):

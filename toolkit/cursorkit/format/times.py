@@ -1,9 +1,11 @@
 """Reads stored times. What can't be read stays unknown."""
 
+import re
 from datetime import UTC, datetime, timedelta
 
 from cursorkit.text.jsontext import Json, dig
 
+STEP_TIME = "startedAtMs"
 TIME_MEMBERS = (
     "createdAt",
     "timingInfo.clientRpcSendTime",
@@ -14,6 +16,13 @@ TIME_MEMBERS = (
     "updatedAt",
     "updated_at",
     "lastModified",
+    STEP_TIME,
+)
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_PROMPT_TIME = re.compile(
+    r"(?:\w+, )?(?P<month>[a-z]{3})[a-z]*\.? (?P<day>\d\d?), (?P<year>\d{4})(?:,| at) "
+    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d))?(?: ?(?P<half>[ap]m))? "
+    r"\((?:utc|gmt)(?:(?P<sign>[-+\u2212])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)?\)"
 )
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Smaller numbers are durations or placeholders: Cursor stores both in time-like members.
@@ -47,3 +56,19 @@ def first_time(value: Json, members: tuple[str, ...]) -> tuple[datetime | None, 
 
 def epoch_ms(time: datetime) -> int:
     return (time - _EPOCH) // timedelta(milliseconds=1)
+
+
+def parse_prompt_time(text: str) -> datetime | None:
+    """From `Tuesday, Sep 8, 2026, 1:11 PM (UTC+3)`. In another language it stays unknown."""
+    match = _PROMPT_TIME.fullmatch(" ".join(text.lower().split()))
+    if match is None:
+        return None
+    names = ("year", "day", "hour", "minute", "second", "hours", "minutes")
+    year, day, hour, minute, second, hours, minutes = (int(match[name] or 0) for name in names)
+    hour = hour % 12 + 12 * (match["half"] == "pm") if match["half"] else hour
+    offset = timedelta(hours=hours, minutes=minutes) * (1 if match["sign"] == "+" else -1)
+    try:
+        month = MONTHS.index(match["month"]) + 1
+        return datetime(year, month, day, hour, minute, second, tzinfo=UTC) - offset
+    except (ValueError, OverflowError):
+        return None

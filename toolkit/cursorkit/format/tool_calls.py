@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from cursorkit.format.model import ToolCall
+from cursorkit.format.state.calls import UNKNOWN_TOOL
 from cursorkit.text.jsontext import (
     BadJsonError,
     Json,
@@ -99,6 +100,18 @@ def act_of(call: ToolCall) -> Act:
     return _act_by_name(call.name) or (Act.COMMAND if command_of(call) else Act.OTHER)
 
 
+def is_understood(call: ToolCall) -> bool:
+    """Not so if we can tell neither its name, nor what a command or an edit was given."""
+    if call.is_result:
+        return True
+    act = _act_by_name(call.name)
+    if act is None:
+        return not call.name.startswith(("tool ", UNKNOWN_TOOL, "unknown"))
+    if act is Act.COMMAND:
+        return not call.arguments or command_of(call) is not None
+    return act not in (Act.CHANGE, Act.DELETE) or not call.arguments or bool(paths_of(call, act))
+
+
 def _argument(call: ToolCall, *names: str) -> str | None:
     for arguments in (call.arguments, call.raw_arguments):
         for name in names if isinstance(arguments, dict) else ():
@@ -152,6 +165,7 @@ def outcome_of(call: ToolCall, act: Act) -> tuple[Outcome, int | None]:
     detail = _STATUSES.get(as_text(dig(call.details, "status")) or "")
     if code:
         return Outcome.FAILED, code
+    status = status or (Outcome.FAILED if call.error else None)
     if status not in (None, Outcome.COMPLETED) or code is None:
         stated = detail or status if status is Outcome.COMPLETED else status or detail
         return stated or (Outcome.UNKNOWN if call.result is None else Outcome.COMPLETED), code

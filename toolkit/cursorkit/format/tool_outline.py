@@ -33,6 +33,7 @@ class ShownCall:
     details: Json
     diff: str | None
     """The change that it made to a file, in the unified style."""
+    error: str | None = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ def present_call(call: ShownCall) -> Tool:
         Excerpt("Arguments", outline(arguments)),
         Excerpt("Change", call.diff or "", "diff"),
         *_result(readable(call.result), has_diff=bool(call.diff)),
+        Excerpt("Error", call.error or ""),
         Excerpt("Details", outline(details)),
     ]
     states = dict.fromkeys((call.status, status, call.decision))

@@ -88,5 +88,5 @@ def strings_in(value: Json) -> Iterator[str]:
 
 def tool_strings(call: ToolCall) -> Iterator[str]:
     raw = None if call.raw_arguments is call.arguments else call.raw_arguments
-    for value in (call.arguments, raw, call.result, call.details):
+    for value in (call.arguments, raw, call.result, call.details, call.error):
         yield from strings_in(readable(value))

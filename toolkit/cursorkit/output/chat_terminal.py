@@ -9,6 +9,7 @@ from cursorkit.chats.shown import ChatSummary, ShownMessage
 from cursorkit.format.tool_outline import Excerpt, Tool
 from cursorkit.output.chat_parts import (
     UNTITLED,
+    Actions,
     Notice,
     Part,
     Prose,
@@ -67,6 +68,8 @@ class TerminalChat:
             yield from (self._style(line, dim=True) for line in lines)
         elif isinstance(part, Notice):
             yield self._style(f"[{one_line(part.text)}]", fg="yellow")
+        elif isinstance(part, Actions):
+            yield self._style(f"({one_line(part.text)})", fg="cyan")
         elif isinstance(part, Tool):
             name = self._style(f"Tool {one_line(part.name)}", fg="cyan")
             subject = f": {one_line(part.subject)}" if part.subject else ""

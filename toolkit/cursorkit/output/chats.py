@@ -6,12 +6,13 @@ from operator import attrgetter
 
 from cursorkit.chats.shown import ChatSummary
 from cursorkit.commands.chats import ChatList
-from cursorkit.format.model import State
+from cursorkit.format.model import Format, State
 from cursorkit.output.chat_parts import UNTITLED
 from cursorkit.output.tables import Cell, Table
 from cursorkit.output.text import shorten, shown_place
 from cursorkit.text.wording import count
 
+_MARKED = (Format.TRANSCRIPT, Format.CLI, Format.SDK, Format.AGENT_HOST, Format.AGENT_STATE)
 _SHORTEST_ID = 8
 _LONGEST_TITLE = 80
 _CSV = (
@@ -49,7 +50,8 @@ def render_chats(found: ChatList, form: str, shortened: dict[str, str]) -> Itera
 def _row(chat: ChatSummary, shortened: dict[str, str]) -> list[Cell]:
     marks = [
         chat.state.value if chat.state is not State.ACTIVE else None,
-        chat.format.value if chat.format.value in ("transcript-only", "cli") else None,
+        chat.format.value if chat.format in _MARKED else None,
+        f"{len(chat.copies)} copies" if chat.copies else None,
         "subagent" if chat.parent_id else None,
         "archived" if chat.archived else None,
     ]

@@ -8,7 +8,7 @@ from cursorkit.output.text import markdown_text, one_line, shown_place
 from cursorkit.text.wording import count, size, some
 
 _CSV_HEADERS = ("section", "name", "kind", "detail", "count", "bytes", "active", "empty")
-_FEW_WORKSPACES = 10
+_SHORT = {"Workspaces": 10, "Not understood": 5}
 
 
 def render_inventory(inventory: Inventory, form: str, *, everything: bool, doctor: str) -> str:
@@ -24,13 +24,18 @@ def render_inventory(inventory: Inventory, form: str, *, everything: bool, docto
     blocks.append("\n".join(f"- {line}" if is_markdown else line for line in summary))
     for title, table in _tables(inventory, with_ids=everything):
         rows = list(table.rows)
-        most = _FEW_WORKSPACES + (len(rows) == _FEW_WORKSPACES + 1) if title == "Workspaces" else 0
+        most = _SHORT.get(title, 0)
+        most += bool(most) and len(rows) == most + 1  # no line saying "and 1 more"
         shown = rows if everything else rows[:most]
         if shown:
             text = Table(table.headers, shown, table.flexible).render(form)
             if len(shown) < len(rows):
                 text += f"\n... and {len(rows) - len(shown):,} more"
             blocks.append(f"## {title}\n\n{text}" if is_markdown else text)
+    if inventory.sampled and (everything or inventory.not_understood):
+        blocks.append(
+            "Only the newest messages were checked for unknown formats; --deep checks all."
+        )
     if not everything:
         blocks.append(
             "--all adds workspace ids, the largest chats, and each database and key type."
@@ -105,6 +110,11 @@ def _tables(inventory: Inventory, *, with_ids: bool) -> Iterator[tuple[str, Tabl
     ]
     headers = ("Workspace", "Status", "Active", "Empty", "Messages", *["Id"] * with_ids)
     yield "Workspaces", Table(headers, workspaces, ["Workspace"])
+    unknown = [(e.what, e.count, shown_place(e.example)) for e in inventory.not_understood]
+    yield (
+        "Not understood",
+        Table(("Not understood", "Count", "Example"), unknown, ["Not understood", "Example"]),
+    )
     chats: list[Sequence[Cell]] = [
         (chat.title or "(untitled)", chat.id[:8], chat.messages, size(chat.bytes))
         for chat in inventory.largest_chats
@@ -155,6 +165,8 @@ def _csv_rows(inventory: Inventory) -> Iterator[Sequence[Cell]]:
         counts = space.conversations
         row = ("workspace", space.location, space.status, space.id, counts.total, space.bytes)
         yield *row, counts.active, counts.empty
+    for unknown in inventory.not_understood:
+        yield "not_understood", unknown.what, None, unknown.example, unknown.count, None, None, None
     for chat in inventory.largest_chats:
         yield (
             "largest_chat",

@@ -1,36 +1,68 @@
 """The hits of a search, under a heading for each chat."""
 
 from collections.abc import Iterator
+from itertools import groupby
 
 import click
 
-from cursorkit.commands.search.job import SearchMatch, SearchResult
+from cursorkit.commands.search.elsewhere import OtherMatch
+from cursorkit.commands.search.hits import SearchMatch
+from cursorkit.commands.search.job import SearchResult
 from cursorkit.output.chat_parts import UNTITLED
-from cursorkit.output.text import columns, one_line, shorten, terminal_width
+from cursorkit.output.text import columns, one_line, shorten, shown_place, terminal_width
 from cursorkit.text.wording import count
 
 
-def render_matches(result: SearchResult, *, colour: bool) -> Iterator[str]:
-    chat_id, chats, total = None, 0, 0
-    width = terminal_width()
-    for match in result.matches:
-        total += 1
-        if match.conversation_id != chat_id:
-            chat_id, chats = match.conversation_id, chats + 1
-            title = one_line(match.title or UNTITLED)
-            place = one_line(match.location or match.workspace_id or "no workspace")
-            yield ("\n" if chats > 1 else "") + (click.style(title, bold=True) if colour else title)
-            yield f"{one_line(chat_id)}  {place}"
-        kind = match.role if match.field == "text" else match.field
-        label = f"{match.position or '':>5}  {kind:<9}  "
-        yield label + _highlighted(match, colour, width and width - len(label))
-    summary = f"\n{count(total, 'match', 'matches')} in {count(chats, 'chat')}."
-    yield summary if total else "No match."
+def render_matches(result: SearchResult, short: dict[str, str], *, colour: bool) -> Iterator[str]:
+    """`short` gives the start of each chat's id, for a terminal."""
+    width, chats, total = terminal_width(), 0, 0
+    hits = {each.conversation_id: each.hits for each in result.chats}
+    for chat_id, matches in groupby(result.matches, lambda match: match.conversation_id):
+        for number, match in enumerate(matches):
+            if number == 0:
+                yield "\n" * bool(chats) + _heading(
+                    match, short[chat_id] if width else chat_id, colour
+                )
+            kind = match.role if match.field == "text" else match.field
+            label = f"{match.position or '':>5}  {kind:<9}  " + f"(copy {match.copy}) " * (
+                match.copy > 1
+            )
+            yield label + _highlighted(match, colour, width and width - len(label))
+            total += 1
+        chats += 1
+        if (more := hits.get(chat_id, 0) - number - 1) > 0:
+            yield f"{'':>7}... and {count(more, 'more message')}"
+    if hits:
+        yield f"\n{count(chats, 'chat holds', 'chats hold')} every word."
+    elif total:
+        yield f"\n{count(total, 'match', 'matches')} in {count(chats, 'chat')}."
+    others = 0
+    for others, other in enumerate(result.elsewhere, 1):
+        owner = f" of chat {other.conversation_id}" if other.conversation_id else ""
+        place = one_line(f"{other.kind.capitalize()}{owner}: {shown_place(str(other.source))}")
+        yield "\n" * bool(total and others == 1) + place
+        yield f"{'':>7}{_highlighted(other, colour, width and width - 7)}"
+    if others:
+        yield f"\n{count(others, 'match', 'matches')} outside messages."
+    elif not total:
+        yield "No match."
+        if result.not_searched:
+            yield f"Not searched: {', '.join(result.not_searched)}. --everywhere adds them."
     if result.truncated:
         yield "There are more: raise --limit, or leave it out."
 
 
-def _highlighted(match: SearchMatch, colour: bool, width: int | None) -> str:
+def _heading(match: SearchMatch, chat_id: str, colour: bool) -> str:
+    title = one_line(match.title or UNTITLED)
+    facts = (
+        f"{match.updated_at:%Y-%m-%d}" if match.updated_at else "undated",
+        shown_place(match.location or match.workspace_id or "no workspace"),
+        chat_id,
+    )
+    return f"{click.style(title, bold=True) if colour else title}  {one_line('  '.join(facts))}"
+
+
+def _highlighted(match: SearchMatch | OtherMatch, colour: bool, width: int | None) -> str:
     text = match.snippet
     hit = one_line(text[match.start : match.end])
     marked = click.style(hit, fg="red", bold=True, underline=True) if colour else f"«{hit}»"

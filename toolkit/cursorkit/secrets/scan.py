@@ -1,33 +1,25 @@
 """Searches every row and file that holds chat content for secrets."""
 
-import binascii
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 
 from cursorkit.chats.profile import Profile
+from cursorkit.chats.stored_texts import chat_files, file_pieces, plain_values, readable_databases
 from cursorkit.errors import UnreadableError, explain_os_error
-from cursorkit.format import indexes, keys, stores
-from cursorkit.format.credentials import is_secret_key
-from cursorkit.format.model import Format, Source
+from cursorkit.format import indexes, keys
+from cursorkit.format.model import Source
+from cursorkit.format.stores import sdk
 from cursorkit.format.stores.cli import meta_source, read_store_meta
-from cursorkit.format.stores.transcripts import TOOL_OUTPUT_FOLDERS
 from cursorkit.format.tables import CLI_BLOBS, HEADERS, KEY_VALUE_TABLES
 from cursorkit.format.texts import TextPlace, texts_in
 from cursorkit.format.times import TIME_MEMBERS, first_time
-from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.secrets.matching import Hit, find_hits
-from cursorkit.secrets.prefilter import KeyedValue, sift
+from cursorkit.secrets.prefilter import sift
 from cursorkit.sqlite.database import Database
-from cursorkit.system.files import list_directory
 from cursorkit.text.jsontext import as_text, to_bytes, try_parse
 
 _MOST_PER_VALUE = 1_000
-_CHUNK_BYTES = 4 << 20
-_OVERLAP_BYTES = 16 << 10
 
 
 @dataclass(slots=True)
@@ -49,6 +41,7 @@ class SecretScanner:
         self.files = 0
         self._profile = profile
         self._chats = profile.catalog.conversations
+        self._owners = {file.path: file.chat_id for file in profile.catalog.databases}
         self._holders: dict[Source, list[str]] = {}
         for chat in self._chats.values():
             if chat.record:
@@ -56,8 +49,7 @@ class SecretScanner:
 
     def scan(self) -> None:
         profile = self._profile
-        paths = [store.path for store in profile.catalog.databases if not store.error]
-        for path in [*paths, *profile.layout.agent_host_stores()]:
+        for path in readable_databases(profile):
             try:
                 self._scan_database(profile.reader.open(path))
             except UnreadableError as error:
@@ -74,14 +66,17 @@ class SecretScanner:
         for table in filter(database.has, (*KEY_VALUE_TABLES, HEADERS, CLI_BLOBS)):
             self._scan_table(database, table)
         if title := as_text(read_store_meta(database).get("name")):
-            place = TextPlace(database.path.parent.name, members=("name",))
+            place = TextPlace(self._owners.get(database.path), members=("name",))
             self._examine(to_bytes(title), meta_source(database.path), place)
+        for source, chat_id, text in sdk.index_texts(database):
+            self._examine(text, source, TextPlace(chat_id))
+            self.rows += 1
 
     def _scan_table(self, database: Database, table: str) -> None:
         total, done = database.scalar(f"SELECT count(*) FROM {table}"), 0
         first = len(self.sightings)
         cited_by: dict[str, str] = {}
-        for sifted in sift(self._values(database, table)):
+        for sifted in sift(plain_values(database, table, self._profile.warnings)):
             for key, value in sifted.suspects:
                 source = Source(database.path, table, key)
                 self._examine(value, source, self._place(database, table, key))
@@ -96,26 +91,10 @@ class SecretScanner:
                 place = self._place(database, table, citing)
                 sighting.chat_id, sighting.message_id, sighting.time = place[:3]
 
-    def _values(self, database: Database, table: str) -> Iterator[KeyedValue]:
-        for key, _, size, value in database.scan(table):
-            if not keys.MESSAGE.has(key) and is_secret_key(key):
-                continue  # Cursor's own credentials are never revealed
-            if value is None:
-                if size:
-                    self._profile.warnings.add(
-                        f"{Source(database.path, table, key)} was not searched for secrets: it is "
-                        f"larger than {MAX_VALUE_BYTES >> 20} MiB."
-                    )
-                continue
-            if keys.BLOB.has(key) and value[:64].isalnum():
-                with suppress(binascii.Error):
-                    value = binascii.unhexlify(value)
-            yield key, value
-
     def _place(self, database: Database, table: str, key: str) -> TextPlace:
         """What a row's key tells about it."""
-        if table == CLI_BLOBS:
-            return TextPlace(database.path.parent.name, key)
+        if owner := self._owners.get(database.path):
+            return TextPlace(owner, key.removeprefix(keys.BLOB.prefix))
         holders = self._holders.get(Source(database.path, table, key), [])
         chat_id, (family, _, message_id) = indexes.owner_of(table, key), keys.parse(key)
         if chat_id not in self._chats and holders:
@@ -130,7 +109,7 @@ class SecretScanner:
 
     def _scan_file(self, file: Path, chat_id: str | None) -> None:
         seen: set[object] = set()
-        for piece in _pieces(file):
+        for piece in file_pieces(file):
             self._examine(piece, Source(file), TextPlace(chat_id), seen)
         self.files += 1
 
@@ -152,35 +131,3 @@ class SecretScanner:
                 seen.add(identity)
                 member = ".".join(place.members) or None
                 self.sightings.append(SecretSighting(hit, source, member, *place[:3]))
-
-
-def chat_files(profile: Profile) -> Iterator[tuple[Path, str | None]]:
-    """Transcripts with their chats, and the files in which the agent keeps long tool output."""
-    files = [
-        (each.file, each.chat_id)
-        for chat in profile.catalog.conversations.values()
-        for each in chat.copies
-        if each.format is not Format.CLI
-    ]
-    outputs = [
-        (file, None)
-        for project in stores.TRANSCRIPTS.folders(
-            profile.layout, partial(list_directory, warnings=profile.warnings)
-        )
-        for folder in TOOL_OUTPUT_FOLDERS
-        for file in list_directory(project / folder, profile.warnings)
-        if not file.is_symlink()
-    ]
-    return (each for each in [*sorted(files), *outputs] if each[0].is_file())
-
-
-def _pieces(file: Path) -> Iterator[bytes]:
-    """The lines of a JSONL file. Of any other, chunks that overlap so that no secret is split."""
-    with file.open("rb") as opened:
-        if file.suffix == ".jsonl":
-            yield from iter(lambda: opened.readline(MAX_VALUE_BYTES), b"")
-            return
-        tail = b""
-        while chunk := opened.read(_CHUNK_BYTES) + opened.readline(_CHUNK_BYTES):
-            yield tail + chunk
-            tail = chunk[-_OVERLAP_BYTES:].partition(b"\n")[2]

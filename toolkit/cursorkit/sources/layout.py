@@ -83,7 +83,7 @@ class Layout:
         return [path for path in paths if may_exist(path)]
 
     def agent_host_stores(self) -> list[Path]:
-        """Stores of a newer agent that too little is known of: we only report them."""
+        """A database for each session, and the host's own, of which too little is known."""
         places = [self.home / ".cursor-agents"] if self.home else []
         if self.user_directory:
             places.append(self.user_directory / "globalStorage" / "anysphere.cursor-agent-host")

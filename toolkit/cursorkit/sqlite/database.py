@@ -218,6 +218,16 @@ class Database:
         by_rowid = sorted((rowid, key) for key, rowid, storage in found if storage != "null")
         return [to_text(key) for _, key in by_rowid]
 
+    def last_written(self, table: str, prefix: str) -> str | None:
+        """The newest key under `prefix`, from the index alone."""
+        key, low = self._key(table), to_bytes(prefix)
+        sql = (
+            f"SELECT CAST({key} AS BLOB), max(+rowid) FROM {quoted(table)} "
+            f"WHERE {key} >= CAST(? AS TEXT) AND {key} < CAST(? AS TEXT)"
+        )
+        found = self.scalar(sql, [low, after_prefix(low)])
+        return to_text(found) if found else None
+
     def sizes(self, table: str, prefix: str = "") -> Iterator[tuple[bytes, int | None]]:
         """Each raw key with its value's length, None for NULL. No value is read."""
         order = "key" if prefix else "rowid"
@@ -233,6 +243,25 @@ class Database:
             self.query(f"{sql} WHERE {self._key(table)} = CAST(? AS TEXT)", [to_bytes(key)])
         )
         return dict(zip(present, found[0], strict=True)) if found else {}
+
+    def records(
+        self, table: str, column: str | None = None, value: Scalar = None, *, order: str = ""
+    ) -> Iterator[dict[str, str | None]]:
+        """The rows of any table, as text; with `column`, those in which it has `value`."""
+        names = self.tables.get(table, [])
+        if not names or (column and column not in names):
+            return
+        texts = (
+            f"CASE WHEN octet_length({name}) <= {MAX_VALUE_BYTES} THEN CAST({name} AS BLOB) END"
+            for name in map(quoted, names)
+        )
+        sql = f"SELECT {', '.join(texts)} FROM {quoted(table)}"
+        sql += f" WHERE {quoted(column)} = CAST(? AS TEXT)" if column else ""
+        sql += f" ORDER BY {quoted(order)}" if order in names else ""
+        for row in self.query(sql, [to_bytes(str(value))] if column else []):
+            yield {
+                name: to_text(cell) if cell else None for name, cell in zip(names, row, strict=True)
+            }
 
     def measure(self, table: str) -> tuple[int, int]:
         """Rows and bytes of a table of any shape."""

@@ -1,9 +1,13 @@
-"""Reads protobuf's wire format without a schema, to find which blobs a state cites."""
+"""Reads protobuf's wire format without a schema."""
 
+import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 DIGEST_BYTES = 32
 _MAX_DEPTH = 12
+_MOST_FIELDS = 200_000
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f]")
 _FIXED_SIZES = {1: 8, 5: 4}
 
 
@@ -20,25 +24,91 @@ def _varint(data: memoryview, position: int) -> tuple[int, int]:
     raise NotProtobufError("a number does not end")
 
 
-def delimited_fields(data: bytes | memoryview) -> list[tuple[int, memoryview]]:
-    """The number and content of each length-delimited field."""
-    view, position, fields = memoryview(data), 0, []
-    while position < len(view):
+def _each_field(data: bytes | memoryview) -> Iterator[tuple[int, memoryview | int]]:
+    """Those of a fixed size are passed over."""
+    view, position = memoryview(data), 0
+    for _ in range(_MOST_FIELDS):
+        if position == len(view):
+            return
         tag, position = _varint(view, position)
         number, wire_type = tag >> 3, tag & 7
+        value: memoryview | int | None = None
         if wire_type == 2:
             length, position = _varint(view, position)
-            fields.append((number, view[position : position + length]))
-            position += length
+            value, position = view[position : position + length], position + length
         elif wire_type == 0:
-            position = _varint(view, position)[1]
+            value, position = _varint(view, position)
         elif wire_type in _FIXED_SIZES:
             position += _FIXED_SIZES[wire_type]
         else:
-            raise NotProtobufError("unknown wire type")
+            raise NotProtobufError("a field is of no known type")
         if number == 0 or position > len(view):
             raise NotProtobufError("a field runs past the end")
-    return fields
+        if value is not None:
+            yield number, value
+    raise NotProtobufError("it has too many fields")
+
+
+def delimited_fields(data: bytes | memoryview) -> list[tuple[int, memoryview]]:
+    """The number and content of each length-delimited field."""
+    return [(number, each) for number, each in _each_field(data) if not isinstance(each, int)]
+
+
+class Fields:
+    """One message. Several numbers are a path: `text(2, 1)` is field 1 within field 2."""
+
+    def __init__(self, data: bytes | memoryview = b"", *, may_be_cut: bool = False) -> None:
+        """With `may_be_cut`, the fields before a flaw are kept, and `flaw` says what it is."""
+        self.data = data
+        self.flaw: str | None = None
+        self._delimited: dict[int, list[memoryview]] = defaultdict(list)
+        self._numbers: dict[int, int] = {}
+        try:
+            for number, value in _each_field(data):
+                if isinstance(value, int):
+                    self._numbers[number] = value - (value >> 63 << 64)
+                else:
+                    self._delimited[number].append(value)
+        except NotProtobufError as error:
+            if not may_be_cut:
+                raise
+            self.flaw = str(error)
+
+    def __iter__(self) -> Iterator[int]:
+        """The numbers of its length-delimited fields."""
+        return iter(self._delimited)
+
+    def all(self, number: int) -> list[memoryview]:
+        return self._delimited.get(number, [])
+
+    def raw(self, *path: int) -> bytes:
+        found = self.inner(*path[:-1]).all(path[-1])
+        return bytes(found[-1]) if found else b""
+
+    def inner(self, *path: int) -> "Fields":
+        message = self
+        for number in path:
+            message = Fields(found[-1]) if (found := message.all(number)) else Fields()
+        return message
+
+    def text(self, *path: int) -> str:
+        return self.raw(*path).decode("utf-8", "replace")
+
+    def number(self, number: int) -> int | None:
+        return self._numbers.get(number)
+
+
+def strings_in(data: bytes | memoryview, depth: int = 0) -> Iterator[str]:
+    """The texts of a message whose schema is not known, in order."""
+    for _, field in _fields_if_message(data) or ():
+        text = bytes(field).decode("utf-8", "replace")
+        is_text = _is_text(field) and not _CONTROL.search(text)
+        # A message that begins with field 1 begins with a line feed.
+        may_be_message = depth < _MAX_DEPTH and (not is_text or text[:1] == "\n")
+        if may_be_message and (inner := list(strings_in(field, depth + 1))):
+            yield from inner
+        elif is_text and text:
+            yield text
 
 
 def _fields_if_message(data: bytes | memoryview) -> list[tuple[int, memoryview]] | None:

@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 
 from cursorkit.chats.profile import Profile
+from cursorkit.chats.stored_texts import chat_files
 from cursorkit.commands.audit.model import LooseMode
-from cursorkit.secrets.scan import chat_files
 from cursorkit.sources.layout import backup_files
 from cursorkit.system.files import sidecar
 

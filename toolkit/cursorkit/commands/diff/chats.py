@@ -21,7 +21,7 @@ from cursorkit.commands.diff.result import (
     RowDiff,
 )
 from cursorkit.errors import UnreadableError, explain_os_error
-from cursorkit.format import indexes, records, stores
+from cursorkit.format import indexes, records
 from cursorkit.format.model import Conversation, Format, Source, State
 from cursorkit.format.stores import cli
 from cursorkit.sqlite.database import Row
@@ -121,10 +121,10 @@ class ChatDifferences:
         found.aspects.add(aspect)
         found.rows += [row] if row else []
 
-    def changes(self, only: str | None) -> ConversationChanges:
+    def changes(self, only: set[str] | None) -> ConversationChanges:
         old_catalog, new_catalog = (side.profile.catalog for side in self.sides)
         before, after = (
-            {chat_id: chat for chat_id, chat in chats.items() if only in (None, chat_id)}
+            {chat_id: chat for chat_id, chat in chats.items() if only is None or chat_id in only}
             for chats in (self._before, self._after)
         )
         changed = []
@@ -168,7 +168,7 @@ class ChatDifferences:
                 change = ChangeKind.between(first, second)
                 row = RowDiff(change, source.file, source.table, source.key, masked_fields(fields))
             self.note(chat.id, aspect, row)
-            if aspect is Aspect.TRANSCRIPT and stores.file_store(chat.format):
+            if aspect is Aspect.TRANSCRIPT and chat.reader:
                 self.note(chat.id, Aspect.MESSAGES)
 
 

@@ -1,5 +1,6 @@
 """Pairs the databases of two sets of data, and sorts their differing rows by owner."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +24,7 @@ from cursorkit.format import indexes, keys, records
 from cursorkit.format.credentials import printable_key
 from cursorkit.format.model import Format, Source
 from cursorkit.format.stores.base import DatabaseFile, Role
-from cursorkit.format.tables import CLI_BLOBS, KEY_VALUE_TABLES, KNOWN_TABLES
+from cursorkit.format.tables import CLI_BLOBS, DISK_KV, KEY_VALUE_TABLES, KNOWN_TABLES
 from cursorkit.sqlite.comparison import Comparison, RowDifference, side_of
 from cursorkit.system.files import may_exist
 
@@ -40,7 +41,9 @@ class _Pair(NamedTuple):
     cli_chat: str | None = None
 
 
-def diff_profiles(a: Profile, b: Profile, *, chat: str | None = None, detail: bool = False) -> Diff:
+def diff_profiles(
+    a: Profile, b: Profile, *, chat: str | Sequence[str] | None = None, detail: bool = False
+) -> Diff:
     """What changed from `a` to `b`.
 
     `detail` lists each differing row with its fields. `chat`, an id or a prefix of one, narrows
@@ -66,28 +69,34 @@ def _compare(a: Profile, b: Profile, pair: _Pair) -> Comparison:
 def _find_chat(before: Catalog, after: Catalog, text: str) -> str:
     """Among the chats of both sides, so that a prefix can't mean one here and another there."""
     chats = before.conversations | after.conversations
-    return Catalog(after.folders, {}, chats).find_chat(text).id
+    return Catalog(after.folders, {}, chats).find_chat(text, loosely=True).id
 
 
 def _databases(catalog: Catalog, renamed: dict[str, str]) -> dict[tuple[Role, str], DatabaseFile]:
-    def name(file: DatabaseFile) -> str:
+    found: dict[tuple[Role, str], DatabaseFile] = {}
+    for file in catalog.databases:
         owner = file.workspace_id or ""
-        return file.path.parent.name if file.role is Role.CLI else renamed.get(owner, owner)
-
-    return {(file.role, name(file)): file for file in catalog.databases}
+        name = renamed.get(owner, owner) if file.is_the_editors else file.path.parent.name
+        while (file.role, name) in found:  # another copy of the same chat
+            name += "+"
+        found[file.role, name] = file
+    return found
 
 
 class _Differ:
-    def __init__(self, a: Profile, b: Profile, chat: str | None, detail: bool) -> None:
+    def __init__(
+        self, a: Profile, b: Profile, chat: str | Sequence[str] | None, detail: bool
+    ) -> None:
         self._a, self._b = a, b
-        self._only = None if chat is None else _find_chat(a.catalog, b.catalog, chat)
+        named = [chat] if isinstance(chat, str) else chat or ()
+        self._only = {_find_chat(a.catalog, b.catalog, each) for each in named} or None
         self._detail = detail
         self._chats = ChatDifferences(a, b, self._wants_detail)
         self._key_types: dict[tuple[str, str], KeyTypeChange] = {}
         self._rows: list[RowDiff] = []
 
     def _wants_detail(self, chat_id: str | None) -> bool:
-        return self._detail if self._only is None else chat_id == self._only
+        return self._detail if self._only is None else chat_id in self._only
 
     def run(self, started: dict[_Pair, Comparison]) -> Diff:
         a, b = self._a, self._b
@@ -133,7 +142,13 @@ class _Differ:
                 )
                 continue
             paths = (file.path if file else None for file in (first, second))
-            pairs.append(_Pair(next(paths), next(paths), name if role is Role.CLI else None))
+            pairs.append(
+                _Pair(
+                    next(paths),
+                    next(paths),
+                    (first or second or DatabaseFile(Path(), role)).chat_id,
+                )
+            )
         return pairs
 
     def _sort(self, pair: _Pair, difference: RowDifference) -> None:
@@ -142,7 +157,7 @@ class _Differ:
         for side, file in zip(self._chats.sides, pair[:2], strict=True):
             if isinstance(file, Path) and side.is_shared(source := Source(file, table, key)):
                 side.add_shared_row(source)
-        if self._only not in (None, chat_id):
+        if self._only and chat_id not in self._only:
             return
         is_compared = chat_id is not None and self._chats.is_on_both_sides(chat_id)
         change = self._count(difference)
@@ -193,7 +208,7 @@ class _Differ:
 def _owner(pair: _Pair, table: str, key: str) -> tuple[str | None, Aspect]:
     """The conversation that a row belongs to, and the part of it that the row is."""
     if pair.cli_chat:
-        return pair.cli_chat, Aspect.MESSAGES if table == CLI_BLOBS else Aspect.RECORD
+        return pair.cli_chat, Aspect.MESSAGES if table in (CLI_BLOBS, DISK_KV) else Aspect.RECORD
     if index := indexes.holding(table, key):
         return index.chat_of(key), Aspect.INDEX
     family = keys.family_of(key) if table in KEY_VALUE_TABLES else None

@@ -21,6 +21,8 @@ def is_intact(chat: Conversation) -> bool:
 
 
 def _has_more(spare: Conversation, live: Conversation | None) -> bool:
+    if live and live.is_tombstone:
+        return False
     if live is None or not is_intact(live):
         return spare.state is State.ACTIVE
     # As after Cursor set its database aside and went back to an old backup.
@@ -72,10 +74,12 @@ def without_content(profile: Profile) -> list[Conversation]:
         return []
     return [
         chat
-        for chat in profile.conversations()
+        for chat in profile.catalog.conversations.values()
         if (chat.record is None or stores.file_store(chat.format))
+        and chat.state is not State.DELETED
         and chat.is_indexed
         and chat.title
+        and chat.is_named
         and not (chat.row_store or chat.parent_id)
         and is_expected_here(chat.id, profile.chats.stored_header(chat))
     ]
@@ -91,7 +95,9 @@ def absent_blobs(profile: Profile, *, deep: bool) -> tuple[list[Conversation], i
         follow = deep or len(reached.present) < _BLOBS_OPENED_WITHOUT_DEEP
         is_complete &= follow
         families = None if deep else _CURRENT_STATE
-        if profile.chats.parts(chat).blobs(families, deep=follow, contents=False):
+        if profile.chats.parts(profile.catalog.conversations[chat.id]).blobs(
+            families, deep=follow, contents=False
+        ):
             affected.append(chat)
         profile.progress("Following blobs", done, len(chats))
     return affected, sum(len(each.absent) for each in profile.chats.closures.values()), is_complete

@@ -13,7 +13,6 @@ from cursorkit.commands.doctor.findings import Confidence, Diagnosis, Finding, F
 from cursorkit.commands.doctor.verdict import first_command, verdict
 from cursorkit.edits.finding.moves import FoundMove, MoveSearchResult, find_moves
 from cursorkit.errors import BusyError, UnreadableError
-from cursorkit.format import stores
 from cursorkit.format.model import Conversation, State
 from cursorkit.format.stores.base import Role
 from cursorkit.format.workspaces import own_workspace_file
@@ -51,6 +50,7 @@ def diagnose(
     faults.ownerless = [chat for chat in faults.ownerless if chat.id not in restorable]
     findings += doctor.moves(whereabouts, has_searched=bool(search))
     findings += [*spares, *doctor.content(spares, deep), *doctor.indexes(faults)]
+    findings += doctor.duplicates()
     if not catalog.folders.is_local and catalog.workspaces:
         doctor.notes.append("This data is from another machine, so its folders were not checked.")
     return doctor.conclude(findings, search, sum(1 for _ in profile.conversations()))
@@ -169,9 +169,7 @@ class _Doctor:
                     return about(
                         found, kind, f"{message} A backup holds {saved:,} of them.", spare.fix
                     )
-            if all(
-                stores.file_store(chat.format) and kind is FindingKind.DAMAGED for chat in found
-            ):
+            if all(chat.reader and kind is FindingKind.DAMAGED for chat in found):
                 return about(found, kind, message, None)
             return about(
                 found, kind, f"{message} What is left of them may be in free pages.", salvage
@@ -182,7 +180,9 @@ class _Doctor:
             if partial_copies := sum(bool(chat.transcripts) for chat in hollow):
                 message += f" `cursorkit export` saves the transcripts of {partial_copies:,}."
             yield lost(hollow, FindingKind.NO_CONTENT, message)
-        if damaged := [c for c in self._profile.conversations() if c.state is State.DAMAGED]:
+        if damaged := [
+            c for c in self._profile.catalog.conversations.values() if c.state is State.DAMAGED
+        ]:
             example = f"{damaged[0].id}: {damaged[0].problem}"
             yield lost(
                 damaged,
@@ -203,9 +203,23 @@ class _Doctor:
                 "Blobs were followed fully for the newest chats only. --deep follows all."
             )
 
+    def duplicates(self) -> Iterator[Finding]:
+        for chat in self._profile.catalog.conversations.values():
+            forms = [each.format for each in chat.versions]
+            places = "; ".join(
+                f"{count(each.messages, 'message')} in {(each.record or each.row_store)}"
+                for each in chat.versions
+            )
+            if any(each.diverges for each in chat.versions):
+                message = f"Chat {chat.id} has copies that went on separately: {places}."
+                yield about([chat], FindingKind.DUPLICATE, message, self._command("show", chat.id))
+            elif len(forms) > 1:
+                self.notes.append(f"Chat {chat.id} has copies, and the first holds all: {places}.")
+
     def indexes(self, faults: IndexFaults) -> Iterator[Finding]:
         repair = self._fix("repair")
-        first_ownerless = faults.ownerless[0].id if faults.ownerless else ""
+        first = next(iter(faults.ownerless), Conversation(""))
+        folder = self._profile.catalog.display(first.location)
         cases = (
             (
                 faults.lost_lists,
@@ -238,7 +252,7 @@ class _Doctor:
                 FindingKind.UNINDEXED,
                 "No index lists {}, and the workspace is not known. `cursorkit chats` lists "
                 "them; attach each to its folder.",
-                self._fix("attach", first_ownerless, "--to", "PATH"),
+                self._fix("attach", first.id, "--to", folder or "PATH"),
             ),
             (
                 faults.dropped_by_upgrade,

@@ -23,6 +23,7 @@ class FindingKind(StrEnum):
     UNINDEXED = "unindexed"
     OTHER_INDEX_FORMAT = "other-index-format"
     ABSENT_BLOBS = "absent-blobs"
+    DUPLICATE = "duplicate"
 
 
 class Confidence(StrEnum):

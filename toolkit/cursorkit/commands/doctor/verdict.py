@@ -56,6 +56,7 @@ def verdict(findings: list[Finding]) -> str:
         (len(of(FindingKind.MISSING)), "project", "was", "were", "not found"),
         (chats(*_HIDDEN), "chat", "is", "are", "intact but hidden"),
         (chats(FindingKind.ABSENT_BLOBS), "chat", "can", "can", "be read, but may not continue"),
+        (chats(FindingKind.DUPLICATE), "chat", "has", "have", "copies that differ"),
     )
     said = [
         f"{count(n, noun)} {one if n == 1 else many} {what}."

@@ -1,45 +1,51 @@
-"""Writes each chat under a temporary name, then gives it a new name or that of its last export."""
+"""Writes a file for each chat, and a page that lists them."""
 
-import hashlib
 import os
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from enum import StrEnum
+from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
+from cursorkit.chats.dialogue import dialogue_of
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.profile import Profile
-from cursorkit.chats.shown import ChatSummary, ShownMessage, shown_messages, summarise
+from cursorkit.chats.shown import ChatSummary, ShownMessage, shown_message, summarise
 from cursorkit.chats.store import in_reading_order
-from cursorkit.commands.export import stamps
-from cursorkit.commands.export.names import Names, stem_of
-from cursorkit.commands.export.stamps import ExportStamp
+from cursorkit.commands.export.folder import ExportFolder, ExportOutcome, FileKind
+from cursorkit.commands.export.names import folder_of, stem_of
+from cursorkit.commands.export.stamps import chat_key
 from cursorkit.errors import CursorkitError, explain_os_error
-from cursorkit.format.model import Conversation
+from cursorkit.format.model import Conversation, Message
+from cursorkit.secrets.redaction import Redactor
 from cursorkit.sources.outputs import require_output_directory
-from cursorkit.system import disk
 from cursorkit.system.disk import make_private_directories
+from cursorkit.system.files import list_directory
 from cursorkit.system.native import absolute_path
+
+_INDEX_KEY = chat_key("\0index")
+
+
+class IndexEntry(NamedTuple):
+    project: str | None
+    time: datetime | None
+    title: str
+    link: str
 
 
 @dataclass(frozen=True)
-class FileFormat:
-    suffix: str
-    first_line: str
-    """With `%s` for the stamp."""
+class FileFormat(FileKind):
     body: Callable[[ChatSummary, Iterable[ShownMessage]], Iterable[str]]
-
-    def stamped(self, stamp: ExportStamp) -> bytes:
-        return f"{self.first_line % str(stamp)}\n".encode()
+    index: Callable[[list[IndexEntry]], Iterable[str]] | None = None
 
 
-class ExportOutcome(StrEnum):
-    """What an export did with a chat's file."""
-
-    CREATED = "created"
-    UPDATED = "updated"
-    UNCHANGED = "unchanged"
+@dataclass(frozen=True)
+class ExportOptions:
+    dialogue: bool
+    by_project: bool
+    index: bool
+    redacted: Redactor
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,8 @@ class ExportedFile:
     messages: int
     gaps: int
     outcome: ExportOutcome
+    copy: int = 1
+    """Copies of a chat that went on separately get a file each."""
 
 
 @dataclass(frozen=True)
@@ -59,90 +67,103 @@ class Export:
 
     directory: Path
     files: list[ExportedFile]
+    index: Path | None = None
 
 
 def write_chats(
-    profile: Profile, directory: str | os.PathLike[str], form: FileFormat, chosen: ChatFilter
+    profile: Profile,
+    directory: str | os.PathLike[str],
+    form: FileFormat,
+    chosen: ChatFilter,
+    options: ExportOptions,
 ) -> Export:
     destination = absolute_path(directory)
     require_output_directory(profile.layout, destination)
-    chats, files = chosen.select(profile.catalog), []
+    selected, files = chosen.select(profile.catalog), []
+    chats = [version for chat in selected for version in chat.distinct_versions]
     try:
         make_private_directories(destination)
-        writer = _Writer(profile, destination, form)
+        writer = _Writer(profile, ExportFolder(destination, form, profile.warnings), form, options)
         for chat in in_reading_order(chats):
             files.append(writer.write(chat))
             profile.progress("Exporting", len(files), len(chats))
+        return Export(destination, files, writer.write_index())
     except OSError as error:
         raise CursorkitError(
             f"The export stopped after {len(files):,} of {len(chats):,} chats. "
             + explain_os_error(error, destination)
         ) from error
-    return Export(destination, files)
+
+
+def _key_of(chat: Conversation) -> str:
+    number = chat.copy_number
+    return chat_key(chat.id if number == 1 else f"{chat.id}\0{number}")
 
 
 class _Writer:
-    def __init__(self, profile: Profile, directory: Path, form: FileFormat) -> None:
-        self._profile = profile
-        self._directory = directory
-        self._form = form
-        existing = sorted(os.listdir(directory))
-        self._names = Names(existing)
-        self._earlier: dict[str, list[tuple[Path, ExportStamp]]] = defaultdict(list)
-        for name in existing:
-            if name.endswith(form.suffix) and (stamp := stamps.read_stamp(directory / name)):
-                self._earlier[stamp.chat].append((directory / name, stamp))
+    def __init__(
+        self, profile: Profile, folder: ExportFolder, form: FileFormat, options: ExportOptions
+    ) -> None:
+        self._profile, self._folder, self._form, self._options = profile, folder, form, options
         self._messages = self._gaps = 0
+        chats = profile.catalog.conversations.values()
+        self._known = {_key_of(each): each for chat in chats for each in chat.versions or [chat]}
+        places = {self._place(chat) for chat in self._known.values()}
+        self._namesakes = Counter(map(folder_of, places))
+        # A file stays where it is, also when its project has been renamed since.
+        inner = [folder.directory / self._project_folder(place) for place in places]
+        for each in list_directory(folder.directory) if options.by_project else inner:
+            folder.look_in(each)
+
+    def _place(self, chat: Conversation) -> str | None:
+        return self._options.redacted(self._profile.catalog.display(chat.location))
+
+    def _project_folder(self, place: str | None) -> str:
+        return folder_of(place, with_parent=self._namesakes[folder_of(place)] > 1)
 
     def write(self, chat: Conversation) -> ExportedFile:
-        key, digest = stamps.chat_key(chat.id), hashlib.sha256()
-        summary = summarise(chat, self._profile.catalog)
-        with disk.atomic_write(self._directory / key, private=True, durable=False) as written:
-            with written.temporary.open("wb") as file:
-                file.write(self._form.stamped(stamps.BLANK))
-                for piece in self._form.body(summary, self._counted(chat)):
-                    data = piece.encode("utf-8", "backslashreplace")
-                    digest.update(data)
-                    file.write(data)
-                target, old = self._own_file(key) or (self._new_file(chat), None)
-                stamp = ExportStamp(
-                    key, self._messages, stamps.check_of(target.name, digest.hexdigest())
-                )
-                file.seek(0)
-                file.write(self._form.stamped(stamp))
-            if old is None:
-                # Fails if something took the name meanwhile, where a rename would replace it.
-                target.touch(mode=0o600, exist_ok=False)
-            written.path = None if stamp == old else target
-        outcome = (
-            ExportOutcome.UNCHANGED
-            if stamp == old
-            else ExportOutcome.UPDATED
-            if old
-            else ExportOutcome.CREATED
+        profile, options, folder = self._profile, self._options, self._folder.directory
+        summary = options.redacted(summarise(chat, profile.catalog))
+        messages = (
+            dialogue_of(self._counted(chat))
+            if options.dialogue
+            else (shown_message(profile, each) for each in self._counted(chat))
         )
-        return ExportedFile(chat.id, target, self._messages, self._gaps, outcome)
+        folder /= self._project_folder(summary.location) if options.by_project else ""
+        path, outcome = self._folder.write(
+            _key_of(chat),
+            folder / stem_of(summary),
+            self._form.body(summary, map(options.redacted, messages)),
+            lambda: self._messages,
+        )
+        return ExportedFile(chat.id, path, self._messages, self._gaps, outcome, summary.copy)
 
-    def _counted(self, chat: Conversation) -> Iterator[ShownMessage]:
+    def _counted(self, chat: Conversation) -> Iterator[Message]:
         self._messages = self._gaps = 0
-        for message in shown_messages(self._profile, chat):
+        for message in self._profile.messages(chat):
             self._gaps += message.gap is not None
             self._messages += message.gap is None
             yield message
 
-    def _own_file(self, key: str) -> tuple[Path, ExportStamp] | None:
-        """An earlier export that can be replaced with nothing lost."""
-        kept = []
-        for file, stamp in sorted(self._earlier[key], key=lambda pair: -pair[1].messages):
-            if stamp.messages > self._messages:
-                kept.append(f"{file} has messages that the data no longer has")
-            elif stamps.is_untouched(file, stamp, self._form.stamped(stamp)):
-                return file, stamp
-            else:
-                kept.append(f"{file} was edited or renamed after it was exported")
-        for cause in kept:
-            self._profile.warnings.add(f"{cause}, so it is kept, and the chat gets a new file.")
-        return None
-
-    def _new_file(self, chat: Conversation) -> Path:
-        return self._directory / self._names.fresh(stem_of(chat), self._form.suffix)
+    def write_index(self) -> Path | None:
+        """Of every exported file in the directory, those of chats that are gone included."""
+        folder, entries = self._folder, []
+        if self._form.index is None or not (self._options.index or folder.files[_INDEX_KEY]):
+            return None
+        for key, files in folder.files.items():
+            for file, _ in files if key != _INDEX_KEY else ():
+                link, chat = file.relative_to(folder.directory).as_posix(), self._known.get(key)
+                title = self._options.redacted(chat.title) if chat and not files[1:] else None
+                time = (chat.updated_at or chat.created_at) if chat else None
+                title = (
+                    f"{title} (copy {chat.copy_number})"
+                    if title and chat and chat.copy_number > 1
+                    else title
+                )
+                entries.append(
+                    IndexEntry(self._place(chat) if chat else None, time, title or file.stem, link)
+                )
+        entries.sort(key=lambda each: (-(each.time.timestamp() if each.time else 0), each.link))
+        entries.sort(key=lambda each: (each.project is None, each.project or ""))
+        page = self._form.index(entries)
+        return folder.write(_INDEX_KEY, folder.directory / "index", page, lambda: 0)[0]

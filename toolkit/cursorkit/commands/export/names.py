@@ -5,11 +5,12 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from cursorkit.format.model import Conversation
+from cursorkit.chats.shown import ChatSummary
 from cursorkit.text.wording import folded
 
 _TITLE_BYTES = 60
 _ID_LENGTH = 8
+_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt).")
 
 
 def _words(text: str) -> str:
@@ -18,14 +19,29 @@ def _words(text: str) -> str:
     return "-".join("".join(kept).split())
 
 
-def stem_of(chat: Conversation) -> str:
+def _short_words(text: str) -> str:
+    words = _words(unicodedata.normalize("NFC", text[:500].lower()))
+    return words.encode()[:_TITLE_BYTES].decode(errors="ignore").strip("-")
+
+
+def stem_of(chat: ChatSummary) -> str:
     """It starts with a date, so it is never hidden, an option or a device such as `CON`."""
     time = chat.created_at or chat.updated_at
-    title = _words(unicodedata.normalize("NFC", (chat.title or "")[:500].lower()))
-    title = title.encode()[:_TITLE_BYTES].decode(errors="ignore").strip("-")
     short_id = re.sub("[^0-9a-z]", "", chat.id.lower())[:_ID_LENGTH]
-    parts = (time.date().isoformat() if time else "undated", title or "untitled", short_id)
+    parts = (
+        time.date().isoformat() if time else "undated",
+        _short_words(chat.title or "") or "untitled",
+        short_id,
+        f"copy-{chat.copy}" * (chat.copy > 1),
+    )
     return "-".join(filter(None, parts))
+
+
+def folder_of(location: str | None, *, with_parent: bool = False) -> str:
+    """A folder's name for a project."""
+    names = re.split(r"[/\\]", (location or "").removesuffix(".code-workspace"))
+    name = _short_words(" ".join(names[-2:] if with_parent else names[-1:])) or "no-project"
+    return f"{name}-project" if _DEVICE.fullmatch(name) else name
 
 
 class Names:

@@ -1,4 +1,4 @@
-"""The first line of an exported file, which proves that it is ours and that nobody changed it."""
+"""The mark at the top of an exported file, which proves that it is ours, and unchanged."""
 
 import hashlib
 import re
@@ -9,9 +9,9 @@ from cursorkit.text.jsontext import to_bytes
 from cursorkit.text.wording import folded
 
 _STAMP = re.compile(
-    rb"cursorkit-export/1 chat=([0-9a-f]{32}) messages=(\d{9}) check=([0-9a-f]{32})"
+    rb"cursorkit-export/([12]) chat=([0-9a-f]{32}) messages=(\d{9}) check=([0-9a-f]{32})"
 )
-_LONGEST_LINE = 200
+_HEAD_BYTES = 16 << 10  # the user's own front matter may have pushed it down
 
 
 class ExportStamp(NamedTuple):
@@ -19,10 +19,14 @@ class ExportStamp(NamedTuple):
     messages: int
     """How many were readable."""
     check: str
+    version: int = 2
 
     def __str__(self) -> str:
         """Always of one length, so that it can be filled in once the rest is written."""
-        return f"cursorkit-export/1 chat={self.chat} messages={self.messages:09} check={self.check}"
+        return (
+            f"cursorkit-export/{self.version} chat={self.chat} messages={self.messages:09} "
+            f"check={self.check}"
+        )
 
 
 BLANK = ExportStamp("0" * 32, 0, "0" * 32)
@@ -46,16 +50,16 @@ def read_stamp(file: Path) -> ExportStamp | None:
         if file.is_symlink() or not file.is_file():
             return None
         with file.open("rb") as stream:
-            match = _STAMP.search(stream.readline(_LONGEST_LINE))
+            match = _STAMP.search(stream.read(_HEAD_BYTES))
     except OSError:
         return None
-    return ExportStamp(match[1].decode(), int(match[2]), match[3].decode()) if match else None
+    return match and ExportStamp(match[2].decode(), int(match[3]), match[4].decode(), int(match[1]))
 
 
-def is_untouched(file: Path, stamp: ExportStamp, first_line: bytes) -> bool:
+def is_untouched(file: Path, stamp: ExportStamp, head: bytes) -> bool:
     try:
         with file.open("rb") as stream:
-            if stream.readline(_LONGEST_LINE) != first_line:
+            if stream.read(len(head)) != head:
                 return False
             body_digest = hashlib.file_digest(stream, "sha256").hexdigest()
     except OSError:

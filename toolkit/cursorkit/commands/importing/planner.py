@@ -4,6 +4,8 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
+from datetime import datetime
 
 from cursorkit.change.apply import plan_resumption
 from cursorkit.change.builder import PlanBuilder
@@ -18,7 +20,7 @@ from cursorkit.edits.adding.rows import Imported, RowImporter
 from cursorkit.edits.arguments import absolute_argument
 from cursorkit.edits.entries import Indexer
 from cursorkit.errors import CursorkitError
-from cursorkit.format import indexes, keys, stores
+from cursorkit.format import indexes, keys
 from cursorkit.format.headers import recency
 from cursorkit.format.links import Relinker
 from cursorkit.format.model import Conversation, Format, Source, State, Workspace
@@ -45,11 +47,14 @@ def plan_import(
     maps: Sequence[tuple[str, str]] = (),
     chats: Sequence[str] = (),
     workspaces: Sequence[str] = (),
+    since: datetime | None = None,
+    until: datetime | None = None,
+    title: str | None = None,
 ) -> Plan:
     """Work out how to merge in the chats of `source`, and never a setting or a credential.
 
-    `maps` pairs a folder of the source with where it is now. Given `chats` or `workspaces`, only
-    the chats that either names are taken. Nothing is written.
+    `maps` pairs a folder of the source with where it is now. The rest are as in `ChatFilter`, but
+    `chats` are taken besides those that the others choose. Nothing is written.
     """
     given = (
         (source.layout.lone_database or source.layout.root)
@@ -58,8 +63,14 @@ def plan_import(
     )
     arguments = [absolute_argument(given)]
     mapped = [f"{old}={absolute_argument(new)}" for old, new in maps]
-    for flag, values in {"--map": mapped, "--chat": chats, "--workspace": workspaces}.items():
-        arguments += [word for value in values for word in (flag, value)]
+    others = ChatFilter(workspaces=workspaces, since=since, until=until, title=title)
+    flags: dict[str, Sequence[object]] = {
+        "--map": mapped,
+        "--chat": chats,
+        "--workspace": workspaces,
+    }
+    flags |= {"--since": [others.since], "--until": [others.until], "--title": [title]}
+    arguments += [w for flag, given in flags.items() for v in given if v for w in (flag, str(v))]
     if resumption := plan_resumption(profile, "import", arguments):
         return resumption
     builder = PlanBuilder(profile, Intent("import", arguments, brings_chats=True))
@@ -68,7 +79,7 @@ def plan_import(
     ):
         _require_intact(origin)
         importer = _Importer(origin, builder, ImportPlaces(origin, profile, maps))
-        chosen = _choose(origin, profile, chats, workspaces)
+        chosen = _choose(origin, profile, chats, others)
         # A workspace's backup is expected to list chats whose content is in the destination.
         origin.warnings.drop(Topic.INDEX_WITHOUT_CONTENT)
         for done, chat in enumerate(chosen, 1):
@@ -92,18 +103,20 @@ def _require_intact(source: Profile) -> None:
 
 
 def _choose(
-    source: Profile, profile: Profile, chats: Sequence[str], workspaces: Sequence[str]
+    source: Profile, profile: Profile, chats: Sequence[str], others: ChatFilter
 ) -> list[Conversation]:
     catalog = source.catalog
     named = [catalog.find_chat(text).id for text in chats]
-    others = ChatFilter(workspaces=workspaces, states=ALL_STATES - {State.DELETED})
-    wanted = {chat.id for chat in others.select(catalog)} if workspaces or not chats else set()
+    wanted: set[str] = set()
+    if others.is_set or not chats:
+        living = replace(others, states=ALL_STATES - {State.DELETED})
+        wanted = {chat.id for chat in living.select(catalog)}
     found = catalog.with_subagents(
         [*named, *filter(wanted.__contains__, catalog.conversations)]
     ).values()
 
     def has_something(chat: Conversation) -> bool:
-        if chat.state is State.ACTIVE or chat.messages:
+        if chat.fullest.state is State.ACTIVE or chat.messages or chat.versions:
             # A deleted chat's message rows may outlive its record; only a name brings those along.
             return chat.state is not State.DELETED or chat.id in named
         # A workspace's backup holds only the index entries of chats whose content is here.
@@ -140,13 +153,23 @@ class _Importer:
         is_listed = is_changed = False
         cli_folder = None
         if chat.format is Format.CLI:
-            if present is None or present.format is Format.TRANSCRIPT:
+            for other in chat.versions:
+                if other.diverges and other.format is Format.CLI:
+                    self._builder.note(
+                        f"Only the fullest copy of chat {chat.id} is taken, not {other.record}."
+                    )
+            if present is None or present.format in (Format.TRANSCRIPT, Format.AGENT_STATE):
                 cli_folder = self._files.add_cli_chat(chat, self._places.location_of(chat))
                 is_changed = cli_folder is not None
             elif present.messages != chat.messages:
                 self._conflict(chat, "the destination has this command-line chat in another state")
-        elif not stores.file_store(chat.format):
+        elif not chat.reader:
             is_changed, is_listed = self._add_editor_chat(chat, present, target)
+        for store in chat.unwritten:
+            self._builder.note(
+                f"Chat {chat.id} has a store that cursorkit never writes ({store}), which is left "
+                "out. `cursorkit export` saves its text."
+            )
         location = target.location if target else self._places.location_of(chat)
         is_changed |= self._files.add_copies(chat, location)
         if not is_changed:
@@ -241,7 +264,12 @@ class _Importer:
         header = self._relinked(chat, self._source.chats.header(chat), relinker)
         links = {link.attribution: link for link in present.links} if present else {}
         link = links.get(self._indexer.index.attribution)
-        if link is None or link.workspace_id != target.id or link.updated_ms < recency(header):
+        is_behind = link is None or link.updated_ms < recency(header)
+        if (
+            is_behind
+            or (link and link.workspace_id != target.id)
+            or (present and present.is_tombstone)
+        ):
             self._indexer.add(chat.id, header, target)
 
     def _conflict(self, chat: Conversation, why: str) -> None:

@@ -1,132 +1,99 @@
-"""Searches titles, messages and tool text, and cuts a snippet for each hit."""
+"""Searches the chats for a phrase, or for several words."""
 
-import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
-from cursorkit.chats.matching_rows import Candidates, find_candidates
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.store import in_reading_order, shares_a_row
-from cursorkit.commands.search.patterns import Pattern, Span, compile_pattern
-from cursorkit.commands.search.prefilter import Prefilter
-from cursorkit.format.model import Conversation, Message
-from cursorkit.format.tool_text import tool_strings
-
-_CONTEXT = 50
-_LONGEST_MATCH = 200
-_SPACES = re.compile(r"\s+")
-
-
-@dataclass(frozen=True, slots=True)
-class SearchMatch:
-    """The first hit in a title or in one message."""
-
-    conversation_id: str
-    title: str | None
-    workspace_id: str | None
-    location: str | None
-    message_id: str | None
-    position: int | None
-    """The message's number in `show`. None for a title."""
-    role: str | None
-    created_at: datetime | None
-    field: str
-    """`title`, `text`, `thinking`, `tool` or `code`."""
-    snippet: str
-    start: int
-    end: int
-    """The hit is `snippet[start:end]`, counted in code points."""
+from cursorkit.commands.search.elsewhere import NOT_SEARCHED, OtherMatch, other_matches
+from cursorkit.commands.search.hits import Searcher, SearchMatch
+from cursorkit.commands.search.patterns import Pattern, compile_patterns
+from cursorkit.commands.search.ranking import RankedChat, candidates_for, rank_chats
+from cursorkit.format.model import Conversation, State
+from cursorkit.secrets.redaction import Redactor, with_redactor
 
 
 @dataclass(frozen=True)
 class SearchResult:
-    """The matches, the newest chat's first. With no limit they are found as they are taken."""
+    """The matches. For a phrase with no limit, they are found as they are taken."""
 
     matches: Iterable[SearchMatch]
+    """For a phrase every one, the newest chat's first. For words, the best few of each chat."""
     truncated: bool
-    """There are more matches than the limit."""
+    """There are more than the limit."""
+    chats: list[RankedChat] = field(default_factory=list)
+    """For several words: the chats that hold all of them, best first."""
+    elsewhere: Iterable[OtherMatch] = field(default_factory=list)
+    """Take these after `matches`."""
+    not_searched: list[str] = field(default_factory=list)
 
 
 def search_chats(
     profile: Profile,
-    text: str,
+    text: str | Sequence[str],
     chosen: ChatFilter = EVERY_CHAT,
     *,
     regex: bool = False,
     limit: int | None = None,
+    everywhere: bool = False,
+    redact: bool = False,
 ) -> SearchResult:
-    """Find text in titles, messages, thinking, tool calls and code, in any letter case."""
-    matches = _matches(profile, compile_pattern(text, regex=regex), chosen)
-    if limit is None:
-        return SearchResult(matches, truncated=False)
-    return SearchResult(list(islice(matches, limit)), next(matches, None) is not None)
+    """Find text in titles, messages, thinking, tool calls and code, in any letter case.
+
+    One text is a phrase. Given several, a chat must hold each, and `limit` counts chats.
+    `everywhere` also looks in what is no message.
+    """
+    patterns = compile_patterns([text] if isinstance(text, str) else text, regex=regex)
+
+    def search(redacted: Redactor) -> SearchResult:
+        chats, matched, best = chosen.select(profile.catalog), set[str](), []
+        matches: Iterable[SearchMatch]
+        if patterns[1:]:
+            ranked = rank_chats(profile, chats, patterns, redacted)
+            matched.update(chat.conversation_id for chat, _ in ranked)
+            best, truncated = (
+                [chat for chat, _ in ranked[:limit]],
+                len(ranked[:limit]) < len(ranked),
+            )
+            matches = [match for _, found in ranked[:limit] for match in found]
+        else:
+            found = _matches(profile, patterns[0], chats, redacted, matched)
+            matches = found if limit is None else list(islice(found, limit))
+            truncated = limit is not None and next(found, None) is not None
+        if not everywhere:
+            return SearchResult(matches, truncated, best, [], _not_searched(profile, chosen))
+        only = {chat.id for chat in chats} if chosen.is_set else None
+        others = other_matches(profile, patterns, only, matched, redacted)
+        if limit is None:
+            return SearchResult(matches, truncated, best, others)
+        few = [] if truncated else list(islice(others, limit))
+        return SearchResult(matches, truncated or next(others, None) is not None, best, few)
+
+    return with_redactor(profile, redact, search)
 
 
-def _matches(profile: Profile, pattern: Pattern, chosen: ChatFilter) -> Iterator[SearchMatch]:
-    chats, prefilter = chosen.select(profile.catalog), Prefilter(pattern.required)
-    candidates = find_candidates(profile, chats, prefilter.passes if prefilter.is_useful else None)
-    searcher = _Searcher(profile, pattern, candidates)
-    sharing = in_reading_order(filter(shares_a_row, chats))
-    early = {chat.id: list(searcher.matches(chat)) for chat in sharing}
+def _not_searched(profile: Profile, chosen: ChatFilter) -> list[str]:
+    chats = profile.catalog.conversations.values()
+    has_remains = not chosen.states and any(c.state is State.DELETED and c.versions for c in chats)
+    return [*NOT_SEARCHED, *["what is left of deleted chats"] * has_remains]
+
+
+def _matches(
+    profile: Profile,
+    pattern: Pattern,
+    chats: list[Conversation],
+    redacted: Redactor,
+    matched: set[str],
+) -> Iterator[SearchMatch]:
+    searcher = Searcher(profile, [pattern], candidates_for(profile, chats, pattern), redacted)
+
+    def of(chat: Conversation) -> Iterator[SearchMatch]:
+        return map(searcher.match, searcher.hits(chat))
+
+    early = {chat.id: list(of(chat)) for chat in in_reading_order(filter(shares_a_row, chats))}
     for chat in chats:
-        yield from early.pop(chat.id) if chat.id in early else searcher.matches(chat)
-
-
-class _Searcher:
-    def __init__(self, profile: Profile, pattern: Pattern, candidates: Candidates) -> None:
-        self._profile = profile
-        self._pattern = pattern
-        self._candidates = candidates
-
-    def matches(self, chat: Conversation) -> Iterator[SearchMatch]:
-        if chat.title and (span := self._pattern.find(chat.title)):
-            yield self._match(chat, None, "title", chat.title, span)
-        if not self._candidates.includes(chat.id):
-            return
-        for message in self._profile.chats.messages(chat, self._candidates.rows_of(chat.id)):
-            if message.gap:
-                self._profile.warnings.add(
-                    f"Chat {chat.id} has messages that can't be searched. `show` marks each."
-                )
-            for field, text in _texts(message):
-                if text and (span := self._pattern.find(text)):
-                    yield self._match(chat, message, field, text, span)
-                    break
-
-    def _match(
-        self, chat: Conversation, message: Message | None, field: str, text: str, span: Span
-    ) -> SearchMatch:
-        return SearchMatch(
-            chat.id,
-            chat.title,
-            chat.workspace_id,
-            self._profile.catalog.display(chat.location),
-            message.id if message else None,
-            message.position + 1 if message else None,
-            message.role if message else None,
-            message.created_at if message else None,
-            field,
-            *_snippet(text, *span),
-        )
-
-
-def _texts(message: Message) -> Iterator[tuple[str, str]]:
-    yield "text", message.text
-    yield "thinking", message.thinking
-    for call in message.tool_calls:
-        for text in tool_strings(call):
-            yield "tool", text
-    for block in message.code_blocks:
-        yield "code", block.content
-
-
-def _snippet(text: str, start: int, end: int) -> tuple[str, int, int]:
-    end = min(end, start + _LONGEST_MATCH)
-    before = _SPACES.sub(" ", text[max(start - _CONTEXT, 0) : start]).lstrip()
-    after = _SPACES.sub(" ", text[end : end + _CONTEXT]).rstrip()
-    before = "..." + before if start > _CONTEXT else before
-    after += "..." if end + _CONTEXT < len(text) else ""
-    return before + text[start:end] + after, len(before), len(before) + end - start
+        for match in early.pop(chat.id) if chat.id in early else of(chat):
+            matched.add(chat.id)
+            yield match

@@ -3,7 +3,7 @@
 import re
 import warnings
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from cursorkit.commands.search.prefilter import Prefilter
@@ -103,6 +103,10 @@ def compile_pattern(text: str, *, regex: bool = False) -> Pattern:
     if not text:
         raise UsageError("The text to search for is empty. `cursorkit chats` lists every chat.")
     return Regex(text) if regex else Literal(text)
+
+
+def compile_patterns(texts: Sequence[str], *, regex: bool = False) -> list[Pattern]:
+    return [compile_pattern(text, regex=regex) for text in texts or [""]]
 
 
 def _bad_regex(cause: str, text: str, index: int) -> UsageError:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from cursorkit.errors import explain_os_error
 from cursorkit.format import stores
 from cursorkit.format.model import Workspace
-from cursorkit.format.stores import cli
+from cursorkit.format.other_texts import PLANS, SEARCH_INDEX
+from cursorkit.format.stores import cli, sdk
 from cursorkit.format.stores.transcripts import CITED_BY_CHATS
 from cursorkit.format.workspaces import IMAGES
 from cursorkit.sources.folders import Folders
@@ -27,7 +28,7 @@ _USER: Tree = {
     "globalStorage": {
         **_DATABASES,
         "storage.json": None,
-        "conversation-search.db*": None,
+        f"{SEARCH_INDEX}*": None,
         "anysphere.cursor-agent-host": None,
     },
     "workspaceStorage": {
@@ -37,8 +38,12 @@ _USER: Tree = {
 }
 _PROJECT_ROOT: Tree = {
     # Not the whole of a project's directory: it also holds MCP tokens and a socket.
-    "projects": {"*": dict.fromkeys((stores.TRANSCRIPTS.inner, *CITED_BY_CHATS))},
-    "plans": None,
+    "projects": {
+        stores.TRANSCRIPTS.inner: None,
+        "*": dict.fromkeys((stores.TRANSCRIPTS.inner, sdk.FOLDER, *CITED_BY_CHATS)),
+    },
+    sdk.FOLDER: None,
+    PLANS: None,
     "ai-tracking": None,
 }
 

@@ -90,14 +90,16 @@ class FileImporter:
         for copy in self._source.chats.parts(chat).files():
             store = stores.file_store(copy.format)
             root = store and not store.follows_folder and self._root(store)
-            if not (store and root and self._is_source_file(copy.file, copy.folder.parent)):
+            if not (store and root and self._is_source_file(copy.file, copy.root)):
                 continue
             own = (
                 each for each in (present.copies if present else ()) if each.format is copy.format
             )
             if not any(_begins_with(each.file, copy.file) for each in own):
                 folder = location and store.folder_for(root, location, catalog.platform)
-                target = (folder or root / copy.folder.name) / copy.file.relative_to(copy.folder)
+                target = (
+                    folder or root / copy.folder.relative_to(copy.root)
+                ) / copy.file.relative_to(copy.folder)
                 is_added |= self._add(copy.file, target, chat, may_extend=True)
         return is_added
 

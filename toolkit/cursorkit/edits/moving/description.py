@@ -7,6 +7,7 @@ from dataclasses import replace
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.plan import PlannedChat, PlannedMove
 from cursorkit.edits.moving.dot_directory import CliMove
+from cursorkit.edits.moving.lookups import lookups
 from cursorkit.edits.moving.relocation import Relocation
 from cursorkit.format.model import Attribution, Conversation, State, Workspace
 from cursorkit.text.wording import count, some
@@ -45,7 +46,7 @@ def describe(
                 replaces_cli_copy=move.replaces,
             )
             target = target or targets.get(link.workspace_id or "")
-        builder.intent.chats.append(replace(planned, workspace_id=target.id if target else None))
+        builder.intent.chats.append(replace(planned, workspace_id=(target and target.id) or None))
     _describe_workspaces(builder, relocation, movable)
     builder.intent.path_pairs.append((relocation.old.uri(), relocation.new.uri()))
     builder.intent.summary.append(_summary(relocation, len(movable)))
@@ -54,6 +55,22 @@ def describe(
     for note in relocation.notes:
         builder.note(note)
     _note_unlisted(builder, chats, listed)
+    if left := unwritten_under(builder, relocation):
+        builder.note(left)
+
+
+def unwritten_under(builder: PlanBuilder, relocation: Relocation) -> str | None:
+    """Names the stores that a move leaves."""
+    platform = relocation.catalog.platform
+    left = [
+        f"{store} {chat.id}"
+        for chat in lookups(builder).unwritten
+        for store in chat.unwritten
+        if chat.location and relocation.old.contains(chat.location, platform)
+    ]
+    if not left:
+        return None
+    return f"Left as they are, since cursorkit never writes such stores: {some(left)}."
 
 
 def _is_listed(chat: Conversation) -> bool:

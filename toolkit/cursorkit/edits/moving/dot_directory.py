@@ -12,7 +12,7 @@ from cursorkit.edits.moving.relocation import Relocation
 from cursorkit.errors import UnreadableError
 from cursorkit.format import stores
 from cursorkit.format.model import Conversation, Workspace, WorkspaceLink
-from cursorkit.format.stores import cli
+from cursorkit.format.stores import cli, sdk
 from cursorkit.format.stores.transcripts import GIVEN_TO_THE_PATH
 from cursorkit.paths import ids
 from cursorkit.paths.location import Location
@@ -25,7 +25,7 @@ def move_copies(builder: PlanBuilder, owners: Mapping[str, Workspace]) -> None:
     catalog = builder.profile.catalog
     chats = catalog.with_subagents(owners).values()
     for entry, copy in {each.entry: each for chat in chats for each in chat.copies}.items():
-        store, root = stores.file_store(copy.format), copy.folder.parent
+        store, root = stores.file_store(copy.format), copy.root
         owner = store and not store.follows_folder and owners.get(store.chat_id_of(entry))
         if not (store and owner and owner.location):
             continue
@@ -74,13 +74,27 @@ def _move_contents(builder: PlanBuilder, old: Path, new: Path) -> dict[Path, Pat
         if entry.name == stores.TRANSCRIPTS.inner:
             for left in filter(builder.pending.locate, list_directory(entry)):
                 chat = chats.get(stores.TRANSCRIPTS.chat_id_of(left))
-                if chat is None or chat.workspace_id is None:
+                if chat is None or (chat.workspace_id is None and not chat.unwritten):
                     merge_files(builder, left, new / entry.name / left.name, keep_both=True)
             builder.remove_if_emptied(entry)
-        elif entry.name not in GIVEN_TO_THE_PATH:
+        elif entry.name not in (*GIVEN_TO_THE_PATH, sdk.FOLDER):
             renamed |= merge_files(builder, entry, new / entry.name, keep_both=True, is_shared=True)
     builder.remove_if_emptied(old)
     return renamed
+
+
+def loose_transcripts(builder: PlanBuilder, relocation: Relocation) -> dict[str, Workspace]:
+    """The new place of each chat that is only a transcript, of a folder that has no workspace."""
+    known, old = lookups(builder), relocation.old
+    vacated, found = relocation.path_map(vacated_only=True), {}
+    placed = [(chat, chat.location) for chat in known.transcripts_by_place.under(old)]
+    for slug in ids.project_slugs(old):
+        unowned = [] if known.slug_owners[slug.lower()] else known.transcripts_by_slug[slug]
+        placed += [(chat, old) for chat in unowned]
+    for chat, place in placed:
+        if place and (new := vacated.location(place)) and new != place:
+            found[chat.id] = Workspace("", new)
+    return found
 
 
 class CliCopy(NamedTuple):
@@ -159,7 +173,7 @@ def move_cli_chat(builder: PlanBuilder, copy: CliCopy) -> CliMove | None:
 
 
 def _holds_all_of(builder: PlanBuilder, directory: Path, other: Path) -> bool:
-    def messages(place: Path) -> list[str]:
+    def messages(place: Path) -> list[str | None]:
         store = place / cli.STORE
         return cli.message_digests(builder.profile.reader.open(store)) if store.exists() else []
 

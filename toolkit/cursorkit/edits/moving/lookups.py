@@ -5,7 +5,7 @@ from functools import partial
 
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.chats.catalog import Catalog
-from cursorkit.format.model import Attribution, Conversation, WorkspaceLink
+from cursorkit.format.model import Attribution, Conversation, Format, WorkspaceLink
 from cursorkit.paths import ids
 from cursorkit.paths.index import PlaceIndex
 
@@ -31,6 +31,16 @@ class Lookups:
                     for name in (link.workspace_id, link.source.file.parts[-3]):
                         self.cli_by_name[name].append((chat, link))
         self.cli_by_place = PlaceIndex(placed, catalog.platform)
+        chats = catalog.conversations.values()
+        self.unwritten = [chat for chat in chats if chat.unwritten]
+        loose = [c for c in self.linked[None] if c.format is Format.TRANSCRIPT and not c.parent_id]
+        loose = [chat for chat in loose if chat.workspace_id is None and not chat.unwritten]
+        self.transcripts_by_place = PlaceIndex(((c.location, c) for c in loose), catalog.platform)
+        self.transcripts_by_slug: dict[str, list[Conversation]] = defaultdict(list)
+        """Those whose folder nothing names."""
+        for chat in loose:
+            for name in () if chat.location else {copy.folder.name for copy in chat.copies}:
+                self.transcripts_by_slug[name].append(chat)
         for workspace in catalog.workspaces.values():
             for slug in ids.project_slugs(workspace.location) if workspace.location else ():
                 self.slug_owners[slug.lower()].add(workspace.id)

@@ -23,7 +23,7 @@ from cursorkit.paths.mentions import MentionCounter
 from cursorkit.sources.layout import PROJECT_STORE
 from cursorkit.sqlite.database import Database
 
-_FOLLOW_THEIR_FILES = (Attribution.PROJECT_STORE, Attribution.CLI_DIRECTORY)
+_FOLLOW_THEIR_FILES = (Attribution.PROJECT_STORE, Attribution.CLI_DIRECTORY, Attribution.SDK_AGENT)
 
 
 def global_editor(builder: PlanBuilder) -> RowEditor | None:
@@ -61,7 +61,7 @@ def plan_relocations(builder: PlanBuilder, relocations: Iterable[Relocation]) ->
         editor_state.follow_windows(builder, by_path, user)
         editor_state.follow_local_history(builder, by_path, user)
     for each in planners:
-        describe(builder, each.relocation, each.owners, each.cli_moves, unlistable)
+        describe(builder, each.relocation, each.loose | each.owners, each.cli_moves, unlistable)
 
 
 class _Planner:
@@ -78,9 +78,12 @@ class _Planner:
         }
         self.cli_moves: dict[str, dot_directory.CliMove] = {}
         self.linked: Collection[str] = ()
+        self.loose: dict[str, Workspace] = {}
 
     def _target_of(self, chat: Conversation) -> Workspace | None:
-        if chat.attribution in _FOLLOW_THEIR_FILES:
+        if chat.attribution in _FOLLOW_THEIR_FILES or (
+            chat.reader and not (chat.copies or chat.is_indexed)
+        ):
             return None
         if target := self._targets.get(chat.workspace_id or ""):
             return target
@@ -124,7 +127,8 @@ class _Planner:
             if move := dot_directory.move_cli_chat(builder, each):
                 self.cli_moves[each.chat.id] = move
         cli_owners = {name: Workspace("", m.copy.new) for name, m in self.cli_moves.items()}
-        dot_directory.move_copies(builder, self.owners | cli_owners)
+        self.loose = dot_directory.loose_transcripts(builder, relocation)
+        dot_directory.move_copies(builder, self.owners | cli_owners | self.loose)
         links = dot_directory.move_project_files(builder, relocation)
         for source, target in relocation.pairs:
             links |= workspaces.carry_files(builder, source, target)

@@ -6,14 +6,20 @@ from cursorkit.format.model import Format
 from cursorkit.format.stores.base import FileStore, Store
 from cursorkit.format.stores.cli import CliChats
 from cursorkit.format.stores.editor import EditorDatabases
+from cursorkit.format.stores.host import HostSessions
+from cursorkit.format.stores.sdk import SdkAgents
+from cursorkit.format.stores.states import AgentStates
 from cursorkit.format.stores.transcripts import Transcripts
 from cursorkit.sources.layout import Layout
 
-# Fullest first.
+# Richest first.
 STORES: list[Store] = [
     EDITOR := EditorDatabases(),
     CLI := CliChats(),
+    SdkAgents(),
+    HostSessions(),
     TRANSCRIPTS := Transcripts(),
+    AgentStates(),
 ]
 
 
@@ -22,7 +28,7 @@ def file_stores() -> list[FileStore]:
 
 
 def file_store(form: Format) -> FileStore | None:
-    """None for a format of the editor's databases."""
+    """None for a format of the editor's databases, and for one that is never written."""
     return next((each for each in file_stores() if each.format is form), None)
 
 

@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from cursorkit.errors import BusyError, UnreadableError
@@ -16,8 +17,9 @@ from cursorkit.format.model import (
     Conversation,
     Copy,
     Format,
+    OpenDatabase,
+    Reader,
     Source,
-    State,
     StoredMessage,
     Workspace,
     WorkspaceLink,
@@ -29,10 +31,6 @@ from cursorkit.sources.folders import Folders, guess_platform
 from cursorkit.sources.layout import Layout
 from cursorkit.sqlite.database import Database
 from cursorkit.system.files import ListDirectory, list_directory, parts_under
-from cursorkit.text.jsontext import BadJsonError
-from cursorkit.text.wording import count
-
-OpenDatabase = Callable[[Path], Database]
 
 
 class Role(StrEnum):
@@ -45,6 +43,7 @@ class Role(StrEnum):
     SETTINGS = "settings"
     SPARE = "spare"
     AGENT_HOST = "agent-host"
+    SDK = "sdk"
 
 
 @dataclass
@@ -58,6 +57,26 @@ class DatabaseFile:
     censuses: dict[str, Census] = field(default_factory=dict)
     other_tables: dict[str, tuple[int, int]] = field(default_factory=dict)
     """Rows and bytes of each table that is not a key-value table."""
+    chat_id: str | None = None
+    """For one that holds a single chat."""
+
+    @property
+    def is_the_editors(self) -> bool:
+        return self.role in (Role.GLOBAL, Role.WORKSPACE, Role.PROJECT)
+
+
+@dataclass(frozen=True)
+class Content:
+    """A chat's messages as one store has them, outside the editor's rows."""
+
+    format: Format
+    source: Source
+    read: Reader
+    bytes: int = 0
+    problem: str | None = None
+    """Why it is damaged, should it give no message."""
+    read_prompts: Reader | None = None
+    """For a copy that as a rule mirrors a richer one: a quick way to tell whether it does."""
 
 
 @dataclass
@@ -76,6 +95,15 @@ class Discovery:
     """Kept apart: a tab may name a chat that no longer exists."""
     uncounted: dict[str, Source] = field(default_factory=dict)
     """The message rows of each chat that is so far only known to have some."""
+    contents: dict[str, list[Content]] = field(default_factory=lambda: defaultdict(list))
+    last_messages: dict[str, list[str]] = field(default_factory=dict)
+    """The ids that end each of the editor's lists."""
+    with_state: set[str] = field(default_factory=set)
+    """The editor's chats whose record holds an agent's state."""
+    subagents: list[tuple[str, str, Content]] = field(default_factory=list)
+    """Those that a state holds: the id, the parent's id, and the content."""
+    unknown: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """For each thing that was not understood, where it was met."""
 
     @cached_property
     def folders(self) -> Folders:
@@ -95,6 +123,25 @@ class Discovery:
             chat.sources.append(source)
         return chat
 
+    @cached_property
+    def _by_place(self) -> dict[object, str]:
+        platform = self.folders.platform
+        return {place.key(platform): each.id for each, place in reversed(self.located)}
+
+    def workspace_at(self, place: Location | None) -> str | None:
+        return self._by_place.get(place.key(self.folders.platform)) if place else None
+
+    def open_own(self, file: DatabaseFile) -> Database | None:
+        """A database outside the editor's. None if it can't be read, which has then been said."""
+        self.databases.append(file)
+        try:
+            database = self.open(file.path)
+            file.free_bytes = database.free_bytes()
+        except UnreadableError as error:
+            self.fail(file, error)
+            return None
+        return database
+
     def list_directory(self, path: Path) -> list[Path]:
         return list_directory(path, self.warnings)
 
@@ -108,7 +155,7 @@ class Store(ABC):
 
     @abstractmethod
     def find(self, found: Discovery) -> None:
-        """Add this store's chats. Of two stores with content for one chat, the earlier is read."""
+        """Add this store's chats, and outside the editor their `contents`."""
 
 
 class FileStore(Store):
@@ -125,6 +172,8 @@ class FileStore(Store):
     """The directory in a project's folder that holds the chats."""
     follows_folder = False
     """A copy belongs to its working directory instead, and is never merged with another."""
+    is_text = True
+    """Its files are no databases."""
 
     @abstractmethod
     def roots(self, layout: Layout) -> list[Path]:
@@ -184,40 +233,31 @@ class FileStore(Store):
         for workspace, location in found.located if copies else ():
             for name in self.folder_names(location, platform):
                 by_name[name].setdefault(location.key(platform), workspace.id)
+        stated = cache(self.stated_place)
         for copy in copies:
             source, name = Source(copy.file), copy.folder.name
             chat = found.chat(copy.chat_id, source)
             chat.copies.append(copy)
             chat.parent_id = chat.parent_id or copy.parent_id
             owners = [name] if name in found.workspaces else list(by_name[name].values())
-            if len(owners) == 1:  # a name that two projects share proves nothing
-                chat.links.append(WorkspaceLink(self.attribution, owners[0], source))
-            is_blank = chat.state is State.EMPTY and not (chat.messages or chat.listed_messages)
-            if chat.format is self.format or (is_blank and not chat.problem):
-                self._count(chat, source, found)
+            # A name that two projects share proves nothing.
+            owner, place = owners[0] if len(owners) == 1 else None, None
+            if owner is None and not copy.is_loose:
+                place = stated(copy.folder, platform)
+                owner = found.workspace_at(place)
+            if (owner or place) and not copy.is_loose:
+                chat.links.append(WorkspaceLink(self.attribution, owner, source, location=place))
+            found.contents[chat.id].append(self.content(copy.file))
 
-    def _count(self, chat: Conversation, source: Source, found: Discovery) -> None:
-        """A chat that went on after its folder was renamed has two files; the fuller one counts."""
-        messages, skipped, size, problem = 0, 0, 0, None
-        try:
-            for message in self.read(source.file, found.open):
-                is_bad = isinstance(message.value, BadJsonError)
-                problem = problem or (str(message.value) if is_bad else None)
-                messages, skipped = messages + (not is_bad), skipped + is_bad
-            size = source.file.stat().st_size
-            if flaw := self.flaw(source.file):
-                found.warnings.add(f"{source} {flaw}.")
-            if flaw and not messages:
-                problem = f"its file {flaw}"
-            elif problem:
-                more = f", and {count(skipped - 1, 'other part')}" if skipped > 1 else ""
-                found.warnings.add(f"Skipped part of {source}: {problem}{more}.")
-        except UnreadableError as error:
-            problem = str(error)
-            found.warnings.add_unreadable(source.file, problem)
-        if chat.record is None or messages > chat.messages:
-            chat.record, chat.format, chat.problem = source, self.format, problem
-            chat.messages, chat.bytes = messages, size
+    def stated_place(self, folder: Path, platform: Platform) -> Location | None:
+        """The project, if a file in its folder names it."""
+        return None
+
+    def content(self, file: Path) -> Content:
+        size = 0
+        with suppress(OSError):  # reading it will say why
+            size = file.stat().st_size
+        return Content(self.format, Source(file), partial(self.read, file), size)
 
     def flaw(self, file: Path) -> str | None:
         """Why `read` can't give the file as it was written."""

@@ -6,17 +6,21 @@ from pathlib import Path
 
 from cursorkit.errors import UnreadableError
 from cursorkit.format.headers import describe
+from cursorkit.format.messages import kind_name
 from cursorkit.format.model import (
     Attribution,
     Conversation,
     Copy,
     Format,
+    OpenDatabase,
     Source,
-    State,
     StoredMessage,
     WorkspaceLink,
 )
-from cursorkit.format.stores.base import DatabaseFile, Discovery, FileStore, OpenDatabase, Role
+from cursorkit.format.state.blob_source import BlobSource
+from cursorkit.format.state.reader import AgentState
+from cursorkit.format.stores.base import Content, DatabaseFile, Discovery, FileStore, Role
+from cursorkit.format.stores.states import note_state, root_digest, state_messages
 from cursorkit.format.tables import CLI_BLOBS, CLI_META
 from cursorkit.paths import ids
 from cursorkit.paths.location import Location, parse_native
@@ -25,13 +29,12 @@ from cursorkit.reporting import Warnings
 from cursorkit.sources.layout import Layout
 from cursorkit.sqlite.database import Database
 from cursorkit.system.files import ListDirectory, may_exist, parts_under, read_object
-from cursorkit.text.jsontext import BadJsonError, Json, as_dict, as_text, dig, try_parse
-from cursorkit.text.protobuf import DIGEST_BYTES, NotProtobufError, delimited_fields
+from cursorkit.text.jsontext import Json, as_dict, as_text, dig, try_parse
 
 STORE = "store.db"
 META = "meta.json"
+PROMPT_HISTORY = "prompt_history.json"
 ACP_FOLDER = "acp-sessions"
-_MESSAGES_FIELD = 1
 
 
 class CliChats(FileStore):
@@ -39,6 +42,7 @@ class CliChats(FileStore):
     attribution = Attribution.CLI_DIRECTORY
     description = "Command-line chats"
     follows_folder = True
+    is_text = False
 
     def roots(self, layout: Layout) -> list[Path]:
         return [root / "chats" for root in layout.config_roots]
@@ -62,8 +66,7 @@ class CliChats(FileStore):
             yield Copy(self.format, entry.name, entry / STORE, entry, folder)
 
     def read(self, file: Path, open_database: OpenDatabase) -> Iterator[StoredMessage]:
-        for digest, value in _messages(open_database(file)) if may_exist(file) else ():
-            yield StoredMessage(digest, value, Source(file, CLI_BLOBS, digest))
+        return store_messages(open_database(file)) if may_exist(file) else iter(())
 
     def measure(
         self, file: Path, size: Callable[[Path], int], database: Callable[[Path], Database | None]
@@ -86,29 +89,35 @@ class CliChats(FileStore):
             chat = found.chat(copy.chat_id, source)
             chat.copies.append(copy)
             describe(chat, meta, Source(copy.entry / META))
-            chat.location = place = parse_native(as_text(meta.get("cwd")) or "", platform)
+            if meta.get("schemaVersion") not in (None, 1):
+                version = kind_name(meta["schemaVersion"])
+                found.unknown[f"command-line chat version {version}"].append(str(copy.entry))
+            place = parse_native(as_text(meta.get("cwd")) or "", platform)
             names = [copy.folder.name, *(self.folder_names(place, platform) if place else ())]
             owner = next(filter(None, map(by_hash.get, names)), None)
             chat.links.append(WorkspaceLink(self.attribution, owner, source, location=place))
-            if not chat.messages and chat.state is State.EMPTY:
-                chat.record, chat.format = source, self.format
-                if may_exist(copy.file):
-                    _read_store(chat, DatabaseFile(copy.file, Role.CLI), found)
+            file = DatabaseFile(copy.file, Role.CLI, chat_id=chat.id)
+            found.contents[chat.id].append(store_content(found, chat, file, self.format))
 
 
-def _read_store(chat: Conversation, file: DatabaseFile, found: Discovery) -> None:
-    found.databases.append(file)
+def store_content(
+    found: Discovery, chat: Conversation, file: DatabaseFile, form: Format, root: bytes = b""
+) -> Content:
+    """Of a `store.db`, which also describes the chat. `root` overrules the one that it names."""
+    source = Source(file.path)
     try:
-        database = found.open(file.path)
-        file.free_bytes = database.free_bytes()
-        describe(chat, read_store_meta(database), meta_source(file.path))
-        chat.messages = len(message_digests(database))
-        blobs, chat.bytes = database.measure(CLI_BLOBS) if database.has(CLI_BLOBS) else (0, 0)
-        if chat.bytes and blobs > 1:
-            chat.problem = "none of its blobs is a message that we can read"
+        if not (may_exist(file.path) and (store := found.open_own(file))):
+            return Content(form, source, lambda _: iter(()), problem=file.error)
+        describe(chat, read_store_meta(store), meta_source(file.path))
+        blobs, size = store.measure(CLI_BLOBS) if store.has(CLI_BLOBS) else (0, 0)
     except UnreadableError as error:
-        chat.problem = str(error)
         found.fail(file, error)
+        return Content(form, source, lambda _: iter(()), problem=file.error)
+    note_state(found, chat, lambda opener: _state(opener(file.path), root), source)
+    problem = "none of its blobs is a message that we can read" if size and blobs > 1 else None
+    return Content(
+        form, source, lambda opener: store_messages(opener(file.path), root), size, problem
+    )
 
 
 def chat_directory(root: Path, folder: str, chat_id: str) -> Path:
@@ -145,29 +154,26 @@ def read_store_meta(store: Database) -> dict[str, Json]:
     return as_dict(try_parse(decoded(CLI_META, row and row.value)))
 
 
-def message_digests(store: Database) -> list[str]:
-    return [digest for digest, value in _messages(store) if isinstance(value, dict)]
+def message_digests(store: Database) -> list[str | None]:
+    return [each.id for each in store_messages(store) if isinstance(each.value, dict)]
 
 
-def _ordered_digests(store: Database) -> list[str]:
-    root = store.get(CLI_BLOBS, as_text(read_store_meta(store).get("latestRootBlobId")) or "")
-    try:
-        fields = delimited_fields((root and root.value) or b"")
-    except NotProtobufError:
-        return []
-    return [data.hex() for n, data in fields if n == _MESSAGES_FIELD and len(data) == DIGEST_BYTES]
+def _state(store: Database, root: bytes) -> AgentState | None:
+    root = root or root_digest(read_store_meta(store).get("latestRootBlobId"))
+    return AgentState.at(root, BlobSource(store, CLI_BLOBS)) if root else None
 
 
-def _messages(store: Database) -> Iterator[tuple[str, Json | BadJsonError]]:
-    """Each message's blob id and JSON: in the root blob's order, else in the order written."""
-    found = False
-    for digest in _ordered_digests(store):
-        row = store.get(CLI_BLOBS, digest)
-        if row is None or row.value is None:
-            yield digest, BadJsonError("its blob is absent")
-        elif dig(value := try_parse(row.value), "role"):
-            found = True
-            yield digest, value
-    for blob in () if found else store.scan(CLI_BLOBS):
+def store_messages(store: Database, root: bytes = b"") -> Iterator[StoredMessage]:
+    """Those of its state. If that gives none, the model's messages in the order written."""
+    is_found, gaps = False, []
+    for each in state_messages(lambda _: _state(store, root), Source(store.path), lambda _: store):
+        is_found |= isinstance(each.value, dict)
+        gaps.append(each)
+        if is_found:
+            yield from gaps
+            gaps.clear()
+    for blob in () if is_found else store.scan(CLI_BLOBS):
         if (blob.value or b"")[:1] == b"{" and dig(value := try_parse(blob.value), "role"):
-            yield blob.key, value
+            is_found = True
+            yield StoredMessage(blob.key, value, Source(store.path, CLI_BLOBS, blob.key))
+    yield from () if is_found else gaps

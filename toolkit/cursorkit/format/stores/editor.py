@@ -1,25 +1,72 @@
 """The editor's databases: the global one, each workspace's, and a project's own."""
 
 from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
+from cursorkit.errors import UnreadableError
 from cursorkit.format import fallback, indexes, keys, records
 from cursorkit.format.keys import Family
-from cursorkit.format.model import Conversation, Format, Source, StoredMessage
-from cursorkit.format.stores.base import Discovery, OpenDatabase, Store
+from cursorkit.format.messages import stated_folders
+from cursorkit.format.model import (
+    Attribution,
+    Conversation,
+    Format,
+    OpenDatabase,
+    Source,
+    State,
+    StoredMessage,
+    WorkspaceLink,
+)
+from cursorkit.format.stores.base import Discovery, Store
 from cursorkit.format.stores.editor_scan import scan_databases
+from cursorkit.format.survey import Survey
 from cursorkit.format.tables import DISK_KV
 from cursorkit.format.times import TIME_MEMBERS, first_time
+from cursorkit.paths.location import parse_stored
 from cursorkit.sqlite.database import Row
-from cursorkit.text.jsontext import BadJsonError, Json, as_dict, try_parse
+from cursorkit.text.jsontext import BadJsonError, Json, as_dict, parse_members, try_parse
 
 PASSED_OVER = StoredMessage(None, None, Source(Path()))
 """Keeps the place of a message row that was not asked for."""
+_FIRST_MESSAGES = 3
+_TIME_HOLDERS = [name.partition(".")[0] for name in TIME_MEMBERS]
 
 
 class EditorDatabases(Store):
     def find(self, found: Discovery) -> None:
         scan_databases(found)
+        for chat in found.conversations.values():
+            # Whoever reads that part of the database is told that it is damaged.
+            with suppress(UnreadableError):
+                if chat.messages and chat.state is State.EMPTY:
+                    self._look_at_ends(chat, found)
+
+    def _look_at_ends(self, chat: Conversation, found: Discovery) -> None:
+        """A record's own time can be weeks behind its last message, and its name absent."""
+        if chat.row_store:
+            rows = MessageRows(chat, found.open)
+            for name in {*found.last_messages.get(chat.id, ()), *rows.last_written()}:
+                chat.note_activity(
+                    first_time(rows.read(name, _TIME_HOLDERS).value, TIME_MEMBERS)[0]
+                )
+        is_placed = any(link.workspace_id for link in chat.links)
+        if (chat.title and is_placed) or not (chat.row_store or _has_own_row(chat)):
+            return
+        first = list(islice(self.messages(chat, found.open), _FIRST_MESSAGES))
+        Survey().add(first).describe(chat)
+        for each in () if is_placed else first:
+            if len(folders := stated_folders(each.value)) == 1:
+                place = parse_stored(folders[0], found.folders.platform)
+                link = WorkspaceLink(Attribution.MESSAGE_FOLDER, None, each.source, location=place)
+                chat.links.append(link)
+                break
+
+    def messages(self, chat: Conversation, open_database: OpenDatabase) -> Iterator[StoredMessage]:
+        """To read many chats, use `ChatStore`, which parses a shared row once."""
+        record = as_dict(self.records(chat, open_database).get(chat.id))
+        return self.read(chat, record, open_database)
 
     def records(self, chat: Conversation, open_database: OpenDatabase) -> dict[str, Json]:
         """The object of each chat in the row that holds this one's, by id."""
@@ -82,6 +129,10 @@ class EditorDatabases(Store):
                 yield Source(file, table, row.key), family, row
 
 
+def _has_own_row(chat: Conversation) -> bool:
+    return chat.format is Format.INLINE and keys.RECORD.has((chat.record and chat.record.key) or "")
+
+
 def tables_of(chat: Conversation) -> list[tuple[Path, str]]:
     sources = (chat.record, chat.row_store)
     return sorted({(each.file, each.table) for each in sources if each and each.table})
@@ -98,13 +149,20 @@ class MessageRows:
     def get(self, name: str) -> Row | None:
         return self._database.get(self._table, self._prefix + name)
 
-    def read(self, name: str) -> StoredMessage:
+    def last_written(self) -> list[str]:
+        key = self._database.last_written(self._table, self._prefix)
+        return [key.removeprefix(self._prefix)] if key else []
+
+    def read(self, name: str, members: Sequence[str] = ()) -> StoredMessage:
+        """Given `members`, the others may be left out."""
         source, row = Source(self._database.path, self._table, self._prefix + name), self.get(name)
         if row is None or row.is_null:
             cause = "its row was deleted" if row else "its row is absent"
             return StoredMessage(name, BadJsonError(cause), source)
         try:
-            return StoredMessage(name, row.json(), source)
+            return StoredMessage(
+                name, parse_members(row.data(), members) if members else row.json(), source
+            )
         except BadJsonError as error:
             return StoredMessage(name, BadJsonError(f"its row is damaged: {error}"), source)
 

@@ -1,24 +1,30 @@
-"""Finds the chats in the editor's databases. It reads records and indexes, and no message."""
+"""Finds the chats in the editor's databases. It reads records and indexes."""
+
+from collections.abc import Sequence
 
 from cursorkit.errors import DataNotFoundError, UnreadableError
 from cursorkit.format import fallback, indexes, keys, records
 from cursorkit.format.census import take_census
 from cursorkit.format.credentials import printable_key
 from cursorkit.format.editor_state import VIEW_PANE
-from cursorkit.format.headers import describe, holds_messages, recency, workspace_of
+from cursorkit.format.headers import describe, holds_messages, is_blanked, recency, workspace_of
 from cursorkit.format.indexes.json_lists import pointed_chats, was_upgraded
+from cursorkit.format.messages import kind_name
 from cursorkit.format.model import (
     Attribution,
     Conversation,
     Format,
     Source,
     State,
+    StoredMessage,
     Workspace,
     WorkspaceLink,
 )
 from cursorkit.format.records import read_value
 from cursorkit.format.stores.base import DatabaseFile, Discovery, Role
+from cursorkit.format.survey import Survey
 from cursorkit.format.tables import DISK_KV, HEADERS, ITEMS, KEY_VALUE_TABLES
+from cursorkit.format.times import TIME_MEMBERS, first_time
 from cursorkit.format.workspaces import read_workspace
 from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.reporting import Topic
@@ -26,9 +32,19 @@ from cursorkit.sources.layout import PROJECT_STORE, DataKind
 from cursorkit.sqlite.database import Database, Row
 from cursorkit.system.files import may_exist
 from cursorkit.text import jsontext, wording
-from cursorkit.text.jsontext import BadJsonError, Json, as_dict, as_list, dig, dumps, to_bytes
+from cursorkit.text.jsontext import (
+    BadJsonError,
+    Json,
+    as_dict,
+    as_list,
+    as_text,
+    dig,
+    dumps,
+    to_bytes,
+)
 
 _HELD_IN = {Role.WORKSPACE: Attribution.WORKSPACE_DATABASE, Role.PROJECT: Attribution.PROJECT_STORE}
+_LAST_MESSAGES = 2
 _VIEW_MEMBER = "workbench.panel.aichat.view."
 
 
@@ -103,6 +119,8 @@ class _DatabaseScan:
         for table in (DISK_KV, ITEMS):
             self._add_records(table)
             self._add_message_rows(table)
+        for family in (keys.STATE, keys.STATE_POINTER):
+            self._found.with_state.update(keys.owners(self._database, DISK_KV, family))
         self._add_workspace_keys()
         self._add_indexes(is_global=False)
 
@@ -121,10 +139,12 @@ class _DatabaseScan:
                 describe(chat, header, source)
                 if is_global:
                     self._learn(workspace_of(header))
+                    chat.is_tombstone |= is_blanked(header)
                 elif holds_messages(header):
                     held = len(records.held_messages(header))
                     if self._take_content(chat, source, index.format, held):
                         chat.bytes += len(to_bytes(dumps(header)))
+                        self._note_messages(chat, source, records.held_messages(header))
 
     def _learn(self, described: Workspace | None) -> None:
         if described:
@@ -221,13 +241,28 @@ class _DatabaseScan:
             form = Format.INLINE
         if self._take_content(chat, source, form, inline, has_list=listed > 0):
             chat.listed_messages, chat.problem = listed, problem
+            self._note_messages(chat, source, records.held_messages(record), entries)
+            if len(as_text(record.get(records.STATE_MEMBER)) or "") > 1:
+                self._found.with_state.add(chat_id)
             if records.has_unknown_version(record):
                 self._note_unknown_version(chat, record)
             elif not any(name in record for name in records.CONTAINERS):
                 self._warnings.add(f"Chat {chat_id} in {source} has no message list.")
 
+    def _note_messages(
+        self, chat: Conversation, source: Source, held: list[Json], listed: Sequence[Json] = ()
+    ) -> None:
+        chat.prompts = sum(map(records.is_prompt, listed or held))
+        for message in held:
+            chat.note_activity(first_time(message, TIME_MEMBERS)[0])
+        if not (chat.title or listed):
+            Survey().add(StoredMessage(None, each, source) for each in held[:3]).describe(chat)
+        names = (records.message_id(entry) for entry in listed[-_LAST_MESSAGES:])
+        self._found.last_messages[chat.id] = list(filter(None, names))
+
     def _note_unknown_version(self, chat: Conversation, record: Json) -> None:
         version = jsontext.dumps(record["_v"])[:20]
+        self._found.unknown[f"chat record version {kind_name(record['_v'])}"].append(chat.id)
         self._warnings.add(
             f"Some chat records have version {version}, which cursorkit does not know. "
             "They are read by their shape."
@@ -262,7 +297,8 @@ class _DatabaseScan:
             chat = self._found.chat(found.id, source)
             self._link_by_place(chat, source)
             self._link_by_record(chat, source, found.value)
-            self._take_content(chat, source, Format.FALLBACK, len(found.messages or ()))
+            if self._take_content(chat, source, Format.FALLBACK, len(found.messages or ())):
+                self._note_messages(chat, source, found.messages or [])
             if not found.has_own_id:
                 self._warnings.add(f"A chat in {source} has no id; it is called {found.id}.")
             if found.messages is None:

@@ -1,27 +1,28 @@
 """The agent's transcript files, under `.cursor/projects/<slug>/agent-transcripts`."""
 
-import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from cursorkit.errors import UnreadableError, explain_os_error
-from cursorkit.format.model import Attribution, Copy, Format, Source, StoredMessage
-from cursorkit.format.stores.base import FileStore, OpenDatabase
+from cursorkit.format.model import Attribution, Copy, Format, OpenDatabase, Source, StoredMessage
+from cursorkit.format.stores.base import Content, FileStore
+from cursorkit.format.transcript_lines import json_messages, plain_messages
 from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.paths import ids
-from cursorkit.paths.location import Location
+from cursorkit.paths.location import Location, parse_stored
 from cursorkit.paths.platform import Platform
 from cursorkit.sources.layout import Layout
-from cursorkit.system.files import ListDirectory
-from cursorkit.text import jsontext
-from cursorkit.text.jsontext import BadJsonError, Json, dig
+from cursorkit.system.files import ListDirectory, parts_under, read_json
+from cursorkit.text.jsontext import dig
 
-_SPEAKER = re.compile(r"(user|assistant):\s*")
 TOOL_OUTPUT_FOLDERS = ("agent-tools", "terminals")
 CITED_BY_CHATS = (*TOOL_OUTPUT_FOLDERS, "canvases", "uploads", "assets", "repo.json")
 # Trust and approvals were given to one path, and are the user's to give again.
-GIVEN_TO_THE_PATH = (".workspace-trusted", "mcp-approvals.json", "worker.sock")
+_TRUST = ".workspace-trusted"
+GIVEN_TO_THE_PATH = (_TRUST, "mcp-approvals.json", "worker.sock")
 
 
 class Transcripts(FileStore):
@@ -45,12 +46,31 @@ class Transcripts(FileStore):
                 for child in filter(_is_transcript, list_directory(file)):
                     yield Copy(self.format, self.chat_id_of(child), child, entry, folder, chat_id)
 
+    def copies(
+        self, layout: Layout, list_directory: ListDirectory, only: Container[str] | None = None
+    ) -> Iterator[Copy]:
+        yield from super().copies(layout, list_directory, only)
+        for root in self.roots(layout):  # chats of a window with no folder
+            for entry in list_directory(root / self.inner):
+                if (chat_id := self.chat_id_of(entry)) and (only is None or chat_id in only):
+                    found = self.parts(entry, root, list_directory)
+                    yield from (replace(each, is_loose=True) for each in found)
+
+    def owner_of(self, layout: Layout, path: Path) -> str | None:
+        loose = (parts_under(path, root / self.inner) for root in self.roots(layout))
+        name = next((names[0] for names in loose if names), None)
+        return self.chat_id_of(Path(name)) if name else super().owner_of(layout, path)
+
+    def stated_place(self, folder: Path, platform: Platform) -> Location | None:
+        with suppress(UnreadableError):  # older versions leave it empty
+            return parse_stored(dig(read_json(folder / _TRUST), "workspacePath"), platform)
+        return None
+
+    def content(self, file: Path) -> Content:
+        return replace(super().content(file), read_prompts=lambda _: _read(file, only_prompts=True))
+
     def read(self, file: Path, open_database: OpenDatabase) -> Iterator[StoredMessage]:
-        parse, source = _plain_messages if file.suffix == ".txt" else _json_messages, Source(file)
-        try:
-            yield from (StoredMessage(None, value, source) for value in parse(_lines(file)))
-        except OSError as error:
-            raise UnreadableError(explain_os_error(error, file)) from error
+        return _read(file)
 
     def flaw(self, file: Path) -> str | None:
         try:
@@ -58,6 +78,17 @@ class Transcripts(FileStore):
         except UnicodeError:
             return "is not UTF-8, so it can't be read as written. Save it as UTF-8"
         return None
+
+
+def _read(file: Path, *, only_prompts: bool = False) -> Iterator[StoredMessage]:
+    lines, is_plain, source = _lines(file), file.suffix == ".txt", Source(file)
+    if only_prompts and not is_plain:
+        lines = (line for line in lines if '"user"' in line)
+    try:
+        for value in plain_messages(lines) if is_plain else json_messages(lines):
+            yield StoredMessage(None, value, source)
+    except OSError as error:
+        raise UnreadableError(explain_os_error(error, file)) from error
 
 
 def _is_transcript(file: Path) -> bool:
@@ -70,30 +101,3 @@ def _lines(file: Path, errors: str = "replace") -> Iterator[str]:
         raise UnreadableError(f"{file} is not a regular file. Move it aside.")
     with file.open(encoding="utf-8-sig", errors=errors) as text:
         yield from iter(lambda: text.readline(MAX_VALUE_BYTES), "")
-
-
-def _json_messages(lines: Iterator[str]) -> Iterator[Json | BadJsonError]:
-    for number, line in enumerate(lines, 1):
-        try:
-            value = jsontext.parse(line) if line.strip() else {}
-        except BadJsonError as error:
-            yield BadJsonError(f"line {number} is {error}")
-            continue
-        if isinstance(value, dict) and "role" in value:
-            yield value
-        elif line.strip() and not dig(value, "type"):  # events, such as `turn_ended`, have one
-            yield BadJsonError(f"line {number} is neither a message nor an event")
-
-
-def _plain_messages(lines: Iterator[str]) -> Iterator[Json]:
-    role = "unknown"
-    body: list[str] = []
-    for line in lines:
-        if speaker := _SPEAKER.fullmatch(line):
-            if text := "".join(body).strip():
-                yield {"role": role, "text": text}
-            role, body = speaker[1], []
-        else:
-            body.append(line)
-    if text := "".join(body).strip():
-        yield {"role": role, "text": text}

@@ -1,0 +1,77 @@
+"""Every row and file that may hold a chat's text, whether or not it is a message."""
+
+import binascii
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from cursorkit.chats.profile import Profile
+from cursorkit.format import keys, stores
+from cursorkit.format.credentials import is_secret_key
+from cursorkit.format.model import Source
+from cursorkit.format.stores.cli import PROMPT_HISTORY
+from cursorkit.format.stores.transcripts import TOOL_OUTPUT_FOLDERS
+from cursorkit.limits import MAX_VALUE_BYTES
+from cursorkit.reporting import Warnings
+from cursorkit.sqlite.database import Database
+from cursorkit.system.files import list_directory
+
+_CHUNK_BYTES = 4 << 20
+_OVERLAP_BYTES = 16 << 10
+
+
+def readable_databases(profile: Profile) -> list[Path]:
+    files = profile.catalog.databases
+    failed = {file.path for file in files if file.error}
+    paths = dict.fromkeys([*(file.path for file in files), *profile.layout.agent_host_stores()])
+    return [path for path in paths if path not in failed]
+
+
+def plain_values(database: Database, table: str, warnings: Warnings) -> Iterator[tuple[str, bytes]]:
+    """With blobs decoded, and never one of Cursor's own credentials."""
+    for key, _, size, value in database.scan(table):
+        if not keys.MESSAGE.has(key) and is_secret_key(key):
+            continue
+        if value is None:
+            if size:
+                warnings.add(
+                    f"{Source(database.path, table, key)} was not searched: it is "
+                    f"larger than {MAX_VALUE_BYTES >> 20} MiB."
+                )
+            continue
+        if keys.BLOB.has(key) and value[:64].isalnum():
+            with suppress(binascii.Error):
+                value = binascii.unhexlify(value)
+        yield key, value
+
+
+def chat_files(profile: Profile) -> Iterator[tuple[Path, str | None]]:
+    """Transcripts and typed prompts with their chats, and the files with long tool output."""
+    files = [
+        (each.file if store.is_text else each.entry / PROMPT_HISTORY, each.chat_id)
+        for chat in profile.catalog.conversations.values()
+        for each in chat.copies
+        if (store := stores.file_store(each.format))
+    ]
+    listed = partial(list_directory, warnings=profile.warnings)
+    outputs = [
+        (file, None)
+        for project in stores.TRANSCRIPTS.folders(profile.layout, listed)
+        for folder in TOOL_OUTPUT_FOLDERS
+        for file in listed(project / folder)
+        if not file.is_symlink()
+    ]
+    return (each for each in [*sorted(files), *outputs] if each[0].is_file())
+
+
+def file_pieces(file: Path) -> Iterator[bytes]:
+    """The lines of a JSONL file. Of any other, chunks that overlap so that no match is split."""
+    with file.open("rb") as opened:
+        if file.suffix == ".jsonl":
+            yield from iter(lambda: opened.readline(MAX_VALUE_BYTES), b"")
+            return
+        tail = b""
+        while chunk := opened.read(_CHUNK_BYTES) + opened.readline(_CHUNK_BYTES):
+            yield tail + chunk
+            tail = chunk[-_OVERLAP_BYTES:].partition(b"\n")[2]

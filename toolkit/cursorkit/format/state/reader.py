@@ -1,0 +1,176 @@
+"""Gives the messages of a state, which holds a chat twice.
+
+Its context is what the model saw, with tool calls in full. After a summary, the earlier part of
+that is in archives, or gone. Its turns are never summarised, and have the times.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import chain, islice
+
+from cursorkit.format.messages import parse_message
+from cursorkit.format.model import Message, Source, StoredMessage
+from cursorkit.format.state.blob_source import BlobSource, EndlessStateError
+from cursorkit.format.state.turns import USER_SHELL, TurnReader
+from cursorkit.format.times import STEP_TIME, epoch_ms, parse_time
+from cursorkit.text.jsontext import BadJsonError, as_dict
+from cursorkit.text.protobuf import Fields
+
+_CONTEXT, _TURNS, _WORKSPACES, _OLD_ARCHIVE, _ARCHIVES, _TIMINGS = 1, 8, 9, 11, 13, 14
+_SUBAGENTS, _STARTED_AT, _STORED_SUBAGENTS = 16, 26, 31
+
+
+def _parsed(stored: StoredMessage) -> Message:
+    return parse_message(stored.value, "", stored.id, stored.source)
+
+
+def _leniently(data: bytes | memoryview) -> Fields:
+    return Fields(data, may_be_cut=True)
+
+
+@dataclass
+class _Outline:
+    """What one pass over the turns tells."""
+
+    prompts: int = 0
+    last_prompt: str = ""
+    call_times: dict[str | None, int] = field(default_factory=dict)
+    commands: dict[int, list[bytes]] = field(default_factory=lambda: defaultdict(list))
+    """The turns in which the user ran one, by the number of prompts before them."""
+
+
+class AgentState:
+    def __init__(self, data: bytes, blobs: BlobSource, source: Source) -> None:
+        self._fields, self._blobs, self._source = _leniently(data), blobs, source
+        self.context = list(map(bytes, self._fields.all(_CONTEXT)))
+        self.turns = list(map(bytes, self._fields.all(_TURNS)))
+        archives = chain(self._fields.all(_OLD_ARCHIVE), self._fields.all(_ARCHIVES))
+        self.archives = list(map(bytes, archives))
+        self.flaw = self._fields.flaw and f"its state is cut off or malformed: {self._fields.flaw}"
+
+    @classmethod
+    def at(cls, root: bytes, blobs: BlobSource) -> "AgentState":
+        """Raises `BadJsonError` if that blob is absent."""
+        return cls(blobs.stored(root), blobs, blobs.source(root))
+
+    def times(self) -> tuple[datetime | None, datetime | None]:
+        """When the chat started, and the time of its latest turn."""
+        timings = (parse_time(_leniently(each).number(2)) for each in self._fields.all(_TIMINGS))
+        started = parse_time(self._fields.number(_STARTED_AT))
+        return started, max(filter(None, timings), default=None)
+
+    def workspaces(self) -> list[str]:
+        return [bytes(each).decode(errors="replace") for each in self._fields.all(_WORKSPACES)]
+
+    def subagents(self) -> Iterator[str]:
+        entries = chain(self._fields.all(_SUBAGENTS), self._fields.all(_STORED_SUBAGENTS))
+        return filter(None, (_leniently(each).text(1) for each in entries))
+
+    def subagent(self, chat_id: str) -> "AgentState":
+        """Raises `BadJsonError`."""
+        for number in (_SUBAGENTS, _STORED_SUBAGENTS):
+            for entry in map(_leniently, self._fields.all(number)):
+                if entry.text(1) == chat_id:
+                    held = entry.raw(2) if number == _SUBAGENTS else self._blobs.data(entry.raw(2))
+                    return AgentState(_leniently(held).raw(1), self._blobs, self._source)
+        raise BadJsonError("its state is absent")
+
+    def messages(self) -> Iterator[StoredMessage]:
+        """From the context, unless the turns have more prompts."""
+        try:
+            yield from self._fuller() if self.turns else self._context()
+        except EndlessStateError:
+            yield StoredMessage(None, BadJsonError("the rest only repeats itself"), self._source)
+        if self.flaw:
+            yield StoredMessage(None, BadJsonError(self.flaw), self._source)
+
+    def _fuller(self) -> Iterator[StoredMessage]:
+        outline, prompts, after_turns, has_more = self._outline(), 0, None, False
+        for place, message in enumerate(map(_parsed, self._context())):
+            has_more |= message.role == "assistant"
+            if message.role == "user":
+                prompts += 1
+                if outline.last_prompt and outline.last_prompt in message.text:
+                    after_turns = -1
+                elif after_turns == -1:
+                    after_turns = place
+        if prompts >= outline.prompts and (prompts or has_more):
+            yield from self._with_times_and_commands(outline)
+            return
+        reader = self._turn_reader()
+        for turn in self.turns:
+            yield from reader.messages(turn)
+        if after_turns and after_turns > 0:  # a prompt that has no turn yet
+            yield from islice(self._context(), after_turns, None)
+
+    def _turn_reader(self) -> TurnReader:
+        return TurnReader(self._blobs, with_subagents=not any(self.subagents()))
+
+    def _outline(self) -> _Outline:
+        outline, reader = _Outline(), self._turn_reader()
+        try:
+            for turn in self.turns:
+                for message in map(_parsed, reader.messages(turn)):
+                    call = next(iter(message.tool_calls), None)
+                    if call and call.name == USER_SHELL:
+                        outline.commands[outline.prompts].append(turn)
+                    elif call and call.id and message.created_at:
+                        outline.call_times[call.id] = epoch_ms(message.created_at)
+                    elif message.role == "user":
+                        outline.prompts, outline.last_prompt = outline.prompts + 1, message.text
+        except EndlessStateError:
+            pass  # it becomes a gap if the turns are what is read
+        return outline
+
+    def _with_times_and_commands(self, outline: _Outline) -> Iterator[StoredMessage]:
+        reader, prompts = self._turn_reader(), 0
+        for stored in self._context():
+            message = _parsed(stored)
+            if message.role == "user":
+                for turn in outline.commands.pop(prompts, ()):
+                    yield from reader.messages(turn)
+                prompts += 1
+            started = (outline.call_times.get(c.id) for c in message.tool_calls if not c.is_result)
+            if time := min(filter(None, started), default=None):
+                as_dict(stored.value)[STEP_TIME] = time
+            yield stored
+        for turn in chain.from_iterable(outline.commands.values()):
+            yield from reader.messages(turn)
+
+    def _context(self) -> Iterator[StoredMessage]:
+        """The instructions that it begins with, what summaries replaced, and then the rest."""
+        blobs, summaries, archived = (
+            self._blobs.afresh(),
+            set[bytes](),
+            list[bytes | StoredMessage](),
+        )
+        for digest in dict.fromkeys(self.archives):
+            try:
+                archive = blobs.fields(digest)
+                archived += map(bytes, archive.all(1))
+                summaries.add(archive.raw(4))
+            except BadJsonError as error:
+                lost = BadJsonError(f"what a summary replaced is lost: {error}")
+                archived.append(StoredMessage(digest[:32].hex(), lost, blobs.source(digest)))
+
+        def read(digest: bytes | StoredMessage) -> StoredMessage:
+            if isinstance(digest, StoredMessage):
+                return digest
+            try:
+                value = blobs.message(digest)
+                value |= {"role": "system"} if digest in summaries else {}
+            except BadJsonError as error:
+                value = error
+            return StoredMessage(digest[:32].hex(), value, blobs.source(digest))
+
+        opening: list[bytes] = []
+        for digest in self.context if archived else ():
+            if digest in summaries or _parsed(stored := read(digest)).role != "system":
+                break
+            opening.append(digest)
+            yield stored
+        shown = set(opening)
+        yield from (read(e) for e in archived if isinstance(e, StoredMessage) or e not in shown)
+        yield from map(read, self.context[len(opening) :])

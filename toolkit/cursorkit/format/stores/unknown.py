@@ -1,0 +1,43 @@
+"""Looks for databases where Cursor may have begun to keep chats."""
+
+import os
+from collections.abc import Container, Iterator
+from pathlib import Path
+
+from cursorkit.format.other_texts import SEARCH_INDEX
+from cursorkit.reporting import Warnings
+from cursorkit.sources.layout import Layout
+from cursorkit.system.files import is_real_directory, list_directory
+
+_SUFFIXES = (".db", ".sqlite", ".sqlite3", ".vscdb")
+_DEEPEST = 6
+# These hold programs, the user's own files, or what is known to be no chat.
+_PASSED_OVER = (
+    *("extensions", "plugins", "worktrees", "node_modules", "agent-cli", "checkpoints"),
+    *(
+        "ai-tracking",
+        "agent-transcripts",
+        "uploads",
+        "assets",
+        "mcps",
+        "browser-logs",
+        SEARCH_INDEX,
+    ),
+)
+
+
+def unknown_databases(layout: Layout, known: Container[Path]) -> Iterator[Path]:
+    places = [*layout.project_roots, *layout.config_roots]
+    places += [layout.home / ".cursor-agents"] if layout.home else []
+    if layout.user_directory:
+        storage = list_directory(layout.user_directory / "globalStorage", Warnings())
+        places += [p for p in storage if p.name.startswith("anysphere.") or p.suffix in _SUFFIXES]
+    pending = [(place, 0) for place in dict.fromkeys(places)]
+    while pending:
+        path, depth = pending.pop()
+        if path.name in _PASSED_OVER or path in known:
+            continue
+        if path.suffix in _SUFFIXES and os.path.isfile(path):
+            yield path
+        elif depth < _DEEPEST and (depth == 0 or is_real_directory(path)):
+            pending += [(each, depth + 1) for each in list_directory(path, Warnings())]
