@@ -1,17 +1,21 @@
 """Each failure has its exit code, and a message with the cause and the next step."""
 
 import errno
+import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import click
 import pytest
 
 from cursorkit.cli import inventory, progress
+from cursorkit.sample import rows
+from cursorkit.sample.builder import put
 from cursorkit.system import copying
 from tests.homes import Home, chat, write
-from tests.support import file_bytes, listed, sql
+from tests.support import file_bytes, linux_only, listed, sql
 
 COMMAND = [sys.executable, "-m", "cursorkit"]
 
@@ -175,3 +179,31 @@ def test_deleted_chats_share_a_warning_that_says_how_to_list_them(run, other):
     (warning,) = run.json("inventory", "--data", other.root)["warnings"]
     command = warning.split("`")[1].split()[1:]
     assert len(run.json(*command, "--data", other.root)["conversations"]) == 15
+
+
+@pytest.mark.parametrize(
+    "line", ["chats >&-", "--help >/dev/full", "chats >/dev/full", "--version >/dev/full"]
+)
+@linux_only
+def test_output_that_cannot_be_written_is_one_short_error(sample, monkeypatch, line):
+    monkeypatch.delenv("CURSORKIT_DEBUG")
+    sample.chat(sample.project("app"))
+    command = ["sh", "-c", f'"$0" -m cursorkit {line}', sys.executable]
+    ended = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (ended.returncode, len(ended.stderr.splitlines())) == (1, 1), ended.stderr
+    assert ended.stderr.startswith("Error: ")
+
+
+@pytest.mark.parametrize(
+    "result", ['{"text":"cut \\ud83d","score":0.5}', '{"score":1e400}', '{"\\ud83d":1e400,"n":NaN}']
+)
+def test_odd_text_and_numbers_in_a_result_are_printed(sample, run, tmp_path, result):
+    app = sample.project("app")
+    sample.chat(app, chat_id="talk", messages=[rows.tool("grep", {}, "{}")])
+    run("snapshot", tmp_path / "before")
+    message = {"type": 2, "toolFormerData": {"name": "grep", "result": result}}
+    put(sample.database, "cursorDiskKV", {"bubbleId:talk:m0": message})
+    assert run.json("show", "talk")["messages"][0]["tool_calls"][0]["result"]
+    assert run.json("diff", tmp_path / "before", "-v")["different"]
+    (file,) = run.json("export", tmp_path / "out", "--format", "json")["files"]
+    assert json.loads(Path(file["path"]).read_bytes())["messages"]

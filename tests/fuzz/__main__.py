@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ("pages", "cells", "wal", "journal", "protobuf", "uris")
+NAMES = ("pages", "cells", "wal", "journal", "protobuf", "uris", "states", "transcripts")
 WORK = Path("build", "fuzz")
 
 

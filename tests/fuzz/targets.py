@@ -22,6 +22,7 @@ from cursorkit.sqlite.pages.database import RawDatabase
 from cursorkit.sqlite.pages.record import MalformedError
 from cursorkit.text import protobuf
 from tests.commands.recover.truth import Store
+from tests.fuzz.agents import fuzz_states, fuzz_transcripts, state_seeds, transcript_seeds
 
 PAGE = 512
 SEPARATOR = b"<<next file>>"
@@ -171,4 +172,6 @@ TARGETS = {
     "journal": Target(fuzz_journal, _journals, 65_536),
     "protobuf": Target(fuzz_protobuf, _messages, 4096),
     "uris": Target(fuzz_uris, _uris, 256),
+    "states": Target(fuzz_states, state_seeds, 4096),
+    "transcripts": Target(fuzz_transcripts, transcript_seeds, 4096),
 }

@@ -16,6 +16,8 @@ def schema_name(command: str) -> str:
 def _encode_other(value: object) -> object:
     if isinstance(value, PurePath):
         return str(value)
+    if isinstance(value, float):  # one that remembers its spelling
+        return float(value)
     raise NotImplementedError(type(value))
 
 

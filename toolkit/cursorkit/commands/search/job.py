@@ -77,7 +77,7 @@ def search_chats(
 def _not_searched(profile: Profile, chosen: ChatFilter) -> list[str]:
     chats = profile.catalog.conversations.values()
     has_remains = not chosen.states and any(c.state is State.DELETED and c.versions for c in chats)
-    return [*NOT_SEARCHED, *["what is left of deleted chats"] * has_remains]
+    return [*NOT_SEARCHED, *["deleted chats (--state deleted)"] * has_remains]
 
 
 def _matches(

@@ -11,7 +11,7 @@ from cursorkit.format import stores
 from cursorkit.format.model import Workspace
 from cursorkit.format.other_texts import PLANS, SEARCH_INDEX
 from cursorkit.format.stores import cli, sdk
-from cursorkit.format.stores.transcripts import CITED_BY_CHATS
+from cursorkit.format.stores.transcripts import CITED_BY_CHATS, TRUST
 from cursorkit.format.workspaces import IMAGES
 from cursorkit.sources.folders import Folders
 from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME, Layout
@@ -40,7 +40,7 @@ _PROJECT_ROOT: Tree = {
     # Not the whole of a project's directory: it also holds MCP tokens and a socket.
     "projects": {
         stores.TRANSCRIPTS.inner: None,
-        "*": dict.fromkeys((stores.TRANSCRIPTS.inner, sdk.FOLDER, *CITED_BY_CHATS)),
+        "*": dict.fromkeys((stores.TRANSCRIPTS.inner, sdk.FOLDER, TRUST, *CITED_BY_CHATS)),
     },
     sdk.FOLDER: None,
     PLANS: None,

@@ -21,8 +21,8 @@ from cursorkit.text.jsontext import dig
 TOOL_OUTPUT_FOLDERS = ("agent-tools", "terminals")
 CITED_BY_CHATS = (*TOOL_OUTPUT_FOLDERS, "canvases", "uploads", "assets", "repo.json")
 # Trust and approvals were given to one path, and are the user's to give again.
-_TRUST = ".workspace-trusted"
-GIVEN_TO_THE_PATH = (_TRUST, "mcp-approvals.json", "worker.sock")
+TRUST = ".workspace-trusted"
+GIVEN_TO_THE_PATH = (TRUST, "mcp-approvals.json", "worker.sock")
 
 
 class Transcripts(FileStore):
@@ -63,7 +63,7 @@ class Transcripts(FileStore):
 
     def stated_place(self, folder: Path, platform: Platform) -> Location | None:
         with suppress(UnreadableError):  # older versions leave it empty
-            return parse_stored(dig(read_json(folder / _TRUST), "workspacePath"), platform)
+            return parse_stored(dig(read_json(folder / TRUST), "workspacePath"), platform)
         return None
 
     def content(self, file: Path) -> Content:
