@@ -23,6 +23,7 @@ EXPECTED = {
     "audit-with-custody.sh": [r"rm -rf dist", r"[1-9]\d* timeline.jsonl", r"(?i)intact|unchanged"],
     "diff-snapshots.sh": [r"2 changed", r"code/shop"],
     "inventory-report.sh": [r"conversations,active,,,4", r"<title>\w"],
+    "notes-vault.sh": ["1 chat holds every word", r"\[Fix the cart total\]\(app/"],
     "many_machines.py": [r"me@.* \(macos\): 2 workspaces, 4 active", r"\(windows\): 2 workspaces"],
     "python_api.py": ["Fix the cart total: user, assistant", "12 messages", "2 chats changed"],
 }

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from cursorkit.chats.shown import ChatCopy, ChatSummary, ShownMessage
+from cursorkit.format.messages import REDACTED
 from cursorkit.format.model import State
 from cursorkit.format.tool_outline import Excerpt, Tool, present_call
 from cursorkit.text.wording import count
@@ -116,7 +117,7 @@ def _other_copy(copy: ChatCopy) -> str:
 
 def _content(message: ShownMessage) -> list[Part]:
     parts: list[Part] = []
-    if message.thinking.strip():
+    if message.thinking.strip() not in ("", REDACTED):
         parts.append(Thinking(message.thinking.strip()))
     if message.text.strip():
         is_said = message.role != "system"
