@@ -7,9 +7,11 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
+from cursorkit import limits
 from cursorkit.cli.main import cli
 from cursorkit.sample.builder import Era, SampleHome
 from cursorkit.sources import running
+from cursorkit.system import copying, workers
 from tests.generated_docs import check_document
 
 SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
@@ -112,3 +114,11 @@ class Command:
 @pytest.fixture
 def run():
     return Command()
+
+
+@pytest.fixture
+def every_database_is_large(monkeypatch):
+    """As on a file system that can't clone, with a helper process at hand."""
+    monkeypatch.setattr(limits, "SMALL_DATABASE_BYTES", 0)
+    monkeypatch.setattr(copying, "clone_file", lambda source, target: False)
+    monkeypatch.setattr(workers, "_helpers", lambda: 1)

@@ -1,6 +1,7 @@
 """The timed commands, each with the check of its answer against the generator's truth."""
 
 import hashlib
+import re
 import sqlite3
 import sys
 from contextlib import closing, contextmanager
@@ -53,6 +54,41 @@ def chats(subject):
     expect("active", len(active), truth.active)
     expect("messages", sum(each["messages"] for each in active), truth.messages)
     expect("misplaced", [c["id"] for c in active if owners.get(c["id"]) != c["workspace_id"]], [])
+    return outcome
+
+
+def chats_table(subject, *flags):
+    outcome, truth = subject.run(CURSORKIT, "chats", *flags).succeeded(), subject.truth
+    rows = re.findall(r"^(\S+) +[-\d]+ [:\d]+ +([\d,]+) ", outcome.stdout, re.MULTILINE)
+    expect("chats", len(rows), truth.active)
+    expect("messages", sum(int(number.replace(",", "")) for _, number in rows), truth.messages)
+    return outcome
+
+
+def show_one(subject):
+    chat = subject.truth.token_chat
+    outcome = subject.run(CURSORKIT, "show", chat[:8]).succeeded()
+    expect("its first prompt is shown", subject.truth.token in outcome.stdout, True)
+    return outcome
+
+
+def search_for(word, least_share):
+    """`least_share` of the messages have the word, by how the profile is made."""
+
+    def check(subject):
+        outcome = subject.cursorkit("search", word)
+        found = len(outcome.document()["matches"])
+        is_right = found >= least_share * subject.truth.messages if least_share else found == 0
+        expect(f"{found} matches are plausible", is_right, True)
+        return outcome
+
+    return check
+
+
+def search_words(subject):
+    outcome = subject.cursorkit("search", "weir", "heron")
+    found = {chat["conversation_id"] for chat in outcome.document()["chats"]}
+    expect("chats with the words", found, set(subject.truth.phrase_chats))
     return outcome
 
 
@@ -197,16 +233,21 @@ JOBS = {
     job.name: job
     for job in (
         Job("help", reading(show_help), 3, import_click, copies=0),
-        Job("inventory", reading(inventory), 2),
-        Job("inventory-no-copy", reading(lambda subject: inventory(subject, "--no-copy")), 1),
-        Job("chats", reading(chats), 2),
-        Job("doctor", reading(doctor), 2),
-        Job("search", reading(search), 3.5),
-        Job("audit", reading(audit), 15),
+        Job("show", reading(show_one), 0.4, large_target=0.05, is_frugal=True),
+        Job("chats", reading(chats_table), 0.6, large_target=0.2, is_frugal=True),
+        Job("chats-full-copy", reading(lambda subject: chats_table(subject, "--full-copy"))),
+        Job("chats-json", reading(chats)),
+        Job("doctor", reading(doctor), 0.6, large_target=0.2),
+        Job("inventory", reading(inventory), 1, large_target=0.8),
+        Job("search", reading(search), 1.8, large_target=2),
+        Job("search-words", reading(search_words)),
+        Job("search-member-name", reading(search_for("text", 0)), 8),
+        Job("search-common", reading(search_for("session", 0.3)), 8),
+        Job("audit", reading(audit), 8, large_target=6),
         Job("recover", reading(recover), 15),
         Job("snapshot", reading(snapshot), 1.2, Subject.sha256sum),
-        Job("migrate", migration(), 3),
-        Job("migrate-no-copy", migration("--no-copy"), 1.5),
+        Job("migrate", migration(), 1.2, large_target=0.5, is_frugal=True),
+        Job("migrate-all", migration(everything=True), 20),
         Job("diff", diff, 4, copies=3),
     )
 }

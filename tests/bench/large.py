@@ -27,7 +27,7 @@ from tests.bench.long_chat import BULK_PER_TURN, TURN_LENGTH, LongChat, new_id
 
 PHRASE = "the heron waits by the weir"
 DELETED_PHRASE = "the otter left before dawn"
-_BYTES_PER_SMALL_MESSAGE = 2_900
+_BYTES_PER_SMALL_MESSAGE = 3_900
 _LARGEST_VALUE = 6_000_000
 _CHATS_AT_ONCE = 6
 _INSERT = f"INSERT INTO {DISK_KV} VALUES (?, ?)"
@@ -36,7 +36,7 @@ _INSERT_TEXT = f"INSERT INTO {DISK_KV} VALUES (?, CAST(? AS TEXT))"
 
 @dataclass(frozen=True)
 class Shape:
-    """The defaults give about 180,000 rows."""
+    """The defaults give about 190,000 rows."""
 
     database_bytes: int = 2_000_000_000
     projects: int = 50
@@ -45,7 +45,7 @@ class Shape:
     """How many of `chats` are drafts with no message."""
     deleted_chats: int = 8
     """Written like the others and then deleted. They are not among `chats`."""
-    messages: int = 150_000
+    messages: int = 75_000
     seed: int = 1
 
     @classmethod

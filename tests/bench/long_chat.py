@@ -12,13 +12,15 @@ from cursorkit.paths.location import Location
 from cursorkit.paths.platform import Platform
 from cursorkit.sample.rows import iso_time
 from cursorkit.text.jsontext import Json, dumps
+from fixtures.loader import field as proto
 from tests.bench.filler import Filler
 
 TURN_LENGTH = 16
-BULK_PER_TURN = 6
-"""How many values in a full turn take their size from the long tail."""
+BULK_PER_TURN = 12.5
+"""How many draws from the long tail of sizes a full turn amounts to."""
 
 _PAGE_LENGTH = 100
+_READS = (2, 4, 8, 12)
 _FILES = ("main.py", "src/models.py", "src/api/routes.ts", "docs/read me.md", "src/größe.py")
 _EMPTY_LISTS = (
     "approximateLintErrors lints codebaseContextChunks commits pullRequests attachedCodeChunks "
@@ -81,6 +83,7 @@ class LongChat:
     _listing: list[Json] = field(default_factory=list)
     _originals: dict[str, Json] = field(default_factory=dict)
     _state: bytes = b""
+    _code_blocks: dict[str, Json] = field(default_factory=dict)
 
     @property
     def id(self) -> str:
@@ -94,11 +97,11 @@ class LongChat:
         """The next prompt and its answers. The first turn and the last also save the record."""
         is_first = not self._listing
         file = self.folder.join(*self.chance.choice(_FILES).split("/"))
-        for step in range(min(TURN_LENGTH, self.remaining)):
+        steps = min(TURN_LENGTH, self.remaining)
+        for step in range(steps):
             yield self._message(step, file)
         yield from self._review_state(file)
-        if self.is_paged:
-            yield from self._blobs()
+        yield from self._blobs(steps, file)
         if is_first or not self.remaining:
             yield from self._record()
 
@@ -122,7 +125,7 @@ class LongChat:
             return {"text": text, "richText": dumps(rich), "context": context}, b""
         if step in (1, 7):
             return {"capabilityType": 30, "thinking": {"text": text, "signature": ""}}, b""
-        if step in (2, 4, 8, 12):
+        if step in _READS:
             result = {"contents": f"{_BULK}{planted}", "path": path}
             call = self._tool("read_file_v2", {"targetFile": path}, result)
             return call, filler.code(self.bulk_size(), 2)
@@ -145,31 +148,46 @@ class LongChat:
         if file.uri() not in self._originals:
             key = keys.ORIGINAL_FILE.key(self.id, file.uri())
             self._originals[file.uri()] = {"contentKey": key}
-            yield key, self.filler.code(self.bulk_size())
+            yield key, self.filler.code(self.bulk_size() * 2 // 5)
         change = {"original": {"startLineNumber": 1}, "modified": [_BULK]}
         entry = {"uri": file.uri_object(self.platform), "originalModelDiffWrtV0": [change]}
         checkpoint = {"files": [entry], "nonExistentFiles": [], "newlyCreatedFolders": []}
-        bulk = self.filler.code(self.bulk_size(), 1)
+        blocks = self._code_blocks.setdefault(file.uri(), {})
+        for name in (new_id(self.chance) for _ in range(12)):
+            blocks[name] = {"diffId": name, "status": "accepted", "uri": entry["uri"]}
+        bulk = self.filler.code(self.bulk_size() * 6 // 5, 1)
         yield f"checkpointId:{self.id}:{new_id(self.chance)}", _encode(checkpoint, bulk)
 
-    def _blobs(self) -> Iterator[StoredRow]:
-        """What the model saw, and a node that cites it and the turn before."""
-        seen = {"role": "tool", "id": new_id(self.chance), "content": _BULK}
-        content = _encode(seen, self.filler.code(self.bulk_size(), 1))
-        node = self._state + b"\x12\x20" + hashlib.sha256(content).digest()
-        self._state = b"\x0a\x20" + hashlib.sha256(node).digest()
-        for blob in (content, node):
-            yield keys.BLOB.key(hashlib.sha256(blob).hexdigest()), blob
+    def _blobs(self, steps: int, file: Location) -> Iterator[StoredRow]:
+        """What the model saw, and the turn with its steps. The record's state cites them all."""
+        stored: dict[bytes, bytes] = {}
+
+        def blob(data: bytes) -> bytes:
+            stored[digest := hashlib.sha256(data).digest()] = data
+            return digest
+
+        turn = proto(1, blob(proto(1, self.filler.prose(20)) + proto(2, new_id(self.chance))))
+        for step in range(steps):
+            seen = {"role": "tool" if step else "user", "id": new_id(self.chance), "content": _BULK}
+            size = self.bulk_size() if step in _READS else 200
+            self._state += proto(1, blob(_encode(seen, self.filler.code(size, 1))))
+            if step in _READS:
+                result = proto(2, proto(1, proto(1, self.filler.code(self.bulk_size() * 3 // 4))))
+                turn += proto(2, blob(proto(2, proto(8, proto(1, proto(1, file.path)), result))))
+        self._state += proto(8, blob(proto(1, turn)))
+        yield from ((keys.BLOB.key(digest.hex()), data) for digest, data in stored.items())
 
     def _record(self) -> Iterator[StoredRow]:
         listing = self._listing
         record = {"_v": 16 if self.is_paged else 9, **self.header, "conversationMap": {}}
-        record["originalFileStates"] = self._originals
+        record |= {"originalFileStates": self._originals, "codeBlockData": self._code_blocks}
+        record["conversationState"] = "~" + base64.b64encode(self._state).decode()
         record["fullConversationHeadersOnly"] = [] if self.is_paged else listing
         if self.is_paged:
             starts = range(0, len(listing), _PAGE_LENGTH)
             record["headerLog"] = {"chunkCount": len(starts), "count": len(listing)}
-            record["conversationState"] = "~" + base64.b64encode(self._state).decode()
+            last = self.header["createdAt"] + len(listing) * 4000
+            record["conversationCheckpointLastUpdatedAt"] = last
             for number, start in enumerate(starts):
                 page = listing[start : start + _PAGE_LENGTH]
                 yield keys.MESSAGE_PAGE.key(self.id, f"{number:06}"), _encode(page)

@@ -38,6 +38,8 @@ class Outcome:
     peak_bytes: int
     stdout: str
     stderr: str
+    read_bytes: int = 0
+    written_bytes: int = 0
 
     def succeeded(self, codes=(0,)):
         if self.code not in codes:
@@ -68,8 +70,15 @@ def run(command, environment, *, time_limit, memory_cap=0):
         texts = [file.read_text(encoding="utf-8", errors="replace") for file in (stdout, stderr)]
         if not report.exists():
             return Outcome(127, 0, 0, 0, *texts)
-        code, seconds, cpu, peak = report.read_text(encoding="utf-8").split()
-        return Outcome(int(code), float(seconds), float(cpu), max(int(peak), together), *texts)
+        code, seconds, cpu, peak, *moved = report.read_text(encoding="utf-8").split()
+        return Outcome(
+            int(code),
+            float(seconds),
+            float(cpu),
+            max(int(peak), together),
+            *texts,
+            *map(int, moved),
+        )
 
 
 def _watch(launcher, time_limit):

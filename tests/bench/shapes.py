@@ -23,7 +23,6 @@ USUAL_JOBS = ("inventory", "chats", "doctor", "search", "snapshot", "migrate", "
 ALL_JOBS = {
     **jobs.JOBS,
     "show": Job("show", jobs.reading(jobs.show)),
-    "migrate-all": Job("migrate-all", jobs.migration(everything=True)),
 }
 
 
@@ -77,10 +76,6 @@ def _long_chat(scale):
     return replace(SMALL, projects=1, chats=1, empty_chats=0, messages=int(50_000 * scale))
 
 
-def _all_projects(scale):
-    return replace(Shape.of_size(2 * scale), projects=max(round(50 * scale), 2))
-
-
 SHAPES = {
     "workspaces": Awkward("2,000 workspaces", _workspaces),
     "empty-chats": Awkward("20,000 mostly empty chats", _empty_chats),
@@ -88,7 +83,6 @@ SHAPES = {
     "large-value": Awkward("one 200 MB value", lambda scale: SMALL, _add_large_value),
     # A migration empties the WAL, so it comes last and runs once.
     "wal": Awkward("a 1 GB WAL", lambda scale: SMALL, _fill_wal, USUAL_JOBS[:-1], most_repeats=1),
-    "all-projects": Awkward("all 50 projects moving", _all_projects, jobs=("migrate-all",)),
 }
 
 
@@ -98,7 +92,7 @@ def measure_shape(name, work, scale, repeats, time_limit):
     for share in (scale / 4, scale):
         with temporary_subject(work / name, awkward.shape(share), time_limit) as subject:
             awkward.adjust(subject, share)
-            chosen = [replace(ALL_JOBS[job], target=None) for job in awkward.jobs]
+            chosen = [replace(ALL_JOBS[job], target=None, is_frugal=False) for job in awkward.jobs]
             sizes.append([measure(job, subject, repeats, f"{name}: {job.name}") for job in chosen])
     for quarter, whole in zip(*sizes, strict=True):
         whole.failure = whole.failure or quarter.failure

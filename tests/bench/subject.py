@@ -3,8 +3,10 @@
 import os
 import shutil
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
+
+import apsw
 
 from tests.bench import process
 from tests.bench.large import generate, load_truth
@@ -56,6 +58,16 @@ class Subject:
     @property
     def data_files(self):
         return files_under(self.database.parents[1]) + files_under(self.home / ".cursor")
+
+    def leave_a_wal(self):
+        """As an open Cursor has: about 2 MB of changes that the main file lacks."""
+        if len(self.database_files) > 1 and self.database_files[1].stat().st_size:
+            return
+        with closing(apsw.Connection(os.fspath(self.database))) as connection:
+            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+            for number in range(20):
+                row = f"workbench.pending.{number}", os.urandom(50_000).hex()
+                connection.execute("INSERT INTO ItemTable VALUES (?, ?)", row)
 
     def run(self, *command):
         return process.run(

@@ -1,4 +1,4 @@
-"""Passes over a table give the same answer when they are shared between threads."""
+"""Passes over a table give the same answer when they are shared between processes."""
 
 import pytest
 
@@ -19,12 +19,14 @@ ROWS = {
 }
 
 
-@pytest.fixture(params=["one thread", "two threads", "two threads, far-flung rowids"])
+@pytest.fixture(params=["alone", "shared", "shared, far-flung rowids"])
 def table(request, sample, monkeypatch):
     put(sample.database, "cursorDiskKV", ROWS)
-    if request.param == "two threads":
+    if request.param != "alone":
+        request.getfixturevalue("every_database_is_large")
+    if request.param == "shared":
         monkeypatch.setattr(parallel, "FEWEST_ROWIDS", 1)
-    elif request.param != "one thread":
+    elif request.param != "alone":
         sql(
             sample.database,
             "UPDATE cursorDiskKV SET rowid = ? WHERE key = 'bubbleId:b:last'",

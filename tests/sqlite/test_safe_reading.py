@@ -242,10 +242,11 @@ def test_a_temporary_directory_in_memory_is_avoided(monkeypatch):
 def test_free_space_is_checked_first(other, monkeypatch, run, copies):
     monkeypatch.setattr(copying, "clone_file", lambda source, target: False)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=5000))
-    errors = run("inventory", "--data", other.root, code=1).stderr
+    errors = run("inventory", "--data", other.root, "--full-copy", code=1).stderr
     assert "Not enough disk space" in errors
-    assert "--no-copy" in errors
+    assert "CURSORKIT_TMPDIR" in errors
     assert copies() == []
+    assert run.json("inventory", "--data", other.root)["messages"] == 1
     assert run.json("inventory", "--data", other.root, "--no-copy")["messages"] == 1
 
 

@@ -71,6 +71,7 @@ from cursorkit.errors import (
     ChatLossError,
     CursorkitError,
     CursorRunningError,
+    DataChangedError,
     DataNotFoundError,
     JournalError,
     StalePlanError,
@@ -107,7 +108,7 @@ __all__ = [  # noqa: RUF022
     "CodeBlock", "Source", "State", "Format", "Attribution", "Platform", "Warnings",
     # Errors
     "CursorkitError", "UsageError", "DataNotFoundError", "UnreadableError", "BusyError",
-    "CursorRunningError",
+    "CursorRunningError", "DataChangedError",
     "StalePlanError", "ChatLossError", "JournalError", "VerificationError",
     # Changes
     "plan_migration", "plan_repair", "plan_attachment", "plan_import", "plan_undo",

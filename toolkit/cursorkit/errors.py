@@ -31,6 +31,10 @@ class BusyError(UnreadableError):
     """A database kept changing while it was copied. Nothing says that it is damaged."""
 
 
+class DataChangedError(CursorkitError):
+    """Cursor changed a page that was needed, of a database that was not copied whole."""
+
+
 class CursorRunningError(CursorkitError):
     """Cursor, or another program, has the data open."""
 

@@ -6,6 +6,8 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import compress
+from operator import ne
 from pathlib import Path
 
 import msgspec
@@ -98,6 +100,8 @@ class RowChange(msgspec.Struct, omit_defaults=True):
     def _matches(self, database: Database, row: Row | None, version: Version | None) -> bool:
         if row is None or version is None:
             return row is None and version is None
+        if not version.columns:
+            return row.storage == version.storage and digest_of(row.value) == version.digest
         columns = database.columns(self.table, row.key, list(version.columns))
         return Version.of(row, columns).bare() == version.bare()
 
@@ -107,7 +111,7 @@ def make_delta(before: bytes, after: bytes) -> Delta | None:
     old, new = before.split(b'"'), after.split(b'"')
     if len(old) != len(new):
         return None
-    return [(n, a, b) for n, (a, b) in enumerate(zip(old, new, strict=True)) if a != b]
+    return [(n, old[n], new[n]) for n in compress(range(len(old)), map(ne, old, new))]
 
 
 def apply_delta(value: bytes, delta: Delta) -> bytes:

@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from cursorkit.chats.actions import Action, actions_of, paired_actions
@@ -12,7 +14,8 @@ from cursorkit.format import keys, records
 from cursorkit.format.messages import members_if_action, parse_message
 from cursorkit.format.model import Conversation, Format, Message, Source
 from cursorkit.format.tool_calls import Act
-from cursorkit.sqlite.database import Row
+from cursorkit.sqlite.database import Database, Row
+from cursorkit.sqlite.parallel import Rowids, map_items, map_parts
 from cursorkit.text.jsontext import BadJsonError, Json
 
 _MOST_CHATS_READ_BY_KEY = 8
@@ -26,7 +29,7 @@ def read_actions(profile: Profile, chats: Mapping[str, Conversation]) -> Iterato
             yield from _once_each(paired_actions(_messages(profile, each)) for each in versions)
         elif chat.row_store and _has_only_rows(profile, chat):
             by_table[chat.row_store.file, chat.row_store.table or ""][chat.id] = chat
-        elif chat.messages:
+        elif profile.catalog.quick_count(chat):
             yield from paired_actions(_messages(profile, chat))
     for (file, table), wanted in by_table.items():
         try:
@@ -51,10 +54,10 @@ def _once_each(copies: Iterable[list[Action]]) -> Iterator[Action]:
 
 def _has_only_rows(profile: Profile, chat: Conversation) -> bool:
     """With fewer rows than its list names, the slow way is taken, which names the gaps."""
-    if (
-        chat.format not in (Format.MESSAGE_ROWS, Format.PAGED)
-        or chat.listed_messages > chat.messages
-    ):
+    if chat.format not in (
+        Format.MESSAGE_ROWS,
+        Format.PAGED,
+    ) or chat.listed_messages > profile.catalog.quick_count(chat):
         return False
     with suppress(UnreadableError):
         return not records.held_messages(profile.chats.record(chat))
@@ -71,30 +74,53 @@ def _messages(profile: Profile, chat: Conversation) -> Iterator[tuple[Message, J
             yield message, value
 
 
+@dataclass
+class _Batch:
+    actions: list[Action] = field(default_factory=list)
+    unknown: set[str] = field(default_factory=set)
+    skipped: list[str] = field(default_factory=list)
+
+
 def _from_rows(
     profile: Profile, file: Path, table: str, chats: Mapping[str, Conversation]
 ) -> Iterator[Action]:
-    database = profile.reader.open(file)
-    rows: Iterable[Row] = database.scan(table, keys.MESSAGE.prefix)
-    if len(chats) <= _MOST_CHATS_READ_BY_KEY:
-        named = (
-            k for c in sorted(chats) for k in database.keys_as_written(table, keys.MESSAGE.under(c))
-        )
-        rows = filter(None, (database.get(table, key) for key in named))
-    total, done = sum(chat.messages for chat in chats.values()), 0
+    database, label = profile.reader.open(file), "Reading messages"
+    if len(chats) <= max(_MOST_CHATS_READ_BY_KEY, len(profile.catalog.conversations) // 10):
+        read = partial(_of_chat, table)
+        batches = map_items(database, read, sorted(chats), label, profile.progress)
+    else:
+        scan = partial(_of_part, table, set(chats))
+        batches = map_parts(database, table, scan, label, profile.progress)
+    for batch in batches:
+        profile.chats.note_unknown(sorted(batch.unknown))
+        for message in batch.skipped:
+            profile.warnings.add(message)
+        yield from batch.actions
+
+
+def _of_chat(table: str, database: Database, chat_id: str) -> _Batch:
+    written = database.keys_as_written(table, keys.MESSAGE.under(chat_id))
+    rows = filter(None, (database.get(table, key) for key in written))
+    return _actions_in(rows, Source(database.path, table), {chat_id})
+
+
+def _of_part(table: str, chats: set[str], database: Database, rowids: Rowids) -> _Batch:
+    rows = database.scan(table, keys.MESSAGE.prefix, rowids)
+    return _actions_in(rows, Source(database.path, table), chats)
+
+
+def _actions_in(rows: Iterable[Row], place: Source, chats: set[str]) -> _Batch:
+    batch = _Batch()
     for row in rows:
         _, chat_id, name = keys.parse(row.key)
-        if chat_id not in chats or row.is_null:
+        if chat_id not in chats:
             continue
-        done += 1
-        if not done & 0xFF:
-            profile.progress("Reading messages", done, total)
-        source = Source(file, table, row.key)
+        source = Source(place.file, place.table, row.key)
         try:
             if (value := members_if_action(row.data())) is not None:
-                message = parse_message(value, chats[chat_id].id, name, source)
-                if message.unknown:
-                    profile.chats.note_unknown(message.unknown)
-                yield from actions_of(message, value)
+                message = parse_message(value, chat_id, name, source)
+                batch.unknown.update(message.unknown)
+                batch.actions += actions_of(message, value)
         except BadJsonError as error:
-            profile.warnings.add(f"Skipped {source}: {error}.")
+            batch.skipped.append(f"Skipped {source}: {error}.")
+    return batch

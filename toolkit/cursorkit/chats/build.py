@@ -1,16 +1,15 @@
 """Builds the catalog: asks each store in turn, then settles each chat's state and owner."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping
-from functools import cache
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 
 from cursorkit.chats.catalog import Catalog
 from cursorkit.chats.copies import set_versions, survey_copies
+from cursorkit.chats.measuring import Measurer
 from cursorkit.errors import BusyError, UnreadableError
 from cursorkit.format import indexes, stores
 from cursorkit.format.model import Attribution, Conversation, Format, OpenDatabase, State, Workspace
 from cursorkit.format.stores.base import Discovery, Role
-from cursorkit.format.stores.editor_scan import measure_database
 from cursorkit.reporting import Progress, Topic, Warnings
 from cursorkit.sources.layout import Layout
 from cursorkit.text.wording import count
@@ -19,9 +18,14 @@ _BY_FOLDER = (Attribution.CLI_DIRECTORY, Attribution.SDK_AGENT)
 
 
 def build_catalog(
-    layout: Layout, open_database: OpenDatabase, warnings: Warnings, progress: Progress
+    layout: Layout,
+    open_database: OpenDatabase,
+    warnings: Warnings,
+    progress: Progress,
+    only: str = "",
 ) -> Catalog:
-    found = Discovery(layout, open_database, warnings, progress)
+    """Given `only`, of the chats whose ids begin so."""
+    found = Discovery(layout, open_database, warnings, progress, only)
     for store in stores.STORES:
         store.find(found)
     chats = found.conversations
@@ -54,48 +58,18 @@ def build_catalog(
     if found.databases and not chats and all(file.error for file in found.databases):
         first = found.databases[0]
         raise (BusyError if first.is_busy else UnreadableError)(first.error)
-    measure = _measure_on_demand(found)
+    measurer = Measurer(found)
     return Catalog(
         found.folders,
         found.workspaces,
         chats,
         found.databases,
         found.active_index,
-        measure,
+        measurer.measure_all,
         warnings,
         found.unknown,
+        measurer.quick_count,
     )
-
-
-def _measure_on_demand(found: Discovery) -> Callable[[], None]:
-    """So that a command which shows no size or count reads none of the message rows' pages."""
-    chats = [chat for chat in found.conversations.values() if not chat.reader]
-    known = [(chat.messages, chat.bytes) for chat in chats]
-
-    @cache
-    def measure() -> None:
-        censuses, sizes = {}, Counter[str]()
-        for file in found.databases:
-            try:
-                if file.is_the_editors and not file.error:
-                    measure_database(found, file)
-            except UnreadableError as error:
-                found.fail(file, error)
-            for table, census in file.censuses.items():
-                censuses[file.path, table] = census
-                sizes.update(census.chat_sizes)
-        for chat, (messages, size) in zip(chats, known, strict=True):
-            rows = found.uncounted.get(chat.id)
-            if rows and (counted := censuses.get((rows.file, rows.table or ""))):
-                messages = counted.chat_messages[chat.id]
-            elif rows:  # the pass met a damaged page
-                messages = max(chat.listed_messages, messages)
-            chat.messages, chat.bytes = messages, size + sizes[chat.id]
-            chat.measure_later(None)
-
-    for chat in chats:
-        chat.measure_later(measure)
-    return measure
 
 
 def _set_state(chat: Conversation, warnings: Warnings) -> None:

@@ -33,6 +33,8 @@ class Catalog:
     warnings: Warnings = field(default_factory=Warnings)
     unknown: dict[str, list[str]] = field(default_factory=dict)
     """For each thing that was not understood on the way, the chats or files that have it."""
+    quick_count: Callable[[Conversation], int] = lambda chat: chat.messages
+    """A chat's messages, for less reading. It may count a listed one whose row is NULL."""
 
     @cached_property
     def _related(self) -> dict[str | None, list[str]]:

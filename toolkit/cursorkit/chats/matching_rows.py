@@ -12,7 +12,7 @@ from cursorkit.format import keys
 from cursorkit.format.model import Conversation, Source
 from cursorkit.sqlite.scanning import keys_passing
 
-_FEW = 0.2  # below this share of the bytes, reading by key beats reading the whole table
+_FEW = 0.2  # below this share of the messages, reading by key beats reading the whole table
 
 
 @dataclass
@@ -36,6 +36,10 @@ class Candidates:
     def rows_of(self, chat_id: str) -> set[str] | None:
         return None if chat_id in self.unscanned else self.rows.get(chat_id, set())
 
+    def of(self, chat_id: str) -> "Candidates":
+        rows = {chat_id: self.rows[chat_id]} if chat_id in self.rows else {}
+        return Candidates(self.records & {chat_id}, rows, self.unscanned & {chat_id})
+
 
 def find_candidates(
     profile: Profile, chats: list[Conversation], passes: Callable[[bytes], bool] | None
@@ -51,9 +55,9 @@ def find_candidates(
                 tables[source.file, source.table][chat.id] = chat
             elif source:
                 found.records.add(chat.id)
-    total = sum(chat.bytes for chat in profile.catalog.conversations.values())
+    total = sum(chat.listed_messages + 1 for chat in profile.catalog.conversations.values())
     for (file, table), wanted in tables.items():
-        is_few = sum(chat.bytes for chat in wanted.values()) < _FEW * total
+        is_few = sum(chat.listed_messages + 1 for chat in wanted.values()) < _FEW * total
         try:
             for key in _passing(
                 profile, Source(file, table), wanted, passes or bool, by_key=is_few

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from types import TracebackType
@@ -11,6 +11,7 @@ from typing import Self
 from cursorkit.chats.build import build_catalog
 from cursorkit.chats.catalog import Catalog
 from cursorkit.chats.store import ChatStore
+from cursorkit.errors import DataChangedError, UnreadableError
 from cursorkit.format.model import Conversation, Message, State, Workspace
 from cursorkit.reporting import Progress, Warnings, no_progress
 from cursorkit.sources.layout import DataKind, Layout
@@ -26,13 +27,18 @@ class Profile:
     """
 
     def __init__(
-        self, layout: Layout, *, no_copy: bool = False, progress: Progress = no_progress
+        self,
+        layout: Layout,
+        *,
+        no_copy: bool = False,
+        full_copy: bool | None = None,
+        progress: Progress = no_progress,
     ) -> None:
         self.layout = layout
-        self.progress, self._no_copy = progress, no_copy
+        self.progress, self._no_copy, self._full_copy = progress, no_copy, full_copy
         self.warnings = Warnings()
         frozen = layout.kind is DataKind.SNAPSHOT
-        self.reader = Reader(no_copy=no_copy, frozen=frozen, progress=progress)
+        self.reader = Reader(no_copy=no_copy, full_copy=full_copy, frozen=frozen, progress=progress)
         for other in layout.other_installations:
             self.warnings.add(f"There is more Cursor data in {other}. Give it to --data to use it.")
         for source in layout.left_out:
@@ -46,6 +52,21 @@ class Profile:
     def chats(self) -> ChatStore:
         return ChatStore(self.catalog, self.reader.open, self.warnings)
 
+    def narrow_to(self, text: str) -> None:
+        """For a run that needs one chat: if `text` begins its id, no other's record is read."""
+        database = None
+        with suppress(UnreadableError):  # the whole catalog says so
+            database = self.global_database
+        if "catalog" in self.__dict__ or not text or database is None or database.is_small:
+            return
+        warnings = Warnings()
+        catalog = build_catalog(self.layout, self.reader.open, warnings, self.progress, only=text)
+        found = [chat for chat in catalog.conversations.values() if chat.id.startswith(text)]
+        # Any other may be a subagent, which takes its place from its parent's record.
+        if len(found) == 1 and found[0].location and (found[0].is_indexed or found[0].reader):
+            self.warnings.update(warnings)
+            self.__dict__["catalog"] = catalog
+
     @property
     def global_database(self) -> Database | None:
         """None if there is none that can be read."""
@@ -56,19 +77,21 @@ class Profile:
     @contextmanager
     def open_other(self, data: str | os.PathLike[str]) -> Iterator["Profile"]:
         """Other data, read in the same way. Its warnings become this profile's."""
-        other = open_data(data, no_copy=self._no_copy, progress=self.progress)
+        other = open_data(
+            data, no_copy=self._no_copy, full_copy=self._full_copy, progress=self.progress
+        )
         try:
             with other:
                 yield other
         finally:
             self.warnings.update(other.warnings)
 
-    def catalog_of(self, database: Path) -> Catalog:
+    @contextmanager
+    def catalog_of(self, database: Path) -> Iterator[Catalog]:
         """Of one other file, such as a backup. Its copy is removed again."""
         try:
             catalog = build_catalog(locate(database), self.reader.open, Warnings(), self.progress)
-            catalog.measure()
-            return catalog
+            yield catalog
         finally:
             self.reader.discard(database)
 
@@ -113,6 +136,8 @@ class Profile:
         try:
             if error is None:
                 self.reader.check_unchanged()
+            elif isinstance(error, Exception) and not isinstance(error, DataChangedError):
+                self.reader.prove()  # a page from another moment can cause any error
         finally:
             self.close()
 
@@ -121,7 +146,13 @@ def open_data(
     data: str | os.PathLike[str] | None = None,
     *,
     no_copy: bool = False,
+    full_copy: bool | None = None,
     progress: Progress = no_progress,
 ) -> Profile:
-    """Open this user's Cursor data, or whatever `--data` would accept."""
-    return Profile(locate(data), no_copy=no_copy, progress=progress)
+    """Open this user's Cursor data, or whatever `--data` would accept.
+
+    A large database is copied whole if there is room, or always if `full_copy`. With `False`, only
+    the pages that are needed are. That is far quicker, but if Cursor writes to one meanwhile,
+    `DataChangedError` is raised: at the latest, on leaving the `with`.
+    """
+    return Profile(locate(data), no_copy=no_copy, full_copy=full_copy, progress=progress)

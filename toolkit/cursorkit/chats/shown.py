@@ -74,7 +74,7 @@ def fields_of(kind: Callable[..., _Shown], source: object, /, **others: object) 
     return kind(**{name: getattr(source, name) for name in names}, **others)
 
 
-def summarise(chat: Conversation, catalog: Catalog) -> ChatSummary:
+def summarise(chat: Conversation, catalog: Catalog, *, with_size: bool = True) -> ChatSummary:
     copies = [
         fields_of(
             ChatCopy,
@@ -86,7 +86,10 @@ def summarise(chat: Conversation, catalog: Catalog) -> ChatSummary:
         for number, each in enumerate(chat.versions if chat.versions[1:] else (), 1)
     ]
     location = catalog.display(chat.location)
-    return fields_of(ChatSummary, chat, location=location, copies=copies, copy=chat.copy_number)
+    quick = {} if with_size else {"bytes": 0, "messages": catalog.quick_count(chat)}
+    return fields_of(
+        ChatSummary, chat, location=location, copies=copies, copy=chat.copy_number, **quick
+    )
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from cursorkit.format.stores.transcripts import TOOL_OUTPUT_FOLDERS
 from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.reporting import Warnings
 from cursorkit.sqlite.database import Database
+from cursorkit.sqlite.parallel import Rowids
 from cursorkit.system.files import list_directory
 
 _CHUNK_BYTES = 4 << 20
@@ -28,9 +29,11 @@ def readable_databases(profile: Profile) -> list[Path]:
     return [path for path in paths if path not in failed]
 
 
-def plain_values(database: Database, table: str, warnings: Warnings) -> Iterator[tuple[str, bytes]]:
+def plain_values(
+    database: Database, table: str, warnings: Warnings, rowids: Rowids | None = None
+) -> Iterator[tuple[str, bytes]]:
     """With blobs decoded, and never one of Cursor's own credentials."""
-    for key, _, size, value in database.scan(table):
+    for key, _, size, value in database.scan(table, rowids=rowids):
         if not keys.MESSAGE.has(key) and is_secret_key(key):
             continue
         if value is None:
@@ -40,10 +43,14 @@ def plain_values(database: Database, table: str, warnings: Warnings) -> Iterator
                     f"larger than {MAX_VALUE_BYTES >> 20} MiB."
                 )
             continue
-        if keys.BLOB.has(key) and value[:64].isalnum():
-            with suppress(binascii.Error):
-                value = binascii.unhexlify(value)
-        yield key, value
+        yield key, plain_value(key, value)
+
+
+def plain_value(key: str, value: bytes) -> bytes:
+    if value[:64].isalnum() and keys.BLOB.has(key):
+        with suppress(binascii.Error):
+            return binascii.unhexlify(value)
+    return value
 
 
 def chat_files(profile: Profile) -> Iterator[tuple[Path, str | None]]:

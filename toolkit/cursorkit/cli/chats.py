@@ -12,7 +12,7 @@ from cursorkit.output.text import terminal_width
 def command(run: Run, chosen: ChatFilter, form: str) -> None:
     """List conversations, newest first. Empty drafts are hidden unless --state asks for them."""
     with run.open() as profile:
-        found = list_chats(profile, chosen)
+        found = list_chats(profile, chosen, sizes=run.json or form == "csv")
         is_narrow = form == "table" and not run.json and terminal_width() is not None
         shortened = short_ids(profile.catalog.conversations) if is_narrow else {}
     run.finish(found, lambda: render_chats(found, form, shortened))

@@ -4,6 +4,7 @@ import functools
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from cursorkit.chats.profile import Profile, open_data
 from cursorkit.cli import exits
 from cursorkit.cli.console import takes_escapes
 from cursorkit.cli.progress import ProgressBar
+from cursorkit.errors import DataChangedError
 from cursorkit.output.json_writer import json_members, schema_name
 from cursorkit.output.text import escape_controls, one_line, with_tilde
 from cursorkit.reporting import Progress, Topic, no_progress
@@ -26,8 +28,14 @@ from cursorkit.text.wording import command_line
 _MOST_WARNINGS = 10
 _IN_MEMORY = 4_000_000
 _CHUNK = 64 * 1024
+_TRIES_BY_PAGE, _MOST_TRIES = 3, 6
+_SECONDS_OF_RETRYING = 2
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class _LongOutputError(DataChangedError):
+    """It can't be held back, and once it has begun the run could not start again."""
 
 
 @dataclass
@@ -39,10 +47,13 @@ class Run:
     json: bool
     no_copy: bool
     quiet: bool
+    full_copy: bool | None = False
     profiles: list[Profile] = field(default_factory=list)
     _bar: ProgressBar = field(default_factory=ProgressBar)
     _warned: set[str] = field(default_factory=set)
     _document: IO[str] | None = None
+    _news: list[str] = field(default_factory=list)
+    _has_printed: bool = False
 
     @property
     def progress(self) -> Progress:
@@ -57,7 +68,9 @@ class Run:
         """Open `--data`, or other data of any kind that it accepts."""
         try:
             chosen = self.data if data is None else data
-            with open_data(chosen, no_copy=self.no_copy, progress=self.progress) as found:
+            with open_data(
+                chosen, no_copy=self.no_copy, full_copy=self.full_copy, progress=self.progress
+            ) as found:
                 self.profiles.append(found)
                 self._tell_of_waiting(found)
                 yield found
@@ -73,7 +86,7 @@ class Run:
             else waiting_news(profile.layout, is_shown=self.name in ("log", "undo"))
         )
         if news and self.json:
-            profile.warnings.add(news)
+            self._news.append(news)
         elif news:
             self.echo(one_line(with_tilde(news)), err=True)
 
@@ -84,13 +97,15 @@ class Run:
     @property
     def warnings(self) -> list[str]:
         found = (message for profile in self.profiles for message in profile.warnings.messages)
-        return list(dict.fromkeys(found))
+        return list(dict.fromkeys([*self._news, *found]))
 
     def clear_progress(self) -> None:
         self._bar.clear()
 
     def echo(self, text: str, *, err: bool = False) -> None:
         """Print text that is already inert."""
+        self._prove()
+        self._has_printed |= not err
         self._bar.clear()
         exits.echo(text, err=err)
 
@@ -108,10 +123,50 @@ class Run:
         if len(fresh) > _MOST_WARNINGS:
             self.echo(f"... and {len(fresh) - _MOST_WARNINGS:,} more warnings (--json).", err=True)
 
+    def _prove(self) -> None:
+        for profile in self.profiles:
+            profile.reader.prove()
+
+    def proven(self, pieces: Iterable[str]) -> Iterator[str]:
+        """Held back until what they were read from is proven, so that a run can start again."""
+        held, size = list[str](), 0
+        for piece in pieces:
+            held.append(piece)
+            size += len(piece)
+            paged = [each for profile in self.profiles for each in profile.reader.paged.values()]
+            if paged and size < _IN_MEMORY:
+                continue
+            live = [each.moment for each in paged if each.moment.wal_header]
+            if live and self.full_copy is False and not self._has_printed:
+                raise _LongOutputError(live[0].changed())
+            yield from self._released(held)
+            held, size = [], 0
+        yield from self._released(held)
+
+    def _released(self, pieces: list[str]) -> list[str]:
+        self._prove()
+        self._has_printed = True
+        return pieces
+
+    def until_consistent(self, attempt: Callable[[], None]) -> None:
+        """If Cursor changed a page that was needed, try again; in the end, with a whole copy."""
+        started = time.monotonic()
+        for tries in range(1, _MOST_TRIES + 1):
+            try:
+                return attempt()
+            except DataChangedError as error:
+                if self._has_printed or tries == _MOST_TRIES:
+                    raise
+                is_slow = time.monotonic() - started > _SECONDS_OF_RETRYING
+                if is_slow or tries >= _TRIES_BY_PAGE or isinstance(error, _LongOutputError):
+                    self.full_copy = self.full_copy or None
+                self.profiles.clear()
+        return None
+
     def print_lines(self, lines: Iterable[str]) -> None:
         """Each line as it comes on a terminal, and otherwise through the stream's buffer."""
         is_live = sys.stdout.isatty()
-        for line in lines:
+        for line in self.proven(lines):
             if is_live:
                 self.echo(line)
             else:
@@ -185,8 +240,13 @@ def data_command(
 
     def decorate(function: Callable[..., None]) -> click.Command:
         @functools.wraps(function)
-        def call(data: str | None, json: bool, no_copy: bool, quiet: bool, **others: Any) -> None:
-            function(Run(name, data, json, no_copy, quiet), **others)
+        def call(
+            data: str | None, json: bool, no_copy: bool, full_copy: bool, quiet: bool, **others: Any
+        ) -> None:
+            if no_copy and full_copy:
+                raise click.UsageError("Give either --no-copy or --full-copy.")
+            run = Run(name, data, json, no_copy, quiet, full_copy)
+            run.until_consistent(lambda: function(run, **others))
 
         lines = "".join(f"\n  {line}" for line in example.splitlines())
         command = click.command(name, cls=DataCommand, epilog=f"\b\nExample:{lines}")(call)
@@ -214,7 +274,12 @@ def _shared_options() -> list[click.Option]:
         click.Option(
             ["--no-copy"],
             is_flag=True,
-            help="Read databases in place, when there is no room for a private copy.",
+            help="Read databases in place. Cursor must be closed.",
+        ),
+        click.Option(
+            ["--full-copy"],
+            is_flag=True,
+            help="Copy each database whole first, and not only the pages that are needed.",
         ),
         click.Option(["--quiet", "-q"], is_flag=True, help="Show no progress or minor warnings."),
     ]

@@ -1,5 +1,6 @@
 """The `cursorkit` command. It imports a subcommand only to run it, so that it starts quickly."""
 
+import gc
 import importlib
 import io
 import os
@@ -106,6 +107,7 @@ def main() -> None:
             cli(prog_name="cursorkit", windows_expand_args=False)
         finally:
             sys.stdout.flush()
+            gc.freeze()  # or leaving would take a pass over every object
     except OSError as error:
         with suppress(OSError):
             print(

@@ -1,4 +1,5 @@
 import os
+from itertools import chain
 
 import click
 
@@ -36,13 +37,17 @@ def command(
     CHAT is a chat's id, the start of that, or words of its title.
     """
     with run.open() as profile:
+        if not redact:
+            profile.narrow_to(chat_id)
         shown = show_chat(profile, chat_id, copy=copy, dialogue=dialogue, redact=redact)
         style = TerminalChat(colour=run.colour, width=terminal_width(), full=full)
         pieces = style.render(shown.conversation, shown.messages)
         if has_pager() and not (no_pager or run.json):
             run.clear_progress()
             os.environ.setdefault("LESS", "-FRX")  # colours, and no paging for a short chat
-            click.echo_via_pager(pieces, color=run.colour)
+            proven = run.proven(pieces)
+            first = next(proven, "")  # before the pager opens
+            click.echo_via_pager(chain([first], proven), color=run.colour)
         else:
             run.stream(shown, lambda: (piece.removesuffix("\n") for piece in pieces))
     run.exit()

@@ -18,14 +18,19 @@ class ChatList:
     """Empty drafts that pass the rest of the filter."""
 
 
-def list_chats(profile: Profile, chosen: ChatFilter = EVERY_CHAT) -> ChatList:
-    """List the conversations that pass the filter, newest first."""
+def list_chats(
+    profile: Profile, chosen: ChatFilter = EVERY_CHAT, *, sizes: bool = True
+) -> ChatList:
+    """List the conversations that pass the filter, newest first.
+
+    Without `sizes`, `bytes` is 0, and far less of a large database is read.
+    """
     states, catalog = (
         chosen.states or (ALL_STATES if chosen.chats else WITH_CONTENT),
         profile.catalog,
     )
     chats = replace(chosen, states={*states, State.EMPTY}).select(catalog)
-    listed = [summarise(chat, catalog) for chat in chats if chat.state in states]
+    listed = [summarise(chat, catalog, with_size=sizes) for chat in chats if chat.state in states]
     if split := [chat.id for chat in listed if any(each.diverges for each in chat.copies)]:
         profile.warnings.add(
             f"Copies of {count(len(split), 'chat')} went on separately ({some(split)}). The "

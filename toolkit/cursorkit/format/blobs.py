@@ -41,7 +41,7 @@ class BlobClosure:
         return key in self.present or self._is_stored(key)
 
     def _is_stored(self, key: str) -> bool:
-        return any(size is not None for _, size in self.database.sizes(DISK_KV, key))
+        return self.database.size_of(DISK_KV, key) is not None
 
     def cited_by(self, row: Row, *, contents: bool = True) -> Iterator[str]:
         """Keys of the rows that one row cites directly."""

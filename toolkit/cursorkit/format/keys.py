@@ -159,13 +159,13 @@ def family_name(key: str) -> str:
     return _VARIABLE_PART.split(key, maxsplit=1)[0][:80] or "(no key)"
 
 
-def owners(database: Database, table: str, family: Family) -> list[str]:
+def owners(database: Database, table: str, family: Family, start: str = "") -> list[str]:
     """What follows the prefix in each key, up to and with a colon. Only the index is read."""
 
     def head(key: str) -> str | None:
         return key[: key.find(":", len(family.prefix)) + 1] or None
 
-    heads = database.prefixes(table, head, family.prefix)
+    heads = database.prefixes(table, head, family.key(start))
     return [each[len(family.prefix) :] for each in heads]
 
 

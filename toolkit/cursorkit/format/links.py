@@ -2,8 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from enum import Enum, auto
+from operator import is_
 
 from cursorkit.format import keys
 from cursorkit.format.model import Workspace
@@ -39,6 +40,7 @@ _LINK_MEMBERS = frozenset(
     inlineDiffNewlyCreatedResources uri symbolToURI contentKey workspaceIdentifier agentLocation
     agentLocationHistory trackedGitRepos draftTarget gitWorktree""".split()  # noqa: SIM905
 )
+_MAY_BE_LINK = re.compile(r"[/\\:]")
 _FEW_IDS = 8
 _ID_SHAPE = re.compile(rb'[":]([\w-]{12,32})\\*"')
 _WORKSPACE_PREFIX = "workspace:"
@@ -67,7 +69,7 @@ class LinkRewriter(ABC):
             return self._object(value, scope, depth + 1)
         if isinstance(value, list):
             items = [self.value(item, scope, depth + 1) for item in value]
-            return value if all(a is b for a, b in zip(value, items, strict=True)) else items
+            return value if all(map(is_, value, items)) else items
         if isinstance(value, str) and scope is Scope.LINKS:
             return self._string(value, depth)
         return value
@@ -94,10 +96,17 @@ class LinkRewriter(ABC):
             return self._uri_object(value)
         changes: dict[str, tuple[str, Json]] = {}
         taken = set()
-        for name, item in value.items():
-            new_name = (
-                self._string(name, depth) if "/" in name or "\\" in name or ":" in name else name
-            )
+        members: Iterable[tuple[str, Json]] = value.items()
+        if has_plain_names := not _MAY_BE_LINK.search("".join(value)):  # most members are empty
+            kinds = (dict, list, str) if scope is Scope.LINKS else (dict, list)
+            members = [
+                (name, item)
+                for name, item in members
+                if item and (isinstance(item, kinds) or name in _LINK_MEMBERS)
+            ]
+        for name, item in members:
+            is_plain = has_plain_names or not _MAY_BE_LINK.search(name)
+            new_name = name if is_plain else self._string(name, depth)
             if new_name != name:
                 if new_name in taken or (
                     new_name in value and self._string(new_name, depth) == new_name

@@ -228,7 +228,7 @@ class Conversation:
         return [copy.file for copy in self.copies if copy.format is Format.TRANSCRIPT]
 
     def measure_later(self, measure: Callable[[], None] | None) -> None:
-        """`messages` and `bytes` take a pass over the tables, so `measure` sets them on demand."""
+        """`messages` and `bytes` take reading, so `measure` sets them on demand."""
         self._measure = measure
         if measure:
             del self.messages, self.bytes

@@ -1,5 +1,7 @@
 """Tells from a chat's record where its messages are."""
 
+from collections.abc import Sequence
+
 from cursorkit.format import fallback, keys
 from cursorkit.format.fallback import MESSAGE_LISTS
 from cursorkit.format.model import Source
@@ -188,6 +190,7 @@ def message_hash(message: Json) -> int:
     return hash(entry_id(message) or jsontext.dumps([dig(message, n) for n in ("text", "rawText")]))
 
 
-def is_prompt(entry: Json) -> bool:
-    """For a message, or the entry that lists it."""
-    return dig(entry, "type") in (1, "user") or dig(entry, "role") == "user"
+def count_prompts(entries: Sequence[Json]) -> int:
+    """Among messages, or the entries that list them."""
+    objects = [each for each in entries if type(each) is dict]
+    return len([e for e in objects if e.get("type") in (1, "user") or e.get("role") == "user"])

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from cursorkit.paths.location import Location, parse_native, parse_uri, parse_uri_object
@@ -44,6 +45,7 @@ class PathMap:
         self._index([(old, new, applies) for old, new in self.rules])
 
     def _index(self, rules: list[tuple[Location, Location, Condition]]) -> None:
+        self._by_rule = lru_cache(4096)(self._apply_rules)  # the same files are named many times
         self._by_key = {rule[0].key(self._folding): rule for rule in rules}
         self._lengths = sorted({len(key) for key in self._by_key}, reverse=True)
         self._remotes = {(old.scheme, old.authority) for old, _, _ in rules if old.is_remote}
@@ -64,7 +66,7 @@ class PathMap:
             return replace(moved, path=moved.path + "/")
         return moved
 
-    def _by_rule(self, location: Location) -> Location | None:
+    def _apply_rules(self, location: Location) -> Location | None:
         key = location.key(self._folding)
         for length in self._lengths:
             if rule := self._by_key.get(key[:length]):

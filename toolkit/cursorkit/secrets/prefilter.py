@@ -1,10 +1,7 @@
 """Picks out the few rows that may hold a secret, without parsing any."""
 
-import os
 from bisect import bisect_right
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import accumulate
@@ -14,8 +11,7 @@ from cursorkit.format.texts import ENCODED_MEMBER, decode_member
 from cursorkit.secrets.patterns import BytePattern, any_of, literal
 from cursorkit.secrets.rules import RULES, WORD_START
 
-_BATCH_BYTES = 2 << 20
-_MOST_THREADS = 4
+_BATCH_BYTES = 512 << 10
 _ENCODED = f'"{ENCODED_MEMBER}":"'
 # JSON may spell any character as an escape, which hides it from the rules until it is parsed.
 _ESCAPED_ASCII = r"\\/|\\u00[2-7][0-9a-fA-F]"
@@ -87,13 +83,4 @@ def _batches(rows: Iterable[KeyedValue]) -> Iterator[list[KeyedValue]]:
 
 
 def sift(rows: Iterable[KeyedValue]) -> Iterator[Sifted]:
-    """In the order of the rows. RE2 releases the GIL, so it searches while we read on."""
-    threads = min(os.cpu_count() or 1, _MOST_THREADS)
-    pending: deque[Future[Sifted]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for batch in _batches(rows):
-            pending.append(pool.submit(_sift, batch, _filter()))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    return (_sift(batch, _filter()) for batch in _batches(rows))

@@ -2,10 +2,17 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from cursorkit.chats.profile import Profile
-from cursorkit.chats.stored_texts import chat_files, file_pieces, plain_values, readable_databases
+from cursorkit.chats.stored_texts import (
+    chat_files,
+    file_pieces,
+    plain_value,
+    plain_values,
+    readable_databases,
+)
 from cursorkit.errors import UnreadableError, explain_os_error
 from cursorkit.format import indexes, keys
 from cursorkit.format.model import Source
@@ -14,9 +21,11 @@ from cursorkit.format.stores.cli import meta_source, read_store_meta
 from cursorkit.format.tables import CLI_BLOBS, HEADERS, KEY_VALUE_TABLES
 from cursorkit.format.texts import TextPlace, texts_in
 from cursorkit.format.times import TIME_MEMBERS, first_time
+from cursorkit.reporting import Warnings
 from cursorkit.secrets.matching import Hit, find_hits
-from cursorkit.secrets.prefilter import sift
+from cursorkit.secrets.prefilter import Sifted, sift
 from cursorkit.sqlite.database import Database
+from cursorkit.sqlite.parallel import Rowids, map_parts
 from cursorkit.text.jsontext import as_text, to_bytes, try_parse
 
 _MOST_PER_VALUE = 1_000
@@ -32,6 +41,19 @@ class SecretSighting:
     chat_id: str | None
     message_id: str | None
     time: datetime | None
+
+
+def _sift_part(table: str, database: Database, rowids: Rowids) -> tuple[Sifted, Warnings]:
+    """A suspect's value is left out if its key will find it again."""
+    joined, warnings = Sifted(0), Warnings()
+    for sifted in sift(plain_values(database, table, warnings, rowids)):
+        joined.rows += sifted.rows
+        joined.citations += sifted.citations
+        for key, value in sifted.suspects:
+            row = database.get(table, key)
+            is_found = row and plain_value(key, row.value or b"") == value
+            joined.suspects.append((key, b"" if is_found else value))
+    return joined, warnings
 
 
 class SecretScanner:
@@ -73,19 +95,22 @@ class SecretScanner:
             self.rows += 1
 
     def _scan_table(self, database: Database, table: str) -> None:
-        total, done = database.scalar(f"SELECT count(*) FROM {table}"), 0
-        first = len(self.sightings)
+        first, label = len(self.sightings), "Searching for secrets"
         cited_by: dict[str, str] = {}
-        for sifted in sift(plain_values(database, table, self._profile.warnings)):
+        parts = map_parts(
+            database, table, partial(_sift_part, table), label, self._profile.progress
+        )
+        for sifted, warnings in parts:
+            self._profile.warnings.update(warnings)
             for key, value in sifted.suspects:
+                if not value and (row := database.get(table, key)):
+                    value = plain_value(key, row.value or b"")
                 source = Source(database.path, table, key)
                 self._examine(value, source, self._place(database, table, key))
             for content_key, key in sifted.citations:
                 if content_key not in cited_by or keys.MESSAGE.has(key):
                     cited_by[content_key] = key
-            done += sifted.rows
-            self._profile.progress("Searching for secrets", done, total)
-        self.rows += done
+            self.rows += sifted.rows
         for sighting in self.sightings[first:]:
             if citing := cited_by.get(sighting.source.key or ""):
                 place = self._place(database, table, citing)

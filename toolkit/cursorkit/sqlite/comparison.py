@@ -11,6 +11,7 @@ import apsw
 
 from cursorkit.errors import UnreadableError
 from cursorkit.sqlite.database import quoted
+from cursorkit.sqlite.paged_copy import PagedCopy
 from cursorkit.sqlite.reader import Reader, file_uri
 from cursorkit.system.copying import pending_files
 from cursorkit.text.jsontext import to_text
@@ -35,6 +36,7 @@ class Side(NamedTuple):
     """The copy that is read."""
     columns: dict[str, list[str]]
     """Of each table that is compared: its key, its value, and then the others."""
+    pages: PagedCopy | None = None
 
 
 def side_of(reader: Reader, path: Path | None, tables: Iterable[str]) -> Side | None:
@@ -46,7 +48,7 @@ def side_of(reader: Reader, path: Path | None, tables: Iterable[str]) -> Side | 
         for name in tables
         if database.has(name)
     }
-    return Side(path, reader.readable_file(path), known)
+    return Side(path, reader.readable_file(path), known, reader.paged.get(path))
 
 
 class Comparison:
@@ -59,7 +61,9 @@ class Comparison:
         self._running: list[Future[None]] = []
         self._is_closed = False
         files = [side.file for side in self._sides.values()]
-        if any(file.stat().st_size > _SMALL_FILE for file in files):
+        self._is_paged = any(side.pages for side in self._sides.values())
+        # Pages come through Python, so threads would only wait for each other.
+        if not self._is_paged and any(file.stat().st_size > _SMALL_FILE for file in files):
             self._running = [self._pool.submit(self._find, n, _THREADS) for n in range(_THREADS)]
 
     def differences(self) -> Iterator[RowDifference]:
@@ -87,7 +91,7 @@ class Comparison:
 
     def _are_same_files(self) -> bool:
         files = [side.file for side in self._sides.values()]
-        if len(files) < 2 or any(map(pending_files, files)):
+        if len(files) < 2 or self._is_paged or any(map(pending_files, files)):
             return False
         filecmp.clear_cache()  # it would trust a file's size and time
         return filecmp.cmp(files[0], files[1], shallow=False)
@@ -101,9 +105,12 @@ class Comparison:
         connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
         connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
         connection.execute("CREATE TABLE found (name, key, size_before, size_after)")
+        if self._is_paged:
+            connection.pragma("locking_mode", "exclusive")
         for name, side in self._sides.items():
             is_copy = side.file != side.path  # `mode=ro` would leave files beside an original
             mode = "?mode=ro" if is_copy and pending_files(side.file) else "?immutable=1"
+            mode = side.pages.uri_parameters if side.pages else mode
             connection.execute(f"ATTACH ? AS {name}", [file_uri(side.file) + mode])
         for table in sorted({table for side in self._sides.values() for table in side.columns}):
             for select in self._selects(connection, table, part, parts):

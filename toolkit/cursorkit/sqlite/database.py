@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import apsw
 
+from cursorkit import limits
 from cursorkit.errors import CursorkitError, CursorRunningError, UnreadableError
 from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.text import jsontext
@@ -104,12 +105,16 @@ class Database:
         self,
         connection: apsw.Connection,
         path: Path,
-        reconnect: Callable[[], apsw.Connection] | None = None,
+        reopen: Callable[[], "Database"] | None = None,
+        prove: Callable[[], None] | None = None,
     ) -> None:
         self.connection = connection
-        self.reconnect = reconnect
-        """Opens one more connection to the same file, for another thread."""
+        self.reopen = reopen
+        """Opens the same moment of the same file again, also in another process."""
+        self.prove = prove
+        """Set if what is read must be proven to be of one moment."""
         self.path = path
+        self._lookups: dict[tuple[str, str], str] = {}
 
     def query(self, sql: str, bindings: Sequence[Scalar] = ()) -> Iterator[tuple[Any, ...]]:
         try:
@@ -155,7 +160,12 @@ class Database:
         ]
 
     def _select(
-        self, table: str, columns: str, prefix: str = "", order: str = "key"
+        self,
+        table: str,
+        columns: str,
+        prefix: str = "",
+        order: str = "key",
+        rowids: tuple[int, int] | None = None,
     ) -> Iterator[tuple[Any, ...]]:
         if not self.has(table):
             return iter(())
@@ -168,24 +178,42 @@ class Database:
             # `+` keeps SQLite off the index, from which it would have to sort every value.
             tested = key if order == "key" else f"+{key}"
             sql += f" WHERE {tested} >= CAST(? AS TEXT) AND {tested} < CAST(? AS TEXT)"
+        if rowids:
+            sql += f" {'AND' if prefix else 'WHERE'} rowid BETWEEN ? AND ?"
+            bounds += rowids
         return self.query(f"{sql} ORDER BY {key if order == 'key' else 'rowid'}", bounds)
 
-    def get(self, table: str, key: str) -> Row | None:
-        if not self.has(table):
-            return None
-        value = _VALUE.format(self.pairs[table][1])
-        sql = f"SELECT {value} FROM {quoted(table)} WHERE {self._key(table)} = CAST(? AS TEXT)"
+    def _one(self, table: str, columns: str, key: str) -> tuple[Any, ...] | None:
+        if (sql := self._lookups.get((table, columns))) is None:
+            if not self.has(table):
+                return None
+            where = f"FROM {quoted(table)} WHERE {self._key(table)} = CAST(? AS TEXT)"
+            sql = f"SELECT {columns.format(self.pairs[table][1])} {where}"
+            self._lookups[table, columns] = sql
         found = list(self.query(sql, [to_bytes(key)]))
-        return Row(key, *found[0]) if found else None
+        return found[0] if found else None
+
+    def get(self, table: str, key: str) -> Row | None:
+        found = self._one(table, _VALUE, key)
+        return Row(key, *found) if found else None
+
+    def size_of(self, table: str, key: str) -> int | None:
+        """None for a row that is absent or NULL. The value is not read."""
+        found = self._one(table, "octet_length({0})", key)
+        return found[0] if found else None
 
     def rows(self, table: str, prefix: str = "") -> Iterator[Row]:
         """The rows whose key starts with `prefix`, in key order."""
         for key, storage, size, value in self._select(table, f", {_VALUE}", prefix):
             yield Row(to_text(key), storage, size, value)
 
-    def scan(self, table: str, prefix: str = "") -> Iterator[Row]:
+    def scan(
+        self, table: str, prefix: str = "", rowids: tuple[int, int] | None = None
+    ) -> Iterator[Row]:
         """Every row in the order of the file's pages: the fast way to read a whole table."""
-        for key, storage, size, value in self._select(table, f", {_VALUE}", prefix, "rowid"):
+        for key, storage, size, value in self._select(
+            table, f", {_VALUE}", prefix, "rowid", rowids
+        ):
             yield Row(to_text(key), storage, size, value)
 
     def keys(self, table: str, prefix: str = "") -> Iterator[str]:
@@ -235,7 +263,7 @@ class Database:
 
     def columns(self, table: str, key: str, names: Sequence[str]) -> dict[str, Scalar]:
         """Those of the named columns that the table has, for one row."""
-        present = [name for name in names if name in self.tables.get(table, ())]
+        present = names and [name for name in names if name in self.tables.get(table, ())]
         if not (present and self.has(table)):
             return {}
         sql = f"SELECT {', '.join(map(quoted, present))} FROM {quoted(table)} "
@@ -268,6 +296,21 @@ class Database:
         lengths = " + ".join(f"ifnull(octet_length({quoted(c)}), 0)" for c in self.tables[table])
         rows, size = next(self.query(f"SELECT count(*), sum({lengths}) FROM {quoted(table)}"))
         return rows, size or 0
+
+    @cached_property
+    def size(self) -> int:
+        return int(self.scalar("PRAGMA page_count") * self.scalar("PRAGMA page_size"))
+
+    @property
+    def is_small(self) -> bool:
+        return self.size <= limits.SMALL_DATABASE_BYTES
+
+    def count_keys(self, table: str, prefix: str) -> int:
+        """NULL rows included, from the index alone."""
+        key, low = self._key(table), to_bytes(prefix)
+        where = f"{key} >= CAST(? AS TEXT) AND {key} < CAST(? AS TEXT)"
+        sql = f"SELECT count(*) FROM {quoted(table)} WHERE {where}"
+        return int(self.scalar(sql, [low, after_prefix(low)]))
 
     def free_bytes(self) -> int:
         """What VACUUM would give back, at least."""

@@ -2,22 +2,28 @@
 
 import errno
 import os
+import shutil
 import sys
 from collections import OrderedDict
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
 import apsw
 
+from cursorkit import limits
 from cursorkit.errors import CursorkitError, UnreadableError, explain_os_error
 from cursorkit.reporting import Progress, no_progress
 from cursorkit.sqlite.database import Database, explain
+from cursorkit.sqlite.paged_copy import PagedCopy
 from cursorkit.system import copying
 from cursorkit.system.files import SIDECARS, sidecar
 from cursorkit.system.native import plain, real_path
 from cursorkit.system.scratch import Scratch, remove_abandoned
 
+_ROOM_TO_SPARE = 50_000_000
+_CACHE_KIB = 12_000
 _MOST_OPEN = 24  # macOS allows a process 256 open files
 
 
@@ -62,16 +68,23 @@ def _is_fault_of(source: Path, error: OSError) -> bool:
     return plain(str(error.filename)).startswith((str(source), str(real_path(source))))
 
 
-def _require_whole_pages(database: Database, file: Path) -> None:
+def _require_whole_pages(database: Database, size: int) -> None:
     """SQLite fills a last page that was cut short with zeros, and says nothing."""
     pages = database.scalar("PRAGMA page_count") or 1
-    if 0 < file.stat().st_size < pages * database.scalar("PRAGMA page_size"):
+    if 0 < size < pages * database.scalar("PRAGMA page_size"):
         raise explain(apsw.CorruptError(), database.path)
 
 
-def _connect(path: Path, file: Path, has_pending: bool) -> apsw.Connection:
+def _connect(path: Path, file: Path, has_pending: bool, pages: PagedCopy | None) -> Database:
+    """A function of plain values, so that another process can do the same."""
     try:
-        if has_pending and file == path:
+        if pages:
+            flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
+            connection = apsw.Connection(file_uri(file) + pages.uri_parameters, flags=flags)
+            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+            connection.pragma("locking_mode", "exclusive")
+            connection.pragma("cache_size", -_CACHE_KIB)
+        elif has_pending and file == path:
             connection = connect_unlocked(path)
         elif has_pending:
             connection = apsw.Connection(os.fspath(file), flags=apsw.SQLITE_OPEN_READWRITE)
@@ -82,22 +95,34 @@ def _connect(path: Path, file: Path, has_pending: bool) -> apsw.Connection:
         connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
     except apsw.Error as error:
         raise explain(error, path) from error
-    return connection
+    reopen = partial(_connect, path, file, has_pending, pages)
+    return Database(connection, path, reopen, pages.prove if pages else None)
 
 
 class Reader:
     """Makes at most one private copy of each database, when it is first needed."""
 
     def __init__(
-        self, *, no_copy: bool = False, frozen: bool = False, progress: Progress = no_progress
+        self,
+        *,
+        no_copy: bool = False,
+        full_copy: bool | None = None,
+        frozen: bool = False,
+        progress: Progress = no_progress,
     ) -> None:
-        """`frozen` says that the files are copies already, as in a snapshot."""
+        """`frozen` says that the files are copies already, as in a snapshot.
+
+        A large database is copied whole if `full_copy`; by default, if there is room for that.
+        """
         remove_abandoned()
         self.scratch = Scratch()
         self.stamps: dict[Path, list[copying.Stamp | None]] = {}
         """How each database stood on disk when we began to read it."""
         self._no_copy = no_copy
+        self._full_copy = full_copy
         self._frozen = frozen
+        self.paged: dict[Path, PagedCopy] = {}
+        """The databases of which only the needed pages are copied."""
         self._reads_wal_in_place = False
         self._progress = progress
         self._files: dict[Path, Path] = {}
@@ -122,15 +147,14 @@ class Reader:
         has_pending = (file != path or self._reads_wal_in_place) and bool(
             copying.pending_files(file)
         )
-        connect = partial(_connect, path, file, has_pending)
-        connection = connect()
-        database = Database(connection, path, connect)
+        pages = self.paged.get(path)
+        database = _connect(path, file, has_pending, pages)
         try:
             database.tables  # noqa: B018 (SQLite reads nothing until asked)
             if not has_pending:
-                _require_whole_pages(database, file)
+                _require_whole_pages(database, pages.moment.size if pages else file.stat().st_size)
         except CursorkitError:
-            connection.close()
+            database.connection.close()
             raise
         self._open[path] = database
         if len(self._open) > _MOST_OPEN:
@@ -140,14 +164,35 @@ class Reader:
     def readable_file(self, path: Path) -> Path:
         """The file that stands in for `path`: its private copy, or itself if none is needed."""
         if path not in self._files:
-            self._files[path] = self.raw_copy(path)
+            self._files[path] = self._stand_in(path, self._wants_pages)
         return self._files[path]
 
-    def raw_copy(self, path: Path) -> Path:
-        """A new copy, with any WAL or journal beside it, that SQLite has not opened.
+    def raw_copy(self, path: Path, *, may_be_paged: bool = False) -> Path:
+        """A new, whole copy, with any WAL or journal beside it, that SQLite has not opened.
 
-        The original itself where copies are off and nothing is pending.
+        The original itself where copies are off and nothing is pending. With `may_be_paged` and
+        no room, only its WAL is copied, and it is among `paged`.
         """
+        return self._stand_in(
+            path, lambda _, copy: may_be_paged and self._wants_pages(path, copy, True)
+        )
+
+    def _wants_pages(self, path: Path, copy: Path, only_for_room: bool = False) -> bool:
+        """The one choice between the two kinds of copy."""
+        size, pending = path.stat().st_size, copying.pending_files(path)
+        if self._full_copy or any(file.name.endswith("-journal") for file in pending):
+            return False
+        has_room = size + _ROOM_TO_SPARE < shutil.disk_usage(copy.parent).free
+        if has_room and (
+            size <= limits.SMALL_DATABASE_BYTES or self._full_copy is None or only_for_room
+        ):
+            return False
+        try:
+            return not copying.clone_file(path, copy)
+        finally:
+            copy.unlink(missing_ok=True)
+
+    def _stand_in(self, path: Path, wants_pages: Callable[[Path, Path], bool]) -> Path:
         try:
             self.stamps.setdefault(path, copying.content_stamps(path))
             pending = copying.pending_files(path)
@@ -155,24 +200,36 @@ class Reader:
                 pending = [file for file in pending if not file.name.endswith("-wal")]
             if pending and self._no_copy and not self._frozen:
                 raise CursorkitError(
-                    f"{pending[0]} holds changes that --no-copy would miss. Quit Cursor so that "
-                    "it saves them, or run without --no-copy."
+                    f"{pending[0]} holds changes that --no-copy would miss. Run without "
+                    "--no-copy: a large database needs no room for a copy."
                 )
             if not pending and (self._no_copy or self._frozen):
                 copying.open_source(path).close()
                 return path
             copy = self.scratch.new_path("copy.db")
-            copying.copy_database(path, copy, partial(copying.copy_file, progress=self._progress))
+            copy_file = partial(copying.copy_file, progress=self._progress)
+            if wants_pages(path, copy):
+                self.paged[path] = PagedCopy.make(path, copy, copy_file)
+            else:
+                copying.copy_database(path, copy, copy_file)
         except OSError as error:
             if not _is_fault_of(path, error):
                 raise CursorkitError(f"Can't copy {path}. {explain_os_error(error)}") from error
             raise UnreadableError(explain_os_error(error, path)) from error
         return copy
 
+    def prove(self) -> None:
+        """Raises `DataChangedError` unless all that was read so far is of one moment."""
+        for each in self.paged.values():
+            each.prove()
+
     def discard(self, path: Path) -> None:
         """Give back the space of one copy. Opening the database again copies it again."""
         if database := self._open.pop(path, None):
             database.connection.close(True)
+        if pages := self.paged.get(path):
+            pages.prove()
+            del self.paged[path]
         file = self._files.get(path, path)
         if file != path:
             del self._files[path]
@@ -180,7 +237,8 @@ class Reader:
                 sidecar(file, suffix).unlink(missing_ok=True)
 
     def check_unchanged(self) -> None:
-        """Fail if a database that we read in place changed meanwhile."""
+        """Fail if a database that we read in place, or page by page, changed under us."""
+        self.prove()
         for path, file in self._files.items():
             if file == path and copying.content_stamps(path) != self.stamps[path]:
                 raise CursorkitError(

@@ -1,12 +1,13 @@
 """Counts a table's rows and bytes inside SQLite, without reading a value."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 
 from cursorkit.limits import LARGE_VALUE_BYTES
 from cursorkit.reporting import Progress
 from cursorkit.sqlite.database import Database, after_prefix, quoted
-from cursorkit.sqlite.parallel import map_parts
+from cursorkit.sqlite.parallel import Rowids, map_parts
 
 Tally = tuple[bytes, int, int, int]
 """A key, or the start that several share; then their rows, their NULL rows and their bytes."""
@@ -28,7 +29,9 @@ def tally_table(
         "WHERE rowid BETWEEN ?1 AND ?2 LIMIT -1) GROUP BY 1"
     )
 
-    def tally(part: Database, first: int, last: int) -> list[Tally]:
-        return list(part.query(sql, [first, last, prefix, after_prefix(prefix)]))
-
+    tally = partial(_tally, sql, [prefix, after_prefix(prefix)])
     return chain.from_iterable(map_parts(database, table, tally, "Counting rows", progress))
+
+
+def _tally(sql: str, bounds: list[bytes], database: Database, rowids: Rowids) -> list[Tally]:
+    return list(database.query(sql, [*rowids, *bounds]))

@@ -109,7 +109,7 @@ def copy_file(source: Path, target: Path, progress: Progress = no_progress) -> N
         return
     target.unlink(missing_ok=True)  # ext4 flushes on close a file that was emptied and refilled
     total = source.stat().st_size
-    advice = "Free some space, set CURSORKIT_TMPDIR to another disk, or use --no-copy."
+    advice = "Free some space, or set CURSORKIT_TMPDIR to another disk."
     require_space(target.parent, total, f"a copy of {source}", advice)
     with open_source(source) as reading, create_private(target) as writing:
         _reserve(writing, total)
@@ -144,13 +144,20 @@ def _copy_in_kernel(reading: BinaryIO, writing: BinaryIO) -> int:
     return 0
 
 
-def _wal_header(database: Path) -> bytes | None:
+def wal_header(database: Path) -> bytes | None:
     try:
         with open_source(sidecar(database, "-wal")) as file:
             header = file.read(_WAL_HEADER_BYTES)
     except FileNotFoundError:
         return None
     return header if len(header) == _WAL_HEADER_BYTES else None
+
+
+def copy_pending(source: Path, target: Path, copy: CopyFile = copy_file) -> None:
+    for suffix in PENDING_SUFFIXES:
+        sidecar(target, suffix).unlink(missing_ok=True)
+        if sidecar(source, suffix) in pending_files(source):
+            copy(sidecar(source, suffix), sidecar(target, suffix))
 
 
 def copy_database(source: Path, target: Path, copy: CopyFile = copy_file) -> None:
@@ -161,16 +168,13 @@ def copy_database(source: Path, target: Path, copy: CopyFile = copy_file) -> Non
     """
     for attempt in range(ATTEMPTS):
         time.sleep(0.05 * attempt)
-        header, stamps = _wal_header(source), database_stamps(source)
+        header, stamps = wal_header(source), database_stamps(source)
         copy(source, target)
         try:
-            for suffix in PENDING_SUFFIXES:
-                sidecar(target, suffix).unlink(missing_ok=True)
-                if sidecar(source, suffix) in pending_files(source):
-                    copy(sidecar(source, suffix), sidecar(target, suffix))
+            copy_pending(source, target, copy)
         except FileNotFoundError:
             continue
-        if _wal_header(source) == header and (header or database_stamps(source) == stamps):
+        if wal_header(source) == header and (header or database_stamps(source) == stamps):
             return
     raise BusyError(
         f"{source} kept changing while it was copied ({ATTEMPTS} tries). Wait until Cursor is "

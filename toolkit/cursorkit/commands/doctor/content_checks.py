@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.profile import Profile
-from cursorkit.errors import CursorkitError, UnreadableError
+from cursorkit.errors import CursorkitError, DataChangedError, UnreadableError
 from cursorkit.format import keys, stores
 from cursorkit.format.headers import is_expected_here
 from cursorkit.format.model import Conversation, Format, State
@@ -49,20 +49,22 @@ def survivors_in_spares(
     accounted: set[str] = set()
     for spare in sorted(spares, key=lambda path: -path.lstat().st_mtime):
         try:
-            catalog = profile.catalog_of(spare)
+            with profile.catalog_of(spare) as catalog:
+                found = [
+                    chat
+                    for chat in catalog.conversations.values()
+                    if chat.id not in accounted
+                    and (
+                        _has_more(chat, live.get(chat.id))
+                        or (chat.id in ownerless and chat.is_indexed and chat.workspace_id)
+                    )
+                ]
+        except DataChangedError:
+            raise
         except CursorkitError as error:
             profile.warnings.add(f"Not checked for lost chats: {error}")
             on_unreadable(spare)
             continue
-        found = [
-            chat
-            for chat in catalog.conversations.values()
-            if chat.id not in accounted
-            and (
-                _has_more(chat, live.get(chat.id))
-                or (chat.id in ownerless and chat.is_indexed and chat.workspace_id)
-            )
-        ]
         accounted.update(chat.id for chat in found)
         if found:
             yield spare, found
@@ -90,10 +92,13 @@ def absent_blobs(profile: Profile, *, deep: bool) -> tuple[list[Conversation], i
     if (database := profile.global_database) is None:
         return [], 0, True
     reached, affected, is_complete = profile.chats.reached(database.path), [], True
+    most = _BLOBS_OPENED_WITHOUT_DEEP // (1 if database.is_small else 6)
     chats = ChatFilter(states=frozenset({State.ACTIVE})).select(profile.catalog)
     for done, chat in enumerate(chats, 1):
-        follow = deep or len(reached.present) < _BLOBS_OPENED_WITHOUT_DEEP
+        follow = deep or len(reached.present) < most
         is_complete &= follow
+        if not (follow or database.is_small):
+            break
         families = None if deep else _CURRENT_STATE
         if profile.chats.parts(profile.catalog.conversations[chat.id]).blobs(
             families, deep=follow, contents=False

@@ -29,7 +29,11 @@ def diagnose(
     findings = list(doctor.unfinished())
     try:
         catalog = profile.catalog
-        catalog.measure()  # this pass is what meets a damaged page
+        database = profile.global_database
+        if deep or database is None or database.is_small:
+            catalog.measure()  # this pass is what meets a damaged page
+        else:
+            doctor.notes.append("Only the pages with lists of chats were read. --deep checks all.")
     except UnreadableError as error:
         path = profile.layout.global_database or profile.layout.root
         findings.append(doctor.unreadable(path, str(error), is_busy=isinstance(error, BusyError)))
@@ -53,7 +57,11 @@ def diagnose(
     findings += doctor.duplicates()
     if not catalog.folders.is_local and catalog.workspaces:
         doctor.notes.append("This data is from another machine, so its folders were not checked.")
-    return doctor.conclude(findings, search, sum(1 for _ in profile.conversations()))
+    return doctor.conclude(
+        findings,
+        search,
+        sum(chat.state is not State.DELETED for chat in catalog.conversations.values()),
+    )
 
 
 class _Doctor:
@@ -199,9 +207,7 @@ class _Doctor:
             )
             yield about(affected, FindingKind.ABSENT_BLOBS, message, salvage)
         if not is_complete:
-            self.notes.append(
-                "Blobs were followed fully for the newest chats only. --deep follows all."
-            )
+            self.notes.append("Blobs were followed for the newest chats only. --deep follows all.")
 
     def duplicates(self) -> Iterator[Finding]:
         for chat in self._profile.catalog.conversations.values():

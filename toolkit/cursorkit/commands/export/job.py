@@ -144,6 +144,7 @@ class _Writer:
             self._gaps += message.gap is not None
             self._messages += message.gap is None
             yield message
+        self._profile.reader.prove()  # before the file takes its name
 
     def write_index(self) -> Path | None:
         """Of every exported file in the directory, those of chats that are gone included."""

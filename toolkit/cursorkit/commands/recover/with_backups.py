@@ -216,7 +216,9 @@ def _origin(file: str, page: int, offset: int, area: str, overflow: str) -> Orig
 
 @contextmanager
 def _open_raw(reader: Reader, path: Path) -> Iterator[RawDatabase]:
-    copy = reader.raw_copy(path)
+    copy = reader.raw_copy(path, may_be_paged=True)
+    pages = reader.paged.get(path)
+    pages = reader.paged.pop(path) if pages and pages.file == copy else None
     with ExitStack() as stack:
         logs = {suffix: sidecar(copy, suffix) for suffix in (WAL, JOURNAL)}
         if copy != path:
@@ -227,7 +229,12 @@ def _open_raw(reader: Reader, path: Path) -> Iterator[RawDatabase]:
             stack.enter_context(copying.open_source(file)) if file in pending else None
             for file in logs.values()
         )
-        yield RawDatabase(stack.enter_context(copying.open_source(copy)), wal, journal)
+        yield RawDatabase(
+            stack.enter_context(copying.open_source(path if pages else copy)), wal, journal
+        )
+    # Replaced pages are read too, so here no checkpoint at all may have run.
+    if pages and not (pages.moment.holds_for(()) and copying.stamp(path) == pages.moment.stamps[0]):
+        raise pages.moment.changed()
     if copy == path and copying.content_stamps(path) != reader.stamps[path]:
         raise CursorkitError(
             f"{path} changed while it was read in place, so the result can't be trusted. "

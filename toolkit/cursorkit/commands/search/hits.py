@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from cursorkit.chats.matching_rows import Candidates
-from cursorkit.chats.profile import Profile
+from cursorkit.chats.store import ChatStore
 from cursorkit.commands.search.patterns import Pattern, Span
 from cursorkit.format.credentials import HIDDEN
 from cursorkit.format.model import Conversation, Message
@@ -75,7 +75,7 @@ def snippet_of(text: str, pattern: Pattern, span: Span, redacted: Redactor) -> t
 
 @dataclass
 class Searcher:
-    profile: Profile
+    store: ChatStore
     patterns: Sequence[Pattern]
     candidates: Candidates
     redacted: Redactor
@@ -90,9 +90,12 @@ class Searcher:
             yield hit
         earlier: Counter[int] = Counter()
         versions = chat.distinct_versions
+        if len(versions) == 1:
+            yield from self._in_messages(versions[0], is_one_of_several=False)
+            return
         for version in versions:
             seen: Counter[int] = Counter()
-            for hit in self._in_messages(version, is_one_of_several=len(versions) > 1):
+            for hit in self._in_messages(version, is_one_of_several=True):
                 seen[mark := hash(hit.text.strip())] += 1
                 if seen[mark] > earlier[mark]:
                     yield hit
@@ -102,9 +105,9 @@ class Searcher:
         if not (is_one_of_several or self.candidates.includes(chat.id)):
             return
         rows = None if is_one_of_several else self.candidates.rows_of(chat.id)
-        for message in self.profile.chats.messages(chat, rows):
+        for message in self.store.messages(chat, rows):
             if message.gap:
-                self.profile.warnings.add(
+                self.store.warnings.add(
                     f"Chat {chat.id} has messages that can't be searched. `show` marks each."
                 )
             if hit := self._best(chat, message, _texts(message)):
@@ -141,7 +144,7 @@ class Searcher:
             chat.id,
             self.redacted(chat.title),
             chat.workspace_id,
-            self.redacted(self.profile.catalog.display(chat.location)),
+            self.redacted(self.store.catalog.display(chat.location)),
             message.id if message else None,
             message.position + 1 if message else None,
             message.role if message else None,

@@ -2,17 +2,22 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
+from cursorkit.chats.matching_rows import Candidates
+from cursorkit.chats.parallel import map_chats
 from cursorkit.chats.profile import Profile
-from cursorkit.chats.store import in_reading_order, shares_a_row
+from cursorkit.chats.store import ChatStore, in_reading_order, shares_a_row
 from cursorkit.commands.search.elsewhere import NOT_SEARCHED, OtherMatch, other_matches
 from cursorkit.commands.search.hits import Searcher, SearchMatch
 from cursorkit.commands.search.patterns import Pattern, compile_patterns
 from cursorkit.commands.search.ranking import RankedChat, candidates_for, rank_chats
 from cursorkit.format.model import Conversation, State
 from cursorkit.secrets.redaction import Redactor, with_redactor
+
+_SHARED = range(3, 5000)  # rows in a chat: worth another process, and few enough to hold
 
 
 @dataclass(frozen=True)
@@ -87,13 +92,25 @@ def _matches(
     redacted: Redactor,
     matched: set[str],
 ) -> Iterator[SearchMatch]:
-    searcher = Searcher(profile, [pattern], candidates_for(profile, chats, pattern), redacted)
-
-    def of(chat: Conversation) -> Iterator[SearchMatch]:
-        return map(searcher.match, searcher.hits(chat))
-
-    early = {chat.id: list(of(chat)) for chat in in_reading_order(filter(shares_a_row, chats))}
+    candidates = candidates_for(profile, chats, pattern)
+    early = {
+        chat.id: _in_chat(pattern, redacted, profile.chats, chat, candidates)
+        for chat in in_reading_order(filter(shares_a_row, chats))
+    }
+    many = [c for c in chats if c.id not in early and len(candidates.rows.get(c.id, ())) in _SHARED]
+    items = [(chat, candidates.of(chat.id)) for chat in many]
+    later = map_chats(profile, partial(_in_chat, pattern, redacted), items, "Reading matches")
+    searcher = Searcher(profile.chats, [pattern], candidates, redacted)
+    shared = {chat.id for chat in many}
     for chat in chats:
-        for match in early.pop(chat.id) if chat.id in early else of(chat):
+        found = next(later) if chat.id in shared else early.pop(chat.id, None)
+        for match in map(searcher.match, searcher.hits(chat)) if found is None else found:
             matched.add(chat.id)
             yield match
+
+
+def _in_chat(
+    pattern: Pattern, redacted: Redactor, store: ChatStore, chat: Conversation, rows: Candidates
+) -> list[SearchMatch]:
+    searcher = Searcher(store, [pattern], rows, redacted)
+    return list(map(searcher.match, searcher.hits(chat)))

@@ -47,7 +47,7 @@ def _wide_runs(text: str) -> list[str]:
 
 
 class _Literal:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, skips_names: bool) -> None:
         runs = sorted(_ASCII_RUN.findall(folded(text)), key=len, reverse=True)[:_MOST_RUNS]
         self.ascii = [run.encode() for run in runs]
         self.wide = _wide_runs(_decomposed(text))
@@ -62,6 +62,9 @@ class _Literal:
         for letter in b"".join(self._stand_ins.values()):
             steady = steady.replace(bytes([letter]), b"\0")
         self._steady = max(steady.split(b"\0"), key=len)
+        # A string that a colon follows is a member's name, which is never searched.
+        is_word = skips_names and re.fullmatch(r"\w+", text, re.ASCII)
+        self._in_a_value = re.compile(self.ascii[0] + rb'(?!\w*+":)') if is_word else None
 
     def may_be_in(self, lowered: bytes) -> bool:
         if self._steady and not contains(lowered, self._steady):
@@ -76,11 +79,15 @@ class _Literal:
 
     def _has_ascii_runs(self, lowered: bytes, is_ascii: bool) -> bool:
         missing = [run for run in self.ascii if not contains(lowered, run)]
+        if self._in_a_value and not missing and not self._in_a_value.search(lowered):
+            missing = self.ascii
         if not missing or is_ascii:
             return not missing
         for stand_in, letters in self._stand_ins.items():
             if contains(lowered, stand_in):
                 lowered = lowered.replace(stand_in, letters)
+        if self._in_a_value:
+            return contains(lowered, missing[0]) and self._in_a_value.search(lowered) is not None
         return all(contains(lowered, run) for run in missing)
 
     def may_hold(self, character: str) -> bool:
@@ -92,9 +99,9 @@ class _Literal:
 
 
 class Prefilter:
-    def __init__(self, required: Sequence[str]) -> None:
+    def __init__(self, required: Sequence[str], *, is_json: bool = False) -> None:
         """`required` are literals of which a match holds at least one."""
-        self._literals = [_Literal(text) for text in required]
+        self._literals = [_Literal(text, is_json) for text in required]
         self._escapes: dict[bytes, bool] = {}
         self.is_useful = bool(required) and all(each.ascii or each.wide for each in self._literals)
 

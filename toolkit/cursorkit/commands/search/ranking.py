@@ -1,12 +1,14 @@
 """Finds the chats that hold all of several words, and puts the best first."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from cursorkit.chats.matching_rows import Candidates, find_candidates
+from cursorkit.chats.parallel import map_chats
 from cursorkit.chats.profile import Profile
-from cursorkit.chats.store import in_reading_order
+from cursorkit.chats.store import ChatStore, in_reading_order
 from cursorkit.commands.search.hits import Searcher, SearchMatch, TextHit
 from cursorkit.commands.search.patterns import Pattern
 from cursorkit.commands.search.prefilter import Prefilter
@@ -28,7 +30,7 @@ class RankedChat:
 
 
 def candidates_for(profile: Profile, chats: list[Conversation], pattern: Pattern) -> Candidates:
-    prefilter = Prefilter(pattern.required)
+    prefilter = Prefilter(pattern.required, is_json=True)
     return find_candidates(profile, chats, prefilter.passes if prefilter.is_useful else None)
 
 
@@ -59,17 +61,21 @@ def rank_chats(
 ) -> list[tuple[RankedChat, list[SearchMatch]]]:
     """Each with its best few hits. Of equals, the newer comes first."""
     chats, candidates = _narrowed(profile, chats, patterns)
-    searcher, ranked = Searcher(profile, patterns, candidates, redacted), {}
-    for done, chat in enumerate(in_reading_order(chats), 1):
-        ranked[chat.id] = list(_ranked(searcher, chat))
-        profile.progress("Ranking chats", done, len(chats))
-    found = (each for chat in chats for each in ranked[chat.id])
+    items = [(chat, candidates.of(chat.id)) for chat in in_reading_order(chats)]
+    results = map_chats(profile, partial(_ranked, patterns, redacted), items, "Ranking chats")
+    ranked = {chat.id: result for result, (chat, _) in zip(results, items, strict=True)}
+    found = filter(None, (ranked[chat.id] for chat in chats))
     return sorted(found, key=lambda pair: -pair[0].score)
 
 
 def _ranked(
-    searcher: Searcher, chat: Conversation
-) -> Iterator[tuple[RankedChat, list[SearchMatch]]]:
+    patterns: Sequence[Pattern],
+    redacted: Redactor,
+    store: ChatStore,
+    chat: Conversation,
+    rows: Candidates,
+) -> tuple[RankedChat, list[SearchMatch]] | None:
+    searcher = Searcher(store, patterns, rows, redacted)
     words, hits, total = len(searcher.patterns), 0, 0.0
     best: list[tuple[float, TextHit]] = []
     best_for_word: dict[int, tuple[float, TextHit]] = {}
@@ -81,10 +87,10 @@ def _ranked(
             if word not in best_for_word or worth > best_for_word[word][0]:
                 best_for_word[word] = worth, hit
     if len(best_for_word) < words:
-        return
+        return None
     shown = {id(hit): (worth, hit) for worth, hit in best_for_word.values()}
     for worth, hit in best:
         shown |= {id(hit): (worth, hit)} if len(shown) < _FEW_HITS else {}
     in_order = sorted(shown.values(), key=lambda pair: -pair[0])
     score = round(best[0][0] + math.log1p(total) / 2, 3)
-    yield RankedChat(chat.id, hits, score), [searcher.match(hit) for _, hit in in_order]
+    return RankedChat(chat.id, hits, score), [searcher.match(hit) for _, hit in in_order]

@@ -99,5 +99,9 @@ class Index(ABC):
         """The one chat that a row of this index is about, if it has a row for each."""
         return None
 
+    def chats_beginning(self, rows: Rows, start: str) -> list[str] | None:
+        """None unless it can tell without reading every entry."""
+        return None
+
     def note_skipped(self, rows: Rows, warnings: Warnings) -> None:  # noqa: B027
         """Name what `entries` passes over."""

@@ -69,6 +69,9 @@ class HeaderTable(Index):
                 source = Source(rows.path, HEADERS, row.key)
                 yield Entry(row.key, header, bound_to(header) or column or None, source, column)
 
+    def chats_beginning(self, rows: Rows, start: str) -> list[str]:
+        return list(rows.keys(HEADERS, start))
+
     def note_skipped(self, rows: Rows, warnings: Warnings) -> None:
         for row in rows.scan(HEADERS):
             check_value(row, Source(rows.path, HEADERS, row.key), warnings)

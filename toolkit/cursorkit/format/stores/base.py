@@ -87,6 +87,8 @@ class Discovery:
     open: OpenDatabase
     warnings: Warnings
     progress: Progress
+    only: str = ""
+    """Chats whose ids do not begin so may be passed over."""
     workspaces: dict[str, Workspace] = field(default_factory=dict)
     conversations: dict[str, Conversation] = field(default_factory=dict)
     databases: list[DatabaseFile] = field(default_factory=list)
@@ -141,6 +143,10 @@ class Discovery:
             self.fail(file, error)
             return None
         return database
+
+    def copies_in(self, store: "FileStore") -> list[Copy]:
+        copies = store.copies(self.layout, self.list_directory)
+        return [each for each in copies if each.chat_id.startswith(self.only)]
 
     def list_directory(self, path: Path) -> list[Path]:
         return list_directory(path, self.warnings)
@@ -226,7 +232,7 @@ class FileStore(Store):
 
     def find(self, found: Discovery) -> None:
         copies, platform = (
-            list(self.copies(found.layout, found.list_directory)),
+            found.copies_in(self),
             found.folders.platform,
         )
         by_name: dict[str, dict[object, str]] = defaultdict(dict)

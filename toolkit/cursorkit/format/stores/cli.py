@@ -77,7 +77,7 @@ class CliChats(FileStore):
 
     def find(self, found: Discovery) -> None:
         copies, platform = (
-            list(self.copies(found.layout, found.list_directory)),
+            found.copies_in(self),
             found.folders.platform,
         )
         by_hash: dict[str, str] = {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -47,10 +48,12 @@ class EditorDatabases(Store):
         """A record's own time can be weeks behind its last message, and its name absent."""
         if chat.row_store:
             rows = MessageRows(chat, found.open)
-            for name in {*found.last_messages.get(chat.id, ()), *rows.last_written()}:
-                chat.note_activity(
-                    first_time(rows.read(name, _TIME_HOLDERS).value, TIME_MEMBERS)[0]
-                )
+            time_of = cache(
+                lambda n: first_time(rows.read(n, _TIME_HOLDERS).value, TIME_MEMBERS)[0]
+            )
+            listed = map(time_of, reversed(found.last_messages.get(chat.id, ())))
+            for time in (next(filter(None, listed), None), *map(time_of, rows.last_written())):
+                chat.note_activity(time)
         is_placed = any(link.workspace_id for link in chat.links)
         if (chat.title and is_placed) or not (chat.row_store or _has_own_row(chat)):
             return

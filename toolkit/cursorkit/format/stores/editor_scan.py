@@ -1,6 +1,6 @@
 """Finds the chats in the editor's databases. It reads records and indexes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from cursorkit.errors import DataNotFoundError, UnreadableError
 from cursorkit.format import fallback, indexes, keys, records
@@ -8,6 +8,7 @@ from cursorkit.format.census import take_census
 from cursorkit.format.credentials import printable_key
 from cursorkit.format.editor_state import VIEW_PANE
 from cursorkit.format.headers import describe, holds_messages, is_blanked, recency, workspace_of
+from cursorkit.format.indexes.base import Entry, Index
 from cursorkit.format.indexes.json_lists import pointed_chats, was_upgraded
 from cursorkit.format.messages import kind_name
 from cursorkit.format.model import (
@@ -120,18 +121,19 @@ class _DatabaseScan:
             self._add_records(table)
             self._add_message_rows(table)
         for family in (keys.STATE, keys.STATE_POINTER):
-            self._found.with_state.update(keys.owners(self._database, DISK_KV, family))
+            self._found.with_state.update(
+                keys.owners(self._database, DISK_KV, family, self._found.only)
+            )
         self._add_workspace_keys()
         self._add_indexes(is_global=False)
 
     def _add_indexes(self, *, is_global: bool) -> None:
         for index in indexes.in_database(is_global=is_global):
-            index.note_skipped(self._database, self._warnings)
+            if not self._found.only:
+                index.note_skipped(self._database, self._warnings)
             is_project = self._file.role is Role.PROJECT
             reason = Attribution.PROJECT_STORE if is_project else index.attribution
-            for chat_id, header, owner, source, _ in index.entries(
-                self._database, self._file.workspace_id
-            ):
+            for chat_id, header, owner, source, _ in self._entries(index):
                 chat = self._found.chat(chat_id, source)
                 chat.links.append(
                     WorkspaceLink(reason, owner, source, recency(header), is_entry=not is_project)
@@ -146,6 +148,12 @@ class _DatabaseScan:
                         chat.bytes += len(to_bytes(dumps(header)))
                         self._note_messages(chat, source, records.held_messages(header))
 
+    def _entries(self, index: Index) -> Iterator[Entry]:
+        only = self._found.only
+        wanted = index.chats_beginning(self._database, only) if only else None
+        entries = index.entries(self._database, self._file.workspace_id, wanted)
+        return (each for each in entries if each.chat_id.startswith(only))
+
     def _learn(self, described: Workspace | None) -> None:
         if described:
             known = self._found.workspaces.setdefault(described.id, described)
@@ -157,8 +165,9 @@ class _DatabaseScan:
             chat.links.append(WorkspaceLink(reason, self._file.workspace_id, source))
 
     def _add_records(self, table: str) -> None:
-        total, deleted = sum(1 for _ in self._database.keys(table, keys.RECORD.prefix)), []
-        for done, row in enumerate(self._database.rows(table, keys.RECORD.prefix), 1):
+        prefix, deleted = keys.RECORD.key(self._found.only), []
+        total = self._database.count_keys(table, prefix) if self._database.has(table) else 0
+        for done, row in enumerate(self._database.rows(table, prefix) if total else (), 1):
             deleted += [row.key] if row.is_null else []
             self._add_record(Source(self._file.path, table, row.key), row)
             self._found.progress("Reading chats", done, total)
@@ -171,7 +180,7 @@ class _DatabaseScan:
             )
 
     def _add_message_rows(self, table: str) -> None:
-        for head in keys.owners(self._database, table, keys.MESSAGE):
+        for head in keys.owners(self._database, table, keys.MESSAGE, self._found.only):
             key = keys.MESSAGE.key(head)
             source = Source(self._file.path, table, key)
             if not head.endswith(":"):  # one id, where Cursor writes two
@@ -252,7 +261,7 @@ class _DatabaseScan:
     def _note_messages(
         self, chat: Conversation, source: Source, held: list[Json], listed: Sequence[Json] = ()
     ) -> None:
-        chat.prompts = sum(map(records.is_prompt, listed or held))
+        chat.prompts = records.count_prompts(listed or held)
         for message in held:
             chat.note_activity(first_time(message, TIME_MEMBERS)[0])
         if not (chat.title or listed):
