@@ -7,9 +7,11 @@ import pytest
 from cursorkit.format.prompts import title_from
 from cursorkit.sample import rows
 from cursorkit.sample.builder import SampleHome, put
+from fixtures.loader import field
 from tests.commands.audit.test_secret_rules import EXAMPLES
 from tests.commands.migrate.scenes import rename
-from tests.support import contents, listed, slug_directory, sql
+from tests.format import agent_data
+from tests.support import contents, file_bytes, listed, slug_directory, sql
 
 
 def test_a_transcript_that_went_on_is_shown_and_the_editors_copy_still_moves(sample, home, run):
@@ -148,3 +150,69 @@ def test_a_result_in_a_later_message_has_its_calls_id_name_and_failure(sample, r
     assert run.json("query", query)["rows"] == [["t1", "Shell", "error"]]
     audit = run.json("audit")
     assert (audit["tool_calls"], audit["commands"][0]["outcome"]) == (2, "failed")
+
+
+def test_a_command_that_only_the_transcript_has_is_audited(sample, run):
+    app = sample.project("app")
+    chat = sample.chat(
+        app, messages=[rows.user("One"), rows.tool("run_terminal_cmd", {"command": "make"})]
+    )
+    calls = [
+        {"type": "tool_use", "name": "Shell", "input": {"command": command}}
+        for command in ("cd /srv && make", "rm -rf build")
+    ]
+    with sample.transcript(app, chat, "One").open("a", encoding="utf-8") as file:
+        file.write(json.dumps({"role": "assistant", "message": {"content": calls}}) + "\n")
+    assert sorted(each["command"] for each in run.json("audit")["commands"]) == [
+        "make",
+        "rm -rf build",
+    ]
+
+
+@pytest.mark.parametrize("longer", ["app", "tools"])
+def test_an_import_takes_the_longer_of_two_transcripts(sample, home, tmp_path, run, longer):
+    old = SampleHome(tmp_path / "old")
+    places = {name: old.project(name) for name in ("app", "tools")}
+    chat = old.chat(places["app"], messages=[rows.user("One")])
+    for name, place in places.items():
+        old.transcript(place, chat, *["One", "Yes", "Two", "Yes"][: 4 if name == longer else 2])
+    (home / "app").mkdir()
+    command = "import", old.home, "--map", f"{old.home}={home}", "--yes"
+    run(*command)
+    assert len(run.json("show", chat)["messages"]) == 4
+    before = contents(home)
+    run(*command)
+    assert contents(home) == before
+
+
+def test_turns_with_steps_beat_a_context_with_only_the_prompt(sample, home, run):
+    blobs = agent_data.Blobs()
+    turn = blobs.turn("Clean up", agent_data.shell("rm -rf build"))
+    agent_data.write_cli(home, blobs, field(1, blobs.said("user", "Clean up")) + field(8, turn))
+    assert [each["command"] for each in run.json("audit")["commands"]] == ["rm -rf build"]
+
+
+def test_a_gap_in_another_store_is_told_where_it_matters(sample, home, run):
+    whole = sample.chat(sample.project("app"))
+    blobs = agent_data.Blobs()
+    agent_data.write_cli(home, blobs, field(1, blobs.said("user", "Hi")) + field(1, bytes(32)))
+    assert [each["chat_ids"] for each in run.json("doctor", code=4)["findings"]] == [["talk"]]
+    assert "There may be more: 1 chat" in run("audit").stdout
+    assert "Skipped part" in run("show", "talk").stderr
+    assert run("show", whole).stderr == ""
+
+
+def test_a_text_of_another_type_is_not_understood(sample, run):
+    sample.chat(sample.project("app"), messages=[{"type": 2, "text": {"rich": "Hello"}}])
+    unknown = run.json("inventory")["not_understood"]
+    assert [each["what"] for each in unknown] == ["shape of a message's text"]
+
+
+def test_a_redacted_export_leaves_no_secret_in_an_earlier_name(sample, tmp_path, run):
+    key = "AKIA" + "QW3RT5YU7IOP2ASD"
+    sample.chat(sample.project("app"), f"Use {key}", [rows.user(f"Use {key}")])
+    run("export", "notes", "--index")
+    assert key.lower() in str(list((tmp_path / "notes").iterdir()))
+    run("export", "notes", "--redact")
+    found = file_bytes(tmp_path / "notes")
+    assert (len(found), key.lower() in str(found).lower()) == (2, False)

@@ -1,6 +1,6 @@
 """How the library tells its caller about progress and about trouble that did not stop it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
@@ -25,9 +25,10 @@ class Warnings:
     """Collects warnings once each, in order, and the files that could not be read at all."""
 
     unreadable: dict[Path, str] = field(default_factory=dict)
-    _messages: dict[str, Topic | None] = field(default_factory=dict)
+    _messages: dict[str, Topic | str | None] = field(default_factory=dict)
 
-    def add(self, message: str, topic: Topic | None = None) -> None:
+    def add(self, message: str, topic: Topic | str | None = None) -> None:
+        """`topic` may be the id of the one chat that it is about."""
         self._messages[message] = topic
 
     def about(self, topic: Topic) -> list[str]:
@@ -36,6 +37,13 @@ class Warnings:
     def drop(self, topic: Topic) -> None:
         for message in self.about(topic):
             del self._messages[message]
+
+    def drop_other_chats(self, kept: Container[str]) -> None:
+        self._messages = {
+            m: topic
+            for m, topic in self._messages.items()
+            if type(topic) is not str or topic in kept
+        }
 
     def add_unreadable(self, path: Path, message: str) -> None:
         """Record a whole file as lost to this run, which makes the result partial."""

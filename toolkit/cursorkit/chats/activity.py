@@ -1,5 +1,6 @@
 """Reads the actions of many chats at once."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -10,7 +11,7 @@ from pathlib import Path
 from cursorkit.chats.actions import Action, actions_of, paired_actions
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import UnreadableError
-from cursorkit.format import keys, records
+from cursorkit.format import keys, records, stores
 from cursorkit.format.messages import members_if_action, parse_message
 from cursorkit.format.model import Conversation, Format, Message, Source
 from cursorkit.format.tool_calls import Act
@@ -19,10 +20,37 @@ from cursorkit.sqlite.parallel import Rowids, map_items, map_parts
 from cursorkit.text.jsontext import BadJsonError, Json
 
 _MOST_CHATS_READ_BY_KEY = 8
+_FIRST_CD = re.compile(r"\A\s*cd [^&;\n]+&&")
 
 
 def read_actions(profile: Profile, chats: Mapping[str, Conversation]) -> Iterator[Action]:
-    """In no particular order: message rows are read as they lie in the file, which is fastest."""
+    """In no particular order. A command that only a chat's transcript has comes last."""
+    commands: Counter[tuple[str, int]] = Counter()
+    for action in _stored_actions(profile, chats):
+        if action.act is Act.COMMAND:
+            commands[_command_of(action)] += 1
+        yield action
+    for chat in chats.values():
+        read = {each.record.file for each in chat.distinct_versions if each.record}
+        for file in (each for each in chat.transcripts if each not in read):
+            source, reader = Source(file), partial(stores.TRANSCRIPTS.read, file)
+            copy = Conversation(chat.id, record=source, reader=reader)
+            seen: Counter[tuple[str, int]] = Counter()
+            for action in paired_actions(_messages(profile, copy)):
+                if action.act is Act.COMMAND:
+                    seen[command := _command_of(action)] += 1
+                    if seen[command] > commands[command]:
+                        commands[command] += 1
+                        yield action
+
+
+def _command_of(action: Action) -> tuple[str, int]:
+    """Cursor may store a command without the `cd` that the model put before it."""
+    return action.chat_id, hash(_FIRST_CD.sub("", action.text or "").strip())
+
+
+def _stored_actions(profile: Profile, chats: Mapping[str, Conversation]) -> Iterator[Action]:
+    """Message rows are read as they lie in the file, which is fastest."""
     by_table: dict[tuple[Path, str], dict[str, Conversation]] = defaultdict(dict)
     for chat in chats.values():
         if len(versions := chat.distinct_versions) > 1:

@@ -82,7 +82,7 @@ def _set_state(chat: Conversation, warnings: Warnings) -> None:
         chat.problem = f"its record lists {chat.listed_messages} messages, and none is stored"
     if chat.problem:
         chat.state = State.DAMAGED
-        warnings.add(f"Chat {chat.id} is damaged: {chat.problem} ({chat.record}).")
+        warnings.add(f"Chat {chat.id} is damaged: {chat.problem} ({chat.record}).", chat.id)
 
 
 def _set_owner(chat: Conversation, ranks: Mapping[Attribution, int]) -> None:

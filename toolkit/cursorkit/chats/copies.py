@@ -82,11 +82,11 @@ def _tell_of_flaws(found: Discovery, chat: Conversation, copy: SurveyedCopy) -> 
     for what, number in survey.unknown.items():
         found.unknown[what] += [chat.id] * number
     if flaw := store and not copy.problem and store.flaw(source.file):
-        found.warnings.add(f"{source} {flaw}.")
+        found.warnings.add(f"{source} {flaw}.", chat.id)
         copy.problem = None if survey.messages else f"its file {flaw}"
     if survey.first_gap and not copy.problem:
         more = f", and {count(survey.gaps - 1, 'other part')}" if survey.gaps > 1 else ""
-        found.warnings.add(f"Skipped part of {source}: {survey.first_gap}{more}.")
+        found.warnings.add(f"Skipped part of {source}: {survey.first_gap}{more}.", chat.id)
     copy.problem = copy.problem or survey.first_gap or copy.content.problem
 
 
@@ -100,6 +100,7 @@ def _take_content(chat: Conversation, copies: list[SurveyedCopy]) -> None:
         best.is_own, content = True, best.content
         chat.record, chat.format, chat.reader = content.source, content.format, content.read
         chat.messages, chat.bytes, chat.problem = best.survey.messages, content.bytes, best.problem
+        chat.gaps = best.survey.gaps
 
 
 def set_versions(chat: Conversation, copies: list[SurveyedCopy], found: Discovery) -> None:
@@ -123,6 +124,7 @@ def _version(chat: Conversation, copy: SurveyedCopy, found: Discovery) -> Conver
     content = copy.content
     version = replace(chat, format=content.format, record=content.source, reader=content.read)
     version.messages, version.bytes = copy.survey.messages, content.bytes
+    version.gaps = copy.survey.gaps
     version.row_store, version.listed_messages, version.diverges = None, 0, False
     version.state = State.ACTIVE if chat.state is State.EMPTY else chat.state
     for link in chat.links:

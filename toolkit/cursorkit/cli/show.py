@@ -40,6 +40,7 @@ def command(
         if not redact:
             profile.narrow_to(chat_id)
         shown = show_chat(profile, chat_id, copy=copy, dialogue=dialogue, redact=redact)
+        profile.warnings.drop_other_chats([shown.conversation.id])
         style = TerminalChat(colour=run.colour, width=terminal_width(), full=full)
         pieces = style.render(shown.conversation, shown.messages)
         if has_pager() and not (no_pager or run.json):

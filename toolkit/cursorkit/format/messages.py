@@ -39,6 +39,7 @@ _MEMBERS = (
 _DECODER = msgspec.json.Decoder(
     msgspec.defstruct("Needed", [(name, Json, None) for name in _MEMBERS], gc=False)
 )
+_SHAPES = (("text", str), ("content", str | list), ("message", str | list | dict))
 _ANSWER = 2
 _VERSIONS = (None, 1, 2, 3)
 _CALLS, _RESULTS = ("tool_use", "tool-call"), ("tool_result", "tool-result")
@@ -117,6 +118,8 @@ def _not_understood(
     found = [f"part type '{kind_name(p['type'])}'" for p in parts if p.get("type") not in _PARTS]
     if value.get("_v") not in _VERSIONS:
         found.append(f"message version {kind_name(value['_v'])}")
+    if not all(isinstance(value.get(name) or "", kinds) for name, kinds in _SHAPES):
+        found.append("shape of a message's text")
     if role == "unknown" and (kind := value.get("role") or value.get("type")):
         found.append(f"message type '{kind_name(kind)}'")
     if (data := value.get("toolFormerData")) and not (calls or _is_bare_status(data)):

@@ -172,6 +172,8 @@ class Conversation:
     model: str | None = None
     """The one that it used last, where its store says so."""
     prompts: int = 0
+    gaps: int = 0
+    """Parts that are lost, of content outside the editor's rows."""
     is_tombstone: bool = False
     """The user deleted it, which left only a blank index entry."""
     unwritten: list[str] = field(default_factory=list)

@@ -25,6 +25,8 @@ def render_audit(audit: Audit, form: str, *, everything: bool) -> Iterator[str]:
         ("# Cursor audit\n\n" if is_markdown else "")
         + f"{secrets} in chats. {count(len(audit.commands), 'command')}, {risky:,} of them risky."
     )
+    if lost := coverage.incomplete_conversations:
+        yield f"There may be more: {count(lost, 'chat')} can't be read in full."
     yield escape(f"Cursor data in {audit.data}")
     yield (
         f"Searched {count(coverage.rows, 'row')} and {count(coverage.files, 'file')}, and read "

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from cursorkit.commands.diff.result import (
-    Aspect,
     ChangedChat,
     ComparedChat,
     Diff,
@@ -91,7 +90,11 @@ def _what(chat: ComparedChat, detail: bool) -> str | None:
     if not isinstance(chat, ChangedChat):
         return chat.location
     grown = chat.messages - chat.before.messages
-    if Aspect.OWNER in chat.aspects and not (grown or detail) and chat.state is chat.before.state:
+    has_moved = (chat.workspace_id, chat.location) != (
+        chat.before.workspace_id,
+        chat.before.location,
+    )
+    if has_moved and not (grown or detail) and chat.state is chat.before.state:
         return "moved; as many messages as before"
     notes = {"messages": f" ({grown:+,})" if grown else ""}
     parts = [aspect.value + notes.get(aspect.value, "") for aspect in chat.aspects]

@@ -9,7 +9,7 @@ from cursorkit.chats.profile import Profile
 from cursorkit.commands.audit import permissions
 from cursorkit.commands.audit.model import Audit, Coverage, Secret
 from cursorkit.commands.audit.tally import ActionTotals, undated_last
-from cursorkit.format.model import Conversation
+from cursorkit.format.model import Conversation, State
 from cursorkit.secrets.masking import Masker
 from cursorkit.secrets.owners import attribute_blobs
 from cursorkit.secrets.scan import SecretSighting
@@ -45,9 +45,17 @@ def audit_with(
         if chosen.includes(action.time):
             tally.add(action)
     _note_unsearched(profile)
+    if chosen.chats:
+        profile.warnings.drop_other_chats(chats)
+    incomplete = sum(
+        chat.state is State.DAMAGED
+        or chat.gaps > 0
+        or chat.listed_messages > profile.catalog.quick_count(chat)
+        for chat in chats.values()
+    )
     return Audit(
         data=mask.path(profile.layout.data_directory),
-        coverage=Coverage(len(chats), survey.rows, survey.files, permissions.CAN_CHECK),
+        coverage=Coverage(len(chats), survey.rows, survey.files, permissions.CAN_CHECK, incomplete),
         credentials=[
             replace(each, source=each.source and mask.source(each.source))
             for each in survey.credentials.by_name.values()

@@ -112,6 +112,8 @@ class Coverage:
     rows: int
     files: int
     permissions_checked: bool
+    incomplete_conversations: int = 0
+    """Those with messages that are lost or unreadable, so that more may have been done."""
 
 
 @dataclass(frozen=True)

@@ -197,6 +197,10 @@ class _Doctor:
                 FindingKind.DAMAGED,
                 f"{count(len(damaged), 'chat')} can't be read ({example}).",
             )
+        chats = self._profile.catalog.conversations.values()
+        if torn := [c for c in chats if c.fullest.gaps and c.state is State.ACTIVE]:
+            message = f"Parts of {count(len(torn), 'chat')} are lost. `show` marks each gap."
+            yield about(torn, FindingKind.DAMAGED, message, None)
         affected, blobs, is_complete = content_checks.absent_blobs(self._profile, deep=deep)
         if affected:
             message = (

@@ -36,7 +36,11 @@ class ExportOutcome(StrEnum):
 
 
 class ExportFolder:
-    def __init__(self, directory: Path, kind: FileKind, warnings: Warnings) -> None:
+    def __init__(
+        self, directory: Path, kind: FileKind, warnings: Warnings, *, renames: bool
+    ) -> None:
+        """With `renames`, a file does not keep an earlier name, which may spell a secret."""
+        self._renames = renames
         self.directory, self._kind, self._warnings = directory, kind, warnings
         self.files: dict[str, list[tuple[Path, ExportStamp]]] = defaultdict(list)
         """Those that carry a stamp, by its key."""
@@ -65,6 +69,10 @@ class ExportFolder:
                     digest.update(data)
                     file.write(data)
                 target, old = self._own_file(key, messages()) or (self._new_file(new_name), None)
+                former = None
+                if self._renames and old and not target.name.startswith(new_name.name):
+                    self.files[key].remove((target, old))
+                    former, target, old = target, self._new_file(new_name), None
                 stamp = ExportStamp(
                     key, messages(), stamps.check_of(target.name, digest.hexdigest())
                 )
@@ -75,9 +83,11 @@ class ExportFolder:
                 target.touch(mode=0o600, exist_ok=False)
                 self.files[key].append((target, stamp))
             written.path = None if stamp == old else target
+        if former:
+            former.unlink()
         if stamp == old:
             return target, ExportOutcome.UNCHANGED
-        return target, ExportOutcome.UPDATED if old else ExportOutcome.CREATED
+        return target, ExportOutcome.UPDATED if old or former else ExportOutcome.CREATED
 
     def _own_file(self, key: str, messages: int) -> tuple[Path, ExportStamp] | None:
         """An earlier export that can be replaced with nothing lost."""

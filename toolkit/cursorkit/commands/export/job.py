@@ -23,6 +23,7 @@ from cursorkit.sources.outputs import require_output_directory
 from cursorkit.system.disk import make_private_directories
 from cursorkit.system.files import list_directory
 from cursorkit.system.native import absolute_path
+from cursorkit.text.wording import count
 
 _INDEX_KEY = chat_key("\0index")
 
@@ -83,16 +84,30 @@ def write_chats(
     chats = [version for chat in selected for version in chat.distinct_versions]
     try:
         make_private_directories(destination)
-        writer = _Writer(profile, ExportFolder(destination, form, profile.warnings), form, options)
+        is_redacted = options.redacted.mask is not None
+        folder = ExportFolder(destination, form, profile.warnings, renames=is_redacted)
+        writer = _Writer(profile, folder, form, options)
         for chat in in_reading_order(chats):
             files.append(writer.write(chat))
             profile.progress("Exporting", len(files), len(chats))
-        return Export(destination, files, writer.write_index())
+        export = Export(destination, files, writer.write_index())
+        if is_redacted:
+            _note_unredacted(profile, folder, export)
+        return export
     except OSError as error:
         raise CursorkitError(
             f"The export stopped after {len(files):,} of {len(chats):,} chats. "
             + explain_os_error(error, destination)
         ) from error
+
+
+def _note_unredacted(profile: Profile, folder: ExportFolder, export: Export) -> None:
+    stamped = {file for files in folder.files.values() for file, _ in files}
+    if others := stamped - {export.index, *(each.path for each in export.files)}:
+        profile.warnings.add(
+            f"{folder.directory} also has {count(len(others), 'file')} of an earlier export, which "
+            "may show secrets, in the index too. To hand it over, export to a new folder."
+        )
 
 
 def _key_of(chat: Conversation) -> str:

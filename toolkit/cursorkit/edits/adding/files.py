@@ -55,7 +55,9 @@ class FileImporter:
             self._builder.add_file(file, target, chat.id)
             return True
         present = self._builder.pending.locate(target)
-        if present is None or disk.has_same_content(file, present):
+        if present is None or (_begins_with if may_extend else disk.has_same_content)(
+            present, file
+        ):
             return False
         if may_extend and _begins_with(file, present):
             self._builder.write_file(target, read_small(file))
@@ -84,10 +86,11 @@ class FileImporter:
         return is_added
 
     def add_copies(self, chat: Conversation, location: Location | None) -> bool:
-        """Its transcripts and their like."""
+        """Its transcripts and their like. Of two for one place, the longer."""
         catalog, is_added = self._builder.profile.catalog, False
         present = catalog.conversations.get(chat.id)
-        for copy in self._source.chats.parts(chat).files():
+        copies = [each for each in self._source.chats.parts(chat).files() if each.file.is_file()]
+        for copy in sorted(copies, key=lambda each: -each.file.stat().st_size):
             store = stores.file_store(copy.format)
             root = store and not store.follows_folder and self._root(store)
             if not (store and root and self._is_source_file(copy.file, copy.root)):

@@ -35,6 +35,9 @@ class _Outline:
     """What one pass over the turns tells."""
 
     prompts: int = 0
+    calls: int = 0
+    answers: int = 0
+    gaps: int = 0
     last_prompt: str = ""
     call_times: dict[str | None, int] = field(default_factory=dict)
     commands: dict[int, list[bytes]] = field(default_factory=lambda: defaultdict(list))
@@ -78,7 +81,7 @@ class AgentState:
         raise BadJsonError("its state is absent")
 
     def messages(self) -> Iterator[StoredMessage]:
-        """From the context, unless the turns have more prompts."""
+        """From the context, unless the turns have more."""
         try:
             yield from self._fuller() if self.turns else self._context()
         except EndlessStateError:
@@ -88,15 +91,20 @@ class AgentState:
 
     def _fuller(self) -> Iterator[StoredMessage]:
         outline, prompts, after_turns, has_more = self._outline(), 0, None, False
+        calls = gaps = 0
         for place, message in enumerate(map(_parsed, self._context())):
             has_more |= message.role == "assistant"
+            calls += sum(not call.is_result for call in message.tool_calls)
+            gaps += message.gap is not None
             if message.role == "user":
                 prompts += 1
                 if outline.last_prompt and outline.last_prompt in message.text:
                     after_turns = -1
                 elif after_turns == -1:
                     after_turns = place
-        if prompts >= outline.prompts and (prompts or has_more):
+        has_less = calls < outline.calls or (outline.answers and not has_more)
+        has_less = has_less or (gaps and prompts == outline.prompts and not outline.gaps)
+        if prompts >= outline.prompts and (prompts or has_more) and not has_less:
             yield from self._with_times_and_commands(outline)
             return
         reader = self._turn_reader()
@@ -114,6 +122,9 @@ class AgentState:
             for turn in self.turns:
                 for message in map(_parsed, reader.messages(turn)):
                     call = next(iter(message.tool_calls), None)
+                    outline.gaps += message.gap is not None
+                    outline.answers += message.role == "assistant"
+                    outline.calls += bool(call and call.name != USER_SHELL)
                     if call and call.name == USER_SHELL:
                         outline.commands[outline.prompts].append(turn)
                     elif call and call.id and message.created_at:

@@ -229,7 +229,7 @@ class _DatabaseScan:
                 chat.problem = None if row.is_null else str(error)
             self._link_by_place(chat, source)
             if not row.is_null:
-                self._warnings.add(f"Chat {chat_id} is damaged: {error} ({source}).")
+                self._warnings.add(f"Chat {chat_id} is damaged: {error} ({source}).", chat_id)
             return
         chat = self._found.chat(chat_id, source)
         self._link_by_place(chat, source)
@@ -256,7 +256,7 @@ class _DatabaseScan:
             if records.has_unknown_version(record):
                 self._note_unknown_version(chat, record)
             elif not any(name in record for name in records.CONTAINERS):
-                self._warnings.add(f"Chat {chat_id} in {source} has no message list.")
+                self._warnings.add(f"Chat {chat_id} in {source} has no message list.", chat_id)
 
     def _note_messages(
         self, chat: Conversation, source: Source, held: list[Json], listed: Sequence[Json] = ()

@@ -84,7 +84,10 @@ def _state(file: Path, manifest: Json, open_database: OpenDatabase) -> AgentStat
     state.context = [*map(root_digest, opening), *_listed(session, "prompt", header.get("body"))]
     state.turns = _listed(session, "turns", header.get("turns"))
     state.turns += filter(None, [root_digest(header.get("lastTurn"))])
-    state.archives = _listed(session, "archives", header.get("archives"))
+    try:
+        state.archives = _listed(session, "archives", header.get("archives"))
+    except BadJsonError as error:  # the rest is still worth reading
+        state.flaw = str(error)
     return state
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,7 @@ from cursorkit.format.model import (
 from cursorkit.format.stores import cli
 from cursorkit.format.stores.base import DatabaseFile, Discovery, Role, Store
 from cursorkit.format.stores.states import root_digest
+from cursorkit.format.times import first_time
 from cursorkit.paths.location import parse_stored
 from cursorkit.sqlite.database import Database
 from cursorkit.system.files import may_exist
@@ -77,6 +79,9 @@ def _add(found: Discovery, chat_id: str, store: Path, agent: Json, row: Source |
     if may_exist(store):
         found.chat(chat_id, content.source)
     if row:
+        with suppress(UnreadableError):  # reading its events says so
+            for run in found.open(row.file).records(_RUNS, "agent_id", chat_id):
+                chat.note_activity(first_time(run, ("finished_at", "started_at"))[0])
         read = partial(_with_events, content.read, row.file, chat_id)
         content = replace(
             content, read=read, source=content.source if may_exist(store) else Source(row.file)
