@@ -25,7 +25,8 @@ WRITING_CALLS = {
 OUTPUT_WRITERS = (
     *("cli/demo.py", "cli/exits.py", "commands/export/", "commands/query.py", "commands/recover/"),
     *("commands/report.py", "commands/snapshot/", "edits/adding/files.py", "format/recovered.py"),
-    *("sqlite/reader.py", "sqlite/paged_copy.py"),
+    *("sqlite/reader.py", "sqlite/paged_copy.py", "sqlite/writing.py", "sources/packed.py"),
+    *("archives/", "commands/archive.py", "edits/removing.py"),
 )
 TABLES = {"ItemTable", "cursorDiskKV", "composerHeaders", "remoteAgentHeaders"}
 # Cursor writes its member names in camel case, and we write none so. These are the names of

@@ -1,11 +1,17 @@
-"""Import, repair and attach share migrate's journal, and so must survive the same stops."""
+"""The other commands that write share migrate's journal, and so must survive the same stops."""
+
+import sqlite3
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
+from cursorkit.edits import removing
 from cursorkit.format.model import Format
 from cursorkit.paths.platform import Platform
 from cursorkit.sample.builder import Era, SampleHome
 from tests.change.crashing import Rig, each_fault, each_part
+from tests.rich import give_blobs
 
 
 def importing(home, tmp_path):
@@ -35,8 +41,33 @@ def attaching(home, tmp_path):
     return ["attach", "c1", "--to", home / "app"]
 
 
-@pytest.fixture(params=[importing, repairing, attaching])
+def copying(home, tmp_path):
+    return ["copy", *attaching(home, tmp_path)[1:]]
+
+
+def pruning(home, tmp_path):
+    sample = SampleHome(home)
+    app = sample.project("app")
+    for name, era in (("c1", None), ("c2", Era.WORKSPACE_LIST), ("kept", None)):
+        sample.transcript(app, sample.chat(app, chat_id=name, era=era))
+        give_blobs(sample.database, name, name)
+    sample.cli_chat(app.location, "cli-1")
+    chats = ["--chat", "c1", "--chat", "c2", "--chat", "cli-1"]
+    return ["prune", *chats, "--archive", tmp_path / "state/archive"]
+
+
+def pruning_in_place(home, tmp_path):
+    arguments = pruning(home, tmp_path)
+    with closing(sqlite3.connect(SampleHome(home).database)) as connection:
+        connection.executescript(
+            "PRAGMA auto_vacuum = 2; VACUUM; CREATE TABLE odd (id PRIMARY KEY) WITHOUT ROWID"
+        )
+    return arguments
+
+
+@pytest.fixture(params=[importing, repairing, attaching, copying, pruning, pruning_in_place])
 def scene(request, home, tmp_path, monkeypatch):
+    monkeypatch.setattr(removing, "time", SimpleNamespace(time=lambda: 2_000_000_000))
     arguments = request.param(home, tmp_path)
     return Rig(tmp_path, monkeypatch, [home / "app"]), arguments
 

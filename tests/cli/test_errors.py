@@ -107,7 +107,7 @@ def test_usage(fails, arguments, hint):
     ],
 )
 def test_anything_else_that_stops_a_run(run, other, monkeypatch, tmp_path, error, code, cause):
-    def take_inventory(profile, deep):
+    def take_inventory(profile, **options):
         assert profile.catalog.conversations
         raise error
 

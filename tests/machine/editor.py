@@ -175,6 +175,17 @@ class Editor:
             with transcript.open("ab") as lines:
                 lines.write(json.dumps({"role": "user", "text": text}).encode() + b"\n")
 
+    def cut_short(self, chat, workspace):
+        """As going back to an earlier prompt does."""
+        self.clock += 1000
+        with _editing(self.database, f"composerData:{chat}", "cursorDiskKV") as record:
+            last = record["fullConversationHeadersOnly"].pop()
+            record["lastUpdatedAt"] = self.clock
+        with connect(self.database) as connection:
+            connection.execute(
+                "DELETE FROM cursorDiskKV WHERE key = ?", (f"bubbleId:{chat}:{last['bubbleId']}",)
+            )
+
     def delete(self, chat, kind, workspace):
         if kind == CLI:
             shutil.rmtree(self.home / ".cursor/chats" / workspace / chat)
@@ -203,12 +214,13 @@ class Editor:
             return [value(f"bubbleId:{chat}:{name}")["text"] for name in names]
 
         for (table, chat), row in stored.items():
-            if table == "composerHeaders":
+            if table == "composerHeaders" and not json.loads(row[-1]).get("isArchived"):
                 for workspace in (row[0], json.loads(row[-1])["workspaceIdentifier"]["id"]):
                     found[chat][workspace] = messages(chat)
         for header in value(LISTS[GLOBAL_LIST][0], table="ItemTable").get("allComposers", []):
             chat = header["composerId"]
-            found[chat][header["workspaceIdentifier"]["id"]] = messages(chat)
+            if not header.get("isArchived"):
+                found[chat][header["workspaceIdentifier"]["id"]] = messages(chat)
         for path in self.storage.glob("*/state.vscdb"):
             local = rows(path)
             for kind in (TAB, LIST):

@@ -62,6 +62,11 @@ def choose(items, number):
     return items[number % len(items)] if items else None
 
 
+def archived_messages(archive, name):
+    shown = json.loads(invoke(["show", name, "--data", archive, "--json"], yes=False)[1])
+    return tuple(each["text"] for each in shown["messages"])
+
+
 def when_idle(action):
     """Hypothesis's own preconditions must not depend on where a command happens to stop."""
 
@@ -82,7 +87,8 @@ class Machine(RuleBasedStateMachine):
             self.patch.setenv(name, str(self.home))
         self.patch.setenv("APPDATA", str(self.home / "AppData/Roaming"))
         self.patch.setenv("CURSORKIT_STATE_DIR", str(self.root / "state"))
-        self.chats, self.abroad, self.transcribed = {}, {}, {}
+        self.chats, self.abroad, self.brought, self.transcribed = {}, {}, {}, {}
+        self.branches = {}
         self.folders, self.paths, self.renames, self.wiped = set(), {}, [], set()
         self.applied, self.stopped, self.count = [], None, 0
 
@@ -286,9 +292,9 @@ class Machine(RuleBasedStateMachine):
 
             self._command(["attach", chosen, "--to", folder], judge, at)
 
-    @rule(kind=kinds, again=st.booleans(), where=pick, at=stop)
+    @rule(kind=kinds, again=st.booleans(), where=pick, at=stop, keep_both=st.booleans())
     @when_idle
-    def import_chats(self, kind, again, where, at):
+    def import_chats(self, kind, again, where, at, keep_both):
         source, folder = self.root / "laptop/app", choose(self.folders, where)
         if not (again and self.abroad):
             name, kind = self._name("chat"), self.editor.era if kind == "newest" else kind
@@ -301,9 +307,17 @@ class Machine(RuleBasedStateMachine):
         self.editor.clock = self.laptop.clock
         self.abroad[name] = chat.but(messages=(*chat.messages, text))
         abroad, places = dict(self.abroad), (cursor_id(folder), md5(folder))
+        command = ["import", self.laptop.home, "--map", f"{source}={folder}"]
+        command += ["--keep-both"] * keep_both
+        self.brought |= abroad
+        self.branches |= self._expect_copies(command, abroad)
 
         def judge(name, before, after):
-            if name not in abroad:
+            if keep_both and (origin := self.branches.get(name)):
+                theirs = abroad[origin].messages
+                is_behind = theirs[: len(before.messages)] == before.messages or not before.place
+                return after == before or (is_behind and after.messages == theirs)
+            if name not in abroad or (keep_both and after == before):
                 return after == before
             theirs = abroad[name].messages
             if before.place is None:
@@ -311,10 +325,44 @@ class Machine(RuleBasedStateMachine):
                 return after.messages in (theirs, before.messages) and (
                     not is_new or after.place in places
                 )
-            is_newer = theirs[: len(before.messages)] == before.messages and before.kind != CLI
+            is_newer = theirs[: len(before.messages)] == before.messages
             return after == before.but(messages=theirs if is_newer else before.messages)
 
-        self._command(["import", self.laptop.home, "--map", f"{source}={folder}"], judge, at)
+        self._command(command, judge, at)
+
+    def _expect_copies(self, command, originals):
+        plan = json.loads(
+            invoke([*command, "--dry-run", "--json", "-q"])[1].partition("\nError")[0]
+        )
+        copies = {each["to"]: each["from"] for each in plan.get("copies", ())}
+        self.brought |= {copy: originals[origin] for copy, origin in copies.items()}
+        return copies
+
+    @rule(which=pick, where=pick, at=stop)
+    @when_idle
+    def copy(self, which, where, at):
+        folder = choose(self.folders, where)
+        if chosen := choose(self._live(), which):
+            command, original = ["copy", chosen, "--to", folder], self.chats[chosen]
+            place = md5(folder) if original.kind == CLI else cursor_id(folder)
+            copies = self._expect_copies(command, self.chats)
+
+            def judge(name, before, after):
+                return after == (original.but(place=place) if name in copies else before)
+
+            self._command(command, judge, at)
+
+    @rule(which=pick, at=stop)
+    @when_idle
+    def prune(self, which, at):
+        if chosen := choose(self._live(), which):
+
+            def judge(name, before, after):
+                return after == (before.but(place=None) if name == chosen else before)
+
+            self._command(
+                ["prune", "--chat", chosen, "--archive", self.root / "archive"], judge, at
+            )
 
     @rule(which=st.sampled_from([0, 0, 0, 1, 1, 2, 3]), at=stop)
     @when_idle
@@ -348,11 +396,13 @@ class Machine(RuleBasedStateMachine):
             was, left = (self._state(side, name) for side in (undone.before, undone.after))
             if before.is_deleted:  # a removed storage folder takes the sign of a deletion along
                 return after == before or (was.place and self.wiped)
+            if undone.arguments[0] == "prune" and was != left and not before.place:
+                return after == was or bool(self.wiped)
             if before.place is None:  # lost with its storage folder, so the journal may restore it
                 return after.messages == before.messages[: len(after.messages)] or after.is_deleted
             if was == left:
                 return after == before
-            if undone.arguments[0] == "import":
+            if undone.arguments[0] in ("import", "copy"):
                 is_unused = before.messages == left.messages
                 went_back = (after.place, after.messages) == (was.place, was.messages) or not (
                     was.place or after.place
@@ -370,7 +420,7 @@ class Machine(RuleBasedStateMachine):
 
     def _state(self, chats, name):
         return chats.get(name) or Chat(
-            self.abroad.get(name, self.chats.get(name)).kind, None, is_deleted=True
+            self.brought.get(name, self.chats.get(name)).kind, None, is_deleted=True
         )
 
     def _command(self, arguments, judge, at):
@@ -406,7 +456,7 @@ class Machine(RuleBasedStateMachine):
             assert operation.judge(name, before, after), (name, before, after)
             if operation.arguments[0] == "undo" and before.place and not after.place:
                 was = self._state(self._undone(operation).before, name)
-                after = was.but(place=None) if name in self.abroad else after
+                after = was.but(place=None) if name in self.brought else after
             if after.messages != before.messages or not after.place:
                 self.transcribed.pop(name, None)
             self.chats[name] = after
@@ -443,7 +493,7 @@ class Machine(RuleBasedStateMachine):
 
         def allowing_for_later_work(name, before, after):
             if before.is_deleted and name in started and not started[name].is_deleted:
-                return after == before or name in self.abroad
+                return after == before or name in self.brought
             if before != self._state(started, name):
                 return (
                     after.place is not None
@@ -472,7 +522,11 @@ class Machine(RuleBasedStateMachine):
             places = {place: tuple(texts) for place, texts in found.get(name, {}).items()}
             if self.stopped is None:
                 assert places == ({chat.place: chat.messages} if chat.place else {}), name
-            elif chat.place and not (name in self.abroad and self.stopped.arguments[0] == "undo"):
+            elif self.stopped.arguments[:3] == ["prune", "--chat", name] and not places:
+                assert self.stopped.before[name].messages == archived_messages(
+                    self.root / "archive", name
+                )
+            elif chat.place and not (name in self.brought and self.stopped.arguments[0] == "undo"):
                 assert any(t[: len(chat.messages)] == chat.messages for t in places.values()), name
         for name, line in self.transcribed.items() if self.stopped is None else ():
             assert any(line in file.read_bytes() for file in self.editor.transcripts(name)), name

@@ -7,7 +7,8 @@ import time
 import pytest
 
 from cursorkit.sources import running
-from cursorkit.sources.locate import APPLICATION_DATA, locate
+from cursorkit.sources.locate import locate
+from cursorkit.sources.locations import APPLICATION_DATA
 from cursorkit.sources.running import running_cursor
 from cursorkit.system import host
 from cursorkit.system.processes import Process

@@ -1,14 +1,16 @@
 """The public API: a call for each command, and every type that their results hold."""
 
 from cursorkit.change.apply import apply_plan
-from cursorkit.change.plan import Plan, PlannedChat, PlannedMove, Removal
+from cursorkit.change.plan import Arrival, CopiedChat, Plan, PlannedChat, PlannedMove, Removal
 from cursorkit.change.preview import FilePreview, Preview, RowPreview, preview_plan
 from cursorkit.change.undo import plan_abandonment, plan_undo
 from cursorkit.chats.fields import FieldChange
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.profile import Profile, open_data
 from cursorkit.chats.shown import ChatCopy, ChatSummary, ShownMessage
+from cursorkit.chats.space import ChatSpace, Space, WorkspaceSpace
 from cursorkit.chats.unknown import Unknown
+from cursorkit.commands.archive import Archived, HeldSecret, archive_chats
 from cursorkit.commands.attach import plan_attachment
 from cursorkit.commands.audit.examine import audit_profile
 from cursorkit.commands.audit.model import (
@@ -22,6 +24,7 @@ from cursorkit.commands.audit.model import (
     Usage,
 )
 from cursorkit.commands.chats import ChatList, list_chats
+from cursorkit.commands.copy import plan_copy
 from cursorkit.commands.diff.job import diff_profiles
 from cursorkit.commands.diff.result import (
     Aspect,
@@ -53,6 +56,7 @@ from cursorkit.commands.inventory import (
 )
 from cursorkit.commands.log import Operation, OperationLog, read_log
 from cursorkit.commands.migrate import plan_migration
+from cursorkit.commands.prune.planner import PruningAdvice, Saving, advise_pruning, plan_prune
 from cursorkit.commands.query import QueryResult, run_query
 from cursorkit.commands.recover.job import RecoveredChat, Recovery, RowCounts, recover_rows
 from cursorkit.commands.recover.with_backups import SourceReport
@@ -65,6 +69,7 @@ from cursorkit.commands.search.ranking import RankedChat
 from cursorkit.commands.show import ShownChat, show_chat
 from cursorkit.commands.snapshot.capture import Snapshot, take_snapshot
 from cursorkit.commands.timeline import Event, EventCounts, EventKind, Timeline, build_timeline
+from cursorkit.commands.verify import verify_snapshot
 from cursorkit.edits.finding.moves import MoveSummary
 from cursorkit.errors import (
     BusyError,
@@ -99,7 +104,7 @@ from cursorkit.paths.platform import Platform
 from cursorkit.reporting import Warnings
 from cursorkit.sources.folders import FolderStatus
 from cursorkit.sources.manifest import Skipped
-from cursorkit.sources.verification import FileProblem, ProblemKind, Verification, verify_snapshot
+from cursorkit.sources.verification import FileProblem, ProblemKind, Verification
 from cursorkit.version import __version__
 
 __all__ = [  # noqa: RUF022
@@ -115,6 +120,10 @@ __all__ = [  # noqa: RUF022
     "plan_abandonment", "preview_plan", "apply_plan", "Plan", "Preview", "PlannedChat",
     "PlannedMove", "Removal", "RowPreview", "FilePreview", "FieldChange", "MoveSummary", "read_log",
     "OperationLog", "Operation", "diagnose", "Diagnosis", "Finding", "FindingKind", "Confidence",
+    # Keeping and sharing
+    "archive_chats", "Archived", "HeldSecret", "plan_copy", "CopiedChat", "Arrival",
+    "plan_prune", "advise_pruning", "PruningAdvice", "Saving", "Space", "ChatSpace",
+    "WorkspaceSpace",
     # Reading
     "list_chats", "ChatList", "ChatSummary", "show_chat", "ShownChat", "ShownMessage", "ShownCall",
     "search_chats", "SearchResult", "SearchMatch", "export_chats", "Export", "ExportedFile",

@@ -223,7 +223,7 @@ def test_bad_input_changes_nothing(sample, laptop, tmp_path, home, shop, run):
     before = contents(home)
     for arguments, code, expected in (
         ([laptop.home, "--map", "no-equals"], 2, "OLD=NEW"),
-        ([laptop.home, "--map", f"C:/Dev={shop}", "--map", f"{WINDOWS_APP}={shop}"], 2, "overlap"),
+        ([laptop.home, "--map", f"C:/Dev={shop}", "--map", f"C:/Dev={home}"], 2, "two places"),
         ([laptop.home, "--map", f"C:/Nope={shop}"], 1, "nearest known"),
         ([laptop.home, "--map", f"{WINDOWS_APP}={home / 'nope'}"], 1, "does not exist"),
         ([tmp_path / "snapshot"], 1, "fails verification"),

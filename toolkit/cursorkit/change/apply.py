@@ -1,12 +1,13 @@
 """Carries a plan out: check, journal, write, verify."""
 
+import json
 import shutil
 from collections.abc import Generator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from cursorkit.change import tables
+from cursorkit.change import compacting, tables
 from cursorkit.change.guards import (
     CursorWatch,
     check_plan,
@@ -23,9 +24,12 @@ from cursorkit.change.steps import (
     AddFile,
     CreateDatabase,
     EditRows,
+    EditSearchIndex,
     MakeDirectory,
     Move,
     RemoveDirectory,
+    RemoveFile,
+    Shrink,
     Step,
     WriteFile,
 )
@@ -40,10 +44,13 @@ from cursorkit.errors import (
     StalePlanError,
     VerificationError,
 )
+from cursorkit.format.search_index import put_back, take_out
 from cursorkit.reporting import Progress
 from cursorkit.sources.layout import DATABASE_NAME
 from cursorkit.system import disk
+from cursorkit.system.copying import size_with_pending
 from cursorkit.system.files import SIDECARS, sidecar
+from cursorkit.system.hashing import hash_file
 from cursorkit.system.native import real_path
 
 
@@ -77,8 +84,12 @@ def apply_plan(plan: Plan) -> str | None:
                     journal.abandon()
         return plan.abandons[0]
     spool = plan.require_spool()
-    plan.profile.forget()
+    if plan.prepare is None:
+        plan.profile.forget()
     with write_lock(layout):
+        if plan.prepare:
+            plan.prepare()
+            plan.profile.forget()
         journal, outcome = _resume(plan) if plan.resumes else _begin(plan, spool)
         try:
             _run(journal, plan.profile, outcome, is_resumed=plan.resumes is not None)
@@ -90,6 +101,8 @@ def apply_plan(plan: Plan) -> str | None:
             if Journal(journal.directory).is_unfinished:
                 error.add_note(describe_unfinished(journal, layout))
             raise
+    if plan.intent.bytes_before is not None and layout.global_database:
+        plan.intent.bytes_after = size_with_pending(layout.global_database)
     return journal.id
 
 
@@ -142,7 +155,9 @@ def _run(
                 journal.record_skipped_step()
                 continue
             require_stores_closed(layout, [step], quickly=True)
-            live = tables.LiveDatabase(step.path, partial(watch.look, now=True), is_resumed)
+            live = tables.LiveDatabase(
+                step.path, partial(watch.look, now=True), is_resumed, watch.look
+            )
             _run_step(journal, number, step, live, profile.progress)
             journal.record_step()
             profile.progress("Writing", number + 1, len(journal.steps))
@@ -153,6 +168,8 @@ def _run(
             watch.look(now=True)  # a Cursor that has just started explains any other failure
         raise
     for other in others:
+        if other is others[-1] and other.is_readable:
+            other.forget_rows()  # a kill may have come just before it did so itself
         if other.id == journal.header.undoes:
             other.set_status(Status.UNDONE)
         elif other in interrupted:
@@ -196,10 +213,27 @@ def _run_step(
         case CreateDatabase() if not step.path.exists():
             with disk.atomic_write(step.path) as file:
                 tables.create_database(file.temporary)
+        case RemoveFile() if step.path.exists():
+            if hash_file(step.path) != step.sha256:
+                raise StalePlanError(f"{step.path} changed after the preview.")
+            disk.remove(step.path)
+            disk.sync(step.path.parent)
+        case EditSearchIndex() if step.path.exists():
+            rows = step.payload and json.loads(
+                (journal.directory / PAYLOAD / step.payload).read_bytes()
+            )
+            compacting.replace_with_edited(
+                live, lambda index: put_back(index, rows) if rows else take_out(index, step.chats)
+            )
         case EditRows():
             # A traceback would keep the journal's files open, and on Windows locked.
             with closing(_reporting(journal, step, progress)) as changes:
-                tables.write_changes(live, changes)
+                if step.shrink is Shrink.REBUILD:
+                    compacting.rebuild(live, changes, progress)
+                else:
+                    tables.write_changes(live, changes)
+            if step.shrink is Shrink.IN_PLACE:
+                compacting.vacuum_in_steps(live, progress)
 
 
 def _displace(path: Path, target: Path) -> None:

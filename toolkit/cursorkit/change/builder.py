@@ -17,6 +17,7 @@ from cursorkit.change.steps import (
     AddFile,
     CreateDatabase,
     EditRows,
+    EditSearchIndex,
     MakeDirectory,
     Move,
     RemoveDirectory,
@@ -50,6 +51,12 @@ def require_writable(layout: Layout) -> None:
         raise CursorkitError(
             f"{layout.root} is a snapshot, and a snapshot is never changed. To bring its chats "
             "into Cursor, give it to `cursorkit import` as the source."
+        )
+    if layout.is_frozen:
+        what = "an archive" if layout.kind is DataKind.ARCHIVE else "packed"
+        raise CursorkitError(
+            f"{layout.given} is {what}, and is not changed. To bring its chats into Cursor, give "
+            "it to `cursorkit import` as the source."
         )
     if layout.kind is DataKind.FILE:
         raise CursorkitError(
@@ -129,10 +136,10 @@ class PlanBuilder:
             self.make_directory(path.parent)
             self.add(MakeDirectory(path, mode))
 
-    def remove_if_emptied(self, directory: Path) -> None:
+    def remove_if_emptied(self, directory: Path, *, last: bool = False) -> None:
         found = self.pending.locate(directory)
         if found and not found.is_symlink() and self.pending.is_emptied(directory):
-            self.add(RemoveDirectory(directory, stat.S_IMODE(found.stat().st_mode)))
+            self.add(RemoveDirectory(directory, stat.S_IMODE(found.stat().st_mode)), last=last)
             self.pending.forget(directory)
 
     def move(self, source: Path, target: Path, *, is_shared: bool = False) -> None:
@@ -180,6 +187,13 @@ class PlanBuilder:
         os.utime(staged, ns=(status.st_atime_ns, status.st_mtime_ns))
         self.add(AddFile(target, name, hash_file(staged), chat))
 
+    def edit_search_index(self, step: EditSearchIndex, rows: Path | None = None) -> None:
+        """First of all, since its format is the likeliest to fail us. `rows` are put back."""
+        if rows:
+            step.payload = f"file-{len(self._steps)}"
+            copy_file(rows, self._spool / PAYLOAD / step.payload)
+        self._add(step, _Stage.LAST if rows else _Stage.EARLY)
+
     def rows(self, database: Path, *, before_its_move: bool = False) -> RowEditor:
         """The editor of a database, which is created if it is absent.
 
@@ -206,7 +220,11 @@ class PlanBuilder:
         for editor in self._editors.values():
             editor.finish()
         ordered = (step for _, step in sorted(self._steps, key=lambda each: each[0]))
-        steps = [step for step in ordered if not isinstance(step, EditRows) or step.changed]
+        steps = [
+            step
+            for step in ordered
+            if not isinstance(step, EditRows) or step.changed or step.shrink
+        ]
         self.intent.notes += self._notes
         self.intent.brings_chats = bool(self.intent.brings_chats)
         layout, reader = self.profile.layout, self.profile.reader

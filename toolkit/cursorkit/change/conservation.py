@@ -39,7 +39,9 @@ def check_conservation(
         read_listings(layout, view, databases, chat_ids) for view in (present, planned)
     )
     if is_resumed:  # the user may have deleted a chat meanwhile
-        intent.chats[:] = [c for c in intent.chats if not c.was_listed or before[c.id].is_present]
+        intent.chats[:] = [
+            c for c in intent.chats if c.removes or not c.was_listed or before[c.id].is_present
+        ]
     stated = {chat.id: chat for chat in intent.chats}
     moved = defaultdict(set)
     for move in intent.moves:
@@ -114,7 +116,7 @@ def _problems(
 ) -> Iterator[str]:
     """`allowed` are places that it may be listed in besides its own, as it was once before."""
     if chat.removes is Removal.CHAT:
-        if after.workspaces or chat.old_cli_folder in after.cli_folders:
+        if after.workspaces - after.tombstones or chat.old_cli_folder in after.cli_folders:
             yield "still be listed"
         return
     if chat.listed and chat.workspace_id not in after.workspaces:

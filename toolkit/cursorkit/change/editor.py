@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cursorkit.change.rows import RowChange, SpoolWriter, Version, make_delta
-from cursorkit.change.steps import EditRows
+from cursorkit.change.steps import EditRows, Shrink
 from cursorkit.format import indexes
 from cursorkit.format.model import Source
 from cursorkit.sqlite.database import Database, Row, Scalar, text_row
 from cursorkit.text import jsontext, splicing
 from cursorkit.text.jsontext import BadJsonError, Json, to_bytes
 
+_LEAST_WAL_BYTES = 2 * 1024 * 1024
 _MOST_WAL_BYTES = 32 * 1024 * 1024
 
 
@@ -28,7 +29,7 @@ class _Spool:
     def __init__(self, step: EditRows, directory: Path) -> None:
         self.step = step
         self._writer = SpoolWriter(directory, step.spool)
-        self._added_bytes = 0
+        self._added_bytes = self.new_size = 0
 
     def write(self, change: RowChange, size: int, payload: bytes | None = None) -> None:
         self.step.count += 1
@@ -41,6 +42,8 @@ class _Spool:
     def finish(self) -> None:
         self._writer.flush()
         self.step.space_needed = self._added_bytes + 2 * min(self.step.row_bytes, _MOST_WAL_BYTES)
+        if self.step.shrink:  # the pages of a row that is removed are not written
+            self.step.space_needed = self.new_size or min(self.step.row_bytes, _LEAST_WAL_BYTES)
 
 
 class RowEditor:
@@ -203,6 +206,18 @@ class RowEditor:
     def remove(self, table: str, row: Row) -> None:
         """The journal keeps its value."""
         self.write(RowChange(table, to_bytes(row.key), Version.of(row), None), row.size)
+
+    def discard(
+        self, table: str, row: Row, chat: str | None = None, *, leaves_null: bool = False
+    ) -> None:
+        """After the index has changed. The journal keeps only its hash."""
+        after = Version.of(Row(row.key, "null", 0, None)) if leaves_null else None
+        change = RowChange(table, to_bytes(row.key), Version.of(row).bare(), after, chat=chat)
+        self.write(change, row.size, last=True)
+
+    def shrink(self, how: Shrink, new_size: int = 0) -> None:
+        """Give back the space of what is discarded. A rebuild needs room for its `new_size`."""
+        self._spools[2].step.shrink, self._spools[2].new_size = how, new_size
 
     def reserve(self, table: str, key: str) -> None:
         """Remember a key that `put` was given, where a later source may offer it again."""

@@ -11,21 +11,34 @@ from cursorkit.change.conservation import check_conservation
 from cursorkit.change.journal import Journal, journals_directory
 from cursorkit.change.pending import PlannedFilesystem
 from cursorkit.change.plan import ExpectedListings, Plan
+from cursorkit.change.removals import require_archived, require_uncited
 from cursorkit.change.resuming import remaining_change, remaining_step
 from cursorkit.change.rows import PAYLOAD, damaged_journal, read_spool
-from cursorkit.change.steps import AddFile, CreateDatabase, EditRows, Move, Step, WriteFile
+from cursorkit.change.steps import (
+    AddFile,
+    CreateDatabase,
+    EditRows,
+    EditSearchIndex,
+    Move,
+    RemoveFile,
+    Shrink,
+    Step,
+    WriteFile,
+)
 from cursorkit.change.tables import open_unlocked, require_unused
 from cursorkit.errors import CursorkitError, CursorRunningError, StalePlanError, UnreadableError
 from cursorkit.format import indexes, stores
 from cursorkit.format.stores import cli
+from cursorkit.reporting import no_progress
 from cursorkit.sources import running
 from cursorkit.sources.layout import Layout
 from cursorkit.sqlite.reader import Reader
 from cursorkit.system import disk, host
-from cursorkit.system.copying import content_stamps, require_space, stamp
+from cursorkit.system.copying import content_stamps, require_space, size_with_pending, stamp
 from cursorkit.system.disk import make_private_directories
 from cursorkit.system.hashing import hash_file
 from cursorkit.system.locks import try_lock
+from cursorkit.system.native import native_path
 from cursorkit.system.processes import holders
 
 _SECONDS_BETWEEN_LOOKS = 0.2
@@ -93,6 +106,8 @@ def check_plan(plan: Plan, spool: Path) -> None:
     _check_steps(plan.profile.layout, plan.steps, spool, is_resumed=False)
     if stale:
         raise StalePlanError(f"{stale[0]} changed after the preview.")
+    if plan.intent.archive:
+        require_archived(native_path(plan.intent.archive), plan.steps, spool, plan.profile.progress)
     for path in filter(Path.exists, plan.stamps.keys() - {step.path for step in plan.row_steps}):
         with suppress(UnreadableError):
             require_unused(path)
@@ -109,8 +124,11 @@ def check_resumption(layout: Layout, journal: Journal) -> ExpectedListings:
             if not isinstance(step, EditRows):
                 files.record(step)
     _check_steps(layout, steps, journal.directory, is_resumed=True)
+    if journal.intent.archive:
+        require_archived(native_path(journal.intent.archive), steps, journal.directory, no_progress)
     with closing(Reader()) as reader:
         reader.prefer_in_place(is_closed=True)
+        require_uncited(layout, reader, steps, journal.directory)
         # New chats in a workspace that has been merged must not be set aside with it.
         for origin, digest in journal.origins().items():
             if origin.exists() and digest not in (None, indexes.lists_digest(reader.open(origin))):
@@ -135,7 +153,9 @@ def require_stores_closed(layout: Layout, steps: Iterable[Step], *, quickly: boo
     """The command-line agent has no lock file. An idle one shows only by its open files."""
     chats = {}
     for step in steps:
-        if isinstance(step, Move) and (chat_id := stores.CLI.owner_of(layout, step.path)):
+        if isinstance(step, Move | RemoveFile) and (
+            chat_id := stores.CLI.owner_of(layout, step.path)
+        ):
             store = step.path if step.path.name == cli.STORE else step.path / cli.STORE
             if store.is_file():
                 chats[store] = chat_id
@@ -148,7 +168,7 @@ def require_stores_closed(layout: Layout, steps: Iterable[Step], *, quickly: boo
             busy.append(store)
     if busy:
         raise CursorRunningError(
-            f"The command-line chat {chats[busy[0]]} is open ({busy[0]}), so it can't be moved. "
+            f"The command-line chat {chats[busy[0]]} is open ({busy[0]}), so it can't be changed. "
             "Quit that agent, and run this again:"
         )
 
@@ -173,7 +193,8 @@ def _check_rows(step: EditRows, pending: PlannedFilesystem, spool: Path, is_resu
     require_space(path.parent, step.space_needed, f"changing {path}", "Free some space.")
     require_unused(path)
     with open_unlocked(path) as database:
-        for change in changes:
+        # A rebuild checks each row itself, before the old file has changed at all.
+        for change in changes if is_resumed or step.shrink is not Shrink.REBUILD else ():
             remaining_change(change, database, is_resumed=is_resumed)
 
 
@@ -191,6 +212,14 @@ def _check_file(step: Step, pending: PlannedFilesystem, spool: Path, is_resumed:
             is_taken = pending.exists(step.target) and (step.is_project or not is_resumed)
             if is_taken and not disk.is_same_entry(step.path, step.target):
                 raise StalePlanError(f"{step.target} appeared after the preview.")
+    elif isinstance(step, RemoveFile) and found and hash_file(found) != step.sha256:
+        raise StalePlanError(f"{step.path} changed after the preview.")
+    elif isinstance(step, EditSearchIndex) and found:
+        _require_access(found)
+        require_space(
+            found.parent, size_with_pending(found), f"changing {found}", "Free some space."
+        )
+        require_unused(found)
     elif isinstance(step, AddFile | CreateDatabase) and found and not is_resumed:
         raise StalePlanError(f"{step.path} appeared after the preview.")
     if isinstance(step, AddFile):

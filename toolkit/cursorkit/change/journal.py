@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from enum import StrEnum
 from functools import cached_property
@@ -17,7 +17,7 @@ import msgspec
 
 from cursorkit.change.plan import Intent, Plan
 from cursorkit.change.rows import PAYLOAD, damaged_journal
-from cursorkit.change.steps import EditRows, Step
+from cursorkit.change.steps import EditRows, EditSearchIndex, Step
 from cursorkit.errors import JournalError
 from cursorkit.sources.layout import Layout
 from cursorkit.system import disk, host
@@ -28,7 +28,9 @@ from cursorkit.system.native import absolute_path, native_path, real_path
 from cursorkit.version import __version__
 
 FORMAT = "cursorkit-journal"
-VERSION = 1
+VERSION = 2
+_PLAIN_VERSION = 1
+"""Of a journal that removes nothing for good, which every release can undo."""
 _HEADER = "operation.json"
 _PLAN = "plan.json"
 _PROGRESS = "progress"
@@ -117,10 +119,17 @@ class Journal:
             elif plan.spool:
                 shutil.move(plan.spool, incoming)
             incoming.mkdir(exist_ok=True)
+            if intent.is_final:
+                intent = replace(intent, chats=[replace(each, title=None) for each in intent.chats])
+            is_plain = not (
+                intent.archive
+                or intent.is_final
+                or any(isinstance(s, EditSearchIndex) for s in plan.steps)
+            )
             stored = _encode(_StoredPlan(intent, plan.steps), layout.data_directory)
             header = Header(
                 format=FORMAT,
-                version=VERSION,
+                version=_PLAIN_VERSION if is_plain else VERSION,
                 tool_version=__version__,
                 data=str(layout.data_directory),
                 started_at=now,
@@ -314,6 +323,14 @@ class Journal:
         if status is Status.APPLIED:
             disk.remove(self.directory / _PROGRESS)
         disk.remove(self.directory / PAYLOAD)
+        self.forget_rows()
+
+    def forget_rows(self) -> None:
+        """Of a finished operation that can't be undone: its index entries hold text."""
+        if self.is_applied and self.intent.is_final:
+            for step in self.steps:
+                if isinstance(step, EditRows):
+                    disk.remove(self.directory / step.spool)
 
 
 def _encode(value: Any, base: Path) -> bytes:

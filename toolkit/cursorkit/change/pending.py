@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from cursorkit.change.steps import Move, RemoveDirectory, Step
+from cursorkit.change.steps import EditSearchIndex, Move, RemoveDirectory, RemoveFile, Step
 from cursorkit.system.files import files_in
 
 
@@ -25,7 +25,9 @@ class PlannedFilesystem:
             if step.target:
                 self._events.setdefault(str(step.target), []).append((self._count, step.path))
                 self._filled.add(str(step.target.parent))
-        elif not isinstance(step, RemoveDirectory):
+        elif isinstance(step, RemoveFile):
+            self._events.setdefault(str(step.path), []).append((self._count, None))
+        elif not isinstance(step, RemoveDirectory | EditSearchIndex):
             self._created.add(step.path)
             self._filled.add(str(step.path.parent))
 

@@ -1,8 +1,10 @@
 """A change that has been worked out in full and not yet made."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
+from typing import TypedDict
 
 from cursorkit.change.steps import EditRows, Step
 from cursorkit.chats.listing import Listing
@@ -30,6 +32,19 @@ class Removal(StrEnum):
     ENTRY = "entry"
 
 
+class Arrival(StrEnum):
+    """What a chat that a plan brings is to the data."""
+
+    NEW = "new"
+    UPDATED = "updated"
+    RESTORED = "restored"  # it had been deleted there
+    COPY = "copy"
+
+
+CopiedChat = TypedDict("CopiedChat", {"from": str, "to": str})
+CopiedChat.__doc__ = "The id of a chat, and that of its copy."
+
+
 @dataclass(frozen=True)
 class PlannedChat:
     """What a plan states of one chat. It is checked before the write, and read back after it."""
@@ -52,6 +67,7 @@ class PlannedChat:
     """It can't be read, before or after."""
     was_listed: bool = False
     """Some index listed it beforehand."""
+    arrival: Arrival | None = None
 
     @property
     def name(self) -> str:
@@ -80,6 +96,16 @@ class Intent:
     """Its chats' content comes from outside. None in a journal that does not say."""
     also_listed: dict[str, list[str]] = field(default_factory=dict)
     """Other places that listed a chat before an operation, and do again after its undo."""
+    copies: list[CopiedChat] = field(default_factory=list)
+    afterword: str | None = None
+    """What is still to do once it has been applied."""
+    archive: str | None = None
+    """Where the rows and files that it removes are. The journal has only their hashes."""
+    is_final: bool = False
+    """They are nowhere, so it can't be undone, and its journal keeps no text."""
+    bytes_before: int | None = None
+    bytes_after: int | None = None
+    """Of the global database, if it is to shrink: an estimate until it has."""
 
 
 @dataclass
@@ -108,6 +134,8 @@ class Plan:
     """Operations to give up, which changes nothing of Cursor's."""
     cancels: str | None = None
     """The waiting change to call off, which needs no Cursor closed."""
+    prepare: Callable[[], None] | None = None
+    """Fills its archive. It runs under the write lock, before anything else is written."""
 
     def require_spool(self) -> Path:
         if self.spool is None or not self.spool.is_dir():
@@ -122,6 +150,7 @@ class Plan:
     def is_long(self) -> bool:
         """Whether applying it is likely to take a second or more."""
         rows = sum(step.row_bytes + 2000 * step.changed for step in self.row_steps)
+        rows += (self.intent.bytes_before or 0) // 5
         return rows / 30e6 + len(self.steps) / 150 >= 1
 
     @property

@@ -7,9 +7,17 @@ from itertools import islice
 from pathlib import Path
 
 from cursorkit.change.pending import PlannedFilesystem
-from cursorkit.change.plan import Plan, PlannedChat, PlannedMove
+from cursorkit.change.plan import CopiedChat, Plan, PlannedChat, PlannedMove
 from cursorkit.change.rows import RowChange, read_spool
-from cursorkit.change.steps import AddFile, CreateDatabase, EditRows, Move, WriteFile
+from cursorkit.change.steps import (
+    AddFile,
+    CreateDatabase,
+    EditRows,
+    EditSearchIndex,
+    Move,
+    RemoveFile,
+    WriteFile,
+)
 from cursorkit.chats.fields import FieldChange, field_changes
 from cursorkit.format import keys
 from cursorkit.format.credentials import is_secret_key, printable_key
@@ -36,7 +44,7 @@ class FilePreview:
     """One file or folder that a plan changes."""
 
     action: str
-    """`move`, `create`, `change`, or `set aside` into the journal."""
+    """`move`, `create`, `change`, `remove`, or `set aside` into the journal."""
     path: Path
     target: Path | None = None
     fields: list[FieldChange] = field(default_factory=list)
@@ -61,6 +69,8 @@ class Preview:
     waiting: bool = False
     """It will be applied once Cursor has quit."""
     operation: str | None = None
+    copies: list[CopiedChat] = field(default_factory=list)
+    """The chats that get a copy under a new id."""
 
 
 def preview_plan(plan: Plan, *, verbose: bool = False) -> Preview:
@@ -80,6 +90,7 @@ def preview_plan(plan: Plan, *, verbose: bool = False) -> Preview:
         rows=list(rows if verbose else islice(rows, SHORT_PREVIEW_ROWS)),
         conflicts=intent.conflicts,
         resumes=plan.resumes,
+        copies=intent.copies,
     )
 
 
@@ -92,6 +103,8 @@ def _file_previews(plan: Plan, verbose: bool) -> Iterator[FilePreview]:
             yield FilePreview("change", step.path, None, _fields(*texts) if verbose else [])
         elif isinstance(step, WriteFile | AddFile | CreateDatabase):
             yield FilePreview("create", step.path)
+        elif isinstance(step, RemoveFile | EditSearchIndex):
+            yield FilePreview("remove" if isinstance(step, RemoveFile) else "change", step.path)
 
 
 def row_previews(plan: Plan) -> Iterator[RowPreview]:
@@ -120,7 +133,13 @@ def _row_preview(plan: Plan, step: EditRows, found: Path | None, change: RowChan
     key = to_text(change.key)
     action = "add" if change.before is None else "remove" if change.after is None else "change"
     fields = []
-    if change.before and change.after and change.after.payload_size is None and found:
+    if (
+        change.before
+        and change.after
+        and change.after.payload_size is None
+        and found
+        and not change.is_archived
+    ):
         row = plan.profile.reader.open(found).get(change.table, key)
         before = row.value if row else None
         columns = change.before.columns

@@ -1,7 +1,6 @@
 """One row's change, and the files that hold many of them outside memory."""
 
 import gzip
-import hashlib
 import struct
 import zlib
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from cursorkit.errors import JournalError
 from cursorkit.format import indexes
 from cursorkit.format.credentials import printable_key
 from cursorkit.sqlite.database import Database, Row, Scalar
+from cursorkit.system.hashing import digest_of
 from cursorkit.text.jsontext import to_text
 
 PAYLOAD = "payload"
@@ -23,10 +23,6 @@ _LENGTH = struct.Struct("<I")
 _BUFFER_BYTES = 1024 * 1024
 
 Delta = list[tuple[int, bytes, bytes]]
-
-
-def digest_of(value: bytes | None) -> bytes:
-    return hashlib.sha256(value or b"").digest()[:16]
 
 
 class Version(msgspec.Struct, omit_defaults=True):
@@ -76,6 +72,13 @@ class RowChange(msgspec.Struct, omit_defaults=True):
         if self.before is None or self.after is None or self.new_key is not None:
             return False
         return self.before.bare() == self.after.bare()
+
+    @property
+    def is_archived(self) -> bool:
+        """Whether its old value is in the operation's archive, and not in the journal."""
+        old = self.before
+        is_bare = old is not None and old.value is None and old.storage != "null"
+        return is_bare and self.delta is None and not self.is_guard
 
     @property
     def name(self) -> str:
@@ -154,6 +157,8 @@ def read_spool(
     directory: Path, name: str, count: int, *, with_payload: bool = False
 ) -> Iterator[RowChange]:
     path, decoder = directory / name, msgspec.msgpack.Decoder(RowChange)
+    if not count:
+        return
     try:
         with ExitStack() as stack:
             changes, payload = stack.enter_context(gzip.open(path, "rb")), None

@@ -1,5 +1,6 @@
 """The steps that a plan is made of. They are stored in journals, so they only gain fields."""
 
+from enum import StrEnum
 from pathlib import Path
 
 import msgspec
@@ -46,6 +47,29 @@ class Move(_Step, tag="move"):
     """What a directory that many chats share held, so that an undo leaves later files behind."""
 
 
+class RemoveFile(_Step, tag="remove-file"):
+    """For good. An undo takes the file from the operation's archive, by its hash."""
+
+    sha256: str
+    chat: str | None = None
+
+
+class EditSearchIndex(_Step, tag="edit-search-index"):
+    """Takes those chats out of it, or with a `payload` puts their rows back."""
+
+    chats: list[str]
+    saved: str | None = None
+    """The hash of the file in the operation's archive that holds their rows."""
+    payload: str | None = None
+
+
+class Shrink(StrEnum):
+    """How a database gives back the space of the rows that leave it."""
+
+    REBUILD = "rebuild"  # a new file without them takes its place
+    IN_PLACE = "in-place"  # by incremental vacuum
+
+
 class CreateDatabase(_Step, tag="create-database"):
     pass
 
@@ -61,6 +85,17 @@ class EditRows(_Step, tag="edit-rows"):
     """The workspace databases whose chats are being merged into this one."""
     origin_digests: list[str] = []
     """Of each origin's chat lists, by which a resumed run knows that they are still as merged."""
+    shrink: Shrink | None = None
 
 
-Step = MakeDirectory | RemoveDirectory | WriteFile | AddFile | Move | CreateDatabase | EditRows
+Step = (
+    MakeDirectory
+    | RemoveDirectory
+    | WriteFile
+    | AddFile
+    | Move
+    | CreateDatabase
+    | EditRows
+    | RemoveFile
+    | EditSearchIndex
+)

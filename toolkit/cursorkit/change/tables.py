@@ -16,15 +16,16 @@ from typing import NamedTuple
 import apsw
 
 from cursorkit.change.resuming import remaining_change
-from cursorkit.change.rows import RowChange, digest_of
+from cursorkit.change.rows import RowChange
 from cursorkit.errors import JournalError, StalePlanError
 from cursorkit.format import keys
 from cursorkit.format.tables import KEY_VALUE_SCHEMA, KEY_VALUE_TABLES
-from cursorkit.sqlite.database import Database, Scalar, explain, quoted
+from cursorkit.sqlite.database import CASTS, Database, Scalar, explain, quoted
 from cursorkit.sqlite.reader import connect_unlocked
 from cursorkit.system import disk
 from cursorkit.system.copying import pending_files
 from cursorkit.system.files import sidecar
+from cursorkit.system.hashing import digest_of
 from cursorkit.text.jsontext import to_text
 
 BATCH_BYTES = 12 * 1024 * 1024
@@ -35,7 +36,6 @@ _ROW_BYTES = 4096  # the least that changing a row costs: a page
 _LOCK_SECONDS = 0.12
 _GAP_SECONDS = 0.11  # a program that waits for SQLite's lock tries again every 0.1 s
 _BUSY_MS = 200
-_CASTS = {"text": "TEXT", "blob": "BLOB", "integer": "INTEGER", "real": "REAL", "null": "BLOB"}
 
 
 @contextmanager
@@ -111,6 +111,30 @@ class _Write(NamedTuple):
         return max(len(self.old or b""), len(self.new or b""), _ROW_BYTES)
 
 
+def _prepare(database: Database, planned: RowChange, is_resumed: bool) -> _Write | None:
+    row, change = remaining_change(planned, database, is_resumed=is_resumed)
+    if change is None:
+        return None
+    old = row.value if row else None
+    new = change.value_after(old)
+    if change.after and digest_of(new) != change.after.digest:
+        raise JournalError(
+            f"The journal's entry for {change.name} does not give the planned value."
+        )
+    return _Write(change, old, new)
+
+
+def write_to_copy(copy: Database, changes: Iterable[RowChange], is_resumed: bool) -> None:
+    """To a database that nothing else uses."""
+    try:
+        with copy.connection:
+            for change in changes:
+                if write := _prepare(copy, change, is_resumed):
+                    _write(copy, write)
+    except apsw.Error as error:
+        raise explain(error, copy.path) from error
+
+
 @dataclass
 class LiveDatabase:
     """Cursor's own file, written a short batch at a time."""
@@ -119,6 +143,8 @@ class LiveDatabase:
     before_batch: Callable[[], None]
     """Raises to stop the work."""
     is_resumed: bool = False
+    now_and_then: Callable[[], None] = lambda: None
+    """The same, for work that holds no lock."""
 
     def __post_init__(self) -> None:
         self.batch_bytes = BATCH_BYTES // 4
@@ -129,22 +155,20 @@ class LiveDatabase:
     def prepare(self, planned: RowChange) -> _Write | None:
         if self._database is None:
             self._database = self._reading.enter_context(open_unlocked(self.path))
-        row, change = remaining_change(planned, self._database, is_resumed=self.is_resumed)
-        if change is None:
-            return None
-        old = row.value if row else None
-        new = change.value_after(old)
-        if change.after and digest_of(new) != change.after.digest:
-            raise JournalError(
-                f"The journal's entry for {change.name} does not give the planned value."
-            )
-        return _Write(change, old, new)
+        return _prepare(self._database, planned, self.is_resumed)
 
     def stop_reading(self) -> None:
         self._database = None
         self._reading.close()
 
     def commit(self, batch: list[_Write]) -> None:
+        with self.locked(sum(write.cost for write in batch)) as database:
+            for write in batch:
+                _write(database, write)
+
+    @contextmanager
+    def locked(self, cost: int) -> Iterator[Database]:
+        """One transaction. How long its `cost` in bytes took decides the size of the next."""
         self.stop_reading()
         gap = time.monotonic() - self._released_at
         if gap >= _GAP_SECONDS or self._held >= _LOCK_SECONDS / 2:
@@ -154,12 +178,11 @@ class LiveDatabase:
         started = time.monotonic()
         with open_live(self.path) as database:
             database.connection.execute("BEGIN IMMEDIATE")
-            for write in batch:
-                _write(database, write)
+            yield database
             database.connection.execute("COMMIT")
         self._released_at = time.monotonic()
         self._held += (seconds := self._released_at - started)
-        fitting = sum(write.cost for write in batch) * _LOCK_SECONDS / max(seconds, 0.001)
+        fitting = cost * _LOCK_SECONDS / max(seconds, 0.001)
         self.batch_bytes = int(min(max(fitting, BATCH_BYTES / 16), BATCH_BYTES))
 
 
@@ -211,12 +234,13 @@ def _write(database: Database, write: _Write) -> None:
         execute(KEY_VALUE_SCHEMA.format(change.table))
         database.pairs[change.table] = ("key", "value")
     table, key = quoted(change.table), quoted(database.pairs[change.table][0])
-    unchanged = f"WHERE {key} = CAST(? AS TEXT) AND CAST(value AS BLOB) IS ?"
+    value = quoted(database.pairs[change.table][1])
+    unchanged = f"WHERE {key} = CAST(? AS TEXT) AND CAST({value} AS BLOB) IS ?"
     cells: dict[str, tuple[str, Scalar]] = {}
     if change.before is None or change.new_key:
         cells[key] = ("CAST(? AS TEXT)", change.new_key or change.key)
     if change.after:
-        cells["value"] = (f"CAST(? AS {_CASTS[change.after.storage]})", write.new)
+        cells[value] = (f"CAST(? AS {CASTS[change.after.storage]})", write.new)
         cells |= {quoted(name): ("?", cell) for name, cell in change.after.columns.items()}
     bindings = [binding for _, binding in cells.values()]
     # OR IGNORE overrides the schema's ON CONFLICT REPLACE, which would delete the other row.

@@ -1,10 +1,12 @@
 """Plans an undo. It is worked out afresh from the data, so a killed undo is simply run again."""
 
 import os
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import msgspec
 
+from cursorkit.archives.reading import ArchiveReader, open_archive
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.guards import require_cursor_closed
 from cursorkit.change.journal import Journal, Status, list_journals
@@ -14,9 +16,11 @@ from cursorkit.change.steps import (
     AddFile,
     CreateDatabase,
     EditRows,
+    EditSearchIndex,
     MakeDirectory,
     Move,
     RemoveDirectory,
+    RemoveFile,
     WriteFile,
 )
 from cursorkit.change.undo_chats import ChatFates
@@ -35,6 +39,7 @@ from cursorkit.format import indexes
 from cursorkit.paths.location import Location, parse_uri
 from cursorkit.sources.layout import DATABASE_NAME, PROJECT_STORE, Layout
 from cursorkit.system import host
+from cursorkit.system.native import native_path
 from cursorkit.text.wording import count
 
 
@@ -96,7 +101,11 @@ def _require_undoable(layout: Layout, journal: Journal, later: list[Journal]) ->
         _ = journal.intent
     for each in later:
         with naming_the_way_out(each, layout):
-            if each.is_in_effect and any(_builds_on(each.intent, it.intent) for it in in_the_way):
+            if (
+                each.is_in_effect
+                and not each.intent.is_final
+                and any(_builds_on(each.intent, it.intent) for it in in_the_way)
+            ):
                 in_the_way.append(each)
     if (last := in_the_way[-1]) is not journal:
         raise CursorkitError(
@@ -113,13 +122,27 @@ def plan_undo(profile: Profile, operation: str | None = None, *, dry_run: bool =
     if operation in (None, "waiting") and (cancellation := plan_cancellation(profile)):
         return cancellation
     journal = choose_operation(profile.layout, operation)
+    if journal.is_applied and journal.is_readable and journal.intent.is_final:
+        raise CursorkitError(
+            f"Operation {journal.id} kept no archive, so it can't be undone. To undo an earlier "
+            f"one, give its number; see: {profile.layout.command('log')}"
+        )
     if not dry_run:
         require_cursor_closed(profile.layout)
     profile.forget()
     profile.reader.prefer_in_place(is_closed=not dry_run)
-    with naming_the_way_out(journal, profile.layout):
+    with naming_the_way_out(journal, profile.layout), _archive_of(journal) as archive:
         _check_displaced(profile, journal)
-        return _UndoPlanner(profile, journal).plan()
+        return _UndoPlanner(profile, journal, archive).plan()
+
+
+def _archive_of(journal: Journal) -> AbstractContextManager[ArchiveReader]:
+    root = journal.intent.archive
+    return (
+        open_archive(native_path(root))
+        if root
+        else nullcontext(ArchiveReader(journal.directory, None))
+    )
 
 
 def plan_abandonment(profile: Profile, operation: str | None = None) -> Plan:
@@ -175,13 +198,13 @@ def _native(uri: str) -> Path:
 
 
 class _UndoPlanner:
-    def __init__(self, profile: Profile, journal: Journal) -> None:
+    def __init__(self, profile: Profile, journal: Journal, archive: ArchiveReader) -> None:
         self._journal = journal
         summary = [f"Undo operation {journal.number}. It takes back this: {journal.header.summary}"]
         self._builder = PlanBuilder(profile, Intent("undo", [], summary, undoes=journal.id))
         self._fates = ChatFates(self._builder, journal)
-        self._rows = RowReverser(self._builder, journal, self._fates)
-        self._files = FileReverser(self._builder, journal, self._fates)
+        self._rows = RowReverser(self._builder, journal, self._fates, archive)
+        self._files = FileReverser(self._builder, journal, self._fates, archive)
 
     def plan(self) -> Plan:
         builder, steps = self._builder, self._journal.begun_steps()[::-1]
@@ -200,6 +223,10 @@ class _UndoPlanner:
                     self._files.restore(step)
                 case EditRows():
                     self._rows.reverse(self._where_it_is_now(step))
+                case RemoveFile():
+                    self._files.bring_back(step)
+                case EditSearchIndex():
+                    self._files.index_again(step)
                 case RemoveDirectory():
                     builder.make_directory(step.path, step.mode)
         self._fates.place(self._rows.rolled_back)
@@ -254,6 +281,8 @@ class _UndoPlanner:
         homes = {move.old for move in done.moves if move.chats and move.old}
         if len(homes) == 1 and not (done.brings_chats or inexact):
             intent.summary.append(f"The chats go back to {homes.pop()}, with all their messages.")
+        if done.archive:
+            intent.summary.append(f"They come back from {done.archive}, which keeps them too.")
         for removal, text in (
             (Removal.CHAT, "To be removed"),
             (Removal.ADDITIONS, "Back to their earlier content"),

@@ -169,6 +169,8 @@ class ChatFates:
 
     def _was_deleted(self, chat_id: str) -> bool:
         entries, chat = self._entries[chat_id], self._stated.get(chat_id)
+        if chat and chat.removes is Removal.CHAT:
+            return False  # by the operation itself
         if chat and chat.cli_folder and not entries.now and not self._cli_folders(chat_id):
             return True
         if not entries.now and any(self._was_deleted_from(s, chat_id) for s in entries.expected):
@@ -201,6 +203,8 @@ class ChatFates:
             )
         elif entries.now and not all(map(self._can_return_to, entries.before)):
             why = f"stays, since its old workspace's storage is gone. To move it: {attach}"
+        elif chat and chat.removes is Removal.CHAT:
+            return Fate.GOES_BACK
         elif entries.is_used_since and (
             self._journal.intent.brings_chats
             or not any(entry.workspaces for entry in entries.before.values())
@@ -334,7 +338,8 @@ class ChatFates:
         chat = chat or PlannedChat(chat_id, None, None, None, listed=False)
         removes = None
         if fate is Fate.DELETED or (
-            self._journal.intent.brings_chats and not (home or places or is_rolled_back)
+            self._journal.intent.brings_chats
+            and not (home or places or is_rolled_back or chat.old_cli_folder)
         ):
             removes = Removal.CHAT
         elif is_rolled_back or self._journal.intent.brings_chats:
@@ -354,6 +359,7 @@ class ChatFates:
                 cli_folder=chat.old_cli_folder,
                 old_cli_folder=chat.cli_folder,
                 replaces_cli_copy=False,
+                arrival=None,
                 removes=removes,
             )
         )

@@ -4,10 +4,19 @@ import os
 from functools import cached_property
 from pathlib import Path
 
+from cursorkit.archives.reading import ArchiveReader
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.journal import Journal
 from cursorkit.change.merging import free_name, merge_rows
-from cursorkit.change.steps import AddFile, Move, RemoveDirectory, WriteFile
+from cursorkit.change.removals import not_in_archive
+from cursorkit.change.steps import (
+    AddFile,
+    EditSearchIndex,
+    Move,
+    RemoveDirectory,
+    RemoveFile,
+    WriteFile,
+)
 from cursorkit.change.three_way import merge_file
 from cursorkit.change.undo_chats import ChatFates
 from cursorkit.errors import CursorkitError
@@ -25,7 +34,10 @@ from cursorkit.system.hashing import hash_file
 class FileReverser:
     """Plans the reverse of each file step."""
 
-    def __init__(self, builder: PlanBuilder, journal: Journal, fates: ChatFates) -> None:
+    def __init__(
+        self, builder: PlanBuilder, journal: Journal, fates: ChatFates, archive: ArchiveReader
+    ) -> None:
+        self._archive = archive
         self._builder, self._journal, self._fates = builder, journal, fates
         self._pending, self._layout = builder.pending, builder.profile.layout
         self.inexact: list[str] = []
@@ -144,6 +156,19 @@ class FileReverser:
         others = self._pending.files_under(path.parent)
         leftovers = (disk.PARTIAL_SUFFIX, *SIDECARS)
         return all(each == path or each.name.endswith(leftovers) for each in others)
+
+    def bring_back(self, step: RemoveFile) -> None:
+        # A WAL beside another database than its own would corrupt that one.
+        main = step.path.with_name(step.path.name.rpartition("-")[0] or "-")
+        is_stray = step.path.name.endswith(SIDECARS) and self._pending.locate(main) is not None
+        if not (is_stray or self._pending.exists(step.path) or self._fates.stays(step.chat)):
+            if (file := self._archive.file(step.sha256)) is None:
+                raise not_in_archive(self._journal.intent, step.path)
+            self._builder.add_file(file, step.path, step.chat)
+
+    def index_again(self, step: EditSearchIndex) -> None:
+        if step.saved and step.path.exists() and (rows := self._archive.file(step.saved)):
+            self._builder.edit_search_index(EditSearchIndex(step.path, step.chats), rows)
 
     def remove_file(self, step: AddFile) -> None:
         if not self._fates.stays(step.chat) and self._pending.locate(step.path):

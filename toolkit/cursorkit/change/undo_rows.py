@@ -2,12 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 
+from cursorkit.archives.reading import ArchiveReader
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.editor import RowEditor
 from cursorkit.change.journal import Journal
+from cursorkit.change.removals import archived_row, not_in_archive
 from cursorkit.change.rows import RowChange, Version, read_spool
 from cursorkit.change.steps import EditRows
 from cursorkit.change.three_way import merge_row, replaced_strings, swap_links
@@ -17,7 +19,7 @@ from cursorkit.format.blobs import BlobClosure
 from cursorkit.format.headers import child_ids, parent_id
 from cursorkit.format.keys import chat_rows
 from cursorkit.format.links import Relinker
-from cursorkit.format.tables import DISK_KV
+from cursorkit.format.tables import CLI_BLOBS, CLI_META, DISK_KV
 from cursorkit.paths.location import parse_uri
 from cursorkit.paths.mapping import PathMap
 from cursorkit.paths.platform import Platform
@@ -36,7 +38,10 @@ from cursorkit.text.jsontext import (
 class RowReverser:
     """Plans the reverse of each row change."""
 
-    def __init__(self, builder: PlanBuilder, journal: Journal, fates: ChatFates) -> None:
+    def __init__(
+        self, builder: PlanBuilder, journal: Journal, fates: ChatFates, archive: ArchiveReader
+    ) -> None:
+        self._archive = archive
         self._builder, self._journal, self._fates = builder, journal, fates
         self.inexact: list[str] = []
         self.rolled_back: set[str] = set()
@@ -62,7 +67,8 @@ class RowReverser:
                 if not is_before and not is_after:
                     self._fates.keep(change.chat)
         for chat_id, count in journalled.items():
-            if sum(1 for _ in chat_rows(database, DISK_KV, chat_id)) > count:
+            own = (database.scan(table) for table in (CLI_BLOBS, CLI_META))  # of a store of its own
+            if sum(1 for _ in chain(chat_rows(database, DISK_KV, chat_id), *own)) > count:
                 self._fates.keep(chat_id)
 
     def keep_subagents(self) -> None:
@@ -111,7 +117,11 @@ class RowReverser:
             self.rolled_back.add(change.owner)
         if is_before:
             return {}
-        if is_after:
+        if is_after and change.is_archived:
+            if (archived := archived_row(self._archive, change)) is None:
+                raise not_in_archive(self._journal.intent, change.name)
+            editor.put(change.table, archived, row)
+        elif is_after:
             _plan(editor, row, _reverse_exactly(change, row))
         elif row and not row.is_null:
             return self._reverse_changed(editor, database, change, row)

@@ -9,8 +9,9 @@ from cursorkit.change.journal import Journal
 from cursorkit.change.pending import PlannedFilesystem
 from cursorkit.change.plan import ExpectedListings
 from cursorkit.change.rows import read_spool
-from cursorkit.change.steps import AddFile, EditRows, Move, WriteFile
+from cursorkit.change.steps import AddFile, EditRows, EditSearchIndex, Move, RemoveFile, WriteFile
 from cursorkit.errors import VerificationError
+from cursorkit.format.search_index import indexed_rows
 from cursorkit.sources.layout import Layout
 from cursorkit.sqlite.reader import Reader
 from cursorkit.system.hashing import hash_file
@@ -38,6 +39,12 @@ def _step_problems(journal: Journal, reader: Reader, is_resumed: bool) -> Iterat
             if later.locate(target) is None and (not is_resumed or later.locate(step.path)):
                 yield f"{target} is missing"
             later.record(Move(target, step.path))
+        elif isinstance(step, RemoveFile) and step.path.exists():
+            yield f"{step.path} is still there"
+        elif isinstance(step, EditSearchIndex) and step.path.exists():
+            indexed = indexed_rows(reader.open(step.path), step.chats)
+            if len(indexed) != (len(step.chats) if step.payload else 0) and not is_resumed:
+                yield f"{step.path} differs"
         elif isinstance(step, EditRows | WriteFile | AddFile):
             if found := later.locate(step.path):
                 yield from _content_problems(step, found, journal, reader, is_resumed)

@@ -3,6 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -10,11 +11,13 @@ from cursorkit.change.pending import PlannedFilesystem
 from cursorkit.change.resuming import remaining_change
 from cursorkit.change.rows import PAYLOAD, RowChange, Version, apply_delta, read_spool
 from cursorkit.change.steps import AddFile, CreateDatabase, EditRows, Move, Step, WriteFile
+from cursorkit.change.tables import write_to_copy
 from cursorkit.chats import listing
 from cursorkit.format import keys
 from cursorkit.reporting import Warnings
 from cursorkit.sqlite.database import Database, Row, Rows, Scalar
 from cursorkit.sqlite.reader import Reader
+from cursorkit.sqlite.writing import copy_of
 from cursorkit.system.copying import copy_file
 from cursorkit.system.files import SIDECARS, list_directory, sidecar
 from cursorkit.text.jsontext import to_text
@@ -117,6 +120,7 @@ class PlannedData(PresentData):
         self._made: dict[Path, Step] = {}
         self._changed: dict[Path, ChangedRows] = {}
         self._arriving: dict[Path, set[Path]] = defaultdict(set)
+        self._row_steps: dict[Path, list[EditRows]] = defaultdict(list)
         for step in steps:
             self._take(step)
 
@@ -136,6 +140,7 @@ class PlannedData(PresentData):
     def _take_rows(self, step: EditRows) -> None:
         found = self._files.locate(step.path)
         open_base = partial(self.reader.open, found) if found else None
+        self._row_steps[step.path].append(step)
         rows = self._changed.setdefault(found or step.path, ChangedRows(step.path, open_base))
         offset = 0
         for planned in read_spool(self._spool, step.spool, step.count):
@@ -215,6 +220,16 @@ class PlannedData(PresentData):
                 if file:
                     copy_file(file, sidecar(joined, end))
             origin = joined
+        if origin and self._row_steps[path]:
+            changed = self.reader.scratch.new_path(path.name)
+            with closing(copy_of(self.reader.open(origin), changed)) as copy:
+                for step in self._row_steps[path]:
+                    write_to_copy(
+                        copy,
+                        read_spool(self._spool, step.spool, step.count, with_payload=True),
+                        self._is_resumed,
+                    )
+            origin = changed
         return super().database(origin) if origin else None
 
     def rows(self, path: Path) -> Rows | None:

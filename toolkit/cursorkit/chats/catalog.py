@@ -55,6 +55,13 @@ class Catalog:
                 pending += self._related.get(chat_id, ())
         return found
 
+    def family_of(self, chat_id: str) -> list[Conversation]:
+        """The chat, and then its subagents at any depth. Never a parent."""
+        found = {chat_id: self.conversations[chat_id]}
+        for each in self.with_subagents([chat_id]).values():
+            found |= {each.id: each} if each.parent_id in found else {}
+        return [*found.values()]
+
     @property
     def platform(self) -> Platform:
         return self.folders.platform

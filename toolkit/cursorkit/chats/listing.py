@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from cursorkit.format import indexes, keys, records, stores
+from cursorkit.format.headers import is_blanked
 from cursorkit.format.indexes.base import Index
 from cursorkit.format.model import Format
 from cursorkit.format.tables import KEY_VALUE_TABLES
@@ -26,7 +27,7 @@ class DataView(Protocol):
     def rows(self, path: Path) -> Rows | None: ...
 
     def database(self, path: Path) -> Database | None:
-        """A database that is only ever moved or copied whole."""
+        """A small one, that holds a single chat."""
 
 
 @dataclass
@@ -35,6 +36,8 @@ class Listing:
 
     workspaces: set[str] = field(default_factory=set)
     """The ids of the workspaces that some index lists it under."""
+    tombstones: set[str] = field(default_factory=set)
+    """Those of them under which its entry is blank, as that of a deleted chat is."""
     repeats: int = 0
     """Entries past the first in one index."""
     messages: int = 0
@@ -109,6 +112,7 @@ def _read_indexes(
         for entry in each.entries(rows, workspace_id_of(layout, rows.path), chat_ids):
             listing = listings[entry.chat_id]
             listing.workspaces |= entry.workspaces
+            listing.tombstones |= entry.workspaces if is_blanked(entry.header) else set()
             listing.repeats = max(listing.repeats, seen[entry.chat_id])
             listing.held |= Counter(map(records.message_hash, records.held_messages(entry.header)))
             _count(listing, listing.held.total())

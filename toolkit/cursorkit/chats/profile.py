@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from types import TracebackType
@@ -11,13 +11,15 @@ from typing import Self
 from cursorkit.chats.build import build_catalog
 from cursorkit.chats.catalog import Catalog
 from cursorkit.chats.store import ChatStore
-from cursorkit.errors import DataChangedError, UnreadableError
+from cursorkit.errors import CursorkitError, DataChangedError, UnreadableError
 from cursorkit.format.model import Conversation, Message, State, Workspace
 from cursorkit.reporting import Progress, Warnings, no_progress
-from cursorkit.sources.layout import DataKind, Layout
+from cursorkit.sources.layout import Layout
 from cursorkit.sources.locate import locate
+from cursorkit.sources.trees import find_data, of_user, the_only
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.reader import Reader
+from cursorkit.system.scratch import Scratch
 
 
 class Profile:
@@ -37,7 +39,7 @@ class Profile:
         self.layout = layout
         self.progress, self._no_copy, self._full_copy = progress, no_copy, full_copy
         self.warnings = Warnings()
-        frozen = layout.kind is DataKind.SNAPSHOT
+        frozen = layout.is_frozen
         self.reader = Reader(no_copy=no_copy, full_copy=full_copy, frozen=frozen, progress=progress)
         for other in layout.other_installations:
             self.warnings.add(f"There is more Cursor data in {other}. Give it to --data to use it.")
@@ -75,15 +77,22 @@ class Profile:
         return self.reader.open(path) if path and is_readable else None
 
     @contextmanager
-    def open_other(self, data: str | os.PathLike[str]) -> Iterator["Profile"]:
+    def open_other(
+        self, data: str | os.PathLike[str], user: str | None = None
+    ) -> Iterator["Profile"]:
         """Other data, read in the same way. Its warnings become this profile's."""
         other = open_data(
-            data, no_copy=self._no_copy, full_copy=self._full_copy, progress=self.progress
+            data,
+            user=user,
+            no_copy=self._no_copy,
+            full_copy=self._full_copy,
+            progress=self.progress,
         )
         try:
             with other:
                 yield other
         finally:
+            other.warnings.rewrite(other.layout.as_given)
             self.warnings.update(other.warnings)
 
     @contextmanager
@@ -140,11 +149,14 @@ class Profile:
                 self.reader.prove()  # a page from another moment can cause any error
         finally:
             self.close()
+            if isinstance(error, CursorkitError):
+                error.args = (self.layout.as_given(str(error)),)
 
 
 def open_data(
     data: str | os.PathLike[str] | None = None,
     *,
+    user: str | None = None,
     no_copy: bool = False,
     full_copy: bool | None = None,
     progress: Progress = no_progress,
@@ -155,4 +167,32 @@ def open_data(
     the pages that are needed are. That is far quicker, but if Cursor writes to one meanwhile,
     `DataChangedError` is raised: at the latest, on leaving the `with`.
     """
-    return Profile(locate(data), no_copy=no_copy, full_copy=full_copy, progress=progress)
+    with ExitStack() as stack:
+        scratch, warnings = stack.enter_context(closing(Scratch())), Warnings()
+        layout = the_only(of_user(find_data(data, scratch, warnings, progress), user))
+        profile = Profile(layout, no_copy=no_copy, full_copy=full_copy, progress=progress)
+        profile.warnings.update(warnings)
+        profile.reader.scratch.on_close(stack.pop_all().close)
+    return profile
+
+
+@contextmanager
+def open_every_user(
+    data: str | os.PathLike[str] | None = None,
+    *,
+    user: str | None = None,
+    no_copy: bool = False,
+    full_copy: bool | None = None,
+    progress: Progress = no_progress,
+) -> Iterator[list[Profile]]:
+    """Like `open_data`, with a profile for each user of a mounted disk or a collection."""
+    with ExitStack() as stack:
+        scratch, warnings = stack.enter_context(closing(Scratch())), Warnings()
+        profiles = [
+            stack.enter_context(
+                Profile(each, no_copy=no_copy, full_copy=full_copy, progress=progress)
+            )
+            for each in of_user(find_data(data, scratch, warnings, progress), user)
+        ]
+        profiles[0].warnings.update(warnings)
+        yield profiles

@@ -1,8 +1,10 @@
 """The one way to read a chat: its messages, its record and header, and all its other parts."""
 
+from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +12,7 @@ from cursorkit.chats.catalog import Catalog
 from cursorkit.errors import UnreadableError
 from cursorkit.format import indexes, keys, records, stores
 from cursorkit.format.blobs import BlobClosure
-from cursorkit.format.headers import made_header
+from cursorkit.format.headers import made_header, pending_edit_owner
 from cursorkit.format.indexes.base import Entry, Index
 from cursorkit.format.keys import Family
 from cursorkit.format.messages import parse_message, with_named_results
@@ -25,10 +27,12 @@ from cursorkit.format.model import (
     StoredMessage,
     WorkspaceLink,
 )
+from cursorkit.format.stores.base import DatabaseFile, Role
 from cursorkit.format.stores.editor import PASSED_OVER, MessageRows
+from cursorkit.format.tables import DISK_KV
 from cursorkit.reporting import Warnings
 from cursorkit.sqlite.database import Row
-from cursorkit.text.jsontext import BadJsonError, Json, as_dict
+from cursorkit.text.jsontext import BadJsonError, Json, as_dict, try_parse
 
 
 class RowPart(NamedTuple):
@@ -47,6 +51,17 @@ class Parts:
     def rows(self, only: Sequence[Family] | None = None) -> Iterator[RowPart]:
         """By default in every family that carries the chat's id, unknown ones included."""
         return (RowPart(*each) for each in stores.EDITOR.parts(self.chat, self._store.open, only))
+
+    def every_row(self) -> Iterator[RowPart]:
+        """Also those of stale copies in other tables, and its edits that await review."""
+        chat, store = self.chat, self._store
+        own = (s for s in chat.sources if keys.chat_of(s.key or "") == chat.id)
+        tables = [(file.path, DISK_KV) for file in store.global_files]
+        tables += [(each.file, each.table) for each in own if each.table]
+        yield from (RowPart(*each) for each in stores.EDITOR.parts(chat, store.open, also=tables))
+        for family, source in store.pending_edits.get(chat.id, ()):
+            if row := store.open(source.file).get(DISK_KV, source.key or ""):
+                yield RowPart(source, family, row)
 
     def entries(self) -> Iterator[tuple[Index, Entry]]:
         """Its entry in each index that has one, the one that decides its workspace first."""
@@ -84,6 +99,21 @@ class ChatStore:
 
     def parts(self, chat: Conversation) -> Parts:
         return Parts(self, chat)
+
+    @cached_property
+    def global_files(self) -> list[DatabaseFile]:
+        """The global database, if there is one that can be read."""
+        return [f for f in self.catalog.databases if f.role is Role.GLOBAL and not f.error]
+
+    @cached_property
+    def pending_edits(self) -> dict[str, list[tuple[Family, Source]]]:
+        """By chat. Their keys name a workspace, and only their values the chat."""
+        found = defaultdict(list)
+        for file, family in product(self.global_files, (keys.INLINE_DIFF, keys.INLINE_DIFF_UNDO)):
+            for row in self.open(file.path).rows(DISK_KV, family.prefix):
+                if owner := pending_edit_owner(try_parse(row.value)):
+                    found[owner].append((family, Source(file.path, DISK_KV, row.key)))
+        return found
 
     def reached(self, file: Path) -> BlobClosure:
         """The blobs of one database that have been followed so far. Each is visited once."""

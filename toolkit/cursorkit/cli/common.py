@@ -19,11 +19,11 @@ from cursorkit.cli import exits
 from cursorkit.cli.console import takes_escapes
 from cursorkit.cli.progress import ProgressBar
 from cursorkit.errors import DataChangedError
-from cursorkit.output.json_writer import json_members, schema_name
+from cursorkit.output.json_writer import json_line, json_members, schema_name
 from cursorkit.output.text import escape_controls, one_line, with_tilde
 from cursorkit.reporting import Progress, Topic, no_progress
 from cursorkit.system.scratch import scratch_parent
-from cursorkit.text.wording import command_line
+from cursorkit.text.wording import command_line, some
 
 _MOST_WARNINGS = 10
 _IN_MEMORY = 4_000_000
@@ -48,6 +48,7 @@ class Run:
     no_copy: bool
     quiet: bool
     full_copy: bool | None = False
+    user: str | None = None
     profiles: list[Profile] = field(default_factory=list)
     _bar: ProgressBar = field(default_factory=ProgressBar)
     _warned: set[str] = field(default_factory=set)
@@ -69,7 +70,11 @@ class Run:
         try:
             chosen = self.data if data is None else data
             with open_data(
-                chosen, no_copy=self.no_copy, full_copy=self.full_copy, progress=self.progress
+                chosen,
+                user=self.user,
+                no_copy=self.no_copy,
+                full_copy=self.full_copy,
+                progress=self.progress,
             ) as found:
                 self.profiles.append(found)
                 self._tell_of_waiting(found)
@@ -85,19 +90,36 @@ class Run:
             if is_own_run
             else waiting_news(profile.layout, is_shown=self.name in ("log", "undo"))
         )
-        if news and self.json:
+        if news:
+            self.tell(news, prefix="")
+
+    def tell(self, news: str, prefix: str = "Warning: ") -> None:
+        if self.json:
             self._news.append(news)
-        elif news:
-            self.echo(one_line(with_tilde(news)), err=True)
+        else:
+            self.echo(one_line(prefix + with_tilde(news)), err=True)
 
     def suggest(self, *arguments: object) -> str:
         """A command to paste that works on the same data."""
-        return command_line(*arguments, *(["--data", self.data] if self.data else []))
+        flags = {"--data": self.data, "--user": self.user}
+        return command_line(*arguments, *(w for flag, v in flags.items() if v for w in (flag, v)))
 
     @property
     def warnings(self) -> list[str]:
-        found = (message for profile in self.profiles for message in profile.warnings.messages)
+        found = (
+            each.layout.as_given(message)
+            for each in self.profiles
+            for message in each.warnings.messages
+        )
         return list(dict.fromkeys([*self._news, *found]))
+
+    def _as_given(self, text: str) -> str:
+        """A packed file's members are named as if it were a folder, in JSON too."""
+        for packed, place in filter(None, (each.layout.unpacked for each in self.profiles)):
+            is_json = self.json and json_line(place)[1:-1] in text
+            old, new = (json_line(each)[1:-1] if is_json else str(each) for each in (place, packed))
+            text = text.replace(old, new)
+        return text
 
     def clear_progress(self) -> None:
         self._bar.clear()
@@ -107,15 +129,21 @@ class Run:
         self._prove()
         self._has_printed |= not err
         self._bar.clear()
-        exits.echo(text, err=err)
+        exits.echo(self._as_given(text), err=err)
 
     def print_warnings(self) -> None:
         if self.name != "inventory":  # nearly everyone has deleted a chat
             for profile in self.profiles:
-                self._warned.update(profile.warnings.about(Topic.DELETED_CHATS))
+                self._warned.update(
+                    map(profile.layout.as_given, profile.warnings.about(Topic.DELETED_CHATS))
+                )
         fresh = [message for message in self.warnings if message not in self._warned]
         self._warned.update(fresh)
-        major = {each for profile in self.profiles for each in profile.warnings.unreadable.values()}
+        major = {
+            p.layout.as_given(each)
+            for p in self.profiles
+            for each in p.warnings.unreadable.values()
+        }
         minor = [] if self.quiet else [message for message in fresh if message not in major]
         fresh = [message for message in fresh if message in major] + minor
         for message in fresh[:_MOST_WARNINGS]:
@@ -131,7 +159,7 @@ class Run:
         """Held back until what they were read from is proven, so that a run can start again."""
         held, size = list[str](), 0
         for piece in pieces:
-            held.append(piece)
+            held.append(self._as_given(piece))
             size += len(piece)
             paged = [each for profile in self.profiles for each in profile.reader.paged.values()]
             if paged and size < _IN_MEMORY:
@@ -180,7 +208,7 @@ class Run:
         )
         click.get_current_context().call_on_close(self._document.close)
         for piece in json_members({"schema": schema_name(self.name), **vars(result)}):
-            self._document.write(piece)
+            self._document.write(self._as_given(piece))
 
     def stream(self, result: object, lines: Callable[[], Iterable[str]]) -> None:
         """For a result that is read as it is printed, while its data is open. Then call `exit`."""
@@ -241,11 +269,30 @@ def data_command(
     def decorate(function: Callable[..., None]) -> click.Command:
         @functools.wraps(function)
         def call(
-            data: str | None, json: bool, no_copy: bool, full_copy: bool, quiet: bool, **others: Any
+            data: tuple[str, ...],
+            user: str | None,
+            json: bool,
+            no_copy: bool,
+            full_copy: bool,
+            quiet: bool,
+            **others: Any,
         ) -> None:
             if no_copy and full_copy:
                 raise click.UsageError("Give either --no-copy or --full-copy.")
-            run = Run(name, data, json, no_copy, quiet, full_copy)
+            run = Run(
+                name,
+                data[-1] if data else os.environ.get("CURSORKIT_DATA") or None,
+                json,
+                no_copy,
+                quiet,
+                full_copy,
+                user,
+            )
+            if ignored := [each for each in data if each != run.data]:
+                run.tell(
+                    f"Only the last --data is used, not {some(ignored)}. A folder that holds them "
+                    "all is read whole."
+                )
             run.until_consistent(lambda: function(run, **others))
 
         lines = "".join(f"\n  {line}" for line in example.splitlines())
@@ -265,11 +312,12 @@ def _shared_options() -> list[click.Option]:
     return [
         click.Option(
             ["--data"],
-            envvar="CURSORKIT_DATA",
+            multiple=True,
             type=click.Path(readable=False),
-            help="A home directory, Cursor's data directory, its User folder, a .vscdb file or a "
-            "snapshot. Default: $CURSORKIT_DATA, else this user's Cursor.",
+            help="A home, Cursor's data directory, a .vscdb file, a snapshot, an archive or a tree "
+            "of homes, packed or not. Default: $CURSORKIT_DATA, else this user's Cursor.",
         ),
+        click.Option(["--user"], metavar="NAME", help="Whose data, if --data has several users'."),
         click.Option(["--json"], is_flag=True, help="Print one JSON document."),
         click.Option(
             ["--no-copy"],

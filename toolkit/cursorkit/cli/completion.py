@@ -1,5 +1,7 @@
 """Shell completion of chat ids and workspace paths. It makes no copy, and never fails."""
 
+import os
+
 import click
 from click.shell_completion import CompletionItem
 
@@ -19,7 +21,7 @@ def complete_chat(
     ctx: click.Context, param: click.Parameter, incomplete: str
 ) -> list[CompletionItem]:
     try:
-        return _offer(chat_ids(locate(ctx.params.get("data")), incomplete), incomplete)
+        return _offer(chat_ids(locate(_data(ctx)), incomplete), incomplete)
     except (CursorkitError, OSError):
         return []
 
@@ -29,7 +31,12 @@ def complete_workspace(
 ) -> list[CompletionItem]:
     """Paths that Cursor knows, which the shell can't offer once they are gone; else folders."""
     try:
-        known = _offer(workspace_paths(locate(ctx.params.get("data"))), incomplete)
+        known = _offer(workspace_paths(locate(_data(ctx))), incomplete)
     except (CursorkitError, OSError):
         known = []
     return known or [CompletionItem(incomplete, type="dir")]
+
+
+def _data(ctx: click.Context) -> str | None:
+    given: tuple[str, ...] = ctx.params.get("data") or ()
+    return given[-1] if given else os.environ.get("CURSORKIT_DATA") or None

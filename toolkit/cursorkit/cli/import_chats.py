@@ -4,11 +4,14 @@ import click
 
 from cursorkit.change.preview import Preview
 from cursorkit.chats.filter import ChatFilter
+from cursorkit.cli import exits
 from cursorkit.cli.common import Run, data_command
 from cursorkit.cli.filters import stateless_filter_options
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
-from cursorkit.commands.importing.places import split_map
-from cursorkit.commands.importing.planner import plan_import
+from cursorkit.commands.importing.planner import map_arguments, plan_import
+from cursorkit.edits.adding.places import split_map
+from cursorkit.edits.finding.moves import MoveSummary
+from cursorkit.output.text import one_line, with_tilde
 
 _EXAMPLE = "cursorkit import old-laptop --map /Users/me/code=~/code"
 
@@ -22,16 +25,44 @@ _EXAMPLE = "cursorkit import old-laptop --map /Users/me/code=~/code"
     multiple=True,
     help="Where a folder of the source is now; can be repeated.",
 )
+@click.option("--keep-both", is_flag=True, help="Bring a chat that has diverged as a titled copy.")
+@click.option("--skip-deleted", is_flag=True, help="Leave deleted what has been deleted here.")
+@click.option("--source-user", metavar="NAME", help="Whose chats, if SOURCE has several users'.")
 @stateless_filter_options
 @write_options
 def command(
-    run: Run, options: WriteOptions, source: str, maps: tuple[str, ...], chosen: ChatFilter
+    run: Run,
+    options: WriteOptions,
+    source: str,
+    maps: tuple[str, ...],
+    keep_both: bool,
+    skip_deleted: bool,
+    source_user: str | None,
+    chosen: ChatFilter,
 ) -> None:
-    """Merge in the chats of SOURCE: a snapshot, another profile, or a .backup or .corrupted file.
+    """Merge in the chats of SOURCE: an archive, a snapshot, another home, or a .backup file.
 
-    Newer content is never replaced, and no setting or credential is copied. The filters apply to
-    SOURCE, and a chat that --chat names is taken whatever the others say.
+    SOURCE may be packed as zip or tar. Newer content is never replaced, and no setting or
+    credential is copied. The filters apply to SOURCE, and a chat that --chat names is taken
+    whatever the others say.
     """
+
+    def accept(found: list[MoveSummary]) -> bool:
+        if options.dry_run or not options.may_ask:
+            return False
+        run.echo("These folders seem to be here under other paths:", err=True)
+        for each in found:
+            run.echo(
+                one_line(with_tilde(f"  {each.old} -> {each.new} ({'; '.join(each.evidence)})")),
+                err=True,
+            )
+        if is_accepted := click.confirm("Bring their chats there?", default=True, err=True):
+            words = click.get_current_context().meta[
+                exits.ARGUMENTS
+            ]  # for a run after Cursor quits
+            words[1:1] = map_arguments((each.old, each.new) for each in found)
+        return is_accepted
+
     plan = partial(
         plan_import,
         source=source,
@@ -41,5 +72,9 @@ def command(
         since=chosen.since,
         until=chosen.until,
         title=chosen.title,
+        keep_both=keep_both,
+        skip_deleted=skip_deleted,
+        source_user=source_user,
+        accept=accept,
     )
     run_write_command(run, options, plan)

@@ -11,10 +11,11 @@ from cursorkit.output.inventory import render_inventory
 @click.option(
     "--deep", is_flag=True, help="Check every message for formats that are not understood."
 )
-def command(run: Run, form: str, everything: bool, deep: bool) -> None:
+@click.option("--space", is_flag=True, help="Read every row, to say what each chat keeps alive.")
+def command(run: Run, form: str, everything: bool, deep: bool, space: bool) -> None:
     """Show what the data holds: databases, key types, conversations and workspaces."""
     with run.open() as profile:
-        inventory = take_inventory(profile, deep=deep)
+        inventory = take_inventory(profile, deep=deep, space=space)
     doctor = run.suggest("doctor")
     run.finish(
         inventory, lambda: render_inventory(inventory, form, everything=everything, doctor=doctor)

@@ -18,9 +18,14 @@ TASKS = {
         "doctor": "Find out where chats went, and how to get them back.",
         "repair": "Fix what doctor finds.",
         "attach": "Give chats to a workspace.",
-        "import": "Merge in chats from a snapshot, a profile or a backup.",
+        "import": "Merge in chats from an archive, a snapshot, a profile or a backup.",
         "undo": "Take back a change that cursorkit made.",
         "log": "List the changes that cursorkit made.",
+    },
+    "Keep and share": {
+        "archive": "Back chats up, or pack some to hand over.",
+        "copy": "Give another folder its own copies of chats.",
+        "prune": "Shrink a large database, keeping its chats in an archive.",
     },
     "Read": {
         "inventory": "Show what the data holds.",
@@ -33,7 +38,7 @@ TASKS = {
     },
     "Examine": {
         "snapshot": "Capture the data, with checksums.",
-        "verify": "Check that a snapshot is unchanged.",
+        "verify": "Check that a snapshot or an archive is unchanged.",
         "diff": "Compare two sets of data.",
         "audit": "Report secrets, commands and files that the agent touched.",
         "timeline": "List events in time order.",

@@ -1,16 +1,18 @@
 import click
 
 from cursorkit.cli.common import Run, data_command
+from cursorkit.commands.verify import verify_snapshot
 from cursorkit.output.snapshot import render_verification
-from cursorkit.sources.verification import Verification, verify_snapshot
+from cursorkit.sources.verification import Verification
 
 
 @data_command("verify", example="cursorkit verify ~/cursor-before-update", result=Verification)
 @click.argument("directory", metavar="DIR", type=click.Path(readable=False))
-def command(run: Run, directory: str) -> None:
-    """Check the snapshot in DIR against its manifest.
+@click.option("--expect", metavar="DIGEST", help="The SHA-256 that was printed when it was made.")
+def command(run: Run, directory: str, expect: str | None) -> None:
+    """Check the snapshot or archive in DIR, or in a zip file, against its checksums.
 
     Names each changed, missing or extra file, and exits with 4 if there is one.
     """
-    result = verify_snapshot(directory, run.progress)
+    result = verify_snapshot(directory, run.progress, expect=expect)
     run.finish(result, lambda: render_verification(result), problems=not result.ok)

@@ -15,6 +15,7 @@ from cursorkit.change.builder import require_writable
 from cursorkit.change.guards import require_cursor_closed
 from cursorkit.change.plan import Plan
 from cursorkit.change.preview import Preview, preview_plan, row_previews
+from cursorkit.change.steps import Shrink
 from cursorkit.change.waiting import (
     HOURS,
     WaitingChange,
@@ -31,7 +32,7 @@ from cursorkit.output.preview import render_details, render_preview
 from cursorkit.output.text import one_line
 from cursorkit.sources.launcher import find_launcher
 from cursorkit.sources.running import running_cursor
-from cursorkit.text.wording import count
+from cursorkit.text.wording import count, size
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,10 @@ def can_ask() -> bool:
 
 
 def run_write_command(
-    run: Run, options: WriteOptions, make_plan: Callable[[Profile], Plan]
+    run: Run,
+    options: WriteOptions,
+    make_plan: Callable[[Profile], Plan],
+    document: Callable[[Plan, Preview], Preview] = lambda plan, preview: preview,
 ) -> None:
     if options.confirmed:
         _apply_confirmed(run, options.confirmed, make_plan)
@@ -120,10 +124,12 @@ def run_write_command(
                 )
             preview.operation, preview.applied = apply_plan(plan), True
     if run.json:
-        run.hold_document(preview)
+        run.hold_document(document(plan, preview))
         run.print_document()
     elif preview.applied:
         run.echo(one_line(_verified(run, plan)))
+        if plan.intent.afterword:
+            run.echo(one_line(plan.intent.afterword))
     elif options.dry_run and not plan.is_empty:
         run.echo("\nDry run: nothing was changed.")
     if refusal:
@@ -134,7 +140,9 @@ def run_write_command(
 
 def _show(run: Run, options: WriteOptions, plan: Plan, preview: Preview) -> None:
     run.print_warnings()
-    is_undoable = not (plan.is_empty or plan.intent.undoes or plan.abandons or plan.cancels)
+    is_undoable = not (
+        plan.is_empty or plan.intent.undoes or plan.abandons or plan.cancels or plan.intent.is_final
+    )
     for line in render_preview(preview, everything=options.verbose, is_undoable=is_undoable):
         run.echo(line, err=run.json)
     if options.dry_run or options.verbose:
@@ -220,4 +228,13 @@ def _verified(run: Run, plan: Plan) -> str:
     text = "Done. Every changed row and file was read back and is as planned."
     if listed := sum(chat.listed or bool(chat.cli_folder) for chat in plan.intent.chats):
         text = f"Done, and checked: {count(listed, 'chat')} listed as planned."
-    return text if plan.intent.undoes else f"{text} To take it back: {run.suggest('undo')}"
+    if (before := plan.intent.bytes_before) is not None:
+        sizes = f"from {size(before)} to {size(plan.intent.bytes_after or 0)}"
+        text = f"Done, and checked: the database went {sizes}, and every other row is as it was."
+        if any(step.shrink is Shrink.IN_PLACE for step in plan.row_steps):
+            text = f"Done, and checked: the database went {sizes}."
+    return (
+        text
+        if plan.intent.undoes or plan.intent.is_final
+        else f"{text} To take it back: {run.suggest('undo')}"
+    )

@@ -11,6 +11,7 @@ from pathlib import Path
 from cursorkit.chats.catalog import Catalog
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.shown import fields_of
+from cursorkit.chats.space import Space, space_of
 from cursorkit.chats.unknown import Unknown, find_unknown
 from cursorkit.format.model import Attribution, Conversation, Format, Source, State, Workspace
 from cursorkit.format.stores.base import DatabaseFile, Role
@@ -122,12 +123,14 @@ class Inventory:
     not_understood: list[Unknown] = field(default_factory=list)
     sampled: bool = False
     """Only the newest messages were checked for what is not understood."""
+    space: Space | None = None
 
 
-def take_inventory(profile: Profile, *, deep: bool = False) -> Inventory:
+def take_inventory(profile: Profile, *, deep: bool = False, space: bool = False) -> Inventory:
     """Count the databases, key families, conversations and workspaces.
 
-    `deep` checks every message for what is not understood, however many there are.
+    `deep` checks every message for what is not understood, however many there are. `space`
+    reads every row, to give each chat and workspace the bytes that only it keeps alive.
     """
     catalog, layout = profile.catalog, profile.layout
     catalog.measure()
@@ -163,6 +166,7 @@ def take_inventory(profile: Profile, *, deep: bool = False) -> Inventory:
         largest_chats=[fields_of(ChatInfo, chat) for chat in largest[:_LARGEST]],
         not_understood=not_understood,
         sampled=sampled,
+        space=space_of(profile) if space else None,
     )
 
 

@@ -110,7 +110,7 @@ def made_header(chat: Conversation, stored: Json, record: Callable[[], Json]) ->
     name = chat.title if chat.is_named and chat.title else "Untitled chat"
     made = {"type": "head", "composerId": chat.id, "name": name}
     dated = {name: epoch_ms(time) for name, time in times.items() if time}
-    return with_id(made | dated | stored, chat.id)
+    return with_id(stored | {n: v for n, v in (made | dated).items() if n not in stored}, chat.id)
 
 
 def describe(chat: Conversation, header: Json, source: Source) -> None:

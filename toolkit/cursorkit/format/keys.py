@@ -85,8 +85,8 @@ FAMILIES = (
     STATE_POINTER := _chat("agentKv:checkpoint:", value=_POINTER, cites_blobs=True),
     _chat("agentKv:bubbleCheckpoint:", value=_POINTER, cites_blobs=True, is_per_message=True),
     _chat("agentKv:artifact:", value=_STATE, cites_blobs=True),
-    _chat("composerDraft:"),
-    _chat("composerRootWriterDiagnostic:"),
+    DRAFT := _chat("composerDraft:"),
+    DIAGNOSTIC := _chat("composerRootWriterDiagnostic:"),
     _chat("composerVirtualRowHeights:", is_cache=True),
     _chat("composerTranscriptHeightTail:", is_cache=True),
     _chat("composerTranscriptHeightTailIde:", is_cache=True),
@@ -152,6 +152,11 @@ def is_shared(key: str) -> bool:
     return (family := family_of(key)) is not None and family.value is ValueKind.HASHED
 
 
+def is_placeholder(chat_id: str) -> bool:
+    """What stands where a chat's id does, and is none, or is a cloud agent's."""
+    return chat_id.startswith(("_", "empty-state", "bc-"))
+
+
 def family_name(key: str) -> str:
     """The name that a key is counted under. It is safe to print."""
     if (family := family_of(key)) and not family.is_setting:
@@ -173,11 +178,15 @@ def chat_rows(
     database: Database, table: str, chat_id: str, only: Iterable[Family] | None = None
 ) -> Iterator[tuple[Family, Row]]:
     """By default in every family, unknown ones included. Messages come first."""
-    for family in only or [*families(owner=Owner.CHAT), *_unknown_families(database, table)]:
+    for family in only or chat_families(database, table):
         if row := database.get(table, family.key(chat_id)):
             yield family, row
-        for row in database.rows(table, family.under(chat_id)):
+        for row in database.rows_as_written(table, family.under(chat_id)):
             yield family, row
+
+
+def chat_families(database: Database, table: str) -> list[Family]:
+    return [*families(owner=Owner.CHAT), *_unknown_families(database, table)]
 
 
 def _unknown_families(database: Database, table: str) -> list[Family]:

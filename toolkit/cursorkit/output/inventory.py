@@ -3,12 +3,19 @@
 from collections.abc import Iterator, Sequence
 
 from cursorkit.commands.inventory import DatabaseInfo, Inventory, WorkspaceInfo
+from cursorkit.output.space import shares, space_tables
 from cursorkit.output.tables import Cell, Table
 from cursorkit.output.text import markdown_text, one_line, shown_place
 from cursorkit.text.wording import count, size, some
 
 _CSV_HEADERS = ("section", "name", "kind", "detail", "count", "bytes", "active", "empty")
-_SHORT = {"Workspaces": 10, "Not understood": 5}
+_SHORT = {
+    "Workspaces": 10,
+    "Not understood": 5,
+    "Space": 6,
+    "Space by project": 10,
+    "Space by chat": 10,
+}
 
 
 def render_inventory(inventory: Inventory, form: str, *, everything: bool, doctor: str) -> str:
@@ -123,6 +130,8 @@ def _tables(inventory: Inventory, *, with_ids: bool) -> Iterator[tuple[str, Tabl
         "Largest chats",
         Table(("Largest chats", "Id", "Messages", "Size"), chats, ["Largest chats"]),
     )
+    if inventory.space:
+        yield from space_tables(inventory.space, None)
     places = [[str(path)] for path in inventory.searched]
     yield "Places searched", Table(["Looked in"], places, ["Looked in"])
 
@@ -165,6 +174,14 @@ def _csv_rows(inventory: Inventory) -> Iterator[Sequence[Cell]]:
         counts = space.conversations
         row = ("workspace", space.location, space.status, space.id, counts.total, space.bytes)
         yield *row, counts.active, counts.empty
+    if found := inventory.space:
+        yield from (
+            ("space", what, None, None, None, n, None, None) for what, n in shares(found).items()
+        )
+        for own in found.workspaces:
+            yield "workspace_space", own.location, None, own.id, None, own.bytes, None, None
+        for alive in found.conversations:
+            yield "chat_space", alive.title, None, alive.id, None, alive.bytes, None, None
     for unknown in inventory.not_understood:
         yield "not_understood", unknown.what, None, unknown.example, unknown.count, None, None, None
     for chat in inventory.largest_chats:

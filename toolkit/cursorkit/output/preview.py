@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from cursorkit.change.plan import PlannedChat, PlannedMove
+from cursorkit.change.plan import Arrival, PlannedChat, PlannedMove
 from cursorkit.change.preview import FilePreview, Preview, RowPreview
 from cursorkit.chats.fields import FieldChange
 from cursorkit.output.chat_parts import UNTITLED
@@ -14,6 +14,11 @@ from cursorkit.text.wording import count
 
 _CHATS, _MOVES, _FILES, _NOTES, _FIELDS = 8, 15, 6, 12, 3
 _VALUE_WIDTH = 60
+_HEADINGS: dict[Arrival | None, str] = {
+    Arrival.UPDATED: "Updated:",
+    Arrival.COPY: "Kept beside the one here, as a copy:",
+    Arrival.RESTORED: "Deleted here, and brought back (--skip-deleted leaves them deleted):",
+}
 
 
 def _first(lines: list[str], most: int | None, noun: str, indent: str = "  ") -> Iterator[str]:
@@ -35,8 +40,13 @@ def _answer(preview: Preview, everything: bool, is_undoable: bool) -> Iterator[s
     if len(moves) > 1:
         yield from _first(moves, None if everything else _MOVES, "project")
     if len(moves) <= 1 or everything or len(preview.chats) <= _CHATS:
-        yield from ["The chats:"] if len(moves) > 1 and preview.chats else []
-        yield from _titles(preview.chats, everything)
+        is_plain = any(chat.arrival not in _HEADINGS for chat in preview.chats)
+        yield from ["The chats:"] if len(moves) > 1 and is_plain else []
+        yield from _titles([c for c in preview.chats if c.arrival not in _HEADINGS], everything)
+    for arrival, heading in _HEADINGS.items():
+        if chats := [chat for chat in preview.chats if chat.arrival is arrival]:
+            yield heading
+            yield from _titles(chats, everything)
     yield from (with_tilde(line.strip()) for line in preview.summary[1:])
     yield from _first(
         [f"Note: {shown_place(note)}" for note in preview.notes],
@@ -51,7 +61,8 @@ def _answer(preview: Preview, everything: bool, is_undoable: bool) -> Iterator[s
             if damaged
             else "The chats are intact"
         )
-        yield (f"{state}. This can be undone." if preview.chats else "This can be undone.")
+        is_kept = any(chat.removes is None for chat in preview.chats)
+        yield (f"{state}. This can be undone." if is_kept else "This can be undone.")
 
 
 def _titles(chats: list[PlannedChat], everything: bool) -> Iterator[str]:

@@ -28,7 +28,9 @@ def render_verification(result: Verification) -> Iterator[str]:
     else:
         verdict = f"FAILED verification: {count(len(result.problems), 'problem')}"
     yield one_line(f"{result.directory} {verdict}.")
-    yield one_line(f"Taken {result.taken_at[:19]}Z on {result.host}.")
+    yield one_line(
+        f"{'Begun' if result.is_archive else 'Taken'} {result.taken_at[:19]}Z on {result.host}."
+    )
     for skipped in result.skipped:
         yield one_line(f"Left out when it was taken: {skipped.source}: {skipped.reason}.")
-    yield f"Manifest SHA-256: {result.manifest_sha256}"
+    yield f"{'Database' if result.is_archive else 'Manifest'} SHA-256: {result.manifest_sha256}"

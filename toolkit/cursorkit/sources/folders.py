@@ -16,6 +16,7 @@ from cursorkit.paths.platform import Platform
 from cursorkit.paths.typed import in_wsl, parse_typed
 from cursorkit.sources.layout import Layout
 from cursorkit.system import host
+from cursorkit.system.files import is_within
 from cursorkit.system.native import native_path, real_path
 
 _VOLUME = re.compile(r"/Volumes/[^/]+|/(?:run/)?media/[^/]+(?:/[^/]+)?|/mnt/[^/]+")
@@ -71,10 +72,12 @@ class Folders:
     def _looks_local(self) -> bool:
         if self._layout.is_own:
             return True
-        if self._layout.host is not None:
+        if self._layout.is_evidence:
+            return False
+        if self._layout.taken_on is not None:
             import socket
 
-            if self._layout.host != socket.gethostname():
+            if self._layout.taken_on != socket.gethostname():
                 return False
         # `/home` or `C:\Users` is on every machine; something two levels down is evidence.
         depth = 3 if self.platform is Platform.WINDOWS else 2
@@ -250,14 +253,20 @@ class Folders:
         return not os.path.exists(other) or not os.path.samefile(path, other)
 
     def inside_data(self, location: Location) -> Path | None:
-        """Where a project folder is to be found: here, or within a copied home directory."""
+        """Where a project folder is to be found. Never outside the data, unless that is our own."""
+        layout = self._layout
         if location.is_remote:
             return None
-        if self.is_local and os.path.exists(self.native(location)):
-            return self.native(location)
-        home = self.home if self._layout.home and not self._layout.is_own else None
-        if home and self._layout.home and home.contains(location, self.platform):
-            rest = location.segments[len(home.segments) :]
-            if not any(part == ".." or "\\" in part or ":" in part for part in rest):
-                return self._layout.home.joinpath(*rest)
+        if self.is_local and os.path.exists(here := self.native(location)):
+            bounds = filter(None, (layout.root, layout.home))
+            if layout.is_own or any(is_within(here, each) for each in bounds):
+                return here
+        home = self.home if layout.home and not layout.is_own else None
+        top = home and home.with_segments(home.segments[: int(home.has_drive)])
+        for place, directory in ((home, layout.home), (top, layout.disk)):
+            if place and directory and place.contains(location, self.platform):
+                rest = location.segments[len(place.segments) :]
+                is_plain = not any(part == ".." or "\\" in part or ":" in part for part in rest)
+                if is_plain and is_within(directory.joinpath(*rest), directory):
+                    return directory.joinpath(*rest)
         return None

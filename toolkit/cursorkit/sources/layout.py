@@ -20,6 +20,7 @@ class DataKind(StrEnum):
     PROFILE = "profile"
     FILE = "file"
     SNAPSHOT = "snapshot"
+    ARCHIVE = "archive"
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,39 @@ class Layout:
     project_stores: dict[str, Path] = field(default_factory=dict)
     """In a snapshot: the captured `<project>/.cursor/state.vscdb` of each workspace id."""
     host: str | None = None
-    """In a snapshot: the machine that it was taken on."""
     user: str | None = None
+    """Whose data it is, where the data's place or a manifest says so."""
     left_out: tuple[str, ...] = ()
     """In a partial snapshot: the sources that could not be captured."""
     lone_database: Path | None = None
     """The one database to read, when that is all that the user pointed at."""
+    taken_on: str | None = None
+    """Of a snapshot or an archive: the machine that it was made on."""
+    is_evidence: bool = False
+    """It was found in a disk, a collection or a packed file, so its paths mean nothing here."""
+    disk: Path | None = None
+    """The directory in such a tree that stands for the top of the home's disk."""
+    unpacked: tuple[Path, Path] | None = None
+    """The packed file that it came from, and the private directory that stands in for that."""
+
+    @property
+    def is_frozen(self) -> bool:
+        """Its files are copies already, which no Cursor has open."""
+        return self.kind in (DataKind.SNAPSHOT, DataKind.ARCHIVE) or self.unpacked is not None
+
+    @property
+    def owner_name(self) -> str:
+        """What `--user` knows it by."""
+        return self.user or (self.home or self.root).name
+
+    @property
+    def given(self) -> Path:
+        """What to give `--data` for this data."""
+        return self.unpacked[0] if self.unpacked else self.root
+
+    def as_given(self, text: str) -> str:
+        """With the packed file's path in place of the private directory's."""
+        return text.replace(str(self.unpacked[1]), str(self.unpacked[0])) if self.unpacked else text
 
     @property
     def data_directory(self) -> Path:
@@ -63,7 +91,12 @@ class Layout:
 
     def command(self, *arguments: object) -> str:
         """A command to paste that works on this data."""
-        return command_line(*arguments, *([] if self.is_own else ["--data", self.root]))
+        user = (
+            ["--user", self.user]
+            if self.unpacked and self.user and self.kind is DataKind.PROFILE
+            else []
+        )
+        return command_line(*arguments, *([] if self.is_own else ["--data", self.given, *user]))
 
     def workspace_directories(self, warnings: Warnings) -> list[Path]:
         if self.workspace_storage is None:

@@ -5,20 +5,21 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from cursorkit.errors import DataNotFoundError, UnreadableError, UsageError, explain_os_error
+from cursorkit.errors import (
+    CursorkitError,
+    DataNotFoundError,
+    UnreadableError,
+    UsageError,
+    explain_os_error,
+)
 from cursorkit.paths.platform import Platform
-from cursorkit.sources import manifest
+from cursorkit.reporting import Warnings
+from cursorkit.sources import archive, hosts, manifest
 from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME, DataKind, Layout
+from cursorkit.sources.locations import APPLICATION_DATA, APPLICATION_NAMES
 from cursorkit.system import host
-from cursorkit.system.files import may_exist
+from cursorkit.system.files import may_exist, walk
 from cursorkit.system.native import absolute_path, native_path, real_path
-
-APPLICATION_NAMES = ("Cursor", "Cursor Nightly")
-APPLICATION_DATA = {
-    Platform.MACOS: Path("Library", "Application Support"),
-    Platform.WINDOWS: Path("AppData", "Roaming"),
-    Platform.LINUX: Path(".config"),
-}
 
 
 def locate(data: str | os.PathLike[str] | None = None) -> Layout:
@@ -30,6 +31,8 @@ def locate(data: str | os.PathLike[str] | None = None) -> Layout:
         if layout.kind is DataKind.PROFILE and layout.global_database:
             # A symlink may lead from an ordinary home into a snapshot.
             snapshot = manifest.enclosing_snapshot(layout.global_database)
+            if root := archive.enclosing_archive(layout.global_database):
+                return _archive_layout(root)
             return _snapshot_layout(snapshot, snapshot) if snapshot else layout
         return layout
     except OSError as error:
@@ -77,6 +80,8 @@ def _given_layout(path: Path) -> Layout:
         )
     if snapshot := manifest.enclosing_snapshot(path):
         return _snapshot_layout(snapshot, path)
+    if root := archive.enclosing_archive(path):
+        return _archive_layout(root)
     if not path.is_dir():
         return _single_file(path)
     os.listdir(path)  # so that "no permission" is not reported as "no data"
@@ -159,8 +164,7 @@ def _snapshot_layout(root: Path, path: Path) -> Layout:
         project_roots=tuple(root / place for place in described.project_roots),
         searched=(root,),
         project_stores={owner: root / file for owner, file in described.project_stores.items()},
-        host=described.host,
-        user=described.user,
+        taken_on=described.host,
         left_out=tuple(skipped.source for skipped in described.skipped if skipped.is_loss),
     )
     manifest.refuse_links(root)
@@ -174,7 +178,18 @@ def _snapshot_layout(root: Path, path: Path) -> Layout:
         platform=layout.platform,
         host=layout.host,
         user=layout.user,
+        taken_on=layout.taken_on,
     )
+
+
+def _archive_layout(root: Path) -> Layout:
+    layout = archive.archive_layout(root, archive.read_description(root))
+    if link := next(filter(os.path.islink, walk(root, Warnings())), None):
+        raise CursorkitError(
+            f"{link} is a symlink, so the archive was altered. `cursorkit verify` lists what "
+            "changed. Remove the link, or restore the archive from another copy."
+        )
+    return layout
 
 
 def _distinct(paths: Iterable[Path | None]) -> tuple[Path, ...]:
@@ -219,4 +234,5 @@ def _profile(
         project_roots=projects,
         searched=(*(candidates or [root]), *dot_places),
         other_installations=found[1:],
+        user=hosts.user_of(home) if home else None,
     )

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from cursorkit.errors import CursorkitError
+from cursorkit.sources.archive import enclosing_archive
 from cursorkit.sources.layout import DataKind, Layout
 from cursorkit.sources.locate import default_data_directories
 from cursorkit.sources.manifest import enclosing_snapshot
@@ -15,6 +16,10 @@ def require_output_directory(layout: Layout, directory: Path) -> None:
         raise CursorkitError(
             f"{directory} is inside the snapshot {snapshot}, which must stay as it was taken. "
             "Name a directory elsewhere."
+        )
+    if root := enclosing_archive(directory):
+        raise CursorkitError(
+            f"{directory} is inside the archive {root}. Name a directory elsewhere."
         )
     if inside := _enclosing_data(layout, directory):
         raise CursorkitError(

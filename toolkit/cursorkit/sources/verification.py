@@ -60,6 +60,8 @@ class Verification:
     platform: Platform
     skipped: list[Skipped]
     """What the snapshot left out when it was taken."""
+    is_archive: bool = False
+    """Then `manifest_sha256` is that of its database, which holds every other checksum."""
 
 
 def verify_snapshot(
@@ -73,7 +75,9 @@ def verify_snapshot(
     root = enclosing_snapshot(given) if given.exists() else None
     if root is None:
         cause = f"is not a snapshot: it has no {MANIFEST}" if given.exists() else "does not exist"
-        raise CursorkitError(f"{given} {cause}. Give a directory made by `cursorkit snapshot`.")
+        raise CursorkitError(
+            f"{given} {cause}. Give what `cursorkit snapshot` or `cursorkit archive` made."
+        )
     manifest = read_manifest(root)
     trouble = Warnings()
     entries = (path for path in walk(root, trouble) if not is_real_directory(path))

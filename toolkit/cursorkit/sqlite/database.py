@@ -21,6 +21,10 @@ _VALUE = (
 )
 
 
+CASTS = {"text": "TEXT", "blob": "BLOB", "integer": "INTEGER", "real": "REAL", "null": "BLOB"}
+"""What turns a row's bytes back into its storage class."""
+
+
 class Row(NamedTuple):
     key: str
     storage: str
@@ -206,6 +210,22 @@ class Database:
         """The rows whose key starts with `prefix`, in key order."""
         for key, storage, size, value in self._select(table, f", {_VALUE}", prefix):
             yield Row(to_text(key), storage, size, value)
+
+    def rows_as_written(self, table: str, prefix: str) -> Iterator[Row]:
+        """The same rows, oldest write first, which is also the order of the file's pages."""
+        if self.has(table):
+            key, low, name = self._key(table), to_bytes(prefix), quoted(table)
+            sql = (
+                f"SELECT CAST({key} AS BLOB), {_VALUE.format(self.pairs[table][1])} FROM {name} "
+                f"WHERE rowid IN (SELECT rowid FROM {name} WHERE {key} >= CAST(? AS TEXT) "
+                f"AND {key} < CAST(? AS TEXT)) ORDER BY rowid"
+            )
+            for found, storage, size, value in self.query(sql, [low, after_prefix(low)]):
+                yield Row(to_text(found), storage, size, value)
+
+    def rowids(self, table: str, prefix: str) -> Iterator[tuple[bytes, int]]:
+        """Each raw key with its rowid, from the index alone."""
+        return self._select(table, ", rowid", prefix)
 
     def scan(
         self, table: str, prefix: str = "", rowids: tuple[int, int] | None = None

@@ -180,3 +180,7 @@ def copy_database(source: Path, target: Path, copy: CopyFile = copy_file) -> Non
         f"{source} kept changing while it was copied ({ATTEMPTS} tries). Wait until Cursor is "
         "idle, or quit it, and run the command again."
     )
+
+
+def size_with_pending(database: Path) -> int:
+    return sum(each.size for each in database_stamps(database) if each)

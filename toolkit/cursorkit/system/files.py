@@ -112,3 +112,12 @@ def sidecar(database: Path, suffix: str) -> Path:
     if os.name != "nt" and os.path.islink(database):
         database = real_path(database)
     return database.with_name(database.name + suffix)
+
+
+def begins_with(file: Path, start: Path) -> bool:
+    """A transcript only grows, so the longer of two such files has all of the other."""
+    with file.open("rb") as whole, start.open("rb") as part:
+        while chunk := part.read(1 << 20):
+            if whole.read(len(chunk)) != chunk:
+                return False
+    return True

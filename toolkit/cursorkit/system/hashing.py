@@ -68,3 +68,8 @@ def _start_write_back(file: BinaryIO, start: int) -> None:
     """Let the disk work while we hash, so that little is left for the final sync."""
     if sys.platform == "linux":
         os.posix_fadvise(file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
+
+
+def digest_of(value: bytes | None) -> bytes:
+    """What a journal or an archive knows a row's value by."""
+    return hashlib.sha256(value or b"").digest()[:16]

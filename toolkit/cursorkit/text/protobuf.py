@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 DIGEST_BYTES = 32
 _MAX_DEPTH = 12
@@ -144,3 +144,27 @@ def cited_digests(data: bytes, exists: Callable[[str], bool]) -> Iterator[str]:
                 pending += [(child, depth + 1) for _, child in reversed(inner)]
             elif may_be_digest and not _is_text(field):
                 yield field.hex()
+
+
+def _encoded_varint(value: int) -> bytes:
+    groups = [(value >> shift) & 0x7F for shift in range(0, value.bit_length() or 1, 7)]
+    return bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]])
+
+
+def rewritten(data: bytes, edits: Mapping[int, Callable[[bytes], bytes | None]]) -> bytes:
+    """With those length-delimited fields changed, or dropped for None. No other byte changes."""
+    view, start, pieces = memoryview(data), 0, []
+    delimited_fields(data)  # raises unless it is well formed
+    while start < len(data):
+        tag, body = _varint(view, start)
+        if (wire_type := tag & 7) in _FIXED_SIZES:
+            content = end = body + _FIXED_SIZES[wire_type]
+        else:
+            length, content = _varint(view, body)
+            end = content + length * (wire_type == 2)
+        if wire_type != 2 or tag >> 3 not in edits:
+            pieces.append(data[start:end])
+        elif (changed := edits[tag >> 3](data[content:end])) is not None:
+            pieces += [data[start:body], _encoded_varint(len(changed)), changed]
+        start = end
+    return b"".join(pieces)

@@ -1,5 +1,6 @@
 """Plans one chat's rows, never replacing newer content."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,11 +8,12 @@ from pathlib import Path
 from cursorkit.change.editor import RowEditor
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.versions import VersionComparison
-from cursorkit.format import keys, records
+from cursorkit.format import citations, keys, records
 from cursorkit.format.headers import with_id
-from cursorkit.format.keys import chat_rows
+from cursorkit.format.keys import Family, chat_rows
 from cursorkit.format.links import Relinker
 from cursorkit.format.model import Conversation, Format, State
+from cursorkit.format.renumbering import Renumbering
 from cursorkit.format.tables import DISK_KV
 from cursorkit.format.workspaces import cited_images
 from cursorkit.sqlite.database import Row, text_row
@@ -30,6 +32,8 @@ class Imported:
     absent_blobs: set[str] = field(default_factory=set)
     images: set[tuple[str, str]] = field(default_factory=set)
     """The workspace id and file name of each image that it cites."""
+    edited_files: list[str] = field(default_factory=list)
+    """The URIs that restoring one of its checkpoints would write to."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -38,35 +42,46 @@ class RowImporter:
 
     def __init__(self, source: Profile, profile: Profile, editor: RowEditor) -> None:
         self._theirs, self._ours, self._editor = source.chats, profile.chats, editor
-        self._progress = profile.progress
+        self._progress, self._shares_blobs = profile.progress, source is profile
+        self.blobs: set[str] = set()
+        self._cited: dict[Path, set[bytes]] = defaultdict(set)
 
     def add_chat(
-        self, chat: Conversation, comparison: VersionComparison, relinker: Relinker
+        self,
+        chat: Conversation,
+        comparison: VersionComparison,
+        relinker: Relinker,
+        renumbering: Renumbering,
     ) -> Imported:
-        result, written = Imported(), set()
-        present = self._ours.catalog.conversations.get(chat.id)
+        result, written, new_id = Imported(), set(), renumbering.id_of(chat.id)
+        present = self._ours.catalog.conversations.get(new_id)
         wanted = self._ours.message_ids(present) if present and comparison.is_behind else None
-        for file, stored in self._source_rows(chat, present, comparison, result):
+        for file, family, stored in self._source_rows(chat, present, comparison, result):
             # Of an older copy we take only what the newer one lists: it dropped the rest.
             message_id = stored.key.removeprefix(keys.MESSAGE.under(chat.id))
             if wanted is not None and message_id not in wanted:
                 continue
-            row = self._relinked(stored, relinker, result)
-            if row.key in written:
+            renumbered = renumbering.row(chat.id, family, stored)
+            row = renumbered and self._relinked(renumbered, relinker, result)
+            if row is None or row.key in written:
                 continue
             existing = self._editor.get(DISK_KV, row.key)
             if existing is None or existing.is_null or _may_replace(existing, row, comparison):
-                self._editor.put(DISK_KV, row, existing, chat.id)
+                self._editor.put(DISK_KV, row, existing, new_id)
                 written.add(row.key)
             elif existing.value != row.value:
                 result.differing += 1
                 continue
             result.images |= cited_images(stored.value or b"")
-            result.absent_blobs |= self._theirs.reached(file).add([stored])
+            if keys.ORIGINAL_FILE.has(row.key):
+                result.edited_files.append(keys.parse(row.key).rest)
+            if not self._shares_blobs:
+                result.absent_blobs |= self._theirs.reached(file).add([stored])
+                self._cited[file] |= citations.cited_by(stored)
         database = self._editor.database
-        for _, row in chat_rows(database, DISK_KV, chat.id) if database and written else ():
+        for _, row in chat_rows(database, DISK_KV, new_id) if database and written else ():
             if row.key not in written:
-                self._editor.record_existing(DISK_KV, row, chat.id)
+                self._editor.record_existing(DISK_KV, row, new_id)
         if comparison.is_behind or result.differing:
             self._want_absent_blobs(chat, present)
         result.written = len(written)
@@ -83,19 +98,19 @@ class RowImporter:
         present: Conversation | None,
         comparison: VersionComparison,
         result: Imported,
-    ) -> Iterator[tuple[Path, Row]]:
+    ) -> Iterator[tuple[Path, Family, Row]]:
         record_key = keys.RECORD.key(chat.id)
         made = self._made_record(chat, present, result)
         if present and comparison is VersionComparison.ONLY_COPY:
             made = self._with_later_messages(chat, present, made, result) or made
-        for source, _, row in self._theirs.parts(chat).rows():
+        for source, family, row in self._theirs.parts(chat).rows():
             if row.value is None and not row.is_null:
                 result.notes.append(f"'{row.key}' is past the size limit, and is left out.")
             is_superseded = row.key == record_key and (made or chat.state is State.DAMAGED)
             if row.value is not None and not is_superseded:
-                yield source.file, row
+                yield source.file, family, row
         if made and (body := chat.record or chat.row_store):
-            yield body.file, text_row(record_key, made)
+            yield body.file, keys.RECORD, text_row(record_key, made)
 
     def _made_record(
         self, chat: Conversation, present: Conversation | None, result: Imported
@@ -155,20 +170,18 @@ class RowImporter:
 
     def add_blobs(self) -> int:
         """Shared rows are named by their content, so one that is there is never touched."""
-        added: set[str] = set()
         for file, closure in self._theirs.closures.items():
-            for done, key in enumerate(sorted(closure.present - added), 1):
-                self._progress("Planning blobs", done, len(closure.present))
-                existing = self._editor.get(DISK_KV, key)
-                row = (
-                    self._theirs.open(file).get(DISK_KV, key)
-                    if existing is None or existing.is_null
-                    else None
-                )
-                if row and row.value is not None:
+            cited = self._cited[file].union(filter(None, map(citations.digest_in, closure.present)))
+            for done, row in enumerate(
+                citations.reachable(self._theirs.open(file), cited, set()), 1
+            ):
+                self._progress("Planning blobs", done, max(done, len(closure.present)))
+                existing = self._editor.get(DISK_KV, row.key)
+                is_absent = (existing is None or existing.is_null) and row.key not in self.blobs
+                if is_absent and row.value is not None:
                     self._editor.put(DISK_KV, row, existing)
-                    added.add(key)
-        return len(added)
+                    self.blobs.add(row.key)
+        return len(self.blobs)
 
 
 def _is_damaged(row: Row) -> bool:

@@ -141,18 +141,9 @@ class FolderSearch:
                 )
 
     def run(self, searched: Sequence[Path]) -> None:
-        known = (
-            each.location for each in self._profile.catalog.workspaces.values() if not each.is_file
-        )
-        first = [
-            str(self._folders.native(place)) for place in known if place and not place.is_remote
-        ]
-        cwd = host.working_directory()
-        cwd, searched = cwd and self._as_stored(cwd), [Path(self._as_stored(d)) for d in searched]
-        first = [*map(str, [Path(cwd), *Path(cwd).parents] if cwd else ()), *first]
-        for path in filter(os.path.isdir, first):
-            self._look(next(self._walker.walk(path, 0, 1), None))
-        for root, depth, most in self._roots(searched, cwd):
+        cwd = self._look_at_known()
+        roots = self._roots([Path(self._as_stored(each)) for each in searched], cwd)
+        for root, depth, most in roots:
             for folder in self._walker.walk(root, depth, most):
                 if self._is_settled():
                     return
@@ -162,6 +153,28 @@ class FolderSearch:
             self._profile.warnings.add(
                 f"{root} has too many folders to look at all of them. Narrow it with --search."
             )
+
+    def run_in(self, home: Path) -> None:
+        """For folders whose old paths say nothing about this machine."""
+        self._look_at_known()
+        for folder in self._walker.walk(self._as_stored(home), _HOME_DEPTH, _NEARBY_FOLDERS):
+            self._look(folder)
+            self._profile.progress("Looking for the folders", self._seen, _NEARBY_FOLDERS)
+
+    def _look_at_known(self) -> str | None:
+        """The folders that Cursor has opened, and the working directory, which it returns."""
+        known = (
+            each.location for each in self._profile.catalog.workspaces.values() if not each.is_file
+        )
+        first = [
+            str(self._folders.native(place)) for place in known if place and not place.is_remote
+        ]
+        cwd = host.working_directory()
+        cwd = cwd and self._as_stored(cwd)
+        first = [*map(str, [Path(cwd), *Path(cwd).parents] if cwd else ()), *first]
+        for path in filter(os.path.isdir, first):
+            self._look(next(self._walker.walk(path, 0, 1), None))
+        return cwd
 
     def _as_stored(self, path: str | Path) -> str:
         """With Cursor's lower-case drive letter, or one folder would be found as two."""

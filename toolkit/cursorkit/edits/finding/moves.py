@@ -148,7 +148,7 @@ def _guesses(
     here = str(catalog.folders.native(lost.location))
 
     def weighed(paths: list[str]) -> list[FoundMove]:
-        return [move for path in paths if (move := _weigh(catalog, lost, path, in_use))]
+        return [move for path in paths if (move := weigh(catalog, lost, path, in_use))]
 
     found = weighed(real)
     if _was_set_aside(lost, found, here) and here not in claimed:
@@ -180,7 +180,7 @@ def _was_set_aside(lost: StrandedWorkspace, found: list[FoundMove], here: str) -
     return os.path.isdir(here) and any(map(_SPARE.fullmatch, names))
 
 
-def _weigh(
+def weigh(
     catalog: Catalog, lost: StrandedWorkspace, path: str, in_use: set[LocationKey]
 ) -> FoundMove | None:
     platform, clues = catalog.platform, lost.clues

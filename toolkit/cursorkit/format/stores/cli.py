@@ -27,9 +27,9 @@ from cursorkit.paths.location import Location, parse_native
 from cursorkit.paths.platform import Platform
 from cursorkit.reporting import Warnings
 from cursorkit.sources.layout import Layout
-from cursorkit.sqlite.database import Database
+from cursorkit.sqlite.database import Database, Row
 from cursorkit.system.files import ListDirectory, may_exist, parts_under, read_object
-from cursorkit.text.jsontext import Json, as_dict, as_text, dig, try_parse
+from cursorkit.text.jsontext import Json, as_dict, as_text, dig, dumps, to_bytes, try_parse
 
 STORE = "store.db"
 META = "meta.json"
@@ -177,3 +177,13 @@ def store_messages(store: Database, root: bytes = b"") -> Iterator[StoredMessage
             is_found = True
             yield StoredMessage(blob.key, value, Source(store.path, CLI_BLOBS, blob.key))
     yield from () if is_found else gaps
+
+
+def edited_meta(store: Database, edit: Callable[[Json], Json]) -> Row | None:
+    """The row that describes a store, changed, and in the encoding that it has."""
+    row, meta = store.get(CLI_META, "0"), read_store_meta(store)
+    if row is None or not meta or (changed := edit(meta)) == meta:
+        return row
+    data = to_bytes(dumps(changed))
+    data = data if decoded(CLI_META, row.value) == row.value else data.hex().encode()
+    return row._replace(value=data, size=len(data))

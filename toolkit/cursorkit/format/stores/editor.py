@@ -124,10 +124,14 @@ class EditorDatabases(Store):
             yield rows.read(name)._replace(listed=False) if is_wanted else PASSED_OVER
 
     def parts(
-        self, chat: Conversation, open_database: OpenDatabase, only: Sequence[Family] | None = None
+        self,
+        chat: Conversation,
+        open_database: OpenDatabase,
+        only: Sequence[Family] | None = None,
+        also: Iterable[tuple[Path, str]] = (),
     ) -> Iterator[tuple[Source, Family, Row]]:
         """Its rows, in each table that holds its record or its messages."""
-        for file, table in tables_of(chat):
+        for file, table in dict.fromkeys([*tables_of(chat), *also]):
             for family, row in keys.chat_rows(open_database(file), table, chat.id, only):
                 yield Source(file, table, row.key), family, row
 

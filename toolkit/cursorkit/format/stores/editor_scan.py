@@ -29,6 +29,7 @@ from cursorkit.format.times import TIME_MEMBERS, first_time
 from cursorkit.format.workspaces import read_workspace
 from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.reporting import Topic
+from cursorkit.sources.archive import OWN_TABLES
 from cursorkit.sources.layout import PROJECT_STORE, DataKind
 from cursorkit.sqlite.database import Database, Row
 from cursorkit.system.files import may_exist
@@ -96,7 +97,7 @@ def _note_no_tables(found: Discovery, file: DatabaseFile, database: Database) ->
 def measure_database(found: Discovery, file: DatabaseFile) -> None:
     """Count every row and byte, which takes a pass over the tables."""
     database = found.open(file.path)
-    for table in database.tables:
+    for table in (each for each in database.tables if not each.startswith(OWN_TABLES)):
         if not (table in KEY_VALUE_TABLES and database.has(table)):
             file.other_tables[table] = database.measure(table)
             continue

@@ -20,7 +20,7 @@ from cursorkit.text.jsontext import BadJsonError, Json, as_dict, as_list, try_pa
 from cursorkit.text.protobuf import DIGEST_BYTES
 
 DESCRIPTION = "agent-host session"
-_SESSION = "session.sqlite"
+SESSION = "session.sqlite"
 _MANIFEST = "agentHost:sessionManifest"
 _LISTS = "agentHost:"
 
@@ -28,8 +28,12 @@ _LISTS = "agentHost:"
 class HostSessions(Store):
     def find(self, found: Discovery) -> None:
         for path in found.layout.agent_host_stores():
-            if path.name == _SESSION:
+            if path.name == SESSION:
                 _add(found, DatabaseFile(path, Role.AGENT_HOST, chat_id=path.parent.name))
+
+
+def session_directory(user_directory: Path, chat_id: str) -> Path:
+    return user_directory / "globalStorage" / "anysphere.cursor-agent-host" / "sessions" / chat_id
 
 
 def _add(found: Discovery, file: DatabaseFile) -> None:

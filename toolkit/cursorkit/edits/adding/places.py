@@ -13,7 +13,7 @@ from cursorkit.format.model import Conversation, Workspace
 from cursorkit.format.workspaces import IMAGES, is_plain_id
 from cursorkit.paths.location import Location
 from cursorkit.paths.mapping import PathMap
-from cursorkit.sources.locate import APPLICATION_DATA
+from cursorkit.sources.locations import APPLICATION_DATA
 
 _STARTS_A_PATH = re.compile(r"=(?=[/\\~.]|[A-Za-z][\w+.-]*:)")
 
@@ -48,6 +48,8 @@ class ImportPlaces:
         self._relinkers: dict[tuple[str | None, str | None], Relinker] = {}
         self._home = self._catalog.folders.home
         self.notes: list[str] = []
+        self.unseen: dict[str, Location] = {}
+        """The workspaces that are not here, so that no window will list their chats."""
         here = profile.layout.workspace_storage or profile.layout.root
         self._with_images = {
             each.id
@@ -62,14 +64,16 @@ class ImportPlaces:
         is_foreign = chat.workspace_id is not None and workspace_id in self._with_images
         return workspace_id == chat.workspace_id or is_foreign
 
+    def add_rule(self, old: Location, new: Location) -> None:
+        self._rules.append((old, new))
+        self._paths = PathMap(self._rules, self._source.platform, target=self._catalog.platform)
+
     def _check_rules(self) -> None:
+        """Of two maps that overlap, the one with the longer OLD wins."""
         source, platform = self._source, self._source.platform
-        for (first, _), (second, _) in combinations(self._rules, 2):
-            if first.contains(second, platform) or second.contains(first, platform):
-                raise UsageError(
-                    f"--map {source.display(first)} and --map {source.display(second)} overlap. "
-                    "Import in two runs, narrowed with --workspace."
-                )
+        for (first, one), (second, other) in combinations(self._rules, 2):
+            if first.key(platform) == second.key(platform) and one != other:
+                raise UsageError(f"--map gives {source.display(first)} two places. Give it one.")
         places = [chat.location for chat in source.conversations.values() if chat.location]
         for old, _ in self._rules:
             is_used = source.workspaces_under(old) or any(old.contains(p, platform) for p in places)
@@ -79,9 +83,16 @@ class ImportPlaces:
     def location_of(self, chat: Conversation) -> Location | None:
         return chat.location and (self._paths.location(chat.location) or chat.location)
 
-    def workspace_of(self, chat: Conversation) -> Workspace | None:
+    def is_homeless(self, chat: Conversation) -> bool:
+        """Whether it is new here, and neither a map nor its own path leads to a folder."""
+        place, catalog = chat.location, self._catalog
+        if place is None or chat.id in catalog.conversations or self._paths.location(place):
+            return False
+        is_known = (chat.workspace_id or "") in catalog.workspaces and not catalog.folders.is_local
+        return not (is_known or self._destinations.is_here(place))
+
+    def workspace_of(self, chat: Conversation, present: Conversation | None) -> Workspace | None:
         """A chat that the destination already has an owner for stays with that owner."""
-        present = self._catalog.conversations.get(chat.id)
         is_mapped = chat.location is not None and self._paths.location(chat.location) is not None
         if present and present.workspace_id and (present.is_indexed or not is_mapped):
             owner = self._catalog.workspaces[present.workspace_id]
@@ -117,7 +128,7 @@ class ImportPlaces:
         if mapped and any(mapped == new for _, new in self._rules):
             raise self._destinations.unknown(mapped)
         if place:
-            old = self._catalog.display(place)
+            old, self.unseen[workspace.id] = self._catalog.display(place), place
             remedy = "Put it there first" if mapped else "Map it with --map OLD=NEW"
             self.notes.append(
                 f"{old if mapped else self._source.display(place)} is not a folder here, so no "

@@ -1,0 +1,1 @@
+"""Archives: small profiles of our own that hold whole chats."""

@@ -1,0 +1,131 @@
+"""Keeps an archive's chat lists, each in the form and the place that Cursor had it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+from cursorkit.archives.writing import ArchiveWriter, Slot, create_tables
+from cursorkit.errors import CursorkitError
+from cursorkit.format import indexes
+from cursorkit.format.indexes.base import Index, RowWriter
+from cursorkit.sources.layout import DATABASE_NAME
+from cursorkit.sqlite.database import Row, Scalar, text_row
+from cursorkit.sqlite.reader import open_without_wal
+from cursorkit.sqlite.writing import OwnDatabase
+from cursorkit.system.copying import copy_file
+from cursorkit.system.scratch import Scratch
+from cursorkit.text.jsontext import BadJsonError, Json, parse_faithfully
+
+
+def workspace_directory(workspace_id: str) -> str:
+    return f"User/workspaceStorage/{workspace_id}"
+
+
+def _index(slot: Slot) -> Index:
+    return next(each for each in indexes.INDEXES if each.attribution == slot[0])
+
+
+class _ListWriter:
+    """What an `Index` needs in order to change itself."""
+
+    def __init__(self, database: OwnDatabase, archive: ArchiveWriter | None = None) -> None:
+        self.path, self._database, self._archive = database.path, database, archive
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._database, name)
+
+    def set_index_row(self, table: str, row: Row, columns: dict[str, Scalar] | None = None) -> None:
+        if self._archive:
+            self._archive.put_row(table, row, indexes.owner_of(table, row.key), columns)
+        else:
+            self._database.put(table, row, columns)
+
+    def drop(self, table: str, key: str) -> None:
+        (self._archive.remove_row if self._archive else self._database.delete)(table, key)
+
+    def edit_json(
+        self, table: str, key: str, edit: Callable[[Json], Json], *, create: bool = False
+    ) -> bool:
+        row = self.get(table, key)
+        try:
+            if row or create:
+                self.set_index_row(
+                    table, text_row(key, edit(parse_faithfully(row.data()) if row else {}))
+                )
+        except BadJsonError as error:
+            self.note_damaged(table, key, error)
+        return True
+
+    def note_damaged(self, table: str, key: str, error: BadJsonError) -> None:
+        raise CursorkitError(
+            f"A chat list of the archive is damaged: {error}. See `cursorkit verify`."
+        )
+
+
+class ArchiveLists:
+    """Gathers changes, so that each list is rewritten once for many chats."""
+
+    def __init__(self, archive: ArchiveWriter, scratch: Scratch) -> None:
+        self._archive, self._scratch = archive, scratch
+        self._read: dict[Slot, dict[str, Json]] = {}
+        self._arriving: dict[Slot, dict[str, Json]] = defaultdict(dict)
+        self._leaving: dict[Slot, set[str]] = defaultdict(set)
+
+    def _file(self, workspace_id: str) -> str:
+        return f"{workspace_directory(workspace_id)}/{DATABASE_NAME}"
+
+    def entry(self, slot: Slot, chat_id: str) -> Json:
+        index, file = _index(slot), self._archive.root / self._file(slot[1])
+        if index.chat_of(chat_id):
+            return next(
+                (e.header for e in index.entries(self._archive.database, only=[chat_id])), None
+            )
+        if slot not in self._read and index.is_global:
+            self._read[slot] = {e.chat_id: e.header for e in index.entries(self._archive.database)}
+        elif slot not in self._read and file.exists():
+            self._read = {
+                each: found
+                for each, found in self._read.items()
+                if not each[1] or each[1] == slot[1]
+            }
+            with closing((database := open_without_wal(file)).connection):
+                self._read[slot] = {e.chat_id: e.header for e in index.entries(database)}
+        return self._read.get(slot, {}).get(chat_id)
+
+    def put(self, slot: Slot, chat_id: str, header: Json) -> None:
+        self._arriving[slot][chat_id] = header
+
+    def remove(self, slot: Slot, chat_id: str) -> None:
+        self._leaving[slot].add(chat_id)
+
+    def commit(self) -> None:
+        """A chat leaves one list only once another has it."""
+        for slot, writer in self._writers(self._arriving):
+            _index(slot).put(writer, self._arriving[slot])
+        self._archive.commit()
+        for slot, writer in self._writers(self._leaving):
+            _index(slot).remove(writer, self._leaving[slot])
+        for gathered in (self._arriving, self._leaving, self._read):
+            gathered.clear()
+
+    def _writers(self, slots: Collection[Slot]) -> Iterator[tuple[Slot, RowWriter]]:
+        for workspace_id, group in groupby(sorted(slots, key=itemgetter(1)), itemgetter(1)):
+            if not workspace_id:
+                yield from (
+                    (slot, _ListWriter(self._archive.database, self._archive)) for slot in group
+                )
+                continue
+            present, copy = (
+                self._archive.root / self._file(workspace_id),
+                self._scratch.new_path(DATABASE_NAME),
+            )
+            copy_file(present, copy) if present.exists() else copy.touch(mode=0o600)
+            with closing(OwnDatabase(copy)) as database:
+                database.run("PRAGMA synchronous = OFF; PRAGMA secure_delete = ON")
+                create_tables(database)
+                yield from ((slot, _ListWriter(database)) for slot in group)
+            self._archive.put_file(self._file(workspace_id), copy)
+            copy.unlink()

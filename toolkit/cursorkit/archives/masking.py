@@ -1,0 +1,86 @@
+"""Takes the secrets out of what goes into an archive."""
+
+import shutil
+from pathlib import Path
+
+from cursorkit.chats.stored_texts import plain_value
+from cursorkit.format import keys
+from cursorkit.format.blobs import decode_state
+from cursorkit.format.encoded import without_encoded
+from cursorkit.format.keys import ValueKind
+from cursorkit.format.stores.cli import edited_meta
+from cursorkit.format.tables import CLI_BLOBS, CLI_META, DISK_KV
+from cursorkit.format.texts import TextPlace, texts_in
+from cursorkit.secrets.masking import Masker
+from cursorkit.secrets.redaction import Redactor
+from cursorkit.sqlite.database import Row
+from cursorkit.sqlite.writing import OwnDatabase
+from cursorkit.system.copying import create_private
+from cursorkit.system.files import read_small
+from cursorkit.text.jsontext import Json, dumps, to_bytes, to_text, try_parse
+
+
+class Masking:
+    """Without a masker, it leaves everything as it is."""
+
+    def __init__(self, mask: Masker | None = None) -> None:
+        self.mask, self._redact = mask, Redactor(mask)
+        self.omissions = 0
+        """How many things it has left out, because they could not be masked."""
+
+    def _has_secret(self, data: bytes) -> bool:
+        texts = (to_text(text) for _, text in texts_in(data, TextPlace(), ()))
+        return self.mask is not None and any(self.mask(text) != text for text in texts)
+
+    def _must_go(self, data: bytes) -> bool:
+        self.omissions += (has_secret := self._has_secret(data))
+        return has_secret
+
+    def value(self, value: Json) -> Json:
+        return self._redact(without_encoded(value, self._must_go)) if self.mask else value
+
+    def data(self, data: bytes) -> bytes:
+        if self.mask is None:
+            return data
+        if isinstance(value := try_parse(data), dict | list):
+            masked = self.value(value)
+            return data if masked == value else to_bytes(dumps(masked))
+        return to_bytes(self.mask(to_text(data)))
+
+    def row(self, row: Row) -> Row | None:
+        if self.mask is None or row.value is None:
+            return row
+        kind = family.value if (family := keys.family_of(row.key)) else ValueKind.OPAQUE
+        if kind in (ValueKind.HASHED, ValueKind.STATE):
+            data = (
+                decode_state(row.value)
+                if kind is ValueKind.STATE
+                else plain_value(row.key, row.value)
+            )
+            return None if self._must_go(data) else row
+        value = self.data(row.value)
+        return Row(self.mask(row.key), row.storage, len(value), value)
+
+    def text_file(self, source: Path, target: Path) -> Path:
+        """The file to take: `source` itself, or a masked copy at `target`."""
+        if self.mask is None:
+            return source
+        with source.open("rb") as reading, create_private(target) as writing:
+            if source.suffix == ".jsonl":
+                writing.writelines(self.data(line.rstrip(b"\n")) + b"\n" for line in reading)
+            else:
+                writing.write(self.data(read_small(source)))
+        shutil.copystat(source, target)
+        return target
+
+    def store(self, database: OwnDatabase) -> None:
+        """A private copy of a database that holds one chat's blobs."""
+        if self.mask is None:
+            return
+        for table in (CLI_BLOBS, DISK_KV):
+            rows = database.scan(table)
+            for key in [r.key for r in rows if self._must_go(plain_value(r.key, r.value or b""))]:
+                database.delete(table, key)
+        if meta := edited_meta(database, self.value):
+            database.put(CLI_META, meta)
+        database.run("VACUUM")

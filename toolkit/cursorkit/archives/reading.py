@@ -1,0 +1,195 @@
+"""Gets exact rows and files back from an archive, and checks it against its own checksums."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+from pathlib import Path, PurePath
+from typing import Any
+
+from cursorkit.errors import UnreadableError
+from cursorkit.format.tables import HEADERS, KEY_VALUE_TABLES
+from cursorkit.reporting import Progress, Warnings, no_progress
+from cursorkit.sources import archive
+from cursorkit.sources.verification import FileProblem, ProblemKind, Verification
+from cursorkit.sqlite.database import Database, Row, Scalar
+from cursorkit.sqlite.reader import Reader
+from cursorkit.system.disk import PARTIAL_SUFFIX
+from cursorkit.system.files import SIDECARS, is_real_directory, walk
+from cursorkit.system.hashing import digest_of, hash_file
+from cursorkit.text.jsontext import to_bytes, to_text
+
+_MOST_PROBLEMS = 1_000
+_NOT_CONTENT = {archive.MARKER, archive.LOCK, *(archive.DATABASE + end for end in ("", *SIDECARS))}
+
+
+class ArchiveReader:
+    """`database` is None in an archive that has nothing yet."""
+
+    def __init__(self, root: Path, database: Database | None) -> None:
+        self.root, self._database = root, database
+
+    def _query(self, sql: str, *bindings: Scalar) -> Iterator[tuple[Any, ...]]:
+        return self._database.query(sql, bindings) if self._database else iter(())
+
+    def has_row(self, table: str, key: str, storage: str, digest: bytes) -> bool:
+        """By the checksums alone."""
+        where = "WHERE name = ? AND key = ? AND storage = ? AND digest = ?"
+        return any(
+            list(
+                self._query(f"SELECT 1 FROM {name} {where}", table, to_bytes(key), storage, digest)
+            )
+            for name in ("cursorkit_rows", "cursorkit_earlier")
+        )
+
+    def row(self, table: str, key: str, storage: str, digest: bytes) -> Row | None:
+        """Just that value, read back, whether a chat still has it or it has been replaced."""
+        row = self._database.get(table, key) if self._database else None
+        if row and (row.storage, digest_of(row.value)) == (storage, digest):
+            return row
+        sql = (
+            "SELECT value FROM cursorkit_earlier WHERE name = ? AND key = ? AND storage = ? AND "
+            "digest = ?"
+        )
+        for (value,) in list(self._query(sql, table, to_bytes(key), storage, digest)):
+            if digest_of(value) == digest:
+                return Row(key, storage, len(value or b""), value)
+        return None
+
+    def file(self, sha256: str) -> Path | None:
+        """One with just that content, read back."""
+        found = list(self._query("SELECT path FROM cursorkit_files WHERE sha256 = ?", sha256))
+        files = (self.root / to_text(path) for (path,) in found if _is_plain(to_text(path)))
+        return next((each for each in files if each.is_file() and hash_file(each) == sha256), None)
+
+    def earlier_versions(self) -> dict[str, str]:
+        """The id of each, and that of the chat that it is a version of."""
+        return dict(
+            self._query("SELECT id, version_of FROM cursorkit_chats WHERE version_of NOT NULL")
+        )
+
+    def chat_ids(self) -> set[str]:
+        return {chat_id for (chat_id,) in self._query("SELECT id FROM cursorkit_chats")}
+
+    def recorded_files(self) -> dict[str, list[tuple[str, str | None, bool]]]:
+        """What each may hold: a hash, its chat, and whether it may also be absent."""
+        found = defaultdict(list)
+        for path, *facts in self._query(
+            "SELECT path, sha256, chat, is_pending FROM cursorkit_files"
+        ):
+            if _is_plain(to_text(path)):
+                found[to_text(path)].append(tuple(facts))
+        return found
+
+    def problems(
+        self, progress: Progress, only: tuple[Container[str], Container[str]] | None = None
+    ) -> Iterator[FileProblem]:
+        """`only` gives the chats to check, and the keys of their blobs."""
+        try:
+            yield from self._row_problems(progress, only)
+            yield from self._file_problems(only and only[0])
+        except UnreadableError as error:
+            yield FileProblem(ProblemKind.UNREADABLE, archive.DATABASE, str(error))
+
+    def _row_problems(
+        self, progress: Progress, only: tuple[Container[str], Container[str]] | None
+    ) -> Iterator[FileProblem]:
+        if (database := self._database) is None:
+            return
+
+        def problem(kind: ProblemKind, table: str, key: str) -> FileProblem:
+            return FileProblem(kind, archive.DATABASE, f"{table} '{key}'")
+
+        total, checked = database.scalar("SELECT count(*) FROM cursorkit_rows"), Counter[str]()
+        recorded = self._query("SELECT name, key, chat, storage, digest FROM cursorkit_rows")
+        for done, (table, key, chat, storage, digest) in enumerate(recorded, 1):
+            progress("Verifying", done, total)
+            if only is None or chat in only[0] or to_text(key) in only[1]:
+                checked[table] += bool(row := database.get(table, to_text(key)))
+                if row is None or (row.storage, digest_of(row.value)) != (storage, digest):
+                    yield problem(
+                        ProblemKind.CHANGED if row else ProblemKind.MISSING, table, to_text(key)
+                    )
+        if only:
+            return
+        for table in filter(database.has, (*KEY_VALUE_TABLES, HEADERS)):
+            sql = "SELECT count(*) FROM cursorkit_rows WHERE name = ? AND key = ?"
+            has_more = database.scalar(f"SELECT count(*) FROM {table}") > checked[table]
+            for key in database.keys(table) if has_more else ():
+                if not database.scalar(sql, [table, to_bytes(key)]):
+                    yield problem(ProblemKind.EXTRA, table, key)
+        for key, digest, value in self._query("SELECT key, digest, value FROM cursorkit_earlier"):
+            if digest_of(value) != digest:
+                yield problem(ProblemKind.CHANGED, "an earlier value of", to_text(key))
+        for line in database.integrity_problems(deep=False):
+            yield FileProblem(ProblemKind.CHANGED, archive.DATABASE, line.splitlines()[-1])
+
+    def _file_problems(self, chats: Container[str] | None) -> Iterator[FileProblem]:
+        recorded = self.recorded_files()
+        for name, accepted in recorded.items():
+            file = self.root / name
+            if chats is not None and not any(
+                chat is None or chat in chats for _, chat, _ in accepted
+            ):
+                continue
+            if not os.path.lexists(file):
+                if not all(is_pending for *_, is_pending in accepted):
+                    yield FileProblem(ProblemKind.MISSING, name, "not found")
+            elif file.is_symlink() or not file.is_file():
+                yield FileProblem(ProblemKind.CHANGED, name, "no longer a regular file")
+            elif hash_file(file) not in (digest for digest, *_ in accepted):
+                yield FileProblem(ProblemKind.CHANGED, name, "its SHA-256 differs")
+        for name in content_files(self.root) if chats is None else ():
+            if name not in recorded:
+                yield FileProblem(ProblemKind.EXTRA, name, "the archive does not list it")
+
+
+def _is_plain(name: str) -> bool:
+    return all(each != ".." and PurePath(each).name == each and each for each in name.split("/"))
+
+
+def content_files(root: Path) -> Iterator[str]:
+    """All but the marker, the database, and what a killed run or a file manager left."""
+    for path in walk(root, Warnings()):
+        name = path.relative_to(root).as_posix()
+        is_litter = name.endswith(PARTIAL_SUFFIX) or path.name in (".DS_Store", "desktop.ini")
+        if not (is_real_directory(path) or is_litter or name in _NOT_CONTENT):
+            yield name
+
+
+@contextmanager
+def open_archive(root: Path) -> Iterator[ArchiveReader]:
+    """An empty reader if there is no archive yet."""
+    with closing(Reader(full_copy=True, frozen=True)) as reader:
+        file = root / archive.DATABASE
+        if os.path.lexists(root / archive.MARKER):
+            archive.read_description(root)
+        yield ArchiveReader(root, reader.open(file) if os.path.exists(file) else None)
+
+
+def verify_archive(root: Path, progress: Progress = no_progress) -> Verification:
+    description = archive.read_description(root)
+    try:
+        with open_archive(root) as reader:
+            problems = list(islice(reader.problems(progress), _MOST_PROBLEMS))
+    except UnreadableError as error:
+        problems = [FileProblem(ProblemKind.UNREADABLE, archive.DATABASE, str(error))]
+    names = (*content_files(root), archive.DATABASE)
+    files = [root / name for name in names if os.path.isfile(root / name)]
+    has_database = os.path.isfile(root / archive.DATABASE)
+    if not has_database:  # it is made before the marker
+        problems = [FileProblem(ProblemKind.MISSING, archive.DATABASE, "not found")]
+    return Verification(
+        root,
+        ok=not problems,
+        problems=problems,
+        files=len(files),
+        bytes=sum(file.stat().st_size for file in files),
+        manifest_sha256=hash_file(root / (archive.DATABASE if has_database else archive.MARKER)),
+        taken_at=description.created_at,
+        host=description.host or "an unknown host",
+        platform=description.platform,
+        skipped=[],
+        is_archive=True,
+    )

@@ -1,0 +1,237 @@
+"""Writes to an archive, so that it is whole whenever the process is killed.
+
+Rows change in transactions. A file's new hash is committed beside its old one before the file is
+replaced, and the old one is dropped afterwards.
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from cursorkit.archives.reading import ArchiveReader, content_files
+from cursorkit.errors import CursorkitError
+from cursorkit.format.tables import HEADER_SCHEMA, HEADERS, KEY_VALUE_SCHEMA, KEY_VALUE_TABLES
+from cursorkit.sources import archive
+from cursorkit.sqlite.database import Row, Scalar
+from cursorkit.sqlite.writing import OwnDatabase
+from cursorkit.system import disk
+from cursorkit.system.files import walk
+from cursorkit.system.hashing import copy_and_hash, digest_of, hash_file
+from cursorkit.system.locks import try_lock
+from cursorkit.text.jsontext import to_bytes, to_text
+
+Slot = tuple[str, str]
+"""An index by its name, and the id of the workspace that keeps it; "" for a global one."""
+
+
+@dataclass
+class ArchivedChat:
+    fingerprint: bytes | None = None
+    """Of the source's chat. None until all of it has been written."""
+    lists: list[Slot] = field(default_factory=list)
+    version_of: str | None = None
+
+
+def create_tables(database: OwnDatabase) -> None:
+    schema = "; ".join(KEY_VALUE_SCHEMA.format(table) for table in KEY_VALUE_TABLES)
+    database.define(f"PRAGMA user_version = 1; {schema}")
+
+
+def is_unused(root: Path) -> bool:
+    """Absent, empty, or as a first run left it that was killed before it had added anything."""
+    if not os.path.lexists(root):
+        return True
+    has_lock = os.path.lexists(root / archive.LOCK)
+    is_begun = has_lock and not os.path.lexists(root / archive.MARKER)
+    is_small = (
+        not (root / archive.DATABASE).exists() or (root / archive.DATABASE).stat().st_size < 100_000
+    )
+    return not os.listdir(root) or (is_begun and is_small and not any(content_files(root)))
+
+
+class ArchiveWriter(ArchiveReader):
+    """What is put in counts from the next `commit`."""
+
+    def __init__(self, root: Path, database: OwnDatabase, *, keeps_earlier: bool) -> None:
+        super().__init__(root, database)
+        self.database, self.keeps_earlier = database, keeps_earlier
+        self.uncommitted_bytes = 0
+        self._now = datetime.now(UTC).isoformat(timespec="seconds")
+        self._arriving: dict[str, str] = {}
+        self._leaving: set[str] = set()
+        self._unsynced: set[Path] = set()
+
+    def chats(self) -> dict[str, ArchivedChat]:
+        found = self._query("SELECT id, fingerprint, lists, version_of FROM cursorkit_chats")
+        return {
+            chat_id: ArchivedChat(fingerprint, [*map(tuple, json.loads(lists))], version_of)
+            for chat_id, fingerprint, lists, version_of in found
+        }
+
+    def put_chat(self, chat_id: str, chat: ArchivedChat) -> None:
+        cells = chat.fingerprint, json.dumps(chat.lists), chat.version_of, self._now
+        self.database.run("REPLACE INTO cursorkit_chats VALUES (?, ?, ?, ?, ?)", chat_id, *cells)
+
+    def checksums(self, table: str, chat_id: str) -> dict[str, tuple[str, bytes]]:
+        """The storage class and digest of each of a chat's rows."""
+        sql = "SELECT key, storage, digest FROM cursorkit_rows WHERE chat = ? AND +name = ?"
+        return {
+            to_text(key): (kind, digest) for key, kind, digest in self._query(sql, chat_id, table)
+        }
+
+    def has_key(self, table: str, key: str) -> bool:
+        sql = "SELECT 1 FROM cursorkit_rows WHERE name = ? AND key = ?"
+        return bool(self.database.scalar(sql, [table, to_bytes(key)]))
+
+    def put_row(
+        self,
+        table: str,
+        row: Row,
+        chat_id: str | None = None,
+        columns: dict[str, Scalar] | None = None,
+    ) -> None:
+        if table == HEADERS and not self.database.has(table):
+            self.database.define(HEADER_SCHEMA)
+        self.database.put(table, row, columns)
+        cells = table, to_bytes(row.key), chat_id, row.storage, digest_of(row.value)
+        self.database.run("REPLACE INTO cursorkit_rows VALUES (?, ?, ?, ?, ?)", *cells)
+        self.uncommitted_bytes += row.size
+
+    def remove_row(self, table: str, key: str) -> None:
+        self.database.delete(table, key)
+        self.database.run(
+            "DELETE FROM cursorkit_rows WHERE name = ? AND key = ?", table, to_bytes(key)
+        )
+
+    def keep_row(self, table: str, row: Row) -> None:
+        """A value that no chat here has, or that one is about to lose."""
+        if self.keeps_earlier:
+            cells = (
+                table,
+                to_bytes(row.key),
+                row.storage,
+                digest_of(row.value),
+                self._now,
+                row.value,
+            )
+            self.database.run("REPLACE INTO cursorkit_earlier VALUES (?, ?, ?, ?, ?, ?)", *cells)
+            self.uncommitted_bytes += row.size
+
+    def files_of(self, chat_id: str) -> list[str]:
+        found = self._query("SELECT DISTINCT path FROM cursorkit_files WHERE chat = ?", chat_id)
+        return [name for (path,) in found if os.path.isfile(self.root / (name := to_text(path)))]
+
+    def has_file(self, name: str) -> bool:
+        return name in self._arriving or os.path.isfile(self.root / name)
+
+    def put_file(self, name: str, source: Path, chat_id: str | None = None) -> bool:
+        """False if it is there already."""
+        target = self.root / name
+        if (
+            name not in self._arriving
+            and target.is_file()
+            and disk.has_same_content(source, target)
+        ):
+            return False
+        disk.make_private_directories(target.parent)
+        staged, status = disk.partial_name(target), source.stat()
+        self._arriving[name] = digest = copy_and_hash(source, staged, lambda length: None)
+        os.utime(staged, ns=(status.st_atime_ns, status.st_mtime_ns))
+        self._leaving.discard(name)
+        self.database.run(
+            "REPLACE INTO cursorkit_files VALUES (?, ?, ?, 1)", to_bytes(name), digest, chat_id
+        )
+        self.uncommitted_bytes += status.st_size
+        return True
+
+    def keep_file(self, source: Path) -> None:
+        """Content that no chat here has, or that one is about to lose."""
+        if self.keeps_earlier:
+            self.put_file(f"{archive.EARLIER_FILES}/{hash_file(source)}", source)
+
+    def remove_file(self, name: str) -> None:
+        self._leaving.add(name)
+        self.database.run(
+            "UPDATE cursorkit_files SET is_pending = 1 WHERE path = ?", to_bytes(name)
+        )
+
+    def commit(self) -> None:
+        targets = [self.root / name for name in self._arriving]
+        for target in targets:
+            disk.sync(disk.partial_name(target))
+        self.database.run("COMMIT; BEGIN IMMEDIATE")
+        # What keeps a file's earlier content was put before the file that replaces it.
+        for target in targets:
+            if os.path.lexists(target):
+                self._sync_directories()
+            disk.rename(disk.partial_name(target), target, replacing=True)
+            self._unsynced.add(target.parent)
+        self._sync_directories()
+        for name in self._leaving:
+            disk.remove(self.root / name)
+            disk.sync((self.root / name).parent)
+        self.settle(self._arriving)
+        self._arriving, self._leaving, self.uncommitted_bytes = {}, set(), 0
+
+    def _sync_directories(self) -> None:
+        while self._unsynced:
+            disk.sync(self._unsynced.pop())
+
+    def settle(self, known: dict[str, str]) -> None:
+        """Leave each pending file just the hash that it has now."""
+        pending = list(self._query("SELECT DISTINCT path FROM cursorkit_files WHERE is_pending"))
+        for (path,) in pending:
+            file = self.root / to_text(path)
+            digest = known.get(to_text(path)) or (hash_file(file) if file.is_file() else None)
+            sql = "SELECT count(*) FROM cursorkit_files WHERE path = ? AND sha256 = ?"
+            if digest is None or self.database.scalar(sql, [path, digest]):
+                self.database.run(
+                    "DELETE FROM cursorkit_files WHERE path = ? AND sha256 IS NOT ?", path, digest
+                )
+            self.database.run("UPDATE cursorkit_files SET is_pending = 0 WHERE path = ?", path)
+        if pending:
+            self.database.run("COMMIT; BEGIN IMMEDIATE")
+
+
+@contextmanager
+def write_archive(
+    root: Path, description: archive.Description, *, keeps_earlier: bool = True
+) -> Iterator[ArchiveWriter]:
+    """Makes it if there is none. `keeps_earlier` keeps every value that is replaced."""
+    disk.make_private_directories(root)
+    if (lock := try_lock(root / archive.LOCK)) is None:
+        raise CursorkitError(f"Another cursorkit is writing to {root}. Wait for it to finish.")
+    with ExitStack() as stack:
+        stack.callback(os.close, lock)
+        if not os.path.lexists(root / archive.MARKER):
+            _create(root, description)
+        for path in [each for each in walk(root) if each.name.endswith(disk.PARTIAL_SUFFIX)]:
+            disk.remove(path)
+        database = stack.enter_context(closing(OwnDatabase(root / archive.DATABASE)))
+        database.run(
+            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -32000; "
+            f"PRAGMA secure_delete = {int(not keeps_earlier)}; BEGIN IMMEDIATE"
+        )
+        writer = ArchiveWriter(root, database, keeps_earlier=keeps_earlier)
+        writer.settle({})
+        yield writer
+        writer.commit()
+
+
+def _create(root: Path, description: archive.Description) -> None:
+    with suppress(OSError):  # some file systems have no modes
+        root.chmod(0o700)
+    disk.make_private_directories((root / archive.DATABASE).parent)
+    with (
+        disk.atomic_write(root / archive.DATABASE, private=True) as file,
+        closing(OwnDatabase(file.temporary)) as database,
+    ):
+        database.run("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+        create_tables(database)
+        database.define(archive.SCHEMA)
+    with disk.atomic_write(root / archive.MARKER, private=True) as file:
+        file.temporary.write_bytes(description.encode())

@@ -1,0 +1,192 @@
+"""Who owns each row of the global database, and which blobs each owner keeps alive."""
+
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
+from typing import NamedTuple
+
+from cursorkit.chats.profile import Profile
+from cursorkit.errors import UnreadableError
+from cursorkit.format import citations, keys
+from cursorkit.format.credentials import printable_key
+from cursorkit.format.model import Source
+from cursorkit.format.stores.base import Role
+from cursorkit.format.tables import DISK_KV, KEY_VALUE_TABLES
+from cursorkit.sqlite.database import Database
+from cursorkit.sqlite.parallel import Rowids, map_parts
+from cursorkit.sqlite.sizing import table_pages
+from cursorkit.text.protobuf import DIGEST_BYTES
+
+Keeper = str | int | None
+"""A chat's id, a blob's number, or None for what is always kept."""
+_SHARED = object()
+
+
+class _Scanned(NamedTuple):
+    key: str
+    size: int
+    cited: bytes
+    flaw: str | None
+
+
+def _scan_part(table: str, database: Database, rowids: Rowids) -> list[_Scanned]:
+    return [
+        _Scanned(
+            row.key,
+            row.size,
+            b"".join(each for each in citations.cited_by(row) if len(each) == DIGEST_BYTES),
+            citations.undecodable(row),
+        )
+        for row in database.scan(table, rowids=rowids)
+    ]
+
+
+class References:
+    """It reads every row once, with no schema, in families that we don't know too."""
+
+    def __init__(self, profile: Profile, database: Database) -> None:
+        self._profile, self.database = profile, database
+        self._numbers: dict[bytes, int] = {}
+        for family in (keys.BLOB, keys.CONTENT):
+            for digest in filter(
+                None, map(citations.digest_in, database.keys(DISK_KV, family.prefix))
+            ):
+                self._numbers.setdefault(digest, len(self._numbers))
+        self.digests = [*self._numbers]
+        self.bytes: Counter[Keeper] = Counter()
+        self.flaws: dict[Keeper, str] = {}
+        """Why an owner may cite more than was seen."""
+        self._roots: dict[Keeper, set[int]] = defaultdict(set)
+        self._edges: dict[int, array[int]] = {}
+        self._rows: dict[str, tuple[list[Keeper], array[int], array[int]]] = {}
+        self._roots[None].update(
+            n for n, each in enumerate(self.digests) if not citations.can_be_traced(each)
+        )
+        self._unknown = [f for f in keys.chat_families(database, DISK_KV) if f not in keys.FAMILIES]
+        pending = profile.chats.pending_edits.items()
+        self._edits = {source.key: chat_id for chat_id, found in pending for _, source in found}
+        for table in database.pairs:
+            self._add_table(database, table)
+        self._add_other_databases()
+
+    def _add_other_databases(self) -> None:
+        """A chat in any of them may cite the global database's blobs."""
+        profile = self._profile
+        paths = [
+            f.path
+            for f in profile.catalog.databases
+            if f.is_the_editors and f.role is not Role.GLOBAL
+        ]
+        for path in (*paths, *profile.layout.agent_host_stores()):
+            try:
+                other = profile.reader.open(path)
+                for table in other.pairs:
+                    self._add_table(other, table)
+            except UnreadableError:
+                self.flaws[None] = f"{path} can't be read"
+
+    def _owner_of(self, key: str) -> Keeper:
+        if digest := citations.digest_in(key):
+            return self._numbers.get(digest)
+        if (chat_id := keys.chat_of(key) or self._edits.get(key)) is not None:
+            chat = self._profile.catalog.conversations.get(chat_id)
+            return chat.id if chat else chat_id  # one string for all of its rows
+        named = (key[len(f.prefix) :].partition(":")[0] for f in self._unknown if f.has(key))
+        return next(filter(self._profile.catalog.conversations.__contains__, named), None)
+
+    def _add_table(self, database: Database, table: str) -> None:
+        is_global = database.path == self.database.path
+        owners, key_sizes, sizes = list[Keeper](), array("I"), array("q")
+        scan = partial(_scan_part, table)
+        for part in map_parts(database, table, scan, "Tracing blobs", self._profile.progress):
+            for key, size, cited, flaw in part:
+                owner = self._owner_of(key) if is_global and table == DISK_KV else None
+                if cited:
+                    self._add_citations(owner, cited)
+                if flaw and table in KEY_VALUE_TABLES:
+                    self.flaws[owner] = (
+                        f"{Source(database.path, table, printable_key(key))}: {flaw}"
+                    )
+                if is_global:
+                    self.bytes[owner] += size
+                    owners.append(owner)
+                    key_sizes.append(len(key))
+                    sizes.append(size)
+        if is_global:
+            self._rows[table] = owners, key_sizes, sizes
+
+    def _add_citations(self, owner: Keeper, cited: bytes) -> None:
+        found = (
+            self._numbers.get(cited[n : n + DIGEST_BYTES])
+            for n in range(0, len(cited), DIGEST_BYTES)
+        )
+        numbers = [each for each in found if each is not None]
+        if not isinstance(owner, int):
+            self._roots[owner].update(numbers)
+        elif numbers:
+            self._edges.setdefault(owner, array("I")).extend(numbers)
+
+    @property
+    def chat_ids(self) -> set[str]:
+        """Of all that own a row, whether or not the catalog knows them."""
+        return {each for each in self.bytes if isinstance(each, str)}
+
+    def reached_by(self, owners: Iterable[Keeper]) -> set[int]:
+        reached = set[int]().union(*(self._roots.get(each, ()) for each in owners))
+        pending = list(reached)
+        while pending:
+            new = set(self._edges.get(pending.pop(), ())) - reached
+            reached |= new
+            pending += new
+        return reached
+
+    def kept_without(self, chat_ids: Collection[str]) -> tuple[set[int], str | None]:
+        """The blobs that the other rows reach, and why that can't be trusted, if it can't."""
+        others = [None, *(each for each in self.chat_ids if each not in chat_ids)]
+        kept = self.reached_by(others)
+        return kept, next(filter(None, map(self.flaws.get, (*others, *kept))), None)
+
+    def with_those_citing(self, blobs: set[int], kept: set[int]) -> set[int]:
+        """An unreferenced state that cites a blob which goes would be broken, so it goes too."""
+        cited_by = defaultdict(list)
+        for number, cited in self._edges.items():
+            for each in cited if number not in kept and number not in blobs else ():
+                cited_by[each].append(number)
+        found, pending = set(blobs), list(blobs)
+        while pending:
+            new = set(cited_by.pop(pending.pop(), ())) - found
+            found |= new
+            pending += new
+        return found
+
+    def kept_alive_by(self, group_of: Callable[[str], object]) -> tuple[Counter[object], int, int]:
+        """The bytes that only one group of chats needs; then those shared, and unreferenced."""
+        labels: dict[int, object] = {}
+        own: Counter[object] = Counter()
+        for owner in (None, *self.chat_ids):
+            group = _SHARED if owner is None else group_of(owner)
+            own[group] += 0 if owner is None else self.bytes[owner]
+            pending = list(self._roots.get(owner, ()))
+            while pending:
+                number = pending.pop()
+                if number not in labels or labels[number] not in (group, _SHARED):
+                    labels[number] = _SHARED if number in labels else group
+                    pending += self._edges.get(number, ())
+        for number, label in labels.items():
+            own[label] += self.bytes[number]
+        unreferenced = sum(self.bytes[n] for n in range(len(self.digests)) if n not in labels)
+        return own, own.pop(_SHARED, 0), unreferenced
+
+    def size_without(self, gone: Collection[Keeper]) -> int:
+        """Of the database, written afresh without those owners' rows."""
+        page_size, pages = self.database.scalar("PRAGMA page_size"), 1
+        for owners, key_sizes, sizes in self._rows.values():
+            rows = zip(owners, key_sizes, sizes, strict=True)
+            pages += table_pages(((k, v) for owner, k, v in rows if owner not in gone), page_size)
+        others = (
+            self.database.measure(each)[1]
+            for each in self.database.tables
+            if each not in self._rows
+        )
+        return int(pages * page_size + sum(page_size + size for size in others))

@@ -1,0 +1,46 @@
+import sys
+
+import click
+
+from cursorkit.chats.filter import ChatFilter
+from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.console import is_terminal
+from cursorkit.cli.filters import filter_options
+from cursorkit.commands.archive import Archived, HeldSecret, archive_chats
+from cursorkit.errors import CursorkitError
+from cursorkit.output.archive import render_archived, render_secrets
+
+_EXAMPLE = "cursorkit archive ~/cursor-archive\ncursorkit archive fix.zip --chat 00812842 --redact"
+
+
+@data_command("archive", example=_EXAMPLE, result=Archived)
+@click.argument("destination", metavar="DEST", type=click.Path(readable=False))
+@filter_options
+@click.option("--redact", is_flag=True, help="Mask secrets, and leave out what can't be masked.")
+@click.option("--deep", is_flag=True, help="Compare every row, even of chats that seem unchanged.")
+@click.option("--yes", "-y", is_flag=True, help="Don't ask before writing a zip file with secrets.")
+def command(
+    run: Run, destination: str, chosen: ChatFilter, redact: bool, deep: bool, yes: bool
+) -> None:
+    """Put whole chats into DEST: a directory, or a name ending in .zip to hand over.
+
+    Run again, it adds what is new or changed, and drops nothing. It holds no credential or setting
+    of Cursor's, and Cursor may be running. Every reading command and import take it.
+    """
+
+    def tell(secrets: list[HeldSecret]) -> None:
+        for line in () if redact else render_secrets(secrets):
+            run.echo(line, err=True)
+        if (
+            secrets
+            and not yes
+            and is_terminal(sys.stdin)
+            and not click.confirm("Write it?", err=True)
+        ):
+            raise CursorkitError("Nothing was written.")
+
+    with run.open() as profile:
+        result = archive_chats(
+            profile, destination, chosen, redact=redact, deep=deep, on_secrets=tell
+        )
+    run.finish(result, lambda: render_archived(result))

@@ -1,0 +1,40 @@
+import click
+
+from cursorkit.change.preview import Preview
+from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.completion import complete_chat, complete_workspace
+from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
+from cursorkit.commands.copy import plan_copy
+
+_EXAMPLE = (
+    "cursorkit copy 00812842 --to ~/code/fork\ncursorkit copy --workspace . --to ../app-worktree"
+)
+
+
+@data_command("copy", example=_EXAMPLE, result=Preview)
+@click.argument("chats", metavar="[CHAT]...", nargs=-1, shell_complete=complete_chat)
+@click.option(
+    "--workspace",
+    metavar="OLD",
+    shell_complete=complete_workspace,
+    help="Copy all the chats of this folder.",
+)
+@click.option(
+    "--to",
+    metavar="PATH",
+    required=True,
+    shell_complete=complete_workspace,
+    help="The folder or workspace file that gets the copies.",
+)
+@write_options
+def command(
+    run: Run, options: WriteOptions, chats: tuple[str, ...], workspace: str | None, to: str
+) -> None:
+    """Give another folder, such as a fork or a worktree, its own copies of chats.
+
+    The originals stay as they are, and the links in each copy point into the new folder. CHAT is an
+    id, the start of one, or a whole title.
+    """
+    run_write_command(
+        run, options, lambda profile: plan_copy(profile, chats, to=to, workspace=workspace)
+    )

@@ -1,0 +1,66 @@
+from functools import partial
+
+import click
+
+from cursorkit.chats.filter import ChatFilter
+from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.filters import filter_options
+from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
+from cursorkit.commands.prune.planner import advise_pruning, plan_prune
+from cursorkit.commands.prune.result import Pruning, no_pruning, pruning_of
+from cursorkit.output.space import render_advice
+
+_EXAMPLE = (
+    "cursorkit prune\ncursorkit prune --older-than 90d --unreferenced --archive ~/cursor-archive"
+)
+_LARGEST = 5
+
+
+@data_command("prune", example=_EXAMPLE, result=Pruning)
+@click.option(
+    "--older-than", metavar="AGE", help="Only chats last used before then: 90d, 6mo or 2026-01-31."
+)
+@click.option(
+    "--unreferenced",
+    is_flag=True,
+    help="Also blobs that nothing cites, and what deleted chats left.",
+)
+@click.option(
+    "--archive", metavar="DIR", type=click.Path(readable=False), help="Where the chats go first."
+)
+@click.option("--no-archive", is_flag=True, help="Destroy the chats. This can't be undone.")
+@filter_options
+@write_options
+def command(
+    run: Run,
+    options: WriteOptions,
+    older_than: str | None,
+    unreferenced: bool,
+    archive: str | None,
+    no_archive: bool,
+    chosen: ChatFilter,
+) -> None:
+    """Move chats out of Cursor into an archive, and give their space back.
+
+    With no option, it shows where the space is, and changes nothing. Pinned chats, and those with
+    an unsent draft or edits to review, are spared unless --chat names them.
+    """
+    if not (older_than or unreferenced or archive or no_archive or chosen.is_set):
+        with run.open() as profile:
+            advice = advise_pruning(profile)
+        run.finish(
+            no_pruning(advice),
+            lambda: render_advice(advice, run.suggest, None if options.verbose else _LARGEST),
+        )
+        return
+    if options.dry_run and not (archive or no_archive):
+        archive = "cursor-archive"
+    plan = partial(
+        plan_prune,
+        chosen=chosen,
+        older_than=older_than,
+        unreferenced=unreferenced,
+        archive=archive,
+        destroy=no_archive,
+    )
+    run_write_command(run, options, plan, pruning_of)

@@ -1,0 +1,169 @@
+"""`archive DEST`: whole chats, in a directory that grows or in one file to hand over."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from cursorkit.archives.adding import Additions, Archiver, describe_archive
+from cursorkit.archives.masking import Masking
+from cursorkit.archives.reading import content_files
+from cursorkit.archives.writing import write_archive
+from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
+from cursorkit.chats.profile import Profile
+from cursorkit.errors import CursorkitError, DataNotFoundError, VerificationError, explain_os_error
+from cursorkit.format.model import Conversation
+from cursorkit.secrets.owners import attribute_blobs
+from cursorkit.secrets.survey import survey_secrets
+from cursorkit.sources import archive, packed
+from cursorkit.sources.locate import locate
+from cursorkit.sources.outputs import require_output_directory
+from cursorkit.system import disk
+from cursorkit.system.native import absolute_path
+from cursorkit.text.wording import some
+
+
+@dataclass(frozen=True)
+class HeldSecret:
+    """One secret that an archive holds. Its value is not given."""
+
+    kind: str
+    fingerprint: str
+    conversations: list[str]
+
+
+@dataclass(frozen=True)
+class Archived:
+    """What a run added to an archive."""
+
+    path: Path
+    added: list[str]
+    updated: list[str]
+    unchanged: int
+    earlier_versions: dict[str, str]
+    """For each chat that was cut short or rewritten, the id that its earlier version now has."""
+    conversations: int
+    """How many the archive holds, earlier versions apart."""
+    bytes: int
+    redacted: bool
+    may_not_continue: list[str]
+    """Chats of which something was left out, because it could not be masked."""
+    secrets: list[HeldSecret] | None
+    """None where they were not looked for: in a directory that is not redacted."""
+
+
+def archive_chats(
+    profile: Profile,
+    destination: str | os.PathLike[str],
+    chosen: ChatFilter = EVERY_CHAT,
+    *,
+    redact: bool = False,
+    deep: bool = False,
+    on_secrets: Callable[[list[HeldSecret]], None] = lambda secrets: None,
+) -> Archived:
+    """Add the chats that are new or changed to an archive. Cursor may be running.
+
+    A name that ends in `.zip` is one file; `on_secrets` is told what that will hold before it is
+    written, and may raise to stop it. `deep` compares every row of a large database.
+    """
+    path, catalog = absolute_path(destination), profile.catalog
+    selected = (chat.id for chat in chosen.select(catalog))
+    chats = list({c.id: c for each in selected for c in catalog.family_of(each)}.values())
+    is_zip = path.suffix.lower() == ".zip" and not path.is_dir()
+    if not chats and (is_zip or not os.path.lexists(path / archive.MARKER)):
+        raise CursorkitError(
+            "No chat is chosen, so there is nothing to archive. `cursorkit chats` lists them."
+        )
+    try:
+        root = _staged(profile, path) if is_zip else path
+        done = _add(profile, root, path, chats, redact, deep)
+        secrets = _held_secrets(profile, root) if is_zip or redact else None
+        if redact and secrets:
+            named = some(chat for each in secrets for chat in each.conversations or ["none"])
+            fate = "was not written" if is_zip else "must be kept private"
+            raise VerificationError(
+                f"A secret is left after masking (chat {named}), so {path} {fate}."
+            )
+        if is_zip and (done.added or done.updated):
+            on_secrets(secrets or [])
+            _pack(root, path, profile)
+    except OSError as error:
+        raise CursorkitError(f"Can't archive to {path}. {explain_os_error(error)}") from error
+    files = [path] if is_zip else [root / name for name in (archive.DATABASE, *content_files(root))]
+    return Archived(
+        path,
+        done.added,
+        done.updated,
+        len(chats) - len(done.added) - len(done.updated),
+        done.earlier_versions,
+        done.chats,
+        sum(file.stat().st_size for file in files),
+        redact,
+        done.incomplete,
+        secrets,
+    )
+
+
+def _add(
+    profile: Profile, root: Path, path: Path, chats: list[Conversation], redact: bool, deep: bool
+) -> Additions:
+    try:
+        description = describe_archive(profile, root, is_redacted=redact)
+    except CursorkitError as error:
+        error.args = (str(error).replace(str(root), str(path)),)
+        raise
+    with ExitStack() as stack:
+        mask = stack.enter_context(survey_secrets(profile)).mask if redact else None
+        # What is handed over must hold nothing that a reader of it is not shown.
+        writing = write_archive(root, description, keeps_earlier=root == path and not redact)
+        return Archiver(profile, stack.enter_context(writing), Masking(mask), deep=deep).add(chats)
+
+
+def _staged(profile: Profile, file: Path) -> Path:
+    """A private directory with what the zip file holds so far."""
+    require_output_directory(profile.layout, file.parent)
+    root = profile.reader.scratch.new_path("archive")
+    if os.path.lexists(file):
+        with suppress(DataNotFoundError):
+            if packed.is_packed(file):
+                packed.unpack(file, root, profile.warnings, profile.progress)
+        if not os.path.exists(root / archive.MARKER):
+            raise CursorkitError(
+                f"{file} exists, and is not an archive that cursorkit wrote. Name another file."
+            )
+    return root
+
+
+def _held_secrets(profile: Profile, root: Path) -> list[HeldSecret]:
+    with (
+        Profile(locate(root), progress=profile.progress) as archived,
+        survey_secrets(archived) as survey,
+    ):
+        attribute_blobs(archived, survey.sightings)
+    chats: dict[tuple[str, str], set[str | None]] = defaultdict(set)
+    for each in survey.sightings:
+        chats[each.hit.kind, each.hit.fingerprint].add(each.chat_id)
+    return [
+        HeldSecret(*secret, sorted(filter(None, found))) for secret, found in sorted(chats.items())
+    ]
+
+
+def _pack(root: Path, file: Path, profile: Profile) -> None:
+    import zipfile
+
+    names = [archive.MARKER, archive.DATABASE, *content_files(root)]
+    disk.make_private_directories(file.parent)
+    with disk.atomic_write(file, private=True) as written:
+        with zipfile.ZipFile(
+            written.temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=3, strict_timestamps=False
+        ) as made:
+            for done, name in enumerate(names, 1):
+                made.write(root / name, name)
+                profile.progress("Packing", done, len(names))
+        with zipfile.ZipFile(written.temporary) as made:
+            if made.testzip():
+                raise VerificationError(
+                    f"{file} did not read back as it was written. Try another disk."
+                )

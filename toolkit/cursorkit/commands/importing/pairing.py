@@ -1,0 +1,124 @@
+"""For `--keep-both`: which chat here each of the source's is, or is to become.
+
+A chat and its copies are one lineage. The source's version is passed over if one of those here has
+all of it, continues one that it has all of, and only otherwise becomes a copy. So two machines that
+keep importing from each other end up with one chat for each way that it went on.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+
+from cursorkit.chats.profile import Profile
+from cursorkit.chats.versions import (
+    Said,
+    VersionComparison,
+    beyond,
+    compare_versions,
+    holds,
+    said_in,
+)
+from cursorkit.format.copy_ids import CopyKind, copy_id, lineage
+from cursorkit.format.model import Conversation, Format, State
+from cursorkit.format.renumbering import SAME_IDS, Renumbering
+
+_EARLIER_LABEL = re.compile(r" \(from [^()]*\)$")
+
+
+@dataclass(frozen=True)
+class Pairing:
+    renumbering: Renumbering = SAME_IDS
+    is_settled: bool = False
+    """The chat of the same id has all of it."""
+    is_redundant: bool = False
+    """Another chat has."""
+    sibling: Conversation | None = None
+    """One of its lineage here, whose workspace it shares."""
+
+
+def _can_pair(chat: Conversation) -> bool:
+    return chat.state is State.ACTIVE and (not chat.reader or chat.format is Format.CLI)
+
+
+class Pairer:
+    def __init__(self, source: Profile, profile: Profile, label: str) -> None:
+        self._source, self._profile, self._label = source, profile, label
+        self._here = profile.catalog.conversations
+        self._lineages: dict[str, list[Conversation]] = defaultdict(list)
+        for chat in filter(_can_pair, self._here.values()):
+            self._lineages[lineage(chat.id)].append(chat)
+
+    def pair(self, chats: list[Conversation]) -> dict[str, Pairing]:
+        """`chats` are no subagents. Each one's pairing also serves its subagents."""
+        groups, pairings = defaultdict(list), {}
+        for chat in filter(_can_pair, chats):
+            groups[lineage(chat.id)].append(chat)
+        for done, (name, group) in enumerate(groups.items(), 1):
+            self._profile.progress("Comparing chats", done, len(groups))
+            if members := self._lineages[name]:
+                held = {each.id: said_in(self._profile.chats, each) for each in members}
+                taken: set[str] = set()
+                for chat in sorted(
+                    group, key=lambda each: (each.id not in held, -each.messages, each.id)
+                ):
+                    pairings[chat.id] = self._pair(chat, members, held, taken)
+        return pairings
+
+    def _pair(
+        self,
+        chat: Conversation,
+        members: list[Conversation],
+        held: dict[str, Said],
+        taken: set[str],
+    ) -> Pairing:
+        """`held` is what each chat of the lineage will say, and `taken` are those planned for."""
+        said = said_in(self._source.chats, chat)
+        if chat.id in held and chat.id not in taken and holds(held[chat.id], said):
+            taken.add(chat.id)
+            return Pairing(is_settled=True)
+        if any(holds(each, said) for each in held.values()):
+            return Pairing(is_redundant=True)
+        continued = (
+            each
+            for each in sorted(
+                members, key=lambda each: (each.id != chat.id, -each.messages, each.id)
+            )
+            if each.id not in taken
+            and compare_versions(self._source.chats, chat, self._profile.chats, each)
+            is VersionComparison.NEWER
+        )
+        if present := next(continued, None):
+            new_id, title = present.id, present.title
+        elif chat.id not in held:
+            new_id, title = chat.id, None
+        else:
+            new_id = next(each for each in self._new_ids(chat, said, held) if each not in held)
+            title = f"{_EARLIER_LABEL.sub('', chat.title or 'Untitled chat')} (from {self._label})"
+        held[new_id] = said
+        taken.add(new_id)
+        return Pairing(self._renumbering(chat, new_id, title), sibling=present or members[0])
+
+    @staticmethod
+    def _new_ids(chat: Conversation, said: Said, held: dict[str, Said]) -> Iterator[str]:
+        """By where it parts from the others, so that a copy which was deleted is known again."""
+        own = set(said).intersection(*(beyond(said, each) for each in held.values()))
+        first = next(
+            (f"{name}:{(text or '')[:200]}" for name, text in said.items() if name in own), ""
+        )
+        return (copy_id(chat.id, CopyKind.BRANCH, first, str(number)) for number in count())
+
+    def _renumbering(self, chat: Conversation, new_id: str, title: str | None) -> Renumbering:
+        family = self._profile.catalog.family_of(new_id)[1:] if new_id in self._here else []
+        known = {lineage(each.id): each.id for each in family}
+        ids = {chat.id: new_id}
+        for child in self._source.catalog.family_of(chat.id)[1:]:
+            is_free = new_id == chat.id and (
+                child.id not in self._here or child.id in known.values()
+            )
+            fresh = child.id if is_free else copy_id(child.id, CopyKind.BRANCH, new_id)
+            ids[child.id] = known.get(lineage(child.id), fresh)
+        if all(old == new for old, new in ids.items()):
+            return SAME_IDS
+        return Renumbering(ids, {chat.id: title} if title and new_id != chat.id else {})

@@ -1,0 +1,1 @@
+"""`prune`: removes chats and blobs, and gives their space back."""

@@ -1,0 +1,77 @@
+"""Takes chats out of Cursor's search index, and puts them back."""
+
+from collections.abc import Collection, Iterator
+from itertools import zip_longest
+
+from cursorkit.sqlite.database import Database, quoted
+from cursorkit.sqlite.writing import OwnDatabase
+from cursorkit.text.jsontext import Json
+
+_CHATS, _TEXT, _CANDIDATES = "conversations", "conversation_fts", "conversation_search_candidates"
+_ROWID = "fts_rowid"
+
+SavedRows = dict[str, dict[str, list[dict[str, Json]]]]
+"""For each chat and table, its rows by column."""
+
+
+def _columns(index: Database, table: str) -> list[str]:
+    return [name for (name,) in index.query("SELECT name FROM pragma_table_info(?)", [table])]
+
+
+def _rows(index: Database, table: str, column: str, value: Json) -> Iterator[dict[str, Json]]:
+    if names := _columns(index, table):
+        for cells in index.query(f"SELECT * FROM {quoted(table)} WHERE {column} = ?", [value]):
+            yield dict(zip(names, cells, strict=True))
+
+
+def indexed_rows(index: Database, chat_ids: Collection[str]) -> SavedRows:
+    """Never those of a cloud agent, whose text is nowhere else."""
+    listed = {row.get("id") for table in (_CHATS, _CANDIDATES) for row in index.records(table)}
+    saved: SavedRows = {}
+    for chat_id in sorted(filter(listed.__contains__, chat_ids)):
+        chats = [
+            row
+            for row in _rows(index, _CHATS, "id", chat_id)
+            if row.get("source", "local") == "local"
+        ]
+        texts = [text for row in chats for text in _rows(index, _TEXT, "rowid", row.get(_ROWID))]
+        candidates = list(_rows(index, _CANDIDATES, "id", chat_id))
+        if chats or candidates:
+            saved[chat_id] = {_CHATS: chats, _TEXT: texts, _CANDIDATES: candidates}
+    return saved
+
+
+def take_out(index: OwnDatabase, chat_ids: Collection[str]) -> None:
+    has_text = bool(_columns(index, _TEXT))
+    for chat_id, tables in indexed_rows(index, chat_ids).items():
+        for row in tables[_CHATS]:
+            if has_text:
+                index.run(f"DELETE FROM {_TEXT} WHERE rowid = ?", row.get(_ROWID))
+            local = " AND source = 'local'" if "source" in row else ""
+            index.run(f"DELETE FROM {_CHATS} WHERE id = ?{local}", chat_id)
+        if tables[_CANDIDATES]:
+            index.run(f"DELETE FROM {_CANDIDATES} WHERE id = ?", chat_id)
+    if has_text:  # a deleted row's words would outlive even VACUUM
+        index.run(f"INSERT INTO {_TEXT} ({_TEXT}) VALUES ('rebuild')")
+
+
+def put_back(index: OwnDatabase, saved: SavedRows) -> None:
+    """Except for a chat that Cursor has indexed again."""
+
+    def insert(table: str, row: dict[str, Json]) -> None:
+        known = {n: cell for n, cell in row.items() if n in ("rowid", *_columns(index, table))}
+        names, marks = ", ".join(map(quoted, known)), ", ".join("?" * len(known))
+        index.run(f"INSERT OR IGNORE INTO {table} ({names}) VALUES ({marks})", *known.values())
+
+    present, moved = indexed_rows(index, saved), list[tuple[dict[str, Json], Json]]()
+    for tables in (each for chat_id, each in saved.items() if chat_id not in present):
+        for row in tables[_CANDIDATES]:
+            insert(_CANDIDATES, row)
+        moved += zip_longest(tables[_CHATS], tables[_TEXT])
+    for row, text in moved:
+        number = row.get(_ROWID)
+        if number is not None and list(_rows(index, _CHATS, _ROWID, number)):
+            number = index.scalar(f"SELECT max({_ROWID}) + 1 FROM {_CHATS}")
+        insert(_CHATS, row | {_ROWID: number})
+        if text:
+            insert(_TEXT, {"rowid": number, **text})
