@@ -1,12 +1,15 @@
 """The timed commands, each with the check of its answer against the generator's truth."""
 
 import hashlib
+import os
 import re
 import sqlite3
 import sys
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
+
+import apsw
 
 from tests.bench.locks import lock_times
 from tests.bench.measurement import Job
@@ -218,6 +221,59 @@ def diff(subject):
         yield once
 
 
+def archive_first(subject):
+    with subject.output("archive") as directory:
+        outcome = subject.cursorkit("archive", directory)
+        expect("archived chats", len(outcome.document()["added"]), subject.truth.active)
+    return outcome
+
+
+@contextmanager
+def archive_again(subject):
+    """After one chat was saved again."""
+    chat = subject.truth.token_chat
+
+    def once():
+        with closing(apsw.Connection(os.fspath(subject.database))) as connection:
+            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+            changed = "json_set(CAST(value AS TEXT), '$.subtitle', hex(randomblob(8)))"
+            statement = (
+                f"REPLACE INTO cursorDiskKV SELECT key, {changed} FROM cursorDiskKV WHERE key = ?"
+            )
+            connection.execute(statement, [f"composerData:{chat}"])
+        outcome = subject.cursorkit("archive", directory)
+        expect("updated chats", outcome.document()["updated"], [chat])
+        return outcome, ""
+
+    with subject.output("archive") as directory:
+        subject.cursorkit("archive", directory).succeeded()
+        yield once
+
+
+@contextmanager
+def prune(subject):
+    """Half of the projects. It is undone afterwards."""
+    projects = subject.truth.projects[::2]
+    chosen = [word for each in projects for word in ("--workspace", each.folder)]
+
+    def once():
+        with subject.output("archive") as directory:
+            command = ["prune", *chosen, "--archive", directory]
+            estimate = subject.cursorkit(*command, "--dry-run").document()["bytes_after"]
+            outcome = subject.cursorkit(*command, "--yes")
+            found = outcome.document()
+            freed = found["bytes_before"] - subject.database_bytes
+            subject.cursorkit("undo", "--yes").succeeded()
+        expect("chats of other projects", set(found["removed"]) - chats_of(projects), set())
+        return (
+            outcome,
+            f"freed {freed / 1e6:,.0f} MB of {(found['bytes_before'] - estimate) / 1e6:,.0f} "
+            "estimated",
+        )
+
+    yield once
+
+
 def show_help(subject):
     outcome = subject.run(CURSORKIT, "--help").succeeded()
     expect("migrate is listed", "migrate" in outcome.stdout, True)
@@ -246,8 +302,11 @@ JOBS = {
         Job("audit", reading(audit), 8, large_target=6),
         Job("recover", reading(recover), 15),
         Job("snapshot", reading(snapshot), 1.2, Subject.sha256sum),
+        Job("archive", reading(archive_first), 6, copies=2),
+        Job("archive-again", archive_again, 1.5, copies=2),
         Job("migrate", migration(), 1.2, large_target=0.5, is_frugal=True),
         Job("migrate-all", migration(everything=True), 20),
         Job("diff", diff, 4, copies=3),
+        Job("prune", prune, 15, copies=2),
     )
 }

@@ -160,3 +160,23 @@ def test_a_chat_made_between_a_stop_and_its_resumption_is_not_set_aside(home, ru
     run("undo", "--yes")
     run(*command)
     assert listed(sample.data, home / "shop") == chats
+
+
+def test_a_stored_version_2_journal_can_be_undone(tmp_path, run):
+    """It is that of a prune, whose rows are in `archive`."""
+    stored = shutil.copytree(FIXTURE.with_name("journal-v2"), tmp_path / "stored")
+    data = stored / "after"
+    name = hashlib.sha256(os.fsencode(os.path.normcase(os.path.realpath(data)))).hexdigest()[:16]
+    journal = shutil.copytree(
+        stored / "journal", tmp_path / "state/journals" / name / "0001-20260101-120000"
+    )
+    plan, header = (
+        json.loads((journal / each).read_bytes()) for each in ("plan.json", "operation.json")
+    )
+    plan["intent"]["archive"] = str(stored / "archive")
+    (journal / "plan.json").write_bytes(text := json.dumps(plan).encode())
+    header |= {"data": str(data), "plan_sha256": hashlib.sha256(text).hexdigest()}
+    (journal / "operation.json").write_bytes(json.dumps(header).encode())
+    assert (header["version"], contents(data) == contents(stored / "before")) == (2, False)
+    run("undo", "--data", data, "--yes")
+    assert contents(data) == contents(stored / "before")

@@ -1,10 +1,13 @@
 import os
+import plistlib
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from tests.support import posix_only
 
 RECIPES = Path(__file__).parents[2] / "recipes"
 EXPECTED = {
@@ -15,6 +18,11 @@ EXPECTED = {
         "applied",
     ],
     "new-laptop.sh": [r"Import 4 chats", r"Add a checkout page +\S+/home/work/app", r"\n4 chats\."],
+    "nightly-backup.sh": [r"4 new", r"Nothing is new", r"brought back.*\n  Fix the cart total"],
+    "two-machines.sh": [r"Import 1 chat", r"(?s)(Nothing to do: the data already has the 5.*){3}"],
+    "worktree.sh": [r"Copy 2 chats", r"\(1\) Fix the cart total +\S+/app-feature"],
+    "colleague.sh": [r"second search found none", r"Import 1 chat from \S+cart.zip into \S+/shop"],
+    "shrink-database.sh": [r"would free about", r"Prune 2 chats", r"rm -rf dist", r"Import 1 chat"],
     "corrupted-database.sh": [
         r"4 chats can be recovered",
         r"\n4 chats\.",
@@ -31,7 +39,7 @@ EXPECTED = {
 
 def test_every_recipe_is_checked_and_listed():
     names = {path.name for path in RECIPES.iterdir()} - {"README.md", "sample.sh", "__pycache__"}
-    assert names == set(EXPECTED)
+    assert {name for name in names if name.endswith((".sh", ".py"))} == set(EXPECTED)
     assert all(f"({name})" in (RECIPES / "README.md").read_text() for name in names)
 
 
@@ -48,3 +56,16 @@ def test_recipe(name, home, monkeypatch):
     for pattern in EXPECTED[name]:
         assert re.search(pattern, done.stdout), done.stdout
     assert list(home.iterdir()) == []
+
+
+@posix_only
+def test_the_scheduled_commands_run(sample, home):
+    sample.chat(sample.project("app"))
+    page = (RECIPES.parent / "docs/archives.md").read_text(encoding="utf-8")
+    job = plistlib.loads((RECIPES / "cursorkit.archive.plist").read_bytes())
+    cron = re.search(r"`30 2 \* \* \* (.*?)`", page)[1]
+    assert job["ProgramArguments"][-1] == cron
+    assert re.search(r'/TR "\S+ archive \S+ --quiet"', page)
+    command = cron.replace("/usr/local/bin", str(Path(sys.executable).parent))
+    subprocess.run([*job["ProgramArguments"][:-1], command], check=True, capture_output=True)
+    assert (home / "cursor-archive/cursorkit-archive.json").exists()

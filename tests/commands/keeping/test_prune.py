@@ -1,4 +1,5 @@
 import base64
+import gzip
 import hashlib
 import json
 import random
@@ -32,7 +33,6 @@ from tests.rich import (
 )
 from tests.support import contents, file_bytes, linux_only, rows, sql, value
 
-FIXTURE = Path(__file__).parents[3] / "fixtures" / "journal-v2"
 NOW = 4_000_000_000_000
 OLD = ["--older-than", "2090-01-01"]
 
@@ -152,8 +152,6 @@ def test_it_takes_all_of_a_chat_and_nothing_of_another(sample, app, home, run, v
 
 
 def _everything(root):
-    import gzip
-
     for name, data in file_bytes(root).items():
         yield gzip.decompress(data) if name.endswith(".gz") else data or b""
 

@@ -68,7 +68,8 @@ class RowArchiver:
     ) -> None:
         self._profile, self._store, self._archive = profile, profile.chats, archive
         self._lists, self._masking, self._is_deep = lists, masking, is_deep
-        self._seen: dict[Path, set[bytes]] = defaultdict(set)
+        self._unvisited: dict[Path, set[bytes]] = {}
+        self._is_first = not archive.chat_ids()
 
     def _entries(self, chat: Conversation) -> dict[Slot, Json]:
         """The one that decides its workspace, and any that holds its messages."""
@@ -227,19 +228,25 @@ class RowArchiver:
             self._lists.remove(slot, chat.id)
         return self._add_blobs(update) or is_changed
 
+    def _unvisited_in(self, file: Path) -> set[bytes]:
+        if file not in self._unvisited:
+            self._unvisited[file] = {*citations.stored_digests(self._store.open(file))}
+        return self._unvisited[file]
+
     def _add_blobs(self, update: RowUpdate) -> bool:
         archive, is_changed = self._archive, False
 
         def is_wanted(key: str) -> bool:
-            return self._is_deep or not archive.has_key(DISK_KV, key)
+            return self._is_deep or self._is_first or not archive.has_key(DISK_KV, key)
 
         cited = set[bytes]().union(*update.cited.values())
         for file in dict.fromkeys(
             [*(each.path for each in self._store.global_files), *update.cited]
         ):
             # A blob that is left out must count against every chat that reaches it.
-            seen = set() if self._masking.mask else self._seen[file]
-            for stored in citations.reachable(self._store.open(file), cited, seen, is_wanted):
+            unvisited = self._unvisited_in(file) if cited else set()
+            unvisited = unvisited.copy() if self._masking.mask else unvisited
+            for stored in citations.reachable(self._store.open(file), cited, unvisited, is_wanted):
                 old = archive.database.get(DISK_KV, stored.key) if self._is_deep else None
                 is_better = old is None or (old != stored and not citations.matches_its_hash(old))
                 if stored.value is None:

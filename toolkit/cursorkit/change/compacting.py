@@ -87,7 +87,7 @@ def rebuild(live: LiveDatabase, changes: Iterable[RowChange], progress: Progress
         new.run(
             "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA secure_delete = ON; "
             "PRAGMA cache_size = -48000; PRAGMA temp_store = MEMORY; "
-            "CREATE TEMP TABLE gone (name, id, PRIMARY KEY (name, id)) WITHOUT ROWID"
+            "CREATE TEMP TABLE gone (name TEXT, id INTEGER, PRIMARY KEY (name, id)) WITHOUT ROWID"
         )
         new.run("ATTACH ? AS old; BEGIN", f"{file_uri(live.path)}?immutable=1")
         nulls = [each for each in changes if _note_removal(old, new, each, live.is_resumed)]

@@ -4,7 +4,6 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
-from typing import NamedTuple
 
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import UnreadableError
@@ -16,29 +15,21 @@ from cursorkit.format.tables import DISK_KV, KEY_VALUE_TABLES
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.parallel import Rowids, map_parts
 from cursorkit.sqlite.sizing import table_pages
-from cursorkit.text.protobuf import DIGEST_BYTES
 
 Keeper = str | int | None
 """A chat's id, a blob's number, or None for what is always kept."""
 _SHARED = object()
+_Scanned = tuple[str, int, set[bytes], str | None]
+"""A key, the size of its value, the blobs that it cites, and why it may cite more."""
 
 
-class _Scanned(NamedTuple):
-    key: str
-    size: int
-    cited: bytes
-    flaw: str | None
-
-
-def _scan_part(table: str, database: Database, rowids: Rowids) -> list[_Scanned]:
+def _scan_part(
+    table: str, stored: frozenset[bytes], database: Database, rowids: Rowids
+) -> list[_Scanned]:
+    rows = database.scan(table, rowids=rowids)
     return [
-        _Scanned(
-            row.key,
-            row.size,
-            b"".join(each for each in citations.cited_by(row) if len(each) == DIGEST_BYTES),
-            citations.undecodable(row),
-        )
-        for row in database.scan(table, rowids=rowids)
+        (row.key, row.size, citations.cited_by(row) & stored, citations.undecodable(row))
+        for row in rows
     ]
 
 
@@ -48,12 +39,9 @@ class References:
     def __init__(self, profile: Profile, database: Database) -> None:
         self._profile, self.database = profile, database
         self._numbers: dict[bytes, int] = {}
-        for family in (keys.BLOB, keys.CONTENT):
-            for digest in filter(
-                None, map(citations.digest_in, database.keys(DISK_KV, family.prefix))
-            ):
-                self._numbers.setdefault(digest, len(self._numbers))
-        self.digests = [*self._numbers]
+        for digest in citations.stored_digests(database):
+            self._numbers.setdefault(digest, len(self._numbers))
+        self.digests, self._stored = [*self._numbers], frozenset(self._numbers)
         self.bytes: Counter[Keeper] = Counter()
         self.flaws: dict[Keeper, str] = {}
         """Why an owner may cite more than was seen."""
@@ -98,7 +86,7 @@ class References:
     def _add_table(self, database: Database, table: str) -> None:
         is_global = database.path == self.database.path
         owners, key_sizes, sizes = list[Keeper](), array("I"), array("q")
-        scan = partial(_scan_part, table)
+        scan = partial(_scan_part, table, self._stored)
         for part in map_parts(database, table, scan, "Tracing blobs", self._profile.progress):
             for key, size, cited, flaw in part:
                 owner = self._owner_of(key) if is_global and table == DISK_KV else None
@@ -116,16 +104,12 @@ class References:
         if is_global:
             self._rows[table] = owners, key_sizes, sizes
 
-    def _add_citations(self, owner: Keeper, cited: bytes) -> None:
-        found = (
-            self._numbers.get(cited[n : n + DIGEST_BYTES])
-            for n in range(0, len(cited), DIGEST_BYTES)
-        )
-        numbers = [each for each in found if each is not None]
-        if not isinstance(owner, int):
-            self._roots[owner].update(numbers)
-        elif numbers:
+    def _add_citations(self, owner: Keeper, cited: set[bytes]) -> None:
+        numbers = map(self._numbers.__getitem__, cited)
+        if isinstance(owner, int):
             self._edges.setdefault(owner, array("I")).extend(numbers)
+        else:
+            self._roots[owner].update(numbers)
 
     @property
     def chat_ids(self) -> set[str]:

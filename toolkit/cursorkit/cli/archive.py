@@ -1,3 +1,4 @@
+import os
 import sys
 
 import click
@@ -39,6 +40,8 @@ def command(
         ):
             raise CursorkitError("Nothing was written.")
 
+    if not os.path.exists(destination) and not chosen.is_set:
+        run.full_copy = run.full_copy or None  # all will be read, which is quicker in a whole copy
     with run.open() as profile:
         result = archive_chats(
             profile, destination, chosen, redact=redact, deep=deep, on_secrets=tell

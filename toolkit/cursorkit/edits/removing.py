@@ -194,6 +194,8 @@ class Remover:
     def archive(self, plan: Plan, root: Path) -> None:
         """The chats, so that they can be read there; and then whatever else is to go."""
         profile = self._profile
+        profile.reader.release()
+        profile.reader.prefer_in_place(is_closed=True)  # the write lock is held
         with write_archive(root, describe_archive(profile, root)) as archive:
             Archiver(profile, archive, deep=True).add(self._chats)
             for path, change in discarded_rows(plan.steps, plan.require_spool()):

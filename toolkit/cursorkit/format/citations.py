@@ -9,13 +9,14 @@ import binascii
 import hashlib
 import re
 import string
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from cursorkit.format import keys
 from cursorkit.format.keys import ValueKind
 from cursorkit.format.tables import DISK_KV
 from cursorkit.sqlite.database import Database, Row
+from cursorkit.text import bytesearch
 from cursorkit.text.jsontext import BadJsonError, check_structure
 from cursorkit.text.protobuf import DIGEST_BYTES, NotProtobufError, delimited_fields
 
@@ -23,6 +24,7 @@ _ALPHABET = (string.ascii_letters + string.digits + "+/-_").encode()
 _TEXT = string.printable.encode()
 _CLASSES = bytes(ord("a" if n in _ALPHABET else "." if n in _TEXT else "!") for n in range(256))
 _SHORTEST_ENCODED = b"a" * 43
+_AFTER_LENGTH = re.compile(rb" (?=(.{32}))", re.DOTALL)  # in a protobuf, a hash follows 0x20
 _RUN = re.compile(rb"a*")
 _HEX_RUN = re.compile(rb"[0-9a-fA-F]{64,}")
 _HEX = re.compile(rb"(?:[0-9a-fA-F]{2})+")
@@ -59,7 +61,8 @@ def cited_by(row: Row) -> set[bytes]:
     data, found = row.value or b"", set[bytes]()
     if row.key.startswith(_HOST_LISTS):  # these hold hashes with nothing before them
         found.update(data[n : n + DIGEST_BYTES] for n in range(len(data) - DIGEST_BYTES + 1))
-    _gather(data.replace(b"\\/", b"/") if data[:1] in b'{["' else data, found, 0)
+    is_escaped = data[:1] in b'{["' and bytesearch.contains(data, b"\\/")
+    _gather(data.replace(b"\\/", b"/") if is_escaped else data, found, 0)
     return found
 
 
@@ -67,8 +70,10 @@ def _gather(data: bytes, found: set[bytes], depth: int) -> None:
     if len(data) == DIGEST_BYTES:
         found.add(data)
     classes, position = data.translate(_CLASSES), 0
+    if classes.count(b"!", 0, 512) > 64:  # there is little text to pass over
+        found.update(_AFTER_LENGTH.findall(data))
+        position = len(data)
     while (binary := classes.find(b"!", position)) >= 0:
-        # In a protobuf, a hash follows its length, 0x20.
         if (space := data.find(b" ", max(binary - DIGEST_BYTES, position))) < 0:
             break
         position = space + 1
@@ -146,21 +151,26 @@ def _is_protobuf(data: bytes) -> bool:
     return True
 
 
+def stored_digests(database: Database) -> Iterator[bytes]:
+    """Of every blob of either kind, from the key index alone."""
+    for family in keys.families(value=ValueKind.HASHED):
+        for key, _ in database.rowids(DISK_KV, family.prefix):
+            with suppress(binascii.Error):
+                yield binascii.unhexlify(key[-64:])
+
+
 def reachable(
     database: Database,
-    cited: Iterable[bytes],
-    seen: set[bytes],
+    cited: set[bytes],
+    unvisited: set[bytes],
     is_wanted: Callable[[str], bool] = lambda key: True,
 ) -> Iterator[Row]:
-    """Each stored blob that those hashes lead to, once. The walk ends at an unwanted one."""
-    pending = sorted(cited)
-    while pending:
-        if (digest := pending.pop()) in seen:
-            continue
-        name = digest.hex()
-        for key in (keys.BLOB.prefix + name, keys.CONTENT.prefix + name):
-            if database.size_of(DISK_KV, key) is not None:
-                seen.add(digest)
+    """The blobs that those hashes lead to. Each leaves `unvisited`; an unwanted one is an end."""
+    while found := cited & unvisited:
+        unvisited -= found
+        cited = set()
+        for digest in sorted(found):
+            for key in (keys.BLOB.prefix + digest.hex(), keys.CONTENT.prefix + digest.hex()):
                 if is_wanted(key) and (row := database.get(DISK_KV, key)):
-                    pending += cited_by(row) - seen
+                    cited |= cited_by(row) & unvisited
                     yield row

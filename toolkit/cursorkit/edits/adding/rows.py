@@ -172,9 +172,10 @@ class RowImporter:
         """Shared rows are named by their content, so one that is there is never touched."""
         for file, closure in self._theirs.closures.items():
             cited = self._cited[file].union(filter(None, map(citations.digest_in, closure.present)))
-            for done, row in enumerate(
-                citations.reachable(self._theirs.open(file), cited, set()), 1
-            ):
+            found = citations.reachable(
+                database := self._theirs.open(file), cited, {*citations.stored_digests(database)}
+            )
+            for done, row in enumerate(found, 1):
                 self._progress("Planning blobs", done, max(done, len(closure.present)))
                 existing = self._editor.get(DISK_KV, row.key)
                 is_absent = (existing is None or existing.is_null) and row.key not in self.blobs
