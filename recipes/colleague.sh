@@ -6,7 +6,7 @@ cursorkit archive cart.zip --chat "Fix the cart total" --redact
 
 # The colleague has a Cursor of their own, and a checkout elsewhere.
 export CURSORKIT_DATA="$work/colleague"
-python -c 'import pathlib, cursorkit.sample.builder as b; b.SampleHome(pathlib.Path("colleague").absolute()).project("shop")'
+python -m cursorkit.sample colleague --no-chats
 
 cursorkit show "Fix the cart total" --data cart.zip
-cursorkit import cart.zip --map "$code/app=$work/colleague/shop" --yes
+cursorkit import cart.zip --map "$code/app=$work/colleague/code/app" --yes

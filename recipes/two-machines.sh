@@ -1,20 +1,22 @@
 #!/usr/bin/env bash
 # Keep two machines in step through a shared folder. Each writes its own archive, and imports the
-# other's while Cursor is closed (or with --on-quit).
+# other's while Cursor is closed, or with --on-quit.
 source "$(dirname "$0")/sample.sh"
 
-laptop="$work/laptop"
-python -m cursorkit.sample "$laptop"
-cursorkit copy "Clean the build" --to "$laptop/code/app" --data "$laptop" --yes >/dev/null # a chat that only it has
+desktop="$work/home" laptop="$work/laptop"
+python -m cursorkit.sample "$laptop" --no-chats
 
-for _ in 1 2; do
-  # On the laptop:
-  cursorkit archive shared/laptop --data "$laptop"
+carry() { # from the first machine to the second
+  cursorkit archive "shared/$(basename "$1")" --data "$1"
+  cursorkit import "shared/$(basename "$1")" --map "$1=$2" --keep-both --skip-deleted --yes --data "$2"
+}
 
-  # On the desktop:
-  cursorkit import shared/laptop --map "$laptop=$work/home" --keep-both --skip-deleted --yes
-  cursorkit archive shared/desktop
+carry "$desktop" "$laptop"
 
-  # On the laptop:
-  cursorkit import shared/desktop --map "$work/home=$laptop" --keep-both --skip-deleted --yes --data "$laptop"
-done
+# This stands in for a new chat on the laptop.
+cursorkit copy "Clean the build" --to "$laptop/code/app" --data "$laptop" --yes >/dev/null
+carry "$laptop" "$desktop"
+
+# From now on there is nothing to do, in either direction.
+carry "$desktop" "$laptop"
+carry "$laptop" "$desktop"

@@ -100,7 +100,7 @@ def test_a_damaged_unfinished_journal_stops_writes_and_no_read(unfinished, comma
 def test_a_newer_journal_is_refused_and_blocks_no_other_move(sample, command, home, run):
     run(*command)
     header = latest(run) / "operation.json"
-    header.write_bytes(json.dumps(json.loads(header.read_bytes()) | {"version": 2}).encode())
+    header.write_bytes(json.dumps(json.loads(header.read_bytes()) | {"version": 3}).encode())
     before = file_bytes(home)
     assert "Upgrade cursorkit" in run("undo", "--yes", code=1).stderr
     assert file_bytes(home) == before

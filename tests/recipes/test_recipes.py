@@ -19,10 +19,22 @@ EXPECTED = {
     ],
     "new-laptop.sh": [r"Import 4 chats", r"Add a checkout page +\S+/home/work/app", r"\n4 chats\."],
     "nightly-backup.sh": [r"4 new", r"Nothing is new", r"brought back.*\n  Fix the cart total"],
-    "two-machines.sh": [r"Import 1 chat", r"(?s)(Nothing to do: the data already has the 5.*){3}"],
+    "two-machines.sh": [
+        r"Import 4 chats",
+        r"Import 1 chat",
+        r"(?s)(Nothing to do: the data already has the 5.*){2}",
+    ],
     "worktree.sh": [r"Copy 2 chats", r"\(1\) Fix the cart total +\S+/app-feature"],
-    "colleague.sh": [r"second search found none", r"Import 1 chat from \S+cart.zip into \S+/shop"],
-    "shrink-database.sh": [r"would free about", r"Prune 2 chats", r"rm -rf dist", r"Import 1 chat"],
+    "colleague.sh": [
+        r"second search found none",
+        r"Import 1 chat from \S+cart.zip into \S+/colleague/code/app",
+    ],
+    "shrink-database.sh": [
+        r"would free about",
+        r"Prune 2 chats",
+        r"1 match in 1 chat",
+        r"Import 1 chat",
+    ],
     "corrupted-database.sh": [
         r"4 chats can be recovered",
         r"\n4 chats\.",

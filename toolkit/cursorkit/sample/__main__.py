@@ -11,11 +11,12 @@ from cursorkit.sample.demo import build_demo_home
 @click.command()
 @click.argument("home", type=click.Path(file_okay=False, path_type=Path))
 @click.argument("system", type=click.Choice([each.value for each in Platform]), required=False)
-def main(home: Path, system: str | None) -> None:
+@click.option("--no-chats", is_flag=True, help="Only the projects, as on a new machine.")
+def main(home: Path, system: str | None, no_chats: bool) -> None:
     """Build made-up Cursor data in HOME, a new or empty directory."""
     if home.exists() and any(home.iterdir()):
         raise click.ClickException(f"{home} is not empty. Name a new or empty directory.")
-    build_demo_home(home.absolute(), *([Platform(system)] if system else []))
+    build_demo_home(home.absolute(), Platform(system) if system else None, has_chats=not no_chats)
 
 
 if __name__ == "__main__":

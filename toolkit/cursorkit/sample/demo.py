@@ -7,7 +7,9 @@ from cursorkit.sample import rows
 from cursorkit.sample.builder import Era, SampleHome
 
 
-def build_demo_home(home: Path, platform: Platform | None = None) -> SampleHome:
+def build_demo_home(
+    home: Path, platform: Platform | None = None, *, has_chats: bool = True
+) -> SampleHome:
     """Projects `code/app` and `code/api`, with real folders unless it is another system's home."""
     sample = SampleHome(home, platform=platform)
     if platform is None:
@@ -15,6 +17,8 @@ def build_demo_home(home: Path, platform: Platform | None = None) -> SampleHome:
     else:
         root = "c:/Users/me" if platform is Platform.WINDOWS else "/Users/me"
         app, api = sample.open(f"{root}/code/app"), sample.open(f"{root}/code/api")
+    if not has_chats:
+        return sample
     checkout = sample.chat(app, "Add a checkout page")
     sample.transcript(app, checkout, "Add a checkout page", "Done.")
     sample.chat(app, "Fix the cart total")
