@@ -78,6 +78,38 @@ def call_part(call: Fields, read_text: ReadText | None = None) -> dict[str, Json
     return part | {"status": status, "error": _texts(content)}
 
 
+def time_of(call: Fields) -> int | None:
+    return call.number(STARTED_AT) or call.number(ENDED_AT)
+
+
+def file_path(call: Fields) -> str:
+    """The file that it read, edited or deleted. Empty for any other call."""
+    return next((call.text(n, _ARGUMENTS, 1) for n in (_READ, _EDIT, _DELETE) if n in call), "")
+
+
+def file_result(call: Fields, read_blob: Callable[[bytes], bytes]) -> dict[str, Json]:
+    """What such a call tells of the file, under the names that its JSON form has. Texts are bytes.
+
+    Raises `BadJsonError` if the blob with a read's text is absent or damaged.
+    """
+    edit, delete, read = (call.inner(n, _RESULT, _SUCCESS) for n in (_EDIT, _DELETE, _READ))
+    texts = {
+        "beforeFullFileContent": edit.all(6),
+        "afterFullFileContent": edit.all(7),
+        "prevContent": delete.all(4),
+        "content": read.all(1) or read.all(6),
+    }
+    result: dict[str, Json] = {name: bytes(found[-1]) for name, found in texts.items() if found}
+    if digest := read.raw(10) or read.raw(9):
+        result["content"] = read_blob(digest)
+    numbers = {
+        "exceededLimit": read.number(3),
+        "totalLines": read.number(4),
+        "fileSize": read.number(5) or delete.number(3),
+    }
+    return result | {name: number for name, number in numbers.items() if number}
+
+
 def _texts(message: Fields) -> str:
     return "\n".join(strings_in(message.data))
 

@@ -5,21 +5,21 @@ that is in archives, or gone. Its turns are never summarised, and have the times
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import chain, islice
 
 from cursorkit.format.messages import parse_message
-from cursorkit.format.model import Message, Source, StoredMessage
+from cursorkit.format.model import Message, OpenDatabase, Source, StoredMessage
 from cursorkit.format.state.blob_source import BlobSource, EndlessStateError
-from cursorkit.format.state.turns import USER_SHELL, TurnReader
+from cursorkit.format.state.turns import USER_SHELL, StepCall, TurnReader
 from cursorkit.format.times import STEP_TIME, epoch_ms, parse_time
 from cursorkit.text.jsontext import BadJsonError, as_dict
 from cursorkit.text.protobuf import Fields
 
 _CONTEXT, _TURNS, _WORKSPACES, _OLD_ARCHIVE, _ARCHIVES, _TIMINGS = 1, 8, 9, 11, 13, 14
-_SUBAGENTS, _STARTED_AT, _STORED_SUBAGENTS = 16, 26, 31
+_OLD_FILES, _FILES, _SUBAGENTS, _STARTED_AT, _STORED_SUBAGENTS = 12, 15, 16, 26, 31
 
 
 def _parsed(stored: StoredMessage) -> Message:
@@ -66,6 +66,26 @@ class AgentState:
 
     def workspaces(self) -> list[str]:
         return [bytes(each).decode(errors="replace") for each in self._fields.all(_WORKSPACES)]
+
+    def blobs(self) -> BlobSource:
+        return self._blobs.afresh()
+
+    def files(self) -> Iterator[tuple[str, bytes, bytes]]:
+        """Each edited file's path, and the digests of its first and its latest text, if kept."""
+        for entry in map(_leniently, self._fields.all(_OLD_FILES)):
+            yield entry.text(1), b"", entry.raw(2)
+        for entry in map(_leniently, self._fields.all(_FILES)):
+            texts = _leniently(entry.raw(2))
+            yield entry.text(1), texts.raw(2), texts.raw(1)
+
+    def calls(self) -> Iterator[StepCall | BadJsonError]:
+        """The tool calls of its turns, as stored. An error stands for each part that is lost."""
+        reader = self._turn_reader()
+        try:
+            for turn in self.turns:
+                yield from reader.calls(turn)
+        except EndlessStateError:
+            yield BadJsonError("the rest only repeats itself")
 
     def subagents(self) -> Iterator[str]:
         entries = chain(self._fields.all(_SUBAGENTS), self._fields.all(_STORED_SUBAGENTS))
@@ -185,3 +205,6 @@ class AgentState:
         shown = set(opening)
         yield from (read(e) for e in archived if isinstance(e, StoredMessage) or e not in shown)
         yield from map(read, self.context[len(opening) :])
+
+
+OpenState = Callable[[OpenDatabase], AgentState | None]

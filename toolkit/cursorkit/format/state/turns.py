@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 from cursorkit.format.model import StoredMessage
 from cursorkit.format.state import calls
@@ -14,6 +15,13 @@ USER_SHELL = "UserShell"
 _AGENT_TURN, _SHELL_TURN = 1, 2
 _REPLY, _CALL, _THINKING = 1, 2, 3
 _DEEPEST = 8
+
+
+class StepCall(NamedTuple):
+    step: bytes
+    """The digest of the step that holds it."""
+    call: Fields
+    prompt: str = ""
 
 
 class TurnReader:
@@ -37,6 +45,22 @@ class TurnReader:
             yield from self._guarded(agent.raw(1), self._prompt)
         for step in agent.all(2):
             yield from self._guarded(bytes(step), self._step)
+
+    def calls(self, turn: bytes) -> Iterator[StepCall | BadJsonError]:
+        try:
+            agent = self._blobs.fields(turn).inner(_AGENT_TURN)
+        except (BadJsonError, NotProtobufError) as error:
+            yield BadJsonError(str(error))
+            return
+        said = next(self._guarded(agent.raw(1), self._prompt)).value
+        prompt = said["content"] if isinstance(said, dict) else ""
+        for digest in map(bytes, agent.all(2)):
+            try:
+                for step in self._steps(self._blobs.fields(digest)):
+                    if _CALL in step:
+                        yield StepCall(digest, call_of(step), prompt)
+            except (BadJsonError, NotProtobufError) as error:
+                yield BadJsonError(str(error))
 
     def _gap(self, digest: bytes, error: ValueError) -> StoredMessage:
         is_explained = isinstance(error, BadJsonError)
@@ -77,29 +101,35 @@ class TurnReader:
         return Fields() if message.flaw or not {*message} <= {1, 2} else message
 
     def _step(self, digest: bytes) -> Iterator[Json]:
-        return self._values(self._blobs.fields(digest), 0)
+        return map(self._value, self._steps(self._blobs.fields(digest)))
 
-    def _values(self, step: Fields, depth: int) -> Iterator[Json]:
+    def _steps(self, step: Fields, depth: int = 0) -> Iterator[Fields]:
+        """The step as it was before any truncation, and then those of its subagent."""
         if depth > _DEEPEST:
             raise BadJsonError("its steps are nested too deep")
-        if _CALL in step:
-            yield from self._call(step.inner(_CALL), depth)
-            return
-        kind = min(step, default=_REPLY)
-        name = {_REPLY: "text", _THINKING: "reasoning"}.get(kind, f"step {kind}")
-        yield {"role": "assistant", "content": [{"type": name, "text": step.text(kind, 1)}]}
-
-    def _call(self, call: Fields, depth: int) -> Iterator[Json]:
+        call = step.inner(_CALL)
         if original := call.raw(calls.TRUNCATED, 1):
             try:
-                yield from self._values(self._blobs.fields(original), depth + 1)
+                yield from self._steps(self._blobs.fields(original), depth + 1)
                 return
             except BadJsonError:
                 if not call.raw(calls.TRUNCATED, 5):
                     raise
-        call = call.inner(calls.TRUNCATED, 5) if call.raw(calls.TRUNCATED, 5) else call
-        time = call.number(calls.STARTED_AT) or call.number(calls.ENDED_AT)
+        yield step
+        for inner in call_of(step).inner(calls.TASK, 2, 1).all(1) if self._with_subagents else ():
+            yield from self._steps(Fields(inner), depth + 1)
+
+    def _value(self, step: Fields) -> Json:
+        if _CALL not in step:
+            kind = min(step, default=_REPLY)
+            name = {_REPLY: "text", _THINKING: "reasoning"}.get(kind, f"step {kind}")
+            return {"role": "assistant", "content": [{"type": name, "text": step.text(kind, 1)}]}
+        call = call_of(step)
         part = calls.call_part(call, self._blobs.text)
-        yield {"role": "assistant", "content": [part], STEP_TIME: time}
-        for step in call.inner(calls.TASK, 2, 1).all(1) if self._with_subagents else ():
-            yield from self._values(Fields(step), depth + 1)
+        return {"role": "assistant", "content": [part], STEP_TIME: calls.time_of(call)}
+
+
+def call_of(step: Fields) -> Fields:
+    """Empty if the step is no tool call."""
+    call = step.inner(_CALL)
+    return call.inner(calls.TRUNCATED, 5) if call.raw(calls.TRUNCATED, 5) else call
