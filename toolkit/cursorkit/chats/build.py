@@ -69,6 +69,7 @@ def build_catalog(
         warnings,
         found.unknown,
         measurer.quick_count,
+        found.states,
     )
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from cursorkit.errors import CursorkitError
 from cursorkit.format.indexes.base import Index
 from cursorkit.format.model import Conversation, State, Workspace
+from cursorkit.format.state.reader import OpenState
 from cursorkit.format.stores.base import DatabaseFile
 from cursorkit.paths.index import PlaceIndex
 from cursorkit.paths.location import Location
@@ -35,6 +36,8 @@ class Catalog:
     """For each thing that was not understood on the way, the chats or files that have it."""
     quick_count: Callable[[Conversation], int] = lambda chat: chat.messages
     """A chat's messages, for less reading. It may count a listed one whose row is NULL."""
+    states: dict[str, list[OpenState]] = field(default_factory=dict)
+    """By chat, a way to open each agent's state that it has."""
 
     @cached_property
     def _related(self) -> dict[str | None, list[str]]:

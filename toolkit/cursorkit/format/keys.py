@@ -80,7 +80,7 @@ FAMILIES = (
     ORIGINAL_FILE := _chat("ofsContent:"),
     STATE := _chat("composerConversationState:", value=_STATE, cites_blobs=True),
     _chat("messageRequestContext:", value=_JSON, is_per_message=True),
-    _chat("codeBlockDiff:", value=_JSON),
+    CODE_BLOCK_DIFF := _chat("codeBlockDiff:", value=_JSON),
     _chat("codeBlockPartialInlineDiffFates:"),
     STATE_POINTER := _chat("agentKv:checkpoint:", value=_POINTER, cites_blobs=True),
     _chat("agentKv:bubbleCheckpoint:", value=_POINTER, cites_blobs=True, is_per_message=True),

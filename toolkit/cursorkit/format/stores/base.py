@@ -24,6 +24,7 @@ from cursorkit.format.model import (
     Workspace,
     WorkspaceLink,
 )
+from cursorkit.format.state.reader import OpenState
 from cursorkit.paths.location import Location
 from cursorkit.paths.platform import Platform
 from cursorkit.reporting import Progress, Warnings
@@ -106,6 +107,7 @@ class Discovery:
     """Those that a state holds: the id, the parent's id, and the content."""
     unknown: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     """For each thing that was not understood, where it was met."""
+    states: dict[str, list[OpenState]] = field(default_factory=lambda: defaultdict(list))
 
     @cached_property
     def folders(self) -> Folders:

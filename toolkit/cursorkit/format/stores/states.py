@@ -1,7 +1,7 @@
 """Chats that only an agent's state holds, and what the stores of such states share."""
 
 import binascii
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -10,12 +10,11 @@ from cursorkit.format import keys, records
 from cursorkit.format.blobs import decode_state
 from cursorkit.format.model import Conversation, Format, OpenDatabase, Source, StoredMessage
 from cursorkit.format.state.blob_source import BlobSource
-from cursorkit.format.state.reader import AgentState
+from cursorkit.format.state.reader import AgentState, OpenState
 from cursorkit.format.stores.base import Content, Discovery, Store
 from cursorkit.format.tables import DISK_KV
 from cursorkit.text.jsontext import BadJsonError, Json, as_text, dig, to_bytes, try_parse
 
-OpenState = Callable[[OpenDatabase], AgentState | None]
 _DEEPEST_SUBAGENT = 8
 
 
@@ -46,6 +45,7 @@ def note_state(
     except (BadJsonError, UnreadableError):
         return None
     if state:
+        found.states[chat.id].append(open_state)
         started, latest = state.times()
         chat.note_start(started, source, "conversation_started_timestamp_ms")
         chat.note_save(latest, source, "turn_timings")
@@ -66,6 +66,7 @@ def _note_subagents(
             continue
         seen.add(child_id)
         open_child = partial(_open_subagent, open_state, child_id)
+        found.states[child_id].append(open_child)
         content = Content(Format.AGENT_STATE, source, partial(state_messages, open_child, source))
         found.subagents.append((child_id, lineage[-1], content))
         with suppress(BadJsonError):
@@ -97,8 +98,10 @@ class AgentStates(Store):
     def find(self, found: Discovery) -> None:
         for chat_id in sorted(found.with_state):
             chat = found.conversations.get(chat_id)
-            if chat and chat.record and chat.record.table and not chat.messages:
-                open_state = partial(_editor_state, chat.record, chat_id)
+            if not (chat and chat.record and chat.record.table):
+                continue
+            found.states[chat_id].append(open_state := partial(_editor_state, chat.record, chat_id))
+            if not chat.messages:
                 read = partial(state_messages, open_state, chat.record)
                 found.contents[chat_id].append(Content(Format.AGENT_STATE, chat.record, read))
         for chat_id, parent_id, content in found.subagents:
