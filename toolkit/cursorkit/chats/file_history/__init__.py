@@ -1,0 +1,1 @@
+"""Joins every source of earlier texts into one history for each file."""

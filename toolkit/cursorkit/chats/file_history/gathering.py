@@ -1,0 +1,209 @@
+"""Asks every source for what it has of some files, and fetches a text again when it is wanted."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+
+from cursorkit.chats.file_history.moves import MoveHistory, PastMove, inferred_moves
+from cursorkit.chats.file_history.target import FileTarget, NameTest
+from cursorkit.chats.matching_rows import find_candidates
+from cursorkit.chats.profile import Profile
+from cursorkit.errors import CursorkitError, UnreadableError
+from cursorkit.format.file_versions import leftovers, review
+from cursorkit.format.file_versions.chat import ChatData
+from cursorkit.format.file_versions.model import FileMoment, Locate, Phase, Sighting
+from cursorkit.format.file_versions.on_disk import ProfileData, ProfileDirectories, UnsavedEditors
+from cursorkit.format.file_versions.sources import CHAT_SOURCES, PROFILE_SOURCES
+from cursorkit.format.model import Conversation, Source
+from cursorkit.format.stores.editor import tables_of
+from cursorkit.format.tables import DISK_KV
+from cursorkit.paths.location import Location
+from cursorkit.paths.platform import Platform
+from cursorkit.text.wording import some
+
+Read = Callable[[], Iterator[Sighting]]
+
+
+class Gathering:
+    """Keeps each text's hash and a way to read it again, never the text."""
+
+    def __init__(self, profile: Profile, containing: bytes = b"") -> None:
+        self._profile, self._containing = profile, containing
+        self.sightings: list[Sighting] = []
+        self.searched_everywhere = False
+        self._reads: dict[str, Read] = {}
+        self._requests: dict[str, tuple[FileMoment, FileMoment]] = {}
+        self._pending: dict[str, list[Source]] = defaultdict(list)
+
+    def add_place(self, place: Location, moves: Sequence[PastMove], *, everywhere: bool) -> None:
+        """Reading all the messages of other projects, and all blobs, takes most of the database.
+
+        So that is done only if it is asked for, if it is cheap, or if nothing else has a text.
+        """
+        profile, catalog = self._profile, self._profile.catalog
+        chats, database = list(catalog.conversations.values()), profile.global_database
+        near = (chat for chat in chats if _overlaps(chat.location, place, catalog.platform))
+        moves = [*moves, *inferred_moves(profile.chats, near, moves)]
+        target = FileTarget(catalog, place, MoveHistory(moves, catalog.platform))
+        everywhere = everywhere or database is None or database.is_small
+        wanted = {chat.id for chat in chats if target.holds(chat) or chat.versions}
+        wanted |= self._reviewing_chats(target)
+        around, far, put_off = list[Conversation](), list[Conversation](), list[Conversation]()
+        for chat in (each for each in chats if each.id not in wanted):
+            has_rows = chat.row_store and chat.record and not chat.reader
+            (
+                around
+                if target.is_around(chat)
+                else put_off
+                if has_rows and not everywhere
+                else far
+            ).append(chat)
+        wanted |= self._naming(around, target.by_name) | self._naming(far, target.by_path)
+        self._add_chats(target, wanted)
+        for source in PROFILE_SOURCES:
+            self._add(partial(source.sightings, self._profile_data(target)))
+        self.searched_everywhere = everywhere or not any(seen.is_whole for seen in self.sightings)
+        if database and self.searched_everywhere:
+            self._add_chats(target, self._naming(put_off, target.by_path))
+            known = {seen.moment.event for seen in self.sightings if seen.is_whole} - {None}
+            calls = leftovers.LeftoverCalls(database, target.locator_at(None), known)
+            with self._surviving_damage():
+                for number, key in enumerate(calls.keys(target.by_path, profile.progress)):
+                    self._add(partial(calls.sightings, key, number))
+        if target.unresolved:
+            profile.warnings.add(
+                "Left out, since their chats have no one folder that says which file is meant: "
+                f"versions of {some(sorted(target.unresolved))}."
+            )
+
+    def add_unnamed(self) -> None:
+        profile = self._profile
+        with self._surviving_damage():
+            if database := profile.global_database:
+                for number, key in enumerate(
+                    leftovers.uncited_contents(database, profile.progress)
+                ):
+                    self._add(partial(leftovers.content_sighting, database, key, number))
+        self._add(
+            partial(UnsavedEditors().untitled, ProfileDirectories(profile.layout, profile.warnings))
+        )
+        self.searched_everywhere = True
+
+    def texts(self, digests: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+        """In any order. Each chat is read once, however many of them it has."""
+        by_read: dict[Read, set[str]] = defaultdict(set)
+        for digest in digests:
+            by_read[self._reads[digest]].add(digest)
+        for done, (read, wanted) in enumerate(by_read.items(), 1):
+            for text in (seen.text for seen in read()):
+                if text and text.data is not None and text.sha256 in wanted:
+                    wanted.remove(text.sha256)
+                    yield text.sha256, text.data
+                    if not wanted:
+                        break
+            if wanted:
+                raise CursorkitError(
+                    "Cursor has just removed that version. List the versions again."
+                )
+            self._profile.progress("Fetching texts", done, len(by_read))
+
+    @contextmanager
+    def _surviving_damage(self) -> Iterator[None]:
+        """A damaged page costs what was being read, and makes the result partial."""
+        try:
+            yield
+        except UnreadableError as error:
+            layout = self._profile.layout
+            self._profile.warnings.add_unreadable(layout.global_database or layout.root, str(error))
+
+    def _add(self, read: Read) -> None:
+        found = []
+        with self._surviving_damage():
+            for seen in read():
+                if self._containing not in ((seen.text and seen.text.data) or b""):
+                    continue
+                if seen.text:
+                    self._reads.setdefault(seen.text.sha256, read)
+                    seen.text = seen.text.without_data()
+                found.append(seen)
+        self.sightings += _without_repeats(found)
+
+    def _profile_data(self, target: FileTarget) -> ProfileData:
+        profile = self._profile
+
+        @cache
+        def locate_in(workspace_id: str | None) -> Locate:
+            workspace = profile.catalog.workspaces.get(workspace_id or "")
+            return target.locator_at(workspace.location if workspace else None)
+
+        return ProfileData(profile.layout, profile.warnings, locate_in, self._requests)
+
+    def _naming(self, chats: list[Conversation], test: NameTest) -> set[str]:
+        candidates = find_candidates(self._profile, chats, test.for_message)
+        return {chat.id for chat in chats if candidates.includes(chat.id)}
+
+    def _reviewing_chats(self, target: FileTarget) -> set[str]:
+        """Those that may have a base text or a pending edit for it, deleted ones included."""
+        found: set[str] = set()
+        with self._surviving_damage():
+            if database := self._profile.global_database:
+                owners = review.base_text_owners(database)
+                found.update(chat_id for chat_id, names in owners if target.by_path(names))
+                for chat_id, source, uri in review.pending_edits(database):
+                    if target.by_path(uri):
+                        self._pending[chat_id].append(source)
+        return found | self._pending.keys()
+
+    def _add_chats(self, target: FileTarget, chat_ids: set[str]) -> None:
+        for done, chat_id in enumerate(sorted(chat_ids), 1):
+            chat = self._profile.catalog.conversations.get(chat_id) or Conversation(chat_id)
+            self._add(partial(self._chat_sightings, target, chat))
+            self._profile.progress("Reading chats", done, len(chat_ids))
+
+    def _chat_sightings(self, target: FileTarget, chat: Conversation) -> Iterator[Sighting]:
+        profile, store = self._profile, self._profile.chats
+        copies = [chat, *(each for each in chat.distinct_versions if each is not chat)]
+        tables = [Source(*each) for each in tables_of(chat)]
+        if (database := profile.global_database) and Source(database.path, DISK_KV) not in tables:
+            tables.append(Source(database.path, DISK_KV))
+        data = ChatData(
+            chat.id,
+            store.open,
+            target.locator(chat),
+            profile.warnings,
+            [store.stored_messages(each) for each in copies],
+            store.record(chat),
+            tables,
+            profile.catalog.states.get(chat.id, []),
+            self._pending.get(chat.id, []),
+            chat.created_at,
+            bool if target.holds(chat) else target.by_name,
+            chat.record,
+        )
+        for source in CHAT_SOURCES:
+            yield from source.sightings(data)
+        self._requests.update(data.requests)
+
+
+def _event(seen: Sighting) -> tuple[object, ...]:
+    return seen.place, seen.moment.event, seen.phase >= Phase.AFTER
+
+
+def _without_repeats(found: list[Sighting]) -> Iterator[Sighting]:
+    """A call can be stored several times over, with its whole text in only one of them."""
+    told = {_event(seen) for seen in found if seen.is_whole or seen.is_absence}
+    accounts = set()
+    for seen in found:
+        if seen.is_fallback and seen.moment.event and not seen.is_whole:
+            account = (_event(seen), seen.text, seen.problem)
+            if _event(seen) in told or account in accounts:
+                continue
+            accounts.add(account)
+        yield seen
+
+
+def _overlaps(folder: Location | None, place: Location, platform: Platform) -> bool:
+    return folder is not None and (
+        folder.contains(place, platform) or place.contains(folder, platform)
+    )

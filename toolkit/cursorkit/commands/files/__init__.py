@@ -1,0 +1,1 @@
+"""`files` and `restore`: earlier versions of the user's files."""

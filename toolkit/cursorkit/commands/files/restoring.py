@@ -1,0 +1,172 @@
+"""Chooses a version of each file, and writes it to a new place."""
+
+import os
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from cursorkit.chats.file_history.history import DistinctText, FileHistory
+from cursorkit.chats.profile import Profile
+from cursorkit.commands.files.destination import NotWrittenError, RestoreTarget, check_destination
+from cursorkit.commands.files.lookup import PathLookup, version_id
+from cursorkit.commands.files.model import Omission, OmittedFile, Restoration, WrittenFile
+from cursorkit.errors import CursorkitError, UsageError
+from cursorkit.format.file_versions.model import Sighting
+from cursorkit.system.copying import create_private
+from cursorkit.system.native import absolute_path
+from cursorkit.text.wording import count
+
+
+@dataclass
+class _Choice:
+    history: FileHistory
+    text: DistinctText
+    cautions: list[str] = field(default_factory=list)
+    was_on_disk: bool = False
+
+
+def restore_files(
+    profile: Profile,
+    path: str | os.PathLike[str] | None,
+    to: str | os.PathLike[str],
+    *,
+    version: str | None = None,
+    at: datetime | None = None,
+    everywhere: bool = False,
+) -> Restoration:
+    """Write a version of a file to the new file `to`, or a folder's files under the directory `to`.
+
+    By default each file's newest whole version. No file is overwritten, and no partial text is
+    written. With no path, `version` names an unnamed text.
+    """
+    if version is not None and at is not None:
+        raise UsageError("Give either --version or --at.")
+    if path is None and version is None:
+        raise UsageError("An unnamed text has only its id. Give that to --version.")
+    if not os.fspath(to):
+        raise UsageError("DEST is empty. Name a new file, or a directory for a folder.")
+    at = at.replace(tzinfo=UTC) if at and not at.tzinfo else at
+    lookup, target = PathLookup(profile, path, everywhere=everywhere), absolute_path(to)
+    lookup.require_any()
+    result = Restoration(
+        lookup.shown, target, lookup.is_folder, at, [], [], lookup.gathering.searched_everywhere
+    )
+    choices = []
+    for history in lookup.histories:
+        try:
+            choices.append(_choose(history, at) if version is None else _named(lookup, version))
+        except NotWrittenError as error:
+            _omit(profile, lookup, result, history, error)
+    check_destination(profile.layout, target, is_folder=lookup.is_folder)
+    staged = _stage(profile, lookup, choices)
+    destination = RestoreTarget(profile.layout, target)
+    for done, choice in enumerate(choices, 1):
+        history, text = choice.history, choice.text
+        try:
+            file = destination.write(lookup.segments(history), staged / text.text.sha256)
+        except NotWrittenError as error:
+            _omit(profile, lookup, result, history, error)
+            continue
+        result.written.append(
+            WrittenFile(
+                file,
+                version_id(text),
+                text.best.grade,
+                lookup.path_of(history),
+                text.seen.moment.time,
+                text.text.size,
+                choice.was_on_disk,
+                list(text.best.notes),
+                choice.cautions,
+            )
+        )
+        profile.progress("Writing files", done, len(choices))
+    return result
+
+
+def _stage(profile: Profile, lookup: PathLookup, choices: list[_Choice]) -> Path:
+    """All is read and proven first, since a run that must start again may not have written."""
+    directory = profile.reader.scratch.new_path("versions")
+    directory.mkdir()
+    for choice in choices:
+        choice.was_on_disk = lookup.is_on_disk(choice.history, choice.text)
+    for digest, data in lookup.gathering.texts({each.text.text.sha256 for each in choices}):
+        with create_private(directory / digest) as file:
+            file.write(data)
+    profile.reader.check_unchanged()
+    return directory
+
+
+def _omit(
+    profile: Profile,
+    lookup: PathLookup,
+    result: Restoration,
+    history: FileHistory,
+    error: NotWrittenError,
+) -> None:
+    if not lookup.is_folder:
+        listing = profile.layout.command("files", lookup.shown or "--unnamed")
+        advice = "" if error.kind is Omission.UNWRITABLE else f" See: {listing}"
+        raise CursorkitError(f"Can't restore {lookup.shown or 'that text'}: {error}.{advice}")
+    path, name = lookup.path_of(history) or "", lookup.name_of(history)
+    result.omitted.append(OmittedFile(path, name, error.kind, str(error)))
+    if error.kind is Omission.UNWRITABLE:  # which makes the result partial
+        profile.warnings.add_unreadable(Path(name), f"Not written: {name}: {error}.")
+
+
+def _named(lookup: PathLookup, name: str) -> _Choice:
+    text = lookup.find(name)
+    if not text.is_whole:
+        raise NotWrittenError(
+            Omission.PARTIAL,
+            f"version {version_id(text)} is partial. {text.best.notes[0]} `files --show` prints it",
+        )
+    cautions = ["It was proposed and never applied."] if text.applied is False else []
+    return _Choice(lookup.only(), text, cautions)
+
+
+def _choose(history: FileHistory, at: datetime | None) -> _Choice:
+    seen = history.at(at) if at else history.newest()
+    if seen and seen.is_absence and at and not history.missed(seen, at):
+        raise NotWrittenError(Omission.DID_NOT_EXIST, "it did not exist then")
+    if seen is None or seen.is_absence:
+        raise _why_not(history, at)
+    choice = _Choice(history, history.text_of(seen))
+    if missed := history.missed(seen, at):
+        edits = count(len(missed), "later edit")
+        choice.cautions.append(f"No whole text is stored of {edits}, the last {_when(missed[-1])}.")
+    if at and seen.order[0] > at:
+        choice.cautions.append(
+            f"Nothing is that early. This is how it was first found, {_when(seen)}."
+        )
+    elif at and (found := history.found_after(seen)):
+        choice.cautions.append(
+            f"It was next found as {version_id(history.text_of(found))}, {_when(found)}, and may "
+            "have been that already."
+        )
+    if at and seen.moment.time is None:
+        choice.cautions.append("Its time is not recorded, only its place in its chat.")
+    undated = [
+        each
+        for each in history.texts
+        if each.is_whole and each.applied is not False and each is not choice.text
+        if each.seen.moment.not_before is None
+    ]
+    if undated:
+        choice.cautions.append(f"{count(len(undated), 'undated version')} may be newer.")
+    return choice
+
+
+def _when(seen: Sighting) -> str:
+    time = seen.moment.time
+    return f"at {time:%Y-%m-%d %H:%M:%S} UTC" if time else "at an unknown time"
+
+
+def _why_not(history: FileHistory, at: datetime | None) -> NotWrittenError:
+    if at and history.newest():
+        return NotWrittenError(Omission.NO_TEXT, "no whole version is known for that time")
+    if any(each.is_whole for each in history.texts):
+        return NotWrittenError(Omission.NEVER_APPLIED, "its only whole versions were never applied")
+    if history.texts:
+        return NotWrittenError(Omission.PARTIAL, "only parts of it are stored")
+    return NotWrittenError(Omission.NO_TEXT, history.lost[-1].problem or "")

@@ -1,0 +1,233 @@
+"""The texts that Cursor keeps in plain files, which outlive any chat."""
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+
+from cursorkit.errors import UnreadableError
+from cursorkit.format.editor_state import HISTORY_ENTRIES, history_resource
+from cursorkit.format.file_versions.line_diffs import (
+    BaseLines,
+    count_lines,
+    count_units,
+    folder_hunks,
+)
+from cursorkit.format.file_versions.model import (
+    FileMoment,
+    Grade,
+    Locate,
+    Phase,
+    Sighting,
+    VersionSource,
+)
+from cursorkit.format.model import Source
+from cursorkit.format.times import parse_time
+from cursorkit.paths.location import Location, parse_uri
+from cursorkit.reporting import Warnings
+from cursorkit.sources.layout import Layout
+from cursorkit.system.files import is_within, list_directory, may_exist, read_object, read_small
+from cursorkit.text.jsontext import BadJsonError, Json, as_list, as_text, dig, to_text
+
+HISTORY, BACKUPS, CHECKPOINTS = "History", "Backups", "checkpoints"
+CHECKPOINT_KEEPERS = ("anysphere.cursor-commits", "anysphere.cursor-retrieval")
+_SAVED_COPY = re.compile(r"[A-Za-z0-9]{4}(\.[^.]*)?")
+_LONGEST_HEADER = 40_000  # 10,000 characters
+_UNSAVED = "It was in an editor, and may never have been saved."
+
+
+@dataclass
+class ProfileDirectories:
+    layout: Layout
+    warnings: Warnings
+
+    def entries(self, directory: Path) -> list[Path]:
+        """In a home that was handed over, a link may lead to the files of whoever reads it."""
+        layout = self.layout
+        if not (layout.is_own or is_within(directory, layout.home or layout.root)):
+            if may_exist(directory):
+                self.warnings.add(f"Skipped {directory}: it is a symlink out of the data.")
+            return []
+        return list_directory(directory, self.warnings)
+
+    def description(self, file: Path) -> dict[str, Json]:
+        """Empty, after a warning, if it can't be read."""
+        try:
+            return read_object(_unlinked(file))
+        except UnreadableError as error:
+            self.warnings.add(f"Skipped {error}")
+            return {}
+
+
+@dataclass
+class ProfileData(ProfileDirectories):
+    locate_in: Callable[[str | None], Locate]
+    """For the paths of a workspace, given its id."""
+    requests: Mapping[str, tuple[FileMoment, FileMoment]]
+    """The first and the last message of each request, in the chats that were read."""
+
+
+class ProfileSource(ABC):
+    """One place outside any chat that keeps the texts of files."""
+
+    @abstractmethod
+    def sightings(self, data: ProfileData) -> Iterator[Sighting]: ...
+
+
+def _unlinked(file: Path) -> Path:
+    if os.path.islink(file):
+        raise UnreadableError(f"{file} is a symlink, which Cursor does not make there.")
+    return file
+
+
+def _read(file: Path) -> bytes:
+    """Raises `BadJsonError`, with the reason."""
+    if not os.path.lexists(file):
+        raise BadJsonError("its copy is no longer there")
+    try:
+        return read_small(_unlinked(file))
+    except UnreadableError as error:
+        raise BadJsonError(str(error).rstrip(".")) from error
+
+
+def _modified(file: Path) -> datetime | None:
+    try:
+        return parse_time(file.lstat().st_mtime)
+    except OSError:
+        return None
+
+
+class LocalHistory(ProfileSource):
+    def sightings(self, data: ProfileData) -> Iterator[Sighting]:
+        user, locate = data.layout.user_directory, data.locate_in(None)
+        for directory in data.entries(user / HISTORY) if user else ():
+            if not may_exist(directory / HISTORY_ENTRIES):
+                continue
+            history = data.description(directory / HISTORY_ENTRIES)
+            uri = history_resource(history)
+            if not (uri and parse_uri(uri) and (place := locate(uri, FileMoment(), is_link=True))):
+                continue
+            # An id is looked up among the files that are there, and never joined to a path.
+            files = {each.name: each for each in data.entries(directory)}
+            times = {
+                name: parse_time(entry.get("timestamp"))
+                for entry in as_list(history.get("entries"))
+                if (name := as_text(dig(entry, "id")))
+            }
+            unlisted = (n for n in files if n not in times and _SAVED_COPY.fullmatch(n))
+            times |= {name: _modified(files[name]) for name in unlisted}
+            for number, (name, time) in enumerate(times.items()):
+                stored_in = Source(files.get(name, directory / HISTORY_ENTRIES))
+                moment = FileMoment(time, time, (0, number))
+                seen = Sighting(place, VersionSource.LOCAL_HISTORY, stored_in, moment, Phase.AFTER)
+                seen.notes = ()
+                try:
+                    if name not in files:
+                        raise BadJsonError("its copy is no longer there")
+                    yield seen.holding(_read(files[name]))
+                except BadJsonError as error:
+                    yield seen.lost(error)
+
+
+class UnsavedEditors(ProfileSource):
+    def sightings(self, data: ProfileData) -> Iterator[Sighting]:
+        locate = data.locate_in(None)
+        for file, uri in self._backups(data):
+            moment = FileMoment.at(_modified(file))
+            if parse_uri(uri) and (place := locate(uri, moment, is_link=False)):
+                yield self._sighting(place, file)
+
+    def untitled(self, data: ProfileDirectories) -> Iterator[Sighting]:
+        backups = self._backups(data)
+        return (self._sighting(None, file) for file, uri in backups if uri.startswith("untitled:"))
+
+    def _sighting(self, place: Location | None, file: Path) -> Sighting:
+        moment = FileMoment.at(_modified(file))
+        seen = Sighting(place, VersionSource.UNSAVED_EDITOR, Source(file), moment, Phase.AFTER)
+        try:
+            return seen.holding(_read(file).partition(b"\n")[2], Grade.EXACT, _UNSAVED)
+        except BadJsonError as error:
+            return seen.lost(error)
+
+    def _backups(self, data: ProfileDirectories) -> Iterator[tuple[Path, str]]:
+        layout = data.layout
+        # A bare `User` folder has no data directory around it.
+        is_whole = layout.user_directory and layout.user_directory != layout.root
+        for window in data.entries(layout.data_directory / BACKUPS) if is_whole else ():
+            for file in (each for scheme in data.entries(window) for each in data.entries(scheme)):
+                if file.name.startswith(".") or not os.path.isfile(file) or file.is_symlink():
+                    continue
+                try:
+                    with file.open("rb") as opened:
+                        header = opened.readline(_LONGEST_HEADER)
+                except OSError as error:
+                    data.warnings.add(f"Skipped {file}: {error.strerror}.")
+                    continue
+                if not header.endswith(b"\n"):
+                    data.warnings.add(f"Skipped {file}: it does not begin with a file's name.")
+                    continue
+                uri, _, about = to_text(header[:-1]).partition(" ")
+                # With a type, it is a notebook's or a custom editor's own form, and not the file.
+                if not re.search(r'"typeId":"[^"]', about):
+                    yield file, uri
+
+
+class CheckpointFolders(ProfileSource):
+    def sightings(self, data: ProfileData) -> Iterator[Sighting]:
+        user = data.layout.user_directory
+        for keeper in CHECKPOINT_KEEPERS:
+            for folder in (
+                data.entries(user / "globalStorage" / keeper / CHECKPOINTS) if user else ()
+            ):
+                if may_exist(folder / "metadata.json"):
+                    yield from self._request(data, folder)
+
+    def _request(self, data: ProfileData, folder: Path) -> Iterator[Sighting]:
+        about = data.description(folder / "metadata.json")
+        alone = FileMoment.at(parse_time(about.get("startTrackingDateUnixMilliseconds")))
+        first, last = data.requests.get(folder.name, (alone, alone))
+        locate = data.locate_in(as_text(about.get("workspaceId")))
+        paths = {
+            name: as_text(each.get("fsPath"))
+            for each in as_list(about.get("requestFiles"))
+            if (name := as_text(dig(each, "fileUuid")))
+        }
+        diffs = {each.name: each for each in data.entries(folder / "diffs")}
+        bases: dict[str, Path] = {}
+        for name in dict.fromkeys([*paths, *diffs]):
+            diff = data.description(diffs[name]) if not paths.get(name) and name in diffs else None
+            path = paths.get(name) or as_text(dig(diff, "fsPath"))
+            if not (path and (place := locate(path, first, is_link=False))):
+                continue
+            bases = bases or {each.name: each for each in data.entries(folder / "files")}
+            file = bases.get(name)
+            source = VersionSource.CHECKPOINT_FOLDER
+            before = Sighting(place, source, Source(file or folder), first)
+            after = replace(before, moment=last, phase=Phase.LAST, is_weak=first is last)
+            try:
+                if base := _read(file) if file else b"":
+                    yield replace(before, is_weak=first is last).holding(base)
+                if name in diffs:
+                    after.stored_in = Source(diffs[name])
+                    if diff := diff or data.description(diffs[name]):
+                        yield _after_request(after, base, diff)
+            except BadJsonError as error:
+                yield after.lost(error)
+
+
+def _after_request(seen: Sighting, base: bytes, diff: dict[str, Json]) -> Sighting:
+    """The base is often left empty, so the result counts only if it has the stated length."""
+    if diff.get("kind") == "KIND_DELETED":
+        return seen
+    data = BaseLines(base).changed(folder_hunks(diff.get("diffChanges") or []))
+    if count_lines(data) != diff.get("numLines"):
+        raise BadJsonError("its diff does not give a text of the stated number of lines")
+    sizes = [
+        size + extra for size in (len(data), count_units(data)) for extra in (0, data.count(b"\n"))
+    ]
+    if diff.get("fileSizeBytes") not in (None, *sizes):
+        return seen.in_part(data, "It does not have the size that was recorded.")
+    return seen.holding(data, Grade.REBUILT)

@@ -1,0 +1,203 @@
+"""A file's versions, a folder's files, and what `restore` wrote."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
+
+from cursorkit.commands.files.model import (
+    FileVersion,
+    FileVersions,
+    KnownFile,
+    Omission,
+    OnDisk,
+    Restoration,
+)
+from cursorkit.format.file_versions.model import NO_ENCODING, NO_LINE_ENDINGS, Grade
+from cursorkit.output.tables import Cell, Table
+from cursorkit.output.text import one_line, shorten, shown_place
+from cursorkit.text.wording import count, size
+
+Suggest = Callable[..., str]
+_FEW_ROWS = 20
+_FEW_LINES = 5
+_SHORT_ID = 8
+_LONGEST_CELL = 60
+_USUAL_NOTES = (NO_ENCODING, NO_LINE_ENDINGS)
+_NOT_SEARCHED = "Not searched: deleted chats, and reads by other projects' chats (--everywhere)."
+_STATES = {
+    OnDisk.MISSING: " The file is missing now.",
+    OnDisk.DIFFERENT: " The file now differs from the newest.",
+    OnDisk.SAME: " The file now equals the newest.",
+}
+
+
+def render_versions(
+    found: FileVersions, typed: str | None, suggest: Suggest, *, everything: bool
+) -> Iterator[str]:
+    """`typed` is the path as it was given."""
+    if not (found.versions or found.lost):
+        yield from map(one_line, _nothing(found, suggest))
+    elif found.is_folder:
+        yield from _folder(found, typed or ".", suggest, everything)
+    else:
+        yield from _file(found, typed or "--unnamed", suggest, everything)
+    if not found.searched_everywhere:
+        yield _NOT_SEARCHED
+
+
+def _nothing(found: FileVersions, suggest: Suggest) -> Iterator[str]:
+    if found.path is None:
+        yield "Cursor kept no such text that nothing names."
+    elif found.moved_to:
+        yield f"{shown_place(found.path)} was migrated. See: {suggest('files', found.moved_to)}"
+    else:
+        what = "a file in " * found.is_folder + shown_place(found.path)
+        yield f"Cursor kept no version of {what}."
+        yield f"Texts that have lost their file's name: {suggest('files', '--unnamed')}"
+
+
+def _time(time: datetime | None) -> str:
+    return f"{time:%Y-%m-%d %H:%M:%S}" if time else "undated"
+
+
+def _file(found: FileVersions, typed: str, suggest: Suggest, everything: bool) -> Iterator[str]:
+    versions = shown = found.versions
+    whole = [each for each in versions if each.grade is not Grade.PARTIAL]
+    if len(versions) > _FEW_ROWS and not everything:
+        shown = (whole or versions)[:_FEW_ROWS]
+    parts = f", and {len(versions) - len(whole):,} in part" if len(whole) < len(versions) else ""
+    if found.path is None:
+        yield f"{count(len(whole), 'whole text')} that nothing names{parts}, latest first."
+    else:
+        file = found.files[0]
+        state = _STATES.get(file.on_disk, " It was deleted." * file.deleted)
+        yield one_line(
+            f"{count(len(whole), 'whole version')} of {shown_place(found.path)}{parts}.{state}"
+        )
+    if shown:
+        last = ["First line"] if found.path is None else ["Chat", "Prompt"]
+        headers = ["Version", "Time (UTC)", "Size", "Grade", "Source", *last]
+        yield ""
+        yield from Table(headers, map(_version_row, shown), last[-1:]).lines()
+    if len(shown) < len(versions):
+        yield f"... and {len(versions) - len(shown):,} more (--all)"
+    yield ""
+    notes = (f"{v.id[:_SHORT_ID]}: {n}" for v in shown for n in v.notes if n not in _USUAL_NOTES)
+    yield from _few(notes, everything)
+    yield from _losses({note for each in shown for note in each.notes})
+    if everything:
+        yield from (one_line(f"Lost: {e.source}, {_time(e.time)}: {e.reason}.") for e in found.lost)
+    else:
+        reasons = Counter((each.source, each.reason) for each in found.lost).most_common()
+        yield from _few(
+            (f"Lost: {count(n, f'{kind} record')}: {why}." for (kind, why), n in reasons), False
+        )
+    if best := next(
+        (each for each in whole if each.applied is not False and not each.on_disk), None
+    ):
+        name = found.files[0].name if found.files else "text"
+        is_gone = bool(found.files) and found.files[0].on_disk is OnDisk.MISSING
+        target = typed if is_gone else f"restored-{name}"
+        command = suggest("restore", typed, "--version", best.id[:_SHORT_ID], "--to", target)
+        yield one_line(f"To get one back: {command}")
+
+
+def _version_row(version: FileVersion) -> list[Cell]:
+    marks = ", never applied" * (version.applied is False) + ", on disk" * version.on_disk
+    row: list[Cell] = [
+        version.id[:_SHORT_ID],
+        _time(version.time),
+        size(version.bytes),
+        version.grade.value,
+        version.source.value + marks,
+    ]
+    if version.path is None:
+        return [*row, shorten(version.first_line or "", _LONGEST_CELL)]
+    said = " ".join((version.prompt or version.title or "").split())
+    return [*row, (version.conversation_id or "")[:_SHORT_ID], shorten(said, _LONGEST_CELL)]
+
+
+def _losses(notes: set[str]) -> Iterator[str]:
+    if NO_LINE_ENDINGS in notes:
+        yield "A rebuilt version's line endings may differ from the file's."
+    if NO_ENCODING in notes:
+        yield "Only local history keeps a file's encoding. The others come back as UTF-8."
+
+
+def _few(lines: Iterable[str], everything: bool) -> Iterator[str]:
+    listed = list(lines)
+    yield from map(one_line, listed if everything else listed[:_FEW_LINES])
+    if not everything and len(listed) > _FEW_LINES:
+        yield f"... and {len(listed) - _FEW_LINES:,} more (--all)"
+
+
+def _folder(found: FileVersions, typed: str, suggest: Suggest, everything: bool) -> Iterator[str]:
+    files, states = found.files, Counter(each.on_disk for each in found.files)
+    changed = [f"{states[s]:,} {s}" for s in (OnDisk.MISSING, OnDisk.DIFFERENT) if states[s]]
+    yield one_line(
+        f"{count(len(files), 'file')} in {shown_place(found.path or '')} "
+        f"{'has' if len(files) == 1 else 'have'} a history"
+        + (f": {', '.join(changed)} now." if changed else ".")
+    )
+    shown = files if everything else files[:_FEW_ROWS]
+    yield ""
+    yield from Table(
+        ["File", "Now", "Whole versions", "Newest (UTC)"], map(_file_row, shown), ["File"]
+    ).lines()
+    if len(shown) < len(files):
+        yield f"... and {len(files) - len(shown):,} more (--all)"
+    first = files[0].name if typed == "." else files[0].path
+    yield ""
+    yield one_line(f"One file's versions: {suggest('files', './' * first.startswith('-') + first)}")
+    if any(each.newest for each in files):
+        yield one_line(f"The newest of each: {suggest('restore', typed, '--to', 'restored')}")
+
+
+def _file_row(file: KnownFile) -> list[Cell]:
+    state = file.on_disk.value if file.on_disk is not OnDisk.UNKNOWN else "deleted" * file.deleted
+    return [file.name, state, file.versions, _time(file.time)]
+
+
+def render_restoration(done: Restoration, *, everything: bool) -> Iterator[str]:
+    yield from _restored_folder(done, everything) if done.is_folder else _restored_file(done)
+    if not done.searched_everywhere:
+        yield _NOT_SEARCHED
+
+
+def _restored_file(done: Restoration) -> Iterator[str]:
+    (file,) = done.written
+    when = f"{_time(file.time)} UTC" if file.time else "undated"
+    yield one_line(
+        f"Wrote {shown_place(str(file.path))}: version {file.version[:_SHORT_ID]}, {when}, "
+        f"{size(file.bytes)}, {file.grade}."
+    )
+    if file.on_disk:
+        yield "The file holds the same now. For an earlier text, give --version or --at."
+    yield from map(one_line, (*file.cautions, *file.notes))
+
+
+def _restored_folder(done: Restoration, everything: bool) -> Iterator[str]:
+    written, kinds = done.written, Counter(each.kind for each in done.omitted)
+    grades = ", ".join(f"{n:,} {grade}" for grade, n in Counter(e.grade for e in written).items())
+    when = f", as of {_time(done.at)} UTC" if done.at else ""
+    yield one_line(
+        f"Wrote {count(len(written), 'file')} to {shown_place(str(done.destination))}{when}"
+        + (f": {grades}." if grades else ".")
+    )
+    if there := kinds[Omission.ALREADY_THERE]:
+        yield f"{count(there, 'file was', 'files were')} there already."
+    cautions = [
+        f"{each.path.relative_to(done.destination).as_posix()}: {caution}"
+        for each in written
+        for caution in each.cautions
+    ]
+    yield from _few(cautions, everything)
+    if omitted := [each for each in done.omitted if each.kind is not Omission.ALREADY_THERE]:
+        shown = omitted if everything else omitted[:_FEW_ROWS]
+        yield f"\nNot written: {count(len(omitted), 'file')}."
+        yield from (one_line(f"  {each.name}: {each.reason}") for each in shown)
+        if len(shown) < len(omitted):
+            yield f"  ... and {len(omitted) - len(shown):,} more (--all)"
+        yield ""
+    yield from _losses({note for each in written for note in each.notes})
+    yield "Cursor keeps only the files that were edited in it, or that the agent read."
