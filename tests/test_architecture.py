@@ -27,6 +27,7 @@ OUTPUT_WRITERS = (
     *("commands/report.py", "commands/snapshot/", "edits/adding/files.py", "format/recovered.py"),
     *("sqlite/reader.py", "sqlite/paged_copy.py", "sqlite/writing.py", "sources/packed.py"),
     *("archives/", "commands/archive.py", "edits/removing.py"),
+    "commands/files/",
 )
 TABLES = {"ItemTable", "cursorDiskKV", "composerHeaders", "remoteAgentHeaders"}
 # Cursor writes its member names in camel case, and we write none so. These are the names of

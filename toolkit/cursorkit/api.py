@@ -43,6 +43,19 @@ from cursorkit.commands.doctor.diagnosis import diagnose
 from cursorkit.commands.doctor.findings import Confidence, Diagnosis, Finding, FindingKind
 from cursorkit.commands.export.folder import ExportOutcome
 from cursorkit.commands.export.job import Export, ExportedFile
+from cursorkit.commands.files.listing import list_file_versions
+from cursorkit.commands.files.model import (
+    FileVersion,
+    FileVersions,
+    KnownFile,
+    LostVersion,
+    Omission,
+    OmittedFile,
+    OnDisk,
+    Restoration,
+    WrittenFile,
+)
+from cursorkit.commands.files.restoring import restore_files
 from cursorkit.commands.importing.planner import plan_import
 from cursorkit.commands.inventory import (
     ChatCounts,
@@ -84,6 +97,7 @@ from cursorkit.errors import (
     UsageError,
     VerificationError,
 )
+from cursorkit.format.file_versions.model import Grade, VersionSource
 from cursorkit.format.model import (
     Attribution,
     CodeBlock,
@@ -130,6 +144,10 @@ __all__ = [  # noqa: RUF022
     "ExportOutcome", "run_query", "QueryResult", "write_report", "SavedReport", "take_inventory",
     "Inventory", "DatabaseInfo", "Role", "TableInfo", "KeyType", "ChatCounts", "WorkspaceInfo",
     "FolderStatus", "ChatInfo", "ChatCopy", "RankedChat", "OtherMatch", "Unknown",
+    # Earlier versions of files
+    "list_file_versions", "FileVersions", "FileVersion", "KnownFile", "LostVersion", "Grade",
+    "VersionSource", "OnDisk", "restore_files", "Restoration", "WrittenFile", "OmittedFile",
+    "Omission",
     # Examining
     "take_snapshot", "Snapshot", "Skipped", "verify_snapshot", "Verification", "FileProblem",
     "ProblemKind", "diff_profiles", "Diff", "ConversationChanges", "ComparedChat", "ChangedChat",

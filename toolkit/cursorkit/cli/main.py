@@ -27,6 +27,10 @@ TASKS = {
         "copy": "Give another folder its own copies of chats.",
         "prune": "Shrink a large database, keeping its chats in an archive.",
     },
+    "Get files back": {
+        "files": "List the earlier versions that Cursor kept of your files.",
+        "restore": "Write an earlier version of a file or a folder to a new place.",
+    },
     "Read": {
         "inventory": "Show what the data holds.",
         "chats": "List conversations.",
