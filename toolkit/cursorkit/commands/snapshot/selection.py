@@ -8,6 +8,12 @@ from typing import NamedTuple
 
 from cursorkit.errors import explain_os_error
 from cursorkit.format import stores
+from cursorkit.format.file_versions.on_disk import (
+    BACKUPS,
+    CHECKPOINT_KEEPERS,
+    CHECKPOINTS,
+    HISTORY,
+)
 from cursorkit.format.model import Workspace
 from cursorkit.format.other_texts import PLANS, SEARCH_INDEX
 from cursorkit.format.stores import cli, sdk
@@ -30,7 +36,9 @@ _USER: Tree = {
         "storage.json": None,
         f"{SEARCH_INDEX}*": None,
         "anysphere.cursor-agent-host": None,
+        **{name: {CHECKPOINTS: None} for name in CHECKPOINT_KEEPERS},
     },
+    HISTORY: None,
     "workspaceStorage": {
         "*": {**_DATABASES, WORKSPACE_FILE_NAME: None, IMAGES: None, "obsolete": None}
     },
@@ -79,6 +87,8 @@ class Selection:
             self._add_lone_database(layout.root)
             return
         self._add_tree(layout.user_directory, USER_DIRECTORY, _USER)
+        if layout.user_directory != layout.root:
+            self._add_tree(layout.data_directory / BACKUPS, f"{CAPTURED}/{BACKUPS}", None)
         for root, place in places.items():
             kept = (each for store in stores.file_stores() for each in store.roots(layout))
             tree: Tree = {each.name: None for each in kept if each.parent == root}
@@ -170,7 +180,9 @@ class Selection:
                     break
 
     def _add_file(self, source: Path, path: str, top: Path) -> None:
-        is_database = _is_database(path.rpartition("/")[2])
+        # A saved copy of the user's own `.db` file is a plain file.
+        is_copy = path.startswith(f"{USER_DIRECTORY}/{HISTORY}/")
+        is_database = not is_copy and _is_database(path.rpartition("/")[2])
         for file in (sidecar(source, suffix) for suffix in PENDING_SUFFIXES if is_database):
             if file.is_symlink() and not is_within(file, top):
                 self.skip(source, f"{file.name} is a symlink out of the data", is_loss=True)
