@@ -108,6 +108,18 @@ def show(subject):
     return outcome
 
 
+def files(name):
+    def check(subject):
+        project = subject.truth.projects[0]
+        outcome = subject.cursorkit("files", Path(project.folder, name))
+        whole = [each for each in outcome.document()["versions"] if each["grade"] != "partial"]
+        chats = {each["conversation_id"] for each in whole}
+        expect("whole versions, all of its chats", bool(chats) and chats <= {*project.chats}, True)
+        return outcome
+
+    return check
+
+
 def audit(subject):
     outcome = subject.cursorkit("audit")
     found = {secret["conversation_id"] for secret in outcome.document()["secrets"]}
@@ -299,6 +311,8 @@ JOBS = {
         Job("search-words", reading(search_words)),
         Job("search-member-name", reading(search_for("text", 0)), 8),
         Job("search-common", reading(search_for("session", 0.3)), 8),
+        Job("files", reading(files("main.py")), 2),
+        Job("files-project", reading(files("")), 3),
         Job("audit", reading(audit), 8, large_target=6),
         Job("recover", reading(recover), 15),
         Job("snapshot", reading(snapshot), 1.2, Subject.sha256sum),

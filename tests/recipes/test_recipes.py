@@ -35,6 +35,13 @@ EXPECTED = {
         r"1 match in 1 chat",
         r"Import 1 chat",
     ],
+    "overwritten-file.sh": [
+        r"1 missing",
+        r"\n-    return round\(",
+        r"Wrote 2 files",
+        r"\ndef total.*\n.*round",
+        r"notes.md is back: Ask about VAT",
+    ],
     "corrupted-database.sh": [
         r"4 chats can be recovered",
         r"\n4 chats\.",

@@ -129,6 +129,8 @@ def _files(files: list[FileUse]) -> Section:
         f"{count(len(files), 'path')}, {changed:,} changed, "
         f"{sum(f.outside_workspace is True for f in files):,} outside the workspace."
     )
+    if changed:
+        summary += " `cursorkit files PATH` lists what a changed or deleted file held before."
     rows: list[Row] = [
         (f.path, f.reads + f.searches + f.attachments, f.changes, f.last_time, notes(f))
         for f in ordered
