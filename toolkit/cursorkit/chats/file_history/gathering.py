@@ -43,7 +43,9 @@ class Gathering:
         """
         profile, catalog = self._profile, self._profile.catalog
         chats, database = list(catalog.conversations.values()), profile.global_database
-        near = (chat for chat in chats if _overlaps(chat.location, place, catalog.platform))
+        folders = {chat.location for chat in chats}
+        folders = {each for each in folders if _overlaps(each, place, catalog.platform)}
+        near = (chat for chat in chats if chat.location in folders)
         moves = [*moves, *inferred_moves(profile.chats, near, moves)]
         target = FileTarget(catalog, place, MoveHistory(moves, catalog.platform))
         everywhere = everywhere or database is None or database.is_small

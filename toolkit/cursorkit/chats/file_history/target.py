@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from cursorkit.chats.catalog import Catalog
 from cursorkit.chats.file_history.moves import MoveHistory
@@ -58,8 +58,11 @@ class FileTarget:
         self._resolver = PathResolver(catalog)
         self.unresolved: set[str] = set()
         """Relative paths that end in its name, of chats with no one folder."""
-        around = (chat.location for chat in catalog.conversations.values())
-        roots = {each for each in around if each and each.contains(place, self._platform)}
+        self._contains = lru_cache(maxsize=8192)(
+            partial(Location.contains, platform=self._platform)
+        )
+        around = {chat.location for chat in catalog.conversations.values()}
+        roots = [each for each in around if each and self._contains(each, place)]
         self.root = max(roots, key=lambda each: len(each.segments), default=place)
         """Its project. A chat that works elsewhere has to name this too."""
         earlier = moves.earlier(place)
@@ -71,14 +74,14 @@ class FileTarget:
 
     def is_around(self, chat: Conversation) -> bool:
         """Whether its project may be the chat's own, which a relative path need not name."""
-        platform, place = self._platform, chat.location
+        place = chat.location
         workspace = self._workspaces.get(chat.workspace_id or "")
         if place is None or (workspace and workspace.is_file):
             return True
-        return place.contains(self.place, platform) or self.root.contains(place, platform)
+        return self._contains(place, self.place) or self._contains(self.root, place)
 
     def holds(self, chat: Conversation) -> bool:
-        return chat.location is not None and self.place.contains(chat.location, self._platform)
+        return chat.location is not None and self._contains(self.place, chat.location)
 
     def locator(self, chat: Conversation) -> Locate:
         platform = self._platform
@@ -93,16 +96,12 @@ class FileTarget:
                 self.unresolved.add(path)
             return place, parse_stored(path, platform) is None
 
-        @lru_cache(maxsize=4096)
-        def wanted(place: Location) -> bool:
-            return self.place.contains(place, platform)
-
         def locate(path: str, moment: FileMoment, *, is_link: bool) -> Location | None:
             place, is_relative = parsed(path)
             if place and self._moves.moves and not is_relative:
                 time = moment.not_before or chat.created_at
                 place = self._moves.today(place, chat, time, is_link=is_link)
-            return place if place and wanted(place) else None
+            return place if place and self._contains(self.place, place) else None
 
         return locate
 
