@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -38,9 +39,6 @@ _SHALLOW = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _SKIP = msgspec.json.Decoder(msgspec.Raw)
 FAITHFUL = json.JSONDecoder(parse_float=_SpelledFloat, strict=False)
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_STRING = r'("[^"\\]*+(?:\\.[^"\\]*+)*+"?)'
-_COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*+[\]}])", re.DOTALL)
 PADDING = "\ufeff \t\r\n"
 
 
@@ -93,10 +91,19 @@ def explain(error: Exception, *, is_empty: bool) -> BadJsonError:
 
 
 def parse_with_comments(text: str) -> Json:
-    """Parse a workspace file, in which VS Code allows comments and trailing commas."""
-    for pattern in (_COMMENT, _TRAILING_COMMA):
-        text = pattern.sub(lambda match: match[1] or " ", text)
-    return parse_faithfully(text)
+    """Parse a file that people edit, in which VS Code allows comments and trailing commas."""
+    with suppress(BadJsonError):  # most have neither, and json5 reads only 40 kB a second
+        return parse_faithfully(text)
+    import json5
+
+    try:
+        # json5 leaves the halves of an escaped pair apart, and spelling them again joins them.
+        return parse(json.dumps(json5.loads(text, strict=False)))
+    except RecursionError:
+        raise too_deep() from None
+    except ValueError as error:
+        line = re.match(r"<string>:(\d+)", str(error))  # the rest quotes the text
+        raise BadJsonError("not valid JSON" + (f" (at line {line[1]})" if line else "")) from None
 
 
 def too_deep() -> BadJsonError:
