@@ -6,15 +6,21 @@ from pathlib import Path
 
 from cursorkit.errors import UnreadableError
 from cursorkit.format import keys
+from cursorkit.format.configuration.files import Whereabouts, mcp_servers
+from cursorkit.format.configuration.finding import is_inside_data, user_files
+from cursorkit.format.configuration.literals import distinctive_literals
+from cursorkit.format.configuration.model import ConfigurationKind, ConfigurationScope
+from cursorkit.format.configuration.rows import USER_SETTINGS
 from cursorkit.format.credentials import printable_key
 from cursorkit.format.model import OpenDatabase, Source
 from cursorkit.format.stores.base import DatabaseFile, Role
 from cursorkit.format.stores.cli import meta_source, read_store_meta
 from cursorkit.format.tables import DISK_KV, ITEMS
 from cursorkit.reporting import Warnings
-from cursorkit.sources.layout import Layout
+from cursorkit.sources.layout import DataKind, Layout
+from cursorkit.sources.manifest import read_manifest
 from cursorkit.sqlite.database import Database
-from cursorkit.system.files import list_directory, may_exist, read_json
+from cursorkit.system.files import list_directory, may_exist, read_json, read_small
 from cursorkit.text.jsontext import (
     BadJsonError,
     Json,
@@ -22,16 +28,13 @@ from cursorkit.text.jsontext import (
     as_text,
     dig,
     parse_members,
+    parse_with_comments,
     to_bytes,
     to_text,
     try_parse,
 )
 
 _SHORTEST_VALUE = 8
-_SETTINGS = (
-    "src.vs.platform.reactivestorage.browser.reactiveStorageServiceImpl.persistentStorage."
-    "applicationUser"
-)
 _CHAT_KEYS = ("blobEncryptionKey", "speculativeSummarizationEncryptionKey")
 # A name, and the key of its row in `ItemTable`, or the beginning of its keys.
 _ROWS = {
@@ -73,6 +76,8 @@ class Credential:
     count: int = 0
     source: Source | None = None
     """The first place where it is."""
+    collected: bool = True
+    """False if its files are not in the data. Then `present` is only what a snapshot recorded."""
 
 
 @dataclass
@@ -107,17 +112,17 @@ def read_credentials(
                 found.note(_ENCRYPTION, meta_source(path))
         except UnreadableError as error:
             warnings.add_unreadable(path, str(error))
-    for name, path, member in _credential_files(layout, warnings):
-        try:
-            value = as_dict(read_json(path)) if may_exist(path) else {}
-        except UnreadableError as error:
-            warnings.add(str(error))
-            continue
-        if value.get(member) if member else any(value.values()):
-            found.note(name, Source(path))
-            found.files.append(path)
-            if name in (_CLI_LOGIN, _MCP_TOKENS):
-                found.values.update(_tokens(value))
+    _read_settings_files(layout, found)
+    for name, path, value in token_files(layout, warnings):
+        found.note(name, Source(path))
+        found.files.append(path)
+        found.values.update(_tokens(value))
+    _read_machine_id(layout, found, warnings)
+    if layout.kind is DataKind.SNAPSHOT:
+        for each in read_manifest(layout.root).not_collected:
+            if each.credential in found.by_name:
+                found.note(each.credential, Source(Path(each.source)))
+                found.by_name[each.credential].collected = False
     return found
 
 
@@ -128,12 +133,14 @@ def _read_items(database: Database, found: StoredCredentials) -> None:
                 value = to_text(row.value or b"").strip('"')
                 source = Source(database.path, ITEMS, printable_key(row.key))
                 found.note(name, source, value if prefix.startswith("cursorAuth/") else None)
-    row_of_settings = database.get(ITEMS, _SETTINGS)
+    row_of_settings = database.get(ITEMS, USER_SETTINGS)
     settings = try_parse(row_of_settings and row_of_settings.value)
     for name, member in _SETTINGS_MEMBERS.items():
         if stored := as_text(dig(settings, *member.split("."))):
             is_url = member.endswith("Url")  # its beginning is that of any other URL
-            found.note(name, Source(database.path, ITEMS, _SETTINGS), None if is_url else stored)
+            found.note(
+                name, Source(database.path, ITEMS, USER_SETTINGS), None if is_url else stored
+            )
     for row in database.rows(ITEMS, "anysphere.cursor-retrieval"):
         if b"pathEncryptionKey" in (row.value or b""):
             found.note(_PATH_ENCRYPTION, Source(database.path, ITEMS, row.key))
@@ -149,17 +156,57 @@ def _read_records(database: Database, found: StoredCredentials) -> None:
             found.note(_ENCRYPTION, Source(database.path, DISK_KV, row.key))
 
 
-def _credential_files(layout: Layout, warnings: Warnings) -> Iterator[tuple[str, Path, str | None]]:
-    """Each file that may hold a credential, and the member that does if not the whole."""
+def _read_settings_files(layout: Layout, found: StoredCredentials) -> None:
+    files = user_files(layout, ConfigurationKind.MCP, ConfigurationKind.CLI)
+    gaps = [each for each in files.not_examined if each.scope is ConfigurationScope.USER]
+    if not (layout.home or layout.config_roots) and layout.kind is not DataKind.SNAPSHOT:
+        files.is_collected = False
+    if not files.is_collected or any(each.file is None for each in gaps):
+        for name in (_MCP_SETTINGS, _MCP_TOKENS, _CLI_LOGIN):
+            found.by_name[name].collected = False
+    for file in files.files:
+        name = _MCP_SETTINGS if file.kind is ConfigurationKind.MCP else _CLI_LOGIN
+        try:
+            text = read_small(file.path).decode("utf-8-sig", "replace")
+            value = as_dict(parse_with_comments(text)) if text.strip() else {}
+        except (UnreadableError, BadJsonError):  # reading the configuration says why
+            found.by_name[name].collected = False
+            continue
+        if value.get("authInfo") if name == _CLI_LOGIN else any(value.values()):
+            found.note(name, source := Source(file.path))
+            found.files.append(file.path)
+            found.values.update(_tokens(value) if name == _CLI_LOGIN else ())
+            where = Whereabouts(scope=file.scope, project=None, file=file.name, source=source)
+            found.values.update(*map(distinctive_literals, mcp_servers(value, where)))
+    for gap in gaps:
+        if (gap.file or "").endswith(("/mcp.json", "/.cursor")):
+            found.by_name[_MCP_SETTINGS].collected = False
+
+
+def _read_machine_id(layout: Layout, found: StoredCredentials, warnings: Warnings) -> None:
     if layout.user_directory:
         storage = layout.user_directory / "globalStorage" / "storage.json"
-        yield "Machine ids", storage, "telemetry.machineId"
+        if _members(layout, storage, warnings).get("telemetry.machineId"):
+            found.note("Machine ids", Source(storage))
+            found.files.append(storage)
+
+
+def token_files(layout: Layout, warnings: Warnings) -> Iterator[tuple[str, Path, dict[str, Json]]]:
+    """The files that hold nothing but tokens, each with its kind and its members."""
     for root in dict.fromkeys([*layout.config_roots, *layout.project_roots]):
-        yield _MCP_SETTINGS, root / "mcp.json", None
-        yield _CLI_LOGIN, root / "auth.json", None
-        yield _CLI_LOGIN, root / "cli-config.json", "authInfo"
-        for project in list_directory(root / "projects", warnings):
-            yield _MCP_TOKENS, project / "mcp-auth.json", None
+        projects = list_directory(root / "projects", warnings)
+        places = [(_MCP_TOKENS, project / "mcp-auth.json") for project in projects]
+        for name, path in [(_CLI_LOGIN, root / "auth.json"), *places]:
+            if any((value := _members(layout, path, warnings)).values()):
+                yield name, path, value
+
+
+def _members(layout: Layout, path: Path, warnings: Warnings) -> dict[str, Json]:
+    try:
+        return as_dict(read_json(path)) if may_exist(path) and is_inside_data(layout, path) else {}
+    except UnreadableError as error:
+        warnings.add(str(error))
+        return {}
 
 
 def _tokens(value: dict[str, Json]) -> Iterator[bytes]:

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path, PurePath
 
@@ -13,6 +13,7 @@ import msgspec
 from cursorkit.errors import CursorkitError
 from cursorkit.paths.platform import Platform
 from cursorkit.reporting import Warnings
+from cursorkit.system.access import Access
 from cursorkit.system.files import read_small, walk
 from cursorkit.system.native import real_path
 
@@ -25,6 +26,7 @@ CHECKSUMS = "SHA256SUMS"
 CAPTURED = "captured"
 USER_DIRECTORY = f"{CAPTURED}/User"
 HOME = f"{CAPTURED}/home"
+CONFIGURATION = f"{CAPTURED}/configuration"
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 _ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n", "\r": "\\r"})
@@ -42,6 +44,10 @@ class CapturedFile:
     accessed_at: str | None
     changed_at: str | None
     created_at: str | None
+    mode: str | None = None
+    """In octal. None where there are no modes."""
+    access: Access | None = None
+    """None if it was private, or has no `mode`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +60,43 @@ class Skipped:
     """It may hold chat data, so the snapshot is partial."""
 
 
+@dataclass(frozen=True, slots=True)
+class NotCollected:
+    """A path that was there, and that a snapshot leaves out on purpose."""
+
+    source: str
+    reason: str
+    credential: str | None = None
+    """The kind of credential that it held, as an audit names it."""
+    mode: str | None = None
+    access: Access | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class CapturedConfigurationFile:
+    path: str
+    kind: str
+    scope: str
+    project: str | None
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class ConfigurationGap:
+    scope: str
+    project: str | None
+    name: str | None
+    reason: str
+
+
+@dataclass(frozen=True)
+class CapturedConfiguration:
+    is_collected: bool
+    files: list[CapturedConfigurationFile]
+    projects: list[str]
+    not_examined: list[ConfigurationGap]
+
+
 @dataclass(frozen=True)
 class Manifest:
     format: str
@@ -63,6 +106,7 @@ class Manifest:
     finished_at: str
     host: str
     user: str | None
+    """With `host`, who took the snapshot and where."""
     host_platform: Platform
     platform: Platform
     """The system that wrote the data."""
@@ -72,6 +116,14 @@ class Manifest:
     project_stores: dict[str, str]
     files: list[CapturedFile]
     skipped: list[Skipped]
+    case: str | None = None
+    examiner: str | None = None
+    subject_user: str | None = None
+    subject_host: str | None = None
+    """With `subject_user`, whose data it is, where that is known."""
+    configuration: CapturedConfiguration | None = None
+    """None if it was taken before cursorkit captured any."""
+    not_collected: list[NotCollected] = field(default_factory=list)
 
     def encode(self) -> bytes:
         # The standard encoder, since it can spell a file name that is not valid Unicode.
@@ -153,6 +205,9 @@ def _check_entries(file: Path, manifest: Manifest) -> None:
     for path in (*paths, *places):
         if not _is_captured_path(path):
             raise _damaged(file, f"it names {path!r}, which is outside the snapshot")
+    configured = manifest.configuration.files if manifest.configuration else []
+    for path in sorted({each.path for each in configured}.difference(paths)):
+        raise _damaged(file, f"it names {path!r}, which is outside the snapshot")
     if len(set(paths)) < len(paths):
         raise _damaged(file, "it lists a file twice")
     for entry in manifest.files:

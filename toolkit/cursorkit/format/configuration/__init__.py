@@ -1,0 +1,1 @@
+"""What configures the agent: where it is kept, and what it says. Nothing in it is ever run."""
