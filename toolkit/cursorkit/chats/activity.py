@@ -14,6 +14,7 @@ from cursorkit.errors import UnreadableError
 from cursorkit.format import keys, records, stores
 from cursorkit.format.messages import members_if_action, parse_message
 from cursorkit.format.model import Conversation, Format, Message, Source
+from cursorkit.format.requests import OutboundKind
 from cursorkit.format.tool_calls import Act
 from cursorkit.sqlite.database import Database, Row
 from cursorkit.sqlite.parallel import Rowids, map_items, map_parts
@@ -23,12 +24,17 @@ _MOST_CHATS_READ_BY_KEY = 8
 _FIRST_CD = re.compile(r"\A\s*cd [^&;\n]+&&")
 
 
-def read_actions(profile: Profile, chats: Mapping[str, Conversation]) -> Iterator[Action]:
-    """In no particular order. A command that only a chat's transcript has comes last."""
-    commands: Counter[tuple[str, int]] = Counter()
-    for action in _stored_actions(profile, chats):
-        if action.act is Act.COMMAND:
-            commands[_command_of(action)] += 1
+def read_actions(
+    profile: Profile, chats: Mapping[str, Conversation], *, statements: bool = False
+) -> Iterator[Action]:
+    """In no particular order. A command, fetch or search that only a transcript has comes last.
+
+    `statements` adds what the agent said.
+    """
+    deeds: Counter[tuple[str, int]] = Counter()
+    for action in _stored_actions(profile, chats, statements):
+        if deed := _deed_of(action):
+            deeds[deed] += 1
         yield action
     for chat in chats.values():
         read = {each.record.file for each in chat.distinct_versions if each.record}
@@ -37,31 +43,39 @@ def read_actions(profile: Profile, chats: Mapping[str, Conversation]) -> Iterato
             copy = Conversation(chat.id, record=source, reader=reader)
             seen: Counter[tuple[str, int]] = Counter()
             for action in paired_actions(_messages(profile, copy)):
-                if action.act is Act.COMMAND:
-                    seen[command := _command_of(action)] += 1
-                    if seen[command] > commands[command]:
-                        commands[command] += 1
+                if deed := _deed_of(action):
+                    seen[deed] += 1
+                    if seen[deed] > deeds[deed]:
+                        deeds[deed] += 1
                         yield action
 
 
-def _command_of(action: Action) -> tuple[str, int]:
-    """Cursor may store a command without the `cd` that the model put before it."""
-    return action.chat_id, hash(_FIRST_CD.sub("", action.text or "").strip())
+def _deed_of(action: Action) -> tuple[str, int] | None:
+    """For the calls that every store spells alike."""
+    if action.act is Act.COMMAND:
+        # Cursor may store a command without the `cd` that the model put before it.
+        return action.chat_id, hash(_FIRST_CD.sub("", action.text or "").strip())
+    if action.request and action.request.kind is not OutboundKind.MCP:
+        return action.chat_id, hash(action.request[:2])
+    return None
 
 
-def _stored_actions(profile: Profile, chats: Mapping[str, Conversation]) -> Iterator[Action]:
+def _stored_actions(
+    profile: Profile, chats: Mapping[str, Conversation], statements: bool
+) -> Iterator[Action]:
     """Message rows are read as they lie in the file, which is fastest."""
     by_table: dict[tuple[Path, str], dict[str, Conversation]] = defaultdict(dict)
+    paired = partial(paired_actions, statements=statements)
     for chat in chats.values():
         if len(versions := chat.distinct_versions) > 1:
-            yield from _once_each(paired_actions(_messages(profile, each)) for each in versions)
+            yield from _once_each(paired(_messages(profile, each)) for each in versions)
         elif chat.row_store and _has_only_rows(profile, chat):
             by_table[chat.row_store.file, chat.row_store.table or ""][chat.id] = chat
         elif profile.catalog.quick_count(chat):
-            yield from paired_actions(_messages(profile, chat))
+            yield from paired(_messages(profile, chat))
     for (file, table), wanted in by_table.items():
         try:
-            yield from _from_rows(profile, file, table, wanted)
+            yield from _from_rows(profile, file, table, wanted, statements)
         except UnreadableError as error:
             profile.warnings.add_unreadable(file, str(error))
 
@@ -73,7 +87,9 @@ def _once_each(copies: Iterable[list[Action]]) -> Iterator[Action]:
         seen: Counter[object] = Counter()
         for action in actions:
             names = tuple(path.replace("\\", "/").rpartition("/")[2] for _, path in action.paths)
-            deed = action.act, action.text, () if action.act is Act.PROMPT else names
+            is_web = action.request and action.request.kind is not OutboundKind.MCP
+            text = action.request.target if action.request and is_web else action.text
+            deed = action.act, text, () if action.act is Act.PROMPT else names
             seen[deed] += 1
             if seen[deed] > earlier[deed]:
                 yield action
@@ -110,14 +126,14 @@ class _Batch:
 
 
 def _from_rows(
-    profile: Profile, file: Path, table: str, chats: Mapping[str, Conversation]
+    profile: Profile, file: Path, table: str, chats: Mapping[str, Conversation], statements: bool
 ) -> Iterator[Action]:
     database, label = profile.reader.open(file), "Reading messages"
     if len(chats) <= max(_MOST_CHATS_READ_BY_KEY, len(profile.catalog.conversations) // 10):
-        read = partial(_of_chat, table)
+        read = partial(_of_chat, table, statements)
         batches = map_items(database, read, sorted(chats), label, profile.progress)
     else:
-        scan = partial(_of_part, table, set(chats))
+        scan = partial(_of_part, table, statements, set(chats))
         batches = map_parts(database, table, scan, label, profile.progress)
     for batch in batches:
         profile.chats.note_unknown(sorted(batch.unknown))
@@ -126,18 +142,20 @@ def _from_rows(
         yield from batch.actions
 
 
-def _of_chat(table: str, database: Database, chat_id: str) -> _Batch:
+def _of_chat(table: str, statements: bool, database: Database, chat_id: str) -> _Batch:
     written = database.keys_as_written(table, keys.MESSAGE.under(chat_id))
     rows = filter(None, (database.get(table, key) for key in written))
-    return _actions_in(rows, Source(database.path, table), {chat_id})
+    return _actions_in(rows, Source(database.path, table), {chat_id}, statements)
 
 
-def _of_part(table: str, chats: set[str], database: Database, rowids: Rowids) -> _Batch:
+def _of_part(
+    table: str, statements: bool, chats: set[str], database: Database, rowids: Rowids
+) -> _Batch:
     rows = database.scan(table, keys.MESSAGE.prefix, rowids)
-    return _actions_in(rows, Source(database.path, table), chats)
+    return _actions_in(rows, Source(database.path, table), chats, statements)
 
 
-def _actions_in(rows: Iterable[Row], place: Source, chats: set[str]) -> _Batch:
+def _actions_in(rows: Iterable[Row], place: Source, chats: set[str], statements: bool) -> _Batch:
     batch = _Batch()
     for row in rows:
         _, chat_id, name = keys.parse(row.key)
@@ -145,10 +163,12 @@ def _actions_in(rows: Iterable[Row], place: Source, chats: set[str]) -> _Batch:
             continue
         source = Source(place.file, place.table, row.key)
         try:
-            if (value := members_if_action(row.data())) is not None:
+            value = members_if_action(row.data())
+            value = row.json() if value is None and statements else value
+            if value is not None:
                 message = parse_message(value, chat_id, name, source)
                 batch.unknown.update(message.unknown)
-                batch.actions += actions_of(message, value)
+                batch.actions += actions_of(message, value, statements=statements)
         except BadJsonError as error:
             batch.skipped.append(f"Skipped {source}: {error}.")
     return batch

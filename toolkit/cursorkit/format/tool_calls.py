@@ -76,6 +76,7 @@ _PATH_MEMBERS = (
 )
 _DIRECTORY_MEMBERS = ("cwd", "working_directory", "workingDirectory")
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:(?:Add|Update|(Delete)) File|Move to): (.+)", re.MULTILINE)
+_LONGEST_REFUSAL = 1_000
 _EXIT_CODES = ("exitCodeV2", "exitCode", "exit_code")
 _EXIT_IN_TEXT = re.compile(r"\s{0,4}Exit code: (-?\d{1,10})")
 _STATUSES = {
@@ -90,9 +91,13 @@ _STATUSES = {
 
 
 @lru_cache(maxsize=1024)
+def plain_name(name: str) -> str:
+    return _NOISE.sub("", name.lower())
+
+
 def _act_by_name(name: str) -> Act | None:
-    name = name.lower()
-    return Act.MCP if name.startswith("mcp") else _ACTS.get(_NOISE.sub("", name))
+    name = plain_name(name)
+    return Act.MCP if name.startswith("mcp") else _ACTS.get(name)
 
 
 def act_of(call: ToolCall) -> Act:
@@ -112,7 +117,7 @@ def is_understood(call: ToolCall) -> bool:
     return act not in (Act.CHANGE, Act.DELETE) or not call.arguments or bool(paths_of(call, act))
 
 
-def _argument(call: ToolCall, *names: str) -> str | None:
+def argument(call: ToolCall, *names: str) -> str | None:
     for arguments in (call.arguments, call.raw_arguments):
         for name in names if isinstance(arguments, dict) else ():
             if text := as_text(arguments.get(name)):
@@ -121,11 +126,11 @@ def _argument(call: ToolCall, *names: str) -> str | None:
 
 
 def command_of(call: ToolCall) -> str | None:
-    return _argument(call, "command", "cmd")
+    return argument(call, "command", "cmd")
 
 
 def directory_of(call: ToolCall) -> str | None:
-    return _argument(call, *_DIRECTORY_MEMBERS)
+    return argument(call, *_DIRECTORY_MEMBERS)
 
 
 def paths_of(call: ToolCall, act: Act) -> list[tuple[Act, str]]:
@@ -133,7 +138,7 @@ def paths_of(call: ToolCall, act: Act) -> list[tuple[Act, str]]:
     if act not in (Act.READ, Act.SEARCH, Act.CHANGE, Act.DELETE):
         return []
     if act is Act.CHANGE:
-        texts = (_argument(call, "patch", "input"), call.raw_arguments, call.arguments)
+        texts = (argument(call, "patch", "input"), call.raw_arguments, call.arguments)
         patch = next(filter(None, map(as_text, texts)), "")
         if found := _PATCHED_FILE.findall(patch):
             return [(Act.DELETE if deleted else act, path.strip()) for deleted, path in found]
@@ -148,10 +153,10 @@ def mcp_tool_of(call: ToolCall) -> McpTool:
     """A name such as `mcp_my_server_list` can't be split with any certainty, so it stays whole."""
     listed = as_dict(next(iter(as_list(dig(call.arguments, "tools"))), None))
     is_generic = not call.name.lower().startswith("mcp") or call.name.lower() == "mcp"
-    server = as_text(listed.get("serverName")) or _argument(
+    server = as_text(listed.get("serverName")) or argument(
         call, "serverName", "providerIdentifier", *(["server"] if is_generic else [])
     )
-    tool = as_text(listed.get("name")) or _argument(call, "toolName")
+    tool = as_text(listed.get("name")) or argument(call, "toolName")
     return McpTool(server, tool or call.name)
 
 
@@ -159,9 +164,11 @@ def outcome_of(call: ToolCall, act: Act) -> tuple[Outcome, int | None]:
     """How the call ended, and a command's exit code where one was stored."""
     result = _summary(call.result) if act is Act.COMMAND else {}
     code = next((n for name in _EXIT_CODES if (n := _integer(result.get(name))) is not None), None)
-    if call.decision == "rejected" or result.get("rejected"):
+    if call.decision == "rejected" or result.get("rejected") or _was_refused(call, act):
         return Outcome.REJECTED, code
     status = _STATUSES.get(call.status or "")
+    if code is None and status in (None, Outcome.COMPLETED) and _has_not_begun(call):
+        return Outcome.UNKNOWN, None
     detail = _STATUSES.get(as_text(dig(call.details, "status")) or "")
     if code:
         return Outcome.FAILED, code
@@ -170,6 +177,33 @@ def outcome_of(call: ToolCall, act: Act) -> tuple[Outcome, int | None]:
         stated = detail or status if status is Outcome.COMPLETED else status or detail
         return stated or (Outcome.UNKNOWN if call.result is None else Outcome.COMPLETED), code
     return Outcome.SUCCEEDED, code
+
+
+def chosen_option(call: ToolCall) -> str:
+    """The user's answer to Cursor's question. Until it is given, a button is only preselected."""
+    review = as_dict(dig(call.details, "reviewData"))
+    option = as_text(review.get("selectedOption")) or ""
+    is_preselected = review.get("status") == "None" and option.startswith("reject")
+    return "" if is_preselected or review.get("status") == "Requested" else option
+
+
+def is_waiting(call: ToolCall) -> bool:
+    asked = dig(call.details, "reviewData", "status") == "Requested"
+    return bool(asked or dig(call.details, "status") == "pending")
+
+
+def _has_not_begun(call: ToolCall) -> bool:
+    has_ended = call.error or as_text(dig(call.details, "status")) in _STATUSES
+    return is_waiting(call) and not has_ended and call.result in (None, "", "null", "{}")
+
+
+def _was_refused(call: ToolCall, act: Act) -> bool:
+    if chosen_option(call).startswith(("skip", "reject")):
+        return True
+    if act in (Act.COMMAND, Act.READ, Act.SEARCH):
+        return False
+    is_long = isinstance(call.result, str) and len(call.result) > _LONGEST_REFUSAL
+    return not is_long and _summary(call.result).get("rejected") is True
 
 
 def _summary(result: Json) -> dict[str, Json]:
