@@ -12,10 +12,12 @@ from cursorkit.output.audit import render_audit
 @stateless_filter_options
 @format_option("markdown")
 @click.option("--all", "everything", is_flag=True, help="Show every row of each table.")
-@click.option("--reveal", is_flag=True, help="Print the secrets that were found in chats.")
+@click.option("--reveal", is_flag=True, help="Print the secrets that were found.")
 def command(run: Run, chosen: ChatFilter, form: str, everything: bool, reveal: bool) -> None:
-    """Report stored credentials, secrets in chats, and the commands, files and tools that the
-    agent used.
+    """Report what the agent could do, what it did and who approved, with the findings first.
+
+    It covers the agent's configuration, commands, files and what went out, stored credentials, and
+    secrets in chats. Nothing that is found is run.
 
     A secret is shown as a fingerprint, and is masked in titles, commands and paths.
     """

@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from cursorkit.commands.audit.model import Audit
-from cursorkit.output.audit_sections import Row, audit_sections
+from cursorkit.commands.audit.model import Audit, AuditFinding, Severity
+from cursorkit.output.audit_sections import Row, audit_sections, findings_section
 from cursorkit.output.tables import Table
 from cursorkit.output.text import markdown_text, one_line, shorten, terminal_width
 from cursorkit.text.wording import count, timestamp
 
 _FEW_ROWS = 10
+_MOST_FINDINGS = 15
+_MOST_SEQUENCES = 3
 _MOST_SECRETS = 50
 _WIDEST_CELL = 120
 
@@ -21,10 +23,15 @@ def render_audit(audit: Audit, form: str, *, everything: bool) -> Iterator[str]:
     coverage = audit.coverage
     secrets = count(len({each.fingerprint for each in audit.secrets}), "secret")
     risky = sum(bool(each.risks) for each in audit.commands)
-    yield (
-        ("# Cursor audit\n\n" if is_markdown else "")
-        + f"{secrets} in chats. {count(len(audit.commands), 'command')}, {risky:,} of them risky."
-    )
+    findings = findings_section(audit.findings, with_sources=True)
+    if is_markdown:
+        yield f"# Cursor audit\n\n## Findings\n\n{findings.summary}\n"
+        yield from Table(findings.headers, findings.rows).lines(form) if findings.rows else ()
+    else:
+        yield f"Findings: {findings.summary}"
+        yield from _finding_lines(audit.findings, everything)
+    yield from _sequences(audit.findings, is_markdown, everything)
+    yield f"\n{secrets} found. {count(len(audit.commands), 'command')}, {risky:,} of them risky."
     if lost := coverage.incomplete_conversations:
         yield f"There may be more: {count(lost, 'chat')} can't be read in full."
     yield escape(f"Cursor data in {audit.data}")
@@ -35,7 +42,7 @@ def render_audit(audit: Audit, form: str, *, everything: bool) -> Iterator[str]:
     for section in audit_sections(audit, with_sources=everything):
         heading = f"## {section.title}\n\n" if is_markdown else f"{section.title}: "
         yield f"\n{heading}{section.summary}"
-        yield from (f"- {line}" for line in section.legend)
+        yield from (f"- {escape(line)}" for line in section.legend)
         rows = section.rows
         if not everything:
             is_secrets = section.title == "Secrets"
@@ -49,14 +56,58 @@ def render_audit(audit: Audit, form: str, *, everything: bool) -> Iterator[str]:
             yield f"... and {len(section.rows) - len(rows):,} more (--all)"
 
 
+def _when(time: object) -> str:
+    return timestamp(time)[:19].replace("T", " ") if isinstance(time, datetime) else "(undated)"
+
+
+def _finding_lines(findings: Sequence[AuditFinding], everything: bool) -> Iterator[str]:
+    shown = findings if everything else findings[:_MOST_FINDINGS]
+    yield from [""] if shown else ()
+    for each in shown:
+        facts = (
+            f"{each.severity.upper():<8}",
+            _when(each.time),
+            each.kind.value,
+            each.conversation_id and f"chat {each.conversation_id[: None if everything else 8]}",
+            each.count > 1 and f"{each.count:,} times",
+        )
+        yield one_line("  ".join(fact for fact in facts if fact))
+        yield one_line(f"  {each.statement}")
+        yield from [one_line(f"  in {each.source}")] if everything else ()
+    if len(shown) < len(findings):
+        yield f"... and {len(findings) - len(shown):,} more (--all)"
+
+
+def _sequences(
+    findings: Sequence[AuditFinding], is_markdown: bool, everything: bool
+) -> Iterator[str]:
+    """For each chat that sent a secret, its findings as they happened."""
+    steps: dict[str | None, list[AuditFinding]] = {
+        each.conversation_id: [] for each in findings if each.severity is Severity.CRITICAL
+    }
+    for each in sorted(findings, key=lambda finding: finding.sequence):
+        if each.conversation_id in steps and (everything or each.severity is not Severity.LOW):
+            steps[each.conversation_id].append(each)
+    told = [(chat_id, found) for chat_id, found in steps.items() if len(found) > 1]
+    escape = markdown_text if is_markdown else one_line
+    for chat_id, found in told if everything else told[:_MOST_SEQUENCES]:
+        title = escape(f"In order, in chat {chat_id}")
+        yield f"\n### {title}\n" if is_markdown else f"\n{title}:"
+        for number, each in enumerate(found if everything else found[:_FEW_ROWS], 1):
+            line = escape(f"{_when(each.time)}  {each.statement}")
+            yield f"{number}. {line}"
+        if not everything and len(found) > _FEW_ROWS:
+            yield f"... and {len(found) - _FEW_ROWS:,} more (--all)"
+
+
 def _command_lines(rows: Sequence[Row], width: int | None) -> Iterator[str]:
     """A table would leave the command itself a few columns."""
     yield ""
-    for time, risks, outcome, directory, *source, command in rows:
-        when = timestamp(time)[:19].replace("T", " ") if isinstance(time, datetime) else "(undated)"
+    for time, risks, outcome, approval, directory, *source, command in rows:
         facts = (
-            when,
+            _when(time),
             outcome,
+            approval != outcome and f"approval: {approval}",
             risks and f"RISK: {risks}",
             directory and f"in {directory}",
             *source,

@@ -2,47 +2,106 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
-from cursorkit.commands.audit.model import Audit, CommandRun, FileUse, LooseMode, Secret, Usage
+from cursorkit.commands.audit.model import (
+    Audit,
+    AuditFinding,
+    CommandRun,
+    FileUse,
+    LooseMode,
+    ModesFrom,
+    Outbound,
+    Secret,
+    Severity,
+    Usage,
+)
+from cursorkit.format.requests import OutboundKind
+from cursorkit.output.audit_configuration import configuration_sections
+from cursorkit.output.audit_table import Row as Row
+from cursorkit.output.audit_table import Section as Section
 from cursorkit.output.tables import Cell
 from cursorkit.text.wording import count, some
 
-Row = Sequence[Cell]
-
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    summary: str
-    headers: Sequence[str]
-    rows: Sequence[Row]
-    """The most notable first."""
-    flexible: Sequence[str] = ()
-    legend: Sequence[str] = ()
+_OUTBOUND = {
+    OutboundKind.FETCH: ("fetch", "fetches"),
+    OutboundKind.SEARCH: ("search", "searches"),
+    OutboundKind.MCP: ("MCP call", "MCP calls"),
+    OutboundKind.UPLOAD: ("upload", "uploads"),
+}
 
 
 def audit_sections(audit: Audit, *, with_sources: bool) -> Iterator[Section]:
-    """`with_sources` gives a row to each place of a secret, and adds the columns that cite."""
+    """`with_sources` gives a row to each place of a secret, and adds the columns that cite.
+
+    The findings, which come before these, are `findings_section`.
+    """
+    yield from configuration_sections(audit.configuration, with_sources=with_sources)
     yield _credentials(audit, with_sources)
     yield _secrets(audit.secrets, with_sources)
     yield _commands(audit.commands, with_sources)
+    yield _outbound(audit.outbound, with_sources)
     yield _files(audit.files)
-    yield _usage("Tools", "Tool", audit.tools, f"{count(audit.tool_calls, 'tool call')}.")
+    yield _usage("Tools", "Tool", audit.tools, _calls(audit))
     calls = sum(each.count for each in audit.mcp_tools)
     yield _usage("MCP tools", "MCP tool", audit.mcp_tools, f"{count(calls, 'call')}.")
     yield _usage("Models", "Model", audit.models, "By the messages that name one.")
-    yield _permissions(audit.permissions, audit.coverage.permissions_checked)
+    yield _permissions(audit.permissions, audit.coverage.permissions_from)
+
+
+def findings_section(findings: Sequence[AuditFinding], *, with_sources: bool) -> Section:
+    numbers = Counter(each.severity for each in findings)
+    listed = ", ".join(f"{numbers[each]:,} {each}" for each in Severity if numbers[each])
+    rows: list[Row] = [
+        (
+            each.severity.value,
+            each.time,
+            each.conversation_id if with_sources else (each.conversation_id or "")[:8],
+            each.statement + (f" ({each.count:,} times)" if each.count > 1 else ""),
+            *([each.message_id, str(each.source)] if with_sources else []),
+        )
+        for each in findings
+    ]
+    headers = ["Severity", "Time", "Chat", "Finding", *["Message", "Source"] * with_sources]
+    return Section("Findings", f"{listed or 'None'}.", headers, rows, headers[3:])
+
+
+def _calls(audit: Audit) -> str:
+    listed = ", ".join(f"{number:,} {name}" for name, number in audit.approvals.items() if number)
+    return f"{count(audit.tool_calls, 'tool call')}. Approvals: {listed}."
+
+
+def _outbound(outbound: list[Outbound], with_sources: bool) -> Section:
+    latest_first = outbound[::-1]
+    ordered = sorted(latest_first, key=lambda e: (not e.holds_secret, not e.risks, not e.time))
+    kinds = Counter(each.kind for each in outbound)
+    summary = ", ".join(count(kinds[kind], *nouns) for kind, nouns in _OUTBOUND.items())
+    summary += f"; {sum(each.holds_secret for each in outbound):,} with a secret."
+    rows: list[Row] = [
+        (
+            each.time,
+            each.kind.value,
+            each.approval.value,
+            ", ".join([*["secret"] * each.holds_secret, *(risk.name for risk in each.risks)]),
+            *([each.source.key or str(each.source.file)] if with_sources else []),
+            f"{each.target} {each.arguments or ''}"
+            if each.kind is OutboundKind.MCP
+            else each.target,
+        )
+        for each in ordered
+    ]
+    headers = ["Time", "Kind", "Approval", "Risk", *["Source"] * with_sources, "Target"]
+    return Section("Outbound", summary if rows else "None is recorded.", headers, rows, headers[4:])
 
 
 def _credentials(audit: Audit, with_sources: bool) -> Section:
     present = [each for each in audit.credentials if each.present]
-    absent = [each.name for each in audit.credentials if not each.present]
+    absent = [each.name for each in audit.credentials if not each.present and each.collected]
+    unknown = [each.name for each in audit.credentials if not (each.present or each.collected)]
     summary = f"{len(present)} of {len(audit.credentials)} kinds are present."
     rows: list[Row] = [
         (
             each.name,
-            "present",
+            "present" if each.collected else "present at capture",
             each.count,
             str(each.source) if with_sources else each.source.file.name,
         )
@@ -51,6 +110,7 @@ def _credentials(audit: Audit, with_sources: bool) -> Section:
     ]
     if absent and (present or with_sources):
         summary += f" Absent: {some(absent, len(absent) if with_sources else 3)}."
+    summary += f" Not collected: {', '.join(unknown)}." if unknown else ""
     return Section(
         "Stored credentials", summary, ("Credential", "State", "Count", "Where"), rows, ["Where"]
     )
@@ -58,7 +118,7 @@ def _credentials(audit: Audit, with_sources: bool) -> Section:
 
 def _chat(secret: Secret) -> str:
     if secret.conversation_id is None:
-        return "(no known chat)"
+        return f"({secret.source.file.name})" if secret.source.table is None else "(no known chat)"
     return f"{secret.conversation_id[:8]} {secret.title or ''}".rstrip()
 
 
@@ -100,16 +160,25 @@ def _commands(commands: list[CommandRun], with_sources: bool) -> Section:
             each.time,
             ", ".join(risk.name for risk in each.risks),
             each.outcome.value + (f" ({each.exit_code})" if each.exit_code else ""),
+            each.approval.value + (", and allowed from then on" * each.widened_allow_list),
             each.directory,
             *([each.source.key or str(each.source.file)] if with_sources else []),
             each.command,
         )
         for each in ordered
     ]
-    headers = ["Time", "Risk", "Outcome", "Directory", *["Source"] * with_sources, "Command"]
+    headers = [
+        "Time",
+        "Risk",
+        "Outcome",
+        "Approval",
+        "Directory",
+        *["Source"] * with_sources,
+        "Command",
+    ]
     risks = Counter(risk for each in commands for risk in each.risks)
     legend = [f"{risk.name} ({number:,}): {risk.reason}" for risk, number in risks.most_common()]
-    return Section("Commands", summary, headers, rows, ["Risk", *headers[3:]], legend)
+    return Section("Commands", summary, headers, rows, ["Risk", *headers[4:]], legend)
 
 
 def _files(files: list[FileUse]) -> Section:
@@ -120,10 +189,13 @@ def _files(files: list[FileUse]) -> Section:
             "deleted": use.deletions,
             f"{use.unsuccessful} unsuccessful": use.unsuccessful,
             "code proposed": use.proposals,
+            **{risk.name: True for risk in use.risks},
         }
         return ", ".join(mark for mark, is_set in marks.items() if is_set)
 
-    ordered = sorted(files, key=lambda f: (not f.sensitive, not f.outside_workspace, -f.changes))
+    ordered = sorted(
+        files, key=lambda f: (not (f.sensitive or f.risks), not f.outside_workspace, -f.changes)
+    )
     changed = sum(f.changes + f.deletions > 0 for f in files)
     summary = (
         f"{count(len(files), 'path')}, {changed:,} changed, "
@@ -145,10 +217,17 @@ def _usage(title: str, noun: str, usages: list[Usage], summary: str) -> Section:
     return Section(title, summary if rows else "None is recorded.", headers, rows, [noun])
 
 
-def _permissions(modes: list[LooseMode], is_checked: bool) -> Section:
+def _permissions(modes: list[LooseMode], modes_from: ModesFrom) -> Section:
     exposed = sum(each.files for each in modes if each.exposed)
-    if not is_checked:
+    amount = count(exposed, "file") if exposed else "no file"
+    if modes_from is ModesFrom.NOT_READ:
         summary = "Not checked: cursorkit does not read Windows access lists."
+    elif modes_from is ModesFrom.NOT_COLLECTED:
+        summary = "Not collected: the snapshot has no record of the files' modes."
+    elif modes_from is ModesFrom.CAPTURE:
+        summary = f"As recorded at capture: {amount} open to other users."
+    elif modes_from is ModesFrom.COPY:
+        summary = f"As they are here, which copying may have changed: {amount} open to other users."
     elif exposed:
         summary = f"{count(exposed, 'file')} open to other users. `chmod go-rwx` closes one."
     else:

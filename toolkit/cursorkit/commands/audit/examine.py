@@ -1,15 +1,35 @@
 """Runs an audit."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
 from cursorkit.chats.activity import read_actions
+from cursorkit.chats.configuration import read_configuration
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
 from cursorkit.chats.profile import Profile
 from cursorkit.commands.audit import permissions
-from cursorkit.commands.audit.model import Audit, Coverage, Secret
-from cursorkit.commands.audit.tally import ActionTotals, undated_last
-from cursorkit.format.model import Conversation, State
+from cursorkit.commands.audit.configuration_checks import Concern, concerns
+from cursorkit.commands.audit.findings import FindingCollector
+from cursorkit.commands.audit.model import (
+    Audit,
+    AuditFindingKind,
+    Coverage,
+    ModesFrom,
+    Secret,
+    Severity,
+    undated_last,
+)
+from cursorkit.commands.audit.tally import ActionTotals
+from cursorkit.format.approvals import Approval
+from cursorkit.format.configuration.model import (
+    Configuration,
+    Configured,
+    McpServer,
+    StoredConfiguration,
+)
+from cursorkit.format.model import Conversation, Source, State
+from cursorkit.secrets.known import KnownSecrets
 from cursorkit.secrets.masking import Masker
 from cursorkit.secrets.owners import attribute_blobs
 from cursorkit.secrets.scan import SecretSighting
@@ -22,7 +42,7 @@ from cursorkit.text.wording import some
 def audit_profile(
     profile: Profile, chosen: ChatFilter = EVERY_CHAT, *, reveal: bool = False
 ) -> Audit:
-    """Report credentials, secrets in chats, and what the agent did.
+    """Report what the agent could do, what it did, who approved, and the secrets involved.
 
     `reveal` fills in each secret's `value`. Cursor's own credentials are never revealed.
     """
@@ -33,17 +53,34 @@ def audit_profile(
 def audit_with(
     survey: SecretSurvey, profile: Profile, chosen: ChatFilter = EVERY_CHAT, *, reveal: bool = False
 ) -> Audit:
-    mask, chats = survey.mask, chosen.select_for_events(profile.catalog)
+    stored, chats = read_configuration(profile), chosen.select_for_events(profile.catalog)
+    known = KnownSecrets([survey], [stored])
+    mask = known.mask
     attribute_blobs(profile, survey.sightings)
-    secrets = [
-        _secret(each, chats, mask, reveal)
+    sightings = [
+        each
         for each in survey.sightings
-        if (not chosen.names_chats or each.chat_id in chats) and chosen.includes(each.time)
+        if (not chosen.names_chats or each.chat_id in chats)
+        and chosen.includes(each.time)
+        and each.source not in stored.texts
     ]
-    tally = ActionTotals(profile.catalog, mask)
+    findings = FindingCollector(
+        mask, sightings, mask(profile.catalog.display(profile.catalog.folders.home))
+    )
+    tally = ActionTotals(profile.catalog, known, findings)
     for action in read_actions(profile, chats):
         if chosen.includes(action.time):
             tally.add(action)
+    findings.add_secrets()
+    if chosen.names_chats:
+        _narrow(stored.configuration, profile, chats)
+    configuration, configured = _judged(stored, known, findings)
+    servers = stored.configuration.mcp_servers
+    holding = {each.source for each in configured} & {each.source for each in servers}
+    credential_files = {*survey.credentials.files, *(source.file for source in holding)}
+    modes_from, modes = permissions.loose_modes(profile, sorted(credential_files))
+    findings.add_modes(modes)
+    secrets = [_secret(each, chats, mask, reveal) for each in (*sightings, *configured)]
     _note_unsearched(profile)
     if chosen.chats:
         profile.warnings.drop_other_chats(chats)
@@ -53,9 +90,13 @@ def audit_with(
         or chat.listed_messages > profile.catalog.quick_count(chat)
         for chat in chats.values()
     )
+    is_checked = modes_from not in (ModesFrom.NOT_READ, ModesFrom.NOT_COLLECTED)
+    profile.warnings.rewrite(mask)
     return Audit(
         data=mask.path(profile.layout.data_directory),
-        coverage=Coverage(len(chats), survey.rows, survey.files, permissions.CAN_CHECK, incomplete),
+        coverage=Coverage(
+            len(chats), survey.rows, survey.files, is_checked, incomplete, modes_from
+        ),
         credentials=[
             replace(each, source=each.source and mask.source(each.source))
             for each in survey.credentials.by_name.values()
@@ -67,11 +108,55 @@ def audit_with(
         files=tally.files(),
         mcp_tools=tally.most_used(tally.mcp_tools),
         models=tally.most_used(tally.models),
-        permissions=[
-            replace(each, path=mask.path(each.path))
-            for each in permissions.loose_modes(profile, survey.credentials.files)
-        ],
+        permissions=[replace(each, path=mask.path(each.path)) for each in modes],
+        findings=findings.findings(),
+        configuration=configuration,
+        outbound=tally.outbound(),
+        approvals={each.value: tally.approvals[each] for each in Approval},
     )
+
+
+def _narrow(
+    configuration: Configuration, profile: Profile, chats: Mapping[str, Conversation]
+) -> None:
+    """To what applies to these chats: the user's, and that of their projects."""
+    catalog = profile.catalog
+    workspaces = (catalog.workspaces.get(chat.workspace_id or "") for chat in chats.values())
+    if any(each and each.is_file for each in workspaces):
+        return  # a workspace file may name any of the projects
+    kept = {None, *(catalog.display(chat.location) for chat in chats.values())}
+    configuration.projects = [each for each in configuration.projects if each in kept]
+    for name, members in vars(configuration).items():
+        if isinstance(members, list) and name != "projects":
+            members[:] = [each for each in members if each.project in kept]
+    settings = configuration.settings
+    settings[:] = [s for s in settings if s.conversation_id is None or s.conversation_id in chats]
+
+
+def _judged(
+    stored: StoredConfiguration, known: KnownSecrets, findings: FindingCollector
+) -> tuple[Configuration, list[SecretSighting]]:
+    """The masked configuration with its flags, and the secrets in it."""
+    configuration = known.masked(stored.configuration)
+    holders: dict[Source, list[tuple[Configured, Configured]]] = defaultdict(list)
+    for item, shown in zip(stored.configuration.items(), configuration.items(), strict=True):
+        holders[item.source].append((item, shown))
+        for concern in concerns(item, shown, stored):
+            findings.add_configuration(shown, concern)
+    secrets = [each for each in known.configured if each.source in holders]
+    for each in secrets:
+        items, name = holders[each.source], f"{each.hit.kind} {each.hit.fingerprint}"
+        member = f"{each.member}."
+        servers = (
+            s for i, s in items if isinstance(i, McpServer) and member.startswith(f"{i.name}.")
+        )
+        if server := next(servers, None):
+            statement = f"The MCP server's setting {each.member} holds {name}"
+        else:
+            statement = f"The agent's configuration holds {name}"
+        concern = Concern(AuditFindingKind.SECRET_IN_CONFIGURATION, Severity.HIGH, statement)
+        findings.add_configuration(server or items[-1][1], concern, each.hit.fingerprint)
+    return configuration, secrets
 
 
 def _secret(

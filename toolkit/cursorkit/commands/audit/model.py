@@ -1,12 +1,100 @@
 """What an audit reports. Every text in it is masked, except a secret's `value`."""
 
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from enum import StrEnum
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
+from cursorkit.format.approvals import Approval
+from cursorkit.format.configuration.model import Configuration
 from cursorkit.format.model import Source
+from cursorkit.format.requests import OutboundKind
 from cursorkit.format.stored_credentials import Credential
 from cursorkit.format.tool_calls import Outcome
+
+_LAST = datetime.max.replace(tzinfo=UTC)
+
+
+def undated_last(time: datetime | None) -> datetime:
+    return time or _LAST
+
+
+class Severity(StrEnum):
+    """How soon a finding deserves a look, the gravest first."""
+
+    CRITICAL = "critical"
+    HIGH = "high"
+    MEDIUM = "medium"
+    LOW = "low"
+    INFO = "info"
+
+    @property
+    def rank(self) -> int:
+        return _RANKS[self]
+
+
+_RANKS = {severity: rank for rank, severity in enumerate(Severity)}
+
+
+class AuditFindingKind(StrEnum):
+    """What an audit's finding is about."""
+
+    SECRET_SENT = "secret-sent"
+    SECRET_NOT_SENT = "secret-not-sent"
+    SECRET_READ = "secret-read"
+    SECRET_IN_CHAT = "secret-in-chat"
+    CREDENTIAL_FILE_READ = "credential-file-read"
+    RISKY_COMMAND = "risky-command"
+    RISKY_MCP_CALL = "risky-mcp-call"
+    SENSITIVE_EDIT = "sensitive-edit"
+    PAGE_FETCHED = "page-fetched"
+    SECRET_IN_CONFIGURATION = "secret-in-configuration"
+    RUN_EVERYTHING = "run-everything"
+    PROTECTION_OFF = "protection-off"
+    BROAD_ALLOW_LIST = "broad-allow-list"
+    RUNS_DOWNLOAD = "runs-download"
+    RISKY_CONFIGURATION = "risky-configuration"
+    INVISIBLE_TEXT = "invisible-text"
+    UNKNOWN_HOOK_EVENT = "unknown-hook-event"
+    UNREADABLE_CONFIGURATION = "unreadable-configuration"
+    EXPOSED_FILE = "exposed-file"
+
+
+@dataclass(slots=True)
+class AuditFinding:
+    """Something that deserves an examiner's eye, and the row or file that shows it."""
+
+    severity: Severity
+    kind: AuditFindingKind
+    statement: str
+    """One line."""
+    time: datetime | None
+    """For configuration, when its file was last changed."""
+    conversation_id: str | None
+    message_id: str | None
+    source: Source
+    sequence: int = 0
+    """Its place, from 1, among the findings in time order. The undated come last."""
+    count: int = 1
+    """How often its chat has it. The first is cited."""
+    approval: Approval | None = None
+    outcome: Outcome | None = None
+    risks: tuple[str, ...] = ()
+    fingerprints: tuple[str, ...] = ()
+
+
+class ModesFrom(StrEnum):
+    """Whose modes an audit's permissions are."""
+
+    LIVE = "live"
+    COPY = "copy"
+    """Those of data that was handed over, which copying may have changed."""
+    CAPTURE = "capture"
+    NOT_COLLECTED = "not-collected"
+    NOT_READ = "not-read"
+    """Windows has access lists instead."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,10 +117,23 @@ class Secret:
 
 @dataclass(frozen=True, slots=True)
 class Risk:
-    """Why a command deserves a look."""
+    """Why a command, a call or an edit deserves a look."""
 
     name: str
     reason: str
+
+
+class RiskRule(NamedTuple):
+    name: str
+    reason: str
+    pattern: str
+    """RE2's syntax. Letter case is ignored."""
+    severity: Severity = Severity.MEDIUM
+
+
+@cache
+def risk_of(rule: RiskRule) -> Risk:
+    return Risk(rule.name, rule.reason)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +150,33 @@ class CommandRun:
     risks: tuple[Risk, ...]
     conversation_id: str
     message_id: str | None
+    source: Source
+    approval: Approval = Approval.UNRECORDED
+    reason_for_asking: str | None = None
+    widened_allow_list: bool = False
+    """The user's answer also let such commands run unasked from then on."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outbound:
+    """A fetch, a search, an MCP call or an upload that the agent made or asked to make."""
+
+    kind: OutboundKind
+    target: str
+    holds_secret: bool
+    """It has `fingerprints` or `credentials`."""
+    conversation_id: str
+    message_id: str | None
+    time: datetime | None
+    tool: str | None
+    arguments: str | None
+    """An MCP call's, as JSON, or the command."""
+    fingerprints: tuple[str, ...]
+    credentials: tuple[str, ...]
+    """The credential files or variables that a command sends without spelling their content."""
+    risks: tuple[Risk, ...]
+    approval: Approval
+    outcome: Outcome
     source: Source
 
 
@@ -70,9 +198,11 @@ class FileUse:
     attachments: int = 0
     proposals: int = 0
     unsuccessful: int = 0
-    """Calls that failed, or were rejected or cancelled. They are in no other count."""
+    """Calls that failed, were rejected or cancelled, or are pending. They are in no other count."""
     first_time: datetime | None = None
     last_time: datetime | None = None
+    risks: tuple[Risk, ...] = ()
+    """Of changing it, if a call did or tried to."""
 
 
 @dataclass(slots=True)
@@ -114,6 +244,7 @@ class Coverage:
     permissions_checked: bool
     incomplete_conversations: int = 0
     """Those with messages that are lost or unreadable, so that more may have been done."""
+    permissions_from: ModesFrom = ModesFrom.LIVE
 
 
 @dataclass(frozen=True)
@@ -131,3 +262,9 @@ class Audit:
     mcp_tools: list[Usage]
     models: list[Usage]
     permissions: list[LooseMode]
+    findings: list[AuditFinding] = field(default_factory=list)
+    """The gravest first, and then by time."""
+    configuration: Configuration = field(default_factory=Configuration)
+    outbound: list[Outbound] = field(default_factory=list)
+    approvals: dict[str, int] = field(default_factory=dict)
+    """How many tool calls have each approval."""

@@ -1,20 +1,29 @@
-"""Adds actions up into the commands, files, tools and models of an audit."""
+"""Adds actions up into the commands, files, requests, tools and models of an audit."""
 
-from datetime import UTC, datetime
-from functools import cache
+from collections import Counter
 
 from cursorkit.chats.actions import Action
 from cursorkit.chats.catalog import Catalog
 from cursorkit.chats.file_paths import PathResolver
-from cursorkit.commands.audit.model import CommandRun, FileUse, Risk, Usage
-from cursorkit.commands.audit.risks import HOLDS_SECRET, RiskRule, is_credential_file, risks_of
+from cursorkit.commands.audit.findings import FindingCollector
+from cursorkit.commands.audit.model import (
+    CommandRun,
+    FileUse,
+    Outbound,
+    Usage,
+    risk_of,
+    undated_last,
+)
+from cursorkit.commands.audit.outbound import sendings_of
+from cursorkit.commands.audit.risks import HOLDS_SECRET, risks_of
+from cursorkit.commands.audit.sensitive_files import is_credential_file, risks_of_editing
+from cursorkit.format.approvals import Approval
 from cursorkit.format.credentials import HIDDEN
 from cursorkit.format.model import Conversation
-from cursorkit.format.tool_calls import UNSUCCESSFUL, Act
-from cursorkit.secrets.masking import Masker
+from cursorkit.format.tool_calls import Act
+from cursorkit.secrets.known import KnownSecrets
 
 LONGEST_COMMAND = 4_000
-_LAST = datetime.max.replace(tzinfo=UTC)
 _COUNTS = {
     Act.READ: "reads",
     Act.SEARCH: "searches",
@@ -27,20 +36,13 @@ _COUNTS = {
 Usages = dict[tuple[str | None, str], Usage]
 
 
-def undated_last(time: datetime | None) -> datetime:
-    return time or _LAST
-
-
-@cache
-def _risk(rule: RiskRule) -> Risk:
-    return Risk(rule.name, rule.reason)
-
-
 class ActionTotals:
-    def __init__(self, catalog: Catalog, mask: Masker) -> None:
+    def __init__(self, catalog: Catalog, secrets: KnownSecrets, findings: FindingCollector) -> None:
         self._chats = catalog.conversations
         self._places = PathResolver(catalog)
-        self._mask = mask
+        self._secrets, self._mask, self._findings = secrets, secrets.mask, findings
+        self._outbound: list[Outbound] = []
+        self.approvals: Counter[Approval] = Counter()
         self._commands: list[CommandRun] = []
         self._files: dict[tuple[str | None, str, bool | None], FileUse] = {}
         self.tools: Usages = {}
@@ -53,12 +55,18 @@ class ActionTotals:
             self._use(self.models, None, action.model, action)
         if action.tool:
             self._use(self.tools, None, action.tool, action)
+            self.approvals[action.approval] += 1
         if action.mcp:
             self._use(self.mcp_tools, *action.mcp, action)
-        if action.act is Act.COMMAND:
-            self._commands.append(self._command(chat, action))
-        for act, path in action.paths:
-            self._touch(chat, act, path, action)
+        command = self._command(chat, action) if action.act is Act.COMMAND else None
+        self._commands += [command] if command else []
+        paths = [(act, self._touch(chat, act, path, action)) for act, path in action.paths]
+        sendings = [*sendings_of(action, self._secrets)] if command or action.request else []
+        self._outbound += [each.outbound for each in sendings]
+        self._findings.add_action(action, paths, command, sendings)
+
+    def outbound(self) -> list[Outbound]:
+        return sorted(self._outbound, key=lambda each: undated_last(each.time))
 
     def commands(self) -> list[CommandRun]:
         return sorted(self._commands, key=lambda each: undated_last(each.time))
@@ -92,13 +100,16 @@ class ActionTotals:
             action.directory is not None,
             action.outcome,
             action.exit_code,
-            tuple(map(_risk, rules)),
+            tuple(map(risk_of, rules)),
             mask(chat.id),
             mask(action.message_id),
             mask.source(action.source),
+            action.approval,
+            action.reason_for_asking and mask.excerpt(action.reason_for_asking, LONGEST_COMMAND),
+            action.widened_allow_list,
         )
 
-    def _touch(self, chat: Conversation, act: Act, spelled: str, action: Action) -> None:
+    def _touch(self, chat: Conversation, act: Act, spelled: str, action: Action) -> str:
         path, outside = self._places.resolve(chat, self._mask(spelled))
         key = (chat.workspace_id, path, outside)
         use = self._files.get(key)
@@ -106,9 +117,12 @@ class ActionTotals:
             workspace_id, sensitive = self._mask(chat.workspace_id), is_credential_file(path)
             use = FileUse(self._mask(path), workspace_id, outside, sensitive, action.source)
             self._files[key] = use
-        counter = "unsuccessful" if action.outcome in UNSUCCESSFUL else _COUNTS[act]
+        counter = "unsuccessful" if action.is_unsuccessful else _COUNTS[act]
         setattr(use, counter, getattr(use, counter) + 1)
         _extend_period(use, action)
+        if act in (Act.CHANGE, Act.DELETE):
+            use.risks = tuple(map(risk_of, risks_of_editing(path)))
+        return use.path
 
 
 def _extend_period(use: FileUse | Usage, action: Action) -> None:
