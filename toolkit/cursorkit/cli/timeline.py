@@ -1,3 +1,5 @@
+import click
+
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.cli.common import Run, data_command, format_option
 from cursorkit.cli.filters import stateless_filter_options
@@ -10,14 +12,33 @@ from cursorkit.output.timeline import describe_counts, timeline_lines
 )
 @stateless_filter_options
 @format_option("csv", "jsonl")
-def command(run: Run, chosen: ChatFilter, form: str) -> None:
+@click.option("--statements", is_flag=True, help="Add what the agent said.")
+@click.option(
+    "--configuration", is_flag=True, help="Add the last change of each configuration file."
+)
+@click.option(
+    "--recovered",
+    metavar="DIR",
+    type=click.Path(readable=False),
+    help="Add the rows that `recover` wrote to DIR, labelled as such.",
+)
+def command(
+    run: Run,
+    chosen: ChatFilter,
+    form: str,
+    statements: bool,
+    configuration: bool,
+    recovered: str | None,
+) -> None:
     """List chats, prompts, tool calls and file edits in UTC order, with secrets masked.
 
     CSV and JSONL have the fields that Timesketch needs, and name the file, table, key and time
     field of each event. Events with no stored time are counted and left out.
     """
     with run.open() as profile:
-        timeline = build_timeline(profile, chosen)
+        timeline = build_timeline(
+            profile, chosen, statements=statements, configuration=configuration, recovered=recovered
+        )
         if not run.json:
             run.print_warnings()
         run.stream(timeline, lambda: timeline_lines(timeline.events, form))

@@ -1,24 +1,35 @@
 """Chats, prompts, tool calls and file edits, in the order of their times."""
 
+import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
 
 from cursorkit.chats.actions import Action
 from cursorkit.chats.activity import read_actions
+from cursorkit.chats.catalog import Catalog
+from cursorkit.chats.configuration import read_configuration
 from cursorkit.chats.file_paths import PathResolver
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
 from cursorkit.chats.profile import Profile
+from cursorkit.errors import CursorkitError
+from cursorkit.format.approvals import Approval
+from cursorkit.format.configuration.model import Configuration
 from cursorkit.format.model import Conversation, Source, State
-from cursorkit.format.tool_calls import UNSUCCESSFUL, Act, Outcome
+from cursorkit.format.provenance import Provenance, enclosing_recovery
+from cursorkit.format.tool_calls import Act, Outcome
+from cursorkit.secrets.known import KnownSecrets
 from cursorkit.secrets.masking import Masker
 from cursorkit.secrets.survey import survey_secrets
 from cursorkit.sqlite.sorting import Sorter
+from cursorkit.system.native import absolute_path
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import dumps, to_bytes, try_dump
 
@@ -30,8 +41,10 @@ class EventKind(StrEnum):
 
     CHAT_CREATED = "chat-created"
     PROMPT = "prompt"
+    STATEMENT = "statement"
     TOOL_CALL = "tool-call"
     FILE_EDIT = "file-edit"
+    CONFIGURATION_CHANGED = "configuration-changed"
     CHAT_UPDATED = "chat-updated"
 
 
@@ -40,6 +53,8 @@ _RANKS = {kind: rank for rank, kind in enumerate(EventKind)}
 _DESCRIPTIONS = {
     EventKind.CHAT_CREATED: "Chat created",
     EventKind.PROMPT: "Prompt sent",
+    EventKind.STATEMENT: "Agent said",
+    EventKind.CONFIGURATION_CHANGED: "Configuration file last modified",
     EventKind.TOOL_CALL: "Tool called",
     EventKind.FILE_EDIT: "File edited",
     EventKind.CHAT_UPDATED: "Chat last updated",
@@ -56,6 +71,7 @@ class Event:
     message: str
     kind: EventKind
     conversation_id: str
+    """Empty for a configuration file."""
     message_id: str | None
     workspace: str | None
     tool: str | None
@@ -64,6 +80,9 @@ class Event:
     table: str | None
     key: str | None
     time_field: str
+    approval: Approval | None = None
+    recovered: str | None = None
+    """For a row that `recover` found, its status there, such as `exact` or `doubtful`."""
 
 
 @dataclass(frozen=True)
@@ -91,34 +110,156 @@ class _Happening(NamedTuple):
     action: Action | None = None
 
 
-def build_timeline(profile: Profile, chosen: ChatFilter = EVERY_CHAT) -> Timeline:
-    """List chats, prompts, tool calls and file edits by time. The filter's dates apply to each."""
+class _Part(NamedTuple):
+    """Data that events come from."""
+
+    profile: Profile
+    provenance: Provenance | None
+
+
+def build_timeline(
+    profile: Profile,
+    chosen: ChatFilter = EVERY_CHAT,
+    *,
+    statements: bool = False,
+    configuration: bool = False,
+    recovered: str | os.PathLike[str] | None = None,
+) -> Timeline:
+    """List chats, prompts, tool calls and file edits by time. The filter's dates apply to each.
+
+    `statements` adds what the agent said, `configuration` the last change of each configuration
+    file, and `recovered` the rows in a directory made by `recover_rows`.
+    """
     sorter = Sorter(profile.reader.scratch)
     dated: Counter[EventKind] = Counter()
     undated: Counter[EventKind] = Counter()
-    with survey_secrets(profile) as survey:
-        mask, catalog = survey.mask, profile.catalog
-        chats = chosen.select_for_events(catalog)
-        workspaces = {chat.id: mask(catalog.display(chat.location)) for chat in chats.values()}
-        for chat, happening in _happenings(profile, chats, mask):
-            if happening.time is None:
-                undated[happening.kind] += 1
-            elif chosen.includes(happening.time):
-                dated[happening.kind] += 1
-                event = _event(happening, chat, workspaces[chat.id], mask)
+    with ExitStack() as stack:
+        surveys = [stack.enter_context(survey_secrets(profile))]
+        parts = _parts(profile, recovered, stack)
+        surveys += [stack.enter_context(survey_secrets(each.profile)) for each in parts[1:]]
+        stored = read_configuration(profile)
+        secrets = KnownSecrets(surveys, [stored])
+        found = _of_chats(parts, chosen, secrets, statements)
+        changes = _of_configuration(stored.configuration, secrets.mask) if configuration else ()
+        for kind, event in chain(found, changes):
+            if event is None:
+                undated[kind] += 1
+            elif chosen.includes(event.datetime):
+                dated[kind] += 1
                 instant = (event.datetime - _EPOCH) // timedelta(microseconds=1)
                 sorter.add(
-                    instant * len(_RANKS) + _RANKS[event.kind],
+                    instant * len(_RANKS) + _RANKS[kind],
                     try_dump(event) or to_bytes(dumps(msgspec.to_builtins(event))),
                 )
-    counts = ({kind.value: each[kind] for kind in EventKind} for each in (dated, undated))
+    profile.warnings.rewrite(secrets.mask)
+    left_out = {
+        EventKind.STATEMENT: not statements,
+        EventKind.CONFIGURATION_CHANGED: not configuration,
+    }
+    kinds = [kind for kind in EventKind if not left_out.get(kind)]
+    counts = ({kind.value: each[kind] for kind in kinds} for each in (dated, undated))
     events = (msgspec.convert(jsontext.parse(data), Event) for data in sorter.in_order())
     return Timeline(EventCounts(*counts), events)
 
 
+def _parts(
+    profile: Profile, recovered: str | os.PathLike[str] | None, stack: ExitStack
+) -> list[_Part]:
+    """The profile first. It may itself be what `recover` wrote."""
+    lone = profile.layout.lone_database
+    directory = lone and enclosing_recovery(lone)
+    parts = [_Part(profile, Provenance(directory) if directory else None)]
+    if recovered is not None:
+        provenance = Provenance(absolute_path(recovered))
+        others = (path for path in provenance.databases() if path != lone)
+        parts += [_Part(stack.enter_context(profile.open_other(p)), provenance) for p in others]
+    return parts
+
+
+def _selected(chosen: ChatFilter, catalogs: Sequence[Catalog]) -> list[dict[str, Conversation]]:
+    """A chat or a workspace that is named need be in only one of the catalogs."""
+    if len(catalogs) == 1 or not chosen.names_chats:
+        return [chosen.select_for_events(catalog) for catalog in catalogs]
+
+    def ids(single: ChatFilter) -> set[str]:
+        found, errors = set[str](), []
+        for catalog in catalogs:
+            try:
+                found |= single.select_for_events(catalog).keys()
+            except CursorkitError as error:
+                errors.append(error)
+        if len(errors) == len(catalogs):
+            raise errors[0]
+        return found
+
+    wanted = ids(replace(chosen, chats=(), workspaces=()))
+    for singles in (
+        [ChatFilter(chats=[each]) for each in chosen.chats],
+        [ChatFilter(workspaces=[each]) for each in chosen.workspaces],
+    ):
+        wanted &= set[str]().union(*map(ids, singles)) if singles else wanted
+    every = (EVERY_CHAT.select_for_events(catalog) for catalog in catalogs)
+    return [{name: chat for name, chat in each.items() if name in wanted} for each in every]
+
+
+def _of_chats(
+    parts: list[_Part], chosen: ChatFilter, secrets: KnownSecrets, statements: bool
+) -> Iterator[tuple[EventKind, Event | None]]:
+    """None for what has no time. A recovered event that the data has too is given once."""
+    mask, selections = secrets.mask, _selected(chosen, [each.profile.catalog for each in parts])
+    repeated = {chat_id for chats in selections[1:] for chat_id in chats}
+    workspaces: dict[str, str | None] = {}
+    earlier: set[int] = set()
+    for (profile, provenance), chats in zip(parts, selections, strict=True):
+        for chat in chats.values():
+            place = workspaces.get(chat.id) or mask(profile.catalog.display(chat.location))
+            workspaces[chat.id] = place
+        seen = set()
+        for chat, happening in _happenings(profile, chats, secrets, statements):
+            if chat.id in repeated:
+                message_id = happening.action and happening.action.message_id
+                seen.add(identity := hash((chat.id, message_id, happening.kind, happening.time)))
+                if identity in earlier:
+                    continue
+            event = _event(happening, chat, workspaces[chat.id], mask) if happening.time else None
+            if event and provenance and happening.origin:
+                event.recovered = provenance.status_of(happening.origin[0])
+            yield happening.kind, event
+        earlier |= seen
+
+
+def _of_configuration(
+    configuration: Configuration, mask: Masker
+) -> Iterator[tuple[EventKind, Event | None]]:
+    kind = EventKind.CONFIGURATION_CHANGED
+    for file in configuration.files:
+        if file.modified_at is None:
+            yield kind, None
+            continue
+        yield (
+            kind,
+            Event(
+                datetime=file.modified_at,
+                timestamp_desc=_DESCRIPTIONS[kind],
+                message=mask(": ".join(filter(None, (file.project, file.file)))),
+                kind=kind,
+                conversation_id="",
+                message_id=None,
+                workspace=mask(file.project),
+                tool=None,
+                outcome=None,
+                file=str(mask.path(file.source.file)),
+                table=None,
+                key=None,
+                time_field="mtime",
+            ),
+        )
+
+
 def _happenings(
-    profile: Profile, chats: dict[str, Conversation], mask: Masker
+    profile: Profile, chats: dict[str, Conversation], secrets: KnownSecrets, statements: bool
 ) -> Iterator[tuple[Conversation, _Happening]]:
+    mask = secrets.mask
     for chat in chats.values():
         if chat.state is not State.EMPTY:  # Cursor makes a blank draft for each new tab
             title = mask(chat.title) or "(untitled)"
@@ -129,25 +270,28 @@ def _happenings(
             if time := chat.saved_at:
                 yield chat, _Happening(EventKind.CHAT_UPDATED, title, time, chat.saved_from)
     places = PathResolver(profile.catalog)
-    for action in read_actions(profile, chats):
+    for action in read_actions(profile, chats, statements=statements):
         chat, origin = chats[action.chat_id], (action.source, action.time_field)
         paths = [(act, places.resolve(chat, mask(path)).path) for act, path in action.paths]
-        for kind, text in _described(action, paths, mask):
+        for kind, text in _described(action, paths, secrets):
             yield chat, _Happening(kind, text, action.time, origin, action)
 
 
 def _described(
-    action: Action, paths: list[tuple[Act, str]], mask: Masker
+    action: Action, paths: list[tuple[Act, str]], secrets: KnownSecrets
 ) -> Iterator[tuple[EventKind, str]]:
     if action.act is Act.PROMPT:
         yield EventKind.PROMPT, action.text or "(no text)"
+    if action.act is Act.ANSWER and action.text:
+        yield EventKind.STATEMENT, action.text
     if action.tool:
-        named = action.mcp if action.mcp and action.mcp != (None, action.tool) else ()
-        subject = mask(action.text) or ", ".join(path for _, path in paths)
-        subject = subject or " ".join(filter(None, named))
+        subject = secrets.mask(action.text) or ", ".join(path for _, path in paths)
+        if request := action.request:
+            target = request.target if request.target != action.tool else None
+            subject = " ".join(filter(None, (target, secrets.spelled(request.arguments))))
         yield EventKind.TOOL_CALL, f"{action.tool}: {subject}" if subject else action.tool
     for act, path in paths:
-        if act in _EDITS and action.outcome not in UNSUCCESSFUL:
+        if act in _EDITS and not action.is_unsuccessful:
             yield EventKind.FILE_EDIT, f"{_EDITS[act]} {path}"
 
 
@@ -169,4 +313,5 @@ def _event(happening: _Happening, chat: Conversation, workspace: str | None, mas
         table=source.table,
         key=source.key,
         time_field=origin[1] or "",
+        approval=action.approval if action and action.tool else None,
     )

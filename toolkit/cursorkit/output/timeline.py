@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import fields
 from operator import attrgetter
 
-from cursorkit.commands.timeline import Event, EventCounts
+from cursorkit.commands.timeline import Event, EventCounts, EventKind
+from cursorkit.format.approvals import Approval
 from cursorkit.format.tool_calls import UNSUCCESSFUL
 from cursorkit.output.json_writer import json_line
 from cursorkit.output.tables import Cell, Table
@@ -24,7 +25,13 @@ def timeline_lines(events: Iterable[Event], form: str) -> Iterator[str]:
 
 
 def _row(event: Event) -> list[Cell]:
-    note = f"({event.outcome}) " if event.outcome in UNSUCCESSFUL else ""
+    is_call = event.kind is EventKind.TOOL_CALL
+    notes = [
+        event.recovered and f"recovered: {event.recovered}",
+        event.approval if is_call and event.approval is not Approval.UNRECORDED else None,
+        event.outcome if event.outcome in UNSUCCESSFUL else None,
+    ]
+    note = f"({text}) " if (text := ", ".join(dict.fromkeys(filter(None, notes)))) else ""
     time = timestamp(event.datetime)[:19].replace("T", " ")
     return [time, event.kind.value, event.conversation_id[:8], note + event.message]
 
