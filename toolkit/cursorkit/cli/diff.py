@@ -30,7 +30,7 @@ def _not_blank(context: click.Context, parameter: click.Parameter, value: str | 
 def command(
     run: Run, a: str, b: str | None, chat: tuple[str, ...], verbose: bool, exit_code: bool
 ) -> None:
-    """Show what changed from A to B: conversations, workspaces and key types.
+    """Show what changed from A to B: conversations, workspaces, configuration and key types.
 
     A and B are each anything that --data accepts. B defaults to the live data, or to --data.
     """

@@ -1,10 +1,13 @@
 """What `diff` prints."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from cursorkit.commands.diff.result import (
     ChangedChat,
+    ChangeKind,
     ComparedChat,
+    ConfigurationChange,
     Diff,
     RowDiff,
     WorkspaceSummary,
@@ -16,6 +19,7 @@ from cursorkit.text.jsontext import Json
 from cursorkit.text.wording import size
 
 _MOST_LISTED = 20
+_FEW = 3
 _VALUE_WIDTH = 200
 _MARKS = {"added": "+", "removed": "-", "changed": "~"}
 
@@ -24,8 +28,13 @@ def render_diff(diff: Diff, *, detail: bool) -> Iterator[str]:
     yield one_line(f"From {diff.before} to {diff.after}")
     if diff.partial:
         yield "The comparison is PARTIAL: some files could not be read."
+    for gap in diff.configuration_not_compared[:_FEW]:
+        yield one_line(f"Not compared: {gap.place} ({gap.reason}).")
+    if (more := len(diff.configuration_not_compared) - _FEW) > 0:
+        yield f"... and {more:,} more (--json)"
     if not diff.different:
-        yield "No differences in the rest." if diff.partial else "No differences."
+        is_whole = not (diff.partial or diff.configuration_not_compared)
+        yield "No differences." if is_whole else "No differences in the rest."
         return
     chats, workspaces = diff.conversations, diff.workspaces
     yield (
@@ -36,6 +45,7 @@ def render_diff(diff: Diff, *, detail: bool) -> Iterator[str]:
         f"Workspaces: {len(workspaces.added):,} added, {len(workspaces.removed):,} removed, "
         f"{len(workspaces.moved):,} moved"
     )
+    yield from _configuration(diff.configuration, detail)
     yield from _table(
         ["Conversation", "Id", "Title", "Messages", "What"],
         [
@@ -71,6 +81,27 @@ def render_diff(diff: Diff, *, detail: bool) -> Iterator[str]:
         yield from _details(diff)
     else:
         yield "\n--verbose shows the rows and fields that changed; --chat ID, those of one chat."
+
+
+def _configuration(changes: list[ConfigurationChange], detail: bool) -> Iterator[str]:
+    if not changes:
+        return
+    numbers = Counter(each.change for each in changes)
+    yield "Configuration: " + ", ".join(f"{numbers[kind]:,} {kind}" for kind in ChangeKind) + "\n"
+    for each in changes if detail else changes[:_MOST_LISTED]:
+        place = ": ".join(filter(None, (each.project, each.file))) or "the editor's settings"
+        name = "" if each.name == each.file else f" {each.name}"
+        lines = [f"{_MARKS[each.change]} {each.what}{name} ({place})"]
+        lines += [f"    {each.summary}"] if each.summary and not each.fields else []
+        for change in each.fields if detail else each.fields[:_FEW]:
+            lines.append(
+                "    {}: {} -> {}".format(change.path, *_spell(change.before, change.after))
+            )
+        if not detail and len(each.fields) > _FEW:
+            lines.append(f"    ... and {len(each.fields) - _FEW:,} more (--verbose)")
+        yield "\n".join(one_line(line if detail else shorten(line, _VALUE_WIDTH)) for line in lines)
+    if not detail and len(changes) > _MOST_LISTED:
+        yield f"... and {len(changes) - _MOST_LISTED:,} more (--verbose)"
 
 
 def _table(

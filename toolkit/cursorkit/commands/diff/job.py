@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cursorkit.chats.catalog import Catalog
 from cursorkit.chats.profile import Profile
 from cursorkit.commands.diff.chats import ChatDifferences
+from cursorkit.commands.diff.configuration import compare_configuration
 from cursorkit.commands.diff.detail import row_fields
 from cursorkit.commands.diff.masking import masked_fields
 from cursorkit.commands.diff.result import (
@@ -116,11 +117,14 @@ class _Differ:
         if self._only is not None:
             workspaces = WorkspaceChanges([], [], [])
         key_types = [self._key_types[name] for name in sorted(self._key_types)]
-        lists = (*vars(chats).values(), *vars(workspaces).values(), key_types)
+        changes, gaps = ([], []) if self._only else compare_configuration(a, b, workspaces)
+        lists = (*vars(chats).values(), *vars(workspaces).values(), key_types, changes)
         rows = sorted(self._rows, key=lambda row: (row.file, row.table or "", row.key or ""))
         before, after = (side.layout.lone_database or side.layout.root for side in (a, b))
         partial = bool(a.warnings.unreadable or b.warnings.unreadable)
-        return Diff(before, after, any(lists), partial, chats, workspaces, key_types, rows)
+        return Diff(
+            before, after, any(lists), partial, chats, workspaces, key_types, rows, changes, gaps
+        )
 
     def _pairs(self, workspaces: WorkspaceChanges) -> list[_Pair]:
         before, after = self._a.catalog, self._b.catalog

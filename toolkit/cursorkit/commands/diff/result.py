@@ -5,7 +5,8 @@ from enum import StrEnum
 from pathlib import Path
 
 from cursorkit.chats.fields import FieldChange
-from cursorkit.format.model import State
+from cursorkit.format.configuration.model import ConfigurationScope, Unexamined
+from cursorkit.format.model import Source, State
 
 
 class ChangeKind(StrEnum):
@@ -112,6 +113,23 @@ class KeyTypeChange:
     """The growth of its values; negative if they shrank."""
 
 
+@dataclass(frozen=True, slots=True)
+class ConfigurationChange:
+    """A server, hook, rule, list, setting or file of the agent's that differs. It is masked."""
+
+    change: ChangeKind
+    what: str
+    name: str
+    scope: ConfigurationScope
+    project: str | None
+    file: str | None
+    source: Source
+    summary: str | None
+    """What it runs or says, afterwards or, if it was removed, before."""
+    fields: list[FieldChange]
+    """Empty unless it is on both sides."""
+
+
 @dataclass(frozen=True)
 class Diff:
     """What changed from one set of data to another."""
@@ -126,3 +144,6 @@ class Diff:
     key_types: list[KeyTypeChange]
     rows: list[RowDiff] = field(default_factory=list)
     """With detail: the rows that are no one conversation's, such as settings."""
+    configuration: list[ConfigurationChange] = field(default_factory=list)
+    configuration_not_compared: list[Unexamined] = field(default_factory=list)
+    """What one side has and the other did not collect, or could not read."""

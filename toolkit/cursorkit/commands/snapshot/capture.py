@@ -5,13 +5,16 @@ import os
 import socket
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 
 from cursorkit.chats import quick
 from cursorkit.chats.profile import Profile
 from cursorkit.commands.snapshot import destination
+from cursorkit.commands.snapshot.configuration import ConfigurationCapture
+from cursorkit.commands.snapshot.omissions import not_collected
 from cursorkit.commands.snapshot.selection import Item, Selection
 from cursorkit.errors import CursorkitError, DataNotFoundError, UnreadableError, explain_os_error
 from cursorkit.format.model import Workspace
@@ -25,9 +28,10 @@ from cursorkit.sources.manifest import (
     VERSION,
     CapturedFile,
     Manifest,
+    NotCollected,
     Skipped,
 )
-from cursorkit.system import copying, host
+from cursorkit.system import access, copying, host
 from cursorkit.system.disk import make_private_directories
 from cursorkit.system.files import sidecar
 from cursorkit.system.hashing import copy_and_hash
@@ -51,10 +55,26 @@ class Snapshot:
     partial: bool
     skipped: list[Skipped]
     holds_credentials: bool = True
+    case: str | None = None
+    examiner: str | None = None
+    subject_user: str | None = None
+    subject_host: str | None = None
+    """With `subject_user`, whose data it is. `host` is where the snapshot was taken."""
+    configuration_files: int = 0
+    not_collected: list[NotCollected] = field(default_factory=list)
 
 
-def take_snapshot(profile: Profile, directory: str | os.PathLike[str]) -> Snapshot:
-    """Copy all chat-bearing files into a new or empty directory. Cursor may be running."""
+def take_snapshot(
+    profile: Profile,
+    directory: str | os.PathLike[str],
+    *,
+    case: str | None = None,
+    examiner: str | None = None,
+) -> Snapshot:
+    """Copy the chats and the agent's configuration into a new or empty directory.
+
+    Cursor may be running. `case` and `examiner` go into the manifest.
+    """
     layout, target = profile.layout, absolute_path(directory)
     if layout.kind is DataKind.SNAPSHOT:
         raise CursorkitError(
@@ -68,6 +88,7 @@ def take_snapshot(profile: Profile, directory: str | os.PathLike[str]) -> Snapsh
         copier.expect(selection.items)
         with destination.unfinished(target):
             manifest = _capture(layout, target, selection, copier, started_at or "")
+            manifest = replace(manifest, case=case or None, examiner=examiner or None)
             digest = destination.finish(target, manifest)
     except OSError as error:
         raise CursorkitError(f"No snapshot was taken. {explain_os_error(error, target)}") from error
@@ -83,6 +104,12 @@ def take_snapshot(profile: Profile, directory: str | os.PathLike[str]) -> Snapsh
         manifest_sha256=digest,
         partial=any(skipped.is_loss for skipped in manifest.skipped),
         skipped=manifest.skipped,
+        case=manifest.case,
+        examiner=manifest.examiner,
+        subject_user=manifest.subject_user,
+        subject_host=manifest.subject_host,
+        configuration_files=len(manifest.configuration.files if manifest.configuration else ()),
+        not_collected=manifest.not_collected,
     )
 
 
@@ -101,6 +128,9 @@ def _capture(
             raise DataNotFoundError(f"{layout.root} holds no file to capture. Check --data.")
         first = selection.skipped[0]
         raise UnreadableError(f"No snapshot was taken. Can't copy {first.source}: {first.reason}.")
+    configuration = ConfigurationCapture(layout, folders, workspaces)
+    copier.expect(configuration.items)
+    copier.copy(configuration.items)
     return Manifest(
         FORMAT,
         VERSION,
@@ -117,6 +147,10 @@ def _capture(
         project_stores={w: p for w, p in selection.project_stores.items() if p in copier.files},
         files=list(copier.files.values()),
         skipped=selection.skipped,
+        subject_user=layout.user or (_user_name() if layout.is_own else None),
+        subject_host=layout.host or (socket.gethostname() if layout.is_own else None),
+        configuration=configuration.described(copier.files),
+        not_collected=not_collected(layout, selection.items),
     )
 
 
@@ -172,6 +206,7 @@ class _Copier:
         self._selection = selection
         self._progress = progress
         self._done = self._total = 0
+        self._status_of = cache(os.stat)
 
     def expect(self, items: list[Item]) -> None:
         size = sum(item.size() for item in items)
@@ -185,7 +220,7 @@ class _Copier:
             make_private_directories(target.parent)
             if os.path.lexists(target):
                 reason = "this disk can't tell its name from another file's"
-                self._selection.skip(item.source, reason, is_loss=True)
+                self._selection.skip(item.source, reason, is_loss=item.may_hold_chats)
                 continue
             try:
                 self._copy_item(item, target)
@@ -199,7 +234,7 @@ class _Copier:
                 self._leave_out(item, error.strerror or str(error), is_loss=not is_gone)
 
     def _leave_out(self, item: Item, reason: str, *, is_loss: bool) -> None:
-        self._selection.skip(item.source, reason, is_loss=is_loss)
+        self._selection.skip(item.source, reason, is_loss=is_loss and item.may_hold_chats)
         for suffix in ("", *copying.PENDING_SUFFIXES) if item.is_database else ("",):
             self.files.pop(item.path + suffix, None)
             (self._directory / (item.path + suffix)).unlink(missing_ok=True)
@@ -233,6 +268,8 @@ class _Copier:
             accessed_at=_time_text(status.st_atime_ns),
             changed_at=None if os.name == "nt" else _time_text(status.st_ctime_ns),
             created_at=_time_text(_birth_time(status)),
+            mode=access.mode_text(status) if access.HAS_MODES else None,
+            access=access.access_of(source, status, self._status_of) if access.HAS_MODES else None,
         )
 
     def _advance(self, length: int) -> None:

@@ -52,6 +52,7 @@ class Item(NamedTuple):
     source: Path
     path: str
     is_database: bool
+    may_hold_chats: bool = True
 
     def size(self) -> int:
         suffixes = ("", *PENDING_SUFFIXES) if self.is_database else ("",)
