@@ -1,11 +1,12 @@
 """What `snapshot` and `verify` print."""
 
+import re
 from collections.abc import Iterator
 
 from cursorkit.commands.snapshot.capture import Snapshot
 from cursorkit.output.text import one_line
 from cursorkit.sources.verification import Verification
-from cursorkit.text.wording import command_line, count, size
+from cursorkit.text.wording import command_line, count, size, some
 
 
 def render_snapshot(snapshot: Snapshot) -> Iterator[str]:
@@ -14,10 +15,24 @@ def render_snapshot(snapshot: Snapshot) -> Iterator[str]:
     if snapshot.partial:
         lost = sum(skipped.is_loss for skipped in snapshot.skipped)
         yield f"The snapshot is PARTIAL: it leaves out {count(lost, 'path')} that may hold chats."
+    yield from _custody(snapshot)
     yield "It holds Cursor's credentials and whatever was pasted into chats. Keep it private."
     yield f"Manifest SHA-256: {snapshot.manifest_sha256}"
     yield "Keep that digest elsewhere. To check the snapshot later:"
     yield one_line(f"  {command_line('verify', snapshot.directory)}")
+
+
+def _custody(taken: Snapshot | Verification) -> Iterator[str]:
+    facts = {
+        "Case": taken.case,
+        "Examiner": taken.examiner,
+        "Data of": taken.subject_user,
+        "Data from": taken.subject_host,
+    }
+    yield from (one_line(f"{name}: {value}") for name, value in facts.items() if value)
+    if taken.not_collected:
+        names = dict.fromkeys(re.split(r"[/\\]", each.source)[-1] for each in taken.not_collected)
+        yield one_line(f"Not collected, on purpose: {some(names, 6)} (--json says why).")
 
 
 def render_verification(result: Verification) -> Iterator[str]:
@@ -29,6 +44,7 @@ def render_verification(result: Verification) -> Iterator[str]:
         verdict = f"FAILED verification: {count(len(result.problems), 'problem')}"
     yield one_line(f"{result.directory} {verdict}.")
     yield one_line(f"Taken {result.taken_at[:19]}Z on {result.host}.")
+    yield from _custody(result)
     for skipped in result.skipped:
         yield one_line(f"Left out when it was taken: {skipped.source}: {skipped.reason}.")
     yield f"Manifest SHA-256: {result.manifest_sha256}"

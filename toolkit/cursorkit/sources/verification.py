@@ -2,7 +2,7 @@
 
 import os
 import stat
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from cursorkit.sources.manifest import (
     MANIFEST,
     CapturedFile,
     Manifest,
+    NotCollected,
     Skipped,
     checksum_line,
     checksum_lines,
@@ -60,6 +61,13 @@ class Verification:
     platform: Platform
     skipped: list[Skipped]
     """What the snapshot left out when it was taken."""
+    case: str | None = None
+    examiner: str | None = None
+    taken_by: str | None = None
+    """The account, on `host`, that took it."""
+    subject_user: str | None = None
+    subject_host: str | None = None
+    not_collected: list[NotCollected] = field(default_factory=list)
 
 
 def verify_snapshot(
@@ -106,6 +114,12 @@ def verify_snapshot(
         host=manifest.host,
         platform=manifest.platform,
         skipped=manifest.skipped,
+        case=manifest.case,
+        examiner=manifest.examiner,
+        taken_by=manifest.user,
+        subject_user=manifest.subject_user,
+        subject_host=manifest.subject_host,
+        not_collected=manifest.not_collected,
     )
 
 
