@@ -13,12 +13,17 @@ from cursorkit.commands.attach import plan_attachment
 from cursorkit.commands.audit.examine import audit_profile
 from cursorkit.commands.audit.model import (
     Audit,
+    AuditFinding,
+    AuditFindingKind,
     CommandRun,
     Coverage,
     FileUse,
     LooseMode,
+    ModesFrom,
+    Outbound,
     Risk,
     Secret,
+    Severity,
     Usage,
 )
 from cursorkit.commands.chats import ChatList, list_chats
@@ -28,6 +33,7 @@ from cursorkit.commands.diff.result import (
     ChangedChat,
     ChangeKind,
     ComparedChat,
+    ConfigurationChange,
     ConversationChanges,
     Diff,
     KeyTypeChange,
@@ -79,6 +85,23 @@ from cursorkit.errors import (
     UsageError,
     VerificationError,
 )
+from cursorkit.format.approvals import Approval
+from cursorkit.format.configuration.model import (
+    AllowList,
+    Configuration,
+    ConfigurationFile,
+    ConfigurationKind,
+    ConfigurationScope,
+    Extension,
+    Hook,
+    Instruction,
+    McpServer,
+    Plugin,
+    RunMode,
+    Setting,
+    SettingName,
+    Unexamined,
+)
 from cursorkit.format.model import (
     Attribution,
     CodeBlock,
@@ -89,6 +112,7 @@ from cursorkit.format.model import (
     State,
     ToolCall,
 )
+from cursorkit.format.requests import OutboundKind
 from cursorkit.format.stored_credentials import Credential
 from cursorkit.format.stores.base import Role
 from cursorkit.format.tool_calls import Outcome
@@ -98,8 +122,9 @@ from cursorkit.output.report import write_report
 from cursorkit.paths.platform import Platform
 from cursorkit.reporting import Warnings
 from cursorkit.sources.folders import FolderStatus
-from cursorkit.sources.manifest import Skipped
+from cursorkit.sources.manifest import NotCollected, Skipped
 from cursorkit.sources.verification import FileProblem, ProblemKind, Verification, verify_snapshot
+from cursorkit.system.access import Access
 from cursorkit.version import __version__
 
 __all__ = [  # noqa: RUF022
@@ -129,4 +154,9 @@ __all__ = [  # noqa: RUF022
     "Risk", "Outcome", "FileUse", "Usage", "LooseMode", "build_timeline", "Timeline", "Event",
     "EventKind", "EventCounts", "recover_rows", "Recovery", "RowCounts", "RecoveredChat",
     "SourceReport",
+    # What the agent could do, and who approved
+    "AuditFinding", "AuditFindingKind", "Severity", "Approval", "Outbound", "OutboundKind",
+    "ModesFrom", "Configuration", "ConfigurationFile", "ConfigurationKind", "ConfigurationChange",
+    "ConfigurationScope", "RunMode", "McpServer", "Hook", "Instruction", "Plugin", "Extension",
+    "AllowList", "Setting", "SettingName", "Unexamined", "NotCollected", "Access",
 ]  # fmt: skip
