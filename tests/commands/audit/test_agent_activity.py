@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from cursorkit.commands.audit import permissions
 from cursorkit.format.model import Format
 from cursorkit.paths.platform import Platform
 from cursorkit.sample import rows
 from cursorkit.sample.builder import SampleHome, put
+from cursorkit.system import access
 from tests.commands.audit.made_up import github_token, noise
 from tests.support import posix_only, sql
 
@@ -295,6 +295,6 @@ def test_exposure_depends_on_the_directories_above(file, directory, verdict):
     def status(mode):
         return os.stat_result((mode, 0, 0, 1, 501, 987_654, 0, 0, 0, 0))
 
-    loose = permissions.judge("a", Path("a"), status(file), [status(stat.S_IFDIR | directory)])
+    loose = access.judge(status(file), [status(stat.S_IFDIR | directory)])
 
     assert (loose.audience, loose.exposed) == verdict
