@@ -17,7 +17,9 @@ _LARGEST_PROTOBUF = 512 << 10  # a larger one is searched whole, as its fields c
 _SLICE_BYTES = 1 << 18
 _DEEPEST_NAMED = 6
 _CHAT_IDS = ("composerId", "tabId", "conversationId", "chatId", "id", "uuid", "chat_id")
-_NAMES_A_SECRET = re.compile(r"(?i)(key|token|secret|pass\w*|pwd|authorization|credentials?)$")
+_NAMES_A_SECRET = re.compile(
+    r"(?i)(key|token|secret|pass\w*|pwd|auth(orization)?|credentials?|mnemonic|_pat)$"
+)
 _ESCAPED_ASCII = re.compile(rb"\\{1,8}(?:/|u00([2-7][0-9a-fA-F]))")
 
 
