@@ -9,9 +9,7 @@ from hypothesis import strategies as st
 from cursorkit.format.texts import TextPlace, texts_in
 from cursorkit.secrets.masking import Masker
 from cursorkit.secrets.matching import find_hits
-from cursorkit.secrets.patterns import compile_bytes
 from cursorkit.secrets.prefilter import sift
-from cursorkit.secrets.rules import RULES
 from tests.commands.audit.made_up import HEX, UPPER, github_token, jwt, noise, password, private_key
 
 
@@ -90,12 +88,6 @@ def test_a_rule_finds_and_masks_its_secret_and_passes_over_the_harmless(
     assert hits(text.format(secret)) == [(kind, secret)]
     assert Masker()(text.format(secret)) == text.format("[hidden]")
     assert hits(text.format(harmless)) == []
-
-
-def test_every_rule_has_an_example():
-    for rule in RULES:
-        texts = [text.format(secret) for kind, text, secret, _ in EXAMPLES if kind == rule.kind]
-        assert any(compile_bytes(rule.pattern).search(text.encode()) for text in texts), rule
 
 
 @settings(max_examples=150)

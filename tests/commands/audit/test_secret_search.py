@@ -180,3 +180,35 @@ def test_a_tool_output_that_begins_like_utf_16_is_searched_as_it_is(sample, run,
     token = github_token(1)
     (transcript.parents[2] / "terminals/1.txt").write_bytes(start + f"\n{token}\n".encode())
     assert [each["value"] for each in run.json("audit", "--reveal")["secrets"]] == [token]
+
+
+@pytest.mark.parametrize("start", ["a\0", "\0a", ".\0./b\0"])
+def test_a_row_whose_second_byte_is_nul_is_searched_as_it_is(sample, run, start):
+    tokens = [github_token(seed) for seed in range(3)]
+    call = rows.tool("run_terminal_cmd", {"command": "find"}, {"output": f"{start}\0{tokens[0]}\0"})
+    chat = sample.chat(sample.project("app"), "Find", [call])
+    output = [f"{start}\0{token}\0".encode() for token in tokens]
+    put(sample.database, KV, {f"ofsContent:{chat}:a": output[1], "agentKv:blob:0": output[2]})
+    assert sorted(each["value"] for each in run.json("audit", "--reveal")["secrets"]) == sorted(
+        tokens
+    )
+
+
+def test_plans_and_the_search_index_are_searched(sample, run):
+    sample.chat(sample.project("app"))
+    tokens = [github_token(seed) for seed in range(2)]
+    plan = sample.home / ".cursor" / "plans" / "deploy.plan.md"
+    plan.parent.mkdir(parents=True)
+    plan.write_text(f"1. Log in with {tokens[0]}\n", encoding="utf-8")
+    index = sample.database.with_name("conversation-search.db")
+    sql(index, "CREATE TABLE conversations (id, fts_rowid)")
+    sql(index, "INSERT INTO conversations VALUES ('cloud', 1)")
+    sql(index, "CREATE TABLE conversation_fts_content (id INTEGER PRIMARY KEY, c0, c1)")
+    sql(index, "INSERT INTO conversation_fts_content VALUES (1, 'Deploy', ?)", f"use {tokens[1]}")
+
+    found = run.json("audit", "--reveal")["secrets"]
+
+    assert {each["value"]: (each["source"]["file"], each["conversation_id"]) for each in found} == {
+        tokens[0]: (str(plan), None),
+        tokens[1]: (str(index), "cloud"),
+    }

@@ -11,6 +11,7 @@ from cursorkit.format.credentials import HIDDEN
 from cursorkit.format.model import Source
 from cursorkit.secrets.matching import spans_to_mask
 from cursorkit.secrets.patterns import any_of, literal
+from cursorkit.secrets.user_rules import UserRules
 from cursorkit.text.jsontext import to_bytes, to_text
 
 _SHORTEST_KNOWN = 4
@@ -33,7 +34,8 @@ class Masker:
     The beginning of a known value is masked too, since Cursor cuts titles short.
     """
 
-    def __init__(self, known: Iterable[bytes] = ()) -> None:
+    def __init__(self, known: Iterable[bytes] = (), user_rules: UserRules | None = None) -> None:
+        self._user_rules = user_rules
         self._by_prefix: dict[bytes, list[bytes]] = defaultdict(list)
         for value in known:
             if len(value) >= _SHORTEST_KNOWN:
@@ -75,7 +77,7 @@ class Masker:
 
     def _mask(self, text: str) -> str:
         data = to_bytes(text)
-        spans = sorted([*spans_to_mask(data), *self._known_spans(data)])
+        spans = sorted([*spans_to_mask(data, self._user_rules), *self._known_spans(data)])
         if not spans:
             return text
         parts: list[bytes] = []

@@ -9,7 +9,13 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any, Protocol, cast
 
+from cursorkit.text.jsontext import to_text
+
 _MOST_MEMORY = 32 << 20
+
+
+class PatternError(ValueError):
+    """The engine in use can't compile a pattern."""
 
 
 class ByteMatch(Protocol):
@@ -20,6 +26,8 @@ class ByteMatch(Protocol):
 
 
 class BytePattern(Protocol):
+    @property
+    def groups(self) -> int: ...
     def search(self, text: bytes, pos: int = 0, /) -> ByteMatch | None: ...
     def finditer(self, text: bytes, /) -> Iterator[ByteMatch]: ...
 
@@ -47,10 +55,12 @@ def _options(*, capture: bool) -> object:
 
 
 def compile_bytes(pattern: str, *, capture: bool = True) -> BytePattern:
-    source = pattern.encode("ascii")
-    compiled = (
-        re.compile(source) if is_slow() else _re2().compile(source, _options(capture=capture))
-    )
+    source, engine = pattern.encode(), _re2() or re
+    try:
+        compiled = engine.compile(source, 0 if is_slow() else _options(capture=capture))
+    except (engine.error, OverflowError, RecursionError) as error:
+        cause = error.args[0]
+        raise PatternError(to_text(cause) if isinstance(cause, bytes) else cause) from error
     return cast(BytePattern, compiled)
 
 
@@ -68,11 +78,11 @@ class PatternSet:
         if not is_slow():
             self._set = _re2().Set.SearchSet(_options(capture=False))
             for pattern in patterns:
-                self._set.Add(pattern.encode("ascii"))
+                self._set.Add(pattern.encode())
             self._set.Compile()
 
     def matching(self, text: bytes) -> list[int]:
         """The positions, in order, of the patterns that occur in the text."""
-        if self._singly:
+        if is_slow():
             return [number for number, pattern in enumerate(self._singly) if pattern.search(text)]
         return sorted(self._set.Match(text) or ())

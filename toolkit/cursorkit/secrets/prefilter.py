@@ -1,5 +1,6 @@
 """Picks out the few rows that may hold a secret, without parsing any."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -9,14 +10,17 @@ from itertools import accumulate
 from cursorkit.format import keys
 from cursorkit.format.texts import ENCODED_MEMBER, decode_member
 from cursorkit.secrets.patterns import BytePattern, any_of, literal
-from cursorkit.secrets.rules import RULES, WORD_START
+from cursorkit.secrets.rules import rule_book
+from cursorkit.secrets.user_rules import UserRules
 
 _BATCH_BYTES = 512 << 10
 _ENCODED = f'"{ENCODED_MEMBER}":"'
 # JSON may spell any character as an escape, which hides it from the rules until it is parsed.
 _ESCAPED_ASCII = r"\\/|\\u00[2-7][0-9a-fA-F]"
 # In a protobuf, the byte before a string is its length, which may well read as a letter.
-_FIELD_START = rf"(?:{WORD_START}|[\x0a\x12\x1a\x22\x2a\x80-\xff][0-9A-Za-z])"
+_FIELD_START = r"[\x0a\x12\x1a\x22\x2a\x80-\xff][0-9A-Za-z]"
+_ENCODED_VALUE = re.compile(_ENCODED.encode() + rb'([^"]*)')
+_ESCAPES = ((b"\\n", b"\n"), (b"\\r", b"\r"), (b"\\t", b"\t"), (b'\\"', b'"'))
 _CONTENT = keys.CONTENT.prefix.encode()
 _CONTENT_KEY = f'"{literal(_CONTENT)}[0-9a-f]{{64}}'
 
@@ -32,9 +36,14 @@ class Sifted:
 
 
 @cache
-def _filter() -> BytePattern:
-    rules = (rule.pattern.replace(WORD_START, _FIELD_START) for rule in RULES)
-    return any_of([_ENCODED, _CONTENT_KEY, _ESCAPED_ASCII, *rules])
+def _filter(*, is_exact: bool) -> BytePattern:
+    """The cues keep the automaton small, and so fast. Only rows that have one meet the rules."""
+    book = rule_book()
+    rules = [rule.cue for rule in book.marked]
+    rules += [rule.pattern if is_exact else rule.cue for rule in book.placed]
+    start = f"(?:{book.word_start}|{_FIELD_START})"
+    rules = [each.replace(book.word_start, start) for each in (book.any_token, *rules)]
+    return any_of([_ENCODED, _ESCAPED_ASCII, *rules, *([] if is_exact else [_CONTENT_KEY])])
 
 
 def _sift(batch: list[KeyedValue], pattern: BytePattern) -> Sifted:
@@ -57,7 +66,8 @@ def _sift(batch: list[KeyedValue], pattern: BytePattern) -> Sifted:
             if not pattern.search(decode_member(data[position:end])):
                 position = end
                 continue
-        sifted.suspects.append((key, value))
+        if _filter(is_exact=True).search(value):
+            sifted.suspects.append((key, value))
         sifted.citations += [(each, key) for each in _cited(data, start, ends[number])]
         position = ends[number] - 1
     return sifted
@@ -82,5 +92,26 @@ def _batches(rows: Iterable[KeyedValue]) -> Iterator[list[KeyedValue]]:
     yield batch
 
 
-def sift(rows: Iterable[KeyedValue]) -> Iterator[Sifted]:
-    return (_sift(batch, _filter()) for batch in _batches(rows))
+def _readings(value: bytes) -> bytes:
+    """The value as it is and with its escapes undone, for rules that know nothing of JSON."""
+    readings = [value, *map(decode_member, _ENCODED_VALUE.findall(value))]
+    if b"\\" in value:
+        plain = value
+        while b"\\\\" in plain:
+            plain = plain.replace(b"\\\\", b"\\")
+        readings += [plain] if plain != value else []
+        for escape, character in _ESCAPES:
+            plain = plain.replace(escape, character)
+        readings.append(plain)
+    return b"\n".join(readings)
+
+
+def sift(rows: Iterable[KeyedValue], user_rules: UserRules | None = None) -> Iterator[Sifted]:
+    for batch in _batches(rows):
+        sifted = _sift(batch, _filter(is_exact=False))
+        if user_rules:
+            known = set(sifted.suspects)
+            sifted.suspects = [
+                row for row in batch if row in known or user_rules.may_match(_readings(row[1]))
+            ]
+        yield sifted

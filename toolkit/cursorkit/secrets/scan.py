@@ -14,7 +14,7 @@ from cursorkit.chats.stored_texts import (
     readable_databases,
 )
 from cursorkit.errors import UnreadableError, explain_os_error
-from cursorkit.format import indexes, keys
+from cursorkit.format import indexes, keys, other_texts
 from cursorkit.format.model import Source
 from cursorkit.format.stores import sdk
 from cursorkit.format.stores.cli import meta_source, read_store_meta
@@ -24,6 +24,7 @@ from cursorkit.format.times import TIME_MEMBERS, first_time
 from cursorkit.reporting import Warnings
 from cursorkit.secrets.matching import Hit, find_hits
 from cursorkit.secrets.prefilter import Sifted, sift
+from cursorkit.secrets.user_rules import UserRules
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.parallel import Rowids, map_parts
 from cursorkit.text.jsontext import as_text, to_bytes, try_parse
@@ -43,10 +44,12 @@ class SecretSighting:
     time: datetime | None
 
 
-def _sift_part(table: str, database: Database, rowids: Rowids) -> tuple[Sifted, Warnings]:
+def _sift_part(
+    table: str, user_rules: UserRules | None, database: Database, rowids: Rowids
+) -> tuple[Sifted, Warnings]:
     """A suspect's value is left out if its key will find it again."""
     joined, warnings = Sifted(0), Warnings()
-    for sifted in sift(plain_values(database, table, warnings, rowids)):
+    for sifted in sift(plain_values(database, table, warnings, rowids), user_rules):
         joined.rows += sifted.rows
         joined.citations += sifted.citations
         for key, value in sifted.suspects:
@@ -57,11 +60,12 @@ def _sift_part(table: str, database: Database, rowids: Rowids) -> tuple[Sifted, 
 
 
 class SecretScanner:
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, profile: Profile, user_rules: UserRules | None = None) -> None:
         self.sightings: list[SecretSighting] = []
         self.rows = 0
         self.files = 0
         self._profile = profile
+        self._user_rules = user_rules
         self._chats = profile.catalog.conversations
         self._owners = {file.path: file.chat_id for file in profile.catalog.databases}
         self._holders: dict[Source, list[str]] = {}
@@ -71,12 +75,13 @@ class SecretScanner:
 
     def scan(self) -> None:
         profile = self._profile
-        for path in readable_databases(profile):
+        index = other_texts.search_index(profile.layout)
+        for path in [*readable_databases(profile), *filter(None, [index])]:
             try:
                 self._scan_database(profile.reader.open(path))
             except UnreadableError as error:
                 profile.warnings.add_unreadable(path, str(error))
-        files = list(chat_files(profile))
+        files = [*chat_files(profile), *((f, None) for f in other_texts.plan_files(profile.layout))]
         for done, (file, chat_id) in enumerate(files, 1):
             try:
                 self._scan_file(file, chat_id)
@@ -93,12 +98,19 @@ class SecretScanner:
         for source, chat_id, text in sdk.index_texts(database):
             self._examine(text, source, TextPlace(chat_id))
             self.rows += 1
+        for source, chat_id, text in other_texts.indexed_texts(database):
+            self._examine(text, source, TextPlace(chat_id))
+            self.rows += 1
 
     def _scan_table(self, database: Database, table: str) -> None:
         first, label = len(self.sightings), "Searching for secrets"
         cited_by: dict[str, str] = {}
         parts = map_parts(
-            database, table, partial(_sift_part, table), label, self._profile.progress
+            database,
+            table,
+            partial(_sift_part, table, self._user_rules),
+            label,
+            self._profile.progress,
         )
         for sifted, warnings in parts:
             self._profile.warnings.update(warnings)
@@ -143,7 +155,7 @@ class SecretScanner:
     ) -> None:
         seen = set() if seen is None else seen
         for place, text in texts_in(value, start, self._chats):
-            for hit in find_hits(text):
+            for hit in find_hits(text, self._user_rules):
                 identity = (hit.fingerprint, place.chat_id, place.message_id, place.time)
                 if identity in seen:
                     continue

@@ -1,0 +1,161 @@
+"""Reads a gitleaks configuration, and names whatever in it has no effect here."""
+
+import os
+import tomllib
+from collections import defaultdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from cursorkit.errors import UsageError, explain_os_error
+from cursorkit.reporting import Warnings
+from cursorkit.secrets.go_patterns import for_python, without_assertions
+from cursorkit.secrets.patterns import PatternError, compile_bytes, is_slow
+from cursorkit.secrets.user_rules import Allowlist, UserRule, UserRules
+from cursorkit.text.wording import some
+
+_Value = TypeVar("_Value")
+_LABELS = ("title", "description")
+_EFFECTS = {
+    "extend": "No other file is read, and cursorkit's own rules always apply.",
+    "path": "Stored text has no path, so the rule is applied to all of it.",
+    "paths": "Stored text has no path.",
+    "commits": "Stored text has no commit.",
+    "required": "The rule is applied alone.",
+}
+
+
+class _InvalidError(Exception):
+    pass
+
+
+class _Table:
+    """gitleaks reads names in any case. Those that nobody took are the ones that we ignore."""
+
+    def __init__(self, members: dict[str, Any], place: str) -> None:
+        self.place = place
+        self.left = {name.lower(): (name, value) for name, value in members.items()}
+
+    def take(self, name: str, kind: Any, default: _Value) -> _Value:
+        spelling, value = self.left.pop(name, (name, default))
+        try:
+            result: _Value = msgspec.convert(value, kind)
+        except msgspec.ValidationError as error:
+            raise _InvalidError(f"`{spelling}` of {self.place} is wrong: {error}") from error
+        return result
+
+    def take_choice(self, name: str, *choices: str) -> str:
+        choice = self.take(name, str, "").lower() or choices[0]
+        if choice not in choices:
+            raise _InvalidError(f"{self.place} has '{choice}' for one of {', '.join(choices)}")
+        return choice
+
+    def take_allowlists(self, place: str) -> list["_Table"]:
+        one: dict[str, Any] = self.take("allowlist", dict[str, Any], {})
+        more: list[dict[str, Any]] = self.take("allowlists", list[dict[str, Any]], [])
+        return [_Table(each, place) for each in (one, *more) if each]
+
+    def take_words(self, name: str) -> tuple[bytes, ...]:
+        words: list[str] = self.take(name, list[str], [])
+        return tuple(word.encode().lower() for word in words)
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.ignored: dict[str, list[str]] = defaultdict(list)
+        self.notes: list[str] = []
+
+    def read(self, file: _Table) -> list[UserRule]:
+        shared = []
+        for table in file.take_allowlists("the file's allowlist"):
+            targets: list[str] = table.take("targetrules", list[str], [])
+            shared.append((targets, self._allowlist(table)))
+        rules = []
+        listed: list[dict[str, Any]] = file.take("rules", list[dict[str, Any]], [])
+        for number, members in enumerate(listed, 1):
+            table = _Table(members, f"rule {number}")
+            if not (kind := table.take("id", str, "").strip()):
+                raise _InvalidError(f"rule {number} has no `id`")
+            table.place = f"rule '{kind}'"
+            allowlists = [each for targets, each in shared if not targets or kind in targets]
+            try:
+                rules += self._rule(kind, table, allowlists)
+            except PatternError as error:
+                self.notes.append(f"{table.place} is not used: {_why(error)}")
+        self._finish(file)
+        return rules
+
+    def _rule(self, kind: str, table: _Table, shared: list[Allowlist]) -> list[UserRule]:
+        if table.take("skipreport", bool, False):
+            return []
+        if not (source := table.take("regex", str, "")):
+            self.notes.append(f"{table.place} is not used: it has no `regex`.")
+            return []
+        pattern, group = _pattern(source), table.take("secretgroup", int, 0)
+        if not 0 <= group <= compile_bytes(pattern).groups:
+            raise _InvalidError(f"the `regex` of {table.place} has no group {group}")
+        own = [self._allowlist(each) for each in table.take_allowlists(table.place)]
+        rule = UserRule(
+            kind=kind,
+            pattern=pattern,
+            loose_pattern=_pattern(without_assertions(source)),
+            keywords=table.take_words("keywords"),
+            group=group,
+            entropy=table.take("entropy", float, 0.0),
+            allowlists=(*own, *shared),
+        )
+        self._finish(table)
+        return [rule]
+
+    def _allowlist(self, table: _Table) -> Allowlist:
+        needs_all = table.take_choice("condition", "or", "||", "and", "&&") in ("and", "&&")
+        target = table.take_choice("regextarget", "secret", "match", "line")
+        sources: list[str] = table.take("regexes", list[str], [])
+        patterns, stop_words = [], table.take_words("stopwords")
+        for source in sources:
+            try:
+                patterns.append(_pattern(source))
+            except PatternError as error:
+                self.notes.append(f"an allowed pattern of {table.place} is not used: {_why(error)}")
+        self._finish(table)
+        # With a condition that can't be met, it allows nothing.
+        if needs_all and (table.left.keys() & {"paths", "commits"} or (sources and not patterns)):
+            return Allowlist((), target, (), needs_all)
+        return Allowlist(tuple(patterns), target, stop_words, needs_all)
+
+    def _finish(self, table: _Table) -> None:
+        for name, (spelling, _) in table.left.items():
+            if name not in _LABELS and table.place not in self.ignored[spelling]:
+                self.ignored[spelling].append(table.place)
+
+
+def _pattern(source: str) -> str:
+    pattern = for_python(source) if is_slow() else source
+    compile_bytes(pattern)
+    return pattern
+
+
+def _why(error: PatternError) -> str:
+    return f"it does not compile{' without google-re2' * is_slow()} ({error})."
+
+
+def read_gitleaks(file: str | os.PathLike[str], warnings: Warnings) -> UserRules | None:
+    """None if it has no rule that can be used."""
+    path, reader = Path(file), _Reader()
+    try:
+        rules = reader.read(_Table(tomllib.loads(path.read_text("utf-8-sig")), "the file"))
+    except OSError as error:
+        raise UsageError(explain_os_error(error, path)) from error
+    except (ValueError, RecursionError, _InvalidError) as error:
+        raise UsageError(
+            f"{path} is no gitleaks configuration: {error}. Correct it, or leave out --rules."
+        ) from error
+    for note in reader.notes:
+        warnings.add(f"{path}: {note}")
+    for name, places in reader.ignored.items():
+        effect = _EFFECTS.get(name.lower(), "")
+        warnings.add(f"{path}: `{name}` is ignored, in {some(places)}. {effect}".rstrip())
+    if not rules:
+        warnings.add(f"{path} has no rule that can be used, so only cursorkit's own were.")
+    return UserRules(rules) if rules else None
