@@ -12,7 +12,7 @@ from tests.commands.recover import scenarios
 from tests.commands.recover.truth import Score, Store, score
 
 PAGE_SIZES = (1024, 4096, 16384, 65536)
-HEADERS = ("Rows lost", "Bytes survive", "Exact", "Exact or set aside", "Stale", "Wrong")
+HEADERS = ("Rows lost", "Bytes survive", "Exact", "Exact or set aside", "Stale", "Claimed", "Wrong")
 
 
 def measure(scenario, messages, **settings):
@@ -36,6 +36,7 @@ def table(title, scores):
             share(s.exact, s),
             share(s.exact + s.labelled, s),
             s.stale,
+            s.claimed,
             s.wrong,
         )
         for name, s in scores.items()

@@ -117,7 +117,11 @@ def test_rows_that_cursor_wrote(real_home, run, out):
     run("recover", out, "--data", real_home)
     found = {item for item in rows_of(out / "state.vscdb").items() if item[0][0] == KV}
     assert found <= deleted
-    assert len(found) > len(deleted) / 2
+    assert len(found) > len(deleted) / 4
+    run("recover", out / "more", "--data", real_home, "--include-doubtful")
+    more = {item for item in rows_of(out / "more" / "state.vscdb").items() if item[0][0] == KV}
+    assert found < more <= deleted
+    assert len(more) > len(deleted) / 2
 
 
 def test_no_secret_is_printed(sample, run, tmp_path):

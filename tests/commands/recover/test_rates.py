@@ -1,10 +1,23 @@
 """Recovery against known truth. tests/commands/recover/measure.py runs the whole matrix."""
 
+import os
+
 import pytest
 
-from tests.commands.recover import scenarios
+from tests.commands.recover import histories, scenarios
 from tests.commands.recover.measure import measure
-from tests.commands.recover.truth import provenance_of, rows_of, run_recovery
+from tests.commands.recover.truth import (
+    ITEMS,
+    KV,
+    compact,
+    provenance_of,
+    rows_of,
+    run_recovery,
+    set_aside_of,
+)
+
+# Each of these histories once gave a row that was never stored.
+FOUND_FAULTS = [29, 44, 79, 237, 288, 381, 707, 11153, 11955]
 
 
 @pytest.mark.parametrize(
@@ -23,7 +36,9 @@ def test_deleted_rows_whose_bytes_survive_come_back(page_size, auto_vacuum, jour
     settings = {"page_size": page_size, "auto_vacuum": auto_vacuum, "journal": journal}
     score = measure(scenarios.deleted, 15, **settings)
     assert score.surviving > 40
-    assert score.exact >= 0.95 * score.surviving
+    assert score.exact + score.labelled >= 0.95 * score.surviving
+    if journal == "wal" or page_size == 65536:  # else no long row can be proven
+        assert score.exact >= 0.95 * score.surviving
     assert (score.wrong, score.stale) == (0, 0)
 
 
@@ -33,6 +48,39 @@ def test_no_history_gives_a_wrong_row(scenario):
     assert score.surviving > 10
     assert score.exact + score.labelled >= 0.95 * score.surviving
     assert score.wrong == 0
+
+
+@pytest.mark.parametrize(
+    "seed", [*FOUND_FAULTS, *range(int(os.environ.get("CURSORKIT_HISTORIES", 20)))]
+)
+def test_every_exact_row_was_once_stored(seed, tmp_path):
+    assert histories.play(seed, tmp_path)[1].wrong == 0
+
+
+def test_nothing_in_a_file_tells_a_spliced_value_from_a_stored_one(new_store, tmp_path):
+    """Two histories end in the same bytes. Only one of them stored what those bytes spell."""
+
+    def message(start, end):
+        return compact({"text": start * 1000 + "-" * 4000 + end * 1000})
+
+    files = []
+    for first in (message("a", "b"), message("a", "d")):
+        store = new_store()
+        name = store.put(KV, "bubbleId:c:m", first)
+        spare = store.put(ITEMS, "spare", "s" * 30_000)
+        store.put(KV, "bubbleId:c:next", compact({"text": "n" * 1500}))
+        store.put(KV, "bubbleId:c:last", compact({"text": "l" * 2000}))
+        store.put(*name, message("c", "d"))
+        store.delete([spare, name])
+        store.put(KV, "bubbleId:c:new", compact({"text": "x" * 2000}))
+        files.append(store.seize(tmp_path / f"evidence-{len(files)}"))
+    assert files[0].read_bytes() == files[1].read_bytes()
+
+    result, _ = run_recovery(files[0], tmp_path / "out")
+
+    assert name not in rows_of(result.database)
+    spliced = ("doubtful", "pages-maybe-reused", *name, message("a", "d").encode())
+    assert spliced in set_aside_of(result.directory)
 
 
 def test_an_old_start_is_not_joined_to_a_newer_end():

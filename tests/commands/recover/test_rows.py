@@ -52,7 +52,12 @@ def test_cells_under_a_free_block_header_keep_their_storage_class(new_store, out
     ]
     store.put(KV, "last", "1")
     store.delete(names)
-    assert recovered(store, out) == store.deleted
+    rows = recovered(store, out)
+    # Where the header took the length of a short key, only JSON or a hash shows where it ends.
+    unproven = {(table, key): value for _, _, table, key, value in set_aside_of(out)}
+    assert unproven.keys() <= {names[5], names[6]} and rows.keys().isdisjoint(unproven)
+    assert rows == {name: store.deleted[name] for name in names if name not in unproven}
+    assert unproven == {name: as_bytes(store.deleted[name]) for name in unproven}
 
 
 @pytest.mark.parametrize(

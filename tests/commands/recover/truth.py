@@ -65,6 +65,14 @@ class Store:
             self.sql(f"INSERT OR REPLACE INTO {HEADERS} VALUES (?,?,?,?,?,?,?,?,?,?)", row)
         else:
             self.sql(f"INSERT INTO {table} VALUES (?, ?)", (key, value))
+        return self.note(table, key, value)
+
+    def update(self, table, key, value):
+        """Keeps the rowid; and at equal length, SQLite writes over the old bytes in place."""
+        self.sql(f"UPDATE {table} SET value = ? WHERE {key_column(table)} = ?", (value, key))
+        return self.note(table, key, value)
+
+    def note(self, table, key, value):
         self.live[table, key] = value
         self.versions[table, key].add(value)
         self.deleted.pop((table, key), None)
@@ -216,6 +224,7 @@ class Score:
     labelled: int = 0  # of the surviving, byte for byte but set aside
     stale: int = 0  # in the new database: once stored under its key, but not last
     wrong: int = 0  # called exact or older, and never stored
+    claimed: int = 0  # called exact or older
 
     def __iadd__(self, other):
         for name, value in vars(other).items():
@@ -223,10 +232,10 @@ class Score:
         return self
 
 
-def score(store, evidence, directory, wanted=None):
+def score(store, evidence, directory, wanted=None, **options):
     """Recover from `evidence` into `directory`, and compare with what `store` knows."""
     wanted = store.deleted if wanted is None else wanted
-    run_recovery(evidence, directory)
+    run_recovery(evidence, directory, **options)
     derived = {(HEADERS, e["key"]) for e in provenance_of(directory) if e["status"] == "derived"}
     found = {n: v for n, v in rows_of(directory / "state.vscdb").items() if n not in derived}
     aside = set_aside_of(directory)
@@ -238,6 +247,7 @@ def score(store, evidence, directory, wanted=None):
             result.surviving += 1
             result.exact += is_exact
             result.labelled += not is_exact and (*name, as_bytes(value)) in kept
+    result.claimed = len(found) + sum(status == "older" for status, *_ in aside)
     for name, value in found.items():
         if value not in store.versions.get(name, ()):
             result.wrong += 1

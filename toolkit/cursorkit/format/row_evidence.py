@@ -12,7 +12,6 @@ import msgspec
 from cursorkit.format import keys
 from cursorkit.format.keys import ValueKind
 from cursorkit.format.raw_rows import RawRow
-from cursorkit.format.tables import HEADERS
 from cursorkit.sqlite.pages.record import Text
 
 _HASHED_KEY = re.compile(
@@ -48,15 +47,6 @@ class _Identity(msgspec.Struct, rename="camel"):
 
 
 _decode_identity = msgspec.json.Decoder(_Identity | list[msgspec.Raw]).decode
-
-
-def owner_and_family(row: RawRow) -> tuple[bytes, str]:
-    """The chat that a row belongs to, or else the kind of its key; and that kind."""
-    if row.columns:
-        return bytes(row.key), HEADERS
-    key = row.key.decode("latin-1")
-    family = keys.family_name(key)
-    return (keys.chat_of(key) or family).encode("latin-1"), family
 
 
 def examine(row: RawRow) -> Verdict:

@@ -4,7 +4,6 @@ import hashlib
 import re
 from collections.abc import Callable
 
-from cursorkit.commands.recover.pages.entries import last_rowids
 from cursorkit.commands.recover.pages.scan import Area, FoundCell, Link, PageScanner
 from cursorkit.commands.recover.reasons import Reason
 from cursorkit.format import keys
@@ -14,7 +13,6 @@ from cursorkit.format.row_evidence import (
     Verdict,
     examine,
     is_clean_text,
-    owner_and_family,
 )
 from cursorkit.format.tables import DISK_KV, HEADERS, ITEMS
 from cursorkit.sqlite.pages.btree import Cell
@@ -26,7 +24,6 @@ from cursorkit.sqlite.pages.record import MalformedError, read_header, value_siz
 _FILE_CODES = {MAIN: 0, WAL: 1, JOURNAL: 2}
 _SETTINGS_KEY = re.compile(rb"[A-Za-z_][\w$@-]+(?:[./:].*)?")
 _READS_PER_PAGE = 32  # real files need a few; more means many cells that share one long chain
-_LEAST_SUPPORT = 3
 _MAX_VALUE_BYTES = 256 << 20
 
 
@@ -67,19 +64,7 @@ class CandidateCollector:
                 self._take(found, write_now)
         for found in scanner.former_rows():
             self._take(found, None)
-        self._judge_chains()
-
-    def _judge_chains(self) -> None:
-        candidates, inferred = self._candidates, int(Link.INFERRED)
-        candidates.doubt_reused_chains(self._source, inferred, _LEAST_SUPPORT, Reason.MAYBE_REUSED)
-        if suspects := candidates.maybe_rewritten(self._source, inferred):
-            last = last_rowids(self._scanner, {key for _, key, rowid in suspects if rowid})
-            unproven = (
-                candidate
-                for candidate, key, rowid in suspects
-                if not rowid or last.get(key) != rowid
-            )
-            candidates.set_problem(unproven, Reason.MAYBE_REUSED)
+        self._candidates.doubt_shared_chains(int(Link.PROVEN), Reason.MAYBE_REUSED)
 
     def _take(
         self, found: FoundCell, write_now: Callable[[CandidateRow, RawRow], bool] | None
@@ -203,14 +188,10 @@ class CandidateCollector:
         if carved and not is_strong and not _looks_real(carved, row):
             return None
         is_proven = verdict.evidence is Evidence.HASH or len(cell.local) == cell.size
-        owner, family = owner_and_family(row)
-        room = self._scanner.database.usable - 4
         candidate = CandidateRow(
             source=self._source,
             table=table,
             key=bytes(row.key),
-            owner=owner,
-            family=family,
             size=cell.size,
             digest=b"",
             file=image.place.file,
@@ -223,7 +204,6 @@ class CandidateCollector:
             rowid=cell.rowid if cell.rowid is None or cell.rowid < 1 << 63 else None,
             moment=found.moment,
             updated=verdict.updated,
-            ends_mid_page=(cell.size - len(cell.local)) % room != 0,
             is_null=row.value is None and chain.complete,
         )
         if carved and (carved.cut or (carved.overlapped_at is not None and not is_strong)):
@@ -237,12 +217,12 @@ class CandidateCollector:
         if candidate.link == Link.INFERRED:
             spare = self._scanner.spare
             is_false = verdict.evidence is Evidence.BROKEN or verdict.names_other_key
-            candidate.refreed = (
+            candidate.overtaken = (
                 chain.misshapen
                 or spare.is_mid_chain(cell.overflow)
+                or spare.is_reused(chain.missing or 0)
                 or (chain.complete and is_false)
             )
-            candidate.overtaken = candidate.refreed or spare.is_reused(chain.missing or 0)
         if not chain.complete:
             candidate.problem, candidate.partial = Reason.PAGES_MISSING, True
             if (
@@ -255,6 +235,10 @@ class CandidateCollector:
             candidate.problem = Reason.MAYBE_REUSED
         else:
             candidate.problem = self._doubt(found, row, chain, verdict, candidate.link)
+        if candidate.link == Link.INFERRED:
+            # A free page bears no mark of its owner. The start of one value and the end of another
+            # can join into valid JSON, in a file that shows no other trace of the second.
+            candidate.problem = candidate.problem or Reason.MAYBE_REUSED
         return candidate
 
     def _doubt(
@@ -272,10 +256,11 @@ class CandidateCollector:
             return Reason.BAD_CONTENT if is_suspect and evidence is Evidence.BROKEN else None
         if evidence is Evidence.BROKEN:
             return Reason.BAD_CONTENT
-        if not carved.framed or (carved.key_guessed and not _is_known(row)):
+        # Nothing in such a value shows where its key ends, or that its last bytes are its own.
+        if not carved.framed or carved.key_guessed or not carved.abuts:
             return Reason.UNVERIFIABLE
         # An interior page's cells, which hold zeros, may have been written over a binary value.
-        if evidence is Evidence.OPAQUE and (not carved.abuts or b"\0\0" in carved.cell.local[-12:]):
+        if evidence is Evidence.OPAQUE and b"\0\0" in carved.cell.local[-12:]:
             return Reason.UNVERIFIABLE
         return None
 

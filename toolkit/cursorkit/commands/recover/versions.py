@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from cursorkit.commands.recover.pages.scan import Area, Link
+from cursorkit.commands.recover.pages.scan import Area
 from cursorkit.commands.recover.reasons import Reason, RowStatus
 from cursorkit.sqlite.pages.candidates import CandidateRow
 
@@ -48,20 +48,20 @@ def choose_version(
     if chosen and _is_superseded(chosen, troubled):
         chosen = None
     if include_doubtful and (chosen is None or chosen.is_null):
-        likely = (f for f in troubled if f.problem == Reason.MAYBE_REUSED and not f.overtaken)
-        chosen = (
-            _newest([candidate for candidate in likely if not candidate.has_live_row]) or chosen
-        )
+        chosen = _newest([f for f in troubled if _is_likely(f) and not f.has_live_row]) or chosen
     for candidate in whole:
         if candidate is chosen:
             yield ChosenVersion(candidate, RowStatus.EXACT, None, is_chosen=True)
-        elif candidate.link == Link.INFERRED:  # the newer version is likely to have taken its pages
-            yield ChosenVersion(candidate, RowStatus.DOUBTFUL, Reason.MAYBE_REUSED)
         elif not candidate.is_null:
             yield ChosenVersion(candidate, RowStatus.OLDER, Reason.NEWER_VERSION)
     for candidate in troubled:
         status = RowStatus.PARTIAL if candidate.partial else RowStatus.DOUBTFUL
         yield ChosenVersion(candidate, status, Reason(candidate.problem or ""), candidate is chosen)
+
+
+def _is_likely(candidate: CandidateRow) -> bool:
+    """Nothing speaks against it, but that its overflow pages can't be shown to be its own."""
+    return candidate.problem == Reason.MAYBE_REUSED and not candidate.overtaken
 
 
 def _newest(versions: list[CandidateRow]) -> CandidateRow | None:
@@ -98,7 +98,7 @@ def _is_superseded(candidate: CandidateRow, troubled: list[CandidateRow]) -> boo
     return candidate.has_live_row or any(
         other.problem != Reason.UNCOMMITTED
         and other.size != candidate.size
-        and _outranks(other, candidate)
+        and (_is_newer if _is_likely(other) else _outranks)(other, candidate)
         for other in troubled
     )
 

@@ -1,12 +1,11 @@
 """Holds everything that was found on disk, not in memory, until all of it can be compared."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 import apsw
 
@@ -18,8 +17,6 @@ class CandidateRow:
     source: int  # the database file, counted within its family from the newest
     table: str
     key: bytes
-    owner: bytes  # rows that are deleted together, such as a chat's, share one
-    family: str  # the kind of its key
     size: int  # of the whole record
     digest: bytes  # of as much of the record as was found
     file: str
@@ -35,8 +32,6 @@ class CandidateRow:
     problem: str | None = None
     partial: bool = False
     overtaken: bool = False  # its overflow pages are known to have served something else
-    refreed: bool = False  # and what they served was a row that has gone too
-    ends_mid_page: bool = False  # so that no value of another length fits its pages
     is_null: bool = False
     has_live_row: bool = False
     written: bool = False  # it is in the new database already, and not in the spool
@@ -98,47 +93,19 @@ class CandidateStore:
 
     def by_key(self) -> Iterator[list[CandidateRow]]:
         """All the finds of each key."""
-        self._index()
+        self._run('CREATE INDEX IF NOT EXISTS keys ON finds ("table", key)')
         rows = self._run('SELECT * FROM finds INDEXED BY keys ORDER BY "table", key')
         for _, finds in groupby(
             (CandidateRow(*row) for row in rows), key=attrgetter("table", "key")
         ):
             yield list(finds)
 
-    def doubt_reused_chains(
-        self, source: int, inferred: int, least_support: int, reason: str
-    ) -> None:
-        """Give `reason` as the problem of each find whose overflow pages may be another row's.
+    def doubt_shared_chains(self, proven: int, reason: str) -> None:
+        """Give `reason` as the problem of each find that runs through a page of another row's.
 
-        A page that was freed, used again and freed again shows no sign of it, and the start of
-        one value can join the end of another into valid JSON. Reuse shows only in the mass: rows
-        deleted together lose their pages together. So in a file where any page is seen to have
-        served two deleted rows, an owner needs `least_support` sound chains, and none lost, for
-        its chains to be believed.
+        A find whose link is `proven` has nothing to fear.
         """
-        self._index()
-        names: dict[str, Any] = {
-            "source": source,
-            "inferred": inferred,
-            "least": least_support,
-            "reason": reason,
-        }
-        self._run(_JUDGE_CHAINS, names).fetchall()
-
-    def maybe_rewritten(self, source: int, inferred: int) -> list[Any]:
-        """Id, key and rowid of the finds that could be an old start joined to a newer end.
-
-        A row that is saved again takes the pages that its last version just gave up. Where rows of
-        a family are seen to have done so, each chain needs proof that its cell was the last.
-        """
-        return self._run(_MAYBE_REWRITTEN, {"source": source, "inferred": inferred}).fetchall()
-
-    def set_problem(self, finds: Iterable[int], problem: str) -> None:
-        update = "UPDATE finds SET problem = ? WHERE id = ?"
-        self._connection.executemany(update, ((problem, find) for find in finds))
-
-    def _index(self) -> None:
-        self._run('CREATE INDEX IF NOT EXISTS keys ON finds ("table", key)')
+        self._run(_JUDGE_CHAINS, {"proven": proven, "reason": reason}).fetchall()
 
     def close(self) -> None:
         self._connection.close(True)
@@ -146,7 +113,7 @@ class CandidateStore:
 
 
 _JUDGE_CHAINS = """
-DROP TABLE IF EXISTS rivals; DROP TABLE IF EXISTS losers; DROP TABLE IF EXISTS beaten;
+DROP TABLE IF EXISTS rivals;
 CREATE INDEX places ON claims (place);
 
 -- Pairs of different rows that run through one page. The limit keeps a hostile file linear.
@@ -157,7 +124,7 @@ pairs AS MATERIALIZED (
     FROM shared CROSS JOIN claims AS mine USING (place)
     CROSS JOIN claims AS theirs ON theirs.rowid IN (
         SELECT rowid FROM claims WHERE place = shared.place LIMIT 16))
-SELECT find, rival, mine.key = theirs.key AS same_key FROM pairs
+SELECT find, rival FROM pairs
 JOIN finds AS mine ON mine.id = find JOIN finds AS theirs ON theirs.id = rival
 WHERE mine.digest != theirs.digest;
 DROP INDEX places; DELETE FROM claims;
@@ -168,43 +135,9 @@ UPDATE finds SET overtaken = 1, problem = coalesce(problem, :reason) WHERE id IN
     JOIN finds AS mine ON mine.id = find JOIN finds AS theirs ON theirs.id = rival
     WHERE theirs.link > mine.link AND theirs.problem IS NULL);
 
--- An older version of a row loses its pages to the newer one as a matter of course.
-CREATE TABLE losers AS
-SELECT DISTINCT owner FROM finds AS lost
-WHERE source = :source AND overtaken AND NOT has_live_row AND NOT EXISTS (
-    SELECT 1 FROM finds AS other INDEXED BY keys
-    WHERE other."table" = lost."table" AND other.key = lost.key AND other.problem IS NULL);
-
--- Between equals, the later version of a key wins, or the row of an owner with no losses.
-CREATE TABLE beaten AS
-SELECT DISTINCT mine.id, mine.owner, same_key FROM rivals
-JOIN finds AS mine ON mine.id = find JOIN finds AS theirs ON theirs.id = rival
-WHERE mine.link = theirs.link AND mine.link <= :inferred + 1
-    AND NOT theirs.overtaken AND NOT mine.overtaken
-    AND (same_key AND coalesce(mine."rowid" > theirs."rowid", mine.updated > theirs.updated))
-        IS NOT TRUE
-    AND (mine.owner IN losers OR theirs.owner NOT IN losers);
-UPDATE finds SET problem = coalesce(problem, :reason) WHERE id IN (SELECT id FROM beaten);
-INSERT INTO losers SELECT DISTINCT owner FROM beaten WHERE NOT same_key;
-
-UPDATE finds SET problem = :reason
-WHERE source = :source AND problem IS NULL AND link = :inferred
-    AND (EXISTS (SELECT 1 FROM rivals)
-        OR EXISTS (SELECT 1 FROM finds WHERE source = :source AND refreed))
-    AND (owner IN losers OR owner NOT IN (
-        SELECT owner FROM finds
-        WHERE source = :source AND problem IS NULL AND overflow != '[]' AND NOT has_live_row
-        GROUP BY owner HAVING count(DISTINCT key) >= :least));
-"""
-
-_MAYBE_REWRITTEN = """
-SELECT id, key, "rowid" FROM finds
-WHERE source = :source AND problem IS NULL AND link = :inferred AND NOT ends_mid_page
-    AND family IN (
-        SELECT family FROM finds WHERE id IN (SELECT find FROM rivals WHERE same_key)
-        UNION
-        SELECT family FROM finds AS old
-        WHERE source = :source AND refreed AND EXISTS (
-            SELECT 1 FROM finds AS other INDEXED BY keys
-            WHERE other."table" = old."table" AND other.key = old.key AND other.size != old.size))
+-- Between equals, nothing does.
+UPDATE finds SET problem = coalesce(problem, :reason) WHERE id IN (
+    SELECT find FROM rivals
+    JOIN finds AS mine ON mine.id = find JOIN finds AS theirs ON theirs.id = rival
+    WHERE mine.link = theirs.link AND mine.link < :proven AND NOT theirs.overtaken);
 """

@@ -17,7 +17,6 @@ _MAX_PAYLOAD = 1_000_000_000  # SQLite's own limit
 _ONE_BYTE, _TWO_BYTES = 0x7F, 0x3FFF  # the most that a varint of that length holds
 _SHORT_KEY = 57  # the longest text whose serial type is one byte
 _MOST_OVERLAP = 32  # times over that cells may cover a page, so that a hostile one ends soon
-_MAX_FRAGMENT = 3  # a gap between cells that is too small to be a free block
 
 _ODD = b"[" + b"".join(b"\\x%02x" % byte for byte in range(1, 0x80, 2)) + b"]"
 _TEXT = rb"(?:[\x81-\xbf]" + _ODD + rb"|(?=[\x0d-\x7f])" + _ODD + rb")"
@@ -49,6 +48,7 @@ class Carved:
     """A cell found by its looks. Whether its values are still its own the caller judges."""
 
     cell: Cell
+    body: int  # where its key begins
     framed: bool  # its own size, or a free block's, agrees with its serial types
     cut: bool = False  # it runs past the free region
     key_guessed: bool = False  # only the content can confirm the key's length
@@ -60,6 +60,7 @@ class Carved:
 def carve(data: bytes, start: int, end: int) -> list[Carved]:
     """The table cells that begin in `data[start:end]`, where `data` is a page's usable bytes."""
     found: dict[int, Carved] = {}
+    bodies: set[int] = set()  # of the cells whose header is whole
     block_starts = [start]
     room = _MOST_OVERLAP * len(data)
     for hint in _hints(data, start, end):
@@ -67,6 +68,9 @@ def carve(data: bytes, start: int, end: int) -> list[Carved]:
             continue
         at = hint.start()
         if carved := _with_header_size(data, at, start, end):
+            if carved.key_guessed and at + 1 in bodies:
+                continue
+            bodies.add(carved.body)
             found[carved.cell.start] = carved
             block_starts.append(carved.cell.end)
             if (room := room - len(carved.cell.local)) < 0:
@@ -79,7 +83,8 @@ def carve(data: bytes, start: int, end: int) -> list[Carved]:
         at = block_starts.pop()
         if at not in tried:
             tried.add(at)
-            if carved := _under_block_header(data, at, end):
+            # Another reading of a cell whose header is whole would split its key in two.
+            if (carved := _under_block_header(data, at, end)) and carved.body not in bodies:
                 found[at] = carved
                 room -= len(carved.cell.local)
                 block_starts.append(carved.cell.end)
@@ -102,7 +107,7 @@ def _relate(cells: list[Carved], end: int) -> list[Carved]:
     for index, carved in enumerate(cells, 1):
         cell = carved.cell
         following = cells[index].cell.start if index < len(cells) else end
-        carved.abuts = 0 <= following - cell.end <= _MAX_FRAGMENT
+        carved.abuts = following == cell.end
         if following < cell.end and not carved.cut:
             payload_end = cell.end - (4 if cell.size > len(cell.local) else 0)
             carved.overlapped_at = max(0, len(cell.local) - (payload_end - following))
@@ -138,6 +143,9 @@ def _with_header_size(data: bytes, at: int, start: int, end: int) -> Carved | No
     for types, body in _type_lists(data, at + 1):
         if body - at == data[at] and (carved := _build(data, data[at:body], types, body, end)):
             _find_start(data, carved, at, start)
+            # The size may be a serial type or its end, and the types the first letters of a key.
+            may_end_a_type = carved.cell.rowid is None and data[at - 1] > 0x80
+            carved.key_guessed = may_end_a_type or data[at + 1 : body].isalpha()
             return carved
     return None
 
@@ -181,9 +189,10 @@ def _under_block_header(data: bytes, at: int, end: int) -> Carved | None:
         if carved and carved.cell.size <= most and _block_covers(data, at, carved.cell.end):
             carved.cell.start, carved.framed = at, True
             # A tiny cell with a short key can be split into key and value in more than one way.
-            # So can a freed index entry, whose fifth byte is the type of its rowid.
-            is_tiny = carved.cell.size <= _ONE_BYTE and types[0] <= _ONE_BYTE
-            carved.key_guessed = is_tiny or data[at + 4] <= 6
+            # So can a freed index entry, whose fifth byte is the type of its rowid. And a key's
+            # type of one byte may be the end of a longer one, behind what only looks like a header.
+            may_be_longer = carved.cell.size <= _ONE_BYTE or 0x80 < data[at + 3] < 0xC0
+            carved.key_guessed = (types[0] <= _ONE_BYTE and may_be_longer) or data[at + 4] <= 6
             value = carved.cell.local[len(header) + value_size(types[0]) :]
             if value[:1] + value[-1:] in (b"{}", b"[]"):
                 return carved
@@ -248,4 +257,6 @@ def _build(data: bytes, header: bytes, types: list[int], body: int, end: int) ->
     overflow = page_number_at(data, stop) if kept < size and not cut else 0
     cell = Cell(body, cell_end, None, size, header + data[body : min(stop, end)], overflow)
     # An index entry is a key and a rowid. Cursor stores no numbers as values.
-    return Carved(cell, framed=False, cut=cut, index_entry=len(types) == 2 and 0 < types[1] < 10)
+    return Carved(
+        cell, body, framed=False, cut=cut, index_entry=len(types) == 2 and 0 < types[1] < 10
+    )

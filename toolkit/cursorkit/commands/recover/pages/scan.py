@@ -1,9 +1,10 @@
 """Finds deleted rows in free pages, the WAL and backups, and grades each."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 
 from cursorkit.commands.recover.pages.lookup import Lookup
@@ -14,6 +15,7 @@ from cursorkit.commands.recover.pages.survey import (
     LOST,
     OVERFLOW_END,
     TRUNK,
+    is_mapped_as_used,
     survey,
 )
 from cursorkit.reporting import Progress
@@ -27,7 +29,7 @@ from cursorkit.sqlite.pages.btree import (
     page_number_at,
 )
 from cursorkit.sqlite.pages.carve import Carved, carve, carve_among_entries
-from cursorkit.sqlite.pages.database import JOURNAL, Place, RawDatabase, View
+from cursorkit.sqlite.pages.database import JOURNAL, WAL, Place, RawDatabase, View
 from cursorkit.sqlite.pages.record import MalformedError
 from cursorkit.sqlite.pages.wal import FrameRun
 
@@ -88,6 +90,9 @@ class PageScanner:
         self.lookup = Lookup(database, self.survey)
         self.spare = SparePages(database, self.survey)
         self._progress = progress
+        self._view_at = lru_cache(1024)(
+            partial(database.view_at, database.overlay_file, database.overlay)
+        )
         self._disputed = lru_cache(1)(self._find_disputed)
 
     @property
@@ -115,7 +120,7 @@ class PageScanner:
 
     def former_rows(self) -> Iterator[FoundCell]:
         """Every other cell, the best attested first."""
-        for image, run, position in self.old_images():
+        for image, run, position in chain(self.old_images(), self._freed_images()):
             if run is not None:
                 yield from self._attested(image, run, position)
         for image, _, _ in chain(self._replaced_images(), self._log_images()):
@@ -169,6 +174,17 @@ class PageScanner:
                 image = Image(number, place, database.read(place), Area.REPLACED, unverified=is_hot)
                 yield image, None if is_hot else database.overlay, -1
 
+    def _freed_images(self) -> Iterator[OldImage]:
+        """Freeing a page does not write it, so the log may show a free leaf while it was in use."""
+        database, run, number = self.database, self.database.overlay, 0
+        while database.overlay_file == WAL and run.frames:
+            if (number := self.survey.roles.find(FREE, number + 1)) < 0:
+                return
+            place = database.locate(number)
+            if place and database.read_bytes(*place, 1) == bytes([TABLE_LEAF]):
+                image = Image(number, place, database.read(place), Area.FREELIST)
+                yield image, run, run.positions.get(number, [-1])[-1]
+
     def _attested(self, image: Image, run: FrameRun, position: int) -> Iterator[FoundCell]:
         """The cells of an old page whose overflow pages the log has from the same moment."""
         if not (cells := _listed_cells(image)):
@@ -184,13 +200,23 @@ class PageScanner:
                     if cell.overflow not in disputed:
                         yield FoundCell(cell, image, image.area, view, Link.WITNESSED)
             return
-        moment = run.last_moment(image.number, position)
-        view = database.view_at(database.overlay_file, run, moment)
+
         # A page is in its table or is not, so one cell answers for all.
-        image.table = self.lookup.table_with(cells[0], image.number, view)
-        if image.table:
-            for cell in cells:
-                yield FoundCell(cell, image, image.area, view, Link.PROVEN, moment=moment)
+        def table_at(moment: int) -> str | None:
+            return self.lookup.table_with(cells[0], image.number, self._view_at(moment))
+
+        moment = run.last_moment(image.number, position)
+        if not table_at(moment):
+            # It was freed before it was written again, if it was ever in use.
+            first, last = bisect_left(run.commits, position), bisect_right(run.commits, moment)
+            moments = [-1] * (position < 0) + run.commits[first:last]
+            if not moments or not table_at(moments[0]):
+                return
+            moment = moments[bisect_left(moments, True, key=lambda at: not table_at(at)) - 1]
+        image.table = table_at(moment)
+        for cell in cells if image.table else ():
+            view = self._view_at(moment)
+            yield FoundCell(cell, image, image.area, view, Link.PROVEN, moment=moment)
 
     def _find_disputed(self, file: str, run: FrameRun, first: int, commit: int) -> set[int]:
         """The pages that no chain can be trusted to start at, after one transaction.
@@ -218,7 +244,9 @@ class PageScanner:
                 yield from self._carved(image, 0 if data[:1] != b"\0" else 4, image.area)
             return
         # With the freelist whole, a page that is neither free nor reachable is a live one.
-        is_live = image.area is Area.LOST_PAGE and self.survey.freelist_sound
+        is_live = image.area is Area.LOST_PAGE and (
+            self.survey.freelist_sound or is_mapped_as_used(self.database, image.number)
+        )
         link = Link.WITNESSED if is_live else Link.INFERRED
         for cell in _listed_cells(image):
             yield FoundCell(cell, image, image.area, self.spare.view_for(image.place), link)

@@ -30,6 +30,7 @@ _FIRST_TRUNK, _PAGE_COUNT, _LARGEST_ROOT, _ENCODING = 32, 28, 52, 56
 _LOCK_BYTE = 1 << 30
 _LAST_EARLY_ROOT = 7  # three tables with their indexes, after a pointer map
 _MAX_PROBLEMS = 5
+_MAPPED_AS_TREE = b"\5"
 
 
 @dataclass
@@ -138,6 +139,18 @@ def _mark_reserved(database: RawDatabase, result: PageSurvey) -> None:
     for number in numbers:
         if number <= database.page_count:
             result.roles[number] = RESERVED
+
+
+def is_mapped_as_used(database: RawDatabase, number: int) -> bool:
+    """Whether auto-vacuum's pointer map says that the page is part of a tree."""
+    if not database.header_field(_LARGEST_ROOT):
+        return False
+    map_page = number - (number - 2) % (database.usable // 5 + 1)
+    map_page += map_page == _LOCK_BYTE // database.page_size + 1
+    if number <= map_page or not (place := database.locate(map_page)):
+        return False
+    entry = database.read_bytes(place.file, place.offset + 5 * (number - map_page - 1), 1)
+    return entry == _MAPPED_AS_TREE
 
 
 def _schema(database: RawDatabase, result: PageSurvey) -> list[tuple[str, str, int]]:
