@@ -1,4 +1,4 @@
-"""Scores the scanner on secret_samples.py. Run it as a module for the figures in docs/secrets.md."""
+"""Scores the scanner on secret_samples.py, for docs/secrets.md. Run it as a module."""
 
 import argparse
 import json

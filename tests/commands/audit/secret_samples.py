@@ -47,7 +47,20 @@ ALPHABETS = {
     "T": string.ascii_uppercase + "234567",
     "u": BASE62 + "-_",
 }
-WORDS = "otter maple gravel comet walnut harbor violet tundra pickle lantern ember quartz".split()
+WORDS = [
+    "otter",
+    "maple",
+    "gravel",
+    "comet",
+    "walnut",
+    "harbor",
+    "violet",
+    "tundra",
+    "pickle",
+    "lantern",
+    "ember",
+    "quartz",
+]
 
 
 def _chars(rng, alphabet, length):

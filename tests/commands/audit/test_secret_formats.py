@@ -13,6 +13,7 @@ from cursorkit.secrets.masking import Masker
 from cursorkit.secrets.patterns import compile_bytes
 from cursorkit.secrets.rules import rule_book
 from tests.commands.audit.made_up import HEX, LETTERS, UPPER, noise, password, private_key
+from tests.commands.audit.secret_rates import measure
 from tests.commands.audit.test_secret_rules import EXAMPLES, hits, hits_in_row
 
 ALPHABETS = {
@@ -84,7 +85,8 @@ salesforce-token 00D<a12>!AQ<a40>.<a53>; zoho-token 1000.<h32>.<h32>; postman-ke
 readme-key rdme_<l70>; typeform-token tfp_<a44>_<a14>; contentful-token CFPAT-<a43>
 frameio-token fio-u-<a64>; adobe-secret p8e-<a32>; mapbox-token sk.eyJ<a80>.<a22>
 ory-token ory_pat_<a32>; stytch-secret secret-live-<a35>=; paseto v4.local.<a120>
-docker-auth eyJhdXRocyI6<a80>
+docker-auth eyJhdXRocyI6<a80>; cloudflare-token eyJhIjoi<a170>; neon-key npg_<a12>
+aiven-password AVNS_<a19>; azure-key <a33>+ASb<a6>=
 """
 
 
@@ -157,6 +159,9 @@ PLACED = [
     ("env-secret", "A=1\0DB_PASSWORD={}\0HOME=/root", WORD),
     ("env-secret", "VAULT_TOKEN={}", built("s.<a24>")),
     ("stated-secret", "the password for the staging box is {}.", WORD),
+    ("assigned-secret", "passphrase: {}", "otter-gravel-comet-tundra"),
+    ("command-password", "wandb login {}", built("<h40>")),
+    ("stated-secret", "my Mistral key is {}, use it", LONG),
     ("stated-secret", "here is my API key: {}", LONG),
 ]
 
@@ -206,6 +211,8 @@ def test_no_prefix_raises_an_alarm_before_a_placeholder():
         "the machine will ask: login name and password again. The password is required.",
         "src/db.py:5431:def connect():\n2001:4860:4860:0:8888",
         'MNEMONIC="' + "test " * 11 + 'junk"',
+        "password: z.string().min(12), login(password: String!): User",
+        "ANTHROPIC_API_KEY=sk-ant-...\ncolor_token: --color-neutral-800",
         "Basic authentication, with a Bearer token_from_the_environment",
     ],
 )
@@ -235,3 +242,9 @@ def test_a_token_that_a_title_cuts_short_is_masked():
 def test_an_ordinary_title_loads_no_rules(title, monkeypatch):
     monkeypatch.setattr(titles, "_masker", None)
     assert titles.masked_title(title) == title
+
+
+def test_the_model_labelled_set_is_found_with_few_false_alarms():
+    rates = measure([0])
+    assert rates.recall >= 0.9
+    assert rates.precision >= 0.95

@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from cursorkit.secrets import plausible
-from cursorkit.secrets.patterns import BytePattern, PatternSet, any_of, compile_bytes
+from cursorkit.secrets.patterns import BytePattern, PatternSet, compile_bytes
 from cursorkit.secrets.rules import Rule, rule_book
 from cursorkit.secrets.user_rules import UserRules
 
@@ -58,9 +58,8 @@ def _cues() -> PatternSet:
 
 
 @cache
-def _tokens() -> tuple[BytePattern, PatternSet]:
-    book = rule_book()
-    return any_of([book.any_token]), PatternSet(rule.pattern for rule in book.tokens)
+def _token_cues() -> PatternSet:
+    return PatternSet(rule.cue for rule in rule_book().tokens)
 
 
 _compiled = cache(compile_bytes)
@@ -82,22 +81,15 @@ def _candidates(text: bytes, user_rules: UserRules | None) -> Iterator[_Candidat
             yield from _matches(book.placed[number - tokens - 1], text, is_placed=True)
 
 
-def _token_matches(text: bytes) -> Iterator[_Candidate]:
-    """One search finds the tokens. Only their own few bytes are then shown to each rule."""
-    rules, (any_token, each_token) = rule_book().tokens, _tokens()
-    for match in any_token.finditer(text):
-        word, offset = match.group(), match.span()[0]
-        found = (
-            each for n in each_token.matching(word) for each in _matches(rules[n], word, offset)
-        )
-        # A long random token may hold another kind's prefix by chance.
-        yield from sorted(found, key=lambda each: each.start)
+def _token_matches(text: bytes) -> list[_Candidate]:
+    """From left to right, since a long random token may hold another kind's prefix by chance."""
+    rules = rule_book().tokens
+    found = (each for n in _token_cues().matching(text) for each in _matches(rules[n], text))
+    return sorted(found, key=lambda each: each.start)
 
 
-def _matches(
-    rule: Rule, text: bytes, offset: int = 0, *, is_placed: bool = False
-) -> Iterator[_Candidate]:
-    for start, value in _values(_compiled(rule.pattern), text, offset):
+def _matches(rule: Rule, text: bytes, *, is_placed: bool = False) -> Iterator[_Candidate]:
+    for start, value in _values(_compiled(rule.pattern), text, 0):
         yield _Candidate(rule.kind, start, value, rule, is_placed)
 
 

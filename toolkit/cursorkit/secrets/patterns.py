@@ -29,6 +29,7 @@ class BytePattern(Protocol):
     @property
     def groups(self) -> int: ...
     def search(self, text: bytes, pos: int = 0, /) -> ByteMatch | None: ...
+    def match(self, text: bytes, pos: int = 0, /) -> ByteMatch | None: ...
     def finditer(self, text: bytes, /) -> Iterator[ByteMatch]: ...
 
 
@@ -66,6 +67,25 @@ def compile_bytes(pattern: str, *, capture: bool = True) -> BytePattern:
 
 def any_of(patterns: Iterable[str]) -> BytePattern:
     return compile_bytes("|".join(f"(?:{pattern})" for pattern in patterns), capture=False)
+
+
+class EndFinder:
+    """Finds where the first match of any of the patterns ends.
+
+    To find its start, RE2 would run all the patterns backwards, which for hundreds of them can
+    take half a second a match.
+    """
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        either = "|".join(f"(?:{pattern})" for pattern in patterns)
+        if is_slow():
+            self._find = compile_bytes(either).search
+        else:
+            self._find = compile_bytes(f"(?s:.*?)(?:{either})", capture=False).match
+
+    def __call__(self, text: bytes, position: int = 0) -> int | None:
+        match = self._find(text, position)
+        return match.span()[1] if match else None
 
 
 def literal(text: bytes) -> str:

@@ -12,7 +12,7 @@ _LONGEST_JUDGED = 400
 _STAND_IN = re.compile(
     rb"(?i:example|placeholder|redacted|change[-_]?(?:me|this)|replace[-_]?(?:me|with|this))"
     rb"|x{5}|X{5}|\*{3}|\.{3}|\xe2\x80[\xa2\xa6]"
-    rb"|(?<![A-Za-z0-9])(?i:your|dummy|sample|fake|insert|todo)(?![A-Za-z0-9])"
+    rb"|(?<![A-Za-z0-9])(?i:your|dummy|sample|fake|insert|todo|generate)(?![A-Za-z0-9])"
     rb"|(?i:^your|[-_]here$)"
 )
 _REFERENCE = re.compile(
@@ -23,13 +23,13 @@ _REFERENCE = re.compile(
 _NAME_OR_PLACE = re.compile(
     rb"[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+$"  # ANOTHER_NAME
     rb"|(?:[a-z]+[-_./:])+(?:password|secret|token|key|credentials)s?(?:[-_.][a-z]+)*(?:[-_]v?\d)?$"
-    rb"|[=>]|![01]$|[\w+]+://|(?:~|\.{0,2})(?:/[a-z_.-][a-z0-9_.-]*)+(?:/|$)|[A-Za-z]:[\\/]"
+    rb"|--[a-z]|[a-z_-]+[-_]$|[=>]|![01]$|[\w+]+://|(?:~|\.{0,2})(?:/[a-z_.-][a-z0-9_.-]*)+(?:/|$)|[A-Za-z]:[\\/]"
     rb"|[\w./-]+\.(?:pem|key|json|txt|p8|p12|pfx|jks|ya?ml)$|arn:aws|projects/[\w-]+/secrets/"
 )
 _MEMBER = re.compile(rb"[A-Za-z_]\w*(?:\??\.[A-Za-z_]\w{0,30})+!?$")  # settings.api_key
 # A call, an index or a generic type; a pointer; or a variable such as newPassword2.
 _EXPRESSION = re.compile(
-    rb"[&*!@]?([A-Za-z_][\w.?:]*)[(\[<]|[&*!@][A-Za-z_.]+$|[A-Za-z_]+[!*]$"
+    rb"[&*!@]?([A-Za-z_][\w.?:]*)[(\[<]|[&*!@][A-Za-z_.]+$|[A-Za-z_]+[!*][)\]:]*$"
     rb"|[a-z][A-Za-z_]*(?i:password|secret|token|key)_?\d$"
 )
 # The digits that names of types and algorithms have: Uint8Array, Ed25519PrivateKey.
@@ -41,7 +41,7 @@ _TECHNICAL = re.compile(
 )
 _WORDS = re.compile(
     rb"(?:[A-Z]?[a-z]{2,}+|[A-Z]++(?![a-z])|[A-Z]{2,}(?=[A-Z][a-z])"
-    rb"|[A-Z][fnsty](?![a-z])|\W|_)*+"
+    rb"|[A-Z][fnsty](?![a-z])|^[a-z]\.|\W|_)*+"
 )
 # What is meant to be seen, or is encrypted or hashed already.
 _PUBLIC_VALUE = re.compile(
@@ -53,7 +53,7 @@ _HARMLESS_NAME = re.compile(
     rb"|[be]os|eot|pad|unk|sep|cls|mask|stop|start|end|special)[_-]?token"
     rb"|(?:public|pub|publishable|anon|site|cache|idempotency|partition|sort|row|object|s3|storage"
     rb"|foreign|lock|dedup|gpg|host|search|project|issue)(?:[_-]api)?[_-]?key"
-    rb"|(?:cache|idempotency)\w*key)\W{1,8}$"
+    rb"|(?:cache|idempotency)\w*key|checksum/[\w-]+)\W{1,8}$"
 )
 _BASE64_RUN = re.compile(rb"(?=.*[A-Z].*[A-Z].*[A-Z])[A-Za-z0-9+/]{48,}")
 _CHANGE_OF_KIND = re.compile(rb"[a-z](?=[A-Z0-9])|[A-Z](?=[0-9])|[0-9](?=[A-Za-z])")
@@ -69,6 +69,7 @@ _HASH_OR_UUID = re.compile(
     rb"[0-9a-fA-F]{32,128}$|[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$|sha\d+[-:]"
 )
 _DIGIT_OR_SIGN = re.compile(rb"[\d!#$%^*@]")
+_CAPITALS = bytes(range(ord("A"), ord("Z") + 1))
 _LETTER = re.compile(rb"[A-Za-z]")
 _LONG_RUN = re.compile(rb"[A-Za-z0-9]{16,}")
 
@@ -121,6 +122,11 @@ def is_phrase(value: bytes) -> bool:
     """Those that are published for tests repeat one word."""
     words = value.split()
     return len(words) % 3 == 0 and len(set(words)) > 9 and not {b"the", b"and"} & {*words}
+
+
+def is_passphrase(value: bytes) -> bool:
+    """Words that were drawn at random, and so say nothing of logins."""
+    return is_token(value) and _STOCK_WORDS.isdisjoint(value.split(b"-"))
 
 
 def is_password(value: bytes) -> bool:
@@ -201,7 +207,9 @@ def _decoded(value: bytes) -> bytes:
 
 
 def _is_mixed(value: bytes) -> bool:
-    has_both_cases = len(value) >= 32 and not value.islower() and not value.isupper()
+    capitals = len(value) - len(value.translate(None, _CAPITALS))
+    is_long_enough = len(value) >= 32 or (len(value) >= 12 and capitals * 3 > len(value))
+    has_both_cases = is_long_enough and not value.islower() and not value.isupper()
     return bool(_LETTER.search(value) and (_DIGIT_OR_SIGN.search(value) or has_both_cases))
 
 
@@ -215,6 +223,7 @@ CHECKS: dict[str, Callable[[bytes], bool]] = {
     "jwt": is_jwt,
     "discord-token": is_discord_token,
     "phrase": is_phrase,
+    "passphrase": is_passphrase,
     "password": is_password,
     "setting": is_setting,
     "literal": is_literal,

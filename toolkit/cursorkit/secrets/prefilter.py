@@ -1,7 +1,7 @@
 """Picks out the few rows that may hold a secret, without parsing any."""
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from cursorkit.format import keys
 from cursorkit.format.texts import ENCODED_MEMBER, decode_member
-from cursorkit.secrets.patterns import BytePattern, any_of, literal
+from cursorkit.secrets.patterns import EndFinder, literal
 from cursorkit.secrets.rules import rule_book
 from cursorkit.secrets.user_rules import UserRules
 
@@ -21,6 +21,8 @@ _ESCAPED_ASCII = r"\\/|\\u00[2-7][0-9a-fA-F]"
 _FIELD_START = r"[\x0a\x12\x1a\x22\x2a\x80-\xff][0-9A-Za-z]"
 _ENCODED_VALUE = re.compile(_ENCODED.encode() + rb'([^"]*)')
 _ESCAPES = ((b"\\n", b"\n"), (b"\\r", b"\r"), (b"\\t", b"\t"), (b'\\"', b'"'))
+# No rule matches across this, so a match ends in the row in which it began.
+_BETWEEN_ROWS = b"\n\"'\nzz\n"
 _CONTENT = keys.CONTENT.prefix.encode()
 _CONTENT_KEY = f'"{literal(_CONTENT)}[0-9a-f]{{64}}'
 
@@ -36,39 +38,40 @@ class Sifted:
 
 
 @cache
-def _filter(*, is_exact: bool) -> BytePattern:
+def _filter(*, is_exact: bool) -> EndFinder:
     """The cues keep the automaton small, and so fast. Only rows that have one meet the rules."""
     book = rule_book()
     rules = [rule.cue for rule in book.marked]
     rules += [rule.pattern if is_exact else rule.cue for rule in book.placed]
     start = f"(?:{book.word_start}|{_FIELD_START})"
     rules = [each.replace(book.word_start, start) for each in (book.any_token, *rules)]
-    return any_of([_ENCODED, _ESCAPED_ASCII, *rules, *([] if is_exact else [_CONTENT_KEY])])
+    return EndFinder([_ENCODED, _ESCAPED_ASCII, *rules, *([] if is_exact else [_CONTENT_KEY])])
 
 
-def _sift(batch: list[KeyedValue], pattern: BytePattern) -> Sifted:
+def _sift(batch: list[KeyedValue]) -> Sifted:
     """One search over many rows, since each call costs as much as a kilobyte of searching."""
-    sifted = Sifted(len(batch))
-    data = b"\n".join(value for _, value in batch)
-    ends = list(accumulate(len(value) + 1 for _, value in batch))
+    sifted, next_cue = Sifted(len(batch)), _filter(is_exact=False)
+    data = _BETWEEN_ROWS.join(value for _, value in batch)
+    ends = list(accumulate(len(value) + len(_BETWEEN_ROWS) for _, value in batch))
     position = 0
-    while position < len(data) and (match := pattern.search(data, position)):
-        start, position = match.span()
-        # A match may begin with the line break between two rows, or run on into the next row.
-        number = bisect_right(ends, start + 1)
+    while position < len(data) and (end := next_cue(data, position)):
+        number = bisect_left(ends, end)
         key, value = batch[number]
-        if data.startswith(_CONTENT, start + 1) and data[start] == ord('"'):
-            position = start + 1
-            sifted.citations += [(each, key) for each in _cited(data, position, ends[number], 1)]
+        row_end = ends[number] - len(_BETWEEN_ROWS)
+        cited = end - len(_CONTENT) - 64
+        if cited > 0 and data.startswith(b'"' + _CONTENT, cited - 1):
+            sifted.citations += [(each, key) for each in _cited(data, cited, end, 1)]
+            position = end
             continue
-        if match.group() == _ENCODED.encode():
-            end = max(data.find(b'"', position, ends[number]), position)
-            if not pattern.search(decode_member(data[position:end])):
-                position = end
+        if data.endswith(_ENCODED.encode(), 0, end):
+            close = max(data.find(b'"', end, row_end), end)
+            if not next_cue(decode_member(data[end:close])):
+                position = close
                 continue
-        if _filter(is_exact=True).search(value):
+        if _filter(is_exact=True)(value):
             sifted.suspects.append((key, value))
-        sifted.citations += [(each, key) for each in _cited(data, start, ends[number])]
+        start = max(position, row_end - len(value))
+        sifted.citations += [(each, key) for each in _cited(data, start, row_end)]
         position = ends[number] - 1
     return sifted
 
@@ -108,7 +111,7 @@ def _readings(value: bytes) -> bytes:
 
 def sift(rows: Iterable[KeyedValue], user_rules: UserRules | None = None) -> Iterator[Sifted]:
     for batch in _batches(rows):
-        sifted = _sift(batch, _filter(is_exact=False))
+        sifted = _sift(batch)
         if user_rules:
             known = set(sifted.suspects)
             sifted.suspects = [

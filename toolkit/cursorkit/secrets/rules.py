@@ -61,7 +61,7 @@ def rule_book() -> RuleBook:
     prefixes = [expand(row["prefix"]) for row in rows]
     shapes = [f"(?:{p}){expand(row['rest'])}" for p, row in zip(prefixes, rows, strict=True)]
     tokens = (
-        rule(row, f"{start}({shape})", "check" in row)
+        rule(row | {"cue": shape}, f"{start}({shape})", "check" in row)
         for row, shape in zip(rows, shapes, strict=True)
     )
     return RuleBook(

@@ -8,10 +8,10 @@ from cursorkit.format.credentials import HIDDEN
 
 # A secret comes with one of these, and few titles have any.
 _SIGNS = (
-    r"(?<!\S)(?=\S{16})(?:\S*[0-9]|(?:[^\sA-Z]*[A-Z]){5})|[A-Za-z]{32}",  # long, and no word
+    r"(?<!\S)(?=\S{16})(?:\S*[0-9]|(?:[^\sA-Z]*[A-Z]){5})|[A-Za-z]{32}|npg_",  # long, and no word
     r"=\s*\S{4}|:\S+[@:]|/\S+@|</|\s-\w+\s?\S{6}|\s--\w|hooks\.",  # a setting, a URL or a command
     r"(?i:pass|pwd|secret|token|key|credential|auth|login|phrase|mnemonic|basic|identified)(?s:.*)"
-    r"(?:[\"']\S{4}|: [a-z ]{47}|(?=\S*[A-Za-z])(?=\S*[0-9!#$%^*@])\S{8})",
+    r"(?:[\"']\S{4}|: [a-z ]{47}|(?:[a-z]+-){3}|(?=\S*[A-Za-z])(?=\S*[0-9!#$%^*@])\S{8})",
     r"(?s:(?:default\s+login|machine)\s.*\spassword\s)",
 )
 _LONGEST_TESTED = 200
@@ -38,8 +38,8 @@ def _masker() -> Callable[[str], str]:
         title = mask(title)
         last = re.split(r"[^\w.-]", title.rstrip(".\u2026"))[-1]
         is_cut_token = is_random_token(to_bytes(last)) and compile_bytes(
-            f"^{rule_book().any_prefix}.{{{_SHORTEST_PIECE}}}"
-        ).search(to_bytes(last))
+            f"{rule_book().any_prefix}.{{{_SHORTEST_PIECE}}}"
+        ).match(to_bytes(last))
         return title.replace(last, HIDDEN) if is_cut_token else title
 
     return masked
