@@ -18,7 +18,7 @@ _SLICE_BYTES = 1 << 18
 _DEEPEST_NAMED = 6
 _CHAT_IDS = ("composerId", "tabId", "conversationId", "chatId", "id", "uuid", "chat_id")
 _NAMES_A_SECRET = re.compile(
-    r"(?i)(key|token|secret|pass\w*|pwd|auth(orization)?|credentials?|mnemonic|_pat)$"
+    r"(?i)(key(_?base)?|token|secret|pass\w*|pwd|auth(orization)?|credentials?|mnemonic|_pat)$"
 )
 _ESCAPED_ASCII = re.compile(rb"\\{1,8}(?:/|u00([2-7][0-9a-fA-F]))")
 
