@@ -52,7 +52,10 @@ def _summary(recovery: Recovery) -> Iterator[str]:
         doubtful = count(rows.doubtful - included, "doubtful row")
         yield f"Set aside {older}, {doubtful} and {fragments}: {recovery.set_aside}"
     if rows.doubtful and not included:
-        yield "To fill gaps with doubtful rows, recover again with --include-doubtful."
+        yield (
+            "A long row in free pages can't be proven whole, though most are. To get chats back "
+            "with theirs, recover again with --include-doubtful."
+        )
     if rows.exact or rows.derived or rows.older or rows.doubtful or rows.partial:
         yield f"Where each row was found: {recovery.provenance}"
 
