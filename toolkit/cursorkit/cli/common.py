@@ -333,6 +333,14 @@ def _shared_options() -> list[click.Option]:
     ]
 
 
+rules_option = click.option(
+    "--rules",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="Also look for secrets by the rules of this gitleaks configuration.",
+)
+
+
 def format_option(*others: str) -> Decorator:
     """`--format`, passed as `form`: `table` by default, or one of `others`."""
     choices = click.Choice(["table", *others])

@@ -1,6 +1,6 @@
 import click
 
-from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.common import Run, data_command, rules_option
 from cursorkit.commands.report import SavedReport
 from cursorkit.output.report import write_report
 from cursorkit.output.text import one_line
@@ -11,14 +11,15 @@ from cursorkit.text.wording import count, size
 @click.argument("file", type=click.Path(readable=False))
 @click.option("--audit", is_flag=True, help="Add secrets, commands, files and permissions.")
 @click.option("--prompts", is_flag=True, help="Add the beginning of each chat's first prompt.")
-def command(run: Run, file: str, audit: bool, prompts: bool) -> None:
+@rules_option
+def command(run: Run, file: str, audit: bool, prompts: bool, rules: str | None) -> None:
     """Write one self-contained HTML page about the data, to read offline or hand over.
 
     It holds no message text unless you ask for it, and secrets are masked. FILE is replaced only
     if it is an earlier report.
     """
     with run.open() as profile:
-        saved = write_report(profile, file, audit=audit, prompts=prompts)
+        saved = write_report(profile, file, audit=audit, prompts=prompts, rules=rules)
     run.finish(
         saved,
         lambda: (

@@ -1,7 +1,7 @@
 import click
 
 from cursorkit.chats.filter import ChatFilter
-from cursorkit.cli.common import Run, data_command, format_option
+from cursorkit.cli.common import Run, data_command, format_option, rules_option
 from cursorkit.cli.filters import stateless_filter_options
 from cursorkit.commands.timeline import Timeline, build_timeline
 from cursorkit.output.timeline import describe_counts, timeline_lines
@@ -22,6 +22,7 @@ from cursorkit.output.timeline import describe_counts, timeline_lines
     type=click.Path(readable=False),
     help="Add the rows that `recover` wrote to DIR, labelled as such.",
 )
+@rules_option
 def command(
     run: Run,
     chosen: ChatFilter,
@@ -29,6 +30,7 @@ def command(
     statements: bool,
     configuration: bool,
     recovered: str | None,
+    rules: str | None,
 ) -> None:
     """List chats, prompts, tool calls and file edits in UTC order, with secrets masked.
 
@@ -37,7 +39,12 @@ def command(
     """
     with run.open() as profile:
         timeline = build_timeline(
-            profile, chosen, statements=statements, configuration=configuration, recovered=recovered
+            profile,
+            chosen,
+            statements=statements,
+            configuration=configuration,
+            recovered=recovered,
+            rules=rules,
         )
         if not run.json:
             run.print_warnings()

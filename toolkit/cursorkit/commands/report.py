@@ -57,9 +57,15 @@ class SavedReport:
     audit: bool
 
 
-def gather_report(profile: Profile, *, audit: bool = False, prompts: bool = False) -> Report:
+def gather_report(
+    profile: Profile,
+    *,
+    audit: bool = False,
+    prompts: bool = False,
+    rules: str | os.PathLike[str] | None = None,
+) -> Report:
     """Secrets are looked for even without `audit`, to keep them out of titles and paths."""
-    with survey_secrets(profile) as survey, _without_derived_titles(profile, unless=prompts):
+    with survey_secrets(profile, rules) as survey, _without_derived_titles(profile, unless=prompts):
         inventory = take_inventory(profile)
         chats = list(map(replace, profile.conversations()))
         diagnosis = diagnose(profile)

@@ -124,19 +124,20 @@ def build_timeline(
     statements: bool = False,
     configuration: bool = False,
     recovered: str | os.PathLike[str] | None = None,
+    rules: str | os.PathLike[str] | None = None,
 ) -> Timeline:
     """List chats, prompts, tool calls and file edits by time. The filter's dates apply to each.
 
     `statements` adds what the agent said, `configuration` the last change of each configuration
-    file, and `recovered` the rows in a directory made by `recover_rows`.
+    file, and `recovered` the rows in a directory made by `recover_rows`. `rules` is as for `audit_profile`.
     """
     sorter = Sorter(profile.reader.scratch)
     dated: Counter[EventKind] = Counter()
     undated: Counter[EventKind] = Counter()
     with ExitStack() as stack:
-        surveys = [stack.enter_context(survey_secrets(profile))]
+        surveys = [stack.enter_context(survey_secrets(profile, rules))]
         parts = _parts(profile, recovered, stack)
-        surveys += [stack.enter_context(survey_secrets(each.profile)) for each in parts[1:]]
+        surveys += [stack.enter_context(survey_secrets(each.profile, rules)) for each in parts[1:]]
         stored = read_configuration(profile)
         secrets = KnownSecrets(surveys, [stored])
         found = _of_chats(parts, chosen, secrets, statements)

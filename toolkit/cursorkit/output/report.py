@@ -121,11 +121,16 @@ def _column_classes(section: Section) -> list[str]:
 
 
 def write_report(
-    profile: Profile, file: str | os.PathLike[str], *, audit: bool = False, prompts: bool = False
+    profile: Profile,
+    file: str | os.PathLike[str],
+    *,
+    audit: bool = False,
+    prompts: bool = False,
+    rules: str | os.PathLike[str] | None = None,
 ) -> SavedReport:
     """Write one self-contained HTML page. Only an earlier report is ever replaced."""
     path = absolute_path(file)
     check_destination(profile.layout, path)
-    report = gather_report(profile, audit=audit, prompts=prompts)
+    report = gather_report(profile, audit=audit, prompts=prompts, rules=rules)
     profile.reader.check_unchanged()
     return save_report(profile.layout, path, report, render_report(report))

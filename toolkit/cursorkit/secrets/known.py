@@ -20,6 +20,7 @@ from cursorkit.secrets.matching import Hit, find_hits
 from cursorkit.secrets.redaction import Redactor
 from cursorkit.secrets.scan import SecretSighting
 from cursorkit.secrets.survey import SecretSurvey
+from cursorkit.secrets.user_rules import UserRules
 from cursorkit.text.jsontext import Json, dumps, to_bytes, to_text
 
 _SHORTEST_BARE = 8
@@ -34,7 +35,8 @@ class KnownSecrets:
     def __init__(
         self, surveys: Sequence[SecretSurvey], configurations: Sequence[StoredConfiguration]
     ) -> None:
-        self.configured = [each for stored in configurations for each in _sightings(stored)]
+        self._rules = rules = surveys[0].user_rules
+        self.configured = [s for stored in configurations for s in _sightings(stored, rules)]
         servers = (each for stored in configurations for each in stored.configuration.mcp_servers)
         named = {value for server in servers for value in distinctive_literals(server)}
         own = {value for survey in surveys for value in survey.credentials.values}
@@ -43,7 +45,7 @@ class KnownSecrets:
         hits = {v: Hit("cursor-credential", v) for v in own - named if b"@" not in v}
         hits |= {each.hit.value: each.hit for each in seen}
         self._hits = {spelling: hit for v, hit in hits.items() for spelling in _spellings(v)}
-        self.mask = Masker({*self._hits, *own, *named})
+        self.mask = Masker({*self._hits, *own, *named}, rules)
 
     def within(self, text: str) -> list[Hit]:
         """Those that a text holds, as they are or in percent-encoding, base64 or hex."""
@@ -51,7 +53,9 @@ class KnownSecrets:
             return []
         data = to_bytes(text)
         bare = (h for each, h in self._hits.items() if len(each) >= _SHORTEST_BARE and each in data)
-        return list({hit.fingerprint: hit for hit in (*find_hits(data), *bare)}.values())
+        return list(
+            {hit.fingerprint: hit for hit in (*find_hits(data, self._rules), *bare)}.values()
+        )
 
     def within_value(self, value: Json) -> list[Hit]:
         """In any string of a JSON value."""
@@ -94,11 +98,11 @@ def _spellings(value: bytes) -> Iterator[bytes]:
             yield base64.b64encode(value[start : len(value) - (len(value) - start) % 3])
 
 
-def _sightings(stored: StoredConfiguration) -> Iterable[SecretSighting]:
+def _sightings(stored: StoredConfiguration, rules: UserRules | None) -> Iterable[SecretSighting]:
     found: dict[tuple[Source, str], SecretSighting] = {}
 
     def note(source: Source, member: str | None, text: str) -> None:
-        for hit in find_hits(to_bytes(text)):
+        for hit in find_hits(to_bytes(text), rules):
             sighting = SecretSighting(hit, source, member, None, None, None)
             found.setdefault((source, hit.fingerprint), sighting)
 

@@ -1,5 +1,6 @@
 """Runs an audit."""
 
+import os
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
@@ -40,13 +41,18 @@ from cursorkit.text.wording import some
 
 
 def audit_profile(
-    profile: Profile, chosen: ChatFilter = EVERY_CHAT, *, reveal: bool = False
+    profile: Profile,
+    chosen: ChatFilter = EVERY_CHAT,
+    *,
+    reveal: bool = False,
+    rules: str | os.PathLike[str] | None = None,
 ) -> Audit:
     """Report what the agent could do, what it did, who approved, and the secrets involved.
 
     `reveal` fills in each secret's `value`. Cursor's own credentials are never revealed.
+    `rules` is a gitleaks configuration, whose rules are used beside cursorkit's.
     """
-    with survey_secrets(profile) as survey:
+    with survey_secrets(profile, rules) as survey:
         return audit_with(survey, profile, chosen, reveal=reveal)
 
 
