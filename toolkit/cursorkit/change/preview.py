@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from cursorkit.change.steps import (
 from cursorkit.chats.fields import FieldChange, field_changes
 from cursorkit.format import keys
 from cursorkit.format.credentials import is_secret_key, printable_key
+from cursorkit.secrets.titles import masked_title
 from cursorkit.text.jsontext import Json, to_text
 
 SHORT_PREVIEW_ROWS = 4
@@ -83,7 +84,7 @@ def preview_plan(plan: Plan, *, verbose: bool = False) -> Preview:
         summary=intent.summary,
         notes=intent.notes,
         moves=intent.moves,
-        chats=intent.chats,
+        chats=[replace(chat, title=masked_title(chat.title)) for chat in intent.chats],
         row_count=sum(step.changed for step in plan.row_steps),
         history_paths=intent.history_paths,
         files=list(_file_previews(plan, verbose)),

@@ -6,6 +6,7 @@ from cursorkit.chats.filter import ALL_STATES, EVERY_CHAT, WITH_CONTENT, ChatFil
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.shown import ChatSummary, summarise
 from cursorkit.format.model import State
+from cursorkit.secrets.titles import masked_title
 from cursorkit.text.wording import count, some
 
 
@@ -31,6 +32,10 @@ def list_chats(
     )
     chats = replace(chosen, states={*states, State.EMPTY}).select(catalog)
     listed = [summarise(chat, catalog, with_size=sizes) for chat in chats if chat.state in states]
+    listed = [
+        chat if (title := masked_title(chat.title)) == chat.title else replace(chat, title=title)
+        for chat in listed
+    ]
     if split := [chat.id for chat in listed if any(each.diverges for each in chat.copies)]:
         profile.warnings.add(
             f"Copies of {count(len(split), 'chat')} went on separately ({some(split)}). The "

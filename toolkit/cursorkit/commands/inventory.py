@@ -17,6 +17,7 @@ from cursorkit.format.model import Attribution, Conversation, Format, Source, St
 from cursorkit.format.stores.base import DatabaseFile, Role
 from cursorkit.format.tables import DISK_KV, KNOWN_TABLES
 from cursorkit.paths.platform import Platform
+from cursorkit.secrets.titles import masked_title
 from cursorkit.sources.folders import FolderStatus
 from cursorkit.sources.layout import backup_files
 from cursorkit.system.copying import pending_files, stamp
@@ -163,7 +164,9 @@ def take_inventory(profile: Profile, *, deep: bool = False, space: bool = False)
         messages=sum(chat.messages for chat in chats),
         workspaces=workspaces,
         unattributed=count_chats(groups[None]),
-        largest_chats=[fields_of(ChatInfo, chat) for chat in largest[:_LARGEST]],
+        largest_chats=[
+            fields_of(ChatInfo, chat, title=masked_title(chat.title)) for chat in largest[:_LARGEST]
+        ],
         not_understood=not_understood,
         sampled=sampled,
         space=space_of(profile) if space else None,

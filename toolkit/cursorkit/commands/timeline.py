@@ -129,7 +129,8 @@ def build_timeline(
     """List chats, prompts, tool calls and file edits by time. The filter's dates apply to each.
 
     `statements` adds what the agent said, `configuration` the last change of each configuration
-    file, and `recovered` the rows in a directory made by `recover_rows`. `rules` is as for `audit_profile`.
+    file, and `recovered` the rows in a directory made by `recover_rows`.
+    `rules` is as for `audit_profile`.
     """
     sorter = Sorter(profile.reader.scratch)
     dated: Counter[EventKind] = Counter()

@@ -11,7 +11,7 @@ from cursorkit.chats.catalog import Catalog
 from cursorkit.chats.fields import field_changes
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.shown import fields_of
-from cursorkit.commands.diff.masking import masked_fields, masked_title
+from cursorkit.commands.diff.masking import masked_fields
 from cursorkit.commands.diff.result import (
     Aspect,
     ChangedChat,
@@ -24,6 +24,7 @@ from cursorkit.errors import UnreadableError, explain_os_error
 from cursorkit.format import indexes, records
 from cursorkit.format.model import Conversation, Format, Source, State
 from cursorkit.format.stores import cli
+from cursorkit.secrets.titles import masked_title
 from cursorkit.sqlite.database import Row
 from cursorkit.system.files import may_exist, read_small
 from cursorkit.system.hashing import hash_file

@@ -15,10 +15,6 @@ def _masker() -> Callable[[str], str]:
     return Masker()
 
 
-def masked_title(title: str | None) -> str | None:
-    return title and _masker()(title)
-
-
 def masked_fields(changes: list[FieldChange]) -> list[FieldChange]:
     def masked(change: FieldChange) -> FieldChange:
         name = change.path.rpartition(".")[2]
