@@ -1,6 +1,6 @@
-"""Combine the inventories of many machines with DuckDB (`pip install duckdb`).
+"""Combine what many machines hold with DuckDB (`pip install duckdb`), and find one secret in all.
 
-On each machine, run `cursorkit inventory --json > NAME.json`, and collect the files.
+For each machine, run `cursorkit inventory --json` and `cursorkit audit --json`, and keep the files.
 """
 
 import subprocess
@@ -10,21 +10,48 @@ from pathlib import Path
 
 import duckdb
 
-QUERY = """
-    SELECT host, "user", platform, count(*) AS workspaces,
-           sum(workspace.conversations.active) AS active_chats
-    FROM (SELECT *, unnest(workspaces) AS workspace FROM read_json(?, union_by_name = true))
-    GROUP BY ALL ORDER BY platform
+# A document is one user's, or has `profiles` with one for each user.
+PROFILES = """
+    WITH profiles AS (
+        SELECT unnest(coalesce((json -> 'profiles')::JSON[], [json])) AS profile
+        FROM read_json_objects($files, format = 'unstructured', maximum_object_size = 1000000000)
+    )
 """
+TOTALS = """
+    SELECT profile ->> 'user', profile ->> 'host', profile ->> 'platform',
+           json_array_length(profile, '$.workspaces'), profile ->> '$.conversations.active'
+    FROM profiles ORDER BY ALL
+"""
+SECRETS = """
+    , secrets AS (
+        SELECT (profile ->> 'user') || '@' || (profile ->> 'host') AS owner,
+               unnest(profile ->> '$.secrets[*].fingerprint') AS fingerprint
+        FROM profiles
+    )
+"""
+MOST_WIDESPREAD = "SELECT fingerprint FROM secrets GROUP BY 1 ORDER BY count(DISTINCT owner) DESC"
+HOLDERS = "SELECT DISTINCT owner FROM secrets WHERE fingerprint = $fingerprint ORDER BY 1"
+
+
+def ask(query: str, files: Path, **values: str) -> list[tuple]:
+    return duckdb.execute(PROFILES + query, {"files": str(files), **values}).fetchall()
+
 
 with tempfile.TemporaryDirectory() as directory:
-    for system in ("macos", "windows"):  # stand-ins for two real machines
-        home = Path(directory, system)
-        subprocess.run([sys.executable, "-m", "cursorkit.sample", home, system], check=True)
-        with home.with_suffix(".json").open("wb") as file:
-            command = [sys.executable, "-m", "cursorkit", "inventory", "--json", "--data", home]
-            subprocess.run(command, stdout=file, check=True)
+    machines = {"laptop": ["macos"], "desktop": ["windows"], "server": ["--incident"]}  # stand-ins
+    for name, options in machines.items():
+        data = Path(directory, name)
+        subprocess.run([sys.executable, "-m", "cursorkit.sample", data, *options], check=True)
+        for command in ("inventory", "audit"):
+            with data.with_suffix(f".{command}.json").open("wb") as file:
+                words = [sys.executable, "-m", "cursorkit", command, "--json", "--data", data]
+                subprocess.run(words, stdout=file, check=True)
 
-    files = [str(path) for path in Path(directory).glob("*.json")]
-    for host, user, platform, workspaces, chats in duckdb.execute(QUERY, [files]).fetchall():
+    for user, host, platform, workspaces, chats in ask(TOTALS, Path(directory, "*.inventory.json")):
         print(f"{user}@{host} ({platform}): {workspaces} workspaces, {chats} active chats")
+
+    audits = Path(directory, "*.audit.json")
+    # For a secret that you know, take the first 12 digits of its SHA-256.
+    (fingerprint,) = ask(SECRETS + MOST_WIDESPREAD, audits)[0]
+    holders = ask(SECRETS + HOLDERS, audits, fingerprint=fingerprint)
+    print(f"Secret {fingerprint} is held by {', '.join(owner for (owner,) in holders)}")

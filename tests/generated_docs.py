@@ -1,4 +1,4 @@
-"""Generates the command reference and the JSON Schemas. `make docs` writes them."""
+"""Generates the command reference, the JSON Schemas and the collection recipes: `make docs`."""
 
 import dataclasses
 import functools
@@ -13,6 +13,7 @@ import msgspec
 
 from cursorkit.cli.main import COMMANDS, TASKS, cli
 from cursorkit.output.json_writer import schema_name
+from tests.collection_recipes import kape_target, velociraptor_artifact
 
 DOCS = Path(__file__).parents[1] / "docs"
 ERROR = {
@@ -62,12 +63,22 @@ def schema(name):
         "schema": {"const": schema_name(name)},
         "warnings": {"type": "array", "items": {"type": "string"}},
     }
+    properties, required = body["properties"] | shared, {"required": [*body["properties"], *shared]}
+    if name != "error" and _command(name).for_each_user:
+        properties["profiles"] = {
+            "description": (
+                "Over several users: a document for each, in place of the other members."
+            ),
+            "type": "array",
+            "items": {"$ref": "#"},
+        }
+        required = {"anyOf": [required, {"required": ["profiles", *shared]}]}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": schema_name(name),
         "type": "object",
-        "properties": body["properties"] | shared,
-        "required": [*body["properties"], *shared],
+        "properties": properties,
+        **required,
         **({"$defs": definitions} if definitions else {}),
     }
 
@@ -75,7 +86,8 @@ def schema(name):
 def check_document(document):
     name = document["schema"].removeprefix("cursorkit.").partition("/")[0]
     jsonschema.Draft202012Validator(schema(name)).validate(document)
-    assert set(document) == set(schema(name)["properties"])
+    for each in document.get("profiles", [document]):
+        assert set(each) == set(schema(name)["properties"]) - {"profiles"}
 
 
 def _reference():
@@ -90,7 +102,11 @@ def _reference():
 
 
 def generated_files():
-    files = {DOCS / "commands.md": _reference()}
+    files = {
+        DOCS / "commands.md": _reference(),
+        DOCS.parent / "recipes" / "Cursor.tkape": kape_target(),
+        DOCS.parent / "recipes" / "Cursor.velociraptor.yaml": velociraptor_artifact(),
+    }
     for name in [*COMMANDS, "error"]:
         files[DOCS / "schemas" / f"{name}.json"] = json.dumps(schema(name), indent=1) + "\n"
     return files

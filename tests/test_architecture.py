@@ -24,7 +24,12 @@ WRITING_CALLS = {
 # These write only where the user sent their output, or in our private scratch directory.
 OUTPUT_WRITERS = (
     *("cli/demo.py", "cli/exits.py", "commands/export/", "commands/query.py", "commands/recover/"),
-    *("commands/report.py", "commands/snapshot/", "edits/adding/files.py", "format/recovered.py"),
+    *(
+        "commands/report/saving.py",
+        "commands/snapshot/",
+        "edits/adding/files.py",
+        "format/recovered.py",
+    ),
     *("sqlite/reader.py", "sqlite/paged_copy.py", "sqlite/writing.py", "sources/packed.py"),
     *("archives/", "commands/archive.py", "edits/removing.py"),
     "commands/files/",

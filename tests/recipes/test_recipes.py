@@ -48,10 +48,21 @@ EXPECTED = {
         r"Import 4 chats from \S+salvaged",
     ],
     "audit-with-custody.sh": [r"rm -rf dist", r"[1-9]\d* timeline.jsonl", r"(?i)intact|unchanged"],
+    "collected-incident.sh": [
+        r"3 users, 3 chats",
+        r"passed verification",
+        r"In order\ndev2 on build-7, .*\n.* Fetched https.*\n.* Read github-token .*\.env.*\n"
+        r".* Sent github-token .*collect.*\n.* Edited .*hooks.json.*\n.*curl -s",
+        r"Tokens in the page: 0",
+    ],
     "diff-snapshots.sh": [r"2 changed", r"code/shop"],
     "inventory-report.sh": [r"conversations,active,,,4", r"<title>\w"],
     "notes-vault.sh": ["1 chat holds every word", r"\[Fix the cart total\]\(app/"],
-    "many_machines.py": [r"me@.* \(macos\): 2 workspaces, 4 active", r"\(windows\): 2 workspaces"],
+    "many_machines.py": [
+        r"me@.* \(macos\): 2 workspaces, 4 active",
+        r"\(windows\): 2 workspaces",
+        r"held by dev2@build-7, dev3@build-7\n",
+    ],
     "python_api.py": ["Fix the cart total: user, assistant", "12 messages", "2 chats changed"],
 }
 

@@ -6,7 +6,7 @@ from cursorkit.change.preview import FilePreview, Preview, RowPreview, preview_p
 from cursorkit.change.undo import plan_abandonment, plan_undo
 from cursorkit.chats.fields import FieldChange
 from cursorkit.chats.filter import ChatFilter
-from cursorkit.chats.profile import Profile, open_data
+from cursorkit.chats.profile import Profile, open_data, open_every_user
 from cursorkit.chats.shown import ChatCopy, ChatSummary, ShownMessage
 from cursorkit.chats.space import ChatSpace, Space, WorkspaceSpace
 from cursorkit.chats.unknown import Unknown
@@ -80,7 +80,7 @@ from cursorkit.commands.query import QueryResult, run_query
 from cursorkit.commands.recover.job import RecoveredChat, Recovery, RowCounts, recover_rows
 from cursorkit.commands.recover.with_backups import SourceReport
 from cursorkit.commands.repair import plan_repair
-from cursorkit.commands.report import SavedReport
+from cursorkit.commands.report.saving import SavedReport
 from cursorkit.commands.search.elsewhere import OtherMatch
 from cursorkit.commands.search.hits import SearchMatch
 from cursorkit.commands.search.job import SearchResult, search_chats
@@ -148,7 +148,8 @@ from cursorkit.version import __version__
 
 __all__ = [  # noqa: RUF022
     # Data, and choosing chats
-    "__version__", "open_data", "Profile", "ChatFilter", "Conversation", "Message", "ToolCall",
+    "__version__", "open_data", "open_every_user",
+    "Profile", "ChatFilter", "Conversation", "Message", "ToolCall",
     "CodeBlock", "Source", "State", "Format", "Attribution", "Platform", "Warnings",
     # Errors
     "CursorkitError", "UsageError", "DataNotFoundError", "UnreadableError", "BusyError",

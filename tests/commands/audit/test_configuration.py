@@ -8,8 +8,9 @@ from cursorkit.format.configuration import finding, places
 from cursorkit.paths.platform import Platform
 from cursorkit.sample import rows
 from cursorkit.sample.builder import SampleHome, put
+from cursorkit.sample.incident import HOOK
 from cursorkit.text.invisible import find_invisible
-from tests.commands.audit.incident import HOOK, SETTINGS, everything_printed, findings
+from tests.commands.audit.incident import SETTINGS, everything_printed, findings
 from tests.commands.audit.made_up import github_token, noise
 from tests.homes import write
 from tests.support import file_bytes, posix_only, sql

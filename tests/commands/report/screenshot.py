@@ -1,22 +1,22 @@
-"""Redraws the manual's picture of the report. Run it as a module."""
+"""Redraws the manual's pictures of the report. Run it as a module."""
 
 import base64
 import random
+import shutil
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
-from cursorkit.chats.profile import open_data
-from cursorkit.commands.report import gather_report
+from cursorkit.chats.profile import open_every_user
 from cursorkit.format.model import Format
-from cursorkit.output.report import render_report
+from cursorkit.output.report import write_report
 from cursorkit.sample import rows
 from cursorkit.sample.builder import SampleHome, put
+from cursorkit.sample.incident import build_collection
 from tests.commands.audit.made_up import github_token, password
 from tests.commands.report.browser import chromium
 from tests.support import sql
 
-IMAGE = Path(__file__).parents[3] / "docs" / "images" / "report.png"
+IMAGES = Path(__file__).parents[3] / "docs" / "images"
 PROJECTS = {"shop": 9, "billing-api": 6, "docs-site": 3, "infra": 2, "scripts": 1}
 DAY_MS = 86_400_000
 
@@ -44,24 +44,29 @@ def make_sample(home):
     (home / "code/docs-site").rename(home / "code/handbook")
 
 
+def draw(directory, data, image, *, down_to, audit):
+    file = directory / "report.html"
+    with open_every_user(data) as profiles:
+        write_report(profiles, file, audit=audit)
+    page = file.read_text(encoding="utf-8").replace(str(directory), "")
+    file.write_text(page, encoding="utf-8")
+    with chromium(directory / "browser") as browser:
+        browser.get(file.as_uri())
+        height = browser.find_element("id", down_to).rect["y"] - 1
+        clip = {"x": 0, "y": 0, "width": 1280, "height": height, "scale": 1.5}
+        options = {"clip": clip, "captureBeyondViewport": True}
+        picture = browser.execute_cdp_cmd("Page.captureScreenshot", options)["data"]
+    (IMAGES / image).write_bytes(base64.b64decode(picture))
+
+
 def main():
     with tempfile.TemporaryDirectory() as name:
         directory = Path(name)
-        make_sample(directory / "home")
-        with open_data(directory / "home") as profile:
-            report = gather_report(profile, audit=True)
-        inventory = replace(report.inventory, host="laptop", user="dev")
-        page = "".join(render_report(replace(report, inventory=inventory)))
-        file = directory / "report.html"
-        file.write_text(page.replace(str(directory / "home"), "/home/dev"), encoding="utf-8")
-        with chromium(directory / "browser") as browser:
-            browser.get(file.as_uri())
-            height = browser.find_element("id", "chats").rect["y"] - 1
-            clip = {"x": 0, "y": 0, "width": 1280, "height": height, "scale": 1.5}
-            options = {"clip": clip, "captureBeyondViewport": True}
-            picture = browser.execute_cdp_cmd("Page.captureScreenshot", options)["data"]
-    IMAGE.parent.mkdir(exist_ok=True)
-    IMAGE.write_bytes(base64.b64decode(picture))
+        make_sample(directory / "home/dev")
+        draw(directory, directory / "home/dev", "report.png", down_to="chats", audit=False)
+        build_collection(directory / "disk")
+        packed = shutil.make_archive(directory / "collection", "zip", directory / "disk")
+        draw(directory, packed, "audit-report.png", down_to="evidence", audit=True)
 
 
 if __name__ == "__main__":

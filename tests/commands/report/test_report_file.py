@@ -1,5 +1,6 @@
 import html
 import os
+import re
 import shutil
 from datetime import UTC, datetime
 
@@ -160,3 +161,10 @@ def test_small_bars_are_added_up_not_dropped():
 
     assert [bar.label for bar in bars] == ["p8", "p7", "p6", "p5", "p4", "3 others"]
     assert (bars[-1].amount, bars[-1].length) == ("600 B", 75)
+
+
+def test_space_is_shown_when_asked_for(sample, page):
+    sample.chat(sample.project("app"), "Long", [rows.user("x" * 2_000_000)])
+
+    assert "Keeps alive" not in page()
+    assert re.search(r"Space of each chat.*<td>Long</td><td[^>]*>2\.0 MB", page("--space"), re.S)

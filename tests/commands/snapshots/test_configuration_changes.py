@@ -9,8 +9,9 @@ import pytest
 from cursorkit.chats.profile import Profile
 from cursorkit.commands.snapshot.capture import take_snapshot
 from cursorkit.sample.builder import SampleHome, put
+from cursorkit.sample.incident import HOOK
 from cursorkit.sources.locate import locate
-from tests.commands.audit.incident import HOOK, SETTINGS
+from tests.commands.audit.incident import SETTINGS
 from tests.commands.audit.made_up import github_token, noise
 from tests.homes import write
 

@@ -10,6 +10,7 @@ from cursorkit.change.steps import EditRows, Step
 from cursorkit.chats.listing import Listing
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import StalePlanError
+from cursorkit.secrets.titles import masked_title
 from cursorkit.system.copying import Stamp
 
 
@@ -71,7 +72,7 @@ class PlannedChat:
 
     @property
     def name(self) -> str:
-        return f"'{self.title}' ({self.id})" if self.title else self.id
+        return f"'{masked_title(self.title)}' ({self.id})" if self.title else self.id
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """Where the global database's space is."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from cursorkit.format import keys
 from cursorkit.format.model import State
 from cursorkit.sources.layout import backup_files
 from cursorkit.system.copying import size_with_pending
+
+_TitleMask = Callable[[str | None], str | None]
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ def is_leftover(profile: Profile, chat_id: str) -> bool:
     return chat.state is State.DELETED if chat else not keys.is_placeholder(chat_id)
 
 
-def measure_space(profile: Profile, references: References) -> Space:
+def measure_space(profile: Profile, references: References, mask: _TitleMask) -> Space:
     catalog, path = profile.catalog, references.database.path
     chats = catalog.conversations
     heads = {
@@ -81,7 +84,7 @@ def measure_space(profile: Profile, references: References) -> Space:
     return Space(
         size_with_pending(path),
         [
-            ChatSpace(c, chats[c].title, chats[c].workspace_id, n)
+            ChatSpace(c, mask(chats[c].title), chats[c].workspace_id, n)
             for c, n in by_chat.most_common()
             if isinstance(c, str)
         ],
@@ -99,7 +102,7 @@ def measure_space(profile: Profile, references: References) -> Space:
     )
 
 
-def space_of(profile: Profile) -> Space | None:
+def space_of(profile: Profile, mask: _TitleMask) -> Space | None:
     """None if there is no global database to read."""
     database = profile.global_database
-    return measure_space(profile, References(profile, database)) if database else None
+    return measure_space(profile, References(profile, database), mask) if database else None

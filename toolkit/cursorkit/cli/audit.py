@@ -1,14 +1,17 @@
 import click
 
 from cursorkit.chats.filter import ChatFilter
+from cursorkit.chats.users import for_each_user
 from cursorkit.cli.common import Run, data_command, format_option, rules_option
 from cursorkit.cli.filters import stateless_filter_options
 from cursorkit.commands.audit.examine import audit_profile
 from cursorkit.commands.audit.model import Audit
-from cursorkit.output.audit import render_audit
+from cursorkit.output.audit import render_audits
 
 
-@data_command("audit", example="cursorkit audit --since 2026-01-01", result=Audit)
+@data_command(
+    "audit", example="cursorkit audit --since 2026-01-01", result=Audit, for_each_user=True
+)
 @stateless_filter_options
 @format_option("markdown")
 @click.option("--all", "everything", is_flag=True, help="Show every row of each table.")
@@ -24,6 +27,9 @@ def command(
 
     A secret is shown as a fingerprint, and is masked in titles, commands and paths.
     """
-    with run.open() as profile:
-        result = audit_profile(profile, chosen, reveal=reveal, rules=rules)
-    run.finish(result, lambda: render_audit(result, form, everything=everything))
+    with run.open_every_user() as profiles:
+        results = for_each_user(
+            profiles, lambda each: audit_profile(each, chosen, reveal=reveal, rules=rules)
+        )
+    audits = [audit for _, audit in results]
+    run.finish_for_users(results, lambda: render_audits(audits, form, everything=everything))

@@ -5,16 +5,17 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import IO, Any
 
 import click
 
 from cursorkit.change.unfinished import unfinished_warning
 from cursorkit.change.waiting import waiting_news
-from cursorkit.chats.profile import Profile, open_data
+from cursorkit.chats.profile import Profile, open_data, open_every_user
 from cursorkit.cli import exits
 from cursorkit.cli.console import takes_escapes
 from cursorkit.cli.progress import ProgressBar
@@ -68,22 +69,32 @@ class Run:
     def open(self, data: str | None = None) -> Iterator[Profile]:
         """Open `--data`, or other data of any kind that it accepts."""
         try:
-            chosen = self.data if data is None else data
-            with open_data(
-                chosen,
-                user=self.user,
-                no_copy=self.no_copy,
-                full_copy=self.full_copy,
-                progress=self.progress,
-            ) as found:
-                self.profiles.append(found)
-                self._tell_of_waiting(found)
+            with open_data(self.data if data is None else data, **self._how_to_open) as found:
+                self._begin(found)
                 yield found
                 _note_unfinished(found)
         finally:
             self._bar.clear()
 
-    def _tell_of_waiting(self, profile: Profile) -> None:
+    @contextmanager
+    def open_every_user(self) -> Iterator[list[Profile]]:
+        try:
+            with open_every_user(self.data, **self._how_to_open) as found:
+                for profile in found:
+                    self._begin(profile)
+                yield found
+                for profile in found:
+                    _note_unfinished(profile)
+        finally:
+            self._bar.clear()
+
+    @property
+    def _how_to_open(self) -> dict[str, Any]:
+        names = ("user", "no_copy", "full_copy", "progress")
+        return {name: getattr(self, name) for name in names}
+
+    def _begin(self, profile: Profile) -> None:
+        self.profiles.append(profile)
         is_own_run = click.get_current_context().meta.get(exits.CONFIRMED)
         news = (
             None
@@ -115,7 +126,7 @@ class Run:
 
     def _as_given(self, text: str) -> str:
         """A packed file's members are named as if it were a folder, in JSON too."""
-        for packed, place in filter(None, (each.layout.unpacked for each in self.profiles)):
+        for packed, place in filter(None, {each.layout.unpacked for each in self.profiles}):
             is_json = self.json and json_line(place)[1:-1] in text
             old, new = (json_line(each)[1:-1] if is_json else str(each) for each in (place, packed))
             text = text.replace(old, new)
@@ -230,6 +241,21 @@ class Run:
                 self.echo(line)
         self.exit(problems=problems)
 
+    def finish_for_users(
+        self, results: Sequence[tuple[Profile, object]], text: Callable[[], str | Iterable[str]]
+    ) -> None:
+        """Where the data has several users, the JSON holds a whole document for each."""
+        documents = [
+            {
+                "schema": schema_name(self.name),
+                **vars(result),
+                "warnings": list(map(profile.layout.as_given, profile.warnings.messages)),
+            }
+            for profile, result in results
+        ]
+        is_one = len(self.profiles) == 1
+        self.finish(results[0][1] if is_one else SimpleNamespace(profiles=documents), text)
+
     def print_document(self) -> None:
         if document := self._document:
             document.write("".join([",\n", *json_members({"warnings": self.warnings}), "\n}"]))
@@ -259,7 +285,7 @@ def _note_unfinished(profile: Profile) -> None:
 
 
 def data_command(
-    name: str, *, example: str, result: type
+    name: str, *, example: str, result: type, for_each_user: bool = False
 ) -> Callable[[Callable[..., None]], click.Command]:
     """Declare a command whose function takes a `Run` first.
 
@@ -297,7 +323,7 @@ def data_command(
 
         lines = "".join(f"\n  {line}" for line in example.splitlines())
         command = click.command(name, cls=DataCommand, epilog=f"\b\nExample:{lines}")(call)
-        command.result = result
+        command.result, command.for_each_user = result, for_each_user
         command.params += _shared_options()
         return command
 
@@ -306,6 +332,8 @@ def data_command(
 
 class DataCommand(click.Command):
     result: type
+    for_each_user: bool
+    """Over several users its JSON has `profiles`, with a `result` for each."""
 
 
 def _shared_options() -> list[click.Option]:

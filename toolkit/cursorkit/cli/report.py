@@ -1,7 +1,10 @@
+from collections.abc import Iterator
+from typing import Any
+
 import click
 
 from cursorkit.cli.common import Run, data_command, rules_option
-from cursorkit.commands.report import SavedReport
+from cursorkit.commands.report.saving import SavedReport
 from cursorkit.output.report import write_report
 from cursorkit.output.text import one_line
 from cursorkit.text.wording import count, size
@@ -9,22 +12,39 @@ from cursorkit.text.wording import count, size
 
 @data_command("report", example="cursorkit report ~/cursor-report.html --audit", result=SavedReport)
 @click.argument("file", type=click.Path(readable=False))
-@click.option("--audit", is_flag=True, help="Add secrets, commands, files and permissions.")
+@click.option("--audit", is_flag=True, help="Open with an audit's findings, and add its tables.")
 @click.option("--prompts", is_flag=True, help="Add the beginning of each chat's first prompt.")
+@click.option("--space", is_flag=True, help="Read every row, to say what each chat keeps alive.")
+@click.option("--case", metavar="TEXT", help="The case's name or number. Default: a snapshot's.")
+@click.option("--examiner", metavar="NAME", help="Who examines it. Default: a snapshot's.")
+@click.option(
+    "--expect",
+    metavar="DIGEST",
+    help="The SHA-256, kept elsewhere, of the snapshot or packed file. Exit with 4 if it fails.",
+)
 @rules_option
-def command(run: Run, file: str, audit: bool, prompts: bool, rules: str | None) -> None:
+def command(run: Run, file: str, **options: Any) -> None:
     """Write one self-contained HTML page about the data, to read offline or hand over.
 
-    It holds no message text unless you ask for it, and secrets are masked. FILE is replaced only
-    if it is an earlier report.
+    It holds no prompt or answer unless you ask for it, and secrets are masked. FILE is replaced
+    only if it is an earlier report.
     """
-    with run.open() as profile:
-        saved = write_report(profile, file, audit=audit, prompts=prompts, rules=rules)
-    run.finish(
-        saved,
-        lambda: (
-            f"Wrote {one_line(str(saved.path))} ({size(saved.bytes)}): "
-            f"{count(saved.conversations, 'chat')}, {count(saved.workspaces, 'workspace')}, "
-            f"{count(saved.findings, 'finding')}."
-        ),
-    )
+    with run.open_every_user() as profiles:
+        saved = write_report(profiles, file, **options)
+    is_unexpected = options["expect"] is not None and not saved.verified
+    run.finish(saved, lambda: _lines(saved), problems=is_unexpected)
+
+
+def _lines(saved: SavedReport) -> Iterator[str]:
+    amounts = [
+        *[count(saved.users, "user")] * (saved.users > 1),
+        count(saved.conversations, "chat"),
+        count(saved.workspaces, "workspace"),
+        *[count(saved.findings, "finding")] * (not saved.audit),
+    ]
+    yield f"Wrote {one_line(str(saved.path))} ({size(saved.bytes)}): {', '.join(amounts)}."
+    if saved.audit:
+        listed = ", ".join(f"{n:,} {name}" for name, n in saved.audit_findings.items() if n)
+        yield f"Findings: {listed or 'None'}."
+    if saved.verified is not None:
+        yield f"The data {'passed' if saved.verified else 'FAILED'} verification."

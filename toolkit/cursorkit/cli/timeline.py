@@ -37,9 +37,9 @@ def command(
     CSV and JSONL have the fields that Timesketch needs, and name the file, table, key and time
     field of each event. Events with no stored time are counted and left out.
     """
-    with run.open() as profile:
+    with run.open_every_user() as profiles:
         timeline = build_timeline(
-            profile,
+            profiles,
             chosen,
             statements=statements,
             configuration=configuration,
@@ -48,7 +48,8 @@ def command(
         )
         if not run.json:
             run.print_warnings()
-        run.stream(timeline, lambda: timeline_lines(timeline.events, form))
+        several = len(profiles) > 1
+        run.stream(timeline, lambda: timeline_lines(timeline.events, form, with_users=several))
     if not run.json and (form == "table" or any(timeline.counts.undated.values()) or not run.quiet):
         run.echo(describe_counts(timeline.counts), err=form != "table")
     run.exit()

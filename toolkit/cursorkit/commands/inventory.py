@@ -1,8 +1,6 @@
 """What a machine holds: databases, key families, conversations and workspaces."""
 
-import getpass
 import os
-import socket
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -13,6 +11,7 @@ from cursorkit.chats.profile import Profile
 from cursorkit.chats.shown import fields_of
 from cursorkit.chats.space import Space, space_of
 from cursorkit.chats.unknown import Unknown, find_unknown
+from cursorkit.chats.users import subject_of
 from cursorkit.format.model import Attribution, Conversation, Format, Source, State, Workspace
 from cursorkit.format.stores.base import DatabaseFile, Role
 from cursorkit.format.tables import DISK_KV, KNOWN_TABLES
@@ -110,6 +109,7 @@ class Inventory:
 
     host: str
     user: str
+    """With `host`, whose data it is. Either may be `unknown`."""
     data: Path
     platform: Platform
     searched: list[Path]
@@ -151,9 +151,10 @@ def take_inventory(profile: Profile, *, deep: bool = False, space: bool = False)
     ]
     chats = list(profile.conversations())
     largest = sorted((chat for chat in chats if chat.bytes), key=lambda c: (-c.bytes, c.id))
+    subject = subject_of(profile)
     return Inventory(
-        host=layout.host or socket.gethostname(),
-        user=layout.user or owner_name(profile),
+        host=subject.host,
+        user=subject.user,
         data=layout.data_directory,
         platform=catalog.platform,
         searched=list(layout.searched),
@@ -169,17 +170,8 @@ def take_inventory(profile: Profile, *, deep: bool = False, space: bool = False)
         ],
         not_understood=not_understood,
         sampled=sampled,
-        space=space_of(profile) if space else None,
+        space=space_of(profile, masked_title) if space else None,
     )
-
-
-def owner_name(profile: Profile) -> str:
-    """Whose data it is: the home directory in its paths, else whoever is running us."""
-    home = None if profile.layout.is_own else profile.catalog.folders.home
-    try:
-        return home.name if home else getpass.getuser()
-    except (KeyError, OSError, ImportError):
-        return "unknown"
 
 
 def count_chats(chats: Iterable[Conversation]) -> ChatCounts:

@@ -1,5 +1,6 @@
 """Chats, prompts, tool calls and file edits, in the order of their times."""
 
+import heapq
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,7 +20,8 @@ from cursorkit.chats.configuration import read_configuration
 from cursorkit.chats.file_paths import PathResolver
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
 from cursorkit.chats.profile import Profile
-from cursorkit.errors import CursorkitError
+from cursorkit.chats.users import UNKNOWN, as_profiles, for_each_user, subject_of
+from cursorkit.errors import CursorkitError, UsageError
 from cursorkit.format.approvals import Approval
 from cursorkit.format.configuration.model import Configuration
 from cursorkit.format.model import Conversation, Source, State
@@ -83,6 +85,8 @@ class Event:
     approval: Approval | None = None
     recovered: str | None = None
     """For a row that `recover` found, its status there, such as `exact` or `doubtful`."""
+    user: str = UNKNOWN
+    host: str = UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -118,7 +122,7 @@ class _Part(NamedTuple):
 
 
 def build_timeline(
-    profile: Profile,
+    profile: Profile | Sequence[Profile],
     chosen: ChatFilter = EVERY_CHAT,
     *,
     statements: bool = False,
@@ -130,8 +134,41 @@ def build_timeline(
 
     `statements` adds what the agent said, `configuration` the last change of each configuration
     file, and `recovered` the rows in a directory made by `recover_rows`.
-    `rules` is as for `audit_profile`.
+    `rules` is as for `audit_profile`. The events of several profiles are merged.
     """
+    profiles = as_profiles(profile)
+    if recovered is not None and len(profiles) > 1:
+        raise UsageError("Recovered rows belong to one user. Name that one with --user.")
+    each_users = for_each_user(
+        profiles, lambda each: _timeline(each, chosen, statements, configuration, recovered, rules)
+    )
+    timelines = [timeline for _, timeline in each_users]
+    counts = EventCounts(
+        _summed([each.counts.dated for each in timelines]),
+        _summed([each.counts.undated for each in timelines]),
+    )
+    if len(timelines) == 1:
+        return timelines[0]
+    return Timeline(counts, heapq.merge(*(each.events for each in timelines), key=_rank))
+
+
+def _summed(numbers: list[dict[str, int]]) -> dict[str, int]:
+    return {kind: sum(each[kind] for each in numbers) for kind in numbers[0]}
+
+
+def _rank(event: Event) -> int:
+    instant = (event.datetime - _EPOCH) // timedelta(microseconds=1)
+    return instant * len(_RANKS) + _RANKS[event.kind]
+
+
+def _timeline(
+    profile: Profile,
+    chosen: ChatFilter,
+    statements: bool,
+    configuration: bool,
+    recovered: str | os.PathLike[str] | None,
+    rules: str | os.PathLike[str] | None,
+) -> Timeline:
     sorter = Sorter(profile.reader.scratch)
     dated: Counter[EventKind] = Counter()
     undated: Counter[EventKind] = Counter()
@@ -141,6 +178,7 @@ def build_timeline(
         surveys += [stack.enter_context(survey_secrets(each.profile, rules)) for each in parts[1:]]
         stored = read_configuration(profile)
         secrets = KnownSecrets(surveys, [stored])
+        user, host = map(secrets.mask, subject_of(profile))
         found = _of_chats(parts, chosen, secrets, statements)
         changes = _of_configuration(stored.configuration, secrets.mask) if configuration else ()
         for kind, event in chain(found, changes):
@@ -148,10 +186,9 @@ def build_timeline(
                 undated[kind] += 1
             elif chosen.includes(event.datetime):
                 dated[kind] += 1
-                instant = (event.datetime - _EPOCH) // timedelta(microseconds=1)
+                event.user, event.host = user, host
                 sorter.add(
-                    instant * len(_RANKS) + _RANKS[kind],
-                    try_dump(event) or to_bytes(dumps(msgspec.to_builtins(event))),
+                    _rank(event), try_dump(event) or to_bytes(dumps(msgspec.to_builtins(event)))
                 )
     profile.warnings.rewrite(secrets.mask)
     left_out = {

@@ -1,13 +1,12 @@
 """`verify`: checks a snapshot or an archive, packed or not."""
 
 import os
-import re
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 from cursorkit.archives.reading import verify_archive
-from cursorkit.errors import CursorkitError, UsageError
+from cursorkit.errors import CursorkitError
 from cursorkit.reporting import Progress, Warnings, no_progress
 from cursorkit.sources import archive, manifest, packed, verification
 from cursorkit.sources.verification import FileProblem, ProblemKind, Verification
@@ -26,12 +25,7 @@ def verify_snapshot(
 
     `expect` is its digest as it was kept elsewhere. Raises `CursorkitError` if it is neither.
     """
-    if expect is not None and not re.fullmatch(
-        "[0-9a-f]{64}", expect := expect.strip().lower().removeprefix("sha256:")
-    ):
-        raise UsageError(
-            "--expect takes the 64 hexadecimal digits of a SHA-256, as `snapshot` prints them."
-        )
+    expect = None if expect is None else verification.parse_digest(expect)
     given = absolute_path(directory)
     with closing(Scratch()) as scratch:
         place = _unpacked(given, scratch, progress) if packed.is_packed(given) else given

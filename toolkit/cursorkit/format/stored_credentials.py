@@ -118,6 +118,9 @@ def read_credentials(
         found.files.append(path)
         found.values.update(_tokens(value))
     _read_machine_id(layout, found, warnings)
+    if layout.kind is DataKind.ARCHIVE:
+        for credential in found.by_name.values():
+            credential.collected = credential.present
     if layout.kind is DataKind.SNAPSHOT:
         for each in read_manifest(layout.root).not_collected:
             if each.credential in found.by_name:

@@ -3,10 +3,19 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from cursorkit.commands.audit.model import Audit, AuditFinding, Severity
-from cursorkit.output.audit_sections import Row, audit_sections, findings_section
+from cursorkit.commands.audit.model import Audit, AuditFinding
+from cursorkit.output.audit_findings import by_severity, findings_section, gravity, in_order
+from cursorkit.output.audit_sections import Row, audit_sections
+from cursorkit.output.snapshot import verdict
 from cursorkit.output.tables import Table
-from cursorkit.output.text import markdown_text, one_line, shorten, terminal_width
+from cursorkit.output.text import (
+    markdown_text,
+    one_line,
+    shorten,
+    terminal_width,
+    user_heading,
+    whose,
+)
 from cursorkit.text.wording import count, timestamp
 
 _FEW_ROWS = 10
@@ -16,6 +25,17 @@ _MOST_SECRETS = 50
 _WIDEST_CELL = 120
 
 
+def render_audits(audits: Sequence[Audit], form: str, *, everything: bool) -> Iterator[str]:
+    """Of several users, the one with the gravest findings comes first."""
+    audits = sorted(audits, key=lambda each: gravity(each.findings))
+    if audits[1:]:
+        rows = [(each.user, each.host, by_severity(each.findings)) for each in audits]
+        yield from Table(("User", "Host", "Findings"), rows).lines(form)
+    for audit in audits:
+        yield from user_heading(audit.user, audit.host, form) if audits[1:] else ()
+        yield from render_audit(audit, form, everything=everything)
+
+
 def render_audit(audit: Audit, form: str, *, everything: bool) -> Iterator[str]:
     is_markdown = form == "markdown"
     everything |= is_markdown
@@ -23,7 +43,7 @@ def render_audit(audit: Audit, form: str, *, everything: bool) -> Iterator[str]:
     coverage = audit.coverage
     secrets = count(len({each.fingerprint for each in audit.secrets}), "secret")
     risky = sum(bool(each.risks) for each in audit.commands)
-    findings = findings_section(audit.findings, with_sources=True)
+    findings = findings_section(audit.findings)
     if is_markdown:
         yield f"# Cursor audit\n\n## Findings\n\n{findings.summary}\n"
         yield from Table(findings.headers, findings.rows).lines(form) if findings.rows else ()
@@ -34,7 +54,8 @@ def render_audit(audit: Audit, form: str, *, everything: bool) -> Iterator[str]:
     yield f"\n{secrets} found. {count(len(audit.commands), 'command')}, {risky:,} of them risky."
     if lost := coverage.incomplete_conversations:
         yield f"There may be more: {count(lost, 'chat')} can't be read in full."
-    yield escape(f"Cursor data in {audit.data}")
+    yield escape(f"Cursor data of {whose(audit.user, audit.host)}, in {audit.data}")
+    yield from [escape(verdict(audit.verification))] if audit.verification else ()
     yield (
         f"Searched {count(coverage.rows, 'row')} and {count(coverage.files, 'file')}, and read "
         f"{count(coverage.conversations, 'chat')}. Times are UTC."
@@ -81,14 +102,7 @@ def _finding_lines(findings: Sequence[AuditFinding], everything: bool) -> Iterat
 def _sequences(
     findings: Sequence[AuditFinding], is_markdown: bool, everything: bool
 ) -> Iterator[str]:
-    """For each chat that sent a secret, its findings as they happened."""
-    steps: dict[str | None, list[AuditFinding]] = {
-        each.conversation_id: [] for each in findings if each.severity is Severity.CRITICAL
-    }
-    for each in sorted(findings, key=lambda finding: finding.sequence):
-        if each.conversation_id in steps and (everything or each.severity is not Severity.LOW):
-            steps[each.conversation_id].append(each)
-    told = [(chat_id, found) for chat_id, found in steps.items() if len(found) > 1]
+    told = list(in_order(findings, with_minor=everything).items())
     escape = markdown_text if is_markdown else one_line
     for chat_id, found in told if everything else told[:_MOST_SEQUENCES]:
         title = escape(f"In order, in chat {chat_id}")

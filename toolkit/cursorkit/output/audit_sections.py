@@ -1,18 +1,16 @@
 """An audit as titled tables, which the terminal, Markdown and the HTML report all show."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from cursorkit.commands.audit.model import (
     Audit,
-    AuditFinding,
     CommandRun,
     FileUse,
     LooseMode,
     ModesFrom,
     Outbound,
     Secret,
-    Severity,
     Usage,
 )
 from cursorkit.format.requests import OutboundKind
@@ -33,7 +31,7 @@ _OUTBOUND = {
 def audit_sections(audit: Audit, *, with_sources: bool) -> Iterator[Section]:
     """`with_sources` gives a row to each place of a secret, and adds the columns that cite.
 
-    The findings, which come before these, are `findings_section`.
+    The findings, which come before these, are in `audit_findings`.
     """
     yield from configuration_sections(audit.configuration, with_sources=with_sources)
     yield _credentials(audit, with_sources)
@@ -46,23 +44,6 @@ def audit_sections(audit: Audit, *, with_sources: bool) -> Iterator[Section]:
     yield _usage("MCP tools", "MCP tool", audit.mcp_tools, f"{count(calls, 'call')}.")
     yield _usage("Models", "Model", audit.models, "By the messages that name one.")
     yield _permissions(audit.permissions, audit.coverage.permissions_from)
-
-
-def findings_section(findings: Sequence[AuditFinding], *, with_sources: bool) -> Section:
-    numbers = Counter(each.severity for each in findings)
-    listed = ", ".join(f"{numbers[each]:,} {each}" for each in Severity if numbers[each])
-    rows: list[Row] = [
-        (
-            each.severity.value,
-            each.time,
-            each.conversation_id if with_sources else (each.conversation_id or "")[:8],
-            each.statement + (f" ({each.count:,} times)" if each.count > 1 else ""),
-            *([each.message_id, str(each.source)] if with_sources else []),
-        )
-        for each in findings
-    ]
-    headers = ["Severity", "Time", "Chat", "Finding", *["Message", "Source"] * with_sources]
-    return Section("Findings", f"{listed or 'None'}.", headers, rows, headers[3:])
 
 
 def _calls(audit: Audit) -> str:
@@ -225,7 +206,7 @@ def _permissions(modes: list[LooseMode], modes_from: ModesFrom) -> Section:
     if modes_from is ModesFrom.NOT_READ:
         summary = "Not checked: cursorkit does not read Windows access lists."
     elif modes_from is ModesFrom.NOT_COLLECTED:
-        summary = "Not collected: the snapshot has no record of the files' modes."
+        summary = "Not collected: this copy has no record of the files' modes."
     elif modes_from is ModesFrom.CAPTURE:
         summary = f"As recorded at capture: {amount} open to other users."
     elif modes_from is ModesFrom.COPY:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from cursorkit.commands.inventory import DatabaseInfo, Inventory, WorkspaceInfo
 from cursorkit.output.space import shares, space_tables
 from cursorkit.output.tables import Cell, Table
-from cursorkit.output.text import markdown_text, one_line, shown_place
+from cursorkit.output.text import markdown_text, one_line, shown_place, user_heading
 from cursorkit.text.wording import count, size, some
 
 _CSV_HEADERS = ("section", "name", "kind", "detail", "count", "bytes", "active", "empty")
@@ -16,6 +16,25 @@ _SHORT = {
     "Space by project": 10,
     "Space by chat": 10,
 }
+
+
+def render_inventories(
+    inventories: Sequence[tuple[Inventory, str]], form: str, *, everything: bool
+) -> Iterator[str]:
+    """Each comes with its `doctor` command."""
+    if form == "csv" and inventories[1:]:
+        rows = [(*row, each.user, each.host) for each, _ in inventories for row in _csv_rows(each)]
+        yield Table((*_CSV_HEADERS, "user", "host"), rows).render(form)
+        return
+    if inventories[1:]:
+        totals = [
+            (each.user, each.host, each.conversations.total, each.messages, len(each.workspaces))
+            for each, _ in inventories
+        ]
+        yield Table(("User", "Host", "Chats", "Messages", "Workspaces"), totals).render(form)
+    for inventory, doctor in inventories:
+        yield from user_heading(inventory.user, inventory.host, form) if inventories[1:] else ()
+        yield render_inventory(inventory, form, everything=everything, doctor=doctor)
 
 
 def render_inventory(inventory: Inventory, form: str, *, everything: bool, doctor: str) -> str:

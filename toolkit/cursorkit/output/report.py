@@ -4,7 +4,7 @@ import base64
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from importlib import resources
 from typing import NamedTuple
@@ -12,18 +12,17 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from cursorkit.chats.profile import Profile
-from cursorkit.commands.report import (
-    Report,
-    SavedReport,
-    check_destination,
-    gather_report,
-    save_report,
-)
+from cursorkit.chats.users import as_profiles
+from cursorkit.commands.audit.model import AuditFinding
+from cursorkit.commands.report.gathering import Report, ReportOptions, UserReport, gather_report
+from cursorkit.commands.report.saving import SavedReport, check_destination, save_report
 from cursorkit.output import report_charts, report_tables
+from cursorkit.output.audit_findings import gravity, in_order
 from cursorkit.output.audit_sections import Section, audit_sections
+from cursorkit.output.chat_parts import UNTITLED
+from cursorkit.output.snapshot import verdict
 from cursorkit.output.tables import Cell
-from cursorkit.output.text import escape_controls, html_environment
-from cursorkit.secrets.masking import Masker
+from cursorkit.output.text import escape_controls, html_environment, whose
 from cursorkit.system.native import absolute_path
 from cursorkit.text.wording import count, size, timestamp
 from cursorkit.version import __version__
@@ -39,27 +38,42 @@ class _Shown(NamedTuple):
     """What to sort by, where the text won't do."""
 
 
+class _UserPage(NamedTuple):
+    """One user's part of the page."""
+
+    of: UserReport
+    name: str
+    suffix: str
+    """Makes the ids of its sections its own."""
+    shown: Callable[[object], str]
+    charts: dict[str, object]
+    tables: list[Section]
+    source_tables: list[Section]
+    stories: list[tuple[str, list[AuditFinding]]]
+    may_advise: bool
+    """Evidence is not to be repaired."""
+
+
 def render_report(report: Report) -> Iterator[str]:
-    inventory, mask = report.inventory, report.mask
     environment = html_environment(finalize=lambda v: escape_controls(v) if type(v) is str else v)
     environment.filters.update(
-        mask=lambda value: mask(str(value)),
-        cell=lambda cell: _shown(cell, mask),
+        cell=_shown,
         column_classes=_column_classes,
         count=count,
         size=size,
         slug=lambda title: title.lower().replace(" ", "-"),
         timestamp=timestamp,
+        verdict=verdict,
     )
     style, script = _asset("report.css"), _asset("report.js")
-    projects = [
-        (_project_name(mask(each.location or each.id)), each.bytes) for each in inventory.workspaces
-    ]
-    projects.append(("(no workspace)", sum(c.bytes for c in report.chats if not c.workspace_id)))
-    started = (chat.created_at or chat.updated_at for chat in report.chats if chat.messages)
+    users = sorted(
+        report.users, key=lambda each: gravity(each.audit.findings if each.audit else [])
+    )
+    pages = [_user_page(each, f"-{n}" if n > 1 else "") for n, each in enumerate(users, 1)]
     return environment.get_template("report.html").generate(
         report=report,
-        inventory=inventory,
+        pages=pages,
+        is_audit=users[0].audit is not None,
         version=__version__,
         style=style,
         script=script,
@@ -67,16 +81,53 @@ def render_report(report: Report) -> Iterator[str]:
         f"script-src {_digest(script)}; base-uri 'none'; form-action 'none'",
         rows_at_first=ROWS_AT_FIRST,
         most_warnings=_MOST_WARNINGS,
-        key_bars=report_charts.size_bars((mask(k.family), k.bytes) for k in inventory.key_types),
-        project_bars=report_charts.size_bars(projects),
-        state_arcs=list(report_charts.state_arcs(inventory.conversations)),
-        activity=report_charts.activity(started),
-        tables=[report_tables.workspace_table(inventory), report_tables.chat_table(report)],
-        audit_tables=list(audit_sections(report.audit, with_sources=True)) if report.audit else [],
+        findings=report_tables.finding_table(report),
+        hashes=report_tables.hash_table(report),
+    )
+
+
+def _user_page(user: UserReport, suffix: str) -> _UserPage:
+    inventory, layout, audit = user.inventory, user.layout, user.audit
+
+    def shown(value: object) -> str:
+        return user.mask(layout.as_given(str(value)))
+
+    projects = [
+        (_project_name(shown(each.location or each.id)), each.bytes)
+        for each in inventory.workspaces
+    ]
+    projects.append(("(no workspace)", sum(c.bytes for c in user.chats if not c.workspace_id)))
+    started = (chat.created_at or chat.updated_at for chat in user.chats if chat.messages)
+    titles = {chat.id: chat.title for chat in user.chats}
+    stories = in_order(audit.findings if audit else [], with_minor=True)
+    return _UserPage(
+        user,
+        shown(whose(inventory.user, inventory.host)),
+        suffix,
+        shown,
+        charts={
+            "keys": report_charts.size_bars(
+                (shown(k.family), k.bytes) for k in inventory.key_types
+            ),
+            "projects": report_charts.size_bars(projects),
+            "states": list(report_charts.state_arcs(inventory.conversations)),
+            "activity": report_charts.activity(started),
+        },
+        tables=[
+            report_tables.workspace_table(inventory),
+            report_tables.chat_table(user),
+            *report_tables.space_tables(inventory.space),
+            *(audit_sections(audit, with_sources=True) if audit else ()),
+        ],
         source_tables=[
             report_tables.source_table(inventory),
             report_tables.key_type_table(inventory),
         ],
+        stories=[
+            (shown(f"{titles.get(chat_id or '') or UNTITLED} ({chat_id})"), steps)
+            for chat_id, steps in stories.items()
+        ],
+        may_advise=not (layout.is_frozen or layout.is_evidence or (audit and not layout.is_own)),
     )
 
 
@@ -95,7 +146,7 @@ def _project_name(location: str) -> str:
     return match[0] if match else location
 
 
-def _shown(cell: Cell, mask: Masker) -> _Shown:
+def _shown(cell: Cell, mask: Callable[[str], str]) -> _Shown:
     if isinstance(cell, report_tables.Size):
         return _Shown(size(cell), int(cell))
     if isinstance(cell, int):
@@ -111,9 +162,19 @@ def _column_classes(section: Section) -> list[str]:
         first = next((row[index] for row in section.rows if row[index] is not None), None)
         if isinstance(first, int | datetime):
             classes.append("number" if isinstance(first, int) else "time")
-        elif header in ("Id", "Fingerprint", "Message", "Member", "Source", "Where"):
+        elif header in ("Id", "Fingerprint", "Message", "Member", "Source", "Where", "SHA-256"):
             classes.append("id")
-        elif header in ("State", "Status", "Kind", "Outcome", "Risk", "Role", "Mode"):
+        elif header in (
+            "State",
+            "Status",
+            "Kind",
+            "Outcome",
+            "Risk",
+            "Role",
+            "Mode",
+            "Severity",
+            "User",
+        ):
             classes.append("word")
         else:
             classes.append("code" if header == "Command" else "")
@@ -121,16 +182,27 @@ def _column_classes(section: Section) -> list[str]:
 
 
 def write_report(
-    profile: Profile,
+    profile: Profile | Sequence[Profile],
     file: str | os.PathLike[str],
     *,
     audit: bool = False,
     prompts: bool = False,
+    space: bool = False,
     rules: str | os.PathLike[str] | None = None,
+    case: str | None = None,
+    examiner: str | None = None,
+    expect: str | None = None,
 ) -> SavedReport:
-    """Write one self-contained HTML page. Only an earlier report is ever replaced."""
-    path = absolute_path(file)
-    check_destination(profile.layout, path)
-    report = gather_report(profile, audit=audit, prompts=prompts, rules=rules)
-    profile.reader.check_unchanged()
-    return save_report(profile.layout, path, report, render_report(report))
+    """Write one self-contained HTML page, of one user or several. It replaces only a report.
+
+    `case` and `examiner` default to a snapshot's. `expect` is the digest, kept elsewhere, of the
+    snapshot, archive or packed file.
+    """
+    path, profiles = absolute_path(file), as_profiles(profile)
+    for each in profiles:
+        check_destination(each.layout, path)
+    options = ReportOptions(audit, prompts, space, rules, case, examiner, expect)
+    report = gather_report(profiles, options)
+    for each in profiles:
+        each.reader.check_unchanged()
+    return save_report(path, report, render_report(report))

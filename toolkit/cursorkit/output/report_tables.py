@@ -1,10 +1,17 @@
 """The report's own tables. Those of an audit are in `audit_sections`."""
 
+import os
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from cursorkit.chats.space import Space
+from cursorkit.commands.audit.model import undated_last
 from cursorkit.commands.inventory import Inventory
-from cursorkit.commands.report import Report
+from cursorkit.commands.report.gathering import Report, UserReport
+from cursorkit.output.audit_findings import by_severity, statement_of
 from cursorkit.output.audit_sections import Row, Section
+from cursorkit.output.space import shares
+from cursorkit.sources.layout import Layout
 from cursorkit.text.wording import count
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
@@ -12,6 +19,58 @@ _NEVER = datetime.min.replace(tzinfo=UTC)
 
 class Size(int):
     """Shown in kB, MB or GB, and sorted by its bytes."""
+
+
+def _within(layout: Layout, place: object) -> str:
+    """Without the path of the data itself, which the page gives once."""
+    top = layout.unpacked[1] if layout.unpacked else layout.disk or layout.root
+    return layout.as_given(str(place).replace(f"{top}{os.sep}", "", 1))
+
+
+def finding_table(report: Report) -> Section:
+    """Of every user, the gravest first."""
+    found = [(u, each) for u in report.users if u.audit for each in u.audit.findings]
+    found.sort(key=lambda pair: (pair[1].severity.rank, undated_last(pair[1].time)))
+    several = len(report.users) > 1
+    rows: list[Row] = [
+        (
+            each.severity.value,
+            *[user.mask(user.inventory.user)] * several,
+            each.time,
+            statement_of(each),
+            _within(user.layout, each.source),
+        )
+        for user, each in found
+    ]
+    headers = ("Severity", *["User"] * several, "Time", "Finding", "Source")
+    return Section("Findings", f"{by_severity([each for _, each in found])}.", headers, rows)
+
+
+def hash_table(report: Report) -> Section:
+    rows: list[Row] = [
+        (user.mask(_within(user.layout, each.path)), Size(each.bytes), each.sha256)
+        for user in report.users
+        for each in user.hashes
+    ]
+    summary = "Each database, and each other file that a finding cites, as it was examined."
+    return Section("Hashes", summary, ("File", "Size", "SHA-256"), rows)
+
+
+def space_tables(space: Space | None) -> Iterator[Section]:
+    if space is None:
+        return
+    parts: list[Row] = [(what, Size(n)) for what, n in shares(space).items()]
+    yield Section("Space", "", ("Part of the database", "Size"), parts)
+    summary = "The bytes that only it keeps alive, blobs included."
+    projects: list[Row] = [
+        (each.location or each.id or "(no workspace)", Size(each.bytes))
+        for each in space.workspaces
+    ]
+    yield Section("Space of each project", summary, ("Project", "Keeps alive"), projects)
+    chats: list[Row] = [
+        (each.title or "(untitled)", Size(each.bytes), each.id) for each in space.conversations
+    ]
+    yield Section("Space of each chat", summary, ("Title", "Keeps alive", "Id"), chats)
 
 
 def workspace_table(inventory: Inventory) -> Section:
@@ -34,7 +93,7 @@ def workspace_table(inventory: Inventory) -> Section:
     return Section("Workspaces", summary, headers, rows)
 
 
-def chat_table(report: Report) -> Section:
+def chat_table(report: UserReport) -> Section:
     chats = sorted(
         report.chats,
         key=lambda chat: (chat.messages > 0, chat.updated_at or chat.created_at or _NEVER),

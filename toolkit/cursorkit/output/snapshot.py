@@ -19,7 +19,9 @@ def render_snapshot(snapshot: Snapshot) -> Iterator[str]:
     yield "It holds Cursor's credentials and whatever was pasted into chats. Keep it private."
     yield f"Manifest SHA-256: {snapshot.manifest_sha256}"
     yield "Keep that digest elsewhere. To check the snapshot later:"
-    yield one_line(f"  {command_line('verify', snapshot.directory)}")
+    yield one_line(
+        f"  {command_line('verify', snapshot.directory, '--expect', snapshot.manifest_sha256)}"
+    )
 
 
 def _custody(taken: Snapshot | Verification) -> Iterator[str]:
@@ -35,14 +37,17 @@ def _custody(taken: Snapshot | Verification) -> Iterator[str]:
         yield one_line(f"Not collected, on purpose: {some(names, 6)} (--json says why).")
 
 
+def verdict(result: Verification) -> str:
+    if result.ok:
+        amount = f"{count(result.files, 'file')} ({size(result.bytes)})"
+        return f"{result.directory} is intact: {amount} match."
+    return f"{result.directory} FAILED verification: {count(len(result.problems), 'problem')}."
+
+
 def render_verification(result: Verification) -> Iterator[str]:
     for problem in result.problems:
         yield one_line(f"{problem.kind.value:<10}  {problem.path} ({problem.detail})")
-    if result.ok:
-        verdict = f"is intact: {count(result.files, 'file')} ({size(result.bytes)}) match"
-    else:
-        verdict = f"FAILED verification: {count(len(result.problems), 'problem')}"
-    yield one_line(f"{result.directory} {verdict}.")
+    yield one_line(verdict(result))
     yield one_line(
         f"{'Begun' if result.is_archive else 'Taken'} {result.taken_at[:19]}Z on {result.host}."
     )

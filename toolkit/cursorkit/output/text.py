@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cursorkit.chats.users import UNKNOWN
 from cursorkit.format.workspaces import container_source
 from cursorkit.paths.location import REMOTE, Location
 
@@ -89,3 +90,15 @@ def _container_name(address: re.Match[str]) -> str:
 def shown_place(place: str) -> str:
     """Short on a terminal. A pipe gets the whole, which other commands accept."""
     return with_tilde(place) if terminal_width() else place
+
+
+def whose(user: str, host: str) -> str:
+    name = "an unknown user" if user == UNKNOWN else user
+    return f"{name} on {'an unknown host' if host == UNKNOWN else host}"
+
+
+def user_heading(user: str, host: str, form: str) -> list[str]:
+    """Between the results of several users."""
+    if form == "markdown":
+        return ["", "---", "", f"**{markdown_text(whose(user, host))}**", ""]
+    return ["", one_line(f"== {whose(user, host)} ==")]

@@ -15,12 +15,17 @@ _FIELDS = [field.name for field in fields(Event)]
 _VALUES = attrgetter(*_FIELDS)
 
 
-def timeline_lines(events: Iterable[Event], form: str) -> Iterator[str]:
+def timeline_lines(
+    events: Iterable[Event], form: str, *, with_users: bool = False
+) -> Iterator[str]:
     if form == "jsonl":
         rows = (dict(zip(_FIELDS, _VALUES(event), strict=True)) for event in events)
         return (json_line(row | {"datetime": timestamp(row["datetime"])}) for row in rows)
     if form == "csv":
         return Table(_FIELDS, map(_VALUES, events)).lines(form)
+    if with_users:
+        headers = ("User", "Time (UTC)", "Event", "Chat", "What")
+        return Table(headers, ([each.user, *_row(each)] for each in events), ["What"]).lines()
     return Table(("Time (UTC)", "Event", "Chat", "What"), map(_row, events), ["What"]).lines()
 
 

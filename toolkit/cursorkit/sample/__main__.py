@@ -6,17 +6,22 @@ import click
 
 from cursorkit.paths.platform import Platform
 from cursorkit.sample.demo import build_demo_home
+from cursorkit.sample.incident import build_collection
 
 
 @click.command()
 @click.argument("home", type=click.Path(file_okay=False, path_type=Path))
 @click.argument("system", type=click.Choice([each.value for each in Platform]), required=False)
 @click.option("--no-chats", is_flag=True, help="Only the projects, as on a new machine.")
-def main(home: Path, system: str | None, no_chats: bool) -> None:
+@click.option("--incident", is_flag=True, help="A disk with three homes, and an incident in one.")
+def main(home: Path, system: str | None, no_chats: bool, incident: bool) -> None:
     """Build made-up Cursor data in HOME, a new or empty directory."""
     if home.exists() and any(home.iterdir()):
         raise click.ClickException(f"{home} is not empty. Name a new or empty directory.")
+    if incident:
+        return build_collection(home.absolute(), Platform(system or "linux"))
     build_demo_home(home.absolute(), Platform(system) if system else None, has_chats=not no_chats)
+    return None
 
 
 if __name__ == "__main__":

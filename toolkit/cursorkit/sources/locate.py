@@ -164,6 +164,8 @@ def _snapshot_layout(root: Path, path: Path) -> Layout:
         project_roots=tuple(root / place for place in described.project_roots),
         searched=(root,),
         project_stores={owner: root / file for owner, file in described.project_stores.items()},
+        host=described.subject_host,
+        user=described.subject_user,
         taken_on=described.host,
         left_out=tuple(skipped.source for skipped in described.skipped if skipped.is_loss),
     )

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import stat
+import struct
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -13,6 +14,7 @@ from typing import IO, NamedTuple
 from urllib.parse import unquote
 
 from cursorkit.errors import CursorkitError, DataNotFoundError, UnreadableError, explain_os_error
+from cursorkit.paths.platform import Platform
 from cursorkit.reporting import Progress, Warnings
 from cursorkit.sources import archive, locations, manifest
 from cursorkit.sources.hosts import HOST_FILES
@@ -33,6 +35,8 @@ _DISK_IMAGES = {
 _IMAGE_SUFFIXES = (".dd", ".raw", ".img", ".dmg", ".e01", ".vhd", ".vhdx", ".vmdk", ".aff4", ".iso")
 _MOST_FILES = 1_000_000
 _BLOCK_BYTES = 4096
+_UNIX_TIMES, _NTFS_TIMES = 0x5455, 0x000A
+_SECONDS_FROM_1601 = 11_644_473_600
 # Velociraptor writes its uploads with percent escapes, even for the dot that begins a name.
 _ESCAPED = re.compile(r"(?:^|/)(?:uploads/(?:auto|file|ntfs|ntfs_vss|mft)/|%2E)")
 
@@ -72,6 +76,18 @@ def is_packed(path: Path) -> bool:
     return False
 
 
+def _universal_time(extra: bytes) -> float | None:
+    """A zip file's own time field has no zone. Most packers add one of these beside it."""
+    while len(extra) >= 4:
+        kind, length = struct.unpack_from("<HH", extra)
+        data, extra = extra[4 : 4 + length], extra[4 + length :]
+        if kind == _UNIX_TIMES and len(data) >= 5 and data[0] & 1:
+            return int.from_bytes(data[1:5], "little")
+        if kind == _NTFS_TIMES and len(data) >= 16:
+            return int.from_bytes(data[8:16], "little") / 1e7 - _SECONDS_FROM_1601
+    return None
+
+
 def _zip_members(path: Path) -> Iterator[_Member]:
     import zipfile
 
@@ -79,7 +95,7 @@ def _zip_members(path: Path) -> Iterator[_Member]:
         for each in packed.infolist():
             modified, mode = 0.0, each.external_attr >> 16
             with suppress(ValueError, OverflowError, OSError):
-                modified = datetime(*each.date_time).timestamp()
+                modified = _universal_time(each.extra) or datetime(*each.date_time).timestamp()
             if each.flag_bits & 1:
                 raise CursorkitError(
                     f"{path} is encrypted. Unpack it with its password, and give that folder."
@@ -132,7 +148,10 @@ def _is_plain(name: str) -> bool:
 def _cursors_files() -> re.Pattern[str]:
     """Other editors have the same files, so a data directory counts by its name or its place."""
     data, user = map(locations.as_regex, (locations.IN_DATA_DIRECTORY, locations.IN_USER_DIRECTORY))
-    anywhere = locations.as_regex((*locations.IN_HOME, *locations.IN_PROJECT, *HOST_FILES))
+    of_machine = (each for platform in Platform for each in locations.on_disk(platform))
+    anywhere = locations.as_regex(
+        (*locations.IN_HOME, *locations.IN_PROJECT, *of_machine, *HOST_FILES)
+    )
     ours = locations.as_regex((archive.MARKER, manifest.MANIFEST, manifest.UNFINISHED))
     return re.compile(
         rf"(?:.*/)?(?:{anywhere}|{ours}|Cursor[^/]*/{data})"

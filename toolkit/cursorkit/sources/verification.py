@@ -1,12 +1,13 @@
 """Checks that a snapshot still holds what its manifest says."""
 
 import os
+import re
 import stat
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from cursorkit.errors import CursorkitError, UnreadableError
+from cursorkit.errors import CursorkitError, UnreadableError, UsageError
 from cursorkit.paths.platform import Platform
 from cursorkit.reporting import Progress, Warnings, no_progress
 from cursorkit.sources.manifest import (
@@ -70,6 +71,15 @@ class Verification:
     subject_user: str | None = None
     subject_host: str | None = None
     not_collected: list[NotCollected] = field(default_factory=list)
+
+
+def parse_digest(text: str) -> str:
+    digest = text.strip().lower().removeprefix("sha256:")
+    if not re.fullmatch("[0-9a-f]{64}", digest):
+        raise UsageError(
+            "--expect takes the 64 hexadecimal digits of a SHA-256, as `snapshot` prints them."
+        )
+    return digest
 
 
 def verify_snapshot(

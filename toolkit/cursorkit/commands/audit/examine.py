@@ -5,10 +5,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
+from cursorkit.archives.integrity import verify_data
 from cursorkit.chats.activity import read_actions
 from cursorkit.chats.configuration import read_configuration
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
 from cursorkit.chats.profile import Profile
+from cursorkit.chats.users import subject_of
 from cursorkit.commands.audit import permissions
 from cursorkit.commands.audit.configuration_checks import Concern, concerns
 from cursorkit.commands.audit.findings import FindingCollector
@@ -97,6 +99,7 @@ def audit_with(
         for chat in chats.values()
     )
     is_checked = modes_from not in (ModesFrom.NOT_READ, ModesFrom.NOT_COLLECTED)
+    subject, verification = subject_of(profile), verify_data(profile)
     profile.warnings.rewrite(mask)
     return Audit(
         data=mask.path(profile.layout.data_directory),
@@ -119,6 +122,9 @@ def audit_with(
         configuration=configuration,
         outbound=tally.outbound(),
         approvals={each.value: tally.approvals[each] for each in Approval},
+        user=mask(subject.user),
+        host=mask(subject.host),
+        verification=verification,
     )
 
 

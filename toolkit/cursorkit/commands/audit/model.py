@@ -7,12 +7,14 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from cursorkit.chats.users import UNKNOWN
 from cursorkit.format.approvals import Approval
 from cursorkit.format.configuration.model import Configuration
 from cursorkit.format.model import Source
 from cursorkit.format.requests import OutboundKind
 from cursorkit.format.stored_credentials import Credential
 from cursorkit.format.tool_calls import Outcome
+from cursorkit.sources.verification import Verification
 
 _LAST = datetime.max.replace(tzinfo=UTC)
 
@@ -268,3 +270,7 @@ class Audit:
     outbound: list[Outbound] = field(default_factory=list)
     approvals: dict[str, int] = field(default_factory=dict)
     """How many tool calls have each approval."""
+    user: str = UNKNOWN
+    host: str = UNKNOWN
+    verification: Verification | None = None
+    """Of a snapshot or an archive."""

@@ -40,6 +40,8 @@ def loose_modes(
         if not any(file.mode for file in manifest.files):
             return ModesFrom.NOT_COLLECTED, []
         return ModesFrom.CAPTURE, _grouped(_as_captured(manifest, layout.root, files))
+    if layout.is_frozen:
+        return ModesFrom.NOT_COLLECTED, []
     if not access.HAS_MODES:
         return ModesFrom.NOT_READ, []
     return ModesFrom.LIVE if layout.is_own else ModesFrom.COPY, _grouped(_as_they_are(files))

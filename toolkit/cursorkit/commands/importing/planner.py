@@ -22,6 +22,7 @@ from cursorkit.edits.finding.moves import MoveSummary
 from cursorkit.errors import CursorkitError
 from cursorkit.format.model import Conversation, Format, State
 from cursorkit.reporting import Topic
+from cursorkit.secrets.titles import masked_title
 from cursorkit.sources.archive import read_description
 from cursorkit.sources.layout import DataKind
 from cursorkit.sources.verification import verify_snapshot
@@ -247,7 +248,8 @@ class _Import:
             (adder.left_out, [], "Left out, as the notes say"),
         ):
             if number:
-                titles = f" ({some(chat.title or chat.id for chat in chats)})" if chats else ""
+                names = (masked_title(chat.title) or chat.id for chat in chats)
+                titles = f" ({some(names)})" if chats else ""
                 intent.summary.append(f"{fate}: {count(number, 'chat')}{titles}.")
 
     def tell_of_hidden(self, suggested: list[MoveSummary]) -> None:

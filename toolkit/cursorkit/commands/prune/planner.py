@@ -25,6 +25,7 @@ from cursorkit.edits.destroying import DestroyedText
 from cursorkit.edits.removing import Remover
 from cursorkit.errors import CursorkitError, UsageError
 from cursorkit.format.model import State
+from cursorkit.secrets.titles import masked_title
 from cursorkit.sources.layout import backup_files
 from cursorkit.system.copying import require_space, size_with_pending
 from cursorkit.system.native import absolute_path, real_path
@@ -71,7 +72,7 @@ def advise_pruning(profile: Profile) -> PruningAdvice:
     """It reads every row, and changes nothing."""
     references = _references(profile)
     space, chooser, savings = (
-        measure_space(profile, references),
+        measure_space(profile, references, masked_title),
         Chooser(profile, references),
         list[Saving](),
     )

@@ -1,17 +1,19 @@
 """Takes a snapshot."""
 
-import getpass
 import os
 import socket
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
+from typing import Any, TypeVar
 
 from cursorkit.chats import quick
 from cursorkit.chats.profile import Profile
+from cursorkit.chats.users import account_name
 from cursorkit.commands.snapshot import destination
 from cursorkit.commands.snapshot.configuration import ConfigurationCapture
 from cursorkit.commands.snapshot.omissions import not_collected
@@ -37,6 +39,8 @@ from cursorkit.system.files import sidecar
 from cursorkit.system.hashing import copy_and_hash
 from cursorkit.system.native import absolute_path, plain
 from cursorkit.version import __version__
+
+_Entry = TypeVar("_Entry", CapturedFile, Skipped, NotCollected)
 
 
 @dataclass(frozen=True)
@@ -138,20 +142,37 @@ def _capture(
         started_at,
         finished_at=_time_text(time.time_ns()) or "",
         host=socket.gethostname(),
-        user=_user_name(),
+        user=account_name(),
         host_platform=host.platform(),
         platform=folders.platform,
-        source=str(layout.root),
+        source=layout.as_given(str(layout.root)),
         config_roots=selection.config_roots,
         project_roots=selection.project_roots,
         project_stores={w: p for w, p in selection.project_stores.items() if p in copier.files},
-        files=list(copier.files.values()),
-        skipped=selection.skipped,
-        subject_user=layout.user or (_user_name() if layout.is_own else None),
+        files=_as_given(layout, copier.files.values()),
+        skipped=_as_given(layout, selection.skipped),
+        subject_user=layout.user or (account_name() if layout.is_own else None),
         subject_host=layout.host or (socket.gethostname() if layout.is_own else None),
         configuration=configuration.described(copier.files),
-        not_collected=not_collected(layout, selection.items),
+        not_collected=_as_given(layout, not_collected(layout, selection.items)),
     )
+
+
+def _as_given(layout: Layout, entries: Iterable[_Entry]) -> list[_Entry]:
+    """A packed file's members have no modes, and of their times only the one that it keeps."""
+    if not layout.unpacked:
+        return list(entries)
+    lost: dict[str, Any] = dict.fromkeys(
+        ("accessed_at", "changed_at", "created_at", "mode", "access")
+    )
+    return [
+        replace(
+            each,
+            source=layout.as_given(each.source),
+            **{name: none for name, none in lost.items() if hasattr(each, name)},
+        )
+        for each in entries
+    ]
 
 
 def _captured_workspaces(target: Path) -> list[Workspace]:
@@ -172,13 +193,6 @@ def _warn(warnings: Warnings, target: Path, manifest: Manifest, unsteady: list[P
         warnings.add(f"{file} kept changing while it was copied. Its copy may end mid-line.")
     if os.name == "posix" and target.stat().st_mode & 0o077:
         warnings.add(f"The file system of {target} can't keep other users out. Guard the disk.")
-
-
-def _user_name() -> str | None:
-    try:
-        return getpass.getuser()
-    except (OSError, KeyError, ImportError):
-        return None
 
 
 def _time_text(nanoseconds: int | None) -> str | None:

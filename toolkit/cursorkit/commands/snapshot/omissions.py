@@ -18,10 +18,7 @@ _IN_ROOT = {
     "plugins": "only the manifests and the configuration of plugins are captured",
     "worktrees": "these are copies of projects",
 }
-_IN_USER = {
-    "History": "it is the editor's history of files",
-    "globalStorage/mcp-oauth-attempts": _TOKENS,
-}
+_IN_USER = {"globalStorage/mcp-oauth-attempts": _TOKENS}
 
 
 def not_collected(layout: Layout, taken: list[Item]) -> list[NotCollected]:

@@ -19,6 +19,7 @@ from cursorkit.format.renumbering import SAME_IDS, Renumbering
 from cursorkit.format.tables import DISK_KV
 from cursorkit.format.workspaces import cited_images
 from cursorkit.paths.location import Location
+from cursorkit.secrets.titles import masked_title
 from cursorkit.text.jsontext import BadJsonError, Json, dumps, to_bytes
 from cursorkit.text.wording import count, some
 
@@ -229,7 +230,7 @@ class ChatAdder:
         if incoming.is_settled:
             return
         chat, present = incoming.chat, self._profile.catalog.conversations.get(incoming.id)
-        name = f"'{chat.title}' ({chat.id})" if chat.title else chat.id
+        name = f"'{masked_title(chat.title)}' ({chat.id})" if chat.title else chat.id
         has_more = present and not holds(
             said_in(self._profile.chats, present), said_in(self._source.chats, chat)
         )

@@ -22,6 +22,7 @@ from cursorkit.paths.location import Location, parse_native, parse_stored
 from cursorkit.reporting import Warnings
 from cursorkit.sources.folders import Folders
 from cursorkit.sources.layout import DataKind, Layout
+from cursorkit.sources.locations import MACHINE_DATA
 from cursorkit.sources.manifest import read_manifest
 from cursorkit.system import host
 from cursorkit.system.files import is_real_directory, is_within, list_directory, read_small
@@ -33,6 +34,7 @@ LARGEST_FILE = 2_000_000
 MOST_FILES = 2_000
 """Of one kind in one folder."""
 _DEEPEST = 8
+_NOT_ARCHIVED = "an archive holds chats alone"
 _NOT_ENTERED = ("node_modules", ".git", "__pycache__", ".venv")
 
 
@@ -57,6 +59,8 @@ def find_files(layout: Layout, folders: Folders, workspaces: Iterable[Workspace]
     """The user's, the machine's and each project's. Of a snapshot, those that it captured."""
     if layout.user_directory is None:
         return _nothing("only one database was given")
+    if layout.kind is DataKind.ARCHIVE:
+        return _nothing(_NOT_ARCHIVED)
     if layout.kind is DataKind.SNAPSHOT:
         return _captured(layout)
     finder = _Finder(layout)
@@ -70,6 +74,8 @@ def user_files(layout: Layout, *kinds: ConfigurationKind) -> FoundFiles:
     """A quick look for some of the files in the user's own directories."""
     if layout.user_directory is None:
         return _nothing("only one database was given")
+    if layout.kind is DataKind.ARCHIVE:
+        return _nothing(_NOT_ARCHIVED)
     if layout.kind is DataKind.SNAPSHOT:
         found = _captured(layout)
         files = [
@@ -87,7 +93,8 @@ def user_files(layout: Layout, *kinds: ConfigurationKind) -> FoundFiles:
 
 def is_inside_data(layout: Layout, path: Path) -> bool:
     """With links resolved. This user's own data is wherever its paths lead."""
-    return layout.is_own or any(is_within(path, top) for top in (layout.home, layout.root) if top)
+    tops = (layout.home, layout.root, layout.disk)
+    return layout.is_own or any(is_within(path, top) for top in tops if top)
 
 
 def _nothing(reason: str) -> FoundFiles:
@@ -169,6 +176,13 @@ class _Finder:
             directory = native_path(places.machine_directory(host.platform()))
             base = _Base(directory, ConfigurationScope.MACHINE, directory.as_posix(), (directory,))
             self.add(base, places.OF_MACHINE)
+        elif (disk := self._layout.disk) and (platform := self._layout.platform):
+            name = MACHINE_DATA[platform]
+            base = _Base(disk / name, ConfigurationScope.MACHINE, f"/{name}", (disk,))
+            if is_within(base.directory, disk):
+                self.add(base, places.OF_MACHINE)
+            else:
+                self._pass_over(base, base.directory, "it is a link out of the data")
         else:
             reason = "hooks for all users are kept outside the data"
             self.found.not_examined.append(

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cursorkit.format.configuration.model import ConfigurationKind as Kind
 from cursorkit.paths.platform import Platform
+from cursorkit.sources.locations import MACHINE_DATA
 
 Patterns = dict[str, Kind]
 
@@ -64,8 +65,7 @@ def machine_directory(platform: Platform) -> Path:
     """Where an administrator puts hooks for every user of this machine."""
     if platform is Platform.WINDOWS:
         return Path(os.environ.get("PROGRAMDATA") or "C:\\ProgramData", "Cursor")
-    is_mac = platform is Platform.MACOS
-    return Path("/Library/Application Support/Cursor" if is_mac else "/etc/cursor")
+    return Path("/", MACHINE_DATA[platform])
 
 
 OF_MACHINE: Patterns = {"hooks.json": Kind.HOOKS, "hooks/**/*": Kind.SCRIPT}

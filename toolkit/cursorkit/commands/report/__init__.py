@@ -1,0 +1,1 @@
+"""`report`: what the HTML page shows, and how it is saved."""
