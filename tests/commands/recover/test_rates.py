@@ -17,7 +17,7 @@ from tests.commands.recover.truth import (
 )
 
 # Each of these histories once gave a row that was never stored.
-FOUND_FAULTS = [29, 44, 79, 237, 288, 381, 707, 11153, 11955]
+FOUND_FAULTS = [29, 44, 79, 237, 288, 381, 707, 1531, 11153, 11955]
 
 
 @pytest.mark.parametrize(

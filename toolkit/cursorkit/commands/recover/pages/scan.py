@@ -196,9 +196,14 @@ class PageScanner:
             if first or image.area is Area.JOURNAL:
                 view = database.view_at(image.place.file, run, commit)
                 disputed = self._disputed(image.place.file, run, first, commit)
+                # VACUUM journals free pages too, so there the table must lead to the leaf.
+                is_witnessed = image.area is not Area.JOURNAL or self.lookup.table_with(
+                    cells[0], image.number, view
+                )
+                link = Link.WITNESSED if is_witnessed else Link.INFERRED
                 for cell in cells:
                     if cell.overflow not in disputed:
-                        yield FoundCell(cell, image, image.area, view, Link.WITNESSED)
+                        yield FoundCell(cell, image, image.area, view, link)
             return
 
         # A page is in its table or is not, so one cell answers for all.
