@@ -95,26 +95,33 @@ def _batches(rows: Iterable[KeyedValue]) -> Iterator[list[KeyedValue]]:
     yield batch
 
 
-def _readings(value: bytes) -> bytes:
-    """The value as it is and with its escapes undone, for rules that know nothing of JSON."""
-    readings = [value, *map(decode_member, _ENCODED_VALUE.findall(value))]
-    if b"\\" in value:
-        plain = value
-        while b"\\\\" in plain:
-            plain = plain.replace(b"\\\\", b"\\")
-        readings += [plain] if plain != value else []
-        for escape, character in _ESCAPES:
-            plain = plain.replace(escape, character)
-        readings.append(plain)
-    return b"\n".join(readings)
+def _unescaped(value: bytes) -> Iterator[bytes]:
+    """With single backslashes, and then with none."""
+    while b"\\\\" in value:
+        value = value.replace(b"\\\\", b"\\")
+    yield value
+    for escape, character in _ESCAPES:
+        value = value.replace(escape, character)
+    yield value
+
+
+def _may_match(user_rules: UserRules, value: bytes) -> bool:
+    """The user's rules know nothing of JSON, so they are shown each way to read the value."""
+    if any(user_rules.may_match(decode_member(each)) for each in _ENCODED_VALUE.findall(value)):
+        return True
+    if user_rules.lacks_keywords(value):
+        return False
+    return any(map(user_rules.may_match, {value, *_unescaped(value)}))
 
 
 def sift(rows: Iterable[KeyedValue], user_rules: UserRules | None = None) -> Iterator[Sifted]:
     for batch in _batches(rows):
         sifted = _sift(batch)
         if user_rules:
-            known = set(sifted.suspects)
+            known = {key for key, _ in sifted.suspects}
             sifted.suspects = [
-                row for row in batch if row in known or user_rules.may_match(_readings(row[1]))
+                (key, value)
+                for key, value in batch
+                if key in known or _may_match(user_rules, value)
             ]
         yield sifted

@@ -1,6 +1,7 @@
 """Applies the rules of a user's own file, as gitleaks would to a text with no path."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any
 from cursorkit.secrets.patterns import ByteMatch, PatternSet, compile_bytes, literal
 
 _LONGEST_LINE = 4096  # to either side of a match, so that a huge line is not read for each one
+_ESCAPED_IN_JSON = re.compile(rb'[^ -~]|["\\\\]')
 _compiled = lru_cache(maxsize=4096)(compile_bytes)
 
 
@@ -77,6 +79,17 @@ class UserRules:
 
     def _cued(self, text: bytes) -> Iterator[UserRule]:
         return (self.rules[number] for number in self._cues.matching(text))
+
+    @cached_property
+    def _has_plain_keywords(self) -> bool:
+        return all(
+            rule.keywords and not _ESCAPED_IN_JSON.search(b"".join(rule.keywords))
+            for rule in self.rules
+        )
+
+    def lacks_keywords(self, data: bytes) -> bool:
+        """Whether no rule can match in this JSON, however it is unescaped."""
+        return self._has_plain_keywords and not self._cues.matching(data)
 
     def may_match(self, data: bytes) -> bool:
         return any(_compiled(rule.loose_pattern).search(data) for rule in self._cued(data))
