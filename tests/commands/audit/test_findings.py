@@ -7,9 +7,8 @@ import pytest
 from cursorkit.commands.audit.transfers import transfers_of
 from cursorkit.sample import rows
 from cursorkit.sample.builder import put
+from cursorkit.sample.incident import DROP, PAGE
 from tests.commands.audit.incident import (
-    DROP,
-    PAGE,
     TOKEN,
     everything_printed,
     findings,

@@ -160,7 +160,7 @@ def _column_classes(section: Section) -> list[str]:
     classes = []
     for index, header in enumerate(section.headers):
         first = next((row[index] for row in section.rows if row[index] is not None), None)
-        if isinstance(first, int | datetime):
+        if isinstance(first, int | datetime | report_tables.Instant):
             classes.append("number" if isinstance(first, int) else "time")
         elif header in ("Id", "Fingerprint", "Message", "Member", "Source", "Where", "SHA-256"):
             classes.append("id")

@@ -12,13 +12,17 @@ from cursorkit.output.audit_findings import by_severity, statement_of
 from cursorkit.output.audit_sections import Row, Section
 from cursorkit.output.space import shares
 from cursorkit.sources.layout import Layout
-from cursorkit.text.wording import count
+from cursorkit.text.wording import count, timestamp
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
 
 
 class Size(int):
     """Shown in kB, MB or GB, and sorted by its bytes."""
+
+
+class Instant(str):
+    """A time to the second, where other tables give the minute."""
 
 
 def _within(layout: Layout, place: object) -> str:
@@ -36,7 +40,7 @@ def finding_table(report: Report) -> Section:
         (
             each.severity.value,
             *[user.mask(user.inventory.user)] * several,
-            each.time,
+            each.time and Instant(timestamp(each.time)[:19].replace("T", " ")),
             statement_of(each),
             _within(user.layout, each.source),
         )
