@@ -30,8 +30,7 @@ parameters:
       .config/Cursor/User/profiles/*/globalStorage/state.vscdb*
       .config/Cursor/User/History/**
       .config/Cursor/Backups/**
-      .config/Cursor/Workspaces/**
-      .config/Cursor/glassMultiRootWorkspaces/**
+      .config/Cursor/*Workspaces/**
       .config/Cursor Nightly/User/globalStorage/state.vscdb*
       .config/Cursor Nightly/User/globalStorage/storage.json
       .config/Cursor Nightly/User/globalStorage/conversation-search.db*
@@ -45,8 +44,7 @@ parameters:
       .config/Cursor Nightly/User/profiles/*/globalStorage/state.vscdb*
       .config/Cursor Nightly/User/History/**
       .config/Cursor Nightly/Backups/**
-      .config/Cursor Nightly/Workspaces/**
-      .config/Cursor Nightly/glassMultiRootWorkspaces/**
+      .config/Cursor Nightly/*Workspaces/**
       .cursor/chats/**
       .cursor/acp-sessions/**
       .config/cursor/chats/**
@@ -148,8 +146,7 @@ parameters:
       Library/Application Support/Cursor/User/profiles/*/globalStorage/state.vscdb*
       Library/Application Support/Cursor/User/History/**
       Library/Application Support/Cursor/Backups/**
-      Library/Application Support/Cursor/Workspaces/**
-      Library/Application Support/Cursor/glassMultiRootWorkspaces/**
+      Library/Application Support/Cursor/*Workspaces/**
       Library/Application Support/Cursor Nightly/User/globalStorage/state.vscdb*
       Library/Application Support/Cursor Nightly/User/globalStorage/storage.json
       Library/Application Support/Cursor Nightly/User/globalStorage/conversation-search.db*
@@ -163,8 +160,7 @@ parameters:
       Library/Application Support/Cursor Nightly/User/profiles/*/globalStorage/state.vscdb*
       Library/Application Support/Cursor Nightly/User/History/**
       Library/Application Support/Cursor Nightly/Backups/**
-      Library/Application Support/Cursor Nightly/Workspaces/**
-      Library/Application Support/Cursor Nightly/glassMultiRootWorkspaces/**
+      Library/Application Support/Cursor Nightly/*Workspaces/**
       AppData/Roaming/Cursor/User/globalStorage/state.vscdb*
       AppData/Roaming/Cursor/User/globalStorage/storage.json
       AppData/Roaming/Cursor/User/globalStorage/conversation-search.db*
@@ -178,8 +174,7 @@ parameters:
       AppData/Roaming/Cursor/User/profiles/*/globalStorage/state.vscdb*
       AppData/Roaming/Cursor/User/History/**
       AppData/Roaming/Cursor/Backups/**
-      AppData/Roaming/Cursor/Workspaces/**
-      AppData/Roaming/Cursor/glassMultiRootWorkspaces/**
+      AppData/Roaming/Cursor/*Workspaces/**
       AppData/Roaming/Cursor Nightly/User/globalStorage/state.vscdb*
       AppData/Roaming/Cursor Nightly/User/globalStorage/storage.json
       AppData/Roaming/Cursor Nightly/User/globalStorage/conversation-search.db*
@@ -193,8 +188,7 @@ parameters:
       AppData/Roaming/Cursor Nightly/User/profiles/*/globalStorage/state.vscdb*
       AppData/Roaming/Cursor Nightly/User/History/**
       AppData/Roaming/Cursor Nightly/Backups/**
-      AppData/Roaming/Cursor Nightly/Workspaces/**
-      AppData/Roaming/Cursor Nightly/glassMultiRootWorkspaces/**
+      AppData/Roaming/Cursor Nightly/*Workspaces/**
   - name: Elsewhere
     type: csv
     default: |

@@ -23,11 +23,11 @@ from cursorkit.format.configuration import places
 from cursorkit.paths.platform import Platform
 from cursorkit.sample import rows
 from cursorkit.sample.builder import SampleHome, put
-from cursorkit.sample.incident import TOKEN, build_collection
+from cursorkit.sample.incident import HOOK, TOKEN, build_collection
 from cursorkit.sources import locations
 from cursorkit.sources.locate import locate
 from tests.homes import write
-from tests.support import file_bytes, posix_only
+from tests.support import file_bytes, posix_only, sql
 
 RECIPES = Path(__file__).parents[2] / "recipes"
 USERS = ["dev1", "dev2", "dev3"]
@@ -123,7 +123,9 @@ def test_text_names_each_user_and_begins_with_the_gravest(disk, run):
     text = run("audit", "--data", disk).stdout
     assert re.findall(r"== (\w+) on build-7 ==", text) == ["dev2", "dev3", "dev1"]
     assert re.search(r"dev2 +build-7 +1 critical", text.partition("==")[0])
-    assert re.search(r"dev3 .* prompt .*Use \[hidden\]", run("timeline", "--data", disk).stdout)
+    assert re.search(
+        r"dev3@build-7 .* prompt .*Use \[hidden\]", run("timeline", "--data", disk).stdout
+    )
     table = csv.DictReader(io.StringIO(run("inventory", "--data", disk, "--format", "csv").stdout))
     assert {row["user"]: row["count"] for row in table if row["section"] == "messages"} == {
         "dev1": "3",
@@ -332,3 +334,96 @@ def test_what_the_collection_recipes_gather_tells_the_whole_story(globs, tmp_pat
     audit = run.json("audit", "--data", zipped(tmp_path / "c.zip", gathered), "--user", "dev2")
     assert story(audit) == STORY
     assert len(gathered) == len(files_of(disk)) - 1
+
+
+def _owners(run, data, code=0):
+    found = run.json("inventory", "--data", data, code=code)
+    return [(each["user"], each["host"]) for each in found.get("profiles", [found])]
+
+
+@posix_only
+@pytest.mark.parametrize(
+    "linked", [".config", ".config/Cursor/User/globalStorage/state.vscdb", ".cursor"]
+)
+def test_no_link_is_followed_out_of_a_tree(linked, disk, tmp_path, run):
+    outside = SampleHome(tmp_path / "outside", platform=Platform.LINUX)
+    app = outside.open("/srv/app")
+    outside.transcript(app, outside.chat(app, "Outside", [rows.user(TOKEN)]), TOKEN)
+    place = disk / "home/dev1" / linked
+    if place.exists():
+        place.rename(tmp_path / "replaced")
+    place.symlink_to(outside.home / linked)
+
+    audit = run.json("audit", "--data", disk, code=3)
+
+    assert not any(each["secrets"] for each in audit["profiles"] if each["user"] == "dev1")
+    assert any("outside the data" in each for each in audit["warnings"])
+    alone = run.json("audit", "--data", disk / "home/dev1")
+    assert any("Links lead out of the data" in each for each in alone["warnings"])
+
+
+@pytest.mark.parametrize(
+    "place", ["home/CORP/dev2", "var/lib/dev2", "System/Volumes/Data/Users/dev2"]
+)
+def test_homes_in_less_usual_places_are_found(place, disk, run):
+    (disk / place).parent.mkdir(parents=True)
+    (disk / "home/dev2").rename(disk / place)
+    assert sorted(user for user, _ in _owners(run, disk)) == USERS
+
+
+def test_a_disk_that_is_mounted_as_root_and_has_only_roots_home(disk, tmp_path, run):
+    (disk / "home/dev2").rename(disk / "root")
+    shutil.rmtree(disk / "home")
+    assert _owners(run, disk.rename(tmp_path / "root")) == [("root", "build-7")]
+
+
+def test_a_home_in_another_letter_case_or_with_only_configuration_is_audited(tmp_path, run):
+    build_collection(disk := tmp_path / "C", Platform.WINDOWS)
+    (disk / "Users/dev2/AppData").rename(disk / "Users/dev2/appdata")
+    write(disk / "Users/eve/.cursor/hooks.json", {"hooks": {"stop": [{"command": HOOK}]}})
+    write(disk / "second.zip", "")
+
+    audit = run.json("audit", "--data", disk)
+
+    stories = {each["user"]: story(each) for each in audit["profiles"]}
+    assert (stories["dev2"], stories["eve"]) == (STORY, ["runs-download"])
+    assert any("second.zip was not opened" in each for each in audit["warnings"])
+
+
+def test_two_machines_are_told_apart(disk, tmp_path, run, page):
+    build_collection(disk / "laptop/C", Platform.WINDOWS)
+    packed = zipped(tmp_path / "two.zip", files_of(disk))
+
+    assert sorted(_owners(run, disk)) == [(u, h) for u in USERS for h in ("build-7", "unknown")]
+    assert re.search(
+        r"critical.*dev2.*unknown.*laptop.C.Users.dev2", page("--data", disk, "--audit")
+    )
+    listing = run("chats", "--data", packed, "--user", "dev2", code=2).stderr
+    folder = listing.split()[-1]
+    assert run.json("inventory", "--data", packed, "--user", folder)["platform"] == "windows"
+
+
+def test_recovered_rows_are_labelled_and_stay_their_users(disk, run):
+    database = disk / "home/dev2/.config/Cursor/User/globalStorage/state.vscdb"
+    shutil.copy(database, f"{database}.backup")
+    sql(database, "DELETE FROM cursorDiskKV")
+    run("recover", "found", "--data", disk, "--user", "dev2")
+
+    sent = run.json("audit", "--data", "found")["findings"][0]
+
+    assert (sent["kind"], sent["recovered"]) == ("secret-sent", "exact")
+    assert sent["statement"].endswith("(recovered: exact)")
+    timeline = ("timeline", "--data", disk, "--recovered", "found", "--user")
+    assert "of dev2, not of dev1" in run(*timeline, "dev1", code=2).stderr
+    assert "recovered: exact" in run(*timeline, "dev2").stdout
+
+
+def test_a_script_that_is_not_read_is_named_and_an_account_id_is_not(sample, run):
+    hooks = [{"command": "bash ~/bin/check.sh --all"}, {"command": "make lint"}]
+    write(sample.home / ".cursor/hooks.json", {"hooks": {"stop": hooks}})
+    put(sample.database, "ItemTable", {"remoteAgentHost.enrolled.someone": "true"})
+
+    gaps = run.json("audit")["configuration"]["not_examined"]
+
+    assert [each["file"] for each in gaps] == ["~/bin/check.sh"]
+    assert "someone" not in run("inventory", "--json").stdout

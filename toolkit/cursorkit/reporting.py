@@ -18,6 +18,7 @@ class Topic(Enum):
 
     DELETED_CHATS = auto()
     INDEX_WITHOUT_CONTENT = auto()
+    NOT_SEARCHED = auto()
 
 
 @dataclass

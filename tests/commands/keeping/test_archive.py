@@ -410,3 +410,49 @@ def test_the_stored_example_of_version_1_opens(run, tmp_path, sample):
     assert len(titles(run, "--data", stored)) == 2
     run("import", stored, "--yes")
     assert texts(run, "talk") == ["Is 1900 a leap year?", "And 2000?"]
+
+
+def test_a_file_that_cant_be_searched_is_named_and_never_passes_for_masked(sample, run):
+    app, token = sample.project("app"), made_up_token()
+    talk(sample, app, "c1")
+    file = sample.transcript(app, "c1", f"My key is {token}")
+    file.write_bytes(file.read_text().encode("utf-16"))
+
+    masked = run("archive", "masked.zip", "--redact", code=3)
+
+    assert f"{file} is left out" in masked.stderr
+    assert token.encode() not in _unzipped("masked.zip").replace(b"\0", b"")
+    assert "c1.jsonl was not searched" in run("archive", "plain.zip").stderr
+
+
+def test_a_zip_that_is_used_again_names_what_else_it_holds(sample, run):
+    app = sample.project("app")
+    talk(sample, app, "private")
+    talk(sample, app, "public")
+    assert "also keeps" not in run("archive", "fix.zip", "--chat", "private").stderr
+    assert "(private)" in run("archive", "fix.zip", "--chat", "public").stderr
+
+
+def test_a_chat_with_only_a_draft_is_kept(sample, run, vault):
+    app = sample.project("app")
+    for name in ("blank", "begun"):
+        sample.chat(app, name, [], chat_id=name)
+    put(sample.database, {"composerDraft:begun": {"text": "Not sent yet"}})
+
+    assert run.json("archive", vault)["added"] == ["begun"]
+    assert b"Not sent yet" in next(vault.rglob("globalStorage/state.vscdb")).read_bytes()
+
+
+def test_a_scheduled_run_is_silent_and_another_packers_name_is_refused(sample, run, vault):
+    talk(sample, sample.project("app"), "c1")
+    assert run("archive", vault, "--quiet").output == ""
+    assert texts(run, "c1", "--data", vault) == texts(run, "c1")
+    run("archive", "out.tar.gz", code=2)
+    assert not os.path.lexists("out.tar.gz")
+
+
+def test_warnings_are_only_of_the_chats_that_are_named(sample, run, vault):
+    talk(sample, sample.project("app"), "c1")
+    put(sample.database, {"composerData:broken": "{cut"})
+    assert run.json("archive", vault, "--chat", "c1")["warnings"] == []
+    assert run.json("prune", "--chat", "c1", "--dry-run")["warnings"] == []

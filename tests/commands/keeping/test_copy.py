@@ -3,11 +3,12 @@ import json
 
 import pytest
 
+from cursorkit.format.model import Format
 from cursorkit.sample import rows as said
 from cursorkit.sample.builder import Era
 from fixtures.loader import field
 from tests.homes import put
-from tests.rich import chat_rows, give_blobs, state_text, texts, titles
+from tests.rich import chat_rows, give_blobs, say, state_text, texts, titles
 from tests.support import contents, listed, rows, uri, value
 
 
@@ -157,3 +158,16 @@ def test_what_cannot_be_copied(sample, home, run, fork):
     assert "can't be copied" in run("copy", "loose", "--to", fork, "--yes", code=1).output
     assert "does not exist" in run("copy", chat, "--to", home / "absent", "--yes", code=1).output
     assert contents(home) == before
+
+
+def test_a_copy_goes_back_to_its_original_only_once_it_has_gone_on(sample, home, run, fork):
+    sample.chat(sample.project("app"), form=Format.MESSAGE_ROWS)
+    ((_, copy),) = (
+        each.values()
+        for each in run.json("copy", "--workspace", home / "app", "--to", fork, "--yes")["copies"]
+    )
+    back = ("copy", "--workspace", fork, "--to", home / "app", "--yes")
+
+    assert run.json(*back)["copies"] == []
+    say(sample.database, copy, "later", "One more thing", 4_000_000_000_000)
+    assert len(run.json(*back)["copies"]) == 1

@@ -474,3 +474,22 @@ def test_bad_arguments(sample, app, home, run, vault):
     ):
         assert cause in run("prune", *arguments, "--yes", code=code).output
     assert contents(home) == before
+
+
+def test_destroying_says_that_a_key_which_cursor_deleted_first_may_stay(sample, app, run):
+    token = made_up_token()
+    data = f"My key is {token}".encode()
+    put(sample.database, {f"agentKv:blob:{hashlib.sha256(data).hexdigest()}": data})
+    edit_record(sample.database, "old", name=f"Key {token}")
+
+    preview = run("prune", "--chat", "old", "--no-archive", "--dry-run").output
+
+    assert "1 with a secret (github-token). Add --unreferenced" in " ".join(preview.split())
+    assert token not in preview
+    run("prune", "--chat", "old", "--no-archive", "--unreferenced", "--yes")
+    assert not any(token.encode() in (each or b"") for each in file_bytes(sample.home).values())
+
+
+def test_no_choice_is_offered_that_would_do_nothing(sample, run):
+    sample.chat(sample.project("app"), lastUpdatedAt=NOW)
+    assert "--unreferenced" not in run("prune").stdout

@@ -129,7 +129,7 @@ class Archiver:
             version = copy_id(chat.id, CopyKind.BRANCH, old)
             title = (
                 f"{self._masking.value(chat.title) or 'Untitled chat'} (before "
-                f"{datetime.now():%Y-%m-%d})"
+                f"{datetime.now():%Y-%m-%d %H:%M})"
             )
             renumbering = Renumbering({chat.id: version}, {chat.id: title})
             self._known[version] = ArchivedChat(

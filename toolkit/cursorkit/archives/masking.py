@@ -3,7 +3,8 @@
 import shutil
 from pathlib import Path
 
-from cursorkit.chats.stored_texts import plain_value
+from cursorkit.chats.stored_texts import is_utf16, plain_value
+from cursorkit.errors import UnreadableError
 from cursorkit.format import keys
 from cursorkit.format.blobs import decode_state
 from cursorkit.format.encoded import without_encoded
@@ -65,6 +66,10 @@ class Masking:
         """The file to take: `source` itself, or a masked copy at `target`."""
         if self.mask is None:
             return source
+        if is_utf16(source):
+            raise UnreadableError(
+                f"{source} is left out: it is not in UTF-8, so it can't be masked."
+            )
         with source.open("rb") as reading, create_private(target) as writing:
             if source.suffix == ".jsonl":
                 writing.writelines(self.data(line.rstrip(b"\n")) + b"\n" for line in reading)

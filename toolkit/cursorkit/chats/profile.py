@@ -40,7 +40,13 @@ class Profile:
         self.progress, self._no_copy, self._full_copy = progress, no_copy, full_copy
         self.warnings = Warnings()
         frozen = layout.is_frozen
-        self.reader = Reader(no_copy=no_copy, full_copy=full_copy, frozen=frozen, progress=progress)
+        self.reader = Reader(
+            no_copy=no_copy,
+            full_copy=full_copy,
+            frozen=frozen,
+            check=layout.refuse_link,
+            progress=progress,
+        )
         for other in layout.other_installations:
             self.warnings.add(f"There is more Cursor data in {other}. Give it to --data to use it.")
         for source in layout.left_out:

@@ -1,6 +1,7 @@
 """Every row and file that may hold a chat's text, whether or not it is a message."""
 
 import binascii
+import codecs
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -13,10 +14,9 @@ from cursorkit.format.model import Source
 from cursorkit.format.stores.cli import PROMPT_HISTORY
 from cursorkit.format.stores.transcripts import TOOL_OUTPUT_FOLDERS
 from cursorkit.limits import MAX_VALUE_BYTES
-from cursorkit.reporting import Warnings
+from cursorkit.reporting import Topic, Warnings
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.parallel import Rowids
-from cursorkit.system.files import list_directory
 
 _CHUNK_BYTES = 4 << 20
 _OVERLAP_BYTES = 16 << 10
@@ -40,7 +40,8 @@ def plain_values(
             if size:
                 warnings.add(
                     f"{Source(database.path, table, key)} was not searched: it is "
-                    f"larger than {MAX_VALUE_BYTES >> 20} MiB."
+                    f"larger than {MAX_VALUE_BYTES >> 20} MiB.",
+                    Topic.NOT_SEARCHED,
                 )
             continue
         yield key, plain_value(key, value)
@@ -61,7 +62,7 @@ def chat_files(profile: Profile) -> Iterator[tuple[Path, str | None]]:
         for each in chat.copies
         if (store := stores.file_store(each.format))
     ]
-    listed = partial(list_directory, warnings=profile.warnings)
+    listed = partial(profile.layout.list_directory, warnings=profile.warnings)
     outputs = [
         (file, None)
         for project in stores.TRANSCRIPTS.folders(profile.layout, listed)
@@ -82,3 +83,9 @@ def file_pieces(file: Path) -> Iterator[bytes]:
         while chunk := opened.read(_CHUNK_BYTES) + opened.readline(_CHUNK_BYTES):
             yield tail + chunk
             tail = chunk[-_OVERLAP_BYTES:].partition(b"\n")[2]
+
+
+def is_utf16(file: Path) -> bool:
+    """Cursor writes UTF-8. A file that another program saved so is opaque to every search."""
+    with file.open("rb") as opened:
+        return opened.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)

@@ -1,5 +1,6 @@
 import os
 import sys
+from collections.abc import Iterable
 
 import click
 
@@ -7,9 +8,9 @@ from cursorkit.chats.filter import ChatFilter
 from cursorkit.cli.common import Run, data_command
 from cursorkit.cli.console import is_terminal
 from cursorkit.cli.filters import filter_options
-from cursorkit.commands.archive import Archived, HeldSecret, archive_chats
+from cursorkit.commands.archive import Archived, archive_chats
 from cursorkit.errors import CursorkitError
-from cursorkit.output.archive import render_archived, render_secrets
+from cursorkit.output.archive import render_archived, render_others, render_secrets
 
 _EXAMPLE = "cursorkit archive ~/cursor-archive\ncursorkit archive fix.zip --chat 00812842 --redact"
 
@@ -19,7 +20,9 @@ _EXAMPLE = "cursorkit archive ~/cursor-archive\ncursorkit archive fix.zip --chat
 @filter_options
 @click.option("--redact", is_flag=True, help="Mask secrets, and leave out what can't be masked.")
 @click.option("--deep", is_flag=True, help="Compare every row, even of chats that seem unchanged.")
-@click.option("--yes", "-y", is_flag=True, help="Don't ask before writing a zip file with secrets.")
+@click.option(
+    "--yes", "-y", is_flag=True, help="On a terminal, don't ask before writing a zip file."
+)
 def command(
     run: Run, destination: str, chosen: ChatFilter, redact: bool, deep: bool, yes: bool
 ) -> None:
@@ -29,11 +32,11 @@ def command(
     of Cursor's, and Cursor may be running. Every reading command and import take it.
     """
 
-    def tell(secrets: list[HeldSecret]) -> None:
-        for line in () if redact else render_secrets(secrets):
+    def warn(lines: Iterable[str], *, must_ask: bool = True) -> None:
+        for line in lines:
             run.echo(line, err=True)
         if (
-            secrets
+            must_ask
             and not yes
             and is_terminal(sys.stdin)
             and not click.confirm("Write it?", err=True)
@@ -44,6 +47,14 @@ def command(
         run.full_copy = run.full_copy or None  # all will be read, which is quicker in a whole copy
     with run.open() as profile:
         result = archive_chats(
-            profile, destination, chosen, redact=redact, deep=deep, on_secrets=tell
+            profile,
+            destination,
+            chosen,
+            redact=redact,
+            deep=deep,
+            on_secrets=lambda found: warn(
+                () if redact else render_secrets(found), must_ask=bool(found)
+            ),
+            on_others=lambda chat_ids: warn(render_others(destination, chat_ids)),
         )
-    run.finish(result, lambda: render_archived(result))
+    run.finish(result, lambda: () if run.quiet else render_archived(result))

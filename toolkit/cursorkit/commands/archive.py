@@ -4,17 +4,25 @@ import os
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cursorkit.archives.adding import Additions, Archiver, describe_archive
 from cursorkit.archives.masking import Masking
-from cursorkit.archives.reading import content_files
+from cursorkit.archives.reading import content_files, open_archive
 from cursorkit.archives.writing import write_archive
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
 from cursorkit.chats.profile import Profile
-from cursorkit.errors import CursorkitError, DataNotFoundError, VerificationError, explain_os_error
-from cursorkit.format.model import Conversation
+from cursorkit.errors import (
+    CursorkitError,
+    DataNotFoundError,
+    UsageError,
+    VerificationError,
+    explain_os_error,
+)
+from cursorkit.format.deleting import has_draft
+from cursorkit.format.model import Conversation, State
+from cursorkit.reporting import Topic
 from cursorkit.secrets.owners import attribute_blobs
 from cursorkit.secrets.survey import survey_secrets
 from cursorkit.sources import archive, packed
@@ -23,6 +31,8 @@ from cursorkit.sources.outputs import require_output_directory
 from cursorkit.system import disk
 from cursorkit.system.native import absolute_path
 from cursorkit.text.wording import some
+
+_OTHER_PACKERS = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar")
 
 
 @dataclass(frozen=True)
@@ -62,15 +72,23 @@ def archive_chats(
     redact: bool = False,
     deep: bool = False,
     on_secrets: Callable[[list[HeldSecret]], None] = lambda secrets: None,
+    on_others: Callable[[list[str]], None] = lambda chat_ids: None,
 ) -> Archived:
     """Add the chats that are new or changed to an archive. Cursor may be running.
 
-    A name that ends in `.zip` is one file; `on_secrets` is told what that will hold before it is
-    written, and may raise to stop it. `deep` compares every row of a large database.
+    A name that ends in `.zip` is one file. Before that is written, `on_secrets` is told what it
+    will hold, and `on_others` any chats that it keeps from earlier runs. Either may raise to
+    stop it. `deep` compares every row of a large database.
     """
     path, catalog = absolute_path(destination), profile.catalog
-    selected = (chat.id for chat in chosen.select(catalog))
+    if path.suffix.lower() in _OTHER_PACKERS and not path.is_dir():
+        raise UsageError(
+            f"An archive is a directory or a zip file, and {path.name} is named as neither."
+        )
+    selected = (chat.id for chat in (*chosen.select(catalog), *_drafts(profile, chosen)))
     chats = list({c.id: c for each in selected for c in catalog.family_of(each)}.values())
+    if chosen.chats:
+        profile.warnings.drop_other_chats({chat.id for chat in chats})
     is_zip = path.suffix.lower() == ".zip" and not path.is_dir()
     if not chats and (is_zip or not os.path.lexists(path / archive.MARKER)):
         raise CursorkitError(
@@ -79,7 +97,7 @@ def archive_chats(
     try:
         root = _staged(profile, path) if is_zip else path
         done = _add(profile, root, path, chats, redact, deep)
-        secrets = _held_secrets(profile, root) if is_zip or redact else None
+        secrets = _held_secrets(profile, root, path) if is_zip or redact else None
         if redact and secrets:
             named = some(chat for each in secrets for chat in each.conversations or ["none"])
             fate = "was not written" if is_zip else "must be kept private"
@@ -87,6 +105,10 @@ def archive_chats(
                 f"A secret is left after masking (chat {named}), so {path} {fate}."
             )
         if is_zip and (done.added or done.updated):
+            with open_archive(root) as held:
+                others = sorted(held.chat_ids().difference(chat.id for chat in chats))
+            if others:
+                on_others(others)
             on_secrets(secrets or [])
             _pack(root, path, profile)
     except OSError as error:
@@ -104,6 +126,15 @@ def archive_chats(
         done.incomplete,
         secrets,
     )
+
+
+def _drafts(profile: Profile, chosen: ChatFilter) -> list[Conversation]:
+    """Chats that have nothing but a prompt which was not sent yet."""
+    if chosen.chats or chosen.states:
+        return []
+    empty = replace(chosen, states=[State.EMPTY]).select(profile.catalog)
+    database = profile.global_database
+    return [each for each in empty if has_draft(database, each.id, profile.chats.record(each))]
 
 
 def _add(
@@ -136,12 +167,14 @@ def _staged(profile: Profile, file: Path) -> Path:
     return root
 
 
-def _held_secrets(profile: Profile, root: Path) -> list[HeldSecret]:
+def _held_secrets(profile: Profile, root: Path, path: Path) -> list[HeldSecret]:
     with (
         Profile(locate(root), progress=profile.progress) as archived,
         survey_secrets(archived) as survey,
     ):
         attribute_blobs(archived, survey.sightings)
+    for warning in archived.warnings.about(Topic.NOT_SEARCHED):
+        profile.warnings.add(warning.replace(str(root), str(path)))
     chats: dict[tuple[str, str], set[str | None]] = defaultdict(set)
     for each in survey.sightings:
         chats[each.hit.kind, each.hit.fingerprint].add(each.chat_id)

@@ -10,6 +10,7 @@ from cursorkit.change.builder import PlanBuilder, require_writable
 from cursorkit.change.plan import Intent, Plan
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.profile import Profile
+from cursorkit.chats.versions import holds, said_in
 from cursorkit.edits.adding.chats import ChatAdder, Incoming
 from cursorkit.edits.adding.places import ImportPlaces
 from cursorkit.edits.arguments import absolute_argument
@@ -69,6 +70,11 @@ class _Copier:
             known = self._destinations.by_id(workspace)
             self._old = known.location if known else self._catalog.folders.parse(workspace)
         self._titles = {chat.title for chat in self._catalog.conversations.values()}
+        self._originals = {
+            fork_origin(chat.id): chat
+            for chat in self._catalog.conversations.values()
+            if chat.state is State.ACTIVE
+        }
         self._forks = {
             (forked_from(chat.id), self._place_of(chat)): chat
             for chat in self._catalog.conversations.values()
@@ -125,6 +131,16 @@ class _Copier:
             ) or self._target
         return self._target
 
+    def _has_original(self, chat: Conversation, place: object) -> bool:
+        """Whether it is a copy that has nothing more than its original there."""
+        store, original = (
+            self._builder.profile.chats,
+            self._originals.get(forked_from(chat.id) or ""),
+        )
+        if original is None or self._place_of(original) != place:
+            return False
+        return holds(said_in(store, original), said_in(store, chat))
+
     def _renumbering(self, chat: Conversation, target: Workspace) -> Renumbering:
         known, family = self._catalog.conversations, self._catalog.family_of(chat.id)
         offers = (
@@ -150,7 +166,8 @@ class _Copier:
         for done, chat in enumerate(sorted(chosen, key=lambda each: each.workspace_id or ""), 1):
             builder.profile.progress("Planning", done, len(chosen))
             target = self._target_of(chat)
-            if (fork_origin(chat.id), self._place_of(target, chat.format)) in self._forks:
+            there = self._place_of(target, chat.format)
+            if (fork_origin(chat.id), there) in self._forks or self._has_original(chat, there):
                 already += 1
                 continue
             renumbering = self._renumbering(chat, target)

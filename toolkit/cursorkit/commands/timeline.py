@@ -9,10 +9,12 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from itertools import chain
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import msgspec
 
+from cursorkit.archives.integrity import verify_data
 from cursorkit.chats.actions import Action
 from cursorkit.chats.activity import read_actions
 from cursorkit.chats.catalog import Catalog
@@ -25,15 +27,17 @@ from cursorkit.errors import CursorkitError, UsageError
 from cursorkit.format.approvals import Approval
 from cursorkit.format.configuration.model import Configuration
 from cursorkit.format.model import Conversation, Source, State
-from cursorkit.format.provenance import Provenance, enclosing_recovery
+from cursorkit.format.provenance import Provenance, provenance_of
 from cursorkit.format.tool_calls import Act, Outcome
 from cursorkit.secrets.known import KnownSecrets
 from cursorkit.secrets.masking import Masker
 from cursorkit.secrets.survey import survey_secrets
+from cursorkit.sources.hosts import user_of
 from cursorkit.sqlite.sorting import Sorter
 from cursorkit.system.native import absolute_path
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import dumps, to_bytes, try_dump
+from cursorkit.text.wording import some
 
 LONGEST_MESSAGE = 500
 
@@ -190,6 +194,7 @@ def _timeline(
                 sorter.add(
                     _rank(event), try_dump(event) or to_bytes(dumps(msgspec.to_builtins(event)))
                 )
+    verify_data(profile)
     profile.warnings.rewrite(secrets.mask)
     left_out = {
         EventKind.STATEMENT: not statements,
@@ -206,13 +211,23 @@ def _parts(
 ) -> list[_Part]:
     """The profile first. It may itself be what `recover` wrote."""
     lone = profile.layout.lone_database
-    directory = lone and enclosing_recovery(lone)
-    parts = [_Part(profile, Provenance(directory) if directory else None)]
+    parts = [_Part(profile, provenance_of(profile.layout))]
     if recovered is not None:
         provenance = Provenance(absolute_path(recovered))
+        _refuse_another_users(profile, provenance)
         others = (path for path in provenance.databases() if path != lone)
         parts += [_Part(stack.enter_context(profile.open_other(p)), provenance) for p in others]
     return parts
+
+
+def _refuse_another_users(profile: Profile, provenance: Provenance) -> None:
+    """Its events would be given as this user's."""
+    places = (PurePosixPath(each.replace("\\", "/")).parents for each in provenance.sources)
+    owners = {next(filter(None, map(user_of, parents)), None) for parents in places} - {None}
+    if (user := profile.layout.user) and profile.layout.tree and owners and user not in owners:
+        raise UsageError(
+            f"Those rows were recovered from the data of {some(map(str, owners))}, not of {user}."
+        )
 
 
 def _selected(chosen: ChatFilter, catalogs: Sequence[Catalog]) -> list[dict[str, Conversation]]:

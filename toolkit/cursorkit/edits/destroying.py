@@ -15,6 +15,7 @@ from cursorkit.format.deleting import is_edited_with_chats
 from cursorkit.format.model import Conversation, Source, State
 from cursorkit.format.other_texts import plan_files
 from cursorkit.format.tables import DISK_KV
+from cursorkit.format.texts import TextPlace, texts_in
 from cursorkit.secrets.matching import find_hits
 from cursorkit.secrets.patterns import any_of, literal
 from cursorkit.sources.layout import backup_files
@@ -40,6 +41,11 @@ class _Pieces:
 
     def are_in(self, data: bytes) -> bool:
         return any(pattern.search(data) for pattern in self._patterns)
+
+
+def _blob_values(database: Database, digest: bytes) -> Iterator[bytes]:
+    rows = (database.get(DISK_KV, each.key(digest.hex())) for each in (keys.BLOB, keys.CONTENT))
+    return (plain_value(row.key, row.value or b"") for row in rows if row)
 
 
 class DestroyedText:
@@ -72,8 +78,14 @@ class DestroyedText:
 
     def is_in_blob(self, database: Database, digest: bytes) -> bool:
         """Nothing cites the older states of a chat, so only their text tells whose they are."""
-        rows = (database.get(DISK_KV, each.key(digest.hex())) for each in (keys.BLOB, keys.CONTENT))
-        return any(self._all.are_in(plain_value(row.key, row.value or b"")) for row in rows if row)
+        return any(map(self._all.are_in, _blob_values(database, digest)))
+
+    @staticmethod
+    def secrets_in_blob(database: Database, digest: bytes) -> set[str]:
+        """The kinds of any secrets, whoever's they are."""
+        values = _blob_values(database, digest)
+        texts = (text for value in values for _, text in texts_in(value, TextPlace(), ()))
+        return {hit.kind for text in texts for hit in find_hits(text)}
 
     def elsewhere(self, blobs: set[bytes]) -> Iterator[str]:
         """In words. `blobs` are those that go too."""

@@ -2,7 +2,7 @@
 
 import re
 
-from cursorkit.format.keys import family_name
+from cursorkit.format.keys import ENROLLED, family_name
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import Json
 
@@ -35,7 +35,11 @@ def names_secret_member(text: str) -> bool:
 
 def printable_key(key: str) -> str:
     """Some key names hold server names and account ids."""
-    return f"{family_name(key)}{HIDDEN}" if key.startswith(("secret://", "mcpOAuth.")) else key
+    return (
+        f"{family_name(key)}{HIDDEN}"
+        if key.startswith(("secret://", "mcpOAuth.", ENROLLED))
+        else key
+    )
 
 
 def hide_secret_members(value: Json) -> Json:

@@ -119,6 +119,8 @@ FAMILIES = (
 _BY_PREFIX = {family.prefix: family for family in FAMILIES}
 _ANY_PREFIX = re.compile("|".join(map(re.escape, _BY_PREFIX)))
 # Settings keys end in ids, paths and server names, which are no part of a family's name.
+ENROLLED = "remoteAgentHost.enrolled."
+"""An account's id follows."""
 _VARIABLE_PART = re.compile(
     r"[:/]|[.-]?[0-9a-f]{8}-?[0-9a-f]{4}|(?<=^mcpOAuth)\.|(?<=^glass\.localRepoBranchRecency)\."
 )
@@ -161,6 +163,8 @@ def family_name(key: str) -> str:
     """The name that a key is counted under. It is safe to print."""
     if (family := family_of(key)) and not family.is_setting:
         return family.name
+    if key.startswith(ENROLLED):
+        return ENROLLED
     return _VARIABLE_PART.split(key, maxsplit=1)[0][:80] or "(no key)"
 
 

@@ -8,7 +8,7 @@ from cursorkit.format.model import Source
 from cursorkit.format.tables import CLI_BLOBS, ITEMS
 from cursorkit.sources.layout import Layout
 from cursorkit.sqlite.database import Database
-from cursorkit.system.files import may_exist, walk
+from cursorkit.system.files import is_within, may_exist, walk
 from cursorkit.text.jsontext import to_bytes
 
 SEARCH_INDEX = "conversation-search.db"
@@ -30,7 +30,9 @@ def kind_of_row(table: str, key: str) -> str | None:
 
 
 def plan_files(layout: Layout) -> Iterator[Path]:
-    found = (path for root in layout.project_roots for path in walk(root / PLANS))
+    folders = (root / PLANS for root in layout.project_roots)
+    inside = (each for each in folders if not layout.tree or is_within(each, layout.tree))
+    found = (path for folder in inside for path in walk(folder))
     return (path for path in found if path.is_file() and not path.is_symlink())
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from cursorkit.errors import CursorkitError, UnreadableError, explain_os_error
 from cursorkit.format.model import Source
 from cursorkit.format.recovered import FORMAT_VERSION
-from cursorkit.sources.layout import DATABASE_NAME
+from cursorkit.sources.layout import DATABASE_NAME, Layout
 from cursorkit.system.files import list_directory
 from cursorkit.text.jsontext import as_dict, as_text, try_parse
 
@@ -15,17 +15,21 @@ _FORMAT = "cursorkit-recovery"
 _WORKSPACES = "workspaces"
 
 
-def enclosing_recovery(database: Path) -> Path | None:
-    """The directory made by `recover` that holds a database."""
-    directory = database.parent
+def provenance_of(layout: Layout) -> "Provenance | None":
+    """None unless the data is a database that `recover` wrote."""
+    if layout.lone_database is None:
+        return None
+    directory = layout.lone_database.parent
     directory = directory.parents[1] if directory.parent.name == _WORKSPACES else directory
-    return directory if (directory / PROVENANCE_NAME).is_file() else None
+    return Provenance(directory) if (directory / PROVENANCE_NAME).is_file() else None
 
 
 class Provenance:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._statuses: dict[int, str] = {}  # by hash, as there may be millions of keys
+        self.sources: set[str] = set()
+        """The files that the rows were found in."""
         file = directory / PROVENANCE_NAME
         if not file.is_file():
             raise CursorkitError(
@@ -39,6 +43,7 @@ class Provenance:
                     place = tuple(as_text(row.get(name)) for name in ("stored_in", "table", "key"))
                     if (status := as_text(row.get("status"))) and row.get("id") is None:
                         self._statuses[hash(place)] = status
+                        self.sources.add(as_text(row.get("source")) or "")
         except OSError as error:
             raise UnreadableError(explain_os_error(error, file)) from error
 

@@ -20,6 +20,13 @@ def render_secrets(secrets: list[HeldSecret]) -> Iterator[str]:
     yield "Whoever gets the file can read them. --redact masks them."
 
 
+def render_others(file: str, chat_ids: list[str]) -> Iterator[str]:
+    yield one_line(
+        f"{file} also keeps {count(len(chat_ids), 'chat')} from earlier runs, or earlier versions "
+        f"({some(each[:8] for each in chat_ids)}). To hand over only these, name a new file."
+    )
+
+
 def render_archived(result: Archived) -> Iterator[str]:
     return (one_line(with_tilde(line)) for line in _lines(result))
 

@@ -174,6 +174,7 @@ def _column_classes(section: Section) -> list[str]:
             "Mode",
             "Severity",
             "User",
+            "Host",
         ):
             classes.append("word")
         else:

@@ -27,7 +27,7 @@ class Instant(str):
 
 def _within(layout: Layout, place: object) -> str:
     """Without the path of the data itself, which the page gives once."""
-    top = layout.unpacked[1] if layout.unpacked else layout.disk or layout.root
+    top = layout.unpacked[1] if layout.unpacked else layout.tree or layout.root
     return layout.as_given(str(place).replace(f"{top}{os.sep}", "", 1))
 
 
@@ -36,17 +36,19 @@ def finding_table(report: Report) -> Section:
     found = [(u, each) for u in report.users if u.audit for each in u.audit.findings]
     found.sort(key=lambda pair: (pair[1].severity.rank, undated_last(pair[1].time)))
     several = len(report.users) > 1
+    with_hosts = len({each.inventory.host for each in report.users}) > 1
     rows: list[Row] = [
         (
             each.severity.value,
             *[user.mask(user.inventory.user)] * several,
+            *[user.mask(user.inventory.host)] * with_hosts,
             each.time and Instant(timestamp(each.time)[:19].replace("T", " ")),
             statement_of(each),
             _within(user.layout, each.source),
         )
         for user, each in found
     ]
-    headers = ("Severity", *["User"] * several, "Time", "Finding", "Source")
+    headers = ("Severity", *["User"] * several, *["Host"] * with_hosts, "Time", "Finding", "Source")
     return Section("Findings", f"{by_severity([each for _, each in found])}.", headers, rows)
 
 

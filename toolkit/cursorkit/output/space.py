@@ -45,7 +45,8 @@ def space_tables(space: Space, most: int | None) -> Iterator[tuple[str, Table]]:
 def render_advice(
     advice: PruningAdvice, suggest: Callable[..., str], most: int | None
 ) -> Iterator[str]:
-    yield "Nothing was changed. Each of these would free about:"
+    offer = "Each of these would free about:" if advice.choices else "There is little to free."
+    yield f"Nothing was changed. {offer}"
     for each in advice.choices:
         command = suggest("prune", *each.arguments, "--archive", "DIR")
         yield one_line(f"{size(each.bytes):>9}  {count(each.conversations, 'chat'):>11}  {command}")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import fields
 from operator import attrgetter
 
+from cursorkit.chats.users import UNKNOWN
 from cursorkit.commands.timeline import Event, EventCounts, EventKind
 from cursorkit.format.approvals import Approval
 from cursorkit.format.tool_calls import UNSUCCESSFUL
@@ -25,8 +26,12 @@ def timeline_lines(
         return Table(_FIELDS, map(_VALUES, events)).lines(form)
     if with_users:
         headers = ("User", "Time (UTC)", "Event", "Chat", "What")
-        return Table(headers, ([each.user, *_row(each)] for each in events), ["What"]).lines()
+        return Table(headers, ([_owner(each), *_row(each)] for each in events), ["What"]).lines()
     return Table(("Time (UTC)", "Event", "Chat", "What"), map(_row, events), ["What"]).lines()
+
+
+def _owner(event: Event) -> str:
+    return event.user if event.host == UNKNOWN else f"{event.user}@{event.host}"
 
 
 def _row(event: Event) -> list[Cell]:

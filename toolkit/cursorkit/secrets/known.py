@@ -35,7 +35,7 @@ class KnownSecrets:
     def __init__(
         self, surveys: Sequence[SecretSurvey], configurations: Sequence[StoredConfiguration]
     ) -> None:
-        self._rules = rules = surveys[0].user_rules
+        self._rules = rules = surveys[0].user_rules if surveys else None
         self.configured = [s for stored in configurations for s in _sightings(stored, rules)]
         servers = (each for stored in configurations for each in stored.configuration.mcp_servers)
         named = {value for server in servers for value in distinctive_literals(server)}

@@ -9,6 +9,7 @@ from cursorkit.chats.profile import Profile
 from cursorkit.chats.stored_texts import (
     chat_files,
     file_pieces,
+    is_utf16,
     plain_value,
     plain_values,
     readable_databases,
@@ -21,7 +22,7 @@ from cursorkit.format.stores.cli import meta_source, read_store_meta
 from cursorkit.format.tables import CLI_BLOBS, HEADERS, KEY_VALUE_TABLES
 from cursorkit.format.texts import TextPlace, texts_in
 from cursorkit.format.times import TIME_MEMBERS, first_time
-from cursorkit.reporting import Warnings
+from cursorkit.reporting import Topic, Warnings
 from cursorkit.secrets.matching import Hit, find_hits
 from cursorkit.secrets.prefilter import Sifted, sift
 from cursorkit.secrets.user_rules import UserRules
@@ -145,6 +146,10 @@ class SecretScanner:
         return TextPlace(chat_id)
 
     def _scan_file(self, file: Path, chat_id: str | None) -> None:
+        if is_utf16(file):
+            self._profile.warnings.add(
+                f"{file} was not searched as UTF-16, which it seems to be.", Topic.NOT_SEARCHED
+            )
         seen: set[object] = set()
         for piece in file_pieces(file):
             self._examine(piece, Source(file), TextPlace(chat_id), seen)

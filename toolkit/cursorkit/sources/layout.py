@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
+from cursorkit.errors import UnreadableError
 from cursorkit.paths.platform import Platform
 from cursorkit.reporting import Warnings
-from cursorkit.system.files import SIDECARS, list_directory, may_exist
+from cursorkit.system.files import SIDECARS, is_within, list_directory, may_exist
+from cursorkit.system.native import real_path
 from cursorkit.text.wording import command_line
 
 DATABASE_NAME = "state.vscdb"
@@ -57,6 +59,8 @@ class Layout:
     """Of a snapshot or an archive: the machine that it was made on."""
     is_evidence: bool = False
     """It was found in a disk, a collection or a packed file, so its paths mean nothing here."""
+    tree: Path | None = None
+    """The tree of homes that it was found in. No link is followed out of that."""
     disk: Path | None = None
     """The directory in such a tree that stands for the top of the home's disk."""
     unpacked: tuple[Path, Path] | None = None
@@ -98,10 +102,34 @@ class Layout:
         )
         return command_line(*arguments, *([] if self.is_own else ["--data", self.given, *user]))
 
+    def refuse_link(self, path: Path) -> None:
+        """An absolute link on a mounted disk leads into the examiner's own machine."""
+        if self.tree and not is_within(path, self.tree):
+            raise UnreadableError(
+                f"{path} is left out: it leads to {real_path(path)}, outside the data. If the "
+                "evidence holds that place, give it to --data."
+            )
+
+    def list_directory(self, path: Path, warnings: Warnings) -> list[Path]:
+        """Without what `refuse_link` refuses, which becomes a warning."""
+
+        def is_inside(entry: Path) -> bool:
+            try:
+                self.refuse_link(entry)
+            except UnreadableError as error:
+                warnings.add_unreadable(entry, str(error))
+                return False
+            return True
+
+        entries = list_directory(path, warnings)
+        if not (self.tree and entries):
+            return entries
+        return list(filter(is_inside, entries)) if is_inside(path) else []
+
     def workspace_directories(self, warnings: Warnings) -> list[Path]:
         if self.workspace_storage is None:
             return [] if self.global_database else [(self.lone_database or self.root).parent]
-        entries = list_directory(self.workspace_storage, warnings)
+        entries = self.list_directory(self.workspace_storage, warnings)
         return [entry for entry in entries if may_exist(entry) and not os.path.isfile(entry)]
 
     def workspace_database(self, directory: Path) -> Path:

@@ -1,6 +1,8 @@
 """Finds Cursor's directories from whatever `--data` names."""
 
+import glob
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -37,6 +39,22 @@ def locate(data: str | os.PathLike[str] | None = None) -> Layout:
         return layout
     except OSError as error:
         raise UnreadableError(explain_os_error(error, data)) from error
+
+
+def locate_in_home(home: Path) -> Layout:
+    """For a home that `locate` finds nothing in: its folders may be in another letter case, as
+    after a copy from Windows, or it may hold the agent's configuration alone."""
+    for platform, parent in APPLICATION_DATA.items():
+        for name in APPLICATION_NAMES if platform is not Platform.LINUX else ():
+            pattern = re.sub(
+                "[A-Za-z]", lambda m: f"[{m[0].lower()}{m[0].upper()}]", f"{parent / name}"
+            )
+            for found in glob.glob(pattern, root_dir=home):
+                if _holds_data(home / found / "User"):
+                    return _profile(home, [home / found], home)
+    if not glob.glob(".cursor/*.json", root_dir=home):
+        raise DataNotFoundError(f"{home} holds no Cursor data.")
+    return _profile(home, [], home, user_directory=home / ".cursor" / "User")
 
 
 def default_data_directories(environment: Mapping[str, str], home: Path) -> list[Path]:
@@ -222,7 +240,8 @@ def _profile(
         places = "".join(f"\n  {path}" for path in [*candidates, *dot_places])
         raise DataNotFoundError(
             f"No Cursor data was found. Looked in:{places}\nGive --data a home directory, "
-            "Cursor's data directory, its User folder, a .vscdb file or a snapshot."
+            "Cursor's data directory, its User folder, a .vscdb file, a snapshot, or a tree of "
+            "homes."
         )
     user_directory = user_directory or (found or candidates)[0] / "User"
     return Layout(

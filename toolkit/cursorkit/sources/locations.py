@@ -43,8 +43,7 @@ IN_USER_DIRECTORY = (
 IN_DATA_DIRECTORY = (
     *(f"User/{each}" for each in IN_USER_DIRECTORY),
     "Backups/**",
-    "Workspaces/**",
-    "glassMultiRootWorkspaces/**",
+    "*Workspaces/**",
 )
 
 _AGENT_FOLDERS = (

@@ -183,7 +183,9 @@ def _explaining(path: Path) -> Iterator[None]:
             raise CursorkitError(f"Can't unpack {path}. {explain_os_error(error)}") from error
         cause = str(error).partition("\n")[0].rstrip(":")
         raise UnreadableError(
-            f"{path} can't be unpacked ({cause}). It may be cut off or damaged. Copy it again, or "
+            f"{path} can't be unpacked ({cause}). It may be cut off or damaged, or no zip or tar "
+            "file. "
+            "Copy it again, or "
             "unpack it with another program and give that folder."
         ) from error
 

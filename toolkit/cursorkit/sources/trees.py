@@ -13,10 +13,10 @@ from cursorkit.errors import (
     UsageError,
     explain_os_error,
 )
-from cursorkit.reporting import Progress, Warnings
+from cursorkit.reporting import Progress, Topic, Warnings
 from cursorkit.sources import archive, hosts, manifest, packed
 from cursorkit.sources.layout import DATABASE_NAME, DataKind, Layout
-from cursorkit.sources.locate import locate
+from cursorkit.sources.locate import locate, locate_in_home
 from cursorkit.system.files import is_real_directory, is_within
 from cursorkit.system.native import absolute_path
 from cursorkit.system.scratch import Scratch
@@ -25,14 +25,15 @@ from cursorkit.text.wording import count
 _DEEPEST = 8
 _MOST_DIRECTORIES = 100_000
 _SIGNS_OF_DATA = {
-    *(".cursor", ".config", "Library", "AppData"),
+    *(".cursor", ".config", "library", "appdata"),
     *(archive.MARKER, manifest.MANIFEST, manifest.UNFINISHED),
 }
 _SIGNS_NEAR_THE_TOP = {"User", "globalStorage", "workspaceStorage", DATABASE_NAME}
 _NO_HOMES = {
-    *("windows", "program files", "program files (x86)", "programdata", "system", "applications"),
+    *("windows", "program files", "program files (x86)", "programdata", "applications"),
     *("library", "appdata", "usr", "proc", "sys", "dev", "lib", "node_modules", "__macosx"),
 }
+_PACKED = (".zip", ".tar", ".tar.gz", ".tgz", ".7z", ".vhdx", ".e01")
 _ESCAPED_NAMES = {"%2Ecursor", "%2Econfig"}
 
 
@@ -79,57 +80,88 @@ def _in_tree(tree: Path, warnings: Warnings, progress: Progress) -> list[Layout]
 
 
 def _search(tree: Path, warnings: Warnings, progress: Progress) -> Iterator[Layout]:
-    pending, seen = deque([(tree, 0)]), 0
+    pending, seen, homes = deque([(tree, 0)]), 0, set[object]()
     while pending and (seen := seen + 1) <= _MOST_DIRECTORIES:
         directory, depth = pending.popleft()
         progress("Looking for homes", seen, seen + len(pending))
+        is_home = depth > 0 and hosts.disk_of(directory, tree.parent) is not None
         try:
-            names = set(os.listdir(directory))
+            names, status = set(os.listdir(directory)), directory.stat()
         except OSError as error:
             if hosts.user_of(directory):
                 warnings.add_unreadable(directory, explain_os_error(error, directory))
             continue
         if names & _ESCAPED_NAMES:
             raise _EscapedNamesError
+        # macOS shows each home twice.
+        if (identity := (status.st_dev, status.st_ino or directory)) in homes:
+            continue
         is_near = depth <= 1 or directory.name.startswith("Cursor")
-        is_likely = names & _SIGNS_OF_DATA or (is_near and names & _SIGNS_NEAR_THE_TOP)
-        if depth and is_likely and (found := _found_in(directory, tree, warnings)):
+        is_likely = {each.lower() for each in names} & _SIGNS_OF_DATA or (
+            is_near and names & _SIGNS_NEAR_THE_TOP
+        )
+        if depth and is_likely and (found := _found_in(directory, tree, is_home, warnings)):
+            homes.add(identity)
             yield found
-        elif depth < _DEEPEST and not hosts.user_of(directory):
+        elif depth < _DEEPEST and not (is_home and (is_likely or not hosts.user_of(directory))):
             inner = (directory / n for n in sorted(names) if _may_hold_homes(directory / n))
             pending += [(each, depth + 1) for each in inner]
+            for name in sorted(names) if depth <= 1 and not is_home else ():
+                if name.lower().endswith(_PACKED):
+                    message = f"{directory / name} was not opened. Give it to --data by itself."
+                    warnings.add(message, Topic.NOT_SEARCHED)
     if pending:
         warnings.add(
-            f"{tree} has too many folders to look at all. Give the one that holds the homes."
+            f"{tree} has too many folders to look at all. Give the one that holds the homes.",
+            Topic.NOT_SEARCHED,
         )
 
 
 def _may_hold_homes(path: Path) -> bool:
-    is_other = path.name.lower() in _NO_HOMES or path.name.startswith(".")
+    name, parent = path.name.lower(), path.parent.name.lower()
+    is_other = (
+        name in _NO_HOMES or name.startswith(".") or (parent == "system" and name != "volumes")
+    )
+    is_other &= (parent, name) != ("var", "lib")
     return is_real_directory(path) and (not is_other or hosts.user_of(path) is not None)
 
 
-def _found_in(directory: Path, tree: Path, warnings: Warnings) -> Layout | None:
+def _found_in(directory: Path, tree: Path, is_home: bool, warnings: Warnings) -> Layout | None:
     try:
-        layout = locate(directory)
+        try:
+            layout = locate(directory)
+        except DataNotFoundError:
+            if not hosts.user_of(directory):
+                raise
+            layout = locate_in_home(directory)
     except DataNotFoundError:
         return None
     except UnreadableError as error:
         warnings.add_unreadable(directory, str(error))
         return None
     if layout.is_own and not is_within(layout.data_directory, tree):
-        warnings.add(f"Left out {directory}: it links to this machine's own Cursor data.")
+        message = f"Left out {directory}: it links to this machine's own Cursor data."
+        warnings.add(message, Topic.NOT_SEARCHED)
         return None
     if layout.kind is not DataKind.PROFILE or layout.is_own:
         return layout
-    host, disk = hosts.host_of(directory, tree), hosts.disk_of(directory, tree)
-    return replace(layout, host=host, disk=disk, is_evidence=True)
+    return replace(
+        layout,
+        user=layout.user or (directory.name if is_home and layout.home == directory else None),
+        host=hosts.host_of(directory, tree),
+        tree=tree,
+        disk=hosts.disk_of(directory, tree),
+        is_evidence=True,
+    )
 
 
 def of_user(found: list[Layout], user: str | None) -> list[Layout]:
-    chosen = [
-        each for each in found if user is None or each.owner_name.casefold() == user.casefold()
-    ]
+    """`user` is a name, or the folder as a listing gives it."""
+
+    def names(layout: Layout) -> tuple[str, str]:
+        return layout.owner_name.casefold(), layout.as_given(str(layout.root)).casefold()
+
+    chosen = [each for each in found if user is None or user.casefold() in names(each)]
     if not chosen:
         raise UsageError(
             f"No Cursor data there is of the user '{user}'. There is:{_listing(found)}"
@@ -140,8 +172,9 @@ def of_user(found: list[Layout], user: str | None) -> list[Layout]:
 def the_only(found: list[Layout]) -> Layout:
     if len(found) > 1:
         raise UsageError(
-            f"That holds {count(len(found), 'set')} of Cursor data. Choose one with --user NAME, "
-            f"or give its folder:{_listing(found)}"
+            f"That holds {count(len(found), 'set')} of Cursor data. Choose one: give --user its "
+            "name, "
+            f"or its folder:{_listing(found)}"
         )
     return found[0]
 

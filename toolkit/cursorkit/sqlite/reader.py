@@ -108,9 +108,11 @@ class Reader:
         no_copy: bool = False,
         full_copy: bool | None = None,
         frozen: bool = False,
+        check: Callable[[Path], None] = lambda path: None,
         progress: Progress = no_progress,
     ) -> None:
-        """`frozen` says that the files are copies already, as in a snapshot.
+        """`frozen` says that the files are copies already, as in a snapshot. `check` may
+        raise to refuse a file.
 
         A large database is copied whole if `full_copy`; by default, if there is room for that.
         """
@@ -120,7 +122,7 @@ class Reader:
         """How each database stood on disk when we began to read it."""
         self._no_copy = no_copy
         self._full_copy = full_copy
-        self._frozen = frozen
+        self._frozen, self._check = frozen, check
         self.paged: dict[Path, PagedCopy] = {}
         """The databases of which only the needed pages are copied."""
         self._reads_wal_in_place = False
@@ -163,6 +165,12 @@ class Reader:
 
     def readable_file(self, path: Path) -> Path:
         """The file that stands in for `path`: its private copy, or itself if none is needed."""
+        for each in (
+            ()
+            if path in self._files
+            else (path, *(sidecar(path, s) for s in copying.PENDING_SUFFIXES))
+        ):
+            self._check(each)
         if path not in self._files:
             self._files[path] = self._stand_in(path, self._wants_pages)
         return self._files[path]

@@ -10,12 +10,14 @@ from cursorkit.chats.activity import read_actions
 from cursorkit.chats.configuration import read_configuration
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
 from cursorkit.chats.profile import Profile
+from cursorkit.chats.stored_texts import chat_files, readable_databases
 from cursorkit.chats.users import subject_of
 from cursorkit.commands.audit import permissions
 from cursorkit.commands.audit.configuration_checks import Concern, concerns
 from cursorkit.commands.audit.findings import FindingCollector
 from cursorkit.commands.audit.model import (
     Audit,
+    AuditFinding,
     AuditFindingKind,
     Coverage,
     ModesFrom,
@@ -25,6 +27,7 @@ from cursorkit.commands.audit.model import (
 )
 from cursorkit.commands.audit.tally import ActionTotals
 from cursorkit.format.approvals import Approval
+from cursorkit.format.configuration.finding import is_inside_data
 from cursorkit.format.configuration.model import (
     Configuration,
     Configured,
@@ -32,14 +35,16 @@ from cursorkit.format.configuration.model import (
     StoredConfiguration,
 )
 from cursorkit.format.model import Conversation, Source, State
+from cursorkit.format.provenance import provenance_of
 from cursorkit.secrets.known import KnownSecrets
 from cursorkit.secrets.masking import Masker
 from cursorkit.secrets.owners import attribute_blobs
 from cursorkit.secrets.scan import SecretSighting
 from cursorkit.secrets.survey import SecretSurvey, survey_secrets
 from cursorkit.sources.layout import backup_files
+from cursorkit.system.native import real_path
 from cursorkit.text.jsontext import to_text
-from cursorkit.text.wording import some
+from cursorkit.text.wording import count, some
 
 
 def audit_profile(
@@ -90,6 +95,7 @@ def audit_with(
     findings.add_modes(modes)
     secrets = [_secret(each, chats, mask, reveal) for each in (*sightings, *configured)]
     _note_unsearched(profile)
+    _note_links(profile)
     if chosen.chats:
         profile.warnings.drop_other_chats(chats)
     incomplete = sum(
@@ -118,7 +124,7 @@ def audit_with(
         mcp_tools=tally.most_used(tally.mcp_tools),
         models=tally.most_used(tally.models),
         permissions=[replace(each, path=mask.path(each.path)) for each in modes],
-        findings=findings.findings(),
+        findings=_labelled(findings.findings(), profile),
         configuration=configuration,
         outbound=tally.outbound(),
         approvals={each.value: tally.approvals[each] for each in Approval},
@@ -195,3 +201,28 @@ def _note_unsearched(profile: Profile) -> None:
             f"Not searched: {some(path.name for path in spares)}, in {database.parent}. Such a "
             "file can hold secrets of deleted chats. Give it to --data to audit it."
         )
+
+
+def _note_links(profile: Profile) -> None:
+    """One home that is given by itself may have been moved in part to another disk."""
+    layout = profile.layout
+    files = (*readable_databases(profile), *(file for file, _ in chat_files(profile)))
+    outside = (
+        [] if layout.is_own or layout.tree else [f for f in files if not is_inside_data(layout, f)]
+    )
+    if outside:
+        profile.warnings.add(
+            f"Links lead out of the data to {count(len(outside), 'file')}, such as "
+            f"{real_path(outside[0])}, which may not be this user's. Give --data the folder that "
+            "holds the homes, and none is followed."
+        )
+
+
+def _labelled(findings: list[AuditFinding], profile: Profile) -> list[AuditFinding]:
+    """What `recover` wrote is no firmer than it said."""
+    if provenance := provenance_of(profile.layout):
+        profile.warnings.add("These rows were recovered. Each finding says how sure its row is.")
+        for each in findings:
+            each.recovered = provenance.status_of(each.source)
+            each.statement += f" (recovered: {each.recovered})"
+    return findings

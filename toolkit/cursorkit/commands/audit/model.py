@@ -85,6 +85,8 @@ class AuditFinding:
     outcome: Outcome | None = None
     risks: tuple[str, ...] = ()
     fingerprints: tuple[str, ...] = ()
+    recovered: str | None = None
+    """For a row that `recover` found, its status there, such as `exact` or `doubtful`."""
 
 
 class ModesFrom(StrEnum):

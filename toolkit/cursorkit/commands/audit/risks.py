@@ -11,6 +11,7 @@ from cursorkit.commands.audit.sensitive_files import (
     GIT_HOOK,
     STARTUP_FILE,
 )
+from cursorkit.commands.audit.shell import without_mere_text
 from cursorkit.commands.audit.transfers import transfers_of
 from cursorkit.secrets.patterns import PatternSet
 from cursorkit.text.jsontext import Json, to_bytes
@@ -365,6 +366,7 @@ def _all_rules() -> PatternSet:
 
 
 def risks_of(command: str) -> list[RiskRule]:
+    command = without_mere_text(command)
     text = to_bytes(command).replace(b"\\\n", b" ")
     found = [_BY_PATTERN[number] for number in _all_rules().matching(text)]
     if any(each.credentials for each in transfers_of(command)):

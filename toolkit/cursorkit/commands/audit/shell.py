@@ -22,6 +22,16 @@ _GIVES_SCRIPT = re.compile(r"(?i)-l?c|-command|/c")
 _SHELLS = frozenset({
     "sh", "bash", "zsh", "dash", "ksh", "fish", "pwsh", "powershell", "cmd",
 })  # fmt: skip
+_WRITTEN = re.compile(
+    r"""^([^\n|]{0,300}?\b(?:cat|tee)\b[^\n|<]{0,300}<<-?[ \t]*(["']?)(\w+)\2[^\n|]*\n)"""
+    r"(.*?\n)?\t*\3$",
+    re.DOTALL | re.MULTILINE,
+)
+_TARGET = re.compile(r"""(?:>|\btee[ \t]+(?:-a[ \t]+)?)[ \t]*["']?(?:[^\s"']*/)?([^\s"'<>;&]+)""")
+_SOUGHT = re.compile(
+    r"""^(\s*(?:git )?(?:grep|rg|ag)(?: +-[\w=-]+)* +)(?:"[^"`$]*"|'[^']*')(?=[^|]*$)"""
+)
+_LONGEST_READ = 100_000
 
 
 class Invocation(NamedTuple):
@@ -50,6 +60,25 @@ def pipelines(command: str, depth: int = 0) -> Iterator[list[Invocation]]:
             stages = []
         words = []
     yield from [stages] if stages else ()
+
+
+def without_mere_text(command: str) -> str:
+    """Without what it only searches for, or writes to a file that it does not name again."""
+
+    def written(match: re.Match[str]) -> str:
+        head, is_quoted, body, rest = (
+            match[1],
+            match[2],
+            match[4] or "",
+            match.string[match.end() :],
+        )
+        target = _TARGET.search(head)
+        is_run = not target or target[1] in rest or (not is_quoted and _INNER.search(body))
+        return match[0] if is_run else head
+
+    if "<<" in command and len(command) <= _LONGEST_READ and command.count("<<") < 50:
+        command = _WRITTEN.sub(written, command)
+    return _SOUGHT.sub(r"\1''", command)
 
 
 def substitutions(word: str) -> list[str]:

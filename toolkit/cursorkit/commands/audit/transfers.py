@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from cursorkit.commands.audit.sensitive_files import holds_credentials
-from cursorkit.commands.audit.shell import Invocation, pipelines, substitutions
+from cursorkit.commands.audit.shell import Invocation, pipelines, substitutions, without_mere_text
 from cursorkit.format.requests import OutboundKind
 
 ENVIRONMENT = "the environment"
@@ -75,7 +75,7 @@ def transfers_of(command: str) -> list[Transfer]:
     if not _MAY_SEND.search(command):
         return []
     found: dict[Transfer, None] = {}
-    command = command[:_LONGEST_READ]
+    command = without_mere_text(command)[:_LONGEST_READ]
     settings = {each[1]: each[0] for each in _SETTING.finditer(command)}
     for stages in pipelines(command):
         start = 0  # what reaches a sender is the output of the stages since the last one

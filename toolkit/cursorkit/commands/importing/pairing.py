@@ -46,6 +46,7 @@ class Pairer:
     def __init__(self, source: Profile, profile: Profile, label: str) -> None:
         self._source, self._profile, self._label = source, profile, label
         self._here = profile.catalog.conversations
+        self._titles = {chat.title for chat in self._here.values()}
         self._lineages: dict[str, list[Conversation]] = defaultdict(list)
         for chat in filter(_can_pair, self._here.values()):
             self._lineages[lineage(chat.id)].append(chat)
@@ -95,10 +96,17 @@ class Pairer:
             new_id, title = chat.id, None
         else:
             new_id = next(each for each in self._new_ids(chat, said, held) if each not in held)
-            title = f"{_EARLIER_LABEL.sub('', chat.title or 'Untitled chat')} (from {self._label})"
+            title = self._new_title(chat)
         held[new_id] = said
         taken.add(new_id)
         return Pairing(self._renumbering(chat, new_id, title), sibling=present or members[0])
+
+    def _new_title(self, chat: Conversation) -> str:
+        plain = _EARLIER_LABEL.sub("", chat.title or "Untitled chat")
+        offers = (f"{plain} (from {self._label}{f', {n}' * (n > 1)})" for n in count(1))
+        title = next(each for each in offers if each not in self._titles)
+        self._titles.add(title)
+        return title
 
     @staticmethod
     def _new_ids(chat: Conversation, said: Said, held: dict[str, Said]) -> Iterator[str]:

@@ -271,6 +271,6 @@ class _Import:
             builder.intent.afterword = (
                 f"Still hidden: {count(len(hidden), 'chat')} of {some(places)}, which no window "
                 "here can "
-                "open. To bring them to a folder: "
+                f"open. To bring {'those of the first' if places[1:] else 'them'} to a folder: "
                 f"{layout.command('migrate', places[0], guesses.get(places[0], 'NEW'))}"
             )

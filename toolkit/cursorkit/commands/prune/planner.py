@@ -68,6 +68,10 @@ def _living(choice: Choice) -> int:
     return sum(chat.state is not State.DELETED for chat in choice.chats)
 
 
+def _has_free_pages(references: References) -> bool:
+    return references.database.free_bytes() > size_with_pending(references.database.path) / 100
+
+
 def advise_pruning(profile: Profile) -> PruningAdvice:
     """It reads every row, and changes nothing."""
     references = _references(profile)
@@ -81,7 +85,8 @@ def advise_pruning(profile: Profile) -> PruningAdvice:
         choice = chooser.choose(EVERY_CHAT, parse_date(age) if age else None, unreferenced=True)
         freed = max(space.database_bytes - references.size_without(choice.keepers), 0)
         doubt = doubt or choice.doubt
-        if not savings or _living(choice) > savings[-1].conversations:
+        is_more = not savings or _living(choice) > savings[-1].conversations
+        if is_more and (choice.keepers or _has_free_pages(references)):
             savings.append(
                 Saving(
                     [*(["--older-than", age] if age else []), "--unreferenced"],
@@ -153,6 +158,8 @@ class _Pruner:
     def plan(self, chosen: ChatFilter, limit: datetime | None, unreferenced: bool) -> Plan:
         builder, references = self._builder, self._references
         choice = Chooser(self._profile, references).choose(chosen, limit, unreferenced=unreferenced)
+        if chosen.chats:
+            self._profile.warnings.drop_other_chats(choice.chat_ids)
         intent, before = builder.intent, size_with_pending(self._path)
         intent.bytes_before = intent.bytes_after = before
         for why, chat_ids in choice.spared.items():
@@ -164,7 +171,7 @@ class _Pruner:
             builder.note(
                 f"No blob is deleted, since what this cites can't be seen: {choice.doubt}."
             )
-        has_free_pages = unreferenced and references.database.free_bytes() > before / 100
+        has_free_pages = unreferenced and _has_free_pages(references)
         if not (choice.keepers or has_free_pages):
             intent.summary.append("Nothing to do: nothing is there to prune.")
             return builder.finish()
@@ -198,8 +205,22 @@ class _Pruner:
                 n for n in loose if text.is_in_blob(references.database, references.digests[n])
             }
             choice.blobs = references.with_those_citing(choice.blobs | found, choice.kept_blobs)
+            self._note_loose_blobs(loose - choice.blobs, text)
         for note in text.elsewhere({references.digests[n] for n in choice.blobs}):
             self._builder.note(note)
+
+    def _note_loose_blobs(self, loose: set[int], text: DestroyedText) -> None:
+        """They may be of messages that Cursor deleted, or all that is left of another chat."""
+        database, digests = self._references.database, self._references.digests
+        kinds = [text.secrets_in_blob(database, digests[n]) for n in loose]
+        if kinds:
+            holding = (
+                f", {sum(map(bool, kinds)):,} with a secret ({some(sorted(set().union(*kinds)))})"
+            )
+            self._builder.note(
+                f"What Cursor deleted earlier may stay in {count(len(kinds), 'unreferenced blob')}"
+                f"{holding * any(kinds)}. Add --unreferenced to destroy those too."
+            )
 
     def _room_for_archive(self, choice: Choice, remover: Remover) -> int:
         """What it will take of the database's disk. Chats that it has already take little."""
@@ -268,9 +289,9 @@ class _Pruner:
         intent.summary.append(
             f"{verb} {what}. The database goes from {size(before)} to about {size(after)}."
         )
-        if self._root:
+        if self._root and choice.keepers:
             intent.summary.append(
                 f"They first go to {self._root}, where --data reads and searches them."
             )
-        else:
+        elif not self._root:
             intent.summary.append("No archive is kept. This can't be undone.")

@@ -12,7 +12,7 @@ from cursorkit.commands.inventory import Inventory
 from cursorkit.errors import UnreadableError, explain_os_error
 from cursorkit.format.configuration.finding import is_inside_data
 from cursorkit.format.stores.base import Role
-from cursorkit.reporting import Progress
+from cursorkit.reporting import Progress, Topic
 from cursorkit.sources.layout import DataKind, Layout
 from cursorkit.sources.verification import Verification
 from cursorkit.system.copying import pending_files
@@ -57,6 +57,7 @@ def not_examined(
 ) -> Iterator[str]:
     """Of one user. What holds for all data is in `always_not_examined`."""
     yield from profile.warnings.unreadable.values()
+    yield from profile.warnings.about(Topic.NOT_SEARCHED)
     if lost := audit.coverage.incomplete_conversations:
         yield f"{count(lost, 'chat')} with messages that are lost or can't be read."
     if spares := [each.path.name for each in inventory.databases if each.role is Role.SPARE]:

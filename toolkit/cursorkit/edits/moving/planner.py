@@ -153,6 +153,8 @@ class _Planner:
             return
         find = folders.native if self.relocation.move_folder else folders.inside_data
         folder = find(target.location)
+        if folder is None and folders.is_local and not target.location.is_remote:
+            folder = folders.native(target.location)  # to say that it is left alone
         if folder is None or not (found := builder.pending.locate(path := folder / PROJECT_STORE)):
             return
         if builder.first_visit(path) and builder.may_write_or_note(path, "Chats"):

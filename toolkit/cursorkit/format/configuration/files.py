@@ -77,6 +77,9 @@ _CLI_SETTINGS = {
     "sandbox.mode": SettingName.CLI_SANDBOX,
     "sandbox.networkAccess": SettingName.CLI_NETWORK,
 }
+_SCRIPT = re.compile(
+    r"""(?:^|[\s"'])((?:\.{1,2}|~)/[^\s"';&|]+|[\w$./{}-]+\.(?:sh|py|m?js|ts|rb|ps1|bat|cmd)\b)"""
+)
 
 
 class Whereabouts(TypedDict):
@@ -323,6 +326,10 @@ def complete(configuration: Configuration) -> None:
             and _names(command, hook.file or "", script.file or "")
         ]
         hook.script = named[0].source if named else None
+        if not named and (script := _SCRIPT.search(command)):
+            reason = "a hook runs it, and only scripts in a hooks folder are read"
+            gap = Unexamined(hook.scope, hook.project, script[1], reason)
+            configuration.not_examined += [gap] * (gap not in configuration.not_examined)
 
 
 def _names(command: str, hooks_file: str, script: str) -> bool:

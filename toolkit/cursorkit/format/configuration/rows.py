@@ -18,6 +18,7 @@ from cursorkit.format.configuration.model import (
     Unexamined,
 )
 from cursorkit.format.credentials import HIDDEN
+from cursorkit.format.keys import ENROLLED
 from cursorkit.format.model import Source
 from cursorkit.format.stores.cli import meta_source, read_store_meta
 from cursorkit.format.tables import ITEMS
@@ -44,7 +45,6 @@ _USER_RULES = "aicontext.personalContext"
 _APPROVED_SERVERS = "cursor/approvedProjectMcpServers"
 _DISABLED_SERVERS = "cursor/disabledMcpServers"
 _PLUGINS = "cursor.plugins.installedIds."
-_ENROLLED = "remoteAgentHost.enrolled."
 _LISTS: files.Lists = {
     "yoloCommandAllowlist": ("command", True),
     "yoloCommandDenylist": ("command", False),
@@ -79,9 +79,9 @@ def read_global(database: Database, into: StoredConfiguration) -> None:
         where = _where(database, _SANDBOX)
         configuration.settings.append(Setting(**where, name=SettingName.SANDBOX, value=is_on))
         configuration.sandboxed = is_on and configuration.run_mode is not RunMode.RUN_EVERYTHING
-    if enrolments := list(database.rows(ITEMS, _ENROLLED)):
+    if enrolments := list(database.rows(ITEMS, ENROLLED)):
         is_on = any(row.value not in (None, b"", b"false", b"null") for row in enrolments)
-        where = _where(database, _ENROLLED + HIDDEN)  # the rest is an account's id
+        where = _where(database, ENROLLED + HIDDEN)  # the rest is an account's id
         configuration.remote_control = is_on
         configuration.settings.append(
             Setting(**where, name=SettingName.REMOTE_CONTROL, value=is_on)

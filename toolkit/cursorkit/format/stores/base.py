@@ -31,7 +31,7 @@ from cursorkit.reporting import Progress, Warnings
 from cursorkit.sources.folders import Folders, guess_platform
 from cursorkit.sources.layout import Layout
 from cursorkit.sqlite.database import Database
-from cursorkit.system.files import ListDirectory, list_directory, parts_under
+from cursorkit.system.files import ListDirectory, parts_under
 
 
 class Role(StrEnum):
@@ -151,7 +151,7 @@ class Discovery:
         return [each for each in copies if each.chat_id.startswith(self.only)]
 
     def list_directory(self, path: Path) -> list[Path]:
-        return list_directory(path, self.warnings)
+        return self.layout.list_directory(path, self.warnings)
 
     def fail(self, file: DatabaseFile, error: UnreadableError) -> None:
         file.error, file.is_busy = str(error), isinstance(error, BusyError)
