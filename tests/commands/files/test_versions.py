@@ -356,7 +356,6 @@ def test_stored_text_is_inert_and_a_prompts_secret_is_masked(data, run):
         (["restore", "--to", "x"], 2, "PATH"),
         (["restore", FOLDER, "--to", "x", "--version", "ca97"], 2, "is a folder"),
         (["restore", PATH, "--to", "x", "--at", "soon"], 2, "not a date"),
-        (["restore", PATH, "--to", "x", "--at", "2020"], 1, "for that time"),
         (["restore", PATH, "--to", "x", "--at", "2020", "--version", "a"], 2, "either"),
     ],
 )

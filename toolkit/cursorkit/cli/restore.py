@@ -50,4 +50,4 @@ def command(
     time = None if at is None else parse_date(at, end_of_day=True)
     with run.open() as profile:
         done = restore_files(profile, path, to, version=version, at=time, everywhere=everywhere)
-    run.finish(done, lambda: render_restoration(done, everything=everything))
+    run.finish(done, lambda: render_restoration(done, path, run.suggest, everything=everything))

@@ -5,21 +5,24 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 
 from cursorkit.commands.files.model import (
+    CHATS_ONLY,
     FileVersion,
     FileVersions,
     KnownFile,
     Omission,
     OnDisk,
     Restoration,
+    WrittenFile,
 )
 from cursorkit.format.file_versions.model import NO_ENCODING, NO_LINE_ENDINGS, Grade
 from cursorkit.output.tables import Cell, Table
 from cursorkit.output.text import one_line, shorten, shown_place
-from cursorkit.text.wording import count, size
+from cursorkit.text.wording import count, size, some
 
 Suggest = Callable[..., str]
 _FEW_ROWS = 20
 _FEW_LINES = 5
+_FEW_OVERWRITTEN = 8
 _SHORT_ID = 8
 _LONGEST_CELL = 60
 _USUAL_NOTES = (NO_ENCODING, NO_LINE_ENDINGS)
@@ -41,7 +44,13 @@ def render_versions(
         yield from _folder(found, typed or ".", suggest, everything)
     else:
         yield from _file(found, typed or "--unnamed", suggest, everything)
-    if not found.searched_everywhere:
+    yield from _limits(found)
+
+
+def _limits(result: FileVersions | Restoration) -> Iterator[str]:
+    if result.chats_only:
+        yield CHATS_ONLY
+    if not result.searched_everywhere:
         yield _NOT_SEARCHED
 
 
@@ -52,7 +61,14 @@ def _nothing(found: FileVersions, suggest: Suggest) -> Iterator[str]:
         yield f"{shown_place(found.path)} was migrated. See: {suggest('files', found.moved_to)}"
     else:
         what = "a file in " * found.is_folder + shown_place(found.path)
-        yield f"Cursor kept no version of {what}."
+        yield f"{'This data has' if found.chats_only else 'Cursor kept'} no version of {what}."
+        if found.namesakes:
+            yield "These paths have versions:"
+            yield from (f"  {suggest('files', each)}" for each in found.namesakes[:_FEW_LINES])
+            if len(found.namesakes) > _FEW_LINES:
+                yield f"  ... and {len(found.namesakes) - _FEW_LINES:,} more (--json)"
+        if found.namesakes or found.is_folder:
+            yield f"If the folder was renamed or moved, run this in it: {suggest('migrate')}"
         yield f"Texts that have lost their file's name: {suggest('files', '--unnamed')}"
 
 
@@ -62,9 +78,11 @@ def _time(time: datetime | None) -> str:
 
 def _file(found: FileVersions, typed: str, suggest: Suggest, everything: bool) -> Iterator[str]:
     versions = shown = found.versions
+    before = found.files[0].before_prompt if found.files else None
     whole = [each for each in versions if each.grade is not Grade.PARTIAL]
     if len(versions) > _FEW_ROWS and not everything:
         shown = (whole or versions)[:_FEW_ROWS]
+        shown += [each for each in whole[_FEW_ROWS:] if each.id == before]
     parts = f", and {len(versions) - len(whole):,} in part" if len(whole) < len(versions) else ""
     if found.path is None:
         yield f"{count(len(whole), 'whole text')} that nothing names{parts}, latest first."
@@ -78,7 +96,8 @@ def _file(found: FileVersions, typed: str, suggest: Suggest, everything: bool) -
         last = ["First line"] if found.path is None else ["Chat", "Prompt"]
         headers = ["Version", "Time (UTC)", "Size", "Grade", "Source", *last]
         yield ""
-        yield from Table(headers, map(_version_row, shown), last[-1:]).lines()
+        rows = (_version_row(each, each.id == before) for each in shown)
+        yield from Table(headers, rows, last[-1:]).lines()
     if len(shown) < len(versions):
         yield f"... and {len(versions) - len(shown):,} more (--all)"
     yield ""
@@ -92,18 +111,36 @@ def _file(found: FileVersions, typed: str, suggest: Suggest, everything: bool) -
         yield from _few(
             (f"Lost: {count(n, f'{kind} record')}: {why}." for (kind, why), n in reasons), False
         )
-    if best := next(
-        (each for each in whole if each.applied is not False and not each.on_disk), None
-    ):
-        name = found.files[0].name if found.files else "text"
-        is_gone = bool(found.files) and found.files[0].on_disk is OnDisk.MISSING
-        target = typed if is_gone else f"restored-{name}"
-        command = suggest("restore", typed, "--version", best.id[:_SHORT_ID], "--to", target)
-        yield one_line(f"To get one back: {command}")
+    yield from map(one_line, _ways_back(found, typed, suggest))
 
 
-def _version_row(version: FileVersion) -> list[Cell]:
+def _ways_back(found: FileVersions, typed: str, suggest: Suggest) -> Iterator[str]:
+    file = found.files[0] if found.files else None
+    is_missing = file is not None and file.on_disk is OnDisk.MISSING
+    to = typed if is_missing else f"restored-{file.name if file else 'text'}"
+    others = [
+        each.id
+        for each in found.versions
+        if each.grade is not Grade.PARTIAL and each.applied is not False and not each.on_disk
+    ]
+    if file and file.before_prompt and file.before_prompt in others:
+        command = _version_command(typed, file.before_prompt, to, suggest)
+        yield f"The text from before the last prompt that changed it: {command}"
+        if (is_missing or file.deleted) and file.newest and file.newest != file.before_prompt:
+            yield f"Its last text: {_version_command(typed, file.newest, to, suggest)}"
+    elif others and not (file and file.before_prompt):
+        yield f"To get one back: {_version_command(typed, others[0], to, suggest)}"
+    elif others:
+        yield "The file is as it was before the last prompt that changed it."
+
+
+def _version_command(path: str, version: str, to: str, suggest: Suggest) -> str:
+    return suggest("restore", path, "--version", version[:_SHORT_ID], "--to", to)
+
+
+def _version_row(version: FileVersion, is_before_prompt: bool) -> list[Cell]:
     marks = ", never applied" * (version.applied is False) + ", on disk" * version.on_disk
+    marks += ", before last prompt" * is_before_prompt
     row: list[Cell] = [
         version.id[:_SHORT_ID],
         _time(version.time),
@@ -134,12 +171,14 @@ def _few(lines: Iterable[str], everything: bool) -> Iterator[str]:
 def _folder(found: FileVersions, typed: str, suggest: Suggest, everything: bool) -> Iterator[str]:
     files, states = found.files, Counter(each.on_disk for each in found.files)
     changed = [f"{states[s]:,} {s}" for s in (OnDisk.MISSING, OnDisk.DIFFERENT) if states[s]]
+    overwritten = [each for each in files if each.overwritten]
+    changed += [f"{len(overwritten):,} overwritten by the agent"] if overwritten else []
     yield one_line(
         f"{count(len(files), 'file')} in {shown_place(found.path or '')} "
         f"{'has' if len(files) == 1 else 'have'} a history"
-        + (f": {', '.join(changed)} now." if changed else ".")
+        + (f": {', '.join(changed)}." if changed else ".")
     )
-    shown = files if everything else files[:_FEW_ROWS]
+    shown = files if everything else _first_rows(files)
     yield ""
     yield from Table(
         ["File", "Now", "Whole versions", "Newest (UTC)"], map(_file_row, shown), ["File"]
@@ -149,34 +188,73 @@ def _folder(found: FileVersions, typed: str, suggest: Suggest, everything: bool)
     first = files[0].name if typed == "." else files[0].path
     yield ""
     yield one_line(f"One file's versions: {suggest('files', './' * first.startswith('-') + first)}")
+    harmed = overwritten or [each for each in files if each.on_disk is not OnDisk.SAME]
+    yield from _before_prompt(((e.name, e) for e in harmed), typed, "restored-before", suggest)
     if any(each.newest for each in files):
         yield one_line(f"The newest of each: {suggest('restore', typed, '--to', 'restored')}")
 
 
+def _first_rows(files: list[KnownFile]) -> list[KnownFile]:
+    """The last overwritten are among them, however many are missing or different."""
+    kept = [n for n, each in enumerate(files) if each.overwritten][:_FEW_OVERWRITTEN]
+    others = [n for n in range(min(len(files), _FEW_ROWS)) if n not in kept]
+    return [files[n] for n in sorted([*kept, *others][:_FEW_ROWS])]
+
+
+def _before_prompt(
+    files: Iterable[tuple[str, KnownFile | WrittenFile]], typed: str, to: str, suggest: Suggest
+) -> Iterator[str]:
+    times = {name: file.before_prompt_at for name, file in files if file.before_prompt_at}
+    if times:
+        time = max(times.values())
+        names = some(name for name in times if times[name] == time)
+        command = suggest("restore", typed, "--at", f"{time:%Y-%m-%dT%H:%M:%SZ}", "--to", to)
+        yield one_line(f"The folder before the last prompt that changed {names}: {command}")
+
+
 def _file_row(file: KnownFile) -> list[Cell]:
     state = file.on_disk.value if file.on_disk is not OnDisk.UNKNOWN else "deleted" * file.deleted
-    return [file.name, state, file.versions, _time(file.time)]
+    return [
+        file.name,
+        "overwritten" if file.overwritten else state,
+        file.versions,
+        _time(file.time),
+    ]
 
 
-def render_restoration(done: Restoration, *, everything: bool) -> Iterator[str]:
-    yield from _restored_folder(done, everything) if done.is_folder else _restored_file(done)
-    if not done.searched_everywhere:
-        yield _NOT_SEARCHED
+def render_restoration(
+    done: Restoration, typed: str | None, suggest: Suggest, *, everything: bool
+) -> Iterator[str]:
+    if done.is_folder:
+        yield from _restored_folder(done, typed or ".", suggest, everything)
+    else:
+        yield from map(one_line, _restored_file(done, typed or "--unnamed", suggest))
+    yield from _limits(done)
 
 
-def _restored_file(done: Restoration) -> Iterator[str]:
+def _restored_file(done: Restoration, typed: str, suggest: Suggest) -> Iterator[str]:
     (file,) = done.written
     when = f"{_time(file.time)} UTC" if file.time else "undated"
     yield one_line(
         f"Wrote {shown_place(str(file.path))}: version {file.version[:_SHORT_ID]}, {when}, "
         f"{size(file.bytes)}, {file.grade}."
     )
-    if file.on_disk:
+    if file.alternative:
+        command = _version_command(typed, file.alternative, f"{file.path}.other", suggest)
+        yield f"{file.cautions[0]} To get that text: {command}"
+    if file.before_prompt:
+        command = _version_command(typed, file.before_prompt, f"{file.path}.before", suggest)
+        yield f"The agent wrote this text. For the one from before that prompt: {command}"
+    elif file.on_disk:
         yield "The file holds the same now. For an earlier text, give --version or --at."
-    yield from map(one_line, (*file.cautions, *file.notes))
+    if file.first_found:
+        yield "No record is that early, so this is the file as it was first found."
+    yield from (*file.cautions[bool(file.alternative) :], *file.notes)
 
 
-def _restored_folder(done: Restoration, everything: bool) -> Iterator[str]:
+def _restored_folder(
+    done: Restoration, typed: str, suggest: Suggest, everything: bool
+) -> Iterator[str]:
     written, kinds = done.written, Counter(each.kind for each in done.omitted)
     grades = ", ".join(f"{n:,} {grade}" for grade, n in Counter(e.grade for e in written).items())
     when = f", as of {_time(done.at)} UTC" if done.at else ""
@@ -186,12 +264,27 @@ def _restored_folder(done: Restoration, everything: bool) -> Iterator[str]:
     )
     if there := kinds[Omission.ALREADY_THERE]:
         yield f"{count(there, 'file was', 'files were')} there already."
-    cautions = [
-        f"{each.path.relative_to(done.destination).as_posix()}: {caution}"
-        for each in written
-        for caution in each.cautions
+    named = [(each.path.relative_to(done.destination).as_posix(), each) for each in written]
+    doubts = [
+        f"{name}: {file.cautions[0]} To get that text: "
+        + _version_command(file.original or "", file.alternative, f"{file.path}.other", suggest)
+        for name, file in named
+        if file.alternative
     ]
+    yield from _few(doubts, everything)
+    if ruined := [(name, file) for name, file in named if file.before_prompt]:
+        yield one_line(
+            f"{count(len(ruined), 'file has', 'files have')} text that the agent wrote over an "
+            f"earlier one: {some(name for name, _ in ruined)}."
+        )
+        yield from _before_prompt(ruined, typed, "restored-before", suggest)
+    cautions = (f"{n}: {c}" for n, file in named for c in file.cautions[bool(file.alternative) :])
     yield from _few(cautions, everything)
+    if early := [name for name, file in named if file.first_found]:
+        yield one_line(
+            f"No record is that early for {count(len(early), 'file')}, written as first found: "
+            f"{some(early, len(early) if everything else _FEW_LINES)}."
+        )
     if omitted := [each for each in done.omitted if each.kind is not Omission.ALREADY_THERE]:
         shown = omitted if everything else omitted[:_FEW_ROWS]
         yield f"\nNot written: {count(len(omitted), 'file')}."

@@ -6,23 +6,27 @@ from contextlib import contextmanager
 from functools import cache, partial
 
 from cursorkit.chats.file_history.moves import MoveHistory, PastMove, inferred_moves
-from cursorkit.chats.file_history.target import FileTarget, NameTest
+from cursorkit.chats.file_history.spellings import spellings_of
+from cursorkit.chats.file_history.target import FileTarget, NamesakeTarget, NameTest
 from cursorkit.chats.matching_rows import find_candidates
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import CursorkitError, UnreadableError
 from cursorkit.format.file_versions import leftovers, review
 from cursorkit.format.file_versions.chat import ChatData
-from cursorkit.format.file_versions.model import FileMoment, Locate, Phase, Sighting
-from cursorkit.format.file_versions.on_disk import ProfileData, ProfileDirectories, UnsavedEditors
+from cursorkit.format.file_versions.model import FileMoment, Grade, Locate, Phase, Sighting
+from cursorkit.format.file_versions.on_disk import ProfileData, ProfileDirectories
 from cursorkit.format.file_versions.sources import CHAT_SOURCES, PROFILE_SOURCES
 from cursorkit.format.model import Conversation, Source
 from cursorkit.format.stores.editor import tables_of
 from cursorkit.format.tables import DISK_KV
 from cursorkit.paths.location import Location
 from cursorkit.paths.platform import Platform
+from cursorkit.sources.archive import enclosing_archive, read_description
+from cursorkit.sources.layout import Layout
 from cursorkit.text.wording import some
 
 Read = Callable[[], Iterator[Sighting]]
+_MASKED = "The archive is redacted, and a secret was masked in this text or in its base."
 
 
 class Gathering:
@@ -32,6 +36,7 @@ class Gathering:
         self._profile, self._containing = profile, containing
         self.sightings: list[Sighting] = []
         self.searched_everywhere = False
+        self._is_redacted = _is_redacted(profile.layout)
         self._reads: dict[str, Read] = {}
         self._requests: dict[str, tuple[FileMoment, FileMoment]] = {}
         self._pending: dict[str, list[Source]] = defaultdict(list)
@@ -44,10 +49,16 @@ class Gathering:
         profile, catalog = self._profile, self._profile.catalog
         chats, database = list(catalog.conversations.values()), profile.global_database
         folders = {chat.location for chat in chats}
-        folders = {each for each in folders if _overlaps(each, place, catalog.platform)}
+        spellings = spellings_of(catalog, place)
+        folders = {
+            each
+            for each in folders
+            for s in spellings
+            if _overlaps(each, s.stored, catalog.platform)
+        }
         near = (chat for chat in chats if chat.location in folders)
         moves = [*moves, *inferred_moves(profile.chats, near, moves)]
-        target = FileTarget(catalog, place, MoveHistory(moves, catalog.platform))
+        target = FileTarget(catalog, spellings, MoveHistory(moves, catalog.platform))
         everywhere = everywhere or database is None or database.is_small
         wanted = {chat.id for chat in chats if target.holds(chat) or chat.versions}
         wanted |= self._reviewing_chats(target)
@@ -79,6 +90,14 @@ class Gathering:
                 f"versions of {some(sorted(target.unresolved))}."
             )
 
+    def add_namesakes(self, target: NamesakeTarget) -> None:
+        chats = self._profile.catalog.conversations.values()
+        wanted = {chat.id for chat in chats if target.holds(chat)} | self._reviewing_chats(target)
+        wanted |= self._naming([chat for chat in chats if chat.id not in wanted], target.by_name)
+        self._add_chats(target, wanted)
+        for source in PROFILE_SOURCES:
+            self._add(partial(source.sightings, self._profile_data(target)))
+
     def add_unnamed(self) -> None:
         profile = self._profile
         with self._surviving_damage():
@@ -87,9 +106,8 @@ class Gathering:
                     leftovers.uncited_contents(database, profile.progress)
                 ):
                     self._add(partial(leftovers.content_sighting, database, key, number))
-        self._add(
-            partial(UnsavedEditors().untitled, ProfileDirectories(profile.layout, profile.warnings))
-        )
+        for source in PROFILE_SOURCES:
+            self._add(partial(source.unnamed, ProfileDirectories(profile.layout, profile.warnings)))
         self.searched_everywhere = True
 
     def texts(self, digests: Iterable[str]) -> Iterator[tuple[str, bytes]]:
@@ -128,6 +146,9 @@ class Gathering:
                 if seen.text:
                     self._reads.setdefault(seen.text.sha256, read)
                     seen.text = seen.text.without_data()
+                    if seen.has_mask and self._is_redacted:
+                        earlier = () if seen.is_whole else seen.notes
+                        seen.grade, seen.notes = Grade.PARTIAL, (_MASKED, *earlier)
                 found.append(seen)
         self.sightings += _without_repeats(found)
 
@@ -186,6 +207,15 @@ class Gathering:
         for source in CHAT_SOURCES:
             yield from source.sightings(data)
         self._requests.update(data.requests)
+
+
+def _is_redacted(layout: Layout) -> bool:
+    """Also if only a part of the archive was given."""
+    root = enclosing_archive(layout.root)
+    try:
+        return root is not None and read_description(root).is_redacted
+    except CursorkitError:
+        return True
 
 
 def _event(seen: Sighting) -> tuple[object, ...]:

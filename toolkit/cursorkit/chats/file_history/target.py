@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 
 from cursorkit.chats.catalog import Catalog
 from cursorkit.chats.file_history.moves import MoveHistory
+from cursorkit.chats.file_history.spellings import Spelling
 from cursorkit.chats.file_paths import PathResolver
 from cursorkit.format.file_versions.calls import may_hide_path
 from cursorkit.format.file_versions.model import FileMoment, Locate
@@ -28,7 +29,7 @@ class NameTest:
     def of(cls, groups: Sequence[Sequence[Location]], platform: Platform) -> "NameTest":
         folds = platform is not Platform.LINUX
         words = [dict.fromkeys(_word(each.name, folds) for each in group) for group in groups]
-        return cls([[*filter(None, each)] for each in words], folds)
+        return cls([*dict.fromkeys(tuple(filter(None, each)) for each in words)], folds)
 
     def __call__(self, data: bytes) -> bool:
         data = data.lower() if self.folds else data
@@ -52,7 +53,8 @@ def _word(name: str, folds: bool) -> bytes:
 
 
 class FileTarget:
-    def __init__(self, catalog: Catalog, place: Location, moves: MoveHistory) -> None:
+    def __init__(self, catalog: Catalog, spellings: Sequence[Spelling], moves: MoveHistory) -> None:
+        place, self._spellings = spellings[0].stored, spellings
         self.place, self._moves, self._platform = place, moves, catalog.platform
         self._workspaces = catalog.workspaces
         self._resolver = PathResolver(catalog)
@@ -62,15 +64,14 @@ class FileTarget:
             partial(Location.contains, platform=self._platform)
         )
         around = {chat.location for chat in catalog.conversations.values()}
-        roots = [each for each in around if each and self._contains(each, place)]
-        self.root = max(roots, key=lambda each: len(each.segments), default=place)
-        """Its project. A chat that works elsewhere has to name this too."""
-        earlier = moves.earlier(place)
-        names = [[place], *([each] for each, _ in earlier)]
-        self.by_name = NameTest.of(names, self._platform)
-        self.by_path = NameTest.of(
-            [[self.root, place], *(e[::-1] for e in earlier)], self._platform
-        )
+        self._roots: list[tuple[Location, Location]] = []
+        """Each spelling, after its project. A chat that works elsewhere has to name that too."""
+        for stored, _ in spellings:
+            roots = [each for each in around if each and self._contains(each, stored)]
+            self._roots.append((max(roots, key=lambda e: len(e.segments), default=stored), stored))
+        paths = [*self._roots, *(e[::-1] for stored, _ in spellings for e in moves.earlier(stored))]
+        self.by_name = NameTest.of([[each] for _, each in paths], self._platform)
+        self.by_path = NameTest.of(paths, self._platform)
 
     def is_around(self, chat: Conversation) -> bool:
         """Whether its project may be the chat's own, which a relative path need not name."""
@@ -78,10 +79,20 @@ class FileTarget:
         workspace = self._workspaces.get(chat.workspace_id or "")
         if place is None or (workspace and workspace.is_file):
             return True
-        return self._contains(place, self.place) or self._contains(self.root, place)
+        return any(
+            self._contains(place, each) or self._contains(root, place) for root, each in self._roots
+        )
 
     def holds(self, chat: Conversation) -> bool:
-        return chat.location is not None and self._contains(self.place, chat.location)
+        return chat.location is not None and self._wanted(chat.location) is not None
+
+    def _wanted(self, place: Location) -> Location | None:
+        """In the spelling that was asked for. None if it lies elsewhere."""
+        for stored, shown in self._spellings:
+            if self._contains(stored, place):
+                rest = place.segments[len(stored.segments) :]
+                return place if stored == shown else shown.join(*rest)
+        return None
 
     def locator(self, chat: Conversation) -> Locate:
         platform = self._platform
@@ -101,10 +112,32 @@ class FileTarget:
             if place and self._moves.moves and not is_relative:
                 time = moment.not_before or chat.created_at
                 place = self._moves.today(place, chat, time, is_link=is_link)
-            return place if place and self._contains(self.place, place) else None
+            return place and self._wanted(place)
 
         return locate
 
     def locator_at(self, folder: Location | None) -> Locate:
         """For what belongs to no chat."""
         return self.locator(Conversation("", location=folder))
+
+
+class NamesakeTarget(FileTarget):
+    """Whatever lies at or under the same name in any folder, or under one of `folders`."""
+
+    def __init__(
+        self, catalog: Catalog, place: Location, folders: Sequence[Location], moves: MoveHistory
+    ) -> None:
+        super().__init__(catalog, [Spelling(each, each) for each in (place, *folders)], moves)
+        self.by_path = self.by_name
+
+    def namesake(self, place: Location) -> Location | None:
+        """The path that it is wanted for: itself, or a folder above it."""
+        for folder, _ in self._spellings[1:]:
+            if self._contains(folder, place):
+                return folder
+        name, segments = self._platform.fold(self.place.name), place.segments
+        ends = [n for n, each in enumerate(segments, 1) if self._platform.fold(each) == name]
+        return place.with_segments(segments[: ends[-1]]) if ends else None
+
+    def _wanted(self, place: Location) -> Location | None:
+        return place if self.namesake(place) else None

@@ -6,14 +6,13 @@ from dataclasses import replace
 from cursorkit.chats.file_history.history import DistinctText
 from cursorkit.chats.profile import Profile
 from cursorkit.commands.files.lookup import PathLookup, version_id
-from cursorkit.commands.files.model import FileVersions, LostVersion, OnDisk
+from cursorkit.commands.files.model import FileVersions, KnownFile, LostVersion, OnDisk
 from cursorkit.errors import CursorkitError, UsageError
 from cursorkit.format.code_changes import unified_diff
 from cursorkit.format.file_versions.model import LONG_AGO
 from cursorkit.system.files import read_small
 from cursorkit.text.jsontext import to_text
 
-_STATES = list(OnDisk)
 _FIRST_BYTES = 2000
 
 
@@ -51,7 +50,9 @@ def list_file_versions(
     history = lookup.only()
     files = [lookup.summary(history)] if lookup.place else []
     versions, searched = lookup.versions(history, chosen), lookup.gathering.searched_everywhere
-    return FileVersions(lookup.shown, False, files, versions, [], searched, text=text)
+    return FileVersions(
+        lookup.shown, False, files, versions, [], searched, text=text, chats_only=lookup.chats_only
+    )
 
 
 def _listing(lookup: PathLookup) -> FileVersions:
@@ -68,7 +69,7 @@ def _listing(lookup: PathLookup) -> FileVersions:
         ]
     files = [lookup.summary(each) for each in found if each.place]
     files.sort(key=lambda file: file.time or LONG_AGO, reverse=True)
-    files.sort(key=lambda file: (_STATES.index(file.on_disk), not file.versions, not file.deleted))
+    files.sort(key=_urgency)
     lost = [
         LostVersion(
             lookup.path_of(history),
@@ -83,8 +84,22 @@ def _listing(lookup: PathLookup) -> FileVersions:
     ]
     searched = lookup.gathering.searched_everywhere
     return FileVersions(
-        lookup.shown, lookup.is_folder, files, versions, lost, searched, lookup.moved_to
+        lookup.shown,
+        lookup.is_folder,
+        files,
+        versions,
+        lost,
+        searched,
+        lookup.moved_to,
+        namesakes=lookup.namesakes(),
+        chats_only=lookup.chats_only,
     )
+
+
+def _urgency(file: KnownFile) -> tuple[int, bool, bool]:
+    groups = [file.on_disk is OnDisk.MISSING, file.on_disk is OnDisk.DIFFERENT, file.overwritten]
+    group = [*groups, file.on_disk is OnDisk.UNKNOWN, True].index(True)
+    return group, not file.versions, not file.deleted
 
 
 def _diff(lookup: PathLookup, old: DistinctText, new: DistinctText | None = None) -> str:

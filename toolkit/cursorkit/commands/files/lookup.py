@@ -9,13 +9,15 @@ from cursorkit.change.journal import list_journals
 from cursorkit.chats.file_history.gathering import Gathering
 from cursorkit.chats.file_history.history import DistinctText, FileHistory, histories
 from cursorkit.chats.file_history.moves import MoveHistory, PastMove
+from cursorkit.chats.file_history.namesakes import find_namesakes
 from cursorkit.chats.profile import Profile
-from cursorkit.commands.files.model import FileVersion, KnownFile, OnDisk
+from cursorkit.commands.files.model import CHATS_ONLY, FileVersion, KnownFile, OnDisk
 from cursorkit.errors import CursorkitError, UsageError
 from cursorkit.format.model import Conversation
 from cursorkit.paths.location import Location, parse_uri
 from cursorkit.secrets.masking import Masker
 from cursorkit.sources.folders import FolderStatus
+from cursorkit.sources.layout import DataKind
 from cursorkit.system.files import is_within
 from cursorkit.system.hashing import hash_file
 from cursorkit.text.jsontext import to_bytes
@@ -56,6 +58,7 @@ class PathLookup:
         self._profile, self._catalog = profile, profile.catalog
         self.place = None if path is None else self._catalog.folders.parse(os.fspath(path))
         self.shown = self._catalog.display(self.place)
+        self.chats_only = profile.layout.kind in (DataKind.ARCHIVE, DataKind.FILE)
         self.gathering = Gathering(profile, to_bytes(containing))
         self._moves = _journalled_moves(profile)
         self._disk_digest = cache(self._hash_on_disk)
@@ -95,6 +98,12 @@ class PathLookup:
         now = self.place and moves.today(self.place, Conversation(""), None, is_link=False)
         return None if self.histories or now == self.place else self._catalog.display(now)
 
+    def namesakes(self) -> list[str]:
+        if self.place is None or self.histories or self.moved_to:
+            return []
+        found = find_namesakes(self._profile, self.place, self._moves)
+        return [each.display(self._catalog.platform) for each in found]
+
     def only(self) -> FileHistory:
         """Raises unless the path is a file with a history."""
         if self.is_folder:
@@ -110,10 +119,18 @@ class PathLookup:
             raise CursorkitError("Cursor kept no text that nothing names.")
         if moved := self.moved_to:
             raise CursorkitError(f"{self.shown} was migrated. See: {command('files', moved)}")
-        raise CursorkitError(
-            f"Cursor kept no version of {self.shown}. Check the path with: "
-            f"{command('files', self._catalog.display(self.place.parent))}"
+        absent = (
+            f"This data has no version of {self.shown}. {CHATS_ONLY}"
+            if self.chats_only
+            else f"Cursor kept no version of {self.shown}."
         )
+        if namesakes := self.namesakes():
+            raise CursorkitError(
+                f"{absent} There are versions of {some(namesakes)}. Give that path. If the folder "
+                f"was renamed or moved, its history follows after: {command('migrate')}"
+            )
+        parent = self._catalog.display(self.place.parent)
+        raise CursorkitError(f"{absent} Check the path with: {command('files', parent)}")
 
     def find(self, name: str) -> DistinctText:
         """By its id, the start of that, or `newest`."""
@@ -164,6 +181,9 @@ class PathLookup:
         elif newest and self._disk_digest(history) is not None:
             state = OnDisk.SAME if self.is_on_disk(history, newest) else OnDisk.DIFFERENT
         times = (each.moment.time for each in (*(t.seen for t in history.texts), *history.lost))
+        change = history.last_prompted
+        before = history.text_of(change.before) if change and change.before.text else None
+        is_present = state in (OnDisk.SAME, OnDisk.UNKNOWN) and not history.is_deleted
         return KnownFile(
             self.path_of(history) or "",
             self.name_of(history),
@@ -172,6 +192,9 @@ class PathLookup:
             version_id(newest) if newest else None,
             newest.seen.moment.time if newest else max(filter(None, times), default=None),
             history.is_deleted,
+            bool(is_present and newest and history.replaced_by(newest)),
+            version_id(before) if before else None,
+            change.start if change and before else None,
         )
 
     @cached_property

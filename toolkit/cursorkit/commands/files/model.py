@@ -8,6 +8,11 @@ from pathlib import Path
 from cursorkit.format.file_versions.model import Grade, VersionSource
 from cursorkit.format.model import Source
 
+CHATS_ONLY = (
+    "An archive or a lone database has no local history, unsaved editors or checkpoint folders. "
+    "The whole profile, or a snapshot, may have more."
+)
+
 
 class OnDisk(StrEnum):
     """How a file compares now with its newest whole version."""
@@ -76,6 +81,12 @@ class KnownFile:
     time: datetime | None
     deleted: bool
     """The last record says that it did not exist."""
+    overwritten: bool = False
+    """Its present text is one that the agent wrote over `before_prompt`."""
+    before_prompt: str | None = None
+    """The version from before the latest prompt that changed it."""
+    before_prompt_at: datetime | None = None
+    """The time to give `restore` for the tree from before that prompt."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +96,7 @@ class FileVersions:
     path: str | None
     is_folder: bool
     files: list[KnownFile]
-    """Those that are missing or different come first, and of those the last changed."""
+    """The missing, the different and the overwritten come first, and of each the last changed."""
     versions: list[FileVersion]
     """File by file, newest first."""
     lost: list[LostVersion]
@@ -95,6 +106,10 @@ class FileVersions:
     """Where `migrate` took this path, if it has no history of its own."""
     text: str | None = None
     """The version or the diff that was asked for."""
+    namesakes: list[str] = field(default_factory=list)
+    """If it has no history: the paths of that name, or the folder's former one, that have."""
+    chats_only: bool = False
+    """The data is an archive or a lone database, which lacks the sources outside chats."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +127,14 @@ class WrittenFile:
     notes: list[str]
     cautions: list[str]
     """Why it may not be the version that was meant."""
+    alternative: str | None = None
+    """Another version that it may have held at that time. The first caution is about this."""
+    first_found: bool = False
+    """No record is as early as the time that was asked for, so this is the first known text."""
+    before_prompt: str | None = None
+    """If this is the agent's text, from the latest prompt that changed it: the one before that."""
+    before_prompt_at: datetime | None = None
+    """The time to give `restore` for the tree from before that prompt."""
 
 
 class Omission(StrEnum):
@@ -147,3 +170,5 @@ class Restoration:
     written: list[WrittenFile] = field(default_factory=list)
     omitted: list[OmittedFile] = field(default_factory=list)
     searched_everywhere: bool = True
+    chats_only: bool = False
+    """The data is an archive or a lone database, which lacks the sources outside chats."""

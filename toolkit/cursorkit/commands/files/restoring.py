@@ -9,7 +9,13 @@ from cursorkit.chats.file_history.history import DistinctText, FileHistory
 from cursorkit.chats.profile import Profile
 from cursorkit.commands.files.destination import NotWrittenError, RestoreTarget, check_destination
 from cursorkit.commands.files.lookup import PathLookup, version_id
-from cursorkit.commands.files.model import Omission, OmittedFile, Restoration, WrittenFile
+from cursorkit.commands.files.model import (
+    CHATS_ONLY,
+    Omission,
+    OmittedFile,
+    Restoration,
+    WrittenFile,
+)
 from cursorkit.errors import CursorkitError, UsageError
 from cursorkit.format.file_versions.model import Sighting
 from cursorkit.system.copying import create_private
@@ -23,6 +29,8 @@ class _Choice:
     text: DistinctText
     cautions: list[str] = field(default_factory=list)
     was_on_disk: bool = False
+    alternative: str | None = None
+    first_found: bool = False
 
 
 def restore_files(
@@ -49,7 +57,14 @@ def restore_files(
     lookup, target = PathLookup(profile, path, everywhere=everywhere), absolute_path(to)
     lookup.require_any()
     result = Restoration(
-        lookup.shown, target, lookup.is_folder, at, [], [], lookup.gathering.searched_everywhere
+        lookup.shown,
+        target,
+        lookup.is_folder,
+        at,
+        [],
+        [],
+        lookup.gathering.searched_everywhere,
+        lookup.chats_only,
     )
     choices = []
     for history in lookup.histories:
@@ -67,6 +82,7 @@ def restore_files(
         except NotWrittenError as error:
             _omit(profile, lookup, result, history, error)
             continue
+        replaced, change = history.replaced_by(text), history.last_prompted
         result.written.append(
             WrittenFile(
                 file,
@@ -78,6 +94,10 @@ def restore_files(
                 choice.was_on_disk,
                 list(text.best.notes),
                 choice.cautions,
+                choice.alternative,
+                choice.first_found,
+                version_id(replaced) if replaced else None,
+                change.start if change and replaced else None,
             )
         )
         profile.progress("Writing files", done, len(choices))
@@ -107,7 +127,10 @@ def _omit(
     if not lookup.is_folder:
         listing = profile.layout.command("files", lookup.shown or "--unnamed")
         advice = "" if error.kind is Omission.UNWRITABLE else f" See: {listing}"
-        raise CursorkitError(f"Can't restore {lookup.shown or 'that text'}: {error}.{advice}")
+        scope = f" {CHATS_ONLY}" if advice and lookup.chats_only else ""
+        raise CursorkitError(
+            f"Can't restore {lookup.shown or 'that text'}: {error}.{scope}{advice}"
+        )
     path, name = lookup.path_of(history) or "", lookup.name_of(history)
     result.omitted.append(OmittedFile(path, name, error.kind, str(error)))
     if error.kind is Omission.UNWRITABLE:  # which makes the result partial
@@ -127,24 +150,25 @@ def _named(lookup: PathLookup, name: str) -> _Choice:
 
 def _choose(history: FileHistory, at: datetime | None) -> _Choice:
     seen = history.at(at) if at else history.newest()
+    is_known_then = bool(seen and at and seen.moment.not_before and seen.order[0] <= at)
+    other = history.found_after(seen) if seen and is_known_then else None
+    other_id = version_id(history.text_of(other)) if other else None
     if seen and seen.is_absence and at and not history.missed(seen, at):
-        raise NotWrittenError(Omission.DID_NOT_EXIST, "it did not exist then")
+        unless = f", unless it was already {other_id}, found {_when(other)}" if other else ""
+        raise NotWrittenError(Omission.DID_NOT_EXIST, f"it did not exist then{unless}")
     if seen is None or seen.is_absence:
         raise _why_not(history, at)
-    choice = _Choice(history, history.text_of(seen))
+    choice = _Choice(history, history.text_of(seen), alternative=other_id)
+    if other:
+        choice.cautions.append(
+            f"This may be out of date. The file had other text ({other_id}) {_when(other)}, and "
+            "nothing records when that was written."
+        )
     if missed := history.missed(seen, at):
         edits = count(len(missed), "later edit")
         choice.cautions.append(f"No whole text is stored of {edits}, the last {_when(missed[-1])}.")
-    if at and seen.order[0] > at:
-        choice.cautions.append(
-            f"Nothing is that early. This is how it was first found, {_when(seen)}."
-        )
-    elif at and (found := history.found_after(seen)):
-        choice.cautions.append(
-            f"It was next found as {version_id(history.text_of(found))}, {_when(found)}, and may "
-            "have been that already."
-        )
-    if at and seen.moment.time is None:
+    choice.first_found = bool(at and not is_known_then and not history.before_prompt_at(at))
+    if at and seen.moment.time is None and not choice.first_found:
         choice.cautions.append("Its time is not recorded, only its place in its chat.")
     undated = [
         each
@@ -164,7 +188,10 @@ def _when(seen: Sighting) -> str:
 
 def _why_not(history: FileHistory, at: datetime | None) -> NotWrittenError:
     if at and history.newest():
-        return NotWrittenError(Omission.NO_TEXT, "no whole version is known for that time")
+        return NotWrittenError(
+            Omission.NO_TEXT,
+            "no whole version is known for that time, only from after the agent changed it",
+        )
     if any(each.is_whole for each in history.texts):
         return NotWrittenError(Omission.NEVER_APPLIED, "its only whole versions were never applied")
     if history.texts:

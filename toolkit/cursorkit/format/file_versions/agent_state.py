@@ -28,6 +28,7 @@ class AgentStateTexts(ChatSource):
 
     def _steps(self, chat: ChatData, state: AgentState) -> Iterator[Sighting]:
         blobs, last = state.blobs(), FileMoment(not_before=chat.started, chat_id=chat.id)
+        turn = 0
         for step in state.calls():
             if isinstance(step, BadJsonError):
                 if not chat.record:  # the editor's own rows have the same calls
@@ -37,8 +38,10 @@ class AgentStateTexts(ChatSource):
             known = chat.moment_of(name) or chat.moment_of(step.step.hex())
             position = (last.position[0], last.position[1] + 1)
             prompt = step.prompt[:LONGEST_PROMPT] or None
+            # A step tells only its prompt's text. Messages count their turns upwards.
+            turn -= prompt != last.prompt
             last = known or FileMoment(
-                time, time or last.not_before, position, chat.id, None, prompt, name or None
+                time, time or last.not_before, position, chat.id, None, prompt, name or None, turn
             )
             try:
                 for seen in step_sightings(step, last, chat.locate, blobs):

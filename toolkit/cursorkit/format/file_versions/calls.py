@@ -21,7 +21,7 @@ from cursorkit.format.state.blob_source import BlobSource
 from cursorkit.format.state.calls import file_path, file_result
 from cursorkit.format.tables import DISK_KV
 from cursorkit.format.texts import ENCODED_MEMBER, decode_member
-from cursorkit.format.tool_calls import Act, Outcome, act_of, outcome_of, paths_of
+from cursorkit.format.tool_calls import UNSUCCESSFUL, Act, Outcome, act_of, outcome_of, paths_of
 from cursorkit.paths.location import Location
 from cursorkit.text.bytesearch import contains
 from cursorkit.text.jsontext import BadJsonError, Json, as_dict, as_text, dig, to_bytes, try_parse
@@ -29,6 +29,8 @@ from cursorkit.text.protobuf import Fields, NotProtobufError
 
 NOT_ITS_HASH = "It does not match the hash that it is stored under."
 NO_OUTCOME = "Whether it was applied is not recorded."
+_UNFINISHED = "The call did not finish, so its text may be cut short."
+_FINISHED = ("completed", "success", "rejected")
 _ACTS = (Act.READ, Act.CHANGE, Act.DELETE)
 _WRITES = re.compile(r"(write|write_?file|create_?file)(_v\d+)?", re.IGNORECASE)
 _BEFORE = ("contentsBeforeEdit", "beforeFullFileContent")
@@ -54,6 +56,8 @@ class FileCall:
     moment: FileMoment
     result: dict[str, Json]
     content: Callable[[Json], tuple[bytes, bool]] | None = None
+    is_in_model_message: bool = False
+    """As in a transcript. That form has no status, and holds the arguments parsed, so whole."""
 
     def __post_init__(self) -> None:
         self._arguments = as_dict(self.call.raw_arguments) | as_dict(self.call.arguments)
@@ -62,6 +66,12 @@ class FileCall:
             self._outcome = Outcome.REJECTED
         elif self.result.get("applyFailed") or self.result.get("fileNotFound"):
             self._outcome = Outcome.FAILED
+        status = self.call.status
+        self._is_finished = status in _FINISHED if status else self.is_in_model_message
+        if status and self._outcome in (Outcome.UNKNOWN, Outcome.CANCELLED):
+            self._is_finished = False
+        elif status and not self._is_finished and self._outcome not in UNSUCCESSFUL:
+            self._outcome = Outcome.UNKNOWN  # one that is under way can have a result already
         self._applied: bool | None = self._outcome in (Outcome.SUCCEEDED, Outcome.COMPLETED)
         if self._outcome is Outcome.UNKNOWN:
             self._applied = None
@@ -92,22 +102,23 @@ class FileCall:
         seen = self._sighting(VersionSource.WRITE if is_write else VersionSource.EDIT, Phase.AFTER)
         seen.applied = self._applied
         seen.notes += (NO_OUTCOME,) if self._applied is None else ()
-        if self._fill(seen, "afterContentId", _first_text(self.result, _AFTER)):
+        if self._fill(
+            seen, "afterContentId", _first_text(self.result, _AFTER), is_vouched=self._is_finished
+        ):
             return seen
         seen.is_fallback = True
         sent = _first_text(self._arguments, (*_AFTER, *(("contents", "content") * is_write)))
-        is_pending = self._outcome is Outcome.UNKNOWN and self.call.status
-        if sent is not None and (is_pending or self._outcome is Outcome.CANCELLED):
-            return seen.in_part(sent, "The call did not finish, so its text may be cut short.")
         if sent is not None:
-            return seen.holding(sent)
+            return seen.holding(sent) if self._is_finished else seen.in_part(sent, _UNFINISHED)
         if fragment := _first_text(self._arguments, _FRAGMENTS):
             return seen.in_part(fragment, "Only a fragment of the edit is stored.")
         return (
             None if self._applied is False else seen.lost("the edit did not store the file's text")
         )
 
-    def _fill(self, seen: Sighting, cited: str, inline: bytes | None) -> bool:
+    def _fill(
+        self, seen: Sighting, cited: str, inline: bytes | None, *, is_vouched: bool = True
+    ) -> bool:
         """From the row that the result cites, or else the text that it holds."""
         if self.content and self.result.get(cited):
             try:
@@ -123,7 +134,7 @@ class FileCall:
             return False
         if self.result.get("eolSequence") == "\r\n" and b"\r" not in inline:
             inline = inline.replace(b"\n", b"\r\n")
-        return bool(seen.holding(inline))
+        return bool(seen.holding(inline) if is_vouched else seen.in_part(inline, _UNFINISHED))
 
     def _deletion(self) -> Iterator[Sighting]:
         seen, data = (
@@ -236,7 +247,9 @@ def _file_calls(
         )
         if each_act is not Act.READ:
             chat.note_edit(place, moment)
-        yield FileCall(call, each_act, place, stored_in, moment, result, chat.content)
+        yield FileCall(
+            call, each_act, place, stored_in, moment, result, chat.content, "role" in message
+        )
 
 
 def _paths(call: ToolCall, act: Act, stored: Json) -> tuple[list[tuple[Act, str]], bool]:

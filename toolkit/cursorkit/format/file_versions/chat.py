@@ -53,6 +53,7 @@ class ChatData:
         """Each with its stored value, and whether it is from a further copy. Notes the moments."""
         for number, copy in enumerate(self.copies):
             clock, prompt, request = self.started, None, None
+            turn, asked_at = None, None
             for position, stored in enumerate(copy, 1):
                 message = parse_message(stored.value, self.id, stored.id, stored.source)
                 if message.gap:
@@ -63,12 +64,15 @@ class ChatData:
                 time, calls = message.created_at, message.tool_calls
                 if not stored.listed:  # such as one that restoring a checkpoint took back
                     clock, prompt, request = time, None, None
+                    turn, asked_at = None, None
                 clock = time or clock
                 if message.role == "user" and not calls:
-                    prompt = message.text[:LONGEST_PROMPT]
+                    prompt, turn, asked_at = message.text[:LONGEST_PROMPT], position, time
                     request = as_text(dig(stored.value, "requestId"))
                 event = (calls[0].id if calls else None) or message.id
-                moment = FileMoment(time, clock, (position, 0), self.id, message.id, prompt, event)
+                moment = FileMoment(
+                    time, clock, (position, 0), self.id, message.id, prompt, event, turn, asked_at
+                )
                 self._note(message, stored.value, moment, request)
                 yield message, stored.value, moment, number > 0
 

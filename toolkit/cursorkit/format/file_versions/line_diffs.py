@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from cursorkit.format.file_versions.model import holds_mask
 from cursorkit.text.jsontext import BadJsonError, Json, dig, to_bytes
 
 _LINE_END = re.compile(rb"\r\n|\r|\n")
@@ -25,7 +26,7 @@ class Hunk(NamedTuple):
 
 class BaseLines:
     def __init__(self, data: bytes) -> None:
-        self.data = data
+        self.data, self.has_mask = data, holds_mask(data)
         self._lines = _LINE_END.split(data) if b"\r" in data else data.split(b"\n")
         # The editor holds one ending for a file: the one that most of its lines have.
         self._ending = b"\r\n" if 2 * data.count(b"\r") > len(self._lines) - 1 else b"\n"

@@ -6,13 +6,16 @@ from datetime import UTC, datetime
 from enum import IntEnum, StrEnum
 from typing import NamedTuple, Protocol
 
+from cursorkit.format.credentials import HIDDEN
 from cursorkit.format.model import Source
 from cursorkit.paths.location import Location
+from cursorkit.text.bytesearch import contains
 from cursorkit.text.jsontext import Json, to_bytes
 
 LONG_AGO = datetime.min.replace(tzinfo=UTC)
 NO_ENCODING = "It was stored as text, so it comes back as UTF-8 whatever the file's encoding was."
 NO_LINE_ENDINGS = "Its line endings were not recorded, and may differ from the file's."
+_MASK = to_bytes(HIDDEN)
 
 
 class Grade(StrEnum):
@@ -62,6 +65,10 @@ class FileMoment(NamedTuple):
     prompt: str | None = None
     event: str | None = None
     """The same for all records of one tool call."""
+    turn: int | None = None
+    """The same for all that answers one prompt of its chat."""
+    asked_at: datetime | None = None
+    """When that prompt was sent, if that is stored."""
 
     @classmethod
     def at(cls, time: datetime | None) -> "FileMoment":
@@ -103,6 +110,8 @@ class Sighting:
     """Its moment is a guess, which counts only if nothing else dates the same text."""
     is_fallback: bool = False
     """It says nothing new if another record of the same event has the whole text."""
+    has_mask: bool = False
+    """It, or the base that it was built on, holds what `--redact` puts in place of a secret."""
 
     @property
     def is_whole(self) -> bool:
@@ -118,6 +127,7 @@ class Sighting:
 
     def holding(self, data: bytes, grade: Grade = Grade.EXACT, *notes: str) -> "Sighting":
         self.text, self.grade = FileText.of(data), grade
+        self.has_mask |= holds_mask(data)
         endings = (NO_LINE_ENDINGS,) if grade is Grade.REBUILT else ()
         self.notes = (*notes, *endings, *self.notes)
         return self
@@ -137,6 +147,10 @@ class Locate(Protocol):
 
         `migrate` rewrites a link, and leaves any other path as it was.
         """
+
+
+def holds_mask(data: bytes) -> bool:
+    return contains(data, _MASK)
 
 
 def text_bytes(value: Json) -> bytes | None:

@@ -4,6 +4,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -30,11 +31,22 @@ from cursorkit.paths.location import Location, parse_uri
 from cursorkit.reporting import Warnings
 from cursorkit.sources.layout import Layout
 from cursorkit.system.files import is_within, list_directory, may_exist, read_object, read_small
-from cursorkit.text.jsontext import BadJsonError, Json, as_list, as_text, dig, to_text
+from cursorkit.text.jsontext import (
+    BadJsonError,
+    Json,
+    as_dict,
+    as_list,
+    as_text,
+    dig,
+    to_text,
+    try_parse,
+)
 
 HISTORY, BACKUPS, CHECKPOINTS = "History", "Backups", "checkpoints"
 CHECKPOINT_KEEPERS = ("anysphere.cursor-commits", "anysphere.cursor-retrieval")
 _SAVED_COPY = re.compile(r"[A-Za-z0-9]{4}(\.[^.]*)?")
+_RESOURCE = re.compile(rb'"resource"\s*:\s*"(?:[^"\\]|\\.)*"')
+_ENTRY = re.compile(rb"\{[^{}]*\}")
 _LONGEST_HEADER = 40_000  # 10,000 characters
 _UNSAVED = "It was in an editor, and may never have been saved."
 
@@ -76,6 +88,10 @@ class ProfileSource(ABC):
     @abstractmethod
     def sightings(self, data: ProfileData) -> Iterator[Sighting]: ...
 
+    @abstractmethod
+    def unnamed(self, data: ProfileDirectories) -> Iterator[Sighting]:
+        """The texts that never had a file's name, or whose record of it is damaged."""
+
 
 def _unlinked(file: Path) -> Path:
     if os.path.islink(file):
@@ -102,34 +118,76 @@ def _modified(file: Path) -> datetime | None:
 
 class LocalHistory(ProfileSource):
     def sightings(self, data: ProfileData) -> Iterator[Sighting]:
-        user, locate = data.layout.user_directory, data.locate_in(None)
-        for directory in data.entries(user / HISTORY) if user else ():
-            if not may_exist(directory / HISTORY_ENTRIES):
-                continue
-            history = data.description(directory / HISTORY_ENTRIES)
+        locate = data.locate_in(None)
+        for directory, history, _ in self._histories(data):
             uri = history_resource(history)
-            if not (uri and parse_uri(uri) and (place := locate(uri, FileMoment(), is_link=True))):
-                continue
-            # An id is looked up among the files that are there, and never joined to a path.
-            files = {each.name: each for each in data.entries(directory)}
-            times = {
-                name: parse_time(entry.get("timestamp"))
-                for entry in as_list(history.get("entries"))
-                if (name := as_text(dig(entry, "id")))
-            }
-            unlisted = (n for n in files if n not in times and _SAVED_COPY.fullmatch(n))
-            times |= {name: _modified(files[name]) for name in unlisted}
-            for number, (name, time) in enumerate(times.items()):
-                stored_in = Source(files.get(name, directory / HISTORY_ENTRIES))
-                moment = FileMoment(time, time, (0, number))
-                seen = Sighting(place, VersionSource.LOCAL_HISTORY, stored_in, moment, Phase.AFTER)
-                seen.notes = ()
-                try:
-                    if name not in files:
-                        raise BadJsonError("its copy is no longer there")
-                    yield seen.holding(_read(files[name]))
-                except BadJsonError as error:
-                    yield seen.lost(error)
+            if uri and parse_uri(uri) and (place := locate(uri, FileMoment(), is_link=True)):
+                yield from self._copies(data, directory, history, place)
+
+    def unnamed(self, data: ProfileDirectories) -> Iterator[Sighting]:
+        for directory, history, is_intact in self._histories(data):
+            if not is_intact:
+                yield from self._copies(data, directory, history, None)
+
+    def _histories(self, data: ProfileDirectories) -> Iterator[tuple[Path, dict[str, Json], bool]]:
+        """Each directory, what can be read of its list, and whether that is intact."""
+        user = data.layout.user_directory
+        for directory in data.entries(user / HISTORY) if user else ():
+            file, history = directory / HISTORY_ENTRIES, {}
+            with suppress(UnreadableError):
+                history = read_object(_unlinked(file))
+            if history_resource(history):
+                yield directory, history, True
+            elif os.path.isdir(directory) and any(
+                _SAVED_COPY.fullmatch(each.name) for each in data.entries(directory)
+            ):
+                history = history or _salvaged(file)
+                named = "under their file's name and " * bool(history_resource(history))
+                data.warnings.add(
+                    f"{file} is damaged or missing. The copies beside it are listed {named}by: "
+                    f"{data.layout.command('files', '--unnamed')}"
+                )
+                yield directory, history, False
+            elif may_exist(file):
+                data.warnings.add(f"Skipped {file}: it is damaged, and has no copies beside it.")
+
+    def _copies(
+        self,
+        data: ProfileDirectories,
+        directory: Path,
+        history: dict[str, Json],
+        place: Location | None,
+    ) -> Iterator[Sighting]:
+        # An id is looked up among the files that are there, and never joined to a path.
+        files = {each.name: each for each in data.entries(directory)}
+        times = {
+            name: parse_time(entry.get("timestamp"))
+            for entry in as_list(history.get("entries"))
+            if (name := as_text(dig(entry, "id")))
+        }
+        unlisted = (n for n in files if n not in times and _SAVED_COPY.fullmatch(n))
+        times |= {name: _modified(files[name]) for name in unlisted}
+        for number, (name, time) in enumerate(times.items()):
+            stored_in = Source(files.get(name, directory / HISTORY_ENTRIES))
+            moment = FileMoment(time, time, (0, number))
+            seen = Sighting(place, VersionSource.LOCAL_HISTORY, stored_in, moment, Phase.AFTER)
+            seen.notes = ()
+            try:
+                if name not in files:
+                    raise BadJsonError("its copy is no longer there")
+                yield seen.holding(_read(files[name]))
+            except BadJsonError as error:
+                yield seen.lost(error)
+
+
+def _salvaged(file: Path) -> dict[str, Json]:
+    """The name and the entries that are still whole in a list that does not parse."""
+    try:
+        data = _read(file)
+    except BadJsonError:
+        return {}
+    named = as_dict(try_parse(b"{%s}" % match[0])) if (match := _RESOURCE.search(data)) else {}
+    return named | {"entries": [try_parse(each) for each in _ENTRY.findall(data)]}
 
 
 class UnsavedEditors(ProfileSource):
@@ -140,7 +198,7 @@ class UnsavedEditors(ProfileSource):
             if parse_uri(uri) and (place := locate(uri, moment, is_link=False)):
                 yield self._sighting(place, file)
 
-    def untitled(self, data: ProfileDirectories) -> Iterator[Sighting]:
+    def unnamed(self, data: ProfileDirectories) -> Iterator[Sighting]:
         backups = self._backups(data)
         return (self._sighting(None, file) for file, uri in backups if uri.startswith("untitled:"))
 
@@ -177,16 +235,38 @@ class UnsavedEditors(ProfileSource):
 
 class CheckpointFolders(ProfileSource):
     def sightings(self, data: ProfileData) -> Iterator[Sighting]:
+        for folder, about in self._folders(data):
+            yield from self._request(data, folder, about)
+
+    def unnamed(self, data: ProfileDirectories) -> Iterator[Sighting]:
+        for folder, about in self._folders(data):
+            for file in () if about else data.entries(folder / "files"):
+                moment = FileMoment.at(_modified(file))
+                seen = Sighting(None, VersionSource.CHECKPOINT_FOLDER, Source(file), moment)
+                try:
+                    if base := _read(file):
+                        yield seen.holding(base)
+                except BadJsonError as error:
+                    yield seen.lost(error)
+
+    def _folders(self, data: ProfileDirectories) -> Iterator[tuple[Path, dict[str, Json]]]:
+        """Each with its description, which is empty if that is damaged or missing."""
         user = data.layout.user_directory
         for keeper in CHECKPOINT_KEEPERS:
-            for folder in (
-                data.entries(user / "globalStorage" / keeper / CHECKPOINTS) if user else ()
-            ):
-                if may_exist(folder / "metadata.json"):
-                    yield from self._request(data, folder)
+            folders = data.entries(user / "globalStorage" / keeper / CHECKPOINTS) if user else ()
+            for folder in filter(os.path.isdir, folders):
+                file = folder / "metadata.json"
+                about = data.description(file) if may_exist(file) else {}
+                if not about and data.entries(folder / "files"):
+                    data.warnings.add(
+                        f"{file} is damaged or missing. The copies beside it are listed by: "
+                        f"{data.layout.command('files', '--unnamed')}"
+                    )
+                yield folder, about
 
-    def _request(self, data: ProfileData, folder: Path) -> Iterator[Sighting]:
-        about = data.description(folder / "metadata.json")
+    def _request(
+        self, data: ProfileData, folder: Path, about: dict[str, Json]
+    ) -> Iterator[Sighting]:
         alone = FileMoment.at(parse_time(about.get("startTrackingDateUnixMilliseconds")))
         first, last = data.requests.get(folder.name, (alone, alone))
         locate = data.locate_in(as_text(about.get("workspaceId")))

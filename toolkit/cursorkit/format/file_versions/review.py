@@ -38,7 +38,7 @@ from cursorkit.text.jsontext import (
 _BASES_KEPT = 32
 _APPLIED = ("accepted", "completed")
 _NEVER_APPLIED = ("rejected", "cancelled", "aborted")
-_UNFINISHED = ("generating", "applying", "cancelled", "aborted")
+_FINISHED = (*_APPLIED, "rejected")
 _TAKEN_BACK = "It is the work that restoring a checkpoint took back."
 
 
@@ -90,6 +90,7 @@ def _rebuilt(chat: ChatData, seen: Sighting, uri: str, diff: Json) -> Sighting:
                 chat.bases.clear()
             chat.bases[uri] = BaseLines(base.data or b"")
         data = chat.bases[uri].changed(review_hunks(diff))
+        seen.has_mask = chat.bases[uri].has_mask
         return seen.holding(data, Grade.REBUILT) if data or _existed(chat, uri, diff) else seen
     except BadJsonError as error:
         return seen.lost(error)
@@ -215,7 +216,7 @@ class CodeBlockDiffs(ChatSource):
         if (diff := diffs.get("newModelDiffWrtV0")) is not None:
             seen.notes += (NO_OUTCOME,) if seen.applied is None else ()
             text = _rebuilt(chat, seen, uri, diff).text
-            if text and status in _UNFINISHED:
+            if text and status not in _FINISHED:
                 seen.in_part(text.data or b"", "The edit did not finish.")
             yield seen
 
