@@ -38,7 +38,7 @@ EXPECTED = {
     "overwritten-file.sh": [
         r"1 missing",
         r"\n-    return round\(",
-        r"Wrote 2 files",
+        r"Wrote 3 files",
         r"\ndef total.*\n.*round",
         r"notes.md is back: Ask about VAT",
     ],
