@@ -21,7 +21,7 @@ from cursorkit.format.workspaces import cited_images
 from cursorkit.paths.location import Location
 from cursorkit.secrets.titles import masked_title
 from cursorkit.text.jsontext import BadJsonError, Json, dumps, to_bytes
-from cursorkit.text.wording import count
+from cursorkit.text.wording import count, some
 
 _CONFLICTS = {
     VersionComparison.OLDER: "the destination's copy is newer",
@@ -184,7 +184,8 @@ class ChatAdder:
         if result.absent_blobs:
             self._builder.note(
                 f"Chat {chat.id} cites {count(len(result.absent_blobs), 'blob')} absent from the "
-                "source. It can be read, but continuing it may fail."
+                f"source ({some(sorted(result.absent_blobs), 1)}). It can be read, but continuing "
+                "it may fail."
             )
         for note in result.notes:
             self._builder.note(note)
