@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -20,6 +21,7 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+gc.set_threshold(20_000)  # or the collector keeps walking the thousands of collected tests
 
 
 @pytest.fixture(autouse=True)

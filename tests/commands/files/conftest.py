@@ -4,7 +4,7 @@ from tests.commands.files.recording import PATH, Data
 
 
 @pytest.fixture
-def data(tmp_path, monkeypatch, quick_writes):
+def data(tmp_path, monkeypatch):
     """Another Linux machine's home, with one project."""
     data = Data(tmp_path / "theirs")
     monkeypatch.setenv("CURSORKIT_DATA", str(data.root))

@@ -11,7 +11,7 @@ from tests.commands.files.recording import Data, edit_step, sha
 from tests.format.agent_data import Blobs
 from tests.support import linux_only, uri
 
-pytestmark = [linux_only, pytest.mark.usefixtures("quick_writes")]
+pytestmark = linux_only
 ALL = {"edited", "by the agent", "saved", "unsaved", "checkpointed", "from afar"}
 
 

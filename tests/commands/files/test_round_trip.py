@@ -169,7 +169,7 @@ FORMS = [
 @pytest.mark.parametrize("record", FORMS)
 @settings(max_examples=int(os.environ.get("CURSORKIT_FILE_EXAMPLES", 4)))
 @given(edits=EDITS, ending=st.sampled_from(["\n", "\r\n"]))
-def test_every_version_comes_back(record, quick_writes, edits, ending):
+def test_every_version_comes_back(record, edits, ending):
     texts = edited(edits, "\n" if record is pending_edits else ending)
     with tempfile.TemporaryDirectory() as directory:
         data = Data(Path(directory, "home"))

@@ -117,7 +117,7 @@ def test_what_one_side_did_not_collect_is_not_called_added(sample, app, home, ru
     assert "Not compared" in run("diff", OLD_SNAPSHOT).stdout
 
 
-def test_configuration_that_moved_with_its_project_has_not_changed(app, home, run, quick_writes):
+def test_configuration_that_moved_with_its_project_has_not_changed(app, home, run):
     write(app / "AGENTS.md", "Hi")
     run("snapshot", "before")
     run("migrate", app, app.rename(home / "shop"), "--yes")
