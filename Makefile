@@ -11,7 +11,8 @@ test: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict toolkit
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/pytest -q -n auto
+	$(BIN)/python -m compileall -q toolkit
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 test-long: .venv/.dev
 	CURSORKIT_TEST_SEQUENCES=2000 CURSORKIT_TEST_ALL_POINTS=1 $(BIN)/pytest -q -n auto -rP \
