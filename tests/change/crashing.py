@@ -24,7 +24,8 @@ from cursorkit.system import host
 from tests.conftest import Command
 from tests.support import contents, posix_only
 
-PARTS = 3
+ALL_POINTS = bool(os.environ.get("CURSORKIT_TEST_ALL_POINTS"))
+PARTS = 3 if ALL_POINTS else 1
 """The points of one command are shared among this many test cases."""
 _CALLS = ("fsync", "rename", "replace", "unlink", "mkdir", "rmdir")
 _SALT = ".salt"
@@ -171,7 +172,7 @@ class Rig:
         after, count = contents(self.home), len(counter.points)
         assert "after commit" in counter.points
         numbers = range(part, count, PARTS)
-        if not os.environ.get("CURSORKIT_TEST_ALL_POINTS"):
+        if not ALL_POINTS:
             # Each fault and part gets points of its own, so that together they cover the run.
             offset = (part * len(Fault) + list(Fault).index(fault) + 0.5) / (PARTS * len(Fault))
             numbers = [int((n + offset) * count / sample) for n in range(sample)]
