@@ -253,7 +253,9 @@ class Machine(RuleBasedStateMachine):
                 return after == before.but(place=ids[new][0])
             if before.place == md5(old) and is_here and is_vacated:
                 return after == before.but(place=md5(new))
-            may_move = before.place is None or self.paths[before.place].is_relative_to(old)
+            # A command-line chat of a subfolder that is gone follows its parent to a new path.
+            is_unknown = not before.place or (before.kind == CLI and before.place not in self.paths)
+            may_move = is_unknown or self.paths[before.place].is_relative_to(old)
             is_moved = after.place in arrivals or before.kind == CLI
             return after == before or (may_move and is_moved and after.messages == before.messages)
 
