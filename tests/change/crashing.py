@@ -204,7 +204,8 @@ class Rig:
 
     def _finish(self, arguments, expected, where):
         code, output = invoke(arguments)
-        assert code == 0 or "nothing to undo" in output, f"{where}: {output}"
+        was_done = "nothing to undo" in output or "No chat has id" in output  # as after a prune
+        assert code == 0 or was_done, f"{where}: {output}"
         assert contents(self.home) == expected, f"{where}, then {arguments[0]}"
         assert "unfinished" not in Command()("log", *self._data).output.split(), where
 

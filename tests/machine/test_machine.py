@@ -137,7 +137,7 @@ class Machine(RuleBasedStateMachine):
         self._say(name, self.chats[name].place)
 
     def _say(self, name, place):
-        chat, file = self.chats[name], self.paths[place] / "main.py"
+        chat, file = self.chats[name], self.paths.get(place, self.home) / "main.py"
         text = f"{self._name('Message ')} on {file}"
         self.editor.say(name, chat.kind, place, text, file)
         self.chats[name] = chat.but(messages=(*chat.messages, text))
@@ -151,7 +151,10 @@ class Machine(RuleBasedStateMachine):
             whole = [
                 p for p, texts in found[name].items() if tuple(texts) == self.chats[name].messages
             ]
-            self._say(name, choose(whole, where) or next(iter(found[name])))
+            place, chat = choose(whole, where) or next(iter(found[name])), self.chats[name]
+            if self.stopped and self.stopped.arguments[0] == "import":  # it may have brought more
+                self.chats[name] = chat.but(messages=tuple(found[name][place]))
+            self._say(name, place)
 
     def _live(self):
         return {name for name, chat in self.chats.items() if not chat.is_deleted and chat.place}
@@ -545,3 +548,15 @@ def test_chats_are_conserved(number, quick_writes):
     )
     run_state_machine_as_test(seed(number)(Machine), settings=limits)
     print(f"\n{dict(sorted(seen.items()))}")
+
+
+@pytest.mark.parametrize("at", range(8, 24, 4))
+def test_undoing_the_import_of_a_deleted_chat_takes_it_off_its_list_first(at, quick_writes):
+    machine = Machine()
+    machine.start(era=LIST, first=[])
+    machine.import_chats(kind="newest", again=False, where=0, at=None, keep_both=False)
+    machine.delete_chat(which=0)
+    machine.import_chats(kind="newest", again=True, where=0, at=None, keep_both=False)
+    machine.undo(which=0, at=at)
+    machine.every_chat_is_listed_once_and_whole()
+    machine.teardown()

@@ -213,7 +213,8 @@ def _plan(editor: RowEditor, row: Row | None, reverse: RowChange) -> None:
     key, wanted = to_text(reverse.key), reverse.after
     if not reverse.is_in_index:
         # A chat that goes is taken out of the index first.
-        goes = wanted is None and (reverse.chat is not None or keys.is_shared(key))
+        is_emptied = wanted is None or wanted.storage == "null"
+        goes = is_emptied and (reverse.chat is not None or keys.is_shared(key))
         editor.write(reverse, row.size if row else 0, last=goes)
     elif wanted is None:
         editor.drop(reverse.table, key)
