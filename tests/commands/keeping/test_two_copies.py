@@ -112,7 +112,11 @@ def test_on_a_terminal_it_asks_about_the_map(sample, mac, run, home, monkeypatch
     monkeypatch.setattr(writing, "can_ask", lambda: True)
     output = run("import", "mac", input="y\ny\n").output
     assert listed(sample.data, home / "work/app") == {"app"}
-    assert output.splitlines()[-1].startswith("Still hidden: 1 chat of /Users/me/code/api")
+    assert (
+        output.splitlines()[-1]
+        .replace("\\", "/")
+        .startswith("Still hidden: 1 chat of /Users/me/code/api")
+    )
 
 
 def test_the_longest_prefix_wins(sample, mac, run, home):
