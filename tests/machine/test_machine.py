@@ -88,7 +88,7 @@ class Machine(RuleBasedStateMachine):
         self.patch.setenv("APPDATA", str(self.home / "AppData/Roaming"))
         self.patch.setenv("CURSORKIT_STATE_DIR", str(self.root / "state"))
         self.chats, self.abroad, self.brought, self.transcribed = {}, {}, {}, {}
-        self.branches = {}
+        self.branches, self.is_merged = {}, False
         self.folders, self.paths, self.renames, self.wiped = set(), {}, [], set()
         self.applied, self.stopped, self.count = [], None, 0
 
@@ -400,7 +400,8 @@ class Machine(RuleBasedStateMachine):
         def judge(name, before, after):
             was, left = (self._state(side, name) for side in (undone.before, undone.after))
             if before.is_deleted:  # a removed storage folder takes the sign of a deletion along
-                return after == before or (was.place and self.wiped)
+                is_unmarked = self.wiped or (self.is_merged and before.kind == TAB)
+                return after == before or (was.place and is_unmarked)
             if undone.arguments[0] == "prune" and was != left and not before.place:
                 return after == was or bool(self.wiped)
             if before.place is None:  # lost with its storage folder, so the journal may restore it
@@ -433,6 +434,9 @@ class Machine(RuleBasedStateMachine):
         with Trap(Fault.INTERRUPT, at).set():
             code, output = invoke(arguments)
         seen[f"{arguments[0]} exit {code}"] += 1
+        self.is_merged |= "was made again since, so the old one is merged" in " ".join(
+            output.split()
+        )
         operations = self._log() if code in (0, 130) else []
         if operations and operations[0]["status"] == "unfinished":
             self.stopped = operation
