@@ -128,7 +128,7 @@ while True:
     )
     if random.random() < 0.5:
         writer.execute(f"PRAGMA wal_checkpoint({{random.choice({CHECKPOINTS})}})")
-    time.sleep(random.random() ** 4 / 50)
+    time.sleep(0.5 if random.random() < 0.02 else random.random() ** 4 / 50)  # for a slow reader
 """
 
 
