@@ -97,7 +97,7 @@ def test_all_is_reported_and_the_ordinary_raises_nothing(sample, app, run, from_
     assert listed(found, "mcp_servers", "name", "scope", "project", "approved", "disabled") == [
         ("db", "user", None, None, True),
         ("cal", "plugin", None, None, False),
-        ("wiki", "project", str(app), True, False),
+        ("wiki", "project", str(app).replace(app.drive, app.drive.lower(), 1), True, False),
     ]
     assert found["mcp_servers"][0]["environment"] == {"TOKEN": "${env:DB_TOKEN}"}
     assert listed(found, "hooks", "event", "matcher", "fail_closed", "imported") == [
@@ -199,7 +199,7 @@ def test_a_token_in_mcp_json_is_found_and_masked_wherever_it_stands(sample, app,
     audit = run.json("audit", "--reveal")
 
     assert {each["value"] for each in audit["secrets"]} == {token, *named}
-    assert {each["source"]["file"] for each in audit["secrets"]} == {str(file)}
+    assert {Path(each["source"]["file"]) for each in audit["secrets"]} == {file}
     assert findings(audit, "kind") == [("secret-in-configuration",)] * 5
     flags = [bool(each["flags"]) for each in audit["configuration"]["mcp_servers"]]
     assert flags == [True, True, True, False]
