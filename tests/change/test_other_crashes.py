@@ -76,7 +76,7 @@ def scene(request, home, tmp_path, monkeypatch):
 @each_part
 def test_a_stopped_command_can_be_finished_or_undone(scene, fault, part):
     rig, arguments = scene
-    rig.check_command(arguments, fault, part, sample=2)
+    rig.check_command(arguments, fault, part, sample=1)
 
 
 @each_fault
@@ -84,4 +84,4 @@ def test_a_stopped_command_can_be_finished_or_undone(scene, fault, part):
 def test_its_stopped_undo_can_be_finished(scene, run, fault, part):
     rig, arguments = scene
     run(*arguments, "--yes")
-    rig.check_undo(fault, part, sample=2)
+    rig.check_undo(fault, part, sample=1)

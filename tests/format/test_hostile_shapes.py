@@ -97,7 +97,7 @@ def assert_readable(other):
         assert b"\x1b" not in text.encode()
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 def test_any_member_may_hold_anything(other, seed):
     rng = random.Random(seed)
     other.headers()

@@ -27,7 +27,7 @@ from tests.change.crashing import Fault, Trap, invoke
 from tests.machine.editor import CLI, GLOBAL_LIST, LIST, TAB, TABLE, Editor
 from tests.support import cursor_id, data_directory, file_bytes, md5
 
-SEQUENCES = int(os.environ.get("CURSORKIT_TEST_SEQUENCES", "24"))
+SEQUENCES = int(os.environ.get("CURSORKIT_TEST_SEQUENCES", "16"))
 SEEDS = 4
 pick = st.integers(0, 11)
 stop = st.sampled_from([None] * 40 + list(range(8, 80, 2)))

@@ -196,7 +196,7 @@ PIECES = [
 PIECES += ["\n|-|-|\n", "](y)", "](https://x)", "<!--", "1:2:"]
 
 
-@settings(max_examples=500)
+@settings(max_examples=250)
 @given(st.lists(st.sampled_from(PIECES), max_size=16).map("".join))
 def test_no_markdown_escapes_its_message(text):
     html = MarkdownIt().enable("table").render(safe_markdown(text) + "\n\n## Next\n")

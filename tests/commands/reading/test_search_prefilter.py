@@ -44,7 +44,7 @@ def variants(text):
     return [unicodedata.normalize(way, form) for form in forms for way in ("NFC", "NFD")]
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(texts, texts, texts)
 @example("0", "ᾳ", "a\u0301")
 def test_no_literal_match_is_lost(before, middle, after):

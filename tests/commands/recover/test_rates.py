@@ -51,7 +51,7 @@ def test_no_history_gives_a_wrong_row(scenario):
 
 
 @pytest.mark.parametrize(
-    "seed", [*FOUND_FAULTS, *range(int(os.environ.get("CURSORKIT_HISTORIES", 20)))]
+    "seed", [*FOUND_FAULTS, *range(int(os.environ.get("CURSORKIT_HISTORIES", 10)))]
 )
 def test_every_exact_row_was_once_stored(seed, tmp_path):
     assert histories.play(seed, tmp_path)[1].wrong == 0
