@@ -1,16 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long docs bench fuzz test-windows test-install
+.PHONY: demo test lint suite test-long docs bench fuzz test-windows test-install
 
 demo: .venv/.runtime
 	$(BIN)/cursorkit demo
 
-test: .venv/.dev
+test: lint suite
+
+lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict toolkit
 	$(BIN)/lint-imports --no-logo
+
+suite: .venv/.dev
 	$(BIN)/python -m compileall -q toolkit
 	$(BIN)/pytest -q -n auto --dist worksteal
 

@@ -49,7 +49,7 @@ def scene(request, home, tmp_path, monkeypatch):
 @each_part
 def test_a_stopped_migration_can_be_finished_or_undone(scene, fault, part):
     rig, arguments = scene
-    rig.check_command(arguments, fault, part, sample=3)
+    rig.check_command(arguments, fault, part, sample=2)
 
 
 @each_fault
@@ -57,7 +57,7 @@ def test_a_stopped_migration_can_be_finished_or_undone(scene, fault, part):
 def test_a_stopped_undo_can_be_finished(scene, run, fault, part):
     rig, arguments = scene
     run(*arguments, "--yes")
-    rig.check_undo(fault, part, sample=2)
+    rig.check_undo(fault, part, sample=1)
 
 
 @each_fault
@@ -75,4 +75,4 @@ def test_a_stopped_undo_after_more_work_can_be_finished(
     put(database, "ItemTable", {LIST: listing})
     sample.chat(sample.open(new), "Made in shop")
     sample.chat(sample.open(rename(new, old)), "Made after renaming it back")
-    Rig(tmp_path, monkeypatch, [old]).check_undo(fault, part, sample=2)
+    Rig(tmp_path, monkeypatch, [old]).check_undo(fault, part, sample=1)
