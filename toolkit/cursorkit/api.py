@@ -87,7 +87,8 @@ from cursorkit.commands.search.job import SearchResult, search_chats
 from cursorkit.commands.search.ranking import RankedChat
 from cursorkit.commands.show import ShownChat, show_chat
 from cursorkit.commands.snapshot.capture import Snapshot, take_snapshot
-from cursorkit.commands.timeline import Event, EventCounts, EventKind, Timeline, build_timeline
+from cursorkit.commands.timeline.job import build_timeline
+from cursorkit.commands.timeline.model import Event, EventCounts, EventKind, Timeline
 from cursorkit.commands.verify import verify_snapshot
 from cursorkit.edits.finding.moves import MoveSummary
 from cursorkit.errors import (

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 import click
 
 from cursorkit.chats.filter import ChatFilter
-from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.common import data_command
 from cursorkit.cli.console import is_terminal
 from cursorkit.cli.filters import filter_options
+from cursorkit.cli.run import Run
 from cursorkit.commands.archive import Archived, archive_chats
 from cursorkit.errors import CursorkitError
 from cursorkit.output.archive import render_archived, render_others, render_secrets

@@ -2,8 +2,9 @@ import click
 
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.users import for_each_user
-from cursorkit.cli.common import Run, data_command, format_option, rules_option
+from cursorkit.cli.common import data_command, format_option, rules_option
 from cursorkit.cli.filters import stateless_filter_options
+from cursorkit.cli.run import Run
 from cursorkit.commands.audit.examine import audit_profile
 from cursorkit.commands.audit.model import Audit
 from cursorkit.output.audit import render_audits

@@ -1,6 +1,7 @@
 from cursorkit.chats.filter import ChatFilter
-from cursorkit.cli.common import Run, data_command, format_option
+from cursorkit.cli.common import data_command, format_option
 from cursorkit.cli.filters import filter_options
+from cursorkit.cli.run import Run
 from cursorkit.commands.chats import ChatList, list_chats
 from cursorkit.output.chats import render_chats, short_ids
 from cursorkit.output.text import terminal_width

@@ -1,8 +1,9 @@
 import click
 
 from cursorkit.change.preview import Preview
-from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.common import data_command
 from cursorkit.cli.completion import complete_chat, complete_workspace
+from cursorkit.cli.run import Run
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
 from cursorkit.commands.copy import plan_copy
 

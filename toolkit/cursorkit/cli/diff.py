@@ -1,6 +1,7 @@
 import click
 
-from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.common import data_command
+from cursorkit.cli.run import Run
 from cursorkit.commands.diff.job import diff_profiles
 from cursorkit.commands.diff.result import Diff
 from cursorkit.output.diff import render_diff

@@ -1,6 +1,7 @@
 import click
 
-from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.common import data_command
+from cursorkit.cli.run import Run
 from cursorkit.commands.doctor.diagnosis import diagnose
 from cursorkit.commands.doctor.findings import Diagnosis, FindingKind
 from cursorkit.output.doctor import render_diagnosis

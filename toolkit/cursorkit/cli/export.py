@@ -3,8 +3,9 @@ from collections import Counter
 import click
 
 from cursorkit.chats.filter import ChatFilter
-from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.common import data_command
 from cursorkit.cli.filters import dialogue_option, filter_options, redact_option
+from cursorkit.cli.run import Run
 from cursorkit.commands.export.job import Export
 from cursorkit.errors import UsageError
 from cursorkit.output.chat_files import FORMATS, FormatName, export_chats

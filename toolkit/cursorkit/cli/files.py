@@ -2,8 +2,9 @@ import sys
 
 import click
 
-from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.common import data_command
 from cursorkit.cli.console import is_terminal
+from cursorkit.cli.run import Run
 from cursorkit.commands.files.listing import list_file_versions
 from cursorkit.commands.files.model import FileVersions
 from cursorkit.output.files import render_versions

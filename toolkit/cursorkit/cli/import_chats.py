@@ -5,8 +5,9 @@ import click
 from cursorkit.change.preview import Preview
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.cli import exits
-from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.common import data_command
 from cursorkit.cli.filters import stateless_filter_options
+from cursorkit.cli.run import Run
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
 from cursorkit.commands.importing.planner import map_arguments, plan_import
 from cursorkit.edits.adding.places import split_map

@@ -1,7 +1,8 @@
 import click
 
 from cursorkit.chats.users import for_each_user
-from cursorkit.cli.common import Run, data_command, format_option
+from cursorkit.cli.common import data_command, format_option
+from cursorkit.cli.run import Run
 from cursorkit.commands.inventory import Inventory, take_inventory
 from cursorkit.output.inventory import render_inventories
 

@@ -1,4 +1,5 @@
-from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.common import data_command
+from cursorkit.cli.run import Run
 from cursorkit.commands.log import OperationLog, read_log
 from cursorkit.output.tables import Table
 from cursorkit.output.text import with_tilde

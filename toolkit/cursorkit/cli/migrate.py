@@ -4,8 +4,9 @@ from cursorkit.change.apply import plan_resumption
 from cursorkit.change.plan import Plan
 from cursorkit.change.preview import Preview
 from cursorkit.chats.profile import Profile
-from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.common import data_command
 from cursorkit.cli.completion import complete_workspace
+from cursorkit.cli.run import Run
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
 from cursorkit.commands.migrate import plan_migration
 from cursorkit.edits import found_moves

@@ -3,8 +3,9 @@ from functools import partial
 import click
 
 from cursorkit.chats.filter import ChatFilter
-from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.common import data_command
 from cursorkit.cli.filters import filter_options
+from cursorkit.cli.run import Run
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
 from cursorkit.commands.prune.planner import advise_pruning, plan_prune
 from cursorkit.commands.prune.result import Pruning, no_pruning, pruning_of

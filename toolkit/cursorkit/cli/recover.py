@@ -1,6 +1,7 @@
 import click
 
-from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.common import data_command
+from cursorkit.cli.run import Run
 from cursorkit.commands.recover.job import Recovery, recover_rows
 from cursorkit.output.recover import render_recovery
 from cursorkit.sources.layout import DataKind

@@ -3,8 +3,9 @@ import click
 from cursorkit.change.plan import Plan
 from cursorkit.change.preview import Preview
 from cursorkit.chats.profile import Profile
-from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.common import data_command
 from cursorkit.cli.doctor import search_option
+from cursorkit.cli.run import Run
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
 from cursorkit.commands.repair import plan_repair_within
 from cursorkit.edits.finding.moves import MoveSummary

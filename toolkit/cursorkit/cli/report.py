@@ -3,7 +3,8 @@ from typing import Any
 
 import click
 
-from cursorkit.cli.common import Run, data_command, rules_option
+from cursorkit.cli.common import data_command, rules_option
+from cursorkit.cli.run import Run
 from cursorkit.commands.report.saving import SavedReport
 from cursorkit.output.report import write_report
 from cursorkit.output.text import one_line

@@ -1,8 +1,9 @@
 import click
 
 from cursorkit.chats.dates import parse_date
-from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.common import data_command
 from cursorkit.cli.files import all_option, chosen_path, everywhere_option, unnamed_option
+from cursorkit.cli.run import Run
 from cursorkit.commands.files.model import Restoration
 from cursorkit.commands.files.restoring import restore_files
 from cursorkit.output.files import render_restoration

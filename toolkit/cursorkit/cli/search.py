@@ -1,8 +1,9 @@
 import click
 
 from cursorkit.chats.filter import ChatFilter
-from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.common import data_command
 from cursorkit.cli.filters import filter_options, redact_option
+from cursorkit.cli.run import Run
 from cursorkit.commands.search.job import SearchResult, search_chats
 from cursorkit.commands.search.patterns import compile_patterns
 from cursorkit.output.chats import short_ids

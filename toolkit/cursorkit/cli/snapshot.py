@@ -1,6 +1,7 @@
 import click
 
-from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.common import data_command
+from cursorkit.cli.run import Run
 from cursorkit.commands.snapshot.capture import Snapshot, take_snapshot
 from cursorkit.output.snapshot import render_snapshot
 

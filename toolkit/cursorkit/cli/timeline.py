@@ -1,9 +1,11 @@
 import click
 
 from cursorkit.chats.filter import ChatFilter
-from cursorkit.cli.common import Run, data_command, format_option, rules_option
+from cursorkit.cli.common import data_command, format_option, rules_option
 from cursorkit.cli.filters import stateless_filter_options
-from cursorkit.commands.timeline import Timeline, build_timeline
+from cursorkit.cli.run import Run
+from cursorkit.commands.timeline.job import build_timeline
+from cursorkit.commands.timeline.model import Timeline
 from cursorkit.output.timeline import describe_counts, timeline_lines
 
 

@@ -1,6 +1,7 @@
 import click
 
-from cursorkit.cli.common import Run, data_command
+from cursorkit.cli.common import data_command
+from cursorkit.cli.run import Run
 from cursorkit.commands.verify import verify_snapshot
 from cursorkit.output.snapshot import render_verification
 from cursorkit.sources.verification import Verification

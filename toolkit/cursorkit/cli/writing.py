@@ -25,8 +25,8 @@ from cursorkit.change.waiting import (
 )
 from cursorkit.chats.profile import Profile
 from cursorkit.cli import exits
-from cursorkit.cli.common import Run
 from cursorkit.cli.console import is_terminal
+from cursorkit.cli.run import Run
 from cursorkit.errors import CursorkitError, StalePlanError
 from cursorkit.output.preview import render_details, render_preview
 from cursorkit.output.text import one_line

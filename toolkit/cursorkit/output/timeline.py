@@ -5,7 +5,7 @@ from dataclasses import fields
 from operator import attrgetter
 
 from cursorkit.chats.users import UNKNOWN
-from cursorkit.commands.timeline import Event, EventCounts, EventKind
+from cursorkit.commands.timeline.model import Event, EventCounts, EventKind
 from cursorkit.format.approvals import Approval
 from cursorkit.format.tool_calls import UNSUCCESSFUL
 from cursorkit.output.json_writer import json_line

@@ -18,7 +18,8 @@ from cursorkit.commands.audit.model import (
 )
 from cursorkit.commands.audit.model import AuditFindingKind as Kind
 from cursorkit.commands.audit.outbound import Sending
-from cursorkit.commands.audit.risks import HOLDS_SECRET, MCP_RULES, RISK_RULES, severity_of
+from cursorkit.commands.audit.risk_rules import HOLDS_SECRET, MCP_RULES, RISK_RULES
+from cursorkit.commands.audit.risks import severity_of
 from cursorkit.commands.audit.sensitive_files import is_credential_file, risks_of_editing
 from cursorkit.format.approvals import Approval
 from cursorkit.format.configuration.model import Configured, Setting

@@ -15,7 +15,8 @@ from cursorkit.commands.audit.model import (
     undated_last,
 )
 from cursorkit.commands.audit.outbound import sendings_of
-from cursorkit.commands.audit.risks import HOLDS_SECRET, risks_of
+from cursorkit.commands.audit.risk_rules import HOLDS_SECRET
+from cursorkit.commands.audit.risks import risks_of
 from cursorkit.commands.audit.sensitive_files import is_credential_file, risks_of_editing
 from cursorkit.format.approvals import Approval
 from cursorkit.format.credentials import HIDDEN

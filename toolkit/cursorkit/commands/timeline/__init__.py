@@ -1,0 +1,1 @@
+"""Chats, prompts, tool calls and file edits, in the order of their times."""
