@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shutil
 import sqlite3
 import sys
 from contextlib import closing, contextmanager
@@ -137,6 +138,25 @@ def recover(subject):
     expect("a deleted message is recovered", bool(found), True)
     expect("invented chats", found - set(truth.deleted_chats), set())
     return outcome
+
+
+@contextmanager
+def salvage(subject):
+    """Of a copy whose header is ruined, so that SQLite can read no row of it."""
+
+    def once():
+        warm([damaged / "state.vscdb"])
+        with subject.output("salvaged") as directory:
+            outcome = subject.cursorkit("recover", directory, "--data", damaged / "state.vscdb")
+            rows = query(outcome.document()["database"], "SELECT count(*) FROM cursorDiskKV")[0][0]
+        expect(f"{rows} rows are at least the live ones", rows >= subject.truth.rows, True)
+        return outcome, ""
+
+    with subject.output("damaged") as damaged:
+        damaged.mkdir()
+        with shutil.copyfile(subject.database, damaged / "state.vscdb").open("r+b") as file:
+            file.write(bytes(100))
+        yield once
 
 
 def snapshot(subject):
@@ -315,6 +335,7 @@ JOBS = {
         Job("files-project", reading(files("")), 3),
         Job("audit", reading(audit), 8, large_target=6),
         Job("recover", reading(recover), 15),
+        Job("salvage", salvage, copies=3),
         Job("snapshot", reading(snapshot), 1.2, Subject.sha256sum),
         Job("archive", reading(archive_first), 6, copies=2),
         Job("archive-again", archive_again, 1.5, copies=2),

@@ -165,8 +165,11 @@ def test_an_interrupted_run_leaves_nothing(sample, tmp_path, out):
     sample.chat(sample.project("app"))
     ruin_header(sample.database)
 
+    leaves = []
+
     def interrupt(label, done, total):
-        if label == "Writing rows":
+        leaves.extend([done] if label == "Reading rows" else [])
+        if len(leaves) == 2:  # the first one's rows are written by now
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt), open_data(progress=interrupt) as profile:

@@ -10,6 +10,8 @@ import struct
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import repeat
+from operator import floordiv
 from pathlib import Path
 from typing import BinaryIO
 
@@ -42,6 +44,7 @@ class Moment:
     """SQLite reads it before it opens the WAL, so it is kept from before that was copied."""
     page_size: int
     _written: set[int] = field(default_factory=set)
+    """The pages that committed frames hold, counted from 0."""
     _fewest_pages: int = 2**32
     _settled: tuple[int, bytes] | None = None
     """The offset and header of a commit frame. Its checksum covers all before it."""
@@ -84,9 +87,11 @@ class Moment:
                     return False
         except OSError:
             return False
-        pages = {offset // self.page_size + 1 for offset in offsets}
         # A database that shrank may have grown again, with holes.
-        return pages.isdisjoint(self._written) and max(pages, default=0) <= self._fewest_pages
+        is_within = max(offsets, default=0) < self._fewest_pages * self.page_size
+        return is_within and self._written.isdisjoint(
+            map(floordiv, offsets, repeat(self.page_size))
+        )
 
     def _is_untouched(self) -> bool:
         """With no WAL there are no frames to go by. A rollback journal's commits are counted."""
@@ -109,7 +114,7 @@ class Moment:
             page, pages_after, frame_salt, _ = _FRAME.unpack(header)
             if frame_salt != salt:
                 break
-            pending.append(page)
+            pending.append(page - 1)
             if pages_after:
                 self._written.update(pending)
                 self._fewest_pages = min(self._fewest_pages, pages_after)

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 from weakref import WeakValueDictionary
 
 import apsw
@@ -22,11 +22,8 @@ from cursorkit.system import copying
 VFS_NAME = "cursorkit-pages"
 _MOST_UNPROVEN = 4096
 _SUBPAGE_READ = 0x8000  # lets SQLite read a long value past its cache
-_BLOCK_BYTES = 64 * 1024
-_BLOCKS_KEPT = 16
-_NEAR_BYTES = 8 * _BLOCK_BYTES
-_SCAN_AFTER = 48
-_LOCKED_BLOCK = (1 << 30) // _BLOCK_BYTES  # Windows may refuse a read of SQLite's lock bytes
+_READS_PER_LOOK = 64
+_TIME_PER_PROOF = 50  # so that proving takes a fiftieth of a scan
 _by_name: "WeakValueDictionary[str, PagedCopy]" = WeakValueDictionary()
 
 
@@ -69,53 +66,37 @@ class PagedCopy:
             started, offsets = time.monotonic(), self.unproven[:]
             self._has_failed = not self.moment.holds_for(offsets)
             del self.unproven[: len(offsets)]
-            self._next_proof = started + 20 * (time.monotonic() - started)
+            self._next_proof = started + _TIME_PER_PROOF * (time.monotonic() - started)
         if self._has_failed:
             raise self.moment.changed()
 
     def prove_if_due(self) -> None:
         """A page that is proven soon may change afterwards."""
-        if len(self.unproven) > _MOST_UNPROVEN or (
-            len(self.unproven) > 64 and time.monotonic() > self._next_proof
-        ):
+        if len(self.unproven) >= _MOST_UNPROVEN or time.monotonic() > self._next_proof:
             self.prove()
 
 
 class _PagedFile:
-    """SQLite's view of the stand-in. It reads whole blocks once SQLite seems to be scanning."""
+    """SQLite's view of the stand-in. The system reads ahead, which beats doing so here."""
 
     def __init__(self, copy: PagedCopy) -> None:
-        self._copy, self._note = copy, copy.unproven.append
-        self._original: BinaryIO = copy.moment.open()
+        self._copy, self._unproven = copy, copy.unproven
+        self._original = copy.moment.open()
+        self._read_at = copying.positioned_reader(self._original)
         self._first_page = copy.moment.first_page
-        self._blocks: dict[int, bytes] = {}
-        self._last = self._streak = 0
+        self._first_size = len(self._first_page)
 
     def xRead(self, amount: int, offset: int) -> bytes:
-        if offset < len(self._first_page):
+        if offset < self._first_size:
             return self._first_page[offset : offset + amount]
-        number, at = divmod(offset, _BLOCK_BYTES)
-        block = self._blocks.get(number)
-        data = block[at : at + amount] if block else self._fetch(amount, offset)
-        self._note(offset)
-        return data
-
-    def _fetch(self, amount: int, offset: int) -> bytes:
-        self._copy.prove_if_due()
-        is_near = abs(offset - self._last) < _NEAR_BYTES
-        self._streak = min(self._streak + 1, 4 * _SCAN_AFTER) if is_near else self._streak // 2
-        self._last, (number, at) = offset, divmod(offset, _BLOCK_BYTES)
         try:
-            if self._streak < _SCAN_AFTER or number == _LOCKED_BLOCK:
-                self._original.seek(offset)
-                return self._original.read(amount)
-            self._original.seek(offset - at)
-            block = self._blocks[number] = self._original.read(_BLOCK_BYTES)
+            data = self._read_at(amount, offset)
         except OSError as error:
             raise UnreadableError(explain_os_error(error, self._copy.moment.path)) from error
-        if len(self._blocks) > _BLOCKS_KEPT:
-            del self._blocks[next(iter(self._blocks))]
-        return block[at : at + amount]
+        self._unproven.append(offset)
+        if not len(self._unproven) % _READS_PER_LOOK:
+            self._copy.prove_if_due()
+        return data
 
     def xFileSize(self) -> int:
         return self._copy.moment.size

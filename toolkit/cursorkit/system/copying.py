@@ -1,6 +1,7 @@
 """Byte copies of files, and consistent ones of databases that may be in use."""
 
 import errno
+import io
 import os
 import shutil
 import stat
@@ -8,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -64,6 +66,18 @@ def open_source(path: Path) -> BinaryIO:
         quiet = getattr(os, "O_NOATIME", 0)
         return open(path, "rb", 0, opener=lambda name, flags: os.open(name, flags | quiet))
     return open(path, "rb", 0)
+
+
+def positioned_reader(file: BinaryIO) -> Callable[[int, int], bytes]:
+    """Reads an amount at an offset."""
+    if sys.platform != "win32" and isinstance(file, io.FileIO):
+        return partial(os.pread, file.fileno())
+
+    def read_at(amount: int, offset: int) -> bytes:
+        file.seek(offset)
+        return file.read(amount)
+
+    return read_at
 
 
 def create_private(path: Path) -> BinaryIO:
@@ -167,7 +181,8 @@ def copy_database(source: Path, target: Path, copy: CopyFile = copy_file) -> Non
     that a checkpoint changed under the copy. With no header, nothing may have changed at all.
     """
     for attempt in range(ATTEMPTS):
-        time.sleep(0.05 * attempt)
+        if attempt:
+            time.sleep(0.05 * attempt)
         header, stamps = wal_header(source), database_stamps(source)
         copy(source, target)
         try:

@@ -141,10 +141,8 @@ class DatabaseWithBackups:
     def _write(self, candidates: CandidateStore) -> None:
         done = 0
         for versions in candidates.by_key():
-            done += len(versions)
-            self._context.progress("Writing rows", done, candidates.count)
-            if len(versions) == 1 and versions[0].written:
-                continue
+            done += sum(not each.written for each in versions)
+            self._context.progress("Writing rows", done, candidates.unwritten)
             for candidate, status, reason, is_chosen in choose_version(
                 versions, candidates.payload, self._context.include_doubtful
             ):

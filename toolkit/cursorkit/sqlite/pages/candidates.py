@@ -52,7 +52,7 @@ class CandidateStore:
     def __init__(self, database: Path, spool: Path) -> None:
         self._spool = open(spool, "w+b", buffering=1 << 16)  # noqa: SIM115 (closed by close)
         self._spooled = 0
-        self.count = 0
+        self.count = self.unwritten = 0
         self._connection = apsw.Connection(os.fspath(database))
         self._run = self._connection.execute
         self._run(
@@ -68,6 +68,7 @@ class CandidateStore:
     ) -> None:
         """`claims` identify its overflow pages. `cell` marks later sightings of it as repeats."""
         if not find.written:
+            self.unwritten += 1
             find.spool_offset, find.spool_size = self._spooled, len(payload)
             self._spooled += self._spool.write(payload)
         self._run(_INSERT, _values(find))
@@ -92,9 +93,12 @@ class CandidateStore:
         return self._spool.read(find.spool_size)
 
     def by_key(self) -> Iterator[list[CandidateRow]]:
-        """All the finds of each key."""
+        """All the finds of each key, unless every one of them is written already."""
         self._run('CREATE INDEX IF NOT EXISTS keys ON finds ("table", key)')
-        rows = self._run('SELECT * FROM finds INDEXED BY keys ORDER BY "table", key')
+        rows = self._run(
+            'SELECT * FROM finds INDEXED BY keys WHERE ("table", key) IN '
+            '(SELECT "table", key FROM finds WHERE NOT written) ORDER BY "table", key'
+        )
         for _, finds in groupby(
             (CandidateRow(*row) for row in rows), key=attrgetter("table", "key")
         ):

@@ -9,6 +9,7 @@ from cursorkit.sqlite.pages.btree import FILE_HEADER_BYTES, Cell, Page, page_num
 from cursorkit.sqlite.pages.journal import read_journal
 from cursorkit.sqlite.pages.record import MalformedError
 from cursorkit.sqlite.pages.wal import PAGE_SIZES, FrameRun, Log, read_wal, wal_page_size
+from cursorkit.system.copying import positioned_reader
 
 MAIN, WAL, JOURNAL = "", "-wal", "-journal"
 
@@ -50,8 +51,7 @@ class RawDatabase:
         self, main: BinaryIO, wal: BinaryIO | None = None, journal: BinaryIO | None = None
     ) -> None:
         named = {MAIN: main, WAL: wal, JOURNAL: journal}
-        self._files = {suffix: file for suffix, file in named.items() if file is not None}
-        self._main = main
+        self._readers = {name: positioned_reader(file) for name, file in named.items() if file}
         self._checkpointed: dict[int, bool] = {}
         self.size = main.seek(0, os.SEEK_END)
         header = self.read_bytes(MAIN, 0, FILE_HEADER_BYTES)
@@ -93,15 +93,11 @@ class RawDatabase:
         return page_number_at(self.header, offset) if self.header_sound else 0
 
     def read_bytes(self, file: str, offset: int, size: int) -> bytes:
-        handle = self._files[file]
-        handle.seek(offset)
-        return handle.read(size)
+        return self._readers[file](size, offset)
 
     def read(self, place: Place) -> bytes:
         """A page's usable bytes; fewer where the file was cut."""
-        handle = self._files[place[0]]
-        handle.seek(place[1])
-        return handle.read(self.usable)
+        return self._readers[place[0]](self.usable, place[1])
 
     def in_file(self, number: int) -> Place | None:
         """The view of the main file alone."""
@@ -121,8 +117,7 @@ class RawDatabase:
             return b""
         if number in self._overlaid:
             return self.read_bytes(*self._overlaid[number], size)
-        self._main.seek((number - 1) * self.page_size)
-        return self._main.read(size)
+        return self._readers[MAIN](size, (number - 1) * self.page_size)
 
     def next_page(self, number: int) -> int | None:
         """The page after an overflow page: 0 after the last, None if this one is missing."""
