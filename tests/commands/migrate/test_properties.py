@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 from urllib.parse import quote
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -105,3 +106,12 @@ def test_relinking_changes_the_link_and_its_delta_reverses(old, new, suffix, ext
 def test_reverting_takes_out_our_change_and_keeps_a_later_one(before, after, later):
     reverted = merge_value({"ours": after}, {"ours": before}, {"ours": after, "later": later})
     assert reverted == {"ours": before, "later": later}
+
+
+@pytest.mark.parametrize("ending", [b"x" * 9000, b'a"b' * 5000, b"x" * 4095 + b'"', b""])
+@pytest.mark.parametrize("tail", [b"", b"y" * 5000])
+def test_a_delta_names_whole_pieces_however_long_the_common_ending(ending, tail):
+    before, after = (b'{"path":"%b%b"%b' % (name, tail, ending) for name in (b"/old", b"/newer"))
+    delta = make_delta(before, after)
+    assert delta == [(3, b"/old" + tail, b"/newer" + tail)]
+    assert apply_delta(before, delta) == after

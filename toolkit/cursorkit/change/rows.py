@@ -20,6 +20,7 @@ from cursorkit.text.jsontext import to_text
 
 PAYLOAD = "payload"
 _LENGTH = struct.Struct("<I")
+_ENDING_STEP = 4096
 _BUFFER_BYTES = 1024 * 1024
 
 Delta = list[tuple[int, bytes, bytes]]
@@ -93,34 +94,51 @@ class RowChange(msgspec.Struct, omit_defaults=True):
         """The row as it stands, whether it is as before, and whether it is as after."""
         old = database.get(self.table, to_text(self.key))
         new = database.get(self.table, to_text(self.new_key)) if self.new_key else old
-        is_before = self._matches(database, old, self.before)
+        digest = old and digest_of(old.value)
+        is_before = self._matches(database, old, digest, self.before)
         is_after = not (is_before and self.before != self.after and not self.is_guard)
-        is_after = is_after and self._matches(database, new, self.after)
+        if is_after:
+            digest = digest if new is old else new and digest_of(new.value)
+            is_after = self._matches(database, new, digest, self.after)
         if self.new_key:
             return new or old, is_before and new is None, is_after and old is None
         return old, is_before, is_after
 
-    def _matches(self, database: Database, row: Row | None, version: Version | None) -> bool:
+    def _matches(
+        self, database: Database, row: Row | None, digest: bytes | None, version: Version | None
+    ) -> bool:
         if row is None or version is None:
             return row is None and version is None
         if not version.columns:
-            return row.storage == version.storage and digest_of(row.value) == version.digest
+            return row.storage == version.storage and digest == version.digest
         columns = database.columns(self.table, row.key, list(version.columns))
         return Version.of(row, columns).bare() == version.bare()
 
 
 def make_delta(before: bytes, after: bytes) -> Delta | None:
     """The differing pieces between quote marks. Relinking changes strings and no structure."""
-    old, new = before.split(b'"'), after.split(b'"')
+    kept = _common_ending(before, after)
+    old, new = (side[: len(side) - kept].split(b'"') for side in (before, after))
     if len(old) != len(new):
         return None
     return [(n, old[n], new[n]) for n in compress(range(len(old)), map(ne, old, new))]
 
 
+def _common_ending(before: bytes, after: bytes) -> int:
+    """The length of one that starts with a quote mark. A tool's long result follows its links."""
+    length, view = 0, memoryview(after)
+    while (longer := length + _ENDING_STEP) <= min(len(before), len(after)):
+        if not before.endswith(view[-longer : len(after) - length], 0, len(before) - length):
+            break
+        length = longer
+    quote = before.find(b'"', len(before) - length)
+    return 0 if quote < 0 else len(before) - quote
+
+
 def apply_delta(value: bytes, delta: Delta) -> bytes:
     if not delta:
         return value
-    pieces = value.split(b'"')
+    pieces = value.split(b'"', max(index for index, _, _ in delta) + 1)
     for index, _, piece in delta:
         pieces[index] = piece
     return b'"'.join(pieces)
