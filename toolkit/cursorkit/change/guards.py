@@ -8,12 +8,13 @@ from pathlib import Path
 
 from cursorkit.change.builder import require_writable
 from cursorkit.change.conservation import check_conservation
-from cursorkit.change.journal import Journal, journals_directory
+from cursorkit.change.journal import Journal
 from cursorkit.change.pending import PlannedFilesystem
 from cursorkit.change.plan import ExpectedListings, Plan
 from cursorkit.change.removals import require_archived, require_uncited
 from cursorkit.change.resuming import remaining_change, remaining_step
 from cursorkit.change.rows import PAYLOAD, damaged_journal, read_spool
+from cursorkit.change.state_directory import journals_directory
 from cursorkit.change.steps import (
     AddFile,
     CreateDatabase,

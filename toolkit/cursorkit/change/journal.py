@@ -17,14 +17,15 @@ import msgspec
 
 from cursorkit.change.plan import Intent, Plan
 from cursorkit.change.rows import PAYLOAD, damaged_journal
+from cursorkit.change.state_directory import journals_directory, name_for
 from cursorkit.change.steps import EditRows, EditSearchIndex, Step
 from cursorkit.errors import JournalError
 from cursorkit.sources.layout import Layout
-from cursorkit.system import disk, host
+from cursorkit.system import disk
 from cursorkit.system.copying import stamp
 from cursorkit.system.files import files_in, list_directory, walk
 from cursorkit.system.hashing import hash_file
-from cursorkit.system.native import absolute_path, native_path, real_path
+from cursorkit.system.native import native_path
 from cursorkit.version import __version__
 
 FORMAT = "cursorkit-journal"
@@ -66,21 +67,6 @@ class Header:
 class _StoredPlan:
     intent: Intent
     steps: list[Step]
-
-
-def journals_directory(layout: Layout) -> Path:
-    """Each data directory has its own, so that one's operations never show for another."""
-    state = host.variable("CURSORKIT_STATE_DIR")
-    if state is None:
-        import platformdirs
-
-        state = platformdirs.user_state_path("cursorkit", appauthor=False)
-    return absolute_path(state) / "journals" / _name_for(layout.data_directory)
-
-
-def _name_for(data_directory: Path | str) -> str:
-    real = os.path.normcase(str(real_path(data_directory)))
-    return hashlib.sha256(os.fsencode(real)).hexdigest()[:16]
 
 
 def list_journals(layout: Layout) -> list["Journal"]:
@@ -177,7 +163,7 @@ class Journal:
         def absolute(kind: type, relative: str) -> Path:
             return native_path(os.path.normpath(os.path.join(base, relative)))
 
-        if _name_for(base) != self.directory.parent.name:
+        if name_for(base) != self.directory.parent.name:
             raise JournalError(
                 f"Operation {self.id} was made through {base}, which now leads to other data or "
                 "none. Point that link at this data again."

@@ -14,8 +14,9 @@ from typing import Any
 
 import msgspec
 
-from cursorkit.change.journal import journals_directory, list_journals
+from cursorkit.change.journal import list_journals
 from cursorkit.change.plan import Intent, Plan, PlannedChat
+from cursorkit.change.state_directory import journals_directory
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import CursorkitError, JournalError, StalePlanError
 from cursorkit.sources.layout import Layout

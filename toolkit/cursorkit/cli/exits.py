@@ -1,7 +1,6 @@
 """The one place where errors become messages and exit codes."""
 
 import errno
-import gc
 import os
 import signal
 import sys
@@ -55,8 +54,6 @@ def echo(text: str, *, err: bool = False, newline: bool = True) -> bool:
 
 @contextmanager
 def exit_codes(arguments: list[str]) -> Iterator[None]:
-    # A catalog is many small objects with no cycles; collecting while it grows only costs time.
-    gc.set_threshold(100_000)
     try:
         with termination_as_interrupt():
             yield

@@ -102,6 +102,8 @@ def cli() -> None:
 
 
 def main() -> None:
+    # Modules and a catalog are many small objects that stay; collecting them only costs time.
+    gc.set_threshold(100_000)
     if sys.stdout is None:
         sys.exit("Error: standard output is closed. To discard it, redirect it to /dev/null.")
     if sys.stderr is None:

@@ -12,8 +12,7 @@ from typing import IO, Any
 
 import click
 
-from cursorkit.change.unfinished import unfinished_warning
-from cursorkit.change.waiting import waiting_news
+from cursorkit.change.state_directory import has_operations
 from cursorkit.chats.profile import Profile, open_data, open_every_user
 from cursorkit.cli import exits
 from cursorkit.cli.console import takes_escapes
@@ -93,13 +92,11 @@ class Run:
     def _begin(self, profile: Profile) -> None:
         self.profiles.append(profile)
         is_own_run = click.get_current_context().meta.get(exits.CONFIRMED)
-        news = (
-            None
-            if is_own_run
-            else waiting_news(profile.layout, is_shown=self.name in ("log", "undo"))
-        )
-        if news:
-            self.tell(news, prefix="")
+        if not is_own_run and has_operations(profile.layout):
+            from cursorkit.change.waiting import waiting_news
+
+            if news := waiting_news(profile.layout, is_shown=self.name in ("log", "undo")):
+                self.tell(news, prefix="")
 
     def tell(self, news: str, prefix: str = "Warning: ") -> None:
         if self.json:
@@ -277,5 +274,8 @@ class Run:
 
 
 def _note_unfinished(profile: Profile) -> None:
-    if warning := unfinished_warning(profile.layout):
-        profile.warnings.add(warning)
+    if has_operations(profile.layout):
+        from cursorkit.change.unfinished import unfinished_warning
+
+        if warning := unfinished_warning(profile.layout):
+            profile.warnings.add(warning)

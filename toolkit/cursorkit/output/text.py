@@ -42,8 +42,10 @@ def columns(text: str) -> int:
 
 def shorten(text: str, width: int, *, keep_end: bool = False) -> str:
     """To a number of terminal columns."""
-    if (total := columns(text)) <= width:
+    if 2 * len(text) <= width or (total := columns(text)) <= width:
         return text
+    if text.isascii() and text.isprintable() and width > 3:  # wcwidth takes long to import
+        return "..." + text[3 - width :] if keep_end else text[: width - 3] + "..."
     from wcwidth import clip
 
     return (

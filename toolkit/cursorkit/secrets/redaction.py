@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from cursorkit.chats.profile import Profile
-from cursorkit.secrets.masking import Masker
-from cursorkit.secrets.survey import survey_secrets
 from cursorkit.text.jsontext import dumps, try_parse
+
+if TYPE_CHECKING:  # the rules take long to import, and most runs need none
+    from cursorkit.secrets.masking import Masker
 
 _Result = TypeVar("_Result")
 
@@ -16,7 +17,7 @@ _Result = TypeVar("_Result")
 class Redactor:
     """Without a masker, it leaves everything as it is."""
 
-    def __init__(self, mask: Masker | None = None) -> None:
+    def __init__(self, mask: "Masker | None" = None) -> None:
         self.mask = mask
 
     def __call__(self, value: _Result) -> _Result:
@@ -28,11 +29,13 @@ def with_redactor(profile: Profile, redact: bool, work: Callable[[Redactor], _Re
     """A password that is recognised in one chat may stand bare in another, so all are read."""
     if not redact:
         return work(Redactor())
+    from cursorkit.secrets.survey import survey_secrets
+
     with survey_secrets(profile) as survey:
         return work(Redactor(survey.mask))
 
 
-def _redacted(value: Any, mask: Masker) -> Any:
+def _redacted(value: Any, mask: "Masker") -> Any:
     if type(value) is str:
         # Escapes can hide a secret in JSON that is itself a string.
         inner = try_parse(value) if value[:1] in '{["' and "\\" in value else None

@@ -4,7 +4,6 @@ import hashlib
 import os
 import sys
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,6 +21,8 @@ def _hashed_chunks(file: BinaryIO, update: Callable[[bytes], None]) -> Iterator[
     """A second core hashes each chunk while the caller uses it and the next is read."""
     chunk = file.read(_CHUNK)
     if len(chunk) == _CHUNK:
+        from concurrent.futures import ThreadPoolExecutor
+
         with ThreadPoolExecutor(1) as pool:
             while chunk:
                 hashing = pool.submit(update, chunk)

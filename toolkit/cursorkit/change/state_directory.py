@@ -1,0 +1,30 @@
+"""Where the records of one data directory's operations are kept."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from cursorkit.sources.layout import Layout
+from cursorkit.system import host
+from cursorkit.system.files import may_exist
+from cursorkit.system.native import absolute_path, real_path
+
+
+def journals_directory(layout: Layout) -> Path:
+    """Each data directory has its own, so that one's operations never show for another."""
+    state = host.variable("CURSORKIT_STATE_DIR")
+    if state is None:
+        import platformdirs
+
+        state = platformdirs.user_state_path("cursorkit", appauthor=False)
+    return absolute_path(state) / "journals" / name_for(layout.data_directory)
+
+
+def has_operations(layout: Layout) -> bool:
+    """If not, a reading command can do without all that knows of them."""
+    return may_exist(journals_directory(layout))
+
+
+def name_for(data_directory: Path | str) -> str:
+    real = os.path.normcase(str(real_path(data_directory)))
+    return hashlib.sha256(os.fsencode(real)).hexdigest()[:16]
