@@ -11,11 +11,14 @@ from contextlib import closing
 from types import SimpleNamespace
 
 import apsw
+import psutil
 import pytest
 
 from cursorkit import DataChangedError, open_data
 from cursorkit.chats import parallel
+from cursorkit.format.census import begin_census
 from cursorkit.sample.builder import put
+from cursorkit.sqlite import parallel as sqlite_parallel
 from cursorkit.sqlite.paged_copy import PagedCopy
 from cursorkit.sqlite.reader import Reader
 from cursorkit.system import copying, workers
@@ -294,3 +297,38 @@ def test_helpers_keep_the_order_and_leave_failures_to_the_caller(tmp_path):
 
 def test_work_that_no_helper_can_take_is_done_here():
     assert list(workers.map_shared(str, lambda item: None, [1, 2])) == ["1", "2"]
+
+
+def test_helpers_work_before_the_first_result_is_asked_for(tmp_path):
+    marker = tmp_path / "m"
+    results = workers.map_shared(here, elsewhere, [(marker, n) for n in range(3)])
+    assert here((marker, 0)) == (0, "here")
+    assert next(results) == (0, "elsewhere")
+    results.close()
+    assert psutil.Process().children() == []
+
+
+@pytest.mark.parametrize("command", [["inventory"], ["search", "main.py"], ["audit"]], ids=" ".join)
+def test_a_scan_that_was_begun_early_is_not_made_again(sample, run, monkeypatch, command):
+    """More workspaces than stay open must not cost the global database its scan."""
+    for number in range(30):
+        sample.chat(sample.project(f"app{number}"))
+    scans, begin = [], sqlite_parallel._begin
+
+    def noting(database, work, items):
+        if database.path == sample.database and "cursorDiskKV" in str(work.args):
+            scans.append(work.func)
+        return begin(database, work, items)
+
+    monkeypatch.setattr(sqlite_parallel, "_begin", noting)
+    run(*command)
+    assert scans
+    assert len(scans) == len(set(scans))
+
+
+def test_a_scan_that_is_never_asked_for_ends_with_the_profile(chats, monkeypatch):
+    monkeypatch.setattr(sqlite_parallel, "FEWEST_ROWIDS", 1)
+    with open_data(chats.home, full_copy=False) as profile:
+        profile.look_ahead(begin_census)
+        assert len(psutil.Process().children()) == 1
+    assert psutil.Process().children() == []

@@ -136,7 +136,7 @@ def test_the_rules_reach_a_helper_process(sample, tmp_path, every_database_is_la
 
     def all_elsewhere(here, elsewhere, items):
         shared.append(len(items))
-        return map(workers.pickle.loads(workers.pickle.dumps(elsewhere)), items)
+        yield from map(workers.pickle.loads(workers.pickle.dumps(elsewhere)), items)
 
     monkeypatch.setattr(parallel, "FEWEST_ROWIDS", 1)
     monkeypatch.setattr(workers, "map_shared", all_elsewhere)

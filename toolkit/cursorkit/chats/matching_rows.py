@@ -10,8 +10,10 @@ from cursorkit.chats.store import shares_a_row
 from cursorkit.errors import UnreadableError
 from cursorkit.format import keys
 from cursorkit.format.model import Conversation, Source
-from cursorkit.sqlite.scanning import keys_passing
+from cursorkit.format.tables import DISK_KV
+from cursorkit.sqlite.scanning import begin_keys_passing, keys_passing
 
+_SEARCHED = (keys.MESSAGE.prefix, keys.RECORD.prefix)
 _FEW = 0.2  # below this share of the messages, reading by key beats reading the whole table
 
 
@@ -39,6 +41,11 @@ class Candidates:
     def of(self, chat_id: str) -> "Candidates":
         rows = {chat_id: self.rows[chat_id]} if chat_id in self.rows else {}
         return Candidates(self.records & {chat_id}, rows, self.unscanned & {chat_id})
+
+
+def begin_candidates(profile: Profile, passes: Callable[[bytes], bool]) -> None:
+    """For a search of all chats, before the catalog is built."""
+    profile.look_ahead(lambda database: begin_keys_passing(database, DISK_KV, _SEARCHED, passes))
 
 
 def find_candidates(
@@ -84,8 +91,7 @@ def _passing(
 ) -> Iterator[str]:
     database, table = profile.reader.open(source.file), source.table or ""
     if not by_key:
-        prefixes = (keys.MESSAGE.prefix, keys.RECORD.prefix)
-        yield from keys_passing(database, table, prefixes, passes, profile.progress)
+        yield from keys_passing(database, table, _SEARCHED, passes, profile.progress)
         return
     for chat_id in chats:
         rows = keys.chat_rows(database, table, chat_id, (keys.RECORD, keys.MESSAGE))

@@ -1,7 +1,7 @@
 """One installation's data, open for reading."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +12,7 @@ from cursorkit.chats.build import build_catalog
 from cursorkit.chats.catalog import Catalog
 from cursorkit.chats.store import ChatStore
 from cursorkit.errors import CursorkitError, DataChangedError, UnreadableError
+from cursorkit.format.census import begin_census
 from cursorkit.format.model import Conversation, Message, State, Workspace
 from cursorkit.reporting import Progress, Warnings, no_progress
 from cursorkit.sources.layout import Layout
@@ -75,6 +76,17 @@ class Profile:
             self.warnings.update(warnings)
             self.__dict__["catalog"] = catalog
 
+    def look_ahead(self, begin: Callable[[Database], None]) -> None:
+        """Has a scan of the global database `begin`, to go on while the catalog is built."""
+        with suppress(UnreadableError):  # the catalog says so
+            if "catalog" not in self.__dict__ and (database := self.global_database):
+                begin(database)
+
+    def measure(self) -> None:
+        """Count every row and byte, unless that has been done."""
+        self.look_ahead(begin_census)
+        self.catalog.measure()
+
     @property
     def global_database(self) -> Database | None:
         """None if there is none that can be read."""
@@ -120,7 +132,7 @@ class Profile:
 
     def conversations(self) -> Iterator[Conversation]:
         """Every conversation but the deleted ones."""
-        self.catalog.measure()
+        self.measure()
         chats = self.catalog.conversations.values()
         return (chat.fullest for chat in chats if chat.state is not State.DELETED)
 

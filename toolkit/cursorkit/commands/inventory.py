@@ -133,8 +133,8 @@ def take_inventory(profile: Profile, *, deep: bool = False, space: bool = False)
     `deep` checks every message for what is not understood, however many there are. `space`
     reads every row, to give each chat and workspace the bytes that only it keeps alive.
     """
+    profile.measure()
     catalog, layout = profile.catalog, profile.layout
-    catalog.measure()
     groups = catalog.by_workspace
     aliases = _aliases(catalog)
     workspaces = [

@@ -3,13 +3,17 @@
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 
 from cursorkit.format import keys
 from cursorkit.format.keys import Owner, chat_of, family_name, family_of
+from cursorkit.format.tables import DISK_KV
 from cursorkit.limits import LARGE_VALUE_BYTES
 from cursorkit.reporting import Progress
 from cursorkit.sqlite.database import Database
-from cursorkit.sqlite.tallies import tally_table
+from cursorkit.sqlite.parallel import begin_parts, map_parts
+from cursorkit.sqlite.tallies import Tally, tally_work
 from cursorkit.text.jsontext import to_text
 
 # Most keys are counted by their family and chat alone, without being decoded.
@@ -32,10 +36,19 @@ class Census:
     large_rows: dict[str, int] = field(default_factory=dict)
 
 
+def _tally(table: str) -> partial[list[Tally]]:
+    return tally_work(table, keys.MESSAGE.prefix.encode(), keys.BLOB.prefix.encode())
+
+
+def begin_census(database: Database) -> None:
+    """Of the table that takes long."""
+    begin_parts(database, DISK_KV, _tally(DISK_KV))
+
+
 def take_census(database: Database, table: str, progress: Progress) -> Census:
-    census, found = Census(), tally_table(database, table, keys.MESSAGE.prefix.encode(), progress)
+    census, parts = Census(), map_parts(database, table, _tally(table), "Counting rows", progress)
     tallies: dict[bytes, list[int]] = defaultdict(lambda: [0, 0, 0])
-    for key, rows, nulls, size in found:
+    for key, rows, nulls, size in chain.from_iterable(parts):
         if group := _GROUP.match(key):
             tally = tallies[group[0]]
             tally[0] += rows

@@ -1,6 +1,7 @@
 """Tells from a chat's record where its messages are."""
 
 from collections.abc import Sequence
+from itertools import repeat
 
 from cursorkit.format import fallback, keys
 from cursorkit.format.fallback import MESSAGE_LISTS
@@ -193,4 +194,7 @@ def message_hash(message: Json) -> int:
 def count_prompts(entries: Sequence[Json]) -> int:
     """Among messages, or the entries that list them."""
     objects = [each for each in entries if type(each) is dict]
-    return len([e for e in objects if e.get("type") in (1, "user") or e.get("role") == "user"])
+    kinds, roles = ([*map(dict.get, objects, repeat(name))] for name in ("type", "role"))
+    if "user" in roles:
+        kinds = [role if role == "user" else kind for kind, role in zip(kinds, roles, strict=True)]
+    return kinds.count(1) + kinds.count("user")

@@ -47,8 +47,8 @@ def parse_time(value: Json) -> datetime | None:
 
 def first_time(value: Json, members: tuple[str, ...]) -> tuple[datetime | None, str | None]:
     """The first readable time among dotted member names, and which one it was."""
-    for member in members:
-        stored = dig(value, *member.split("."))
+    for member in members if isinstance(value, dict) else ():
+        stored = dig(value, *member.split(".")) if "." in member else value.get(member)
         if stored is not None and (time := parse_time(stored)):
             return time, member
     return None, None

@@ -19,7 +19,7 @@ from cursorkit.format import indexes, keys, other_texts
 from cursorkit.format.model import Source
 from cursorkit.format.stores import sdk
 from cursorkit.format.stores.cli import meta_source, read_store_meta
-from cursorkit.format.tables import CLI_BLOBS, HEADERS, KEY_VALUE_TABLES
+from cursorkit.format.tables import CLI_BLOBS, DISK_KV, HEADERS, KEY_VALUE_TABLES
 from cursorkit.format.texts import TextPlace, texts_in
 from cursorkit.format.times import TIME_MEMBERS, first_time
 from cursorkit.reporting import Topic, Warnings
@@ -27,7 +27,7 @@ from cursorkit.secrets.matching import Hit, find_hits
 from cursorkit.secrets.prefilter import Sifted, sift
 from cursorkit.secrets.user_rules import UserRules
 from cursorkit.sqlite.database import Database
-from cursorkit.sqlite.parallel import Rowids, map_parts
+from cursorkit.sqlite.parallel import Rowids, begin_parts, map_parts
 from cursorkit.text.jsontext import as_text, to_bytes, try_parse
 
 _MOST_PER_VALUE = 1_000
@@ -67,6 +67,8 @@ class SecretScanner:
         self.files = 0
         self._profile = profile
         self._user_rules = user_rules
+        work = partial(_sift_part, DISK_KV, user_rules)
+        profile.look_ahead(lambda database: begin_parts(database, DISK_KV, work))
         self._chats = profile.catalog.conversations
         self._owners = {file.path: file.chat_id for file in profile.catalog.databases}
         self._holders: dict[Source, list[str]] = {}
@@ -106,13 +108,8 @@ class SecretScanner:
     def _scan_table(self, database: Database, table: str) -> None:
         first, label = len(self.sightings), "Searching for secrets"
         cited_by: dict[str, str] = {}
-        parts = map_parts(
-            database,
-            table,
-            partial(_sift_part, table, self._user_rules),
-            label,
-            self._profile.progress,
-        )
+        work = partial(_sift_part, table, self._user_rules)
+        parts = map_parts(database, table, work, label, self._profile.progress)
         for sifted, warnings in parts:
             self._profile.warnings.update(warnings)
             for key, value in sifted.suspects:

@@ -1,6 +1,6 @@
 """Reads the tables of one open SQLite database."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Generator, Hashable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -118,7 +118,14 @@ class Database:
         self.prove = prove
         """Set if what is read must be proven to be of one moment."""
         self.path = path
+        self.begun: dict[Hashable, Generator[Any]] = {}
+        """The scans that other processes are making ahead of need."""
         self._lookups: dict[tuple[str, str], str] = {}
+
+    def close(self) -> None:
+        while self.begun:
+            self.begun.popitem()[1].close()
+        self.connection.close(True)
 
     def query(self, sql: str, bindings: Sequence[Scalar] = ()) -> Iterator[tuple[Any, ...]]:
         try:
@@ -260,11 +267,13 @@ class Database:
             yield prefix or to_text(found)
             start = after_prefix(to_bytes(prefix)) if prefix else found + b"\0"
 
-    def keys_as_written(self, table: str, prefix: str) -> list[str]:
-        """Keys of non-NULL rows, oldest write first. Saving a row again makes it the newest."""
-        found = self._select(table, ", rowid, typeof({0})", prefix)
-        by_rowid = sorted((rowid, key) for key, rowid, storage in found if storage != "null")
-        return [to_text(key) for _, key in by_rowid]
+    def keys_as_written(self, table: str, prefix: str, but: Container[str] = ()) -> list[str]:
+        """Keys of non-NULL rows, oldest write first. Saving a row again makes it the newest.
+
+        The rows of the keys in `but` are not touched.
+        """
+        found = sorted((rowid, to_text(key)) for key, rowid in self.rowids(table, prefix))
+        return [key for _, key in found if key not in but and self.size_of(table, key) is not None]
 
     def last_written(self, table: str, prefix: str) -> str | None:
         """The newest key under `prefix`, from the index alone."""

@@ -1,9 +1,11 @@
 """Shares work on a large database with other processes, which see the same moment of it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from contextlib import closing, suppress
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
+from cursorkit.errors import UnreadableError
 from cursorkit.reporting import Progress
 from cursorkit.sqlite.database import Database, quoted
 
@@ -37,29 +39,57 @@ def map_items(
     progress: Progress,
 ) -> Iterator[Result]:
     """`work(database, item)` for each item, in order. All three kinds must be fit to pickle."""
-    results: Iterator[Result] = map(partial(work, database), items)
-    if database.reopen and not database.is_small and len(items) > 1:
-        from cursorkit.system.workers import map_shared
-
-        results = map_shared(partial(work, database), _Elsewhere(database.reopen, work), items)
-    for done, result in enumerate(results, 1):
-        progress(label, done, len(items))
-        yield result
+    yield from _reported(_begin(database, work, items), len(items), label, progress)
 
 
 def map_parts(
     database: Database,
     table: str,
-    work: Callable[[Database, Rowids], Result],
+    work: partial[Result],
     label: str,
     progress: Progress,
 ) -> Iterator[Result]:
-    """The same for each range of rowids in a table."""
+    """`work(database, rowids)` for each range of rowids in a table."""
+    parts = _parts(database, table)
+    results = database.begun.pop(_job(table, work), None) or _begin(database, work, parts)
+    yield from _reported(results, len(parts), label, progress)
+
+
+def begin_parts(database: Database, table: str, work: partial[Any]) -> None:
+    """Let other processes begin what `map_parts` will be asked for, while this one is busy."""
+    if database.has(table) and not database.is_small and _job(table, work) not in database.begun:
+        with suppress(UnreadableError):  # `map_parts` meets it again
+            database.begun[_job(table, work)] = _begin(database, work, _parts(database, table))
+
+
+def _job(table: str, work: partial[Any]) -> Hashable:
+    return table, work.func, work.args
+
+
+def _parts(database: Database, table: str) -> list[Rowids]:
     first, last = (
         database.scalar(f"SELECT {end}(rowid) FROM {quoted(table)}") or 0 for end in ("min", "max")
     )
     is_large = not database.is_small and last - first > FEWEST_ROWIDS
     count = max(database.size // _PART_BYTES, _FEWEST_PARTS) if is_large else 1
     step = (last - first) // count + 1
-    parts = [(start, min(start + step - 1, last)) for start in range(first, last + 1, step)]
-    return map_items(database, work, parts, label, progress)
+    return [(start, min(start + step - 1, last)) for start in range(first, last + 1, step)]
+
+
+def _begin(
+    database: Database, work: Callable[[Database, Item], Result], items: Sequence[Item]
+) -> Generator[Result]:
+    if database.reopen and not database.is_small and len(items) > 1:
+        from cursorkit.system.workers import map_shared
+
+        return map_shared(partial(work, database), _Elsewhere(database.reopen, work), items)
+    return (work(database, item) for item in items)
+
+
+def _reported(
+    results: Generator[Result], total: int, label: str, progress: Progress
+) -> Iterator[Result]:
+    with closing(results):
+        for done, result in enumerate(results, 1):
+            progress(label, done, total)
+            yield result

@@ -23,7 +23,6 @@ from cursorkit.system.native import plain, real_path
 from cursorkit.system.scratch import Scratch, remove_abandoned
 
 _ROOM_TO_SPARE = 50_000_000
-_CACHE_KIB = 12_000
 _MOST_OPEN = 24  # macOS allows a process 256 open files
 
 
@@ -83,7 +82,6 @@ def _connect(path: Path, file: Path, has_pending: bool, pages: PagedCopy | None)
             connection = apsw.Connection(file_uri(file) + pages.uri_parameters, flags=flags)
             connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
             connection.pragma("locking_mode", "exclusive")
-            connection.pragma("cache_size", -_CACHE_KIB)
         elif has_pending and file == path:
             connection = connect_unlocked(path)
         elif has_pending:
@@ -160,7 +158,8 @@ class Reader:
             raise
         self._open[path] = database
         if len(self._open) > _MOST_OPEN:
-            self._open.popitem(last=False)  # closes once its last cursor is done
+            idle = next(name for name, each in self._open.items() if not each.begun)
+            del self._open[idle]  # it closes once its last cursor is done
         return database
 
     def readable_file(self, path: Path) -> Path:
@@ -234,7 +233,7 @@ class Reader:
     def discard(self, path: Path) -> None:
         """Give back the space of one copy. Opening the database again copies it again."""
         if database := self._open.pop(path, None):
-            database.connection.close(True)
+            database.close()
         if pages := self.paged.get(path):
             pages.prove()
             del self.paged[path]
@@ -265,6 +264,6 @@ class Reader:
     def close(self) -> None:
         try:
             while self._open:
-                self._open.popitem()[1].connection.close(True)
+                self._open.popitem()[1].close()
         finally:
             self.scratch.close()

@@ -6,14 +6,14 @@ from functools import partial
 from itertools import islice
 
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
-from cursorkit.chats.matching_rows import Candidates
+from cursorkit.chats.matching_rows import Candidates, begin_candidates, find_candidates
 from cursorkit.chats.parallel import map_chats
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.store import ChatStore, in_reading_order, shares_a_row
 from cursorkit.commands.search.elsewhere import NOT_SEARCHED, OtherMatch, other_matches
 from cursorkit.commands.search.hits import Searcher, SearchMatch
 from cursorkit.commands.search.patterns import Pattern, compile_patterns
-from cursorkit.commands.search.ranking import RankedChat, candidates_for, rank_chats
+from cursorkit.commands.search.ranking import RankedChat, rank_chats, rarest_first
 from cursorkit.format.model import Conversation, State
 from cursorkit.secrets.redaction import Redactor, with_redactor
 
@@ -53,6 +53,8 @@ def search_chats(
     patterns = compile_patterns([text] if isinstance(text, str) else text, regex=regex)
 
     def search(redacted: Redactor) -> SearchResult:
+        if not chosen.is_set and (row_test := rarest_first(patterns)[0].row_test):
+            begin_candidates(profile, row_test)
         chats, matched, best = chosen.select(profile.catalog), set[str](), []
         matches: Iterable[SearchMatch]
         if patterns[1:]:
@@ -92,7 +94,7 @@ def _matches(
     redacted: Redactor,
     matched: set[str],
 ) -> Iterator[SearchMatch]:
-    candidates = candidates_for(profile, chats, pattern)
+    candidates = find_candidates(profile, chats, pattern.row_test)
     early = {
         chat.id: _in_chat(pattern, redacted, profile.chats, chat, candidates)
         for chat in in_reading_order(filter(shares_a_row, chats))

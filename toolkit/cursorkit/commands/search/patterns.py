@@ -3,7 +3,7 @@
 import re
 import warnings
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
 from cursorkit.commands.search.prefilter import Prefilter
@@ -14,7 +14,7 @@ from cursorkit.text.wording import folded, pointing_at
 
 Span = tuple[int, int]
 
-_WINDOW = 8192
+_FIRST_WINDOW, _WINDOW = 256, 8192
 _SPREAD = 4  # at most this many characters fold to one
 _TOKEN = re.compile(
     r"\\(?:x..|u.{4}|U.{8}|N\{.*?\}|\d+|.)|\[\^?+\]?+(?:\\.|[^\]\\])*\]|"
@@ -22,6 +22,12 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _ASCII = re.compile(r"[\x00-\x7f]")
+
+
+def _row_test(required: Sequence[str]) -> Callable[[bytes], bool] | None:
+    """What the raw bytes of a message's row must pass. None if any row may hold a match."""
+    prefilter = Prefilter(required, is_json=True)
+    return prefilter.passes if prefilter.is_useful else None
 
 
 class Literal:
@@ -32,18 +38,19 @@ class Literal:
         self._prefilter = Prefilter([text])
         self.required = [text]
         """Every match holds one of these. Empty if nothing is known."""
+        self.row_test = _row_test(self.required)
 
     def find(self, text: str) -> Span | None:
         """A window at a time, since folding is slow and takes many times a text's memory."""
-        if len(text) <= _WINDOW or text.isascii():
+        start, size = 0, min(_FIRST_WINDOW, _WINDOW)  # a common word is found early
+        if len(text) <= size or text.isascii():
             return self._find_within(text)
-        start = 0
         while start < len(text):
-            following = _next_cut(text, start + _WINDOW)
+            following = _next_cut(text, start + size)
             window = text[start : _next_cut(text, following + _SPREAD * len(self._folded))]
             if self._prefilter.passes(to_bytes(window)) and (span := self._find_within(window)):
                 return start + span[0], start + span[1]
-            start = following
+            start, size = following, min(2 * size, _WINDOW)
         return None
 
     def _find_within(self, text: str) -> Span | None:
@@ -90,6 +97,7 @@ class Regex:
         # Comments, flags and conditions change how the rest is read.
         is_plain = "(?" not in tokens and text.count("(") < MAX_NESTING
         self.required = _required_in(iter(tokens)) if is_plain else []
+        self.row_test = _row_test(self.required)
 
     def find(self, text: str) -> Span | None:
         match = self._compiled.search(text)

@@ -11,7 +11,6 @@ from cursorkit.chats.profile import Profile
 from cursorkit.chats.store import ChatStore, in_reading_order
 from cursorkit.commands.search.hits import Searcher, SearchMatch, TextHit
 from cursorkit.commands.search.patterns import Pattern
-from cursorkit.commands.search.prefilter import Prefilter
 from cursorkit.format.model import Conversation
 from cursorkit.secrets.redaction import Redactor
 
@@ -29,18 +28,17 @@ class RankedChat:
     score: float
 
 
-def candidates_for(profile: Profile, chats: list[Conversation], pattern: Pattern) -> Candidates:
-    prefilter = Prefilter(pattern.required, is_json=True)
-    return find_candidates(profile, chats, prefilter.passes if prefilter.is_useful else None)
+def rarest_first(patterns: Sequence[Pattern]) -> list[Pattern]:
+    """The longest word is likely to be the rarest, and leaves the others less to read."""
+    return sorted(patterns, key=lambda each: -min(map(len, each.required), default=0))
 
 
 def _narrowed(
     profile: Profile, chats: list[Conversation], patterns: Sequence[Pattern]
 ) -> tuple[list[Conversation], Candidates]:
-    """The longest word is likely to be the rarest, and leaves the others less to read."""
     joined = Candidates()
-    for pattern in sorted(patterns, key=lambda each: -min(map(len, each.required), default=0)):
-        found = candidates_for(profile, chats, pattern)
+    for pattern in rarest_first(patterns):
+        found = find_candidates(profile, chats, pattern.row_test)
         chats = [
             chat
             for chat in chats

@@ -175,9 +175,9 @@ class MessageRows:
 
     def unlisted(self, named: Iterable[str | None] = ()) -> tuple[list[str], str]:
         """The best order for those that are not `named`, and in words how it was found."""
-        written = self._database.keys_as_written(self._table, self._prefix)
-        skipped = set(named)
-        names = [name for key in written if (name := key.removeprefix(self._prefix)) not in skipped]
+        skipped = {self._prefix + name for name in named if name is not None}
+        written = self._database.keys_as_written(self._table, self._prefix, skipped)
+        names = [key.removeprefix(self._prefix) for key in written]
         times = {}
         for name in names:
             if (time := first_time(self.read(name).value, TIME_MEMBERS)[0]) is None:
