@@ -76,10 +76,16 @@ class Preview:
 
 def preview_plan(plan: Plan, *, verbose: bool = False) -> Preview:
     """Describe a plan. `verbose` gives every row and field, and not just the first few."""
+    preview = preview_without_rows(plan, verbose=verbose)
+    preview.rows = list(islice(row_previews(plan), None if verbose else SHORT_PREVIEW_ROWS))
+    return preview
+
+
+def preview_without_rows(plan: Plan, *, verbose: bool = False) -> Preview:
+    """Comparing even a few rows field by field takes a tenth of a small migration's time."""
     if plan.row_steps:
         plan.require_spool()
     intent = plan.intent
-    rows = row_previews(plan)
     return Preview(
         summary=intent.summary,
         notes=intent.notes,
@@ -88,7 +94,7 @@ def preview_plan(plan: Plan, *, verbose: bool = False) -> Preview:
         row_count=sum(step.changed for step in plan.row_steps),
         history_paths=intent.history_paths,
         files=list(_file_previews(plan, verbose)),
-        rows=list(rows if verbose else islice(rows, SHORT_PREVIEW_ROWS)),
+        rows=[],
         conflicts=intent.conflicts,
         resumes=plan.resumes,
         copies=intent.copies,

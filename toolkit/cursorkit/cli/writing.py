@@ -14,7 +14,7 @@ from cursorkit.change.apply import apply_plan
 from cursorkit.change.builder import require_writable
 from cursorkit.change.guards import require_cursor_closed
 from cursorkit.change.plan import Plan
-from cursorkit.change.preview import Preview, preview_plan, row_previews
+from cursorkit.change.preview import Preview, preview_plan, preview_without_rows, row_previews
 from cursorkit.change.steps import Shrink
 from cursorkit.change.waiting import (
     HOURS,
@@ -105,7 +105,9 @@ def run_write_command(
             if is_blocked:
                 require_cursor_closed(layout)
             raise
-        preview = preview_plan(plan, verbose=options.verbose and run.json)
+        preview = (
+            preview_plan(plan, verbose=options.verbose) if run.json else preview_without_rows(plan)
+        )
         if not run.json or (options.may_ask and not options.dry_run):
             _show(run, options, plan, preview)
         must_wait &= not plan.cancels
@@ -151,6 +153,7 @@ def _show(run: Run, options: WriteOptions, plan: Plan, preview: Preview) -> None
 
 def _show_details(run: Run, plan: Plan, preview: Preview, *, everything: bool) -> None:
     rows = row_previews(plan) if everything else None
+    preview = preview if run.json or everything else preview_plan(plan)
     for line in render_details(preview, plan.profile.layout.data_directory, rows):
         run.echo(line, err=run.json)
 
