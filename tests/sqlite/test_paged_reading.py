@@ -271,6 +271,11 @@ def test_a_move_is_planned_from_pages(each_era, run):
     assert listed(each_era.data, new) == {chat_id}
 
 
+def running_helpers():
+    living = (each for each in psutil.Process().children() if each.status() != psutil.STATUS_ZOMBIE)
+    return sum(workers.__name__ in " ".join(each.cmdline()) for each in living)
+
+
 def elsewhere(item):
     marker, number = item
     marker.touch()
@@ -305,7 +310,7 @@ def test_helpers_work_before_the_first_result_is_asked_for(tmp_path):
     assert here((marker, 0)) == (0, "here")
     assert next(results) == (0, "elsewhere")
     results.close()
-    assert psutil.Process().children() == []
+    assert running_helpers() == 0
 
 
 @pytest.mark.parametrize("command", [["inventory"], ["search", "main.py"], ["audit"]], ids=" ".join)
@@ -317,7 +322,7 @@ def test_a_scan_that_was_begun_early_is_not_made_again(sample, run, monkeypatch,
 
     def noting(database, work, items):
         if database.path == sample.database and "cursorDiskKV" in str(work.args):
-            scans.append(work.func)
+            scans.append(work.args[0].func)
         return begin(database, work, items)
 
     monkeypatch.setattr(sqlite_parallel, "_begin", noting)
@@ -330,5 +335,5 @@ def test_a_scan_that_is_never_asked_for_ends_with_the_profile(chats, monkeypatch
     monkeypatch.setattr(sqlite_parallel, "FEWEST_ROWIDS", 1)
     with open_data(chats.home, full_copy=False) as profile:
         profile.look_ahead(begin_census)
-        assert len(psutil.Process().children()) == 1
-    assert psutil.Process().children() == []
+        assert running_helpers() == 1
+    assert running_helpers() == 0

@@ -172,7 +172,7 @@ def test_any_depth_can_be_spelled():
     ids=range(5),
 )
 def test_bad_json_is_named_and_never_quoted(data, cause):
-    for parse in (jsontext.parse, lambda data: jsontext.parse_members(data, ["token"])):
+    for parse in (jsontext.parse, lambda data: jsontext.parse_members(data, ("token",))):
         with pytest.raises(BadJsonError, match=cause) as caught:
             parse(data)
         assert "SECRET" not in str(caught.value)

@@ -18,12 +18,13 @@ _UPDATED = (
     "lastModified",
 )
 _CHECKPOINTED = ("conversationCheckpointLastUpdatedAt",)
+_CHILD_LISTS = ("subagentComposerIds", "subComposerIds")
 _PLACEHOLDER = "New Agent"
 _FROM_RECORD = ("unifiedMode", "forceMode", "subtitle", "subagentInfo", "isBestOfNSubcomposer")
 
 
 def child_ids(header: Json) -> list[str]:
-    lists = (as_list(header.get(name)) for name in ("subagentComposerIds", "subComposerIds"))
+    lists = (as_list(header.get(name)) for name in _CHILD_LISTS)
     return [child for children in lists for child in children if as_text(child)]
 
 
@@ -32,8 +33,10 @@ def number(value: Json) -> int | float | None:
 
 
 def recency(header: Json) -> int | float:
-    times = (number(dig(header, name)) for name in ("lastUpdatedAt", "createdAt", "lastSendTime"))
-    return next(filter(None, times), 0)
+    for name in ("lastUpdatedAt", "createdAt", "lastSendTime"):
+        if time := number(dig(header, name)):
+            return time
+    return 0
 
 
 def saved_at(record: Json) -> int | float:
@@ -41,8 +44,10 @@ def saved_at(record: Json) -> int | float:
 
 
 def parent_id(header: Json) -> str | None:
-    names = ("parentComposerId", "parentAgentId")
-    return next(filter(None, (as_text(dig(header, "subagentInfo", name)) for name in names)), None)
+    about = dig(header, "subagentInfo")
+    if about is None:
+        return None
+    return as_text(dig(about, "parentComposerId")) or as_text(dig(about, "parentAgentId"))
 
 
 def is_blanked(header: Json) -> bool:
@@ -115,10 +120,9 @@ def made_header(chat: Conversation, stored: Json, record: Callable[[], Json]) ->
 
 def describe(chat: Conversation, header: Json, source: Source) -> None:
     """Take whatever a header, record or tab tells that is not known yet."""
-    titles = (as_text(header.get(name)) for name in ("name", "chatTitle", "title"))
-    name = next((each for each in titles if each and each != _PLACEHOLDER), None)
-    if name and not (chat.title and chat.is_named):
-        chat.title, chat.is_named = name, True
+    for title in map(header.get, ("name", "chatTitle", "title")):
+        if not (chat.title and chat.is_named) and as_text(title) and title != _PLACEHOLDER:
+            chat.title, chat.is_named = title, True
     time, member = first_time(header, _CREATED)
     chat.note_start(time, source, member)
     for members in (_UPDATED, _CHECKPOINTED):
@@ -127,4 +131,5 @@ def describe(chat: Conversation, header: Json, source: Source) -> None:
     chat.model = chat.model or as_text(header.get("lastUsedModel"))
     chat.archived = chat.archived or header.get("isArchived") is True
     chat.parent_id = chat.parent_id or parent_id(header)
-    chat.child_ids = list(dict.fromkeys([*chat.child_ids, *child_ids(header)]))
+    if any(map(header.get, _CHILD_LISTS)):
+        chat.child_ids = list(dict.fromkeys([*chat.child_ids, *child_ids(header)]))

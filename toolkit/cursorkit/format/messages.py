@@ -5,8 +5,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-import msgspec
-
 from cursorkit.format.credentials import hide_secret_members
 from cursorkit.format.model import CodeBlock, Message, Source, ToolCall
 from cursorkit.format.prompts import TIME_TAG, unwrap_prompt
@@ -35,9 +33,6 @@ _MEMBERS = (
     *("type", "role", "text", "rawText", "content", "message", "toolFormerData", "codeBlocks"),
     *("modelInfo", "modelType", "context", "_v"),
     *(name.partition(".")[0] for name in TIME_MEMBERS),
-)
-_DECODER = msgspec.json.Decoder(
-    msgspec.defstruct("Needed", [(name, Json, None) for name in _MEMBERS], gc=False)
 )
 _SHAPES = (("text", str), ("content", str | list), ("message", str | list | dict))
 _ANSWER = 2
@@ -252,11 +247,7 @@ def attached_files(value: Json) -> Iterator[str]:
 
 def members_if_action(data: bytes) -> dict[str, Json] | None:
     """What `parse_message` needs to tell a message's actions. None for a plain answer."""
-    try:
-        # A message has some 70 members. A struct skips the others without building them.
-        value = msgspec.structs.asdict(_DECODER.decode(data))
-    except (ValueError, RecursionError):
-        value = jsontext.parse_faithfully(data)
+    value = jsontext.parse_members(data, _MEMBERS)
     if not isinstance(value, dict):
         raise BadJsonError("not a JSON object")
     return value if value.get("type") != _ANSWER or any(map(value.get, _SIGNS_OF_ACTION)) else None

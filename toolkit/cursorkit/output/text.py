@@ -28,7 +28,7 @@ def escape_controls(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    return re.sub("[\n\t\u2028\u2029]", " ", escape_controls(text))
+    return text if text.isprintable() else re.sub("[\n\t\u2028\u2029]", " ", escape_controls(text))
 
 
 def columns(text: str) -> int:

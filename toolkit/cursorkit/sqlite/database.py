@@ -1,7 +1,7 @@
 """Reads the tables of one open SQLite database."""
 
 from collections.abc import Callable, Container, Generator, Hashable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -78,6 +78,7 @@ def after_prefix(prefix: bytes) -> bytes:
     return prefix[:-1] + bytes([prefix[-1] + 1])
 
 
+@lru_cache
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
@@ -132,14 +133,24 @@ class Database:
             # Not `yield from`, which would close a cursor whose connection may be gone.
             for row in self.connection.execute(sql, tuple(bindings)):  # noqa: UP028
                 yield row
-        except apsw.Error as error:
-            raise explain(error, self.path) from error
-        except UnicodeDecodeError as error:  # in a name, or in SQLite's message that quotes one
-            raise explain(apsw.CorruptError(), self.path) from error
+        except (apsw.Error, UnicodeDecodeError) as error:
+            raise self._explained(error) from error
+
+    def _first(self, sql: str, bindings: Sequence[Scalar]) -> tuple[Any, ...] | None:
+        """Of a query that gives one row at most. It is run to its end, and so holds no lock."""
+        try:
+            rows = self.connection.execute(sql, bindings).fetchall()
+        except (apsw.Error, UnicodeDecodeError) as error:
+            raise self._explained(error) from error
+        return rows[0] if rows else None
+
+    def _explained(self, error: Exception) -> CursorkitError:
+        """Text that can't be decoded is in a name, or in SQLite's message that quotes one."""
+        return explain(error if isinstance(error, apsw.Error) else apsw.CorruptError(), self.path)
 
     def scalar(self, sql: str, bindings: Sequence[Scalar] = ()) -> Any:
-        rows = list(self.query(sql, bindings))
-        return rows[0][0] if rows else None
+        row = self._first(sql, bindings)
+        return row[0] if row else None
 
     @cached_property
     def tables(self) -> dict[str, list[str]]:
@@ -201,8 +212,7 @@ class Database:
             where = f"FROM {quoted(table)} WHERE {self._key(table)} = CAST(? AS TEXT)"
             sql = f"SELECT {columns.format(self.pairs[table][1])} {where}"
             self._lookups[table, columns] = sql
-        found = list(self.query(sql, [to_bytes(key)]))
-        return found[0] if found else None
+        return self._first(sql, (to_bytes(key),))
 
     def get(self, table: str, key: str) -> Row | None:
         found = self._one(table, _VALUE, key)
@@ -296,10 +306,8 @@ class Database:
         if not (present and self.has(table)):
             return {}
         sql = f"SELECT {', '.join(map(quoted, present))} FROM {quoted(table)} "
-        found = list(
-            self.query(f"{sql} WHERE {self._key(table)} = CAST(? AS TEXT)", [to_bytes(key)])
-        )
-        return dict(zip(present, found[0], strict=True)) if found else {}
+        found = self._first(f"{sql} WHERE {self._key(table)} = CAST(? AS TEXT)", (to_bytes(key),))
+        return dict(zip(present, found, strict=True)) if found else {}
 
     def records(
         self, table: str, column: str | None = None, value: Scalar = None, *, order: str = ""

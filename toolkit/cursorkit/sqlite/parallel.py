@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 FEWEST_ROWIDS = 2_000
 _PART_BYTES = 16 << 20
 _FEWEST_PARTS = 8
+_SCAN_CACHE_KIB = 400
 
 
 class _Elsewhere(Generic[Item, Result]):
@@ -51,7 +52,9 @@ def map_parts(
 ) -> Iterator[Result]:
     """`work(database, rowids)` for each range of rowids in a table."""
     parts = _parts(database, table)
-    results = database.begun.pop(_job(table, work), None) or _begin(database, work, parts)
+    results = database.begun.pop(_job(table, work), None) or _begin(
+        database, partial(_scan, work), parts
+    )
     yield from _reported(results, len(parts), label, progress)
 
 
@@ -59,7 +62,18 @@ def begin_parts(database: Database, table: str, work: partial[Any]) -> None:
     """Let other processes begin what `map_parts` will be asked for, while this one is busy."""
     if database.has(table) and not database.is_small and _job(table, work) not in database.begun:
         with suppress(UnreadableError):  # `map_parts` meets it again
-            database.begun[_job(table, work)] = _begin(database, work, _parts(database, table))
+            parts = _parts(database, table)
+            database.begun[_job(table, work)] = _begin(database, partial(_scan, work), parts)
+
+
+def _scan(work: partial[Result], database: Database, rowids: Rowids) -> Result:
+    """A scan wants no page twice, and is quicker with a cache that the processor's can hold."""
+    usual = database.scalar("PRAGMA cache_size")
+    database.scalar(f"PRAGMA cache_size = {-_SCAN_CACHE_KIB}")
+    try:
+        return work(database, rowids)
+    finally:
+        database.scalar(f"PRAGMA cache_size = {usual}")
 
 
 def _job(table: str, work: partial[Any]) -> Hashable:

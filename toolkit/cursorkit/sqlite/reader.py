@@ -23,6 +23,7 @@ from cursorkit.system.native import plain, real_path
 from cursorkit.system.scratch import Scratch, remove_abandoned
 
 _ROOM_TO_SPARE = 50_000_000
+_CACHE_KIB = 20_000
 _MOST_OPEN = 24  # macOS allows a process 256 open files
 
 
@@ -82,6 +83,7 @@ def _connect(path: Path, file: Path, has_pending: bool, pages: PagedCopy | None)
             connection = apsw.Connection(file_uri(file) + pages.uri_parameters, flags=flags)
             connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
             connection.pragma("locking_mode", "exclusive")
+            connection.pragma("cache_size", -_CACHE_KIB)
         elif has_pending and file == path:
             connection = connect_unlocked(path)
         elif has_pending:

@@ -119,10 +119,11 @@ def clone_file(source: Path, target: Path) -> bool:
 def copy_file(source: Path, target: Path, progress: Progress = no_progress) -> None:
     """Copy to an owner-only file: by clone, else in the kernel, else through a buffer."""
     target.unlink(missing_ok=True)
-    if clone_file(source, target):
-        return
-    target.unlink(missing_ok=True)  # ext4 flushes on close a file that was emptied and refilled
     total = source.stat().st_size
+    if total > _STREAM_CHUNK:  # a refused clone costs as much as a small copy
+        if clone_file(source, target):
+            return
+        target.unlink(missing_ok=True)  # ext4 flushes on close a file that was emptied and refilled
     advice = "Free some space, or set CURSORKIT_TMPDIR to another disk."
     require_space(target.parent, total, f"a copy of {source}", advice)
     with open_source(source) as reading, create_private(target) as writing:
@@ -169,9 +170,10 @@ def wal_header(database: Path) -> bytes | None:
 
 def copy_pending(source: Path, target: Path, copy: CopyFile = copy_file) -> None:
     for suffix in PENDING_SUFFIXES:
-        sidecar(target, suffix).unlink(missing_ok=True)
-        if sidecar(source, suffix) in pending_files(source):
-            copy(sidecar(source, suffix), sidecar(target, suffix))
+        file, beside = sidecar(source, suffix), sidecar(target, suffix)
+        beside.unlink(missing_ok=True)
+        if (found := stamp(file)) and found.size:
+            copy(file, beside)
 
 
 def copy_database(source: Path, target: Path, copy: CopyFile = copy_file) -> None:

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Collection
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -35,7 +35,7 @@ class _Verbatim(str):
 _COMMA = _Verbatim(",")
 _FAST = msgspec.json.Decoder()
 _FAST_AND_FAITHFUL = msgspec.json.Decoder(float_hook=_SpelledFloat)
-_SHALLOW = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_ABSENT = object()
 _SKIP = msgspec.json.Decoder(msgspec.Raw)
 FAITHFUL = json.JSONDecoder(parse_float=_SpelledFloat, strict=False)
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -110,13 +110,20 @@ def too_deep() -> BadJsonError:
     return BadJsonError(f"nested more than {MAX_NESTING} levels deep")
 
 
-def parse_members(data: bytes, names: Collection[str]) -> Json:
+def parse_members(data: bytes, names: tuple[str, ...]) -> Json:
     """Like `parse`, but an object may come back with only the named members. Much faster."""
     try:
-        members = _SHALLOW.decode(data)
-        return {name: _FAST.decode(members[name]) for name in names if name in members}
+        members: Json = msgspec.structs.asdict(_decoder_of(names).decode(data))
     except (ValueError, RecursionError):
         return parse_faithfully(data)
+    return {name: value for name, value in members.items() if value is not _ABSENT}
+
+
+@cache
+def _decoder_of(names: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
+    """A struct skips the other members without building even their names."""
+    fields = [(name, Any, _ABSENT) for name in dict.fromkeys(names)]
+    return msgspec.json.Decoder(msgspec.defstruct("Members", fields, gc=False))
 
 
 def check_structure(data: bytes) -> None:

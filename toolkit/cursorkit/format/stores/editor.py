@@ -32,7 +32,7 @@ from cursorkit.text.jsontext import BadJsonError, Json, as_dict, parse_members, 
 PASSED_OVER = StoredMessage(None, None, Source(Path()))
 """Keeps the place of a message row that was not asked for."""
 _FIRST_MESSAGES = 3
-_TIME_HOLDERS = [name.partition(".")[0] for name in TIME_MEMBERS]
+_TIME_HOLDERS = tuple(name.partition(".")[0] for name in TIME_MEMBERS)
 
 
 class EditorDatabases(Store):
@@ -160,7 +160,7 @@ class MessageRows:
         key = self._database.last_written(self._table, self._prefix)
         return [key.removeprefix(self._prefix)] if key else []
 
-    def read(self, name: str, members: Sequence[str] = ()) -> StoredMessage:
+    def read(self, name: str, members: tuple[str, ...] = ()) -> StoredMessage:
         """Given `members`, the others may be left out."""
         source, row = Source(self._database.path, self._table, self._prefix + name), self.get(name)
         if row is None or row.is_null:
