@@ -7,6 +7,7 @@ import os
 import platform
 import sys
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,6 +18,7 @@ from tests.bench import limits, peers, shapes
 from tests.bench.jobs import JOBS
 from tests.bench.large import Shape, generate, truth_file
 from tests.bench.measurement import measure, print_table
+from tests.bench.page_cache import limited_cache
 from tests.bench.subject import Subject
 
 GROUPS = {"commands": list(JOBS), "shapes": list(shapes.SHAPES), "limits": [], "peers": []}
@@ -66,6 +68,11 @@ def _measure_commands(subject, names, repeats):
     default="/var/tmp",
     help="A directory on disk for profiles and copies.",
 )
+@click.option(
+    "--cold",
+    is_flag=True,
+    help="Start each command with its input on disk only, and cache 8 GB at most. Linux only.",
+)
 @click.option("--shape-scale", type=click.FloatRange(0.01), default=1.0, help="Shrinks the shapes.")
 @click.option("--time-limit", default=600.0, help="Seconds for one run of cursorkit.")
 @click.option("--peer-time-limit", default=120.0, help="Seconds for one run of a peer.")
@@ -92,12 +99,14 @@ def _tables(work, options):
     shape, repeats = Shape.of_size(options.gb), options.other_repeats
     if names := [name for name in JOBS if name in chosen]:
         home = (options.profile or work / "home").resolve()
-        if not truth_file(home).exists():
-            print(f"Generating {home} ...", file=sys.stderr)
-            generate(home, shape)
-        subject = Subject(home, work, options.time_limit)
-        shape = subject.truth.shape
-        yield _measure_commands(subject, names, options.repeats)
+        with limited_cache(home, work) if options.cold else nullcontext():
+            if not truth_file(home).exists():
+                print(f"Generating {home} ...", file=sys.stderr)
+                generate(home, shape)
+            subject = Subject(home, work, options.time_limit)
+            shape, subject.is_cold = subject.truth.shape, options.cold
+            title, found = _measure_commands(subject, names, options.repeats)
+        yield title + ", cold" * options.cold, found
     scale = options.shape_scale
     for name, awkward in shapes.SHAPES.items():
         if name in chosen:

@@ -14,8 +14,9 @@ import apsw
 
 from tests.bench.locks import lock_times
 from tests.bench.measurement import Job
+from tests.bench.page_cache import files_under
 from tests.bench.process import expect
-from tests.bench.subject import CURSORKIT, Subject, files_under, warm
+from tests.bench.subject import CURSORKIT, Subject
 from tests.support import cursor_id
 
 
@@ -145,7 +146,7 @@ def salvage(subject):
     """Of a copy whose header is ruined, so that SQLite can read no row of it."""
 
     def once():
-        warm([damaged / "state.vscdb"])
+        subject.set_cache([damaged / "state.vscdb"])
         with subject.output("salvaged") as directory:
             outcome = subject.cursorkit("recover", directory, "--data", damaged / "state.vscdb")
             rows = query(outcome.document()["database"], "SELECT count(*) FROM cursorDiskKV")[0][0]
@@ -237,7 +238,7 @@ def diff(subject):
     project = subject.truth.projects[0]
 
     def once():
-        warm(files_under(before) + files_under(after))
+        subject.set_cache(files_under(before) + files_under(after))
         outcome = subject.cursorkit("diff", before, after)
         found = outcome.document()
         changes = found["conversations"]

@@ -10,7 +10,7 @@ from statistics import median
 from tabulate import tabulate
 
 from tests.bench.process import Outcome, TimeLimitError, WrongAnswerError
-from tests.bench.subject import Subject, warm
+from tests.bench.subject import Subject
 
 
 @dataclass(frozen=True)
@@ -83,10 +83,13 @@ def measure(job, subject, repeats, label=None):
         with job.prepare(subject) as once:
             for _ in range(repeats):
                 subject.leave_a_wal()
-                warm(subject.database_files)
-                # The first large write after a pause also pays for the memory that caches it.
-                job.baseline(subject)
+                subject.set_cache(subject.database_files)
+                if not subject.is_cold:
+                    # The first large write after a pause also pays for the memory that caches it.
+                    job.baseline(subject)
                 baseline = job.baseline(subject)
+                if subject.is_cold:
+                    subject.set_cache(subject.data_files)
                 outcome, found.remark = once()
                 found.seconds.append(outcome.seconds)
                 found.cpu_seconds.append(outcome.cpu_seconds)

@@ -10,22 +10,9 @@ import apsw
 
 from tests.bench import process
 from tests.bench.large import generate, load_truth
+from tests.bench.page_cache import evict, files_under, warm
 
 CURSORKIT = Path(sys.executable).with_name("cursorkit")
-
-
-def files_under(directory):
-    return [path for path in directory.rglob("*") if path.is_file()]
-
-
-def warm(files):
-    """Both sides of a pair start with their input in the page cache, and nothing left to write."""
-    os.sync()
-    buffer = bytearray(1 << 22)
-    for path in files:
-        with path.open("rb", 0) as file:
-            while file.readinto(buffer):
-                pass
 
 
 class Subject:
@@ -36,6 +23,7 @@ class Subject:
         if not self.database.is_relative_to(home):
             sys.exit(f"{home} was generated elsewhere, and names that place. Generate a new one.")
         self.memory_cap = 0
+        self.is_cold = False
         self.state = work / "state"
         (work / "copies").mkdir(parents=True, exist_ok=True)
         self.environment = {
@@ -58,6 +46,13 @@ class Subject:
     @property
     def data_files(self):
         return files_under(self.database.parents[1]) + files_under(self.home / ".cursor")
+
+    def set_cache(self, files):
+        if self.is_cold:
+            os.sync()
+            evict(files)
+        else:
+            warm(files)
 
     def leave_a_wal(self):
         """As an open Cursor has: about 2 MB of changes that the main file lacks."""
