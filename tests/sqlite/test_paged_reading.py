@@ -11,11 +11,13 @@ from contextlib import closing
 from types import SimpleNamespace
 
 import apsw
+import click
 import psutil
 import pytest
 
 from cursorkit import DataChangedError, open_data
 from cursorkit.chats import parallel
+from cursorkit.cli import writing
 from cursorkit.format.census import begin_census
 from cursorkit.sample.builder import put
 from cursorkit.sqlite import parallel as sqlite_parallel
@@ -337,3 +339,22 @@ def test_a_scan_that_is_never_asked_for_ends_with_the_profile(chats, monkeypatch
         profile.look_ahead(begin_census)
         assert running_helpers() == 1
     assert running_helpers() == 0
+
+
+def test_details_can_be_asked_for_after_cursor_has_written(sample, run, monkeypatch):
+    sample.chat(sample.project("app"))
+    new = (sample.home / "app").rename(sample.home / "shop")
+    answers = ["n", "d"]
+
+    def answer(*question, **options):
+        with cursor_on(sample.database) as cursor:
+            cursor.execute("INSERT INTO ItemTable VALUES ('later', zeroblob(9000))")
+        return answers.pop()
+
+    monkeypatch.setattr(writing, "can_ask", lambda: True)
+    monkeypatch.setattr(click, "prompt", answer)
+    result = run("migrate", sample.home / "app", new, code=1)
+    assert ("composerData:" in result.stdout, result.stderr.strip()) == (
+        True,
+        "Nothing was changed.",
+    )

@@ -105,9 +105,11 @@ def run_write_command(
             if is_blocked:
                 require_cursor_closed(layout)
             raise
-        preview = (
-            preview_plan(plan, verbose=options.verbose) if run.json else preview_without_rows(plan)
-        )
+        # Rows are read now or never: by the time that someone asks, Cursor may have changed them.
+        if run.json or options.dry_run or options.may_ask:
+            preview = preview_plan(plan, verbose=options.verbose and run.json)
+        else:
+            preview = preview_without_rows(plan)
         if not run.json or (options.may_ask and not options.dry_run):
             _show(run, options, plan, preview)
         must_wait &= not plan.cancels
@@ -153,7 +155,6 @@ def _show(run: Run, options: WriteOptions, plan: Plan, preview: Preview) -> None
 
 def _show_details(run: Run, plan: Plan, preview: Preview, *, everything: bool) -> None:
     rows = row_previews(plan) if everything else None
-    preview = preview if run.json or everything else preview_plan(plan)
     for line in render_details(preview, plan.profile.layout.data_directory, rows):
         run.echo(line, err=run.json)
 
