@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import click
 import pytest
@@ -207,3 +208,11 @@ def test_odd_text_and_numbers_in_a_result_are_printed(sample, run, tmp_path, res
     assert run.json("diff", tmp_path / "before", "-v")["different"]
     (file,) = run.json("export", tmp_path / "out", "--format", "json")["files"]
     assert json.loads(Path(file["path"]).read_bytes())["messages"]
+
+
+def test_ctrl_c_while_it_starts_has_the_same_exit_code(run, monkeypatch):
+    def interrupted(name):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("cursorkit.cli.main.importlib", SimpleNamespace(import_module=interrupted))
+    assert run.json("chats", code=130)["error"]["kind"] == "interrupted"

@@ -81,9 +81,16 @@ class TaskGroup(click.Group):
                 formatter.write_dl([(name.ljust(width), text) for name, text in commands.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
+        early = None
+        try:
+            importlib.import_module("cursorkit.cli.exits")
+        except KeyboardInterrupt as interrupt:  # it is reported like a later one
+            early = interrupt
         from cursorkit.cli.exits import ARGUMENTS, exit_codes
 
         with exit_codes(ctx.meta[ARGUMENTS]):
+            if early:
+                raise early
             return super().invoke(ctx)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
