@@ -1,6 +1,6 @@
 """Reads the tables of one open SQLite database."""
 
-from collections.abc import Callable, Container, Generator, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Generator, Iterator, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -103,6 +103,11 @@ def explain(error: apsw.Error, path: Path) -> CursorkitError:
     return UnreadableError(f"{path} {cause}. `cursorkit recover` salvages the rows that are left.")
 
 
+class BegunScan(NamedTuple):
+    job: object
+    results: Generator[Any]
+
+
 class Database:
     """An open database. `path` is the original's, even when the connection is to a copy."""
 
@@ -119,13 +124,13 @@ class Database:
         self.prove = prove
         """Set if what is read must be proven to be of one moment."""
         self.path = path
-        self.begun: dict[Hashable, Generator[Any]] = {}
+        self.begun: list[BegunScan] = []
         """The scans that other processes are making ahead of need."""
         self._lookups: dict[tuple[str, str], str] = {}
 
     def close(self) -> None:
         while self.begun:
-            self.begun.popitem()[1].close()
+            self.begun.pop().results.close()
         self.connection.close(True)
 
     def query(self, sql: str, bindings: Sequence[Scalar] = ()) -> Iterator[tuple[Any, ...]]:

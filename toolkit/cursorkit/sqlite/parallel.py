@@ -1,13 +1,13 @@
 """Shares work on a large database with other processes, which see the same moment of it."""
 
-from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 from cursorkit.errors import UnreadableError
 from cursorkit.reporting import Progress
-from cursorkit.sqlite.database import Database, quoted
+from cursorkit.sqlite.database import BegunScan, Database, quoted
 
 Rowids = tuple[int, int]
 Item = TypeVar("Item")
@@ -52,18 +52,18 @@ def map_parts(
 ) -> Iterator[Result]:
     """`work(database, rowids)` for each range of rowids in a table."""
     parts = _parts(database, table)
-    results = database.begun.pop(_job(table, work), None) or _begin(
-        database, partial(_scan, work), parts
-    )
+    if begun := _begun(database, table, work):
+        database.begun.remove(begun)
+    results = begun.results if begun else _begin(database, partial(_scan, work), parts)
     yield from _reported(results, len(parts), label, progress)
 
 
 def begin_parts(database: Database, table: str, work: partial[Any]) -> None:
     """Let other processes begin what `map_parts` will be asked for, while this one is busy."""
-    if database.has(table) and not database.is_small and _job(table, work) not in database.begun:
+    if database.has(table) and not database.is_small and not _begun(database, table, work):
         with suppress(UnreadableError):  # `map_parts` meets it again
-            parts = _parts(database, table)
-            database.begun[_job(table, work)] = _begin(database, partial(_scan, work), parts)
+            results = _begin(database, partial(_scan, work), _parts(database, table))
+            database.begun.append(BegunScan(_job(table, work), results))
 
 
 def _scan(work: partial[Result], database: Database, rowids: Rowids) -> Result:
@@ -76,8 +76,12 @@ def _scan(work: partial[Result], database: Database, rowids: Rowids) -> Result:
         database.scalar(f"PRAGMA cache_size = {usual}")
 
 
-def _job(table: str, work: partial[Any]) -> Hashable:
-    return table, work.func, work.args
+def _job(table: str, work: partial[Any]) -> object:
+    return table, work.func, work.args, work.keywords
+
+
+def _begun(database: Database, table: str, work: partial[Any]) -> BegunScan | None:
+    return next((each for each in database.begun if each.job == _job(table, work)), None)
 
 
 def _parts(database: Database, table: str) -> list[Rowids]:

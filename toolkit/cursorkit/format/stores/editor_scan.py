@@ -1,6 +1,7 @@
 """Finds the chats in the editor's databases. It reads records and indexes."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from cursorkit.errors import DataNotFoundError, UnreadableError
 from cursorkit.format import fallback, indexes, keys, records
@@ -47,6 +48,7 @@ from cursorkit.text.jsontext import (
 
 _HELD_IN = {Role.WORKSPACE: Attribution.WORKSPACE_DATABASE, Role.PROJECT: Attribution.PROJECT_STORE}
 _LAST_MESSAGES = 2
+_ON_DAMAGED_PAGE = "a part of its record is on a damaged page"
 _VIEW_MEMBER = "workbench.panel.aichat.view."
 
 
@@ -112,12 +114,15 @@ class _DatabaseScan:
     def __init__(self, found: Discovery, file: DatabaseFile, database: Database) -> None:
         self._found, self._file, self._database = found, file, database
         self._warnings = found.warnings
+        self._damage: UnreadableError | None = None
 
     def run(self) -> None:
+        """A damaged page costs only the chats on it. Its error is raised at the end."""
         self._file.free_bytes = self._database.free_bytes()
         if self._file.role is Role.GLOBAL:
-            self._add_indexes(is_global=True)
-            self._found.active_index = indexes.active_index(self._database)
+            with self._going_on():
+                self._add_indexes(is_global=True)
+                self._found.active_index = indexes.active_index(self._database)
         for table in (DISK_KV, ITEMS):
             self._add_records(table)
             self._add_message_rows(table)
@@ -127,6 +132,15 @@ class _DatabaseScan:
             )
         self._add_workspace_keys()
         self._add_indexes(is_global=False)
+        if self._damage:
+            raise self._damage
+
+    @contextmanager
+    def _going_on(self) -> Iterator[None]:
+        try:
+            yield
+        except UnreadableError as error:
+            self._damage = error
 
     def _add_indexes(self, *, is_global: bool) -> None:
         for index in indexes.in_database(is_global=is_global):
@@ -167,10 +181,17 @@ class _DatabaseScan:
 
     def _add_records(self, table: str) -> None:
         prefix, deleted = keys.RECORD.key(self._found.only), []
-        total = self._database.count_keys(table, prefix) if self._database.has(table) else 0
-        for done, row in enumerate(self._database.rows(table, prefix) if total else (), 1):
+        total = len(self._found.conversations)
+        with self._going_on():
+            total = self._database.count_keys(table, prefix) if self._database.has(table) else 0
+        for done, row in enumerate(self._readable_records(table, prefix) if total else (), 1):
             deleted += [row.key] if row.is_null else []
-            self._add_record(Source(self._file.path, table, row.key), row)
+            source = Source(self._file.path, table, row.key)
+            try:
+                self._add_record(source, row)
+            except UnreadableError as error:  # in a page of its message list
+                self._damage = error
+                self._add_damaged(source, _ON_DAMAGED_PAGE)
             self._found.progress("Reading chats", done, total)
         if deleted:  # these are normal and many, so they share a warning
             self._warnings.add(
@@ -180,8 +201,37 @@ class _DatabaseScan:
                 Topic.DELETED_CHATS,
             )
 
+    def _readable_records(self, table: str, prefix: str) -> Iterator[Row]:
+        """Past a damaged page, those of the chats that any index names are read one by one."""
+        passed = set()
+        try:
+            for row in self._database.rows(table, prefix):
+                passed.add(row.key)
+                yield row
+        except UnreadableError as error:
+            self._damage, named = error, set(map(keys.RECORD.key, self._found.conversations))
+            with self._going_on():
+                named.update(self._database.keys(table, prefix))
+            for key in sorted(named - passed):
+                try:
+                    yield from filter(None, [self._database.get(table, key)])
+                except UnreadableError:
+                    self._add_damaged(Source(self._file.path, table, key), _ON_DAMAGED_PAGE)
+
+    def _has_rows(self, table: str, prefix: str) -> bool:
+        try:
+            return any(size is not None for _, size in self._database.sizes(table, prefix))
+        except UnreadableError as error:
+            self._damage = error
+            return True
+
     def _add_message_rows(self, table: str) -> None:
-        for head in keys.owners(self._database, table, keys.MESSAGE, self._found.only):
+        try:
+            heads = keys.owners(self._database, table, keys.MESSAGE, self._found.only)
+        except UnreadableError as error:  # in the key index
+            self._damage, chats = error, self._found.conversations.values()
+            heads = [f"{chat.id}:" for chat in chats if chat.listed_messages and not chat.row_store]
+        for head in heads:
             key = keys.MESSAGE.key(head)
             source = Source(self._file.path, table, key)
             if not head.endswith(":"):  # one id, where Cursor writes two
@@ -189,7 +239,7 @@ class _DatabaseScan:
                 if value is not None:
                     value = value if fallback.is_fallback(value) else {"messages": [value]}
                     self._add_fallback(source, value, head)
-            elif any(size is not None for _, size in self._database.sizes(table, key)):
+            elif self._has_rows(table, key):
                 self._add_rows_of(head[:-1], source)
 
     def _add_rows_of(self, chat_id: str, source: Source) -> None:
@@ -223,14 +273,7 @@ class _DatabaseScan:
                     self._add_fallback(source, record, chat_id)
                     return
         except BadJsonError as error:
-            chat = self._found.chat(chat_id, source)
-            if chat.record is None:
-                chat.record = source
-                chat.state = State.DELETED if row.is_null else State.DAMAGED
-                chat.problem = None if row.is_null else str(error)
-            self._link_by_place(chat, source)
-            if not row.is_null:
-                self._warnings.add(f"Chat {chat_id} is damaged: {error} ({source}).", chat_id)
+            self._add_damaged(source, None if row.is_null else str(error))
             return
         chat = self._found.chat(chat_id, source)
         self._link_by_place(chat, source)
@@ -258,6 +301,16 @@ class _DatabaseScan:
                 self._note_unknown_version(chat, record)
             elif not any(name in record for name in records.CONTAINERS):
                 self._warnings.add(f"Chat {chat_id} in {source} has no message list.", chat_id)
+
+    def _add_damaged(self, source: Source, problem: str | None) -> None:
+        """With no `problem`, the record is NULL."""
+        chat = self._found.chat((source.key or "").removeprefix(keys.RECORD.prefix), source)
+        if chat.record is None:
+            chat.record, chat.problem = source, problem
+            chat.state = State.DAMAGED if problem else State.DELETED
+        self._link_by_place(chat, source)
+        if problem:
+            self._warnings.add(f"Chat {chat.id} is damaged: {problem} ({source}).", chat.id)
 
     def _note_messages(
         self, chat: Conversation, source: Source, held: list[Json], listed: Sequence[Json] = ()

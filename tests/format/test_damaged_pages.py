@@ -1,0 +1,76 @@
+"""A damaged page costs the chats that are on it, and no others."""
+
+import pytest
+
+from cursorkit.sample import rows
+from cursorkit.sample.builder import put
+
+PAGE_BYTES = 4096
+INDEX_LEAF = 10
+
+
+def zero_pages_with(database, text, kind=None):
+    data = bytearray(database.read_bytes())
+    starts = range(0, len(data), PAGE_BYTES)
+    hit = [at for at in starts if text.encode() in data[at : at + PAGE_BYTES]]
+    hit = [at for at in hit if kind in (None, data[at])]
+    assert hit
+    for at in hit:
+        data[at : at + PAGE_BYTES] = bytes(PAGE_BYTES)
+    database.write_bytes(data)
+
+
+@pytest.fixture
+def chats(sample):
+    """In the order of their keys. Each row that has a mark fills a page."""
+    project, ids = sample.project("app"), [f"{n}0000000-0000-4000-8000-{n:012}" for n in range(4)]
+    for number, chat_id in enumerate(ids):
+        messages = [rows.user(f"prompt-{number} heron".ljust(3000)), rows.assistant("." * 3000)]
+        sample.chat(
+            project, "A chat", messages, chat_id=chat_id, text=f"record-{number}".ljust(3000)
+        )
+    return ids
+
+
+@pytest.mark.parametrize(("mark", "states"), [("record-1", "adaa"), ("prompt-1", "aaaa")])
+def test_the_other_chats_are_listed_and_searched(sample, chats, run, mark, states):
+    zero_pages_with(sample.database, mark)
+    listed = {each["id"]: each for each in run.json("chats", code=3)["conversations"]}
+    assert "".join(listed[each]["state"][0] for each in chats) == states
+    others = [chats[0], *chats[2:]]
+    assert [listed[each]["messages"] for each in others] == [2, 2, 2]
+    found = {each["conversation_id"] for each in run.json("search", "heron", code=3)["matches"]}
+    assert found >= set(others)
+
+
+@pytest.mark.usefixtures("every_database_is_large")
+@pytest.mark.parametrize(
+    "command",
+    [["inventory"], ["doctor"], ["audit"], ["timeline"], ["report", "r.html"], ["export", "out"]],
+    ids=" ".join,
+)
+def test_a_scan_of_many_chats_names_the_damage(sample, chats, run, monkeypatch, tmp_path, command):
+    for _ in range(12):
+        sample.chat(sample.project("other"))
+    zero_pages_with(sample.database, "record-1")
+    monkeypatch.chdir(tmp_path)
+    result = run(*command, code=4 if command == ["doctor"] else 3)
+    assert f"{sample.database} is damaged" in " ".join(result.output.split())
+
+
+def test_such_a_database_is_not_written_to(sample, chats, run):
+    zero_pages_with(sample.database, "record-1")
+    before = sample.database.read_bytes()
+    new = (sample.home / "app").rename(sample.home / "shop")
+    assert "recover" in run("migrate", sample.home / "app", new, "--yes", code=1).stderr
+    assert sample.database.read_bytes() == before
+
+
+def test_a_damaged_page_of_the_key_index_costs_only_its_keys(sample, chats, run):
+    put(sample.database, "cursorDiskKV", {f"bubbleId:{chats[1]}:x{n:04}": "{}" for n in range(400)})
+    first = f"bubbleId:{chats[1]}:x0000"
+    zero_pages_with(sample.database, first, INDEX_LEAF)
+    listed = {each["id"]: each for each in run.json("chats", code=3)["conversations"]}
+    assert [(listed[each]["state"], listed[each]["messages"]) for each in chats[2:]] == [
+        ("active", 2)
+    ] * 2
