@@ -1,9 +1,13 @@
 """A damaged page costs the chats that are on it, and no others."""
 
+import json
+
 import pytest
 
+from cursorkit.format import keys
+from cursorkit.format.model import Format
 from cursorkit.sample import rows
-from cursorkit.sample.builder import put
+from cursorkit.sample.builder import connect, put
 
 PAGE_BYTES = 4096
 INDEX_LEAF = 10
@@ -74,3 +78,25 @@ def test_a_damaged_page_of_the_key_index_costs_only_its_keys(sample, chats, run)
     assert [(listed[each]["state"], listed[each]["messages"]) for each in chats[2:]] == [
         ("active", 2)
     ] * 2
+
+
+def test_a_damaged_page_of_a_message_list_costs_only_its_chat(sample, chats, run):
+    paged = sample.chat(sample.project("shop"), "Long", chat_id="0-paged", form=Format.PAGED)
+    with connect(sample.database) as connection:
+        page = json.dumps([{"bubbleId": "m0", "filler": "." * 9000 + "in-the-list" + "." * 9000}])
+        key = f"{keys.MESSAGE_PAGE.under(paged)}000000"
+        connection.execute("UPDATE cursorDiskKV SET value = ? WHERE key = ?", [page, key])
+    zero_pages_with(sample.database, "in-the-list")
+    listed = {each["id"]: each for each in run.json("chats", code=3)["conversations"]}
+    assert [listed[each]["state"] for each in (paged, *chats)] == ["damaged", *["active"] * 4]
+
+
+def test_without_the_headers_the_records_still_name_the_chats(sample, chats, run):
+    with connect(sample.database) as connection:
+        sql = "SELECT rootpage FROM sqlite_master WHERE name = 'composerHeaders'"
+        ((root,),) = connection.execute(sql).fetchall()
+    with sample.database.open("r+b") as file:
+        file.seek((root - 1) * PAGE_BYTES)
+        file.write(bytes(PAGE_BYTES))
+    listed = run.json("chats", code=3)["conversations"]
+    assert {each["id"]: each["messages"] for each in listed} == dict.fromkeys(chats, 2)

@@ -164,7 +164,7 @@ class ChatStore:
         """A message list for its readable rows, and in words how they were ordered."""
         if chat.row_store is None:
             return [], ""
-        rows = MessageRows(chat, self.open)
+        rows = MessageRows.of(chat, self.open)
         names, how = rows.unlisted()
         values = ((name, rows.read(name).value) for name in names if name not in but)
         return [records.list_entry(*each) for each in values if isinstance(each[1], dict)], how

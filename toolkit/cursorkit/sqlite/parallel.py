@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
 from cursorkit.errors import UnreadableError
@@ -14,6 +15,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 FEWEST_ROWIDS = 2_000
+FEWEST_LOOKUPS = 1_500
+_LOOKUPS_PER_BATCH = 200
 _PART_BYTES = 16 << 20
 _FEWEST_PARTS = 8
 _SCAN_CACHE_KIB = 400
@@ -41,6 +44,30 @@ def map_items(
 ) -> Iterator[Result]:
     """`work(database, item)` for each item, in order. All three kinds must be fit to pickle."""
     yield from _reported(_begin(database, work, items), len(items), label, progress)
+
+
+def is_worth_sharing(database: Database, lookups: int) -> bool:
+    """Whether so many small jobs repay a helper's start."""
+    return lookups >= FEWEST_LOOKUPS and not database.is_small
+
+
+def map_many(
+    database: Database, work: Callable[[Database, Item], Result], items: Sequence[Item]
+) -> Iterator[Result]:
+    """As `map_items`, for jobs that take about a millisecond each."""
+    if not is_worth_sharing(database, len(items)):
+        yield from _each(work, database, items)
+        return
+    starts = range(0, len(items), _LOOKUPS_PER_BATCH)
+    batches = [items[start : start + _LOOKUPS_PER_BATCH] for start in starts]
+    with closing(_begin(database, partial(_each, work), batches)) as results:
+        yield from chain.from_iterable(results)
+
+
+def _each(
+    work: Callable[[Database, Item], Result], database: Database, items: Sequence[Item]
+) -> list[Result]:
+    return [work(database, item) for item in items]
 
 
 def map_parts(

@@ -1,8 +1,10 @@
 """The editor's databases: the global one, each workspace's, and a project's own."""
 
+from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from datetime import datetime
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
@@ -26,7 +28,8 @@ from cursorkit.format.survey import Survey
 from cursorkit.format.tables import DISK_KV
 from cursorkit.format.times import TIME_MEMBERS, first_time
 from cursorkit.paths.location import parse_stored
-from cursorkit.sqlite.database import Row
+from cursorkit.sqlite.database import Database, Row
+from cursorkit.sqlite.parallel import map_many
 from cursorkit.text.jsontext import BadJsonError, Json, as_dict, parse_members, try_parse
 
 PASSED_OVER = StoredMessage(None, None, Source(Path()))
@@ -38,22 +41,15 @@ _TIME_HOLDERS = tuple(name.partition(".")[0] for name in TIME_MEMBERS)
 class EditorDatabases(Store):
     def find(self, found: Discovery) -> None:
         scan_databases(found)
-        for chat in found.conversations.values():
+        chats = [c for c in found.conversations.values() if c.messages and c.state is State.EMPTY]
+        _note_last_activity(chats, found)
+        for chat in chats:
             # Whoever reads that part of the database is told that it is damaged.
             with suppress(UnreadableError):
-                if chat.messages and chat.state is State.EMPTY:
-                    self._look_at_ends(chat, found)
+                self._look_at_start(chat, found)
 
-    def _look_at_ends(self, chat: Conversation, found: Discovery) -> None:
-        """A record's own time can be weeks behind its last message, and its name absent."""
-        if chat.row_store:
-            rows = MessageRows(chat, found.open)
-            time_of = cache(
-                lambda n: first_time(rows.read(n, _TIME_HOLDERS).value, TIME_MEMBERS)[0]
-            )
-            listed = map(time_of, reversed(found.last_messages.get(chat.id, ())))
-            for time in (next(filter(None, listed), None), *map(time_of, rows.last_written())):
-                chat.note_activity(time)
+    def _look_at_start(self, chat: Conversation, found: Discovery) -> None:
+        """Its first messages stand in for a name or a place that its record lacks."""
         is_placed = any(link.workspace_id for link in chat.links)
         if (chat.title and is_placed) or not (chat.row_store or _has_own_row(chat)):
             return
@@ -106,7 +102,7 @@ class EditorDatabases(Store):
         if source is None:
             return
         listed, held = self.message_list(chat, record, open_database), records.held_messages(record)
-        rows, by_id = MessageRows(chat, open_database), {records.message_id(e): e for e in held}
+        rows, by_id = MessageRows.of(chat, open_database), {records.message_id(e): e for e in held}
         for entry in listed:
             name = records.message_id(entry)
             if name is None:
@@ -136,6 +132,31 @@ class EditorDatabases(Store):
                 yield Source(file, table, row.key), family, row
 
 
+def _note_last_activity(chats: Iterable[Conversation], found: Discovery) -> None:
+    """A record's own time can be weeks behind its last message."""
+    by_table = defaultdict(list)
+    for chat in chats:
+        if chat.row_store:
+            by_table[chat.row_store.file, chat.row_store.table or DISK_KV].append(chat)
+    for (file, table), held in by_table.items():
+        ends = [(chat.id, found.last_messages.get(chat.id, [])) for chat in held]
+        with suppress(UnreadableError):
+            times = map_many(found.open(file), partial(_last_activity, table), ends)
+            for chat, time in zip(held, times, strict=True):
+                chat.note_activity(time)
+
+
+def _last_activity(table: str, database: Database, end: tuple[str, list[str]]) -> datetime | None:
+    """Of the last listed message that has a time, or of the row written last."""
+    chat_id, last_listed = end
+    rows = MessageRows(database, table, chat_id)
+    time_of = cache(lambda name: first_time(rows.read(name, _TIME_HOLDERS).value, TIME_MEMBERS)[0])
+    with suppress(UnreadableError):
+        listed = next(filter(None, map(time_of, reversed(last_listed))), None)
+        return max(filter(None, (listed, *map(time_of, rows.last_written()))), default=None)
+    return None
+
+
 def _has_own_row(chat: Conversation) -> bool:
     return chat.format is Format.INLINE and keys.RECORD.has((chat.record and chat.record.key) or "")
 
@@ -148,10 +169,13 @@ def tables_of(chat: Conversation) -> list[tuple[Path, str]]:
 class MessageRows:
     """The message rows of one chat."""
 
-    def __init__(self, chat: Conversation, open_database: OpenDatabase) -> None:
+    def __init__(self, database: Database, table: str, chat_id: str) -> None:
+        self._database, self._table, self._prefix = database, table, keys.MESSAGE.under(chat_id)
+
+    @classmethod
+    def of(cls, chat: Conversation, open_database: OpenDatabase) -> "MessageRows":
         place = chat.row_store or chat.record or Source(Path())
-        self._database, self._table = open_database(place.file), place.table or DISK_KV
-        self._prefix = keys.MESSAGE.under(chat.id)
+        return cls(open_database(place.file), place.table or DISK_KV, chat.id)
 
     def get(self, name: str) -> Row | None:
         return self._database.get(self._table, self._prefix + name)

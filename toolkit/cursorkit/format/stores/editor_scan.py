@@ -1,6 +1,6 @@
 """Finds the chats in the editor's databases. It reads records and indexes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cursorkit.errors import DataNotFoundError, UnreadableError
@@ -22,6 +22,13 @@ from cursorkit.format.model import (
     Workspace,
     WorkspaceLink,
 )
+from cursorkit.format.record_summary import (
+    RecordSummary,
+    is_fallback_record,
+    parse_record,
+    stored_records,
+    summarise_record,
+)
 from cursorkit.format.records import read_value
 from cursorkit.format.stores.base import DatabaseFile, Discovery, Role
 from cursorkit.format.survey import Survey
@@ -39,15 +46,11 @@ from cursorkit.text.jsontext import (
     BadJsonError,
     Json,
     as_dict,
-    as_list,
-    as_text,
-    dig,
     dumps,
     to_bytes,
 )
 
 _HELD_IN = {Role.WORKSPACE: Attribution.WORKSPACE_DATABASE, Role.PROJECT: Attribution.PROJECT_STORE}
-_LAST_MESSAGES = 2
 _ON_DAMAGED_PAGE = "a part of its record is on a damaged page"
 _VIEW_MEMBER = "workbench.panel.aichat.view."
 
@@ -184,8 +187,10 @@ class _DatabaseScan:
         total = len(self._found.conversations)
         with self._going_on():
             total = self._database.count_keys(table, prefix) if self._database.has(table) else 0
-        for done, row in enumerate(self._readable_records(table, prefix) if total else (), 1):
-            deleted += [row.key] if row.is_null else []
+        for done, row in enumerate(
+            self._readable_records(table, prefix, total) if total else (), 1
+        ):
+            deleted += [row.key] if isinstance(row, Row) and row.is_null else []
             source = Source(self._file.path, table, row.key)
             try:
                 self._add_record(source, row)
@@ -201,11 +206,13 @@ class _DatabaseScan:
                 Topic.DELETED_CHATS,
             )
 
-    def _readable_records(self, table: str, prefix: str) -> Iterator[Row]:
+    def _readable_records(
+        self, table: str, prefix: str, count: int
+    ) -> Iterator[Row | RecordSummary]:
         """Past a damaged page, those of the chats that any index names are read one by one."""
         passed = set()
         try:
-            for row in self._database.rows(table, prefix):
+            for row in stored_records(self._database, table, prefix, count):
                 passed.add(row.key)
                 yield row
         except UnreadableError as error:
@@ -261,46 +268,35 @@ class _DatabaseScan:
             chat.messages = count_rows(self._found, source)
         return chat.messages
 
-    def _add_record(self, source: Source, row: Row) -> None:
+    def _add_record(self, source: Source, row: Row | RecordSummary) -> None:
         chat_id = row.key.removeprefix(keys.RECORD.prefix)
+        if isinstance(row, RecordSummary):
+            self._add_summary(self._described(chat_id, source, row.header), source, row)
+            return
         try:
-            record = jsontext.parse_members(row.data(), records.SUMMARY_MEMBERS)
-            if not isinstance(record, dict | list):
-                raise BadJsonError("not a JSON object or array")
-            if not records.is_cursors_own(record):
-                record = row.json()
-                if fallback.is_fallback(record):
-                    self._add_fallback(source, record, chat_id)
-                    return
+            record = parse_record(row)
         except BadJsonError as error:
             self._add_damaged(source, None if row.is_null else str(error))
             return
-        chat = self._found.chat(chat_id, source)
-        self._link_by_place(chat, source)
-        self._link_by_record(chat, source, record)
-        inline = len(records.held_messages(record)) if records.is_cursors_own(record) else 0
-        entries = records.message_list(self._database, source.table or DISK_KV, chat_id, record)
-        listed, form = len(entries), Format.MESSAGE_ROWS
-        misshapen = records.misshapen_member(record)
-        problem = misshapen and f"its '{misshapen}' has a shape that cursorkit does not know"
-        if record.get("headerLog") is not None and not as_list(record.get(records.MESSAGE_LIST)):
-            lost = [str(entry) for entry in entries if type(entry) is records.LostPage]
-            listed, form, problem = listed - len(lost), Format.PAGED, lost[0] if lost else problem
-            if not entries and dig(record, "headerLog", "count"):
-                problem = "the pages of its message list are absent"
-        if not listed and (
-            inline or (records.MESSAGE_LIST not in record and "conversation" in record)
-        ):
-            form = Format.INLINE
-        if self._take_content(chat, source, form, inline, has_list=listed > 0):
-            chat.listed_messages, chat.problem = listed, problem
-            self._note_messages(chat, source, records.held_messages(record), entries)
-            if len(as_text(record.get(records.STATE_MEMBER)) or "") > 1:
-                self._found.with_state.add(chat_id)
-            if records.has_unknown_version(record):
-                self._note_unknown_version(chat, record)
-            elif not any(name in record for name in records.CONTAINERS):
-                self._warnings.add(f"Chat {chat_id} in {source} has no message list.", chat_id)
+        if is_fallback_record(record):
+            self._add_fallback(source, record, chat_id)
+            return
+        chat = self._described(chat_id, source, record)
+        summary = summarise_record(self._database, source.table or DISK_KV, row.key, record)
+        self._add_summary(chat, source, summary)
+
+    def _add_summary(self, chat: Conversation, source: Source, record: RecordSummary) -> None:
+        if not self._take_content(chat, source, record.format, record.inline, record.listed > 0):
+            return
+        chat.listed_messages, chat.problem = record.listed, record.problem
+        self._note_messages(chat, source, records.held_messages(record.header), record.prompts)
+        self._found.last_messages[chat.id] = record.last_messages
+        if record.has_state:
+            self._found.with_state.add(chat.id)
+        if records.has_unknown_version(record.header):
+            self._note_unknown_version(chat, record)
+        elif not record.has_container:
+            self._warnings.add(f"Chat {chat.id} in {source} has no message list.", chat.id)
 
     def _add_damaged(self, source: Source, problem: str | None) -> None:
         """With no `problem`, the record is NULL."""
@@ -313,32 +309,37 @@ class _DatabaseScan:
             self._warnings.add(f"Chat {chat.id} is damaged: {problem} ({source}).", chat.id)
 
     def _note_messages(
-        self, chat: Conversation, source: Source, held: list[Json], listed: Sequence[Json] = ()
+        self,
+        chat: Conversation,
+        source: Source,
+        held: list[Json],
+        listed_prompts: int | None = None,
     ) -> None:
-        chat.prompts = records.count_prompts(listed or held)
+        chat.prompts = records.count_prompts(held) if listed_prompts is None else listed_prompts
         for message in held:
             chat.note_activity(first_time(message, TIME_MEMBERS)[0])
-        if not (chat.title or listed):
+        if not chat.title and listed_prompts is None:
             Survey().add(StoredMessage(None, each, source) for each in held[:3]).describe(chat)
-        names = (records.message_id(entry) for entry in listed[-_LAST_MESSAGES:])
-        self._found.last_messages[chat.id] = list(filter(None, names))
 
-    def _note_unknown_version(self, chat: Conversation, record: Json) -> None:
-        version = jsontext.dumps(record["_v"])[:20]
-        self._found.unknown[f"chat record version {kind_name(record['_v'])}"].append(chat.id)
+    def _note_unknown_version(self, chat: Conversation, record: RecordSummary) -> None:
+        version = jsontext.dumps(record.header["_v"])[:20]
+        self._found.unknown[f"chat record version {kind_name(record.header['_v'])}"].append(chat.id)
         self._warnings.add(
             f"Some chat records have version {version}, which cursorkit does not know. "
             "They are read by their shape."
         )
         # Cursor names a chat after its first message, so a named one is not an empty draft.
-        if chat.title or not any(name in record for name in records.CONTAINERS):
+        if chat.title or not record.has_container:
             chat.problem = f"no message was found in a record of unknown version {version}"
 
-    def _link_by_record(self, chat: Conversation, source: Source, record: Json) -> None:
+    def _described(self, chat_id: str, source: Source, record: Json) -> Conversation:
+        chat = self._found.chat(chat_id, source)
+        self._link_by_place(chat, source)
         describe(chat, record, source)
         if workspace := workspace_of(record):
             self._learn(workspace)
             chat.links.append(WorkspaceLink(Attribution.RECORD, workspace.id, source))
+        return chat
 
     def _take_content(
         self, chat: Conversation, source: Source, form: Format, count: int, has_list: bool = False
@@ -357,9 +358,7 @@ class _DatabaseScan:
 
     def _add_fallback(self, source: Source, value: Json, key_id: str | None) -> None:
         for found in fallback.conversations_in(value, key_id):
-            chat = self._found.chat(found.id, source)
-            self._link_by_place(chat, source)
-            self._link_by_record(chat, source, found.value)
+            chat = self._described(found.id, source, found.value)
             if self._take_content(chat, source, Format.FALLBACK, len(found.messages or ())):
                 self._note_messages(chat, source, found.messages or [])
             if not found.has_own_id:
