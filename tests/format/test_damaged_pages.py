@@ -11,6 +11,7 @@ from cursorkit.sample.builder import connect, put
 
 PAGE_BYTES = 4096
 INDEX_LEAF = 10
+TOKEN = "ghp_" + "q8Zr3LmW0vXc5Tn7" + "Ky2Hd9Bf4Js6Pg1AeUoR"
 
 
 def zero_pages_with(database, text, kind=None):
@@ -22,6 +23,15 @@ def zero_pages_with(database, text, kind=None):
     for at in hit:
         data[at : at + PAGE_BYTES] = bytes(PAGE_BYTES)
     database.write_bytes(data)
+
+
+def zero_root_of(database, table):
+    with connect(database) as connection:
+        sql = "SELECT rootpage FROM sqlite_master WHERE name = ?"
+        ((root,),) = connection.execute(sql, [table]).fetchall()
+    with database.open("r+b") as file:
+        file.seek((root - 1) * PAGE_BYTES)
+        file.write(bytes(PAGE_BYTES))
 
 
 @pytest.fixture
@@ -92,11 +102,62 @@ def test_a_damaged_page_of_a_message_list_costs_only_its_chat(sample, chats, run
 
 
 def test_without_the_headers_the_records_still_name_the_chats(sample, chats, run):
-    with connect(sample.database) as connection:
-        sql = "SELECT rootpage FROM sqlite_master WHERE name = 'composerHeaders'"
-        ((root,),) = connection.execute(sql).fetchall()
-    with sample.database.open("r+b") as file:
-        file.seek((root - 1) * PAGE_BYTES)
-        file.write(bytes(PAGE_BYTES))
+    zero_root_of(sample.database, "composerHeaders")
     listed = run.json("chats", code=3)["conversations"]
     assert {each["id"]: each["messages"] for each in listed} == dict.fromkeys(chats, 2)
+
+
+def talk(sample, middle, others=0):
+    """A chat whose second message is `middle`. Each message fills a page, or more."""
+    project = sample.project("app")
+    command = rows.tool("run_terminal_cmd", {"command": "echo later"}, "." * 3000)
+    said = [rows.user("heron".ljust(3000)), rows.assistant(middle), rows.user("." * 3000), command]
+    chat = sample.chat(project, "Long", [*said, rows.user(f"{TOKEN} ".ljust(3000, "."))])
+    for _ in range(others):
+        sample.chat(project, "Other", [rows.user("." * 3000)])
+    return chat
+
+
+def test_a_damaged_message_is_one_gap(sample, run):
+    chat = talk(sample, "." * 9000 + "in-the-middle" + "." * 9000)
+    zero_pages_with(sample.database, "in-the-middle")
+    messages = run.json("show", chat, code=3)["messages"]
+    assert [bool(each["gap"]) for each in messages] == [False, True, False, False, False]
+
+
+@pytest.mark.parametrize("others", [0, 12], ids=["by key", "by scan"])
+def test_an_audit_reads_past_the_damage(sample, run, others):
+    chat = talk(sample, "." * 9000 + "in-the-middle" + "." * 9000, others)
+    sample.chat(sample.project("shop"), "Spoilt", text="record".rjust(3000, "x"))
+    zero_pages_with(sample.database, "in-the-middle")
+    zero_pages_with(sample.database, "xrecord")
+    found = run.json("audit", code=3)
+    assert [each["conversation_id"] for each in found["secrets"]] == [chat]
+    assert not others or "echo later" in [each["command"] for each in found["commands"]]
+
+
+def test_a_row_that_lost_its_end_is_named_though_sqlite_sees_no_fault(sample, run):
+    chat = talk(sample, "." * 9000 + "kingfisher")
+    zero_pages_with(sample.database, "kingfisher")
+    assert f"{chat} has messages that can't" in " ".join(
+        run.json("search", "kingfisher")["warnings"]
+    )
+    (finding,) = run.json("doctor", "--deep", code=4)["findings"]
+    assert (finding["kind"], finding["chat_ids"]) == ("damaged", [chat])
+
+
+def test_a_deep_check_ends_in_a_report(sample, run):
+    talk(sample, "." * 9000 + "in-the-middle" + "." * 9000)
+    zero_pages_with(sample.database, "in-the-middle")
+    assert run.json("doctor", "--deep", code=4)["findings"][0]["kind"] == "integrity"
+
+
+def test_what_damage_hides_is_not_called_unindexed(sample, chats, run):
+    zero_root_of(sample.database, "composerHeaders")
+    assert [each["kind"] for each in run.json("doctor", code=4)["findings"]] == ["integrity"]
+
+
+@pytest.mark.usefixtures("every_database_is_large")
+def test_an_all_clear_says_what_was_not_read(chats, run):
+    assert "--deep checks all" in run.json("doctor")["verdict"]
+    assert "--deep" not in run.json("doctor", "--deep")["verdict"]

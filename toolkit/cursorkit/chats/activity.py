@@ -16,6 +16,7 @@ from cursorkit.format.messages import members_if_action, parse_message
 from cursorkit.format.model import Conversation, Format, Message, Source
 from cursorkit.format.requests import OutboundKind
 from cursorkit.format.tool_calls import Act
+from cursorkit.reporting import Warnings
 from cursorkit.sqlite.database import Database, Row
 from cursorkit.sqlite.parallel import Rowids, map_items, map_parts
 from cursorkit.text.jsontext import BadJsonError, Json
@@ -122,7 +123,7 @@ def _messages(profile: Profile, chat: Conversation) -> Iterator[tuple[Message, J
 class _Batch:
     actions: list[Action] = field(default_factory=list)
     unknown: set[str] = field(default_factory=set)
-    skipped: list[str] = field(default_factory=list)
+    warnings: Warnings = field(default_factory=Warnings)
 
 
 def _from_rows(
@@ -137,26 +138,33 @@ def _from_rows(
         batches = map_parts(database, table, scan, label, profile.progress)
     for batch in batches:
         profile.chats.note_unknown(sorted(batch.unknown))
-        for message in batch.skipped:
-            profile.warnings.add(message)
+        profile.warnings.update(batch.warnings)
         yield from batch.actions
 
 
 def _of_chat(table: str, statements: bool, database: Database, chat_id: str) -> _Batch:
-    written = database.keys_as_written(table, keys.MESSAGE.under(chat_id))
-    rows = filter(None, (database.get(table, key) for key in written))
-    return _actions_in(rows, Source(database.path, table), {chat_id}, statements)
+    batch = _Batch()
+    try:
+        written = database.keys_as_written(table, keys.MESSAGE.under(chat_id))
+        rows = filter(None, (database.get(table, key) for key in written))
+        _add_actions(batch, rows, Source(database.path, table), {chat_id}, statements)
+    except UnreadableError as error:
+        batch.warnings.add_unreadable(database.path, str(error))
+    return batch
 
 
 def _of_part(
     table: str, statements: bool, chats: set[str], database: Database, rowids: Rowids
 ) -> _Batch:
-    rows = database.scan(table, keys.MESSAGE.prefix, rowids)
-    return _actions_in(rows, Source(database.path, table), chats, statements)
-
-
-def _actions_in(rows: Iterable[Row], place: Source, chats: set[str], statements: bool) -> _Batch:
     batch = _Batch()
+    rows = database.scan_past_damage(table, keys.MESSAGE.prefix, rowids, batch.warnings)
+    _add_actions(batch, rows, Source(database.path, table), chats, statements)
+    return batch
+
+
+def _add_actions(
+    batch: _Batch, rows: Iterable[Row], place: Source, chats: set[str], statements: bool
+) -> None:
     for row in rows:
         _, chat_id, name = keys.parse(row.key)
         if chat_id not in chats:
@@ -170,5 +178,4 @@ def _actions_in(rows: Iterable[Row], place: Source, chats: set[str], statements:
                 batch.unknown.update(message.unknown)
                 batch.actions += actions_of(message, value, statements=statements)
         except BadJsonError as error:
-            batch.skipped.append(f"Skipped {source}: {error}.")
-    return batch
+            batch.warnings.add(f"Skipped {source}: {error}.")

@@ -43,9 +43,20 @@ class Candidates:
         return Candidates(self.records & {chat_id}, rows, self.unscanned & {chat_id})
 
 
+@dataclass(frozen=True)
+class _OrCutShort:
+    """A row that has lost its end may have held a match. Whoever reads it names it."""
+
+    passes: Callable[[bytes], bool]
+
+    def __call__(self, value: bytes) -> bool:
+        return self.passes(value) or not value.endswith(b"}")
+
+
 def begin_candidates(profile: Profile, passes: Callable[[bytes], bool]) -> None:
     """For a search of all chats, before the catalog is built."""
-    profile.look_ahead(lambda database: begin_keys_passing(database, DISK_KV, _SEARCHED, passes))
+    test = _OrCutShort(passes)
+    profile.look_ahead(lambda database: begin_keys_passing(database, DISK_KV, _SEARCHED, test))
 
 
 def find_candidates(
@@ -67,7 +78,7 @@ def find_candidates(
         is_few = sum(chat.listed_messages + 1 for chat in wanted.values()) < _FEW * total
         try:
             for key in _passing(
-                profile, Source(file, table), wanted, passes or bool, by_key=is_few
+                profile, Source(file, table), wanted, _OrCutShort(passes or bool), by_key=is_few
             ):
                 family, chat_id, name = keys.parse(key)
                 if chat_id in wanted and family is keys.RECORD:

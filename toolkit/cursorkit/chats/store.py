@@ -187,11 +187,15 @@ class ChatStore:
                     else:
                         yield each
             elif source:
-                yield from stores.EDITOR.read(chat, self.record(chat), self.open, only_rows)
+                yield from stores.EDITOR.read(
+                    chat, self.record(chat), self.open, only_rows, self.warnings
+                )
         except UnreadableError as error:
             source = source or Source(Path())
             self.warnings.add_unreadable(source.file, str(error))
-            yield StoredMessage(None, BadJsonError(f"the rest can't be read: {error}"), source)
+            yield StoredMessage(
+                None, BadJsonError(f"the rest can't be read: {str(error).rstrip('.')}"), source
+            )
 
     def messages(
         self, chat: Conversation, only_rows: Container[str] | None = None

@@ -22,9 +22,10 @@ _CHUNK_BYTES = 4 << 20
 _OVERLAP_BYTES = 16 << 10
 
 
-def readable_databases(profile: Profile) -> list[Path]:
+def readable_databases(profile: Profile, *, in_part: bool = False) -> list[Path]:
+    """With `in_part`, also those that are damaged."""
     files = profile.catalog.databases
-    failed = {file.path for file in files if file.error}
+    failed = {file.path for file in files if file.error and (file.is_busy or not in_part)}
     paths = dict.fromkeys([*(file.path for file in files), *profile.layout.agent_host_stores()])
     return [path for path in paths if path not in failed]
 
@@ -32,8 +33,14 @@ def readable_databases(profile: Profile) -> list[Path]:
 def plain_values(
     database: Database, table: str, warnings: Warnings, rowids: Rowids | None = None
 ) -> Iterator[tuple[str, bytes]]:
-    """With blobs decoded, and never one of Cursor's own credentials."""
-    for key, _, size, value in database.scan(table, rowids=rowids):
+    """With blobs decoded, and never one of Cursor's own credentials.
+
+    Within `rowids`, a damaged page is a warning and no error.
+    """
+    rows = (
+        database.scan_past_damage(table, "", rowids, warnings) if rowids else database.scan(table)
+    )
+    for key, _, size, value in rows:
         if not keys.MESSAGE.has(key) and is_secret_key(key):
             continue
         if value is None:

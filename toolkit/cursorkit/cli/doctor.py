@@ -17,9 +17,7 @@ search_option = click.option(
 
 @data_command("doctor", example="cursorkit doctor --search ~/work", result=Diagnosis)
 @search_option
-@click.option(
-    "--deep", is_flag=True, help="Also run SQLite's integrity check, and follow every blob."
-)
+@click.option("--deep", is_flag=True, help="Also check every page, message and blob.")
 @click.option(
     "--verbose", "-v", is_flag=True, help="Give each finding its evidence and its own command."
 )

@@ -79,7 +79,7 @@ class SecretScanner:
     def scan(self) -> None:
         profile = self._profile
         index = other_texts.search_index(profile.layout)
-        for path in [*readable_databases(profile), *filter(None, [index])]:
+        for path in [*readable_databases(profile, in_part=True), *filter(None, [index])]:
             try:
                 self._scan_database(profile.reader.open(path))
             except UnreadableError as error:

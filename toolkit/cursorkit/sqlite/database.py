@@ -10,6 +10,7 @@ import apsw
 from cursorkit import limits
 from cursorkit.errors import CursorkitError, CursorRunningError, UnreadableError
 from cursorkit.limits import MAX_VALUE_BYTES
+from cursorkit.reporting import Warnings
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import BadJsonError, Json, to_bytes, to_text
 
@@ -257,6 +258,22 @@ class Database:
             table, f", {_VALUE}", prefix, "rowid", rowids
         ):
             yield Row(to_text(key), storage, size, value)
+
+    def scan_past_damage(
+        self, table: str, prefix: str, rowids: tuple[int, int], warnings: Warnings
+    ) -> Iterator[Row]:
+        """As `scan`, but it names a damaged page, and goes on past it in ever longer steps."""
+        (start, end), step = rowids, 1
+        while start <= end:
+            try:
+                rows = self._select(table, f", rowid, {_VALUE}", prefix, "rowid", (start, end))
+                for key, rowid, storage, size, value in rows:
+                    start, step = max(start, rowid + 1), 1
+                    yield Row(to_text(key), storage, size, value)
+                return
+            except UnreadableError as error:
+                warnings.add_unreadable(self.path, str(error))
+                start, step = start + step, step * 2
 
     def keys(self, table: str, prefix: str = "") -> Iterator[str]:
         """Keys in order, from the index alone."""

@@ -206,7 +206,7 @@ def _note_unsearched(profile: Profile) -> None:
 def _note_links(profile: Profile) -> None:
     """One home that is given by itself may have been moved in part to another disk."""
     layout = profile.layout
-    files = (*readable_databases(profile), *(file for file, _ in chat_files(profile)))
+    files = (*readable_databases(profile, in_part=True), *(file for file, _ in chat_files(profile)))
     outside = (
         [] if layout.is_own or layout.tree else [f for f in files if not is_inside_data(layout, f)]
     )

@@ -4,12 +4,14 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from pathlib import Path
 
 from cursorkit.chats.filter import ChatFilter
+from cursorkit.chats.matching_rows import find_candidates
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import CursorkitError, DataChangedError, UnreadableError
 from cursorkit.format import keys, stores
 from cursorkit.format.headers import is_expected_here
 from cursorkit.format.model import Conversation, Format, State
 from cursorkit.sources.layout import DATABASE_NAME, backup_files
+from cursorkit.text.jsontext import BadJsonError, check_structure
 
 _BLOBS_OPENED_WITHOUT_DEEP = 3_000
 _CURRENT_STATE = [keys.RECORD, keys.STATE, keys.STATE_POINTER]
@@ -85,6 +87,26 @@ def without_content(profile: Profile) -> list[Conversation]:
         and not (chat.row_store or chat.parent_id)
         and is_expected_here(chat.id, profile.chats.stored_header(chat))
     ]
+
+
+def with_broken_rows(profile: Profile) -> set[str]:
+    """The chats with a message row that is not JSON. SQLite's own check can't see that."""
+    chats = [chat for chat in profile.catalog.conversations.values() if chat.row_store]
+    found = find_candidates(profile, chats, _is_broken).rows
+    return {
+        chat.id
+        for chat in chats
+        if chat.id in found
+        and any(each.gap for each in profile.chats.messages(chat, found[chat.id]))
+    }
+
+
+def _is_broken(value: bytes) -> bool:
+    try:
+        check_structure(value)
+    except BadJsonError:
+        return True
+    return False
 
 
 def absent_blobs(profile: Profile, *, deep: bool) -> tuple[list[Conversation], int, bool]:

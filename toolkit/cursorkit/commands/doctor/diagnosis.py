@@ -20,11 +20,13 @@ from cursorkit.sources.layout import DATABASE_NAME, DataKind
 from cursorkit.system.native import absolute_path
 from cursorkit.text.wording import command_line, count
 
+_LISTS_ONLY = "Only the pages with lists of chats were read. --deep checks all."
+
 
 def diagnose(
     profile: Profile, *, search: Sequence[str | os.PathLike[str]] = (), deep: bool = False
 ) -> Diagnosis:
-    """Find out why chats are not showing. `deep` checks every page, and follows every blob."""
+    """Find out why chats are not showing. `deep` checks every page, message and blob."""
     doctor = _Doctor(profile)
     findings = list(doctor.unfinished())
     try:
@@ -33,7 +35,7 @@ def diagnose(
         if deep or database is None or database.is_small:
             catalog.measure()  # this pass is what meets a damaged page
         else:
-            doctor.notes.append("Only the pages with lists of chats were read. --deep checks all.")
+            doctor.notes.append(_LISTS_ONLY)
     except UnreadableError as error:
         path = profile.layout.global_database or profile.layout.root
         findings.append(doctor.unreadable(path, str(error), is_busy=isinstance(error, BusyError)))
@@ -43,18 +45,19 @@ def diagnose(
     findings += [doctor.unreadable(e.path, e.error or "", is_busy=e.is_busy) for e in broken]
     if any(file.is_busy and file.role is Role.GLOBAL for file in broken):
         return doctor.conclude(findings, search, 0)  # every chat would look damaged
-    whereabouts = find_moves(profile, search)
     if deep:
         findings += [
             doctor.unreadable(*each) for each in content_checks.integrity_problems(profile)
         ]
-    faults = find_index_faults(profile)
-    spares = list(doctor.in_spares(catalog.conversations, {chat.id for chat in faults.ownerless}))
-    restorable = {chat_id for spare in spares for chat_id in spare.chat_ids}
-    faults.ownerless = [chat for chat in faults.ownerless if chat.id not in restorable]
-    findings += doctor.moves(whereabouts, has_searched=bool(search))
-    findings += [*spares, *doctor.content(spares, deep), *doctor.indexes(faults)]
-    findings += doctor.duplicates()
+    try:
+        for finding in doctor.examine(search, deep=deep):
+            findings.append(finding)
+    except UnreadableError as error:
+        doctor.notes.append("The checks ended early, at a damaged page.")
+        if not any(each.kind is FindingKind.INTEGRITY for each in findings):
+            findings.append(
+                doctor.unreadable(profile.layout.global_database or profile.layout.root, str(error))
+            )
     if not catalog.folders.is_local and catalog.workspaces:
         doctor.notes.append("This data is from another machine, so its folders were not checked.")
     return doctor.conclude(
@@ -84,6 +87,24 @@ class _Doctor:
             )
             yield Finding(FindingKind.UNFINISHED, message, fix)
 
+    def examine(self, search: Sequence[str | os.PathLike[str]], *, deep: bool) -> Iterator[Finding]:
+        profile = self._profile
+        yield from self.moves(find_moves(profile, search), has_searched=bool(search))
+        # What a damaged page hides would look like a missing entry, or a shorter copy.
+        is_whole = not any(e.error and e.role is Role.GLOBAL for e in profile.catalog.databases)
+        faults = find_index_faults(profile) if is_whole else IndexFaults()
+        ownerless = {chat.id for chat in faults.ownerless}
+        spares = list(self.in_spares(profile.catalog.conversations, ownerless))
+        restorable = {chat_id for spare in spares for chat_id in spare.chat_ids}
+        faults.ownerless = [chat for chat in faults.ownerless if chat.id not in restorable]
+        yield from spares
+        yield from self.content(spares, deep)
+        yield from self.indexes(faults)
+        if is_whole:
+            yield from self.duplicates()
+        else:
+            self.notes.append("Indexes and copies were not checked, as the database is damaged.")
+
     def conclude(
         self, findings: list[Finding], search: Sequence[str | os.PathLike[str]], chats: int
     ) -> Diagnosis:
@@ -92,6 +113,7 @@ class _Doctor:
             "repair", *(word for each in search for word in ("--search", absolute_path(each)))
         )
         said = verdict(findings) if findings else f"Found no problems in {count(chats, 'chat')}."
+        said += f" {_LISTS_ONLY}" if not findings and _LISTS_ONLY in self.notes else ""
         return Diagnosis(said, first_command(findings, repair), findings, self.notes, chats)
 
     def unreadable(self, path: Path, cause: str, *, is_busy: bool = False) -> Finding:
@@ -198,7 +220,10 @@ class _Doctor:
                 f"{count(len(damaged), 'chat')} can't be read ({example}).",
             )
         chats = self._profile.catalog.conversations.values()
-        if torn := [c for c in chats if c.fullest.gaps and c.state is State.ACTIVE]:
+        broken = content_checks.with_broken_rows(self._profile) if deep else set()
+        if torn := [
+            c for c in chats if (c.fullest.gaps or c.id in broken) and c.state is State.ACTIVE
+        ]:
             message = f"Parts of {count(len(torn), 'chat')} are lost. `show` marks each gap."
             yield about(torn, FindingKind.DAMAGED, message, None)
         affected, blobs, is_complete = content_checks.absent_blobs(self._profile, deep=deep)

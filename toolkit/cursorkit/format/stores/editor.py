@@ -28,6 +28,7 @@ from cursorkit.format.survey import Survey
 from cursorkit.format.tables import DISK_KV
 from cursorkit.format.times import TIME_MEMBERS, first_time
 from cursorkit.paths.location import parse_stored
+from cursorkit.reporting import Warnings
 from cursorkit.sqlite.database import Database, Row
 from cursorkit.sqlite.parallel import map_many
 from cursorkit.text.jsontext import BadJsonError, Json, as_dict, parse_members, try_parse
@@ -96,8 +97,12 @@ class EditorDatabases(Store):
         record: Json,
         open_database: OpenDatabase,
         only_rows: Container[str] | None = None,
+        warnings: Warnings | None = None,
     ) -> Iterator[StoredMessage]:
-        """Listed messages in order, each gap marked; then the rows that no list names."""
+        """Listed messages in order, each gap marked; then the rows that no list names.
+
+        Given `warnings`, a listed one on a damaged page is a gap too.
+        """
         source = chat.record or chat.row_store
         if source is None:
             return
@@ -111,8 +116,10 @@ class EditorDatabases(Store):
                 yield StoredMessage(None, BadJsonError(cause), source)
             elif name in by_id and not rows.get(name):
                 yield StoredMessage(name, by_id[name], source)
+            elif only_rows is None or name in only_rows:
+                yield rows.read(name) if warnings is None else rows.read_or_gap(name, warnings)
             else:
-                yield rows.read(name) if only_rows is None or name in only_rows else PASSED_OVER
+                yield PASSED_OVER
         if not listed:
             yield from (StoredMessage(None, value, source) for value in held)
         for name in rows.unlisted(map(records.message_id, listed or held))[0]:
@@ -186,7 +193,7 @@ class MessageRows:
 
     def read(self, name: str, members: tuple[str, ...] = ()) -> StoredMessage:
         """Given `members`, the others may be left out."""
-        source, row = Source(self._database.path, self._table, self._prefix + name), self.get(name)
+        source, row = self._source(name), self.get(name)
         if row is None or row.is_null:
             cause = "its row was deleted" if row else "its row is absent"
             return StoredMessage(name, BadJsonError(cause), source)
@@ -196,6 +203,18 @@ class MessageRows:
             )
         except BadJsonError as error:
             return StoredMessage(name, BadJsonError(f"its row is damaged: {error}"), source)
+
+    def read_or_gap(self, name: str, warnings: Warnings) -> StoredMessage:
+        try:
+            return self.read(name)
+        except UnreadableError as error:
+            warnings.add_unreadable(self._database.path, str(error))
+            return StoredMessage(
+                name, BadJsonError("its row is on a damaged page"), self._source(name)
+            )
+
+    def _source(self, name: str) -> Source:
+        return Source(self._database.path, self._table, self._prefix + name)
 
     def unlisted(self, named: Iterable[str | None] = ()) -> tuple[list[str], str]:
         """The best order for those that are not `named`, and in words how it was found."""
