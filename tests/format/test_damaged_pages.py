@@ -152,8 +152,15 @@ def test_a_deep_check_ends_in_a_report(sample, run):
     assert run.json("doctor", "--deep", code=4)["findings"][0]["kind"] == "integrity"
 
 
-def test_what_damage_hides_is_not_called_unindexed(sample, chats, run):
-    zero_root_of(sample.database, "composerHeaders")
+def test_a_damaged_table_does_not_hide_the_secrets_in_another(sample, run):
+    chat = talk(sample, "Hello")
+    zero_root_of(sample.database, "ItemTable")
+    assert [each["conversation_id"] for each in run.json("audit", code=3)["secrets"]] == [chat]
+
+
+@pytest.mark.parametrize("table", ["composerHeaders", "ItemTable"])
+def test_what_damage_hides_is_not_blamed_on_an_index(sample, chats, run, table):
+    zero_root_of(sample.database, table)
     assert [each["kind"] for each in run.json("doctor", code=4)["findings"]] == ["integrity"]
 
 

@@ -94,7 +94,10 @@ class SecretScanner:
 
     def _scan_database(self, database: Database) -> None:
         for table in filter(database.has, (*KEY_VALUE_TABLES, HEADERS, CLI_BLOBS)):
-            self._scan_table(database, table)
+            try:
+                self._scan_table(database, table)
+            except UnreadableError as error:
+                self._profile.warnings.add_unreadable(database.path, str(error))
         if title := as_text(read_store_meta(database).get("name")):
             place = TextPlace(self._owners.get(database.path), members=("name",))
             self._examine(to_bytes(title), meta_source(database.path), place)

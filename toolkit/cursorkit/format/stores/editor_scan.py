@@ -184,7 +184,7 @@ class _DatabaseScan:
 
     def _add_records(self, table: str) -> None:
         prefix, deleted = keys.RECORD.key(self._found.only), []
-        total = len(self._found.conversations)
+        total = len(self._found.conversations) or 1  # a guess, should the key index be damaged
         with self._going_on():
             total = self._database.count_keys(table, prefix) if self._database.has(table) else 0
         for done, row in enumerate(
