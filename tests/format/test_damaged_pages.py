@@ -158,9 +158,8 @@ def test_a_damaged_table_does_not_hide_the_secrets_in_another(sample, run):
     assert [each["conversation_id"] for each in run.json("audit", code=3)["secrets"]] == [chat]
 
 
-@pytest.mark.parametrize("table", ["composerHeaders", "ItemTable"])
-def test_what_damage_hides_is_not_blamed_on_an_index(sample, chats, run, table):
-    zero_root_of(sample.database, table)
+def test_what_damage_hides_is_not_blamed_on_an_upgrade(sample, chats, run):
+    zero_root_of(sample.database, "sqlite_autoindex_ItemTable_1")
     assert [each["kind"] for each in run.json("doctor", code=4)["findings"]] == ["integrity"]
 
 
