@@ -54,7 +54,8 @@ def test_damage_is_never_called_nothing_lost(sample, run):
 
 
 @pytest.mark.parametrize("which", ["global", "workspace"])
-def test_a_busy_database_is_not_damaged(sample, run, monkeypatch, which):
+def test_a_busy_database_is_not_damaged(each_era, run, monkeypatch, which):
+    sample = each_era
     workspace, copy = sample.project("app"), copying.copy_file
     sample.chat(workspace)
     busy, writes = sample.database if which == "global" else workspace.database, iter(range(99))
@@ -68,6 +69,7 @@ def test_a_busy_database_is_not_damaged(sample, run, monkeypatch, which):
     document = run.json("doctor", code=3)
     assert [each["kind"] for each in document["findings"]] == ["busy"]
     assert "recover" not in json.dumps(document)
+    assert "unreadable" not in " ".join(document["warnings"])
 
 
 def test_a_folder_that_only_the_cli_used_is_missed_and_found(sample, home, run):

@@ -133,8 +133,11 @@ def _note_unread_content(found: Discovery) -> None:
         chat.state = State.DAMAGED
         chat.problem = "its content is in the global database, which was not read"
     if unread:
+        cause = "is unreadable" if file else "is not in this data"
+        if file and file.is_busy:
+            cause = "was only busy. That is no sign of damage"
         found.warnings.add(
             f"Counted as damaged: {count(len(unread), 'listed chat')} whose content is in the "
-            f"global database, which {'is unreadable' if file else 'is not in this data'}.",
+            f"global database, which {cause}.",
             None if file else Topic.INDEX_WITHOUT_CONTENT,
         )
