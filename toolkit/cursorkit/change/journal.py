@@ -21,6 +21,7 @@ from cursorkit.change.state_directory import journals_directory, name_for
 from cursorkit.change.steps import EditRows, EditSearchIndex, Step
 from cursorkit.errors import JournalError
 from cursorkit.sources.layout import Layout
+from cursorkit.sources.versioned import parse_versioned
 from cursorkit.system import disk
 from cursorkit.system.copying import stamp
 from cursorkit.system.files import files_in, list_directory, walk
@@ -144,16 +145,8 @@ class Journal:
     def header(self) -> Header:
         path = self.directory / _HEADER
         try:
-            members = json.loads(path.read_bytes())
-            if members["format"] != FORMAT:
-                raise ValueError("it is not a cursorkit journal")
-            if members["version"] > VERSION:
-                raise JournalError(
-                    f"The journal {self.directory} has format version {members['version']}, from "
-                    f"a newer cursorkit; this one reads version {VERSION}. Upgrade cursorkit."
-                )
-            return msgspec.convert(members, Header)
-        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+            return parse_versioned(path, path.read_bytes(), Header, FORMAT, VERSION, JournalError)
+        except (OSError, ValueError) as error:
             raise damaged_journal(path, error) from error
 
     @cached_property

@@ -10,6 +10,7 @@ import msgspec
 from cursorkit.errors import CursorkitError
 from cursorkit.paths.platform import Platform
 from cursorkit.sources.layout import DATABASE_NAME, DataKind, Layout
+from cursorkit.sources.versioned import parse_versioned
 from cursorkit.system.files import read_small
 from cursorkit.system.native import real_path
 
@@ -63,16 +64,8 @@ def enclosing_archive(path: Path) -> Path | None:
 def read_description(root: Path) -> Description:
     file = root / MARKER
     try:
-        members = json.loads(read_small(file))
-        if members["format"] != FORMAT:
-            raise ValueError("it does not describe an archive")
-        if members["version"] > VERSION:
-            raise CursorkitError(
-                f"{file} has format version {members['version']}, which is newer than this "
-                f"cursorkit knows ({VERSION}). Upgrade cursorkit."
-            )
-        return msgspec.convert(members, Description)
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        return parse_versioned(file, read_small(file), Description, FORMAT, VERSION)
+    except ValueError as error:
         raise CursorkitError(
             f"{file} is damaged ({error}). Restore it from another copy. Or move it aside, and "
             "the folder can still be read and imported as plain Cursor data."

@@ -13,6 +13,7 @@ import msgspec
 from cursorkit.errors import CursorkitError
 from cursorkit.paths.platform import Platform
 from cursorkit.reporting import Warnings
+from cursorkit.sources.versioned import parse_versioned
 from cursorkit.system.access import Access
 from cursorkit.system.files import read_small, walk
 from cursorkit.system.native import real_path
@@ -167,10 +168,8 @@ def read_manifest(directory: Path) -> Manifest:
     if file.is_symlink():
         raise _damaged(file, "it is a symlink")
     try:
-        members = json.loads(read_small(file))
-        _check_version(file, members)
-        manifest = msgspec.convert(members, Manifest)
-    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        manifest = parse_versioned(file, read_small(file), Manifest, FORMAT, VERSION)
+    except ValueError as error:
         raise _damaged(file, str(error)) from None
     _check_entries(file, manifest)
     return manifest
@@ -183,19 +182,6 @@ def refuse_links(directory: Path) -> None:
         raise CursorkitError(
             f"{link} is a symlink, so the snapshot was altered. `cursorkit verify` lists "
             "what changed. Remove the link, or restore the snapshot from another copy."
-        )
-
-
-def _check_version(file: Path, members: object) -> None:
-    if not isinstance(members, dict) or members.get("format") != FORMAT:
-        raise _damaged(file, "it does not describe a snapshot")
-    version = members.get("version")
-    if type(version) is not int or version < 1:
-        raise _damaged(file, "it has no format version")
-    if version > VERSION:
-        raise CursorkitError(
-            f"{file} has format version {version}, which is newer than this cursorkit knows "
-            f"({VERSION}). Upgrade cursorkit."
         )
 
 
