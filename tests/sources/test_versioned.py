@@ -6,6 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from cursorkit.change.waiting import read_waiting
+from cursorkit.errors import CursorkitError, JournalError
+from cursorkit.format.provenance import Provenance
+
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 FLAWS = {
     "newer": ({"version": 99}, "format version 99"),
@@ -40,3 +44,20 @@ def test_a_bad_description_is_refused(stored, flaw, run):
     error = run(*command, code=1).stderr
     assert file.name in error
     assert cause in error
+
+
+@pytest.mark.parametrize("flaw", ["newer", "version 0", "nested too deep"])
+def test_a_bad_waiting_change_is_refused(tmp_path, flaw):
+    change, file = FLAWS[flaw][0], tmp_path / "waiting.json"
+    good = json.loads((FIXTURES / "waiting-v1.json").read_bytes())
+    file.write_text(change if isinstance(change, str) else json.dumps(good | change))
+    with pytest.raises(JournalError, match="Upgrade" if flaw == "newer" else "Delete it"):
+        read_waiting(file)
+
+
+@pytest.mark.parametrize(("version", "advice"), [(99, "Upgrade"), (0, "again"), ("1", "again")])
+def test_recovery_output_of_a_bad_version_is_refused(tmp_path, version, advice):
+    header = {"format": "cursorkit-recovery", "version": version}
+    (tmp_path / "provenance.jsonl").write_text(json.dumps(header) + "\n")
+    with pytest.raises(CursorkitError, match=advice):
+        Provenance(tmp_path)

@@ -21,6 +21,7 @@ from cursorkit.chats.profile import Profile
 from cursorkit.errors import CursorkitError, JournalError, StalePlanError
 from cursorkit.sources.layout import Layout
 from cursorkit.sources.running import Lock, read_lock
+from cursorkit.sources.versioned import parse_versioned
 from cursorkit.system import disk, host
 from cursorkit.system.locks import try_lock
 from cursorkit.system.processes import started_at
@@ -108,13 +109,11 @@ def read_waiting(file: Path) -> WaitingChange | None:
     if not os.path.exists(file):
         return None
     try:
-        members = json.loads(file.read_bytes())
-        if members["format"] != FORMAT or members["version"] > VERSION:
-            raise ValueError("it is from another version of cursorkit")
-        return msgspec.convert(members, WaitingChange)
+        content = file.read_bytes()
+        return parse_versioned(file, content, WaitingChange, FORMAT, VERSION, JournalError)
     except FileNotFoundError:
         return None
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError) as error:
         raise JournalError(f"{file} can't be read ({error}). Delete it, and try again.") from error
 
 

@@ -6,6 +6,7 @@ from cursorkit.errors import CursorkitError, UnreadableError, explain_os_error
 from cursorkit.format.model import Source
 from cursorkit.format.recovered import FORMAT_VERSION
 from cursorkit.sources.layout import DATABASE_NAME, Layout
+from cursorkit.sources.versioned import parse_versioned
 from cursorkit.system.files import list_directory
 from cursorkit.text.jsontext import as_dict, as_text, try_parse
 
@@ -59,8 +60,7 @@ class Provenance:
 
 
 def _check_header(file: Path, line: bytes) -> None:
-    header = as_dict(try_parse(line))
-    if header.get("format") != _FORMAT or type(header.get("version")) is not int:
-        raise CursorkitError(f"{file} is damaged. Run `cursorkit recover` again.")
-    if header["version"] > FORMAT_VERSION:
-        raise CursorkitError(f"{file} was written by a newer cursorkit. Upgrade cursorkit.")
+    try:
+        parse_versioned(file, line, dict, _FORMAT, FORMAT_VERSION)
+    except ValueError:
+        raise CursorkitError(f"{file} is damaged. Run `cursorkit recover` again.") from None

@@ -1,4 +1,4 @@
-"""Reads the JSON file in which one of our own formats states its name and version."""
+"""Reads the JSON in which one of our own formats states its name and version."""
 
 import json
 from pathlib import Path
