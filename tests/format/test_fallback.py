@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from cursorkit.format.stores import editor_scan
+from cursorkit.format.stores import editor_sizes
 from cursorkit.sqlite import database
 from tests.homes import APP, Home, Reading, chat, put
 
@@ -107,7 +107,7 @@ def test_a_value_over_10_mb_is_a_warning_and_is_read(other):
 def test_a_value_past_the_limit_costs_only_itself(other, monkeypatch):
     limit = str(database.MAX_VALUE_BYTES)
     monkeypatch.setattr(database, "_VALUE", database._VALUE.replace(limit, "1000"))
-    monkeypatch.setattr(editor_scan, "MAX_VALUE_BYTES", 1000)
+    monkeypatch.setattr(editor_sizes, "MAX_VALUE_BYTES", 1000)
     other.put(chat("big", name="x" * 1000) | chat("small", "Hi"))
     found = Reading(other.root)
     assert found.each("state") == {"big": "damaged", "small": "active"}

@@ -8,7 +8,7 @@ from cursorkit.format import keys
 from cursorkit.format.keys import Owner
 from cursorkit.format.model import Conversation
 from cursorkit.format.stores.base import Discovery, Role
-from cursorkit.format.stores.editor_scan import count_rows, measure_database
+from cursorkit.format.stores.editor_sizes import count_rows, measure_database
 from cursorkit.format.tables import KEY_VALUE_TABLES
 from cursorkit.text.jsontext import to_bytes
 

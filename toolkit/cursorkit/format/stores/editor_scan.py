@@ -5,8 +5,6 @@ from contextlib import contextmanager
 
 from cursorkit.errors import DataNotFoundError, UnreadableError
 from cursorkit.format import fallback, indexes, keys, records
-from cursorkit.format.census import take_census
-from cursorkit.format.credentials import printable_key
 from cursorkit.format.editor_state import VIEW_PANE
 from cursorkit.format.headers import describe, holds_messages, is_blanked, recency, workspace_of
 from cursorkit.format.indexes.base import Entry, Index
@@ -31,13 +29,12 @@ from cursorkit.format.record_summary import (
 )
 from cursorkit.format.records import read_value
 from cursorkit.format.stores.base import DatabaseFile, Discovery, Role
+from cursorkit.format.stores.editor_sizes import count_rows
 from cursorkit.format.survey import Survey
 from cursorkit.format.tables import DISK_KV, HEADERS, ITEMS, KEY_VALUE_TABLES
 from cursorkit.format.times import TIME_MEMBERS, first_time
 from cursorkit.format.workspaces import read_workspace
-from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.reporting import Topic
-from cursorkit.sources.archive import OWN_TABLES
 from cursorkit.sources.layout import PROJECT_STORE, DataKind
 from cursorkit.sqlite.database import Database, Row
 from cursorkit.system.files import may_exist
@@ -97,20 +94,6 @@ def _note_no_tables(found: Discovery, file: DatabaseFile, database: Database) ->
     if found.layout.lone_database:
         raise DataNotFoundError(f"{cause} Give --data a state.vscdb, or a home directory.")
     found.warnings.add(cause)
-
-
-def measure_database(found: Discovery, file: DatabaseFile) -> None:
-    """Count every row and byte, which takes a pass over the tables."""
-    database = found.open(file.path)
-    for table in (each for each in database.tables if not each.startswith(OWN_TABLES)):
-        if not (table in KEY_VALUE_TABLES and database.has(table)):
-            file.other_tables[table] = database.measure(table)
-            continue
-        file.censuses[table] = take_census(database, table, found.progress)
-        for key, size in file.censuses[table].large_rows.items():
-            fate = "past the size limit, so it is skipped" if size > MAX_VALUE_BYTES else "large"
-            source = Source(file.path, table, printable_key(key))
-            found.warnings.add(f"{source} is {fate}: {size / 1e6:,.0f} MB.")
 
 
 class _DatabaseScan:
@@ -392,7 +375,3 @@ class _DatabaseScan:
         if self._file.workspace_id:
             link = WorkspaceLink(Attribution.OPEN_TAB, self._file.workspace_id, source)
             self._found.open_tabs += [(chat_id, link) for chat_id in chat_ids]
-
-
-def count_rows(found: Discovery, rows: Source) -> int:
-    return found.open(rows.file).count(rows.table or DISK_KV, rows.key or "")
