@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cursorkit.format.citations import cited_by, matches_its_hash
-from cursorkit.sqlite.database import Row
+from cursorkit.sqlite.rows import Row
 
 ENCODINGS = [
     lambda data: data,

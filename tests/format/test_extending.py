@@ -10,7 +10,7 @@ from cursorkit.format.indexes.base import Entry, Index
 from cursorkit.format.model import Attribution, Format, Source, StoredMessage
 from cursorkit.format.stores.base import FileStore
 from cursorkit.sample.builder import SampleHome
-from cursorkit.sqlite.database import text_row
+from cursorkit.sqlite.rows import text_row
 from tests.support import contents, cursor_id, sql
 
 

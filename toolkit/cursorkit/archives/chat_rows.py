@@ -18,7 +18,7 @@ from cursorkit.format.model import Attribution, Conversation, Format, Source, St
 from cursorkit.format.renumbering import Renumbering
 from cursorkit.format.tables import DISK_KV
 from cursorkit.format.workspaces import cited_images, is_plain_id
-from cursorkit.sqlite.database import Row, text_row
+from cursorkit.sqlite.rows import Row, text_row
 from cursorkit.system.hashing import digest_of
 from cursorkit.text.jsontext import Json, as_dict, dumps, to_bytes, try_parse
 

@@ -12,8 +12,8 @@ from cursorkit.errors import CursorkitError
 from cursorkit.format import indexes
 from cursorkit.format.indexes.base import Index, RowWriter
 from cursorkit.sources.layout import DATABASE_NAME
-from cursorkit.sqlite.database import Row, Scalar, text_row
 from cursorkit.sqlite.reader import open_without_wal
+from cursorkit.sqlite.rows import Row, Scalar, text_row
 from cursorkit.sqlite.writing import OwnDatabase
 from cursorkit.system.copying import copy_file
 from cursorkit.system.scratch import Scratch

@@ -14,7 +14,7 @@ from cursorkit.format.tables import CLI_BLOBS, CLI_META, DISK_KV
 from cursorkit.format.texts import TextPlace, texts_in
 from cursorkit.secrets.masking import Masker
 from cursorkit.secrets.redaction import Redactor
-from cursorkit.sqlite.database import Row
+from cursorkit.sqlite.rows import Row
 from cursorkit.sqlite.writing import OwnDatabase
 from cursorkit.system.copying import create_private
 from cursorkit.system.files import read_small

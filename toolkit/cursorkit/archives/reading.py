@@ -13,8 +13,9 @@ from cursorkit.format.tables import HEADERS, KEY_VALUE_TABLES
 from cursorkit.reporting import Progress, Warnings, no_progress
 from cursorkit.sources import archive
 from cursorkit.sources.verification import FileProblem, ProblemKind, Verification
-from cursorkit.sqlite.database import Database, Row, Scalar
+from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.reader import Reader
+from cursorkit.sqlite.rows import Row, Scalar
 from cursorkit.system.disk import PARTIAL_SUFFIX
 from cursorkit.system.files import SIDECARS, is_real_directory, walk
 from cursorkit.system.hashing import digest_of, hash_file

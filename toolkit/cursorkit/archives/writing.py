@@ -16,7 +16,7 @@ from cursorkit.archives.reading import ArchiveReader, content_files
 from cursorkit.errors import CursorkitError
 from cursorkit.format.tables import HEADER_SCHEMA, HEADERS, KEY_VALUE_SCHEMA, KEY_VALUE_TABLES
 from cursorkit.sources import archive
-from cursorkit.sqlite.database import Row, Scalar
+from cursorkit.sqlite.rows import Row, Scalar
 from cursorkit.sqlite.writing import OwnDatabase
 from cursorkit.system import disk
 from cursorkit.system.files import walk

@@ -11,8 +11,9 @@ from cursorkit.change.rows import RowChange
 from cursorkit.change.tables import LiveDatabase
 from cursorkit.errors import StalePlanError, VerificationError
 from cursorkit.reporting import Progress
-from cursorkit.sqlite.database import Database, Row, quoted
+from cursorkit.sqlite.database import Database, quoted
 from cursorkit.sqlite.reader import file_uri
+from cursorkit.sqlite.rows import Row
 from cursorkit.sqlite.writing import OwnDatabase, copy_of
 from cursorkit.system import disk
 from cursorkit.system.copying import content_stamps, open_source

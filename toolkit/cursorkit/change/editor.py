@@ -8,7 +8,8 @@ from cursorkit.change.rows import RowChange, SpoolWriter, Version, make_delta
 from cursorkit.change.steps import EditRows, Shrink
 from cursorkit.format import indexes
 from cursorkit.format.model import Source
-from cursorkit.sqlite.database import Database, Row, Scalar, text_row
+from cursorkit.sqlite.database import Database
+from cursorkit.sqlite.rows import Row, Scalar, text_row
 from cursorkit.text import jsontext, splicing
 from cursorkit.text.jsontext import BadJsonError, Json, to_bytes
 

@@ -13,7 +13,8 @@ from cursorkit.format.credentials import printable_key
 from cursorkit.format.editor_state import is_united
 from cursorkit.format.indexes.json_lists import unite
 from cursorkit.format.tables import KEY_VALUE_TABLES
-from cursorkit.sqlite.database import Database, Row
+from cursorkit.sqlite.database import Database
+from cursorkit.sqlite.rows import Row
 from cursorkit.system import disk
 from cursorkit.system.files import SIDECARS
 from cursorkit.text import jsontext

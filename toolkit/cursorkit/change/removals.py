@@ -11,8 +11,8 @@ from cursorkit.errors import JournalError, StalePlanError
 from cursorkit.format import citations
 from cursorkit.reporting import Progress
 from cursorkit.sources.layout import Layout
-from cursorkit.sqlite.database import Row
 from cursorkit.sqlite.reader import Reader
+from cursorkit.sqlite.rows import Row
 from cursorkit.text.jsontext import to_bytes, to_text
 
 

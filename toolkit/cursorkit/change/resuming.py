@@ -9,7 +9,8 @@ from cursorkit.change.rows import RowChange, Version
 from cursorkit.change.steps import AddFile, Move, Step, WriteFile
 from cursorkit.change.three_way import merge_file, merge_row, replaced_strings, swap_links
 from cursorkit.errors import StalePlanError
-from cursorkit.sqlite.database import Database, Row
+from cursorkit.sqlite.database import Database
+from cursorkit.sqlite.rows import Row
 from cursorkit.system import disk
 from cursorkit.system.hashing import hash_file
 from cursorkit.text.jsontext import to_bytes, to_text

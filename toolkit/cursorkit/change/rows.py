@@ -14,7 +14,8 @@ import msgspec
 from cursorkit.errors import JournalError
 from cursorkit.format import indexes
 from cursorkit.format.credentials import printable_key
-from cursorkit.sqlite.database import Database, Row, Scalar
+from cursorkit.sqlite.database import Database
+from cursorkit.sqlite.rows import Row, Scalar
 from cursorkit.system.hashing import digest_of
 from cursorkit.text.jsontext import to_text
 

@@ -20,8 +20,10 @@ from cursorkit.change.rows import RowChange
 from cursorkit.errors import JournalError, StalePlanError
 from cursorkit.format import keys
 from cursorkit.format.tables import KEY_VALUE_SCHEMA, KEY_VALUE_TABLES
-from cursorkit.sqlite.database import CASTS, Database, Scalar, explain, quoted
+from cursorkit.sqlite.database import Database, quoted
+from cursorkit.sqlite.errors import explain
 from cursorkit.sqlite.reader import connect_unlocked
+from cursorkit.sqlite.rows import CASTS, Scalar
 from cursorkit.system import disk
 from cursorkit.system.copying import pending_files
 from cursorkit.system.files import sidecar

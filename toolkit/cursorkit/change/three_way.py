@@ -11,7 +11,7 @@ from cursorkit.change.rows import Delta, Version
 from cursorkit.format import indexes, keys, records
 from cursorkit.format.links import LinkSwapper, Scope, scope_of
 from cursorkit.format.records import MESSAGE_ARRAYS, identity
-from cursorkit.sqlite.database import Row, Scalar
+from cursorkit.sqlite.rows import Row, Scalar
 from cursorkit.text import jsontext, splicing
 from cursorkit.text.jsontext import BadJsonError, Json, as_list, to_text, try_parse
 

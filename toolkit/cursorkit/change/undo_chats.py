@@ -24,7 +24,7 @@ from cursorkit.format.stores import cli
 from cursorkit.format.tables import DISK_KV
 from cursorkit.format.workspaces import is_plain_id
 from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME
-from cursorkit.sqlite.database import Rows
+from cursorkit.sqlite.rows import Rows
 from cursorkit.system.copying import stamp
 from cursorkit.text.jsontext import Json
 

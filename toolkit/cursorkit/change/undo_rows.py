@@ -23,7 +23,8 @@ from cursorkit.format.tables import CLI_BLOBS, CLI_META, DISK_KV
 from cursorkit.paths.location import parse_uri
 from cursorkit.paths.mapping import PathMap
 from cursorkit.paths.platform import Platform
-from cursorkit.sqlite.database import Database, Row
+from cursorkit.sqlite.database import Database
+from cursorkit.sqlite.rows import Row
 from cursorkit.text.jsontext import (
     BadJsonError,
     as_dict,

@@ -15,8 +15,9 @@ from cursorkit.change.tables import write_to_copy
 from cursorkit.chats import listing
 from cursorkit.format import keys
 from cursorkit.reporting import Warnings
-from cursorkit.sqlite.database import Database, Row, Rows, Scalar
+from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.reader import Reader
+from cursorkit.sqlite.rows import Row, Rows, Scalar
 from cursorkit.sqlite.writing import copy_of
 from cursorkit.system.copying import copy_file
 from cursorkit.system.files import SIDECARS, list_directory, sidecar

@@ -17,8 +17,9 @@ from cursorkit.format.model import Conversation, Format, Message, Source
 from cursorkit.format.requests import OutboundKind
 from cursorkit.format.tool_calls import Act
 from cursorkit.reporting import Warnings
-from cursorkit.sqlite.database import Database, Row
+from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.parallel import Rowids, map_items, map_parts
+from cursorkit.sqlite.rows import Row
 from cursorkit.text.jsontext import BadJsonError, Json
 
 _MOST_CHATS_READ_BY_KEY = 8

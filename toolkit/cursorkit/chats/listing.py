@@ -12,7 +12,8 @@ from cursorkit.format.indexes.base import Index
 from cursorkit.format.model import Format
 from cursorkit.format.tables import KEY_VALUE_TABLES
 from cursorkit.sources.layout import DATABASE_NAME, Layout
-from cursorkit.sqlite.database import Database, Rows
+from cursorkit.sqlite.database import Database
+from cursorkit.sqlite.rows import Rows
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import BadJsonError, Json, as_dict
 

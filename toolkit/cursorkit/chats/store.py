@@ -31,7 +31,7 @@ from cursorkit.format.stores.base import DatabaseFile, Role
 from cursorkit.format.stores.editor import PASSED_OVER, MessageRows
 from cursorkit.format.tables import DISK_KV
 from cursorkit.reporting import Warnings
-from cursorkit.sqlite.database import Row
+from cursorkit.sqlite.rows import Row
 from cursorkit.text.jsontext import BadJsonError, Json, as_dict, try_parse
 
 

@@ -15,7 +15,7 @@ from cursorkit.format.model import Workspace
 from cursorkit.format.tables import KEY_VALUE_TABLES
 from cursorkit.format.workspaces import IMAGES, description
 from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME
-from cursorkit.sqlite.database import Row
+from cursorkit.sqlite.rows import Row
 from cursorkit.system.files import SIDECARS, list_directory
 from cursorkit.text.jsontext import BadJsonError
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from cursorkit.format import keys
 from cursorkit.format.keys import ValueKind
 from cursorkit.format.tables import DISK_KV
-from cursorkit.sqlite.database import Database, Row
+from cursorkit.sqlite.database import Database
+from cursorkit.sqlite.rows import Row
 from cursorkit.text.protobuf import DIGEST_BYTES, cited_digests
 
 _STATE = re.compile(rb'"conversationState"\s*:\s*"([^"]{2,})"')

@@ -15,7 +15,8 @@ from contextlib import suppress
 from cursorkit.format import keys
 from cursorkit.format.keys import ValueKind
 from cursorkit.format.tables import DISK_KV
-from cursorkit.sqlite.database import Database, Row
+from cursorkit.sqlite.database import Database
+from cursorkit.sqlite.rows import Row
 from cursorkit.text import bytesearch
 from cursorkit.text.jsontext import BadJsonError, check_structure
 from cursorkit.text.protobuf import DIGEST_BYTES, NotProtobufError, delimited_fields

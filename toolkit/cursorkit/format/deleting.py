@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from cursorkit.format import indexes, keys
 from cursorkit.format.indexes.base import RowWriter
 from cursorkit.format.tables import DISK_KV, ITEMS
-from cursorkit.sqlite.database import Rows
+from cursorkit.sqlite.rows import Rows
 from cursorkit.text.jsontext import Json, as_list, as_text, dig, try_parse
 
 _KEPT_IN_TOMBSTONE = (

@@ -14,7 +14,7 @@ from cursorkit.paths import ids
 from cursorkit.paths.location import Location, parse_stored, parse_uri
 from cursorkit.paths.platform import Platform
 from cursorkit.reporting import Warnings
-from cursorkit.sqlite.database import Rows
+from cursorkit.sqlite.rows import Rows
 from cursorkit.system.files import list_directory, read_json
 from cursorkit.text.jsontext import Json, as_dict, as_list, as_text, dig, try_parse
 

@@ -8,7 +8,8 @@ from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from cursorkit.sqlite.database import Database, Row
+from cursorkit.sqlite.database import Database
+from cursorkit.sqlite.rows import Row
 
 
 class Owner(Enum):

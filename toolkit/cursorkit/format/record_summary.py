@@ -8,8 +8,9 @@ from typing import NamedTuple
 from cursorkit.errors import UnreadableError
 from cursorkit.format import fallback, keys, records
 from cursorkit.format.model import Format
-from cursorkit.sqlite.database import Database, Row
+from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.parallel import is_worth_sharing, map_many
+from cursorkit.sqlite.rows import Row
 from cursorkit.text.jsontext import BadJsonError, Json, as_list, as_text, dig, parse_members
 
 _LAST_MESSAGES = 2

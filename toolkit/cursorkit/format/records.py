@@ -7,7 +7,7 @@ from cursorkit.format import fallback, keys
 from cursorkit.format.fallback import MESSAGE_LISTS
 from cursorkit.format.model import Source
 from cursorkit.reporting import Warnings
-from cursorkit.sqlite.database import Row, Rows
+from cursorkit.sqlite.rows import Row, Rows
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import BadJsonError, Json, as_dict, as_list, as_text, dig
 

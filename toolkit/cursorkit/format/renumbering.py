@@ -15,7 +15,7 @@ from cursorkit.format.blobs import decode_state
 from cursorkit.format.keys import Family, ValueKind
 from cursorkit.format.records import STATE_MEMBER
 from cursorkit.limits import MAX_NESTING
-from cursorkit.sqlite.database import Row
+from cursorkit.sqlite.rows import Row
 from cursorkit.text import jsontext, protobuf, splicing
 from cursorkit.text.jsontext import BadJsonError, Json, to_bytes, to_text
 

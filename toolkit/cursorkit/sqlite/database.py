@@ -3,75 +3,22 @@
 from collections.abc import Callable, Container, Generator, Iterator, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import apsw
 
 from cursorkit import limits
-from cursorkit.errors import CursorkitError, CursorRunningError, UnreadableError
+from cursorkit.errors import CursorkitError, UnreadableError
 from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.reporting import Warnings
-from cursorkit.text import jsontext
-from cursorkit.text.jsontext import BadJsonError, Json, to_bytes, to_text
-
-Scalar = str | int | float | bytes | None
+from cursorkit.sqlite.errors import explain
+from cursorkit.sqlite.rows import Row, Scalar
+from cursorkit.text.jsontext import to_bytes, to_text
 
 _VALUE = (
     "typeof({0}), ifnull(octet_length({0}), 0), "
     f"CASE WHEN octet_length({{0}}) <= {MAX_VALUE_BYTES} THEN CAST({{0}} AS BLOB) END"
 )
-
-
-CASTS = {"text": "TEXT", "blob": "BLOB", "integer": "INTEGER", "real": "REAL", "null": "BLOB"}
-"""What turns a row's bytes back into its storage class."""
-
-
-class Row(NamedTuple):
-    key: str
-    storage: str
-    """SQLite's storage class: `text`, `blob`, `null`, `integer` or `real`."""
-    size: int
-    value: bytes | None
-    """None for NULL, and for a value past the size limit."""
-
-    @property
-    def is_null(self) -> bool:
-        return self.storage == "null"
-
-    def data(self) -> bytes:
-        if self.value is None:
-            limit = f"larger than the limit of {MAX_VALUE_BYTES >> 20} MiB ({self.size:,} bytes)"
-            raise BadJsonError("the value is NULL" if self.is_null else limit)
-        return self.value
-
-    def json(self) -> Json:
-        """Raises `BadJsonError`, which says why."""
-        return jsontext.parse(self.data())
-
-
-def text_row(key: str, value: Json) -> Row:
-    """JSON as TEXT, never as a BLOB."""
-    data = to_bytes(jsontext.dumps(value))
-    return Row(key, "text", len(data), data)
-
-
-class Rows(Protocol):
-    """What a `Database` and a database with planned changes have in common."""
-
-    @property
-    def path(self) -> Path: ...
-
-    def has(self, table: str) -> bool: ...
-
-    def get(self, table: str, key: str) -> Row | None: ...
-
-    def keys(self, table: str, prefix: str = "") -> Iterator[str]: ...
-
-    def scan(self, table: str) -> Iterator[Row]: ...
-
-    def count(self, table: str, prefix: str) -> int: ...
-
-    def columns(self, table: str, key: str, names: Sequence[str]) -> dict[str, Scalar]: ...
 
 
 def after_prefix(prefix: bytes) -> bytes:
@@ -82,26 +29,6 @@ def after_prefix(prefix: bytes) -> bytes:
 @lru_cache
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
-
-
-def explain(error: apsw.Error, path: Path) -> CursorkitError:
-    """Turn an SQLite error into one that names the file, the cause and the next step."""
-    if isinstance(error, apsw.BusyError | apsw.LockedError):
-        return CursorRunningError(
-            f"{path} is locked: Cursor or another program has it open. Close that program and "
-            "run the command again."
-        )
-    if isinstance(error, apsw.FullError):
-        return CursorkitError(f"{path}: the disk is full. Free some space and run it again.")
-    if isinstance(error, apsw.NotADBError):
-        cause = "is not an SQLite database, or its header is ruined"
-    elif isinstance(error, apsw.CorruptError):
-        cause = "is damaged or truncated"
-    else:
-        return UnreadableError(
-            f"{path}: {error}. Check the file's permissions and the disk's free space."
-        )
-    return UnreadableError(f"{path} {cause}. `cursorkit recover` salvages the rows that are left.")
 
 
 class BegunScan(NamedTuple):

@@ -14,7 +14,8 @@ from pathlib import Path
 import apsw
 
 from cursorkit.errors import CursorkitError, UsageError
-from cursorkit.sqlite.database import Scalar, quoted
+from cursorkit.sqlite.database import quoted
+from cursorkit.sqlite.rows import Scalar
 from cursorkit.sqlite.sql_views import View, ViewTable, add_views, storable
 from cursorkit.text.jsontext import to_bytes, to_text
 from cursorkit.text.wording import pointing_at

@@ -7,7 +7,8 @@ from typing import Any
 
 import apsw
 
-from cursorkit.sqlite.database import Scalar, quoted
+from cursorkit.sqlite.database import quoted
+from cursorkit.sqlite.rows import Scalar
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _END = object()

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import apsw
 
-from cursorkit.sqlite.database import CASTS, Database, Row, Scalar, explain, quoted
+from cursorkit.sqlite.database import Database, quoted
+from cursorkit.sqlite.errors import explain
+from cursorkit.sqlite.rows import CASTS, Row, Scalar
 from cursorkit.text.jsontext import to_bytes
 
 

@@ -25,7 +25,7 @@ from cursorkit.format import indexes, records
 from cursorkit.format.model import Conversation, Format, Source, State
 from cursorkit.format.stores import cli
 from cursorkit.secrets.titles import masked_title
-from cursorkit.sqlite.database import Row
+from cursorkit.sqlite.rows import Row
 from cursorkit.system.files import may_exist, read_small
 from cursorkit.system.hashing import hash_file
 from cursorkit.text import jsontext

@@ -16,7 +16,7 @@ from cursorkit.format.model import Conversation, Format, State
 from cursorkit.format.renumbering import Renumbering
 from cursorkit.format.tables import DISK_KV
 from cursorkit.format.workspaces import cited_images
-from cursorkit.sqlite.database import Row, text_row
+from cursorkit.sqlite.rows import Row, text_row
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import BadJsonError, Json, as_list
 from cursorkit.text.wording import count

@@ -15,7 +15,8 @@ from cursorkit.format.links import Relinker
 from cursorkit.format.model import Workspace
 from cursorkit.format.tables import DISK_KV, ITEMS, KEY_VALUE_TABLES
 from cursorkit.paths.mentions import MentionCounter
-from cursorkit.sqlite.database import Database, Row
+from cursorkit.sqlite.database import Database
+from cursorkit.sqlite.rows import Row
 from cursorkit.text.jsontext import BadJsonError, Json, try_parse
 
 # Messages come first: those of a huge chat are written apart from the rest.

@@ -15,7 +15,7 @@ from cursorkit.format.model import Message, OpenDatabase, Source, StoredMessage
 from cursorkit.format.state.reader import OpenState
 from cursorkit.paths.location import Location
 from cursorkit.reporting import Warnings
-from cursorkit.sqlite.database import Row
+from cursorkit.sqlite.rows import Row
 from cursorkit.text.jsontext import BadJsonError, Json, as_text, dig
 
 EMPTY_SHA256 = hashlib.sha256().hexdigest()

@@ -9,7 +9,7 @@ from cursorkit.format.indexes.header_table import HeaderTable
 from cursorkit.format.indexes.json_lists import ChatTabs, GlobalList, JsonList, WorkspaceList
 from cursorkit.format.records import shared_records
 from cursorkit.format.tables import ITEMS
-from cursorkit.sqlite.database import Rows
+from cursorkit.sqlite.rows import Rows
 from cursorkit.text.jsontext import Json
 
 # Newest first: where two disagree on a chat's workspace, the earlier one is right.

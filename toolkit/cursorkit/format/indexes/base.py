@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from cursorkit.format.model import Attribution, Format, Source
 from cursorkit.reporting import Warnings
-from cursorkit.sqlite.database import Row, Rows, Scalar
+from cursorkit.sqlite.rows import Row, Rows, Scalar
 from cursorkit.text.jsontext import BadJsonError, Json
 
 

@@ -12,7 +12,7 @@ from cursorkit.format.model import Attribution, Source
 from cursorkit.format.records import check_value
 from cursorkit.format.tables import HEADERS, KEY_VALUE_TABLES
 from cursorkit.reporting import Warnings
-from cursorkit.sqlite.database import Rows, Scalar, text_row
+from cursorkit.sqlite.rows import Rows, Scalar, text_row
 from cursorkit.text.jsontext import Json, as_dict, as_text, dig, try_parse
 
 _GATE_FLAG = "composer.composerHeaders.tableGateEnabled"

@@ -10,7 +10,7 @@ from cursorkit.format.model import Attribution, Format, Source
 from cursorkit.format.records import identity, read_value
 from cursorkit.format.tables import ITEMS
 from cursorkit.reporting import Warnings
-from cursorkit.sqlite.database import Rows
+from cursorkit.sqlite.rows import Rows
 from cursorkit.text.jsontext import BadJsonError, Json, as_dict, as_list, as_text, dig, try_parse
 from cursorkit.text.wording import count
 

@@ -27,7 +27,8 @@ from cursorkit.paths.location import Location, parse_native
 from cursorkit.paths.platform import Platform
 from cursorkit.reporting import Warnings
 from cursorkit.sources.layout import Layout
-from cursorkit.sqlite.database import Database, Row
+from cursorkit.sqlite.database import Database
+from cursorkit.sqlite.rows import Row
 from cursorkit.system.files import ListDirectory, may_exist, parts_under, read_object
 from cursorkit.text.jsontext import Json, as_dict, as_text, dig, dumps, to_bytes, try_parse
 

@@ -29,8 +29,9 @@ from cursorkit.format.tables import DISK_KV
 from cursorkit.format.times import TIME_MEMBERS, first_time
 from cursorkit.paths.location import parse_stored
 from cursorkit.reporting import Warnings
-from cursorkit.sqlite.database import Database, Row
+from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.parallel import map_many
+from cursorkit.sqlite.rows import Row
 from cursorkit.text.jsontext import BadJsonError, Json, as_dict, parse_members, try_parse
 
 PASSED_OVER = StoredMessage(None, None, Source(Path()))

@@ -36,7 +36,8 @@ from cursorkit.format.times import TIME_MEMBERS, first_time
 from cursorkit.format.workspaces import read_workspace
 from cursorkit.reporting import Topic
 from cursorkit.sources.layout import PROJECT_STORE, DataKind
-from cursorkit.sqlite.database import Database, Row
+from cursorkit.sqlite.database import Database
+from cursorkit.sqlite.rows import Row
 from cursorkit.system.files import may_exist
 from cursorkit.text import jsontext, wording
 from cursorkit.text.jsontext import (
