@@ -127,12 +127,14 @@ def _prepare(database: Database, planned: RowChange, is_resumed: bool) -> _Write
 
 
 def write_to_copy(copy: Database, changes: Iterable[RowChange], is_resumed: bool) -> None:
-    """To a database that nothing else uses."""
+    """To a database that nothing else uses, and that is thrown away if this fails."""
     try:
-        with copy.connection:
-            for change in changes:
-                if write := _prepare(copy, change, is_resumed):
-                    _write(copy, write)
+        # Not `with`: on a full disk its rollback fails too, and that error hides the cause.
+        copy.connection.execute("BEGIN")
+        for change in changes:
+            if write := _prepare(copy, change, is_resumed):
+                _write(copy, write)
+        copy.connection.execute("COMMIT")
     except apsw.Error as error:
         raise explain(error, copy.path) from error
 

@@ -1,5 +1,6 @@
 """Creates the databases that hold recovered rows. It never opens one that exists."""
 
+import errno
 import hashlib
 import os
 from collections.abc import Iterator
@@ -34,15 +35,23 @@ _KEY_COLUMNS = {ITEMS: "key", DISK_KV: "key", HEADERS: "composerId"}
 
 
 @contextmanager
-def sqlite_failures(place: Path) -> Iterator[None]:
+def write_failures(place: Path) -> Iterator[None]:
     """Explain a failure to write, such as a full disk."""
     try:
         yield
     except (apsw.FullError, apsw.IOError, apsw.CantOpenError, apsw.ReadOnlyError) as error:
-        raise CursorkitError(
-            f"Can't write to {place} or to the working directory: {error}. Free some disk space, "
-            "or set CURSORKIT_TMPDIR to another disk, and run the command again."
-        ) from error
+        raise _cannot_write(place, error) from error
+    except OSError as error:
+        if error.filename or error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise _cannot_write(place, error.strerror) from error
+
+
+def _cannot_write(place: Path, cause: object) -> CursorkitError:
+    return CursorkitError(
+        f"Can't write to {place} or to the working directory: {cause}. Free some disk space, "
+        "or set CURSORKIT_TMPDIR to another disk, and run the command again."
+    )
 
 
 def _placeholder(value: Value) -> str:

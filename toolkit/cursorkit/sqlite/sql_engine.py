@@ -124,15 +124,14 @@ def _copy_used_columns(connection: apsw.Connection, table: ViewTable) -> None:
     view, name = table.view, quoted(table.view.name)
     used = [view.columns[number].name for number in sorted(table.used)] or [view.columns[0].name]
     columns = ", ".join(map(quoted, used))
-    with connection:
-        connection.execute(view.definition("copy"))
-        connection.execute(f"INSERT INTO copy ({columns}) SELECT {columns} FROM {name}")
-        connection.execute(f"DROP TABLE {name}")
-        connection.execute(f"ALTER TABLE copy RENAME TO {name}")
-        if view.key in used:  # SQLite makes no index of its own for a correlated subquery
-            keys = ", ".join(each for each in (view.key, "position") if each in used)
-            connection.execute(f"CREATE INDEX {view.name}_by_key ON {name} ({keys})")
-        connection.execute(f"ANALYZE {name}")
+    connection.execute(view.definition("copy"))
+    connection.execute(f"INSERT INTO copy ({columns}) SELECT {columns} FROM {name}")
+    connection.execute(f"DROP TABLE {name}")
+    connection.execute(f"ALTER TABLE copy RENAME TO {name}")
+    if view.key in used:  # SQLite makes no index of its own for a correlated subquery
+        keys = ", ".join(each for each in (view.key, "position") if each in used)
+        connection.execute(f"CREATE INDEX {view.name}_by_key ON {name} ({keys})")
+    connection.execute(f"ANALYZE {name}")
 
 
 def _rows(connection: apsw.Connection, statement: str) -> Iterator[tuple[Scalar, ...]]:

@@ -17,7 +17,7 @@ from cursorkit.commands.recover.with_backups import Context, DatabaseWithBackups
 from cursorkit.errors import DataNotFoundError, UnreadableError
 from cursorkit.format.model import Workspace
 from cursorkit.format.raw_rows import RawRow
-from cursorkit.format.recovered import sqlite_failures
+from cursorkit.format.recovered import write_failures
 from cursorkit.format.tables import HEADERS, ITEMS
 from cursorkit.format.workspaces import read_workspace
 from cursorkit.sources.folders import guess_platform
@@ -80,7 +80,7 @@ def recover_rows(
     """
     destination = absolute_path(directory)
     require_output_directory(profile.layout, destination)
-    with sqlite_failures(destination), RecoveryOutput(destination) as output:
+    with write_failures(destination), RecoveryOutput(destination) as output:
         job = _Job(profile, output, include_doubtful)
         job.run()
     chats = job.chats
