@@ -41,7 +41,7 @@ def _lines(saved: SavedReport) -> Iterator[str]:
         *[count(saved.users, "user")] * (saved.users > 1),
         count(saved.conversations, "chat"),
         count(saved.workspaces, "workspace"),
-        *[count(saved.findings, "finding")] * (not saved.audit),
+        *[f"{count(saved.findings, 'finding')} by doctor"] * (not saved.audit),
     ]
     yield f"Wrote {one_line(str(saved.path))} ({size(saved.bytes)}): {', '.join(amounts)}."
     if saved.audit:
