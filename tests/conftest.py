@@ -66,6 +66,7 @@ def skip_without_symlinks(monkeypatch):
 def quick_writes(monkeypatch):
     """Listing this machine's processes and syncing its disk would be a third of each test."""
     monkeypatch.setattr(running, "list_processes", lambda also: iter(()))
+    monkeypatch.setattr(running, "evidence_of_open_database", lambda layout: None)
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 

@@ -1,9 +1,12 @@
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
 
+import psutil
 import pytest
 
 from cursorkit.sources import running
@@ -14,6 +17,7 @@ from cursorkit.system import host
 from cursorkit.system.processes import Process
 from tests.homes import Home, write
 from tests.support import linux_only
+from tests.system.holding import held_open, sees_open_files
 
 MAC = "/Applications/Cursor.app/Contents/MacOS/Cursor"
 
@@ -178,3 +182,44 @@ def test_in_wsl_a_drive_may_be_mounted_anywhere(other, monkeypatch):
     assert running_cursor(locate(other.data)) is None
     monkeypatch.setattr(host, "file_system", lambda path: "9p")
     assert "delete that file" in running_cursor(locate(other.data))
+
+
+@sees_open_files
+@pytest.mark.parametrize("which", ["global", "workspace"])
+def test_an_idle_program_of_any_name_counts_while_it_has_a_database_open(other, which):
+    other.workspace()
+    (of_workspace,) = other.data.glob("User/workspaceStorage/*/state.vscdb")
+    database = other.database if which == "global" else of_workspace
+    layout = locate(other.data)
+    with held_open(database) as pid:
+        name = psutil.Process(pid).name()
+        assert running_cursor(layout) == f"process {pid}, {name}, has {database} open"
+        assert running_cursor(layout, any_program=False) is None
+    assert running_cursor(layout) is None
+
+
+def test_a_program_that_has_other_data_open_does_not_count(own, other):
+    with held_open(own.database):
+        assert running_cursor(locate(other.data)) is None
+
+
+@sees_open_files
+@pytest.mark.parametrize("linked", ["User", "User/globalStorage/state.vscdb"])
+def test_a_database_counts_wherever_a_symlink_leads(other, tmp_path, linked):
+    link = other.data / linked
+    link.symlink_to(link.rename(tmp_path / "moved"))
+    with held_open(other.database.resolve()) as pid:
+        assert running_cursor(locate(other.data)).startswith(f"process {pid}, ")
+
+
+@sees_open_files
+def test_our_own_connection_counts_only_for_a_process_that_we_start(other):
+    script = (
+        "import sys; from cursorkit.sources import locate, running;"
+        "print(running.running_cursor(locate.locate(sys.argv[1])))"
+    )
+    with closing(sqlite3.connect(other.database)) as connection:
+        connection.execute("SELECT count(*) FROM ItemTable").fetchall()
+        assert running_cursor(locate(other.data)) is None
+        answer = subprocess.check_output([sys.executable, "-c", script, other.data], text=True)
+    assert answer.startswith(f"process {os.getpid()}, ")

@@ -1,4 +1,4 @@
-"""Tells whether a Cursor that uses one data directory is running."""
+"""Tells whether Cursor, or any other program, is using one data directory."""
 
 import os
 import platform
@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 from cursorkit.errors import UnreadableError
 from cursorkit.paths.platform import Platform
+from cursorkit.reporting import Warnings
 from cursorkit.sources.layout import DATABASE_NAME, Layout
 from cursorkit.sources.locate import default_data_directories
 from cursorkit.system import host
 from cursorkit.system.files import read_json
-from cursorkit.system.processes import Process, find_processes
+from cursorkit.system.processes import Process, find_processes, holders, name_of
 
 _EXECUTABLE = re.compile(r"cursor( nightly|-nightly)?(\.exe)?|cursor.*\.appimage", re.IGNORECASE)
 _DRIVE_MOUNT = re.compile(r"(/mnt|/mnt/host|/cygdrive)?/[A-Za-z]/")
@@ -44,11 +45,35 @@ def read_lock(data_directory: Path) -> Lock:
     return Lock()
 
 
-def running_cursor(layout: Layout, earlier: Lock | None = None) -> str | None:
-    """Evidence that Cursor has this data open, in words; None if there is none.
+def running_cursor(
+    layout: Layout, earlier: Lock | None = None, *, any_program: bool = True
+) -> str | None:
+    """Returns evidence, in words, that this data is in use; None if there is none.
 
     Cursor removes its lock before it ends, so whoever waits for that gives the `earlier` one.
+    Any program that has a database open counts too. Without `any_program`, only the lock and the
+    processes named like Cursor are looked at, which is quicker.
     """
+    evidence = _evidence_of_cursor(layout, earlier)
+    if evidence is None and any_program:
+        return evidence_of_open_database(layout)
+    return evidence
+
+
+def evidence_of_open_database(layout: Layout) -> str | None:
+    """Names another program that has the global database or a workspace's open."""
+    directories = layout.workspace_directories(Warnings())
+    databases = [layout.workspace_database(directory) for directory in directories]
+    if layout.global_database:
+        databases.insert(0, layout.global_database)
+    for database, pid in holders(databases).items():
+        if name := name_of(pid):
+            return f"process {pid}, {name}, has {database} open"
+        return f"process {pid} has {database} open"
+    return None
+
+
+def _evidence_of_cursor(layout: Layout, earlier: Lock | None) -> str | None:
     data = os.path.realpath(layout.data_directory)
     lock = layout.data_directory / LOCK_NAME
     present = read_lock(layout.data_directory)

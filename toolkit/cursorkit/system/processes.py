@@ -6,9 +6,12 @@ import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
+
+from cursorkit.system import workers
+from cursorkit.system.open_files import find_holdings
 
 
 @dataclass(frozen=True)
@@ -31,15 +34,37 @@ def _open_files(process: Any) -> list[str]:
 
 
 def holders(files: Collection[Path]) -> dict[Path, int]:
-    """The id of a process that has the file open, for each of `files` that has one."""
+    """Maps each of `files` that another program has open to the pid of one such program.
+
+    This process and its helpers don't count.
+    """
+    if not files:
+        return {}
+    return dict(find_holdings(list(files), cache(_is_another_program)))
+
+
+def _is_another_program(pid: int) -> bool:
+    return pid != os.getpid() and not _is_our_helper(pid)
+
+
+def _is_our_helper(pid: int) -> bool:
+    """Looks at all its ancestors, since on Windows a launcher may stand between us and it."""
     import psutil
 
-    wanted = {os.path.realpath(file): file for file in files}
-    found: dict[Path, int] = {}
-    for process in psutil.process_iter() if wanted else ():
-        with suppress(psutil.NoSuchProcess):
-            found |= {wanted[name]: process.pid for name in _open_files(process) if name in wanted}
-    return found
+    with suppress(psutil.Error, OSError):
+        process = psutil.Process(pid)
+        if any(workers.__name__ in argument for argument in process.cmdline()):
+            return any(ancestor.pid == os.getpid() for ancestor in process.parents())
+    return False
+
+
+def name_of(pid: int) -> str | None:
+    """Returns the name of a process, or None if it has ended or the system won't say."""
+    import psutil
+
+    with suppress(psutil.Error, OSError):
+        return psutil.Process(pid).name() or None
+    return None
 
 
 def _ask(process: Any, detail: str) -> Any:

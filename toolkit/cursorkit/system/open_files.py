@@ -1,0 +1,113 @@
+"""Asks the system which processes have certain files open. Each system has its own way."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+IsWanted = Callable[[int], bool]
+"""Says of a pid whether its process is of interest."""
+
+
+class Holding(NamedTuple):
+    """One process has one file open."""
+
+    file: Path
+    pid: int
+
+
+class _OpenFile(NamedTuple):
+    pid: int
+    path: str
+    """As that process sees it, which in a sandbox may be another path than ours."""
+    leads_there: str
+    """A path by which this process reaches the same file."""
+
+
+def find_holdings(files: Sequence[Path], is_wanted: IsWanted) -> Iterator[Holding]:
+    """Yields each of the files with each wanted process that has it open."""
+    if sys.platform == "win32":
+        from cursorkit.system.restart_manager import processes_using
+
+        return _by_halving(list(filter(os.path.isfile, files)), processes_using, is_wanted)
+    else:  # noqa: RET505 (mypy follows only this form)
+        listing = _listed_in_proc() if sys.platform == "linux" else _listed_by_psutil()
+        return _by_matching(files, listing, is_wanted)
+
+
+def _by_halving(
+    files: Sequence[Path], ask: Callable[[Sequence[Path]], list[int]], is_wanted: IsWanted
+) -> Iterator[Holding]:
+    """Narrows down to single files, since `ask` says only who has any of several open."""
+    if not files:
+        return
+    pids = list(filter(is_wanted, ask(files)))
+    if len(files) == 1:
+        yield from (Holding(files[0], pid) for pid in pids)
+    elif pids:
+        middle = len(files) // 2
+        yield from _by_halving(files[:middle], ask, is_wanted)
+        yield from _by_halving(files[middle:], ask, is_wanted)
+
+
+def _by_matching(
+    files: Sequence[Path], listing: Iterable[_OpenFile], is_wanted: IsWanted
+) -> Iterator[Holding]:
+    """Compares inodes, so that symlinks and bind mounts make no difference.
+
+    An open file of another name is never touched: it may be on a share that does not answer.
+    """
+    names = set(map(_real_name, files))
+    pids_by_inode: dict[tuple[int, int], list[int]] = {}
+    for opened in listing:
+        if os.path.basename(opened.path) in names and (inode := _inode(opened.leads_there)):
+            pids_by_inode.setdefault(inode, []).append(opened.pid)
+    if not pids_by_inode:
+        return
+    for file in files:
+        if inode := _inode(file):
+            pids = filter(is_wanted, pids_by_inode.get(inode, ()))
+            yield from (Holding(file, pid) for pid in pids)
+
+
+def _real_name(file: Path) -> str:
+    return os.path.basename(os.path.realpath(file)) if os.path.islink(file) else file.name
+
+
+def _inode(path: str | Path) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _listed_in_proc() -> Iterator[_OpenFile]:
+    """Reads only the links in `/proc`. psutil would also look at each file and its flags."""
+    for pid in filter(str.isdigit, _names_in("/proc")):
+        for descriptor in _names_in(f"/proc/{pid}/fd"):
+            link = f"/proc/{pid}/fd/{descriptor}"
+            try:
+                path = os.readlink(link)
+            except OSError:  # it was closed meanwhile
+                continue
+            yield _OpenFile(int(pid), path, link)
+
+
+def _names_in(directory: str) -> list[str]:
+    """Gives none for a process that has ended, or that belongs to another user."""
+    try:
+        return os.listdir(directory)
+    except OSError:
+        return []
+
+
+def _listed_by_psutil() -> Iterator[_OpenFile]:
+    import psutil
+
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            for file in process.open_files():
+                yield _OpenFile(process.pid, file.path, file.path)
