@@ -13,9 +13,10 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from cursorkit.errors import BusyError, CursorkitError, UnreadableError
+from cursorkit.errors import BusyError, CursorkitError
 from cursorkit.reporting import Progress, no_progress
 from cursorkit.system.files import sidecar
+from cursorkit.system.opening import open_source as open_source
 
 PENDING_SUFFIXES = ("-wal", "-journal")
 ATTEMPTS = 5
@@ -56,16 +57,6 @@ def pending_files(path: Path) -> list[Path]:
     """The non-empty WAL or journal beside a database."""
     beside = (sidecar(path, suffix) for suffix in PENDING_SUFFIXES)
     return [file for file in beside if (found := stamp(file)) and found.size]
-
-
-def open_source(path: Path) -> BinaryIO:
-    """Open for reading, without updating the access time where the system lets us."""
-    if not stat.S_ISREG(os.stat(path).st_mode):
-        raise UnreadableError(f"{path} is not a regular file. Move it aside.")
-    with suppress(PermissionError):  # O_NOATIME is for the owner only
-        quiet = getattr(os, "O_NOATIME", 0)
-        return open(path, "rb", 0, opener=lambda name, flags: os.open(name, flags | quiet))
-    return open(path, "rb", 0)
 
 
 def positioned_reader(file: BinaryIO) -> Callable[[int, int], bytes]:

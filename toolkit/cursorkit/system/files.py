@@ -10,6 +10,7 @@ from cursorkit.errors import UnreadableError, explain_os_error
 from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.reporting import Warnings
 from cursorkit.system.native import real_path
+from cursorkit.system.opening import open_buffered, open_source
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import Json
 
@@ -20,11 +21,10 @@ ListDirectory = Callable[[Path], list[Path]]
 
 def read_small(path: Path) -> bytes:
     try:
-        if not path.is_file() and path.exists():
-            raise UnreadableError(f"{path} is not a regular file. Move it aside.")
-        if path.stat().st_size > MAX_VALUE_BYTES:
-            raise UnreadableError(f"{path} is too large for a file of its kind. Move it aside.")
-        return path.read_bytes()
+        with open_source(path) as file:
+            if os.fstat(file.fileno()).st_size > MAX_VALUE_BYTES:
+                raise UnreadableError(f"{path} is too large for a file of its kind. Move it aside.")
+            return file.readall()
     except OSError as error:
         raise UnreadableError(explain_os_error(error, path)) from error
 
@@ -116,7 +116,7 @@ def sidecar(database: Path, suffix: str) -> Path:
 
 def begins_with(file: Path, start: Path) -> bool:
     """A transcript only grows, so the longer of two such files has all of the other."""
-    with file.open("rb") as whole, start.open("rb") as part:
+    with open_buffered(file) as whole, open_buffered(start) as part:
         while chunk := part.read(1 << 20):
             if whole.read(len(chunk)) != chunk:
                 return False

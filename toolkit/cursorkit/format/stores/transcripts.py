@@ -1,5 +1,6 @@
 """The agent's transcript files, under `.cursor/projects/<slug>/agent-transcripts`."""
 
+import io
 from collections import deque
 from collections.abc import Container, Iterator
 from contextlib import suppress
@@ -16,6 +17,7 @@ from cursorkit.paths.location import Location, parse_stored
 from cursorkit.paths.platform import Platform
 from cursorkit.sources.layout import Layout
 from cursorkit.system.files import ListDirectory, parts_under, read_json
+from cursorkit.system.opening import open_buffered
 from cursorkit.text.jsontext import dig
 
 TOOL_OUTPUT_FOLDERS = ("agent-tools", "terminals")
@@ -99,5 +101,5 @@ def _is_transcript(file: Path) -> bool:
 def _lines(file: Path, errors: str = "replace") -> Iterator[str]:
     if not file.is_file():
         raise UnreadableError(f"{file} is not a regular file. Move it aside.")
-    with file.open(encoding="utf-8-sig", errors=errors) as text:
+    with io.TextIOWrapper(open_buffered(file), encoding="utf-8-sig", errors=errors) as text:
         yield from iter(lambda: text.readline(MAX_VALUE_BYTES), "")
