@@ -169,7 +169,7 @@ class Run:
             paged = [each for profile in self.profiles for each in profile.reader.paged.values()]
             if paged and size < _IN_MEMORY:
                 continue
-            live = [each.moment for each in paged if each.moment.wal_header]
+            live = [each.moment for each in paged if each.moment.wal_header or each.rereading]
             if live and self.full_copy is False and not self._has_printed:
                 raise _LongOutputError(live[0].changed())
             yield from self._released(held)

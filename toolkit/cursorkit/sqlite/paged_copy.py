@@ -8,7 +8,7 @@ import hashlib
 import os
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -17,6 +17,7 @@ import apsw
 
 from cursorkit.errors import UnreadableError, explain_os_error
 from cursorkit.sqlite.moment import Moment
+from cursorkit.sqlite.rereading import Rereading
 from cursorkit.system import copying
 
 VFS_NAME = "cursorkit-pages"
@@ -33,6 +34,7 @@ class PagedCopy:
     def __init__(self, moment: Moment, file: Path) -> None:
         self.moment, self.file = moment, file
         self.unproven: list[int] = []
+        self.rereading = Rereading(moment) if moment.needs_rereading else None
         self._has_failed = False
         self._next_proof = 0.0
         self.name = hashlib.sha256(os.fsencode(file)).hexdigest()[:16]
@@ -62,6 +64,12 @@ class PagedCopy:
 
     def prove(self) -> None:
         """Raises `DataChangedError`, and from then on always does."""
+        self._prove_new_pages()
+        if self.rereading and not self.rereading.holds():
+            self._has_failed = True
+            raise self.moment.changed()
+
+    def _prove_new_pages(self) -> None:
         if self.unproven and not self._has_failed:
             started, offsets = time.monotonic(), self.unproven[:]
             self._has_failed = not self.moment.holds_for(offsets)
@@ -71,9 +79,9 @@ class PagedCopy:
             raise self.moment.changed()
 
     def prove_if_due(self) -> None:
-        """A page that is proven soon may change afterwards."""
+        """A page that is proven soon may change afterwards. Reading again is left to `prove`."""
         if len(self.unproven) >= _MOST_UNPROVEN or time.monotonic() > self._next_proof:
-            self.prove()
+            self._prove_new_pages()
 
 
 class _PagedFile:
@@ -83,6 +91,8 @@ class _PagedFile:
         self._copy, self._unproven = copy, copy.unproven
         self._original = copy.moment.open()
         self._read_at = copying.positioned_reader(self._original)
+        if copy.rereading:
+            self._read_at = partial(copy.rereading.fetch, self._read_at)
         self._first_page = copy.moment.first_page
         self._first_size = len(self._first_page)
 

@@ -96,6 +96,9 @@ def _connect(path: Path, file: Path, has_pending: bool, pages: PagedCopy | None)
         connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
     except apsw.Error as error:
         raise explain(error, path) from error
+    if pages and pages.rereading:
+        # Helpers would each prove only their own pages, and those may be of different commits.
+        return Database(connection, path, None, pages.prove)
     reopen = partial(_connect, path, file, has_pending, pages)
     return Database(connection, path, reopen, pages.prove if pages else None)
 
