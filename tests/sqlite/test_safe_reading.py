@@ -160,7 +160,7 @@ def test_retries_are_bounded(other, tmp_path, no_waiting):
         tries.append(shutil.copy(source, target))
         os.utime(source, (len(tries) * 10,) * 2)
 
-    with pytest.raises(UnreadableError, match=r"kept changing.*5 tries.*quit it"):
+    with pytest.raises(UnreadableError, match=r"kept changing.*5 tries.*is idle, and run"):
         copying.copy_database(other.database, tmp_path / "copy.db", copy)
     assert len(tries) == 5
 

@@ -111,8 +111,8 @@ class Moment:
 
     def changed(self) -> DataChangedError:
         return DataChangedError(
-            f"{self.path} kept changing while it was read. Wait until Cursor is idle, or quit it, "
-            "and run the command again. --full-copy avoids this, given the room for a copy."
+            f"{self.path} kept changing while it was read. Wait until Cursor is idle, and run the "
+            "command again. --full-copy avoids this, given the room for a copy."
         )
 
     def holds_for(self, offsets: Collection[int]) -> bool:

@@ -256,7 +256,7 @@ class Reader:
             if file == path and copying.content_stamps(path) != self.stamps[path]:
                 raise CursorkitError(
                     f"{path} changed while it was read in place, so the result can't be trusted. "
-                    "Quit Cursor, or run without --no-copy."
+                    "Wait until Cursor is idle, or run without --no-copy."
                 )
 
     def release(self) -> None:

@@ -186,7 +186,7 @@ def copy_database(source: Path, target: Path, copy: CopyFile = copy_file) -> Non
             return
     raise BusyError(
         f"{source} kept changing while it was copied ({ATTEMPTS} tries). Wait until Cursor is "
-        "idle, or quit it, and run the command again."
+        "idle, and run the command again."
     )
 
 
