@@ -27,11 +27,11 @@ OUTPUT_WRITERS = (
     *(
         "commands/report/saving.py",
         "commands/snapshot/",
-        "edits/adding/files.py",
+        "edits/adding/cli_stores.py",
         "format/recovered.py",
     ),
     *("sqlite/reader.py", "sqlite/paged_copy.py", "sqlite/writing.py", "sources/packed.py"),
-    *("archives/", "commands/archive.py", "edits/removing.py"),
+    *("archives/", "commands/archive.py", "edits/removing/chats.py"),
     "commands/files/",
 )
 TABLES = {"ItemTable", "cursorDiskKV", "composerHeaders", "remoteAgentHeaders"}

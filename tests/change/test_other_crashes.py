@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cursorkit.edits import removing
+from cursorkit.edits.removing import chats as removing
 from cursorkit.format.model import Format
 from cursorkit.paths.platform import Platform
 from cursorkit.sample.builder import Era, SampleHome

@@ -109,7 +109,7 @@ def test_with_no_terminal_and_no_flag_it_shows_the_preview_and_stops(sample, ren
         result = run("migrate", *flags, code=11)
         assert run.json("migrate", *flags, code=11)["error"]["kind"] == "cursor-running"
     assert "Fix the parser" in result.stdout
-    assert "Your chats are safe" in result.stderr
+    assert "nothing was changed" in result.stderr
     assert "--on-quit" in result.stderr
     assert not record().exists()
 
@@ -169,7 +169,7 @@ def test_a_plan_that_has_become_another_is_not_applied(sample, home, tmp_path, r
     laptop.chat(app)
     with cursor(sample):
         run("import", laptop.home, "--on-quit")
-        laptop.chat(app, "Never previewed")
+        laptop.chat(laptop.project("api"), "Of a project that was never previewed")
     result = run("chats")
     assert "No chat matches" in result.stdout
     assert "no longer do just what you confirmed" in result.stderr
@@ -263,7 +263,7 @@ def test_undo_does_not_take_back_an_earlier_change_in_place_of_one_that_failed(
         monkeypatch.chdir(home)
         rename(home / "code/shop", home / "code/store")
     said = run("chats").stderr
-    assert "NOT made, and no chat is lost" in said
+    assert "was NOT made" in said
     assert "shop is no longer there" in said
     assert [each["status"] for each in run.json("log")["operations"]] == ["not-made", "applied"]
     run("undo", "--yes")

@@ -42,7 +42,7 @@ def test_a_commit_succeeds_while_its_journal_is_being_read(tmp_path):
 
 
 def test_a_transcript_can_be_deleted_between_two_lines(file):
-    lines = transcripts._lines(file)
+    lines = transcripts.transcript_lines(file)
     assert next(lines) == "one\n"
     file.unlink()
     assert list(lines) == ["\x1atwo\n"]

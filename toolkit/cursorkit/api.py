@@ -3,7 +3,7 @@
 from cursorkit.change.apply import apply_plan
 from cursorkit.change.plan import Arrival, CopiedChat, Plan, PlannedChat, PlannedMove, Removal
 from cursorkit.change.preview import FilePreview, Preview, RowPreview, preview_plan
-from cursorkit.change.undo import plan_abandonment, plan_undo
+from cursorkit.change.undo import plan_abandonment
 from cursorkit.chats.fields import FieldChange
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.profile import Profile, open_data, open_every_user
@@ -89,6 +89,7 @@ from cursorkit.commands.show import ShownChat, show_chat
 from cursorkit.commands.snapshot.capture import Snapshot, take_snapshot
 from cursorkit.commands.timeline.job import build_timeline
 from cursorkit.commands.timeline.model import Event, EventCounts, EventKind, Timeline
+from cursorkit.commands.undo import plan_undo
 from cursorkit.commands.verify import verify_snapshot
 from cursorkit.edits.finding.moves import MoveSummary
 from cursorkit.errors import (

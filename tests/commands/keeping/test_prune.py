@@ -370,8 +370,7 @@ def test_no_archive_leaves_the_text_nowhere_and_names_what_still_holds_it(home, 
     output = run("prune", "--chat", "leak", "--no-archive", "--yes").output
 
     assert "This can't be undone" in output
-    assert "state.vscdb.backup still holds" in output
-    backup.unlink()
+    assert titles(run, "--data", backup).keys() == {"kept"}
     word = token[4:].encode().lower()
     assert not any(
         word in each.lower() for root in (home, tmp_path / "state") for each in _everything(root)

@@ -2,29 +2,52 @@
 
 import os
 import socket
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Generic, TypeVar, assert_never
 
-from cursorkit.archives.chat_files import FileArchiver
-from cursorkit.archives.chat_rows import RowArchiver
+from cursorkit.archives.chat_files import FileArchiver, FileUpdate
+from cursorkit.archives.chat_rows import RowArchiver, RowUpdate
 from cursorkit.archives.fingerprints import Fingerprints
 from cursorkit.archives.lists import ArchiveLists
 from cursorkit.archives.masking import Masking
+from cursorkit.archives.unowned_rows import UnownedRows
 from cursorkit.archives.writing import ArchivedChat, ArchiveWriter, is_unused
+from cursorkit.chats.parts import (
+    BlobWalk,
+    CitedFilePart,
+    CopyPart,
+    EntryPart,
+    Part,
+    PinPart,
+    PlanPart,
+    RowPart,
+    SessionPart,
+    SharedRowPart,
+    SubagentPart,
+)
 from cursorkit.chats.profile import Profile
-from cursorkit.errors import CursorkitError
+from cursorkit.errors import CursorkitError, UnreadableError
+from cursorkit.format import keys
 from cursorkit.format.copy_ids import CopyKind, copy_id
-from cursorkit.format.model import Conversation
+from cursorkit.format.model import Conversation, Source
 from cursorkit.format.renumbering import Renumbering
 from cursorkit.format.stores import host
+from cursorkit.format.stores.base import Role
+from cursorkit.format.tables import DISK_KV
+from cursorkit.format.workspaces import is_plain_id
+from cursorkit.reporting import Warnings
 from cursorkit.sources import archive as stored
 from cursorkit.sources.locate import locate
 from cursorkit.sources.outputs import require_output_directory
+from cursorkit.sqlite.rows import Row
 from cursorkit.version import __version__
 
 COMMIT_BYTES = 256 * 1024 * 1024
+_NO_FINGERPRINT = b""  # it equals that of no chat
+_Item = TypeVar("_Item")
 
 
 @dataclass
@@ -35,6 +58,8 @@ class Additions:
     """The new id of each chat's version that was replaced."""
     incomplete: list[str] = field(default_factory=list)
     """Chats of which something was left out, since it could not be masked."""
+    other_parts: int = 0
+    """Blobs, rows and files that were added or replaced apart from any chat."""
     chats: int = 0
     """How many the archive holds."""
 
@@ -78,87 +103,212 @@ def describe_archive(
 
 
 class Archiver:
+    """Takes each part of some chats into an open archive."""
+
     def __init__(
-        self,
-        profile: Profile,
-        archive: ArchiveWriter,
-        masking: Masking | None = None,
-        *,
-        deep: bool = False,
+        self, profile: Profile, archive: ArchiveWriter, masking: Masking | None = None
     ) -> None:
-        """`deep` compares every row, as is always done with a small database."""
         self._profile, self._archive, self._masking = profile, archive, masking or Masking()
-        database = profile.global_database
-        self._is_deep = deep or bool(self._masking.mask) or database is None or database.is_small
         layout = stored.archive_layout(archive.root, stored.read_description(archive.root))
         self._lists = ArchiveLists(archive, profile.reader.scratch)
-        self._rows = RowArchiver(
-            profile, archive, self._lists, self._masking, is_deep=self._is_deep
-        )
+        self._rows = RowArchiver(profile, archive, self._lists, self._masking)
         self._files = FileArchiver(profile, archive, layout, self._masking)
         self._known = archive.chats()
         self._finished: dict[str, ArchivedChat] = {}
         self._result = Additions()
 
-    def add(self, chats: Sequence[Conversation]) -> Additions:
+    def add_chats(self, chats: Sequence[Conversation]) -> Additions:
+        """Adds these chats with all that they cite, and compares every row."""
+        blobs = BlobWalk(self._profile.chats)
+        for chat in self._in_turn(chats):
+            if self._masking.mask:  # a blob that is left out counts against each chat that cites it
+                blobs.start_over()
+            self._add(chat, _NO_FINGERPRINT, blobs)
+        return self._finish()
+
+    def add_everything(self, chats: Sequence[Conversation], *, deep: bool) -> Additions:
+        """Adds these chats and every blob, image, plan and canvas, whether or not one cites it.
+
+        In a large database, only `deep` compares the rows that Cursor has not saved again.
+        """
+        database = self._profile.global_database
+        is_deep = deep or database is None or database.is_small
+        self._add_unowned_rows(is_deep=is_deep)
         fingerprints = Fingerprints(self._profile)
-        for done, chat in enumerate(sorted(chats, key=lambda each: each.workspace_id or ""), 1):
+        for chat in self._in_turn(chats):
             known, fingerprint = self._known.get(chat.id), fingerprints.of(chat)
-            if self._is_deep or known is None or known.fingerprint != fingerprint:
-                self._add(chat, known, fingerprint)
-            if self._archive.uncommitted_bytes > COMMIT_BYTES:
-                self.commit()
+            if is_deep or known is None or known.fingerprint != fingerprint:
+                self._add(chat, fingerprint, None)
+        self.add_folders(self._profile.parts.cited_files.folders(), trusts_times=not deep)
+        return self._finish()
+
+    def add_folders(self, folders: Iterable[str], *, trusts_times: bool = False) -> None:
+        """Adds every file in some of the folders that hold images, plans and canvases."""
+        for folder in folders:
+            for file in self._profile.parts.cited_files.in_folder(folder):
+                is_new = self._files.take_cited_file(file, trusts_times=trusts_times)
+                self._result.other_parts += is_new
+                self._commit_if_due()
+
+    def _add_unowned_rows(self, *, is_deep: bool) -> None:
+        profile = self._profile
+        for file in profile.catalog.databases:
+            if not file.is_the_editors or file.error:
+                continue
+            database = profile.reader.open(file.path)
+            if file.role is not Role.GLOBAL:
+                families = keys.families(value=keys.ValueKind.HASHED)
+                blobs = (
+                    row for family in families for row in database.rows(DISK_KV, family.prefix)
+                )
+                self._add_shared_rows(database.path, blobs)
+                continue
+            unowned = UnownedRows(profile, database)
+            known = None if is_deep else self._archive.unowned_fingerprint()
+            if self._add_shared_rows(database.path, unowned.changed_since(known)):
+                self._archive.set_unowned_fingerprint(unowned.fingerprint)
+
+    def _add_shared_rows(self, database: Path, rows: Iterable[Row]) -> bool:
+        """Returns whether all of them could be read."""
+        readable = _UntilDamage(rows, self._profile.warnings, database)
+        for row in readable:
+            source = Source(database, DISK_KV, row.key)
+            self._result.other_parts += self._rows.take_shared_row(source, row)
+            self._commit_if_due()
+        return readable.is_whole
+
+    def _in_turn(self, chats: Sequence[Conversation]) -> Iterator[Conversation]:
+        for done, chat in enumerate(sorted(chats, key=lambda chat: chat.workspace_id or ""), 1):
+            yield chat
+            self._commit_if_due()
             self._profile.progress("Archiving", done, len(chats))
-        self.commit()
-        self._result.chats = sum(each.version_of is None for each in self._known.values())
+
+    def _commit_if_due(self) -> None:
+        if self._archive.uncommitted_bytes > COMMIT_BYTES:
+            self._commit()
+
+    def _finish(self) -> Additions:
+        self._commit()
+        self._result.chats = sum(chat.version_of is None for chat in self._known.values())
         return self._result
 
-    def commit(self) -> None:
+    def _commit(self) -> None:
         self._profile.reader.check_unchanged()
         self._lists.commit()
         self._archive.commit()
         while self._finished:
             self._archive.put_chat(*self._finished.popitem())
 
-    def _add(self, chat: Conversation, known: ArchivedChat | None, fingerprint: bytes) -> None:
-        omissions, before = self._masking.omissions, known or ArchivedChat()
-        rows, files = self._rows.compare(chat, before), self._files.compare(chat)
-        has_version = rows.loses or bool(files.lost and chat.reader and not rows.is_behind)
+    def _add(self, chat: Conversation, fingerprint: bytes, blobs: BlobWalk | None) -> None:
+        known = self._known.get(chat.id)
+        before = known or ArchivedChat()
+        omissions, failures = self._masking.omissions, self._files.failures
+        rows, files = self._rows.begin(chat, before), FileUpdate(chat)
+        source = chat.record or chat.row_store or chat.sources[0]
+        stream = self._profile.parts.of(chat).stream(blobs)
+        parts = _UntilDamage(stream, self._profile.warnings, source.file)
+        is_changed = self._take(parts, rows, files)
+
+        self._rows.decide(rows)
+        self._files.decide(files)
+        has_version = rows.loses or files.loses_messages
         if has_version:
-            old = ascii((rows.archived, rows.old_entries, datetime.now(UTC)))
-            version = copy_id(chat.id, CopyKind.BRANCH, old)
-            title = (
-                f"{self._masking.value(chat.title) or 'Untitled chat'} (before "
-                f"{datetime.now():%Y-%m-%d %H:%M})"
-            )
-            renumbering = Renumbering({chat.id: version}, {chat.id: title})
-            self._known[version] = ArchivedChat(
-                None, self._rows.keep_version(chat.id, rows, renumbering), chat.id
-            )
-            self._files.keep_version(chat.id, files, renumbering)
-            self._archive.put_chat(version, self._known[version])
-            self._result.earlier_versions[chat.id] = version
-        if rows.is_behind:
+            self._keep_version(rows, files)
+        if rows.keeps_own and not chat.reader:
             self._profile.warnings.add(
                 f"The archive keeps its own chat {chat.id}, which is newer or more whole."
             )
-        is_changed = not rows.is_behind and self._rows.write(chat, rows)
-        is_changed |= self._files.write(chat, files, has_version=has_version)
-        self._files.add_images(rows.images)
-        for each in dict.fromkeys([chat.workspace_id, *(owner for _, owner in rows.entries)]):
-            self._files.describe(self._profile.catalog.workspaces.get(each or ""))
+        self._rows.write(rows)
+        for workspace_id in dict.fromkeys([chat.workspace_id, *(slot[1] for slot in rows.entries)]):
+            self._files.describe(self._profile.catalog.workspaces.get(workspace_id or ""))
+        is_changed |= self._files.write(files, has_version=has_version) | rows.is_changed
         for store in set(chat.unwritten) - {host.DESCRIPTION}:
             self._profile.warnings.add(
                 f"Of chat {chat.id}, the {store} is not archived: it shares its files with other "
                 "chats. `cursorkit snapshot` captures it."
             )
-        lists = before.lists if rows.is_behind or not rows.entries else [*rows.entries]
-        self._known[chat.id] = after = replace(before, fingerprint=fingerprint, lists=lists)
-        if after != known or is_changed:
-            self._finished[chat.id] = after
-            begun = [*dict.fromkeys([*lists, *before.lists])]
-            self._archive.put_chat(chat.id, replace(after, fingerprint=None, lists=begun))
-        if known is None or is_changed:
-            (self._result.updated if known else self._result.added).append(chat.id)
+
+        if not parts.is_whole or self._files.failures > failures:
+            fingerprint = _NO_FINGERPRINT  # so that the next run tries again
+        self._record(chat.id, ArchivedChat(fingerprint, list(rows.entries)), is_changed)
         if self._masking.omissions > omissions:
             self._result.incomplete.append(chat.id)
+
+    def _take(self, parts: Iterable[Part], rows: RowUpdate, files: FileUpdate) -> bool:
+        """Writes what chats share, and gathers the chat's own. Returns whether anything changed."""
+        is_changed, pinned_in = False, set()
+        for part in parts:
+            match part:
+                case RowPart():
+                    self._rows.take_row(rows, part)
+                case EntryPart():
+                    self._rows.take_entry(rows, part)
+                case CopyPart():
+                    self._files.take_copy(files, part)
+                case SessionPart():
+                    self._files.take_session(files, part)
+                case PinPart():
+                    pinned_in.add(part.workspace_id or "")
+                case SharedRowPart():
+                    is_changed |= self._rows.take_shared_row(part.source, part.row)
+                case CitedFilePart():
+                    is_changed |= self._files.take_cited_file(part.file)
+                case PlanPart(plan):
+                    masked = plan._replace(entry=self._masking.value(plan.entry))
+                    is_changed |= self._lists.put_plan(masked)
+                case SubagentPart():
+                    pass  # it is among the chats to add
+                case _:
+                    assert_never(part)
+        return self._follow_pins(rows.chat, pinned_in) or is_changed
+
+    def _follow_pins(self, chat: Conversation, pinned_in: set[str]) -> bool:
+        """A pin that went with its whole list was lost and not removed, so the archive keeps it."""
+        if not pinned_in:
+            pinned_in = self._lists.pinned_in(chat.id) - self._profile.parts.pin_lists
+        storable = {name for name in pinned_in if name == "" or is_plain_id(name)}
+        for workspace_id in storable:
+            self._files.describe(self._profile.catalog.workspaces.get(workspace_id))
+        return self._lists.set_pins(chat.id, storable)
+
+    def _keep_version(self, rows: RowUpdate, files: FileUpdate) -> None:
+        """Gives what the archive has of a chat an id and a title of its own."""
+        chat = rows.chat
+        old = ascii((rows.archived, rows.old_entries, datetime.now(UTC)))
+        version = copy_id(chat.id, CopyKind.BRANCH, old)
+        name = self._masking.value(chat.title) or "Untitled chat"
+        title = f"{name} (before {datetime.now():%Y-%m-%d %H:%M})"
+        renumbering = Renumbering({chat.id: version}, {chat.id: title})
+        lists = self._rows.keep_version(rows, renumbering)
+        self._files.keep_version(files, renumbering)
+        self._known[version] = ArchivedChat(None, lists, chat.id)
+        self._archive.put_chat(version, self._known[version])
+        self._result.earlier_versions[chat.id] = version
+
+    def _record(self, chat_id: str, after: ArchivedChat, is_changed: bool) -> None:
+        """Its fingerprint is stored only once its lists and files are."""
+        known = self._known.get(chat_id)
+        self._known[chat_id] = after
+        if after != known or is_changed:
+            self._finished[chat_id] = after
+            begun = list(dict.fromkeys([*after.lists, *(known.lists if known else ())]))
+            self._archive.put_chat(chat_id, ArchivedChat(None, begun))
+        if known is None:
+            self._result.added.append(chat_id)
+        elif is_changed:
+            self._result.updated.append(chat_id)
+
+
+class _UntilDamage(Generic[_Item]):
+    """Gives the items of a source up to a damaged page, which it names in a warning."""
+
+    def __init__(self, items: Iterable[_Item], warnings: Warnings, database: Path) -> None:
+        self._items, self._warnings, self._database = items, warnings, database
+        self.is_whole = True
+
+    def __iter__(self) -> Iterator[_Item]:
+        try:
+            yield from self._items
+        except UnreadableError as error:
+            self.is_whole = False
+            self._warnings.add_unreadable(self._database, str(error))

@@ -1,55 +1,82 @@
-"""Brings one chat's files in an archive up to date: transcripts, stores and images."""
+"""Brings a chat's files in an archive up to date: its copies in other stores, and what it cites."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from cursorkit.archives.lists import workspace_directory
 from cursorkit.archives.masking import Masking
 from cursorkit.archives.writing import ArchiveWriter
+from cursorkit.chats.compare import transcript_contains, version_of_store
+from cursorkit.chats.parts import CopyPart, SessionPart
 from cursorkit.chats.profile import Profile
-from cursorkit.errors import UnreadableError
+from cursorkit.errors import UnreadableError, explain_os_error
 from cursorkit.format import stores
+from cursorkit.format.cited_files import CitedFile, directories_of, folder_owner
 from cursorkit.format.model import Conversation, Workspace
 from cursorkit.format.renumbering import Renumbering
 from cursorkit.format.stores import cli, host
+from cursorkit.format.stores.transcripts import is_transcript
 from cursorkit.format.tables import CLI_META, DISK_KV
-from cursorkit.format.workspaces import IMAGES, description, is_plain_id
+from cursorkit.format.workspaces import description, is_plain_id
 from cursorkit.sources.layout import WORKSPACE_FILE_NAME, Layout
-from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.reader import open_without_wal
 from cursorkit.sqlite.writing import copy_of
+from cursorkit.system import disk
+from cursorkit.system.copying import open_source, stamp
 from cursorkit.system.files import begins_with, is_within
 
+_CHUNK_BYTES = 1 << 20
 _DATABASES = (cli.STORE, host.SESSION)
 _DESCRIPTIONS = (cli.META, cli.PROMPT_HISTORY)
 
 
-class FileUpdate(NamedTuple):
-    arriving: dict[str, Path]
+@dataclass
+class FileUpdate:
+    """How the files of a chat's copies differ from those in the archive."""
+
+    chat: Conversation
+    offered: list[tuple[Path, Path]] = field(default_factory=list)
+    """Each file of the source, and its place in the archive."""
+    arriving: dict[str, Path] = field(default_factory=dict)
     """By its name in the archive, the file to put there."""
-    archived: list[str]
-    lost: list[str]
+    archived: list[str] = field(default_factory=list)
+    lost: list[str] = field(default_factory=list)
     """Archived files that are to be replaced by one that lacks some of their content."""
-    moved: list[str]
-    """Those whose content arrives under another name."""
+    moved: list[str] = field(default_factory=list)
+    """Archived files whose content arrives under another name."""
+
+    @property
+    def loses_messages(self) -> bool:
+        """The editor's rows hold all that a transcript does, so only a store counts too."""
+        if self.chat.reader:
+            return bool(self.lost)
+        return any(Path(name).name == cli.STORE for name in self.lost)
 
 
-def _contents(database: Database) -> set[str | None]:
-    return {*cli.message_digests(database), *database.keys(DISK_KV)}
-
-
-def _continues(new: Path, old: Path) -> bool:
+def _contains(new: Path, old: Path) -> bool:
+    if is_transcript(old):
+        return transcript_contains(new, old)
     if old.name not in _DATABASES:
         return old.name in _DESCRIPTIONS or begins_with(new, old)
-    before, after = open_without_wal(old), open_without_wal(new)
-    with closing(before.connection), closing(after.connection):
+    with closing(open_without_wal(old)) as before, closing(open_without_wal(new)) as after:
         try:
-            return _contents(before) <= _contents(after)
+            has_rows = set(before.keys(DISK_KV)) <= set(after.keys(DISK_KV))
+            return has_rows and version_of_store(after).holds_whole(version_of_store(before))
         except UnreadableError:
             return False
+
+
+def _require_readable(file: Path) -> None:
+    """Tells a fault of the source, which costs one file, from a fault of the archive's disk."""
+    try:
+        with open_source(file) as opened:
+            while opened.read(_CHUNK_BYTES):
+                pass
+    except OSError as error:
+        raise UnreadableError(explain_os_error(error, file)) from error
 
 
 class FileArchiver:
@@ -57,80 +84,100 @@ class FileArchiver:
         self, profile: Profile, archive: ArchiveWriter, layout: Layout, masking: Masking
     ) -> None:
         """`layout` is the archive's."""
-        self._profile, self._archive, self._layout, self._masking = (
-            profile,
-            archive,
-            layout,
-            masking,
-        )
+        self._profile, self._archive = profile, archive
+        self._layout, self._masking = layout, masking
         self._staged: list[Path] = []
         self._described: set[str] = set()
+        self._cited: set[CitedFile] = set()
+        self.failures = 0
+        """How many files could not be read."""
 
     def _new_path(self, name: str) -> Path:
         self._staged.append(self._profile.reader.scratch.new_path(name))
         return self._staged[-1]
 
-    def _places(self, chat: Conversation) -> Iterator[tuple[Path, Path]]:
-        """Each of its files, and where that goes."""
-        for copy in chat.copies:
-            if (store := stores.file_store(copy.format)) and store.is_text:
-                yield copy.file, store.roots(self._layout)[0] / copy.file.relative_to(copy.root)
-            elif store:
-                directory = cli.chat_directory(
-                    self._layout.config_roots[0], copy.folder.name, chat.id
-                )
-                yield from ((copy.entry / n, directory / n) for n in (cli.STORE, *_DESCRIPTIONS))
-        for file in (each.file for each in chat.sources if each.file.name == host.SESSION):
-            directory = host.session_directory(self._layout.root / "User", chat.id)
-            yield from ((file.with_name(n), directory / n) for n in (host.SESSION, cli.META))
+    def take_copy(self, update: FileUpdate, part: CopyPart) -> None:
+        copy, store = part.copy, stores.file_store(part.copy.format)
+        for file in part.files:
+            if store and store.is_text:
+                place = store.roots(self._layout)[0] / file.relative_to(copy.root)
+            else:
+                root = self._layout.config_roots[0]
+                directory = cli.chat_directory(root, copy.folder.name, copy.chat_id)
+                place = directory / file.relative_to(copy.entry)
+            update.offered.append((file, place))
 
-    def _is_taken(self, file: Path) -> bool:
-        layout = self._profile.layout
-        if file.is_file() and not (layout.is_own or is_within(file, layout.home or layout.root)):
-            self._profile.warnings.add(
-                f"{file} is a link that leads out of the data, and is left out."
-            )
+    def take_session(self, update: FileUpdate, part: SessionPart) -> None:
+        directory = host.session_directory(self._layout.root / "User", update.chat.id)
+        update.offered += [(file, directory / file.name) for file in part.files]
+
+    def take_cited_file(self, file: CitedFile, *, trusts_times: bool = False) -> bool:
+        """Returns whether anything changed. Content that it replaces is kept."""
+        target = directories_of(self._layout, file.folder)[0] / file.name
+        if file in self._cited or not self._is_in_data(file.path):
             return False
-        return file.is_file()
+        self._cited.add(file)
+        if file.is_image:
+            self.describe(self._profile.catalog.workspaces.get(folder_owner(file.folder) or ""))
+        with self._costing_only(file.path):
+            if trusts_times and stamp(file.path) == stamp(target):
+                return False
+            _require_readable(file.path)
+            masked = self._new_path(file.path.name)
+            taken = file.path if file.is_image else self._masking.text_file(file.path, masked)
+            if target.is_file() and not disk.has_same_content(taken, target):
+                self._archive.keep_file(target)
+            return self._archive.put_file(self._name_of(target), taken)
+        return False
+
+    def _name_of(self, place: Path) -> str:
+        return place.relative_to(self._archive.root).as_posix()
+
+    def _is_in_data(self, file: Path) -> bool:
+        layout = self._profile.layout
+        bounds = layout.home or (layout.root.parent.parent if layout.lone_database else layout.root)
+        if layout.is_own or is_within(file, bounds):
+            return True
+        self._profile.warnings.add(f"{file} is a link that leads out of the data, and is left out.")
+        return False
+
+    @contextmanager
+    def _costing_only(self, file: Path) -> Iterator[None]:
+        """Names a file of the source that can't be read, and lets the work go on."""
+        try:
+            yield
+        except UnreadableError as error:
+            self.failures += 1
+            self._profile.warnings.add_unreadable(file, str(error))
 
     def _prepared(self, file: Path) -> Path:
         if file.name not in _DATABASES:
+            _require_readable(file)
             return self._masking.text_file(file, self._new_path(file.name))
         with closing(copy_of(self._profile.reader.open(file), self._new_path(file.name))) as copy:
             self._masking.store(copy)
         return copy.path
 
-    def compare(self, chat: Conversation) -> FileUpdate:
-        while self._staged:
-            self._staged.pop().unlink(missing_ok=True)
-        root, arriving = self._archive.root, dict[str, Path]()
-        places = [
-            (f, p.relative_to(root).as_posix()) for f, p in self._places(chat) if self._is_taken(f)
-        ]
-        for file, name in sorted(places, key=lambda each: -each[0].stat().st_size):
-            try:
-                if name not in arriving:
+    def decide(self, update: FileUpdate) -> None:
+        """Prepares the files that arrive, and compares them with those that the archive has."""
+        root, arriving = self._archive.root, update.arriving
+        offered = [(file, place) for file, place in update.offered if self._is_in_data(file)]
+        for file, place in sorted(offered, key=lambda pair: stamp(pair[0]) or (0,), reverse=True):
+            with self._costing_only(file):
+                if (name := self._name_of(place)) not in arriving:
                     arriving[name] = self._prepared(file)
-                elif (
-                    file.name not in _DESCRIPTIONS
-                ):  # the same place, under another of Cursor's roots
+                elif file.name not in _DESCRIPTIONS:  # the same place, under another root
                     self._archive.keep_file(self._prepared(file))
-            except UnreadableError as error:
-                self._profile.warnings.add_unreadable(file, str(error))
-        archived = self._archive.files_of(chat.id)
-        lost = [n for n in archived if n in arriving and not _continues(arriving[n], root / n)]
-        moved = [
-            old
-            for old in archived
-            if old not in arriving
-            and any(
-                Path(n).name == Path(old).name and _continues(f, root / old)
-                for n, f in arriving.items()
-            )
-        ]
-        return FileUpdate(arriving, archived, lost, moved)
+        update.archived = self._archive.files_of(update.chat.id)
+        for old in update.archived:
+            namesakes = (file for new, file in arriving.items() if Path(new).name == Path(old).name)
+            if old in arriving and not _contains(arriving[old], root / old):
+                update.lost.append(old)
+            elif old not in arriving and any(_contains(file, root / old) for file in namesakes):
+                update.moved.append(old)
 
-    def keep_version(self, chat_id: str, update: FileUpdate, renumbering: Renumbering) -> None:
+    def keep_version(self, update: FileUpdate, renumbering: Renumbering) -> None:
+        chat_id = update.chat.id
         for name in update.archived:
             file, new_name = self._archive.root / name, renumbering.path(Path(name)).as_posix()
             if file.name == cli.STORE:
@@ -144,30 +191,19 @@ class FileArchiver:
             if new_name != name:
                 self._archive.put_file(new_name, file, renumbering.id_of(chat_id))
 
-    def write(self, chat: Conversation, update: FileUpdate, *, has_version: bool) -> bool:
-        """Whether anything changed."""
-        for name in () if has_version else update.lost:
-            self._archive.keep_file(self._archive.root / name)
-        changed = [
-            self._archive.put_file(name, file, chat.id) for name, file in update.arriving.items()
-        ]
+    def write(self, update: FileUpdate, *, has_version: bool) -> bool:
+        """Returns whether anything changed."""
+        archive, is_changed = self._archive, False
+        if not has_version:
+            for name in update.lost:
+                archive.keep_file(archive.root / name)
+        for name, file in update.arriving.items():
+            is_changed |= archive.put_file(name, file, update.chat.id)
         for name in update.moved:
-            self._archive.remove_file(name)
-        return any(changed)
-
-    def add_images(self, images: set[tuple[str, str]]) -> None:
-        storage = self._profile.layout.workspace_storage
-        for workspace_id, name in sorted(images):
-            is_plain = is_plain_id(workspace_id) and ":" not in name
-            target = f"{workspace_directory(workspace_id)}/{IMAGES}/{name}"
-            if (
-                storage
-                and is_plain
-                and self._is_taken(file := storage / workspace_id / IMAGES / name)
-            ):
-                if not self._archive.has_file(target):
-                    self._archive.put_file(target, file)
-                self.describe(self._profile.catalog.workspaces.get(workspace_id))
+            archive.remove_file(name)
+        while self._staged:
+            self._staged.pop().unlink(missing_ok=True)
+        return is_changed
 
     def describe(self, workspace: Workspace | None) -> None:
         if (

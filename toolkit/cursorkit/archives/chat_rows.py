@@ -1,28 +1,31 @@
-"""Brings one chat's rows, entries and blobs in an archive up to date."""
+"""Brings one chat's rows and index entries in an archive up to date."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import cached_property
 
 from cursorkit.archives.lists import ArchiveLists
 from cursorkit.archives.masking import Masking
 from cursorkit.archives.writing import ArchivedChat, ArchiveWriter, Slot
+from cursorkit.chats.compare import ChatVersion, Relation, compare, version_in
+from cursorkit.chats.parts import EntryPart, RowPart
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.store import shares_a_row
 from cursorkit.format import citations, indexes, keys, records
-from cursorkit.format.headers import bound, holds_messages, saved_at, with_id
+from cursorkit.format.drafts import unsent_text
+from cursorkit.format.headers import bound, holds_messages, with_id
 from cursorkit.format.keys import Family
-from cursorkit.format.messages import parse_message
 from cursorkit.format.model import Attribution, Conversation, Format, Source, State
 from cursorkit.format.renumbering import Renumbering
 from cursorkit.format.tables import DISK_KV
-from cursorkit.format.workspaces import cited_images, is_plain_id
+from cursorkit.format.workspaces import is_plain_id
 from cursorkit.sqlite.rows import Row, text_row
 from cursorkit.system.hashing import digest_of
-from cursorkit.text.jsontext import Json, as_dict, dumps, to_bytes, try_parse
+from cursorkit.text.jsontext import Json, as_dict, try_parse
 
-_PASSING = (keys.DRAFT, keys.DIAGNOSTIC, keys.MESSAGE_PAGE, keys.INLINE_DIFF, keys.INLINE_DIFF_UNDO)
+# Cursor removes these in ordinary use, so their absence is no loss.
+_TRANSIENT_FAMILIES = (keys.DRAFT, keys.DIAGNOSTIC, keys.MESSAGE_PAGE, *keys.PENDING_EDITS)
+_LIST_FAMILIES = (keys.RECORD, keys.MESSAGE_PAGE)
 _NEEDS_NO_ENTRY = (Attribution.RECORD, Attribution.PARENT_CHAT)
 
 
@@ -30,232 +33,235 @@ _NEEDS_NO_ENTRY = (Attribution.RECORD, Attribution.PARENT_CHAT)
 class RowUpdate:
     """How the source's chat differs from the archive's."""
 
-    entries: dict[Slot, Json]
-    old_entries: dict[Slot, Json]
+    chat: Conversation
     archived: dict[str, tuple[str, bytes]]
-    differing: set[str] = field(default_factory=set)
-    gone: set[str] = field(default_factory=set)
+    """The storage class and digest of each row that the archive has of it."""
+    old_entries: dict[Slot, Json]
+    entries: dict[Slot, Json] = field(default_factory=dict)
+    seen: set[str] = field(default_factory=set)
+    arriving: dict[str, Source | Row] = field(default_factory=dict)
+    """The rows that are new or differ: where to read each, or the row itself if it was made up."""
+    arriving_digests: set[bytes] = field(default_factory=set)
+    leaving: set[str] = field(default_factory=set)
     loses: bool = False
     """The archive's version has something that the source's no longer has."""
-    is_behind: bool = False
-    """The source's is the older, or is damaged, so the archive's stays."""
-    images: set[tuple[str, str]] = field(default_factory=set)
-    cited: dict[Path, set[bytes]] = field(default_factory=lambda: defaultdict(set))
-
-
-def _is_continued(old: Json, new: Json) -> bool:
-    """Whether a message still says all that it did. Its links may have moved."""
-
-    def texts(value: Json) -> list[str]:
-        message = parse_message(value, "", None, Source(Path()))
-        results = [each.result for each in message.tool_calls if each.status == "completed"]
-        return [message.text, message.thinking, dumps(results) if any(results) else ""]
-
-    return all(
-        after.startswith(before) for before, after in zip(texts(old), texts(new), strict=True)
-    )
+    keeps_own: bool = False
+    """The source's version is behind, or has lost its content, so it only fills gaps."""
+    is_changed: bool = False
 
 
 class RowArchiver:
+    """Takes a chat's parts one by one, then decides what becomes of the version in the archive."""
+
     def __init__(
-        self,
-        profile: Profile,
-        archive: ArchiveWriter,
-        lists: ArchiveLists,
-        masking: Masking,
-        *,
-        is_deep: bool,
+        self, profile: Profile, archive: ArchiveWriter, lists: ArchiveLists, masking: Masking
     ) -> None:
         self._profile, self._store, self._archive = profile, profile.chats, archive
-        self._lists, self._masking, self._is_deep = lists, masking, is_deep
-        self._unvisited: dict[Path, set[bytes]] = {}
-        self._is_first = not archive.chat_ids()
+        self._lists, self._masking = lists, masking
 
-    def _entries(self, chat: Conversation) -> dict[Slot, Json]:
-        """The one that decides its workspace, and any that holds its messages."""
-        found: dict[Slot, Json] = {}
-        for index, entry in self._store.parts(chat).entries():
-            owner = "" if index.is_global else entry.workspace_id
-            is_needed = not found or (
-                entry.source == chat.record and chat.format is not Format.FALLBACK
-            )
-            if is_needed and (owner == "" or (owner and is_plain_id(owner))):
-                found[index.attribution, owner or ""] = entry.header
-        workspace = self._profile.catalog.workspaces.get(chat.workspace_id or "")
-        if workspace and not (found or chat.reader or chat.attribution in _NEEDS_NO_ENTRY):
-            header = bound(self._store.header(chat), workspace, self._profile.catalog.platform)
-            found[indexes.HEADER_TABLE.attribution, ""] = header
-        return {slot: self._masking.value(header) for slot, header in found.items()}
+    def begin(self, chat: Conversation, known: ArchivedChat) -> RowUpdate:
+        entries = {slot: self._lists.entry(slot, chat.id) for slot in known.lists}
+        old_entries = {slot: entry for slot, entry in entries.items() if entry is not None}
+        return RowUpdate(chat, self._archive.checksums(DISK_KV, chat.id), old_entries)
 
-    def _rows(self, chat: Conversation, entries: dict[Slot, Json]) -> Iterator[tuple[Path, Row]]:
-        seen = set()
-        rows = ((source.file, row) for source, _, row in self._store.parts(chat).every_row())
-        if chat.record and shares_a_row(chat) and not any(map(holds_messages, entries.values())):
-            made = text_row(keys.RECORD.key(chat.id), with_id(self._store.record(chat), chat.id))
-            rows = (each for part in ([(chat.record.file, made)], rows) for each in part)
-        for file, stored in rows:
-            if stored.value is None and not stored.is_null:
-                self._too_large(file, stored)
-            elif stored.key not in seen and (row := self._masking.row(stored)):
-                seen.add(stored.key)
-                yield file, row
+    def take_row(self, update: RowUpdate, part: RowPart) -> None:
+        if part.is_stale or not self._fits(part.source, part.row):
+            return
+        if row := self._masking.row(part.row):
+            self._take(update, row, part.source)
 
-    def _too_large(self, file: Path, row: Row) -> None:
-        message = f"{Source(file, DISK_KV, row.key)} is past the size limit, and is not archived."
-        self._profile.warnings.add_unreadable(self._archive.root, message)
+    def _take(self, update: RowUpdate, row: Row, origin: Source | Row) -> None:
+        old = update.archived.get(row.key)
+        if row.key in update.seen or (row.is_null and old):
+            return
+        update.seen.add(row.key)
+        if not (update.archived or update.old_entries):
+            self._archive.put_row(DISK_KV, row, update.chat.id)
+            update.is_changed |= not keys.is_cache(row.key)
+        elif not (old and self._archive.database.get(DISK_KV, row.key) == row):
+            update.arriving[row.key] = origin
+            update.arriving_digests.add(digest_of(row.value))
 
-    def compare(self, chat: Conversation, known: ArchivedChat) -> RowUpdate:
-        old_entries = {
-            s: e for s in known.lists if (e := self._lists.entry(s, chat.id)) is not None
-        }
-        update = RowUpdate(
-            self._entries(chat), old_entries, self._archive.checksums(DISK_KV, chat.id)
-        )
-        old_record = self._old_record(chat.id, update)
-        if not (update.archived or old_record):
-            return update
-        database = self._archive.database
-        old_list = records.message_list(database, DISK_KV, chat.id, old_record)
-        old = {
-            records.message_identity(e, n): e
-            for n, e in enumerate(old_list or records.held_messages(old_record))
-        }
-        had_messages = bool(old) or any(map(keys.MESSAGE.has, update.archived))
-        if had_messages and (chat.reader or chat.state is not State.ACTIVE):
-            update.is_behind = True
-            return update
-        record = self._masking.value(self._store.record(chat))
-        new_list = self._store.message_list(chat)
-        new = {
-            records.message_identity(e, n): e
-            for n, e in enumerate(new_list or records.held_messages(record))
-        }
-        if new.keys() < old.keys() and saved_at(record) < saved_at(old_record):
-            update.is_behind = True
-            return update
-        is_exact = self._masking.mask is None  # what is masked may change as more secrets are known
-        update.loses = not old.keys() <= new.keys() or (
-            is_exact
-            and not (old_list or new_list)
-            and not all(_is_continued(old[n], new[n]) for n in old)
-        )
-        self._compare_rows(
-            chat, update, {keys.MESSAGE.key(chat.id, name) for name in new}, is_exact
-        )
-        return update
+    def take_entry(self, update: RowUpdate, part: EntryPart) -> None:
+        """Keeps the entry that decides the chat's workspace, and any that holds its messages."""
+        index, entry = part
+        owner = "" if index.is_global else entry.workspace_id
+        has_messages = holds_messages(entry.header) and update.chat.format is not Format.FALLBACK
+        is_storable = owner == "" or (owner is not None and is_plain_id(owner))
+        if is_storable and (has_messages or not update.entries):
+            slot = index.attribution, owner or ""
+            update.entries.setdefault(slot, self._masking.value(entry.header))
 
-    def _old_record(self, chat_id: str, update: RowUpdate) -> dict[str, Json]:
-        row = (
-            self._archive.database.get(DISK_KV, keys.RECORD.key(chat_id))
-            if update.archived
-            else None
-        )
+    def take_shared_row(self, source: Source, stored: Row) -> bool:
+        """Adds a row that no archived chat owns, such as a blob. Returns whether it was needed."""
+        archive = self._archive
+        if stored.is_null or not self._fits(source, stored):
+            return False
+        old = archive.database.get(DISK_KV, stored.key)
+        row = self._masking.row(stored)
+        if row is None:  # it holds a secret, which may not have been known in an earlier run
+            archive.remove_row(DISK_KV, stored.key)
+            return False
+        if old == row or (old and keys.is_shared(row.key) and citations.matches_its_hash(old)):
+            return False
+        if old and archive.chat_of_row(DISK_KV, row.key):
+            archive.keep_row(DISK_KV, row)
+            return False
+        if old:
+            archive.keep_row(DISK_KV, old)
+        archive.put_row(DISK_KV, row)
+        return True
+
+    def _fits(self, source: Source, row: Row) -> bool:
+        if row.value is None and not row.is_null:
+            message = f"{source} is past the size limit, and is not archived."
+            self._profile.warnings.add_unreadable(self._archive.root, message)
+            return False
+        return True
+
+    def decide(self, update: RowUpdate) -> None:
+        """Works out which rows the archive gives up, and whether its version must be kept."""
+        self._add_made_parts(update)
+        vanished = update.archived.keys() - update.seen
+        entries_differ = update.entries != update.old_entries
+        if not (update.arriving or vanished or entries_differ):
+            return
+        old_record = self._old_record(update)
+        if records.held_messages(old_record) or any(map(keys.MESSAGE.has, update.archived)):
+            archived = version_in(self._archive.database, update.chat.id, old_record)
+            vanished -= self._compare(update, archived, old_record)
+        if not update.keeps_own:
+            update.leaving = {key for key in vanished if self._may_leave(update, key)}
+
+    def _add_made_parts(self, update: RowUpdate) -> None:
+        """Gives a record and an entry to a chat that shares its row, or that no index lists."""
+        chat, catalog = update.chat, self._profile.catalog
+        if shares_a_row(chat) and not any(map(holds_messages, update.entries.values())):
+            record = self._masking.value(with_id(self._store.record(chat), chat.id))
+            made = text_row(keys.RECORD.key(chat.id), record)
+            update.seen.discard(made.key)
+            update.arriving.pop(made.key, None)
+            self._take(update, made, made)
+        workspace = catalog.workspaces.get(chat.workspace_id or "")
+        if workspace and not (update.entries or chat.reader or chat.attribution in _NEEDS_NO_ENTRY):
+            header = bound(self._store.header(chat), workspace, catalog.platform)
+            update.entries[indexes.HEADER_TABLE.attribution, ""] = self._masking.value(header)
+
+    def _old_record(self, update: RowUpdate) -> dict[str, Json]:
+        row = self._archive.database.get(DISK_KV, keys.RECORD.key(update.chat.id))
         held = next(filter(holds_messages, update.old_entries.values()), None)
         return as_dict(try_parse(row and row.value) or held)
 
-    def _compare_rows(
-        self, chat: Conversation, update: RowUpdate, listed: set[str], is_exact: bool
-    ) -> None:
-        update.gone, added = set(update.archived), set()
-        for file, row in self._rows(chat, update.entries):
-            checksum, old = (row.storage, digest_of(row.value)), update.archived.get(row.key)
-            if row.is_null and old:
-                continue
-            update.gone.discard(row.key)
-            if checksum == old and self._is_intact(row):
-                self._note_citations(file, row, update)
-                continue
-            update.differing.add(row.key)
-            added.add(checksum[1])
-            if old and is_exact and not update.loses and checksum != old:
-                update.loses = self._is_rewritten(row)
-        # A listed message whose row the source has lost is still the chat's.
-        update.gone -= listed
-        for key in update.gone if is_exact else ():
-            family, (storage, digest) = keys.family_of(key), update.archived[key]
-            is_passing = family and (family.is_cache or family in _PASSING)
-            update.loses |= not (is_passing or storage == "null" or digest in added)
+    def _compare(self, update: RowUpdate, archived: ChatVersion, old_record: Json) -> set[str]:
+        """Returns the keys of the messages that the source lists, whether or not it has them."""
+        chat = update.chat
+        current = ChatVersion({}) if chat.reader else self._store.version(chat)
+        if self._masking.mask:  # what is masked changes as more secrets become known
+            current, archived = current.without_texts(), archived.without_texts()
+        # With equal times, as when a chat has none, the user may have cut it short.
+        is_older = current.saved_ms < archived.saved_ms
+        if not current.messages or chat.state is State.DAMAGED:
+            update.keeps_own = True
+        elif not current.has_list:
+            update.loses = any(name in current.messages for name in archived.missing_from(current))
+            self._keep_list(update, archived, old_record)
+            return set(update.archived)
+        elif compare(current, archived) is Relation.IS_BEHIND and is_older:
+            update.keeps_own = True
+        else:
+            update.loses = not current.contains(archived) or self._rewrites_a_file(update)
+        return {keys.MESSAGE.key(chat.id, name) for name in current.messages}
 
-    def _is_intact(self, row: Row) -> bool:
-        return not self._is_deep or self._archive.database.get(DISK_KV, row.key) == row
+    def _keep_list(self, update: RowUpdate, archived: ChatVersion, old_record: Json) -> None:
+        """The source has lost its list. The archive's stays, and gains the later messages."""
+        chat, database = update.chat, self._archive.database
+        if update.old_entries:
+            update.entries = dict(update.old_entries)
+        if not archived.has_list:
+            return
+        for key in [key for key in update.arriving if keys.family_of(key) in _LIST_FAMILIES]:
+            del update.arriving[key]
+        stored = (keys.parse(key).rest for key in update.archived if keys.MESSAGE.has(key))
+        later, _ = self._store.list_rows(chat, but={*stored, *archived.messages})
+        if later:
+            earlier = records.message_list(database, DISK_KV, chat.id, old_record)
+            made = text_row(keys.RECORD.key(chat.id), records.extended(old_record, earlier, later))
+            update.arriving[made.key] = made
 
-    def _is_rewritten(self, row: Row) -> bool:
-        old = self._archive.database.get(DISK_KV, row.key)
-        if old is None or old.is_null or not keys.MESSAGE.has(row.key):
-            return bool(old and old.value) and keys.ORIGINAL_FILE.has(row.key)
-        return not _is_continued(try_parse(old.value), try_parse(row.value))
+    def _rewrites_a_file(self, update: RowUpdate) -> bool:
+        """A checkpoint is a difference from the file's original text, and is lost with it."""
+        if self._masking.mask:
+            return False
+        replaced = filter(keys.ORIGINAL_FILE.has, update.arriving.keys() & update.archived.keys())
+        return any(self._archive.database.size_of(DISK_KV, key) for key in replaced)
 
-    def _note_citations(self, file: Path, row: Row, update: RowUpdate) -> None:
-        update.cited[file] |= citations.cited_by(row)
-        update.images |= cited_images(row.value or b"")
+    def _may_leave(self, update: RowUpdate, key: str) -> bool:
+        """A row that has vanished from the source stays, unless that is no loss."""
+        family, (storage, digest) = keys.family_of(key), update.archived[key]
+        if family is keys.ORIGINAL_FILE and key in self._borrowed_keys:
+            return False
+        is_transient = family is not None and (family.is_cache or family in _TRANSIENT_FAMILIES)
+        is_renamed = digest in update.arriving_digests
+        return is_transient or is_renamed or storage == "null" or update.loses
 
-    def keep_version(self, chat_id: str, update: RowUpdate, renumbering: Renumbering) -> list[Slot]:
+    @cached_property
+    def _borrowed_keys(self) -> set[str]:
+        return set(citations.borrowers_in(self._archive.database))
+
+    def keep_version(self, update: RowUpdate, renumbering: Renumbering) -> list[Slot]:
         """Copies the archive's version to a new id. Returns the lists that it is put in."""
+        chat_id = update.chat.id
         new_id = renumbering.id_of(chat_id)
         for key in update.archived:
             family = keys.family_of(key) or Family(key.partition(chat_id)[0])
             stored = self._archive.database.get(DISK_KV, key)
             masked = stored and self._masking.row(stored)
-            if row := masked and renumbering.row(chat_id, family, masked):
-                self._archive.put_row(DISK_KV, row, new_id)
+            renumbered = masked and renumbering.row(chat_id, family, masked)
+            if renumbered:
+                self._archive.put_row(DISK_KV, renumbered, new_id)
         for slot, header in update.old_entries.items():
             self._lists.put(slot, new_id, renumbering.header(chat_id, self._masking.value(header)))
-        return [*update.old_entries]
+        return list(update.old_entries)
 
-    def write(self, chat: Conversation, update: RowUpdate) -> bool:
-        """Whether anything changed."""
-        archive, is_changed = self._archive, False
-        for key in (update.gone | update.differing) & update.archived.keys():
-            family, old = keys.family_of(key), archive.database.get(DISK_KV, key)
-            if old and not (family and family.is_cache):
-                archive.keep_row(DISK_KV, old)
-            archive.remove_row(DISK_KV, key)
-            is_changed |= not (family and family.is_cache)
-        for file, row in (
-            self._rows(chat, update.entries) if update.differing or not update.archived else ()
-        ):
-            if row.key in update.differing or not update.archived:
-                archive.put_row(DISK_KV, row, chat.id)
-                self._note_citations(file, row, update)
-                is_changed |= not ((family := keys.family_of(row.key)) and family.is_cache)
+    def write(self, update: RowUpdate) -> None:
+        for key in update.leaving:
+            self._give_up(update, key)
+        for row in self._arriving_rows(update):
+            if self._is_wanted(update, row):
+                self._give_up(update, row.key)
+                self._archive.put_row(DISK_KV, row, update.chat.id)
+                update.is_changed |= not keys.is_cache(row.key)
+        if update.old_entries and (update.keeps_own or not update.entries):
+            update.entries = dict(update.old_entries)
         for slot, header in update.entries.items():
-            data = to_bytes(dumps(header))
-            update.images |= cited_images(data)
             if header != update.old_entries.get(slot):
-                self._lists.put(slot, chat.id, header)
-                is_changed = True
-        for slot in update.old_entries.keys() - update.entries.keys() if update.entries else ():
-            self._lists.remove(slot, chat.id)
-        return self._add_blobs(update) or is_changed
+                self._lists.put(slot, update.chat.id, header)
+                update.is_changed = True
+        for slot in update.old_entries.keys() - update.entries.keys():
+            self._lists.remove(slot, update.chat.id)
 
-    def _unvisited_in(self, file: Path) -> set[bytes]:
-        if file not in self._unvisited:
-            self._unvisited[file] = {*citations.stored_digests(self._store.open(file))}
-        return self._unvisited[file]
+    def _arriving_rows(self, update: RowUpdate) -> Iterator[Row]:
+        for origin in update.arriving.values():
+            if isinstance(origin, Row):
+                yield origin
+                continue
+            stored = self._store.open(origin.file).get(origin.table or DISK_KV, origin.key or "")
+            if stored and (row := self._masking.row(stored)):
+                yield row
 
-    def _add_blobs(self, update: RowUpdate) -> bool:
-        archive, is_changed = self._archive, False
+    def _is_wanted(self, update: RowUpdate, row: Row) -> bool:
+        old = self._archive.database.get(DISK_KV, row.key)
+        family = keys.family_of(row.key)
+        if not update.keeps_own:
+            return old is None or not records.is_damaged(row) or records.is_damaged(old)
+        if family is keys.DRAFT:
+            return bool(unsent_text(try_parse(row.value)))
+        is_gap = old is None or records.is_damaged(old)
+        return is_gap and not row.is_null and family not in _LIST_FAMILIES
 
-        def is_wanted(key: str) -> bool:
-            return self._is_deep or self._is_first or not archive.has_key(DISK_KV, key)
-
-        cited = set[bytes]().union(*update.cited.values())
-        for file in dict.fromkeys(
-            [*(each.path for each in self._store.global_files), *update.cited]
-        ):
-            # A blob that is left out must count against every chat that reaches it.
-            unvisited = self._unvisited_in(file) if cited else set()
-            unvisited = unvisited.copy() if self._masking.mask else unvisited
-            for stored in citations.reachable(self._store.open(file), cited, unvisited, is_wanted):
-                old = archive.database.get(DISK_KV, stored.key) if self._is_deep else None
-                is_better = old is None or (old != stored and not citations.matches_its_hash(old))
-                if stored.value is None:
-                    self._too_large(file, stored)
-                elif (row := self._masking.row(stored)) is None:
-                    archive.remove_row(DISK_KV, stored.key)
-                elif is_better:
-                    if old:
-                        archive.keep_row(DISK_KV, old)
-                    archive.put_row(DISK_KV, row)
-                    is_changed = True
-        return is_changed
+    def _give_up(self, update: RowUpdate, key: str) -> None:
+        if old := self._archive.database.get(DISK_KV, key):
+            if not keys.is_cache(key):
+                self._archive.keep_row(DISK_KV, old)
+                update.is_changed = True
+            self._archive.remove_row(DISK_KV, key)

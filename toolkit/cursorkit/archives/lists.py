@@ -1,21 +1,23 @@
-"""Keeps an archive's chat lists, each in the form and the place that Cursor had it."""
+"""Keeps an archive's lists of chats, pins and plans, in the form and place that Cursor had them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
-from contextlib import closing
-from itertools import groupby
-from operator import itemgetter
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property
 from typing import Any
 
 from cursorkit.archives.writing import ArchiveWriter, Slot, create_tables
 from cursorkit.errors import CursorkitError
-from cursorkit.format import indexes
+from cursorkit.format import indexes, pins, plans
 from cursorkit.format.indexes.base import Index, RowWriter
+from cursorkit.format.plans import RegisteredPlan
+from cursorkit.format.tables import ITEMS
 from cursorkit.sources.layout import DATABASE_NAME
 from cursorkit.sqlite.reader import open_without_wal
 from cursorkit.sqlite.rows import Row, Scalar, text_row
 from cursorkit.sqlite.writing import OwnDatabase
 from cursorkit.system.copying import copy_file
+from cursorkit.system.files import list_directory
 from cursorkit.system.scratch import Scratch
 from cursorkit.text.jsontext import BadJsonError, Json, parse_faithfully
 
@@ -73,6 +75,7 @@ class ArchiveLists:
         self._read: dict[Slot, dict[str, Json]] = {}
         self._arriving: dict[Slot, dict[str, Json]] = defaultdict(dict)
         self._leaving: dict[Slot, set[str]] = defaultdict(set)
+        self._changed_pins: set[str] = set()
 
     def _file(self, workspace_id: str) -> str:
         return f"{workspace_directory(workspace_id)}/{DATABASE_NAME}"
@@ -101,31 +104,68 @@ class ArchiveLists:
     def remove(self, slot: Slot, chat_id: str) -> None:
         self._leaving[slot].add(chat_id)
 
+    def put_plan(self, plan: RegisteredPlan) -> bool:
+        """Returns whether anything changed."""
+        return plans.follow(_ListWriter(self._archive.database, self._archive), plan)
+
+    @cached_property
+    def _pins(self) -> dict[str, list[str]]:
+        """The pinned chats by workspace id, and under "" those of the global database."""
+        found = defaultdict(list, {"": pins.pinned_chats(self._archive.database)})
+        for directory in list_directory(self._archive.root / workspace_directory("")):
+            if (directory / DATABASE_NAME).exists():
+                with closing(open_without_wal(directory / DATABASE_NAME)) as database:
+                    found[directory.name] = pins.pinned_chats(database)
+        return found
+
+    def pinned_in(self, chat_id: str) -> set[str]:
+        """Returns the workspaces that pin a chat here, with "" for the global database."""
+        return {workspace_id for workspace_id, chats in self._pins.items() if chat_id in chats}
+
+    def set_pins(self, chat_id: str, workspace_ids: set[str]) -> bool:
+        """Returns whether anything changed."""
+        changed = workspace_ids ^ self.pinned_in(chat_id)
+        for workspace_id in changed:
+            if workspace_id in workspace_ids:
+                self._pins[workspace_id].append(chat_id)
+            else:
+                self._pins[workspace_id].remove(chat_id)
+        self._changed_pins |= changed
+        return bool(changed)
+
     def commit(self) -> None:
         """A chat leaves one list only once another has it."""
-        for slot, writer in self._writers(self._arriving):
-            _index(slot).put(writer, self._arriving[slot])
+        for workspace_id in sorted({owner for _, owner in self._arriving} | self._changed_pins):
+            with self._editing(workspace_id) as writer:
+                for slot, headers in self._arriving.items():
+                    if slot[1] == workspace_id:
+                        _index(slot).put(writer, headers)
+                if workspace_id in self._changed_pins:
+                    writer.set_index_row(ITEMS, text_row(pins.PINS, self._pins[workspace_id]))
         self._archive.commit()
-        for slot, writer in self._writers(self._leaving):
-            _index(slot).remove(writer, self._leaving[slot])
-        for gathered in (self._arriving, self._leaving, self._read):
+        for workspace_id in sorted({owner for _, owner in self._leaving}):
+            with self._editing(workspace_id) as writer:
+                for slot, chat_ids in self._leaving.items():
+                    if slot[1] == workspace_id:
+                        _index(slot).remove(writer, chat_ids)
+        for gathered in (self._arriving, self._leaving, self._read, self._changed_pins):
             gathered.clear()
 
-    def _writers(self, slots: Collection[Slot]) -> Iterator[tuple[Slot, RowWriter]]:
-        for workspace_id, group in groupby(sorted(slots, key=itemgetter(1)), itemgetter(1)):
-            if not workspace_id:
-                yield from (
-                    (slot, _ListWriter(self._archive.database, self._archive)) for slot in group
-                )
-                continue
-            present, copy = (
-                self._archive.root / self._file(workspace_id),
-                self._scratch.new_path(DATABASE_NAME),
-            )
-            copy_file(present, copy) if present.exists() else copy.touch(mode=0o600)
-            with closing(OwnDatabase(copy)) as database:
-                database.run("PRAGMA synchronous = OFF; PRAGMA secure_delete = ON")
-                create_tables(database)
-                yield from ((slot, _ListWriter(database)) for slot in group)
-            self._archive.put_file(self._file(workspace_id), copy)
-            copy.unlink()
+    @contextmanager
+    def _editing(self, workspace_id: str) -> Iterator[RowWriter]:
+        """A workspace's database is edited as a copy, which then takes its place."""
+        if not workspace_id:
+            yield _ListWriter(self._archive.database, self._archive)
+            return
+        present = self._archive.root / self._file(workspace_id)
+        copy = self._scratch.new_path(DATABASE_NAME)
+        if present.exists():
+            copy_file(present, copy)
+        else:
+            copy.touch(mode=0o600)
+        with closing(OwnDatabase(copy)) as database:
+            database.run("PRAGMA synchronous = OFF; PRAGMA secure_delete = ON")
+            create_tables(database)
+            yield _ListWriter(database)
+        self._archive.put_file(self._file(workspace_id), copy)
+        copy.unlink()

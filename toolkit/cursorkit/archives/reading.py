@@ -6,12 +6,13 @@ from collections.abc import Container, Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 from cursorkit.errors import UnreadableError
 from cursorkit.format.tables import HEADERS, KEY_VALUE_TABLES
 from cursorkit.reporting import Progress, Warnings, no_progress
 from cursorkit.sources import archive
+from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME
 from cursorkit.sources.verification import FileProblem, ProblemKind, Verification
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.reader import Reader
@@ -19,10 +20,19 @@ from cursorkit.sqlite.rows import Row, Scalar
 from cursorkit.system.disk import PARTIAL_SUFFIX
 from cursorkit.system.files import SIDECARS, is_real_directory, walk
 from cursorkit.system.hashing import digest_of, hash_file
+from cursorkit.system.litter import is_litter
 from cursorkit.text.jsontext import to_bytes, to_text
 
 _MOST_PROBLEMS = 1_000
 _NOT_CONTENT = {archive.MARKER, archive.LOCK, *(archive.DATABASE + end for end in ("", *SIDECARS))}
+
+
+class TakenParts(NamedTuple):
+    """What an import reads of an archive, which is all that must be sound for it."""
+
+    chat_ids: Container[str]
+    shared_keys: Container[str]
+    cited_files: Container[Path]
 
 
 class ArchiveReader:
@@ -65,10 +75,12 @@ class ArchiveReader:
         return next((each for each in files if each.is_file() and hash_file(each) == sha256), None)
 
     def earlier_versions(self) -> dict[str, str]:
-        """The id of each, and that of the chat that it is a version of."""
-        return dict(
-            self._query("SELECT id, version_of FROM cursorkit_chats WHERE version_of NOT NULL")
-        )
+        """Returns the id of each, and that of the chat that it is a version of.
+
+        One with a fingerprint has been in Cursor since, and is a chat like any other.
+        """
+        where = "version_of NOT NULL AND fingerprint IS NULL"
+        return dict(self._query(f"SELECT id, version_of FROM cursorkit_chats WHERE {where}"))
 
     def chat_ids(self) -> set[str]:
         return {chat_id for (chat_id,) in self._query("SELECT id FROM cursorkit_chats")}
@@ -83,19 +95,14 @@ class ArchiveReader:
                 found[to_text(path)].append(tuple(facts))
         return found
 
-    def problems(
-        self, progress: Progress, only: tuple[Container[str], Container[str]] | None = None
-    ) -> Iterator[FileProblem]:
-        """`only` gives the chats to check, and the keys of their blobs."""
+    def problems(self, progress: Progress, only: TakenParts | None = None) -> Iterator[FileProblem]:
         try:
             yield from self._row_problems(progress, only)
-            yield from self._file_problems(only and only[0])
+            yield from self._file_problems(only)
         except UnreadableError as error:
             yield FileProblem(ProblemKind.UNREADABLE, archive.DATABASE, str(error))
 
-    def _row_problems(
-        self, progress: Progress, only: tuple[Container[str], Container[str]] | None
-    ) -> Iterator[FileProblem]:
+    def _row_problems(self, progress: Progress, only: TakenParts | None) -> Iterator[FileProblem]:
         if (database := self._database) is None:
             return
 
@@ -106,7 +113,7 @@ class ArchiveReader:
         recorded = self._query("SELECT name, key, chat, storage, digest FROM cursorkit_rows")
         for done, (table, key, chat, storage, digest) in enumerate(recorded, 1):
             progress("Verifying", done, total)
-            if only is None or chat in only[0] or to_text(key) in only[1]:
+            if only is None or chat in only.chat_ids or to_text(key) in only.shared_keys:
                 checked[table] += bool(row := database.get(table, to_text(key)))
                 if row is None or (row.storage, digest_of(row.value)) != (storage, digest):
                     yield problem(
@@ -126,13 +133,11 @@ class ArchiveReader:
         for line in database.integrity_problems(deep=False):
             yield FileProblem(ProblemKind.CHANGED, archive.DATABASE, line.splitlines()[-1])
 
-    def _file_problems(self, chats: Container[str] | None) -> Iterator[FileProblem]:
+    def _file_problems(self, only: TakenParts | None) -> Iterator[FileProblem]:
         recorded = self.recorded_files()
         for name, accepted in recorded.items():
             file = self.root / name
-            if chats is not None and not any(
-                chat is None or chat in chats for _, chat, _ in accepted
-            ):
+            if only and not self._is_taken(name, [chat for _, chat, _ in accepted], only):
                 continue
             if not os.path.lexists(file):
                 if not all(is_pending for *_, is_pending in accepted):
@@ -141,9 +146,15 @@ class ArchiveReader:
                 yield FileProblem(ProblemKind.CHANGED, name, "no longer a regular file")
             elif hash_file(file) not in (digest for digest, *_ in accepted):
                 yield FileProblem(ProblemKind.CHANGED, name, "its SHA-256 differs")
-        for name in content_files(self.root) if chats is None else ():
-            if name not in recorded:
-                yield FileProblem(ProblemKind.EXTRA, name, "the archive does not list it")
+        if only is None:
+            for name in content_files(self.root):
+                if name not in recorded:
+                    yield FileProblem(ProblemKind.EXTRA, name, "the archive does not list it")
+
+    def _is_taken(self, name: str, owners: list[str | None], only: TakenParts) -> bool:
+        describes_chats = PurePath(name).name in (DATABASE_NAME, WORKSPACE_FILE_NAME)
+        is_owned = any(owner is not None and owner in only.chat_ids for owner in owners)
+        return describes_chats or is_owned or self.root / name in only.cited_files
 
 
 def _is_plain(name: str) -> bool:
@@ -154,8 +165,8 @@ def content_files(root: Path) -> Iterator[str]:
     """All but the marker, the database, and what a killed run or a file manager left."""
     for path in walk(root, Warnings()):
         name = path.relative_to(root).as_posix()
-        is_litter = name.endswith(PARTIAL_SUFFIX) or path.name in (".DS_Store", "desktop.ini")
-        if not (is_real_directory(path) or is_litter or name in _NOT_CONTENT):
+        is_left_over = name.endswith(PARTIAL_SUFFIX) or any(map(is_litter, name.split("/")))
+        if not (is_real_directory(path) or is_left_over or name in _NOT_CONTENT):
             yield name
 
 
@@ -166,6 +177,7 @@ def open_archive(root: Path) -> Iterator[ArchiveReader]:
         file = root / archive.DATABASE
         if os.path.lexists(root / archive.MARKER):
             archive.read_description(root)
+            archive.require_database(root)
         yield ArchiveReader(root, reader.open(file) if os.path.exists(file) else None)
 
 

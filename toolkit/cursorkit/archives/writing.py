@@ -21,8 +21,9 @@ from cursorkit.sqlite.writing import OwnDatabase
 from cursorkit.system import disk
 from cursorkit.system.files import walk
 from cursorkit.system.hashing import copy_and_hash, digest_of, hash_file
+from cursorkit.system.litter import is_empty_but_for_litter
 from cursorkit.system.locks import try_lock
-from cursorkit.text.jsontext import to_bytes, to_text
+from cursorkit.text.jsontext import as_text, to_bytes, to_text
 
 Slot = tuple[str, str]
 """An index by its name, and the id of the workspace that keeps it; "" for a global one."""
@@ -50,7 +51,9 @@ def is_unused(root: Path) -> bool:
     is_small = (
         not (root / archive.DATABASE).exists() or (root / archive.DATABASE).stat().st_size < 100_000
     )
-    return not os.listdir(root) or (is_begun and is_small and not any(content_files(root)))
+    if is_empty_but_for_litter(root):
+        return True
+    return is_begun and is_small and not any(content_files(root))
 
 
 class ArchiveWriter(ArchiveReader):
@@ -66,10 +69,13 @@ class ArchiveWriter(ArchiveReader):
         self._unsynced: set[Path] = set()
 
     def chats(self) -> dict[str, ArchivedChat]:
-        found = self._query("SELECT id, fingerprint, lists, version_of FROM cursorkit_chats")
+        versions = self.earlier_versions()
+        found = self._query("SELECT id, fingerprint, lists FROM cursorkit_chats")
         return {
-            chat_id: ArchivedChat(fingerprint, [*map(tuple, json.loads(lists))], version_of)
-            for chat_id, fingerprint, lists, version_of in found
+            chat_id: ArchivedChat(
+                fingerprint, [*map(tuple, json.loads(lists))], versions.get(chat_id)
+            )
+            for chat_id, fingerprint, lists in found
         }
 
     def put_chat(self, chat_id: str, chat: ArchivedChat) -> None:
@@ -86,6 +92,21 @@ class ArchiveWriter(ArchiveReader):
     def has_key(self, table: str, key: str) -> bool:
         sql = "SELECT 1 FROM cursorkit_rows WHERE name = ? AND key = ?"
         return bool(self.database.scalar(sql, [table, to_bytes(key)]))
+
+    def chat_of_row(self, table: str, key: str) -> str | None:
+        sql = "SELECT chat FROM cursorkit_rows WHERE name = ? AND key = ?"
+        return as_text(self.database.scalar(sql, [table, to_bytes(key)]))
+
+    def unowned_fingerprint(self) -> bytes | None:
+        """Returns what the last backup of everything noted of the rows that no chat owns."""
+        if archive.UNOWNED_TABLE not in self.database.tables:
+            return None
+        return bytes(self.database.scalar(f"SELECT fingerprint FROM {archive.UNOWNED_TABLE}"))
+
+    def set_unowned_fingerprint(self, fingerprint: bytes) -> None:
+        if fingerprint != self.unowned_fingerprint():
+            self.database.define(archive.UNOWNED_SCHEMA)
+            self.database.run(f"REPLACE INTO {archive.UNOWNED_TABLE} VALUES (1, ?)", fingerprint)
 
     def put_row(
         self,
@@ -139,7 +160,12 @@ class ArchiveWriter(ArchiveReader):
             return False
         disk.make_private_directories(target.parent)
         staged, status = disk.partial_name(target), source.stat()
-        self._arriving[name] = digest = copy_and_hash(source, staged, lambda length: None)
+        try:
+            digest = copy_and_hash(source, staged, lambda length: None)
+        except BaseException:
+            staged.unlink(missing_ok=True)
+            raise
+        self._arriving[name] = digest
         os.utime(staged, ns=(status.st_atime_ns, status.st_mtime_ns))
         self._leaving.discard(name)
         self.database.run(

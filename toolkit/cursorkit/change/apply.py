@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from cursorkit.change import compacting, tables
+from cursorkit.change.archiving import fill_archive
 from cursorkit.change.guards import (
     CursorWatch,
     check_plan,
@@ -17,6 +18,7 @@ from cursorkit.change.guards import (
 )
 from cursorkit.change.journal import Journal, Status, list_journals
 from cursorkit.change.pending import PlannedFilesystem
+from cursorkit.change.perishable import keeping_before_advice
 from cursorkit.change.plan import ExpectedListings, Plan
 from cursorkit.change.resuming import remaining_step
 from cursorkit.change.rows import PAYLOAD, RowChange, read_spool
@@ -31,6 +33,8 @@ from cursorkit.change.steps import (
     RemoveFile,
     Shrink,
     Step,
+    UntrackChats,
+    WriteArchive,
     WriteFile,
 )
 from cursorkit.change.unfinished import describe_unfinished, naming_the_way_out, unfinished_journal
@@ -44,6 +48,7 @@ from cursorkit.errors import (
     StalePlanError,
     VerificationError,
 )
+from cursorkit.format.code_tracking import untrack
 from cursorkit.format.search_index import put_back, take_out
 from cursorkit.reporting import Progress
 from cursorkit.sources.layout import DATABASE_NAME
@@ -83,12 +88,18 @@ def apply_plan(plan: Plan) -> str | None:
                 if journal.id in plan.abandons:
                     journal.abandon()
         return plan.abandons[0]
-    spool = plan.require_spool()
-    if plan.prepare is None:
+    with keeping_before_advice(plan.profile):
+        return _apply(plan, plan.require_spool())
+
+
+def _apply(plan: Plan, spool: Path) -> str:
+    layout = plan.profile.layout
+    archives = [step for step in plan.steps if isinstance(step, WriteArchive)]
+    if not archives:
         plan.profile.forget()
     with write_lock(layout):
-        if plan.prepare:
-            plan.prepare()
+        for step in archives:
+            fill_archive(plan, step)
             plan.profile.forget()
         journal, outcome = _resume(plan) if plan.resumes else _begin(plan, spool)
         try:
@@ -142,7 +153,7 @@ def _run(
     others = [each for each in list_journals(layout) if each.id != journal.id]
     interrupted = [each for each in others if each.is_unfinished]
     for each in [*interrupted, journal] if is_resumed else interrupted:
-        _remove_temporaries(each)
+        _remove_temporaries(each, watch)
     try:
         for number in range(journal.steps_done, len(journal.steps)):
             watch.look()
@@ -156,7 +167,11 @@ def _run(
                 continue
             require_stores_closed(layout, [step], quickly=True)
             live = tables.LiveDatabase(
-                step.path, partial(watch.look, now=True), is_resumed, watch.look
+                step.path,
+                partial(watch.look, now=True),
+                is_resumed,
+                watch.look,
+                partial(watch.require_closed, step.path),
             )
             _run_step(journal, number, step, live, profile.progress)
             journal.record_step()
@@ -177,14 +192,14 @@ def _run(
     journal.set_status(Status.APPLIED)
 
 
-def _remove_temporaries(journal: Journal) -> None:
+def _remove_temporaries(journal: Journal, watch: CursorWatch) -> None:
     for step in journal.steps[journal.steps_done : journal.steps_done + 1]:
         for path in (step.path, real_path(step.path)):
             disk.remove(disk.partial_name(path))
         if isinstance(step, Move) and step.target:
             disk.remove(disk.partial_name(step.target))
         if isinstance(step, EditRows):
-            tables.recover(step.path)
+            tables.recover(step.path, watch.look)
 
 
 def _run_step(
@@ -225,6 +240,8 @@ def _run_step(
             compacting.replace_with_edited(
                 live, lambda index: put_back(index, rows) if rows else take_out(index, step.chats)
             )
+        case UntrackChats() if step.path.exists():
+            compacting.replace_with_edited(live, partial(untrack, chat_ids=step.chats))
         case EditRows():
             # A traceback would keep the journal's files open, and on Windows locked.
             with closing(_reporting(journal, step, progress)) as changes:

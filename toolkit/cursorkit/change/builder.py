@@ -6,12 +6,12 @@ from collections.abc import Callable
 from enum import IntEnum, auto
 from functools import partial
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 from cursorkit.change.conservation import check_conservation
 from cursorkit.change.editor import RowEditor
 from cursorkit.change.pending import PlannedFilesystem
-from cursorkit.change.plan import Intent, Plan
+from cursorkit.change.plan import Intent, Plan, RequiredParts
 from cursorkit.change.rows import PAYLOAD
 from cursorkit.change.steps import (
     AddFile,
@@ -22,11 +22,13 @@ from cursorkit.change.steps import (
     Move,
     RemoveDirectory,
     Step,
+    WriteArchive,
     WriteFile,
 )
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import ChatLossError, CursorkitError, UnreadableError
-from cursorkit.sources.layout import DataKind, Layout
+from cursorkit.sources.layout import DATABASE_NAME, DataKind, Layout
+from cursorkit.sqlite.rows import Row
 from cursorkit.system.copying import content_stamps, copy_file
 from cursorkit.system.files import files_in, is_within, read_small
 from cursorkit.system.hashing import hash_file
@@ -40,6 +42,7 @@ _Result = TypeVar("_Result")
 class _Stage(IntEnum):
     """Steps run in this order, so that Cursor can live with a stop after any of them."""
 
+    ARCHIVE = auto()
     EARLY = auto()
     CONTENT = auto()
     INDEX = auto()
@@ -65,6 +68,15 @@ def require_writable(layout: Layout) -> None:
         )
 
 
+class RowsSoFar(NamedTuple):
+    """How the removals that are planned so far would leave the live databases."""
+
+    leaving: dict[tuple[Path, str], set[str]]
+    """By database and table, the keys of the rows that go or are replaced."""
+    arriving: list[tuple[str, Row]]
+    """What replaces them, each with its table."""
+
+
 class PlanBuilder:
     """Collects steps, and makes a plan of them that is checked to lose no chat."""
 
@@ -73,6 +85,7 @@ class PlanBuilder:
         self.profile = profile
         self.intent = intent
         self.pending = PlannedFilesystem()
+        self.required = RequiredParts()
         self._steps: list[tuple[_Stage, Step]] = []
         self._editors: dict[Path, RowEditor] = {}
         self._written: dict[Path, WriteFile] = {}
@@ -194,6 +207,11 @@ class PlanBuilder:
             copy_file(rows, self._spool / PAYLOAD / step.payload)
         self._add(step, _Stage.LAST if rows else _Stage.EARLY)
 
+    def write_archive(self, step: WriteArchive) -> None:
+        """Makes sure of an archive before any other step runs. It may lie outside the data."""
+        self.intent.archive = str(step.path)
+        self._steps.append((_Stage.ARCHIVE, step))
+
     def rows(self, database: Path, *, before_its_move: bool = False) -> RowEditor:
         """The editor of a database, which is created if it is absent.
 
@@ -216,6 +234,15 @@ class PlanBuilder:
             self._editors[database] = RowEditor(steps, self._spool, opener, self.note)
         return self._editors[database]
 
+    def rows_so_far(self) -> RowsSoFar:
+        planned = RowsSoFar({}, [])
+        for path, editor in self._editors.items():
+            if path.name == DATABASE_NAME:
+                for table, keys in editor.leaving_keys().items():
+                    planned.leaving[path, table] = keys
+                planned.arriving.extend(editor.held_rows())
+        return planned
+
     def finish(self) -> Plan:
         for editor in self._editors.values():
             editor.finish()
@@ -229,7 +256,15 @@ class PlanBuilder:
         self.intent.brings_chats = bool(self.intent.brings_chats)
         layout, reader = self.profile.layout, self.profile.reader
         try:
-            outcome = check_conservation(layout, reader, self.intent, steps, self._spool)
+            outcome = check_conservation(
+                layout,
+                reader,
+                self.intent,
+                steps,
+                self._spool,
+                self.required,
+                progress=self.profile.progress,
+            )
         except ChatLossError as error:
             doctor = layout.command("doctor")
             error.add_note(f"Nothing was changed. To see what is wrong with the data: {doctor}")

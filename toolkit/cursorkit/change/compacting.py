@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from cursorkit.change import tables
+from cursorkit.change.crash_files import require_unused
 from cursorkit.change.resuming import remaining_change
 from cursorkit.change.rows import RowChange
 from cursorkit.change.tables import LiveDatabase
@@ -41,7 +42,7 @@ def can_shrink_in_place(database: Database) -> bool:
 @contextmanager
 def _replacing(live: LiveDatabase) -> Iterator[Path]:
     """Gives a file to fill. No lock is held meanwhile, so any change to the old one stops it."""
-    tables.recover(live.path)
+    tables.recover(live.path, live.before_batch)
     stamps = content_stamps(live.path)
     with disk.atomic_write(live.path) as new:
         yield new.temporary
@@ -54,8 +55,8 @@ def _replacing(live: LiveDatabase) -> Iterator[Path]:
                     f"The new {live.path} is not sound ({problems[0]}), so the old one stays."
                 )
         disk.sync(new.temporary, fully=True)
-        tables.require_unused(live.path)
-        live.before_batch()
+        live.before_swap()
+        require_unused(live.path)
         if content_stamps(live.path) != stamps:
             raise StalePlanError(
                 f"{live.path} changed while it was compacted, so it stays as it is."

@@ -1,4 +1,4 @@
-"""No write loses a chat. This is checked on the plan, and again on the data afterwards.
+"""No write loses any part of a chat. This is checked on the plan, and on the data afterwards.
 
 It works from the steps, so it also covers the chats that a plan touches without saying so.
 """
@@ -7,16 +7,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
-from cursorkit.change.plan import ExpectedListings, Intent, PlannedChat, Removal
+from cursorkit.change.plan import ExpectedListings, Intent, PlannedChat, Removal, RequiredParts
+from cursorkit.change.shared_parts import absent_parts, lost_shared_parts, unplanned_parts
 from cursorkit.change.steps import Step
 from cursorkit.change.views import PlannedData, PresentData, index_versions
-from cursorkit.chats.listing import Listing, chats_in, indexes_in, read_listings
+from cursorkit.chats.listing import Listing, chats_in, indexes_in, pinned_or_planned, read_listings
 from cursorkit.errors import ChatLossError, UnreadableError
 from cursorkit.format.model import Format
 from cursorkit.format.stores import chat_of_file
 from cursorkit.format.workspaces import is_plain_id
+from cursorkit.reporting import Progress, no_progress
 from cursorkit.sources.layout import DATABASE_NAME, Layout
 from cursorkit.sqlite.reader import Reader
 from cursorkit.text.wording import some
@@ -28,8 +31,10 @@ def check_conservation(
     intent: Intent,
     steps: Iterable[Step],
     spool: Path,
+    required: RequiredParts,
     *,
     is_resumed: bool = False,
+    progress: Progress = no_progress,
 ) -> ExpectedListings:
     """What the steps will lead to. Raises `ChatLossError` unless that is what `intent` states."""
     present, planned = PresentData(reader), PlannedData(reader, steps, spool, is_resumed)
@@ -46,6 +51,7 @@ def check_conservation(
     moved = defaultdict(set)
     for move in intent.moves:
         moved[move.old_id].add(move.new_id)
+    lost_rows = _lost_rows(layout, planned)
     problems = []
     for chat_id in sorted({*chat_ids, *before}):
         chat = stated.get(chat_id) or PlannedChat(chat_id, None, None, None, listed=False)
@@ -53,17 +59,27 @@ def check_conservation(
         # An entry that the plan says nothing of may only go where its workspace goes.
         carried = {new for old in before[chat_id].workspaces for new in moved[old]}
         found = _problems(chat, before[chat_id], after[chat_id], allowed, carried)
-        if problem := next(found, None):
+        losses = _losses(chat, before[chat_id], after[chat_id], lost_rows.get(chat_id))
+        if problem := next(chain(found, losses), None):
             problems.append(f"chat {chat.name} would {problem}")
+    problems = problems or [
+        *lost_shared_parts(layout, planned, progress),
+        *unplanned_parts(layout, planned, required),
+    ]
     if problems:
         raise ChatLossError(f"This can't be done safely: {some(problems)}.")
     intent.chats[:] = [
         replace(chat, messages=_count(after[chat.id]), was_listed=bool(before[chat.id].workspaces))
         for chat in intent.chats
     ]
-    return ExpectedListings(
-        databases, {chat_id: after[chat_id] for chat_id in {*chat_ids, *before}}
-    )
+    listings = {chat_id: after[chat_id] for chat_id in {*chat_ids, *before}}
+    return ExpectedListings(databases, listings, required)
+
+
+def _lost_rows(layout: Layout, planned: PlannedData) -> dict[str, str]:
+    """Returns the chats that would have fewer rows in the global database, each with a family."""
+    gains = planned.rows_gained[layout.global_database or Path()]
+    return {chat_id: family for (chat_id, family), gain in gains.items() if gain < 0}
 
 
 def _count(listing: Listing) -> int:
@@ -100,6 +116,11 @@ def _touched(
 ) -> set[str]:
     chat_ids = planned.owners | set(filter(None, (chat_of_file(layout, p) for p in planned.paths)))
     for path in databases:
+        had, has = (
+            pinned_or_planned(rows) if rows else set()
+            for rows in (present.rows(path), planned.rows(path))
+        )
+        chat_ids |= {chat_id for chat_id, _ in had - has}
         if path != layout.global_database:
             for rows in filter(None, (present.rows(path), planned.rows(path))):
                 chat_ids |= chats_in(layout, rows)
@@ -128,7 +149,7 @@ def _problems(
         yield "still be listed under its old workspace"
     if len(after.workspaces - allowed) > max(len(before.workspaces), 1):
         yield "be listed under two workspaces"
-    if before.workspaces and others - before.workspaces - carried:
+    if others - before.workspaces - carried:
         yield "go to a workspace that the plan does not name"
     if after.repeats > before.repeats:
         yield "be listed twice"
@@ -138,10 +159,36 @@ def _problems(
         yield "still be among the command-line chats of its old folder"
     if len(after.cli_folders - allowed) > max(len(before.cli_folders), 1):
         yield "be among the command-line chats of two folders"
-    if chat.removes is not Removal.ADDITIONS and (
-        _has_less(after, before) or _count(after) < chat.messages
-    ):
+    if after.cli_folders - before.cli_folders - allowed - {chat.cli_folder}:
+        yield "be among the command-line chats of a folder that the plan does not name"
+
+
+def _losses(
+    chat: PlannedChat, before: Listing, after: Listing, lost_family: str | None
+) -> Iterator[str]:
+    """Names what a chat would lose, unless the preview says that it does."""
+    if chat.removes in (Removal.CHAT, Removal.ADDITIONS):
+        return
+    if _has_less(after, before) or _count(after) < chat.messages:
         yield "lose messages"
+    if not (before.is_present or before.messages):
+        return  # rows, a pin or a plan can outlive their chat
+    if lost_family:
+        yield f"lose one of its {lost_family} rows"
+    if part := _lost_part(before, after):
+        yield f"lose {part}"
+
+
+def _lost_part(before: Listing, after: Listing) -> str | None:
+    """A pin counts only in the list of the window that shows the chat."""
+    if not all(any(old in new for new in after.drafts) for old in before.drafts):
+        return "its unsent draft"
+    if not before.plans <= after.plans:
+        return "a plan"
+    is_unpinned_at_home = before.pins & before.workspaces and not after.pins & after.workspaces
+    if (before.pins and not after.pins) or (is_unpinned_at_home and after.workspaces):
+        return "its pin"
+    return None
 
 
 def _has_less(after: Listing, before: Listing) -> bool:
@@ -164,3 +211,6 @@ def outcome_problems(layout: Layout, reader: Reader, outcome: ExpectedListings) 
             yield f"chat {chat_id} is listed under {places}"
         elif now.repeats > expected.repeats or _has_less(now, expected):
             yield f"chat {chat_id} is not whole"
+        elif part := _lost_part(expected, now):
+            yield f"chat {chat_id} lacks {part}"
+    yield from absent_parts(layout, reader, outcome.required)

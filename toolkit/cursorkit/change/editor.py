@@ -1,5 +1,6 @@
 """Collects the planned changes to one database's rows."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,6 +75,7 @@ class RowEditor:
         self._note = note
         self._held: dict[tuple[str, str], _Held] = {}
         self._arriving: set[tuple[str, str]] = set()
+        self._discarded: dict[str, set[str]] = defaultdict(set)
         self._streamed_gain = 0
 
     @property
@@ -113,8 +115,12 @@ class RowEditor:
     def is_held(self, table: str, key: str) -> bool:
         return (table, key) in self._held
 
+    def is_arriving(self, table: str, key: str) -> bool:
+        """Whether a row that is not held is planned under this key, and was reserved."""
+        return (table, key) in self._arriving
+
     def is_taken(self, table: str, key: str) -> bool:
-        return (table, key) in self._arriving or self.get(table, key) is not None
+        return self.is_arriving(table, key) or self.get(table, key) is not None
 
     def set_index_row(self, table: str, row: Row, columns: dict[str, Scalar] | None = None) -> None:
         """Set an index row, and those of the `columns` that its table has."""
@@ -215,6 +221,18 @@ class RowEditor:
         after = Version.of(Row(row.key, "null", 0, None)) if leaves_null else None
         change = RowChange(table, to_bytes(row.key), Version.of(row).bare(), after, chat=chat)
         self.write(change, row.size, last=True)
+        self._discarded[table].add(row.key)
+
+    def leaving_keys(self) -> dict[str, set[str]]:
+        """Returns, by table, the keys of the rows that are discarded or held so far."""
+        leaving = defaultdict(set, {table: set(keys) for table, keys in self._discarded.items()})
+        for table, key in self._held:
+            leaving[table].add(key)
+        return dict(leaving)
+
+    def held_rows(self) -> Iterator[tuple[str, Row]]:
+        """Yields each held row as it will be, with its table."""
+        return ((table, held.row) for (table, _), held in self._held.items() if held.row)
 
     def shrink(self, how: Shrink, new_size: int = 0) -> None:
         """Give back the space of what is discarded. A rebuild needs room for its `new_size`."""

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+from cursorkit.change.archiving import require_archived
 from cursorkit.change.builder import require_writable
 from cursorkit.change.conservation import check_conservation
+from cursorkit.change.crash_files import require_unused
 from cursorkit.change.journal import Journal
 from cursorkit.change.pending import PlannedFilesystem
-from cursorkit.change.plan import ExpectedListings, Plan
-from cursorkit.change.removals import require_archived, require_uncited
+from cursorkit.change.plan import ExpectedListings, Plan, RequiredParts
 from cursorkit.change.resuming import remaining_change, remaining_step
 from cursorkit.change.rows import PAYLOAD, damaged_journal, read_spool
 from cursorkit.change.state_directory import journals_directory
@@ -24,9 +25,10 @@ from cursorkit.change.steps import (
     RemoveFile,
     Shrink,
     Step,
+    UntrackChats,
     WriteFile,
 )
-from cursorkit.change.tables import open_unlocked, require_unused
+from cursorkit.change.tables import open_unlocked, recover
 from cursorkit.errors import CursorkitError, CursorRunningError, StalePlanError, UnreadableError
 from cursorkit.format import indexes, stores
 from cursorkit.format.stores import cli
@@ -35,8 +37,15 @@ from cursorkit.sources import running
 from cursorkit.sources.layout import Layout
 from cursorkit.sqlite.reader import Reader
 from cursorkit.system import disk, host
-from cursorkit.system.copying import content_stamps, require_space, size_with_pending, stamp
+from cursorkit.system.copying import (
+    content_stamps,
+    pending_files,
+    require_space,
+    size_with_pending,
+    stamp,
+)
 from cursorkit.system.disk import make_private_directories
+from cursorkit.system.files import sidecar
 from cursorkit.system.hashing import hash_file
 from cursorkit.system.locks import try_lock
 from cursorkit.system.native import native_path
@@ -48,7 +57,7 @@ _SECONDS_BETWEEN_LOOKS = 0.2
 def require_cursor_closed(layout: Layout) -> None:
     if evidence := running.running_cursor(layout):
         raise CursorRunningError(
-            f"Cursor is running ({evidence}), so nothing was changed. Your chats are safe.\n"
+            f"Cursor is running ({evidence}), so nothing was changed.\n"
             "Add --on-quit, and the change is made as soon as you quit Cursor.\n"
             "Or quit Cursor from its menu, and run this in another terminal:"
         )
@@ -65,12 +74,22 @@ class CursorWatch:
     def look(self, *, now: bool = False) -> None:
         seen = stamp(self._lock)
         if now or seen != self._seen or time.monotonic() >= self._next_look:
-            if evidence := running.running_cursor(self._layout):
-                raise CursorRunningError(
-                    f"Cursor has started ({evidence}), so the change stopped at a safe point. "
-                    "No chat is lost. Quit Cursor, and run this again to finish:"
-                )
+            self._stop_for(running.running_cursor(self._layout, any_program=False))
             self._seen, self._next_look = seen, time.monotonic() + _SECONDS_BETWEEN_LOOKS
+
+    def require_closed(self, database: Path) -> None:
+        """Also looks for a program of any name that has a database open, which takes longer."""
+        self._stop_for(running.running_cursor(self._layout))
+        for pid in holders([database]).values():
+            self._stop_for(f"process {pid} has {database} open")
+
+    @staticmethod
+    def _stop_for(evidence: str | None) -> None:
+        if evidence:
+            raise CursorRunningError(
+                f"Cursor has started ({evidence}), so the change stopped at a safe point. "
+                "Quit Cursor, and run this again to finish:"
+            )
 
 
 @contextmanager
@@ -104,7 +123,7 @@ def write_lock(layout: Layout) -> Iterator[None]:
 def check_plan(plan: Plan, spool: Path) -> None:
     """Fail unless the steps will find what the plan expects."""
     stale = [path for path, stamps in plan.stamps.items() if content_stamps(path) != stamps]
-    _check_steps(plan.profile.layout, plan.steps, spool, is_resumed=False)
+    _check_steps(plan.profile.layout, plan.journalled_steps, spool, is_resumed=False)
     if stale:
         raise StalePlanError(f"{stale[0]} changed after the preview.")
     if plan.intent.archive:
@@ -129,13 +148,18 @@ def check_resumption(layout: Layout, journal: Journal) -> ExpectedListings:
         require_archived(native_path(journal.intent.archive), steps, journal.directory, no_progress)
     with closing(Reader()) as reader:
         reader.prefer_in_place(is_closed=True)
-        require_uncited(layout, reader, steps, journal.directory)
         # New chats in a workspace that has been merged must not be set aside with it.
         for origin, digest in journal.origins().items():
             if origin.exists() and digest not in (None, indexes.lists_digest(reader.open(origin))):
                 raise StalePlanError(f"{origin} changed after the preview.")
         return check_conservation(
-            layout, reader, journal.intent, steps, journal.directory, is_resumed=True
+            layout,
+            reader,
+            journal.intent,
+            steps,
+            journal.directory,
+            RequiredParts(),
+            is_resumed=True,
         )
 
 
@@ -144,7 +168,7 @@ def _check_steps(layout: Layout, steps: list[Step], spool: Path, *, is_resumed: 
     pending = PlannedFilesystem()
     for step in steps:
         if isinstance(step, EditRows):
-            _check_rows(step, pending, spool, is_resumed)
+            _check_rows(layout, step, pending, spool, is_resumed)
         else:
             _check_file(step, pending, spool, is_resumed)
             pending.record(step)
@@ -183,7 +207,9 @@ def _require_access(*paths: Path | None) -> None:
             )
 
 
-def _check_rows(step: EditRows, pending: PlannedFilesystem, spool: Path, is_resumed: bool) -> None:
+def _check_rows(
+    layout: Layout, step: EditRows, pending: PlannedFilesystem, spool: Path, is_resumed: bool
+) -> None:
     changes = read_spool(spool, step.spool, step.count, with_payload=True)
     path = pending.locate(step.path)
     if path is None:
@@ -193,6 +219,8 @@ def _check_rows(step: EditRows, pending: PlannedFilesystem, spool: Path, is_resu
     _require_access(path, path.parent)
     require_space(path.parent, step.space_needed, f"changing {path}", "Free some space.")
     require_unused(path)
+    if sidecar(path, "-journal") in pending_files(path):  # no row can be read until it is undone
+        recover(path, CursorWatch(layout).look)
     with open_unlocked(path) as database:
         # A rebuild checks each row itself, before the old file has changed at all.
         for change in changes if is_resumed or step.shrink is not Shrink.REBUILD else ():
@@ -215,7 +243,7 @@ def _check_file(step: Step, pending: PlannedFilesystem, spool: Path, is_resumed:
                 raise StalePlanError(f"{step.target} appeared after the preview.")
     elif isinstance(step, RemoveFile) and found and hash_file(found) != step.sha256:
         raise StalePlanError(f"{step.path} changed after the preview.")
-    elif isinstance(step, EditSearchIndex) and found:
+    elif isinstance(step, EditSearchIndex | UntrackChats) and found:
         _require_access(found)
         require_space(
             found.parent, size_with_pending(found), f"changing {found}", "Free some space."

@@ -113,7 +113,7 @@ class Journal:
                 or intent.is_final
                 or any(isinstance(s, EditSearchIndex) for s in plan.steps)
             )
-            stored = _encode(_StoredPlan(intent, plan.steps), layout.data_directory)
+            stored = _encode(_StoredPlan(intent, plan.journalled_steps), layout.data_directory)
             header = Header(
                 format=FORMAT,
                 version=_PLAIN_VERSION if is_plain else VERSION,

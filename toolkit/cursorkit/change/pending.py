@@ -3,7 +3,16 @@
 import os
 from pathlib import Path
 
-from cursorkit.change.steps import EditSearchIndex, Move, RemoveDirectory, RemoveFile, Step
+from cursorkit.change.steps import (
+    AddFile,
+    CreateDatabase,
+    EditRows,
+    MakeDirectory,
+    Move,
+    RemoveFile,
+    Step,
+    WriteFile,
+)
 from cursorkit.system.files import files_in
 
 
@@ -27,7 +36,7 @@ class PlannedFilesystem:
                 self._filled.add(str(step.target.parent))
         elif isinstance(step, RemoveFile):
             self._events.setdefault(str(step.path), []).append((self._count, None))
-        elif not isinstance(step, RemoveDirectory | EditSearchIndex):
+        elif isinstance(step, MakeDirectory | WriteFile | AddFile | CreateDatabase | EditRows):
             self._created.add(step.path)
             self._filled.add(str(step.path.parent))
 

@@ -1,12 +1,11 @@
 """A change that has been worked out in full and not yet made."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import TypedDict
 
-from cursorkit.change.steps import EditRows, Step
+from cursorkit.change.steps import EditRows, Step, WriteArchive
 from cursorkit.chats.listing import Listing
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import StalePlanError
@@ -69,6 +68,8 @@ class PlannedChat:
     was_listed: bool = False
     """Some index listed it beforehand."""
     arrival: Arrival | None = None
+    working_directories: list[str] = field(default_factory=list)
+    """The folders that its command-line stores are filed under."""
 
     @property
     def name(self) -> str:
@@ -104,9 +105,20 @@ class Intent:
     """Where the rows and files that it removes are. The journal has only their hashes."""
     is_final: bool = False
     """They are nowhere, so it can't be undone, and its journal keeps no text."""
+    uncleaned: list[str] = field(default_factory=list)
+    """Why some of Cursor's files will still hold the chats that it destroys, in words."""
     bytes_before: int | None = None
     bytes_after: int | None = None
     """Of the global database, if it is to shrink: an estimate until it has."""
+
+
+@dataclass
+class RequiredParts:
+    """What the source holds for the chats that a plan brings, besides their own rows."""
+
+    rows: set[str] = field(default_factory=set)
+    """The keys of their blobs."""
+    files: set[Path] = field(default_factory=set)
 
 
 @dataclass
@@ -115,6 +127,7 @@ class ExpectedListings:
 
     databases: list[Path] = field(default_factory=list)
     listings: dict[str, Listing] = field(default_factory=dict)
+    required: RequiredParts = field(default_factory=RequiredParts)
 
 
 @dataclass
@@ -135,8 +148,10 @@ class Plan:
     """Operations to give up, which changes nothing of Cursor's."""
     cancels: str | None = None
     """The waiting change to call off, which needs no Cursor closed."""
-    prepare: Callable[[], None] | None = None
-    """Fills its archive. It runs under the write lock, before anything else is written."""
+    offered: set[str] = field(default_factory=set)
+    """The chats that its source has, whether or not the data needs them."""
+    removals: set[str] = field(default_factory=set)
+    """A name for each thing that it removes for good, which changes if that thing grows."""
 
     def require_spool(self) -> Path:
         if self.spool is None or not self.spool.is_dir():
@@ -153,6 +168,10 @@ class Plan:
         rows = sum(step.row_bytes + 2000 * step.changed for step in self.row_steps)
         rows += (self.intent.bytes_before or 0) // 5
         return rows / 30e6 + len(self.steps) / 150 >= 1
+
+    @property
+    def journalled_steps(self) -> list[Step]:
+        return [step for step in self.steps if not isinstance(step, WriteArchive)]
 
     @property
     def row_steps(self) -> list[EditRows]:

@@ -16,6 +16,8 @@ from cursorkit.change.steps import (
     EditSearchIndex,
     Move,
     RemoveFile,
+    UntrackChats,
+    WriteArchive,
     WriteFile,
 )
 from cursorkit.chats.fields import FieldChange, field_changes
@@ -72,6 +74,8 @@ class Preview:
     operation: str | None = None
     copies: list[CopiedChat] = field(default_factory=list)
     """The chats that get a copy under a new id."""
+    uncleaned: list[str] = field(default_factory=list)
+    """Why some of Cursor's files still hold a chat that is destroyed. The exit code is then 3."""
 
 
 def preview_plan(plan: Plan, *, verbose: bool = False) -> Preview:
@@ -98,6 +102,7 @@ def preview_without_rows(plan: Plan, *, verbose: bool = False) -> Preview:
         conflicts=intent.conflicts,
         resumes=plan.resumes,
         copies=intent.copies,
+        uncleaned=intent.uncleaned,
     )
 
 
@@ -110,8 +115,12 @@ def _file_previews(plan: Plan, verbose: bool) -> Iterator[FilePreview]:
             yield FilePreview("change", step.path, None, _fields(*texts) if verbose else [])
         elif isinstance(step, WriteFile | AddFile | CreateDatabase):
             yield FilePreview("create", step.path)
-        elif isinstance(step, RemoveFile | EditSearchIndex):
-            yield FilePreview("remove" if isinstance(step, RemoveFile) else "change", step.path)
+        elif isinstance(step, RemoveFile):
+            yield FilePreview("remove", step.path)
+        elif isinstance(step, WriteArchive):
+            yield FilePreview("change" if step.path.exists() else "create", step.path)
+        elif isinstance(step, EditSearchIndex | UntrackChats):
+            yield FilePreview("change", step.path)
 
 
 def row_previews(plan: Plan) -> Iterator[RowPreview]:

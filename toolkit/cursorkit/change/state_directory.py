@@ -20,6 +20,11 @@ def journals_directory(layout: Layout) -> Path:
     return absolute_path(state) / "journals" / name_for(layout.data_directory)
 
 
+def kept_directory(layout: Layout) -> Path:
+    """Returns where chats are kept that only one of Cursor's `.backup` files held."""
+    return journals_directory(layout) / "kept"
+
+
 def has_operations(layout: Layout) -> bool:
     """If not, a reading command can do without all that knows of them."""
     return may_exist(journals_directory(layout))

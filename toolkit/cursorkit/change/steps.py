@@ -63,6 +63,23 @@ class EditSearchIndex(_Step, tag="edit-search-index"):
     payload: str | None = None
 
 
+class UntrackChats(_Step, tag="untrack-chats"):
+    """Takes those chats out of the database that tracks their code, for good."""
+
+    chats: list[str]
+
+
+class WriteArchive(_Step, tag="write-archive"):
+    """Puts those chats, and all else that the plan removes, into the archive at `path`.
+
+    It comes first, and the journal begins only once it is done. So no journal holds this step, and
+    an archive that can't be written leaves nothing to finish or undo.
+    """
+
+    chats: list[str]
+    other_files: list[Path] = []
+
+
 class Shrink(StrEnum):
     """How a database gives back the space of the rows that leave it."""
 
@@ -98,4 +115,6 @@ Step = (
     | EditRows
     | RemoveFile
     | EditSearchIndex
+    | UntrackChats
+    | WriteArchive
 )

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import apsw
 
+from cursorkit.change.crash_files import BUSY_SECONDS, GAP_SECONDS, LOCK_SECONDS, settle
 from cursorkit.change.resuming import remaining_change
 from cursorkit.change.rows import RowChange
 from cursorkit.errors import JournalError, StalePlanError
@@ -25,7 +26,7 @@ from cursorkit.sqlite.errors import explain
 from cursorkit.sqlite.reader import connect_unlocked
 from cursorkit.sqlite.rows import CASTS, Scalar
 from cursorkit.system import disk
-from cursorkit.system.copying import pending_files
+from cursorkit.system.copying import PENDING_SUFFIXES, pending_files
 from cursorkit.system.files import sidecar
 from cursorkit.system.hashing import digest_of
 from cursorkit.text.jsontext import to_text
@@ -35,22 +36,20 @@ BATCH_BYTES = 12 * 1024 * 1024
 CHAT_BYTES = 16 * 1024 * 1024
 """Only a chat that is larger than this is written in more than one transaction."""
 _ROW_BYTES = 4096  # the least that changing a row costs: a page
-_LOCK_SECONDS = 0.12
-_GAP_SECONDS = 0.11  # a program that waits for SQLite's lock tries again every 0.1 s
-_BUSY_MS = 200
 
 
 @contextmanager
-def open_live(path: Path, *, only_looking: bool = False) -> Iterator[Database]:
-    """Open the real file, alone: any other connection, even an idle one, makes this fail."""
+def open_live(path: Path) -> Iterator[Database]:
+    """Open the real file, alone: any other connection, even an idle one, makes this fail.
+
+    Opening it would fold in a pending WAL under one lock, so call `recover` first.
+    """
     try:
-        has_pending, has_wal = bool(pending_files(path)), sidecar(path, "-wal").exists()
         with closing(
             apsw.Connection(os.fspath(path), flags=apsw.SQLITE_OPEN_READWRITE)
         ) as connection:
-            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, int(only_looking and has_wal))
             connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
-            connection.set_busy_timeout(_BUSY_MS)
+            connection.set_busy_timeout(int(BUSY_SECONDS * 1000))
             connection.pragma("locking_mode", "exclusive")
             connection.pragma("synchronous", "full")
             connection.pragma("fullfsync", 1)
@@ -58,28 +57,22 @@ def open_live(path: Path, *, only_looking: bool = False) -> Iterator[Database]:
             if connection.pragma("journal_mode") != "wal":
                 # An exclusive connection keeps its spent journal, which a kill would leave behind.
                 connection.pragma("locking_mode", "normal")
-                if has_pending and not only_looking:
-                    # Leaving this mode deletes a journal that a kill left before it took effect.
-                    connection.pragma("journal_mode", "persist")
-                    connection.pragma("journal_mode", "delete")
             yield Database(connection, path)
-            if not only_looking:
-                connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
+            connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
     except apsw.Error as error:
         raise explain(error, path) from error
 
 
-def require_unused(path: Path) -> None:
-    """Fail if another program has the database open."""
-    with open_live(path, only_looking=True):
+def recover(path: Path, before_lock: Callable[[], None]) -> None:
+    """Folds in the WAL, or rolls back the journal, that a crash left."""
+    for suffix in PENDING_SUFFIXES:
+        disk.remove(disk.partial_name(sidecar(path, suffix)))
+    if not (path.exists() and (pending_files(path) or sidecar(path, "-wal").exists())):
+        return
+    if pending_files(path):
+        settle(path, before_lock)
+    with open_live(path):  # closing it removes what else SQLite keeps beside it
         pass
-
-
-def recover(path: Path) -> None:
-    """Fold in the WAL, or roll back the journal, that a crash left."""
-    if path.exists() and (pending_files(path) or sidecar(path, "-wal").exists()):
-        with open_live(path):
-            pass
 
 
 @contextmanager
@@ -149,6 +142,8 @@ class LiveDatabase:
     is_resumed: bool = False
     now_and_then: Callable[[], None] = lambda: None
     """The same, for work that holds no lock."""
+    before_swap: Callable[[], None] = lambda: None
+    """The same, before another file takes this one's place. No lock shows an idle reader then."""
 
     def __post_init__(self) -> None:
         self.batch_bytes = BATCH_BYTES // 4
@@ -175,10 +170,12 @@ class LiveDatabase:
         """One transaction. How long its `cost` in bytes took decides the size of the next."""
         self.stop_reading()
         gap = time.monotonic() - self._released_at
-        if gap >= _GAP_SECONDS or self._held >= _LOCK_SECONDS / 2:
-            time.sleep(max(_GAP_SECONDS - gap, 0))
+        if gap >= GAP_SECONDS or self._held >= LOCK_SECONDS / 2:
+            time.sleep(max(GAP_SECONDS - gap, 0))
             self._held = 0
         self.before_batch()
+        if pending_files(self.path):  # another program has come and crashed since the last batch
+            recover(self.path, self.before_batch)
         started = time.monotonic()
         with open_live(self.path) as database:
             database.connection.execute("BEGIN IMMEDIATE")
@@ -186,14 +183,14 @@ class LiveDatabase:
             database.connection.execute("COMMIT")
         self._released_at = time.monotonic()
         self._held += (seconds := self._released_at - started)
-        fitting = cost * _LOCK_SECONDS / max(seconds, 0.001)
+        fitting = cost * LOCK_SECONDS / max(seconds, 0.001)
         self.batch_bytes = int(min(max(fitting, BATCH_BYTES / 16), BATCH_BYTES))
 
 
 def write_changes(live: LiveDatabase, changes: Iterable[RowChange]) -> None:
     """A row that is already as planned is passed over, so this can be run again."""
     disk.sync(live.path)  # what others left unwritten must not be flushed under our lock
-    recover(live.path)
+    recover(live.path, live.before_batch)
     batch: list[_Write] = []
     size = 0
     try:

@@ -1,14 +1,15 @@
 """Plans an undo. It is worked out afresh from the data, so a killed undo is simply run again."""
 
 import os
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
 
 from cursorkit.archives.reading import ArchiveReader, open_archive
 from cursorkit.change.builder import PlanBuilder
-from cursorkit.change.guards import require_cursor_closed
 from cursorkit.change.journal import Journal, Status, list_journals
 from cursorkit.change.plan import Intent, Plan, PlannedMove, Removal
 from cursorkit.change.rows import damaged_journal
@@ -25,6 +26,7 @@ from cursorkit.change.steps import (
 )
 from cursorkit.change.undo_chats import ChatFates
 from cursorkit.change.undo_files import FileReverser
+from cursorkit.change.undo_lists import keep_pins_and_plans
 from cursorkit.change.undo_rows import RowReverser
 from cursorkit.change.unfinished import (
     describe_unfinished,
@@ -32,7 +34,6 @@ from cursorkit.change.unfinished import (
     naming_the_way_out,
     unfinished_journal,
 )
-from cursorkit.change.waiting import plan_cancellation
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import CursorkitError, UnreadableError
 from cursorkit.format import indexes
@@ -114,26 +115,14 @@ def _require_undoable(layout: Layout, journal: Journal, later: list[Journal]) ->
         )
 
 
-def plan_undo(profile: Profile, operation: str | None = None, *, dry_run: bool = False) -> Plan:
-    """Work out how to take an operation back. It reads in place, so it needs no room for a copy.
-
-    With no `operation`, a change that is waiting for Cursor to quit is cancelled instead.
-    """
-    if operation in (None, "waiting") and (cancellation := plan_cancellation(profile)):
-        return cancellation
-    journal = choose_operation(profile.layout, operation)
-    if journal.is_applied and journal.is_readable and journal.intent.is_final:
-        raise CursorkitError(
-            f"Operation {journal.id} kept no archive, so it can't be undone. To undo an earlier "
-            f"one, give its number; see: {profile.layout.command('log')}"
-        )
-    if not dry_run:
-        require_cursor_closed(profile.layout)
-    profile.forget()
-    profile.reader.prefer_in_place(is_closed=not dry_run)
+@contextmanager
+def reversing(profile: Profile, journal: Journal) -> Iterator["Reversal"]:
+    """Plans the reverse of an operation's steps. The caller may add to it, and then finishes it."""
     with naming_the_way_out(journal, profile.layout), _archive_of(journal) as archive:
         _check_displaced(profile, journal)
-        return _UndoPlanner(profile, journal, archive).plan()
+        reversal = Reversal(profile, journal, archive)
+        reversal.plan_steps()
+        yield reversal
 
 
 def _archive_of(journal: Journal) -> AbstractContextManager[ArchiveReader]:
@@ -197,7 +186,9 @@ def _native(uri: str) -> Path:
     return Path((parse_uri(uri) or Location("/")).fs_path(host.platform()))
 
 
-class _UndoPlanner:
+class Reversal:
+    """The plan of an undo, while it is made."""
+
     def __init__(self, profile: Profile, journal: Journal, archive: ArchiveReader) -> None:
         self._journal = journal
         summary = [f"Undo operation {journal.number}. It takes back this: {journal.header.summary}"]
@@ -206,9 +197,27 @@ class _UndoPlanner:
         self._rows = RowReverser(self._builder, journal, self._fates, archive)
         self._files = FileReverser(self._builder, journal, self._fates, archive)
 
-    def plan(self) -> Plan:
+    @property
+    def builder(self) -> PlanBuilder:
+        return self._builder
+
+    @cached_property
+    def returning_chats(self) -> list[str]:
+        """The chats that the operation removed, and that come back."""
+        removed = (chat.id for chat in self._journal.intent.chats if chat.removes is Removal.CHAT)
+        return [chat_id for chat_id in removed if not self._fates.stays(chat_id)]
+
+    @property
+    def changed_chats(self) -> set[str]:
+        """Those of them that are there again in another version. Their rows stay."""
+        return self._rows.changed_chats | self._files.changed_chats
+
+    def plan_steps(self) -> None:
         builder, steps = self._builder, self._journal.begun_steps()[::-1]
         self._keep_used_chats()
+        self._rows.find_changed_chats()
+        needed = self._rows.find_needed_parts(self._files.leaving_cited_files())
+        self._files.needed = {file.path for file in needed.files}
         # Links go back before any entry, and a list gains a chat before another loses it.
         for path in filter(
             None, [builder.profile.layout.global_database, *sorted(self._fates.homes)]
@@ -230,6 +239,7 @@ class _UndoPlanner:
                 case RemoveDirectory():
                     builder.make_directory(step.path, step.mode)
         self._fates.place(self._rows.rolled_back)
+        keep_pins_and_plans(builder, self._journal, self._fates)
         for number, step in steps:
             match step:
                 case Move(is_project=True):
@@ -242,8 +252,10 @@ class _UndoPlanner:
                     self._files.remove_database(step.path)
                 case MakeDirectory():
                     self._files.remove_directory(step.path)
+
+    def finish(self) -> Plan:
         self._describe()
-        plan = builder.finish()
+        plan = self._builder.finish()
         plan.intent.chats[:] = [c for c in plan.intent.chats if not self._fates.is_deleted(c.id)]
         return plan
 

@@ -69,10 +69,15 @@ class ChatFates:
         is_made_again = made is not None and made.modified_ns > self._journal.last_written_ns
         return not is_made_again and path.exists() and index.exists(self._open(path))
 
+    def _was_removed(self, chat_id: str) -> bool:
+        """Whether the operation itself took the chat out."""
+        chat = self._stated.get(chat_id)
+        return chat is not None and chat.removes is Removal.CHAT
+
     def _was_deleted(self, chat_id: str) -> bool:
         entries, chat = self._entries[chat_id], self._stated.get(chat_id)
-        if chat and chat.removes is Removal.CHAT:
-            return False  # by the operation itself
+        if self._was_removed(chat_id):
+            return False
         if chat and chat.cli_folder and not entries.now and not self._cli_folders(chat_id):
             return True
         if not entries.now and any(self._was_deleted_from(s, chat_id) for s in entries.expected):
@@ -105,7 +110,7 @@ class ChatFates:
             )
         elif entries.now and not all(map(self._can_return_to, entries.before)):
             why = f"stays, since its old workspace's storage is gone. To move it: {attach}"
-        elif chat and chat.removes is Removal.CHAT:
+        elif self._was_removed(chat_id):
             return Fate.GOES_BACK
         elif entries.is_used_since and (
             self._journal.intent.brings_chats
@@ -194,6 +199,7 @@ class ChatFates:
                 wanted[slot] = present
             elif self._can_return_to(slot) and not (
                 source
+                and not self._was_removed(chat_id)
                 and (self._was_deleted_from(source, chat_id) or (source == slot and entries.now))
             ):
                 wanted[slot] = old
@@ -262,6 +268,7 @@ class ChatFates:
                 old_cli_folder=chat.cli_folder,
                 replaces_cli_copy=False,
                 arrival=None,
+                working_directories=[],
                 removes=removes,
             )
         )

@@ -5,10 +5,10 @@ from functools import cached_property
 from pathlib import Path
 
 from cursorkit.archives.reading import ArchiveReader
+from cursorkit.change.archiving import not_in_archive
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.journal import Journal
 from cursorkit.change.merging import free_name, merge_rows
-from cursorkit.change.removals import not_in_archive
 from cursorkit.change.steps import (
     AddFile,
     EditSearchIndex,
@@ -21,6 +21,7 @@ from cursorkit.change.three_way import merge_file
 from cursorkit.change.undo_chats import ChatFates
 from cursorkit.errors import CursorkitError
 from cursorkit.format import stores
+from cursorkit.format.cited_files import CitedFile, file_at
 from cursorkit.format.keys import chat_rows
 from cursorkit.format.stores import chat_of_file
 from cursorkit.format.tables import DISK_KV
@@ -41,6 +42,10 @@ class FileReverser:
         self._builder, self._journal, self._fates = builder, journal, fates
         self._pending, self._layout = builder.pending, builder.profile.layout
         self.inexact: list[str] = []
+        self.changed_chats: set[str] = set()
+        """Chats that the operation removed, and whose files are there again with other content."""
+        self.needed: set[Path] = set()
+        """Images, plans and canvases that the operation brought, and that other chats cite."""
 
     def keep_used_chats(self) -> None:
         """Of the chats that the operation brought, those whose files have changed since."""
@@ -54,6 +59,12 @@ class FileReverser:
                 content = self._builder.read_file(step.path)
                 if content not in (None, step.before, step.after):
                     self._fates.keep(owner)
+
+    def leaving_cited_files(self) -> set[CitedFile]:
+        """Returns the images, plans and canvases that the operation added, for chats that go."""
+        added = (step for _, step in self._journal.begun_steps() if isinstance(step, AddFile))
+        leaving = (step.path for step in added if not self._fates.stays(step.chat))
+        return set(filter(None, (file_at(self._layout, path) for path in leaving)))
 
     def _is_left(self, path: Path) -> bool:
         return self._fates.stays(chat_of_file(self._layout, path))
@@ -161,6 +172,9 @@ class FileReverser:
         # A WAL beside another database than its own would corrupt that one.
         main = step.path.with_name(step.path.name.rpartition("-")[0] or "-")
         is_stray = step.path.name.endswith(SIDECARS) and self._pending.locate(main) is not None
+        present = self._pending.locate(step.path)
+        if present and step.chat and hash_file(present) != step.sha256:
+            self.changed_chats.add(step.chat)
         if not (is_stray or self._pending.exists(step.path) or self._fates.stays(step.chat)):
             if (file := self._archive.file(step.sha256)) is None:
                 raise not_in_archive(self._journal.intent, step.path)
@@ -171,7 +185,12 @@ class FileReverser:
             self._builder.edit_search_index(EditSearchIndex(step.path, step.chats), rows)
 
     def remove_file(self, step: AddFile) -> None:
-        if not self._fates.stays(step.chat) and self._pending.locate(step.path):
+        present = self._pending.locate(step.path)
+        if present is None or self._fates.stays(step.chat) or step.path in self.needed:
+            return
+        if step.chat is None and hash_file(present) != step.sha256:
+            self.inexact.append(f"{step.path} has changed since, and stays")
+        else:
             self._builder.rely_on(step.path)
             self._builder.displace(step.path, last=True)
 

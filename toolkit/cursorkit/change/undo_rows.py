@@ -6,25 +6,28 @@ from itertools import chain, groupby
 from pathlib import Path
 
 from cursorkit.archives.reading import ArchiveReader
+from cursorkit.change.archiving import archived_row, not_in_archive
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.editor import RowEditor
 from cursorkit.change.journal import Journal
-from cursorkit.change.removals import archived_row, not_in_archive
 from cursorkit.change.rows import RowChange, Version, read_spool
 from cursorkit.change.steps import EditRows
 from cursorkit.change.three_way import merge_row, replaced_strings, swap_links
 from cursorkit.change.undo_chats import ChatFates
-from cursorkit.format import keys, records
-from cursorkit.format.blobs import BlobClosure
+from cursorkit.chats.citing import SharedParts, still_cited
+from cursorkit.chats.listing import lists_chats
+from cursorkit.format import indexes, keys, plans, records
+from cursorkit.format.cited_files import CitedFile
 from cursorkit.format.headers import child_ids, parent_id
 from cursorkit.format.keys import chat_rows
 from cursorkit.format.links import Relinker
+from cursorkit.format.records import has_record
 from cursorkit.format.tables import CLI_BLOBS, CLI_META, DISK_KV
 from cursorkit.paths.location import parse_uri
 from cursorkit.paths.mapping import PathMap
 from cursorkit.paths.platform import Platform
 from cursorkit.sqlite.database import Database
-from cursorkit.sqlite.rows import Row
+from cursorkit.sqlite.rows import Row, text_row
 from cursorkit.text.jsontext import (
     BadJsonError,
     as_dict,
@@ -47,6 +50,9 @@ class RowReverser:
         self.inexact: list[str] = []
         self.rolled_back: set[str] = set()
         """Chats that were there before, and lose what the operation added to their content."""
+        self.changed_chats: set[str] = set()
+        """Chats that the operation removed, and that are there again with other content."""
+        self._needed: set[str] = set()
 
     def _changes(self, step: EditRows) -> Iterator[RowChange]:
         return read_spool(self._journal.directory, step.spool, step.count)
@@ -64,7 +70,8 @@ class RowReverser:
         for change in self._changes(step):
             if change.chat and not change.is_in_index:
                 row, is_before, is_after = change.find(database)
-                journalled[change.chat] += bool(row)
+                is_counted_below = change.table != DISK_KV or _names_chat(change, change.chat)
+                journalled[change.chat] += bool(row) and is_counted_below
                 if not is_before and not is_after:
                     self._fates.keep(change.chat)
         for chat_id, count in journalled.items():
@@ -89,11 +96,68 @@ class RowReverser:
                 self._fates.keep(child)
                 pending.append(child)
 
+    def _row_steps(self) -> Iterator[tuple[EditRows, Database]]:
+        for _, step in self._journal.begun_steps():
+            if isinstance(step, EditRows) and (database := self._database(step.path)):
+                yield step, database
+
+    def find_changed_chats(self) -> None:
+        for step, database in self._row_steps():
+            if not (step.shrink and self._journal.intent.archive):
+                continue
+            for change in self._changes(step):
+                row, is_before, _ = change.find(database)
+                is_other = row is not None and not row.is_null and not is_before
+                if change.chat and is_other and not keys.is_cache(to_text(change.key)):
+                    self.changed_chats.add(change.chat)
+
+    def find_needed_parts(self, files: set[CitedFile]) -> SharedParts:
+        """Of the blobs that the operation brought, and of `files`, finds those that must stay."""
+        profile = self._builder.profile
+        if not self._journal.intent.brings_chats:
+            return SharedParts()
+        candidates = SharedParts(files=files)
+        leaving: dict[tuple[Path, str], set[str]] = defaultdict(set)
+        for step, database in self._row_steps():
+            for change in self._changes(step):
+                key = to_text(change.key)
+                if change.is_guard or self._fates.stays(change.owner):
+                    continue
+                leaving[database.path, change.table].add(key)
+                is_citable = keys.is_shared(key) or keys.ORIGINAL_FILE.has(key)
+                if is_citable and step.path == profile.layout.global_database:
+                    candidates.rows.add(key)
+        needed = still_cited(
+            profile.layout, profile.reader, candidates, leaving, self._rows_left(), profile.progress
+        )
+        self._needed = needed.rows
+        return needed
+
+    def _rows_left(self) -> Iterator[tuple[str, Row]]:
+        """Yields what stays of the operation's rows: earlier values, and some entries."""
+        stated = {chat.id for chat in self._journal.intent.chats if not self._fates.stays(chat.id)}
+        for step, database in self._row_steps():
+            for change in self._changes(step):
+                key, old = to_text(change.key), change.before
+                if old and old.value is not None and not self._fates.stays(change.owner):
+                    yield change.table, Row(key, old.storage, len(old.value), old.value)
+                if index := indexes.holding(change.table, key):
+                    if index.chat_of(key) is None:
+                        entries = (e for e in index.entries(database) if e.chat_id not in stated)
+                        yield change.table, text_row(key, [entry.header for entry in entries])
+                elif key == plans.REGISTRY:
+                    used = [
+                        plan.entry
+                        for plan in plans.registered_plans(database)
+                        if any(has_record(database, name) for name in plan.chat_ids - stated)
+                    ]
+                    yield change.table, text_row(key, used)
+
     def reverse(self, step: EditRows) -> None:
         database = self._database(step.path)
         if database is None:
             return
-        editor, cited = self._builder.rows(step.path), self._blobs_still_cited(step, database)
+        editor = self._builder.rows(step.path)
         done = 0
         for owner, changes in groupby(self._changes(step), lambda change: change.owner):
             seen: set[str] = set()
@@ -101,11 +165,16 @@ class RowReverser:
             for change in changes:
                 done += 1
                 self._builder.profile.progress("Planning the undo", done, step.count)
-                if not self._fates.stays(owner) and to_text(change.key) not in cited:
+                if self._is_taken_back(change):
                     seen.add(to_text(change.key))
                     files |= self._reverse_row(editor, database, change)
             if owner and files:
                 self._follow_in_later_checkpoints(editor, database, owner, files, seen)
+
+    def _is_taken_back(self, change: RowChange) -> bool:
+        is_imported_instead = change.is_archived and change.chat in self.changed_chats
+        is_needed = change.table == DISK_KV and to_text(change.key) in self._needed
+        return not (self._fates.stays(change.owner) or is_imported_instead or is_needed)
 
     def _reverse_row(
         self, editor: RowEditor, database: Database, change: RowChange
@@ -118,10 +187,12 @@ class RowReverser:
             self.rolled_back.add(change.owner)
         if is_before:
             return {}
-        if is_after and change.is_archived:
+        if change.is_archived and (row is None or row.is_null):
             if (archived := archived_row(self._archive, change)) is None:
                 raise not_in_archive(self._journal.intent, change.name)
             editor.put(change.table, archived, row)
+            if keys.is_shared(archived.key) or keys.ORIGINAL_FILE.has(archived.key):
+                editor.reserve(change.table, archived.key)
         elif is_after:
             _plan(editor, row, _reverse_exactly(change, row))
         elif row and not row.is_null:
@@ -129,23 +200,6 @@ class RowReverser:
         elif not self._fates.is_deleted(change.owner):
             self.inexact.append(f"{change.name} has been removed since")
         return {}
-
-    def _blobs_still_cited(self, step: EditRows, database: Database) -> set[str]:
-        if not self._journal.intent.brings_chats:
-            return set()
-        leaving, has_blobs = set(), False
-        for change in self._changes(step):
-            has_blobs |= keys.is_shared(to_text(change.key))
-            if change.chat and not self._fates.stays(change.chat) and change.before is None:
-                leaving.add(change.key)
-        closure = BlobClosure(database)
-        if has_blobs:
-            closure.add(
-                row
-                for row in database.scan(DISK_KV)
-                if not keys.is_shared(row.key) and to_bytes(row.key) not in leaving
-            )
-        return closure.present
 
     def _reverse_changed(
         self, editor: RowEditor, database: Database, change: RowChange, row: Row
@@ -198,6 +252,11 @@ class RowReverser:
                 editor.rewrite(DISK_KV, row, value)
 
 
+def _names_chat(change: RowChange, chat_id: str) -> bool:
+    """A pending edit's key does not, nor that of a file's text which a fork borrows."""
+    return chat_id in to_text(change.key).split(":")[1:3]
+
+
 def _lengthens_list(change: RowChange) -> bool:
     """Whether it gave a record a longer message list, as a repair does."""
     if change.delta is not None or not keys.RECORD.has(to_text(change.key)):
@@ -210,9 +269,9 @@ def _lengthens_list(change: RowChange) -> bool:
 
 
 def _plan(editor: RowEditor, row: Row | None, reverse: RowChange) -> None:
-    """Index rows are held, since the chats' fates may change them further."""
+    """Lists of chats are held, since the chats' fates may change them further."""
     key, wanted = to_text(reverse.key), reverse.after
-    if not reverse.is_in_index:
+    if not lists_chats(reverse.table, key):
         # A chat that goes is taken out of the index first.
         is_emptied = wanted is None or wanted.storage == "null"
         goes = is_emptied and (reverse.chat is not None or keys.is_shared(key))

@@ -9,8 +9,17 @@ from cursorkit.change.journal import Journal
 from cursorkit.change.pending import PlannedFilesystem
 from cursorkit.change.plan import ExpectedListings
 from cursorkit.change.rows import read_spool
-from cursorkit.change.steps import AddFile, EditRows, EditSearchIndex, Move, RemoveFile, WriteFile
+from cursorkit.change.steps import (
+    AddFile,
+    EditRows,
+    EditSearchIndex,
+    Move,
+    RemoveFile,
+    UntrackChats,
+    WriteFile,
+)
 from cursorkit.errors import VerificationError
+from cursorkit.format.code_tracking import tracks_any
 from cursorkit.format.search_index import indexed_rows
 from cursorkit.sources.layout import Layout
 from cursorkit.sqlite.reader import Reader
@@ -44,6 +53,9 @@ def _step_problems(journal: Journal, reader: Reader, is_resumed: bool) -> Iterat
         elif isinstance(step, EditSearchIndex) and step.path.exists():
             indexed = indexed_rows(reader.open(step.path), step.chats)
             if len(indexed) != (len(step.chats) if step.payload else 0) and not is_resumed:
+                yield f"{step.path} differs"
+        elif isinstance(step, UntrackChats) and step.path.exists():
+            if tracks_any(reader.open(step.path), set(step.chats)):
                 yield f"{step.path} differs"
         elif isinstance(step, EditRows | WriteFile | AddFile):
             if found := later.locate(step.path):

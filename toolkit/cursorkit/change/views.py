@@ -10,17 +10,27 @@ from pathlib import Path
 from cursorkit.change.pending import PlannedFilesystem
 from cursorkit.change.resuming import remaining_change
 from cursorkit.change.rows import PAYLOAD, RowChange, Version, apply_delta, read_spool
-from cursorkit.change.steps import AddFile, CreateDatabase, EditRows, Move, Step, WriteFile
+from cursorkit.change.steps import (
+    AddFile,
+    CreateDatabase,
+    EditRows,
+    Move,
+    RemoveFile,
+    Step,
+    WriteArchive,
+    WriteFile,
+)
 from cursorkit.change.tables import write_to_copy
 from cursorkit.chats import listing
 from cursorkit.format import keys
 from cursorkit.reporting import Warnings
+from cursorkit.sources.layout import DATABASE_NAME
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.reader import Reader
 from cursorkit.sqlite.rows import Row, Rows, Scalar
 from cursorkit.sqlite.writing import copy_of
 from cursorkit.system.copying import copy_file
-from cursorkit.system.files import SIDECARS, list_directory, sidecar
+from cursorkit.system.files import SIDECARS, files_in, list_directory, sidecar
 from cursorkit.text.jsontext import to_text
 
 
@@ -97,10 +107,10 @@ class ChangedRows:
 
 
 def index_versions(path: Path, changes: Iterable[RowChange]) -> tuple[ChangedRows, ChangedRows]:
-    """The index rows among `changes` that were journalled whole: before them, and after."""
+    """The lists of chats among `changes` that were journalled whole: before them, and after."""
     before, after = ChangedRows(path), ChangedRows(path)
     for change in changes:
-        if change.is_in_index and change.delta is None:
+        if listing.lists_chats(change.table, to_text(change.key)) and change.delta is None:
             before.set(change.table, to_text(change.key), change.before)
             after.set(change.table, to_text(change.key), change.after)
     return before, after
@@ -116,6 +126,15 @@ class PlannedData(PresentData):
         self.index_changes: dict[Path, list[RowChange]] = defaultdict(list)
         self.paths: set[Path] = set()
         """Every file and directory that a step makes, moves or changes."""
+        self.removed_files: set[Path] = set()
+        """The files that are deleted, or set aside into the journal."""
+        self.rows_gained: dict[Path, Counter[tuple[str, str]]] = defaultdict(Counter)
+        """By database, then by chat and family, how many rows come less how many go."""
+        self.leaving_rows: dict[tuple[Path, str], set[str]] = defaultdict(set)
+        """By database and table, the rows that go, or that cite other things afterwards."""
+        self.removed_shared_rows: dict[Path, set[str]] = defaultdict(set)
+        self.added_shared_rows: dict[Path, set[str]] = defaultdict(set)
+        """These two are, by database, the keys of rows that chats besides an owner may cite."""
         self._spool, self._is_resumed = spool, is_resumed
         self._files = PlannedFilesystem()
         self._made: dict[Path, Step] = {}
@@ -126,6 +145,10 @@ class PlannedData(PresentData):
             self._take(step)
 
     def _take(self, step: Step) -> None:
+        if isinstance(step, WriteArchive):
+            return
+        if isinstance(step, RemoveFile) or (isinstance(step, Move) and step.target is None):
+            self._note_removal(step.path)
         if isinstance(step, EditRows):
             self._take_rows(step)
         else:
@@ -137,6 +160,14 @@ class PlannedData(PresentData):
             while path != path.parent and path not in self._arriving[path.parent]:
                 self._arriving[path.parent].add(path)
                 path = path.parent
+
+    def _note_removal(self, path: Path) -> None:
+        found = self._files.locate(path)
+        files = [path / name for name in files_in(found)] if found and found.is_dir() else [path]
+        self.removed_files.update(filter(self._files.locate, files))
+
+    def exists(self, path: Path) -> bool:
+        return self._files.exists(path)
 
     def _take_rows(self, step: EditRows) -> None:
         found = self._files.locate(step.path)
@@ -154,14 +185,42 @@ class PlannedData(PresentData):
             key = to_text(change.key)
             if change.owner:
                 self.owners.add(change.owner)
-            if change.is_in_index:
+            if listing.lists_chats(change.table, key):
                 self.index_changes[step.path].append(change)
+            if change.delta is None:  # a delta changes only links
+                self._note_coming_and_going(found or step.path, change)
             if keys.MESSAGE.has(key):
                 self._count_message(rows, change)
             elif listing.counts_for_listing(change.table, key):
                 read = self._reading(step, change, start, open_base)
                 rows.set(change.table, key, None)
                 rows.set(change.table, to_text(change.new_key or change.key), change.after, read)
+
+    def _note_coming_and_going(self, path: Path, change: RowChange) -> None:
+        key = to_text(change.key)
+        was_there, is_there = (
+            side is not None and side.storage != "null" for side in (change.before, change.after)
+        )
+        if was_there:
+            self.leaving_rows[path, change.table].add(key)
+        is_shared = keys.is_shared(key) or (keys.ORIGINAL_FILE.has(key) and change.chat)
+        if is_shared and is_there:
+            self.added_shared_rows[path].add(key)
+        elif is_shared and was_there:
+            self.removed_shared_rows[path].add(key)
+        if change.owner and not (change.is_in_index or keys.is_cache(key)):
+            self.rows_gained[path][change.owner, keys.family_name(key)] += is_there - was_there
+
+    def arriving_rows(self) -> Iterator[tuple[str, Row]]:
+        """Yields each row that is added or replaced in an editor's database, with its table."""
+        for path, steps in self._row_steps.items():
+            if path.name != DATABASE_NAME:
+                continue
+            for step in steps:
+                for change in read_spool(self._spool, step.spool, step.count, with_payload=True):
+                    if change.after and (value := change.after.value) is not None:
+                        key = to_text(change.new_key or change.key)
+                        yield change.table, Row(key, change.after.storage, len(value), value)
 
     @staticmethod
     def _count_message(rows: ChangedRows, change: RowChange) -> None:

@@ -4,9 +4,9 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from pathlib import Path
@@ -15,17 +15,17 @@ from typing import Any
 import msgspec
 
 from cursorkit.change.journal import list_journals
-from cursorkit.change.plan import Intent, Plan, PlannedChat
+from cursorkit.change.plan import Arrival, Intent, Plan, PlannedChat
 from cursorkit.change.state_directory import journals_directory
 from cursorkit.chats.profile import Profile
-from cursorkit.errors import CursorkitError, JournalError, StalePlanError
+from cursorkit.errors import CursorkitError, CursorRunningError, JournalError, StalePlanError
 from cursorkit.sources.layout import Layout
 from cursorkit.sources.running import Lock, read_lock
 from cursorkit.sources.versioned import parse_versioned
 from cursorkit.system import disk, host
 from cursorkit.system.locks import try_lock
 from cursorkit.system.processes import started_at
-from cursorkit.text.wording import command_line
+from cursorkit.text.wording import command_line, some
 
 FORMAT = "cursorkit-waiting"
 VERSION = 1
@@ -60,6 +60,8 @@ class WaitingChange:
     """What to start Cursor with afterwards."""
     result: str = ""
     is_reported: bool = False
+    removals: list[str] = field(default_factory=list)
+    """What it may remove for good, as `Plan.removals` names it."""
     format: str = FORMAT
     version: int = VERSION
 
@@ -87,18 +89,62 @@ class WaitingChange:
         arrivals = {(m.old_id, m.new_id) for m in now.moves if (m.old_id, m.new) in moves}
         routes = set(map(_route, confirmed.chats))
         named = {(chat.id, chat.removes) for chat in confirmed.chats}
+        workspaces = {chat.workspace_id for chat in confirmed.chats}
+        folders = {move.new for move in confirmed.moves}
+        folders.update(path for chat in confirmed.chats for path in chat.working_directories)
 
         def is_confirmed(chat: PlannedChat) -> bool:
-            if (chat.removes or now.brings_chats) and (chat.id, chat.removes) not in named:
+            is_named = (chat.id, chat.removes) in named
+            if not is_named and (chat.removes or chat.arrival is Arrival.RESTORED):
                 return False
-            return _route(chat) in routes or _route(chat)[:2] in arrivals
+            if _route(chat) in routes:
+                return True
+            if not folders.issuperset(chat.working_directories):
+                return False
+            if now.brings_chats:
+                return chat.workspace_id in (None, chat.old_workspace_id, *workspaces)
+            return _route(chat)[:2] in arrivals
 
-        paths = {*now.path_pairs} <= {*confirmed.path_pairs}
-        return paths and all(map(is_confirmed, now.chats))
+        has_same_paths = {*now.path_pairs} <= {*confirmed.path_pairs}
+        removes_no_more = plan.removals.issubset(self.removals)
+        return has_same_paths and removes_no_more and all(map(is_confirmed, now.chats))
+
+    def chats_gone_from_source(self, plan: Plan | None) -> list[PlannedChat]:
+        """Returns the chats that it was to bring and that `plan` lacks. With no plan, all."""
+        if not self.intent.brings_chats or (plan and plan.resumes):
+            return []
+        originals = {copy["to"]: copy["from"] for copy in self.intent.copies}
+        offered = plan.offered if plan else set()
+        return [
+            chat for chat in self.intent.chats if originals.get(chat.id, chat.id) not in offered
+        ]
 
 
 def _route(chat: PlannedChat) -> tuple[str | None, ...]:
     return chat.old_workspace_id, chat.workspace_id, chat.old_cli_folder, chat.cli_folder
+
+
+def plan_again(change: WaitingChange, make_plan: Callable[[], Plan]) -> Plan:
+    """Plans a confirmed change for the data as it is now. Fails unless it is still the same."""
+    try:
+        plan = make_plan()
+    except CursorRunningError:
+        raise
+    except CursorkitError as error:
+        if chats := change.chats_gone_from_source(None):
+            error.add_note(f"So it did not bring {some(chat.name for chat in chats)}.")
+        raise
+    if gone := change.chats_gone_from_source(plan):
+        raise StalePlanError(
+            f"Its source no longer has {some(chat.name for chat in gone)}, so nothing was changed. "
+            "Run the command again for a new preview."
+        )
+    if not (plan.is_empty or change.covers(plan)):
+        raise StalePlanError(
+            "It would no longer do just what you confirmed, so nothing was changed. Run the "
+            "command again for a new preview."
+        )
+    return plan
 
 
 def waiting_file(layout: Layout) -> Path:
@@ -167,6 +213,7 @@ def record_waiting(plan: Plan, words: list[str]) -> WaitingChange:
             read_lock(layout.data_directory),
             pid=os.getpid(),
             pid_started=started_at(os.getpid()) or 0,
+            removals=sorted(plan.removals),
         )
         save_waiting(waiting_file(layout), change)
     return change
@@ -237,7 +284,4 @@ def waiting_news(layout: Layout, *, is_shown: bool = False) -> str | None:
         return None  # a state directory that we may not use must not stop a read
     if change.stage is Stage.APPLIED:
         return f"After Cursor quit: {change.summary} {change.result}"
-    return (
-        f"A change that waited for Cursor was NOT made, and no chat is lost: {change.summary} "
-        f"{change.why_not_made}"
-    )
+    return f"A change that waited for Cursor was NOT made: {change.summary} {change.why_not_made}"

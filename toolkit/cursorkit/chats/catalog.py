@@ -1,13 +1,13 @@
 """Everything that one installation holds, joined across its stores."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from cursorkit.errors import CursorkitError
 from cursorkit.format.indexes.base import Index
-from cursorkit.format.model import Conversation, State, Workspace
+from cursorkit.format.model import Conversation, Copy, Source, State, Workspace
 from cursorkit.format.state.reader import OpenState
 from cursorkit.format.stores.base import DatabaseFile
 from cursorkit.paths.index import PlaceIndex
@@ -58,12 +58,48 @@ class Catalog:
                 pending += self._related.get(chat_id, ())
         return found
 
+    @cached_property
+    def _children(self) -> dict[str, dict[str, Conversation]]:
+        """By a chat's id, those that it names as subagents and those that name it as parent."""
+        children: dict[str, dict[str, Conversation]] = defaultdict(dict)
+        for chat in self.conversations.values():
+            if chat.parent_id:
+                children[chat.parent_id][chat.id] = chat
+            for child in filter(None, map(self.conversations.get, chat.child_ids)):
+                children[chat.id][child.id] = child
+        return dict(children)
+
+    def children_of(self, chat_id: str) -> list[Conversation]:
+        """Returns a chat's own subagents. A fork may share them with its original."""
+        return list(self._children.get(chat_id, {}).values())
+
     def family_of(self, chat_id: str) -> list[Conversation]:
-        """The chat, and then its subagents at any depth. Never a parent."""
-        found = {chat_id: self.conversations[chat_id]}
-        for each in self.with_subagents([chat_id]).values():
-            found |= {each.id: each} if each.parent_id in found else {}
-        return [*found.values()]
+        """Returns the chat, and then its subagents at any depth."""
+        found, pending = {}, deque([self.conversations[chat_id]])
+        while pending:
+            if (chat := pending.popleft()).id not in found:
+                found[chat.id] = chat
+                pending += self.children_of(chat.id)
+        return list(found.values())
+
+    def with_families(self, chat_ids: Iterable[str]) -> dict[str, Conversation]:
+        """Returns the chats and their subagents at any depth, each once."""
+        return {chat.id: chat for chat_id in chat_ids for chat in self.family_of(chat_id)}
+
+    @cached_property
+    def subagent_ids(self) -> set[str]:
+        """The chats that serve another chat, which has not been deleted."""
+        living = (chat for chat in self.conversations.values() if chat.state is not State.DELETED)
+        return {child.id for chat in living for child in self.children_of(chat.id)}
+
+    def needed_by_others(self, chat_ids: Collection[str]) -> set[str]:
+        """Returns the subagents that living chats outside `chat_ids` need."""
+        others = (
+            chat.id
+            for chat in self.conversations.values()
+            if chat.id not in chat_ids and chat.state is not State.DELETED
+        )
+        return set(self.with_families(others))
 
     @property
     def platform(self) -> Platform:
@@ -71,6 +107,14 @@ class Catalog:
 
     def display(self, location: Location | None) -> str | None:
         return location.display(self.platform) if location else None
+
+    def place_of(self, chat: Conversation, copy: Copy) -> Location | None:
+        """Returns the folder that one of a chat's copies in another store belongs to."""
+        link = next((link for link in chat.links if link.source == Source(copy.file)), None)
+        if link is None:
+            return None
+        workspace = self.workspaces.get(link.workspace_id or "")
+        return (workspace and workspace.location) or link.location
 
     def is_stranded(self, workspace: Workspace) -> bool:
         """Whether its folder is gone, or would get another id if it were opened now."""

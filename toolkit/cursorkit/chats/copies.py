@@ -1,9 +1,9 @@
 """Compares the copies of a chat, so that the fullest is shown and none is out of reach."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from cursorkit.chats.compare import ChatVersion
 from cursorkit.errors import UnreadableError
 from cursorkit.format import stores
 from cursorkit.format.model import Conversation, Format, Reader, Source, State
@@ -23,6 +23,12 @@ class SurveyedCopy:
     @property
     def is_partial(self) -> bool:
         return self.content.read_prompts is not None
+
+    @property
+    def shows_life(self) -> bool:
+        """Whether the chat lives on in this copy. A transcript outlives a deletion in any case."""
+        is_own_store = not (self.is_partial or self.content.source.table)
+        return is_own_store and bool(self.survey.messages or self.problem)
 
     @property
     def fullness(self) -> tuple[bool, int, bool, int]:
@@ -51,6 +57,8 @@ def survey_copies(chat: Conversation, found: Discovery) -> list[SurveyedCopy]:
             known_prompts = max(known_prompts, len(copy.survey.prompts))
     for copy in sorted(copies, key=lambda each: each.fullness, reverse=True):
         copy.survey.describe(chat)
+    if chat.state is State.DELETED and any(copy.shows_life for copy in copies):
+        _revive(chat)
     chat.is_tombstone &= (
         chat.record is None and not chat.messages and all(each.is_partial for each in copies)
     )
@@ -65,6 +73,12 @@ def survey_copies(chat: Conversation, found: Discovery) -> list[SurveyedCopy]:
         own = Content(chat.format, source, partial(stores.EDITOR.messages, chat))
         copies.insert(0, replace(_surveyed(found, own, own.read), is_own=True))
     return sorted(copies, key=lambda each: each.fullness, reverse=True)
+
+
+def _revive(chat: Conversation) -> None:
+    """Makes a chat that only the editor has deleted a chat of its other store."""
+    chat.state, chat.record, chat.row_store = State.EMPTY, None, None
+    chat.messages = chat.listed_messages = 0
 
 
 def _surveyed(found: Discovery, content: Content, read: Reader) -> SurveyedCopy:
@@ -108,16 +122,18 @@ def set_versions(chat: Conversation, copies: list[SurveyedCopy], found: Discover
     versions = [chat if copy.is_own else _version(chat, copy, found) for copy in copies]
     for copy, version in zip(copies, versions, strict=True):
         version.versions = versions
-        if copy.is_partial == copies[0].is_partial:
-            version.diverges = not _is_within(copy.survey.said, copies[0].survey.said)
-        else:
-            version.diverges = not _is_within(copy.survey.prompts, copies[0].survey.prompts)
+        version.diverges = _has_more(copy, copies[0])
     chat.versions = versions
 
 
-def _is_within(part: Sequence[int], whole: Sequence[int]) -> bool:
-    remaining = iter(whole)
-    return all(each in remaining for each in part)
+def _has_more(copy: SurveyedCopy, fullest: SurveyedCopy) -> bool:
+    """A transcript lacks much of what was answered, so against a store only its prompts count."""
+    surveys = (copy.survey, fullest.survey)
+    if copy.is_partial == fullest.is_partial:
+        ours, theirs = (ChatVersion.of_fingerprints(survey.said) for survey in surveys)
+    else:
+        ours, theirs = (ChatVersion.of_fingerprints(survey.prompts) for survey in surveys)
+    return not theirs.contains(ours)
 
 
 def _version(chat: Conversation, copy: SurveyedCopy, found: Discovery) -> Conversation:

@@ -6,16 +6,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from cursorkit.format import indexes, keys, records, stores
+from cursorkit.format import indexes, keys, pins, plans, records, stores
+from cursorkit.format.drafts import DRAFT_MEMBERS, drafts_of
 from cursorkit.format.headers import is_blanked
 from cursorkit.format.indexes.base import Index
 from cursorkit.format.model import Format
-from cursorkit.format.tables import KEY_VALUE_TABLES
+from cursorkit.format.tables import DISK_KV, KEY_VALUE_TABLES
 from cursorkit.sources.layout import DATABASE_NAME, Layout
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.rows import Rows
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import BadJsonError, Json, as_dict
+
+_RECORD_MEMBERS = (*records.SUMMARY_MEMBERS, DRAFT_MEMBERS[0])
 
 
 class DataView(Protocol):
@@ -50,6 +53,10 @@ class Listing:
     """A hash of each message that sits in an entry. Two copies of those can both go on."""
     files: Counter[Format] = field(default_factory=Counter)
     """How much each store that keeps files has of it."""
+    pins: set[str] = field(default_factory=set)
+    """The ids of the workspaces that pin it, with "" for the global database."""
+    plans: set[str] = field(default_factory=set)
+    drafts: set[str] = field(default_factory=set)
 
     @property
     def is_present(self) -> bool:
@@ -68,8 +75,21 @@ def indexes_in(layout: Layout, database: Path) -> list[Index]:
 
 def counts_for_listing(table: str, key: str) -> bool:
     """Whether `read_listings` opens this row. Of message rows it only counts the keys."""
-    is_list = keys.family_of(key) in (keys.RECORD, keys.MESSAGE_PAGE)
-    return is_list or indexes.holding(table, key) is not None
+    is_read = keys.family_of(key) in (keys.RECORD, keys.MESSAGE_PAGE, keys.DRAFT)
+    return is_read or lists_chats(table, key)
+
+
+def lists_chats(table: str, key: str) -> bool:
+    """Whether a row is an index entry, or a list that many chats are in: of pins, or of plans."""
+    return indexes.holding(table, key) is not None or key in (pins.PINS, plans.REGISTRY)
+
+
+def pinned_or_planned(rows: Rows) -> set[tuple[str, str]]:
+    """Returns each chat's id with each plan that names it, and with "" if it is pinned."""
+    found = {(chat_id, "") for chat_id in pins.pinned_chats(rows)}
+    for plan in plans.registered_plans(rows):
+        found.update((chat_id, plan.id) for chat_id in plan.chat_ids)
+    return found
 
 
 def chats_in(layout: Layout, rows: Rows) -> set[str]:
@@ -94,6 +114,11 @@ def read_listings(
             _read_indexes(layout, rows, wanted, listings)
             for chat_id in wanted:
                 _read_messages(rows, chat_id, listings[chat_id])
+            for chat_id, plan_id in pinned_or_planned(rows):
+                if chat_id in chat_ids and plan_id:
+                    listings[chat_id].plans.add(plan_id)
+                elif chat_id in chat_ids:
+                    listings[chat_id].pins.add(workspace_id_of(layout, path) or "")
     for store in stores.file_stores():
         for copy in store.copies(layout, view.list_directory, chat_ids):
             listing, amount = (
@@ -139,9 +164,10 @@ def _read_messages(rows: Rows, chat_id: str, listing: Listing) -> None:
         listing.messages = max(listing.messages, stored)
         row = rows.get(table, keys.RECORD.key(chat_id))
         try:
-            record = as_dict(row and jsontext.parse_members(row.data(), records.SUMMARY_MEMBERS))
+            record = as_dict(row and jsontext.parse_members(row.data(), _RECORD_MEMBERS))
         except BadJsonError:
-            continue
+            record = {}
+        listing.drafts |= drafts_of(rows if table == DISK_KV else None, chat_id, record)
         _count(listing, len(records.held_messages(record)))
         named = records.message_list(rows, table, chat_id, record)
         count = sum(isinstance(header, dict) for header in named)

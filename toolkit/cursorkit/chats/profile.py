@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from cursorkit.chats.build import build_catalog
 from cursorkit.chats.catalog import Catalog
@@ -21,6 +21,9 @@ from cursorkit.sources.trees import find_data, of_user, the_only
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.reader import Reader
 from cursorkit.system.scratch import Scratch
+
+if TYPE_CHECKING:
+    from cursorkit.chats.parts import PartFinder
 
 
 class Profile:
@@ -60,6 +63,12 @@ class Profile:
     @cached_property
     def chats(self) -> ChatStore:
         return ChatStore(self.catalog, self.reader.open, self.warnings)
+
+    @cached_property
+    def parts(self) -> "PartFinder":
+        from cursorkit.chats.parts import PartFinder  # most commands that only read do without
+
+        return PartFinder(self.layout, self.chats)
 
     def narrow_to(self, text: str) -> None:
         """For a run that needs one chat: if `text` begins its id, no other's record is read."""
@@ -113,12 +122,17 @@ class Profile:
             other.warnings.rewrite(other.layout.as_given)
             self.warnings.update(other.warnings)
 
+    def of_file(self, database: Path) -> "Profile":
+        """Opens one other database, such as a backup, through this profile's private copies."""
+        other = Profile(locate(database), progress=self.progress)
+        other.reader = self.reader
+        return other
+
     @contextmanager
-    def catalog_of(self, database: Path) -> Iterator[Catalog]:
-        """Of one other file, such as a backup. Its copy is removed again."""
+    def looking_at(self, database: Path) -> Iterator["Profile"]:
+        """Like `of_file`, but the database's copy is removed again afterwards."""
         try:
-            catalog = build_catalog(locate(database), self.reader.open, Warnings(), self.progress)
-            yield catalog
+            yield self.of_file(database)
         finally:
             self.reader.discard(database)
 
@@ -145,7 +159,7 @@ class Profile:
     def forget(self) -> None:
         """Drop the copies and the catalog, so that the next read sees the data as it is then."""
         self.reader.release()
-        for name in ("catalog", "chats"):
+        for name in ("catalog", "chats", "parts"):
             self.__dict__.pop(name, None)
 
     def close(self) -> None:

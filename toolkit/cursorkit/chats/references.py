@@ -1,5 +1,6 @@
 """Who owns each row of the global database, and which blobs each owner keeps alive."""
 
+import sys
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
@@ -7,7 +8,7 @@ from functools import partial
 
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import UnreadableError
-from cursorkit.format import citations, keys
+from cursorkit.format import citations
 from cursorkit.format.credentials import printable_key
 from cursorkit.format.model import Source
 from cursorkit.format.stores.base import Role
@@ -51,9 +52,6 @@ class References:
         self._roots[None].update(
             n for n, each in enumerate(self.digests) if not citations.can_be_traced(each)
         )
-        self._unknown = [f for f in keys.chat_families(database, DISK_KV) if f not in keys.FAMILIES]
-        pending = profile.chats.pending_edits.items()
-        self._edits = {source.key: chat_id for chat_id, found in pending for _, source in found}
         for table in database.pairs:
             self._add_table(database, table)
         self._add_other_databases()
@@ -77,11 +75,8 @@ class References:
     def _owner_of(self, key: str) -> Keeper:
         if digest := citations.digest_in(key):
             return self._numbers.get(digest)
-        if (chat_id := keys.chat_of(key) or self._edits.get(key)) is not None:
-            chat = self._profile.catalog.conversations.get(chat_id)
-            return chat.id if chat else chat_id  # one string for all of its rows
-        named = (key[len(f.prefix) :].partition(":")[0] for f in self._unknown if f.has(key))
-        return next(filter(self._profile.catalog.conversations.__contains__, named), None)
+        chat_id = self._profile.parts.owner_of(key)
+        return chat_id and sys.intern(chat_id)  # one string for all of its rows
 
     def _add_table(self, database: Database, table: str) -> None:
         is_global = database.path == self.database.path
@@ -117,8 +112,12 @@ class References:
         return {each for each in self.bytes if isinstance(each, str)}
 
     def reached_by(self, owners: Iterable[Keeper]) -> set[int]:
-        reached = set[int]().union(*(self._roots.get(each, ()) for each in owners))
-        pending = list(reached)
+        return self.with_those_cited(
+            set[int]().union(*(self._roots.get(each, ()) for each in owners))
+        )
+
+    def with_those_cited(self, blobs: set[int]) -> set[int]:
+        reached, pending = set(blobs), list(blobs)
         while pending:
             new = set(self._edges.get(pending.pop(), ())) - reached
             reached |= new

@@ -64,7 +64,7 @@ def measure_space(profile: Profile, references: References, mask: _TitleMask) ->
     heads = {
         c.id: head
         for head in chats.values()
-        if head.parent_id not in chats
+        if head.id not in catalog.subagent_ids and head.state is not State.DELETED
         for c in catalog.family_of(head.id)
     }
 

@@ -1,24 +1,20 @@
-"""The one way to read a chat: its messages, its record and header, and all its other parts."""
+"""The one way to read a chat's messages, its record and its header."""
 
-from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import product
 from pathlib import Path
-from typing import NamedTuple
 
 from cursorkit.chats.catalog import Catalog
+from cursorkit.chats.compare import ChatVersion
 from cursorkit.errors import UnreadableError
 from cursorkit.format import indexes, keys, records, stores
 from cursorkit.format.blobs import BlobClosure
-from cursorkit.format.headers import made_header, pending_edit_owner
+from cursorkit.format.headers import made_header
 from cursorkit.format.indexes.base import Entry, Index
 from cursorkit.format.keys import Family
 from cursorkit.format.messages import parse_message, with_named_results
 from cursorkit.format.model import (
     Conversation,
-    Copy,
     Format,
     Message,
     NotUnderstood,
@@ -29,62 +25,8 @@ from cursorkit.format.model import (
 )
 from cursorkit.format.stores.base import DatabaseFile, Role
 from cursorkit.format.stores.editor import PASSED_OVER, MessageRows
-from cursorkit.format.tables import DISK_KV
 from cursorkit.reporting import Warnings
-from cursorkit.sqlite.rows import Row
-from cursorkit.text.jsontext import BadJsonError, Json, as_dict, try_parse
-
-
-class RowPart(NamedTuple):
-    source: Source
-    family: Family
-    row: Row
-
-
-@dataclass(frozen=True)
-class Parts:
-    """Everything that a chat consists of. Each kind is read only when it is asked for."""
-
-    _store: "ChatStore"
-    chat: Conversation
-
-    def rows(self, only: Sequence[Family] | None = None) -> Iterator[RowPart]:
-        """By default in every family that carries the chat's id, unknown ones included."""
-        return (RowPart(*each) for each in stores.EDITOR.parts(self.chat, self._store.open, only))
-
-    def every_row(self) -> Iterator[RowPart]:
-        """Also those of stale copies in other tables, and its edits that await review."""
-        chat, store = self.chat, self._store
-        own = (s for s in chat.sources if keys.chat_of(s.key or "") == chat.id)
-        tables = [(file.path, DISK_KV) for file in store.global_files]
-        tables += [(each.file, each.table) for each in own if each.table]
-        yield from (RowPart(*each) for each in stores.EDITOR.parts(chat, store.open, also=tables))
-        for family, source in store.pending_edits.get(chat.id, ()):
-            if row := store.open(source.file).get(DISK_KV, source.key or ""):
-                yield RowPart(source, family, row)
-
-    def entries(self) -> Iterator[tuple[Index, Entry]]:
-        """Its entry in each index that has one, the one that decides its workspace first."""
-        for link in self.chat.links:
-            index = indexes.holding(link.source.table, link.source.key)
-            if link.is_entry and index and (entry := self._store.entry(index, link, self.chat.id)):
-                yield index, entry
-
-    def blobs(
-        self, only: Sequence[Family] | None = None, *, deep: bool = True, contents: bool = True
-    ) -> set[str]:
-        """Adds the blobs that its rows reach to `ChatStore.reached`. Returns the absent ones."""
-        absent: set[str] = set()
-        for source, _, row in self.rows(only):
-            absent |= self._store.reached(source.file).add([row], deep=deep, contents=contents)
-        return absent
-
-    def files(self) -> list[Copy]:
-        """Its copies in the stores that keep files."""
-        return self.chat.copies
-
-    def subagents(self) -> list[Conversation]:
-        return [*self._store.catalog.with_subagents([self.chat.id]).values()][1:]
+from cursorkit.text.jsontext import BadJsonError, Json, as_dict
 
 
 class ChatStore:
@@ -97,23 +39,10 @@ class ChatStore:
         self._records: dict[str, Json] = {}
         self._lists: dict[Source, dict[str, Entry]] = {}
 
-    def parts(self, chat: Conversation) -> Parts:
-        return Parts(self, chat)
-
     @cached_property
     def global_files(self) -> list[DatabaseFile]:
         """The global database, if there is one that can be read."""
         return [f for f in self.catalog.databases if f.role is Role.GLOBAL and not f.error]
-
-    @cached_property
-    def pending_edits(self) -> dict[str, list[tuple[Family, Source]]]:
-        """By chat. Their keys name a workspace, and only their values the chat."""
-        found = defaultdict(list)
-        for file, family in product(self.global_files, (keys.INLINE_DIFF, keys.INLINE_DIFF_UNDO)):
-            for row in self.open(file.path).rows(DISK_KV, family.prefix):
-                if owner := pending_edit_owner(try_parse(row.value)):
-                    found[owner].append((family, Source(file.path, DISK_KV, row.key)))
-        return found
 
     def reached(self, file: Path) -> BlobClosure:
         """The blobs of one database that have been followed so far. Each is visited once."""
@@ -121,7 +50,28 @@ class ChatStore:
         closure.database = self.open(file)  # the reader may have reopened it
         return closure
 
-    def entry(self, index: Index, link: WorkspaceLink, chat_id: str) -> Entry | None:
+    def absent_blobs(
+        self,
+        chat: Conversation,
+        only: Sequence[Family] | None = None,
+        *,
+        deep: bool = True,
+        contents: bool = True,
+    ) -> set[str]:
+        """Returns the keys of the blobs that a chat's state needs and that are not stored."""
+        absent: set[str] = set()
+        for source, _, row in stores.EDITOR.parts(chat, self.open, only):
+            absent |= self.reached(source.file).add([row], deep=deep, contents=contents)
+        return absent
+
+    def entries(self, chat: Conversation) -> Iterator[tuple[Index, Entry]]:
+        """Yields its entry in each index that has one, first the one that decides its workspace."""
+        for link in chat.links:
+            index = indexes.holding(link.source.table, link.source.key)
+            if link.is_entry and index and (entry := self._entry(index, link, chat.id)):
+                yield index, entry
+
+    def _entry(self, index: Index, link: WorkspaceLink, chat_id: str) -> Entry | None:
         rows = self.open(link.source.file)
         if index.chat_of(link.source.key or ""):
             return next(index.entries(rows, link.workspace_id, [chat_id]), None)
@@ -132,7 +82,7 @@ class ChatStore:
         return self._lists[link.source].get(chat_id)
 
     def stored_header(self, chat: Conversation) -> dict[str, Json]:
-        return next((entry.header for _, entry in self.parts(chat).entries() if entry.header), {})
+        return next((entry.header for _, entry in self.entries(chat) if entry.header), {})
 
     def header(self, chat: Conversation) -> dict[str, Json]:
         """One that an index can take, made from the record if the chat has none."""
@@ -196,6 +146,12 @@ class ChatStore:
             yield StoredMessage(
                 None, BadJsonError(f"the rest can't be read: {str(error).rstrip('.')}"), source
             )
+
+    def version(self, chat: Conversation) -> ChatVersion:
+        """Reads what `compare` needs of a chat."""
+        if chat.reader:
+            return ChatVersion.of_file(self.stored_messages(chat))
+        return ChatVersion.of_rows(self.stored_messages(chat), self.record(chat))
 
     def messages(
         self, chat: Conversation, only_rows: Container[str] | None = None

@@ -63,5 +63,6 @@ def command(
         unreferenced=unreferenced,
         archive=archive,
         destroy=no_archive,
+        confirmed=options.confirmed.removals if options.confirmed else None,
     )
     run_write_command(run, options, plan, pruning_of)

@@ -13,12 +13,14 @@ import click
 from cursorkit.change.apply import apply_plan
 from cursorkit.change.builder import require_writable
 from cursorkit.change.guards import require_cursor_closed
+from cursorkit.change.perishable import keep_endangered_chats
 from cursorkit.change.plan import Plan
 from cursorkit.change.preview import Preview, preview_plan, preview_without_rows, row_previews
 from cursorkit.change.steps import Shrink
 from cursorkit.change.waiting import (
     HOURS,
     WaitingChange,
+    plan_again,
     same_waiting_change,
     update_waiting,
     waiting_file,
@@ -27,12 +29,14 @@ from cursorkit.chats.profile import Profile
 from cursorkit.cli import exits
 from cursorkit.cli.console import is_terminal
 from cursorkit.cli.run import Run
-from cursorkit.errors import CursorkitError, StalePlanError
+from cursorkit.errors import CursorkitError
 from cursorkit.output.preview import render_details, render_preview
 from cursorkit.output.text import one_line
 from cursorkit.sources.launcher import find_launcher
 from cursorkit.sources.running import running_cursor
 from cursorkit.text.wording import count, size
+
+_MOST_NEW_NOTES = 3
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,9 @@ def run_write_command(
         layout = profile.layout
         require_writable(layout)
         must_wait = not options.dry_run and running_cursor(layout) is not None
+        if must_wait:
+            for news in keep_endangered_chats(profile):
+                run.tell(news, prefix="")
         is_blocked = must_wait and not (options.on_quit or options.may_ask)
         try:
             if is_blocked and run.json and run.name != "undo":
@@ -139,6 +146,9 @@ def run_write_command(
     if refusal:
         run.echo(refusal, err=True)
         sys.exit(exits.FAILURE)
+    if plan.intent.uncleaned and preview.applied:
+        run.print_warnings()
+        sys.exit(exits.PARTIAL)
     run.exit()
 
 
@@ -215,20 +225,24 @@ def _places_to_open(plan: Plan) -> list[str]:
 
 def _apply_confirmed(run: Run, change: WaitingChange, make_plan: Callable[[Profile], Plan]) -> None:
     with run.open() as profile:
-        plan = make_plan(profile)
-        if not (plan.is_empty or change.covers(plan)):
-            raise StalePlanError(
-                "It would no longer do just what you confirmed, so nothing was changed. Run the "
-                "command again for a new preview."
-            )
+        plan = plan_again(change, functools.partial(make_plan, profile))
         os.chdir(waiting_file(profile.layout).parent)
         apply_plan(plan)
-    change.result = "There was nothing left to do." if plan.is_empty else _verified(run, plan)
+    outcome = "There was nothing left to do." if plan.is_empty else _verified(run, plan)
+    if not plan.is_empty and plan.removals != set(change.removals):
+        outcome = (
+            f"Some of that was no longer to go, which left: {plan.intent.summary[0]} {outcome}"
+        )
+    new_notes = [note for note in plan.intent.notes if note not in change.intent.notes]
+    change.result = " ".join([outcome, *plan.intent.uncleaned, *new_notes[:_MOST_NEW_NOTES]])
 
 
 def _verified(run: Run, plan: Plan) -> str:
     if plan.abandons or plan.cancels:
         return "Done. No data of Cursor's was changed."
+    if plan.intent.uncleaned:
+        places = count(len(plan.intent.uncleaned), "place")
+        return f"Done only in part: {places} could not be cleaned, and may still hold the chats."
     text = "Done. Every changed row and file was read back and is as planned."
     if listed := sum(chat.listed or bool(chat.cli_folder) for chat in plan.intent.chats):
         text = f"Done, and checked: {count(listed, 'chat')} listed as planned."

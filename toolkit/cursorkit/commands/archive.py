@@ -2,8 +2,8 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from cursorkit.errors import (
     VerificationError,
     explain_os_error,
 )
-from cursorkit.format.deleting import has_draft
+from cursorkit.format.cited_files import holds_documents
 from cursorkit.format.model import Conversation, State
 from cursorkit.reporting import Topic
 from cursorkit.secrets.owners import attribute_blobs
@@ -29,6 +29,7 @@ from cursorkit.sources import archive, packed
 from cursorkit.sources.locate import locate
 from cursorkit.sources.outputs import require_output_directory
 from cursorkit.system import disk
+from cursorkit.system.locks import temporary_lock
 from cursorkit.system.native import absolute_path
 from cursorkit.text.wording import some
 
@@ -62,6 +63,8 @@ class Archived:
     """Chats of which something was left out, because it could not be masked."""
     secrets: list[HeldSecret] | None
     """None where they were not looked for: in a directory that is not redacted."""
+    other_parts: int = 0
+    """The blobs, images, plans and canvases that it took apart from any chat."""
 
 
 def archive_chats(
@@ -85,8 +88,8 @@ def archive_chats(
         raise UsageError(
             f"An archive is a directory or a zip file, and {path.name} is named as neither."
         )
-    selected = (chat.id for chat in (*chosen.select(catalog), *_drafts(profile, chosen)))
-    chats = list({c.id: c for each in selected for c in catalog.family_of(each)}.values())
+    selected = (*chosen.select(catalog), *_without_messages(profile, chosen))
+    chats = list(catalog.with_families(chat.id for chat in selected).values())
     if chosen.chats:
         profile.warnings.drop_other_chats({chat.id for chat in chats})
     is_zip = path.suffix.lower() == ".zip" and not path.is_dir()
@@ -95,22 +98,27 @@ def archive_chats(
             "No chat is chosen, so there is nothing to archive. `cursorkit chats` lists them."
         )
     try:
-        root = _staged(profile, path) if is_zip else path
-        done = _add(profile, root, path, chats, redact, deep)
-        secrets = _held_secrets(profile, root, path) if is_zip or redact else None
-        if redact and secrets:
-            named = some(chat for each in secrets for chat in each.conversations or ["none"])
-            fate = "was not written" if is_zip else "must be kept private"
-            raise VerificationError(
-                f"A secret is left after masking (chat {named}), so {path} {fate}."
-            )
-        if is_zip and (done.added or done.updated):
-            with open_archive(root) as held:
-                others = sorted(held.chat_ids().difference(chat.id for chat in chats))
-            if others:
-                on_others(others)
-            on_secrets(secrets or [])
-            _pack(root, path, profile)
+        with ExitStack() as stack:
+            root = path
+            if is_zip:
+                require_output_directory(profile.layout, path.parent)
+                stack.enter_context(_locked(path))
+                root = _staged(profile, path)
+            done = _add(profile, root, path, chats, chosen, redact=redact, deep=deep)
+            secrets = _held_secrets(profile, root, path) if is_zip or redact else None
+            if redact and secrets:
+                named = some(chat for each in secrets for chat in each.conversations or ["none"])
+                fate = "was not written" if is_zip else "must be kept private"
+                raise VerificationError(
+                    f"A secret is left after masking (chat {named}), so {path} {fate}."
+                )
+            if is_zip and (done.added or done.updated or done.other_parts):
+                with open_archive(root) as held:
+                    others = sorted(held.chat_ids().difference(chat.id for chat in chats))
+                if others:
+                    on_others(others)
+                on_secrets(secrets or [])
+                _pack(root, path, profile)
     except OSError as error:
         raise CursorkitError(f"Can't archive to {path}. {explain_os_error(error)}") from error
     files = [path] if is_zip else [root / name for name in (archive.DATABASE, *content_files(root))]
@@ -125,36 +133,66 @@ def archive_chats(
         redact,
         done.incomplete,
         secrets,
+        done.other_parts,
     )
 
 
-def _drafts(profile: Profile, chosen: ChatFilter) -> list[Conversation]:
-    """Chats that have nothing but a prompt which was not sent yet."""
+def _without_messages(profile: Profile, chosen: ChatFilter) -> list[Conversation]:
+    """Returns the chats that have only an unsent prompt, or rows of a kind that is new to us."""
     if chosen.chats or chosen.states:
         return []
     empty = replace(chosen, states=[State.EMPTY]).select(profile.catalog)
-    database = profile.global_database
-    return [each for each in empty if has_draft(database, each.id, profile.chats.record(each))]
+    return [chat for chat in empty if profile.parts.of(chat).has_other_content]
 
 
 def _add(
-    profile: Profile, root: Path, path: Path, chats: list[Conversation], redact: bool, deep: bool
+    profile: Profile,
+    root: Path,
+    path: Path,
+    chats: list[Conversation],
+    chosen: ChatFilter,
+    *,
+    redact: bool,
+    deep: bool,
 ) -> Additions:
+    """`root` is the directory to write to, which stands in for `path` if that is a zip file."""
     try:
         description = describe_archive(profile, root, is_redacted=redact)
     except CursorkitError as error:
         error.args = (str(error).replace(str(root), str(path)),)
         raise
+    # What is handed over must hold nothing that a reader of it is not shown.
+    is_backup = root == path and not redact
     with ExitStack() as stack:
         mask = stack.enter_context(survey_secrets(profile)).mask if redact else None
-        # What is handed over must hold nothing that a reader of it is not shown.
-        writing = write_archive(root, description, keeps_earlier=root == path and not redact)
-        return Archiver(profile, stack.enter_context(writing), Masking(mask), deep=deep).add(chats)
+        writer = stack.enter_context(write_archive(root, description, keeps_earlier=is_backup))
+        archiver = Archiver(profile, writer, Masking(mask))
+        if chosen.is_set:
+            return archiver.add_chats(chats)
+        if is_backup:
+            return archiver.add_everything(chats, deep=deep)
+        archiver.add_folders(filter(holds_documents, profile.parts.cited_files.folders()))
+        return archiver.add_chats(chats)
+
+
+@contextmanager
+def _locked(file: Path) -> Iterator[None]:
+    """Keeps out a second run, which would replace the zip file with one that lacks these chats."""
+    made = disk.make_private_directories(file.parent)
+    try:
+        with temporary_lock(file.with_name(f".{file.name[:80]}.lock")) as is_held:
+            if not is_held:
+                raise CursorkitError(
+                    f"Another cursorkit is writing to {file}. Wait for it to finish."
+                )
+            yield
+    finally:
+        for directory in made:
+            disk.remove_empty_directory(directory)
 
 
 def _staged(profile: Profile, file: Path) -> Path:
     """A private directory with what the zip file holds so far."""
-    require_output_directory(profile.layout, file.parent)
     root = profile.reader.scratch.new_path("archive")
     if os.path.lexists(file):
         with suppress(DataNotFoundError):
@@ -187,7 +225,6 @@ def _pack(root: Path, file: Path, profile: Profile) -> None:
     import zipfile
 
     names = [archive.MARKER, archive.DATABASE, *content_files(root)]
-    disk.make_private_directories(file.parent)
     with disk.atomic_write(file, private=True) as written:
         with zipfile.ZipFile(
             written.temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=3, strict_timestamps=False

@@ -10,7 +10,6 @@ from cursorkit.change.builder import PlanBuilder, require_writable
 from cursorkit.change.plan import Intent, Plan
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.profile import Profile
-from cursorkit.chats.versions import holds, said_in
 from cursorkit.edits.adding.chats import ChatAdder, Incoming
 from cursorkit.edits.adding.places import ImportPlaces
 from cursorkit.edits.arguments import absolute_argument
@@ -47,8 +46,10 @@ def plan_copy(
         return resumption
     builder = PlanBuilder(profile, Intent("copy", arguments, brings_chats=True))
     copier = _Copier(builder, os.fspath(to), os.fspath(workspace) if workspace else None)
-    copier.plan(chats)
-    return builder.finish()
+    originals = copier.plan(chats)
+    plan = builder.finish()
+    plan.offered = set(profile.catalog.with_families(chat.id for chat in originals))
+    return plan
 
 
 def _obstacle(chat: Conversation) -> str | None:
@@ -107,11 +108,7 @@ class _Copier:
                 and chat.location
                 and new.contains(chat.location, catalog.platform)
             )
-            if (
-                chat.parent_id in catalog.conversations
-                or is_there
-                or chat.workspace_id == self._target.id
-            ):
+            if chat.id in catalog.subagent_ids or is_there or chat.workspace_id == self._target.id:
                 continue
             if obstacle := _obstacle(chat):
                 self._builder.note(f"Chat {chat.id} is not copied: {obstacle}.")
@@ -139,7 +136,7 @@ class _Copier:
         )
         if original is None or self._place_of(original) != place:
             return False
-        return holds(said_in(store, original), said_in(store, chat))
+        return store.version(original).contains(store.version(chat))
 
     def _renumbering(self, chat: Conversation, target: Workspace) -> Renumbering:
         known, family = self._catalog.conversations, self._catalog.family_of(chat.id)
@@ -153,7 +150,8 @@ class _Copier:
         self._titles.add(title)
         return Renumbering(ids, {chat.id: title})
 
-    def plan(self, names: Sequence[str]) -> None:
+    def plan(self, names: Sequence[str]) -> list[Conversation]:
+        """Returns the chats that were to be copied, those with a copy already included."""
         builder, catalog = self._builder, self._catalog
         chosen, place = (
             self._chosen(names),
@@ -196,6 +194,7 @@ class _Copier:
             )
         else:
             summary.append(f"Nothing to do: no chat is there to copy to {place}.")
+        return chosen
 
     def _note_outside(self, edited_files: dict[str, list[str]]) -> None:
         new, platform = self._target.location, self._catalog.platform

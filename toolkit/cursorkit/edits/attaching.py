@@ -12,8 +12,9 @@ from cursorkit.chats.store import ChatStore
 from cursorkit.edits.entries import Indexer
 from cursorkit.edits.moving.dot_directory import move_copies
 from cursorkit.edits.moving.editor_state import follow_projects
+from cursorkit.edits.workspaces import workspace_rows
 from cursorkit.errors import CursorkitError
-from cursorkit.format import indexes, keys
+from cursorkit.format import indexes, keys, pins
 from cursorkit.format.headers import bound, bound_to
 from cursorkit.format.indexes.base import Index
 from cursorkit.format.model import Attribution, Conversation, Format, State, Workspace
@@ -66,6 +67,7 @@ def _move(
         if is_listed:
             _list(builder.profile.chats, indexer, chat, target)
         _bind_record(builder, editor, chat, target)
+        _move_pin(builder, chat, target)
         for link in chat.links:
             index = indexes.holding(link.source.table, link.source.key)
             is_shown = link.is_entry or link.attribution is Attribution.OPEN_TAB
@@ -89,12 +91,27 @@ def _move(
 
 def _list(chats: ChatStore, indexer: Indexer, chat: Conversation, target: Workspace) -> None:
     """In each kind of workspace list that has it now, and in the index that Cursor reads."""
-    entries = list(chats.parts(chat).entries())
+    entries = list(chats.entries(chat))
     for index, entry in entries:
         if not index.is_global:
             indexer.add(chat.id, entry.header, target, index)
     if not any(index is indexer.index or each.source == chat.record for index, each in entries):
         indexer.add(chat.id, chats.header(chat), target)
+
+
+def _move_pin(builder: PlanBuilder, chat: Conversation, target: Workspace) -> None:
+    """A window shows only the pins of its own workspace. The Agents window has its own."""
+    staying = (None, pins.AGENTS_WINDOW, target.id)
+    leaving = [
+        pin for pin in builder.profile.parts.of(chat).pins() if pin.workspace_id not in staying
+    ]
+    is_in_agents_window = chat.workspace_id == pins.AGENTS_WINDOW and any(
+        pin.workspace_id == pins.AGENTS_WINDOW for pin in builder.profile.parts.of(chat).pins()
+    )
+    if (leaving or is_in_agents_window) and (editor := workspace_rows(builder, target)):
+        pins.pin(editor, chat.id)
+        for pin in leaving:
+            pins.unpin(builder.rows(pin.database), [chat.id])
 
 
 def _bind_record(

@@ -123,7 +123,7 @@ class Destinations:
             )
         return CursorkitError(
             f"This data is from another machine, and Cursor has not opened {name} there, so its "
-            "workspace id can't be known. Open that folder once in Cursor, quit Cursor, and run "
+            "workspace id can't be known. Open that folder once in Cursor, and run "
             "the command again."
         )
 

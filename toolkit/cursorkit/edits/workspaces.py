@@ -9,19 +9,19 @@ from cursorkit.change.merging import merge_files, merge_rows
 from cursorkit.edits.moving.original_files import original_file_renames, rename_original_files
 from cursorkit.errors import CursorkitError
 from cursorkit.format import indexes, keys
+from cursorkit.format.cited_files import IMAGES
 from cursorkit.format.indexes.base import RowWriter
 from cursorkit.format.links import Relinker, Scope, scope_of
 from cursorkit.format.model import Workspace
 from cursorkit.format.tables import KEY_VALUE_TABLES
-from cursorkit.format.workspaces import IMAGES, description
-from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME
+from cursorkit.format.workspaces import description
+from cursorkit.sources.layout import BACKUP_NAME, DATABASE_NAME, WORKSPACE_FILE_NAME
 from cursorkit.sqlite.rows import Row
 from cursorkit.system.files import SIDECARS, list_directory
 from cursorkit.text.jsontext import BadJsonError
 
 # `obsolete` would mark the live workspace as discarded.
 _NOT_CARRIED = {WORKSPACE_FILE_NAME, "obsolete", *(DATABASE_NAME + end for end in ("", *SIDECARS))}
-_BACKUP = f"{DATABASE_NAME}.backup"  # Cursor may restore it, and with it the old index
 
 
 def storage_directory(builder: PlanBuilder, workspace: Workspace) -> Path:
@@ -37,6 +37,15 @@ def ensure_workspace(builder: PlanBuilder, workspace: Workspace) -> Path:
             directory / WORKSPACE_FILE_NAME, description(workspace, workspace.location)
         )
     return directory
+
+
+def workspace_rows(builder: PlanBuilder, workspace: Workspace) -> RowEditor | None:
+    """Returns the editor of a workspace's database. None, with a note, if that can't be read."""
+    database = storage_directory(builder, workspace) / DATABASE_NAME
+    if cause := builder.profile.warnings.unreadable.get(database):
+        builder.note(f"Its pins are left as they are: {cause}")
+        return None
+    return builder.rows(ensure_workspace(builder, workspace) / DATABASE_NAME)
 
 
 def require_readable(builder: PlanBuilder, *databases: Path | None) -> None:
@@ -93,7 +102,8 @@ def carry_files(builder: PlanBuilder, source: Workspace, target: Workspace) -> d
         return links
     directory, root = storage_directory(builder, target), source.directory.parent.parent
     for entry in list_directory(source.directory):
-        if entry.name not in _NOT_CARRIED and not entry.name.startswith(_BACKUP):
+        # Cursor may restore a backup, and with it the old index.
+        if entry.name not in _NOT_CARRIED and not entry.name.startswith(BACKUP_NAME):
             is_precious = entry.name == IMAGES or entry.name.startswith(
                 f"{DATABASE_NAME}.corrupted"
             )

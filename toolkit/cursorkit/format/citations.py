@@ -9,7 +9,8 @@ import binascii
 import hashlib
 import re
 import string
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 
 from cursorkit.format import keys
@@ -18,7 +19,7 @@ from cursorkit.format.tables import DISK_KV
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.rows import Row
 from cursorkit.text import bytesearch
-from cursorkit.text.jsontext import BadJsonError, check_structure
+from cursorkit.text.jsontext import BadJsonError, as_text, check_structure, try_parse
 from cursorkit.text.protobuf import DIGEST_BYTES, NotProtobufError, delimited_fields
 
 _ALPHABET = (string.ascii_letters + string.digits + "+/-_").encode()
@@ -30,6 +31,7 @@ _RUN = re.compile(rb"a*")
 _HEX_RUN = re.compile(rb"[0-9a-fA-F]{64,}")
 _HEX = re.compile(rb"(?:[0-9a-fA-F]{2})+")
 _ENCODED_MEMBER = re.compile(rb'"(conversationState|toolCallBinary)"\s*:\s*"([^"]{2,})"')
+_ORIGINAL_FILE_KEY = re.compile(rb'"contentKey"\s*:\s*("ofsContent:[^"]+")')
 _HOST_LISTS = "agentHost:"
 _DEEPEST = 3
 _EMPTY = hashlib.sha256().digest()
@@ -65,6 +67,28 @@ def cited_by(row: Row) -> set[bytes]:
     is_escaped = data[:1] in b'{["' and bytesearch.contains(data, b"\\/")
     _gather(data.replace(b"\\/", b"/") if is_escaped else data, found, 0)
     return found
+
+
+def original_file_keys(row: Row) -> set[str]:
+    """Returns the keys of the files' original texts that a row cites, if it is a chat's record."""
+    if not (row.value and keys.RECORD.has(row.key)):
+        return set()
+    cited = (as_text(try_parse(quoted)) for quoted in _ORIGINAL_FILE_KEY.findall(row.value))
+    return set(filter(None, cited))
+
+
+def borrowed_keys(row: Row) -> set[str]:
+    """Returns those among them that another chat owns. A fork cites its original's."""
+    return {key for key in original_file_keys(row) if keys.chat_of(key) != keys.chat_of(row.key)}
+
+
+def borrowers_in(database: Database) -> dict[str, set[str]]:
+    """Returns, by the key of a file's original text, the chats besides its owner that cite it."""
+    found = defaultdict(set)
+    for record in database.rows_as_written(DISK_KV, keys.RECORD.prefix):
+        for key in borrowed_keys(record):
+            found[key].add(keys.parse(record.key).owner_id)
+    return dict(found)
 
 
 def _gather(data: bytes, found: set[bytes], depth: int) -> None:
@@ -160,18 +184,13 @@ def stored_digests(database: Database) -> Iterator[bytes]:
                 yield binascii.unhexlify(key[-64:])
 
 
-def reachable(
-    database: Database,
-    cited: set[bytes],
-    unvisited: set[bytes],
-    is_wanted: Callable[[str], bool] = lambda key: True,
-) -> Iterator[Row]:
-    """The blobs that those hashes lead to. Each leaves `unvisited`; an unwanted one is an end."""
+def reachable(database: Database, cited: set[bytes], unvisited: set[bytes]) -> Iterator[Row]:
+    """Yields the blobs that those hashes lead to, and takes each out of `unvisited`."""
     while found := cited & unvisited:
         unvisited -= found
         cited = set()
         for digest in sorted(found):
             for key in (keys.BLOB.prefix + digest.hex(), keys.CONTENT.prefix + digest.hex()):
-                if is_wanted(key) and (row := database.get(DISK_KV, key)):
+                if row := database.get(DISK_KV, key):
                     cited |= cited_by(row) & unvisited
                     yield row

@@ -5,10 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from cursorkit.errors import UnreadableError
+from cursorkit.format import plans
 from cursorkit.format.headers import number
 from cursorkit.format.indexes.base import RowWriter
 from cursorkit.format.indexes.json_lists import unite
 from cursorkit.format.links import Relinker, Scope
+from cursorkit.format.pins import PINS
 from cursorkit.format.tables import ITEMS
 from cursorkit.paths import ids
 from cursorkit.paths.location import Location, parse_stored, parse_uri
@@ -41,7 +43,7 @@ def follow_recent_lists(editor: RowWriter, relinker: Relinker) -> None:
         return {**value, "entries": _relink_entries(relinker, entries)} if entries else value
 
     editor.edit_json(ITEMS, "history.recentlyOpenedPathsList", recents)
-    for key in (_REPOSITORIES, "composer.planRegistry"):
+    for key in (_REPOSITORIES, plans.REGISTRY):
         editor.edit_json(ITEMS, key, lambda value: relinker.value(value, Scope.LINKS))
     for key in list(editor.keys(ITEMS, _BRANCH_RECENCY)):
         path = relinker.paths.text(key.removeprefix(_BRANCH_RECENCY))
@@ -94,7 +96,7 @@ def united_history(history: Json, other: Json) -> Json:
 
 def is_united(key: str) -> bool:
     """Whether a merge of two workspaces joins this row of both, though it is no index."""
-    return key in _PROMPT_LOGS or key.startswith(VIEW_PANE)
+    return key in (*_PROMPT_LOGS, PINS) or key.startswith(VIEW_PANE)
 
 
 def saved_versions(user: Path) -> Iterator[tuple[Location, Path, int | float]]:

@@ -118,6 +118,10 @@ def made_header(chat: Conversation, stored: Json, record: Callable[[], Json]) ->
     return with_id(stored | {n: v for n, v in (made | dated).items() if n not in stored}, chat.id)
 
 
+def states_update_time(header: Json) -> bool:
+    return first_time(header, _UPDATED)[0] is not None
+
+
 def describe(chat: Conversation, header: Json, source: Source) -> None:
     """Take whatever a header, record or tab tells that is not known yet."""
     for title in map(header.get, ("name", "chatTitle", "title")):

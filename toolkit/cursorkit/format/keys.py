@@ -117,6 +117,8 @@ FAMILIES = (
     _setting("workbench.backgroundComposer.workspacePersistentData"),
     _setting("debug.breakpoint"),
 )
+PENDING_EDITS = (INLINE_DIFF, INLINE_DIFF_UNDO)
+"""Edits that await review. They belong to the chat that their value names."""
 _BY_PREFIX = {family.prefix: family for family in FAMILIES}
 _ANY_PREFIX = re.compile("|".join(map(re.escape, _BY_PREFIX)))
 # Settings keys end in ids, paths and server names, which are no part of a family's name.
@@ -153,6 +155,10 @@ def chat_of(key: str) -> str | None:
 
 def is_shared(key: str) -> bool:
     return (family := family_of(key)) is not None and family.value is ValueKind.HASHED
+
+
+def is_cache(key: str) -> bool:
+    return (family := family_of(key)) is not None and family.is_cache
 
 
 def is_placeholder(chat_id: str) -> bool:
@@ -194,15 +200,18 @@ def chat_families(database: Database, table: str) -> list[Family]:
     return [*families(owner=Owner.CHAT), *_unknown_families(database, table)]
 
 
+def prefix_of(key: str) -> str | None:
+    """Returns the prefix of a key's family, known or not. None if the key has no such part."""
+    if family := family_of(key):
+        return family.prefix
+    end = key.find(":") + 1
+    if key[:end] in _NESTED:
+        end = key.find(":", end) + 1
+    return key[:end] or None
+
+
 def _unknown_families(database: Database, table: str) -> list[Family]:
     """Each `<kind>:` that we have no name for. Any of them may carry a chat's id."""
-
-    def prefix_of(key: str) -> str | None:
-        if family := family_of(key):
-            return family.prefix
-        end = key.find(":") + 1
-        return key[: key.find(":", end) + 1 if key[:end] in _NESTED else end] or None
-
     by_table = _unknown.setdefault(database, {})
     if table not in by_table:
         found = (each for each in database.prefixes(table, prefix_of) if each.endswith(":"))

@@ -195,6 +195,13 @@ class Relinker(LinkRewriter):
         _, chat_id, uri = keys.parse(key)
         return keys.ORIGINAL_FILE.key(chat_id, self.paths.text(uri)) if uri else key
 
+    def workspace_key(self, key: str) -> str:
+        """Returns the new name of a key in which a workspace's id follows the prefix."""
+        family, workspace_id, rest = keys.parse(key)
+        if family and family.owner is keys.Owner.WORKSPACE and workspace_id in self.workspaces:
+            return family.key(self.workspaces[workspace_id].id, rest)
+        return key
+
     def _uri_object(self, value: dict[str, Json]) -> dict[str, Json]:
         return self.paths.uri_object(value)
 

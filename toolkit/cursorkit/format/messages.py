@@ -291,3 +291,8 @@ def with_named_results(messages: Iterable[Message]) -> Iterator[Message]:
 def stated_folders(value: Json) -> list[str]:
     """Those that were open when a message was written."""
     return list(filter(as_text, as_list(dig(value, "workspaceUris"))))
+
+
+def request_id_of(message: Json) -> str | None:
+    """Returns the id of the request that a prompt began, which also names its checkpoint folder."""
+    return as_text(dig(message, "requestId"))

@@ -4,16 +4,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cursorkit.format import keys
+from cursorkit.format.cited_files import CANVASES, CitedFiles, folder_kind
 from cursorkit.format.model import Source
+from cursorkit.format.plans import REGISTRY
 from cursorkit.format.tables import CLI_BLOBS, ITEMS
+from cursorkit.reporting import Warnings
 from cursorkit.sources.layout import Layout
 from cursorkit.sqlite.database import Database
-from cursorkit.system.files import is_within, may_exist, walk
+from cursorkit.system.files import may_exist
 from cursorkit.text.jsontext import to_bytes
 
 SEARCH_INDEX = "conversation-search.db"
 PLANS = "plans"
-_ITEMS = {"aiService.": "prompt log", "composer.planRegistry": "plan"}
+_ITEMS = {"aiService.": "prompt log", REGISTRY: "plan"}
+_DOCUMENTS = {PLANS: "plan", CANVASES: "canvas", "uploads": "upload"}
 _FILE_COPIES = ("composer.content", "ofsContent", "checkpointId", "codeBlockDiff", "inlineDiff")
 _KINDS = {"agentKv": "blob", "composerDraft": "draft", "bubbleId": "attachment"}
 _SEARCHED_TEXT, _SEARCHED_CHATS = "conversation_fts_content", "conversations"
@@ -29,11 +33,13 @@ def kind_of_row(table: str, key: str) -> str | None:
     return "file copy" if name in _FILE_COPIES else _KINDS.get(name, "other row")
 
 
-def plan_files(layout: Layout) -> Iterator[Path]:
-    folders = (root / PLANS for root in layout.project_roots)
-    inside = (each for each in folders if not layout.tree or is_within(each, layout.tree))
-    found = (path for folder in inside for path in walk(folder))
-    return (path for path in found if path.is_file() and not path.is_symlink())
+def document_files(layout: Layout) -> Iterator[tuple[str, Path]]:
+    """Yields each plan, canvas and uploaded file, with what people call it."""
+    files = CitedFiles(layout, Warnings())
+    for folder in files.folders():
+        if kind := _DOCUMENTS.get(folder_kind(folder)):
+            paths = (file.path for file in files.in_folder(folder))
+            yield from ((kind, path) for path in paths if not path.is_symlink())
 
 
 def search_index(layout: Layout) -> Path | None:

@@ -6,6 +6,7 @@ from itertools import repeat
 from cursorkit.format import fallback, keys
 from cursorkit.format.fallback import MESSAGE_LISTS
 from cursorkit.format.model import Source
+from cursorkit.format.tables import DISK_KV
 from cursorkit.reporting import Warnings
 from cursorkit.sqlite.rows import Row, Rows
 from cursorkit.text import jsontext
@@ -136,6 +137,11 @@ def message_list(rows: Rows, table: str, chat_id: str, record: Json) -> list[Jso
     return _paged_list(rows, table, chat_id, record) if is_paged else listed
 
 
+def has_record(rows: Rows, chat_id: str) -> bool:
+    record = rows.get(DISK_KV, keys.RECORD.key(chat_id))
+    return record is not None and not record.is_null
+
+
 def message_id(entry: Json) -> str | None:
     return as_text(dig(entry, "bubbleId"))
 
@@ -164,6 +170,20 @@ def made_record(chat_id: str, header: Json) -> dict[str, Json]:
 def with_list(record: Json, entries: list[Json]) -> dict[str, Json]:
     """A list in the record is read before any page, in every version that has pages."""
     return {**record, MESSAGE_LIST: entries}
+
+
+def extended(record: Json, listed: list[Json], later: list[Json]) -> dict[str, Json]:
+    """Returns `record` with the entries `later` after those `listed`, or after its own messages."""
+    held = [list_entry(message_id(message), message) for message in held_messages(record)]
+    return with_list(record, [*(listed or held), *later])
+
+
+def is_damaged(row: Row) -> bool:
+    """Whether a row that should hold a JSON object or array holds something else."""
+    family = keys.family_of(row.key)
+    if family is None or not family.has_links:
+        return False
+    return not isinstance(jsontext.try_parse(row.value), dict | list)
 
 
 def shared_records(key: str, value: Json) -> list[tuple[str, dict[str, Json]]]:

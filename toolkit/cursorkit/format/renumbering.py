@@ -4,6 +4,7 @@ Message ids and blobs stay as they are: hashed blobs hold the former, and are sh
 """
 
 import base64
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -24,10 +25,16 @@ _ID_MEMBERS = frozenset(
     parentComposerId parentAgentId subagentComposerId rootParentConversationId
     supersededSubagentComposerIds""".split()  # noqa: SIM905
 )
+_ID_MEMBER = re.compile(r"agentId|AgentId|omposerId|ConversationId|tabId")
 _HOLDS_JSON = ("result", "additionalData")
 _TITLES = ("chatTitle", "title", "name")
 _SESSION = "agentSessionId"
 _INLINE_SUBAGENTS, _STORED_SUBAGENTS, _GOAL = 16, 31, 32
+
+
+def names_a_chat(text: str) -> bool:
+    """Whether a tool's result may hold a chat's id, which a copy of the chat changes."""
+    return _ID_MEMBER.search(text) is not None
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,6 @@ from cursorkit.system.files import may_exist, read_object
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import Json, as_dict, as_list, as_text, dig, to_text
 
-IMAGES = "images"
-_IMAGE = re.compile(rb"workspaceStorage[/\\]+([\w-]+)[/\\]+images[/\\]+([^\"/\\]+)")
 _OWN_DIRECTORIES = ("Workspaces", "glassMultiRootWorkspaces")
 _PLAIN_ID = re.compile(r"[\w-]+", re.ASCII)
 
@@ -93,12 +91,6 @@ def own_workspace_file(layout: Layout, location: Location) -> Path | None:
         if len(segments) > 3 and segments[start] in _OWN_DIRECTORIES and ".." not in segments:
             return layout.data_directory.joinpath(*segments[start:])
     return None
-
-
-def cited_images(data: bytes) -> set[tuple[str, str]]:
-    """The workspace id and file name of each pasted image that a value links to."""
-    found = _IMAGE.findall(data) if b"workspaceStorage" in data else ()
-    return {(to_text(workspace_id), to_text(name)) for workspace_id, name in found}
 
 
 def container_source(location: Location) -> str | None:

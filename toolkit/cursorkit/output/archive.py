@@ -41,6 +41,9 @@ def _lines(result: Archived) -> Iterator[str]:
     holds = f"{count(result.conversations, 'chat')} ({size(result.bytes)})"
     if result.added or result.updated:
         yield f"Archived: {changes}. {result.path} holds {holds}."
+    elif result.other_parts:
+        parts = count(result.other_parts, "blob or file", "blobs and files")
+        yield f"Archived: {parts}, and no new chat. {result.path} holds {holds}."
     else:
         yield f"Nothing is new. {result.path} holds {holds}."
     if versions := [each[:8] for each in result.earlier_versions.values()]:

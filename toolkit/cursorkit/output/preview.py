@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -47,7 +48,9 @@ def _answer(preview: Preview, everything: bool, is_undoable: bool) -> Iterator[s
         if chats := [chat for chat in preview.chats if chat.arrival is arrival]:
             yield heading
             yield from _titles(chats, everything)
+    yield from _working_directories(preview, everything)
     yield from (with_tilde(line.strip()) for line in preview.summary[1:])
+    yield from (f"Not cleaned: {shown_place(cause)}" for cause in preview.uncleaned)
     yield from _first(
         [f"Note: {shown_place(note)}" for note in preview.notes],
         None if everything else _NOTES,
@@ -63,6 +66,20 @@ def _answer(preview: Preview, everything: bool, is_undoable: bool) -> Iterator[s
         )
         is_kept = any(chat.removes is None for chat in preview.chats)
         yield (f"{state}. This can be undone." if is_kept else "This can be undone.")
+
+
+def _working_directories(preview: Preview, everything: bool) -> Iterator[str]:
+    """Names each folder that gets command-line chats, unless a project's line has named it."""
+    named = {move.new for move in preview.moves if move.chats}
+    folders = Counter(folder for chat in preview.chats for folder in chat.working_directories)
+    lines = [
+        with_tilde(f"  {folder} ({count(chats, 'chat')})")
+        for folder, chats in sorted(folders.items())
+        if folder not in named
+    ]
+    if lines:
+        yield "Command-line chats go to:"
+        yield from _first(lines, None if everything else _MOVES, "folder")
 
 
 def _titles(chats: list[PlannedChat], everything: bool) -> Iterator[str]:

@@ -11,7 +11,7 @@ from typing import Any
 from cursorkit.paths.location import Location, parse_native, parse_uri, parse_uri_object
 from cursorkit.paths.platform import Platform
 
-_STORAGE_ANCHOR = re.compile(r"/(?=workspaceStorage/|\.cursor/projects/)")
+_STORAGE_ANCHOR = re.compile(r"/(?=workspaceStorage/|\.cursor/(?:projects|plans)/)")
 _LONGEST_PATH = 32_767
 Condition = Callable[[Location, Location], bool]
 
@@ -20,7 +20,7 @@ class PathMap:
     """Maps paths by whole segments from the start, once, so `app` never catches `app-v2`.
 
     `storage` maps places inside Cursor's own directories, whose absolute path is known only to
-    the machine that wrote the link. Keys start at `workspaceStorage/` or `.cursor/projects/`. A
+    the machine that wrote the link. Keys start at `workspaceStorage/` or `.cursor/`. A
     value is a replacement for just that part, or a whole new location. With `whole_only`, a rule
     does not cover what lies under its path.
     """

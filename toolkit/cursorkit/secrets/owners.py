@@ -35,7 +35,7 @@ def _follow(
     for done, chat_id in enumerate(chats, 1):
         closure.add(
             part.row
-            for part in profile.chats.parts(profile.catalog.conversations[chat_id]).rows(citing)
+            for part in profile.parts.of(profile.catalog.conversations[chat_id]).rows(citing)
         )
         for key in by_key.keys() & closure.present:
             for sighting in by_key.pop(key):

@@ -84,7 +84,8 @@ class SecretScanner:
                 self._scan_database(profile.reader.open(path))
             except UnreadableError as error:
                 profile.warnings.add_unreadable(path, str(error))
-        files = [*chat_files(profile), *((f, None) for f in other_texts.plan_files(profile.layout))]
+        documents = ((file, None) for _, file in other_texts.document_files(profile.layout))
+        files = [*chat_files(profile), *documents]
         for done, (file, chat_id) in enumerate(files, 1):
             try:
                 self._scan_file(file, chat_id)

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import msgspec
 
-from cursorkit.errors import CursorkitError
+from cursorkit.errors import CursorkitError, UnreadableError
 from cursorkit.paths.platform import Platform
 from cursorkit.sources.layout import DATABASE_NAME, DataKind, Layout
 from cursorkit.sources.versioned import parse_versioned
+from cursorkit.system.copying import stamp
 from cursorkit.system.files import read_small
 from cursorkit.system.native import real_path
 
@@ -36,6 +37,10 @@ CREATE TABLE cursorkit_files (path BLOB, sha256 TEXT, chat TEXT, is_pending INTE
 CREATE INDEX cursorkit_files_by_chat ON cursorkit_files (chat);
 CREATE INDEX cursorkit_files_by_content ON cursorkit_files (sha256);
 """
+UNOWNED_TABLE = "cursorkit_unowned"
+UNOWNED_SCHEMA = (
+    f"CREATE TABLE IF NOT EXISTS {UNOWNED_TABLE} (id INTEGER PRIMARY KEY, fingerprint BLOB)"
+)
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,17 @@ def read_description(root: Path) -> Description:
             f"{file} is damaged ({error}). Restore it from another copy. Or move it aside, and "
             "the folder can still be read and imported as plain Cursor data."
         ) from None
+
+
+def require_database(root: Path) -> None:
+    """Raises `UnreadableError` if an archive's database is missing or empty."""
+    found = stamp(root / DATABASE)
+    if found is None or not found.size:
+        raise UnreadableError(
+            f"The archive {root} has lost its chats: its database {DATABASE} is "
+            f"{'missing' if found is None else 'empty'}, as after a copy or a sync that did not "
+            "finish. Restore that file from another copy, or use another archive."
+        )
 
 
 def archive_layout(root: Path, description: Description) -> Layout:

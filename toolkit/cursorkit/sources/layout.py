@@ -14,6 +14,7 @@ from cursorkit.system.native import real_path
 from cursorkit.text.wording import command_line
 
 DATABASE_NAME = "state.vscdb"
+BACKUP_NAME = f"{DATABASE_NAME}.backup"
 WORKSPACE_FILE_NAME = "workspace.json"
 PROJECT_STORE = Path(".cursor", DATABASE_NAME)
 
@@ -165,3 +166,12 @@ def backup_files(database: Path) -> list[Path]:
         for path in list_directory(database.parent, Warnings())
         if path.name.startswith(prefixes) and not path.name.endswith(SIDECARS)
     ]
+
+
+def spare_files(layout: Layout) -> list[Path]:
+    """Returns those files for the global database and for each workspace's."""
+    if layout.user_directory is None or layout.global_database is None:
+        return []
+    directories = layout.workspace_directories(Warnings())
+    databases = [layout.global_database, *(each / DATABASE_NAME for each in directories)]
+    return [spare for database in databases for spare in backup_files(database)]

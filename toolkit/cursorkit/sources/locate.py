@@ -110,12 +110,20 @@ def _given_layout(path: Path) -> Layout:
         for spelling in (user_directory, real_path(user_directory)):
             if spelling.name.lower() == "user" and _holds_data(spelling.with_name("User")):
                 root = path if spelling is user_directory else spelling
-                return _profile(root, [spelling.parent], _home_above(spelling.parent))
-        return _profile(path, [], None, user_directory=path)
+                home = _home_above(spelling.parent)
+                dots = _dot_directories_in(spelling.parent)
+                return _profile(
+                    root, [spelling.parent], home, config_roots=dots, project_roots=dots
+                )
+        dots = _dot_directories_in(path)
+        return _profile(path, [], None, user_directory=path, config_roots=dots, project_roots=dots)
     if may_exist(path / DATABASE_NAME):
         return _single_file(path / DATABASE_NAME)
     parents = [path / parent for parent in APPLICATION_DATA.values()]
     candidates = [parent / name for name in APPLICATION_NAMES for parent in parents]
+    if _dot_directories_in(path):
+        beside = (path / name for name in APPLICATION_NAMES)
+        candidates += [directory for directory in beside if _holds_data(directory / "User")]
     if _same(path, Path.home()):
         own = default_data_directories(os.environ, path)
         if any(_holds_data(directory / "User") for directory in own):
@@ -123,6 +131,12 @@ def _given_layout(path: Path) -> Layout:
     layout = _profile(path, candidates, path)
     own_directory = _own_directory(layout.data_directory / "User")
     return _own_layout(own_directory) if own_directory else layout
+
+
+def _dot_directories_in(backup: Path) -> list[Path]:
+    """Returns the `.cursor` folder that someone has saved beside the editor's data, if any."""
+    dot = backup / ".cursor"
+    return [dot] if os.path.isdir(dot) and not _same(dot, Path.home() / ".cursor") else []
 
 
 def _same(first: Path, second: Path) -> bool:
@@ -204,6 +218,7 @@ def _snapshot_layout(root: Path, path: Path) -> Layout:
 
 def _archive_layout(root: Path) -> Layout:
     layout = archive.archive_layout(root, archive.read_description(root))
+    archive.require_database(root)
     if link := next(filter(os.path.islink, walk(root, Warnings())), None):
         raise CursorkitError(
             f"{link} is a symlink, so the archive was altered. `cursorkit verify` lists what "

@@ -8,6 +8,7 @@ from cursorkit.sources.archive import enclosing_archive
 from cursorkit.sources.layout import DataKind, Layout
 from cursorkit.sources.locate import default_data_directories
 from cursorkit.sources.manifest import enclosing_snapshot
+from cursorkit.system.litter import is_empty_but_for_litter
 from cursorkit.system.native import real_path
 
 
@@ -48,5 +49,5 @@ def _enclosing_data(layout: Layout, directory: Path) -> Path | None:
 
 
 def require_empty(directory: Path) -> None:
-    if directory.is_dir() and os.listdir(directory):
+    if directory.is_dir() and not is_empty_but_for_litter(directory):
         raise CursorkitError(f"{directory} is not empty. Name a new or empty directory.")

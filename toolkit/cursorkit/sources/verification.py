@@ -24,6 +24,7 @@ from cursorkit.sources.manifest import (
 )
 from cursorkit.system.files import is_real_directory, read_small, walk
 from cursorkit.system.hashing import Advance, hash_file
+from cursorkit.system.litter import is_litter
 from cursorkit.system.native import absolute_path
 from cursorkit.text.wording import count
 
@@ -116,7 +117,8 @@ def verify_snapshot(
     problems += _check_checksums(root, manifest, digest, present.pop(CHECKSUMS, None))
     for file in manifest.files:
         problems += _check_file(root, file, present.pop(file.path, None), advance)
-    problems += [FileProblem(ProblemKind.EXTRA, path, "not in the manifest") for path in present]
+    extra = (path for path in present if not is_litter(path.rpartition("/")[2]))
+    problems += [FileProblem(ProblemKind.EXTRA, path, "not in the manifest") for path in extra]
     return Verification(
         root,
         ok=not problems,

@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 # Not the filelock package: importing it takes longer than reading a small profile.
@@ -32,3 +34,26 @@ def try_lock(path: Path) -> int | None:
     except OSError:
         pass  # this file system has no locks
     return descriptor
+
+
+@contextmanager
+def temporary_lock(path: Path) -> Iterator[bool]:
+    """Locks a file that is removed again afterwards. Gives False if another process holds it."""
+    descriptor = try_lock(path)
+    if descriptor is None:
+        yield False
+        return
+    is_held = False
+    try:
+        with suppress(FileNotFoundError):  # its last holder has just removed the one we opened
+            is_held = os.path.samestat(os.fstat(descriptor), path.stat())
+        yield is_held
+    finally:
+        try:
+            if is_held and os.name != "nt":
+                path.unlink(missing_ok=True)
+        finally:
+            os.close(descriptor)
+        if os.name == "nt":  # it refuses while any process has the file open
+            with suppress(OSError):
+                path.unlink()

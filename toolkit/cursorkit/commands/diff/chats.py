@@ -81,7 +81,7 @@ class ChatSide:
             (Aspect.RECORD, each.entry / cli.META)
             if each.format is Format.CLI
             else (Aspect.TRANSCRIPT, each.file)
-            for each in self.profile.chats.parts(chat).files()
+            for each in chat.copies
             if each.format is not Format.CLI or may_exist(each.entry / cli.META)
         ]
         for aspect, file in files:

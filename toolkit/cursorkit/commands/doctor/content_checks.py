@@ -1,16 +1,15 @@
-"""Content that is gone or unreadable, and where a copy of it survives."""
+"""Finds content that is gone or unreadable."""
 
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.matching_rows import find_candidates
 from cursorkit.chats.profile import Profile
-from cursorkit.errors import CursorkitError, DataChangedError, UnreadableError
+from cursorkit.errors import UnreadableError
 from cursorkit.format import keys, stores
 from cursorkit.format.headers import is_expected_here
 from cursorkit.format.model import Conversation, Format, State
-from cursorkit.sources.layout import DATABASE_NAME, backup_files
 from cursorkit.text.jsontext import BadJsonError, check_structure
 
 _BLOBS_OPENED_WITHOUT_DEEP = 3_000
@@ -20,56 +19,6 @@ _CURRENT_STATE = [keys.RECORD, keys.STATE, keys.STATE_POINTER]
 def is_intact(chat: Conversation) -> bool:
     """A transcript is only a part of a chat."""
     return chat.state is State.ACTIVE and chat.format is not Format.TRANSCRIPT
-
-
-def _has_more(spare: Conversation, live: Conversation | None) -> bool:
-    if live and live.is_tombstone:
-        return False
-    if live is None or not is_intact(live):
-        return spare.state is State.ACTIVE
-    # As after Cursor set its database aside and went back to an old backup.
-    is_later = bool(spare.updated_at and live.updated_at and spare.updated_at > live.updated_at)
-    return spare.state is State.ACTIVE and is_later and spare.messages > live.messages
-
-
-def survivors_in_spares(
-    profile: Profile,
-    live: Mapping[str, Conversation],
-    ownerless: Container[str],
-    on_unreadable: Callable[[Path], None],
-) -> Iterator[tuple[Path, list[Conversation]]]:
-    """Each `.backup` or `.corrupted` file with the chats that need it, newest file first.
-
-    A chat needs it for its content, its latest messages, or the entry that names its workspace.
-    """
-    layout = profile.layout
-    if layout.user_directory is None or layout.global_database is None:
-        return
-    directories = layout.workspace_directories(profile.warnings)
-    databases = [layout.global_database, *(each / DATABASE_NAME for each in directories)]
-    spares = [spare for database in databases for spare in backup_files(database)]
-    accounted: set[str] = set()
-    for spare in sorted(spares, key=lambda path: -path.lstat().st_mtime):
-        try:
-            with profile.catalog_of(spare) as catalog:
-                found = [
-                    chat
-                    for chat in catalog.conversations.values()
-                    if chat.id not in accounted
-                    and (
-                        _has_more(chat, live.get(chat.id))
-                        or (chat.id in ownerless and chat.is_indexed and chat.workspace_id)
-                    )
-                ]
-        except DataChangedError:
-            raise
-        except CursorkitError as error:
-            profile.warnings.add(f"Not checked for lost chats: {error}")
-            on_unreadable(spare)
-            continue
-        accounted.update(chat.id for chat in found)
-        if found:
-            yield spare, found
 
 
 def without_content(profile: Profile) -> list[Conversation]:
@@ -122,9 +71,8 @@ def absent_blobs(profile: Profile, *, deep: bool) -> tuple[list[Conversation], i
         if not (follow or database.is_small):
             break
         families = None if deep else _CURRENT_STATE
-        if profile.chats.parts(profile.catalog.conversations[chat.id]).blobs(
-            families, deep=follow, contents=False
-        ):
+        own = profile.catalog.conversations[chat.id]
+        if profile.chats.absent_blobs(own, families, deep=follow, contents=False):
             affected.append(chat)
         profile.progress("Following blobs", done, len(chats))
     return affected, sum(len(each.absent) for each in profile.chats.closures.values()), is_complete

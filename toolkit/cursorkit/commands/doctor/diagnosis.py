@@ -1,8 +1,9 @@
 """Runs the checks, and says in plain words what each found."""
 
 import os
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from cursorkit.change.unfinished import unfinished_journal, unfinished_warning
@@ -10,17 +11,21 @@ from cursorkit.chats.index_faults import IndexFaults, find_index_faults
 from cursorkit.chats.profile import Profile
 from cursorkit.commands.doctor import content_checks
 from cursorkit.commands.doctor.findings import Confidence, Diagnosis, Finding, FindingKind, about
+from cursorkit.commands.doctor.survivors import Survivors, SurvivorSearch
 from cursorkit.commands.doctor.verdict import first_command, verdict
 from cursorkit.edits.finding.moves import FoundMove, MoveSearchResult, find_moves
 from cursorkit.errors import BusyError, UnreadableError
 from cursorkit.format.model import Conversation, State
 from cursorkit.format.stores.base import Role
 from cursorkit.format.workspaces import own_workspace_file
-from cursorkit.sources.layout import DATABASE_NAME, DataKind
+from cursorkit.sources.layout import BACKUP_NAME, DATABASE_NAME, DataKind
+from cursorkit.sources.running import running_cursor
 from cursorkit.system.native import absolute_path
 from cursorkit.text.wording import command_line, count
 
 _LISTS_ONLY = "Only the pages with lists of chats were read. --deep checks all."
+_DO_NOT_QUIT = "Don't quit Cursor yet: quitting overwrites that backup."
+_DO_NOT_START = "Don't start Cursor yet: it overwrites that backup when it closes."
 
 
 def diagnose(
@@ -39,7 +44,7 @@ def diagnose(
     except UnreadableError as error:
         path = profile.layout.global_database or profile.layout.root
         findings.append(doctor.unreadable(path, str(error), is_busy=isinstance(error, BusyError)))
-        findings += [] if isinstance(error, BusyError) else doctor.in_spares({}, ())
+        findings += [] if isinstance(error, BusyError) else doctor.in_spares(None, ())
         return doctor.conclude(findings, search, 0)
     broken = [file for file in catalog.databases if file.error]
     findings += [doctor.unreadable(e.path, e.error or "", is_busy=e.is_busy) for e in broken]
@@ -71,6 +76,7 @@ class _Doctor:
     def __init__(self, profile: Profile) -> None:
         self._profile = profile
         self.notes: list[str] = []
+        self._has_endangered_chats = False
         self._command = profile.layout.command
         # A snapshot or a lone file can't be changed, so a fix is for the live data.
         self._fix = self._command if profile.layout.kind is DataKind.PROFILE else command_line
@@ -94,7 +100,7 @@ class _Doctor:
         is_whole = not any(e.error and e.role is Role.GLOBAL for e in profile.catalog.databases)
         faults = find_index_faults(profile) if is_whole else IndexFaults()
         ownerless = {chat.id for chat in faults.ownerless}
-        spares = list(self.in_spares(profile.catalog.conversations, ownerless))
+        spares = list(self.in_spares(profile, ownerless))
         restorable = {chat_id for spare in spares for chat_id in spare.chat_ids}
         faults.ownerless = [chat for chat in faults.ownerless if chat.id not in restorable]
         yield from spares
@@ -114,6 +120,8 @@ class _Doctor:
         )
         said = verdict(findings) if findings else f"Found no problems in {count(chats, 'chat')}."
         said += f" {_LISTS_ONLY}" if not findings and _LISTS_ONLY in self.notes else ""
+        if self._has_endangered_chats:
+            said += f" {_DO_NOT_QUIT if self._is_running else _DO_NOT_START}"
         return Diagnosis(said, first_command(findings, repair), findings, self.notes, chats)
 
     def unreadable(self, path: Path, cause: str, *, is_busy: bool = False) -> Finding:
@@ -164,30 +172,48 @@ class _Doctor:
             projects=len({each.location for each in move.lost if each.chats}),
         )
 
-    def in_spares(
-        self, live: Mapping[str, Conversation], ownerless: Container[str]
-    ) -> Iterator[Finding]:
-        profile = self._profile
-        found = content_checks.survivors_in_spares(profile, live, ownerless, self._note_spare)
-        for spare, chats in found:
+    @cached_property
+    def _is_running(self) -> bool:
+        return running_cursor(self._profile.layout) is not None
+
+    def in_spares(self, live: Profile | None, ownerless: Container[str]) -> Iterator[Finding]:
+        present = live.catalog.conversations if live else {}
+        for found in SurvivorSearch(self._profile, live, ownerless).find(self._note_spare):
+            chats, place = found.chats, found.kept_in or found.file
             message = (
-                f"{count(len(chats), 'chat')} can be recovered from {spare}, and from nowhere else."
+                f"{count(len(chats), 'chat')} can be recovered from {place}, and from nowhere else."
             )
-            if any(chat.id in live and content_checks.is_intact(live[chat.id]) for chat in chats):
+            if any(c.id in present and content_checks.is_intact(present[c.id]) for c in chats):
                 message += " Of some, only the latest messages or the index entry are lost."
-            for ruined in (profile.layout.global_database, spare.with_name(DATABASE_NAME)):
-                if ruined in profile.warnings.unreadable:
-                    message += (
-                        f" First quit Cursor, and move {ruined} and any -wal and -shm file of it "
-                        "to another folder. Keep them."
-                    )
-                    break
-            yield about(chats, FindingKind.ONLY_IN_BACKUP, message, self._fix("import", spare))
+            message = " ".join([message, *self._first_steps(found)])
+            yield about(chats, FindingKind.ONLY_IN_BACKUP, message, self._fix("import", found.file))
+
+    def _first_steps(self, found: Survivors) -> Iterator[str]:
+        """Yields advice in an order that can lose nothing."""
+        profile = self._profile
+        is_endangered = found.is_endangered and not (
+            profile.layout.is_frozen or profile.layout.is_evidence
+        )
+        self._has_endangered_chats |= is_endangered
+        if is_endangered and self._is_running:
+            yield f"{_DO_NOT_QUIT} The command keeps a copy of them, and says when to quit."
+        elif is_endangered:
+            yield _DO_NOT_START
+        databases = (profile.layout.global_database, found.file.with_name(DATABASE_NAME))
+        if ruined := next(
+            (path for path in databases if path in profile.warnings.unreadable), None
+        ):
+            when = "Once Cursor is closed," if self._is_running else "First"
+            yield (
+                f"{when} move {ruined} and any -wal and -shm file of it to another folder. "
+                "Keep them."
+            )
 
     def _note_spare(self, spare: Path) -> None:
+        when = " before you quit Cursor" if spare.name == BACKUP_NAME and self._is_running else ""
         self.notes.append(
-            f"If chats are missing, they may be in {spare.name}, which is damaged. Salvage it "
-            f"with: {command_line('recover', 'recovered', '--data', spare)}"
+            f"If chats are missing, they may be in {spare.name}, which is damaged. Salvage it"
+            f"{when} with: {command_line('recover', 'recovered', '--data', spare)}"
         )
 
     def content(self, spares: list[Finding], deep: bool) -> Iterator[Finding]:

@@ -7,19 +7,13 @@ keep importing from each other end up with one chat for each way that it went on
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
 
+from cursorkit.chats.compare import ChatVersion, Relation, compare
 from cursorkit.chats.profile import Profile
-from cursorkit.chats.versions import (
-    Said,
-    VersionComparison,
-    beyond,
-    compare_versions,
-    holds,
-    said_in,
-)
+from cursorkit.edits.adding.cli_stores import whole_version
 from cursorkit.format.copy_ids import CopyKind, copy_id, lineage
 from cursorkit.format.model import Conversation, Format, State
 from cursorkit.format.renumbering import SAME_IDS, Renumbering
@@ -33,7 +27,7 @@ class Pairing:
     is_settled: bool = False
     """The chat of the same id has all of it."""
     is_redundant: bool = False
-    """Another chat has."""
+    """Another chat here already contains all its messages."""
     sibling: Conversation | None = None
     """One of its lineage here, whose workspace it shares."""
 
@@ -42,8 +36,14 @@ def _can_pair(chat: Conversation) -> bool:
     return chat.state is State.ACTIVE and (not chat.reader or chat.format is Format.CLI)
 
 
+def _has_store(chat: Conversation) -> bool:
+    return any(copy.format is Format.CLI for copy in chat.copies)
+
+
 class Pairer:
-    def __init__(self, source: Profile, profile: Profile, label: str) -> None:
+    def __init__(self, source: Profile, profile: Profile, label: str, *, may_replace: bool) -> None:
+        """Without `may_replace`, a chat that has gone on becomes a copy too."""
+        self._may_replace = may_replace
         self._source, self._profile, self._label = source, profile, label
         self._here = profile.catalog.conversations
         self._titles = {chat.title for chat in self._here.values()}
@@ -59,45 +59,58 @@ class Pairer:
         for done, (name, group) in enumerate(groups.items(), 1):
             self._profile.progress("Comparing chats", done, len(groups))
             if members := self._lineages[name]:
-                held = {each.id: said_in(self._profile.chats, each) for each in members}
+                read = self._way_to_read(group)
+                held = {member.id: read(self._profile, member) for member in members}
                 taken: set[str] = set()
                 for chat in sorted(
                     group, key=lambda each: (each.id not in held, -each.messages, each.id)
                 ):
-                    pairings[chat.id] = self._pair(chat, members, held, taken)
+                    pairings[chat.id] = self._pair(
+                        chat, read(self._source, chat), members, held, taken
+                    )
         return pairings
+
+    def _way_to_read(
+        self, group: list[Conversation]
+    ) -> Callable[[Profile, Conversation], ChatVersion]:
+        """Turns in a command-line store of the same id count only if both sides have one."""
+        pairs = ((chat, self._here.get(chat.id)) for chat in group)
+        if any(present and _has_store(chat) and _has_store(present) for chat, present in pairs):
+            return whole_version
+        return lambda profile, chat: profile.chats.version(chat)
 
     def _pair(
         self,
         chat: Conversation,
+        version: ChatVersion,
         members: list[Conversation],
-        held: dict[str, Said],
+        held: dict[str, ChatVersion],
         taken: set[str],
     ) -> Pairing:
         """`held` is what each chat of the lineage will say, and `taken` are those planned for."""
-        said = said_in(self._source.chats, chat)
-        if chat.id in held and chat.id not in taken and holds(held[chat.id], said):
+        if chat.id in held and chat.id not in taken and held[chat.id].contains(version):
             taken.add(chat.id)
             return Pairing(is_settled=True)
-        if any(holds(each, said) for each in held.values()):
+        if any(other.contains(version) for other in held.values()):
             return Pairing(is_redundant=True)
         continued = (
             each
             for each in sorted(
                 members, key=lambda each: (each.id != chat.id, -each.messages, each.id)
             )
-            if each.id not in taken
-            and compare_versions(self._source.chats, chat, self._profile.chats, each)
-            is VersionComparison.NEWER
+            if self._may_replace
+            and each.id not in taken
+            and held[each.id].has_list
+            and compare(version, held[each.id]) is Relation.CONTINUES
         )
         if present := next(continued, None):
             new_id, title = present.id, present.title
         elif chat.id not in held:
             new_id, title = chat.id, None
         else:
-            new_id = next(each for each in self._new_ids(chat, said, held) if each not in held)
+            new_id = next(each for each in self._new_ids(chat, version, held) if each not in held)
             title = self._new_title(chat)
-        held[new_id] = said
+        held[new_id] = version
         taken.add(new_id)
         return Pairing(self._renumbering(chat, new_id, title), sibling=present or members[0])
 
@@ -109,12 +122,16 @@ class Pairer:
         return title
 
     @staticmethod
-    def _new_ids(chat: Conversation, said: Said, held: dict[str, Said]) -> Iterator[str]:
+    def _new_ids(
+        chat: Conversation, version: ChatVersion, held: dict[str, ChatVersion]
+    ) -> Iterator[str]:
         """By where it parts from the others, so that a copy which was deleted is known again."""
-        own = set(said).intersection(*(beyond(said, each) for each in held.values()))
-        first = next(
-            (f"{name}:{(text or '')[:200]}" for name, text in said.items() if name in own), ""
-        )
+        own = set(version.messages).intersection(*map(version.missing_from, held.values()))
+        first = ""
+        for name, texts in version.messages.items():
+            if name in own:
+                first = f"{name}:{texts.text[:200] if texts else ''}"
+                break
         return (copy_id(chat.id, CopyKind.BRANCH, first, str(number)) for number in count())
 
     def _renumbering(self, chat: Conversation, new_id: str, title: str | None) -> Renumbering:

@@ -3,16 +3,17 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
+from pathlib import Path
 
-from cursorkit.archives.reading import ArchiveReader
 from cursorkit.change.apply import plan_resumption
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.plan import Intent, Plan
-from cursorkit.chats.filter import ALL_STATES, ChatFilter
-from cursorkit.chats.index_faults import is_in_editor
+from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.profile import Profile
+from cursorkit.commands.importing.choosing import Offer, choose_chats
+from cursorkit.commands.importing.kept_backup import KeptBackup, keep_backup
 from cursorkit.commands.importing.pairing import Pairer, Pairing
 from cursorkit.edits.adding.chats import ChatAdder, Incoming
 from cursorkit.edits.adding.places import ImportPlaces
@@ -20,7 +21,9 @@ from cursorkit.edits.arguments import absolute_argument, filter_arguments
 from cursorkit.edits.finding.elsewhere import suggest_maps
 from cursorkit.edits.finding.moves import MoveSummary
 from cursorkit.errors import CursorkitError
+from cursorkit.format.cited_files import folder_owner, holds_documents
 from cursorkit.format.model import Conversation, Format, State
+from cursorkit.paths import ids
 from cursorkit.reporting import Topic
 from cursorkit.secrets.titles import masked_title
 from cursorkit.sources.archive import read_description
@@ -49,7 +52,8 @@ def plan_import(
     `maps` pairs a folder of the source with where it is now; `accept` is asked about those that
     cursorkit works out itself. `keep_both` brings a chat that has diverged as a copy, and
     `skip_deleted` none that was deleted here. The rest are as in `ChatFilter`, but `chats` are
-    taken besides those that the others choose. Nothing is written.
+    taken besides those that the others choose. Nothing of Cursor's is written. But if `source` is a
+    `.backup` file that a running Cursor will overwrite, what it alone holds is kept at once.
     """
     given = source
     if isinstance(given, Profile):
@@ -66,28 +70,89 @@ def plan_import(
     if resumption := plan_resumption(profile, "import", arguments):
         return resumption
     builder = PlanBuilder(profile, Intent("import", arguments, brings_chats=True))
+    request = _Request(maps, chats, others, keep_both, skip_deleted, accept)
+    if kept := keep_backup(profile, given, chats):
+        with profile.open_other(kept.archive) as origin:
+            if plan := _plan_from(origin, builder, request, kept):
+                return plan
     with (
         nullcontext(source)
         if isinstance(source, Profile)
         else profile.open_other(source, source_user) as origin
     ):
-        _require_intact(origin)
-        places = ImportPlaces(origin, profile, maps)
-        chosen = _choose(origin, builder, chats, others, keep_both)
-        suggested = suggest_maps(origin, profile, filter(places.is_homeless, chosen))
-        if suggested and accept(suggested):
-            accepted = [(each.old, each.new) for each in suggested]
-            places, suggested = ImportPlaces(origin, profile, [*maps, *accepted]), []
-            at = 1 + 2 * len(maps)
-            arguments[at:at] = map_arguments(accepted)
-        # A workspace's backup is expected to list chats whose content is in the destination.
-        origin.warnings.drop(Topic.INDEX_WITHOUT_CONTENT)
-        work = _Import(origin, builder, places)
-        work.add(chosen, keep_both=keep_both, skip_deleted=skip_deleted)
-        work.finish(chosen)
-        work.tell_of_hidden(suggested)
-        origin.reader.check_unchanged()
-        return builder.finish()
+        if plan := _plan_from(origin, builder, request, None):
+            return plan
+        raise CursorkitError(
+            f"{origin.layout.root} holds no chat with messages to take, so there is nothing to "
+            f"import. To see what it has: {command_line('chats', '--data', origin.layout.root)}"
+        )
+
+
+@dataclass(frozen=True)
+class _Request:
+    """The arguments of `plan_import` that say what to take, and how."""
+
+    maps: Sequence[tuple[str, str]]
+    chats: Sequence[str]
+    others: ChatFilter
+    keep_both: bool
+    skip_deleted: bool
+    accept: Callable[[list[MoveSummary]], bool]
+
+    @property
+    def wants_everything(self) -> bool:
+        return not (self.chats or self.others.is_set or self.skip_deleted)
+
+
+def _plan_from(
+    source: Profile, builder: PlanBuilder, request: _Request, kept: KeptBackup | None
+) -> Plan | None:
+    """Returns None if the source has no chat to take."""
+    profile, maps = builder.profile, request.maps
+    _require_intact(source)
+    places = ImportPlaces(source, profile, maps)
+    if not kept:  # what was kept may lack the projects whose chats are all here
+        places.require_maps_used()
+    offer = choose_chats(
+        source,
+        profile,
+        request.chats,
+        request.others,
+        keep_both=request.keep_both,
+        withdrawn=kept.withdrawn if kept else (),
+    )
+    if not offer.chats:
+        return None
+    _note_source(builder, offer, kept)
+    suggested = suggest_maps(source, profile, filter(places.is_homeless, offer.chats))
+    if suggested and request.accept(suggested):
+        accepted = [(each.old, each.new) for each in suggested]
+        places, suggested = ImportPlaces(source, profile, [*maps, *accepted]), []
+        at = 1 + 2 * len(maps)
+        builder.intent.arguments[at:at] = map_arguments(accepted)
+    # A workspace's backup is expected to list chats whose content is in the destination.
+    source.warnings.drop(Topic.INDEX_WITHOUT_CONTENT)
+    work = _Import(source, builder, places, request)
+    work.add(offer.chats)
+    work.finish(offer.chats, kept.backup if kept else source.layout.given)
+    work.tell_of_hidden(suggested)
+    source.reader.check_unchanged()
+    plan = builder.finish()
+    plan.offered = {chat.id for chat in offer.chats} | work.ids_here
+    return plan
+
+
+def _note_source(builder: PlanBuilder, offer: Offer, kept: KeptBackup | None) -> None:
+    if kept:
+        builder.note(
+            f"Cursor overwrites {kept.backup.name} whenever it quits, so what only that file held "
+            f"is kept in {kept.archive}. This command reads it from there."
+        )
+    if versions := offer.earlier_versions:
+        builder.note(
+            f"The archive also has {count(len(versions), 'earlier version')} of these chats "
+            f"({some(each[:8] for each in versions)}). --chat brings one by its id."
+        )
 
 
 def map_arguments(maps: Iterable[tuple[str, str]]) -> list[str]:
@@ -106,112 +171,94 @@ def _require_intact(source: Profile) -> None:
             )
 
 
-def _require_intact_chats(source: Profile, chats: list[Conversation], blobs: set[str]) -> None:
-    """Damage to an archive costs only the chats that it has hit."""
-    layout = source.layout
-    if layout.kind is DataKind.ARCHIVE:
-        reader = ArchiveReader(layout.root, source.global_database)
-        if problem := next(reader.problems(source.progress, ({c.id for c in chats}, blobs)), None):
-            raise CursorkitError(
-                f"The archive {layout.root} is damaged: {problem.path} ({problem.kind.value}: "
-                f"{problem.detail}). Nothing was changed. `cursorkit verify` lists all damage; "
-                "import other chats with --chat, or from another copy."
-            )
-
-
-def _earlier_versions(source: Profile) -> dict[str, str]:
-    is_archive = source.layout.kind is DataKind.ARCHIVE
-    return (
-        ArchiveReader(source.layout.root, source.global_database).earlier_versions()
-        if is_archive
-        else {}
-    )
-
-
-def _choose(
-    source: Profile, builder: PlanBuilder, chats: Sequence[str], others: ChatFilter, keep_both: bool
-) -> list[Conversation]:
-    catalog, profile, versions = source.catalog, builder.profile, _earlier_versions(source)
-    named = [catalog.find_chat(text).id for text in chats]
-    named += [
-        each
-        for each, of in versions.items()
-        if keep_both and of in named and each in catalog.conversations
-    ]
-    wanted: set[str] = set()
-    if others.is_set or not chats:
-        living = replace(others, states=ALL_STATES - {State.DELETED})
-        wanted = {chat.id for chat in living.select(catalog)}
-    found = catalog.with_subagents(
-        [*named, *filter(wanted.__contains__, catalog.conversations)]
-    ).values()
-
-    def has_something(chat: Conversation) -> bool:
-        if chat.fullest.state is State.ACTIVE or chat.messages or chat.versions:
-            # A deleted chat's message rows may outlive its record; only a name brings those along.
-            return chat.state is not State.DELETED or chat.id in named
-        # A workspace's backup holds only the index entries of chats whose content is here.
-        present = profile.catalog.conversations.get(chat.id)
-        return chat.record is None and chat.is_indexed and bool(present and is_in_editor(present))
-
-    offered = [chat for chat in found if chat.id in named or chat.id not in versions]
-    if left := [
-        each for each, of in versions.items() if each not in named and of in {c.id for c in offered}
-    ]:
-        builder.note(
-            f"The archive also has {count(len(left), 'earlier version')} of these chats "
-            f"({some(each[:8] for each in left)}). --chat brings one by its id."
-        )
-    # By workspace, so that what is worked out for one is needed only for a while.
-    chosen = sorted(filter(has_something, offered), key=lambda chat: chat.workspace_id or "")
-    if not chosen:
-        raise CursorkitError(
-            f"{source.layout.root} holds no chat with messages to take, so there is nothing to "
-            f"import. To see what it has: {command_line('chats', '--data', source.layout.root)}"
-        )
-    return chosen
+def _heads(source: Profile, chosen: list[Conversation]) -> dict[str, list[str]]:
+    """Returns, by each chat's id, its own id or else those of the chosen chats that it serves."""
+    catalog, heads = source.catalog, dict[str, list[str]]()
+    subagents = {child.id for chat in chosen for child in catalog.children_of(chat.id)}
+    for chat in sorted(chosen, key=lambda each: each.id in subagents):
+        if chat.id not in heads:
+            for member in catalog.family_of(chat.id):
+                heads.setdefault(member.id, []).append(chat.id)
+    return heads
 
 
 class _Import:
-    def __init__(self, source: Profile, builder: PlanBuilder, places: ImportPlaces) -> None:
+    def __init__(
+        self, source: Profile, builder: PlanBuilder, places: ImportPlaces, request: _Request
+    ) -> None:
         self._source, self._builder, self._places = source, builder, places
-        self._here, layout = builder.profile.catalog.conversations, source.layout
+        self._request, self._here = request, builder.profile.catalog.conversations
+        layout = source.layout
         # Masked text must never take the place of the real one.
         is_redacted = layout.kind is DataKind.ARCHIVE and read_description(layout.root).is_redacted
-        self._adder = ChatAdder(source, builder, places, may_replace=not is_redacted)
+        self._may_replace = not is_redacted
+        self._adder = ChatAdder(
+            source,
+            builder,
+            places,
+            may_replace=self._may_replace,
+            respects_removals=request.skip_deleted,
+        )
         self._stay_deleted: list[Conversation] = []
+        self._documents = 0
+        self.ids_here: set[str] = set()
+        """The ids that the source's chats have in the destination."""
 
-    def add(self, chosen: list[Conversation], *, keep_both: bool, skip_deleted: bool) -> None:
-        source, profile, by_id = self._source, self._builder.profile, {c.id: c for c in chosen}
-        label = source.layout.host or source.layout.given.name
-        parents = [chat for chat in chosen if chat.parent_id not in by_id]
-        pairings = Pairer(source, profile, label).pair(parents) if keep_both else {}
-        heads = {each.id: p.id for p in parents for each in source.catalog.family_of(p.id)}
+    def add(self, chosen: list[Conversation]) -> None:
+        source, profile = self._source, self._builder.profile
+        heads = _heads(source, chosen)
+        pairings: dict[str, Pairing] = {}
+        if self._request.keep_both:
+            label = source.layout.host or source.layout.given.name
+            pairer = Pairer(source, profile, label, may_replace=self._may_replace)
+            pairings = pairer.pair([chat for chat in chosen if chat.id in heads[chat.id]])
         for done, chat in enumerate(chosen, 1):
             profile.progress("Planning", done, len(chosen))
-            head = heads.get(chat.id, chat.id)
-            pairing = pairings.get(head, Pairing())
-            present, parent = (
-                self._here.get(pairing.renumbering.id_of(e)) for e in (chat.id, head)
-            )
-            if pairing.is_redundant:
-                continue
-            if skip_deleted and any(
-                each and each.state is State.DELETED for each in (present, parent)
-            ):
-                self._stay_deleted.append(chat)
-                continue
-            owner, location = present or pairing.sibling, self._places.location_of(chat)
-            target = None if chat.format is Format.CLI else self._places.workspace_of(chat, owner)
-            location = (pairing.sibling and pairing.sibling.location) or location
-            self._adder.add(
-                Incoming(chat, target, location, pairing.renumbering, pairing.is_settled)
-            )
+            for head_id in heads[chat.id]:
+                self._add_one(chat, head_id, pairings.get(head_id, Pairing()))
+        if self._request.wants_everything:
+            self._add_uncited_parts(chosen)
 
-    def finish(self, chosen: list[Conversation]) -> None:
-        blobs, builder, adder = self._adder.finish(), self._builder, self._adder
-        _require_intact_chats(self._source, chosen, blobs)
-        intent, root = builder.intent, self._source.layout.given
+    def _add_one(self, chat: Conversation, head_id: str, pairing: Pairing) -> None:
+        """Adds a chat, or the subagent of the chat `head_id`. A shared one comes once per id."""
+        new_id = pairing.renumbering.id_of(chat.id)
+        if pairing.is_redundant or new_id in self.ids_here:
+            return
+        present, head = self._here.get(new_id), self._here.get(pairing.renumbering.id_of(head_id))
+        is_deleted = any(each and each.state is State.DELETED for each in (present, head))
+        if self._request.skip_deleted and is_deleted:
+            self._stay_deleted.append(chat)
+            return
+        self.ids_here.add(new_id)
+        owner, location = present or pairing.sibling, self._places.location_of(chat)
+        target = None if chat.format is Format.CLI else self._places.workspace_of(chat, owner)
+        location = (pairing.sibling and pairing.sibling.location) or location
+        self._adder.add(Incoming(chat, target, location, pairing.renumbering, pairing.is_settled))
+
+    def _add_uncited_parts(self, chosen: list[Conversation]) -> None:
+        """Adds the plans, canvases and archived blobs that no chat is known to cite."""
+        source = self._source
+        if source.layout.kind is DataKind.ARCHIVE and self._builder.intent.chats:
+            self._adder.shared_rows.add_every_blob()
+        by_place = {chat.location: chat for chat in chosen}
+        by_slug = {
+            slug: chat
+            for place, chat in by_place.items()
+            if place
+            for slug in ids.project_slugs(place)
+        }
+        files = source.parts.cited_files
+        for folder in filter(holds_documents, files.folders()):
+            target = folder
+            if chat := by_slug.get(folder_owner(folder) or ""):
+                target = self._places.folder_for(folder, chat, None, self._places.location_of(chat))
+            for file in files.in_folder(folder):
+                self._documents += self._adder.add_document(file, target)
+
+    def finish(self, chosen: list[Conversation], root: Path) -> None:
+        builder, adder, intent = self._builder, self._adder, self._builder.intent
+        adder.finish()
+        blobs = adder.shared_rows.blobs
         for note in self._places.notes:
             builder.note(note)
         if adder.ownerless:
@@ -221,17 +268,17 @@ class _Import:
             )
         conflicting = set(intent.conflicts).difference(chat.id for chat in intent.chats)
         conflicts = [chat for chat in chosen if chat.id in conflicting]
-        same = (
-            len(chosen)
-            - len(intent.chats)
-            - len(conflicts)
-            - adder.left_out
-            - len(self._stay_deleted)
-        )
-        if intent.chats or blobs:
+        stay_deleted = list({chat.id: chat for chat in self._stay_deleted}.values())
+        others = len(intent.chats) + len(conflicts) + adder.left_out + len(stay_deleted)
+        same = max(len(chosen) - others, 0)
+        if intent.chats or blobs or self._documents:
             into = {move.new for move in intent.moves if move.new}
             place = f" into {into.pop()}" if len(into) == 1 and not adder.ownerless else ""
-            amounts = ((len(intent.chats), "chat"), (len(blobs), "blob"))
+            amounts = (
+                (len(intent.chats), "chat"),
+                (len(blobs), "blob"),
+                (self._documents, "plan or canvas file"),
+            )
             what = " and ".join(count(number, noun) for number, noun in amounts if number)
             intent.summary.append(f"Import {what} from {root}{place}.")
         elif same == len(chosen):
@@ -244,7 +291,7 @@ class _Import:
         for number, chats, fate in (
             (same, [], "Already here"),
             (len(conflicts), conflicts, "In conflict, and kept as they are here"),
-            (len(self._stay_deleted), self._stay_deleted, "Deleted here, and left so"),
+            (len(stay_deleted), stay_deleted, "Deleted here, and left so"),
             (adder.left_out, [], "Left out, as the notes say"),
         ):
             if number:

@@ -1,23 +1,34 @@
-"""Which chats and blobs a prune takes, and which it spares."""
+"""Which chats and blobs a prune takes, and which it spares. Nothing goes for want of evidence."""
 
+import hashlib
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 
 from cursorkit.chats.filter import ChatFilter
+from cursorkit.chats.last_use import last_use
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.references import Keeper, References
 from cursorkit.chats.space import is_leftover
 from cursorkit.errors import CursorkitError
-from cursorkit.format import deleting
-from cursorkit.format.model import Conversation, Format, State
+from cursorkit.format import keys
+from cursorkit.format.drafts import drafts_of
+from cursorkit.format.model import Conversation, Format
+from cursorkit.format.tables import DISK_KV
 from cursorkit.text.jsontext import to_bytes
+
+_NAME_BYTES = 8
+_DRAFT, _EDITS = "an unsent draft", "edits that await review"
 
 
 @dataclass
 class Choice:
     chats: list[Conversation] = field(default_factory=list)
-    """With their subagents, and with deleted ones that have left something."""
+    """Those that the filters choose, with their subagents."""
+    leftovers: list[Conversation] = field(default_factory=list)
+    """Deleted chats that have left something."""
     strays: set[str] = field(default_factory=set)
     """Ids that own rows, and are no chat."""
     blobs: set[int] = field(default_factory=set)
@@ -28,8 +39,12 @@ class Choice:
     """Why no blob may be deleted."""
 
     @property
+    def all_chats(self) -> list[Conversation]:
+        return [*self.chats, *self.leftovers]
+
+    @property
     def chat_ids(self) -> set[str]:
-        return {chat.id for chat in self.chats} | self.strays
+        return {chat.id for chat in self.all_chats} | self.strays
 
     @property
     def keepers(self) -> set[Keeper]:
@@ -39,53 +54,79 @@ class Choice:
 def _obstacle(chat: Conversation) -> str | None:
     if chat.unwritten:
         return f"having a store that cursorkit never writes ({chat.unwritten[0]})"
-    return (
-        "being stored in a layout that cursorkit never writes"
-        if chat.format is Format.FALLBACK
-        else None
-    )
+    if chat.format is Format.FALLBACK:
+        return "being stored in a layout that cursorkit never writes"
+    return None
 
 
 class Chooser:
-    def __init__(self, profile: Profile, references: References) -> None:
+    def __init__(
+        self, profile: Profile, references: References, confirmed: Collection[str] | None = None
+    ) -> None:
+        """With `confirmed`, the `removals` of an earlier choice, nothing else is taken."""
         self._profile, self._catalog, self._references = profile, profile.catalog, references
-        self._pinned = deleting.pinned_text(references.database)
+        self._confirmed = None if confirmed is None else set(confirmed)
         self._reasons: dict[str, str | None] = {}
+        self._last_uses: dict[str, datetime | None] = {}
+        files = self._catalog.databases
+        self._unreadable = [file for file in files if file.is_the_editors and file.error]
+
+    def removals(self, choice: Choice) -> set[str]:
+        """Names all that a choice takes. A chat has a second name, which changes if it grows."""
+        names = choice.chat_ids | set(map(self._blob_name, choice.blobs))
+        for chat in choice.all_chats:
+            record = self._profile.chats.record(chat) if not chat.reader else {}
+            drafts = sorted(drafts_of(self._references.database, chat.id, record))
+            counts = [version.messages for version in chat.versions or [chat]]
+            state = hashlib.sha256(to_bytes(repr((counts, drafts)))).digest()
+            names.add(f"{chat.id}@{state[:_NAME_BYTES].hex()}")
+        return names
+
+    def _blob_name(self, number: int) -> str:
+        return self._references.digests[number][:_NAME_BYTES].hex()
+
+    def _is_confirmed(self, name: str) -> bool:
+        return self._confirmed is None or name in self._confirmed
 
     def _reason_to_spare(self, chat: Conversation) -> str | None:
-        store = self._profile.chats
         if chat.id not in self._reasons:
+            parts = self._profile.parts.of(chat)
             reasons = {
-                "being pinned": b'"%s"' % to_bytes(chat.id) in self._pinned
-                or deleting.is_pinned(store.stored_header(chat)),
-                "an unsent draft": deleting.has_draft(
-                    self._references.database, chat.id, store.record(chat)
+                "being pinned": parts.is_pinned,
+                _DRAFT: parts.has_draft,
+                _EDITS: parts.has_pending_edits,
+                "a list of pins that can't be read": any(
+                    file.workspace_id == chat.workspace_id for file in self._unreadable
                 ),
-                "edits that await review": chat.id in store.pending_edits,
             }
             self._reasons[chat.id] = next((why for why, holds in reasons.items() if holds), None)
         return self._reasons[chat.id]
+
+    def _last_use(self, chat: Conversation) -> datetime | None:
+        if chat.id not in self._last_uses:
+            self._last_uses[chat.id] = last_use(self._profile, chat)
+        return self._last_uses[chat.id]
 
     def choose(
         self, chosen: ChatFilter, older_than: datetime | None, *, unreferenced: bool
     ) -> Choice:
         choice, references = Choice(), self._references
         if chosen.is_set or older_than:
-            self._choose_chats(
-                choice, chosen, min(filter(None, (older_than, chosen.until)), default=None)
-            )
+            limit = min(filter(None, (older_than, chosen.until)), default=None)
+            self._choose_chats(choice, chosen, limit)
         if unreferenced:
             self._choose_leftovers(choice)
-        choice.kept_blobs, choice.doubt = references.kept_without(choice.chat_ids)
+        kept, choice.doubt = references.kept_without(choice.chat_ids)
+        every_blob = set(range(len(references.digests)))
+        if self._confirmed is not None:
+            unconfirmed = {
+                n for n in every_blob - kept if not self._is_confirmed(self._blob_name(n))
+            }
+            kept |= references.with_those_cited(unconfirmed)
+        choice.kept_blobs = kept
         if choice.doubt is None:
-            found = (
-                range(len(references.digests))
-                if unreferenced
-                else references.reached_by(choice.chat_ids)
-            )
-            choice.blobs = references.with_those_citing(
-                set(found) - choice.kept_blobs, choice.kept_blobs
-            )
+            found = every_blob if unreferenced else references.reached_by(choice.chat_ids)
+            choice.blobs = references.with_those_citing(found - kept, kept)
         return choice
 
     def _choose_chats(self, choice: Choice, chosen: ChatFilter, limit: datetime | None) -> None:
@@ -93,56 +134,69 @@ class Chooser:
         catalog, taken = self._catalog, dict[str, Conversation]()
         named = {catalog.find_chat(text).id for text in chosen.chats}  # never by a part of a title
         for chat in replace(chosen, until=None).select(catalog):
-            if chat.id not in named and chat.parent_id in catalog.conversations:
+            is_named = chat.id in named
+            if (chat.id in catalog.subagent_ids and not is_named) or not self._is_confirmed(
+                chat.id
+            ):
                 continue
             family = catalog.family_of(chat.id)
-            times = [time for each in family if (time := each.updated_at or each.created_at)]
-            if limit and times and max(times) > limit:
+            if limit and any((self._last_use(each) or limit) > limit for each in family):
                 continue
             why = next(filter(None, map(_obstacle, family)), None)
-            if why and chat.id in named:
+            if why and is_named:
                 raise CursorkitError(
                     f"Chat {chat.id} can't be pruned, for {why}. Delete it in Cursor. Nothing was "
                     "changed."
                 )
-            why = why or ("having no date" if limit and not times else None)
-            if chat.id not in named:
+            if limit and self._last_use(family[0]) is None:
+                why = why or "having no date of last use"
+            if not is_named:
                 why = why or next(filter(None, map(self._reason_to_spare, family)), None)
             if why:
                 choice.spared[why].append(chat.id)
             else:
                 taken |= {each.id: each for each in family}
         # One subagent can serve two chats.
-        others = (
-            c
-            for c in catalog.conversations.values()
-            if c.id not in taken and c.state is not State.DELETED
-        )
-        needed = {
-            child
-            for chat in others
-            for child in chat.child_ids
-            if child in taken and child not in named
-        }
-        needed = {each.id for child in needed for each in catalog.family_of(child)}
-        choice.chats += [chat for chat in taken.values() if chat.id not in needed]
+        subagents = {child.id for chat_id in taken for child in catalog.children_of(chat_id)}
+        shared = catalog.needed_by_others(taken) - set(catalog.with_families(named - subagents))
+        choice.chats += [c for c in taken.values() if c.id in named or c.id not in shared]
 
     def _choose_leftovers(self, choice: Choice) -> None:
-        references, taken = self._references, choice.chat_ids
-        with_files = {chat.id for chat in self._catalog.conversations.values() if chat.copies}
-        for chat_id in sorted((references.chat_ids | with_files) - taken):
-            chat = self._catalog.conversations.get(chat_id)
-            if not is_leftover(self._profile, chat_id) or not (
-                references.bytes[chat_id] or chat_id in with_files
-            ):
+        references, chats = self._references, self._catalog.conversations
+        with_files = {chat.id for chat in chats.values() if chat.copies}
+        for chat_id in sorted((references.chat_ids | with_files) - choice.chat_ids):
+            if not (is_leftover(self._profile, chat_id) and self._is_confirmed(chat_id)):
                 continue
-            if chat is None and deleting.has_draft(references.database, chat_id, {}):
-                choice.spared["an unsent draft"].append(chat_id)
-            elif chat_id in self._profile.chats.pending_edits:
-                choice.spared["edits that await review"].append(chat_id)
-            elif chat and (why := _obstacle(chat)):
+            if chat_id not in with_files and not self._has_rows_to_lose(chat_id, choice):
+                continue
+            chat = chats.get(chat_id)
+            if why := self._reason_to_leave(chat_id, chat):
                 choice.spared[why].append(chat_id)
             elif chat:
-                choice.chats.append(chat)
+                choice.leftovers.append(chat)
             else:
                 choice.strays.add(chat_id)
+
+    def _has_rows_to_lose(self, chat_id: str, choice: Choice) -> bool:
+        """A file's text that a fork cites stays for as long as the fork does."""
+        size, leaving = self._references.bytes[chat_id], {chat.id for chat in choice.chats}
+        for key in self._lent_rows.get(chat_id, ()):
+            if not leaving.issuperset(self._profile.parts.borrowers[key]):
+                size -= self._references.database.size_of(DISK_KV, key) or 0
+        return size > 0
+
+    @cached_property
+    def _lent_rows(self) -> dict[str | None, list[str]]:
+        by_owner = defaultdict(list)
+        for key in self._profile.parts.borrowers:
+            by_owner[keys.chat_of(key)].append(key)
+        return dict(by_owner)
+
+    def _reason_to_leave(self, chat_id: str, chat: Conversation | None) -> str | None:
+        if chat_id in self._profile.parts.pending_edits:
+            return _EDITS
+        if chat:
+            return _obstacle(chat)
+        if drafts_of(self._references.database, chat_id, {}):
+            return _DRAFT
+        return "a database that can't be read, and may hold them" if self._unreadable else None

@@ -2,9 +2,9 @@
 
 import os
 import shutil
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 
 from cursorkit.archives.adding import describe_archive
@@ -12,19 +12,19 @@ from cursorkit.archives.reading import open_archive
 from cursorkit.change.apply import plan_resumption
 from cursorkit.change.builder import PlanBuilder, require_writable
 from cursorkit.change.compacting import can_rebuild, can_shrink_in_place
-from cursorkit.change.plan import Intent, Plan
-from cursorkit.change.steps import Shrink
+from cursorkit.change.plan import Intent, Plan, PlannedChat, Removal
+from cursorkit.change.steps import Shrink, WriteArchive
 from cursorkit.chats.dates import parse_date
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.references import Keeper, References
 from cursorkit.chats.space import Space, measure_space
 from cursorkit.commands.prune.choosing import Choice, Chooser
+from cursorkit.commands.prune.destruction import destroy_everywhere
 from cursorkit.edits.arguments import filter_arguments
-from cursorkit.edits.destroying import DestroyedText
-from cursorkit.edits.removing import Remover
+from cursorkit.edits.removing.chats import Remover
 from cursorkit.errors import CursorkitError, UsageError
-from cursorkit.format.model import State
+from cursorkit.format.model import Conversation, Format, State
 from cursorkit.secrets.titles import masked_title
 from cursorkit.sources.layout import backup_files
 from cursorkit.system.copying import require_space, size_with_pending
@@ -68,6 +68,20 @@ def _living(choice: Choice) -> int:
     return sum(chat.state is not State.DELETED for chat in choice.chats)
 
 
+def _as_removed(chat: Conversation) -> PlannedChat:
+    is_in_folder = chat.record is not None and chat.format is Format.CLI
+    folder = chat.record.file.parent.parent.name if chat.record and is_in_folder else None
+    return PlannedChat(
+        chat.id,
+        chat.title,
+        chat.workspace_id,
+        None,
+        listed=False,
+        old_cli_folder=folder,
+        removes=Removal.CHAT,
+    )
+
+
 def _has_free_pages(references: References) -> bool:
     return references.database.free_bytes() > size_with_pending(references.database.path) / 100
 
@@ -105,12 +119,13 @@ def plan_prune(
     unreferenced: bool = False,
     archive: str | os.PathLike[str] | None = None,
     destroy: bool = False,
+    confirmed: Collection[str] | None = None,
 ) -> Plan:
     """Work out how to remove chats and give their space back. Nothing is written.
 
     It takes those that `chosen` selects and that were last used before `older_than`, a time or an
     age such as `90d`. Applying it first puts them into `archive`. With `destroy` there is none, and
-    no undo.
+    no undo. With `confirmed`, the `removals` of an earlier plan, it takes nothing besides those.
     """
     require_writable(profile.layout)
     if not (chosen.is_set or older_than or unreferenced):
@@ -141,8 +156,15 @@ def plan_prune(
     if root:
         describe_archive(profile, root)
     intent = Intent("prune", arguments, archive=str(root) if root else None, is_final=destroy)
-    pruner = _Pruner(PlanBuilder(profile, intent), _references(profile), root)
-    return pruner.plan(chosen, limit and limit.replace(tzinfo=limit.tzinfo or UTC), unreferenced)
+    references = _references(profile)
+    chooser = Chooser(profile, references, confirmed)
+    limit = limit and limit.replace(tzinfo=limit.tzinfo or UTC)
+    choice = chooser.choose(chosen, limit, unreferenced=unreferenced)
+    if chosen.chats:
+        profile.warnings.drop_other_chats(choice.chat_ids)
+    plan = _Pruner(PlanBuilder(profile, intent), references, root).plan(choice, unreferenced)
+    plan.removals = chooser.removals(choice)
+    return plan
 
 
 class _Pruner:
@@ -155,11 +177,8 @@ class _Pruner:
         )
         self._path = references.database.path
 
-    def plan(self, chosen: ChatFilter, limit: datetime | None, unreferenced: bool) -> Plan:
+    def plan(self, choice: Choice, unreferenced: bool) -> Plan:
         builder, references = self._builder, self._references
-        choice = Chooser(self._profile, references).choose(chosen, limit, unreferenced=unreferenced)
-        if chosen.chats:
-            self._profile.warnings.drop_other_chats(choice.chat_ids)
         intent, before = builder.intent, size_with_pending(self._path)
         intent.bytes_before = intent.bytes_after = before
         for why, chat_ids in choice.spared.items():
@@ -175,52 +194,26 @@ class _Pruner:
         if not (choice.keepers or has_free_pages):
             intent.summary.append("Nothing to do: nothing is there to prune.")
             return builder.finish()
-        remover = Remover(builder, self._path)
-        remover.remove_chats(choice.chats)
+        remover = Remover(builder, self._profile)
+        remover.remove_chats(choice.all_chats, choice.strays)
+        remover.remove_from_search({chat.id for chat in choice.all_chats})
+        remover.remove_copies()
+        intent.chats += map(_as_removed, choice.all_chats)
         if intent.is_final:
-            self._destroy(choice, remover)
-        remover.remove_keys(
-            references.database,
-            sorted(choice.strays),
-            [references.digests[n] for n in sorted(choice.blobs)],
-        )
-        remover.remove_files()
+            destroy_everywhere(builder, references, remover, choice)
+        else:
+            remover.remove_blobs([references.digests[n] for n in sorted(choice.blobs)])
         intent.bytes_after = references.size_without(choice.keepers)
         how = self._way_to_shrink(choice, remover)
-        remover.shrink(how, int(intent.bytes_after * _MARGIN) if how is Shrink.REBUILD else 0)
-        self._describe(choice)
-        plan = builder.finish()
+        new_size = int(intent.bytes_after * _MARGIN) if how is Shrink.REBUILD else 0
+        builder.rows(self._path).shrink(how, new_size)
+        remover.rebuild_other_databases()
         if self._root:
-            plan.prepare = partial(remover.archive, plan, self._root)
-        return plan
-
-    def _destroy(self, choice: Choice, remover: Remover) -> None:
-        references, text = self._references, DestroyedText(self._profile, choice.chats)
-        remover.forget_prompts(text.prompts)
-        if choice.doubt:
-            self._builder.note("So their blobs stay, and with them much of their text.")
-        else:
-            loose = set(range(len(references.digests))) - choice.kept_blobs - choice.blobs
-            found = {
-                n for n in loose if text.is_in_blob(references.database, references.digests[n])
-            }
-            choice.blobs = references.with_those_citing(choice.blobs | found, choice.kept_blobs)
-            self._note_loose_blobs(loose - choice.blobs, text)
-        for note in text.elsewhere({references.digests[n] for n in choice.blobs}):
-            self._builder.note(note)
-
-    def _note_loose_blobs(self, loose: set[int], text: DestroyedText) -> None:
-        """They may be of messages that Cursor deleted, or all that is left of another chat."""
-        database, digests = self._references.database, self._references.digests
-        kinds = [text.secrets_in_blob(database, digests[n]) for n in loose]
-        if kinds:
-            holding = (
-                f", {sum(map(bool, kinds)):,} with a secret ({some(sorted(set().union(*kinds)))})"
-            )
-            self._builder.note(
-                f"What Cursor deleted earlier may stay in {count(len(kinds), 'unreferenced blob')}"
-                f"{holding * any(kinds)}. Add --unreferenced to destroy those too."
-            )
+            chat_ids = [chat.id for chat in choice.all_chats]
+            other_files = [remover.search_rows] if remover.search_rows else []
+            builder.write_archive(WriteArchive(self._root, chat_ids, other_files))
+        self._describe(choice)
+        return builder.finish()
 
     def _room_for_archive(self, choice: Choice, remover: Remover) -> int:
         """What it will take of the database's disk. Chats that it has already take little."""

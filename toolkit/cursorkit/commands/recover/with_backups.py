@@ -236,5 +236,5 @@ def _open_raw(reader: Reader, path: Path) -> Iterator[RawDatabase]:
     if copy == path and copying.content_stamps(path) != reader.stamps[path]:
         raise CursorkitError(
             f"{path} changed while it was read in place, so the result can't be trusted. "
-            "Quit Cursor, or run without --no-copy."
+            "Wait until Cursor is idle, or run without --no-copy."
         )

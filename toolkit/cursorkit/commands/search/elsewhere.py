@@ -92,7 +92,7 @@ def _values(profile: Profile) -> Iterator[_Value]:
         except UnreadableError as error:
             warnings.add_unreadable(path, str(error))
     files = [("transcript" if c else "tool output", file, c) for file, c in chat_files(profile)]
-    files += [("plan", file, None) for file in other_texts.plan_files(profile.layout)]
+    files += [(kind, file, None) for kind, file in other_texts.document_files(profile.layout)]
     for kind, file, chat_id in files:
         try:
             yield from ((kind, Source(file), chat_id, piece) for piece in file_pieces(file))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from cursorkit.errors import explain_os_error
 from cursorkit.format import stores
+from cursorkit.format.cited_files import IMAGES
 from cursorkit.format.file_versions.on_disk import (
     BACKUPS,
     CHECKPOINT_KEEPERS,
@@ -18,7 +19,6 @@ from cursorkit.format.model import Workspace
 from cursorkit.format.other_texts import PLANS, SEARCH_INDEX
 from cursorkit.format.stores import cli, sdk
 from cursorkit.format.stores.transcripts import CITED_BY_CHATS, TRUST
-from cursorkit.format.workspaces import IMAGES
 from cursorkit.sources.folders import Folders
 from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME, Layout
 from cursorkit.sources.manifest import CAPTURED, HOME, USER_DIRECTORY, Skipped

@@ -1,33 +1,58 @@
 """Plans the arrival of whole chats, from other data or from the same, under any ids."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import assert_never
 
+from cursorkit.archives.reading import ArchiveReader, TakenParts
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.plan import Arrival, PlannedChat, PlannedMove
+from cursorkit.chats.compare import Relation
+from cursorkit.chats.parts import (
+    CitedFilePart,
+    CopyPart,
+    EntryPart,
+    Part,
+    PinPart,
+    PlanPart,
+    RowPart,
+    SessionPart,
+    SharedRowPart,
+    SubagentPart,
+)
 from cursorkit.chats.profile import Profile
-from cursorkit.chats.versions import VersionComparison, compare_versions, holds, said_in
+from cursorkit.edits.adding.cli_stores import ImportedStores, StoreImporter, whole_version
 from cursorkit.edits.adding.files import FileImporter
 from cursorkit.edits.adding.places import ImportPlaces
-from cursorkit.edits.adding.rows import Imported, RowImporter
+from cursorkit.edits.adding.rows import RowImporter, Standing, standing_of
+from cursorkit.edits.adding.shared_rows import SharedRowImporter
 from cursorkit.edits.entries import Indexer
-from cursorkit.format import indexes, keys
-from cursorkit.format.headers import recency
-from cursorkit.format.links import Relinker
+from cursorkit.edits.workspaces import workspace_rows
+from cursorkit.errors import CursorkitError
+from cursorkit.format import indexes, keys, pins, plans, stores
+from cursorkit.format.cited_files import (
+    CitedFile,
+    directories_of,
+    folder_owner,
+    images_folder,
+    linked_images,
+)
+from cursorkit.format.headers import is_blanked, recency
+from cursorkit.format.links import Relinker, Scope
 from cursorkit.format.model import Conversation, Format, Source, State, Workspace
 from cursorkit.format.renumbering import SAME_IDS, Renumbering
 from cursorkit.format.tables import DISK_KV
-from cursorkit.format.workspaces import cited_images
 from cursorkit.paths.location import Location
 from cursorkit.secrets.titles import masked_title
-from cursorkit.text.jsontext import BadJsonError, Json, dumps, to_bytes
+from cursorkit.sources.layout import DataKind
+from cursorkit.text.jsontext import BadJsonError, Json
 from cursorkit.text.wording import count, some
 
 _CONFLICTS = {
-    VersionComparison.OLDER: "the destination's copy is newer",
-    VersionComparison.DIVERGED: "each copy has been continued on its own",
-    VersionComparison.SAME_AGE: "the copies differ, and neither is newer",
-    VersionComparison.ONLY_COPY: "some of its rows are there already, in another form",
+    Relation.IS_BEHIND: "the destination's copy is newer",
+    Relation.DIVERGED: "each copy has gone its own way",
+    Relation.EQUALS: "the copies differ, and neither is newer",
+    Relation.CONTINUES: "some of its rows are there already, in another form",
 }
 
 
@@ -46,6 +71,30 @@ class Incoming:
     def id(self) -> str:
         return self.renumbering.id_of(self.chat.id)
 
+    @property
+    def place(self) -> Location | None:
+        return self.target.location if self.target else self.location
+
+
+@dataclass
+class _Arriving:
+    """One chat, while its parts are planned."""
+
+    incoming: Incoming
+    present: Conversation | None
+    standing: Standing
+    relinker: Relinker
+    rows: RowImporter | None = None
+    """None if the chat's rows are not taken, or have been."""
+    has_differing_rows: bool = False
+    takes_removed_parts: bool = True
+    """Whether it gets pins and files that the user may have removed from the destination."""
+    copies: list[CopyPart] = field(default_factory=list)
+    lacking_images: set[str] = field(default_factory=set)
+    absent_blobs: set[str] = field(default_factory=set)
+    is_changed: bool = False
+    is_listed: bool = False
+
 
 class ChatAdder:
     def __init__(
@@ -55,196 +104,346 @@ class ChatAdder:
         places: ImportPlaces,
         *,
         may_replace: bool = True,
+        respects_removals: bool = False,
     ) -> None:
+        """With `respects_removals`, a chat that is here and as new gets no pin or file back."""
         self._source, self._builder, self._places = source, builder, places
         self._profile, self._may_replace = builder.profile, may_replace
+        self._respects_removals = respects_removals
         database = self._profile.layout.global_database
         # With the database moved aside, its backup is what tells the era.
         is_gone = not (database and database.exists())
         self._indexer = Indexer(builder, is_newer=is_gone and bool(source.catalog.active_index))
-        self._rows = RowImporter(source, self._profile, self._indexer.global_rows())
-        self._files = FileImporter(source, builder)
+        self._editor = self._indexer.global_rows()
+        self.shared_rows = SharedRowImporter(source, builder, self._editor)
+        self._files = FileImporter(source, builder, may_replace=may_replace)
+        self._stores = StoreImporter(source, builder, self._files, may_replace=may_replace)
         self._moves: Counter[tuple[str | None, str | None, str, str]] = Counter()
+        self._read: set[str] = set()
         self.ownerless: list[str] = []
         self.left_out = 0
         self.edited_files: dict[str, list[str]] = {}
 
     def add(self, incoming: Incoming) -> None:
-        chat, target, renumbering = incoming.chat, incoming.target, incoming.renumbering
-        present = self._profile.catalog.conversations.get(incoming.id)
-        is_listed = is_changed = False
-        cli_folder = None
-        if chat.format is Format.CLI:
-            cli_folder = self._add_cli_chat(incoming, present)
-            is_changed = cli_folder is not None
-        elif not chat.reader:
-            is_changed, is_listed = self._add_editor_chat(incoming, present)
+        """Plans all of a chat but its subagents, which the caller adds like any chat."""
+        chat = incoming.chat
+        arriving = self._begin(incoming)
+        standing, present = arriving.standing, arriving.present
+        # Rows added to the global database would hide a copy that is kept elsewhere.
+        takes_content = not chat.reader and (standing.replaces or self._has_own_record(present))
+        if takes_content and not self._stays_in_its_list(chat):
+            arriving.rows = RowImporter(
+                self._source.chats,
+                self._profile.chats,
+                self._editor,
+                chat,
+                standing,
+                arriving.relinker,
+                incoming.renumbering,
+            )
+        blobs = None if standing.is_outdated else self.shared_rows.walk
+        for part in self._source.parts.of(chat).stream(blobs):
+            self._take(arriving, part)
+        self._finish_rows(arriving)
+        if takes_content:
+            self._list(arriving)
+        if present and (standing.is_outdated or arriving.has_differing_rows):
+            self._conflict(incoming, _CONFLICTS[standing.relation])
+            # The version that is kept may cite blobs that only the source still has.
+            self.shared_rows.add_cited_by(chat, self._profile.parts.of(present).rows())
+        imported_stores = self._add_copies(arriving)
+        self._note_what_is_lacking(arriving)
+        self._state(arriving, imported_stores)
+
+    def add_shared_parts(self, incoming: Incoming) -> None:
+        """Plans only what a chat may share with others. Its own parts come another way."""
+        self._read.add(incoming.chat.id)
+        relinker = self._places.relinker(incoming.chat, incoming.target, incoming.place)
+        arriving = _Arriving(incoming, None, Standing(Relation.CONTINUES), relinker)
+        for part in self._source.parts.of(incoming.chat).stream(self.shared_rows.walk):
+            if isinstance(part, SharedRowPart | CitedFilePart | PlanPart):
+                self._take(arriving, part)
+
+    def add_document(self, file: CitedFile, folder: str) -> bool:
+        """Plans a plan or a canvas that no chat is known to cite."""
+        return self._files.add_cited_file(file, folder, None, None)
+
+    def _begin(self, incoming: Incoming) -> _Arriving:
+        chat, present = incoming.chat, self._profile.catalog.conversations.get(incoming.id)
+        self._read.add(chat.id)
+        if chat.reader:
+            is_new = present is None or present.state is State.DELETED
+            standing = Standing(Relation.CONTINUES if is_new else Relation.EQUALS)
+        else:
+            standing = standing_of(self._source.chats, chat, self._profile.chats, present)
+        if standing.replaces and not (self._may_replace or standing.is_only_version or chat.reader):
+            standing = Standing(Relation.DIVERGED)
+        relinker = self._places.relinker(chat, incoming.target, incoming.place)
+        arriving = _Arriving(incoming, present, standing, relinker)
+        arriving.takes_removed_parts = standing.replaces or not self._respects_removals
+        return arriving
+
+    def _take(self, arriving: _Arriving, part: Part) -> None:
+        incoming = arriving.incoming
+        if not isinstance(part, RowPart):
+            self._finish_rows(arriving)
+        match part:
+            case RowPart():
+                self._take_row(arriving, part)
+            case SharedRowPart():
+                if not arriving.standing.is_outdated:
+                    self.shared_rows.add(part, incoming.id, arriving.relinker, incoming.renumbering)
+            case CopyPart():
+                arriving.copies.append(part)
+            case CitedFilePart():
+                self._take_cited_file(arriving, part.file)
+            case PlanPart():
+                self._take_plan(arriving, part.plan)
+            case PinPart():
+                self._take_pin(arriving, part)
+            case EntryPart():
+                pass  # `_list` makes the entry that the destination's own index takes
+            case SessionPart():
+                pass  # it is among the stores that are never written, which a note names
+            case SubagentPart():
+                pass  # the caller adds it
+            case _:
+                assert_never(part)
+
+    def _take_row(self, arriving: _Arriving, part: RowPart) -> None:
+        if arriving.rows is None:
+            return
+        arriving.rows.take(part)
+        if not arriving.standing.is_outdated:
+            arriving.lacking_images |= linked_images(part.row.value or b"")
+            if self.shared_rows.walk:
+                arriving.absent_blobs |= self._source.chats.reached(part.source.file).add(
+                    [part.row]
+                )
+
+    def _finish_rows(self, arriving: _Arriving) -> None:
+        """Ends a chat's own rows before any shared row, so that they are written together."""
+        rows, arriving.rows = arriving.rows, None
+        if rows:
+            rows.finish()
+            arriving.has_differing_rows = bool(rows.differing)
+            arriving.is_changed |= bool(rows.written)
+            self.edited_files[arriving.incoming.id] = rows.edited_files
+            for note in rows.notes:
+                self._builder.note(note)
+
+    def _take_cited_file(self, arriving: _Arriving, file: CitedFile) -> None:
+        incoming = arriving.incoming
+        arriving.lacking_images.discard(file.name)
+        if not arriving.takes_removed_parts:
+            return
+        folder = self._places.folder_for(
+            file.folder, incoming.chat, incoming.target, incoming.place
+        )
+        owner = folder_owner(folder) or ""
+        is_own = incoming.target is not None and incoming.target.id == owner
+        workspace = incoming.target if is_own else self._source.catalog.workspaces.get(owner)
+        arriving.is_changed |= self._files.add_cited_file(file, folder, incoming.id, workspace)
+
+    def _take_plan(self, arriving: _Arriving, plan: plans.RegisteredPlan) -> None:
+        if arriving.takes_removed_parts:
+            incoming = arriving.incoming
+            relinked = plan._replace(entry=arriving.relinker.value(plan.entry, Scope.CHAT))
+            is_added = plans.register(self._editor, relinked, incoming.chat.id, incoming.id)
+            arriving.is_changed |= is_added
+
+    def _take_pin(self, arriving: _Arriving, part: PinPart) -> None:
+        """A pin follows the chat to its workspace. That of the Agents window stays in its list."""
+        incoming = arriving.incoming
+        is_copy = incoming.id != incoming.chat.id
+        is_branch = is_copy and self._source is not self._profile
+        if is_branch or arriving.standing.is_outdated or not arriving.takes_removed_parts:
+            return
+        workspace = incoming.target
+        if part.workspace_id == pins.AGENTS_WINDOW and not is_copy:
+            workspace = Workspace(pins.AGENTS_WINDOW, None)
+        elif part.workspace_id is None and not is_copy:
+            workspace = None
+        editor = workspace_rows(self._builder, workspace) if workspace else self._editor
+        if editor:
+            arriving.is_changed |= pins.pin(editor, incoming.id)
+
+    def _has_own_record(self, present: Conversation | None) -> bool:
+        """Whether the destination keeps a chat's record where the source's rows would go."""
+        if present is None:
+            return False
+        return present.record == Source(self._editor.path, DISK_KV, keys.RECORD.key(present.id))
+
+    def _stays_in_its_list(self, chat: Conversation) -> bool:
+        """Messages in a workspace's own list keep that form, unless the index is global."""
+        if chat.record is None or chat.format is Format.FALLBACK:
+            return False
+        is_in_list = indexes.holding(chat.record.table, chat.record.key) is not None
+        return is_in_list and (
+            chat.format is not Format.INLINE or not self._indexer.index.is_global
+        )
+
+    def _list(self, arriving: _Arriving) -> None:
+        """Sees to it that an index lists the chat, if one did in the source."""
+        incoming, present = arriving.incoming, arriving.present
+        chat, target = incoming.chat, incoming.target
+        if chat.parent_id and not chat.is_indexed:
+            return
+        if target is None:
+            if arriving.is_changed:
+                self.ownerless.append(incoming.id)
+            return
+        if not arriving.standing.replaces and present and present.is_indexed:
+            return
+        arriving.is_listed = arriving.is_changed = True
+        if chat.record and self._stays_in_its_list(chat):
+            entry = self._entry(arriving, self._source.chats.record(chat))
+            own_index = indexes.holding(chat.record.table, chat.record.key)
+            self._indexer.add(incoming.id, entry, target, own_index)
+            return
+        header = self._entry(arriving, self._source.chats.header(chat))
+        links = {link.attribution: link for link in present.links} if present else {}
+        link = links.get(self._indexer.index.attribution)
+        is_current = link and link.updated_ms >= recency(header) and link.workspace_id == target.id
+        if not is_current or (present and self._is_blank(present)):
+            self._indexer.add(incoming.id, header, target)
+
+    def _is_blank(self, present: Conversation) -> bool:
+        """Whether its entry is a deleted chat's, even if it lives on in another store."""
+        return present.is_tombstone or (
+            not (present.record and present.record.table)
+            and is_blanked(self._profile.chats.stored_header(present))
+        )
+
+    def _entry(self, arriving: _Arriving, entry: dict[str, Json]) -> Json:
+        chat_id = arriving.incoming.chat.id
+        try:
+            entry = arriving.incoming.renumbering.header(chat_id, entry)
+            return arriving.relinker.value(entry)
+        except BadJsonError as error:
+            self._builder.note(f"The index entry of chat {chat_id} is copied as it is: {error}.")
+            return entry
+
+    def _add_copies(self, arriving: _Arriving) -> ImportedStores:
+        """Plans its copies in the stores that keep files. Of two for one place, the fuller wins."""
+        incoming = arriving.incoming
+        chat, offered = incoming.chat, []
+        for part in sorted(arriving.copies, key=lambda part: _fullness(chat, part), reverse=True):
+            store = stores.file_store(part.copy.format)
+            if store and store.follows_folder:
+                offered.append((part, self._place_of_store(incoming, part)))
+            elif store:
+                arriving.is_changed |= self._files.add_transcript(
+                    store, part, incoming.place, incoming.renumbering
+                )
+        imported = self._stores.add(offered, incoming.renumbering)
+        if imported.has_conflict:
+            self._conflict(incoming, "the destination has this command-line chat in another state")
+        arriving.is_changed |= bool(imported.folders)
+        return imported
+
+    def _place_of_store(self, incoming: Incoming, part: CopyPart) -> Location | None:
+        """A store belongs to the folder that the agent ran in, which need not be the chat's."""
+        own = self._source.catalog.place_of(incoming.chat, part.copy)
+        if incoming.renumbering.ids or own == incoming.chat.location:
+            return incoming.place
+        return own and self._places.mapped(own)
+
+    def _note_what_is_lacking(self, arriving: _Arriving) -> None:
+        incoming, note = arriving.incoming, self._builder.note
+        chat = incoming.chat
         for store in chat.unwritten:
-            self._builder.note(
+            note(
                 f"Chat {chat.id} has a store that cursorkit never writes ({store}), which is left "
                 "out. `cursorkit export` saves its text."
             )
-        location = target.location if target else incoming.location
-        is_changed |= self._files.add_copies(chat, location, renumbering)
-        if not is_changed:
-            self.left_out += present is None
-            return
-        is_there = present is not None and present.state is not State.DELETED
-        arrival = Arrival.UPDATED if is_there else Arrival.RESTORED if present else Arrival.NEW
-        if incoming.id != chat.id and not is_there:
-            self._builder.intent.copies.append({"from": chat.id, "to": incoming.id})
-            arrival = Arrival.NEW if self._source is self._profile else Arrival.COPY
-        planned = PlannedChat(
-            incoming.id,
-            renumbering.titles.get(chat.id, chat.title),
-            present.workspace_id if present else None,
-            target.id if target else None,
-            is_listed,
-            old_cli_folder=cli_folder if present and present.format is Format.CLI else None,
-            cli_folder=cli_folder,
-            is_damaged=chat.state is State.DAMAGED,
-            arrival=arrival,
-        )
-        self._builder.intent.chats.append(planned)
-        if target:
-            old, new = (
-                self._source.catalog.display(chat.location),
-                self._profile.catalog.display(location),
+        if absent := sorted(key for key in arriving.absent_blobs if not self._has_row(key)):
+            note(
+                f"Chat {chat.id} cites {count(len(absent), 'blob')} absent from the source "
+                f"({some(absent, 1)}). It can be read, but continuing it may fail."
             )
-            self._moves[old or new, new, chat.workspace_id or target.id, target.id] += 1
+        for name in sorted(arriving.lacking_images):
+            if incoming.target and not self._has_image(incoming.target, name):
+                note(f"Chat {chat.id} cites the image {name}, which the source lacks.")
 
-    def _compare(self, chat: Conversation, present: Conversation | None) -> VersionComparison:
-        comparison = compare_versions(self._source.chats, chat, self._profile.chats, present)
-        is_barred = comparison is VersionComparison.NEWER and not self._may_replace
-        return VersionComparison.DIVERGED if is_barred else comparison
+    def _has_row(self, key: str) -> bool:
+        row = self._editor.get(DISK_KV, key)
+        return row is not None and not row.is_null
 
-    def _add_cli_chat(self, incoming: Incoming, present: Conversation | None) -> str | None:
-        chat = incoming.chat
-        for other in chat.versions:
-            if other.diverges and other.format is Format.CLI:
-                self._builder.note(
-                    f"Only the fullest copy of chat {chat.id} is taken, not {other.record}."
-                )
-        if present is None or present.format in (Format.TRANSCRIPT, Format.AGENT_STATE):
-            return self._files.add_cli_chat(chat, incoming.location, incoming.renumbering)
-        comparison = self._compare(chat, present)
-        if (
-            comparison is VersionComparison.NEWER
-            and present.format is Format.CLI
-            and present.state is not State.DAMAGED
-        ):
-            return self._files.continue_cli_chat(chat, present, incoming.renumbering)
-        if comparison.is_behind or present.messages != chat.messages:
-            self._conflict(incoming, "the destination has this command-line chat in another state")
-        return None
-
-    def _add_editor_chat(
-        self, incoming: Incoming, present: Conversation | None
-    ) -> tuple[bool, bool]:
-        """Whether anything changes, and whether we see to it that an index lists the chat."""
-        chat, target = incoming.chat, incoming.target
-        comparison = self._compare(chat, present)
-        if present and not comparison.replaces and not self._has_global_record(present):
-            # Rows added to the global database would hide the copy that is kept.
-            if comparison.is_behind:
-                self._conflict(incoming, _CONFLICTS[comparison])
-            return False, False
-        relinker = self._places.relinker(chat, target)
-        # Messages that sit in a workspace's own list stay in that form unless the index is global.
-        own = indexes.holding(chat.record.table, chat.record.key) if chat.record else None
-        is_in_list = (
-            own is not None
-            and chat.format is not Format.FALLBACK
-            and (chat.format is not Format.INLINE or not self._indexer.index.is_global)
-        )
-        result = (
-            Imported()
-            if is_in_list
-            else self._rows.add_chat(chat, comparison, relinker, incoming.renumbering)
-        )
-        is_wanted = chat.is_indexed or not chat.parent_id
-        is_listed = (
-            is_wanted
-            and target is not None
-            and (comparison.replaces or not (present and present.is_indexed))
-        )
-        if target and is_listed:
-            if is_in_list:
-                entry = self._source.chats.record(chat)
-                result.images |= cited_images(to_bytes(dumps(entry)))
-                self._indexer.add(incoming.id, self._entry(incoming, entry, relinker), target, own)
-            else:
-                self._list(incoming, present, target, relinker)
-        elif target is None and is_wanted and result.written:
-            self.ownerless.append(incoming.id)
-        if comparison.is_behind or result.differing:
-            self._conflict(
-                incoming, _CONFLICTS.get(comparison, "a damaged row is not copied over a whole one")
-            )
-        if result.absent_blobs:
-            self._builder.note(
-                f"Chat {chat.id} cites {count(len(result.absent_blobs), 'blob')} absent from the "
-                f"source ({some(sorted(result.absent_blobs), 1)}). It can be read, but continuing "
-                "it may fail."
-            )
-        for note in result.notes:
-            self._builder.note(note)
-        self.edited_files[incoming.id] = result.edited_files
-        images = {each for each in result.images if self._places.takes_images(chat, each[0])}
-        has_images = target is not None and self._files.add_images(incoming.id, images, target)
-        return bool(result.written or has_images or is_listed), is_listed
-
-    def _entry(self, incoming: Incoming, entry: dict[str, Json], relinker: Relinker) -> Json:
-        try:
-            entry = incoming.renumbering.header(incoming.chat.id, entry)
-            return relinker.value(entry)
-        except BadJsonError as error:
-            self._builder.note(
-                f"The index entry of chat {incoming.chat.id} is copied as it is: {error}."
-            )
-            return entry
-
-    def _has_global_record(self, present: Conversation) -> bool:
-        path = self._indexer.global_rows().path
-        return present.record == Source(path, DISK_KV, keys.RECORD.key(present.id))
-
-    def _list(
-        self,
-        incoming: Incoming,
-        present: Conversation | None,
-        target: Workspace,
-        relinker: Relinker,
-    ) -> None:
-        header = self._entry(incoming, self._source.chats.header(incoming.chat), relinker)
-        links = {link.attribution: link for link in present.links} if present else {}
-        link = links.get(self._indexer.index.attribution)
-        is_behind = link is None or link.updated_ms < recency(header)
-        if (
-            is_behind
-            or (link and link.workspace_id != target.id)
-            or (present and present.is_tombstone)
-        ):
-            self._indexer.add(incoming.id, header, target)
+    def _has_image(self, workspace: Workspace, name: str) -> bool:
+        directories = directories_of(self._profile.layout, images_folder(workspace.id))
+        return self._builder.pending.exists(directories[0] / name)
 
     def _conflict(self, incoming: Incoming, why: str) -> None:
         if incoming.is_settled:
             return
         chat, present = incoming.chat, self._profile.catalog.conversations.get(incoming.id)
         name = f"'{masked_title(chat.title)}' ({chat.id})" if chat.title else chat.id
-        has_more = present and not holds(
-            said_in(self._profile.chats, present), said_in(self._source.chats, chat)
-        )
-        remedy = " --keep-both brings the source's as a copy." if has_more else ""
-        self._builder.intent.conflicts.append(chat.id)
+        remedy = ""
+        if present and not whole_version(self._profile, present).contains(
+            whole_version(self._source, chat)
+        ):
+            remedy = " --keep-both brings the source's as a copy."
+        if chat.id not in self._builder.intent.conflicts:
+            self._builder.intent.conflicts.append(chat.id)
         self._builder.note(
             f"Conflict in chat {name}: {why}. What the destination has is kept.{remedy}"
         )
 
-    def finish(self) -> set[str]:
-        """Returns the keys of the blobs that are added."""
-        self._rows.add_blobs()
+    def _state(self, arriving: _Arriving, imported: ImportedStores) -> None:
+        """Says in the plan where the chat will be, for the preview and for the checks."""
+        incoming, present, intent = arriving.incoming, arriving.present, self._builder.intent
+        chat, target, display = incoming.chat, incoming.target, self._profile.catalog.display
+        if not arriving.is_changed:
+            self.left_out += present is None
+            return
+        is_there = present is not None and present.state is not State.DELETED
+        arrival = Arrival.UPDATED if is_there else Arrival.RESTORED if present else Arrival.NEW
+        if incoming.id != chat.id and not is_there:
+            intent.copies.append({"from": chat.id, "to": incoming.id})
+            arrival = Arrival.NEW if self._source is self._profile else Arrival.COPY
+        cli_folder = next(iter(imported.folders), None)
+        all_folders = dict.fromkeys([*imported.folders, *imported.present_folders])
+        if cli_folder and len(all_folders) > 1:
+            intent.also_listed[incoming.id] = list(all_folders)[1:]
+        planned = PlannedChat(
+            incoming.id,
+            incoming.renumbering.titles.get(chat.id, chat.title),
+            present.workspace_id if present else None,
+            target.id if target else None,
+            arriving.is_listed,
+            old_cli_folder=cli_folder if cli_folder in imported.present_folders else None,
+            cli_folder=cli_folder,
+            is_damaged=chat.state is State.DAMAGED,
+            arrival=arrival,
+            working_directories=list(filter(None, map(display, imported.folders.values()))),
+        )
+        intent.chats.append(planned)
+        if target:
+            old, new = self._source.catalog.display(chat.location), display(incoming.place)
+            self._moves[old or new, new, chat.workspace_id or target.id, target.id] += 1
+
+    def finish(self) -> None:
         self._indexer.finish()
-        self._builder.intent.moves += [
-            PlannedMove(*key, chats) for key, chats in self._moves.items()
-        ]
-        return self._rows.blobs
+        moves = self._moves.items()
+        self._builder.intent.moves += [PlannedMove(*route, chats) for route, chats in moves]
+        self._require_intact_source()
+
+    def _require_intact_source(self) -> None:
+        """Damage to an archive costs only the chats that it has hit."""
+        source, layout = self._source, self._source.layout
+        if layout.kind is not DataKind.ARCHIVE:
+            return
+        reader = ArchiveReader(layout.root, source.global_database)
+        taken = TakenParts(self._read, self.shared_rows.blobs, self._files.taken)
+        if problem := next(reader.problems(source.progress, taken), None):
+            raise CursorkitError(
+                f"The archive {layout.root} is damaged: {problem.path} ({problem.kind.value}: "
+                f"{problem.detail}). Nothing was changed. `cursorkit verify` lists all damage; "
+                "import other chats with --chat, or from another copy."
+            )
+
+
+def _fullness(chat: Conversation, part: CopyPart) -> tuple[bool, int]:
+    is_own = chat.record is not None and chat.record.file == part.copy.file
+    return is_own, sum(file.stat().st_size for file in part.files)

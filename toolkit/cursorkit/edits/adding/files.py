@@ -1,152 +1,127 @@
-"""Plans the files that come with a chat: images, transcripts and command-line stores."""
+"""Plans the files that come with a chat: its transcripts, and the images and plans it cites."""
 
-from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 from cursorkit.change.builder import PlanBuilder
+from cursorkit.chats.compare import transcript_contains
+from cursorkit.chats.parts import CopyPart
 from cursorkit.chats.profile import Profile
 from cursorkit.edits.workspaces import ensure_workspace
-from cursorkit.format import stores
-from cursorkit.format.model import Conversation, Workspace
+from cursorkit.errors import explain_os_error
+from cursorkit.format.cited_files import CitedFile, directories_of, folder_kind, folder_owner
+from cursorkit.format.model import Workspace
 from cursorkit.format.renumbering import Renumbering
-from cursorkit.format.stores import cli
 from cursorkit.format.stores.base import FileStore
-from cursorkit.format.tables import CLI_BLOBS, CLI_META
-from cursorkit.format.workspaces import IMAGES, is_plain_id
-from cursorkit.paths import ids
 from cursorkit.paths.location import Location
-from cursorkit.sqlite.writing import copy_of
+from cursorkit.sources.archive import EARLIER_FILES
+from cursorkit.sources.layout import DataKind
 from cursorkit.system import disk
-from cursorkit.system.copying import pending_files
-from cursorkit.system.files import begins_with, is_within, read_small, sidecar
-from cursorkit.text import jsontext
-from cursorkit.text.jsontext import to_bytes
+from cursorkit.system.copying import open_source
+from cursorkit.system.files import is_within, read_small
+from cursorkit.system.hashing import hash_file
 
 
 class FileImporter:
     """Plans a chat's files. Each method returns whether it planned anything."""
 
-    def __init__(self, source: Profile, builder: PlanBuilder) -> None:
-        self._source, self._builder = source, builder
+    def __init__(self, source: Profile, builder: PlanBuilder, *, may_replace: bool) -> None:
+        self._source, self._builder, self._may_replace = source, builder, may_replace
         self._layout = builder.profile.layout
+        self.taken: set[Path] = set()
+        """The source's images, plans and canvases that were wanted."""
 
-    def _is_source_file(self, file: Path, root: Path) -> bool:
-        if file.is_file() and not is_within(file, root):
-            self._builder.note(f"{file} is a link that leads out of the source, and is left out.")
-        return file.is_file() and is_within(file, root)
-
-    def _root(self, store: FileStore) -> Path | None:
-        roots, what = store.roots(self._layout), store.description
-        if not roots:
-            self._builder.note(f"{what} are left out: give --data the home directory to get them.")
-        return roots[0] if roots and self._builder.may_write_or_note(roots[0], what) else None
-
-    def _add(self, file: Path, target: Path, chat_id: str, *, may_extend: bool = False) -> bool:
-        if not self._builder.pending.exists(target):
-            self._builder.add_file(file, target, chat_id)
-            return True
-        present = self._builder.pending.locate(target)
-        if present is None or (begins_with if may_extend else disk.has_same_content)(present, file):
+    def is_source_file(self, file: Path, root: Path) -> bool:
+        """Whether a file can be taken. One that can't be read costs only itself."""
+        if not file.is_file():
             return False
-        if may_extend and begins_with(file, present):
-            self._builder.write_file(target, read_small(file))
+        if not is_within(file, root):
+            self._builder.note(f"{file} is a link that leads out of the source, and is left out.")
+            return False
+        try:
+            open_source(file).close()
+        except OSError as error:
+            self._builder.profile.warnings.add_unreadable(file, explain_os_error(error, file))
+            return False
+        return True
+
+    def writable(self, directories: list[Path], what: str) -> Path | None:
+        """Returns the first of the destination's directories, if it may be written."""
+        if not directories:
+            self._builder.note(f"{what} are left out: give --data the home directory to get them.")
+            return None
+        return directories[0] if self._builder.may_write_or_note(directories[0], what) else None
+
+    def add_transcript(
+        self, store: FileStore, part: CopyPart, location: Location | None, renumbering: Renumbering
+    ) -> bool:
+        """Also serves any other store whose copy is one file that only grows."""
+        builder, copy = self._builder, part.copy
+        root = self.writable(store.roots(self._layout), store.description)
+        if not (root and self.is_source_file(copy.file, copy.root)):
+            return False
+        catalog, new_id = builder.profile.catalog, renumbering.id_of(copy.chat_id)
+        present = catalog.conversations.get(new_id)
+        ours = [own.file for own in present.copies if own.format is copy.format] if present else []
+        if any(transcript_contains(file, copy.file) for file in ours):
+            return False
+        folder = location and store.folder_for(root, location, catalog.platform)
+        folder = folder or root / copy.folder.relative_to(copy.root)
+        target = folder / renumbering.path(copy.file.relative_to(copy.folder))
+        if not builder.pending.exists(target):
+            builder.add_file(copy.file, target, new_id)
             return True
-        self._builder.note(f"Conflict: {target} differs from the source's, and stays as it is.")
+        found = builder.pending.locate(target)
+        if found is None or transcript_contains(found, copy.file):
+            return False
+        is_longer = copy.file.stat().st_size >= found.stat().st_size
+        if is_longer and transcript_contains(copy.file, found):
+            builder.write_file(target, read_small(copy.file))
+            return True
+        builder.note(f"Conflict: {target} differs from the source's, and stays as it is.")
         return False
 
-    def add_images(self, chat_id: str, images: set[tuple[str, str]], target: Workspace) -> bool:
-        layout, is_added = self._source.layout, False
-        storage = layout.workspace_storage or layout.root.parent.parent / "workspaceStorage"
-        for workspace_id, name in sorted(images):
-            file = storage / workspace_id / IMAGES / name
-            if not is_plain_id(workspace_id) or ":" in name:
-                continue
-            if self._is_source_file(file, storage):
-                directory = ensure_workspace(self._builder, target)
-                is_added |= self._add(file, directory / IMAGES / name, chat_id)
-            elif not self._builder.pending.exists(
-                (self._layout.workspace_storage or storage) / target.id / IMAGES / name
-            ):
-                self._builder.note(
-                    f"Chat {chat_id} cites the image {name}, which the source lacks."
-                )
-        return is_added
-
-    def add_copies(
-        self, chat: Conversation, location: Location | None, renumbering: Renumbering
+    def add_cited_file(
+        self, file: CitedFile, folder: str, chat_id: str | None, workspace: Workspace | None
     ) -> bool:
-        """Its transcripts and their like. Of two for one place, the longer."""
-        catalog, is_added = self._builder.profile.catalog, False
-        present = catalog.conversations.get(new_id := renumbering.id_of(chat.id))
-        copies = [each for each in self._source.chats.parts(chat).files() if each.file.is_file()]
-        for copy in sorted(copies, key=lambda each: -each.file.stat().st_size):
-            store = stores.file_store(copy.format)
-            root = store and not store.follows_folder and self._root(store)
-            if not (store and root and self._is_source_file(copy.file, copy.root)):
-                continue
-            own = (
-                each for each in (present.copies if present else ()) if each.format is copy.format
-            )
-            if not any(begins_with(each.file, copy.file) for each in own):
-                folder = location and store.folder_for(root, location, catalog.platform)
-                target = (folder or root / copy.folder.relative_to(copy.root)) / renumbering.path(
-                    copy.file.relative_to(copy.folder)
-                )
-                is_added |= self._add(copy.file, target, new_id, may_extend=True)
-        return is_added
+        """Puts an image, a plan or a canvas into `folder`. An image's is that of `workspace`."""
+        builder, what = self._builder, f"The chats' {folder_kind(folder)}"
+        directory = self.writable(directories_of(self._layout, folder), what)
+        top = file.path.parents[file.name.count("/") + 1]
+        if not (directory and self.is_source_file(file.path, top)):
+            return False
+        target = directory / file.name
+        self.taken.add(file.path)
+        builder.required.files.add(target)
+        if not builder.first_visit(target):
+            return False
+        if builder.pending.exists(target):
+            return self._add_other_version(file.path, target, chat_id)
+        if file.is_image:
+            owner = folder_owner(folder) or ""
+            ensure_workspace(builder, workspace or Workspace(owner, None))
+        builder.add_file(file.path, target, chat_id)
+        return True
 
-    def add_cli_chat(
-        self, chat: Conversation, location: Location | None, renumbering: Renumbering
-    ) -> str | None:
-        """Returns the name of the folder that it goes to."""
-        root, new_id = self._root(stores.CLI), renumbering.id_of(chat.id)
-        store = chat.record.file if chat.record else None
-        if root is None or store is None or not self._is_source_file(store, store.parents[2]):
-            return None
-        platform, parent = self._builder.profile.catalog.platform, store.parent.parent
-        digest = ids.cli_chat_hashes(location, platform)[0] if location else parent.name
-        folder = parent.name if parent.name == cli.ACP_FOLDER else digest
-        target = cli.chat_directory(root.parent, folder, new_id)
-        if self._builder.pending.exists(target):
-            return None
-        new_path = self._builder.profile.reader.scratch.new_path
-        if renumbering.ids:
-            with closing(
-                copy_of(self._source.reader.open(store), copy := new_path(cli.STORE))
-            ) as own:
-                if row := cli.edited_meta(own, partial(renumbering.header, chat.id)):
-                    own.put(CLI_META, row)
-        else:
-            copy = self._source.reader.raw_copy(store)
-        self._builder.add_file(copy, target / cli.STORE, new_id)
-        for pending in pending_files(copy):
-            suffix = pending.name.removeprefix(copy.name)
-            self._builder.add_file(pending, sidecar(target / cli.STORE, suffix), new_id)
-        if meta := cli.read_meta_file(store.parent, self._source.warnings):
-            staged, meta = new_path(cli.META), renumbering.header(chat.id, meta)
-            meta = cli.with_cwd(meta, location.fs_path(platform)) if location else meta
-            staged.write_bytes(to_bytes(jsontext.dumps(meta)))
-            self._builder.add_file(staged, target / cli.META, new_id)
-        if self._is_source_file(history := store.with_name(cli.PROMPT_HISTORY), store.parent):
-            self._builder.add_file(history, target / cli.PROMPT_HISTORY, new_id)
-        return folder
+    def _add_other_version(self, file: Path, target: Path, chat_id: str | None) -> bool:
+        """A plan can be edited on both sides, and nothing in it says which version is the later."""
+        builder = self._builder
+        present = builder.pending.locate(target)
+        if present is None or disk.has_same_content(present, file):
+            return False
+        is_older = file.stat().st_mtime < present.stat().st_mtime
+        if self._may_replace and self._has_replaced(present) and not is_older:
+            builder.write_file(target, read_small(file))
+            return True
+        stem, dot, ending = target.name.partition(".")
+        beside = target.with_name(f"{stem}.imported-{hash_file(file)[:8]}{dot}{ending}")
+        if builder.pending.exists(beside):
+            return False
+        builder.add_file(file, beside, chat_id)
+        builder.note(f"{target} differs from the source's, which comes as {beside.name}.")
+        return True
 
-    def continue_cli_chat(
-        self, chat: Conversation, present: Conversation, renumbering: Renumbering
-    ) -> str | None:
-        """Its store gains the blobs that it lacks, and then the source's state."""
-        if not (chat.record and present.record):
-            return None
-        theirs, editor = (
-            self._source.reader.open(chat.record.file),
-            self._builder.rows(present.record.file),
-        )
-        for row in editor.scan(CLI_BLOBS):
-            editor.record_existing(CLI_BLOBS, row, present.id)
-        for row in theirs.scan(CLI_BLOBS):
-            if row.value is not None and editor.get(CLI_BLOBS, row.key) is None:
-                editor.put(CLI_BLOBS, row, None, present.id)
-        if meta := cli.edited_meta(theirs, partial(renumbering.header, chat.id)):
-            editor.put(CLI_META, meta, editor.get(CLI_META, meta.key), present.id)
-        return present.record.file.parent.parent.name
+    def _has_replaced(self, file: Path) -> bool:
+        """Whether the source is an archive that once held this very content, and has moved on."""
+        layout = self._source.layout
+        earlier = layout.root / EARLIER_FILES / hash_file(file)
+        return layout.kind is DataKind.ARCHIVE and earlier.is_file()

@@ -3,14 +3,26 @@
 import os
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import combinations
 
 from cursorkit.chats.profile import Profile
 from cursorkit.edits.destination import Destinations
 from cursorkit.errors import UsageError
+from cursorkit.format import stores
+from cursorkit.format.cited_files import (
+    IMAGES,
+    PLANS_FOLDER,
+    directories_of,
+    folder_kind,
+    folder_owner,
+    images_folder,
+    project_folder,
+)
 from cursorkit.format.links import Relinker
 from cursorkit.format.model import Conversation, Workspace
-from cursorkit.format.workspaces import IMAGES, is_plain_id
+from cursorkit.format.workspaces import is_plain_id
+from cursorkit.paths import ids
 from cursorkit.paths.location import Location
 from cursorkit.paths.mapping import PathMap
 from cursorkit.sources.locations import APPLICATION_DATA
@@ -33,6 +45,7 @@ class ImportPlaces:
 
     def __init__(self, source: Profile, profile: Profile, maps: Sequence[tuple[str, str]]) -> None:
         self._source, self._profile = source.catalog, profile
+        self._source_files = source.parts.cited_files
         self._catalog = profile.catalog
         self._destinations = Destinations(profile.catalog, profile.warnings)
         self._rules = [
@@ -45,7 +58,7 @@ class ImportPlaces:
         self._check_rules()
         self._paths = PathMap(self._rules, self._source.platform, target=self._catalog.platform)
         self._placed: dict[str, Workspace] = {}
-        self._relinkers: dict[tuple[str | None, str | None], Relinker] = {}
+        self._relinkers: dict[object, Relinker] = {}
         self._home = self._catalog.folders.home
         self.notes: list[str] = []
         self.unseen: dict[str, Location] = {}
@@ -59,7 +72,22 @@ class ImportPlaces:
             and not os.path.isdir(here / each.id / IMAGES)
         }
 
-    def takes_images(self, chat: Conversation, workspace_id: str) -> bool:
+    def folder_for(
+        self, folder: str, chat: Conversation, target: Workspace | None, place: Location | None
+    ) -> str:
+        """Returns where a file that a chat cites goes. Those of its own project follow it."""
+        owner, kind = folder_owner(folder), folder_kind(folder)
+        if kind == IMAGES:
+            is_taken = target is not None and self._takes_images(chat, owner or "")
+            return images_folder(target.id) if target and is_taken else folder
+        if not (place and chat.location and owner in ids.project_slugs(chat.location)):
+            return folder
+        platform = self._catalog.platform
+        roots = stores.TRANSCRIPTS.roots(self._profile.layout)
+        project = stores.TRANSCRIPTS.folder_for(roots[0], place, platform) if roots else None
+        return project_folder(project.name, kind) if project else folder
+
+    def _takes_images(self, chat: Conversation, workspace_id: str) -> bool:
         """A chat that once had another owner links to images in that owner's storage."""
         is_foreign = chat.workspace_id is not None and workspace_id in self._with_images
         return workspace_id == chat.workspace_id or is_foreign
@@ -74,6 +102,10 @@ class ImportPlaces:
         for (first, one), (second, other) in combinations(self._rules, 2):
             if first.key(platform) == second.key(platform) and one != other:
                 raise UsageError(f"--map gives {source.display(first)} two places. Give it one.")
+
+    def require_maps_used(self) -> None:
+        """Fails for a map whose OLD is no folder of the source's, as after a typing error."""
+        source, platform = self._source, self._source.platform
         places = [chat.location for chat in source.conversations.values() if chat.location]
         for old, _ in self._rules:
             is_used = source.workspaces_under(old) or any(old.contains(p, platform) for p in places)
@@ -81,7 +113,10 @@ class ImportPlaces:
                 raise source.no_such_workspace(old)
 
     def location_of(self, chat: Conversation) -> Location | None:
-        return chat.location and (self._paths.location(chat.location) or chat.location)
+        return chat.location and self.mapped(chat.location)
+
+    def mapped(self, location: Location) -> Location:
+        return self._paths.location(location) or location
 
     def is_homeless(self, chat: Conversation) -> bool:
         """Whether it is new here, and neither a map nor its own path leads to a folder."""
@@ -137,8 +172,10 @@ class ImportPlaces:
             )
         return Workspace(workspace.id, place, workspace.is_file)
 
-    def relinker(self, chat: Conversation, target: Workspace | None) -> Relinker:
-        key = chat.workspace_id, target.id if target else None
+    def relinker(
+        self, chat: Conversation, target: Workspace | None, place: Location | None
+    ) -> Relinker:
+        key = chat.workspace_id, chat.location, target.id if target else None, place
         if key not in self._relinkers:
             self._relinkers.clear()  # chats come by workspace
             rules, storage, owners = list(self._rules), {}, {}
@@ -148,11 +185,38 @@ class ImportPlaces:
                 owners[chat.workspace_id] = target
                 places = (f"workspaceStorage/{w}" for w in {chat.workspace_id, *self._with_images})
                 storage = dict.fromkeys(places, self._storage_of(target))
+            storage |= self._plan_places
+            for folder in self._project_folders:
+                storage[folder] = self._in_dot_directory(
+                    self.folder_for(folder, chat, target, place)
+                )
             paths = PathMap(
                 rules, self._source.platform, target=self._catalog.platform, storage=storage
             )
             self._relinkers[key] = Relinker(paths, owners)
         return self._relinkers[key]
+
+    @cached_property
+    def _project_folders(self) -> list[str]:
+        folders = self._source_files.folders()
+        return [name for name in folders if name != PLANS_FOLDER and folder_kind(name) != IMAGES]
+
+    @cached_property
+    def _plan_places(self) -> dict[str, str | Location]:
+        """By file, since a project may have a `.cursor/plans` of its own, which moves with it."""
+        folder, places = self._in_dot_directory(PLANS_FOLDER), {}
+        if isinstance(folder, Location):
+            for plan in self._source_files.in_folder(PLANS_FOLDER):
+                places[f"{PLANS_FOLDER}/{plan.name}"] = folder.join(*plan.name.split("/"))
+        return dict(places)
+
+    def _in_dot_directory(self, folder: str) -> str | Location:
+        """Spells a folder under `.cursor` as the destination's machine does, if we can tell."""
+        folders = self._catalog.folders
+        directories = directories_of(self._profile.layout, folder) if folders.is_local else []
+        if here := directories and folders.location_of(directories[0]):
+            return here
+        return self._home.join(*folder.split("/")) if self._home else folder
 
     def _storage_of(self, workspace: Workspace) -> str | Location:
         """Its storage directory as the destination's machine spells it, as far as we can tell."""

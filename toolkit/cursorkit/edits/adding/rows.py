@@ -1,207 +1,215 @@
-"""Plans one chat's rows, never replacing newer content."""
+"""Plans the rows that a chat brings, never replacing newer content or an unsent draft."""
 
-from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import NamedTuple
 
 from cursorkit.change.editor import RowEditor
-from cursorkit.chats.profile import Profile
-from cursorkit.chats.versions import VersionComparison
-from cursorkit.format import citations, keys, records
+from cursorkit.chats.compare import Relation, compare
+from cursorkit.chats.parts import RowPart
+from cursorkit.chats.store import ChatStore
+from cursorkit.format import keys, records
+from cursorkit.format.drafts import loses_draft, unsent_text, with_draft_of
 from cursorkit.format.headers import with_id
 from cursorkit.format.keys import Family, chat_rows
 from cursorkit.format.links import Relinker
 from cursorkit.format.model import Conversation, Format, State
 from cursorkit.format.renumbering import Renumbering
 from cursorkit.format.tables import DISK_KV
-from cursorkit.format.workspaces import cited_images
 from cursorkit.sqlite.rows import Row, text_row
-from cursorkit.text import jsontext
-from cursorkit.text.jsontext import BadJsonError, Json, as_list
+from cursorkit.text import jsontext, splicing
+from cursorkit.text.jsontext import BadJsonError, Json, as_list, try_parse
 from cursorkit.text.wording import count
 
 
-@dataclass
-class Imported:
-    """What became of one chat's rows."""
+class Standing(NamedTuple):
+    """How the source's version of an editor's chat stands to the destination's."""
 
-    written: int = 0
+    relation: Relation
+    is_only_version: bool = False
+    """The destination has no list of the chat's messages, though it may have rows of them."""
+
+    @property
+    def replaces(self) -> bool:
+        return self.relation is Relation.CONTINUES
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the destination's version has something that the source's lacks."""
+        return self.relation in (Relation.IS_BEHIND, Relation.DIVERGED)
+
+
+def standing_of(
+    source: ChatStore, chat: Conversation, destination: ChatStore, present: Conversation | None
+) -> Standing:
+    only_version = Standing(Relation.CONTINUES, is_only_version=True)
+    if present is None or present.record is None or not present.record.table:
+        return only_version
+    if chat.state is not State.ACTIVE:
+        return only_version if present.state is State.DELETED else Standing(Relation.EQUALS)
+    if not destination.message_ids(present):
+        return only_version
+    if not source.message_ids(chat):
+        return Standing(Relation.EQUALS)
+    return Standing(compare(source.version(chat), destination.version(present)))
+
+
+@dataclass
+class RowImporter:
+    """Plans the rows of one chat. Give it each with `take`, and then call `finish`."""
+
+    source: ChatStore
+    destination: ChatStore
+    editor: RowEditor
+    chat: Conversation
+    standing: Standing
+    relinker: Relinker
+    renumbering: Renumbering
+
+    written: set[str] = field(default_factory=set)
     differing: int = 0
     """Rows that both sides have in different forms, and that stay as they are."""
-    absent_blobs: set[str] = field(default_factory=set)
-    images: set[tuple[str, str]] = field(default_factory=set)
-    """The workspace id and file name of each image that it cites."""
     edited_files: list[str] = field(default_factory=list)
     """The URIs that restoring one of its checkpoints would write to."""
     notes: list[str] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self._new_id = self.renumbering.id_of(self.chat.id)
+        self._present = present = self.destination.catalog.conversations.get(self._new_id)
+        self._seen: set[str] = set()
+        self._wanted: set[str] | None = None
+        if present and self.standing.is_outdated:
+            self._wanted = self.destination.message_ids(present)
+        self._made = self._made_record()
+        if present and self.standing.is_only_version:
+            self._made = self._with_later_messages(present) or self._made
 
-class RowImporter:
-    """Plans the rows and blobs that the source's chats bring."""
+    def take(self, part: RowPart) -> None:
+        row = part.row
+        if row.value is None and not row.is_null:
+            self.notes.append(f"'{row.key}' is past the size limit, and is left out.")
+        has_better_record = self._made or self.chat.state is State.DAMAGED or part.is_stale
+        is_superseded = part.family is keys.RECORD and has_better_record
+        # An edit that the destination has accepted since must not await review again.
+        is_settled = part.family in keys.PENDING_EDITS and not self.standing.replaces
+        if row.value is not None and not (is_superseded or is_settled):
+            self._add(part.family, row)
 
-    def __init__(self, source: Profile, profile: Profile, editor: RowEditor) -> None:
-        self._theirs, self._ours, self._editor = source.chats, profile.chats, editor
-        self._progress, self._shares_blobs = profile.progress, source is profile
-        self.blobs: set[str] = set()
-        self._cited: dict[Path, set[bytes]] = defaultdict(set)
+    def finish(self) -> None:
+        if self._made:
+            self._add(keys.RECORD, text_row(keys.RECORD.key(self.chat.id), self._made))
+        database = self.editor.database
+        if database and self.written:
+            for _, row in chat_rows(database, DISK_KV, self._new_id):
+                if row.key not in self.written:
+                    self.editor.record_existing(DISK_KV, row, self._new_id)
 
-    def add_chat(
-        self,
-        chat: Conversation,
-        comparison: VersionComparison,
-        relinker: Relinker,
-        renumbering: Renumbering,
-    ) -> Imported:
-        result, written, new_id = Imported(), set(), renumbering.id_of(chat.id)
-        present = self._ours.catalog.conversations.get(new_id)
-        wanted = self._ours.message_ids(present) if present and comparison.is_behind else None
-        for file, family, stored in self._source_rows(chat, present, comparison, result):
-            # Of an older copy we take only what the newer one lists: it dropped the rest.
-            message_id = stored.key.removeprefix(keys.MESSAGE.under(chat.id))
-            if wanted is not None and message_id not in wanted:
-                continue
-            renumbered = renumbering.row(chat.id, family, stored)
-            row = renumbered and self._relinked(renumbered, relinker, result)
-            if row is None or row.key in written:
-                continue
-            existing = self._editor.get(DISK_KV, row.key)
-            if existing is None or existing.is_null or _may_replace(existing, row, comparison):
-                self._editor.put(DISK_KV, row, existing, new_id)
-                written.add(row.key)
-            elif existing.value != row.value:
-                result.differing += 1
-                continue
-            result.images |= cited_images(stored.value or b"")
-            if keys.ORIGINAL_FILE.has(row.key):
-                result.edited_files.append(keys.parse(row.key).rest)
-            if not self._shares_blobs:
-                result.absent_blobs |= self._theirs.reached(file).add([stored])
-                self._cited[file] |= citations.cited_by(stored)
-        database = self._editor.database
-        for _, row in chat_rows(database, DISK_KV, new_id) if database and written else ():
-            if row.key not in written:
-                self._editor.record_existing(DISK_KV, row, new_id)
-        if comparison.is_behind or result.differing:
-            self._want_absent_blobs(chat, present)
-        result.written = len(written)
-        return result
+    def _add(self, family: Family, stored: Row) -> None:
+        # Of an outdated version we take only what the newer one lists: it dropped the rest.
+        message_id = stored.key.removeprefix(keys.MESSAGE.under(self.chat.id))
+        if self._wanted is not None and message_id not in self._wanted:
+            return
+        renumbered = self.renumbering.row(self.chat.id, family, stored)
+        if renumbered is None:
+            return
+        row = self._relinked(renumbered)
+        if row.key in self._seen or self.editor.is_arriving(DISK_KV, row.key):
+            return
+        self._seen.add(row.key)
+        existing = self.editor.get(DISK_KV, row.key)
+        if existing and family is keys.RECORD:
+            row = self._keeping_draft(existing, row)
+        if existing is None or existing.is_null or self._may_replace(family, existing, row):
+            self.editor.put(DISK_KV, row, existing, self._new_id)
+            self.written.add(row.key)
+        elif existing.value != row.value:
+            self.differing += family is not keys.DRAFT and not family.is_cache
+            return
+        if family is keys.ORIGINAL_FILE:
+            self.editor.reserve(DISK_KV, row.key)  # a fork that comes later may cite it
+            self.edited_files.append(keys.parse(row.key).rest)
 
-    def _want_absent_blobs(self, chat: Conversation, present: Conversation | None) -> None:
-        """The copy that is kept may cite blobs that only the source still has."""
-        if present and chat.record and chat.record.table:
-            self._theirs.reached(chat.record.file).follow(self._ours.parts(present).blobs())
+    def _may_replace(self, family: Family, existing: Row, row: Row) -> bool:
+        if existing.value is None or existing.value == row.value or records.is_damaged(row):
+            return False
+        if family is keys.DRAFT:
+            return self._may_replace_draft(try_parse(existing.value), try_parse(row.value))
+        if not self.standing.is_only_version:
+            return self.standing.replaces or records.is_damaged(existing)
+        # With no record to date them by, the destination's readable rows may be the newer.
+        if family is keys.MESSAGE_PAGE:
+            ours, theirs = as_list(try_parse(existing.value)), as_list(try_parse(row.value))
+            return len(ours) < len(theirs)
+        return family is keys.RECORD or records.is_damaged(existing)
 
-    def _source_rows(
-        self,
-        chat: Conversation,
-        present: Conversation | None,
-        comparison: VersionComparison,
-        result: Imported,
-    ) -> Iterator[tuple[Path, Family, Row]]:
-        record_key = keys.RECORD.key(chat.id)
-        made = self._made_record(chat, present, result)
-        if present and comparison is VersionComparison.ONLY_COPY:
-            made = self._with_later_messages(chat, present, made, result) or made
-        for source, family, row in self._theirs.parts(chat).rows():
-            if row.value is None and not row.is_null:
-                result.notes.append(f"'{row.key}' is past the size limit, and is left out.")
-            is_superseded = row.key == record_key and (made or chat.state is State.DAMAGED)
-            if row.value is not None and not is_superseded:
-                yield source.file, family, row
-        if made and (body := chat.record or chat.row_store):
-            yield body.file, keys.RECORD, text_row(record_key, made)
+    def _may_replace_draft(self, ours: Json, theirs: Json) -> bool:
+        if loses_draft(ours, theirs):
+            self._note_two_drafts(ours, theirs)
+            return False
+        return self.standing.replaces or unsent_text(ours) != unsent_text(theirs)
 
-    def _made_record(
-        self, chat: Conversation, present: Conversation | None, result: Imported
-    ) -> dict[str, Json] | None:
-        """A record for a chat whose own is gone, or is not a row of its own."""
+    def _note_two_drafts(self, ours: Json, theirs: Json) -> None:
+        if loses_draft(theirs, ours):
+            self.notes.append(
+                f"Chat {self._new_id} has an unsent draft here and another in the source. It "
+                "keeps the one that is here."
+            )
+
+    def _keeping_draft(self, existing: Row, row: Row) -> Row:
+        """Returns the source's record, with the draft that the destination's holds, if any."""
+        ours, theirs = try_parse(existing.value), try_parse(row.value)
+        if not (isinstance(theirs, dict) and loses_draft(ours, theirs)):
+            return row
+        self._note_two_drafts(ours, theirs)
+        theirs = jsontext.parse_faithfully(row.data())
+        value = splicing.splice_bytes(row.data(), theirs, with_draft_of(theirs, ours))
+        return row._replace(value=value, size=len(value))
+
+    def _made_record(self) -> dict[str, Json] | None:
+        """Makes a record for a chat whose own is gone, or is not a row of its own."""
+        chat, present = self.chat, self._present
         has_own = chat.record is not None and chat.record.key == keys.RECORD.key(chat.id)
-        if has_own and chat.state is State.ACTIVE and chat.format is not Format.FALLBACK:
+        is_readable = chat.state in (State.ACTIVE, State.EMPTY)
+        if has_own and is_readable and chat.format is not Format.FALLBACK:
             return None
-        if record := self._theirs.record(chat):
+        if record := self.source.record(chat):
             return with_id(record, chat.id)
-        if chat.row_store is None or (present and self._ours.message_ids(present)):
+        if chat.row_store is None or (present and self.destination.message_ids(present)):
             return None
-        record, how = self._theirs.rebuilt_record(
-            chat, self._ours.record(present) if present else {}
-        )
-        result.notes.append(
+        surviving = self.destination.record(present) if present else {}
+        record, how = self.source.rebuilt_record(chat, surviving)
+        self.notes.append(
             f"Chat {chat.id} has no readable record in the source. Its messages are listed {how}."
         )
         return record
 
-    def _with_later_messages(
-        self,
-        chat: Conversation,
-        present: Conversation,
-        made: dict[str, Json] | None,
-        result: Imported,
-    ) -> dict[str, Json] | None:
+    def _with_later_messages(self, present: Conversation) -> dict[str, Json] | None:
         """The destination lost its list, and an older one would hide the messages added since."""
         if present.row_store is None:
             return None
-        stored = self._theirs.list_rows(chat)[0]
-        known = {*map(records.message_id, stored), *self._theirs.message_ids(chat)}
-        later, how = self._ours.list_rows(present, but=known)
+        chat = self.chat
+        stored, _ = self.source.list_rows(chat)
+        known = {*map(records.message_id, stored), *self.source.message_ids(chat)}
+        later, how = self.destination.list_rows(present, but=known)
         if not later:
             return None
-        result.notes.append(
+        self.notes.append(
             f"Chat {chat.id} has {count(len(later), 'message')} here that the source lacks. They "
             f"are listed after the source's, {how}."
         )
-        record = made or self._theirs.record(chat)
-        held = [records.list_entry(records.message_id(m), m) for m in records.held_messages(record)]
-        earlier = self._theirs.message_list(chat) or stored or held
-        surviving = {name: value for name, value in self._ours.record(present).items() if value}
-        return records.with_list(record | surviving, [*earlier, *later])
+        record = self._made or self.source.record(chat)
+        ours = self.destination.record(present)
+        surviving = {name: value for name, value in ours.items() if value}
+        return records.extended(record | surviving, self.source.message_list(chat) or stored, later)
 
-    @staticmethod
-    def _relinked(row: Row, relinker: Relinker, result: Imported) -> Row:
+    def _relinked(self, row: Row) -> Row:
         family = keys.family_of(row.key)
-        if keys.ORIGINAL_FILE.has(row.key):
-            return row._replace(key=relinker.content_key(row.key))
-        try:
-            value = relinker.data(row.data()) if family and family.has_links else row.data()
-        except BadJsonError as error:
-            result.notes.append(f"'{row.key}' is copied as it is: {error}.")
+        if family is keys.ORIGINAL_FILE:
+            return row._replace(key=self.relinker.content_key(row.key))
+        if family is None or not family.has_links:
             return row
-        return row._replace(value=value, size=len(value))
-
-    def add_blobs(self) -> int:
-        """Shared rows are named by their content, so one that is there is never touched."""
-        for file, closure in self._theirs.closures.items():
-            cited = self._cited[file].union(filter(None, map(citations.digest_in, closure.present)))
-            found = citations.reachable(
-                database := self._theirs.open(file), cited, {*citations.stored_digests(database)}
-            )
-            for done, row in enumerate(found, 1):
-                self._progress("Planning blobs", done, max(done, len(closure.present)))
-                existing = self._editor.get(DISK_KV, row.key)
-                is_absent = (existing is None or existing.is_null) and row.key not in self.blobs
-                if is_absent and row.value is not None:
-                    self._editor.put(DISK_KV, row, existing)
-                    self.blobs.add(row.key)
-        return len(self.blobs)
-
-
-def _is_damaged(row: Row) -> bool:
-    family = keys.family_of(row.key)
-    return bool(family and family.has_links) and not isinstance(
-        jsontext.try_parse(row.value), dict | list
-    )
-
-
-def _may_replace(existing: Row, row: Row, comparison: VersionComparison) -> bool:
-    if existing.value is None or existing.value == row.value or _is_damaged(row):
-        return False
-    # With no record to date them by, the destination's readable rows may be the newer.
-    if comparison is VersionComparison.ONLY_COPY and keys.MESSAGE_PAGE.has(row.key):
-        return _is_older_page(existing, row)
-    is_restored = comparison is VersionComparison.ONLY_COPY and keys.RECORD.has(row.key)
-    return comparison is VersionComparison.NEWER or is_restored or _is_damaged(existing)
-
-
-def _is_older_page(existing: Row, row: Row) -> bool:
-    ours, theirs = (as_list(jsontext.try_parse(each.value)) for each in (existing, row))
-    return len(ours) < len(theirs)
+        try:
+            value = self.relinker.data(row.data())
+        except BadJsonError as error:
+            self.notes.append(f"'{row.key}' is copied as it is: {error}.")
+            return row
+        return row._replace(key=self.relinker.workspace_key(row.key), value=value, size=len(value))

@@ -2,18 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from itertools import chain
+from itertools import chain, groupby
 
 from cursorkit.change.editor import RowEditor
+from cursorkit.chats.parts import PartFinder
 from cursorkit.edits.moving.original_files import original_file_renames, rename_original_files
 from cursorkit.edits.workspaces import relink_row
-from cursorkit.format import indexes, keys
+from cursorkit.format import citations, indexes, keys
 from cursorkit.format.headers import bound, bound_to, pending_edit_owner
 from cursorkit.format.indexes.base import Entry
 from cursorkit.format.keys import Owner
 from cursorkit.format.links import Relinker
-from cursorkit.format.model import Workspace
-from cursorkit.format.tables import DISK_KV, ITEMS, KEY_VALUE_TABLES
+from cursorkit.format.model import Conversation, Workspace
+from cursorkit.format.tables import DISK_KV, ITEMS
 from cursorkit.paths.mentions import MentionCounter
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.rows import Row
@@ -26,8 +27,17 @@ _WITH_PATHS = [f for f in keys.families(owner=Owner.CHAT) if f.has_links or not 
 class ChatRewriter:
     """Makes the links in the global database follow a move."""
 
-    def __init__(self, editor: RowEditor, database: Database, relinker: Relinker) -> None:
+    def __init__(
+        self,
+        editor: RowEditor,
+        database: Database,
+        relinker: Relinker,
+        parts: PartFinder,
+        moving: Collection[str],
+    ) -> None:
+        """`moving` are the ids of all the chats that it will be given."""
         self._editor, self._database, self._relinker = editor, database, relinker
+        self._parts, self._moving = parts, moving
         self._pending_edits: dict[str | None, list[tuple[str, str]]] = defaultdict(list)
 
     def find_pending_edits(self, new_ids: Mapping[str, str]) -> None:
@@ -42,18 +52,29 @@ class ChatRewriter:
                     owner = pending_edit_owner(try_parse(row.value))
                     self._pending_edits[owner].append((row.key, new + row.key[len(old) :]))
 
-    def rewrite_chat(self, chat_id: str, mentions: MentionCounter) -> int:
+    def rewrite_chat(self, chat: Conversation, mentions: MentionCounter) -> int:
         """Returns how often the old path remains in its history."""
         remaining, editor, database = 0, self._editor, self._database
-        for table in KEY_VALUE_TABLES:
-            originals = keys.ORIGINAL_FILE.under(chat_id)
-            renames = original_file_renames(editor, database, self._relinker, table, originals)
-            for family, row in keys.chat_rows(database, table, chat_id, _WITH_PATHS):
+        rows = (p for p in self._parts.of(chat).rows(_WITH_PATHS) if p.source.file == database.path)
+        for table, parts in groupby(rows, key=lambda part: part.source.table or DISK_KV):
+            originals = keys.ORIGINAL_FILE.under(chat.id)
+            renames = original_file_renames(
+                editor, database, self._relinker, table, originals, self._is_shared_with_one_staying
+            )
+            for _, family, row, _ in parts:
+                if borrowed := citations.borrowed_keys(row):
+                    fixed = filter(self._is_shared_with_one_staying, borrowed)
+                    self._relinker.fixed_keys = {*self._relinker.fixed_keys, *fixed}
                 value = self.rewrite_row(table, row) if family.has_links else row.value
                 remaining += mentions.count(value or b"")
             rename_original_files(editor, database, table, renames)
-        self._rewrite_pending_edits(self._pending_edits.pop(chat_id, ()), chat_id)
+        self._rewrite_pending_edits(self._pending_edits.pop(chat.id, ()), chat.id)
         return remaining
+
+    def _is_shared_with_one_staying(self, key: str) -> bool:
+        """A fork cites its original's text of a file by key, which changes for both or none."""
+        users = {keys.chat_of(key), *self._parts.borrowers.get(key, ())}
+        return not all(chat_id in self._moving for chat_id in users)
 
     def rewrite_other_pending_edits(self) -> None:
         """Those of a workspace that moves, whose chat is gone or stays."""

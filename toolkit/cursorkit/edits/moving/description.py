@@ -44,6 +44,7 @@ def describe(
                 old_cli_folder=link.source.file.parts[-3],
                 cli_folder=move.target.parent.name,
                 replaces_cli_copy=move.replaces,
+                working_directories=[move.copy.new.display(catalog.platform)],
             )
             target = target or targets.get(link.workspace_id or "")
         builder.intent.chats.append(replace(planned, workspace_id=(target and target.id) or None))
@@ -54,6 +55,9 @@ def describe(
         builder.intent.summary.append(f"  {relocation.evidence}")
     for note in relocation.notes:
         builder.note(note)
+    for link, note in relocation.stranded.items():
+        if builder.pending.exists(link.source.file.parent):  # no other move has taken it
+            builder.note(note)
     _note_unlisted(builder, chats, listed)
     if left := unwritten_under(builder, relocation):
         builder.note(left)

@@ -1,12 +1,13 @@
 """Transcripts and command-line chats, which live under `~/.cursor` in folders named by path."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.merging import merge_files
+from cursorkit.chats.compare import ChatVersion, version_of_store
 from cursorkit.edits.moving.lookups import lookups
 from cursorkit.edits.moving.relocation import Relocation
 from cursorkit.errors import UnreadableError
@@ -112,7 +113,10 @@ class CliMove(NamedTuple):
     replaces: bool
 
 
-def moving_cli_chats(builder: PlanBuilder, relocation: Relocation) -> list[CliCopy]:
+def moving_cli_chats(
+    builder: PlanBuilder, relocation: Relocation, moving: Collection[str] = ()
+) -> list[CliCopy]:
+    """Leaves out the chats of the `moving` workspaces that another move of the plan covers."""
     catalog = relocation.catalog
     targets = {source.id: target.location for source, target in relocation.pairs}
     vacated = relocation.path_map(vacated_only=True)
@@ -124,15 +128,37 @@ def moving_cli_chats(builder: PlanBuilder, relocation: Relocation) -> list[CliCo
     near = [each for name in (*targets, *hashes) for each in known.cli_by_name[name]]
     near += [each for old in (relocation.old, real_old) for each in known.cli_by_place.under(old)]
     for link, chat in {link: chat for chat, link in near}.items():
+        if link.workspace_id in moving and link.workspace_id not in targets:
+            continue
         owner = catalog.workspaces.get(link.workspace_id or "")
         place = (owner and owner.location) or link.location
         place = place or (relocation.old if link.source.file.parts[-3] in hashes else None)
         new = targets.get(link.workspace_id or "") or (place and vacated.location(place))
         if new is None and place and not relocation.old_remains and not relocation.is_inward:
             new = resolved.location(place)
-        if new and not new.is_remote and new != place:
+        if new is None or new.is_remote or new == place:
+            continue
+        # A move that we worked out may hold for only some of the folders in OLD.
+        is_doubtful = bool(relocation.evidence) and link.workspace_id not in targets
+        if not is_doubtful or _will_exist(builder, relocation, new):
             found.append(CliCopy(chat, link, place, _resolved(relocation, new)))
+        else:
+            relocation.stranded[link] = (
+                f"Command-line chat {chat.id} stays with {catalog.display(place)}, since "
+                f"{catalog.display(new)} is not a folder."
+            )
     return found
+
+
+def _will_exist(builder: PlanBuilder, relocation: Relocation, folder: Location) -> bool:
+    """Another machine's folders can't be looked at, so there the user's word counts."""
+    folders = relocation.catalog.folders
+    is_checkable = folders.is_local or relocation.move_folder
+    return (
+        not is_checkable
+        or folder == relocation.new
+        or builder.pending.exists(folders.native(folder))
+    )
 
 
 def _resolved(relocation: Relocation, location: Location) -> Location:
@@ -173,15 +199,17 @@ def move_cli_chat(builder: PlanBuilder, copy: CliCopy) -> CliMove | None:
 
 
 def _holds_all_of(builder: PlanBuilder, directory: Path, other: Path) -> bool:
-    def messages(place: Path) -> list[str | None]:
+    def version(place: Path) -> ChatVersion:
         store = place / cli.STORE
-        return cli.message_digests(builder.profile.reader.open(store)) if store.exists() else []
+        return (
+            version_of_store(builder.profile.reader.open(store))
+            if store.exists()
+            else ChatVersion({})
+        )
 
     try:
-        ours, theirs = messages(directory), messages(other)
+        ours, theirs = version(directory), version(other)
     except UnreadableError:
         return False
-    is_unread = not theirs and (other / cli.STORE).exists()
-    return (
-        builder.pending.locate(other) == other and ours[: len(theirs)] == theirs and not is_unread
-    )
+    is_unread = not any(theirs.messages.values()) and (other / cli.STORE).exists()
+    return builder.pending.locate(other) == other and ours.holds_whole(theirs) and not is_unread

@@ -1,5 +1,7 @@
 """Renames the rows that hold a file's text before a chat edited it. Their keys hold its URI."""
 
+from collections.abc import Callable
+
 from cursorkit.change.editor import RowEditor
 from cursorkit.format.links import Relinker
 from cursorkit.limits import MAX_VALUE_BYTES
@@ -8,13 +10,19 @@ from cursorkit.text.jsontext import BadJsonError, to_text
 
 
 def original_file_renames(
-    editor: RowEditor, database: Database, relinker: Relinker, table: str, prefix: str
+    editor: RowEditor,
+    database: Database,
+    relinker: Relinker,
+    table: str,
+    prefix: str,
+    must_stay: Callable[[str], bool] = lambda key: False,
 ) -> dict[str, str]:
     """Leaves in `relinker.fixed_keys` the keys that can't be renamed."""
     relinker.fixed_keys = ()
     sizes = {to_text(key): size or 0 for key, size in database.sizes(table, prefix)}
     wanted = {key: new for key in sizes if (new := relinker.content_key(key)) != key}
-    renames = _possible(editor, table, wanted, sizes)
+    free = {key: new for key, new in wanted.items() if not must_stay(key)}
+    renames = _possible(editor, table, free, sizes)
     relinker.fixed_keys = wanted.keys() - renames.keys()
     return renames
 

@@ -11,6 +11,7 @@ from cursorkit.edits.moving import dot_directory, editor_state, multi_root
 from cursorkit.edits.moving.chats import ChatRewriter, rewrite_entries
 from cursorkit.edits.moving.description import describe
 from cursorkit.edits.moving.editor_state import follow_projects
+from cursorkit.edits.moving.left_behind import relink_former_chats
 from cursorkit.edits.moving.lookups import lookups
 from cursorkit.edits.moving.relocation import Relocation
 from cursorkit.errors import CursorkitError, UnreadableError
@@ -41,10 +42,10 @@ def _worktree_sources(database: Database) -> list[tuple[str, str | None, str | N
 
 def plan_relocations(builder: PlanBuilder, relocations: Iterable[Relocation]) -> None:
     """The lists that all workspaces share are rewritten once, however many moves there are."""
-    planners = []
-    for relocation in relocations:
-        planners.append(_Planner(builder, relocation))
-        planners[-1].plan()
+    planners = [_Planner(builder, relocation) for relocation in relocations]
+    moving = {old_id for each in planners for old_id in each.relocation.targets}
+    for each in planners:
+        each.plan(moving)
     if not planners:
         return
     by_chat = Relinker.union([each.by_chat for each in planners])
@@ -52,6 +53,8 @@ def plan_relocations(builder: PlanBuilder, relocations: Iterable[Relocation]) ->
     owners = {chat_id: owner for each in planners for chat_id, owner in each.owners.items()}
     unlistable: set[str] = set()
     if editor := global_editor(builder):
+        for each in planners:
+            relink_former_chats(builder, editor, each.relocation, each.links)
         linked = {chat_id for each in planners for chat_id in each.linked}
         unlistable = rewrite_entries(editor, by_chat, linked, owners)
         follow_projects(builder, editor, owners, by_chat)
@@ -79,6 +82,7 @@ class _Planner:
         self.cli_moves: dict[str, dot_directory.CliMove] = {}
         self.linked: Collection[str] = ()
         self.loose: dict[str, Workspace] = {}
+        self.links: dict[str, str] = {}
 
     def _target_of(self, chat: Conversation) -> Workspace | None:
         if chat.attribution in _FOLLOW_THEIR_FILES or (
@@ -92,7 +96,8 @@ class _Planner:
         found = next((twin for twin in twins if twin and twin.id == chat.workspace_id), None)
         return None if self.relocation.is_inward else found
 
-    def plan(self) -> None:
+    def plan(self, moving: Collection[str]) -> None:
+        """`moving` are the old ids of the workspaces that any move of the plan covers."""
         builder, relocation = self._builder, self.relocation
         if relocation.move_folder:
             self._move_folder()
@@ -100,7 +105,8 @@ class _Planner:
         for source, target in relocation.pairs:
             workspaces.open_destination(builder, source, target)
         editor = global_editor(builder)
-        by_chat, by_path = self.by_chat, self.by_path = self._relinkers(self._move_files())
+        self.links = self._move_files(moving)
+        by_chat, by_path = self.by_chat, self.by_path = self._relinkers(self.links)
         for source, target in relocation.pairs:
             workspaces.carry_rows(builder, by_chat, source, target)
             self._relink_project_store(by_path if relocation.is_inward else by_chat, target)
@@ -119,10 +125,10 @@ class _Planner:
         self._builder.make_directory(target.parent)
         self._builder.add(Move(source, target, is_project=True))
 
-    def _move_files(self) -> dict[str, str]:
+    def _move_files(self, moving: Collection[str]) -> dict[str, str]:
         """Returns the new name of each place in Cursor's directories that a chat may link to."""
         builder, relocation = self._builder, self.relocation
-        cli_chats = dot_directory.moving_cli_chats(builder, relocation)
+        cli_chats = dot_directory.moving_cli_chats(builder, relocation, moving)
         for each in cli_chats:
             if move := dot_directory.move_cli_chat(builder, each):
                 self.cli_moves[each.chat.id] = move
@@ -182,7 +188,7 @@ class _Planner:
     ) -> None:
         builder, relocation = self._builder, self.relocation
         chat_ids = self.linked = self._linked_chats(database, relinker, staying)
-        rewriter = ChatRewriter(editor, database, relinker)
+        rewriter = ChatRewriter(editor, database, relinker, builder.profile.parts, chat_ids)
         mentions = MentionCounter(relocation.old, relocation.new, self._catalog.platform)
         targets = self._targets | {each.id: each for each in staying}
         new_ids = {
@@ -190,7 +196,8 @@ class _Planner:
         }
         rewriter.find_pending_edits(new_ids)
         for done, chat_id in enumerate(filter(builder.first_visit, chat_ids), 1):
-            builder.intent.history_paths += rewriter.rewrite_chat(chat_id, mentions)
+            chat = self._catalog.conversations[chat_id]
+            builder.intent.history_paths += rewriter.rewrite_chat(chat, mentions)
             self._rewrite_shared_record(rewriter, database, chat_id, chat_ids)
             builder.profile.progress("Planning", done, len(chat_ids))
         rewriter.rewrite_other_pending_edits()

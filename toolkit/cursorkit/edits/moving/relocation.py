@@ -8,7 +8,7 @@ from cursorkit.change.journal import Journal
 from cursorkit.chats.catalog import Catalog
 from cursorkit.edits.destination import Destinations
 from cursorkit.errors import CursorkitError, UsageError
-from cursorkit.format.model import State, Workspace
+from cursorkit.format.model import State, Workspace, WorkspaceLink
 from cursorkit.format.workspaces import is_plain_id
 from cursorkit.paths import ids
 from cursorkit.paths.location import Location
@@ -30,6 +30,8 @@ class Relocation:
     notes: list[str] = field(default_factory=list)
     evidence: str = ""
     """Why we take this for the move, if we worked it out ourselves."""
+    stranded: dict[WorkspaceLink, str] = field(default_factory=dict)
+    """The command-line chats for which it finds no folder, each with a note that says so."""
 
     def __post_init__(self) -> None:
         folders = self.catalog.folders

@@ -10,7 +10,7 @@ from cursorkit.format import keys
 from cursorkit.format.file_versions.line_diffs import BaseLines
 from cursorkit.format.file_versions.model import FileMoment, Locate, Phase, Sighting
 from cursorkit.format.keys import Family
-from cursorkit.format.messages import parse_message
+from cursorkit.format.messages import parse_message, request_id_of
 from cursorkit.format.model import Message, OpenDatabase, Source, StoredMessage
 from cursorkit.format.state.reader import OpenState
 from cursorkit.paths.location import Location
@@ -68,7 +68,7 @@ class ChatData:
                 clock = time or clock
                 if message.role == "user" and not calls:
                     prompt, turn, asked_at = message.text[:LONGEST_PROMPT], position, time
-                    request = as_text(dig(stored.value, "requestId"))
+                    request = request_id_of(stored.value)
                 event = (calls[0].id if calls else None) or message.id
                 moment = FileMoment(
                     time, clock, (position, 0), self.id, message.id, prompt, event, turn, asked_at

@@ -30,7 +30,14 @@ from cursorkit.format.times import parse_time
 from cursorkit.paths.location import Location, parse_uri
 from cursorkit.reporting import Warnings
 from cursorkit.sources.layout import Layout
-from cursorkit.system.files import is_within, list_directory, may_exist, read_object, read_small
+from cursorkit.system.files import (
+    ListDirectory,
+    is_within,
+    list_directory,
+    may_exist,
+    read_object,
+    read_small,
+)
 from cursorkit.text.jsontext import (
     BadJsonError,
     Json,
@@ -233,6 +240,14 @@ class UnsavedEditors(ProfileSource):
                     yield file, uri
 
 
+def checkpoint_folders(layout: Layout, list_directory: ListDirectory) -> Iterator[Path]:
+    """Yields the folder of each request that changed files. Its name is the request's id."""
+    if layout.user_directory:
+        for keeper in CHECKPOINT_KEEPERS:
+            place = layout.user_directory / "globalStorage" / keeper / CHECKPOINTS
+            yield from filter(os.path.isdir, list_directory(place))
+
+
 class CheckpointFolders(ProfileSource):
     def sightings(self, data: ProfileData) -> Iterator[Sighting]:
         for folder, about in self._folders(data):
@@ -251,18 +266,15 @@ class CheckpointFolders(ProfileSource):
 
     def _folders(self, data: ProfileDirectories) -> Iterator[tuple[Path, dict[str, Json]]]:
         """Each with its description, which is empty if that is damaged or missing."""
-        user = data.layout.user_directory
-        for keeper in CHECKPOINT_KEEPERS:
-            folders = data.entries(user / "globalStorage" / keeper / CHECKPOINTS) if user else ()
-            for folder in filter(os.path.isdir, folders):
-                file = folder / "metadata.json"
-                about = data.description(file) if may_exist(file) else {}
-                if not about and data.entries(folder / "files"):
-                    data.warnings.add(
-                        f"{file} is damaged or missing. The copies beside it are listed by: "
-                        f"{data.layout.command('files', '--unnamed')}"
-                    )
-                yield folder, about
+        for folder in checkpoint_folders(data.layout, data.entries):
+            file = folder / "metadata.json"
+            about = data.description(file) if may_exist(file) else {}
+            if not about and data.entries(folder / "files"):
+                data.warnings.add(
+                    f"{file} is damaged or missing. The copies beside it are listed by: "
+                    f"{data.layout.command('files', '--unnamed')}"
+                )
+            yield folder, about
 
     def _request(
         self, data: ProfileData, folder: Path, about: dict[str, Json]

@@ -33,6 +33,8 @@ from cursorkit.sources.layout import Layout
 from cursorkit.sqlite.database import Database
 from cursorkit.system.files import ListDirectory, parts_under
 
+_LONGEST_NAME = 255
+
 
 class Role(StrEnum):
     """What a database file is for."""
@@ -221,8 +223,12 @@ class FileStore(Store):
         return None
 
     def folder_for(self, root: Path, location: Location, platform: Platform) -> Path | None:
-        """Cursor spells a drive letter either way, so one that is there already is taken."""
+        """Returns a project's folder, or None if its path is too long to make a name of.
+
+        Cursor spells a drive letter either way, so one that is there already is taken.
+        """
         names = self.folder_names(location, platform)
+        names = [name for name in names if len(name) <= _LONGEST_NAME]
         usual = [root / name for name in names if name.lower() == names[0].lower()]
         return next(filter(Path.exists, usual), usual[0] if usual else None)
 

@@ -134,7 +134,7 @@ class EditorDatabases(Store):
         only: Sequence[Family] | None = None,
         also: Iterable[tuple[Path, str]] = (),
     ) -> Iterator[tuple[Source, Family, Row]]:
-        """Its rows, in each table that holds its record or its messages."""
+        """Yields its rows in the tables of its record and its messages, and in `also`."""
         for file, table in dict.fromkeys([*tables_of(chat), *also]):
             for family, row in keys.chat_rows(open_database(file), table, chat.id, only):
                 yield Source(file, table, row.key), family, row
@@ -170,8 +170,9 @@ def _has_own_row(chat: Conversation) -> bool:
 
 
 def tables_of(chat: Conversation) -> list[tuple[Path, str]]:
-    sources = (chat.record, chat.row_store)
-    return sorted({(each.file, each.table) for each in sources if each and each.table})
+    sources = (chat.row_store, chat.record)
+    tables = ((source.file, source.table) for source in sources if source and source.table)
+    return list(dict.fromkeys(tables))
 
 
 class MessageRows:

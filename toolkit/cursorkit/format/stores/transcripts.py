@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cursorkit.errors import UnreadableError, explain_os_error
+from cursorkit.format.cited_files import PROJECT_FOLDERS
 from cursorkit.format.model import Attribution, Copy, Format, OpenDatabase, Source, StoredMessage
 from cursorkit.format.stores.base import Content, FileStore
 from cursorkit.format.transcript_lines import json_messages, plain_messages
@@ -21,7 +22,7 @@ from cursorkit.system.opening import open_buffered
 from cursorkit.text.jsontext import dig
 
 TOOL_OUTPUT_FOLDERS = ("agent-tools", "terminals")
-CITED_BY_CHATS = (*TOOL_OUTPUT_FOLDERS, "canvases", "uploads", "assets", "repo.json")
+CITED_BY_CHATS = (*PROJECT_FOLDERS, "terminals", "repo.json")
 # Trust and approvals were given to one path, and are the user's to give again.
 TRUST = ".workspace-trusted"
 GIVEN_TO_THE_PATH = (TRUST, "mcp-approvals.json", "worker.sock")
@@ -42,10 +43,10 @@ class Transcripts(FileStore):
     def parts(self, entry: Path, folder: Path, list_directory: ListDirectory) -> Iterator[Copy]:
         chat_id = self.chat_id_of(entry)
         for file in list_directory(entry) or [entry]:
-            if _is_transcript(file):
+            if is_transcript(file):
                 yield Copy(self.format, chat_id, file, entry, folder)
             elif file.name == "subagents":
-                for child in filter(_is_transcript, list_directory(file)):
+                for child in filter(is_transcript, list_directory(file)):
                     yield Copy(self.format, self.chat_id_of(child), child, entry, folder, chat_id)
 
     def copies(
@@ -69,21 +70,23 @@ class Transcripts(FileStore):
         return None
 
     def content(self, file: Path) -> Content:
-        return replace(super().content(file), read_prompts=lambda _: _read(file, only_prompts=True))
+        return replace(
+            super().content(file), read_prompts=lambda _: read_transcript(file, only_prompts=True)
+        )
 
     def read(self, file: Path, open_database: OpenDatabase) -> Iterator[StoredMessage]:
-        return _read(file)
+        return read_transcript(file)
 
     def flaw(self, file: Path) -> str | None:
         try:
-            deque(_lines(file, errors="strict"), maxlen=0)
+            deque(transcript_lines(file, errors="strict"), maxlen=0)
         except UnicodeError:
             return "is not UTF-8, so it can't be read as written. Save it as UTF-8"
         return None
 
 
-def _read(file: Path, *, only_prompts: bool = False) -> Iterator[StoredMessage]:
-    lines, is_plain, source = _lines(file), file.suffix == ".txt", Source(file)
+def read_transcript(file: Path, *, only_prompts: bool = False) -> Iterator[StoredMessage]:
+    lines, is_plain, source = transcript_lines(file), file.suffix == ".txt", Source(file)
     if only_prompts and not is_plain:
         lines = (line for line in lines if '"user"' in line)
     try:
@@ -93,12 +96,12 @@ def _read(file: Path, *, only_prompts: bool = False) -> Iterator[StoredMessage]:
         raise UnreadableError(explain_os_error(error, file)) from error
 
 
-def _is_transcript(file: Path) -> bool:
+def is_transcript(file: Path) -> bool:
     """A Mac leaves a `._name` beside each file in archives and on foreign disks."""
     return file.suffix in (".jsonl", ".txt") and not file.name.startswith(".")
 
 
-def _lines(file: Path, errors: str = "replace") -> Iterator[str]:
+def transcript_lines(file: Path, errors: str = "replace") -> Iterator[str]:
     if not file.is_file():
         raise UnreadableError(f"{file} is not a regular file. Move it aside.")
     with io.TextIOWrapper(open_buffered(file), encoding="utf-8-sig", errors=errors) as text:

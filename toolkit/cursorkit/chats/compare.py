@@ -1,0 +1,180 @@
+"""Says whether one version of a chat equals, continues, is behind or has diverged from another.
+
+Archiving, importing, copying, moving and the choice of a chat's fullest copy all ask here.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from cursorkit.format import records, stores
+from cursorkit.format.credentials import HIDDEN
+from cursorkit.format.headers import saved_at
+from cursorkit.format.messages import parse_message
+from cursorkit.format.model import Conversation, Message, NotUnderstood, Source, StoredMessage
+from cursorkit.format.renumbering import names_a_chat
+from cursorkit.format.stores.cli import store_messages
+from cursorkit.format.stores.transcripts import read_transcript
+from cursorkit.format.tables import DISK_KV
+from cursorkit.format.tool_calls import command_of
+from cursorkit.sqlite.database import Database
+from cursorkit.system.files import begins_with
+from cursorkit.text.jsontext import Json, dumps
+
+
+class Relation(Enum):
+    """How one version of a chat stands to another."""
+
+    EQUALS = auto()
+    CONTINUES = auto()
+    """It has all of the other, and has more or was saved later."""
+    IS_BEHIND = auto()
+    DIVERGED = auto()
+    """Each has a message that the other lacks, or the one with fewer was saved later."""
+
+
+class MessageTexts(NamedTuple):
+    """What a message says. Its links are left out, since a move rewrites them."""
+
+    text: str = ""
+    thinking: str = ""
+    commands: str = ""
+    results: int | None = None
+    """A hash of what its finished tool calls returned, if that can be compared."""
+
+    @classmethod
+    def of(cls, message: Message) -> Self:
+        calls = message.tool_calls
+        commands = "\n".join(filter(None, map(command_of, calls)))
+        finished = [call.result for call in calls if call.status in ("completed", None)]
+        results = dumps(finished) if any(finished) else ""
+        # A copy gives its subagents new ids, and an archive to hand over masks secrets.
+        is_comparable = results and HIDDEN not in results and not names_a_chat(results)
+        return cls(
+            message.text, message.thinking, commands, hash(results) if is_comparable else None
+        )
+
+    def is_within(self, other: Self) -> bool:
+        """Whether `other` says all of this. An answer may have grown there."""
+        return (
+            _is_start_of(self.text, other.text)
+            and _is_start_of(self.thinking, other.thinking)
+            and _is_start_of(self.commands, other.commands)
+            and self.results in (None, other.results)
+        )
+
+
+def _is_start_of(text: str, whole: str) -> bool:
+    """Masked text is within the real text. The real text is not within the masked one."""
+    if whole.startswith(text):
+        return True
+    start, *later_pieces = text.split(HIDDEN)
+    if not (later_pieces and whole.startswith(start)):
+        return False
+    position = len(start)
+    for piece in later_pieces:
+        position = whole.find(piece, position)
+        if position < 0:
+            return False
+        position += len(piece)
+    return True
+
+
+@dataclass(frozen=True)
+class ChatVersion:
+    """One state of a chat, reduced to what tells it from another state."""
+
+    messages: dict[str, MessageTexts | None]
+    """By id, in order. None for a message that is listed and lost."""
+    saved_ms: float = 0
+    has_list: bool = True
+    """If not, the chat's list of messages is lost, and `messages` are the rows that are left."""
+
+    @classmethod
+    def of_rows(cls, stored: Iterable[StoredMessage], record: Json) -> Self:
+        """Reads an editor's chat. Beside a list, a row that it does not name is no message."""
+        listed: dict[str, MessageTexts | None] = {}
+        unlisted: dict[str, MessageTexts | None] = {}
+        for place, message in enumerate(stored):
+            name = message.id or records.message_identity(message.value, place)
+            (listed if message.listed else unlisted)[name] = _texts_of(message)
+        return cls(listed or unlisted, saved_at(record), has_list=bool(listed))
+
+    @classmethod
+    def of_file(cls, stored: Iterable[StoredMessage]) -> Self:
+        """Reads a transcript or a command-line store, whose messages are known by their place."""
+        messages = (message for message in stored if not isinstance(message.value, NotUnderstood))
+        return cls({str(place): _texts_of(message) for place, message in enumerate(messages)})
+
+    @classmethod
+    def of_fingerprints(cls, fingerprints: Iterable[int]) -> Self:
+        """Serves copies in different stores, which share no ids and split answers differently."""
+        seen: Counter[int] = Counter()
+        messages: dict[str, MessageTexts | None] = {}
+        for fingerprint in fingerprints:
+            seen[fingerprint] += 1
+            messages[f"{fingerprint}:{seen[fingerprint]}"] = MessageTexts()
+        return cls(messages)
+
+    def missing_from(self, other: Self) -> Iterator[str]:
+        """Yields the ids of the messages that `other` lacks, or has in other words."""
+        for name, texts in self.messages.items():
+            if name not in other.messages or (
+                texts and (theirs := other.messages[name]) and not texts.is_within(theirs)
+            ):
+                yield name
+
+    def contains(self, other: Self) -> bool:
+        return next(other.missing_from(self), None) is None
+
+    def holds_whole(self, other: Self) -> bool:
+        """Whether this can take the place of `other`: it has every message, with no new gap."""
+        return self.contains(other) and not other.fills_gaps_of(self)
+
+    def fills_gaps_of(self, other: Self) -> bool:
+        """Whether this has a message that `other` lists and has lost."""
+        lost = (name for name, texts in other.messages.items() if texts is None)
+        return any(self.messages.get(name) for name in lost)
+
+    def without_texts(self) -> "ChatVersion":
+        """Returns the ids alone, for versions whose texts may be masked differently."""
+        return ChatVersion(dict.fromkeys(self.messages), self.saved_ms, self.has_list)
+
+
+def _texts_of(stored: StoredMessage) -> MessageTexts | None:
+    message = parse_message(stored.value, "", stored.id, stored.source)
+    return None if message.gap else MessageTexts.of(message)
+
+
+def compare(version: ChatVersion, other: ChatVersion) -> Relation:
+    """Says how `version` stands to `other`."""
+    has_more = not other.contains(version) or version.saved_ms > other.saved_ms
+    has_less = not version.contains(other) or version.saved_ms < other.saved_ms
+    if has_more:
+        return Relation.DIVERGED if has_less else Relation.CONTINUES
+    return Relation.IS_BEHIND if has_less else Relation.EQUALS
+
+
+def version_in(database: Database, chat_id: str, record: Json) -> ChatVersion:
+    """Reads an editor's chat from a database that has no catalog, such as an open archive."""
+    chat = Conversation(chat_id, record=Source(database.path, DISK_KV))
+    return ChatVersion.of_rows(stores.EDITOR.read(chat, record, lambda _: database), record)
+
+
+def version_of_store(store: Database) -> ChatVersion:
+    """Reads the `store.db` of a command-line chat."""
+    return ChatVersion.of_file(store_messages(store))
+
+
+def transcript_contains(file: Path, other: Path) -> bool:
+    """Whether a transcript has all of another. The agent may rewrite the end of a turn."""
+    if begins_with(file, other):
+        return True
+    if file.suffix != other.suffix:
+        return False
+    ours, theirs = (ChatVersion.of_file(read_transcript(path)) for path in (file, other))
+    is_whole = all(ours.messages.values()) and all(theirs.messages.values())
+    return is_whole and bool(theirs.messages) and ours.contains(theirs)

@@ -1,0 +1,89 @@
+"""Tells which chats a backup, or another spare copy of a database, has more of than Cursor."""
+
+from enum import Enum, auto
+
+from cursorkit.chats.compare import Relation, compare
+from cursorkit.chats.parts import BlobWalk, PinPart, PlanPart, RowPart, SharedRowPart
+from cursorkit.chats.profile import Profile
+from cursorkit.format import keys
+from cursorkit.format.drafts import loses_draft
+from cursorkit.format.headers import is_blanked
+from cursorkit.format.model import Conversation, State
+from cursorkit.format.records import is_damaged
+from cursorkit.format.tables import DISK_KV
+from cursorkit.sqlite.rows import Row
+from cursorkit.text.jsontext import try_parse
+
+
+class Surplus(Enum):
+    """What a spare copy has of a chat that the live data lacks."""
+
+    NOTHING = auto()
+    EARLIER_MESSAGES = auto()
+    """Messages that the user may have dropped, by going back in the chat."""
+    LOST_MESSAGES = auto()
+    """The whole chat, its latest messages, or some that it lists and no longer has."""
+
+
+def surplus_of(spare: Profile, chat: Conversation, live: Profile | None) -> Surplus:
+    """Reads the messages only of a chat whose times or counts differ. `live` is None if ruined."""
+    if chat.state is not State.ACTIVE:
+        return Surplus.NOTHING
+    present = live.catalog.conversations.get(chat.id) if live else None
+    if live is None or present is None:
+        return Surplus.LOST_MESSAGES
+    if present.is_tombstone or (present.reader and is_blanked(live.chats.stored_header(present))):
+        return Surplus.NOTHING
+    if present.state is not State.ACTIVE or (present.reader and not chat.reader):
+        return Surplus.LOST_MESSAGES
+    is_later = bool(chat.updated_at and present.updated_at and chat.updated_at > present.updated_at)
+    if not is_later and spare.catalog.quick_count(chat) <= live.catalog.quick_count(present):
+        return Surplus.NOTHING
+    theirs, ours = spare.chats.version(chat), live.chats.version(present)
+    if ours.holds_whole(theirs):
+        return Surplus.NOTHING
+    is_lost = is_later or theirs.fills_gaps_of(ours) or not ours.has_list
+    return Surplus.LOST_MESSAGES if is_lost else Surplus.EARLIER_MESSAGES
+
+
+def has_lost_entry(chat: Conversation, live: Profile | None) -> bool:
+    """Whether a spare copy lists a chat that the live data has and lists nowhere."""
+    present = live.catalog.conversations.get(chat.id) if live else None
+    if present is None or present.state is not State.ACTIVE or present.is_indexed:
+        return False
+    return chat.is_indexed and chat.workspace_id is not None
+
+
+def has_part_missing_from(
+    live: Profile, spare: Profile, chat: Conversation, walk: BlobWalk
+) -> bool:
+    """Whether importing a chat would bring anything at all. It reads every part."""
+    present, database = live.catalog.conversations.get(chat.id), live.global_database
+    if present is None or database is None or present.state is State.DELETED:
+        return chat.state is State.ACTIVE or spare.parts.of(chat).has_other_content
+    if has_lost_entry(chat, live) or surplus_of(spare, chat, live) is not Surplus.NOTHING:
+        return True
+    relation = compare(spare.chats.version(chat), live.chats.version(present))
+    if chat.state is State.ACTIVE and relation in (Relation.CONTINUES, Relation.DIVERGED):
+        return True
+    ours = live.parts.of(present)
+    for part in spare.parts.of(chat).stream(walk):
+        if isinstance(part, RowPart | SharedRowPart) and part.source.table == DISK_KV:
+            if _adds_to(database.get(DISK_KV, part.row.key), part.row):
+                return True
+        elif isinstance(part, PlanPart):
+            if part.plan.id not in (own.plan.id for own in ours.plans()):
+                return True
+        elif isinstance(part, PinPart) and not ours.pins():
+            return True
+    return False
+
+
+def _adds_to(present: Row | None, row: Row) -> bool:
+    if row.is_null or keys.is_cache(row.key) or present == row:
+        return False
+    if present is None or present.is_null or keys.is_shared(row.key):
+        return True
+    if keys.DRAFT.has(row.key):
+        return loses_draft(try_parse(row.value), try_parse(present.value))
+    return is_damaged(present)

@@ -1,0 +1,97 @@
+"""Imports one of Cursor's own `.backup` files through the archive in which its chats are kept.
+
+Cursor overwrites that file when it quits, which is before the import can be made.
+"""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from cursorkit.change.journal import list_journals
+from cursorkit.change.perishable import (
+    as_perishable_backup,
+    keep_chats,
+    kept_archive,
+    readable_or_none,
+    telling_not_to_quit,
+)
+from cursorkit.chats.parts import BlobWalk
+from cursorkit.chats.profile import Profile
+from cursorkit.chats.spares import has_part_missing_from
+from cursorkit.errors import CursorkitError
+from cursorkit.format.model import Conversation, State
+from cursorkit.sources.running import running_cursor
+from cursorkit.system.native import absolute_path
+
+
+@dataclass(frozen=True)
+class KeptBackup:
+    """The archive that stands in for a backup."""
+
+    backup: Path
+    archive: Path
+    withdrawn: set[str]
+    """Its chats that were imported once and deleted since, and that the backup no longer has."""
+
+
+def keep_backup(
+    profile: Profile, source: str | os.PathLike[str], named: Sequence[str]
+) -> KeptBackup | None:
+    """Keeps all that importing `source` could bring, if it is a backup that will be overwritten.
+
+    Returns None if `source` itself is to be read: it is no such backup, or nothing was kept of it.
+    """
+    layout = profile.layout
+    backup = as_perishable_backup(layout, absolute_path(source))
+    if backup is None:
+        return None
+    if readable_or_none(profile) is None:
+        return None  # no import can be planned; whoever says to quit Cursor keeps every chat first
+    withdrawn = _deleted_since_import(profile, backup)
+    if not (running_cursor(layout) or _has_waiting_chats(profile, backup, withdrawn)):
+        return None
+    if os.path.exists(backup):
+        with telling_not_to_quit(backup), profile.looking_at(backup) as spare:
+            wanted = _wanted(profile, spare, named) if readable_or_none(spare) else []
+            withdrawn -= {chat.id for chat in wanted}
+            if wanted:
+                keep_chats(layout, spare, wanted)
+            profile.warnings.update(spare.warnings)
+    archive = kept_archive(layout, backup)
+    return KeptBackup(backup, archive, withdrawn) if archive else None
+
+
+def _has_waiting_chats(profile: Profile, backup: Path, withdrawn: set[str]) -> bool:
+    """Whether an earlier run has kept anything that the data still lacks."""
+    archive = kept_archive(profile.layout, backup)
+    if archive is None:
+        return False
+    with profile.open_other(archive) as kept:
+        return any(chat.id not in withdrawn for chat in _wanted(profile, kept, ()))
+
+
+def _wanted(profile: Profile, spare: Profile, named: Sequence[str]) -> list[Conversation]:
+    walk, chats, wanted = BlobWalk(spare.chats), spare.catalog.conversations.values(), []
+    for done, chat in enumerate(chats, 1):
+        profile.progress("Comparing chats", done, len(chats))
+        if has_part_missing_from(profile, spare, chat, walk):
+            wanted.append(chat)
+    for name in named:
+        with suppress(CursorkitError):  # the archive may have it; if not, the import says so
+            wanted.append(spare.catalog.find_chat(name))
+    return wanted
+
+
+def _deleted_since_import(profile: Profile, backup: Path) -> set[str]:
+    imported: set[str] = set()
+    for journal in list_journals(profile.layout):
+        if not journal.is_applied:
+            continue
+        intent = journal.intent
+        is_import = intent.command == "import" and bool(intent.arguments)
+        if is_import and as_perishable_backup(profile.layout, Path(intent.arguments[0])) == backup:
+            imported.update(chat.id for chat in intent.chats)
+    present = filter(None, map(profile.catalog.conversations.get, imported))
+    return {chat.id for chat in present if chat.state is State.DELETED}
