@@ -4,11 +4,12 @@ import os
 from collections import defaultdict
 from dataclasses import replace
 from enum import Enum, auto
+from functools import cached_property
 
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.journal import Journal
 from cursorkit.change.plan import PlannedChat, Removal
-from cursorkit.change.steps import Move
+from cursorkit.change.steps import Move, RemoveFile
 from cursorkit.change.three_way import merge_value
 from cursorkit.change.undo_entries import Entries, EntryHistory, Slot
 from cursorkit.errors import ChatLossError
@@ -231,15 +232,29 @@ class ChatFates:
             if new and not index.put(editor, new):
                 raise ChatLossError(f"A chat list in {path} is damaged, so no chat can go back.")
 
+    @cached_property
+    def _emptied_cli_folders(self) -> dict[str, list[str]]:
+        """By chat, the folders from which the operation removed its command-line stores."""
+        folders = defaultdict(list)
+        for step in self._journal.steps:
+            if (
+                isinstance(step, RemoveFile)
+                and step.chat
+                and step.path.name in (cli.STORE, cli.META)
+            ):
+                folders[step.chat].append(step.path.parent.parent.name)
+        return {chat_id: sorted(set(names)) for chat_id, names in folders.items()}
+
     def _state(self, chat_id: str, wanted: dict[Slot, Entry], is_rolled_back: bool) -> None:
         intent, chat, fate = self._builder.intent, self._stated.get(chat_id), self._fates[chat_id]
         if fate is Fate.STAYS:
             return
         places = {each for entry in wanted.values() for each in entry.workspaces}
         home = chat.old_workspace_id if chat else None
-        if others := sorted(places - {home}) + (
-            [chat.cli_folder] if chat and chat.cli_folder and chat.replaces_cli_copy else []
-        ):
+        others = sorted(places - {home}) + self._emptied_cli_folders.get(chat_id, [])
+        if chat and chat.cli_folder and chat.replaces_cli_copy:
+            others.append(chat.cli_folder)
+        if others:
             intent.also_listed[chat_id] = others
         if chat is None and not is_rolled_back:
             return

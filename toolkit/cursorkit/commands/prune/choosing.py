@@ -157,9 +157,9 @@ class Chooser:
             else:
                 taken |= {each.id: each for each in family}
         # One subagent can serve two chats.
-        subagents = {child.id for chat_id in taken for child in catalog.children_of(chat_id)}
-        shared = catalog.needed_by_others(taken) - set(catalog.with_families(named - subagents))
-        choice.chats += [c for c in taken.values() if c.id in named or c.id not in shared]
+        needed = catalog.needed_by_others(taken)
+        needed -= catalog.with_families(named & needed).keys()
+        choice.chats += [chat for chat in taken.values() if chat.id not in needed]
 
     def _choose_leftovers(self, choice: Choice) -> None:
         references, chats = self._references, self._catalog.conversations

@@ -22,18 +22,14 @@ def destroy_everywhere(
     """Goes on from a `remover` that has planned the chats' own rows. Adds to the choice's blobs."""
     profile, traces = builder.profile, Traces()
     chosen_ids = {chat.id for chat in choice.chats}
-    links = (link for chat in choice.all_chats for link in chat.links)
-    workspace_ids = {link.workspace_id for link in links if link.workspace_id}
-    backups = BackupCleaner(
-        builder, Destruction(chosen_ids, choice.chat_ids - chosen_ids, workspace_ids)
-    )
+    backups = BackupCleaner(builder, Destruction(chosen_ids, choice.chat_ids - chosen_ids))
     for chat in choice.all_chats:
         traces.add(profile, chat)
     backups.add_traces(traces)
     _add_loose_blobs(builder, references, choice, traces)
     digests = [references.digests[number] for number in sorted(choice.blobs)]
     remover.remove_blobs(digests)
-    _forget_in_editor_state(builder, remover, traces, workspace_ids)
+    _forget_in_editor_state(builder, remover, traces)
     destroy_cited_files(builder, remover, choice.chat_ids)
     destroy_checkpoint_folders(builder, remover, traces)
     untrack_chats(builder, traces)
@@ -68,11 +64,9 @@ def _add_loose_blobs(
         )
 
 
-def _forget_in_editor_state(
-    builder: PlanBuilder, remover: Remover, traces: Traces, workspace_ids: set[str]
-) -> None:
+def _forget_in_editor_state(builder: PlanBuilder, remover: Remover, traces: Traces) -> None:
     profile = builder.profile
-    workspaces = filter(None, map(profile.catalog.workspaces.get, sorted(workspace_ids)))
+    workspaces = filter(None, map(profile.catalog.workspaces.get, sorted(traces.workspace_ids)))
     for database in (profile.layout.global_database, *(each.database for each in workspaces)):
         if database is None:
             continue

@@ -30,7 +30,6 @@ class Destruction:
     """The chats that the user chose, with their subagents."""
     leftover_ids: set[str]
     """Deleted chats whose remains go. A backup that has one whole keeps it."""
-    workspace_ids: set[str]
 
 
 class BackupCleaner:
@@ -106,7 +105,7 @@ class BackupCleaner:
         """Returns why some of the chats' text stays in the file, if it does."""
         builder, destruction, chats = self._builder, self._destruction, self._chats_in(spare)
         database = spare.global_database
-        is_theirs = path.parent.name in destruction.workspace_ids
+        is_theirs = path.parent.name in traces.workspace_ids
         has_blobs = bool(database and self._blobs)
         if not (chats or is_theirs or has_blobs or traces.are_in_database(path)):
             return None

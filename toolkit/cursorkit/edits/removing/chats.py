@@ -27,7 +27,7 @@ from cursorkit.errors import CursorkitError, UnreadableError
 from cursorkit.format import indexes, keys, pins, stores
 from cursorkit.format.cited_files import CitedFile
 from cursorkit.format.deleting import tombstone
-from cursorkit.format.headers import bound
+from cursorkit.format.headers import bound, is_blanked
 from cursorkit.format.indexes.base import Index
 from cursorkit.format.keys import Owner
 from cursorkit.format.model import Conversation, Copy, Format, State
@@ -87,7 +87,7 @@ class Remover:
             pins.unpin(self._builder.rows(path), self._chat_ids)
 
     def _remove_chat(self, chat: Conversation) -> None:
-        has_tombstone = chat.state is State.DELETED or self._unlist(chat)
+        has_tombstone = self._unlist(chat) or chat.state is State.DELETED
         leaves_null = not has_tombstone and self._active is None
         for part in self._data.parts.of(chat).stream(blobs=None):
             match part:
@@ -126,6 +126,8 @@ class Remover:
             return False
         if chat.format is Format.CHAT_TAB and chat.attribution is not active.attribution:
             return False
+        if chat.state is State.DELETED and is_blanked(self._data.chats.stored_header(chat)):
+            return True
         header = self._data.chats.header(chat)
         if workspace := catalog.workspaces.get(chat.workspace_id or ""):
             header = bound(header, workspace, catalog.platform)

@@ -72,6 +72,7 @@ class Traces:
 
     def __init__(self) -> None:
         self.chat_ids: set[str] = set()
+        self.workspace_ids: set[str] = set()
         self.prompts: set[str] = set()
         self.request_ids: set[str] = set()
         self._starts: set[bytes] = set()
@@ -79,6 +80,7 @@ class Traces:
 
     def add(self, data: Profile, chat: Conversation) -> None:
         self.chat_ids.add(chat.id)
+        self.workspace_ids.update(link.workspace_id for link in chat.links if link.workspace_id)
         for version in chat.versions or [chat]:
             for stored in data.chats.stored_messages(version):
                 if request_id := request_id_of(stored.value):
