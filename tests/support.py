@@ -55,11 +55,11 @@ def file_bytes(root):
 
 
 def contents(root):
-    """Like `file_bytes`, but an editor database counts by its rows."""
+    """Like `file_bytes`, but a database that cursorkit edits counts by its rows."""
     found = {}
     for name, data in file_bytes(root).items():
         if not name.endswith((".vscdb-wal", ".vscdb-shm")):
-            found[name] = rows(root / name) if name.endswith(".vscdb") else data
+            found[name] = rows(root / name) if name.endswith((".vscdb", "-tracking.db")) else data
     return found
 
 

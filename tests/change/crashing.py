@@ -159,6 +159,11 @@ class Rig:
             self._restore(stopped)
             self._finish(["undo", *self._data], before, where)
 
+    def check_final_command(self, arguments, fault, part=0, sample=4):
+        """After each stop of a command that can't be undone, running it again must finish it."""
+        for where, _, after in self._stops(arguments, fault, part, sample):
+            self._finish(arguments, after, where)
+
     def check_undo(self, fault, part=0, sample=4):
         """After each stop of `undo`, running it again must finish it."""
         for where, _, after in self._stops(["undo", *self._data], fault, part, sample):
@@ -206,7 +211,11 @@ class Rig:
         code, output = invoke(arguments)
         was_done = "nothing to undo" in output or "No chat has id" in output  # as after a prune
         assert code == 0 or was_done, f"{where}: {output}"
-        assert contents(self.home) == expected, f"{where}, then {arguments[0]}"
+        found = contents(self.home)
+        differing = [
+            name for name in {*found, *expected} if found.get(name, 0) != expected.get(name, 0)
+        ]
+        assert not differing, f"{where}, then {arguments[0]}: {differing}"
         assert "unfinished" not in Command()("log", *self._data).output.split(), where
 
     def _save(self):

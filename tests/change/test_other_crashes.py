@@ -1,5 +1,6 @@
 """The other commands that write share migrate's journal, and so must survive the same stops."""
 
+import shutil
 import sqlite3
 from contextlib import closing
 from types import SimpleNamespace
@@ -11,6 +12,9 @@ from cursorkit.format.model import Format
 from cursorkit.paths.platform import Platform
 from cursorkit.sample.builder import Era, SampleHome
 from tests.change.crashing import Rig, each_fault, each_part
+from tests.change.test_crash_files import leave_as_after_a_crash
+from tests.commands.keeping.test_destroying import tracking_database
+from tests.commands.keeping.whole_chat import whole_chat
 from tests.rich import give_blobs
 
 
@@ -65,7 +69,40 @@ def pruning_in_place(home, tmp_path):
     return arguments
 
 
-@pytest.fixture(params=[importing, repairing, attaching, copying, pruning, pruning_in_place])
+def importing_every_part(home, tmp_path):
+    laptop = SampleHome(tmp_path / "laptop")
+    for folder in (SampleHome(home).home / "app", laptop.home / "app"):
+        folder.mkdir()
+    whole_chat(laptop, laptop.home / "app")
+    return ["import", laptop.home, "--map", f"{laptop.home / 'app'}={home / 'app'}"]
+
+
+def pruning_every_part(home, tmp_path):
+    (home / "app").mkdir()
+    whole_chat(SampleHome(home), home / "app")
+    return ["prune", "--chat", "whole", "--archive", tmp_path / "state/archive"]
+
+
+def after_a_crash(home, tmp_path):
+    arguments = attaching(home, tmp_path)
+    leave_as_after_a_crash(SampleHome(home).database, "wal")
+    return arguments
+
+
+SCENES = [
+    importing,
+    repairing,
+    attaching,
+    copying,
+    pruning,
+    pruning_in_place,
+    importing_every_part,
+    pruning_every_part,
+    after_a_crash,
+]
+
+
+@pytest.fixture(params=SCENES)
 def scene(request, home, tmp_path, monkeypatch):
     monkeypatch.setattr(removing, "time", SimpleNamespace(time=lambda: 2_000_000_000))
     arguments = request.param(home, tmp_path)
@@ -85,3 +122,18 @@ def test_its_stopped_undo_can_be_finished(scene, run, fault, part):
     rig, arguments = scene
     run(*arguments, "--yes")
     rig.check_undo(fault, part, sample=1)
+
+
+@each_fault
+@each_part
+def test_a_stopped_destruction_can_be_finished(home, tmp_path, monkeypatch, fault, part):
+    monkeypatch.setattr(removing, "time", SimpleNamespace(time=lambda: 2_000_000_000))
+    sample = SampleHome(home)
+    (home / "app").mkdir()
+    for name in ("leak", "kept"):
+        workspace = whole_chat(sample, home / "app", name)
+    for database in (sample.database, workspace.database):
+        shutil.copy(database, f"{database}.backup")
+    tracking_database(home, leak="Its code", kept="Other code")
+    rig = Rig(tmp_path, monkeypatch, [home / "app"])
+    rig.check_final_command(["prune", "--chat", "leak", "--no-archive"], fault, part, sample=2)

@@ -3,6 +3,7 @@
 It imports nothing of cursorkit's, and spells every name itself.
 """
 
+import base64
 import hashlib
 import json
 import shutil
@@ -18,6 +19,9 @@ LISTS = {
     LIST: ("composer.composerData", "allComposers", "composerId"),
     GLOBAL_LIST: ("composer.composerHeaders", "allComposers", "composerId"),
 }
+PINS = "cursor/pinnedComposers"
+TWINS_WORDS = "In the terminal "
+_SHARED_PROMPTS = 2
 _KEY_VALUE = "CREATE TABLE IF NOT EXISTS {} (key TEXT UNIQUE ON CONFLICT REPLACE, value BLOB)"
 _HEADERS = """CREATE TABLE composerHeaders (composerId TEXT PRIMARY KEY, workspaceId TEXT,
     createdAt INTEGER, lastUpdatedAt INTEGER, isArchived INTEGER, isSubagent INTEGER,
@@ -82,11 +86,7 @@ class Editor:
 
     def start_chat(self, chat, kind, folder, *, transcript):
         if kind == CLI:
-            directory = self.home / ".cursor/chats" / md5(folder) / chat
-            with connect(directory / "store.db") as store:
-                store.execute("CREATE TABLE blobs (id TEXT PRIMARY KEY, data BLOB)")
-                store.execute("CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT)")
-            (directory / "meta.json").write_text(json.dumps({"cwd": str(folder)}))
+            self._add_store(chat, folder)
             return
         self.open(folder)
         if transcript:
@@ -107,10 +107,31 @@ class Editor:
             tab = {"tabId": chat, "chatTitle": chat, "bubbles": []}
             listing.setdefault(member, []).append(tab if kind == TAB else header)
 
+    def _add_store(self, chat, folder):
+        directory = self.home / ".cursor/chats" / md5(folder) / chat
+        with connect(directory / "store.db") as store:
+            store.execute("CREATE TABLE blobs (id TEXT PRIMARY KEY, data BLOB)")
+            store.execute("CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT)")
+        (directory / "meta.json").write_text(json.dumps({"cwd": str(folder)}))
+
+    def _add_state(self, chat):
+        """Returns a state that cites a blob of its own, and one that unrelated chats share."""
+        texts = (f"System prompt {ord(chat[-1]) % _SHARED_PROMPTS}", f"Rules of {chat}")
+        state = b""
+        with connect(self.database) as connection:
+            for text in texts:
+                blob = json.dumps({"role": "system", "content": text}).encode()
+                digest = hashlib.sha256(blob).digest()
+                row = (f"agentKv:blob:{digest.hex()}", blob)
+                connection.execute("INSERT INTO cursorDiskKV VALUES (?, ?)", row)
+                state += b"\x0a\x20" + digest
+        return "~" + base64.b64encode(state).decode()
+
     def _add_record(self, header, file):
         chat = header["composerId"]
         original = f"ofsContent:{chat}:{uri(file)}"
         record = {"_v": 9, **header, "fullConversationHeadersOnly": []}
+        record["conversationState"] = self._add_state(chat)
         record["originalFileStates"] = {uri(file): {"contentKey": original}}
         with connect(self.database) as connection:
             _put(connection, "cursorDiskKV", f"composerData:{chat}", record)
@@ -175,6 +196,41 @@ class Editor:
             with transcript.open("ab") as lines:
                 lines.write(json.dumps({"role": "user", "text": text}).encode() + b"\n")
 
+    def go_on_in_the_terminal(self, chat, folder, text):
+        """Gives an editor's chat a twin: a command-line store of the same id."""
+        self._add_store(chat, folder)
+        self.say(chat, CLI, md5(folder), text, None)
+
+    def type_draft(self, chat, text):
+        with connect(self.database) as connection:
+            _put(connection, "cursorDiskKV", f"composerDraft:{chat}", {"text": text})
+
+    def pin(self, chat, workspace):
+        path = self.storage / workspace / "state.vscdb"
+        pins = json.loads(rows(path).get(("ItemTable", PINS), ["[]"])[0])
+        with connect(path) as connection:
+            _put(connection, "ItemTable", PINS, [*pins, chat] if chat not in pins else pins)
+
+    def damage_record(self, chat):
+        with connect(self.database) as connection:
+            connection.execute(
+                "UPDATE cursorDiskKV SET value = substr(value, 1, 40) WHERE key = ?",
+                (f"composerData:{chat}",),
+            )
+
+    def lose(self, chat, workspace):
+        """As a failed save does: nothing is left to show that the chat was there."""
+        self._change_entries(chat, workspace, lambda entry: None)
+        with connect(self.database) as connection:
+            connection.execute("DELETE FROM cursorDiskKV WHERE instr(key, ?)", (f":{chat}",))
+
+    def close(self):
+        """At every clean close, each database is copied over its backup."""
+        for path in (self.database, *self.storage.glob("*/state.vscdb")):
+            with connect(path):
+                pass  # this folds in any WAL
+            shutil.copyfile(path, f"{path}.backup")
+
     def cut_short(self, chat, workspace):
         """As going back to an earlier prompt does."""
         self.clock += 1000
@@ -190,10 +246,11 @@ class Editor:
         if kind == CLI:
             shutil.rmtree(self.home / ".cursor/chats" / workspace / chat)
             return
-        self._change_entries(chat, workspace, lambda entry: None)
-        with connect(self.database) as connection:
-            connection.execute("DELETE FROM cursorDiskKV WHERE instr(key, ?)", (f":{chat}",))
-            if kind != TAB:
+        for twin in self.home.glob(f".cursor/chats/*/{chat}"):
+            shutil.rmtree(twin)
+        self.lose(chat, workspace)
+        if kind != TAB:
+            with connect(self.database) as connection:
                 _put(connection, "cursorDiskKV", f"composerData:{chat}", None)
 
     def transcripts(self, chat):
@@ -208,7 +265,10 @@ class Editor:
             return json.loads(source.get((table, key), [None])[0] or "{}")
 
         def messages(chat):
+            if not stored["cursorDiskKV", f"composerData:{chat}"][0].endswith("}"):
+                return _messages_without_a_list(chat, stored)
             record = value(f"composerData:{chat}")
+            _check_blobs(record, stored)
             _check_review_state(chat, record, stored, value(f"checkpointId:{chat}:k"))
             names = (each["bubbleId"] for each in record["fullConversationHeadersOnly"])
             return [value(f"bubbleId:{chat}:{name}")["text"] for name in names]
@@ -235,9 +295,47 @@ class Editor:
                     )
                     found[entry[name]][path.parent.name] = texts
         for path in self.home.glob(".cursor/chats/*/*/store.db"):
-            texts = [json.loads(data)["content"] for (data,) in rows(path).values()]
-            found[path.parent.name][path.parent.parent.name] = texts
+            if not _is_twin(path):
+                found[path.parent.name][path.parent.parent.name] = _texts_in_store(path)
         return dict(found)
+
+    def other_parts(self, places):
+        """Returns the draft, the pin and the twin of each chat, given its workspace."""
+        stored = rows(self.database)
+        pins = {
+            path.parent.name: json.loads(rows(path).get(("ItemTable", PINS), ["[]"])[0])
+            for path in self.storage.glob("*/state.vscdb")
+        }
+        found = {}
+        for chat, place in places.items():
+            draft = json.loads(stored.get(("cursorDiskKV", f"composerDraft:{chat}"), ["{}"])[0])
+            twins = filter(_is_twin, self.home.glob(f".cursor/chats/*/{chat}/store.db"))
+            found[chat] = {
+                "draft": draft.get("text", ""),
+                "is_pinned": chat in pins.get(place, ()),
+                "twin": tuple(text for path in twins for text in _texts_in_store(path)),
+            }
+        return found
+
+
+def _is_twin(store):
+    return TWINS_WORDS.encode() in store.read_bytes()
+
+
+def _texts_in_store(path):
+    return [json.loads(data)["content"] for (data,) in rows(path).values()]
+
+
+def _messages_without_a_list(chat, stored):
+    values = (cells[0] for (_, key), cells in stored.items() if key.startswith(f"bubbleId:{chat}:"))
+    return sorted(json.loads(value)["text"] for value in values)
+
+
+def _check_blobs(record, stored):
+    """Continuing a chat fails unless all that its state cites is there."""
+    state = base64.b64decode(record["conversationState"][1:])
+    for start in range(2, len(state), 34):
+        assert ("cursorDiskKV", f"agentKv:blob:{state[start : start + 32].hex()}") in stored
 
 
 def _check_review_state(chat, record, stored, checkpoint):

@@ -23,15 +23,17 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from cursorkit.sources import running
 from tests.change.crashing import Fault, Trap, invoke
-from tests.machine.editor import CLI, GLOBAL_LIST, LIST, TAB, TABLE, Editor
-from tests.support import cursor_id, data_directory, file_bytes, md5
+from tests.machine.editor import CLI, GLOBAL_LIST, LIST, TAB, TABLE, TWINS_WORDS, Editor
+from tests.support import cursor_id, data_directory, file_bytes, md5, rows
 
 SEQUENCES = int(os.environ.get("CURSORKIT_TEST_SEQUENCES", "16"))
 SEEDS = 4
 pick = st.integers(0, 11)
 stop = st.sampled_from([None] * 40 + list(range(8, 80, 2)))
 kinds = st.sampled_from([TAB, LIST, "newest", "newest", CLI])
+part_kinds = st.sampled_from(["draft", "pin", "twin"])
 seen = Counter()
 
 
@@ -42,6 +44,10 @@ class Chat:
     """None while nothing lists it, through no fault of cursorkit's."""
     messages: tuple[str, ...] = ()
     is_deleted: bool = False
+    draft: str = ""
+    is_pinned: bool = False
+    twin: tuple[str, ...] = ()
+    """What was said in a command-line store of the same id."""
 
     def but(self, **changes):
         return Chat(**vars(self) | changes)
@@ -67,6 +73,10 @@ def archived_messages(archive, name):
     return tuple(each["text"] for each in shown["messages"])
 
 
+def has_matches(search):
+    return bool(json.JSONDecoder().raw_decode(invoke(search, yes=False)[1])[0]["matches"])
+
+
 def when_idle(action):
     """Hypothesis's own preconditions must not depend on where a command happens to stop."""
 
@@ -89,6 +99,7 @@ class Machine(RuleBasedStateMachine):
         self.patch.setenv("CURSORKIT_STATE_DIR", str(self.root / "state"))
         self.chats, self.abroad, self.brought, self.transcribed = {}, {}, {}, {}
         self.branches, self.is_merged = {}, False
+        self.written, self.damaged, self.final = {}, set(), set()
         self.folders, self.paths, self.renames, self.wiped = set(), {}, [], set()
         self.applied, self.stopped, self.count = [], None, 0
 
@@ -97,6 +108,7 @@ class Machine(RuleBasedStateMachine):
             if self.stopped:
                 self.finish(by_undoing=False)
                 self.every_chat_is_listed_once_and_whole()
+                self.every_message_can_be_reached()
         finally:
             self.patch.undo()
             shutil.rmtree(self.root)
@@ -105,8 +117,9 @@ class Machine(RuleBasedStateMachine):
     @initialize(
         era=st.sampled_from([LIST, GLOBAL_LIST, TABLE]),
         first=st.lists(kinds, min_size=3, max_size=5),
+        parts=st.lists(st.tuples(pick, part_kinds), min_size=2, max_size=6),
     )
-    def start(self, era, first):
+    def start(self, era, first, parts=()):
         self.editor = Editor(self.home, data_directory(self.home), era)
         laptop = self.root / "laptop"
         self.laptop = Editor(laptop, data_directory(laptop), era)
@@ -117,6 +130,8 @@ class Machine(RuleBasedStateMachine):
         self._note_paths()
         for number, kind in enumerate(first):
             self.new_chat(kind, number // 2, transcript=number % 2 == 0)
+        for which, part in parts:
+            self.add_part(which, part)
 
     def _note_paths(self):
         for folder in self.folders:
@@ -141,13 +156,14 @@ class Machine(RuleBasedStateMachine):
         text = f"{self._name('Message ')} on {file}"
         self.editor.say(name, chat.kind, place, text, file)
         self.chats[name] = chat.but(messages=(*chat.messages, text))
+        self.written[text] = name
         if files := self.editor.transcripts(name):
             self.transcribed[name] = files[0].read_bytes().splitlines()[-1]
 
     @rule(which=pick, where=pick)
     def new_message(self, which, where):
         found = self.editor.look()
-        if name := choose(found.keys() & self._live(), which):
+        if name := choose(found.keys() & self._usable(), which):
             whole = [
                 p for p, texts in found[name].items() if tuple(texts) == self.chats[name].messages
             ]
@@ -159,13 +175,52 @@ class Machine(RuleBasedStateMachine):
     def _live(self):
         return {name for name, chat in self.chats.items() if not chat.is_deleted and chat.place}
 
+    def _usable(self, *, without=()):
+        return {
+            name for name in self._live() - self.damaged if self.chats[name].kind not in without
+        }
+
+    def _forget(self, name):
+        """The user has destroyed the chat."""
+        self.written = {text: chat for text, chat in self.written.items() if chat != name}
+        self.chats[name] = Chat(self.chats[name].kind, None, is_deleted=True)
+        self.damaged.discard(name)
+
+    @rule(which=pick, part=part_kinds)
+    @when_idle
+    def add_part(self, which, part):
+        name = choose(self._usable(without=(TAB, CLI)), which)
+        if name is None or (chat := self.chats[name]).place not in self.paths:
+            return
+        if part == "draft":
+            self.chats[name] = chat.but(draft=self._name("Unsent "))
+            self.editor.type_draft(name, self.chats[name].draft)
+        elif part == "pin" and (self.editor.storage / chat.place / "state.vscdb").exists():
+            self.chats[name] = chat.but(is_pinned=True)
+            self.editor.pin(name, chat.place)
+        elif part == "twin" and not chat.twin:
+            text = self._name(TWINS_WORDS)
+            self.chats[name], self.written[text] = chat.but(twin=(text,)), name
+            self.editor.go_on_in_the_terminal(name, self.paths[chat.place], text)
+
+    @rule(which=pick)
+    @when_idle
+    def damage_record(self, which):
+        if name := choose(self._usable(without=(TAB, CLI)) - self.brought.keys(), which):
+            self.editor.damage_record(name)
+            self.damaged.add(name)
+
+    @rule()
+    def close_cursor(self):
+        self.editor.close()
+
     @rule(which=pick)
     def delete_chat(self, which):
         found = self.editor.look()
         if name := choose((n for n in self._live() if len(found.get(n, ())) == 1), which):
             chat = self.chats[name]
             self.editor.delete(name, chat.kind, next(iter(found[name])))
-            self.chats[name] = Chat(chat.kind, None, is_deleted=True)
+            self._forget(name)
 
     @rule(where=pick)
     def open_folder(self, where):
@@ -179,8 +234,13 @@ class Machine(RuleBasedStateMachine):
             shutil.rmtree(directory)
             self.wiped.add(directory.name)
             found = self.editor.look()
+            for name, chat in self.chats.items():
+                if chat.place == directory.name:
+                    self.chats[name] = chat.but(is_pinned=False)
             for name in self._live() - found.keys():
                 self.chats[name] = self.chats[name].but(place=None)
+                if self.chats[name].kind == TAB:  # its messages were in that folder
+                    self.written = {t: chat for t, chat in self.written.items() if chat != name}
 
     # What the user does to folders
 
@@ -290,7 +350,7 @@ class Machine(RuleBasedStateMachine):
     def attach(self, which, where, at):
         folder = choose(self.folders, where)
         target = cursor_id(folder)
-        if chosen := choose((n for n in self._live() if self.chats[n].kind != CLI), which):
+        if chosen := choose(self._usable(without=[CLI]), which):
 
             def judge(name, before, after):
                 return after == (before.but(place=target) if name == chosen else before)
@@ -347,7 +407,7 @@ class Machine(RuleBasedStateMachine):
     @when_idle
     def copy(self, which, where, at):
         folder = choose(self.folders, where)
-        if chosen := choose(self._live(), which):
+        if chosen := choose(self._usable(), which):
             command, original = ["copy", chosen, "--to", folder], self.chats[chosen]
             place = md5(folder) if original.kind == CLI else cursor_id(folder)
             copies = self._expect_copies(command, self.chats)
@@ -368,6 +428,57 @@ class Machine(RuleBasedStateMachine):
             self._command(
                 ["prune", "--chat", chosen, "--archive", self.root / "archive"], judge, at
             )
+
+    @rule(which=pick, other=pick, at=stop)
+    @when_idle
+    def prune_two_and_undo_the_first(self, which, other, at):
+        """What the two chats shared goes only with the second."""
+        self.prune(which, None)
+        self.prune(other, None)
+        self.undo(1, at)
+
+    @rule(which=pick)
+    @when_idle
+    def destroy(self, which):
+        if name := choose(self._live(), which):
+            code, output = invoke(["prune", "--chat", name, "--no-archive"])
+            seen[f"destroy exit {code}"] += 1
+            assert code == 0 or (code == 3 and "can't be seen" in output), output
+            self.final.add(self._log()[0]["id"])
+            self._forget(name)
+            self.transcribed.pop(name, None)
+            for path in self.home.rglob("state.vscdb*"):
+                assert f"bubbleId:{name}:".encode() not in path.read_bytes(), path
+
+    @rule()
+    @when_idle
+    def archive(self):
+        before = file_bytes(self.home)
+        code, output = invoke(["archive", self.root / "archive"], yes=False)
+        assert code in (0, 3) or "nothing to archive" in output, output
+        assert file_bytes(self.home) == before
+
+    @rule(which=pick, at=stop)
+    @when_idle
+    def rescue_from_backup(self, which, at):
+        """The user follows the advice to quit Cursor, which overwrites the only copy."""
+        in_global_index = self._usable(without=(TAB, LIST, CLI))
+        if not (name := choose(in_global_index - self.abroad.keys(), which)):
+            return
+        whole = self.chats[name]
+        self.editor.close()
+        self.editor.lose(name, whole.place)
+        self.chats[name], self.brought[name] = whole.but(place=None), whole
+        command = ["import", f"{self.editor.database}.backup", "--chat", name]
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(running, "_evidence_of_cursor", lambda *_: "the model says so")
+            assert invoke(command)[0] == 11
+        self.editor.close()
+
+        def judge(other, before, after):
+            return after == (whole if other == name else before)
+
+        self._command(command, judge, at)
 
     @rule(which=st.sampled_from([0, 0, 0, 1, 1, 2, 3]), at=stop)
     @when_idle
@@ -409,7 +520,8 @@ class Machine(RuleBasedStateMachine):
             if was == left:
                 return after == before
             if undone.arguments[0] in ("import", "copy"):
-                is_unused = before.messages == left.messages
+                said = ((each.messages, each.draft, each.twin) for each in (before, left))
+                is_unused = len(set(said)) == 1
                 went_back = (after.place, after.messages) == (was.place, was.messages) or not (
                     was.place or after.place
                 )
@@ -456,12 +568,13 @@ class Machine(RuleBasedStateMachine):
 
     def _settle(self, operation, operations):
         found = self.editor.look()
+        parts = self.editor.other_parts({name: min(places) for name, places in found.items()})
         for name in {*self.chats, *found}:
             before, places = self._state(self.chats, name), found.get(name, {})
             assert len(places) <= 1, f"{name} is listed under {list(places)}"
             after = before.but(place=None)
             for place, texts in places.items():
-                after = Chat(before.kind, place, tuple(texts))
+                after = Chat(before.kind, place, tuple(texts), **parts[name])
             assert operation.judge(name, before, after), (name, before, after)
             if operation.arguments[0] == "undo" and before.place and not after.place:
                 was = self._state(self._undone(operation).before, name)
@@ -472,7 +585,11 @@ class Machine(RuleBasedStateMachine):
         operation.after = dict(self.chats)
         known = {each.number for each in self.applied}
         in_effect = [
-            o["id"] for o in operations if o["status"] == "applied" and o["command"] != "undo"
+            each["id"]
+            for each in operations
+            if each["status"] == "applied"
+            and each["command"] != "undo"
+            and each["id"] not in self.final
         ]
         self.applied = [each for each in self.applied if each.number in in_effect]
         if in_effect and in_effect[0] not in known:
@@ -539,6 +656,20 @@ class Machine(RuleBasedStateMachine):
                 assert any(t[: len(chat.messages)] == chat.messages for t in places.values()), name
         for name, line in self.transcribed.items() if self.stopped is None else ():
             assert any(line in file.read_bytes() for file in self.editor.transcripts(name)), name
+        places = {name: chat.place for name, chat in self.chats.items() if chat.place}
+        for name, parts in self.editor.other_parts(places).items() if not self.stopped else ():
+            assert self.chats[name] == self.chats[name].but(**parts), name
+
+    @invariant()
+    def every_message_can_be_reached(self):
+        """In a database that Cursor reads, or by a search of an archive."""
+        databases = [*self.home.rglob("state.vscdb"), *self.home.rglob("store.db")]
+        stored = "".join(str(rows(path)) for path in databases)
+        archives = [marker.parent for marker in self.root.rglob("cursorkit-archive.json")]
+        for text in self.written:
+            words = text.partition(" on ")[0]
+            searches = (["search", words, "--data", root, "--json"] for root in archives)
+            assert words in stored or any(has_matches(each) for each in searches), text
 
 
 @pytest.mark.parametrize("number", range(SEEDS))
