@@ -1,6 +1,7 @@
 """Cursor overwrites `.backup` when it closes, so no advice to quit may come before a copy."""
 
 import os
+import shlex
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +15,7 @@ from cursorkit.sample.builder import Era, SampleHome
 from cursorkit.sources.locate import locate
 from tests.cli.test_on_quit import cursor
 from tests.commands.migrate.scenes import rename
-from tests.homes import write
+from tests.homes import put, write
 from tests.rich import chat_rows, cut_short, delete, give_blobs, say, texts, titles
 from tests.support import file_bytes, listed, sql
 
@@ -152,4 +153,51 @@ def test_destroying_a_chat_names_the_copy_that_was_kept(sample, backup, run):
     with cursor_until_it_overwrites(sample):
         run("import", backup, "--on-quit")
     output = run("prune", "--chat", "lost", "--no-archive", "--yes").stdout
-    assert "kept" in next(line for line in output.splitlines() if "The archive or source" in line)
+    assert "kept" in next(line for line in output.splitlines() if "The copy" in line)
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+@pytest.mark.parametrize("part", ["blobs", "message"])
+def test_a_part_that_only_the_backup_has_is_kept(sample, run, request, part, is_large):
+    if is_large:
+        request.getfixturevalue("every_database_is_large")
+    sample.chat(sample.project("app"), chat_id="talk")
+    give_blobs(sample.database, "talk", "subject")
+    backup, whole = (
+        shutil.copy(sample.database, f"{sample.database}.backup"),
+        chat_rows(sample.database),
+    )
+    if part == "blobs":
+        sql(sample.database, "DELETE FROM cursorDiskKV WHERE key LIKE 'agentKv:%'")
+    else:
+        put(sample.database, {"bubbleId:talk:m0": '{"text": "cut o'})
+    with cursor_until_it_overwrites(sample):
+        assert "Don't quit Cursor yet" in run("doctor", code=4).stdout
+        run("repair", "--yes", code=11)
+    run("import", backup, "--yes")
+    assert chat_rows(sample.database) == whole
+
+
+def test_a_write_keeps_them_too_and_the_doctor_finds_them(sample, home, backup, run):
+    (home / "other").mkdir()
+    assert "so a copy is kept" in run("attach", "kept", "--to", home / "other", "--yes").stderr
+    shutil.copyfile(sample.database, backup)
+    run(*shlex.split(run.json("doctor", code=4)["next"], posix=os.name != "nt")[1:], "--yes")
+    assert texts(run, "lost") == ["Words of lost"]
+
+
+def test_a_move_keeps_what_only_the_old_workspaces_backup_had(home, run):
+    sample = SampleHome(home, Era.CHAT_TABS)
+    app = sample.project("app")
+    sample.chat(app, chat_id="lost")
+    shutil.copy(app.database, f"{app.database}.backup")
+    sql(app.database, "DELETE FROM ItemTable")
+    sample.chat(app, chat_id="kept")
+    run("migrate", home / "app", rename(home / "app", home / "shop"), "--yes")
+    assert run.json("doctor", code=4)["findings"][0]["chat_ids"] == ["lost"]
+
+
+def test_an_archive_or_import_of_a_home_names_what_only_its_backup_has(backup, home, run, tmp_path):
+    laptop = SampleHome(tmp_path / "laptop")
+    for command in (["archive", "vault"], ["import", home, "--data", laptop.home, "--yes"]):
+        assert "Left out: 1 chat that only" in run(*command).stderr

@@ -8,6 +8,7 @@ from cursorkit.format.model import Format
 from cursorkit.sample import rows as said
 from cursorkit.sample.builder import SampleHome
 from tests.cli.test_on_quit import cursor
+from tests.commands.keeping.whole_chat import add_plan
 from tests.homes import put
 from tests.rich import chat_rows, delete, say, titles
 from tests.support import listed
@@ -109,3 +110,11 @@ def test_the_report_says_when_less_was_removed(sample, run):
         put(sample.database, {"composerDraft:old-two": {"text": "Not sent yet"}})
     assert "which left: Destroy 1 chat." in run("chats").stderr
     assert titles(run).keys() == {"old-two"}
+
+
+def test_a_plan_that_was_written_since_is_not_destroyed(sample, run):
+    talk(sample, sample.project("app"), "talk")
+    with cursor(sample):
+        run("prune", "--chat", "talk", "--no-archive", "--on-quit")
+        plan = add_plan(sample, "new", "talk")
+    assert plan.exists()

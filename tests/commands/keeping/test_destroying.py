@@ -12,7 +12,7 @@ from cursorkit.sample import rows as said
 from tests.commands.keeping.whole_chat import EVERY_PART, add_plan, parts_found, whole_chat
 from tests.homes import put, write
 from tests.rich import chat_rows, delete, edit_record, give_blobs, made_up_token, say, titles
-from tests.support import contents, rows, sql
+from tests.support import contents, rows, slug_directory, sql
 
 TOKEN = made_up_token()
 DESTROY = ["prune", "--chat", "leak", "--no-archive", "--yes"]
@@ -101,6 +101,7 @@ def test_the_remains_of_deleted_chats_do_not_take_a_whole_one_from_the_backup(sa
     backup = spare(sample.database)
     before = chat_rows(backup)
     put(sample.database, {"composerData:leak": None})
+    sql(sample.database, "DELETE FROM composerHeaders WHERE composerId = 'leak'")
     output = run("prune", "--unreferenced", "--no-archive", "--yes").stdout
     assert "keeps 1 chat from before they were deleted (leak)" in output
     assert chat_rows(backup) == before
@@ -205,3 +206,33 @@ def test_a_dry_run_changes_none_of_them(sample, home, app, run):
     before = contents(home)
     run(*DESTROY, "--dry-run")
     assert contents(home) == before
+
+
+def test_a_canvas_that_it_only_read_stays(sample, home, app, run):
+    canvas = write(slug_directory(home, home / "app") / "canvases/mine.canvas.tsx", "Made by hand")
+    sample.chat(app, "Reader", [said.user(f"Look at {canvas}")], chat_id="reader")
+    assert "mine.canvas.tsx" in run("prune", "--chat", "reader", "--no-archive", "--yes").stdout
+    assert canvas.exists()
+
+
+def test_its_plan_goes_though_a_deleted_chat_once_cited_it(sample, app, run):
+    plan = add_plan(sample, "own", "leak", "kept")
+    run("prune", "--chat", "kept", "--no-archive", "--yes")
+    run(*DESTROY)
+    assert not plan.exists()
+
+
+def test_a_subagent_stays_in_a_backup_where_a_lost_chat_shares_it(sample, app, run):
+    sample.chat(app, "Helper", chat_id="helper", indexed=False)
+    sample.chat(app, "Lost", chat_id="lost", subagentComposerIds=["helper"])
+    edit_record(sample.database, "leak", subagentComposerIds=["helper"])
+    backup = spare(sample.database)
+    delete(sample.database, "lost")
+    run(*DESTROY)
+    assert "bubbleId:helper:m0" in chat_rows(backup).keys() - chat_rows(sample.database).keys()
+
+
+def test_a_file_that_cursorkit_never_writes_is_named(sample, app, run):
+    other = sample.data / "User/profiles/work/globalStorage/state.vscdb"
+    put(other, {"prompt": f"Log in with {TOKEN}"}, "ItemTable")
+    assert "never writes that file" in run(*DESTROY, code=3).stdout

@@ -1,5 +1,6 @@
 """A prune removes only on positive evidence."""
 
+import json
 import os
 import time
 
@@ -102,3 +103,31 @@ def test_the_messages_of_a_chat_with_no_record_can_be_found_in_the_archive(sampl
     sql(sample.database, "DELETE FROM cursorDiskKV WHERE key = 'composerData:first'")
     assert pruned(run, "--chat", "first") == {"first"}
     assert "1 match" in run("search", "zebra", "--data", "vault").stdout
+
+
+@pytest.mark.parametrize("words", ["Not sent yet", ""])
+def test_a_draft_counts_by_the_words_in_its_rich_text(sample, app, run, words):
+    document = {"root": {"children": [{"type": "paragraph", "children": [{"text": words}]}]}}
+    put(sample.database, {"composerDraft:first": {"text": "", "richText": json.dumps(document)}})
+    assert pruned(run, *OLD) == ({"second"} if words else {"first", "second"})
+
+
+def test_a_pinned_side_chat_is_not_named_by_naming_its_parent(sample, app, run):
+    edit_record(sample.database, "second", subagentInfo={"parentComposerId": "first"})
+    pin(app, "second")
+    assert pruned(run, "--chat", "first") == {"first"}
+
+
+def test_a_listed_chat_with_messages_is_not_deleted_for_its_null_record(sample, app, run):
+    put(sample.database, {"composerData:first": None, "checkpointId:unknown:k": {}})
+    run("prune", "--unreferenced", "--no-archive", "--yes")
+    assert "bubbleId:first:m0" in chat_rows(sample.database)
+    assert "checkpointId:unknown:k" not in chat_rows(sample.database)
+
+
+def test_a_chat_with_a_store_that_cannot_be_read_is_spared(sample, app, run):
+    store = sample.cli_chat(app.location, "first", "Hello") / "store.db"
+    store.write_bytes(b"not a database" * 100)
+    output = run("prune", *OLD, "--archive", "vault", "--yes", code=3).stdout
+    assert "a file that can't be read: 1 chat (first)" in output
+    assert store.exists()

@@ -19,7 +19,7 @@ from tests.commands.keeping.whole_chat import (
 )
 from tests.commands.migrate.scenes import rename
 from tests.homes import put, write
-from tests.rich import chat_rows, delete, edit_record, give_blobs, say, texts, titles
+from tests.rich import chat_rows, delete, edit_record, give_blobs, made_up_token, say, texts, titles
 from tests.support import contents, cursor_id, linux_only, listed, md5, sql, value
 
 LATER = 1_900_000_000_000
@@ -369,3 +369,50 @@ def test_a_plan_that_two_chats_use_is_registered_for_both(sample, laptop, run):
         run("import", laptop.home, "--chat", chat, "--yes")
     entry = value(sample.database, "composer.planRegistry", "ItemTable")["shared"]
     assert (entry["createdBy"], entry["referencedBy"]) == ("whole", ["reader"])
+
+
+def test_a_side_chat_that_went_two_ways_is_kept_both_ways(sample, run, vault, tmp_path):
+    app, parent = sample.project("app"), {"parentComposerId": "main"}
+    sample.chat(app, "Main", chat_id="main", subagentComposerIds=["side"])
+    sample.chat(app, "Side", [said.user("One")], chat_id="side", form=ROWS, subagentInfo=parent)
+    older = shutil.copy(sample.database, tmp_path / "older")
+    say(sample.database, "side", "there", "Said there", LATER)
+    run("archive", vault)
+    shutil.copy(older, sample.database)
+    say(sample.database, "side", "here", "Said here", LATER)
+    run("import", vault, "--keep-both", "--yes")
+    assert all(words in str(chat_rows(sample.database)) for words in ("Said there", "Said here"))
+    assert "Nothing to do" in run("import", vault, "--keep-both", "--yes").stdout
+
+
+def test_an_emptied_file_does_not_replace_the_archives_and_is_restored(
+    sample, home, app, run, vault
+):
+    run("archive", vault)
+    for file in (*home.rglob("whole.png"), *home.rglob("whole.plan.md")):
+        file.write_bytes(b"")
+    run("archive", vault)
+    run("import", vault, "--yes")
+    assert parts_found(sample, app) == EVERY_PART
+
+
+def test_ones_own_redacted_archive_adds_no_masked_plan(sample, home, app, run):
+    write(home / ".cursor/plans/whole.plan.md", f"Log in with {made_up_token()} first.")
+    run("archive", "shared.zip", "--redact")
+    assert "Nothing to do" in run("import", "shared.zip", "--yes").stdout
+
+
+def test_a_chat_that_went_on_gets_back_a_checkpoint_that_it_still_names(sample, run, vault):
+    messages = [said.user("One") | {"checkpointId": "named"}]
+    sample.chat(sample.project("app"), "T", messages, chat_id="talk", form=ROWS)
+    put(
+        sample.database,
+        {f"checkpointId:talk:{name}": {"files": []} for name in ("named", "dropped")},
+    )
+    run("archive", vault)
+    say(sample.database, "talk", "later", "Two", LATER)
+    sql(sample.database, "DELETE FROM cursorDiskKV WHERE key LIKE 'checkpointId:%'")
+    run("import", vault, "--yes")
+    assert [key for key in chat_rows(sample.database) if "checkpointId" in key] == [
+        "checkpointId:talk:named"
+    ]

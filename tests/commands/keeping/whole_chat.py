@@ -40,7 +40,10 @@ def whole_chat(sample, folder, name="whole"):
     write(canvases / f"{name}.canvas.data.json", {"state": name})
     messages = [
         said.user(f"Words of {name}") | {"context": {"selectedImages": [{"path": str(image)}]}},
-        {"type": 2, "text": f"I drew {canvas} for you."},
+        {
+            "type": 2,
+            "toolFormerData": {"name": "write", "params": json.dumps({"path": str(canvas)})},
+        },
     ]
     helper = f"{name}-helper"
     sample.chat(workspace, f"Chat {name}", messages, chat_id=name, subagentComposerIds=[helper])

@@ -123,6 +123,9 @@ class FileArchiver:
             if trusts_times and stamp(file.path) == stamp(target):
                 return False
             _require_readable(file.path)
+            if not file.path.stat().st_size and target.is_file() and target.stat().st_size:
+                self._profile.warnings.add(f"{file.path} is empty, so the archive keeps its own.")
+                return False
             masked = self._new_path(file.path.name)
             taken = file.path if file.is_image else self._masking.text_file(file.path, masked)
             if target.is_file() and not disk.has_same_content(taken, target):

@@ -18,7 +18,7 @@ from cursorkit.change.guards import (
 )
 from cursorkit.change.journal import Journal, Status, list_journals
 from cursorkit.change.pending import PlannedFilesystem
-from cursorkit.change.perishable import keeping_before_advice
+from cursorkit.change.perishable import keep_before_writing, keeping_before_advice
 from cursorkit.change.plan import ExpectedListings, Plan
 from cursorkit.change.resuming import remaining_step
 from cursorkit.change.rows import PAYLOAD, RowChange, read_spool
@@ -88,7 +88,7 @@ def apply_plan(plan: Plan) -> str | None:
                 if journal.id in plan.abandons:
                     journal.abandon()
         return plan.abandons[0]
-    with keeping_before_advice(plan.profile):
+    with keeping_before_advice(plan.profile, plan):
         return _apply(plan, plan.require_spool())
 
 
@@ -98,6 +98,8 @@ def _apply(plan: Plan, spool: Path) -> str:
     if not archives:
         plan.profile.forget()
     with write_lock(layout):
+        if not plan.resumes:
+            keep_before_writing(plan)
         for step in archives:
             fill_archive(plan, step)
             plan.profile.forget()

@@ -234,6 +234,9 @@ class PlanBuilder:
             self._editors[database] = RowEditor(steps, self._spool, opener, self.note)
         return self._editors[database]
 
+    def steps_so_far(self) -> list[Step]:
+        return [step for _, step in self._steps]
+
     def rows_so_far(self) -> RowsSoFar:
         planned = RowsSoFar({}, [])
         for path, editor in self._editors.items():

@@ -171,7 +171,7 @@ def _losses(
         return
     if _has_less(after, before) or _count(after) < chat.messages:
         yield "lose messages"
-    if not (before.is_present or before.messages):
+    if not (before.workspaces - before.tombstones or before.cli_folders or before.messages):
         return  # rows, a pin or a plan can outlive their chat
     if lost_family:
         yield f"lose one of its {lost_family} rows"

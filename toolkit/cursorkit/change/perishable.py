@@ -1,4 +1,4 @@
-"""Keeps the chats that only a `.backup` file holds, before anyone is told to quit Cursor.
+"""Keeps what only a `.backup` file holds, before any write and any advice to quit Cursor.
 
 Cursor copies each database over its `.backup` whenever it closes. What is kept goes into an
 archive in our state directory, one for each backup, which `import` and `doctor` then read.
@@ -6,14 +6,17 @@ archive in our state directory, one for each backup, which `import` and `doctor`
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from cursorkit import limits
 from cursorkit.archives.adding import Archiver, describe_archive
 from cursorkit.archives.writing import write_archive
+from cursorkit.change.journal import list_journals
+from cursorkit.change.plan import Intent, Plan, Removal
 from cursorkit.change.state_directory import kept_directory
 from cursorkit.chats.profile import Profile
-from cursorkit.chats.spares import Surplus, has_lost_entry, surplus_of
+from cursorkit.chats.spares import Surplus, chats_with_lost_parts, has_lost_entry, surplus_of
 from cursorkit.errors import (
     BusyError,
     CursorkitError,
@@ -23,15 +26,20 @@ from cursorkit.errors import (
     UnreadableError,
     explain_os_error,
 )
+from cursorkit.format import keys
 from cursorkit.format.model import Conversation, State
+from cursorkit.format.tables import DISK_KV
 from cursorkit.reporting import Warnings
 from cursorkit.sources import archive
-from cursorkit.sources.layout import BACKUP_NAME, Layout
+from cursorkit.sources.layout import BACKUP_NAME, DATABASE_NAME, Layout
+from cursorkit.sqlite.reader import Reader
 from cursorkit.system import disk
-from cursorkit.system.copying import copy_file, stamp
+from cursorkit.system.copying import copy_file, pending_files, stamp
 from cursorkit.system.files import list_directory
 from cursorkit.system.native import real_path
 from cursorkit.text.wording import count
+
+_KEPT_SUFFIX = ".vscdb"
 
 
 def perishable_backups(layout: Layout) -> list[Path]:
@@ -62,6 +70,12 @@ def kept_archives(layout: Layout) -> list[Path]:
     return [root for root in entries if os.path.exists(root / archive.MARKER)]
 
 
+def kept_files(layout: Layout) -> list[Path]:
+    """Returns the copies of backups that were too damaged to take chats from."""
+    entries = list_directory(kept_directory(layout), Warnings())
+    return [file for file in entries if file.suffix == _KEPT_SUFFIX]
+
+
 def keep_chats(layout: Layout, spare: Profile, chats: Iterable[Conversation]) -> Path:
     """Adds some chats of a backup, with their subagents, to its archive. Returns that."""
     root = kept_directory(layout) / spare.layout.root.parent.name
@@ -87,43 +101,100 @@ def telling_not_to_quit(backup: Path) -> Iterator[None]:
         ) from error
 
 
-def keep_endangered_chats(profile: Profile) -> list[str]:
+def keep_endangered_chats(profile: Profile, plan: Plan | None = None) -> list[str]:
     """Keeps what every backup has and the live data lacks. Returns what to tell the user of it."""
-    backups = [file for file in perishable_backups(profile.layout) if _has_content(file)]
+    layout = profile.layout
+    backups = list(filter(_may_have_more, perishable_backups(layout)))
     if not backups:
         return []
+    exceptions = _Exceptions(layout, plan)
     try:
-        return _keep_all(
-            Profile(profile.layout, full_copy=False, progress=profile.progress), backups
-        )
+        paged = Profile(layout, full_copy=False, progress=profile.progress)
+        return _keep_all(paged, backups, exceptions)
     except DataChangedError:
-        return _keep_all(Profile(profile.layout, progress=profile.progress), backups)
+        return _keep_all(Profile(layout, progress=profile.progress), backups, exceptions)
+
+
+def keep_before_writing(plan: Plan) -> None:
+    """Whoever makes a change will start Cursor next. A failure must not stop the change itself."""
+    warnings = plan.profile.warnings
+    try:
+        for news in keep_endangered_chats(plan.profile, plan):
+            warnings.add(news)
+    except CursorkitError as error:
+        cause = error.__cause__ or error
+        warnings.add(
+            "Before you start Cursor, copy its .backup files to another folder. It overwrites "
+            f"them, and they may hold lost chats, which could not be kept: {cause}"
+        )
 
 
 @contextmanager
-def keeping_before_advice(profile: Profile) -> Iterator[None]:
+def keeping_before_advice(profile: Profile, plan: Plan | None = None) -> Iterator[None]:
     """Lets an error that says to quit Cursor pass only once quitting can lose nothing."""
     try:
         yield
     except CursorRunningError as error:
-        for news in keep_endangered_chats(profile):
+        for news in keep_endangered_chats(profile, plan):
             error.add_note(news)
         raise
 
 
-def _has_content(file: Path) -> bool:
-    found = stamp(file)
-    return found is not None and found.size > 0
+class _Exceptions:
+    """The chats that need no copy, because of what the user has asked for."""
+
+    def __init__(self, layout: Layout, plan: Plan | None) -> None:
+        intent = plan.intent if plan else Intent("")
+        self.arriving = {chat.id for chat in intent.chats if chat.arrival}
+        self._uncleaned = intent.uncleaned
+        self._unwanted = _removed_on_purpose(layout)
+        if intent.is_final:
+            self._unwanted.update(chat.id for chat in intent.chats)
+        is_import = intent.command == "import" and bool(intent.arguments)
+        self._source = (
+            as_perishable_backup(layout, Path(intent.arguments[0])) if is_import else None
+        )
+        self._imported = self.arriving.difference(intent.conflicts)
+
+    def holds_destroyed_text(self, backup: Path) -> bool:
+        """Whether a copy of the whole file would spread what is being destroyed."""
+        return any(str(backup) in cause for cause in self._uncleaned)
+
+    def covers(self, backup: Path, chat_id: str) -> bool:
+        return chat_id in self._unwanted or (backup == self._source and chat_id in self._imported)
 
 
-def _keep_all(profile: Profile, backups: list[Path]) -> list[str]:
+def _may_have_more(backup: Path) -> bool:
+    """Returns False for the copy that a clean close has made of the database as it still is."""
+    database = backup.with_name(DATABASE_NAME)
+    theirs, ours = stamp(backup), stamp(database)
+    if theirs is None or not theirs.size:
+        return False
+    if ours is None or theirs.size != ours.size or theirs.modified_ns < ours.modified_ns:
+        return True
+    is_small = ours.size <= limits.SMALL_DATABASE_BYTES
+    return bool(pending_files(database)) or (
+        is_small and not disk.has_same_content(backup, database)
+    )
+
+
+def _removed_on_purpose(layout: Layout) -> set[str]:
+    """Returns the chats that the last operation to name them took away."""
+    removals: dict[str, Removal | None] = {}
+    for journal in list_journals(layout):
+        if journal.is_applied and journal.is_readable:
+            removals |= {chat.id: chat.removes for chat in journal.intent.chats}
+    return {chat_id for chat_id, removal in removals.items() if removal is Removal.CHAT}
+
+
+def _keep_all(profile: Profile, backups: list[Path], exceptions: _Exceptions) -> list[str]:
     news = []
     with profile:
         with telling_not_to_quit(backups[0]):
             live = readable_or_none(profile)
         for backup in backups:
             with telling_not_to_quit(backup), profile.looking_at(backup) as spare:
-                news += _keep_one(profile.layout, spare, live)
+                news += _keep_one(profile.layout, spare, live, exceptions)
     return news
 
 
@@ -137,38 +208,70 @@ def readable_or_none(profile: Profile) -> Profile | None:
         return None
 
 
-def _keep_one(layout: Layout, spare: Profile, live: Profile | None) -> list[str]:
-    backup, news = spare.layout.root, []
-    chats = spare.catalog.conversations.values() if readable_or_none(spare) else None
-    wanted, lost = [], 0
-    for chat in chats or ():
+def _endangered(spare: Profile, live: Profile | None) -> Iterator[tuple[Conversation, bool]]:
+    """Yields each chat that is worth keeping, with whether something of it is surely lost."""
+    with_lost_parts = chats_with_lost_parts(spare, live) if live else set()
+    for chat in spare.catalog.conversations.values():
         present = live.catalog.conversations.get(chat.id) if live else None
         if present and present.state is State.DELETED:
             continue
         surplus = surplus_of(spare, chat, live)
-        lost += surplus is Surplus.LOST_MESSAGES
         is_lost_draft = present is None and spare.parts.of(chat).has_other_content
-        if surplus is not Surplus.NOTHING or is_lost_draft or has_lost_entry(chat, live):
-            wanted.append(chat)
-    root = keep_chats(layout, spare, wanted) if wanted else None
-    if lost:
+        if surplus is Surplus.LOST_MESSAGES or chat.id in with_lost_parts:
+            yield chat, True
+        elif surplus is not Surplus.NOTHING or is_lost_draft or has_lost_entry(chat, live):
+            yield chat, False
+
+
+def _keep_one(
+    layout: Layout, spare: Profile, live: Profile | None, exceptions: _Exceptions
+) -> list[str]:
+    backup, news = spare.layout.root, []
+    is_readable = readable_or_none(spare) is not None
+    found = _endangered(spare, live) if is_readable else ()
+    wanted = [(chat, is_lost) for chat, is_lost in found if not exceptions.covers(backup, chat.id)]
+    root = keep_chats(layout, spare, (chat for chat, _ in wanted)) if wanted else None
+    if lost := sum(is_lost and chat.id not in exceptions.arriving for chat, is_lost in wanted):
         news.append(
-            f"Only {backup} had all of {count(lost, 'chat')}, and quitting Cursor overwrites it, "
-            f"so a copy is kept in {root}. To bring them back: {layout.command('import', backup)}"
+            f"Only {backup} had all of {count(lost, 'chat')}, and Cursor overwrites that file when "
+            f"it quits, so a copy is kept. To bring them back: {layout.command('import', root)}"
         )
-    if chats is None or spare.warnings.unreadable:
+    is_damaged = not is_readable or bool(spare.warnings.unreadable)
+    if is_damaged and not exceptions.holds_destroyed_text(backup):
         news.append(
-            f"{backup} is damaged, and quitting Cursor overwrites it. In case it holds lost chats, "
-            f"a copy is kept as {_keep_whole_file(layout, backup)}."
+            f"{backup} is damaged, and Cursor overwrites it when it quits. In case it holds lost "
+            f"chats, a copy is kept as {_keep_whole_file(layout, backup)}."
         )
     return news
 
 
 def _keep_whole_file(layout: Layout, backup: Path) -> Path:
-    name = f"{backup.parent.name}-{backup.stat().st_mtime_ns}.vscdb"
+    name = f"{backup.parent.name}-{backup.stat().st_mtime_ns}{_KEPT_SUFFIX}"
     copy = kept_directory(layout) / name
     if not copy.exists():
         disk.make_private_directories(copy.parent)
         with disk.atomic_write(copy, private=True) as written:
             copy_file(backup, written.temporary)
     return copy
+
+
+def warn_of_chats_in_backup(profile: Profile) -> None:
+    """Names the global backup if it has chats that the data lacks. It reads only the index."""
+    layout = profile.layout
+    backup = layout.global_database and layout.global_database.with_name(BACKUP_NAME)
+    if not (backup and layout.user_directory and _may_have_more(backup)):
+        return
+    known = {*profile.catalog.conversations, *_removed_on_purpose(layout)}
+    with (
+        suppress(CursorkitError),
+        closing(Reader(full_copy=False, frozen=layout.is_frozen)) as reader,
+    ):
+        database = reader.open(backup)
+        others = {
+            keys.parse(key).owner_id for key in database.keys(DISK_KV, keys.RECORD.prefix)
+        } - known
+        if lost := sum(database.count(DISK_KV, keys.MESSAGE.under(each)) > 0 for each in others):
+            profile.warnings.add(
+                f"Left out: {count(lost, 'chat')} that only {backup} has. Give that file to "
+                "`cursorkit import`."
+            )

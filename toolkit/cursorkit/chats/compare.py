@@ -60,14 +60,14 @@ class MessageTexts(NamedTuple):
     def is_within(self, other: Self) -> bool:
         """Whether `other` says all of this. An answer may have grown there."""
         return (
-            _is_start_of(self.text, other.text)
-            and _is_start_of(self.thinking, other.thinking)
-            and _is_start_of(self.commands, other.commands)
+            is_start_of(self.text, other.text)
+            and is_start_of(self.thinking, other.thinking)
+            and is_start_of(self.commands, other.commands)
             and self.results in (None, other.results)
         )
 
 
-def _is_start_of(text: str, whole: str) -> bool:
+def is_start_of(text: str, whole: str) -> bool:
     """Masked text is within the real text. The real text is not within the masked one."""
     if whole.startswith(text):
         return True

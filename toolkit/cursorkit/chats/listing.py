@@ -18,7 +18,7 @@ from cursorkit.sqlite.rows import Rows
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import BadJsonError, Json, as_dict
 
-_RECORD_MEMBERS = (*records.SUMMARY_MEMBERS, DRAFT_MEMBERS[0])
+_RECORD_MEMBERS = (*records.SUMMARY_MEMBERS, *DRAFT_MEMBERS)
 
 
 class DataView(Protocol):

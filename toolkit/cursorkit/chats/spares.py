@@ -1,5 +1,6 @@
 """Tells which chats a backup, or another spare copy of a database, has more of than Cursor."""
 
+from collections.abc import Iterator
 from enum import Enum, auto
 
 from cursorkit.chats.compare import Relation, compare
@@ -11,8 +12,9 @@ from cursorkit.format.headers import is_blanked
 from cursorkit.format.model import Conversation, State
 from cursorkit.format.records import is_damaged
 from cursorkit.format.tables import DISK_KV
+from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.rows import Row
-from cursorkit.text.jsontext import try_parse
+from cursorkit.text.jsontext import to_text, try_parse
 
 
 class Surplus(Enum):
@@ -87,3 +89,40 @@ def _adds_to(present: Row | None, row: Row) -> bool:
     if keys.DRAFT.has(row.key):
         return loses_draft(try_parse(row.value), try_parse(present.value))
     return is_damaged(present)
+
+
+def chats_with_lost_parts(spare: Profile, live: Profile) -> set[str]:
+    """Returns the living chats of which only the spare copy has a sound row, or a cited blob."""
+    theirs, ours = spare.global_database, live.global_database
+    if theirs is None or ours is None:
+        return set()
+    chats = live.catalog.conversations
+    living = {chat.id for chat in chats.values() if chat.state is not State.DELETED}
+    found, absent_blobs = set(), set()
+    for key, is_in_live in _keys_that_may_differ(theirs, ours):
+        if keys.is_shared(key):
+            absent_blobs |= set() if is_in_live else {key}
+        elif is_in_live and (owner := keys.chat_of(key)) in living and owner not in found:
+            present, row = ours.get(DISK_KV, key), theirs.get(DISK_KV, key)
+            if present and row and present != row and is_damaged(present) and not is_damaged(row):
+                found.add(owner)
+    for chat_id in (living & spare.catalog.conversations.keys()) - found if absent_blobs else ():
+        if live.chats.absent_blobs(chats[chat_id]) & absent_blobs:
+            found.add(chat_id)
+    return set(filter(None, found))
+
+
+def _keys_that_may_differ(spare: Database, live: Database) -> Iterator[tuple[str, bool]]:
+    """Yields keys of the spare copy, each with whether the live database has it.
+
+    Cursor saves a row by replacing it, so in a large database an equal rowid passes for an equal
+    row, and only the two indexes are read.
+    """
+    is_thorough = live.is_small
+    live_rows = live.rowids(DISK_KV, "")
+    present = next(live_rows, None)
+    for key, rowid in spare.rowids(DISK_KV, ""):
+        while present and present[0] < key:
+            present = next(live_rows, None)
+        if is_thorough or present != (key, rowid):
+            yield to_text(key), present is not None and present[0] == key

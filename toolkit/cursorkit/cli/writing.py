@@ -100,18 +100,19 @@ def run_write_command(
         layout = profile.layout
         require_writable(layout)
         must_wait = not options.dry_run and running_cursor(layout) is not None
-        if must_wait:
-            for news in keep_endangered_chats(profile):
-                run.tell(news, prefix="")
         is_blocked = must_wait and not (options.on_quit or options.may_ask)
         try:
             if is_blocked and run.json and run.name != "undo":
                 require_cursor_closed(layout)  # before a copy that nobody would see a preview of
             plan = make_plan(profile)
         except CursorkitError:
+            if must_wait:
+                _keep_endangered_chats(run, profile, None)
             if is_blocked:
                 require_cursor_closed(layout)
             raise
+        if must_wait:
+            _keep_endangered_chats(run, profile, plan)
         # Rows are read now or never: by the time that someone asks, Cursor may have changed them.
         if run.json or options.dry_run or options.may_ask:
             preview = preview_plan(plan, verbose=options.verbose and run.json)
@@ -150,6 +151,12 @@ def run_write_command(
         run.print_warnings()
         sys.exit(exits.PARTIAL)
     run.exit()
+
+
+def _keep_endangered_chats(run: Run, profile: Profile, plan: Plan | None) -> None:
+    """Comes before any advice to quit Cursor, which overwrites its backups then."""
+    for news in keep_endangered_chats(profile, plan):
+        run.tell(news, prefix="")
 
 
 def _show(run: Run, options: WriteOptions, plan: Plan, preview: Preview) -> None:

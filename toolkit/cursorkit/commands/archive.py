@@ -11,6 +11,7 @@ from cursorkit.archives.adding import Additions, Archiver, describe_archive
 from cursorkit.archives.masking import Masking
 from cursorkit.archives.reading import content_files, open_archive
 from cursorkit.archives.writing import write_archive
+from cursorkit.change.perishable import warn_of_chats_in_backup
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import (
@@ -92,6 +93,8 @@ def archive_chats(
     chats = list(catalog.with_families(chat.id for chat in selected).values())
     if chosen.chats:
         profile.warnings.drop_other_chats({chat.id for chat in chats})
+    if not chosen.is_set:
+        warn_of_chats_in_backup(profile)
     is_zip = path.suffix.lower() == ".zip" and not path.is_dir()
     if not chats and (is_zip or not os.path.lexists(path / archive.MARKER)):
         raise CursorkitError(

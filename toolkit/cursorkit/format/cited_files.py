@@ -33,6 +33,7 @@ _PATTERNS = {
         (_DOT_DIRECTORY, rf"\.cursor/(?:plans|projects/\w[\w.-]*/(?:{'|'.join(PROJECT_FOLDERS)}))"),
     )
 }
+_IMPORTED = re.compile(r"\.imported-[0-9a-f]{8}")
 _START_LENGTH = 8
 _IMAGE_NAME = re.compile(r"[^/:]+\.\w+")
 _SEPARATORS = re.compile(r"[/\\]+")
@@ -134,9 +135,15 @@ def names_file(link: FileLink, name: str) -> bool:
     return link.text.startswith(start) or unquote(link.text).startswith(start)
 
 
+def name_beside(name: str, sha256: str) -> str:
+    """Returns the name for another version of a file. Links to the one count for both."""
+    stem, dot, ending = name.partition(".")
+    return f"{stem}.imported-{sha256[:8]}{dot}{ending}"
+
+
 def _linked_start(name: str) -> str:
     """Returns how a link to a file begins. All the files of one canvas share that."""
-    stem, mark, _ = name.partition(_CANVAS)
+    stem, mark, _ = _IMPORTED.sub("", name).partition(_CANVAS)
     return stem + mark
 
 

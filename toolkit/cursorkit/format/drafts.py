@@ -3,17 +3,30 @@
 Newer builds keep it in a row of its own. Older ones keep the same members in the chat's record.
 """
 
+from collections.abc import Iterator
+
 from cursorkit.format import keys
 from cursorkit.format.tables import DISK_KV
 from cursorkit.sqlite.rows import Rows
-from cursorkit.text.jsontext import Json, as_text, dig, try_parse
+from cursorkit.text.jsontext import Json, as_list, as_text, dig, try_parse
 
 DRAFT_MEMBERS = ("text", "richText")
 
 
 def unsent_text(value: Json) -> str:
     """Returns the draft in a parsed draft row or record, or "" if it has none."""
-    return (as_text(dig(value, "text")) or "").strip()
+    plain = (as_text(dig(value, "text")) or "").strip()
+    rich = dig(value, "richText")
+    return plain or "".join(_words_in(try_parse(rich) if as_text(rich) else rich)).strip()
+
+
+def _words_in(document: Json) -> Iterator[str]:
+    """Yields the texts in the tree that the prompt's editor keeps, which is there even if empty."""
+    pending = [dig(document, "root") or document]
+    while pending:
+        node = pending.pop()
+        yield as_text(dig(node, "text")) or ""
+        pending += reversed(as_list(dig(node, "children")) or as_list(dig(node, "content")))
 
 
 def drafts_of(rows: Rows | None, chat_id: str, record: Json) -> set[str]:

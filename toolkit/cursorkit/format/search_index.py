@@ -41,6 +41,11 @@ def indexed_rows(index: Database, chat_ids: Collection[str]) -> SavedRows:
     return saved
 
 
+def has_cloud_copy(index: Database, chat_ids: Collection[str]) -> bool:
+    rows = index.records(_CHATS)
+    return any(row.get("id") in chat_ids and row.get("source", "local") != "local" for row in rows)
+
+
 def take_out(index: OwnDatabase, chat_ids: Collection[str]) -> None:
     has_text = bool(_columns(index, _TEXT))
     for chat_id, tables in indexed_rows(index, chat_ids).items():

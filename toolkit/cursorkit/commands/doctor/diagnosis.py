@@ -179,12 +179,14 @@ class _Doctor:
     def in_spares(self, live: Profile | None, ownerless: Container[str]) -> Iterator[Finding]:
         present = live.catalog.conversations if live else {}
         for found in SurvivorSearch(self._profile, live, ownerless).find(self._note_spare):
-            chats, place = found.chats, found.kept_in or found.file
+            chats, place = found.chats, found.file
             message = (
                 f"{count(len(chats), 'chat')} can be recovered from {place}, and from nowhere else."
             )
             if any(c.id in present and content_checks.is_intact(present[c.id]) for c in chats):
-                message += " Of some, only the latest messages or the index entry are lost."
+                message += (
+                    " Of some, only the latest messages, some parts or the index entry are lost."
+                )
             message = " ".join([message, *self._first_steps(found)])
             yield about(chats, FindingKind.ONLY_IN_BACKUP, message, self._fix("import", found.file))
 
@@ -210,7 +212,12 @@ class _Doctor:
             )
 
     def _note_spare(self, spare: Path) -> None:
-        when = " before you quit Cursor" if spare.name == BACKUP_NAME and self._is_running else ""
+        when = ""
+        if spare.name == BACKUP_NAME and self._is_running:
+            when = " before you quit Cursor"
+            self._profile.warnings.add(
+                f"If chats are missing, don't quit Cursor yet: it overwrites {spare}."
+            )
         self.notes.append(
             f"If chats are missing, they may be in {spare.name}, which is damaged. Salvage it"
             f"{when} with: {command_line('recover', 'recovered', '--data', spare)}"

@@ -5,9 +5,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from cursorkit.change.perishable import kept_archive, perishable_backups
+from cursorkit.change.perishable import kept_archive, kept_archives, kept_files
 from cursorkit.chats.profile import Profile
-from cursorkit.chats.spares import Surplus, surplus_of
+from cursorkit.chats.spares import Surplus, chats_with_lost_parts, surplus_of
 from cursorkit.errors import CursorkitError, DataChangedError
 from cursorkit.format.model import Conversation, State
 from cursorkit.sources.layout import BACKUP_NAME, spare_files
@@ -15,14 +15,13 @@ from cursorkit.sources.layout import BACKUP_NAME, spare_files
 
 @dataclass(frozen=True)
 class Survivors:
-    """The chats that need one file: for their content, their latest messages or their entry."""
+    """The chats that need one file: for their content, some part of it, or their entry."""
 
     file: Path
+    """It may be an archive, of what was kept of a backup."""
     chats: list[Conversation]
     is_endangered: bool
     """Cursor overwrites the file when it next closes, and no copy of some of them is kept."""
-    kept_in: Path | None = None
-    """The archive that has them, now that the file has been overwritten."""
 
 
 class SurvivorSearch:
@@ -35,7 +34,7 @@ class SurvivorSearch:
         """Looks in each `.backup` and `.corrupted` file, newest first, and then in what we kept."""
         layout = self._profile.layout
         files = sorted(spare_files(layout), key=lambda path: -path.lstat().st_mtime)
-        kept = [backup for backup in perishable_backups(layout) if kept_archive(layout, backup)]
+        files, kept = files + kept_files(layout), kept_archives(layout)
         for look, places in ((self._in_file, files), (self._in_kept_archive, kept)):
             for file in places:
                 try:
@@ -60,22 +59,23 @@ class SurvivorSearch:
             kept = stack.enter_context(profile.open_other(root)) if root else None
             return Survivors(file, chats, not all(_is_kept(spare, chat, kept) for chat in chats))
 
-    def _in_kept_archive(self, backup: Path) -> Survivors:
+    def _in_kept_archive(self, root: Path) -> Survivors:
         """The archive stays after an import, so a chat that was deleted since does not count."""
-        root = kept_archive(self._profile.layout, backup) or backup
         present = self._live.catalog.conversations if self._live else {}
         deleted = {chat.id for chat in present.values() if chat.state is State.DELETED}
         with self._profile.open_other(root) as kept:
             chats = [chat for chat in self._needing(kept) if chat.id not in deleted]
-        return Survivors(backup, chats, is_endangered=False, kept_in=root)
+        return Survivors(root, chats, is_endangered=False)
 
     def _needing(self, spare: Profile) -> list[Conversation]:
         found = []
+        with_lost_parts = chats_with_lost_parts(spare, self._live) if self._live else set()
         for chat in spare.catalog.conversations.values():
             if chat.id in self._accounted:
                 continue
             has_entry = chat.id in self._ownerless and chat.is_indexed and chat.workspace_id
-            if has_entry or surplus_of(spare, chat, self._live) is Surplus.LOST_MESSAGES:
+            is_needed = has_entry or chat.id in with_lost_parts
+            if is_needed or surplus_of(spare, chat, self._live) is Surplus.LOST_MESSAGES:
                 found.append(chat)
         return found
 

@@ -14,6 +14,7 @@ from cursorkit.change.perishable import (
     as_perishable_backup,
     keep_chats,
     kept_archive,
+    kept_files,
     readable_or_none,
     telling_not_to_quit,
 )
@@ -24,6 +25,7 @@ from cursorkit.errors import CursorkitError
 from cursorkit.format.model import Conversation, State
 from cursorkit.sources.running import running_cursor
 from cursorkit.system.native import absolute_path
+from cursorkit.text.wording import command_line
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,12 @@ def keep_backup(
         return None
     if readable_or_none(profile) is None:
         return None  # no import can be planned; whoever says to quit Cursor keeps every chat first
+    for file in kept_files(layout):
+        if file.name.startswith(backup.parent.name):
+            salvage = command_line("recover", "recovered", "--data", file)
+            profile.warnings.add(
+                f"An earlier, damaged state of that backup was kept. Salvage it with: {salvage}"
+            )
     withdrawn = _deleted_since_import(profile, backup)
     if not (running_cursor(layout) or _has_waiting_chats(profile, backup, withdrawn)):
         return None

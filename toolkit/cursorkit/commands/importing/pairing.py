@@ -31,6 +31,10 @@ class Pairing:
     sibling: Conversation | None = None
     """One of its lineage here, whose workspace it shares."""
 
+    @property
+    def keeps_ids(self) -> bool:
+        return self.renumbering is SAME_IDS and not self.is_redundant
+
 
 def _can_pair(chat: Conversation) -> bool:
     return chat.state is State.ACTIVE and (not chat.reader or chat.format is Format.CLI)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from cursorkit.change.apply import plan_resumption
 from cursorkit.change.builder import PlanBuilder
+from cursorkit.change.perishable import warn_of_chats_in_backup
 from cursorkit.change.plan import Intent, Plan
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.profile import Profile
@@ -80,6 +81,7 @@ def plan_import(
         if isinstance(source, Profile)
         else profile.open_other(source, source_user) as origin
     ):
+        warn_of_chats_in_backup(origin)
         if plan := _plan_from(origin, builder, request, None):
             return plan
         raise CursorkitError(
@@ -182,6 +184,29 @@ def _heads(source: Profile, chosen: list[Conversation]) -> dict[str, list[str]]:
     return heads
 
 
+def _pair_families(
+    pairer: Pairer, source: Profile, chosen: list[Conversation], heads: dict[str, list[str]]
+) -> dict[str, Pairing]:
+    """Pairs each head. Where one keeps its ids, its subagents become heads in `heads`.
+
+    A person types in a side chat, so that can go two ways while its parent does not.
+    """
+    pairings: dict[str, Pairing] = {}
+    pending = [chat for chat in chosen if chat.id in heads[chat.id]]
+    while pending:
+        pairings |= {chat.id: Pairing() for chat in pending} | pairer.pair(pending)
+        unchanged = [chat for chat in pending if pairings[chat.id].keeps_ids]
+        children = (child for chat in unchanged for child in source.catalog.children_of(chat.id))
+        pending = list({c.id: c for c in children if c.id not in pairings}.values())
+        for chat in unchanged:
+            for member in source.catalog.family_of(chat.id)[1:]:
+                heads[member.id] = [each for each in heads.get(member.id, ()) if each != chat.id]
+        for chat in pending:
+            for member in source.catalog.family_of(chat.id):
+                heads.setdefault(member.id, []).append(chat.id)
+    return pairings
+
+
 class _Import:
     def __init__(
         self, source: Profile, builder: PlanBuilder, places: ImportPlaces, request: _Request
@@ -211,7 +236,7 @@ class _Import:
         if self._request.keep_both:
             label = source.layout.host or source.layout.given.name
             pairer = Pairer(source, profile, label, may_replace=self._may_replace)
-            pairings = pairer.pair([chat for chat in chosen if chat.id in heads[chat.id]])
+            pairings = _pair_families(pairer, source, chosen, heads)
         for done, chat in enumerate(chosen, 1):
             profile.progress("Planning", done, len(chosen))
             for head_id in heads[chat.id]:

@@ -15,12 +15,13 @@ from cursorkit.chats.space import is_leftover
 from cursorkit.errors import CursorkitError
 from cursorkit.format import keys
 from cursorkit.format.drafts import drafts_of
+from cursorkit.format.headers import is_blanked
 from cursorkit.format.model import Conversation, Format
 from cursorkit.format.tables import DISK_KV
 from cursorkit.text.jsontext import to_bytes
 
 _NAME_BYTES = 8
-_DRAFT, _EDITS = "an unsent draft", "edits that await review"
+_PINNED, _DRAFT, _EDITS = "being pinned", "an unsent draft", "edits that await review"
 
 
 @dataclass
@@ -92,9 +93,12 @@ class Chooser:
         if chat.id not in self._reasons:
             parts = self._profile.parts.of(chat)
             reasons = {
-                "being pinned": parts.is_pinned,
+                _PINNED: parts.is_pinned,
                 _DRAFT: parts.has_draft,
                 _EDITS: parts.has_pending_edits,
+                "a file that can't be read": any(
+                    copy.file in self._profile.warnings.unreadable for copy in chat.copies
+                ),
                 "a list of pins that can't be read": any(
                     file.workspace_id == chat.workspace_id for file in self._unreadable
                 ),
@@ -155,11 +159,24 @@ class Chooser:
             if why:
                 choice.spared[why].append(chat.id)
             else:
-                taken |= {each.id: each for each in family}
+                taken |= self._without_treasured(choice, family, named)
         # One subagent can serve two chats.
         needed = catalog.needed_by_others(taken)
         needed -= catalog.with_families(named & needed).keys()
         choice.chats += [chat for chat in taken.values() if chat.id not in needed]
+
+    def _without_treasured(
+        self, choice: Choice, family: list[Conversation], named: set[str]
+    ) -> dict[str, Conversation]:
+        """A side chat or a fork can be stored as a subagent. Naming its parent does not name it."""
+        taken = {chat.id: chat for chat in family}
+        for chat in family[1:]:
+            why = None if chat.id in named else self._reason_to_spare(chat)
+            if why and why in (_PINNED, _DRAFT):
+                choice.spared[why].append(chat.id)
+                staying = {each.id for each in self._catalog.family_of(chat.id)} - {family[0].id}
+                taken = {name: each for name, each in taken.items() if name not in staying}
+        return taken
 
     def _choose_leftovers(self, choice: Choice) -> None:
         references, chats = self._references, self._catalog.conversations
@@ -195,6 +212,9 @@ class Chooser:
     def _reason_to_leave(self, chat_id: str, chat: Conversation | None) -> str | None:
         if chat_id in self._profile.parts.pending_edits:
             return _EDITS
+        if chat and chat.is_indexed and not is_blanked(self._profile.chats.stored_header(chat)):
+            has_messages = self._references.database.count(DISK_KV, keys.MESSAGE.under(chat_id))
+            return "being listed still, with messages" if has_messages else _obstacle(chat)
         if chat:
             return _obstacle(chat)
         if drafts_of(self._references.database, chat_id, {}):

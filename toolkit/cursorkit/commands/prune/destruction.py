@@ -30,7 +30,7 @@ def destroy_everywhere(
     digests = [references.digests[number] for number in sorted(choice.blobs)]
     remover.remove_blobs(digests)
     _forget_in_editor_state(builder, remover, traces)
-    destroy_cited_files(builder, remover, choice.chat_ids)
+    destroy_cited_files(builder, remover, traces, choice.chat_ids)
     destroy_checkpoint_folders(builder, remover, traces)
     untrack_chats(builder, traces)
     backups.clean(traces, set(digests))

@@ -13,7 +13,15 @@ from cursorkit.change.apply import plan_resumption
 from cursorkit.change.builder import PlanBuilder, require_writable
 from cursorkit.change.compacting import can_rebuild, can_shrink_in_place
 from cursorkit.change.plan import Intent, Plan, PlannedChat, Removal
-from cursorkit.change.steps import Shrink, WriteArchive
+from cursorkit.change.steps import (
+    EditRows,
+    EditSearchIndex,
+    RemoveFile,
+    Shrink,
+    Step,
+    UntrackChats,
+    WriteArchive,
+)
 from cursorkit.chats.dates import parse_date
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
 from cursorkit.chats.profile import Profile
@@ -80,6 +88,26 @@ def _as_removed(chat: Conversation) -> PlannedChat:
         old_cli_folder=folder,
         removes=Removal.CHAT,
     )
+
+
+def _other_places(steps: list[Step], database: Path) -> list[str]:
+    """Says which files a destruction reaches besides the global database."""
+    rebuilt = (step for step in steps if isinstance(step, EditRows) and step.shrink)
+    edited = (step for step in steps if isinstance(step, UntrackChats | EditSearchIndex))
+    paths = {step.path for step in (*rebuilt, *edited)} - {database}
+    names = sorted(
+        {
+            path.name
+            if path.parent.parent.name != "workspaceStorage"
+            else f"a workspace's {path.name}"
+            for path in paths
+        }
+    )
+    files = sum(isinstance(step, RemoveFile) for step in steps)
+    lines = [f"Also cleaned: {some(names, 6)}."] if names else []
+    if files:
+        lines.append(f"Also deleted: {count(files, 'file')} of theirs, such as transcripts.")
+    return lines
 
 
 def _has_free_pages(references: References) -> bool:
@@ -163,7 +191,10 @@ def plan_prune(
     if chosen.chats:
         profile.warnings.drop_other_chats(choice.chat_ids)
     plan = _Pruner(PlanBuilder(profile, intent), references, root).plan(choice, unreferenced)
-    plan.removals = chooser.removals(choice)
+    shared_files = (step for step in plan.steps if isinstance(step, RemoveFile) and not step.chat)
+    plan.removals = chooser.removals(choice) | {
+        f"{step.path}@{step.sha256}" for step in shared_files
+    }
     return plan
 
 
@@ -287,4 +318,5 @@ class _Pruner:
                 f"They first go to {self._root}, where --data reads and searches them."
             )
         elif not self._root:
+            intent.summary += _other_places(self._builder.steps_so_far(), self._path)
             intent.summary.append("No archive is kept. This can't be undone.")

@@ -3,12 +3,18 @@
 from pathlib import Path
 
 from cursorkit.change.builder import PlanBuilder
-from cursorkit.chats.compare import transcript_contains
+from cursorkit.chats.compare import is_start_of, transcript_contains
 from cursorkit.chats.parts import CopyPart
 from cursorkit.chats.profile import Profile
 from cursorkit.edits.workspaces import ensure_workspace
 from cursorkit.errors import explain_os_error
-from cursorkit.format.cited_files import CitedFile, directories_of, folder_kind, folder_owner
+from cursorkit.format.cited_files import (
+    CitedFile,
+    directories_of,
+    folder_kind,
+    folder_owner,
+    name_beside,
+)
 from cursorkit.format.model import Workspace
 from cursorkit.format.renumbering import Renumbering
 from cursorkit.format.stores.base import FileStore
@@ -19,6 +25,7 @@ from cursorkit.system import disk
 from cursorkit.system.copying import open_source
 from cursorkit.system.files import is_within, read_small
 from cursorkit.system.hashing import hash_file
+from cursorkit.text.jsontext import to_text
 
 
 class FileImporter:
@@ -109,11 +116,13 @@ class FileImporter:
         if present is None or disk.has_same_content(present, file):
             return False
         is_older = file.stat().st_mtime < present.stat().st_mtime
-        if self._may_replace and self._has_replaced(present) and not is_older:
+        if not self._may_replace and _is_masked_form(file, present):
+            return False
+        is_outdated = self._may_replace and self._has_replaced(present) and not is_older
+        if is_outdated or present.stat().st_size == 0:
             builder.write_file(target, read_small(file))
             return True
-        stem, dot, ending = target.name.partition(".")
-        beside = target.with_name(f"{stem}.imported-{hash_file(file)[:8]}{dot}{ending}")
+        beside = target.with_name(name_beside(target.name, hash_file(file)))
         if builder.pending.exists(beside):
             return False
         builder.add_file(file, beside, chat_id)
@@ -125,3 +134,7 @@ class FileImporter:
         layout = self._source.layout
         earlier = layout.root / EARLIER_FILES / hash_file(file)
         return layout.kind is DataKind.ARCHIVE and earlier.is_file()
+
+
+def _is_masked_form(file: Path, original: Path) -> bool:
+    return is_start_of(to_text(read_small(file)), to_text(read_small(original)))

@@ -1,6 +1,7 @@
 """Plans the rows that a chat brings, never replacing newer content or an unsent draft."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from cursorkit.change.editor import RowEditor
@@ -9,6 +10,7 @@ from cursorkit.chats.parts import RowPart
 from cursorkit.chats.store import ChatStore
 from cursorkit.format import keys, records
 from cursorkit.format.drafts import loses_draft, unsent_text, with_draft_of
+from cursorkit.format.file_versions.chat import checkpoints_of
 from cursorkit.format.headers import with_id
 from cursorkit.format.keys import Family, chat_rows
 from cursorkit.format.links import Relinker
@@ -105,8 +107,8 @@ class RowImporter:
 
     def _add(self, family: Family, stored: Row) -> None:
         # Of an outdated version we take only what the newer one lists: it dropped the rest.
-        message_id = stored.key.removeprefix(keys.MESSAGE.under(self.chat.id))
-        if self._wanted is not None and message_id not in self._wanted:
+        name = stored.key.removeprefix(family.under(self.chat.id))
+        if self._wanted is not None and not self._is_still_wanted(family, name):
             return
         renumbered = self.renumbering.row(self.chat.id, family, stored)
         if renumbered is None:
@@ -127,6 +129,17 @@ class RowImporter:
         if family is keys.ORIGINAL_FILE:
             self.editor.reserve(DISK_KV, row.key)  # a fork that comes later may cite it
             self.edited_files.append(keys.parse(row.key).rest)
+
+    def _is_still_wanted(self, family: Family, name: str) -> bool:
+        if family is not keys.CHECKPOINT:
+            return family is keys.MESSAGE and name in (self._wanted or ())
+        is_absent = self.editor.get(DISK_KV, family.key(self._new_id, name)) is None
+        return is_absent and name in self._cited_checkpoints
+
+    @cached_property
+    def _cited_checkpoints(self) -> set[str]:
+        messages = self.destination.stored_messages(self._present) if self._present else ()
+        return {name for each in messages if each.listed for name in checkpoints_of(each.value)}
 
     def _may_replace(self, family: Family, existing: Row, row: Row) -> bool:
         if existing.value is None or existing.value == row.value or records.is_damaged(row):

@@ -60,9 +60,11 @@ class BackupCleaner:
     def _chats_in(self, spare: Profile) -> list[Conversation]:
         catalog, destruction = spare.catalog, self._destruction
         chosen = catalog.with_families(destruction.chat_ids & catalog.conversations.keys())
-        # A subagent that is not among the chosen goes only if no chat that stays has a use for it.
-        live = self._builder.profile.catalog.conversations
-        staying = {*live, *catalog.needed_by_others(chosen)} - destruction.chat_ids
+        live = self._builder.profile.catalog
+        subagents = {child.id for each in destruction.chat_ids for child in live.children_of(each)}
+        # A chat that only the backup has may share a subagent, too.
+        staying = catalog.needed_by_others(chosen) - (destruction.chat_ids - subagents)
+        staying |= live.conversations.keys() - destruction.chat_ids
         leftovers = destruction.leftover_ids & catalog.conversations.keys()
         chat_ids = (chosen.keys() - staying) | {
             each for each in leftovers if is_leftover(spare, each)

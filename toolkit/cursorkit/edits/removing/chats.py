@@ -33,7 +33,7 @@ from cursorkit.format.keys import Owner
 from cursorkit.format.model import Conversation, Copy, Format, State
 from cursorkit.format.other_texts import search_index
 from cursorkit.format.plans import RegisteredPlan
-from cursorkit.format.search_index import indexed_rows
+from cursorkit.format.search_index import has_cloud_copy, indexed_rows
 from cursorkit.format.tables import DISK_KV
 from cursorkit.system.copying import size_with_pending
 from cursorkit.system.files import walk
@@ -179,6 +179,10 @@ class Remover:
             return
         if builder.intent.is_final:  # even with no rows: it keeps the words of deleted ones
             builder.edit_search_index(EditSearchIndex(path, [*rows]))
+            if has_cloud_copy(self._data.reader.open(path), chat_ids):
+                builder.intent.uncleaned.append(
+                    f"{path} caches a copy that is in Cursor's cloud. Delete it there."
+                )
         elif rows:
             self.search_rows = self._data.reader.scratch.new_path("search.json")
             self.search_rows.write_text(json.dumps(rows, default=to_text), encoding="ascii")

@@ -61,18 +61,21 @@ def forget_plans(
     return own
 
 
-def destroy_cited_files(builder: PlanBuilder, remover: Remover, chat_ids: set[str]) -> None:
-    """Removes the images, uploads, canvases and own plans that no other chat links to.
+def destroy_cited_files(
+    builder: PlanBuilder, remover: Remover, traces: Traces, chat_ids: set[str]
+) -> None:
+    """Removes their images and uploads, and the documents they made, if no other chat links there.
 
     Call it once all of the chats' rows are planned.
     """
     profile = builder.profile
     own_plans = forget_plans(builder, profile, remover, chat_ids)
     links = {link for plan in own_plans for link in file_links(to_bytes(dumps(plan.entry)))}
+    links |= {link for link in traces.written_files if link.folder != PLANS_FOLDER}
     files = {
         file
         for file in remover.cited_files
-        if file.folder != PLANS_FOLDER or any(names_file(link, file.name) for link in links)
+        if not holds_documents(file.folder) or any(names_file(link, file.name) for link in links)
     }
     if files:
         files -= _linked_by_others(builder, files, chat_ids)
@@ -80,7 +83,7 @@ def destroy_cited_files(builder: PlanBuilder, remover: Remover, chat_ids: set[st
         remover.remove_file(file.path)
     for fate, found in (("go too", files), ("stay", remover.cited_files - files)):
         if names := [file.name for file in sorted(found) if holds_documents(file.folder)]:
-            why = ", since they are not theirs alone" if fate == "stay" else ""
+            why = ", since nothing shows them to be theirs alone" if fate == "stay" else ""
             builder.note(f"Plans and canvases that {fate}{why}: {some(names, 6)}.")
 
 

@@ -29,11 +29,18 @@ def note_what_stays(builder: PlanBuilder, traces: Traces) -> None:
         builder.note(f"Copies stay, with the same text: {some(copies)}.")
     if traces.secrets and (places := list(dict.fromkeys(_with_secrets(builder, traces)))):
         builder.note(f"A secret of theirs also stands in {some(places, 6)}, which this leaves.")
+    layout = profile.layout
+    for path in (*layout.settings_databases(profile.warnings), *layout.agent_host_stores()):
+        with suppress(OSError):
+            if traces.text_is_in_database(path):
+                builder.intent.uncleaned.append(
+                    f"{path} has some of their text, and cursorkit never writes that file."
+                )
     journals = _naming_journals(profile, chat_ids)
     for journal in journals:
         builder.note(f"The journal {journal.directory} still holds some of them.")
     for path in dict.fromkeys([*_sources(profile, journals), *_other_copies(profile, traces)]):
-        builder.note(f"The archive or source {path} still holds some of them.")
+        builder.note(f"The copy {path} still holds some of them.")
     builder.note(
         "Snapshots, archives and exports that you made, file history and the disk's own free "
         "space are not touched. Revoke any key that was leaked."

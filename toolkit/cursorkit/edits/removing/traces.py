@@ -7,10 +7,12 @@ from pathlib import Path
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.stored_texts import plain_value
 from cursorkit.format import keys
+from cursorkit.format.cited_files import FileLink, file_links
 from cursorkit.format.messages import parse_message, request_id_of
 from cursorkit.format.model import Conversation, Message
 from cursorkit.format.tables import DISK_KV
 from cursorkit.format.texts import TextPlace, texts_in
+from cursorkit.format.tool_calls import Act, act_of, paths_of
 from cursorkit.secrets.matching import find_hits
 from cursorkit.secrets.patterns import any_of, literal
 from cursorkit.sqlite.database import Database
@@ -75,6 +77,8 @@ class Traces:
         self.workspace_ids: set[str] = set()
         self.prompts: set[str] = set()
         self.request_ids: set[str] = set()
+        self.written_files: set[FileLink] = set()
+        """Those in Cursor's own folders that the chats' tools wrote to."""
         self._starts: set[bytes] = set()
         self._secrets: set[bytes] = set()
 
@@ -95,6 +99,10 @@ class Traces:
         if len(said) >= _TELLING_BYTES:
             escaped = to_bytes(dumps(text))[1:-1]
             self._starts |= {said[:_PIECE_BYTES], escaped[:_PIECE_BYTES]}
+        for call in message.tool_calls:
+            for act, path in paths_of(call, act_of(call)):
+                if act is Act.CHANGE:
+                    self.written_files |= file_links(to_bytes(path))
         calls = (to_bytes(dumps([call.arguments, call.result])) for call in message.tool_calls)
         for each in (said, *calls):
             self._secrets.update(hit.value[:_PIECE_BYTES] for hit in find_hits(each))
@@ -115,6 +123,9 @@ class Traces:
         """Nothing cites the older states of a chat, so only their text tells whose they are."""
         return any(map(self._texts.are_in, _blob_values(database, digest)))
 
+    def text_is_in_database(self, path: Path) -> bool:
+        return self._texts.are_in_database(path)
+
     def are_in_database(self, path: Path) -> bool:
         """Whether any bytes of a database are a chat's id, or its text."""
-        return self._ids.are_in_database(path) or self._texts.are_in_database(path)
+        return self._ids.are_in_database(path) or self.text_is_in_database(path)

@@ -128,3 +128,8 @@ class ChatSource(ABC):
 
     @abstractmethod
     def sightings(self, chat: ChatData) -> Iterator[Sighting]: ...
+
+
+def checkpoints_of(message: Json) -> list[str]:
+    """Returns the ids of the checkpoints from before and after a message."""
+    return list(filter(None, (as_text(dig(message, member)) for member in _CHECKPOINTS)))
