@@ -456,3 +456,18 @@ def test_warnings_are_only_of_the_chats_that_are_named(sample, run, vault):
     put(sample.database, {"composerData:broken": "{cut"})
     assert run.json("archive", vault, "--chat", "c1")["warnings"] == []
     assert run.json("prune", "--chat", "c1", "--dry-run")["warnings"] == []
+
+
+def test_the_stored_archive_grows_and_takes_a_prune(home, run, tmp_path):
+    stored, other = shutil.copytree(FIXTURE, tmp_path / "stored"), tmp_path / "other"
+    before, sample = (
+        chat_rows(stored / "User/globalStorage/state.vscdb"),
+        SampleHome(other, platform=Platform.LINUX),
+    )
+    talk(sample, sample.open("/srv/work/app"), "new")
+    give_blobs(sample.database, "new", "subject")
+    run("archive", stored, "--data", other)
+    run("prune", "--chat", "new", "--archive", stored, "--data", other, "--yes")
+    assert run.json("verify", stored)["ok"]
+    assert before.items() <= chat_rows(stored / "User/globalStorage/state.vscdb").items()
+    assert texts(run, "new", "--data", stored) == ["One", "Two", "Three"]
