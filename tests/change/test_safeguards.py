@@ -9,7 +9,7 @@ import pytest
 
 from cursorkit import api
 from cursorkit.change import apply as applying
-from cursorkit.change import archiving, compacting, crash_files, rows, waiting
+from cursorkit.change import archiving, compacting, crash_files, rows, tables, waiting
 from cursorkit.change.builder import PlanBuilder
 from cursorkit.change.plan import Intent, PlannedChat
 from cursorkit.change.steps import (
@@ -91,6 +91,15 @@ class TestTheArchiveIsReadBack:
 
         after(monkeypatch, applying, "fill_archive", lose)
         assert "does not have" in self.refusal(run, home)
+
+    def test_the_search_index_keeps_what_it_lacks(self, app, home, run, monkeypatch):
+        def lose(plan, step):
+            saved = first_step(plan, EditSearchIndex).saved
+            (file,) = step.path.rglob(saved)
+            file.unlink()
+
+        after(monkeypatch, applying, "fill_archive", lose)
+        assert "conversation-search.db, so that is not removed" in self.refusal(run, home)
 
     def test_a_chat_that_cannot_be_read_there_stays(self, app, home, run, monkeypatch):
         monkeypatch.setattr(archiving.Archiver, "add_chats", lambda archiver, chats: None)
@@ -321,6 +330,35 @@ class TestDuringTheWrite:
         after(monkeypatch, applying, "_run_step", lose_draft)
         assert "lacks its unsent draft" in run(*commands(Move), code=1).stderr
 
+    def test_a_row_that_reads_back_otherwise_is_noticed(self, sample, commands, run, monkeypatch):
+        def spoil(*arguments):
+            put(sample.database, {"checkpointId:kept:k0": "{}"})
+
+        after(monkeypatch, applying, "_run_step", spoil)
+        assert "checkpointId:kept:k0" in run(*commands(Move), code=1).stderr
+
+    def test_a_row_that_changes_just_before_the_lock_is_left(
+        self, sample, commands, run, monkeypatch
+    ):
+        def cursor_saves(live):
+            if live.path == sample.database:
+                put(sample.database, {"checkpointId:kept:k0": "New words"})
+
+        after(monkeypatch, tables.LiveDatabase, "stop_reading", cursor_saves)
+        assert "changed after the preview" in run(*commands(Move), code=1).stderr
+        assert sql(sample.database, "SELECT key FROM cursorDiskKV WHERE value = 'New words'") == [
+            ("checkpointId:kept:k0",)
+        ]
+
+    def test_a_chat_that_ends_up_elsewhere_is_noticed(self, sample, home, app, run, monkeypatch):
+        def list_twice(*arguments):
+            put(app.database, {LIST: {"allComposers": [{"composerId": "kept"}]}}, "ItemTable")
+
+        (home / "other").mkdir()
+        after(monkeypatch, applying, "_run_step", list_twice)
+        result = run("attach", "kept", "--to", home / "other", "--yes", code=1)
+        assert "chat kept is listed under" in result.stderr
+
     def test_a_difference_that_gives_another_value_is_not_written(
         self, sample, commands, run, monkeypatch
     ):
@@ -358,6 +396,14 @@ class TestUndoing:
         run(*PRUNE)
         put(app.database, {LIST: "{cut off"}, "ItemTable")
         assert "is damaged, so no chat can go back" in run("undo", "--yes", code=1).stderr
+
+    def test_a_file_that_the_journal_has_lost_is_named(self, home, app, run, tmp_path):
+        run("migrate", home / "app", rename(home / "app", home / "shop"), "--yes")
+        (displaced,) = tmp_path.rglob(f"displaced/*-{app.id}")
+        shutil.rmtree(displaced)
+        before = contents(home / ".cursor")
+        assert "it is missing" in run("undo", "--yes", code=1).stderr
+        assert contents(home / ".cursor") == before
 
     def test_a_change_that_is_being_made_or_has_gone_is_not_cancelled(self, sample, monkeypatch):
         layout = locate()
@@ -463,3 +509,11 @@ def test_a_plan_that_loses_a_part_is_refused(sample, home, app, mistake, words):
         with pytest.raises(ChatLossError, match=words):
             builder.finish()
     assert parts_found(sample, home / "app") == EVERY_PART
+
+
+def test_a_list_that_is_a_bare_value_is_left_as_it_is(sample, home, app, run):
+    put(sample.database, {REGISTRY: "7"}, "ItemTable")
+    with open_data() as profile:
+        editor = PlanBuilder(profile, Intent("anything")).rows(sample.database)
+        assert editor.edit_json("ItemTable", REGISTRY, lambda value: {"new": 1}) is False
+        assert editor.get("ItemTable", REGISTRY).value == b"7"

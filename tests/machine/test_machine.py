@@ -532,7 +532,14 @@ class Machine(RuleBasedStateMachine):
             may_stay |= (
                 not (self.editor.storage / (was.place or "")).exists() and before.kind != CLI
             )
-            return after == before.but(place=was.place) or (may_stay and after == before)
+            went_back = before.but(place=was.place)
+            if (
+                was.is_pinned
+                and left.place in self.wiped
+                and after == went_back.but(is_pinned=True)
+            ):
+                return True  # the pin was lost with its storage folder, and the journal has it
+            return after == went_back or (may_stay and after == before)
 
         return judge
 
@@ -694,4 +701,17 @@ def test_undoing_the_import_of_a_deleted_chat_takes_it_off_its_list_first(at, qu
     machine.import_chats(kind="newest", again=True, where=0, at=None, keep_both=False)
     machine.undo(which=0, at=at)
     machine.every_chat_is_listed_once_and_whole()
+    machine.teardown()
+
+
+def test_undoing_a_move_returns_a_pin_that_was_lost_with_the_new_storage_folder(quick_writes):
+    machine = Machine()
+    machine.start(era=TABLE, first=["newest"], parts=[(0, "pin")])
+    (name,) = machine.chats
+    pinned = machine.chats[name]
+    machine.rename(which=0, then="migrate", at=None)
+    machine.remove_storage_folder(which=0)
+    assert not machine.chats[name].is_pinned
+    machine.undo(which=0, at=None)
+    assert machine.chats[name] == pinned
     machine.teardown()

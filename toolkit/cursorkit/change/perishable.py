@@ -150,10 +150,7 @@ class _Exceptions:
         self._unwanted = _removed_on_purpose(layout)
         if intent.is_final:
             self._unwanted.update(chat.id for chat in intent.chats)
-        is_import = intent.command == "import" and bool(intent.arguments)
-        self._source = (
-            as_perishable_backup(layout, Path(intent.arguments[0])) if is_import else None
-        )
+        self._source = as_perishable_backup(layout, plan.source) if plan and plan.source else None
         self._imported = self.arriving.difference(intent.conflicts)
 
     def holds_destroyed_text(self, backup: Path) -> bool:

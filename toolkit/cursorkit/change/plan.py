@@ -148,6 +148,8 @@ class Plan:
     """Operations to give up, which changes nothing of Cursor's."""
     cancels: str | None = None
     """The waiting change to call off, which needs no Cursor closed."""
+    source: Path | None = None
+    """The file or folder that it takes chats from, as the user named it."""
     offered: set[str] = field(default_factory=set)
     """The chats that its source has, whether or not the data needs them."""
     removals: set[str] = field(default_factory=set)

@@ -140,6 +140,7 @@ def _plan_from(
     work.tell_of_hidden(suggested)
     source.reader.check_unchanged()
     plan = builder.finish()
+    plan.source = Path(builder.intent.arguments[0])
     plan.offered = {chat.id for chat in offer.chats} | work.ids_here
     return plan
 
