@@ -1,13 +1,19 @@
-"""Watches, from outside and without taking it, how long another process holds SQLite's lock."""
+"""Measures how long another process holds SQLite's write lock on a database. Linux only.
 
-import fcntl
-import struct
+It reads the kernel's list of locks, since a program that has the database open stops every write.
+"""
+
+import os
 import threading
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
-_LOCK_BYTES = 0x40000000, 512
-_FLOCK = struct.Struct("hhqqi")  # as on Linux
+
+def is_write_locked(database):
+    inode = f":{os.stat(database).st_ino} "
+    locks = Path("/proc/locks").read_text().splitlines()
+    return any(" WRITE " in lock and inode in lock for lock in locks)
 
 
 @contextmanager
@@ -16,15 +22,13 @@ def lock_times(database):
     times, done = [], threading.Event()
 
     def watch():
-        since, question = None, _FLOCK.pack(fcntl.F_RDLCK, 0, *_LOCK_BYTES, 0)
-        with open(database, "rb") as file:
-            while not done.wait(0.001):
-                is_held = (
-                    _FLOCK.unpack(fcntl.fcntl(file, fcntl.F_GETLK, question))[0] != fcntl.F_UNLCK
-                )
-                if since and not is_held:
-                    times.append(time.monotonic() - since)
-                since = (since or time.monotonic()) if is_held else None
+        since = None
+        while not done.wait(0.001):
+            if is_write_locked(database):
+                since = since or time.monotonic()
+            elif since:
+                times.append(time.monotonic() - since)
+                since = None
 
     watcher = threading.Thread(target=watch)
     watcher.start()

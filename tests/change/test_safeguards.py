@@ -331,11 +331,14 @@ class TestDuringTheWrite:
         assert "lacks its unsent draft" in run(*commands(Move), code=1).stderr
 
     def test_a_row_that_reads_back_otherwise_is_noticed(self, sample, commands, run, monkeypatch):
-        def spoil(*arguments):
-            put(sample.database, {"checkpointId:kept:k0": "{}"})
+        def spoil(journal, number, *others):
+            if number == len(journal.steps) - 1:
+                put(sample.database, {"checkpointId:kept:k0": "{}"})
 
         after(monkeypatch, applying, "_run_step", spoil)
-        assert "checkpointId:kept:k0" in run(*commands(Move), code=1).stderr
+        message = run(*commands(Move), code=1).stderr
+        assert "did not read back as planned" in message
+        assert "checkpointId:kept:k0" in message
 
     def test_a_row_that_changes_just_before_the_lock_is_left(
         self, sample, commands, run, monkeypatch

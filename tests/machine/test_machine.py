@@ -533,11 +533,8 @@ class Machine(RuleBasedStateMachine):
                 not (self.editor.storage / (was.place or "")).exists() and before.kind != CLI
             )
             went_back = before.but(place=was.place)
-            if (
-                was.is_pinned
-                and left.place in self.wiped
-                and after == went_back.but(is_pinned=True)
-            ):
+            is_pin_lost = was.is_pinned and left.place in self.wiped
+            if is_pin_lost and after == went_back.but(is_pinned=True):
                 return True  # the pin was lost with its storage folder, and the journal has it
             return after == went_back or (may_stay and after == before)
 
