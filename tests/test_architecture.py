@@ -23,15 +23,21 @@ WRITING_CALLS = {
 }
 # These write only where the user sent their output, or in our private scratch directory.
 OUTPUT_WRITERS = (
-    *("cli/demo.py", "cli/exits.py", "commands/export/", "commands/query.py", "commands/recover/"),
     *(
-        "commands/report/saving.py",
+        "cli/demo.py",
+        "cli/exits.py",
+        "commands/export.py",
+        "commands/query.py",
+        "commands/recover/",
+    ),
+    *(
+        "commands/report/page.py",
         "commands/snapshot/",
         "edits/adding/cli_stores.py",
-        "format/recovered.py",
+        "format/stores/recovered.py",
     ),
     *("sqlite/reader.py", "sqlite/paged_copy.py", "sqlite/writing.py", "sources/packed.py"),
-    *("archives/", "commands/archive.py", "edits/removing/chats.py"),
+    *("archives/", "commands/archive.py", "commands/prune/removal.py"),
     "commands/files/",
 )
 TABLES = {"ItemTable", "cursorDiskKV", "composerHeaders", "remoteAgentHeaders"}
@@ -106,11 +112,11 @@ def test_only_format_and_sample_spell_cursors_names():
     assert {n: f for n, f in found.items() if f and not n.startswith(("format/", "sample/"))} == {}
 
 
-def test_commands_open_no_database_but_recover_and_diff():
+def test_only_diff_inventory_and_prune_open_a_database_themselves():
     found = offenders(
         lambda name, tree: name.startswith("commands/") and "reader.open" in ast.unparse(tree)
     )
-    assert {name.split("/")[1] for name in found} == {"diff"}
+    assert {name.split("/")[1] for name in found} == {"diff", "inventory.py", "prune"}
 
 
 def test_change_never_asks_which_command_made_a_plan():

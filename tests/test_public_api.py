@@ -5,7 +5,7 @@ from datetime import datetime
 import pytest
 
 import cursorkit
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Platform
 from cursorkit.sample.builder import SampleHome
 from tests.support import contents, listed
 

@@ -13,13 +13,12 @@ import msgspec
 from cursorkit.errors import CursorkitError
 from cursorkit.format import keys
 from cursorkit.format.indexes.header_table import derived_columns
-from cursorkit.format.keys import Owner
+from cursorkit.format.indexes.workspaces import to_identifier
+from cursorkit.format.keys import DISK_KV, HEADERS, ITEMS, Owner
 from cursorkit.format.model import Format, Workspace
-from cursorkit.format.tables import DISK_KV, HEADERS, ITEMS
-from cursorkit.format.workspaces import to_identifier
 from cursorkit.paths.location import Location
 from cursorkit.reporting import Progress, no_progress
-from cursorkit.sample import rows
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import Era, SampleHome, put
 from cursorkit.text.jsontext import Json, dumps
 from tests.bench.filler import Filler

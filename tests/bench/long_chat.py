@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from cursorkit.format import keys
-from cursorkit.paths.location import Location
-from cursorkit.paths.platform import Platform
-from cursorkit.sample.rows import iso_time
+from cursorkit.paths.location import Location, Platform
+from cursorkit.sample.builder import iso_time
 from cursorkit.text.jsontext import Json, dumps
 from fixtures.loader import field as proto
 from tests.bench.filler import Filler

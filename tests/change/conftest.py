@@ -1,6 +1,6 @@
 import pytest
 
-from cursorkit.change import apply as applying
+from cursorkit.change.apply import applying
 
 
 @pytest.fixture(autouse=True)

@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from cursorkit.change import apply as applying
-from cursorkit.change.builder import PlanBuilder
-from cursorkit.change.plan import Intent, PlannedChat, Removal
+from cursorkit.change.apply import applying
+from cursorkit.change.plan.builder import PlanBuilder
+from cursorkit.change.plan.model import Intent, PlannedChat, Removal
 from cursorkit.chats.profile import open_data
 from cursorkit.errors import ChatLossError
 from cursorkit.sample.builder import Era, SampleHome

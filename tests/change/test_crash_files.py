@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from cursorkit.change import crash_files
+from cursorkit.change.apply import crash_files
 from cursorkit.errors import StalePlanError
 from tests.commands.migrate.scenes import rename
 from tests.support import listed, rows, sql

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cursorkit.change import tables
+from cursorkit.change.apply import live_database as tables
 from cursorkit.sample.builder import Era, SampleHome, put
 from tests.change.crashing import Rig, each_fault, each_part, put_state_on_another_volume
 from tests.commands.migrate.scenes import LIST, busy_project, rename

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from cursorkit.change import tables
-from cursorkit.sample import rows as made
+from cursorkit.change.apply import live_database as tables
+from cursorkit.sample import builder as made
 from cursorkit.sample.builder import Era, SampleHome, put
 from tests.change.crashing import Trap, interrupt, invoke
 from tests.commands.migrate.scenes import busy_project, rename, write
@@ -106,7 +106,7 @@ def test_it_resumes_after_cursor_has_changed_what_it_was_about_to(each_era, home
     put(each_era.database, "ItemTable", {key: {"entries": recent}})
     command = ["migrate", old, rename(old, new), "--yes"]
     with monkeypatch.context() as patch:
-        patch.setattr("cursorkit.change.apply._run_step", interrupt)
+        patch.setattr("cursorkit.change.apply.applying._run_step", interrupt)
         run(*command, code=130)
     opened = each_era.open(new)
     later = each_era.chat(opened, "Made meanwhile")

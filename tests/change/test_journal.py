@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from cursorkit.change import apply as applying
+from cursorkit.change.apply import applying
 from cursorkit.change.journal import Journal
 from cursorkit.sample.builder import Era, SampleHome
 from tests.change.crashing import interrupt, invoke

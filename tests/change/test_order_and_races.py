@@ -6,8 +6,8 @@ import shutil
 from types import SimpleNamespace
 
 import cursorkit
-from cursorkit.change import tables
-from cursorkit.change.rows import read_spool
+from cursorkit.change.apply import live_database as tables
+from cursorkit.change.plan.rows import read_spool
 from cursorkit.sample.builder import Era, SampleHome, put
 from tests.change.test_undo import edit
 from tests.commands.migrate.scenes import LIST, move_inward, rename, write

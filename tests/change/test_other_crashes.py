@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from cursorkit.edits.removing import chats as removing
+from cursorkit.commands.prune import removal as removing
 from cursorkit.format.model import Format
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Platform
 from cursorkit.sample.builder import Era, SampleHome
 from tests.change.crashing import Rig, each_fault, each_part
 from tests.change.test_crash_files import leave_as_after_a_crash

@@ -10,7 +10,7 @@ import pytest
 
 from cursorkit.change.state_directory import kept_directory
 from cursorkit.format.model import Format
-from cursorkit.sample import rows as said
+from cursorkit.sample import builder as said
 from cursorkit.sample.builder import Era, SampleHome
 from cursorkit.sources.locate import locate
 from tests.cli.test_on_quit import cursor

@@ -5,7 +5,7 @@ import hashlib
 import pytest
 
 from cursorkit.format.model import Format
-from cursorkit.sample import rows as said
+from cursorkit.sample import builder as said
 from cursorkit.sample.builder import SampleHome
 from tests.cli.test_on_quit import cursor
 from tests.commands.keeping.whole_chat import add_plan

@@ -8,11 +8,13 @@ from contextlib import contextmanager
 import pytest
 
 from cursorkit import api
-from cursorkit.change import apply as applying
-from cursorkit.change import archiving, compacting, crash_files, rows, tables, waiting
-from cursorkit.change.builder import PlanBuilder
-from cursorkit.change.plan import Intent, PlannedChat
-from cursorkit.change.steps import (
+from cursorkit.change import waiting
+from cursorkit.change.apply import applying, archiving, compacting, crash_files
+from cursorkit.change.apply import live_database as tables
+from cursorkit.change.plan import rows
+from cursorkit.change.plan.builder import PlanBuilder
+from cursorkit.change.plan.model import Intent, PlannedChat
+from cursorkit.change.plan.steps import (
     AddFile,
     EditRows,
     EditSearchIndex,
@@ -367,7 +369,7 @@ class TestDuringTheWrite:
     ):
         make_delta = rows.make_delta
         monkeypatch.setattr(
-            "cursorkit.change.editor.make_delta",
+            "cursorkit.change.plan.row_editor.make_delta",
             lambda old, new: make_delta(old, new.replace(b"shop", b"shoe")),
         )
         assert "does not give the planned value" in run(*commands(Move), code=1).stderr

@@ -12,13 +12,14 @@ from functools import partial
 
 import pytest
 
-from cursorkit.change import guards, tables
-from cursorkit.change.apply import apply_plan
+from cursorkit.change.apply import guards
+from cursorkit.change.apply import live_database as tables
+from cursorkit.change.apply.applying import apply_plan
 from cursorkit.chats.profile import open_data
 from cursorkit.cli import writing
 from cursorkit.commands.migrate import plan_migration
 from cursorkit.errors import StalePlanError
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Platform
 from cursorkit.sample.builder import Era, SampleHome, put
 from cursorkit.sources import running
 from cursorkit.sources.locate import locate

@@ -9,8 +9,8 @@ from contextlib import closing
 
 import pytest
 
-from cursorkit.change import apply as applying
-from cursorkit.sample import rows as made
+from cursorkit.change.apply import applying
+from cursorkit.sample import builder as made
 from cursorkit.sample.builder import Era, SampleHome, put
 from tests.change.crashing import interrupt
 from tests.change.test_journal import cut, latest

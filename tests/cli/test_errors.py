@@ -11,8 +11,9 @@ from types import SimpleNamespace
 import click
 import pytest
 
-from cursorkit.cli import inventory, progress
-from cursorkit.sample import rows
+from cursorkit.cli import console as progress
+from cursorkit.cli import inventory
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import put
 from cursorkit.system import copying
 from tests.homes import Home, chat, write

@@ -8,7 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from cursorkit.output import tables
-from cursorkit.sources.locations import APPLICATION_DATA
+from cursorkit.sources.layout import APPLICATION_DATA
 from cursorkit.system import host
 from tests.homes import APP, Home, chat, header, put, write
 from tests.support import cursor_id, posix_only, sql

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from cursorkit.sample import rows
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import put
 from fixtures.loader import field
 from tests.commands.audit import made_up
@@ -251,7 +251,7 @@ def test_a_state_that_is_cut_off_gives_what_comes_before(home, blobs, run):
 
 
 def test_a_few_blobs_that_stand_for_millions_of_messages_end(home, blobs, run, monkeypatch):
-    monkeypatch.setattr("cursorkit.format.state.blob_source._MOST_REPEATS", 100)
+    monkeypatch.setattr("cursorkit.format.blobs.fetching._MOST_REPEATS", 100)
     write_cli(home, blobs, field(8, blobs.turn("Go", *[reply("Again")] * 3000)) * 3000)
     found = outline(run)
     assert (len(found), found[-1]) == (103, "gap")

@@ -4,7 +4,7 @@ import hashlib
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cursorkit.format.citations import cited_by, matches_its_hash
+from cursorkit.format.blobs.citations import cited_by, matches_its_hash
 from cursorkit.sqlite.rows import Row
 
 ENCODINGS = [

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from cursorkit.format.prompts import title_from
-from cursorkit.sample import rows
+from cursorkit.format.messages.parsing import title_from
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import SampleHome, put
 from fixtures.loader import field
 from tests.commands.audit.test_secret_rules import EXAMPLES
@@ -124,7 +124,7 @@ def test_what_is_not_understood_is_counted(sample, home, run):
 
 
 def test_a_large_profile_is_sampled_unless_deep(sample, run, monkeypatch):
-    monkeypatch.setattr("cursorkit.chats.unknown._BYTES_READ_WHOLE", 0)
+    monkeypatch.setattr("cursorkit.commands.inventory._BYTES_READ_WHOLE", 0)
     sample.chat(
         sample.project("app"), messages=[rows.user("a", _v=98), *[rows.user("b", _v=99)] * 20]
     )

@@ -6,7 +6,7 @@ import pytest
 
 from cursorkit.format import keys
 from cursorkit.format.model import Format
-from cursorkit.sample import rows
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import connect, put
 
 PAGE_BYTES = 4096

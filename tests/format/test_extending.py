@@ -5,8 +5,8 @@ import json
 import pytest
 
 from cursorkit.format import indexes, stores
-from cursorkit.format.headers import bound_to
 from cursorkit.format.indexes.base import Entry, Index
+from cursorkit.format.indexes.headers import bound_to
 from cursorkit.format.model import Attribution, Format, Source, StoredMessage
 from cursorkit.format.stores.base import FileStore
 from cursorkit.sample.builder import SampleHome

@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 
 from cursorkit.chats.profile import open_data
+from cursorkit.cli.inventory import render_inventory
 from cursorkit.commands.inventory import take_inventory
-from cursorkit.output.inventory import render_inventory
 from cursorkit.output.json_writer import json_line
 from tests.homes import APP, Reading, chat, put, write
 from tests.support import sql

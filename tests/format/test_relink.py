@@ -2,9 +2,8 @@ import pytest
 
 from cursorkit.format.links import Relinker
 from cursorkit.format.model import Workspace
-from cursorkit.paths.location import Location
+from cursorkit.paths.location import Location, Platform
 from cursorkit.paths.mapping import PathMap
-from cursorkit.paths.platform import Platform
 
 
 @pytest.mark.parametrize("count", [1, 50])

@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 from cursorkit.format.model import Format
-from cursorkit.sample import rows
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import put
 from cursorkit.sqlite import parallel
 from cursorkit.system import workers

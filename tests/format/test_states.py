@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from cursorkit.format.times import parse_time
+from cursorkit.format.messages.times import parse_time
 from tests.homes import Reading, chat, header
 from tests.support import sql
 

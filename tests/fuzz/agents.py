@@ -10,13 +10,13 @@ from pathlib import Path
 import apsw
 
 from cursorkit.chats.actions import paired_actions
-from cursorkit.chats.dialogue import dialogue_of
-from cursorkit.format.messages import parse_message, with_named_results
+from cursorkit.chats.shown import dialogue_of
+from cursorkit.format.blobs.agent_state import AgentState
+from cursorkit.format.blobs.fetching import BlobSource
+from cursorkit.format.messages.parsing import parse_message, with_named_results
+from cursorkit.format.messages.totals import Survey
 from cursorkit.format.model import NotUnderstood, Source, StoredMessage
-from cursorkit.format.state.blob_source import BlobSource
-from cursorkit.format.state.reader import AgentState
-from cursorkit.format.survey import Survey
-from cursorkit.format.transcript_lines import json_messages, plain_messages
+from cursorkit.format.stores.transcripts import json_messages, plain_messages
 from cursorkit.sqlite.database import Database
 from cursorkit.text.jsontext import BadJsonError
 from fixtures.loader import FACTS, field

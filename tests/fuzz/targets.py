@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cursorkit.commands.recover.collector import CandidateCollector
-from cursorkit.commands.recover.pages.scan import PageScanner
-from cursorkit.commands.recover.versions import choose_version
-from cursorkit.format.raw_rows import read_row
+from cursorkit.commands.recover.scan import PageScanner
+from cursorkit.commands.recover.with_backups import choose_version
+from cursorkit.format.stores.raw_rows import read_row
 from cursorkit.paths import location
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Platform
 from cursorkit.reporting import no_progress
 from cursorkit.sqlite.pages import wal
 from cursorkit.sqlite.pages.candidates import CandidateStore

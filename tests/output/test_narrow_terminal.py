@@ -1,4 +1,5 @@
-from cursorkit.output import search, tables
+from cursorkit.cli import search
+from cursorkit.output import tables
 
 TABLE = tables.Table(
     ["Chat", "Updated (UTC)", "Messages", "Title"],

@@ -5,8 +5,7 @@ import hashlib
 import pytest
 
 from cursorkit.paths import ids
-from cursorkit.paths.location import Location, parse_stored
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Location, Platform, parse_stored
 
 LINUX, MACOS, WINDOWS = Platform.LINUX, Platform.MACOS, Platform.WINDOWS
 BORN = 1_700_000_000_123_600_000

@@ -4,10 +4,8 @@ from pathlib import Path
 import pytest
 
 from cursorkit.errors import UsageError
-from cursorkit.paths.location import Location, parse_native, parse_uri, parse_uri_object
-from cursorkit.paths.mapping import PathMap
-from cursorkit.paths.mentions import MentionCounter
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Location, Platform, parse_native, parse_uri, parse_uri_object
+from cursorkit.paths.mapping import MentionCounter, PathMap
 from cursorkit.paths.typed import parse_typed
 
 LINUX, MACOS, WINDOWS = Platform.LINUX, Platform.MACOS, Platform.WINDOWS

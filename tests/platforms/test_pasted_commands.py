@@ -8,8 +8,7 @@ import sys
 
 import pytest
 
-from cursorkit.text.quoting import Shell, current_shell
-from cursorkit.text.wording import change_directory, command_line
+from cursorkit.text.wording import Shell, change_directory, command_line, current_shell
 from tests.support import listed, posix_only, windows_only
 
 NAMES = [

@@ -7,9 +7,10 @@ from contextlib import closing
 import pytest
 
 from cursorkit.format.stores import transcripts
-from cursorkit.system import files, opening
+from cursorkit.system import files
+from cursorkit.system import files as opening
 from cursorkit.system.copying import open_source
-from cursorkit.system.native import native_path
+from cursorkit.system.files import native_path
 from tests.support import sql, windows_only
 
 CONTENT = b"one\r\n\x1atwo\n"  # text mode on Windows would change the first line, and end there

@@ -10,10 +10,10 @@ import time
 
 import pytest
 
-from cursorkit.sample import rows
+from cursorkit.sample import builder as rows
 from cursorkit.system import disk
+from cursorkit.system.files import native_path
 from cursorkit.system.locks import try_lock
-from cursorkit.system.native import native_path
 from tests.support import contents, listed, windows_only
 
 TITLE = "Überprüfung 日本語 🙂"

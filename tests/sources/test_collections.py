@@ -19,12 +19,12 @@ import yaml
 
 import cursorkit
 from cursorkit.commands.snapshot.selection import Selection
-from cursorkit.format.configuration import places
-from cursorkit.paths.platform import Platform
-from cursorkit.sample import rows
+from cursorkit.format.configuration import finding as places
+from cursorkit.paths.location import Platform
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import SampleHome, put
-from cursorkit.sample.incident import HOOK, TOKEN, build_collection
-from cursorkit.sources import locations
+from cursorkit.sample.demo import HOOK, TOKEN, build_collection
+from cursorkit.sources import layout as locations
 from cursorkit.sources.locate import locate
 from tests.homes import write
 from tests.support import file_bytes, posix_only, sql

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from cursorkit.errors import DataNotFoundError, UsageError
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Platform
 from cursorkit.sources.locate import locate
 from cursorkit.system import host
 from tests.homes import APP, Home, Reading, chat, put, transcript_lines, write

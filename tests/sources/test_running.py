@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from cursorkit.sources import running
+from cursorkit.sources.layout import APPLICATION_DATA
 from cursorkit.sources.locate import locate
-from cursorkit.sources.locations import APPLICATION_DATA
 from cursorkit.sources.running import running_cursor
 from cursorkit.system import host
 from cursorkit.system.processes import Process

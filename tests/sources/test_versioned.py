@@ -8,7 +8,7 @@ import pytest
 
 from cursorkit.change.waiting import read_waiting
 from cursorkit.errors import CursorkitError, JournalError
-from cursorkit.format.provenance import Provenance
+from cursorkit.format.stores.recovered import Provenance
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 FLAWS = {

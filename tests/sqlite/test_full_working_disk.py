@@ -8,13 +8,12 @@ from functools import partial
 import apsw
 import pytest
 
-from cursorkit.change.rows import RowChange, Version
-from cursorkit.change.tables import create_database, write_to_copy
+from cursorkit.change.apply.live_database import create_database, write_to_copy
+from cursorkit.change.plan.rows import RowChange, Version
 from cursorkit.errors import CursorkitError
 from cursorkit.sqlite.pages.candidates import CandidateStore
 from cursorkit.sqlite.rows import text_row
-from cursorkit.sqlite.sql_engine import select
-from cursorkit.sqlite.sql_views import Column, View
+from cursorkit.sqlite.sql_engine import Column, View, select
 from cursorkit.sqlite.writing import OwnDatabase
 
 MOST_PAGES = 20

@@ -16,9 +16,9 @@ import psutil
 import pytest
 
 from cursorkit import DataChangedError, open_data
-from cursorkit.chats import parallel
+from cursorkit.chats import scan
 from cursorkit.cli import writing
-from cursorkit.format.census import begin_census
+from cursorkit.format.stores.base import begin_census
 from cursorkit.sample.builder import put
 from cursorkit.sqlite import parallel as sqlite_parallel
 from cursorkit.sqlite.paged_copy import PagedCopy
@@ -180,7 +180,7 @@ READING = [
 
 @pytest.mark.parametrize("command", READING, ids=" ".join)
 def test_the_answer_is_that_of_a_whole_copy(chats, run, monkeypatch, command):
-    monkeypatch.setattr(parallel, "FEWEST_CHATS", 1)
+    monkeypatch.setattr(scan, "FEWEST_CHATS", 1)
     by_page = run.json(*command, "--data", chats.home)
     assert by_page == run.json(*command, "--data", chats.home, "--full-copy")
 

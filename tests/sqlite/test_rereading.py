@@ -9,7 +9,8 @@ import pytest
 
 from cursorkit import DataChangedError
 from cursorkit.cli import run as running_commands
-from cursorkit.sqlite import moment, parallel
+from cursorkit.sqlite import consistency as moment
+from cursorkit.sqlite import parallel
 from cursorkit.sqlite.paged_copy import PagedCopy
 from cursorkit.sqlite.reader import Reader
 from cursorkit.system import copying, workers

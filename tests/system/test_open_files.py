@@ -11,7 +11,8 @@ from contextlib import closing
 import psutil  # noqa: F401 (imported before a test acts as another system)
 import pytest
 
-from cursorkit.system import open_files, restart_manager, workers
+from cursorkit.system import open_files, workers
+from cursorkit.system import open_files as restart_manager
 from cursorkit.system.processes import holders
 from tests.support import posix_only, sql
 from tests.system.holding import held_open, sees_open_files

@@ -9,8 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from cursorkit.errors import UnreadableError
-from cursorkit.paths.location import Location, parse_uri
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Location, Platform, parse_uri
 from cursorkit.sources.folders import Folders, guess_platform
 from cursorkit.sources.layout import DataKind, Layout
 from cursorkit.system import copying, host

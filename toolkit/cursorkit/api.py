@@ -1,15 +1,14 @@
 """The public API: a call for each command, and every type that their results hold."""
 
-from cursorkit.change.apply import apply_plan
-from cursorkit.change.plan import Arrival, CopiedChat, Plan, PlannedChat, PlannedMove, Removal
-from cursorkit.change.preview import FilePreview, Preview, RowPreview, preview_plan
-from cursorkit.change.undo import plan_abandonment
+from cursorkit.change.apply.applying import apply_plan
+from cursorkit.change.plan.model import Arrival, CopiedChat, Plan, PlannedChat, PlannedMove, Removal
+from cursorkit.change.plan.preview import FilePreview, Preview, RowPreview, preview_plan
+from cursorkit.change.undo.planner import plan_abandonment
 from cursorkit.chats.fields import FieldChange
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.profile import Profile, open_data, open_every_user
 from cursorkit.chats.shown import ChatCopy, ChatSummary, ShownMessage
 from cursorkit.chats.space import ChatSpace, Space, WorkspaceSpace
-from cursorkit.chats.unknown import Unknown
 from cursorkit.commands.archive import Archived, HeldSecret, archive_chats
 from cursorkit.commands.attach import plan_attachment
 from cursorkit.commands.audit.examine import audit_profile
@@ -47,8 +46,7 @@ from cursorkit.commands.diff.result import (
 )
 from cursorkit.commands.doctor.diagnosis import diagnose
 from cursorkit.commands.doctor.findings import Confidence, Diagnosis, Finding, FindingKind
-from cursorkit.commands.export.folder import ExportOutcome
-from cursorkit.commands.export.job import Export, ExportedFile
+from cursorkit.commands.export import Export, ExportedFile, ExportOutcome, export_chats
 from cursorkit.commands.files.listing import list_file_versions
 from cursorkit.commands.files.model import (
     FileVersion,
@@ -70,6 +68,7 @@ from cursorkit.commands.inventory import (
     Inventory,
     KeyType,
     TableInfo,
+    Unknown,
     WorkspaceInfo,
     take_inventory,
 )
@@ -80,18 +79,15 @@ from cursorkit.commands.query import QueryResult, run_query
 from cursorkit.commands.recover.job import RecoveredChat, Recovery, RowCounts, recover_rows
 from cursorkit.commands.recover.with_backups import SourceReport
 from cursorkit.commands.repair import plan_repair
-from cursorkit.commands.report.saving import SavedReport
+from cursorkit.commands.report.page import SavedReport, write_report
 from cursorkit.commands.search.elsewhere import OtherMatch
 from cursorkit.commands.search.hits import SearchMatch
-from cursorkit.commands.search.job import SearchResult, search_chats
-from cursorkit.commands.search.ranking import RankedChat
+from cursorkit.commands.search.job import RankedChat, SearchResult, search_chats
 from cursorkit.commands.show import ShownChat, show_chat
 from cursorkit.commands.snapshot.capture import Snapshot, take_snapshot
-from cursorkit.commands.timeline.job import build_timeline
-from cursorkit.commands.timeline.model import Event, EventCounts, EventKind, Timeline
+from cursorkit.commands.timeline import Event, EventCounts, EventKind, Timeline, build_timeline
 from cursorkit.commands.undo import plan_undo
 from cursorkit.commands.verify import verify_snapshot
-from cursorkit.edits.finding.moves import MoveSummary
 from cursorkit.errors import (
     BusyError,
     ChatLossError,
@@ -105,7 +101,7 @@ from cursorkit.errors import (
     UsageError,
     VerificationError,
 )
-from cursorkit.format.approvals import Approval
+from cursorkit.format.configuration.credentials import Credential
 from cursorkit.format.configuration.model import (
     AllowList,
     Configuration,
@@ -123,6 +119,8 @@ from cursorkit.format.configuration.model import (
     Unexamined,
 )
 from cursorkit.format.file_versions.model import Grade, VersionSource
+from cursorkit.format.messages.tool_calls import Approval, OutboundKind, Outcome
+from cursorkit.format.messages.tool_outline import ShownCall
 from cursorkit.format.model import (
     Attribution,
     CodeBlock,
@@ -133,14 +131,9 @@ from cursorkit.format.model import (
     State,
     ToolCall,
 )
-from cursorkit.format.requests import OutboundKind
-from cursorkit.format.stored_credentials import Credential
 from cursorkit.format.stores.base import Role
-from cursorkit.format.tool_calls import Outcome
-from cursorkit.format.tool_outline import ShownCall
-from cursorkit.output.chat_files import export_chats
-from cursorkit.output.report import write_report
-from cursorkit.paths.platform import Platform
+from cursorkit.moves.evidence import MoveSummary
+from cursorkit.paths.location import Platform
 from cursorkit.reporting import Warnings
 from cursorkit.sources.folders import FolderStatus
 from cursorkit.sources.manifest import NotCollected, Skipped

@@ -2,8 +2,8 @@
 
 import json
 
-from cursorkit.sample import rows
-from cursorkit.sample.incident import plant_incident
+from cursorkit.sample import builder as rows
+from cursorkit.sample.demo import plant_incident
 from tests.commands.audit.made_up import github_token
 
 TOKEN = github_token(20)

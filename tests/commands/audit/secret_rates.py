@@ -4,9 +4,9 @@ import argparse
 import json
 from dataclasses import dataclass, field
 
-from cursorkit.format.texts import TextPlace, texts_in
+from cursorkit.format.messages.texts import TextPlace, texts_in
 from cursorkit.secrets.matching import find_hits
-from cursorkit.secrets.prefilter import sift
+from cursorkit.secrets.scan import sift
 from tests.commands.audit.secret_samples import samples
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from cursorkit.format.model import Format
-from cursorkit.paths.platform import Platform
-from cursorkit.sample import rows
+from cursorkit.paths.location import Platform
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import SampleHome, put
 from cursorkit.system import access
 from tests.commands.audit.made_up import github_token, noise

@@ -1,7 +1,6 @@
 import pytest
 
-from cursorkit.commands.audit.risk_rules import RISK_RULES
-from cursorkit.commands.audit.risks import risks_of
+from cursorkit.commands.audit.risks import RISK_RULES, risks_of
 
 # For each rule, commands that it flags and commands that no rule does. None is ever run.
 EXAMPLES = {

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from cursorkit.format.configuration import finding, places
-from cursorkit.paths.platform import Platform
-from cursorkit.sample import rows
+from cursorkit.format.configuration import finding
+from cursorkit.format.configuration import finding as places
+from cursorkit.format.configuration.files import find_invisible
+from cursorkit.paths.location import Platform
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import SampleHome, put
-from cursorkit.sample.incident import HOOK
-from cursorkit.text.invisible import find_invisible
+from cursorkit.sample.demo import HOOK
 from tests.commands.audit.incident import SETTINGS, everything_printed, findings
 from tests.commands.audit.made_up import github_token, noise
 from tests.homes import write

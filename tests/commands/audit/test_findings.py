@@ -5,9 +5,9 @@ from urllib.parse import quote
 import pytest
 
 from cursorkit.commands.audit.transfers import transfers_of
-from cursorkit.sample import rows
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import put
-from cursorkit.sample.incident import DROP, PAGE
+from cursorkit.sample.demo import DROP, PAGE
 from tests.commands.audit.incident import (
     TOKEN,
     everything_printed,

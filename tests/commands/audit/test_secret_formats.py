@@ -8,10 +8,9 @@ import uuid
 
 import pytest
 
-from cursorkit.secrets import titles
+from cursorkit.secrets import redaction as titles
 from cursorkit.secrets.masking import Masker
-from cursorkit.secrets.patterns import compile_bytes
-from cursorkit.secrets.rules import rule_book
+from cursorkit.secrets.rules import compile_bytes, rule_book
 from tests.commands.audit.made_up import HEX, LETTERS, UPPER, noise, password, private_key
 from tests.commands.audit.secret_rates import measure
 from tests.commands.audit.test_secret_rules import EXAMPLES, hits, hits_in_row

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from cursorkit.sample import rows
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import SampleHome
 from tests.commands.audit.made_up import github_token
 from tests.commands.audit.test_secret_user_rules import ACME, BADGE

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cursorkit.format.texts import TextPlace, texts_in
+from cursorkit.format.messages.texts import TextPlace, texts_in
 from cursorkit.secrets.masking import Masker
 from cursorkit.secrets.matching import find_hits
-from cursorkit.secrets.prefilter import sift
+from cursorkit.secrets.scan import sift
 from tests.commands.audit.made_up import HEX, UPPER, github_token, jwt, noise, password, private_key
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from cursorkit.format.model import Format
-from cursorkit.sample import rows
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import put
 from tests.commands.audit.made_up import github_token, jwt, password
 from tests.support import file_bytes, sql

@@ -9,11 +9,11 @@ import pytest
 from cursorkit.chats.profile import open_data
 from cursorkit.errors import UsageError
 from cursorkit.reporting import Warnings
-from cursorkit.sample import rows
-from cursorkit.secrets import patterns, user_rules
-from cursorkit.secrets.gitleaks import read_gitleaks
-from cursorkit.secrets.go_patterns import for_python
-from cursorkit.secrets.prefilter import sift
+from cursorkit.sample import builder as rows
+from cursorkit.secrets import matching as user_rules
+from cursorkit.secrets import rules as patterns
+from cursorkit.secrets.gitleaks import for_python, read_gitleaks
+from cursorkit.secrets.scan import sift
 from cursorkit.secrets.survey import survey_secrets
 from cursorkit.sqlite import parallel
 from cursorkit.system import workers

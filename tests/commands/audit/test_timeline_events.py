@@ -5,7 +5,7 @@ import random
 from contextlib import closing
 from datetime import UTC, datetime
 
-from cursorkit.sample import rows
+from cursorkit.sample import builder as rows
 from cursorkit.sqlite.sorting import Sorter
 from cursorkit.system.scratch import Scratch
 from tests.support import sql

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from cursorkit.format.model import Format
-from cursorkit.sample import rows
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import Era, SampleHome, append_to_list, put
 from tests.support import contents, linux_only, listed, sql, value
 

@@ -5,12 +5,12 @@ import time
 
 import pytest
 
-from cursorkit.edits.finding import candidates
 from cursorkit.format.model import Format
-from cursorkit.sample import rows as made
+from cursorkit.moves import candidates
+from cursorkit.sample import builder as made
 from cursorkit.sample.builder import put
 from cursorkit.system import host
-from cursorkit.system.birth_time import birth_time_ns
+from cursorkit.system.host import birth_time_ns
 from tests.commands.doctor.test_finding_moves import move, moved, to_another_volume
 from tests.commands.importing.test_import import continue_chat
 from tests.support import linux_only, listed, sql, value

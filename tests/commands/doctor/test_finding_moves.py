@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 from cursorkit.cli import writing
-from cursorkit.edits.finding.walk import Walker
-from cursorkit.paths.platform import Platform
-from cursorkit.sample import rows
+from cursorkit.moves.candidates import Walker
+from cursorkit.paths.location import Platform
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import SampleHome, put
 from cursorkit.system import host
 from tests.support import contents, file_bytes, listed, posix_only

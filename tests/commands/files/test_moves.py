@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from cursorkit.sample import rows
+from cursorkit.sample import builder as rows
 from fixtures.loader import field
 from tests.commands.files.recording import Data, edit_step, sha
 from tests.format.agent_data import Blobs

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from cursorkit.commands.files import destination
+from cursorkit.commands.files import restoring as destination
 from tests.commands.files.recording import FOLDER, PATH, iso, sha
 from tests.homes import write
 from tests.support import file_bytes, posix_only, sql

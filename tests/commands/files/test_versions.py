@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import cursorkit
-from cursorkit.sample import rows
+from cursorkit.sample import builder as rows
 from fixtures.loader import field
 from tests.commands.files.recording import (
     FOLDER,

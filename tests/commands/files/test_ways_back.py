@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from cursorkit.sample import rows
+from cursorkit.sample import builder as rows
 from tests.commands.files.recording import FOLDER, PATH, Data, hunk, hunks, iso, sha
 from tests.homes import write
 from tests.support import linux_only, posix_only

@@ -1,6 +1,6 @@
 import pytest
 
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Platform
 from cursorkit.sample.builder import SampleHome
 
 

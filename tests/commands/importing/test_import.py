@@ -9,8 +9,8 @@ from contextlib import closing
 import pytest
 
 from cursorkit.format.model import Format
-from cursorkit.paths.platform import Platform
-from cursorkit.sample import rows as made
+from cursorkit.paths.location import Platform
+from cursorkit.sample import builder as made
 from cursorkit.sample.builder import Era, SampleHome, put
 from tests.support import contents, file_bytes, listed, rows, sql, value
 

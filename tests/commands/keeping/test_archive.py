@@ -10,8 +10,8 @@ import pytest
 
 from cursorkit.archives import adding
 from cursorkit.format.model import Format
-from cursorkit.paths.platform import Platform
-from cursorkit.sample import rows as said
+from cursorkit.paths.location import Platform
+from cursorkit.sample import builder as said
 from cursorkit.sample.builder import Era, SampleHome
 from tests.change.crashing import Fault, Trap, invoke
 from tests.homes import put, write

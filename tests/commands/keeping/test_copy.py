@@ -4,7 +4,7 @@ import json
 import pytest
 
 from cursorkit.format.model import Format
-from cursorkit.sample import rows as said
+from cursorkit.sample import builder as said
 from cursorkit.sample.builder import Era
 from fixtures.loader import field
 from tests.homes import put

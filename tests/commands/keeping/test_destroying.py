@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from cursorkit.sample import rows as said
+from cursorkit.sample import builder as said
 from tests.commands.keeping.whole_chat import EVERY_PART, add_plan, parts_found, whole_chat
 from tests.homes import put, write
 from tests.rich import chat_rows, delete, edit_record, give_blobs, made_up_token, say, titles

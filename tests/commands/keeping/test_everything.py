@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from cursorkit.sample.builder import SampleHome
-from cursorkit.system import opening
+from cursorkit.system import files as opening
 from cursorkit.system.locks import temporary_lock
 from tests.homes import put, write
 from tests.rich import chat_rows, give_blobs, titles

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from cursorkit.sample import rows as said
+from cursorkit.sample import builder as said
 from tests.commands.keeping.whole_chat import PINS, pin
 from tests.homes import put, write
 from tests.rich import chat_rows, delete, edit_record, texts, titles

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from cursorkit.change import apply as applying
+from cursorkit.change.apply import applying
 from cursorkit.format.model import Format
-from cursorkit.sample import rows as said
+from cursorkit.sample import builder as said
 from cursorkit.sample.builder import Era, SampleHome
 from fixtures.loader import field
 from tests.format.agent_data import Blobs

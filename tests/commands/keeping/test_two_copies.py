@@ -6,8 +6,8 @@ import pytest
 
 from cursorkit.cli import writing
 from cursorkit.format.model import Format
-from cursorkit.paths.platform import Platform
-from cursorkit.sample import rows as said
+from cursorkit.paths.location import Platform
+from cursorkit.sample import builder as said
 from cursorkit.sample.builder import SampleHome
 from tests.homes import write
 from tests.rich import cut_short, delete, say, texts, titles

@@ -7,7 +7,7 @@ import tarfile
 import pytest
 
 from cursorkit.format.model import Format
-from cursorkit.sample import rows as said
+from cursorkit.sample import builder as said
 from cursorkit.sample.builder import SampleHome
 from tests.commands.keeping.whole_chat import (
     EVERY_PART,

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from cursorkit.sample import rows as said
+from cursorkit.sample import builder as said
 from tests.homes import put, write
 from tests.rich import chat_rows, give_blobs
 from tests.support import cursor_id, link, md5, slug_directory, value

@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import sysconfig
 
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Platform
 from cursorkit.sample.builder import HEADER_SCHEMA, Era, SampleHome
 from tests.support import sql, value
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cursorkit.sample import rows as messages
+from cursorkit.sample import builder as messages
 from cursorkit.sample.builder import Era, SampleHome, append_to_list, put
 from tests.commands.migrate.scenes import LIST, migrate_and_check, move_inward, rename
 from tests.support import cursor_id, link, listed, rows, sql, uri, value

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cursorkit.sample import rows as messages
+from cursorkit.sample import builder as messages
 from tests.commands.migrate.scenes import (
     first_message,
     linked_file,

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from cursorkit.paths.platform import Platform
-from cursorkit.sample import rows as messages
+from cursorkit.paths.location import Platform
+from cursorkit.sample import builder as messages
 from cursorkit.sample.builder import Era, SampleHome
 from cursorkit.system import host
 from tests.commands.migrate.scenes import first_message, linked_file, migrate_and_check, rename

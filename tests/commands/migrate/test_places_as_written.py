@@ -2,7 +2,7 @@
 
 import pytest
 
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Platform
 from cursorkit.sample.builder import SampleHome
 from tests.commands.migrate.scenes import rename, write
 from tests.support import contents, listed, md5, value

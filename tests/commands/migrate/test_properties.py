@@ -9,12 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cursorkit.change.rows import apply_delta, make_delta
+from cursorkit.change.plan.rows import apply_delta, make_delta
 from cursorkit.change.three_way import merge_value
 from cursorkit.format.links import Relinker
-from cursorkit.paths.location import Location
+from cursorkit.paths.location import Location, Platform
 from cursorkit.paths.mapping import PathMap
-from cursorkit.paths.platform import Platform
 from cursorkit.sample.builder import Era, SampleHome, put
 from tests.commands.migrate.scenes import linked_file
 from tests.conftest import Command

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from cursorkit.sample import rows as messages
+from cursorkit.sample import builder as messages
 from cursorkit.sample.builder import put
 from tests.commands.migrate.scenes import linked_file, migrate_and_check, move_inward, rename, write
 from tests.support import contents, link, listed, md5, uri, value

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from cursorkit.chats.profile import open_data
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Platform
 from cursorkit.sample.builder import SampleHome
 from cursorkit.sources.folders import Folders
 from cursorkit.system import host

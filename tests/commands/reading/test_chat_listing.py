@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from cursorkit.chats.dates import parse_date
-from cursorkit.output.chats import short_ids
-from cursorkit.sample import rows
+from cursorkit.chats.filter import parse_date
+from cursorkit.cli.chats import short_ids
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import put
 
 

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import pytest
 import yaml
 
-from cursorkit.sample import rows
+from cursorkit.sample import builder as rows
 from fixtures.loader import PROFILES, load
 from tests.commands.audit.test_secret_rules import EXAMPLES
 from tests.commands.reading.test_export import export

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from cursorkit.output.chat_prose import safe_markdown
-from cursorkit.sample import rows
+from cursorkit.output.chat_files import safe_markdown
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import put
 from tests.support import file_bytes, posix_only, sql
 

@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from cursorkit.chats.dates import parse_date
-from cursorkit.sample import rows
+from cursorkit.chats.filter import parse_date
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import SampleHome, put
 from tests.support import sql
 

@@ -3,10 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from cursorkit.sample import rows
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import put
-from cursorkit.sqlite.sql_engine import select
-from cursorkit.sqlite.sql_views import Column, View
+from cursorkit.sqlite.sql_engine import Column, View, select
 from tests.support import file_bytes
 
 VIEWS = ("workspaces", "conversations", "messages", "tool_calls")

@@ -3,7 +3,7 @@
 import pytest
 
 from cursorkit.format.stores import editor
-from cursorkit.sample import rows
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import put
 from tests.support import file_bytes, sql
 

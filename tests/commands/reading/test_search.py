@@ -4,7 +4,7 @@ import pytest
 
 from cursorkit.commands.search.patterns import Literal
 from cursorkit.format.model import Format
-from cursorkit.sample import rows
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import put
 
 

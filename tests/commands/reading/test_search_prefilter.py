@@ -8,8 +8,7 @@ from random import Random
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from cursorkit.commands.search.patterns import Literal, Regex
-from cursorkit.commands.search.prefilter import FOLDS_TO_ASCII, Prefilter
+from cursorkit.commands.search.patterns import FOLDS_TO_ASCII, Literal, Prefilter, Regex
 
 ALPHABET = (
     'aeiIksSfu04 ;"\\/\n\t\x1b' + "éÉßẞſ\u212aİıﬁσςΣжЖ中한\u1112\u1161ᾳ\u0345\u0301\u0323😀𐐀𐐨\u037e"

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from cursorkit.format.model import Format
-from cursorkit.sample import rows
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import put
 from tests.support import posix_only, sql
 

@@ -7,8 +7,7 @@ import struct
 import apsw
 import pytest
 
-from cursorkit.paths.location import Location
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Location, Platform
 from tests.commands.recover.truth import KV, compact, rows_of, run_recovery, set_aside_of
 from tests.fuzz.targets import TARGETS
 from tests.support import sql

@@ -7,11 +7,11 @@ import tempfile
 from pathlib import Path
 
 from cursorkit.chats.profile import open_every_user
+from cursorkit.commands.report.page import write_report
 from cursorkit.format.model import Format
-from cursorkit.output.report import write_report
-from cursorkit.sample import rows
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import SampleHome, put
-from cursorkit.sample.incident import build_collection
+from cursorkit.sample.demo import build_collection
 from tests.commands.audit.made_up import github_token, password
 from tests.commands.report.browser import chromium
 from tests.support import sql

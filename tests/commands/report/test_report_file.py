@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from cursorkit.output.report_charts import activity, size_bars
-from cursorkit.sample import rows
+from cursorkit.commands.report.tables import activity, size_bars
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import put
 from tests.commands.audit.made_up import github_token, password
 from tests.support import file_bytes, posix_only

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from cursorkit.sample import rows
+from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import put
 from tests.commands.report.browser import chromium, find_programs
 

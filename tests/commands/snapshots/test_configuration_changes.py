@@ -9,7 +9,7 @@ import pytest
 from cursorkit.chats.profile import Profile
 from cursorkit.commands.snapshot.capture import take_snapshot
 from cursorkit.sample.builder import SampleHome, put
-from cursorkit.sample.incident import HOOK
+from cursorkit.sample.demo import HOOK
 from cursorkit.sources.locate import locate
 from tests.commands.audit.incident import SETTINGS
 from tests.commands.audit.made_up import github_token, noise

@@ -1,19 +1,27 @@
-"""Adds chats to an archive. Nothing that it held is lost by that."""
+"""Adds chats, and the rows that no chat owns, to an archive. The archive loses nothing by it.
 
+Cursor saves a row by replacing it, which gives it a new rowid, and rowids are in the key index.
+
+A backup of everything takes them whether or not anything is known to cite them. Cursor saves a row
+by replacing it, which gives it a new rowid, so the key index alone tells what may have changed.
+"""
+
+import hashlib
 import os
 import socket
+import zlib
+from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from typing import Generic, TypeVar, assert_never
 
 from cursorkit.archives.chat_files import FileArchiver, FileUpdate
-from cursorkit.archives.chat_rows import RowArchiver, RowUpdate
-from cursorkit.archives.fingerprints import Fingerprints
-from cursorkit.archives.lists import ArchiveLists
+from cursorkit.archives.chat_rows import ArchiveLists, RowArchiver, RowUpdate
 from cursorkit.archives.masking import Masking
-from cursorkit.archives.unowned_rows import UnownedRows
 from cursorkit.archives.writing import ArchivedChat, ArchiveWriter, is_unused
 from cursorkit.chats.parts import (
     BlobWalk,
@@ -31,19 +39,125 @@ from cursorkit.chats.parts import (
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import CursorkitError, UnreadableError
 from cursorkit.format import keys
-from cursorkit.format.copy_ids import CopyKind, copy_id
+from cursorkit.format.configuration.secret_members import is_secret_key
+from cursorkit.format.indexes.workspaces import is_plain_id
+from cursorkit.format.keys import DISK_KV, Owner, ValueKind
+from cursorkit.format.messages.renumbering import CopyKind, Renumbering, copy_id
 from cursorkit.format.model import Conversation, Source
-from cursorkit.format.renumbering import Renumbering
 from cursorkit.format.stores import host
 from cursorkit.format.stores.base import Role
-from cursorkit.format.tables import DISK_KV
-from cursorkit.format.workspaces import is_plain_id
 from cursorkit.reporting import Warnings
 from cursorkit.sources import archive as stored
 from cursorkit.sources.locate import locate
 from cursorkit.sources.outputs import require_output_directory
+from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.rows import Row
+from cursorkit.system.copying import content_stamps
+from cursorkit.system.hashing import digest_of
+from cursorkit.text.jsontext import dumps, to_bytes, to_text
 from cursorkit.version import __version__
+
+
+class Fingerprints:
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
+        self._rowids: dict[bytes, list[int]] = defaultdict(lambda: [0, 0, 0])
+        database = profile.global_database
+        for family in keys.chat_families(database, DISK_KV) if database else ():
+            start = len(to_bytes(family.prefix))
+            for key, rowid in database.rowids(DISK_KV, family.prefix) if database else ():
+                tally = self._rowids[key[start:].partition(b":")[0]]
+                tally[0] += 1
+                tally[1] += rowid * rowid
+                tally[2] = max(tally[2], rowid)
+
+    def of(self, chat: Conversation) -> bytes:
+        """Ask before the chat's files are read."""
+        store, parts = self._profile.chats, self._profile.parts.of(chat)
+        files = {each.file for each in chat.sources if not each.table}
+        files |= {each.file for each in (chat.record, chat.row_store) if each}
+        files |= {file for copy in parts.copies() for file in copy.files}
+        files -= {self._profile.layout.global_database}
+        stamps = self._profile.reader.stamps
+        facts = (
+            self._rowids.get(to_bytes(chat.id)),
+            (chat.title, chat.updated_at, chat.listed_messages, chat.workspace_id, chat.location),
+            [dumps(entry.header) for _, entry in store.entries(chat)],
+            [(str(file), stamps.get(file) or content_stamps(file)) for file in sorted(files)],
+            [digest_of(edit.row.value) for edit in parts.pending_edits()],
+            self._newest_digest(chat),
+            parts.pins(),
+            parts.plans(),
+        )
+        return hashlib.sha256(ascii(facts).encode()).digest()[:16]
+
+    def _newest_digest(self, chat: Conversation) -> list[bytes]:
+        """The table's last row gets the same rowid again if it is deleted before it is saved."""
+        database, tally = self._profile.global_database, self._rowids.get(to_bytes(chat.id))
+        if database is None or tally is None:
+            return []
+        return [digest_of(row.value) for row in database.scan(DISK_KV, rowids=(tally[2], tally[2]))]
+
+
+_GROUPS = 4096
+
+
+class UnownedRows:
+    """Sorts the rows into groups by key, and sums each group's keys and rowids."""
+
+    def __init__(self, profile: Profile, database: Database) -> None:
+        self._profile, self._database = profile, database
+        self._rowids, self._groups = array("q"), array("H")
+        self._sums = [0] * _GROUPS
+        for key, rowid in self._keys():
+            checksum = zlib.crc32(key)
+            group = checksum % _GROUPS
+            self._sums[group] += checksum * (2 * rowid + 1)
+            self._rowids.append(rowid)
+            self._groups.append(group)
+
+    @property
+    def fingerprint(self) -> bytes:
+        return b"".join((total % 2**64).to_bytes(8, "little") for total in self._sums)
+
+    def changed_since(self, fingerprint: bytes | None) -> Iterator[Row]:
+        """Yields the rows of each group that differs, in the order of the file's pages."""
+        old, new = fingerprint or b"", self.fingerprint
+        changed = {n for n in range(_GROUPS) if old[8 * n : 8 * n + 8] != new[8 * n : 8 * n + 8]}
+        # The last row gets the same rowid again if it is deleted before it is saved.
+        last = max(self._rowids, default=None)
+        rows = zip(self._rowids, self._groups, strict=True)
+        wanted = sorted(rowid for rowid, group in rows if group in changed or rowid == last)
+        for done, rowid in enumerate(wanted, 1):
+            yield from self._database.scan(DISK_KV, rowids=(rowid, rowid))
+            self._profile.progress("Archiving blobs", done, len(wanted))
+
+    def _keys(self) -> Iterator[tuple[bytes, int]]:
+        database, chats = self._database, self._profile.catalog.conversations
+        for family in keys.FAMILIES:
+            if family.value is ValueKind.HASHED:
+                yield from database.rowids(DISK_KV, family.prefix)
+            elif family.owner is Owner.CHAT:
+                heads = keys.owners(database, DISK_KV, family)
+                strays = (head for head in heads if head.removesuffix(":") not in chats)
+                for head in strays:
+                    yield from self._unowned(database.rowids(DISK_KV, family.key(head)))
+            else:
+                yield from self._unowned(database.rowids(DISK_KV, family.prefix))
+        for prefix in database.prefixes(DISK_KV, keys.prefix_of):
+            if prefix and keys.family_of(prefix) is None:
+                rows = database.rowids(DISK_KV, prefix)
+                is_whole_key = keys.prefix_of(prefix) is None
+                yield from self._unowned(islice(rows, 1) if is_whole_key else rows)
+
+    def _unowned(self, rows: Iterable[tuple[bytes, int]]) -> Iterator[tuple[bytes, int]]:
+        chats = self._profile.catalog.conversations
+        for raw_key, rowid in rows:
+            key = to_text(raw_key)
+            is_setting = keys.TABLE_RULES_FLAG.has(key) or is_secret_key(key)
+            if not is_setting and self._profile.parts.owner_of(key) not in chats:
+                yield raw_key, rowid
+
 
 COMMIT_BYTES = 256 * 1024 * 1024
 _NO_FINGERPRINT = b""  # it equals that of no chat

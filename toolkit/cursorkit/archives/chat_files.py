@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from cursorkit.archives.lists import workspace_directory
+from cursorkit.archives.chat_rows import workspace_directory
 from cursorkit.archives.masking import Masking
 from cursorkit.archives.writing import ArchiveWriter
 from cursorkit.chats.compare import transcript_contains, version_of_store
@@ -14,13 +14,13 @@ from cursorkit.chats.parts import CopyPart, SessionPart
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import UnreadableError, explain_os_error
 from cursorkit.format import stores
-from cursorkit.format.cited_files import CitedFile, directories_of, folder_owner
+from cursorkit.format.blobs.cited_files import CitedFile, directories_of, folder_owner
+from cursorkit.format.indexes.workspaces import description, is_plain_id
+from cursorkit.format.keys import CLI_META, DISK_KV
+from cursorkit.format.messages.renumbering import Renumbering
 from cursorkit.format.model import Conversation, Workspace
-from cursorkit.format.renumbering import Renumbering
 from cursorkit.format.stores import cli, host
 from cursorkit.format.stores.transcripts import is_transcript
-from cursorkit.format.tables import CLI_META, DISK_KV
-from cursorkit.format.workspaces import description, is_plain_id
 from cursorkit.sources.layout import WORKSPACE_FILE_NAME, Layout
 from cursorkit.sqlite.reader import open_without_wal
 from cursorkit.sqlite.writing import copy_of

@@ -3,15 +3,14 @@
 import shutil
 from pathlib import Path
 
-from cursorkit.chats.stored_texts import is_utf16, plain_value
+from cursorkit.chats.scan import is_utf16, plain_value
 from cursorkit.errors import UnreadableError
 from cursorkit.format import keys
-from cursorkit.format.blobs import decode_state
-from cursorkit.format.encoded import without_encoded
-from cursorkit.format.keys import ValueKind
+from cursorkit.format.blobs.completeness import decode_state
+from cursorkit.format.keys import CLI_BLOBS, CLI_META, DISK_KV, ValueKind
+from cursorkit.format.links import without_encoded
+from cursorkit.format.messages.texts import TextPlace, texts_in
 from cursorkit.format.stores.cli import edited_meta
-from cursorkit.format.tables import CLI_BLOBS, CLI_META, DISK_KV
-from cursorkit.format.texts import TextPlace, texts_in
 from cursorkit.secrets.masking import Masker
 from cursorkit.secrets.redaction import Redactor
 from cursorkit.sqlite.rows import Row

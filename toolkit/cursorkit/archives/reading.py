@@ -4,24 +4,26 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
+from cursorkit.chats.profile import Profile
 from cursorkit.errors import UnreadableError
-from cursorkit.format.tables import HEADERS, KEY_VALUE_TABLES
+from cursorkit.format.keys import HEADERS, KEY_VALUE_TABLES
 from cursorkit.reporting import Progress, Warnings, no_progress
 from cursorkit.sources import archive
-from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME
-from cursorkit.sources.verification import FileProblem, ProblemKind, Verification
+from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME, DataKind
+from cursorkit.sources.verification import FileProblem, ProblemKind, Verification, verify_snapshot
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.reader import Reader
 from cursorkit.sqlite.rows import Row, Scalar
 from cursorkit.system.disk import PARTIAL_SUFFIX
-from cursorkit.system.files import SIDECARS, is_real_directory, walk
+from cursorkit.system.files import SIDECARS, is_litter, is_real_directory, walk
 from cursorkit.system.hashing import digest_of, hash_file
-from cursorkit.system.litter import is_litter
 from cursorkit.text.jsontext import to_bytes, to_text
+from cursorkit.text.wording import count, some
 
 _MOST_PROBLEMS = 1_000
 _NOT_CONTENT = {archive.MARKER, archive.LOCK, *(archive.DATABASE + end for end in ("", *SIDECARS))}
@@ -206,3 +208,20 @@ def verify_archive(root: Path, progress: Progress = no_progress) -> Verification
         skipped=[],
         is_archive=True,
     )
+
+
+def verify_data(profile: Profile) -> Verification | None:
+    """None unless it is a snapshot or an archive. A failure is also a warning."""
+    layout = profile.layout
+    verify = {DataKind.SNAPSHOT: verify_snapshot, DataKind.ARCHIVE: verify_archive}.get(layout.kind)
+    if verify is None:
+        return None
+    result = verify(layout.root, profile.progress)
+    result = replace(result, directory=Path(layout.as_given(str(result.directory))))
+    if not result.ok:
+        problems = some(f"{each.path} ({each.kind.value})" for each in result.problems)
+        profile.warnings.add(
+            f"{result.directory} FAILED verification, with {count(len(result.problems), 'problem')}"
+            f": {problems}. What follows may not be what was captured."
+        )
+    return result

@@ -14,14 +14,13 @@ from pathlib import Path
 
 from cursorkit.archives.reading import ArchiveReader, content_files
 from cursorkit.errors import CursorkitError
-from cursorkit.format.tables import HEADER_SCHEMA, HEADERS, KEY_VALUE_SCHEMA, KEY_VALUE_TABLES
+from cursorkit.format.keys import HEADER_SCHEMA, HEADERS, KEY_VALUE_SCHEMA, KEY_VALUE_TABLES
 from cursorkit.sources import archive
 from cursorkit.sqlite.rows import Row, Scalar
 from cursorkit.sqlite.writing import OwnDatabase
 from cursorkit.system import disk
-from cursorkit.system.files import walk
+from cursorkit.system.files import is_empty_but_for_litter, walk
 from cursorkit.system.hashing import copy_and_hash, digest_of, hash_file
-from cursorkit.system.litter import is_empty_but_for_litter
 from cursorkit.system.locks import try_lock
 from cursorkit.text.jsontext import as_text, to_bytes, to_text
 

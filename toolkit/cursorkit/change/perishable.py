@@ -13,7 +13,7 @@ from cursorkit import limits
 from cursorkit.archives.adding import Archiver, describe_archive
 from cursorkit.archives.writing import write_archive
 from cursorkit.change.journal import list_journals
-from cursorkit.change.plan import Intent, Plan, Removal
+from cursorkit.change.plan.model import Intent, Plan, Removal
 from cursorkit.change.state_directory import kept_directory
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.spares import Surplus, chats_with_lost_parts, has_lost_entry, surplus_of
@@ -27,16 +27,15 @@ from cursorkit.errors import (
     explain_os_error,
 )
 from cursorkit.format import keys
+from cursorkit.format.keys import DISK_KV
 from cursorkit.format.model import Conversation, State
-from cursorkit.format.tables import DISK_KV
 from cursorkit.reporting import Warnings
 from cursorkit.sources import archive
 from cursorkit.sources.layout import BACKUP_NAME, DATABASE_NAME, Layout
 from cursorkit.sqlite.reader import Reader
 from cursorkit.system import disk
 from cursorkit.system.copying import copy_file, pending_files, stamp
-from cursorkit.system.files import list_directory
-from cursorkit.system.native import real_path
+from cursorkit.system.files import list_directory, real_path
 from cursorkit.text.wording import count
 
 _KEPT_SUFFIX = ".vscdb"

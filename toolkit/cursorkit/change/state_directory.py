@@ -6,8 +6,7 @@ from pathlib import Path
 
 from cursorkit.sources.layout import Layout
 from cursorkit.system import host
-from cursorkit.system.files import may_exist
-from cursorkit.system.native import absolute_path, real_path
+from cursorkit.system.files import absolute_path, may_exist, real_path
 
 
 def journals_directory(layout: Layout) -> Path:

@@ -7,10 +7,11 @@ import json
 from contextlib import suppress
 from functools import partial
 
-from cursorkit.change.rows import Delta, Version
-from cursorkit.format import indexes, keys, records
+from cursorkit.change.plan.rows import Delta, Version
+from cursorkit.format import indexes, keys
 from cursorkit.format.links import LinkSwapper, Scope, scope_of
-from cursorkit.format.records import MESSAGE_ARRAYS, identity
+from cursorkit.format.messages import records
+from cursorkit.format.messages.records import MESSAGE_ARRAYS, identity
 from cursorkit.sqlite.rows import Row, Scalar
 from cursorkit.text import jsontext, splicing
 from cursorkit.text.jsontext import BadJsonError, Json, as_list, to_text, try_parse

@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from cursorkit.change.journal import list_journals
-from cursorkit.change.plan import Arrival, Intent, Plan, PlannedChat
+from cursorkit.change.plan.model import Arrival, Intent, Plan, PlannedChat
 from cursorkit.change.state_directory import journals_directory
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import CursorkitError, CursorRunningError, JournalError, StalePlanError

@@ -1,16 +1,96 @@
-"""Turns a message into the actions that it records."""
+"""Reads what the agent did: the actions that messages record, and the files that they name."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import NamedTuple
 
-from cursorkit.format import approvals, tool_calls
-from cursorkit.format.approvals import Approval
-from cursorkit.format.messages import REDACTED, attached_files
-from cursorkit.format.model import Message, Source, ToolCall
-from cursorkit.format.requests import Request, request_of
-from cursorkit.format.tool_calls import UNSUCCESSFUL, Act, McpTool, Outcome
-from cursorkit.text.jsontext import Json
+from cursorkit.chats.catalog import Catalog
+from cursorkit.chats.profile import Profile
+from cursorkit.errors import UnreadableError
+from cursorkit.format import keys, stores
+from cursorkit.format.messages import records, tool_calls
+from cursorkit.format.messages.parsing import (
+    REDACTED,
+    attached_files,
+    members_if_action,
+    parse_message,
+)
+from cursorkit.format.messages.tool_calls import (
+    UNSUCCESSFUL,
+    Act,
+    Approval,
+    McpTool,
+    OutboundKind,
+    Outcome,
+    Request,
+    approval_of,
+    is_editors_call,
+    reason_for_asking,
+    request_of,
+    widened_allow_list,
+)
+from cursorkit.format.model import Conversation, Format, Message, Source, ToolCall
+from cursorkit.paths.location import Location, Platform, parse_native, parse_uri
+from cursorkit.reporting import Warnings
+from cursorkit.sqlite.database import Database
+from cursorkit.sqlite.parallel import Rowids, map_items, map_parts
+from cursorkit.sqlite.rows import Row
+from cursorkit.text.jsontext import BadJsonError, Json
+
+
+class Resolved(NamedTuple):
+    path: str
+    outside: bool | None
+    """None if the chat has no folder, or a workspace file that may name other folders."""
+
+
+class PathResolver:
+    """Makes paths absolute by their text alone: symbolic links are not followed."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._home = catalog.folders.home
+        self._resolve = lru_cache(maxsize=8192)(self._work_out)
+
+    def resolve(self, chat: Conversation, path: str) -> Resolved:
+        workspace = self._catalog.workspaces.get(chat.workspace_id or "")
+        return self._resolve(chat.location, bool(workspace and workspace.is_file), path)
+
+    def directory(self, chat: Conversation, stated: str | None) -> str | None:
+        """Where a command ran: where the call says, else where the agent's shell starts."""
+        path = self.resolve(chat, stated or ".").path
+        return path if stated or path != "." else None
+
+    def _work_out(self, root: Location | None, is_file: bool, path: str) -> Resolved:
+        platform = self._catalog.platform
+        root = root.parent if root and is_file else root
+        is_remote = root is not None and root.is_remote
+        if root and is_remote:  # the agent's paths are those of the other machine
+            platform = Platform.WINDOWS if root.has_drive else Platform.LINUX
+        location = parse_uri(path) or parse_native(path, platform)
+        if location and root and is_remote and not location.is_remote:
+            location = replace(root, path=location.path)
+        if location is None:
+            relative = path.replace("\\", "/") if platform is Platform.WINDOWS else path
+            base = None if is_file else root
+            if relative.partition("/")[0] == "~":
+                base, relative = None if is_remote else self._home, relative[1:]
+            if base is None:
+                return Resolved(path, None)
+            location = base.join(relative)
+        location = replace(location, path=posixpath.normpath("/" + location.path.lstrip("/")))
+        shown = location.display(platform)
+        if root is None:
+            return Resolved(shown, None)
+        is_inside = root.contains(location, platform)
+        return Resolved(shown, None if is_file and not is_inside else not is_inside)
 
 
 @dataclass(slots=True)
@@ -59,11 +139,11 @@ def _call_action(call: ToolCall, message: Message, *, is_editors: bool) -> Actio
     action = _action(act, message)
     action.tool, action.paths = call.name, tool_calls.paths_of(call, act)
     action.outcome, action.exit_code = tool_calls.outcome_of(call, act)
-    action.approval = approvals.approval_of(call, act, action.outcome, is_editors=is_editors)
+    action.approval = approval_of(call, act, action.outcome, is_editors=is_editors)
     action.request = request_of(call, act)
     if act is Act.COMMAND:
-        action.reason_for_asking = approvals.reason_for_asking(call)
-        action.widened_allow_list = approvals.widened_allow_list(call)
+        action.reason_for_asking = reason_for_asking(call)
+        action.widened_allow_list = widened_allow_list(call)
         action.text, action.directory = tool_calls.command_of(call), tool_calls.directory_of(call)
     elif act is Act.MCP:
         action.mcp = tool_calls.mcp_tool_of(call)
@@ -72,7 +152,7 @@ def _call_action(call: ToolCall, message: Message, *, is_editors: bool) -> Actio
 
 def actions_of(message: Message, value: Json, *, statements: bool = False) -> list[Action]:
     """`value` is the message as stored. Tool calls come first, one action each."""
-    is_editors = approvals.is_editors_call(value)
+    is_editors = is_editors_call(value)
     actions = [_call_action(call, message, is_editors=is_editors) for call in message.tool_calls]
     if message.role == "user" and (message.text or not actions):
         prompt = _action(Act.PROMPT, message)
@@ -112,3 +192,163 @@ def paired_actions(
                 waiting[call.id] = action
         kept += actions[len(message.tool_calls) :]
     return kept
+
+
+_MOST_CHATS_READ_BY_KEY = 8
+_FIRST_CD = re.compile(r"\A\s*cd [^&;\n]+&&")
+
+
+def read_actions(
+    profile: Profile, chats: Mapping[str, Conversation], *, statements: bool = False
+) -> Iterator[Action]:
+    """In no particular order. A command, fetch or search that only a transcript has comes last.
+
+    `statements` adds what the agent said.
+    """
+    deeds: Counter[tuple[str, int]] = Counter()
+    for action in _stored_actions(profile, chats, statements):
+        if deed := _deed_of(action):
+            deeds[deed] += 1
+        yield action
+    for chat in chats.values():
+        read = {each.record.file for each in chat.distinct_versions if each.record}
+        for file in (each for each in chat.transcripts if each not in read):
+            source, reader = Source(file), partial(stores.TRANSCRIPTS.read, file)
+            copy = Conversation(chat.id, record=source, reader=reader)
+            seen: Counter[tuple[str, int]] = Counter()
+            for action in paired_actions(_messages(profile, copy)):
+                if deed := _deed_of(action):
+                    seen[deed] += 1
+                    if seen[deed] > deeds[deed]:
+                        deeds[deed] += 1
+                        yield action
+
+
+def _deed_of(action: Action) -> tuple[str, int] | None:
+    """For the calls that every store spells alike."""
+    if action.act is Act.COMMAND:
+        # Cursor may store a command without the `cd` that the model put before it.
+        return action.chat_id, hash(_FIRST_CD.sub("", action.text or "").strip())
+    if action.request and action.request.kind is not OutboundKind.MCP:
+        return action.chat_id, hash(action.request[:2])
+    return None
+
+
+def _stored_actions(
+    profile: Profile, chats: Mapping[str, Conversation], statements: bool
+) -> Iterator[Action]:
+    """Message rows are read as they lie in the file, which is fastest."""
+    by_table: dict[tuple[Path, str], dict[str, Conversation]] = defaultdict(dict)
+    paired = partial(paired_actions, statements=statements)
+    for chat in chats.values():
+        if len(versions := chat.distinct_versions) > 1:
+            yield from _once_each(paired(_messages(profile, each)) for each in versions)
+        elif chat.row_store and _has_only_rows(profile, chat):
+            by_table[chat.row_store.file, chat.row_store.table or ""][chat.id] = chat
+        elif profile.catalog.quick_count(chat):
+            yield from paired(_messages(profile, chat))
+    for (file, table), wanted in by_table.items():
+        try:
+            yield from _from_rows(profile, file, table, wanted, statements)
+        except UnreadableError as error:
+            profile.warnings.add_unreadable(file, str(error))
+
+
+def _once_each(copies: Iterable[list[Action]]) -> Iterator[Action]:
+    """What several copies of a chat record was done once."""
+    earlier: Counter[object] = Counter()
+    for actions in copies:
+        seen: Counter[object] = Counter()
+        for action in actions:
+            names = tuple(path.replace("\\", "/").rpartition("/")[2] for _, path in action.paths)
+            is_web = action.request and action.request.kind is not OutboundKind.MCP
+            text = action.request.target if action.request and is_web else action.text
+            deed = action.act, text, () if action.act is Act.PROMPT else names
+            seen[deed] += 1
+            if seen[deed] > earlier[deed]:
+                yield action
+        earlier |= seen
+
+
+def _has_only_rows(profile: Profile, chat: Conversation) -> bool:
+    """With fewer rows than its list names, the slow way is taken, which names the gaps."""
+    if chat.format not in (
+        Format.MESSAGE_ROWS,
+        Format.PAGED,
+    ) or chat.listed_messages > profile.catalog.quick_count(chat):
+        return False
+    with suppress(UnreadableError):
+        return not records.held_messages(profile.chats.record(chat))
+    return True
+
+
+def _messages(profile: Profile, chat: Conversation) -> Iterator[tuple[Message, Json]]:
+    for name, value, source, _ in profile.chats.stored_messages(chat):
+        if isinstance(value, BadJsonError):
+            profile.warnings.add(f"Skipped {source}: {value}.")
+        else:
+            message = parse_message(value, chat.id, name, source)
+            profile.chats.note_unknown(message.unknown)
+            yield message, value
+
+
+@dataclass
+class _Batch:
+    actions: list[Action] = field(default_factory=list)
+    unknown: set[str] = field(default_factory=set)
+    warnings: Warnings = field(default_factory=Warnings)
+
+
+def _from_rows(
+    profile: Profile, file: Path, table: str, chats: Mapping[str, Conversation], statements: bool
+) -> Iterator[Action]:
+    database, label = profile.reader.open(file), "Reading messages"
+    if len(chats) <= max(_MOST_CHATS_READ_BY_KEY, len(profile.catalog.conversations) // 10):
+        read = partial(_of_chat, table, statements)
+        batches = map_items(database, read, sorted(chats), label, profile.progress)
+    else:
+        scan = partial(_of_part, table, statements, set(chats))
+        batches = map_parts(database, table, scan, label, profile.progress)
+    for batch in batches:
+        profile.chats.note_unknown(sorted(batch.unknown))
+        profile.warnings.update(batch.warnings)
+        yield from batch.actions
+
+
+def _of_chat(table: str, statements: bool, database: Database, chat_id: str) -> _Batch:
+    batch = _Batch()
+    try:
+        written = database.keys_as_written(table, keys.MESSAGE.under(chat_id))
+        rows = filter(None, (database.get(table, key) for key in written))
+        _add_actions(batch, rows, Source(database.path, table), {chat_id}, statements)
+    except UnreadableError as error:
+        batch.warnings.add_unreadable(database.path, str(error))
+    return batch
+
+
+def _of_part(
+    table: str, statements: bool, chats: set[str], database: Database, rowids: Rowids
+) -> _Batch:
+    batch = _Batch()
+    rows = database.scan_past_damage(table, keys.MESSAGE.prefix, rowids, batch.warnings)
+    _add_actions(batch, rows, Source(database.path, table), chats, statements)
+    return batch
+
+
+def _add_actions(
+    batch: _Batch, rows: Iterable[Row], place: Source, chats: set[str], statements: bool
+) -> None:
+    for row in rows:
+        _, chat_id, name = keys.parse(row.key)
+        if chat_id not in chats:
+            continue
+        source = Source(place.file, place.table, row.key)
+        try:
+            value = members_if_action(row.data())
+            value = row.json() if value is None and statements else value
+            if value is not None:
+                message = parse_message(value, chat_id, name, source)
+                batch.unknown.update(message.unknown)
+                batch.actions += actions_of(message, value, statements=statements)
+        except BadJsonError as error:
+            batch.warnings.add(f"Skipped {source}: {error}.")

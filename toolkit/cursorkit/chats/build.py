@@ -1,18 +1,260 @@
-"""Builds the catalog: asks each store in turn, then settles each chat's state and owner."""
+"""Builds the catalog: asks each store for its chats, compares their copies and measures them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 
 from cursorkit.chats.catalog import Catalog
-from cursorkit.chats.copies import set_versions, survey_copies
-from cursorkit.chats.measuring import Measurer
+from cursorkit.chats.compare import ChatVersion
 from cursorkit.errors import BusyError, UnreadableError
-from cursorkit.format import indexes, stores
-from cursorkit.format.model import Attribution, Conversation, Format, OpenDatabase, State, Workspace
-from cursorkit.format.stores.base import Discovery, Role
+from cursorkit.format import indexes, keys, stores
+from cursorkit.format.keys import KEY_VALUE_TABLES, Owner
+from cursorkit.format.messages.totals import Survey
+from cursorkit.format.model import (
+    Attribution,
+    Conversation,
+    Format,
+    OpenDatabase,
+    Reader,
+    Source,
+    State,
+    Workspace,
+)
+from cursorkit.format.stores.base import Content, Discovery, Role
+from cursorkit.format.stores.editor import count_rows, measure_database
 from cursorkit.reporting import Progress, Topic, Warnings
 from cursorkit.sources.layout import Layout
+from cursorkit.text.jsontext import to_bytes
 from cursorkit.text.wording import count
+
+
+@dataclass
+class SurveyedCopy:
+    content: Content
+    survey: Survey
+    problem: str | None = None
+    is_own: bool = False
+    """The chat itself is described by this one."""
+
+    @property
+    def is_partial(self) -> bool:
+        return self.content.read_prompts is not None
+
+    @property
+    def shows_life(self) -> bool:
+        """Whether the chat lives on in this copy. A transcript outlives a deletion in any case."""
+        is_own_store = not (self.is_partial or self.content.source.table)
+        return is_own_store and bool(self.survey.messages or self.problem)
+
+    @property
+    def fullness(self) -> tuple[bool, int, bool, int]:
+        """Stores split an answer into messages differently, so prompts count first."""
+        survey = self.survey
+        return survey.messages > 0, len(survey.prompts), not self.is_partial, survey.messages
+
+
+def survey_copies(chat: Conversation, found: Discovery) -> list[SurveyedCopy]:
+    """Gives a chat that the editor lacks its content. Returns the copies, if there are others."""
+    copies: list[SurveyedCopy] = []
+    known_prompts = chat.prompts if chat.messages else -1
+    for content in found.contents[chat.id]:
+        if content.read_prompts and known_prompts >= 0:
+            glance = _surveyed(found, content, content.read_prompts).survey
+            glance.describe(chat)
+            if len(glance.prompts) <= known_prompts:
+                continue
+        copy = _surveyed(found, content, content.read)
+        is_editors_state = content.format is Format.AGENT_STATE and content.source.table
+        if is_editors_state and not copy.survey.prompts:
+            continue
+        _tell_of_flaws(found, chat, copy)
+        copies.append(copy)
+        if copy.survey.messages and not copy.is_partial:
+            known_prompts = max(known_prompts, len(copy.survey.prompts))
+    for copy in sorted(copies, key=lambda each: each.fullness, reverse=True):
+        copy.survey.describe(chat)
+    if chat.state is State.DELETED and any(copy.shows_life for copy in copies):
+        _revive(chat)
+    chat.is_tombstone &= (
+        chat.record is None and not chat.messages and all(each.is_partial for each in copies)
+    )
+    if chat.is_tombstone:
+        chat.state = State.DELETED
+    if chat.state is State.EMPTY and not (chat.messages or chat.listed_messages or chat.problem):
+        _take_content(chat, [each for each in copies if not each.content.source.table])
+    copies = [each for each in copies if each.survey.messages]
+    if all(each.is_own for each in copies):
+        return []
+    if chat.reader is None and chat.messages and (source := chat.record or chat.row_store):
+        own = Content(chat.format, source, partial(stores.EDITOR.messages, chat))
+        copies.insert(0, replace(_surveyed(found, own, own.read), is_own=True))
+    return sorted(copies, key=lambda each: each.fullness, reverse=True)
+
+
+def _revive(chat: Conversation) -> None:
+    """Makes a chat that only the editor has deleted a chat of its other store."""
+    chat.state, chat.record, chat.row_store = State.EMPTY, None, None
+    chat.messages = chat.listed_messages = 0
+
+
+def _surveyed(found: Discovery, content: Content, read: Reader) -> SurveyedCopy:
+    copy = SurveyedCopy(content, Survey())
+    try:
+        copy.survey.add(read(found.open))
+    except UnreadableError as error:
+        copy.problem = str(error)
+        found.warnings.add_unreadable(content.source.file, copy.problem)
+    return copy
+
+
+def _tell_of_flaws(found: Discovery, chat: Conversation, copy: SurveyedCopy) -> None:
+    survey, source, store = copy.survey, copy.content.source, stores.file_store(copy.content.format)
+    for what, number in survey.unknown.items():
+        found.unknown[what] += [chat.id] * number
+    if flaw := store and not copy.problem and store.flaw(source.file):
+        found.warnings.add(f"{source} {flaw}.", chat.id)
+        copy.problem = None if survey.messages else f"its file {flaw}"
+    if survey.first_gap and not copy.problem:
+        more = f", and {count(survey.gaps - 1, 'other part')}" if survey.gaps > 1 else ""
+        found.warnings.add(f"Skipped part of {source}: {survey.first_gap}{more}.", chat.id)
+    copy.problem = copy.problem or survey.first_gap or copy.content.problem
+
+
+def _take_content(chat: Conversation, copies: list[SurveyedCopy]) -> None:
+    """From the richest store that has any, since that is what a move or an import must carry."""
+    telling = [each for each in copies if each.survey.messages or each.problem] or copies
+    alike = (each for each in telling if each.content.format is telling[0].content.format)
+    if (best := max(alike, key=lambda each: each.fullness, default=None)) is None:
+        return
+    if chat.record is None or best.survey.messages or best.problem:
+        best.is_own, content = True, best.content
+        chat.record, chat.format, chat.reader = content.source, content.format, content.read
+        chat.messages, chat.bytes, chat.problem = best.survey.messages, content.bytes, best.problem
+        chat.gaps = best.survey.gaps
+
+
+def set_versions(chat: Conversation, copies: list[SurveyedCopy], found: Discovery) -> None:
+    """Once the chat's state and owner are settled."""
+    versions = [chat if copy.is_own else _version(chat, copy, found) for copy in copies]
+    for copy, version in zip(copies, versions, strict=True):
+        version.versions = versions
+        version.diverges = _has_more(copy, copies[0])
+    chat.versions = versions
+
+
+def _has_more(copy: SurveyedCopy, fullest: SurveyedCopy) -> bool:
+    """A transcript lacks much of what was answered, so against a store only its prompts count."""
+    surveys = (copy.survey, fullest.survey)
+    if copy.is_partial == fullest.is_partial:
+        ours, theirs = (ChatVersion.of_fingerprints(survey.said) for survey in surveys)
+    else:
+        ours, theirs = (ChatVersion.of_fingerprints(survey.prompts) for survey in surveys)
+    return not theirs.contains(ours)
+
+
+def _version(chat: Conversation, copy: SurveyedCopy, found: Discovery) -> Conversation:
+    content = copy.content
+    version = replace(chat, format=content.format, record=content.source, reader=content.read)
+    version.messages, version.bytes = copy.survey.messages, content.bytes
+    version.gaps = copy.survey.gaps
+    version.row_store, version.listed_messages, version.diverges = None, 0, False
+    version.state = State.ACTIVE if chat.state is State.EMPTY else chat.state
+    for link in chat.links:
+        if link.source == Source(content.source.file) and (link.workspace_id or link.location):
+            workspace = found.workspaces.get(link.workspace_id or "")
+            version.workspace_id, version.attribution = link.workspace_id, link.attribution
+            version.location = (workspace and workspace.location) or link.location
+    return version
+
+
+_SHARE_BY_KEY = 0.1
+
+
+class Measurer:
+    def __init__(self, found: Discovery) -> None:
+        self._found = found
+        chats = [chat for chat in found.conversations.values() if not chat.reader]
+        self._pending = {chat.id: (chat, chat.messages, chat.bytes) for chat in chats}
+        self._most_singly = max(_SHARE_BY_KEY * len(chats), 4)
+        self._singly, self._is_done = 0, False
+        self._files = [file for file in found.databases if file.is_the_editors]
+        self._is_small = True
+        for file in self._files:
+            if file.role is Role.GLOBAL and not file.error:
+                self._is_small = found.open(file.path).is_small
+        for chat in chats:
+            chat.measure_later(partial(self._measure, chat))
+
+    def quick_count(self, chat: Conversation) -> int:
+        """Its messages. In a large database, from the key index if that agrees with its list."""
+        rows = self._found.uncounted.get(chat.id)
+        if self._is_small or chat.reader or chat.id not in self._pending:
+            return chat.messages
+        if rows is None:
+            return self._pending[chat.id][1]
+        try:
+            stored = self._found.open(rows.file).count_keys(rows.table or "", rows.key or "")
+            return stored if stored == chat.listed_messages else count_rows(self._found, rows)
+        except UnreadableError:
+            return chat.messages
+
+    def _measure(self, chat: Conversation) -> None:
+        self._singly += 1
+        if self._is_small or self._singly > self._most_singly:
+            self.measure_all()
+            return
+        _, messages, size = self._pending[chat.id]
+        try:
+            if rows := self._found.uncounted.get(chat.id):
+                messages = count_rows(self._found, rows)
+            size += self._bytes_by_key(chat)
+        except UnreadableError:
+            self.measure_all()  # which says what is damaged
+        else:
+            self._settle(chat.id, messages, size)
+
+    def _bytes_by_key(self, chat: Conversation) -> int:
+        total, own = 0, {source.file for source in chat.sources}
+        for file in self._files:
+            if not file.error and (file.role is Role.GLOBAL or file.path in own):
+                database = self._found.open(file.path)
+                for table in KEY_VALUE_TABLES:
+                    for family in keys.families(owner=Owner.CHAT):
+                        start = family.key(chat.id)
+                        end = len(to_bytes(start))
+                        sizes = database.sizes(table, start)
+                        total += sum(n or 0 for key, n in sizes if key[end : end + 1] in b":")
+        return total
+
+    def _settle(self, chat_id: str, messages: int, size: int) -> None:
+        chat = self._pending.pop(chat_id)[0]
+        chat.messages, chat.bytes = messages, size
+        chat.measure_later(None)
+
+    def measure_all(self) -> None:
+        """One pass over the tables, which also counts each family."""
+        if self._is_done:
+            return
+        found, censuses, sizes = self._found, {}, Counter[str]()
+        for file in self._files:
+            try:
+                if not file.error:
+                    measure_database(found, file)
+            except UnreadableError as error:
+                found.fail(file, error)
+            for table, census in file.censuses.items():
+                censuses[file.path, table] = census
+                sizes.update(census.chat_sizes)
+        for chat, messages, size in list(self._pending.values()):
+            rows = found.uncounted.get(chat.id)
+            if rows and (counted := censuses.get((rows.file, rows.table or ""))):
+                messages = counted.chat_messages[chat.id]
+            elif rows:  # the pass met a damaged page
+                messages = max(chat.listed_messages, messages)
+            self._settle(chat.id, messages, size + sizes[chat.id])
+        self._is_done = True
+
 
 _BY_FOLDER = (Attribution.CLI_DIRECTORY, Attribution.SDK_AGENT)
 

@@ -6,13 +6,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from cursorkit.errors import CursorkitError
+from cursorkit.format.blobs.agent_state import OpenState
 from cursorkit.format.indexes.base import Index
 from cursorkit.format.model import Conversation, Copy, Source, State, Workspace
-from cursorkit.format.state.reader import OpenState
 from cursorkit.format.stores.base import DatabaseFile
-from cursorkit.paths.index import PlaceIndex
-from cursorkit.paths.location import Location
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Location, PlaceIndex, Platform
 from cursorkit.reporting import Warnings
 from cursorkit.sources.folders import Folders, FolderStatus
 from cursorkit.text.wording import folded

@@ -10,16 +10,17 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from cursorkit.format import records, stores
-from cursorkit.format.credentials import HIDDEN
-from cursorkit.format.headers import saved_at
-from cursorkit.format.messages import parse_message
+from cursorkit.format import stores
+from cursorkit.format.configuration.secret_members import HIDDEN
+from cursorkit.format.indexes.headers import saved_at
+from cursorkit.format.keys import DISK_KV
+from cursorkit.format.messages import records
+from cursorkit.format.messages.parsing import parse_message
+from cursorkit.format.messages.renumbering import names_a_chat
+from cursorkit.format.messages.tool_calls import command_of
 from cursorkit.format.model import Conversation, Message, NotUnderstood, Source, StoredMessage
-from cursorkit.format.renumbering import names_a_chat
 from cursorkit.format.stores.cli import store_messages
 from cursorkit.format.stores.transcripts import read_transcript
-from cursorkit.format.tables import DISK_KV
-from cursorkit.format.tool_calls import command_of
 from cursorkit.sqlite.database import Database
 from cursorkit.system.files import begins_with
 from cursorkit.text.jsontext import Json, dumps

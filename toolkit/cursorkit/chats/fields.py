@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 
-from cursorkit.format.credentials import HIDDEN, hide_secret_members, is_secret_member
-from cursorkit.format.records import entry_id
+from cursorkit.format.configuration.secret_members import (
+    HIDDEN,
+    hide_secret_members,
+    is_secret_member,
+)
+from cursorkit.format.messages.records import entry_id
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import Json
 from cursorkit.text.wording import size

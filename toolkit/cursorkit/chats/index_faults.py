@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from cursorkit.chats.profile import Profile
 from cursorkit.format import indexes
-from cursorkit.format.headers import needs_entry
+from cursorkit.format.indexes.headers import needs_entry
 from cursorkit.format.model import Attribution, Conversation, Format, State
 
 _ROW_FORMATS = (Format.MESSAGE_ROWS, Format.PAGED)

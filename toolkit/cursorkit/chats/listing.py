@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from cursorkit.format import indexes, keys, pins, plans, records, stores
-from cursorkit.format.drafts import DRAFT_MEMBERS, drafts_of
-from cursorkit.format.headers import is_blanked
+from cursorkit.format import indexes, keys, stores
+from cursorkit.format.indexes import pins, plans
 from cursorkit.format.indexes.base import Index
+from cursorkit.format.indexes.headers import is_blanked
+from cursorkit.format.keys import DISK_KV, KEY_VALUE_TABLES
+from cursorkit.format.messages import records
+from cursorkit.format.messages.records import DRAFT_MEMBERS, drafts_of
 from cursorkit.format.model import Format
-from cursorkit.format.tables import DISK_KV, KEY_VALUE_TABLES
 from cursorkit.sources.layout import DATABASE_NAME, Layout
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.rows import Rows

@@ -16,24 +16,23 @@ from typing import NamedTuple
 
 from cursorkit.chats.store import ChatStore, shares_a_row
 from cursorkit.errors import UnreadableError
-from cursorkit.format import citations, cited_files, keys, stores
-from cursorkit.format.cited_files import CitedFile, CitedFiles, FileLink, file_links
-from cursorkit.format.drafts import drafts_of
-from cursorkit.format.headers import pending_edit_owner
+from cursorkit.format import keys, stores
+from cursorkit.format.blobs import citations, cited_files
+from cursorkit.format.blobs.cited_files import CitedFile, CitedFiles, FileLink, file_links
 from cursorkit.format.indexes.base import Entry, Index
-from cursorkit.format.keys import Family
+from cursorkit.format.indexes.headers import pending_edit_owner
+from cursorkit.format.indexes.pins import has_pin_list, is_pinned_in_header, pinned_chats
+from cursorkit.format.indexes.plans import RegisteredPlan, registered_plans
+from cursorkit.format.keys import CLI_BLOBS, DISK_KV, Family
+from cursorkit.format.messages.records import drafts_of
 from cursorkit.format.model import Conversation, Copy, Source
-from cursorkit.format.pins import has_pin_list, is_pinned_in_header, pinned_chats
-from cursorkit.format.plans import RegisteredPlan, registered_plans
 from cursorkit.format.stores import cli, host
 from cursorkit.format.stores.base import DatabaseFile
 from cursorkit.format.stores.transcripts import transcript_lines
-from cursorkit.format.tables import CLI_BLOBS, DISK_KV
 from cursorkit.paths import ids
 from cursorkit.sources.layout import Layout
 from cursorkit.sqlite.rows import Row
-from cursorkit.system.files import SIDECARS, is_real_directory, walk
-from cursorkit.system.litter import is_litter
+from cursorkit.system.files import SIDECARS, is_litter, is_real_directory, walk
 from cursorkit.text.jsontext import dumps, to_bytes, try_parse
 
 

@@ -7,10 +7,10 @@ from contextlib import closing, suppress
 
 from cursorkit.errors import UnreadableError
 from cursorkit.format import indexes, keys
-from cursorkit.format.headers import workspace_of
+from cursorkit.format.indexes.headers import workspace_of
+from cursorkit.format.indexes.workspaces import read_workspace
+from cursorkit.format.keys import DISK_KV
 from cursorkit.format.model import Workspace
-from cursorkit.format.tables import DISK_KV
-from cursorkit.format.workspaces import read_workspace
 from cursorkit.reporting import Warnings
 from cursorkit.sources.folders import guess_platform
 from cursorkit.sources.layout import Layout

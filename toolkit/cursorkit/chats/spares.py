@@ -7,11 +7,10 @@ from cursorkit.chats.compare import Relation, compare
 from cursorkit.chats.parts import BlobWalk, PinPart, PlanPart, RowPart, SharedRowPart
 from cursorkit.chats.profile import Profile
 from cursorkit.format import keys
-from cursorkit.format.drafts import loses_draft
-from cursorkit.format.headers import is_blanked
+from cursorkit.format.indexes.headers import is_blanked
+from cursorkit.format.keys import DISK_KV
+from cursorkit.format.messages.records import is_damaged, loses_draft
 from cursorkit.format.model import Conversation, State
-from cursorkit.format.records import is_damaged
-from cursorkit.format.tables import DISK_KV
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.rows import Row
 from cursorkit.text.jsontext import to_text, try_parse

@@ -7,12 +7,13 @@ from pathlib import Path
 from cursorkit.chats.catalog import Catalog
 from cursorkit.chats.compare import ChatVersion
 from cursorkit.errors import UnreadableError
-from cursorkit.format import indexes, keys, records, stores
-from cursorkit.format.blobs import BlobClosure
-from cursorkit.format.headers import made_header
+from cursorkit.format import indexes, keys, stores
+from cursorkit.format.blobs.completeness import BlobClosure
 from cursorkit.format.indexes.base import Entry, Index
+from cursorkit.format.indexes.headers import made_header
 from cursorkit.format.keys import Family
-from cursorkit.format.messages import parse_message, with_named_results
+from cursorkit.format.messages import records
+from cursorkit.format.messages.parsing import parse_message, with_named_results
 from cursorkit.format.model import (
     Conversation,
     Format,

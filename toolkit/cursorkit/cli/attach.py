@@ -1,8 +1,7 @@
 import click
 
-from cursorkit.change.preview import Preview
-from cursorkit.cli.common import data_command
-from cursorkit.cli.completion import complete_chat, complete_workspace
+from cursorkit.change.plan.preview import Preview
+from cursorkit.cli.options import complete_chat, complete_workspace, data_command
 from cursorkit.cli.run import Run
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
 from cursorkit.commands.attach import plan_attachment

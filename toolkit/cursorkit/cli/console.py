@@ -1,8 +1,14 @@
-"""What the standard streams are connected to, which on Windows takes more than `isatty`."""
+"""Tells what the standard streams are connected to, and draws the progress bar on stderr."""
 
 import os
+import shutil
 import sys
+import time
 from typing import IO, Any
+
+import click
+
+from cursorkit.output.text import one_line
 
 if sys.platform == "win32":
     import ctypes
@@ -46,3 +52,30 @@ def takes_escapes(stream: IO[Any]) -> bool:
 def has_pager() -> bool:
     """Windows's own `more` garbles UTF-8."""
     return is_terminal(sys.stdout) and (os.name != "nt" or bool(os.environ.get("PAGER")))
+
+
+_SECONDS_BEFORE_SHOWING = 0.4
+_SECONDS_BETWEEN_UPDATES = 0.1
+_BAR_WIDTH = 24
+
+
+class ProgressBar:
+    def __init__(self) -> None:
+        self._next_update = time.monotonic() + _SECONDS_BEFORE_SHOWING
+        self._shown = 0
+
+    def __call__(self, label: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        if now < self._next_update:
+            return
+        self._next_update = now + _SECONDS_BETWEEN_UPDATES
+        share = min(done / total, 1) if total else 0
+        bar = ("#" * round(share * _BAR_WIDTH)).ljust(_BAR_WIDTH, "-")
+        line = f"[{bar}] {share:4.0%} {one_line(label)}"[: shutil.get_terminal_size().columns - 1]
+        click.echo("\r" + line.ljust(self._shown), nl=False, err=True)
+        self._shown = len(line)
+
+    def clear(self) -> None:
+        if self._shown:
+            click.echo("\r" + " " * self._shown + "\r", nl=False, err=True)
+            self._shown = 0

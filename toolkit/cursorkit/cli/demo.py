@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cursorkit.cli.common import data_command
+from cursorkit.cli.options import data_command
 from cursorkit.cli.run import Run
 from cursorkit.errors import CursorkitError
 from cursorkit.sample.demo import build_demo_home

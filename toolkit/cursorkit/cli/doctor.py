@@ -1,10 +1,10 @@
 import click
 
-from cursorkit.cli.common import data_command
+from cursorkit.cli.findings import render_diagnosis
+from cursorkit.cli.options import data_command
 from cursorkit.cli.run import Run
 from cursorkit.commands.doctor.diagnosis import diagnose
 from cursorkit.commands.doctor.findings import Diagnosis, FindingKind
-from cursorkit.output.doctor import render_diagnosis
 
 search_option = click.option(
     "--search",

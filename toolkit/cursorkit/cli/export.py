@@ -3,12 +3,10 @@ from collections import Counter
 import click
 
 from cursorkit.chats.filter import ChatFilter
-from cursorkit.cli.common import data_command
-from cursorkit.cli.filters import dialogue_option, filter_options, redact_option
+from cursorkit.cli.options import data_command, dialogue_option, filter_options, redact_option
 from cursorkit.cli.run import Run
-from cursorkit.commands.export.job import Export
+from cursorkit.commands.export import FORMATS, Export, FormatName, export_chats
 from cursorkit.errors import UsageError
-from cursorkit.output.chat_files import FORMATS, FormatName, export_chats
 from cursorkit.output.text import one_line
 from cursorkit.text.wording import count
 

@@ -2,16 +2,15 @@ from functools import partial
 
 import click
 
-from cursorkit.change.preview import Preview
+from cursorkit.change.plan.preview import Preview
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.cli import exits
-from cursorkit.cli.common import data_command
-from cursorkit.cli.filters import stateless_filter_options
+from cursorkit.cli.options import data_command, stateless_filter_options
 from cursorkit.cli.run import Run
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
 from cursorkit.commands.importing.planner import map_arguments, plan_import
 from cursorkit.edits.adding.places import split_map
-from cursorkit.edits.finding.moves import MoveSummary
+from cursorkit.moves.evidence import MoveSummary
 from cursorkit.output.text import one_line, with_tilde
 
 _EXAMPLE = "cursorkit import old-laptop --map /Users/me/code=~/code"

@@ -1,4 +1,4 @@
-from cursorkit.cli.common import data_command
+from cursorkit.cli.options import data_command
 from cursorkit.cli.run import Run
 from cursorkit.commands.log import OperationLog, read_log
 from cursorkit.output.tables import Table

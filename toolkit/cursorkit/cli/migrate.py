@@ -1,17 +1,16 @@
 import click
 
-from cursorkit.change.apply import plan_resumption
-from cursorkit.change.plan import Plan
-from cursorkit.change.preview import Preview
+from cursorkit.change.apply.applying import plan_resumption
+from cursorkit.change.plan.model import Plan
+from cursorkit.change.plan.preview import Preview
 from cursorkit.chats.profile import Profile
-from cursorkit.cli.common import data_command
-from cursorkit.cli.completion import complete_workspace
+from cursorkit.cli.findings import describe_move
+from cursorkit.cli.options import complete_workspace, data_command
 from cursorkit.cli.run import Run
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
 from cursorkit.commands.migrate import plan_migration
-from cursorkit.edits import found_moves
 from cursorkit.errors import CursorkitError
-from cursorkit.output.doctor import describe_move
+from cursorkit.moves import planning
 
 _EXAMPLE = """cursorkit migrate                          (inside the renamed folder)
 cursorkit migrate ~/code/app ~/code/shop
@@ -39,7 +38,7 @@ def command(
     def plan(profile: Profile) -> Plan:
         if old is None and options.confirmed:
             resumption = plan_resumption(profile, "migrate", [])
-            return resumption or found_moves.plan_confirmed_move(profile, options.confirmed.intent)
+            return resumption or planning.plan_confirmed_move(profile, options.confirmed.intent)
         if old is None:
             return plan_resumption(profile, "migrate", []) or _plan_unaided(run, options, profile)
         return plan_migration(profile, old, "." if new is None else new, move_folder=move_folder)
@@ -48,11 +47,11 @@ def command(
 
 
 def _plan_unaided(run: Run, options: WriteOptions, profile: Profile) -> Plan:
-    moves, others = found_moves.moves_to_here(profile)
+    moves, others = planning.moves_to_here(profile)
     if not moves:
-        return found_moves.plan_nothing_found(profile)
+        return planning.plan_nothing_found(profile)
     choice = 1
-    if len(moves) > 1 or (options.yes and not found_moves.is_safe_unasked(moves[0])):
+    if len(moves) > 1 or (options.yes and not planning.is_safe_unasked(moves[0])):
         shown = [move.summary(profile.catalog) for move in moves]
         lines = [f"  {n}. {describe_move(move)}" for n, move in enumerate(shown, 1)]
         if not options.may_ask:
@@ -65,4 +64,4 @@ def _plan_unaided(run: Run, options: WriteOptions, profile: Profile) -> Plan:
         run.echo("\n".join(["This folder may have been:", *lines]), err=True)
         choice = click.prompt("Which one", type=click.IntRange(1, len(moves)), err=True)
     chosen = moves.pop(choice - 1)
-    return found_moves.plan_found_move(profile, chosen, [*moves, *others])
+    return planning.plan_found_move(profile, chosen, [*moves, *others])

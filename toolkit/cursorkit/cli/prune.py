@@ -1,15 +1,42 @@
+"""The `prune` command: its options, and its advice on what to prune."""
+
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import click
 
 from cursorkit.chats.filter import ChatFilter
-from cursorkit.cli.common import data_command
-from cursorkit.cli.filters import filter_options
+from cursorkit.cli.options import data_command, filter_options
 from cursorkit.cli.run import Run
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
-from cursorkit.commands.prune.planner import advise_pruning, plan_prune
-from cursorkit.commands.prune.result import Pruning, no_pruning, pruning_of
-from cursorkit.output.space import render_advice
+from cursorkit.commands.prune.planner import (
+    Pruning,
+    PruningAdvice,
+    advise_pruning,
+    no_pruning,
+    plan_prune,
+    pruning_of,
+)
+from cursorkit.output.space import space_tables
+from cursorkit.output.text import one_line
+from cursorkit.text.wording import count, size
+
+
+def render_advice(
+    advice: PruningAdvice, suggest: Callable[..., str], most: int | None
+) -> Iterator[str]:
+    offer = "Each of these would free about:" if advice.choices else "There is little to free."
+    yield f"Nothing was changed. {offer}"
+    for each in advice.choices:
+        command = suggest("prune", *each.arguments, "--archive", "DIR")
+        yield one_line(f"{size(each.bytes):>9}  {count(each.conversations, 'chat'):>11}  {command}")
+    if advice.doubt:
+        yield one_line(
+            f"No blob can be deleted, since what this cites can't be seen: {advice.doubt}."
+        )
+    for _, table in space_tables(advice.space, most):
+        yield from ("", table.render("table")) if table.rows else ()
+
 
 _EXAMPLE = (
     "cursorkit prune\ncursorkit prune --older-than 90d --unreferenced --archive ~/cursor-archive"

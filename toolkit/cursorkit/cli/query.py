@@ -1,6 +1,6 @@
 import click
 
-from cursorkit.cli.common import data_command, format_option
+from cursorkit.cli.options import data_command, format_option
 from cursorkit.cli.run import Run
 from cursorkit.commands.query import QueryResult, run_query
 from cursorkit.output.tables import Table

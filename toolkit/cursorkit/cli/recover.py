@@ -1,11 +1,80 @@
+"""The `recover` command. It prints counts and file names, never a key or a value."""
+
+from collections.abc import Iterator
+
 import click
 
-from cursorkit.cli.common import data_command
+from cursorkit.cli.options import data_command
 from cursorkit.cli.run import Run
 from cursorkit.commands.recover.job import Recovery, recover_rows
-from cursorkit.output.recover import render_recovery
+from cursorkit.commands.recover.with_backups import SourceReport
+from cursorkit.output.tables import Cell, Table
+from cursorkit.output.text import one_line
 from cursorkit.sources.layout import DataKind
-from cursorkit.text.wording import command_line
+from cursorkit.text.wording import command_line, count, size
+
+_MOST_SOURCES = 10
+
+
+def render_recovery(recovery: Recovery, *, to_import: str) -> str:
+    """`to_import` is the command that brings the chats back into Cursor."""
+    blocks = ["\n".join(map(one_line, _summary(recovery)))]
+    fruitful = [each for each in recovery.sources if each.exact or each.set_aside or each.damage]
+    if any(each.damage for each in fruitful):
+        headers = ("File", "Size", "Free pages", "Log frames", "State", "Exact", "Set aside")
+        table = Table(headers, [_cells(each) for each in fruitful[:_MOST_SOURCES]], ["File"])
+        rest = len(fruitful) - _MOST_SOURCES
+        blocks.append(table.render() + (f"\n... and {rest:,} more (--json)" if rest > 0 else ""))
+    blocks.append(recovery.limits)
+    if recovery.conversations:
+        to_list = command_line("chats", "--data", recovery.directory)
+        blocks.append(
+            f"To list the chats:   {one_line(to_list)}\nTo bring them back:  {one_line(to_import)}"
+        )
+    return "\n\n".join(blocks)
+
+
+def _summary(recovery: Recovery) -> Iterator[str]:
+    rows, chats = recovery.rows, recovery.conversations
+    searched = size(sum(source.bytes for source in recovery.sources))
+    if chats:
+        messages = count(sum(chat.messages for chat in chats), "message")
+        yield f"Recovered {messages} of {count(len(chats), 'chat')}."
+    else:
+        yield "No deleted chat was found."
+    yield f"Searched {count(len(recovery.sources), 'database')} ({searched})."
+    if rows.exact:
+        yield f"{count(rows.exact, 'row')} came back exactly: {recovery.database}"
+    if databases := recovery.workspace_databases:
+        folder = databases[0].parents[1]
+        yield f"Rows of {count(len(databases), 'workspace database')} are under {folder}"
+    if rows.derived:
+        yield f"Rebuilt {count(rows.derived, 'index header')}, so that chats keep their workspace."
+    if included := recovery.doubtful_included:
+        yield f"Included {count(included, 'doubtful row')} as well, which may be wrong."
+    if rows.older or rows.doubtful > included or rows.partial:
+        older, fragments = count(rows.older, "older version"), count(rows.partial, "fragment")
+        doubtful = count(rows.doubtful - included, "doubtful row")
+        yield f"Set aside {older}, {doubtful} and {fragments}: {recovery.set_aside}"
+    if rows.doubtful and not included:
+        yield (
+            "A long row in free pages can't be proven whole, though most are. To get chats back "
+            "with theirs, recover again with --include-doubtful."
+        )
+    if rows.exact or rows.derived or rows.older or rows.doubtful or rows.partial:
+        yield f"Where each row was found: {recovery.provenance}"
+
+
+def _cells(source: SourceReport) -> list[Cell]:
+    return [
+        str(source.path),
+        size(source.bytes),
+        source.free_pages,
+        source.log_frames,
+        "damaged" if source.damage else "sound",
+        source.exact,
+        source.set_aside,
+    ]
 
 
 @data_command(

@@ -1,15 +1,15 @@
 import click
 
-from cursorkit.change.plan import Plan
-from cursorkit.change.preview import Preview
+from cursorkit.change.plan.model import Plan
+from cursorkit.change.plan.preview import Preview
 from cursorkit.chats.profile import Profile
-from cursorkit.cli.common import data_command
 from cursorkit.cli.doctor import search_option
+from cursorkit.cli.findings import describe_move
+from cursorkit.cli.options import data_command
 from cursorkit.cli.run import Run
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
 from cursorkit.commands.repair import plan_repair_within
-from cursorkit.edits.finding.moves import MoveSummary
-from cursorkit.output.doctor import describe_move
+from cursorkit.moves.evidence import MoveSummary
 
 
 @data_command("repair", example="cursorkit repair --dry-run", result=Preview)

@@ -3,10 +3,9 @@ from typing import Any
 
 import click
 
-from cursorkit.cli.common import data_command, rules_option
+from cursorkit.cli.options import data_command, rules_option
 from cursorkit.cli.run import Run
-from cursorkit.commands.report.saving import SavedReport
-from cursorkit.output.report import write_report
+from cursorkit.commands.report.page import SavedReport, write_report
 from cursorkit.output.text import one_line
 from cursorkit.text.wording import count, size
 

@@ -1,12 +1,17 @@
 import click
 
-from cursorkit.chats.dates import parse_date
-from cursorkit.cli.common import data_command
-from cursorkit.cli.files import all_option, chosen_path, everywhere_option, unnamed_option
+from cursorkit.chats.filter import parse_date
+from cursorkit.cli.files import (
+    all_option,
+    chosen_path,
+    everywhere_option,
+    render_restoration,
+    unnamed_option,
+)
+from cursorkit.cli.options import data_command
 from cursorkit.cli.run import Run
 from cursorkit.commands.files.model import Restoration
 from cursorkit.commands.files.restoring import restore_files
-from cursorkit.output.files import render_restoration
 
 _EXAMPLE = """cursorkit restore src/cart.py --to cart-before.py --version 3fa1c09e
 cursorkit restore . --to ../shop-this-morning --at 3h"""

@@ -15,8 +15,7 @@ import click
 from cursorkit.change.state_directory import has_operations
 from cursorkit.chats.profile import Profile, open_data, open_every_user
 from cursorkit.cli import exits
-from cursorkit.cli.console import takes_escapes
-from cursorkit.cli.progress import ProgressBar
+from cursorkit.cli.console import ProgressBar, takes_escapes
 from cursorkit.errors import DataChangedError
 from cursorkit.output.json_writer import json_line, json_members, schema_name
 from cursorkit.output.text import escape_controls, one_line, with_tilde
@@ -275,7 +274,7 @@ class Run:
 
 def _note_unfinished(profile: Profile) -> None:
     if has_operations(profile.layout):
-        from cursorkit.change.unfinished import unfinished_warning
+        from cursorkit.change.journal import unfinished_warning
 
         if warning := unfinished_warning(profile.layout):
             profile.warnings.add(warning)

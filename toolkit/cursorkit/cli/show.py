@@ -3,10 +3,8 @@ from itertools import chain
 
 import click
 
-from cursorkit.cli.common import data_command
-from cursorkit.cli.completion import complete_chat
 from cursorkit.cli.console import has_pager
-from cursorkit.cli.filters import dialogue_option, redact_option
+from cursorkit.cli.options import complete_chat, data_command, dialogue_option, redact_option
 from cursorkit.cli.run import Run
 from cursorkit.commands.show import ShownChat, show_chat
 from cursorkit.output.chat_terminal import TerminalChat

@@ -1,10 +1,10 @@
 import click
 
-from cursorkit.change.plan import Plan
-from cursorkit.change.preview import Preview
-from cursorkit.change.undo import plan_abandonment
+from cursorkit.change.plan.model import Plan
+from cursorkit.change.plan.preview import Preview
+from cursorkit.change.undo.planner import plan_abandonment
 from cursorkit.chats.profile import Profile
-from cursorkit.cli.common import data_command
+from cursorkit.cli.options import data_command
 from cursorkit.cli.run import Run
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
 from cursorkit.commands.undo import plan_undo

@@ -1,9 +1,9 @@
 import click
 
-from cursorkit.cli.common import data_command
+from cursorkit.cli.options import data_command
 from cursorkit.cli.run import Run
+from cursorkit.cli.snapshot import render_verification
 from cursorkit.commands.verify import verify_snapshot
-from cursorkit.output.snapshot import render_verification
 from cursorkit.sources.verification import Verification
 
 

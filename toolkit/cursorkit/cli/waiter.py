@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from cursorkit.change.plan import Plan
+from cursorkit.change.plan.model import Plan
 from cursorkit.change.waiting import (
     HOURS,
     Stage,
@@ -25,11 +25,10 @@ from cursorkit.change.waiting import (
 from cursorkit.cli.exits import CONFIRMED, termination_as_interrupt
 from cursorkit.cli.main import cli
 from cursorkit.errors import CursorkitError, CursorRunningError
-from cursorkit.sources.launcher import find_launcher, launch
 from cursorkit.sources.layout import Layout
 from cursorkit.sources.locate import locate
-from cursorkit.sources.running import read_lock, running_cursor
-from cursorkit.system.native import native_path
+from cursorkit.sources.running import find_launcher, launch, read_lock, running_cursor
+from cursorkit.system.files import native_path
 from cursorkit.system.processes import start_detached, started_at
 
 _PAUSE_SECONDS = 0.25

@@ -10,13 +10,13 @@ from typing import Any
 
 import click
 
-from cursorkit.change.apply import apply_plan
-from cursorkit.change.builder import require_writable
-from cursorkit.change.guards import require_cursor_closed
+from cursorkit.change.apply.applying import apply_plan
+from cursorkit.change.apply.guards import require_cursor_closed
 from cursorkit.change.perishable import keep_endangered_chats
-from cursorkit.change.plan import Plan
-from cursorkit.change.preview import Preview, preview_plan, preview_without_rows, row_previews
-from cursorkit.change.steps import Shrink
+from cursorkit.change.plan.builder import require_writable
+from cursorkit.change.plan.model import Plan
+from cursorkit.change.plan.preview import Preview, preview_plan, preview_without_rows, row_previews
+from cursorkit.change.plan.steps import Shrink
 from cursorkit.change.waiting import (
     HOURS,
     WaitingChange,
@@ -28,12 +28,11 @@ from cursorkit.change.waiting import (
 from cursorkit.chats.profile import Profile
 from cursorkit.cli import exits
 from cursorkit.cli.console import is_terminal
+from cursorkit.cli.preview import render_details, render_preview
 from cursorkit.cli.run import Run
 from cursorkit.errors import CursorkitError
-from cursorkit.output.preview import render_details, render_preview
 from cursorkit.output.text import one_line
-from cursorkit.sources.launcher import find_launcher
-from cursorkit.sources.running import running_cursor
+from cursorkit.sources.running import find_launcher, running_cursor
 from cursorkit.text.wording import count, size
 
 _MOST_NEW_NOTES = 3

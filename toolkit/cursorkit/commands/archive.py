@@ -21,17 +21,17 @@ from cursorkit.errors import (
     VerificationError,
     explain_os_error,
 )
-from cursorkit.format.cited_files import holds_documents
+from cursorkit.format.blobs.cited_files import holds_documents
 from cursorkit.format.model import Conversation, State
 from cursorkit.reporting import Topic
-from cursorkit.secrets.owners import attribute_blobs
+from cursorkit.secrets.scan import attribute_blobs
 from cursorkit.secrets.survey import survey_secrets
 from cursorkit.sources import archive, packed
 from cursorkit.sources.locate import locate
 from cursorkit.sources.outputs import require_output_directory
 from cursorkit.system import disk
+from cursorkit.system.files import absolute_path
 from cursorkit.system.locks import temporary_lock
-from cursorkit.system.native import absolute_path
 from cursorkit.text.wording import some
 
 _OTHER_PACKERS = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar")

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Sequence
 
-from cursorkit.change.apply import plan_resumption
-from cursorkit.change.builder import PlanBuilder, require_writable
-from cursorkit.change.plan import Intent, Plan
+from cursorkit.change.apply.applying import plan_resumption
+from cursorkit.change.plan.builder import PlanBuilder, require_writable
+from cursorkit.change.plan.model import Intent, Plan
 from cursorkit.chats.profile import Profile
 from cursorkit.edits.arguments import absolute_argument
 from cursorkit.edits.attaching import attach_chats, obstacle_to_attaching

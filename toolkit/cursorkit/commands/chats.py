@@ -6,7 +6,7 @@ from cursorkit.chats.filter import ALL_STATES, EVERY_CHAT, WITH_CONTENT, ChatFil
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.shown import ChatSummary, summarise
 from cursorkit.format.model import State
-from cursorkit.secrets.titles import masked_title
+from cursorkit.secrets.redaction import masked_title
 from cursorkit.text.wording import count, some
 
 

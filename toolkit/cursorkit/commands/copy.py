@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from itertools import count as numbers
 
-from cursorkit.change.apply import plan_resumption
-from cursorkit.change.builder import PlanBuilder, require_writable
-from cursorkit.change.plan import Intent, Plan
+from cursorkit.change.apply.applying import plan_resumption
+from cursorkit.change.plan.builder import PlanBuilder, require_writable
+from cursorkit.change.plan.model import Intent, Plan
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.profile import Profile
 from cursorkit.edits.adding.chats import ChatAdder, Incoming
@@ -15,9 +15,14 @@ from cursorkit.edits.adding.places import ImportPlaces
 from cursorkit.edits.arguments import absolute_argument
 from cursorkit.edits.destination import WORKSPACE_FILE_SUFFIX, Destinations
 from cursorkit.errors import CursorkitError, UsageError
-from cursorkit.format.copy_ids import CopyKind, copy_id, fork_origin, forked_from
+from cursorkit.format.messages.renumbering import (
+    CopyKind,
+    Renumbering,
+    copy_id,
+    fork_origin,
+    forked_from,
+)
 from cursorkit.format.model import Conversation, Format, State, Workspace
-from cursorkit.format.renumbering import Renumbering
 from cursorkit.paths.location import Location, parse_uri
 from cursorkit.text.wording import count, some
 

@@ -2,20 +2,27 @@
 
 import os
 
-from cursorkit.change.apply import plan_resumption
-from cursorkit.change.builder import PlanBuilder, require_writable
-from cursorkit.change.plan import Intent, Plan
+from cursorkit.change.apply.applying import plan_resumption
+from cursorkit.change.plan.builder import PlanBuilder, require_writable
+from cursorkit.change.plan.model import Intent, Plan
 from cursorkit.chats.catalog import Catalog
 from cursorkit.chats.profile import Profile
 from cursorkit.edits.arguments import absolute_argument
 from cursorkit.edits.attaching import attach_chats, obstacle_to_attaching
 from cursorkit.edits.destination import WORKSPACE_FILE_SUFFIX, Destinations, normal_forms
-from cursorkit.edits.moving.description import unwritten_under
 from cursorkit.edits.moving.dot_directory import loose_transcripts, moving_cli_chats
-from cursorkit.edits.moving.earlier import already_migrated, earlier_run
-from cursorkit.edits.moving.multi_root import is_member
-from cursorkit.edits.moving.planner import plan_relocations
-from cursorkit.edits.moving.relocation import Relocation, pair_workspaces, require_renamable
+from cursorkit.edits.moving.planner import (
+    already_migrated,
+    earlier_run,
+    plan_relocations,
+    unwritten_under,
+)
+from cursorkit.edits.moving.relocation import (
+    Relocation,
+    is_member,
+    pair_workspaces,
+    require_renamable,
+)
 from cursorkit.edits.workspaces import require_readable
 from cursorkit.errors import CursorkitError, UsageError
 from cursorkit.format.model import State, Workspace

@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.store import in_reading_order
+from cursorkit.format.messages.tool_outline import opened
 from cursorkit.format.model import Conversation, Message, State, ToolCall, Workspace
-from cursorkit.format.tool_text import opened
-from cursorkit.sqlite.sql_engine import select
-from cursorkit.sqlite.sql_views import Column, View, storable
+from cursorkit.sqlite.sql_engine import Column, View, select, storable
 from cursorkit.text.jsontext import Json
 from cursorkit.text.wording import timestamp
 

@@ -5,18 +5,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from cursorkit.change.apply import plan_resumption
-from cursorkit.change.builder import PlanBuilder, require_writable
-from cursorkit.change.plan import Intent, Plan, PlannedChat
+from cursorkit.change.apply.applying import plan_resumption
+from cursorkit.change.plan.builder import PlanBuilder, require_writable
+from cursorkit.change.plan.model import Intent, Plan, PlannedChat
 from cursorkit.chats.index_faults import IndexFaults, find_index_faults
 from cursorkit.chats.profile import Profile
-from cursorkit.edits.entries import Indexer
-from cursorkit.edits.finding.moves import FoundMove, MoveSummary, find_moves
-from cursorkit.edits.found_moves import add_found_moves, is_among
-from cursorkit.format import indexes, keys, records
+from cursorkit.edits.attaching import Indexer
+from cursorkit.format import indexes, keys
+from cursorkit.format.keys import DISK_KV
+from cursorkit.format.messages import records
+from cursorkit.format.messages.records import MESSAGE_LIST
 from cursorkit.format.model import Conversation, Workspace
-from cursorkit.format.records import MESSAGE_LIST
-from cursorkit.format.tables import DISK_KV
+from cursorkit.moves.evidence import FoundMove, MoveSummary, find_moves
+from cursorkit.moves.planning import add_found_moves, is_among
 from cursorkit.paths.location import parse_stored
 from cursorkit.text.jsontext import Json, as_dict
 from cursorkit.text.wording import count

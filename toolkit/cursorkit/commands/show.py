@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from cursorkit.chats.dialogue import dialogue_of
 from cursorkit.chats.profile import Profile
-from cursorkit.chats.shown import ChatSummary, ShownMessage, shown_messages, summarise
+from cursorkit.chats.shown import ChatSummary, ShownMessage, dialogue_of, shown_messages, summarise
 from cursorkit.errors import UsageError
 from cursorkit.secrets.redaction import Redactor, with_redactor
 from cursorkit.text.wording import count

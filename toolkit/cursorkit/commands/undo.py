@@ -3,11 +3,11 @@
 import os
 from dataclasses import replace
 
-from cursorkit.change.archiving import not_in_archive
-from cursorkit.change.guards import require_cursor_closed
+from cursorkit.change.apply.archiving import not_in_archive
+from cursorkit.change.apply.guards import require_cursor_closed
 from cursorkit.change.perishable import keeping_before_advice
-from cursorkit.change.plan import Plan, PlannedChat
-from cursorkit.change.undo import Reversal, choose_operation, reversing
+from cursorkit.change.plan.model import Plan, PlannedChat
+from cursorkit.change.undo.planner import Reversal, choose_operation, reversing
 from cursorkit.change.waiting import plan_cancellation
 from cursorkit.chats.profile import Profile
 from cursorkit.edits.adding.chats import ChatAdder, Incoming
@@ -15,7 +15,7 @@ from cursorkit.edits.adding.places import ImportPlaces
 from cursorkit.errors import CursorkitError
 from cursorkit.format.model import Conversation, Format, State
 from cursorkit.sources.archive import MARKER
-from cursorkit.system.native import native_path
+from cursorkit.system.files import native_path
 
 
 def plan_undo(profile: Profile, operation: str | None = None, *, dry_run: bool = False) -> Plan:

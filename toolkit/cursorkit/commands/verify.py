@@ -10,8 +10,7 @@ from cursorkit.errors import CursorkitError
 from cursorkit.reporting import Progress, Warnings, no_progress
 from cursorkit.sources import archive, manifest, packed, verification
 from cursorkit.sources.verification import FileProblem, ProblemKind, Verification
-from cursorkit.system.files import walk
-from cursorkit.system.native import absolute_path
+from cursorkit.system.files import absolute_path, walk
 from cursorkit.system.scratch import Scratch
 
 

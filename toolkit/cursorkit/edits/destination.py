@@ -8,8 +8,8 @@ from dataclasses import replace
 from cursorkit.chats.catalog import Catalog
 from cursorkit.edits.arguments import is_workspace_id
 from cursorkit.errors import CursorkitError
+from cursorkit.format.indexes.workspaces import last_used
 from cursorkit.format.model import Workspace
-from cursorkit.format.workspaces import last_used
 from cursorkit.paths import ids
 from cursorkit.paths.location import Location, LocationKey
 from cursorkit.reporting import Warnings

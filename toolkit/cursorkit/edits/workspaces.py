@@ -1,24 +1,83 @@
-"""Carries a workspace's storage directory over to its new id."""
+"""Carries a workspace's storage over to its new id, and renames the rows whose keys hold a path."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from cursorkit.change.builder import PlanBuilder
-from cursorkit.change.editor import RowEditor
-from cursorkit.change.merging import merge_files, merge_rows
-from cursorkit.edits.moving.original_files import original_file_renames, rename_original_files
+from cursorkit.change.plan.builder import PlanBuilder
+from cursorkit.change.plan.merging import merge_files, merge_rows
+from cursorkit.change.plan.row_editor import RowEditor
 from cursorkit.errors import CursorkitError
 from cursorkit.format import indexes, keys
-from cursorkit.format.cited_files import IMAGES
+from cursorkit.format.blobs.cited_files import IMAGES
 from cursorkit.format.indexes.base import RowWriter
+from cursorkit.format.indexes.workspaces import description
+from cursorkit.format.keys import KEY_VALUE_TABLES
 from cursorkit.format.links import Relinker, Scope, scope_of
 from cursorkit.format.model import Workspace
-from cursorkit.format.tables import KEY_VALUE_TABLES
-from cursorkit.format.workspaces import description
+from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.sources.layout import BACKUP_NAME, DATABASE_NAME, WORKSPACE_FILE_NAME
+from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.rows import Row
 from cursorkit.system.files import SIDECARS, list_directory
-from cursorkit.text.jsontext import BadJsonError
+from cursorkit.text.jsontext import BadJsonError, to_text
+
+
+def original_file_renames(
+    editor: RowEditor,
+    database: Database,
+    relinker: Relinker,
+    table: str,
+    prefix: str,
+    must_stay: Callable[[str], bool] = lambda key: False,
+) -> dict[str, str]:
+    """Leaves in `relinker.fixed_keys` the keys that can't be renamed."""
+    relinker.fixed_keys = ()
+    sizes = {to_text(key): size or 0 for key, size in database.sizes(table, prefix)}
+    wanted = {key: new for key in sizes if (new := relinker.content_key(key)) != key}
+    free = {key: new for key, new in wanted.items() if not must_stay(key)}
+    renames = _possible(editor, table, free, sizes)
+    relinker.fixed_keys = wanted.keys() - renames.keys()
+    return renames
+
+
+def rename_original_files(
+    editor: RowEditor, database: Database, table: str, renames: dict[str, str]
+) -> None:
+    receiving = set(renames.values())
+    for key, new_key in renames.items():
+        row = database.get(table, key)
+        if row is None:
+            continue
+        if key not in receiving and new_key not in renames:
+            editor.rewrite(table, row, row.value, new_key)
+            continue
+        # Into or out of a subfolder, one row's new key can be another's old one. Shifting the
+        # values along changes each key once, so that a resumed run can tell what is done.
+        editor.put(table, row._replace(key=new_key), database.get(table, new_key))
+        editor.reserve(table, new_key)
+        if key not in receiving:
+            editor.remove(table, row)
+
+
+def _possible(
+    editor: RowEditor, table: str, wanted: dict[str, str], sizes: dict[str, int]
+) -> dict[str, str]:
+    """The renames that replace no row. The others are named in a note."""
+    by_target: dict[str, str] = {}
+    for key, new_key in wanted.items():
+        if sizes[key] > MAX_VALUE_BYTES:
+            editor.note_damaged(table, key, BadJsonError("it is past the size limit"))
+        elif by_target.setdefault(new_key, key) != key:
+            editor.note_collision(table, key, new_key)
+    renames = {key: new_key for new_key, key in by_target.items()}
+    while blocked := [
+        key for key, new in renames.items() if new not in renames and editor.is_taken(table, new)
+    ]:
+        for key in blocked:
+            editor.note_collision(table, key, renames.pop(key))
+    return renames
+
 
 # `obsolete` would mark the live workspace as discarded.
 _NOT_CARRIED = {WORKSPACE_FILE_NAME, "obsolete", *(DATABASE_NAME + end for end in ("", *SIDECARS))}

@@ -1,4 +1,4 @@
-"""What each kind of key holds. A new family in Cursor's data is one new row here."""
+"""Lists Cursor's tables and what each kind of key holds. A new key family is one new row here."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -10,6 +10,19 @@ from weakref import WeakKeyDictionary
 
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.rows import Row
+
+ITEMS = "ItemTable"
+DISK_KV = "cursorDiskKV"
+HEADERS = "composerHeaders"
+REMOTE_HEADERS = "remoteAgentHeaders"
+CLI_BLOBS = "blobs"
+CLI_META = "meta"
+KEY_VALUE_TABLES = (ITEMS, DISK_KV)
+KNOWN_TABLES = (*KEY_VALUE_TABLES, HEADERS, REMOTE_HEADERS, CLI_BLOBS, CLI_META)
+KEY_VALUE_SCHEMA = "CREATE TABLE IF NOT EXISTS {} (key TEXT UNIQUE ON CONFLICT REPLACE, value BLOB)"
+HEADER_SCHEMA = f"""CREATE TABLE IF NOT EXISTS {HEADERS} (composerId TEXT PRIMARY KEY,
+  workspaceId TEXT, createdAt INTEGER, lastUpdatedAt INTEGER, isArchived INTEGER,
+  isSubagent INTEGER, recency INTEGER, checkpointAt INTEGER, subagentTypeName TEXT, value TEXT)"""
 
 
 class Owner(Enum):

@@ -2,11 +2,14 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from enum import Enum, auto
 from operator import is_
 
 from cursorkit.format import keys
+from cursorkit.format.blobs.completeness import decode_state
+from cursorkit.format.messages.records import STATE_MEMBER
+from cursorkit.format.messages.texts import ENCODED_MEMBER, decode_member
 from cursorkit.format.model import Workspace
 from cursorkit.limits import MAX_NESTING
 from cursorkit.paths.location import Location, parse_uri_object
@@ -241,3 +244,24 @@ class Relinker(LinkRewriter):
             is_at_home = mapped.startswith((home + "/", home + "\\"))
             return "~" + mapped[len(home) :] if is_at_home else mapped
         return self.paths.text(text)
+
+
+_DECODERS: dict[str, Callable[[bytes], bytes]] = {
+    STATE_MEMBER: decode_state,
+    ENCODED_MEMBER: decode_member,
+}
+
+
+def without_encoded(value: Json, must_go: Callable[[bytes], bool], depth: int = 0) -> Json:
+    """Less each such member whose decoded bytes `must_go`."""
+    if isinstance(value, list) and depth < MAX_NESTING:
+        return [without_encoded(item, must_go, depth + 1) for item in value]
+    if not isinstance(value, dict) or depth >= MAX_NESTING:
+        return value
+    return {
+        name: without_encoded(item, must_go, depth + 1)
+        for name, item in value.items()
+        if not (
+            name in _DECODERS and isinstance(item, str) and must_go(_DECODERS[name](to_bytes(item)))
+        )
+    }

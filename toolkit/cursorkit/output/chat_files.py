@@ -1,4 +1,8 @@
-"""A conversation as a Markdown, HTML or JSON file, written a message at a time."""
+"""Writes a conversation as Markdown, HTML or JSON, one message at a time.
+
+Its HTML stays text, it loads no image, it links only to the web, its headings rank below ours,
+and a code block that it leaves open is closed.
+"""
 
 import functools
 import json
@@ -7,16 +11,12 @@ import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import groupby
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
 
-from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
-from cursorkit.chats.profile import Profile
 from cursorkit.chats.shown import ChatSummary, ShownMessage
-from cursorkit.commands.export.job import Export, ExportOptions, FileFormat, IndexEntry, write_chats
-from cursorkit.errors import UsageError
+from cursorkit.format.messages.tool_outline import Excerpt, Tool
 from cursorkit.format.model import State
-from cursorkit.format.tool_outline import Excerpt, Tool
 from cursorkit.output.chat_parts import (
     UNTITLED,
     Actions,
@@ -28,16 +28,95 @@ from cursorkit.output.chat_parts import (
     chat_parts,
     facts,
 )
-from cursorkit.output.chat_prose import fenced, safe_markdown
 from cursorkit.output.json_writer import json_members
 from cursorkit.output.text import escape_controls, html_environment, markdown_text, one_line
-from cursorkit.secrets.redaction import Redactor, with_redactor
 from cursorkit.text.wording import count
 
 if TYPE_CHECKING:
     from jinja2 import Template
 
-FormatName = Literal["markdown", "html", "json"]
+
+_FENCE = re.compile(r"( *)(`{3,}(?=[^`]*$)|~{3,})(.*)")
+_HEADING = re.compile(r"^( {0,3})(#{1,6})(?= |$)")
+_TICKS = re.compile(r"`+")
+_LANGUAGE = re.compile(r"[\w+#-]{1,30}")
+# Cursor cites code as `first line:last line:path` where a fence names its language.
+_CITATION = re.compile(r"(\d+):(\d+):(.+)")
+_INLINE = re.compile(
+    r"(?P<kept>\\.|\]\(https?://[^\s<>`()\\\"'|]{1,2000}\))"
+    r"|(?P<address>(?i:://|www\.))"
+    r"|(?P<span>(?P<ticks>`++).{1,2000}?(?<!`)(?P=ticks)(?!`))"
+    r"|`+|<|!(?=\[)|\][(:]"
+)
+_ACTIVE = re.compile(r"[\\`<\[\]]")
+
+
+def fenced(text: str, language: str = "") -> str:
+    """A code block that nothing in the text can end."""
+    text = escape_controls(text).strip("\n")
+    fence = "`" * max(3, 1 + max(map(len, _TICKS.findall(text)), default=0))
+    return f"{fence}{language if _LANGUAGE.fullmatch(language) else ''}\n{text}\n{fence}"
+
+
+def safe_markdown(text: str) -> str:
+    return "\n".join(_blocks(iter(escape_controls(text).split("\n"))))
+
+
+def _blocks(lines: Iterator[str]) -> Iterator[str]:
+    for line in lines:
+        opening = _FENCE.fullmatch(line)
+        if opening is None:
+            line = _HEADING.sub(lambda match: match[1] + (match[2] + "##")[:6], line)
+            # After a tab, a fence could open or not, depending on the list that it is in.
+            yield _inline(line).replace("~~~", "\\~~~")
+            continue
+        indent, fence, info = opening.groups()
+        body = []
+        for inner in lines:
+            if inner.strip().startswith(fence) and not inner.strip().strip(fence[0]):
+                break
+            body.append(inner.removeprefix(indent))
+        if cited := _CITATION.fullmatch(info.strip()):
+            yield f"\n{_escaped(cited[3])}, lines {cited[1]} to {cited[2]}:\n"
+            info = cited[3].rpartition(".")[2]
+        yield fenced("\n".join(body), info.strip())
+
+
+def _escaped(text: str) -> str:
+    return _ACTIVE.sub(r"\\\g<0>", text).replace("~", "\\~")
+
+
+def _inline(line: str) -> str:
+    # A span is safe only if every reader pairs its backticks as we do. One with a table's bar in
+    # it is split, and a bare address can swallow the backtick that follows it.
+    address_end = -1
+
+    def replace(match: re.Match[str]) -> str:
+        nonlocal address_end
+        found = match[0]
+        if match["address"]:
+            address_end = match.end()
+            return found
+        is_swallowed = address_end >= 0 and " " not in line[address_end : match.start()]
+        address_end = match.start() if is_swallowed else -1
+        if is_swallowed and ("`" in found or "<" in found):
+            return "".join(f"&#{ord(each)};" for each in found)
+        if match["kept"]:
+            return found
+        if match["span"]:
+            return _escaped(found) if "|" in found else found
+        return f"]\\{found[1]}" if found[0] == "]" else "".join(f"\\{each}" for each in found)
+
+    return _INLINE.sub(replace, line)
+
+
+class IndexEntry(NamedTuple):
+    project: str | None
+    time: datetime | None
+    title: str
+    link: str
+
+
 _INDEX_TITLE = "Cursor chats"
 _NO_PROJECT = "No project"
 _ACTIVE_IN_YAML = re.compile(r"[<>\[\]`\ufeff\ufffe\uffff]")
@@ -162,41 +241,3 @@ def _html_index(entries: list[IndexEntry]) -> Iterator[str]:
 def _json(chat: ChatSummary, messages: Iterable[ShownMessage]) -> Iterator[str]:
     yield from json_members({"conversation": chat, "messages": iter(messages)})
     yield "\n}\n"
-
-
-FORMATS = {
-    "markdown": FileFormat(
-        ".md", {1: "<!-- %s -->", 2: "---\nstamp: %s"}, _markdown, _markdown_index
-    ),
-    "html": FileFormat(
-        ".html", dict.fromkeys((1, 2), "<!doctype html><!-- %s -->"), _html, _html_index
-    ),
-    "json": FileFormat(".json", dict.fromkeys((1, 2), '{"stamp": "%s",'), _json),
-}
-
-
-def export_chats(
-    profile: Profile,
-    directory: str | os.PathLike[str],
-    chosen: ChatFilter = EVERY_CHAT,
-    *,
-    format: FormatName = "markdown",
-    dialogue: bool = False,
-    redact: bool = False,
-    by_project: bool = False,
-    index: bool = False,
-) -> Export:
-    """Write a file per conversation. Only an unedited earlier export is ever replaced.
-
-    `index` adds a page that lists them, as does `by_project`. Later exports keep it current.
-    """
-    if format not in FORMATS:
-        raise UsageError(f"There is no format '{format}'. Choose one of: {', '.join(FORMATS)}.")
-    if index and FORMATS[format].index is None:
-        raise UsageError("An index page needs the format markdown or html.")
-
-    def export(redacted: Redactor) -> Export:
-        options = ExportOptions(dialogue, by_project, index or by_project, redacted)
-        return write_chats(profile, directory, FORMATS[format], chosen, options)
-
-    return with_redactor(profile, redact, export)

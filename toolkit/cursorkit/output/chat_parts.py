@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from cursorkit.chats.shown import ChatCopy, ChatSummary, ShownMessage
-from cursorkit.format.messages import REDACTED
+from cursorkit.format.messages.parsing import REDACTED
+from cursorkit.format.messages.tool_outline import Excerpt, Tool, present_call
 from cursorkit.format.model import State
-from cursorkit.format.tool_outline import Excerpt, Tool, present_call
 from cursorkit.text.wording import count
 
 UNTITLED = "(untitled)"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import click
 
 from cursorkit.chats.shown import ChatSummary, ShownMessage
-from cursorkit.format.tool_outline import Excerpt, Tool
+from cursorkit.format.messages.tool_outline import Excerpt, Tool
 from cursorkit.output.chat_parts import (
     UNTITLED,
     Actions,

@@ -1,13 +1,12 @@
 """Where the space is, and what pruning would free."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from cursorkit.chats.space import Space
-from cursorkit.commands.prune.planner import PruningAdvice
 from cursorkit.output.chat_parts import UNTITLED
 from cursorkit.output.tables import Table
-from cursorkit.output.text import one_line, shown_place
-from cursorkit.text.wording import count, size
+from cursorkit.output.text import shown_place
+from cursorkit.text.wording import size
 
 
 def shares(space: Space) -> dict[str, int]:
@@ -40,19 +39,3 @@ def space_tables(space: Space, most: int | None) -> Iterator[tuple[str, Table]]:
         (each.title or UNTITLED, each.id[:8], size(each.bytes)) for each in space.conversations
     ]
     yield "Space by chat", Table(("Chat", "Id", "Keeps alive"), chats[:most], ["Chat"])
-
-
-def render_advice(
-    advice: PruningAdvice, suggest: Callable[..., str], most: int | None
-) -> Iterator[str]:
-    offer = "Each of these would free about:" if advice.choices else "There is little to free."
-    yield f"Nothing was changed. {offer}"
-    for each in advice.choices:
-        command = suggest("prune", *each.arguments, "--archive", "DIR")
-        yield one_line(f"{size(each.bytes):>9}  {count(each.conversations, 'chat'):>11}  {command}")
-    if advice.doubt:
-        yield one_line(
-            f"No blob can be deleted, since what this cites can't be seen: {advice.doubt}."
-        )
-    for _, table in space_tables(advice.space, most):
-        yield from ("", table.render("table")) if table.rows else ()

@@ -8,12 +8,15 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cursorkit.chats.users import UNKNOWN
-from cursorkit.format.workspaces import container_source
+from cursorkit.chats.profile import UNKNOWN
+from cursorkit.format.indexes.workspaces import container_source
 from cursorkit.paths.location import REMOTE, Location
+from cursorkit.sources.verification import Verification
+from cursorkit.text.wording import count, size
 
 if TYPE_CHECKING:
     from jinja2 import Environment
+
 
 # Control characters, the marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -104,3 +107,10 @@ def user_heading(user: str, host: str, form: str) -> list[str]:
     if form == "markdown":
         return ["", "---", "", f"**{markdown_text(whose(user, host))}**", ""]
     return ["", one_line(f"== {whose(user, host)} ==")]
+
+
+def verdict(result: Verification) -> str:
+    if result.ok:
+        amount = f"{count(result.files, 'file')} ({size(result.bytes)})"
+        return f"{result.directory} is intact: {amount} match."
+    return f"{result.directory} FAILED verification: {count(len(result.problems), 'problem')}."

@@ -6,8 +6,7 @@ import re
 import struct
 from decimal import Decimal
 
-from cursorkit.paths.location import Location
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Location, Platform
 
 
 def _md5(text: str) -> str:

@@ -1,13 +1,32 @@
-"""A folder or file as Cursor names it, and each way that Cursor spells that name."""
+"""Names a folder or file as Cursor does, by the path rules of each operating system."""
 
 import json
 import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from enum import StrEnum
+from typing import Any, Generic, TypeVar
 from urllib.parse import quote, unquote
 
-from cursorkit.paths.platform import Platform
+
+class Platform(StrEnum):
+    """An operating system, by whose rules paths are spelled and compared."""
+
+    LINUX = "linux"
+    MACOS = "macos"
+    WINDOWS = "windows"
+
+    def fold(self, name: str) -> str:
+        """A form that is equal for two names of one file, on this system's usual volume."""
+        if self is Platform.LINUX:
+            return name
+        if self is Platform.MACOS:
+            name = unicodedata.normalize("NFC", name)
+        return name.lower()
+
 
 FILE = "file"
 REMOTE = "vscode-remote"
@@ -175,3 +194,19 @@ def _named_authority(authority: str) -> str:
                 name = f"{user}{details['hostName']}"
                 return f"ssh-remote+{name}" if _SSH_HOST.fullmatch(name) else authority
     return authority
+
+
+_Item = TypeVar("_Item")
+
+
+class PlaceIndex(Generic[_Item]):
+    def __init__(self, items: Iterable[tuple[Location | None, _Item]], platform: Platform) -> None:
+        self._platform = platform
+        self._under: dict[LocationKey, list[_Item]] = defaultdict(list)
+        for place, item in items:
+            key = place.key(platform) if place else ()
+            for length in range(2, len(key) + 1):
+                self._under[key[:length]].append(item)
+
+    def under(self, place: Location) -> list[_Item]:
+        return list(self._under.get(place.key(self._platform), ()))

@@ -3,8 +3,7 @@
 import re
 
 from cursorkit.errors import UsageError
-from cursorkit.paths.location import FILE, REMOTE, Location, parse_native, parse_uri
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import FILE, REMOTE, Location, Platform, parse_native, parse_uri
 
 _REMOTE_SHORTHAND = re.compile(
     r"(ssh-remote|wsl|tunnel|dev-container|attached-container|k8s-container|codespaces)"

@@ -4,9 +4,8 @@ from pathlib import Path
 
 import click
 
-from cursorkit.paths.platform import Platform
-from cursorkit.sample.demo import build_demo_home
-from cursorkit.sample.incident import build_collection
+from cursorkit.paths.location import Platform
+from cursorkit.sample.demo import build_collection, build_demo_home
 
 
 @click.command()

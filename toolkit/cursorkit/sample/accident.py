@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from cursorkit.sample import rows
+from cursorkit.sample import builder
 from cursorkit.sample.builder import SampleHome, put
 
 _CART = "def total(prices):\n    return round(sum(prices) * 1.2, 2)\n"
@@ -24,19 +24,19 @@ def add_accident(sample: SampleHome) -> str:
     put(sample.database, "cursorDiskKV", stored)
     before, after = stored
     messages = [
-        rows.user("Tidy up the project."),
-        rows.tool(
+        builder.user("Tidy up the project."),
+        builder.tool(
             "read_file_v2", {"targetFile": notes}, {"contents": _NOTES, "totalLinesInFile": 2}
         ),
-        rows.tool(
+        builder.tool(
             "edit_file_v2",
             {"relativeWorkspacePath": cart},
             {"beforeContentId": before, "afterContentId": after},
         ),
-        rows.tool(
+        builder.tool(
             "delete_file", {"relativeWorkspacePath": notes}, {"fileDeletedSuccessfully": True}
         ),
-        rows.assistant("I simplified the cart, and removed a stray file."),
+        builder.assistant("I simplified the cart, and removed a stray file."),
     ]
     Path(cart).write_bytes(_RUINED_CART.encode())
     return sample.chat(sample.open(folder), "Tidy up", messages, chat_id="5e1f0c3a-tidy-up")

@@ -1,4 +1,4 @@
-"""Writes a home directory as Cursor would have, in any era and for any system.
+"""Writes a home directory with made-up chats as Cursor would have, in any era and for any system.
 
 It spells Cursor's names and columns itself, so that a test can catch a wrong belief elsewhere.
 """
@@ -11,6 +11,7 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
 
@@ -18,11 +19,44 @@ import apsw
 
 from cursorkit.format.model import Format, Workspace
 from cursorkit.paths import ids
-from cursorkit.paths.location import Location, parse_stored
-from cursorkit.paths.platform import Platform
-from cursorkit.sample import rows
+from cursorkit.paths.location import Location, Platform, parse_stored
 from cursorkit.system import host
 from cursorkit.text.jsontext import Json, dumps
+
+START_MS = 1_790_000_000_000
+
+
+def iso_time(milliseconds: int) -> str:
+    time = datetime.fromtimestamp(milliseconds / 1000, UTC)
+    return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def user(text: str, **members: Json) -> dict[str, Json]:
+    return {"type": 1, "text": text, **members}
+
+
+def assistant(text: str, **members: Json) -> dict[str, Json]:
+    return {"type": 2, "text": text, **members}
+
+
+def tool(name: str, params: Json, result: Json = None, **members: Json) -> dict[str, Json]:
+    call = {"name": name, "status": "completed", "params": dumps(params), "rawArgs": dumps(params)}
+    return assistant("", toolFormerData={**call, "result": dumps(result), **members})
+
+
+def about_file(file: Location, platform: Platform, title: str) -> list[dict[str, Json]]:
+    """A short exchange that has both live links to a file and history that mentions it."""
+    path = file.path if file.is_remote else file.fs_path(platform)
+    return [
+        user(
+            f"{title}, in {path}", context={"fileSelections": [{"uri": file.uri_object(platform)}]}
+        ),
+        tool("read_file_v2", {"targetFile": path}, {"path": path, "contents": "print('hello')\n"}),
+        assistant(
+            "Done. The change is small and the tests pass.", modelInfo={"modelName": "default"}
+        ),
+    ]
+
 
 HEADER_SCHEMA = (
     "CREATE TABLE IF NOT EXISTS composerHeaders (composerId TEXT PRIMARY KEY, workspaceId TEXT, "
@@ -173,7 +207,7 @@ class SampleHome:
         chat_id = chat_id or str(
             uuid.uuid5(uuid.NAMESPACE_URL, f"{self.platform}/{self._chats}/{title!a}")
         )
-        started = rows.START_MS + self._chats * 3_600_000
+        started = START_MS + self._chats * 3_600_000
         folder = workspace.location or Location("/tmp")
         file = (folder.parent if workspace.is_file else folder).join("main.py")
         links = messages is None
@@ -181,11 +215,11 @@ class SampleHome:
             {
                 "_v": 3,
                 "bubbleId": f"m{n}",
-                "createdAt": rows.iso_time(started + n * 1000),
+                "createdAt": iso_time(started + n * 1000),
                 **message,
             }
             for n, message in enumerate(
-                rows.about_file(file, self.platform, title) if messages is None else messages
+                about_file(file, self.platform, title) if messages is None else messages
             )
         ]
         if form is Format.CHAT_TAB:
@@ -294,7 +328,7 @@ class SampleHome:
             connection.execute("INSERT INTO meta VALUES ('0', ?)", (dumps(meta).encode().hex(),))
         about = {
             "schemaVersion": 1,
-            "createdAtMs": rows.START_MS,
+            "createdAtMs": START_MS,
             "cwd": folder.fs_path(self.platform),
         }
         (directory / "meta.json").write_bytes(dumps(about).encode())

@@ -7,11 +7,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import overload
 
-from cursorkit.format.credentials import HIDDEN
+from cursorkit.format.configuration.secret_members import HIDDEN
 from cursorkit.format.model import Source
-from cursorkit.secrets.matching import spans_to_mask
-from cursorkit.secrets.patterns import any_of, literal
-from cursorkit.secrets.user_rules import UserRules
+from cursorkit.secrets.matching import UserRules, spans_to_mask
+from cursorkit.secrets.rules import any_of, literal
 from cursorkit.text.jsontext import to_bytes, to_text
 
 _SHORTEST_KNOWN = 4

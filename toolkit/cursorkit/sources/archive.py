@@ -8,12 +8,11 @@ from pathlib import Path
 import msgspec
 
 from cursorkit.errors import CursorkitError, UnreadableError
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Platform
 from cursorkit.sources.layout import DATABASE_NAME, DataKind, Layout
 from cursorkit.sources.versioned import parse_versioned
 from cursorkit.system.copying import stamp
-from cursorkit.system.files import read_small
-from cursorkit.system.native import real_path
+from cursorkit.system.files import read_small, real_path
 
 FORMAT = "cursorkit-archive"
 VERSION = 1

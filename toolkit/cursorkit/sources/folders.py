@@ -11,13 +11,11 @@ from pathlib import Path
 
 from cursorkit.errors import UsageError
 from cursorkit.paths import ids
-from cursorkit.paths.location import REMOTE, Location, parse_native
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import REMOTE, Location, Platform, parse_native
 from cursorkit.paths.typed import in_wsl, parse_typed
 from cursorkit.sources.layout import Layout
 from cursorkit.system import host
-from cursorkit.system.files import is_within
-from cursorkit.system.native import native_path, real_path
+from cursorkit.system.files import is_within, native_path, real_path
 
 _VOLUME = re.compile(r"/Volumes/[^/]+|/(?:run/)?media/[^/]+(?:/[^/]+)?|/mnt/[^/]+")
 _HOME = re.compile(r"(?:/[a-z]:)?/(?:Users|home)/[^/]+|/root(?=/|$)")

@@ -14,14 +14,19 @@ from cursorkit.errors import (
     UsageError,
     explain_os_error,
 )
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Platform
 from cursorkit.reporting import Warnings
 from cursorkit.sources import archive, hosts, manifest
-from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME, DataKind, Layout
-from cursorkit.sources.locations import APPLICATION_DATA, APPLICATION_NAMES
+from cursorkit.sources.layout import (
+    APPLICATION_DATA,
+    APPLICATION_NAMES,
+    DATABASE_NAME,
+    WORKSPACE_FILE_NAME,
+    DataKind,
+    Layout,
+)
 from cursorkit.system import host
-from cursorkit.system.files import may_exist, walk
-from cursorkit.system.native import absolute_path, native_path, real_path
+from cursorkit.system.files import absolute_path, may_exist, native_path, real_path, walk
 
 
 def locate(data: str | os.PathLike[str] | None = None) -> Layout:

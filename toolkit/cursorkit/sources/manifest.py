@@ -11,12 +11,11 @@ from pathlib import Path, PurePath
 import msgspec
 
 from cursorkit.errors import CursorkitError
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Platform
 from cursorkit.reporting import Warnings
 from cursorkit.sources.versioned import parse_versioned
 from cursorkit.system.access import Access
-from cursorkit.system.files import read_small, walk
-from cursorkit.system.native import real_path
+from cursorkit.system.files import read_small, real_path, walk
 
 FORMAT = "cursorkit-snapshot"
 VERSION = 1

@@ -8,8 +8,7 @@ from cursorkit.sources.archive import enclosing_archive
 from cursorkit.sources.layout import DataKind, Layout
 from cursorkit.sources.locate import default_data_directories
 from cursorkit.sources.manifest import enclosing_snapshot
-from cursorkit.system.litter import is_empty_but_for_litter
-from cursorkit.system.native import real_path
+from cursorkit.system.files import is_empty_but_for_litter, real_path
 
 
 def require_output_directory(layout: Layout, directory: Path) -> None:

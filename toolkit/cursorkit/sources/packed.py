@@ -14,9 +14,9 @@ from typing import IO, NamedTuple
 from urllib.parse import unquote
 
 from cursorkit.errors import CursorkitError, DataNotFoundError, UnreadableError, explain_os_error
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Platform
 from cursorkit.reporting import Progress, Warnings
-from cursorkit.sources import archive, locations, manifest
+from cursorkit.sources import archive, layout, manifest
 from cursorkit.sources.hosts import HOST_FILES
 from cursorkit.sources.layout import DATABASE_NAME
 from cursorkit.system.copying import create_private, open_source, require_space
@@ -147,12 +147,10 @@ def _is_plain(name: str) -> bool:
 
 def _cursors_files() -> re.Pattern[str]:
     """Other editors have the same files, so a data directory counts by its name or its place."""
-    data, user = map(locations.as_regex, (locations.IN_DATA_DIRECTORY, locations.IN_USER_DIRECTORY))
-    of_machine = (each for platform in Platform for each in locations.on_disk(platform))
-    anywhere = locations.as_regex(
-        (*locations.IN_HOME, *locations.IN_PROJECT, *of_machine, *HOST_FILES)
-    )
-    ours = locations.as_regex((archive.MARKER, manifest.MANIFEST, manifest.UNFINISHED))
+    data, user = map(layout.as_regex, (layout.IN_DATA_DIRECTORY, layout.IN_USER_DIRECTORY))
+    of_machine = (each for platform in Platform for each in layout.on_disk(platform))
+    anywhere = layout.as_regex((*layout.IN_HOME, *layout.IN_PROJECT, *of_machine, *HOST_FILES))
+    ours = layout.as_regex((archive.MARKER, manifest.MANIFEST, manifest.UNFINISHED))
     return re.compile(
         rf"(?:.*/)?(?:{anywhere}|{ours}|Cursor[^/]*/{data})"
         rf"|(?:[^/]+/)?(?:{data}|{user}|{re.escape(DATABASE_NAME)}[^/]*)",

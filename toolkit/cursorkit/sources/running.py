@@ -1,23 +1,24 @@
-"""Tells whether Cursor, or any other program, is using one data directory."""
+"""Tells whether any program is using a data directory, and starts Cursor again."""
 
 import os
 import platform
 import re
+import shutil
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
 from cursorkit.errors import UnreadableError
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Platform
 from cursorkit.reporting import Warnings
 from cursorkit.sources.layout import DATABASE_NAME, Layout
 from cursorkit.sources.locate import default_data_directories
 from cursorkit.system import host
 from cursorkit.system.files import read_json
-from cursorkit.system.processes import Process, find_processes, holders, name_of
+from cursorkit.system.processes import Process, find_processes, holders, name_of, start_detached
 
 _EXECUTABLE = re.compile(r"cursor( nightly|-nightly)?(\.exe)?|cursor.*\.appimage", re.IGNORECASE)
 _DRIVE_MOUNT = re.compile(r"(/mnt|/mnt/host|/cygdrive)?/[A-Za-z]/")
@@ -168,3 +169,30 @@ def _runs_on_windows_side(condition: str) -> bool | None:
     except (OSError, subprocess.SubprocessError):
         return None
     return re.search(rb"(?i)cursor( nightly)?\.exe", listing) is not None
+
+
+_KEPT = ("VSCODE_PORTABLE", "VSCODE_APPDATA")
+
+
+def find_launcher() -> Path | None:
+    """On Windows the program itself: its `cursor.cmd` would let a shell read the folder's name."""
+    found = shutil.which("cursor")
+    places = [Path(found)] if found and "remote-cli" not in found else []
+    if host.platform() is Platform.WINDOWS:
+        local = host.variable("LOCALAPPDATA")
+        folders = [*(Path(found).parents[:4] if found else ()), local and local / "Programs/cursor"]
+        places = [folder / "Cursor.exe" for folder in folders if folder]
+    elif host.platform() is Platform.MACOS:
+        inside = "Applications/Cursor.app/Contents/Resources/app/bin/cursor"
+        places += [Path("/", inside), Path.home() / inside]
+    return next(filter(Path.is_file, places), None)
+
+
+def launch(launcher: Path, arguments: Sequence[str]) -> None:
+    """Without the variables by which a terminal in Cursor talks to the Cursor that has gone."""
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if name in _KEPT or not name.startswith(("VSCODE_", "ELECTRON_"))
+    }
+    start_detached([os.fspath(launcher), *arguments], Path.home(), environment)

@@ -17,8 +17,7 @@ from cursorkit.reporting import Progress, Topic, Warnings
 from cursorkit.sources import archive, hosts, manifest, packed
 from cursorkit.sources.layout import DATABASE_NAME, DataKind, Layout
 from cursorkit.sources.locate import locate, locate_in_home
-from cursorkit.system.files import is_real_directory, is_within
-from cursorkit.system.native import absolute_path
+from cursorkit.system.files import absolute_path, is_real_directory, is_within
 from cursorkit.system.scratch import Scratch
 from cursorkit.text.wording import count
 

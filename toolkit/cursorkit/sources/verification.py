@@ -8,7 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from cursorkit.errors import CursorkitError, UnreadableError, UsageError
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Platform
 from cursorkit.reporting import Progress, Warnings, no_progress
 from cursorkit.sources.manifest import (
     CHECKSUMS,
@@ -22,10 +22,8 @@ from cursorkit.sources.manifest import (
     enclosing_snapshot,
     read_manifest,
 )
-from cursorkit.system.files import is_real_directory, read_small, walk
+from cursorkit.system.files import absolute_path, is_litter, is_real_directory, read_small, walk
 from cursorkit.system.hashing import Advance, hash_file
-from cursorkit.system.litter import is_litter
-from cursorkit.system.native import absolute_path
 from cursorkit.text.wording import count
 
 

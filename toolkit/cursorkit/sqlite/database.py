@@ -1,4 +1,4 @@
-"""Reads the tables of one open SQLite database."""
+"""Reads the tables of one open SQLite database, and explains SQLite's errors."""
 
 from collections.abc import Callable, Container, Generator, Iterator, Sequence
 from functools import cached_property, lru_cache
@@ -8,12 +8,32 @@ from typing import Any, NamedTuple
 import apsw
 
 from cursorkit import limits
-from cursorkit.errors import CursorkitError, UnreadableError
+from cursorkit.errors import CursorkitError, CursorRunningError, UnreadableError
 from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.reporting import Warnings
-from cursorkit.sqlite.errors import explain
 from cursorkit.sqlite.rows import Row, Scalar
 from cursorkit.text.jsontext import to_bytes, to_text
+
+
+def explain(error: apsw.Error, path: Path) -> CursorkitError:
+    """Turn an SQLite error into one that names the file, the cause and the next step."""
+    if isinstance(error, apsw.BusyError | apsw.LockedError):
+        return CursorRunningError(
+            f"{path} is locked: Cursor or another program has it open. Close that program and "
+            "run the command again."
+        )
+    if isinstance(error, apsw.FullError):
+        return CursorkitError(f"{path}: the disk is full. Free some space and run it again.")
+    if isinstance(error, apsw.NotADBError):
+        cause = "is not an SQLite database, or its header is ruined"
+    elif isinstance(error, apsw.CorruptError):
+        cause = "is damaged or truncated"
+    else:
+        return UnreadableError(
+            f"{path}: {error}. Check the file's permissions and the disk's free space."
+        )
+    return UnreadableError(f"{path} {cause}. `cursorkit recover` salvages the rows that are left.")
+
 
 _VALUE = (
     "typeof({0}), ifnull(octet_length({0}), 0), "

@@ -16,8 +16,7 @@ from weakref import WeakValueDictionary
 import apsw
 
 from cursorkit.errors import UnreadableError, explain_os_error
-from cursorkit.sqlite.moment import Moment
-from cursorkit.sqlite.rereading import Rereading
+from cursorkit.sqlite.consistency import Moment, Rereading
 from cursorkit.system import copying
 
 VFS_NAME = "cursorkit-pages"

@@ -15,12 +15,10 @@ import apsw
 from cursorkit import limits
 from cursorkit.errors import CursorkitError, UnreadableError, explain_os_error
 from cursorkit.reporting import Progress, no_progress
-from cursorkit.sqlite.database import Database
-from cursorkit.sqlite.errors import explain
+from cursorkit.sqlite.database import Database, explain
 from cursorkit.sqlite.paged_copy import PagedCopy
 from cursorkit.system import copying
-from cursorkit.system.files import SIDECARS, sidecar
-from cursorkit.system.native import plain, real_path
+from cursorkit.system.files import SIDECARS, plain, real_path, sidecar
 from cursorkit.system.scratch import Scratch, remove_abandoned
 
 _ROOM_TO_SPARE = 50_000_000

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 import apsw
 
-from cursorkit.sqlite.database import Database
-from cursorkit.sqlite.errors import explain
+from cursorkit.sqlite.database import Database, explain
 from cursorkit.system.scratch import Scratch
 
 _AT_ONCE = 1000

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import apsw
 
-from cursorkit.sqlite.database import Database, quoted
-from cursorkit.sqlite.errors import explain
+from cursorkit.sqlite.database import Database, explain, quoted
 from cursorkit.sqlite.rows import CASTS, Row, Scalar
 from cursorkit.text.jsontext import to_bytes
 

@@ -15,8 +15,8 @@ from typing import BinaryIO, NamedTuple
 
 from cursorkit.errors import BusyError, CursorkitError
 from cursorkit.reporting import Progress, no_progress
+from cursorkit.system.files import open_source as open_source
 from cursorkit.system.files import sidecar
-from cursorkit.system.opening import open_source as open_source
 
 PENDING_SUFFIXES = ("-wal", "-journal")
 ATTEMPTS = 5

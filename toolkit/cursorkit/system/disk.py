@@ -13,8 +13,7 @@ from pathlib import Path
 
 from cursorkit.errors import StalePlanError
 from cursorkit.system import host
-from cursorkit.system.files import is_real_directory, walk
-from cursorkit.system.native import for_tree, real_path
+from cursorkit.system.files import for_tree, is_real_directory, real_path, walk
 
 PARTIAL_SUFFIX = ".cursorkit-partial"
 _PAUSES = (0.02, 0.05, 0.1, 0.3, 0.5, 1.0) if os.name == "nt" else ()

@@ -1,18 +1,123 @@
-"""Small helpers for reading plain files."""
+"""Opens, lists and names plain files on this machine, without getting in Cursor's way."""
 
+import io
 import json
 import os
 import stat
+import sys
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from contextlib import suppress
+from pathlib import Path, WindowsPath
 
 from cursorkit.errors import UnreadableError, explain_os_error
 from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.reporting import Warnings
-from cursorkit.system.native import real_path
-from cursorkit.system.opening import open_buffered, open_source
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import Json
+
+_LONGEST_PLAIN = 240  # the limit is 260, less room for a short name in a new directory
+_EXTENDED, _EXTENDED_SHARE = "\\\\?\\", "\\\\?\\UNC\\"
+
+
+def extended(path: str) -> str:
+    """The form of a full, normalised Windows path to which no limit on length applies."""
+    if path.startswith(_EXTENDED):
+        return path
+    return _EXTENDED_SHARE + path[2:] if path.startswith("\\\\") else _EXTENDED + path
+
+
+def plain(path: str) -> str:
+    if path.startswith(_EXTENDED_SHARE):
+        return "\\\\" + path.removeprefix(_EXTENDED_SHARE)
+    return path.removeprefix(_EXTENDED)
+
+
+class _LongPath(WindowsPath):
+    """Prints as usual, and is extended where it is handed to the system. So are its children."""
+
+    def __fspath__(self) -> str:
+        text = str(self)
+        is_long = len(text) > _LONGEST_PLAIN and self.is_absolute()
+        return extended(os.path.normpath(text)) if is_long else text
+
+
+def native_path(path: str | os.PathLike[str]) -> Path:
+    """Every path that leads into Cursor's data, a journal or an output starts here."""
+    return _LongPath(plain(os.fspath(path))) if os.name == "nt" else Path(path)
+
+
+def absolute_path(typed: str | os.PathLike[str]) -> Path:
+    return native_path(os.path.abspath(os.path.expanduser(typed)))
+
+
+def real_path(path: str | os.PathLike[str]) -> Path:
+    return native_path(os.path.realpath(path))
+
+
+def for_tree(path: Path) -> str:
+    """For a call such as `shutil.rmtree`, which joins names to the path as text."""
+    return extended(os.path.abspath(path)) if os.name == "nt" else os.fspath(path)
+
+
+def open_source(path: Path) -> io.FileIO:
+    """Opens a regular file for reading, with no buffer.
+
+    On Linux its access time stays, if we own it. On Windows others may still delete or rename it.
+    """
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise UnreadableError(f"{path} is not a regular file. Move it aside.")
+    return open(path, "rb", buffering=0, opener=_open_descriptor)
+
+
+def open_buffered(path: Path) -> io.BufferedReader:
+    """Opens a file as `open_source` does, for reading by lines or in exact amounts."""
+    return io.BufferedReader(open_source(path))
+
+
+if sys.platform == "win32":
+    import ctypes
+    import msvcrt
+    from ctypes import wintypes
+
+    _GENERIC_READ = 0x80000000
+    _SHARE_READ_WRITE_DELETE = 0x1 | 0x2 | 0x4
+    _OPEN_EXISTING = 3
+    _INVALID_HANDLE = wintypes.HANDLE(-1).value
+
+    _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+    _kernel.CreateFileW.restype = wintypes.HANDLE
+    _kernel.CreateFileW.argtypes = (
+        wintypes.LPCWSTR,  # name
+        wintypes.DWORD,  # access
+        wintypes.DWORD,  # sharing
+        wintypes.LPVOID,  # security
+        wintypes.DWORD,  # whether to create
+        wintypes.DWORD,  # attributes
+        wintypes.HANDLE,  # template
+    )
+
+    def _open_descriptor(name: str, flags: int) -> int:
+        """Allows deletion, as Python's own `open` does not. A commit may delete its journal."""
+        handle = _kernel.CreateFileW(
+            name, _GENERIC_READ, _SHARE_READ_WRITE_DELETE, None, _OPEN_EXISTING, 0, None
+        )
+        if handle == _INVALID_HANDLE:
+            # `open` too gives only the C library's number for the error, and not Windows's.
+            number = ctypes.WinError(ctypes.get_last_error()).errno or 0
+            raise OSError(number, os.strerror(number), name)
+        try:
+            return msvcrt.open_osfhandle(handle, flags)
+        except OSError as error:
+            _kernel.CloseHandle(wintypes.HANDLE(handle))
+            raise OSError(error.errno, error.strerror, name) from None
+
+else:
+
+    def _open_descriptor(name: str, flags: int) -> int:
+        with suppress(PermissionError):  # O_NOATIME is for the owner only
+            return os.open(name, flags | getattr(os, "O_NOATIME", 0))
+        return os.open(name, flags)
+
 
 SIDECARS = ("-wal", "-shm", "-journal")
 _JUNCTION = 0xA0000003
@@ -121,3 +226,22 @@ def begins_with(file: Path, start: Path) -> bool:
             if whole.read(len(chunk)) != chunk:
                 return False
     return True
+
+
+_NAMES = frozenset(
+    {
+        *(".ds_store", ".localized", "icon\r"),  # macOS
+        *("desktop.ini", "thumbs.db"),  # Windows
+        ".directory",  # KDE
+        *(".dropbox", ".dropbox.attr", ".stfolder", ".stignore"),
+    }
+)
+_APPLE_DOUBLE = "._"  # a Mac puts one beside each file on a foreign disk
+
+
+def is_litter(name: str) -> bool:
+    return name.lower() in _NAMES or name.startswith(_APPLE_DOUBLE)
+
+
+def is_empty_but_for_litter(directory: Path) -> bool:
+    return all(map(is_litter, os.listdir(directory)))

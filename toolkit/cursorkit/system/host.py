@@ -1,13 +1,15 @@
-"""What this machine says about itself. Tests replace these to act as another system."""
+"""Asks this machine about itself. Tests replace these functions to act as another system."""
 
 import os
+import struct
 import sys
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from cursorkit.paths import ids
-from cursorkit.paths.platform import Platform
-from cursorkit.system.native import native_path
+from cursorkit.paths.location import Platform
+from cursorkit.system.files import native_path
 
 
 def platform() -> Platform:
@@ -74,3 +76,21 @@ def variable(name: str) -> Path | None:
     """An environment variable that names a path. A blank one counts as unset."""
     value = os.environ.get(name, "").strip()
     return native_path(value) if value else None
+
+
+_AT_FDCWD, _STATX_BTIME = -100, 0x800
+_STATX = struct.Struct("=I76xqI164x")  # stx_mask and stx_btime, as in statx(2)
+
+
+def birth_time_ns(path: str) -> int | None:
+    """None on other systems, and where the C library or the file system does not tell."""
+    if sys.platform != "linux" or find_spec("_ctypes") is None:
+        return None
+    import ctypes
+
+    statx = getattr(ctypes.CDLL(None), "statx", None)
+    answer = ctypes.create_string_buffer(_STATX.size)
+    if statx is None or statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, answer) != 0:
+        return None
+    mask, seconds, nanoseconds = _STATX.unpack(answer.raw)
+    return seconds * 10**9 + nanoseconds if mask & _STATX_BTIME else None

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from cursorkit.errors import CursorkitError, explain_os_error
 from cursorkit.system import host
+from cursorkit.system.files import for_tree, native_path
 from cursorkit.system.locks import try_lock
-from cursorkit.system.native import for_tree, native_path
 
 SCRATCH_PREFIX = "cursorkit-copy-"
 _LOCK = "lock"

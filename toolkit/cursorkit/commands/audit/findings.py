@@ -1,10 +1,11 @@
-"""Joins all that is worth an examiner's eye into one list, each entry with its row."""
+"""Joins all that an examiner should look at into one list, each entry with the row it came from."""
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
+from typing import NamedTuple
 
 from cursorkit.chats.actions import Action
 from cursorkit.commands.audit.configuration_checks import Concern
@@ -12,25 +13,80 @@ from cursorkit.commands.audit.model import (
     AuditFinding,
     CommandRun,
     LooseMode,
+    Outbound,
     RiskRule,
     Severity,
+    risk_of,
     undated_last,
 )
 from cursorkit.commands.audit.model import AuditFindingKind as Kind
-from cursorkit.commands.audit.outbound import Sending
-from cursorkit.commands.audit.risk_rules import HOLDS_SECRET, MCP_RULES, RISK_RULES
-from cursorkit.commands.audit.risks import severity_of
+from cursorkit.commands.audit.risks import (
+    HOLDS_SECRET,
+    MCP_RULES,
+    RISK_RULES,
+    risks_of_mcp_call,
+    severity_of,
+)
 from cursorkit.commands.audit.sensitive_files import is_credential_file, risks_of_editing
-from cursorkit.format.approvals import Approval
+from cursorkit.commands.audit.transfers import transfers_of
 from cursorkit.format.configuration.model import Configured, Setting
+from cursorkit.format.messages.tool_calls import Act, Approval, OutboundKind, Outcome
 from cursorkit.format.model import Source
-from cursorkit.format.requests import OutboundKind
-from cursorkit.format.tool_calls import Act, Outcome
 from cursorkit.secrets.masking import Masker
 from cursorkit.secrets.matching import Hit
 from cursorkit.secrets.scan import SecretSighting
+from cursorkit.secrets.survey import KnownSecrets
 from cursorkit.text.jsontext import to_bytes
 from cursorkit.text.wording import count, some
+
+LONGEST_TARGET = 1_000
+
+
+class Sending(NamedTuple):
+    outbound: Outbound
+    hits: list[Hit]
+
+
+def sendings_of(action: Action, secrets: KnownSecrets) -> Iterator[Sending]:
+    mask = secrets.mask
+
+    def sending(
+        kind: OutboundKind,
+        target: str | None,
+        hits: list[Hit],
+        arguments: str | None = None,
+        credentials: tuple[str, ...] = (),
+    ) -> Sending:
+        rules = (
+            risks_of_mcp_call(action.mcp.tool, request.arguments) if action.mcp and request else []
+        )
+        outbound = Outbound(
+            kind=kind,
+            target=mask.excerpt(target or "(not stored)", LONGEST_TARGET),
+            holds_secret=bool(hits or credentials),
+            conversation_id=mask(action.chat_id),
+            message_id=mask(action.message_id),
+            time=action.time,
+            tool=mask(action.tool),
+            arguments=arguments and mask.excerpt(arguments, LONGEST_TARGET),
+            fingerprints=tuple(hit.fingerprint for hit in hits),
+            credentials=tuple(mask(each) for each in credentials),
+            risks=tuple(map(risk_of, rules)),
+            approval=action.approval,
+            outcome=action.outcome,
+            source=mask.source(action.source),
+        )
+        return Sending(outbound, hits)
+
+    if request := action.request:
+        hits = secrets.within_value([request.target, request.arguments])
+        yield sending(request.kind, request.target, hits, secrets.spelled(request.arguments))
+    elif action.act is Act.COMMAND and (transfers := transfers_of(action.text or "")):
+        shown = mask.excerpt(action.text or "", LONGEST_TARGET)
+        held = {text: secrets.within(text) for text in {each.text for each in transfers}}
+        for each in transfers:
+            yield sending(each.kind, each.target, held[each.text], shown, each.credentials)
+
 
 LONGEST_STATEMENT = 400
 _LONGEST_PART = 200

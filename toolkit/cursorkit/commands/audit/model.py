@@ -7,13 +7,11 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from cursorkit.chats.users import UNKNOWN
-from cursorkit.format.approvals import Approval
+from cursorkit.chats.profile import UNKNOWN
+from cursorkit.format.configuration.credentials import Credential
 from cursorkit.format.configuration.model import Configuration
+from cursorkit.format.messages.tool_calls import Approval, OutboundKind, Outcome
 from cursorkit.format.model import Source
-from cursorkit.format.requests import OutboundKind
-from cursorkit.format.stored_credentials import Credential
-from cursorkit.format.tool_calls import Outcome
 from cursorkit.sources.verification import Verification
 
 _LAST = datetime.max.replace(tzinfo=UTC)

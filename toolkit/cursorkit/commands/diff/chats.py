@@ -1,17 +1,17 @@
-"""Gathers what differs for each conversation: in rows of its own, in shared lists and in files."""
+"""Gathers what differs for each conversation, with pasted secrets masked."""
 
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import zip_longest
 from typing import NamedTuple
 
 from cursorkit.chats.catalog import Catalog
-from cursorkit.chats.fields import field_changes
+from cursorkit.chats.fields import FieldChange, field_changes
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.shown import fields_of
-from cursorkit.commands.diff.masking import masked_fields
 from cursorkit.commands.diff.result import (
     Aspect,
     ChangedChat,
@@ -21,15 +21,47 @@ from cursorkit.commands.diff.result import (
     RowDiff,
 )
 from cursorkit.errors import UnreadableError, explain_os_error
-from cursorkit.format import indexes, records
+from cursorkit.format import indexes
+from cursorkit.format.configuration.secret_members import HIDDEN
+from cursorkit.format.messages import records
 from cursorkit.format.model import Conversation, Format, Source, State
 from cursorkit.format.stores import cli
-from cursorkit.secrets.titles import masked_title
+from cursorkit.secrets.redaction import masked_title
 from cursorkit.sqlite.rows import Row
 from cursorkit.system.files import may_exist, read_small
 from cursorkit.system.hashing import hash_file
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import Json, as_list
+
+
+@cache
+def _masker() -> Callable[[str], str]:
+    from cursorkit.secrets.masking import Masker
+
+    return Masker()
+
+
+def masked_fields(changes: list[FieldChange]) -> list[FieldChange]:
+    def masked(change: FieldChange) -> FieldChange:
+        name = change.path.rpartition(".")[2]
+        sides = (_masked(name, value) for value in (change.before, change.after))
+        return FieldChange(_masker()(change.path), *sides)
+
+    return list(map(masked, changes))
+
+
+def _masked(name: str, value: Json) -> Json:
+    mask = _masker()
+    if isinstance(value, dict):
+        return {mask(member): _masked(member, item) for member, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(name, item) for item in value]
+    if not isinstance(value, str):
+        return value
+    if (text := mask(value)) != value:
+        return text
+    member = f'"{name}": "{value}"'  # a password is known only by the name beside it
+    return value if mask(member) == member else HIDDEN
 
 
 class Piece(NamedTuple):

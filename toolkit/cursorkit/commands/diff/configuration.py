@@ -12,6 +12,7 @@ from cursorkit.chats.configuration import read_configuration
 from cursorkit.chats.fields import FieldChange
 from cursorkit.chats.profile import Profile
 from cursorkit.commands.diff.result import ChangeKind, ConfigurationChange, WorkspaceChanges
+from cursorkit.format.configuration.files import mark_invisible
 from cursorkit.format.configuration.model import (
     AllowList,
     ConfigurationFile,
@@ -26,9 +27,8 @@ from cursorkit.format.configuration.model import (
     StoredConfiguration,
     Unexamined,
 )
-from cursorkit.secrets.known import KnownSecrets
 from cursorkit.secrets.redaction import Redactor
-from cursorkit.text.invisible import mark_invisible
+from cursorkit.secrets.survey import KnownSecrets
 from cursorkit.text.jsontext import Json
 
 _CHANGED_SECRET = "[hidden, changed]"

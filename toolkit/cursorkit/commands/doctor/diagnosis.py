@@ -6,21 +6,28 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from cursorkit.change.unfinished import unfinished_journal, unfinished_warning
+from cursorkit.change.journal import unfinished_journal, unfinished_warning
 from cursorkit.chats.index_faults import IndexFaults, find_index_faults
 from cursorkit.chats.profile import Profile
 from cursorkit.commands.doctor import content_checks
-from cursorkit.commands.doctor.findings import Confidence, Diagnosis, Finding, FindingKind, about
-from cursorkit.commands.doctor.survivors import Survivors, SurvivorSearch
-from cursorkit.commands.doctor.verdict import first_command, verdict
-from cursorkit.edits.finding.moves import FoundMove, MoveSearchResult, find_moves
+from cursorkit.commands.doctor.content_checks import Survivors, SurvivorSearch
+from cursorkit.commands.doctor.findings import (
+    Confidence,
+    Diagnosis,
+    Finding,
+    FindingKind,
+    about,
+    first_command,
+    verdict,
+)
 from cursorkit.errors import BusyError, UnreadableError
+from cursorkit.format.indexes.workspaces import own_workspace_file
 from cursorkit.format.model import Conversation, State
 from cursorkit.format.stores.base import Role
-from cursorkit.format.workspaces import own_workspace_file
+from cursorkit.moves.evidence import FoundMove, MoveSearchResult, find_moves
 from cursorkit.sources.layout import BACKUP_NAME, DATABASE_NAME, DataKind
 from cursorkit.sources.running import running_cursor
-from cursorkit.system.native import absolute_path
+from cursorkit.system.files import absolute_path
 from cursorkit.text.wording import command_line, count
 
 _LISTS_ONLY = "Only the pages with lists of chats were read. --deep checks all."

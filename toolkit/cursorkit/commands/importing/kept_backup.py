@@ -24,7 +24,7 @@ from cursorkit.chats.spares import has_part_missing_from
 from cursorkit.errors import CursorkitError
 from cursorkit.format.model import Conversation, State
 from cursorkit.sources.running import running_cursor
-from cursorkit.system.native import absolute_path
+from cursorkit.system.files import absolute_path
 from cursorkit.text.wording import command_line
 
 

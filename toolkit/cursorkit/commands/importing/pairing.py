@@ -14,9 +14,8 @@ from itertools import count
 from cursorkit.chats.compare import ChatVersion, Relation, compare
 from cursorkit.chats.profile import Profile
 from cursorkit.edits.adding.cli_stores import whole_version
-from cursorkit.format.copy_ids import CopyKind, copy_id, lineage
+from cursorkit.format.messages.renumbering import SAME_IDS, CopyKind, Renumbering, copy_id, lineage
 from cursorkit.format.model import Conversation, Format, State
-from cursorkit.format.renumbering import SAME_IDS, Renumbering
 
 _EARLIER_LABEL = re.compile(r" \(from [^()]*\)$")
 

@@ -1,36 +1,90 @@
-"""`import SOURCE`, from the chats to take to a plan."""
+"""Plans `import SOURCE`: chooses the chats to take, and adds each to the data."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
-from cursorkit.change.apply import plan_resumption
-from cursorkit.change.builder import PlanBuilder
+from cursorkit.archives.reading import ArchiveReader
+from cursorkit.change.apply.applying import plan_resumption
 from cursorkit.change.perishable import warn_of_chats_in_backup
-from cursorkit.change.plan import Intent, Plan
-from cursorkit.chats.filter import ChatFilter
+from cursorkit.change.plan.builder import PlanBuilder
+from cursorkit.change.plan.model import Intent, Plan
+from cursorkit.chats.filter import ALL_STATES, ChatFilter
+from cursorkit.chats.index_faults import is_in_editor
 from cursorkit.chats.profile import Profile
-from cursorkit.commands.importing.choosing import Offer, choose_chats
+from cursorkit.commands.importing.guessing import suggest_maps
 from cursorkit.commands.importing.kept_backup import KeptBackup, keep_backup
 from cursorkit.commands.importing.pairing import Pairer, Pairing
 from cursorkit.edits.adding.chats import ChatAdder, Incoming
 from cursorkit.edits.adding.places import ImportPlaces
 from cursorkit.edits.arguments import absolute_argument, filter_arguments
-from cursorkit.edits.finding.elsewhere import suggest_maps
-from cursorkit.edits.finding.moves import MoveSummary
 from cursorkit.errors import CursorkitError
-from cursorkit.format.cited_files import folder_owner, holds_documents
+from cursorkit.format.blobs.cited_files import folder_owner, holds_documents
 from cursorkit.format.model import Conversation, Format, State
+from cursorkit.moves.evidence import MoveSummary
 from cursorkit.paths import ids
 from cursorkit.reporting import Topic
-from cursorkit.secrets.titles import masked_title
+from cursorkit.secrets.redaction import masked_title
 from cursorkit.sources.archive import read_description
 from cursorkit.sources.layout import DataKind
 from cursorkit.sources.verification import verify_snapshot
 from cursorkit.text.wording import command_line, count, some
+
+
+@dataclass(frozen=True)
+class Offer:
+    chats: list[Conversation]
+    """With their subagents. They are in order of workspace, which is worked out once for each."""
+    earlier_versions: list[str]
+    """The ids of an archive's earlier versions of them, which come only by name."""
+
+
+def choose_chats(
+    source: Profile,
+    profile: Profile,
+    names: Sequence[str],
+    others: ChatFilter,
+    *,
+    keep_both: bool,
+    withdrawn: Collection[str] = (),
+) -> Offer:
+    """Takes the chats in `names`, and those that `others` selects unless they are `withdrawn`."""
+    catalog, versions = source.catalog, _earlier_versions(source)
+    named = {catalog.find_chat(text).id for text in names}
+    if keep_both:
+        named |= {version for version, of in versions.items() if of in named}
+    wanted = set(named)
+    if others.is_set or not names:
+        living = replace(others, states=ALL_STATES - {State.DELETED})
+        wanted.update(chat.id for chat in living.select(catalog) if chat.id not in withdrawn)
+    found = catalog.with_subagents(filter(wanted.__contains__, catalog.conversations))
+    found |= catalog.with_families(list(found))
+    offered = {c.id: c for c in found.values() if c.id in named or c.id not in versions}
+    chosen = [c for c in offered.values() if _has_something(source, profile, c, c.id in named)]
+    return Offer(
+        sorted(chosen, key=lambda chat: chat.workspace_id or ""),
+        [version for version, of in versions.items() if version not in named and of in offered],
+    )
+
+
+def _earlier_versions(source: Profile) -> dict[str, str]:
+    if source.layout.kind is not DataKind.ARCHIVE:
+        return {}
+    return ArchiveReader(source.layout.root, source.global_database).earlier_versions()
+
+
+def _has_something(source: Profile, profile: Profile, chat: Conversation, is_named: bool) -> bool:
+    if chat.fullest.state is State.ACTIVE or chat.messages or chat.versions:
+        # A deleted chat's message rows may outlive its record; only a name brings those along.
+        return chat.state is not State.DELETED or is_named
+    if chat.record is not None:
+        return chat.state is not State.DELETED and source.parts.of(chat).has_other_content
+    # A workspace's backup holds only the index entries of chats whose content is here.
+    present = profile.catalog.conversations.get(chat.id)
+    return chat.is_indexed and present is not None and is_in_editor(present)
 
 
 def plan_import(

@@ -1,24 +1,54 @@
-"""Which chats and blobs a prune takes, and which it spares. Nothing goes for want of evidence."""
+"""Chooses the chats and blobs that a prune takes. Nothing is taken without positive evidence."""
 
 import hashlib
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
+from pathlib import Path
 
 from cursorkit.chats.filter import ChatFilter
-from cursorkit.chats.last_use import last_use
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.references import Keeper, References
 from cursorkit.chats.space import is_leftover
 from cursorkit.errors import CursorkitError
-from cursorkit.format import keys
-from cursorkit.format.drafts import drafts_of
-from cursorkit.format.headers import is_blanked
-from cursorkit.format.model import Conversation, Format
-from cursorkit.format.tables import DISK_KV
+from cursorkit.format import keys, stores
+from cursorkit.format.indexes.headers import is_blanked, states_update_time
+from cursorkit.format.keys import DISK_KV
+from cursorkit.format.messages.records import drafts_of
+from cursorkit.format.model import Conversation, Copy, Format
+from cursorkit.format.stores.cli import read_meta_file
+from cursorkit.reporting import Warnings
+from cursorkit.system.copying import pending_files, stamp
 from cursorkit.text.jsontext import to_bytes
+
+
+def last_use(profile: Profile, chat: Conversation) -> datetime | None:
+    """Returns None if nothing tells. That a chat began long ago does not make it old."""
+    times = [chat.updated_at]
+    if chat.updated_at is None and not chat.reader:
+        times += [message.created_at for message in profile.chats.messages(chat)]
+        times += [] if chat.messages else [chat.created_at]
+    for copy in chat.copies:
+        if _may_be_later(chat, copy):
+            times += map(_modified_at, (copy.file, *pending_files(copy.file)))
+    return max(filter(None, times), default=None)
+
+
+def _may_be_later(chat: Conversation, copy: Copy) -> bool:
+    """Whether a copy may have turns that the chat's stated times know nothing of."""
+    store = stores.file_store(copy.format)
+    if store and not store.is_text:
+        return not states_update_time(read_meta_file(copy.entry, Warnings()))
+    fullest = chat.fullest
+    return fullest is not chat and fullest.record is not None and fullest.record.file == copy.file
+
+
+def _modified_at(file: Path) -> datetime | None:
+    found = stamp(file)
+    return datetime.fromtimestamp(found.modified_ns / 1e9, UTC) if found else None
+
 
 _NAME_BYTES = 8
 _PINNED, _DRAFT, _EDITS = "being pinned", "an unsent draft", "edits that await review"

@@ -1,19 +1,20 @@
-"""`prune`, from the chats to take to a plan."""
+"""Plans `prune`, and advises what pruning would free."""
 
 import os
 import shutil
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
 from cursorkit.archives.adding import describe_archive
 from cursorkit.archives.reading import open_archive
-from cursorkit.change.apply import plan_resumption
-from cursorkit.change.builder import PlanBuilder, require_writable
-from cursorkit.change.compacting import can_rebuild, can_shrink_in_place
-from cursorkit.change.plan import Intent, Plan, PlannedChat, Removal
-from cursorkit.change.steps import (
+from cursorkit.change.apply.applying import plan_resumption
+from cursorkit.change.apply.compacting import can_rebuild, can_shrink_in_place
+from cursorkit.change.plan.builder import PlanBuilder, require_writable
+from cursorkit.change.plan.model import Intent, Plan, PlannedChat, Removal
+from cursorkit.change.plan.preview import Preview
+from cursorkit.change.plan.steps import (
     EditRows,
     EditSearchIndex,
     RemoveFile,
@@ -22,21 +23,20 @@ from cursorkit.change.steps import (
     UntrackChats,
     WriteArchive,
 )
-from cursorkit.chats.dates import parse_date
-from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
+from cursorkit.chats.filter import EVERY_CHAT, ChatFilter, parse_date
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.references import Keeper, References
 from cursorkit.chats.space import Space, measure_space
 from cursorkit.commands.prune.choosing import Choice, Chooser
 from cursorkit.commands.prune.destruction import destroy_everywhere
+from cursorkit.commands.prune.removal import Remover
 from cursorkit.edits.arguments import filter_arguments
-from cursorkit.edits.removing.chats import Remover
 from cursorkit.errors import CursorkitError, UsageError
 from cursorkit.format.model import Conversation, Format, State
-from cursorkit.secrets.titles import masked_title
+from cursorkit.secrets.redaction import masked_title
 from cursorkit.sources.layout import backup_files
 from cursorkit.system.copying import require_space, size_with_pending
-from cursorkit.system.native import absolute_path, real_path
+from cursorkit.system.files import absolute_path, real_path
 from cursorkit.text.wording import count, size, some
 
 _AGES = ("1y", "180d", "90d", "30d")
@@ -320,3 +320,39 @@ class _Pruner:
         elif not self._root:
             intent.summary += _other_places(self._builder.steps_so_far(), self._path)
             intent.summary.append("No archive is kept. This can't be undone.")
+
+
+@dataclass
+class Pruning(Preview):
+    """What a prune will do, or has done."""
+
+    removed: list[str] = field(default_factory=list)
+    bytes_before: int = 0
+    bytes_after: int = 0
+    """Of the global database and its WAL. An estimate, unless `applied`."""
+    space: Space | None = None
+    choices: list[Saving] = field(default_factory=list)
+    """These two are given by a bare `prune`."""
+
+
+def pruning_of(plan: Plan, preview: Preview) -> Pruning:
+    intent = plan.intent
+    removed = [chat.id for chat in intent.chats if chat.removes is Removal.CHAT]
+    return Pruning(
+        **vars(preview),
+        removed=removed,
+        bytes_before=intent.bytes_before or 0,
+        bytes_after=intent.bytes_after or 0,
+    )
+
+
+def no_pruning(advice: PruningAdvice) -> Pruning:
+    notes, size = [advice.doubt] if advice.doubt else [], advice.space.database_bytes
+    nothing = Preview([], notes, [], [], 0, 0, [], [], [], None)
+    return Pruning(
+        **vars(nothing),
+        bytes_before=size,
+        bytes_after=size,
+        space=advice.space,
+        choices=advice.choices,
+    )

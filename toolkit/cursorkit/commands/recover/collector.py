@@ -4,17 +4,18 @@ import hashlib
 import re
 from collections.abc import Callable
 
-from cursorkit.commands.recover.pages.scan import Area, FoundCell, Link, PageScanner
 from cursorkit.commands.recover.reasons import Reason
+from cursorkit.commands.recover.scan import Area, FoundCell, Link, PageScanner
 from cursorkit.format import keys
-from cursorkit.format.raw_rows import RawRow, read_row
-from cursorkit.format.row_evidence import (
+from cursorkit.format.keys import DISK_KV, HEADERS, ITEMS
+from cursorkit.format.stores.raw_rows import (
     Evidence,
+    RawRow,
     Verdict,
     examine,
     is_clean_text,
+    read_row,
 )
-from cursorkit.format.tables import DISK_KV, HEADERS, ITEMS
 from cursorkit.sqlite.pages.btree import Cell
 from cursorkit.sqlite.pages.candidates import CandidateRow, CandidateStore
 from cursorkit.sqlite.pages.carve import Carved

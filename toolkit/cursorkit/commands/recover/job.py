@@ -5,27 +5,27 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cursorkit.chats.profile import Profile
-from cursorkit.commands.recover.headers import INDEX_KEYS, RecoveredChats
 from cursorkit.commands.recover.output import (
+    INDEX_KEYS,
     PROVENANCE_NAME,
     SET_ASIDE_NAME,
     Origin,
+    RecoveredChats,
     RecoveryOutput,
 )
 from cursorkit.commands.recover.reasons import RowStatus
 from cursorkit.commands.recover.with_backups import Context, DatabaseWithBackups, SourceReport
 from cursorkit.errors import DataNotFoundError, UnreadableError
+from cursorkit.format.indexes.workspaces import read_workspace
+from cursorkit.format.keys import HEADERS, ITEMS
 from cursorkit.format.model import Workspace
-from cursorkit.format.raw_rows import RawRow
-from cursorkit.format.recovered import write_failures
-from cursorkit.format.tables import HEADERS, ITEMS
-from cursorkit.format.workspaces import read_workspace
+from cursorkit.format.stores.raw_rows import RawRow
+from cursorkit.format.stores.recovered import write_failures
 from cursorkit.sources.folders import guess_platform
 from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME, DataKind, backup_files
 from cursorkit.sources.outputs import require_output_directory
 from cursorkit.system import copying
-from cursorkit.system.files import may_exist, read_small
-from cursorkit.system.native import absolute_path
+from cursorkit.system.files import absolute_path, may_exist, read_small
 from cursorkit.text import jsontext
 
 _MAIN = Path(DATABASE_NAME)

@@ -1,28 +1,36 @@
-"""The files under the destination directory. A run that fails leaves none of them."""
+"""Writes the recovered rows under the destination directory, each chat with its workspace."""
 
 import shutil
 from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
 from cursorkit.commands.recover.reasons import Reason, RowStatus
-from cursorkit.format.raw_rows import RawRow
-from cursorkit.format.recovered import (
+from cursorkit.format import indexes, keys
+from cursorkit.format.indexes.header_table import DERIVED_COLUMNS, derived_columns
+from cursorkit.format.indexes.headers import bound, bound_to, recency
+from cursorkit.format.keys import HEADERS
+from cursorkit.format.model import Workspace
+from cursorkit.format.stores.raw_rows import RawRow
+from cursorkit.format.stores.recovered import (
     FORMAT_VERSION,
     RecoveredDatabase,
     SetAsideDatabase,
     value_sha256,
 )
+from cursorkit.paths.location import Platform
 from cursorkit.sources.outputs import require_empty
 from cursorkit.sqlite.pages.record import Text, Value
 from cursorkit.system import disk
 from cursorkit.system.copying import create_private
 from cursorkit.system.disk import make_private_directories
-from cursorkit.system.native import for_tree
+from cursorkit.system.files import for_tree
+from cursorkit.text import jsontext
+from cursorkit.text.jsontext import Json
 
 PROVENANCE_NAME = "provenance.jsonl"
 SET_ASIDE_NAME = "set-aside.sqlite"
@@ -160,3 +168,87 @@ class RecoveryOutput:
 
     def _log(self, line: dict[str, Any]) -> None:
         self._provenance.write(_encode(line) + b"\n")
+
+
+_CONTENT = (keys.MESSAGE.prefix.encode(), keys.RECORD.prefix.encode())
+INDEX_KEYS = (indexes.GLOBAL_LIST.key.encode(), indexes.WORKSPACE_LIST.key.encode())
+
+
+class _Entry(NamedTuple):
+    rank: tuple[bool, float]
+    header: dict[str, Json]
+    origin: Origin
+
+
+class RecoveredChats:
+    """Watches the rows go by, and notes which chats came back and what lists them."""
+
+    def __init__(self) -> None:
+        self.messages: Counter[str] = Counter()  # by chat; 0 for a chat with only its record
+        self.with_record: set[str] = set()
+        self._with_header: set[str] = set()
+        self._entries: dict[str, _Entry] = {}
+
+    @property
+    def without_header(self) -> list[str]:
+        return [chat for chat in self.messages if chat not in self._with_header]
+
+    def note_recovered(self, table: str, row: RawRow) -> None:
+        """A row that went into the main new database."""
+        if row.value is None:
+            return
+        if table == HEADERS:
+            self._with_header.add(jsontext.to_text(row.key))
+        elif row.key.startswith(_CONTENT):
+            key = jsontext.to_text(row.key)
+            if chat := keys.chat_of(key):
+                is_message = keys.MESSAGE.has(key)
+                self.messages[chat] += is_message
+                if not is_message:
+                    self.with_record.add(chat)
+        elif row.key in INDEX_KEYS:
+            self._with_header.update(chat for chat, _ in _listed(row))
+
+    def note_index(
+        self,
+        table: str,
+        row: RawRow,
+        origin: Origin,
+        workspace: tuple[Workspace, Platform] | None = None,
+    ) -> None:
+        """A whole row of any age, which may be a header or a list of them."""
+        if table == HEADERS:
+            header = jsontext.as_dict(jsontext.try_parse(row.value))
+            listed = [(jsontext.to_text(row.key), header)] if header else []
+        elif row.key in INDEX_KEYS:
+            listed = _listed(row)
+        else:
+            return
+        for chat, header in listed:
+            if workspace:
+                if chat not in self.messages:
+                    continue
+                header = header if bound_to(header) else bound(header, *workspace)
+            rank = (bound_to(header) is not None, recency(header))
+            if chat not in self._entries or rank > self._entries[chat].rank:
+                self._entries[chat] = _Entry(rank, header, origin)
+
+    def write_headers(self, output: RecoveryOutput, target: Path) -> None:
+        for chat in self.without_header:
+            if entry := self._entries.get(chat):
+                columns = derived_columns(chat, entry.header)
+                values = tuple(_stored(columns[name]) for name in DERIVED_COLUMNS)
+                try:
+                    value = _stored(jsontext.dumps(entry.header))
+                except RecursionError:
+                    continue
+                row = RawRow(Text(jsontext.to_bytes(chat)), value, values)
+                output.add_row(target, RowStatus.DERIVED, HEADERS, row, entry.origin)
+
+
+def _listed(row: RawRow) -> list[tuple[str, dict[str, Json]]]:
+    return list(indexes.GLOBAL_LIST.headers_in(jsontext.try_parse(row.value)))
+
+
+def _stored(value: str | Value) -> Value:
+    return Text(jsontext.to_bytes(value)) if isinstance(value, str) else value

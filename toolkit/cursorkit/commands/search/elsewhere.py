@@ -4,17 +4,17 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 
 from cursorkit.chats.profile import Profile
-from cursorkit.chats.stored_texts import chat_files, file_pieces, plain_values, readable_databases
+from cursorkit.chats.scan import chat_files, file_pieces, plain_values, readable_databases
 from cursorkit.commands.search.hits import snippet_of
-from cursorkit.commands.search.patterns import Pattern, Span
-from cursorkit.commands.search.prefilter import Prefilter
+from cursorkit.commands.search.patterns import Pattern, Prefilter, Span
 from cursorkit.errors import UnreadableError, explain_os_error
-from cursorkit.format import keys, other_texts
-from cursorkit.format.credentials import is_secret_member, names_secret_member
+from cursorkit.format import keys
+from cursorkit.format.configuration.secret_members import is_secret_member, names_secret_member
+from cursorkit.format.keys import CLI_BLOBS, KEY_VALUE_TABLES
+from cursorkit.format.messages import texts
+from cursorkit.format.messages.texts import TextPlace, texts_in
 from cursorkit.format.model import Source
 from cursorkit.format.stores import sdk
-from cursorkit.format.tables import CLI_BLOBS, KEY_VALUE_TABLES
-from cursorkit.format.texts import TextPlace, texts_in
 from cursorkit.secrets.redaction import Redactor
 
 NOT_SEARCHED = (
@@ -75,7 +75,7 @@ def _first_hit(value: bytes, patterns: Sequence[Pattern]) -> tuple[str, Span] | 
 
 
 def _values(profile: Profile) -> Iterator[_Value]:
-    index, warnings = other_texts.search_index(profile.layout), profile.warnings
+    index, warnings = texts.search_index(profile.layout), profile.warnings
     owners = {file.path: file.chat_id for file in profile.catalog.databases}
     paths = [*readable_databases(profile), *filter(None, [index])]
     for done, path in enumerate(paths):
@@ -84,15 +84,15 @@ def _values(profile: Profile) -> Iterator[_Value]:
             database = profile.chats.open(path)
             for table in filter(database.has, (*KEY_VALUE_TABLES, CLI_BLOBS)):
                 for key, value in plain_values(database, table, warnings):
-                    if kind := other_texts.kind_of_row(table, key):
+                    if kind := texts.kind_of_row(table, key):
                         chat_id = owners.get(path) or keys.chat_of(key)
                         yield kind, Source(path, table, key), chat_id, value
             yield from (("SDK event", *each) for each in sdk.index_texts(database))
-            yield from (("search index", *each) for each in other_texts.indexed_texts(database))
+            yield from (("search index", *each) for each in texts.indexed_texts(database))
         except UnreadableError as error:
             warnings.add_unreadable(path, str(error))
     files = [("transcript" if c else "tool output", file, c) for file, c in chat_files(profile)]
-    files += [(kind, file, None) for kind, file in other_texts.document_files(profile.layout)]
+    files += [(kind, file, None) for kind, file in texts.document_files(profile.layout)]
     for kind, file, chat_id in files:
         try:
             yield from ((kind, Source(file), chat_id, piece) for piece in file_pieces(file))

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from cursorkit.chats.matching_rows import Candidates
+from cursorkit.chats.scan import Candidates
 from cursorkit.chats.store import ChatStore
 from cursorkit.commands.search.patterns import Pattern, Span
-from cursorkit.format.credentials import HIDDEN
+from cursorkit.format.configuration.secret_members import HIDDEN
+from cursorkit.format.messages.tool_outline import tool_strings
 from cursorkit.format.model import Conversation, Message
-from cursorkit.format.tool_text import tool_strings
 from cursorkit.secrets.redaction import Redactor
 
 _CONTEXT = 50

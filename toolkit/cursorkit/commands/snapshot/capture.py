@@ -1,10 +1,13 @@
-"""Takes a snapshot."""
+"""Takes a snapshot into a directory, which is either finished or cleared."""
 
+import hashlib
 import os
+import shutil
 import socket
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache
@@ -12,33 +15,106 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from cursorkit.chats import quick
-from cursorkit.chats.profile import Profile
-from cursorkit.chats.users import account_name
-from cursorkit.commands.snapshot import destination
-from cursorkit.commands.snapshot.configuration import ConfigurationCapture
-from cursorkit.commands.snapshot.omissions import not_collected
-from cursorkit.commands.snapshot.selection import Item, Selection
+from cursorkit.chats.profile import Profile, account_name
+from cursorkit.commands.snapshot.selection import (
+    ConfigurationCapture,
+    Item,
+    Selection,
+    not_collected,
+)
 from cursorkit.errors import CursorkitError, DataNotFoundError, UnreadableError, explain_os_error
 from cursorkit.format.model import Workspace
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Platform
 from cursorkit.reporting import Progress, Warnings
 from cursorkit.sources.folders import Folders, guess_platform
 from cursorkit.sources.layout import DATABASE_NAME, DataKind, Layout
 from cursorkit.sources.manifest import (
+    CAPTURED,
+    CHECKSUMS,
     FORMAT,
+    MANIFEST,
+    UNFINISHED,
     USER_DIRECTORY,
     VERSION,
     CapturedFile,
     Manifest,
     NotCollected,
     Skipped,
+    checksum_line,
+    checksum_lines,
 )
-from cursorkit.system import access, copying, host
+from cursorkit.sources.outputs import require_empty, require_output_directory
+from cursorkit.system import access, copying, disk, host
+from cursorkit.system.copying import create_private, require_space
 from cursorkit.system.disk import make_private_directories
-from cursorkit.system.files import sidecar
+from cursorkit.system.files import absolute_path, for_tree, is_within, plain, sidecar, walk
 from cursorkit.system.hashing import copy_and_hash
-from cursorkit.system.native import absolute_path, plain
 from cursorkit.version import __version__
+
+_SYNCS_AT_ONCE = 8
+
+
+def check_place(directory: Path, layout: Layout) -> None:
+    sources = [layout.root, layout.user_directory, *layout.config_roots, *layout.project_roots]
+    sources += [layout.home and layout.home / ".cursor-agents"]
+    if layout.user_directory is None:
+        storage = ("globalStorage", "workspaceStorage")
+        sources += [parent for parent in layout.root.parents[:2] if parent.name in storage]
+    for source in filter(None, sources):
+        if is_within(directory, source):
+            raise CursorkitError(
+                f"{directory} is inside {source}, the data to be captured. Choose a directory "
+                "outside it."
+            )
+    require_empty(directory)
+    require_output_directory(layout, directory)
+
+
+def check_space(directory: Path, needed: int) -> None:
+    existing = next(path for path in (directory, *directory.parents) if path.exists())
+    require_space(existing, needed, "the snapshot", "Free some space, or choose another disk.")
+
+
+@contextmanager
+def unfinished(directory: Path) -> Iterator[None]:
+    """Marks the directory as an unfinished snapshot, and takes all of it back on any failure."""
+    made = make_private_directories(directory)
+    mode = directory.stat().st_mode
+    # Exclusive, so that of two runs at once the second stops here and removes nothing.
+    os.close(os.open(directory / UNFINISHED, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+    try:
+        with suppress(OSError):  # some file systems have no modes; the caller warns
+            directory.chmod(0o700)
+        yield
+    except BaseException:
+        with suppress(OSError):
+            if (directory / MANIFEST).exists():
+                os.replace(directory / MANIFEST, directory / UNFINISHED)
+            if (directory / CAPTURED).exists():
+                shutil.rmtree(for_tree(directory / CAPTURED))
+            (directory / CHECKSUMS).unlink(missing_ok=True)
+            (directory / UNFINISHED).unlink()
+            for path in made:
+                path.rmdir()
+            directory.chmod(mode)
+        raise
+
+
+def finish(directory: Path, manifest: Manifest) -> str:
+    """Put everything on disk, and only then name the manifest. Returns the manifest's SHA-256."""
+    data = manifest.encode()
+    digest = hashlib.sha256(data).hexdigest()
+    checksums = checksum_lines(manifest.files) + checksum_line(MANIFEST, digest)
+    for name, content in ((CHECKSUMS, checksums), (UNFINISHED, data)):
+        with create_private(directory / name) as file:
+            file.write(content)
+    with ThreadPoolExecutor(_SYNCS_AT_ONCE) as pool:
+        list(pool.map(disk.sync, walk(directory)))
+    os.replace(directory / UNFINISHED, directory / MANIFEST)
+    disk.sync(directory)
+    disk.sync(directory.parent)
+    return digest
+
 
 _Entry = TypeVar("_Entry", CapturedFile, Skipped, NotCollected)
 
@@ -86,14 +162,14 @@ def take_snapshot(
             "check the copy with `cursorkit verify`."
         )
     try:
-        destination.check_place(target, layout)
+        check_place(target, layout)
         started_at, selection = _time_text(time.time_ns()), Selection(layout)
         copier = _Copier(target, selection, profile.progress)
         copier.expect(selection.items)
-        with destination.unfinished(target):
+        with unfinished(target):
             manifest = _capture(layout, target, selection, copier, started_at or "")
             manifest = replace(manifest, case=case or None, examiner=examiner or None)
-            digest = destination.finish(target, manifest)
+            digest = finish(target, manifest)
     except OSError as error:
         raise CursorkitError(f"No snapshot was taken. {explain_os_error(error, target)}") from error
     _warn(profile.warnings, target, manifest, copier.unsteady)
@@ -225,7 +301,7 @@ class _Copier:
     def expect(self, items: list[Item]) -> None:
         size = sum(item.size() for item in items)
         if items:
-            destination.check_space(self._directory, size)
+            check_space(self._directory, size)
         self._total += size
 
     def copy(self, items: list[Item]) -> None:

@@ -1,30 +1,44 @@
-"""Chooses the files that a snapshot holds, and where in it each one goes."""
+"""Chooses the files that a snapshot holds and where each goes, and names those left out."""
 
 import os
 import stat
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Container, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from cursorkit.errors import explain_os_error
 from cursorkit.format import stores
-from cursorkit.format.cited_files import IMAGES
+from cursorkit.format.blobs.cited_files import IMAGES
+from cursorkit.format.configuration.credentials import token_files
+from cursorkit.format.configuration.finding import FoundFile, find_files
 from cursorkit.format.file_versions.on_disk import (
     BACKUPS,
     CHECKPOINT_KEEPERS,
     CHECKPOINTS,
     HISTORY,
 )
+from cursorkit.format.messages.texts import PLANS, SEARCH_INDEX
 from cursorkit.format.model import Workspace
-from cursorkit.format.other_texts import PLANS, SEARCH_INDEX
 from cursorkit.format.stores import cli, sdk
 from cursorkit.format.stores.transcripts import CITED_BY_CHATS, TRUST
+from cursorkit.reporting import Warnings
 from cursorkit.sources.folders import Folders
 from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME, Layout
-from cursorkit.sources.manifest import CAPTURED, HOME, USER_DIRECTORY, Skipped
+from cursorkit.sources.manifest import (
+    CAPTURED,
+    CONFIGURATION,
+    HOME,
+    USER_DIRECTORY,
+    CapturedConfiguration,
+    CapturedConfigurationFile,
+    ConfigurationGap,
+    NotCollected,
+    Skipped,
+)
+from cursorkit.system import access
 from cursorkit.system.copying import PENDING_SUFFIXES
-from cursorkit.system.files import SIDECARS, is_within, may_exist, sidecar
-from cursorkit.system.native import real_path
+from cursorkit.system.files import SIDECARS, is_within, may_exist, real_path, sidecar
 
 # A tree says what to take. A name ending in `*` is a prefix; None takes all that is there.
 Tree = dict[str, "Tree | None"]
@@ -196,3 +210,66 @@ class Selection:
 
     def skip(self, source: Path, reason: str, *, is_loss: bool) -> None:
         self.skipped.append(Skipped(str(source), reason.rstrip("."), is_loss))
+
+
+class ConfigurationCapture:
+    def __init__(self, layout: Layout, folders: Folders, workspaces: Iterable[Workspace]) -> None:
+        self._found = find_files(layout, folders, workspaces)
+        self._folders: dict[object, str] = {}
+        self.items = [
+            Item(file.path, self._place(file), is_database=False, may_hold_chats=False)
+            for file in self._found.files
+        ]
+
+    def _place(self, file: FoundFile) -> str:
+        """`home`, `project-<n>` or `other-<n>`, and below that the file's own path."""
+        if file.name.startswith("~/") and not file.project:
+            return f"{CONFIGURATION}/home/{file.name[2:]}"
+        word = "project" if file.project else "other"
+        name = file.name if file.project else PurePosixPath(file.name).name
+        folder = self._folders.setdefault(
+            file.project or file.path.parent, f"{word}-{len(self._folders) + 1}"
+        )
+        return f"{CONFIGURATION}/{folder}/{name}"
+
+    def described(self, copied: Container[str]) -> CapturedConfiguration:
+        found, files = self._found, []
+        gaps = [ConfigurationGap(g.scope, g.project, g.file, g.reason) for g in found.not_examined]
+        for file, item in zip(found.files, self.items, strict=True):
+            where = file.scope, file.project, file.name
+            if item.path in copied:
+                files.append(CapturedConfigurationFile(item.path, file.kind, *where))
+            else:
+                gaps.append(ConfigurationGap(*where, "it could not be copied"))
+        return CapturedConfiguration(found.is_collected, files, found.projects, gaps)
+
+
+_TOKENS = "it holds nothing but tokens"
+_IN_ROOT = {
+    "extensions": "only the list of extensions is captured",
+    "plugins": "only the manifests and the configuration of plugins are captured",
+    "worktrees": "these are copies of projects",
+}
+_IN_USER = {"globalStorage/mcp-oauth-attempts": _TOKENS}
+
+
+def not_collected(layout: Layout, taken: list[Item]) -> list[NotCollected]:
+    found = []
+    for name, path, _ in token_files(layout, Warnings()):
+        mode = rights = None
+        with suppress(OSError):
+            if access.HAS_MODES:
+                status = path.stat()
+                mode, rights = access.mode_text(status), access.access_of(path, status)
+        found.append(NotCollected(str(path), _TOKENS, name, mode, rights))
+    for path, reason in _folders(layout):
+        if os.path.isdir(path) and not any(item.source.is_relative_to(path) for item in taken):
+            found.append(NotCollected(str(path), reason))
+    return found
+
+
+def _folders(layout: Layout) -> Iterator[tuple[Path, str]]:
+    for root in dict.fromkeys([*layout.config_roots, *layout.project_roots]):
+        yield from ((root / name, reason) for name, reason in _IN_ROOT.items())
+    if user := layout.user_directory:
+        yield from ((user / name, reason) for name, reason in _IN_USER.items())

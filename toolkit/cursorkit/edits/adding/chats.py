@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import assert_never
 
 from cursorkit.archives.reading import ArchiveReader, TakenParts
-from cursorkit.change.builder import PlanBuilder
-from cursorkit.change.plan import Arrival, PlannedChat, PlannedMove
+from cursorkit.change.plan.builder import PlanBuilder
+from cursorkit.change.plan.model import Arrival, PlannedChat, PlannedMove
 from cursorkit.chats.compare import Relation
 from cursorkit.chats.parts import (
     CitedFilePart,
@@ -24,26 +24,26 @@ from cursorkit.chats.profile import Profile
 from cursorkit.edits.adding.cli_stores import ImportedStores, StoreImporter, whole_version
 from cursorkit.edits.adding.files import FileImporter
 from cursorkit.edits.adding.places import ImportPlaces
-from cursorkit.edits.adding.rows import RowImporter, Standing, standing_of
-from cursorkit.edits.adding.shared_rows import SharedRowImporter
-from cursorkit.edits.entries import Indexer
+from cursorkit.edits.adding.rows import RowImporter, SharedRowImporter, Standing, standing_of
+from cursorkit.edits.attaching import Indexer
 from cursorkit.edits.workspaces import workspace_rows
 from cursorkit.errors import CursorkitError
-from cursorkit.format import indexes, keys, pins, plans, stores
-from cursorkit.format.cited_files import (
+from cursorkit.format import indexes, keys, stores
+from cursorkit.format.blobs.cited_files import (
     CitedFile,
     directories_of,
     folder_owner,
     images_folder,
     linked_images,
 )
-from cursorkit.format.headers import is_blanked, recency
+from cursorkit.format.indexes import pins, plans
+from cursorkit.format.indexes.headers import is_blanked, recency
+from cursorkit.format.keys import DISK_KV
 from cursorkit.format.links import Relinker, Scope
+from cursorkit.format.messages.renumbering import SAME_IDS, Renumbering
 from cursorkit.format.model import Conversation, Format, Source, State, Workspace
-from cursorkit.format.renumbering import SAME_IDS, Renumbering
-from cursorkit.format.tables import DISK_KV
 from cursorkit.paths.location import Location
-from cursorkit.secrets.titles import masked_title
+from cursorkit.secrets.redaction import masked_title
 from cursorkit.sources.layout import DataKind
 from cursorkit.text.jsontext import BadJsonError, Json
 from cursorkit.text.wording import count, some

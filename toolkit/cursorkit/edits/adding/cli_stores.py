@@ -5,17 +5,17 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from cursorkit.change.builder import PlanBuilder
+from cursorkit.change.plan.builder import PlanBuilder
 from cursorkit.chats.compare import ChatVersion, Relation, compare, version_of_store
 from cursorkit.chats.parts import CopyPart
 from cursorkit.chats.profile import Profile
 from cursorkit.edits.adding.files import FileImporter
 from cursorkit.errors import UnreadableError
 from cursorkit.format import stores
+from cursorkit.format.keys import CLI_BLOBS, CLI_META
+from cursorkit.format.messages.renumbering import Renumbering
 from cursorkit.format.model import Conversation, Copy, Format
-from cursorkit.format.renumbering import Renumbering
 from cursorkit.format.stores import cli
-from cursorkit.format.tables import CLI_BLOBS, CLI_META
 from cursorkit.paths import ids
 from cursorkit.paths.location import Location
 from cursorkit.sqlite.writing import copy_of

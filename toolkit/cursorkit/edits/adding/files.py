@@ -2,21 +2,21 @@
 
 from pathlib import Path
 
-from cursorkit.change.builder import PlanBuilder
+from cursorkit.change.plan.builder import PlanBuilder
 from cursorkit.chats.compare import is_start_of, transcript_contains
 from cursorkit.chats.parts import CopyPart
 from cursorkit.chats.profile import Profile
 from cursorkit.edits.workspaces import ensure_workspace
 from cursorkit.errors import explain_os_error
-from cursorkit.format.cited_files import (
+from cursorkit.format.blobs.cited_files import (
     CitedFile,
     directories_of,
     folder_kind,
     folder_owner,
     name_beside,
 )
+from cursorkit.format.messages.renumbering import Renumbering
 from cursorkit.format.model import Workspace
-from cursorkit.format.renumbering import Renumbering
 from cursorkit.format.stores.base import FileStore
 from cursorkit.paths.location import Location
 from cursorkit.sources.archive import EARLIER_FILES

@@ -10,7 +10,7 @@ from cursorkit.chats.profile import Profile
 from cursorkit.edits.destination import Destinations
 from cursorkit.errors import UsageError
 from cursorkit.format import stores
-from cursorkit.format.cited_files import (
+from cursorkit.format.blobs.cited_files import (
     IMAGES,
     PLANS_FOLDER,
     directories_of,
@@ -19,13 +19,13 @@ from cursorkit.format.cited_files import (
     images_folder,
     project_folder,
 )
+from cursorkit.format.indexes.workspaces import is_plain_id
 from cursorkit.format.links import Relinker
 from cursorkit.format.model import Conversation, Workspace
-from cursorkit.format.workspaces import is_plain_id
 from cursorkit.paths import ids
 from cursorkit.paths.location import Location
 from cursorkit.paths.mapping import PathMap
-from cursorkit.sources.locations import APPLICATION_DATA
+from cursorkit.sources.layout import APPLICATION_DATA
 
 _STARTS_A_PATH = re.compile(r"=(?=[/\\~.]|[A-Za-z][\w+.-]*:)")
 

@@ -4,18 +4,17 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from itertools import chain, groupby
 
-from cursorkit.change.editor import RowEditor
+from cursorkit.change.plan.row_editor import RowEditor
 from cursorkit.chats.parts import PartFinder
-from cursorkit.edits.moving.original_files import original_file_renames, rename_original_files
-from cursorkit.edits.workspaces import relink_row
-from cursorkit.format import citations, indexes, keys
-from cursorkit.format.headers import bound, bound_to, pending_edit_owner
+from cursorkit.edits.workspaces import original_file_renames, relink_row, rename_original_files
+from cursorkit.format import indexes, keys
+from cursorkit.format.blobs import citations
 from cursorkit.format.indexes.base import Entry
-from cursorkit.format.keys import Owner
+from cursorkit.format.indexes.headers import bound, bound_to, pending_edit_owner
+from cursorkit.format.keys import DISK_KV, ITEMS, Owner
 from cursorkit.format.links import Relinker
 from cursorkit.format.model import Conversation, Workspace
-from cursorkit.format.tables import DISK_KV, ITEMS
-from cursorkit.paths.mentions import MentionCounter
+from cursorkit.paths.mapping import MentionCounter
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.rows import Row
 from cursorkit.text.jsontext import BadJsonError, Json, try_parse

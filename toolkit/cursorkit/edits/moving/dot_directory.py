@@ -5,11 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from cursorkit.change.builder import PlanBuilder
-from cursorkit.change.merging import merge_files
+from cursorkit.change.plan.builder import PlanBuilder
+from cursorkit.change.plan.merging import merge_files
 from cursorkit.chats.compare import ChatVersion, version_of_store
-from cursorkit.edits.moving.lookups import lookups
-from cursorkit.edits.moving.relocation import Relocation
+from cursorkit.edits.moving.relocation import Relocation, lookups
 from cursorkit.errors import UnreadableError
 from cursorkit.format import stores
 from cursorkit.format.model import Conversation, Workspace, WorkspaceLink

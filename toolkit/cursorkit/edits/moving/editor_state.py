@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-from cursorkit.change.builder import PlanBuilder
-from cursorkit.change.editor import RowEditor
-from cursorkit.change.merging import merge_files
+from cursorkit.change.plan.builder import PlanBuilder
+from cursorkit.change.plan.merging import merge_files
+from cursorkit.change.plan.row_editor import RowEditor
 from cursorkit.errors import UnreadableError
-from cursorkit.format import agents_window
-from cursorkit.format.editor_state import (
+from cursorkit.format.indexes import editor_state
+from cursorkit.format.indexes.editor_state import (
     HISTORY_ENTRIES,
     history_resource,
     relinked_windows,
@@ -79,8 +79,8 @@ def follow_projects(
 ) -> None:
     """The Agents window's projects."""
     catalog = builder.profile.catalog
-    agents_window.follow_projects(editor, catalog.conversations, owners, catalog.platform, relinker)
-    hidden = agents_window.hidden_workspaces(editor)
+    editor_state.follow_projects(editor, catalog.conversations, owners, catalog.platform, relinker)
+    hidden = editor_state.hidden_workspaces(editor)
     for owner in {each.id: each for each in owners.values() if each.id in hidden}.values():
         builder.note(
             f"{catalog.display(owner.location)} was removed from the Agents window, which hides "

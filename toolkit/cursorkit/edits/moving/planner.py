@@ -1,28 +1,174 @@
-"""Turns one relocation into steps, in the order that keeps chats reachable at every point."""
+"""Turns one move into steps, in the order that keeps chats reachable at every moment."""
 
-from collections.abc import Collection, Iterable
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 
-from cursorkit.change.builder import PlanBuilder
-from cursorkit.change.editor import RowEditor
-from cursorkit.change.steps import Move
+from cursorkit.change.journal import Journal, list_journals
+from cursorkit.change.plan.builder import PlanBuilder
+from cursorkit.change.plan.model import PlannedChat, PlannedMove
+from cursorkit.change.plan.row_editor import RowEditor
+from cursorkit.change.plan.steps import Move
+from cursorkit.chats.profile import Profile
 from cursorkit.edits import workspaces
-from cursorkit.edits.moving import dot_directory, editor_state, multi_root
+from cursorkit.edits.moving import dot_directory, editor_state
 from cursorkit.edits.moving.chats import ChatRewriter, rewrite_entries
-from cursorkit.edits.moving.description import describe
+from cursorkit.edits.moving.dot_directory import CliMove
 from cursorkit.edits.moving.editor_state import follow_projects
-from cursorkit.edits.moving.left_behind import relink_former_chats
-from cursorkit.edits.moving.lookups import lookups
-from cursorkit.edits.moving.relocation import Relocation
+from cursorkit.edits.moving.relocation import Relocation, follow_members, lookups
+from cursorkit.edits.workspaces import relink_row
 from cursorkit.errors import CursorkitError, UnreadableError
-from cursorkit.format import agents_window, indexes, keys
-from cursorkit.format.editor_state import follow_recent_lists
-from cursorkit.format.headers import worktree_source
+from cursorkit.format import indexes, keys
+from cursorkit.format.blobs.cited_files import IMAGES
+from cursorkit.format.indexes.editor_state import follow_recent_lists, follow_workspace_lists
+from cursorkit.format.indexes.headers import worktree_source
+from cursorkit.format.keys import DISK_KV
 from cursorkit.format.links import Relinker
-from cursorkit.format.model import Attribution, Conversation, Workspace
-from cursorkit.paths.mentions import MentionCounter
+from cursorkit.format.model import Attribution, Conversation, State, Workspace
+from cursorkit.paths.location import Location, parse_uri
+from cursorkit.paths.mapping import MentionCounter, PathMap
 from cursorkit.sources.layout import PROJECT_STORE
 from cursorkit.sqlite.database import Database
+from cursorkit.text.wording import count, some
+
+
+def describe(
+    builder: PlanBuilder,
+    relocation: Relocation,
+    owners: Mapping[str, Workspace],
+    cli_moves: Mapping[str, CliMove],
+    unlistable: Collection[str],
+) -> None:
+    """`owners` gives each editor chat's new workspace; `unlistable` ones have a damaged header."""
+    catalog, targets = relocation.catalog, relocation.targets
+    chats = [catalog.conversations[each] for each in {**owners, **cli_moves}]
+    chats = [chat for chat in chats if chat.state is not State.DELETED]
+    movable = [chat for chat in chats if chat.id not in unlistable]
+    listed = {chat.id for chat in movable if _is_listed(chat) and chat.id in owners}
+    for chat in chats:
+        planned = PlannedChat(
+            chat.id,
+            chat.title,
+            chat.workspace_id,
+            None,
+            chat.id in listed,
+            is_damaged=chat.state is State.DAMAGED,
+        )
+        target = owners.get(chat.id)
+        if move := cli_moves.get(chat.id):
+            link = move.copy.link
+            planned = replace(
+                planned,
+                old_workspace_id=chat.workspace_id if target else link.workspace_id,
+                old_cli_folder=link.source.file.parts[-3],
+                cli_folder=move.target.parent.name,
+                replaces_cli_copy=move.replaces,
+                working_directories=[move.copy.new.display(catalog.platform)],
+            )
+            target = target or targets.get(link.workspace_id or "")
+        builder.intent.chats.append(replace(planned, workspace_id=(target and target.id) or None))
+    _describe_workspaces(builder, relocation, movable)
+    builder.intent.path_pairs.append((relocation.old.uri(), relocation.new.uri()))
+    builder.intent.summary.append(_summary(relocation, len(movable)))
+    if relocation.evidence:
+        builder.intent.summary.append(f"  {relocation.evidence}")
+    for note in relocation.notes:
+        builder.note(note)
+    for link, note in relocation.stranded.items():
+        if builder.pending.exists(link.source.file.parent):  # no other move has taken it
+            builder.note(note)
+    _note_unlisted(builder, chats, listed)
+    if left := unwritten_under(builder, relocation):
+        builder.note(left)
+
+
+def unwritten_under(builder: PlanBuilder, relocation: Relocation) -> str | None:
+    """Names the stores that a move leaves."""
+    platform = relocation.catalog.platform
+    left = [
+        f"{store} {chat.id}"
+        for chat in lookups(builder).unwritten
+        for store in chat.unwritten
+        if chat.location and relocation.old.contains(chat.location, platform)
+    ]
+    if not left:
+        return None
+    return f"Left as they are, since cursorkit never writes such stores: {some(left)}."
+
+
+def _is_listed(chat: Conversation) -> bool:
+    """Whether an index is what gives it its workspace."""
+    return any(link.is_entry and link.attribution is chat.attribution for link in chat.links)
+
+
+def _summary(relocation: Relocation, chats: int) -> str:
+    old, new = map(relocation.catalog.display, (relocation.old, relocation.new))
+    what = count(chats, "chat") + (" and the folder itself" if relocation.move_folder else "")
+    if old == new:
+        return f"Move {what} to the folder that is now at {new}."
+    return f"Move {what} from {old} to {new}."
+
+
+def _describe_workspaces(
+    builder: PlanBuilder, relocation: Relocation, chats: list[Conversation]
+) -> None:
+    catalog = relocation.catalog
+    counts = Counter(chat.workspace_id for chat in chats)
+    for source, target in relocation.pairs:
+        old, new = catalog.display(source.location), catalog.display(target.location)
+        builder.intent.moves.append(PlannedMove(old, new, source.id, target.id, counts[source.id]))
+        if stale := [each for each in source.pointers if each not in catalog.conversations]:
+            builder.note(
+                f"Stale pointer in {old}: a tab names {some(stale)}, but there is no such chat."
+            )
+
+
+def _note_unlisted(builder: PlanBuilder, chats: list[Conversation], listed: set[str]) -> None:
+    if builder.intent.command != "migrate":
+        return  # a repair goes on to add the entries
+    active = [chat for chat in chats if chat.state is State.ACTIVE and not chat.parent_id]
+    in_editor = [chat for chat in active if chat.record and chat.record.table]
+    if loose := [chat for chat in in_editor if chat.id not in listed]:
+        builder.note(
+            f"No index lists {count(len(loose), 'chat')} of these, before or after. "
+            "`cursorkit doctor` says what to do."
+        )
+    older = [chat for chat in in_editor if chat.attribution is Attribution.WORKSPACE_LIST]
+    if older and builder.profile.catalog.active_index:
+        builder.note(
+            f"Indexed as before Cursor 3: {count(len(older), 'chat')}. If Cursor does not list "
+            "them, run `cursorkit repair --add-headers`."
+        )
+
+
+def relink_former_chats(
+    builder: PlanBuilder, editor: RowEditor, relocation: Relocation, links: Mapping[str, str]
+) -> None:
+    """A chat that was attached elsewhere still links to images in its old workspace's storage.
+
+    `links` gives the new name of each place in that storage. Call it after the moving chats.
+    """
+    sources = (source for source, _ in relocation.pairs)
+    old_ids = {
+        each.id for each in sources if each.directory and os.path.isdir(each.directory / IMAGES)
+    }
+    if not old_ids:
+        return
+    profile = builder.profile
+    journals = (each for each in list_journals(profile.layout) if each.is_readable)
+    former = {c.id for each in journals for c in each.intent.chats if c.old_workspace_id in old_ids}
+    relinker = Relinker(PathMap([], profile.catalog.platform, storage=dict(links)), {})
+    for chat_id in sorted(former & profile.catalog.conversations.keys()):
+        if not builder.first_visit(chat_id):
+            continue
+        for source, _, row, _ in profile.parts.of(profile.catalog.conversations[chat_id]).rows():
+            if source.file == editor.path and source.table == DISK_KV:
+                value = relink_row(relinker, editor, DISK_KV, row).value
+                if value != row.value:
+                    editor.rewrite(DISK_KV, row, value, chat=chat_id)
+
 
 _FOLLOW_THEIR_FILES = (Attribution.PROJECT_STORE, Attribution.CLI_DIRECTORY, Attribution.SDK_AGENT)
 
@@ -58,7 +204,7 @@ def plan_relocations(builder: PlanBuilder, relocations: Iterable[Relocation]) ->
         linked = {chat_id for each in planners for chat_id in each.linked}
         unlistable = rewrite_entries(editor, by_chat, linked, owners)
         follow_projects(builder, editor, owners, by_chat)
-        agents_window.follow_workspace_lists(editor, by_chat)
+        follow_workspace_lists(editor, by_chat)
         follow_recent_lists(editor, by_path)
     if user := builder.profile.layout.user_directory:
         editor_state.follow_windows(builder, by_path, user)
@@ -176,7 +322,7 @@ class _Planner:
 
     def _follow_members(self, relinker: Relinker) -> list[Workspace]:
         """Returns the multi-root workspaces that stay where they are while a member moves."""
-        staying = multi_root.follow_members(self._builder, self.relocation)
+        staying = follow_members(self._builder, self.relocation)
         unreadable = self._builder.profile.warnings.unreadable
         for workspace in staying:
             if workspace.database and workspace.database not in unreadable:
@@ -235,3 +381,29 @@ class _Planner:
             return
         if row := database.get(record.table, record.key):
             rewriter.rewrite_row(record.table, row)
+
+
+def already_migrated(journal: Journal) -> str:
+    return f"Nothing to do: already migrated, by operation {journal.id}."
+
+
+def earlier_run(profile: Profile, old: Location | None, new: Location) -> Journal | None:
+    """The operation that made this same move, if its result still stands. No `old` matches any."""
+    catalog = profile.catalog
+    is_respelling = old is not None and old.key(catalog.platform) == new.key(catalog.platform)
+
+    def is_same(uri: str, location: Location | None) -> bool:
+        stored = parse_uri(uri)
+        if location is None or stored is None or is_respelling:
+            return location in (None, stored)
+        return stored.key(catalog.platform) == location.key(catalog.platform)
+
+    for journal in reversed(list_journals(profile.layout)):
+        if journal.is_in_effect and journal.is_readable:
+            intent = journal.intent
+            if any(is_same(a, old) and is_same(b, new) for a, b in intent.path_pairs):
+                known = [move.new_id in catalog.workspaces for move in intent.moves]
+                return journal if all(known) else None
+            if any(is_same(a, new) and a != b for a, b in intent.path_pairs):
+                return None  # the chats have left `new` again
+    return None

@@ -1,20 +1,33 @@
-"""Decides which workspaces a move covers, and where each goes."""
+"""Decides which workspaces a move covers, and where each of them goes."""
 
 import os
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
 
 from cursorkit.change.journal import Journal
+from cursorkit.change.plan.builder import PlanBuilder
 from cursorkit.chats.catalog import Catalog
 from cursorkit.edits.destination import Destinations
 from cursorkit.errors import CursorkitError, UsageError
-from cursorkit.format.model import State, Workspace, WorkspaceLink
-from cursorkit.format.workspaces import is_plain_id
+from cursorkit.format.indexes.workspaces import is_plain_id, member_folders, own_workspace_file
+from cursorkit.format.model import (
+    Attribution,
+    Conversation,
+    Format,
+    State,
+    Workspace,
+    WorkspaceLink,
+)
 from cursorkit.paths import ids
-from cursorkit.paths.location import Location
+from cursorkit.paths.location import Location, PlaceIndex, Platform
 from cursorkit.paths.mapping import PathMap
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.typed import parse_typed
 from cursorkit.sources.folders import host_spellings
+from cursorkit.text import jsontext
+from cursorkit.text.jsontext import BadJsonError, to_bytes, to_text
 from cursorkit.text.wording import count
 
 
@@ -216,3 +229,117 @@ def require_renamable(relocation: Relocation) -> None:
             problem = f"{target} is on another volume. Move the folder yourself, then migrate."
     if problem:
         raise CursorkitError(problem)
+
+
+CliLink = tuple[Conversation, WorkspaceLink]
+
+
+class Lookups:
+    def __init__(self, catalog: Catalog) -> None:
+        self.linked: dict[str | None, list[Conversation]] = defaultdict(list)
+        """The chats that a workspace owns, lists or shows."""
+        self.cli_by_name: dict[str | None, list[CliLink]] = defaultdict(list)
+        """By workspace id, and by the name of the folder that holds the chat."""
+        self.slug_owners: dict[str, set[str]] = defaultdict(set)
+        self.files = [each for each in catalog.workspaces.values() if each.is_file]
+        placed = []
+        for chat in catalog.conversations.values():
+            for workspace_id in {chat.workspace_id, *(link.workspace_id for link in chat.links)}:
+                self.linked[workspace_id].append(chat)
+            for link in chat.links:
+                if link.attribution is Attribution.CLI_DIRECTORY:
+                    owner = catalog.workspaces.get(link.workspace_id or "")
+                    placed.append(((owner and owner.location) or link.location, (chat, link)))
+                    for name in (link.workspace_id, link.source.file.parts[-3]):
+                        self.cli_by_name[name].append((chat, link))
+        self.cli_by_place = PlaceIndex(placed, catalog.platform)
+        chats = catalog.conversations.values()
+        self.unwritten = [chat for chat in chats if chat.unwritten]
+        loose = [c for c in self.linked[None] if c.format is Format.TRANSCRIPT and not c.parent_id]
+        loose = [chat for chat in loose if chat.workspace_id is None and not chat.unwritten]
+        self.transcripts_by_place = PlaceIndex(((c.location, c) for c in loose), catalog.platform)
+        self.transcripts_by_slug: dict[str, list[Conversation]] = defaultdict(list)
+        """Those whose folder nothing names."""
+        for chat in loose:
+            for name in () if chat.location else {copy.folder.name for copy in chat.copies}:
+                self.transcripts_by_slug[name].append(chat)
+        for workspace in catalog.workspaces.values():
+            for slug in ids.project_slugs(workspace.location) if workspace.location else ():
+                self.slug_owners[slug.lower()].add(workspace.id)
+
+
+def lookups(builder: PlanBuilder) -> Lookups:
+    return builder.once("lookups", partial(Lookups, builder.profile.catalog))
+
+
+@dataclass(frozen=True)
+class _WorkspaceFile:
+    workspace: Workspace
+    path: Path
+    is_cursors_own: bool
+    members: dict[str, Location]
+    """By the text that names each."""
+
+
+def _workspace_files(builder: PlanBuilder, relocation: Relocation) -> Iterator[_WorkspaceFile]:
+    """Each workspace file that we can read, in the place that it has after the move."""
+    folders, targets = relocation.catalog.folders, relocation.targets
+    for workspace in lookups(builder).files:
+        location = targets.get(workspace.id, workspace).location
+        if location is None or location.is_remote:
+            continue
+        own = own_workspace_file(builder.profile.layout, location)
+        file = own or (folders.native if folders.is_local else folders.inside_data)(location)
+        try:
+            if file and (data := builder.read_file(file)) is not None:
+                parse = partial(
+                    parse_typed, platform=folders.platform, cwd=location.parent, home=None
+                )
+                members = {named: parse(named) for named in member_folders(data)}
+                yield _WorkspaceFile(workspace, file, own is not None, members)
+        except (BadJsonError, CursorkitError) as error:
+            builder.note(f"The folders of {file} are not known: {error}")
+
+
+def is_member(builder: PlanBuilder, relocation: Relocation) -> bool:
+    """Whether a workspace file names the folder, by its old path or already by its new one."""
+    return any(
+        place.contains(member, relocation.folding)
+        for file in _workspace_files(builder, relocation)
+        for member in file.members.values()
+        for place in (relocation.old, relocation.new)
+    )
+
+
+def follow_members(builder: PlanBuilder, relocation: Relocation) -> list[Workspace]:
+    """Point Cursor's own workspace files at the new folder, and name the user's that need it.
+
+    Returns the workspaces that keep their id and whose chats' links must follow the folder.
+    """
+    paths, found = relocation.path_map(vacated_only=True), []
+    is_vacated = not relocation.old_remains
+    for file in _workspace_files(builder, relocation):
+        is_affected = False
+        for named, member in file.members.items():
+            moved = paths.location(member)
+            if moved and moved != member:
+                _repoint(builder, file, named, moved)
+                is_affected |= is_vacated or relocation.is_inward
+            elif relocation.new.contains(member, relocation.folding):
+                is_affected |= is_vacated and not relocation.is_inward
+        if is_affected and file.workspace.id not in relocation.targets:
+            builder.note(f"The chats of {file.path} stay with it, and their links follow.")
+            found.append(file.workspace)
+    return found
+
+
+def _repoint(builder: PlanBuilder, file: _WorkspaceFile, named: str, moved: Location) -> None:
+    spelled = moved.uri() if "://" in named else moved.display(builder.profile.catalog.platform)
+    data = builder.read_file(file.path) or b""
+    text, quoted = to_text(data), jsontext.dumps(named)
+    if file.is_cursors_own and quoted in text and builder.may_write(file.path):
+        changed = text.replace(quoted, jsontext.dumps(spelled))
+        builder.write_file(file.path, to_bytes(changed))
+    else:
+        why = "is not edited" if file.is_cursors_own else "is your file, so it is not edited"
+        builder.note(f"{file.path} {why}: change its folder '{named}' to '{spelled}'.")

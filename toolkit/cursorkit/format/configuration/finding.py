@@ -1,4 +1,4 @@
-"""Finds the configuration files that lie inside the data, and names what it had to pass over."""
+"""Finds the files that configure the agent inside the data, and names those it had to skip."""
 
 import os
 import posixpath
@@ -12,23 +12,92 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cursorkit.errors import UnreadableError
-from cursorkit.format.configuration import places
 from cursorkit.format.configuration.model import ConfigurationKind, ConfigurationScope, Unexamined
+from cursorkit.format.configuration.model import ConfigurationKind as Kind
+from cursorkit.format.indexes.workspaces import member_folders, own_workspace_file
+from cursorkit.format.messages.times import parse_time
 from cursorkit.format.model import Workspace
 from cursorkit.format.stores import cli
-from cursorkit.format.times import parse_time
-from cursorkit.format.workspaces import member_folders, own_workspace_file
-from cursorkit.paths.location import Location, parse_native, parse_stored
+from cursorkit.paths.location import Location, Platform, parse_native, parse_stored
 from cursorkit.reporting import Warnings
 from cursorkit.sources.folders import Folders
-from cursorkit.sources.layout import DataKind, Layout
-from cursorkit.sources.locations import MACHINE_DATA
+from cursorkit.sources.layout import MACHINE_DATA, DataKind, Layout
 from cursorkit.sources.manifest import read_manifest
 from cursorkit.system import host
-from cursorkit.system.files import is_real_directory, is_within, list_directory, read_small
-from cursorkit.system.native import native_path, real_path
+from cursorkit.system.files import (
+    is_real_directory,
+    is_within,
+    list_directory,
+    native_path,
+    read_small,
+    real_path,
+)
 from cursorkit.text.jsontext import BadJsonError, as_text
 from cursorkit.text.wording import size
+
+Patterns = dict[str, Kind]
+
+_INSTRUCTION_PATTERNS: Patterns = {
+    "rules/**/*.mdc": Kind.RULE,
+    "rules/**/*.md": Kind.RULE,
+    "skills/**/SKILL.md": Kind.SKILL,
+    "commands/**/*.md": Kind.COMMAND,
+    "agents/**/*.md": Kind.SUBAGENT,
+}
+_DOT_DIRECTORY: Patterns = {
+    "mcp.json": Kind.MCP,
+    "hooks.json": Kind.HOOKS,
+    "hooks/**/*": Kind.SCRIPT,
+    "permissions.json": Kind.PERMISSIONS,
+    "sandbox.json": Kind.SANDBOX,
+    **_INSTRUCTION_PATTERNS,
+}
+
+IN_USER_ROOT: Patterns = {
+    **_DOT_DIRECTORY,
+    "cli-config.json": Kind.CLI,
+    "extensions/extensions.json": Kind.EXTENSIONS,
+}
+OF_TEAM: Patterns = {"managed/active-team-hooks/hooks.json": Kind.HOOKS}
+IN_HOME: Patterns = {
+    ".claude/settings.json": Kind.IMPORTED_HOOKS,
+    ".claude/hooks/**/*": Kind.SCRIPT,
+    **{f"{name}/skills/**/SKILL.md": Kind.SKILL for name in (".agents", ".claude", ".codex")},
+}
+IN_PROJECT: Patterns = {
+    **{f".cursor/{pattern}": kind for pattern, kind in _DOT_DIRECTORY.items()},
+    ".cursor/cli.json": Kind.CLI,
+    ".cursor/worktrees.json": Kind.SETUP,
+    ".cursor/environment.json": Kind.SETUP,
+    ".cursorignore": Kind.IGNORE,
+    **dict.fromkeys((".cursorrules", "AGENTS.md", "CLAUDE.md", "CLAUDE.local.md"), Kind.RULE),
+    **IN_HOME,
+    ".claude/settings.local.json": Kind.IMPORTED_HOOKS,
+}
+
+PLUGINS = "plugins"
+ACTIVE_PLUGINS = ("local", "cache")
+OFFERED_PLUGINS = "marketplaces"
+"""A marketplace holds plugins that may never have been installed, so they are only named."""
+PLUGIN_MANIFEST = ".cursor-plugin/plugin.json"
+IN_PLUGIN: Patterns = {
+    "mcp.json": Kind.MCP,
+    ".mcp.json": Kind.MCP,
+    "hooks/hooks.json": Kind.HOOKS,
+    "hooks/**/*": Kind.SCRIPT,
+    **_INSTRUCTION_PATTERNS,
+}
+
+
+def machine_directory(platform: Platform) -> Path:
+    """Where an administrator puts hooks for every user of this machine."""
+    if platform is Platform.WINDOWS:
+        return Path(os.environ.get("PROGRAMDATA") or "C:\\ProgramData", "Cursor")
+    return Path("/", MACHINE_DATA[platform])
+
+
+OF_MACHINE: Patterns = {"hooks.json": Kind.HOOKS, "hooks/**/*": Kind.SCRIPT}
+
 
 LARGEST_FILE = 2_000_000
 MOST_FILES = 2_000
@@ -85,7 +154,7 @@ def user_files(layout: Layout, *kinds: ConfigurationKind) -> FoundFiles:
         ]
         return replace(found, files=files)
     finder = _Finder(layout)
-    patterns = {pattern: kind for pattern, kind in places.IN_USER_ROOT.items() if kind in kinds}
+    patterns = {pattern: kind for pattern, kind in IN_USER_ROOT.items() if kind in kinds}
     for root in finder.user_roots():
         finder.add(root, patterns)
     return finder.found
@@ -162,25 +231,25 @@ class _Finder:
 
     def add_user(self) -> None:
         for root in self.user_roots():
-            self.add(root, places.IN_USER_ROOT)
-            self.add(root._replace(scope=ConfigurationScope.TEAM), places.OF_TEAM)
+            self.add(root, IN_USER_ROOT)
+            self.add(root._replace(scope=ConfigurationScope.TEAM), OF_TEAM)
             self._add_plugins(root._replace(scope=ConfigurationScope.PLUGIN))
         if home := self._layout.home:
-            self.add(_Base(home, ConfigurationScope.USER, "~", (home,)), places.IN_HOME)
+            self.add(_Base(home, ConfigurationScope.USER, "~", (home,)), IN_HOME)
         else:
             reason = "the home directory is not part of the data"
             self.found.not_examined.append(Unexamined(ConfigurationScope.USER, None, None, reason))
 
     def add_machine(self) -> None:
         if self._layout.is_own:
-            directory = native_path(places.machine_directory(host.platform()))
+            directory = native_path(machine_directory(host.platform()))
             base = _Base(directory, ConfigurationScope.MACHINE, directory.as_posix(), (directory,))
-            self.add(base, places.OF_MACHINE)
+            self.add(base, OF_MACHINE)
         elif (disk := self._layout.disk) and (platform := self._layout.platform):
             name = MACHINE_DATA[platform]
             base = _Base(disk / name, ConfigurationScope.MACHINE, f"/{name}", (disk,))
             if is_within(base.directory, disk):
-                self.add(base, places.OF_MACHINE)
+                self.add(base, OF_MACHINE)
             else:
                 self._pass_over(base, base.directory, "it is a link out of the data")
         else:
@@ -203,7 +272,7 @@ class _Finder:
                 self.found.projects.append(project)
                 self.add(
                     _Base(folder, ConfigurationScope.PROJECT, "", (folder,), project),
-                    places.IN_PROJECT,
+                    IN_PROJECT,
                 )
             else:
                 self._pass_over_project(project, location)
@@ -232,16 +301,16 @@ class _Finder:
             self.found.not_examined.append(gap)
 
     def _add_plugins(self, root: _Base) -> None:
-        for origin in (*places.ACTIVE_PLUGINS, places.OFFERED_PLUGINS):
+        for origin in (*ACTIVE_PLUGINS, OFFERED_PLUGINS):
             first = len(self.found.files)
-            pattern = f"{places.PLUGINS}/{origin}/**/{places.PLUGIN_MANIFEST}"
+            pattern = f"{PLUGINS}/{origin}/**/{PLUGIN_MANIFEST}"
             self.add(root, {pattern: ConfigurationKind.PLUGIN})
-            for manifest in self.found.files[first:] if origin in places.ACTIVE_PLUGINS else ():
+            for manifest in self.found.files[first:] if origin in ACTIVE_PLUGINS else ():
                 directory = manifest.path.parents[1]
                 plugin = root._replace(directory=directory, prefix=root.name_of(directory))
-                self.add(plugin, places.IN_PLUGIN)
+                self.add(plugin, IN_PLUGIN)
 
-    def add(self, base: _Base, patterns: places.Patterns) -> None:
+    def add(self, base: _Base, patterns: Patterns) -> None:
         for pattern, kind in patterns.items():
             matches = self._matches(base, base.directory, pattern.split("/"), ())
             for number, (path, status) in enumerate(matches):

@@ -17,11 +17,10 @@ from cursorkit.format.configuration.model import (
     StoredConfiguration,
     Unexamined,
 )
-from cursorkit.format.credentials import HIDDEN
-from cursorkit.format.keys import ENROLLED
+from cursorkit.format.configuration.secret_members import HIDDEN
+from cursorkit.format.keys import ENROLLED, ITEMS
 from cursorkit.format.model import Source
 from cursorkit.format.stores.cli import meta_source, read_store_meta
-from cursorkit.format.tables import ITEMS
 from cursorkit.sqlite.database import Database
 from cursorkit.text.jsontext import (
     BadJsonError,

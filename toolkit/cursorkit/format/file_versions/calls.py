@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from cursorkit.format import keys
-from cursorkit.format.file_versions.chat import ChatData, ChatSource
-from cursorkit.format.file_versions.line_diffs import count_lines, count_units
+from cursorkit.format.blobs.fetching import BlobSource, file_path, file_result
+from cursorkit.format.file_versions.chat import ChatData, ChatSource, count_lines, count_units
 from cursorkit.format.file_versions.model import (
     FileMoment,
     Grade,
@@ -16,12 +16,17 @@ from cursorkit.format.file_versions.model import (
     VersionSource,
     text_bytes,
 )
+from cursorkit.format.keys import DISK_KV
+from cursorkit.format.messages.texts import ENCODED_MEMBER, decode_member
+from cursorkit.format.messages.tool_calls import (
+    UNSUCCESSFUL,
+    Act,
+    Outcome,
+    act_of,
+    outcome_of,
+    paths_of,
+)
 from cursorkit.format.model import Source, ToolCall
-from cursorkit.format.state.blob_source import BlobSource
-from cursorkit.format.state.calls import file_path, file_result
-from cursorkit.format.tables import DISK_KV
-from cursorkit.format.texts import ENCODED_MEMBER, decode_member
-from cursorkit.format.tool_calls import UNSUCCESSFUL, Act, Outcome, act_of, outcome_of, paths_of
 from cursorkit.paths.location import Location
 from cursorkit.text.bytesearch import contains
 from cursorkit.text.jsontext import BadJsonError, Json, as_dict, as_text, dig, to_bytes, try_parse

@@ -1,22 +1,102 @@
-"""What the sources within a chat share: its rows, and the moment of each of its messages."""
+"""Gives the sources of file versions what they share: a chat's rows, times and line diffs."""
 
 import hashlib
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 from cursorkit.format import keys
-from cursorkit.format.file_versions.line_diffs import BaseLines
-from cursorkit.format.file_versions.model import FileMoment, Locate, Phase, Sighting
+from cursorkit.format.blobs.agent_state import OpenState
+from cursorkit.format.file_versions.model import FileMoment, Locate, Phase, Sighting, holds_mask
 from cursorkit.format.keys import Family
-from cursorkit.format.messages import parse_message, request_id_of
-from cursorkit.format.model import Message, OpenDatabase, Source, StoredMessage
-from cursorkit.format.state.reader import OpenState
+from cursorkit.format.messages.parsing import parse_message, request_id_of, stated_folders
+from cursorkit.format.messages.tool_calls import act_of, paths_of
+from cursorkit.format.model import Message, OpenDatabase, Source, StoredMessage, ToolCall
 from cursorkit.paths.location import Location
 from cursorkit.reporting import Warnings
 from cursorkit.sqlite.rows import Row
-from cursorkit.text.jsontext import BadJsonError, Json, as_text, dig
+from cursorkit.text.jsontext import BadJsonError, Json, as_text, dig, to_bytes
+
+_LINE_END = re.compile(rb"\r\n|\r|\n")
+
+
+class Hunk(NamedTuple):
+    start: int
+    end: int
+    """Counted from 1, and not included."""
+    lines: list[str]
+
+    @classmethod
+    def checked(cls, start: Json, end: Json, lines: Json) -> "Hunk":
+        is_text = isinstance(lines, list) and all(type(line) is str for line in lines)
+        if not (type(start) is int and type(end) is int and is_text):
+            raise BadJsonError("its diff is malformed")
+        return cls(start, end, lines)
+
+
+class BaseLines:
+    def __init__(self, data: bytes) -> None:
+        self.data, self.has_mask = data, holds_mask(data)
+        self._lines = _LINE_END.split(data) if b"\r" in data else data.split(b"\n")
+        # The editor holds one ending for a file: the one that most of its lines have.
+        self._ending = b"\r\n" if 2 * data.count(b"\r") > len(self._lines) - 1 else b"\n"
+
+    def changed(self, hunks: Iterable[Hunk]) -> bytes:
+        """Raises `BadJsonError` if a hunk does not fit, for then this is not its base."""
+        lines: list[bytes] = []
+        taken, is_changed = 0, False
+        for hunk in sorted(hunks, key=lambda each: (each.start, each.end)):
+            if not 1 <= hunk.start <= hunk.end <= len(self._lines) + 1:
+                raise BadJsonError("a hunk of its diff lies outside the base text")
+            if hunk.start <= taken:
+                raise BadJsonError("two hunks of its diff overlap")
+            lines += [*self._lines[taken : hunk.start - 1], *map(to_bytes, hunk.lines)]
+            taken, is_changed = hunk.end - 1, True
+        return self._ending.join([*lines, *self._lines[taken:]]) if is_changed else self.data
+
+
+def count_lines(data: bytes) -> int:
+    """As the editor does, with the empty one after a last line ending."""
+    return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n") + 1
+
+
+def count_units(data: bytes) -> int:
+    """The length that JavaScript gives the text."""
+    return len(data.decode(errors="replace").encode("utf-16-le")) // 2
+
+
+def review_hunks(diff: Json) -> list[Hunk]:
+    """Of a checkpoint or a code block."""
+    return [
+        Hunk.checked(
+            dig(each, "original", "startLineNumber"),
+            dig(each, "original", "endLineNumberExclusive"),
+            dig(each, "modified"),
+        )
+        for each in _listed(diff)
+    ]
+
+
+def folder_hunks(diff: Json) -> list[Hunk]:
+    """Of a checkpoint folder, which leaves out a member that is empty."""
+    return [
+        Hunk.checked(
+            dig(each, "originalStartLineNumberOneIndexed"),
+            dig(each, "originalEndLineNumberExclusiveOneIndexed"),
+            dig(each, "addedLines") or [],
+        )
+        for each in _listed(diff)
+    ]
+
+
+def _listed(diff: Json) -> list[Json]:
+    if not isinstance(diff, list):
+        raise BadJsonError("its diff is malformed")
+    return diff
+
 
 EMPTY_SHA256 = hashlib.sha256().hexdigest()
 LONGEST_PROMPT = 2000
@@ -133,3 +213,25 @@ class ChatSource(ABC):
 def checkpoints_of(message: Json) -> list[str]:
     """Returns the ids of the checkpoints from before and after a message."""
     return list(filter(None, (as_text(dig(message, member)) for member in _CHECKPOINTS)))
+
+
+_TOLD_TO_THE_MODEL = re.compile(r"<user_info>.{0,2000}?^Workspace Path: ([^\r\n]+)", re.S | re.M)
+
+
+def folders_named(stored: StoredMessage) -> Iterator[str]:
+    if len(folders := stated_folders(stored.value)) == 1:
+        yield folders[0]
+    message = parse_message(stored.value, "", stored.id, stored.source)
+    if message.role != "assistant":
+        told = message.context or (message.text if message.role == "system" else "")
+        yield from _TOLD_TO_THE_MODEL.findall(told)[:1]
+
+
+def respelled_paths(stored: StoredMessage) -> Iterator[tuple[str, str]]:
+    """A file as the model named it, and as the call's link names it now."""
+    for call in parse_message(stored.value, "", stored.id, stored.source).tool_calls:
+        sent = ToolCall(call.name, arguments=call.raw_arguments)
+        linked = ToolCall(call.name, arguments=call.arguments)
+        old, new = (paths_of(each, act_of(call)) for each in (sent, linked))
+        if len(old) == len(new) == 1 and old != new:
+            yield old[0][1], new[0][1]

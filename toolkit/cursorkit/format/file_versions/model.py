@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from enum import IntEnum, StrEnum
 from typing import NamedTuple, Protocol
 
-from cursorkit.format.credentials import HIDDEN
+from cursorkit.format.configuration.secret_members import HIDDEN
 from cursorkit.format.model import Source
 from cursorkit.paths.location import Location
 from cursorkit.text.bytesearch import contains

@@ -10,13 +10,7 @@ from datetime import datetime
 from pathlib import Path
 
 from cursorkit.errors import UnreadableError
-from cursorkit.format.editor_state import HISTORY_ENTRIES, history_resource
-from cursorkit.format.file_versions.line_diffs import (
-    BaseLines,
-    count_lines,
-    count_units,
-    folder_hunks,
-)
+from cursorkit.format.file_versions.chat import BaseLines, count_lines, count_units, folder_hunks
 from cursorkit.format.file_versions.model import (
     FileMoment,
     Grade,
@@ -25,8 +19,9 @@ from cursorkit.format.file_versions.model import (
     Sighting,
     VersionSource,
 )
+from cursorkit.format.indexes.editor_state import HISTORY_ENTRIES, history_resource
+from cursorkit.format.messages.times import parse_time
 from cursorkit.format.model import Source
-from cursorkit.format.times import parse_time
 from cursorkit.paths.location import Location, parse_uri
 from cursorkit.reporting import Warnings
 from cursorkit.sources.layout import Layout

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from cursorkit.format import keys
 from cursorkit.format.file_versions.calls import NO_OUTCOME, NOT_ITS_HASH
-from cursorkit.format.file_versions.chat import ChatData, ChatSource
-from cursorkit.format.file_versions.line_diffs import BaseLines, review_hunks
+from cursorkit.format.file_versions.chat import BaseLines, ChatData, ChatSource, review_hunks
 from cursorkit.format.file_versions.model import (
     FileMoment,
     Grade,
@@ -18,10 +17,10 @@ from cursorkit.format.file_versions.model import (
     VersionSource,
     text_bytes,
 )
-from cursorkit.format.headers import pending_edit_owner
+from cursorkit.format.indexes.headers import pending_edit_owner
+from cursorkit.format.keys import DISK_KV
+from cursorkit.format.messages.times import parse_time
 from cursorkit.format.model import Source
-from cursorkit.format.tables import DISK_KV
-from cursorkit.format.times import parse_time
 from cursorkit.paths.location import parse_uri, parse_uri_object
 from cursorkit.sqlite.database import Database
 from cursorkit.text.jsontext import (

@@ -7,8 +7,8 @@ from cursorkit.format import keys
 from cursorkit.format.indexes.base import Entry, HeaderEdit, Index, RowWriter
 from cursorkit.format.indexes.header_table import HeaderTable
 from cursorkit.format.indexes.json_lists import ChatTabs, GlobalList, JsonList, WorkspaceList
-from cursorkit.format.records import shared_records
-from cursorkit.format.tables import ITEMS
+from cursorkit.format.keys import ITEMS
+from cursorkit.format.messages.records import shared_records
 from cursorkit.sqlite.rows import Rows
 from cursorkit.text.jsontext import Json
 

@@ -5,12 +5,12 @@ from functools import partial
 
 from cursorkit.errors import UnreadableError
 from cursorkit.format import keys
-from cursorkit.format.headers import bound_to, number, parent_id, recency
 from cursorkit.format.indexes.base import Entry, HeaderEdit, Index, RowWriter
+from cursorkit.format.indexes.headers import bound_to, number, parent_id, recency
 from cursorkit.format.indexes.json_lists import GlobalList
+from cursorkit.format.keys import HEADERS, KEY_VALUE_TABLES
+from cursorkit.format.messages.records import check_value
 from cursorkit.format.model import Attribution, Source
-from cursorkit.format.records import check_value
-from cursorkit.format.tables import HEADERS, KEY_VALUE_TABLES
 from cursorkit.reporting import Warnings
 from cursorkit.sqlite.rows import Rows, Scalar, text_row
 from cursorkit.text.jsontext import Json, as_dict, as_text, dig, try_parse

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 
-from cursorkit.format import records
-from cursorkit.format.headers import bound_to, recency
 from cursorkit.format.indexes.base import Entry, HeaderEdit, Index, RowWriter
+from cursorkit.format.indexes.headers import bound_to, recency
+from cursorkit.format.keys import ITEMS
+from cursorkit.format.messages import records
+from cursorkit.format.messages.records import identity, read_value
 from cursorkit.format.model import Attribution, Format, Source
-from cursorkit.format.records import identity, read_value
-from cursorkit.format.tables import ITEMS
 from cursorkit.reporting import Warnings
 from cursorkit.sqlite.rows import Rows
 from cursorkit.text.jsontext import BadJsonError, Json, as_dict, as_list, as_text, dig, try_parse

@@ -1,17 +1,21 @@
-"""What every place that keeps chats can do."""
+"""Defines what every place that keeps chats can do, and counts the rows of its databases."""
 
+import re
 from abc import ABC, abstractmethod
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cache, cached_property, partial
+from itertools import chain
 from pathlib import Path
 
 from cursorkit.errors import BusyError, UnreadableError
-from cursorkit.format.census import Census
+from cursorkit.format import keys
+from cursorkit.format.blobs.agent_state import OpenState
 from cursorkit.format.indexes.base import Index
+from cursorkit.format.keys import DISK_KV, Owner, chat_of, family_name, family_of
 from cursorkit.format.model import (
     Attribution,
     Conversation,
@@ -24,14 +28,80 @@ from cursorkit.format.model import (
     Workspace,
     WorkspaceLink,
 )
-from cursorkit.format.state.reader import OpenState
-from cursorkit.paths.location import Location
-from cursorkit.paths.platform import Platform
+from cursorkit.limits import LARGE_VALUE_BYTES
+from cursorkit.paths.location import Location, Platform
 from cursorkit.reporting import Progress, Warnings
 from cursorkit.sources.folders import Folders, guess_platform
 from cursorkit.sources.layout import Layout
 from cursorkit.sqlite.database import Database
+from cursorkit.sqlite.parallel import begin_parts, map_parts
+from cursorkit.sqlite.scanning import Tally, tally_work
 from cursorkit.system.files import ListDirectory, parts_under
+from cursorkit.text.jsontext import to_text
+
+# Most keys are counted by their family and chat alone, without being decoded.
+_GROUP = re.compile(
+    "|".join(
+        re.escape(family.prefix) + ("[^:]*:" if family.owner is Owner.CHAT else "")
+        for family in keys.families(is_setting=False)
+    ).encode()
+)
+
+
+@dataclass
+class Census:
+    rows: Counter[str] = field(default_factory=Counter)
+    sizes: Counter[str] = field(default_factory=Counter)
+    unknown_families: set[str] = field(default_factory=set)
+    chat_sizes: Counter[str] = field(default_factory=Counter)
+    chat_messages: Counter[str] = field(default_factory=Counter)
+    """Message rows that are not NULL."""
+    large_rows: dict[str, int] = field(default_factory=dict)
+
+
+def _tally(table: str) -> partial[list[Tally]]:
+    return tally_work(table, keys.MESSAGE.prefix.encode(), keys.BLOB.prefix.encode())
+
+
+def begin_census(database: Database) -> None:
+    """Of the table that takes long."""
+    begin_parts(database, DISK_KV, _tally(DISK_KV))
+
+
+def take_census(database: Database, table: str, progress: Progress) -> Census:
+    census, parts = Census(), map_parts(database, table, _tally(table), "Counting rows", progress)
+    tallies: dict[bytes, list[int]] = defaultdict(lambda: [0, 0, 0])
+    for key, rows, nulls, size in chain.from_iterable(parts):
+        if group := _GROUP.match(key):
+            tally = tallies[group[0]]
+            tally[0] += rows
+            tally[1] += nulls
+            tally[2] += size
+        else:
+            _count_other(census, to_text(key), rows, size)
+        if size > LARGE_VALUE_BYTES and rows == 1:
+            census.large_rows[to_text(key)] = size
+    for head, (rows, nulls, size) in tallies.items():
+        start = to_text(head)
+        name, chat_id = family_name(start), chat_of(start)
+        census.rows[name] += rows
+        census.sizes[name] += size
+        if chat_id is not None:
+            census.chat_sizes[chat_id] += size
+            if keys.MESSAGE.has(start) and rows > nulls:
+                census.chat_messages[chat_id] = rows - nulls
+    return census
+
+
+def _count_other(census: Census, key: str, rows: int, size: int) -> None:
+    family, name = family_of(key), family_name(key)
+    census.rows[name] += rows
+    census.sizes[name] += size
+    if family is None or family.is_setting:
+        census.unknown_families.add(name)
+    elif family.owner is Owner.CHAT and family is not keys.MESSAGE:
+        census.chat_sizes[keys.parse(key).owner_id] += size
+
 
 _LONGEST_NAME = 255
 

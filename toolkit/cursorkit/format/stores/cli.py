@@ -5,8 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from cursorkit.errors import UnreadableError
-from cursorkit.format.headers import describe
-from cursorkit.format.messages import kind_name
+from cursorkit.format.blobs.agent_state import AgentState
+from cursorkit.format.blobs.fetching import BlobSource
+from cursorkit.format.indexes.headers import describe
+from cursorkit.format.keys import CLI_BLOBS, CLI_META
+from cursorkit.format.messages.parsing import kind_name
 from cursorkit.format.model import (
     Attribution,
     Conversation,
@@ -17,14 +20,10 @@ from cursorkit.format.model import (
     StoredMessage,
     WorkspaceLink,
 )
-from cursorkit.format.state.blob_source import BlobSource
-from cursorkit.format.state.reader import AgentState
 from cursorkit.format.stores.base import Content, DatabaseFile, Discovery, FileStore, Role
 from cursorkit.format.stores.states import note_state, root_digest, state_messages
-from cursorkit.format.tables import CLI_BLOBS, CLI_META
 from cursorkit.paths import ids
-from cursorkit.paths.location import Location, parse_native
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Location, Platform, parse_native
 from cursorkit.reporting import Warnings
 from cursorkit.sources.layout import Layout
 from cursorkit.sqlite.database import Database

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from cursorkit.errors import UnreadableError
 from cursorkit.format import keys
-from cursorkit.format.headers import describe
-from cursorkit.format.messages import kind_name
+from cursorkit.format.blobs.agent_state import AgentState
+from cursorkit.format.blobs.fetching import BlobSource
+from cursorkit.format.indexes.headers import describe
+from cursorkit.format.keys import DISK_KV, ITEMS
+from cursorkit.format.messages.parsing import kind_name
 from cursorkit.format.model import Attribution, Format, OpenDatabase, Source, WorkspaceLink
-from cursorkit.format.state.blob_source import BlobSource
-from cursorkit.format.state.reader import AgentState
 from cursorkit.format.stores.base import Content, DatabaseFile, Discovery, Role, Store
 from cursorkit.format.stores.cli import META, read_meta_file
 from cursorkit.format.stores.states import note_state, root_digest, state_messages
-from cursorkit.format.tables import DISK_KV, ITEMS
 from cursorkit.paths.location import parse_stored
 from cursorkit.sqlite.database import Database
 from cursorkit.text.jsontext import BadJsonError, Json, as_dict, as_list, try_parse

@@ -8,8 +8,9 @@ from functools import partial
 from pathlib import Path
 
 from cursorkit.errors import UnreadableError
-from cursorkit.format.headers import describe
-from cursorkit.format.messages import parse_message
+from cursorkit.format.indexes.headers import describe
+from cursorkit.format.messages.parsing import parse_message
+from cursorkit.format.messages.times import first_time
 from cursorkit.format.model import (
     Attribution,
     Format,
@@ -22,7 +23,6 @@ from cursorkit.format.model import (
 from cursorkit.format.stores import cli
 from cursorkit.format.stores.base import DatabaseFile, Discovery, Role, Store
 from cursorkit.format.stores.states import root_digest
-from cursorkit.format.times import first_time
 from cursorkit.paths.location import parse_stored
 from cursorkit.sqlite.database import Database
 from cursorkit.system.files import may_exist

@@ -6,13 +6,14 @@ from contextlib import suppress
 from functools import partial
 
 from cursorkit.errors import UnreadableError
-from cursorkit.format import keys, records
-from cursorkit.format.blobs import decode_state
+from cursorkit.format import keys
+from cursorkit.format.blobs.agent_state import AgentState, OpenState
+from cursorkit.format.blobs.completeness import decode_state
+from cursorkit.format.blobs.fetching import BlobSource
+from cursorkit.format.keys import DISK_KV
+from cursorkit.format.messages import records
 from cursorkit.format.model import Conversation, Format, OpenDatabase, Source, StoredMessage
-from cursorkit.format.state.blob_source import BlobSource
-from cursorkit.format.state.reader import AgentState, OpenState
 from cursorkit.format.stores.base import Content, Discovery, Store
-from cursorkit.format.tables import DISK_KV
 from cursorkit.text.jsontext import BadJsonError, Json, as_text, dig, to_bytes, try_parse
 
 _DEEPEST_SUBAGENT = 8

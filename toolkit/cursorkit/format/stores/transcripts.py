@@ -1,25 +1,135 @@
-"""The agent's transcript files, under `.cursor/projects/<slug>/agent-transcripts`."""
+"""Reads the agent's transcript files, under `.cursor/projects/<slug>/agent-transcripts`."""
 
 import io
+import re
 from collections import deque
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from cursorkit.errors import UnreadableError, explain_os_error
-from cursorkit.format.cited_files import PROJECT_FOLDERS
-from cursorkit.format.model import Attribution, Copy, Format, OpenDatabase, Source, StoredMessage
+from cursorkit.format.blobs.cited_files import PROJECT_FOLDERS
+from cursorkit.format.messages.parsing import REDACTED, kind_name
+from cursorkit.format.model import (
+    Attribution,
+    Copy,
+    Format,
+    NotUnderstood,
+    OpenDatabase,
+    Source,
+    StoredMessage,
+)
 from cursorkit.format.stores.base import Content, FileStore
-from cursorkit.format.transcript_lines import json_messages, plain_messages
 from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.paths import ids
-from cursorkit.paths.location import Location, parse_stored
-from cursorkit.paths.platform import Platform
+from cursorkit.paths.location import Location, Platform, parse_stored
 from cursorkit.sources.layout import Layout
-from cursorkit.system.files import ListDirectory, parts_under, read_json
-from cursorkit.system.opening import open_buffered
-from cursorkit.text.jsontext import dig
+from cursorkit.system.files import ListDirectory, open_buffered, parts_under, read_json
+from cursorkit.text import jsontext
+from cursorkit.text.jsontext import BadJsonError, Json, as_list, as_text, dig
+
+_SPEAKER = re.compile(r"(user|assistant):\s*")
+_BLOCK = re.compile(
+    r"^(?:\[(Thinking|Tool call|Tool result)\] ?|(Turn ended): (?=success\.|error|aborted))",
+    re.MULTILINE,
+)
+_ARGUMENT = re.compile(r"^  (\w+):(?: |$)", re.MULTILINE)
+_UNINDENTED = re.compile(r"\n(?=\S)")
+
+
+def json_messages(lines: Iterable[str]) -> Iterator[Json]:
+    for number, line in enumerate(lines, 1):
+        try:
+            value = jsontext.parse(line) if line.strip() else {}
+        except BadJsonError as error:
+            yield BadJsonError(f"line {number} is {error}")
+            continue
+        if isinstance(value, dict) and "role" in value:
+            yield _with_thinking_apart(value) if REDACTED in line else value
+        elif dig(value, "type") == "turn_ended":
+            if value.get("status") == "error" or value.get("error"):
+                yield {"role": "system", "error": value.get("error") or "no reason is stored"}
+        elif dig(value, "type"):
+            yield NotUnderstood(f"transcript event '{kind_name(value['type'])}'")
+        elif line.strip():
+            yield BadJsonError(f"line {number} is neither a message nor an event")
+
+
+def _with_thinking_apart(message: Json) -> Json:
+    """A mark at the end of an answer stands for thinking that was removed."""
+    parts = as_list(dig(message, "message", "content")) if message["role"] == "assistant" else []
+    for part in list(parts):
+        lines = (as_text(dig(part, "text")) or "").split("\n")
+        if lines[-1] == REDACTED:
+            while lines and lines[-1] in (REDACTED, ""):
+                lines.pop()
+            part["text"] = "\n".join(lines)
+            parts.append({"type": "redacted-reasoning"})
+    return message
+
+
+def plain_messages(lines: Iterable[str]) -> Iterator[Json]:
+    role = "unknown"
+    body: list[str] = []
+    for line in lines:
+        if speaker := _SPEAKER.fullmatch(line):
+            yield from _section(role, "".join(body))
+            role, body = speaker[1], []
+        else:
+            body.append(line)
+    yield from _section(role, "".join(body))
+
+
+def _section(role: str, text: str) -> Iterator[Json]:
+    """One speaker's lines. A user may have pasted anything, so only the end of a turn counts."""
+    heads = [each for each in _BLOCK.finditer(text) if role != "user" or each[2]]
+    parts: list[Json] = [
+        {"type": "text", "text": text[: heads[0].start() if heads else None].strip()}
+    ]
+    waiting: dict[str, list[Json]] = {}
+    failures = []
+    for head, following in pairwise([*heads, None]):
+        assert head
+        block = text[head.end() : following.start() if following else None].rstrip()
+        # The lines of a long argument are not indented, so only a result shows where it ends.
+        is_closed = head[1] == "Tool call" and following and following[1] == "Tool result"
+        block, *said = [block] if is_closed else _UNINDENTED.split(block, maxsplit=1)
+        name, _, body = block.partition("\n")
+        if head[2]:
+            failures += (
+                [] if block.endswith(("success.", "aborted.")) else [block.partition(": ")[2]]
+            )
+        elif head[1] == "Thinking":
+            parts.append({"type": "reasoning", "text": _dedented(block).strip() or REDACTED})
+        elif head[1] == "Tool call":
+            parts.append({"type": "tool_use", "name": name.strip(), "input": _arguments(body)})
+            waiting.setdefault(name.strip(), []).append(parts[-1])
+        elif calls := waiting.get(name.strip()):
+            calls.pop(0)["result"] = _dedented(body).strip()
+        else:
+            parts.append({"type": "tool_result", "name": name.strip(), "result": _dedented(body)})
+        parts += [{"type": "text", "text": each.strip()} for each in said]
+    if parts[1:] or parts[0]["text"]:
+        yield {"role": role, "content": parts}
+    yield from ({"role": "system", "error": each or "no reason is stored"} for each in failures)
+
+
+def _dedented(text: str) -> str:
+    return re.sub("^  ", "", text, flags=re.MULTILINE)
+
+
+def _arguments(body: str) -> Json:
+    before, *pieces = _ARGUMENT.split(body)
+    named: dict[str, str] = {}
+    for name, value in zip(pieces[::2], pieces[1::2], strict=True):
+        if name in named:  # a line of a long value that only looks like an argument
+            named[next(reversed(named))] += f"  {name}: {value}"
+        else:
+            named[name] = value
+    return {name: value.rstrip() for name, value in named.items()} or before.strip()
+
 
 TOOL_OUTPUT_FOLDERS = ("agent-tools", "terminals")
 CITED_BY_CHATS = (*PROJECT_FOLDERS, "terminals", "repo.json")

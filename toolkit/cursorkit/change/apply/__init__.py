@@ -1,0 +1,1 @@
+"""Carries a plan out on Cursor's files."""

@@ -1,0 +1,335 @@
+"""Carries a plan out: checks it, journals it, writes it and reads it back."""
+
+import json
+import shutil
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from cursorkit.change.apply import compacting, live_database
+from cursorkit.change.apply.archiving import fill_archive
+from cursorkit.change.apply.guards import (
+    CursorWatch,
+    check_plan,
+    check_resumption,
+    require_stores_closed,
+    write_lock,
+)
+from cursorkit.change.apply.resuming import remaining_step
+from cursorkit.change.journal import (
+    Journal,
+    Status,
+    describe_unfinished,
+    list_journals,
+    naming_the_way_out,
+    unfinished_journal,
+)
+from cursorkit.change.perishable import keep_before_writing, keeping_before_advice
+from cursorkit.change.plan.conservation import outcome_problems
+from cursorkit.change.plan.model import ExpectedListings, Plan
+from cursorkit.change.plan.pending import PlannedFilesystem
+from cursorkit.change.plan.rows import PAYLOAD, RowChange, read_spool
+from cursorkit.change.plan.steps import (
+    AddFile,
+    CreateDatabase,
+    EditRows,
+    EditSearchIndex,
+    MakeDirectory,
+    Move,
+    RemoveDirectory,
+    RemoveFile,
+    Shrink,
+    Step,
+    UntrackChats,
+    WriteArchive,
+    WriteFile,
+)
+from cursorkit.change.waiting import cancel_waiting
+from cursorkit.chats.profile import Profile
+from cursorkit.errors import (
+    ChatLossError,
+    CursorkitError,
+    CursorRunningError,
+    StalePlanError,
+    VerificationError,
+)
+from cursorkit.format.stores.deletion import indexed_rows, put_back, take_out, tracks_any, untrack
+from cursorkit.reporting import Progress
+from cursorkit.sources.layout import DATABASE_NAME, Layout
+from cursorkit.sqlite.reader import Reader
+from cursorkit.system import disk
+from cursorkit.system.copying import size_with_pending
+from cursorkit.system.files import SIDECARS, real_path, sidecar
+from cursorkit.system.hashing import hash_file
+from cursorkit.text.wording import some
+
+
+def verify(journal: Journal, layout: Layout, outcome: ExpectedListings, is_resumed: bool) -> None:
+    """After an interruption Cursor may have changed our work, so it need only not be undone."""
+    with closing(Reader()) as reader:
+        reader.prefer_in_place(is_closed=True)
+        problems = [
+            *_step_problems(journal, reader, is_resumed),
+            *outcome_problems(layout, reader, outcome),
+        ]
+    if problems:
+        raise VerificationError(f"The change did not read back as planned: {some(problems)}.")
+
+
+def _step_problems(journal: Journal, reader: Reader, is_resumed: bool) -> Iterator[str]:
+    # Later steps may have moved what an earlier one made; going backwards tells where to.
+    later = PlannedFilesystem()
+    for number, step in reversed(journal.begun_steps()):
+        if isinstance(step, Move):
+            target = step.target or journal.displaced(number)
+            if later.locate(target) is None and (not is_resumed or later.locate(step.path)):
+                yield f"{target} is missing"
+            later.record(Move(target, step.path))
+        elif isinstance(step, RemoveFile) and step.path.exists():
+            yield f"{step.path} is still there"
+        elif isinstance(step, EditSearchIndex) and step.path.exists():
+            indexed = indexed_rows(reader.open(step.path), step.chats)
+            if len(indexed) != (len(step.chats) if step.payload else 0) and not is_resumed:
+                yield f"{step.path} differs"
+        elif isinstance(step, UntrackChats) and step.path.exists():
+            if tracks_any(reader.open(step.path), set(step.chats)):
+                yield f"{step.path} differs"
+        elif isinstance(step, EditRows | WriteFile | AddFile):
+            if found := later.locate(step.path):
+                yield from _content_problems(step, found, journal, reader, is_resumed)
+            elif not is_resumed:
+                yield f"{step.path} is missing"
+
+
+def _content_problems(
+    step: EditRows | WriteFile | AddFile,
+    path: Path,
+    journal: Journal,
+    reader: Reader,
+    is_resumed: bool,
+) -> Iterator[str]:
+    if isinstance(step, EditRows):
+        for change in read_spool(journal.directory, step.spool, step.count):
+            _, is_before, is_after = change.find(reader.open(path))
+            if not is_after and (is_before or not is_resumed):
+                yield f"{change.name} in {path} differs"
+                return
+    elif isinstance(step, WriteFile):
+        content = path.read_bytes()
+        if content != step.after and (content == step.before or not is_resumed):
+            yield f"{path} differs"
+    elif not is_resumed and hash_file(path) != step.sha256:
+        yield f"{path} differs"
+
+
+def plan_resumption(profile: Profile, command: str, arguments: list[str]) -> Plan | None:
+    """The plan that finishes an interrupted run of this same command, if there is one.
+
+    Any other unfinished operation is an error: it must be finished or undone first.
+    """
+    journal = unfinished_journal(profile.layout)
+    if journal is None:
+        return None
+    with naming_the_way_out(journal, profile.layout):
+        header = journal.header
+        if header.command != command or arguments not in ([], header.arguments):
+            raise CursorkitError(describe_unfinished(journal, profile.layout))
+        return Plan(profile, journal.intent, journal.steps, journal.directory, resumes=journal.id)
+
+
+def apply_plan(plan: Plan) -> str | None:
+    """Make the change and verify it. Returns the operation's id, if there is one."""
+    if plan.is_empty:
+        return None
+    layout = plan.profile.layout
+    if plan.cancels:
+        cancel_waiting(layout, plan.cancels)
+        return None
+    if plan.abandons:
+        with write_lock(layout):
+            for journal in list_journals(layout):
+                if journal.id in plan.abandons:
+                    journal.abandon()
+        return plan.abandons[0]
+    with keeping_before_advice(plan.profile, plan):
+        return _apply(plan, plan.require_spool())
+
+
+def _apply(plan: Plan, spool: Path) -> str:
+    layout = plan.profile.layout
+    archives = [step for step in plan.steps if isinstance(step, WriteArchive)]
+    if not archives:
+        plan.profile.forget()
+    with write_lock(layout):
+        if not plan.resumes:
+            keep_before_writing(plan)
+        for step in archives:
+            fill_archive(plan, step)
+            plan.profile.forget()
+        journal, outcome = _resume(plan) if plan.resumes else _begin(plan, spool)
+        try:
+            _run(journal, plan.profile, outcome, is_resumed=plan.resumes is not None)
+        except VerificationError as error:
+            undo = layout.command("undo")
+            error.add_note(f"Run `{undo}` to roll operation {journal.id} back.")
+            raise
+        except BaseException as error:
+            if Journal(journal.directory).is_unfinished:
+                error.add_note(describe_unfinished(journal, layout))
+            raise
+    if plan.intent.bytes_before is not None and layout.global_database:
+        plan.intent.bytes_after = size_with_pending(layout.global_database)
+    return journal.id
+
+
+def _begin(plan: Plan, spool: Path) -> tuple[Journal, ExpectedListings]:
+    layout = plan.profile.layout
+    other = unfinished_journal(layout)
+    if other and plan.intent.undoes not in (other.id, other.header.undoes or ""):
+        raise CursorkitError(describe_unfinished(other, layout))
+    try:
+        check_plan(plan, spool)
+    except StalePlanError as error:
+        advice = "Nothing was changed. Run the command again for a new preview."
+        raise StalePlanError(f"{error} {advice}") from None
+    return Journal.create(plan), plan.outcome
+
+
+def _resume(plan: Plan) -> tuple[Journal, ExpectedListings]:
+    layout = plan.profile.layout
+    journal = unfinished_journal(layout)
+    if journal is None or journal.id != plan.resumes:
+        raise StalePlanError(f"Operation {plan.resumes} is no longer unfinished.")
+    try:
+        with naming_the_way_out(journal, layout):
+            outcome = check_resumption(layout, journal)
+    except (StalePlanError, ChatLossError) as error:
+        undo = layout.command("undo")
+        advice = f"Roll the operation back with `{undo}`, and then start it afresh."
+        raise StalePlanError(f"{error} {advice}") from None
+    plan.intent.chats[:] = journal.intent.chats
+    return journal, outcome
+
+
+def _run(
+    journal: Journal, profile: Profile, outcome: ExpectedListings, *, is_resumed: bool
+) -> None:
+    layout, watch = profile.layout, CursorWatch(profile.layout)
+    others = [each for each in list_journals(layout) if each.id != journal.id]
+    interrupted = [each for each in others if each.is_unfinished]
+    for each in [*interrupted, journal] if is_resumed else interrupted:
+        _remove_temporaries(each, watch)
+    try:
+        for number in range(journal.steps_done, len(journal.steps)):
+            watch.look()
+            step: Step | None = journal.steps[number]
+            if is_resumed:
+                step = remaining_step(
+                    journal.steps[number], journal.displaced(number), PlannedFilesystem()
+                )
+            if step is None:
+                journal.record_skipped_step()
+                continue
+            require_stores_closed(layout, [step], quickly=True)
+            live = live_database.LiveDatabase(
+                step.path,
+                partial(watch.look, now=True),
+                is_resumed,
+                watch.look,
+                partial(watch.require_closed, step.path),
+            )
+            _run_step(journal, number, step, live, profile.progress)
+            journal.record_step()
+            profile.progress("Writing", number + 1, len(journal.steps))
+        watch.look()
+        verify(journal, layout, outcome, is_resumed)
+    except CursorkitError as error:
+        if not isinstance(error, CursorRunningError):
+            watch.look(now=True)  # a Cursor that has just started explains any other failure
+        raise
+    for other in others:
+        if other is others[-1] and other.is_readable:
+            other.forget_rows()  # a kill may have come just before it did so itself
+        if other.id == journal.header.undoes:
+            other.set_status(Status.UNDONE)
+        elif other in interrupted:
+            other.set_status(Status.SUPERSEDED)
+    journal.set_status(Status.APPLIED)
+
+
+def _remove_temporaries(journal: Journal, watch: CursorWatch) -> None:
+    for step in journal.steps[journal.steps_done : journal.steps_done + 1]:
+        for path in (step.path, real_path(step.path)):
+            disk.remove(disk.partial_name(path))
+        if isinstance(step, Move) and step.target:
+            disk.remove(disk.partial_name(step.target))
+        if isinstance(step, EditRows):
+            live_database.recover(step.path, watch.look)
+
+
+def _run_step(
+    journal: Journal, number: int, step: Step, live: live_database.LiveDatabase, progress: Progress
+) -> None:
+    match step:
+        case MakeDirectory():
+            disk.make_directory(step.path, step.mode)
+        case RemoveDirectory():
+            disk.remove_empty_directory(step.path)
+        case WriteFile():
+            present = step.path.read_bytes() if step.path.exists() else None
+            if present not in (step.before, step.after):
+                raise StalePlanError(f"{step.path} changed after the preview.")
+            disk.write_file(step.path, step.after, step.after_modified_ns)
+        case AddFile() if not step.path.exists():
+            staged = journal.directory / PAYLOAD / step.payload
+            modified_ns = staged.stat().st_mtime_ns
+            with disk.atomic_write(step.path, modified_ns) as file:
+                shutil.copyfile(staged, file.temporary)
+        case Move() if step.target:
+            disk.move(step.path, step.target, may_copy=not step.is_project)
+        case Move():
+            _displace(step.path, journal.displaced(number))
+            journal.record_checksums(number)
+        case CreateDatabase() if not step.path.exists():
+            with disk.atomic_write(step.path) as file:
+                live_database.create_database(file.temporary)
+        case RemoveFile() if step.path.exists():
+            if hash_file(step.path) != step.sha256:
+                raise StalePlanError(f"{step.path} changed after the preview.")
+            disk.remove(step.path)
+            disk.sync(step.path.parent)
+        case EditSearchIndex() if step.path.exists():
+            rows = step.payload and json.loads(
+                (journal.directory / PAYLOAD / step.payload).read_bytes()
+            )
+            compacting.replace_with_edited(
+                live, lambda index: put_back(index, rows) if rows else take_out(index, step.chats)
+            )
+        case UntrackChats() if step.path.exists():
+            compacting.replace_with_edited(live, partial(untrack, chat_ids=step.chats))
+        case EditRows():
+            # A traceback would keep the journal's files open, and on Windows locked.
+            with closing(_reporting(journal, step, progress)) as changes:
+                if step.shrink is Shrink.REBUILD:
+                    compacting.rebuild(live, changes, progress)
+                else:
+                    live_database.write_changes(live, changes)
+            if step.shrink is Shrink.IN_PLACE:
+                compacting.vacuum_in_steps(live, progress)
+
+
+def _displace(path: Path, target: Path) -> None:
+    disk.make_directory(target.parent)
+    # An old WAL must never be left for a later database of the same name.
+    for suffix in SIDECARS if path.name == DATABASE_NAME else ():
+        if sidecar(path, suffix).exists():
+            disk.move(sidecar(path, suffix), sidecar(target, suffix))
+    disk.move(path, target)
+
+
+def _reporting(journal: Journal, step: EditRows, progress: Progress) -> Generator[RowChange]:
+    changes = read_spool(journal.directory, step.spool, step.count, with_payload=True)
+    for done, change in enumerate(changes, 1):
+        progress("Writing rows", done, step.count)
+        yield change

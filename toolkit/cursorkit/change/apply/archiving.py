@@ -1,0 +1,109 @@
+"""Puts what a plan removes into its archive, and proves that it can be read there."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from cursorkit.archives.adding import COMMIT_BYTES, Archiver, describe_archive
+from cursorkit.archives.reading import ArchiveReader, open_archive
+from cursorkit.archives.writing import ArchiveWriter, write_archive
+from cursorkit.change.plan.model import Intent, Plan
+from cursorkit.change.plan.rows import RowChange, read_spool
+from cursorkit.change.plan.steps import EditRows, EditSearchIndex, RemoveFile, Step, WriteArchive
+from cursorkit.chats.profile import Profile
+from cursorkit.errors import JournalError, StalePlanError, VerificationError
+from cursorkit.format.model import Conversation, State
+from cursorkit.reporting import Progress
+from cursorkit.sources.locate import locate
+from cursorkit.sqlite.rows import Row
+from cursorkit.text.jsontext import to_text
+
+
+def fill_archive(plan: Plan, step: WriteArchive) -> None:
+    """Adds the chats, so that they can be read there, and then whatever else is to go.
+
+    Call it under the write lock.
+    """
+    profile = plan.profile
+    chats = list(profile.catalog.with_families(step.chats).values())
+    profile.reader.release()
+    profile.reader.prefer_in_place(is_closed=True)
+    with write_archive(step.path, describe_archive(profile, step.path)) as archive:
+        Archiver(profile, archive).add_chats(chats)
+        _add_other_rows(plan, archive)
+        for removal in plan.steps:
+            if isinstance(removal, RemoveFile) and not archive.file(removal.sha256):
+                archive.keep_file(removal.path)
+        for file in step.other_files:
+            archive.keep_file(file)
+    _require_readable_there(profile, step.path, chats)
+
+
+def _add_other_rows(plan: Plan, archive: ArchiveWriter) -> None:
+    """Adds unreferenced blobs, and the exact values that the archive's chats have otherwise."""
+    for path, change in _discarded_rows(plan.steps, plan.require_spool()):
+        key, old = to_text(change.key), change.before
+        if old is None or archive.has_row(change.table, key, old.storage, old.digest):
+            continue
+        if row := plan.profile.reader.open(path).get(change.table, key):
+            if change.chat is None and not archive.has_key(change.table, key):
+                archive.put_row(change.table, row)
+            else:
+                archive.keep_row(change.table, row)
+        if archive.uncommitted_bytes > COMMIT_BYTES:
+            archive.commit()
+
+
+def _require_readable_there(profile: Profile, root: Path, chats: list[Conversation]) -> None:
+    """Opens the archive as `show` and `search` would, and counts each chat's messages."""
+    with Profile(locate(root), full_copy=True, progress=profile.progress) as archived:
+        for chat in chats:
+            if chat.state is not State.ACTIVE or chat.reader:
+                continue
+            found = archived.catalog.conversations.get(chat.id)
+            if found is None or found.state is not State.ACTIVE or found.messages < chat.messages:
+                raise VerificationError(
+                    f"Chat {chat.id} can't be read whole in the archive {root}, so nothing was "
+                    "removed. Give --archive a new directory."
+                )
+
+
+def _discarded_rows(steps: Iterable[Step], spool: Path) -> Iterator[tuple[Path, RowChange]]:
+    for step in steps:
+        if isinstance(step, EditRows) and step.shrink:
+            changes = read_spool(spool, step.spool, step.count)
+            yield from ((step.path, change) for change in changes if change.is_archived)
+
+
+def archived_row(archive: ArchiveReader, change: RowChange) -> Row | None:
+    old = change.before
+    return archive.row(change.table, to_text(change.key), old.storage, old.digest) if old else None
+
+
+def require_archived(root: Path, steps: list[Step], spool: Path, progress: Progress) -> None:
+    """Reads each row and file that the steps remove back from the archive."""
+    total = sum(step.count for step in steps if isinstance(step, EditRows) and step.shrink)
+
+    def refusal(what: object) -> StalePlanError:
+        return StalePlanError(f"The archive {root} does not have {what}, so that is not removed.")
+
+    with open_archive(root) as archive:
+        for done, (_, change) in enumerate(_discarded_rows(steps, spool), 1):
+            progress("Reading the archive back", done, total)
+            if archived_row(archive, change) is None:
+                raise refusal(change.name)
+        for step in steps:
+            if isinstance(step, RemoveFile) and not archive.file(step.sha256):
+                raise refusal(step.path)
+            if isinstance(step, EditSearchIndex) and step.saved and not archive.file(step.saved):
+                raise refusal(step.path)
+
+
+def not_in_archive(intent: Intent, what: object) -> JournalError:
+    if intent.archive is None:
+        return JournalError(
+            f"{what} is gone already, and no archive was kept. Nothing was changed."
+        )
+    return JournalError(
+        f"The archive {intent.archive} is gone, or no longer has {what}. Nothing was changed. Put "
+        "it back there, or bring the chats from wherever it is now with `cursorkit import`."
+    )

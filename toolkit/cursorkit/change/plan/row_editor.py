@@ -1,0 +1,266 @@
+"""Collects the planned changes to one database's rows."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cursorkit.change.plan.rows import RowChange, SpoolWriter, Version, make_delta
+from cursorkit.change.plan.steps import EditRows, Shrink
+from cursorkit.format import indexes
+from cursorkit.format.model import Source
+from cursorkit.sqlite.database import Database
+from cursorkit.sqlite.rows import Row, Scalar, text_row
+from cursorkit.text import jsontext, splicing
+from cursorkit.text.jsontext import BadJsonError, Json, to_bytes
+
+_LEAST_WAL_BYTES = 2 * 1024 * 1024
+_MOST_WAL_BYTES = 32 * 1024 * 1024
+
+
+@dataclass
+class _Held:
+    before: Version | None
+    row: Row | None
+    columns: dict[str, Scalar]
+
+
+class _Spool:
+    """One step's changes."""
+
+    def __init__(self, step: EditRows, directory: Path) -> None:
+        self.step = step
+        self._writer = SpoolWriter(directory, step.spool)
+        self._added_bytes = self.new_size = 0
+
+    def write(self, change: RowChange, size: int, payload: bytes | None = None) -> None:
+        self.step.count += 1
+        if not change.is_guard:
+            self.step.changed += 1
+            self.step.row_bytes += size
+        self._added_bytes += len(payload or b"")
+        self._writer.write(change, payload)
+
+    def finish(self) -> None:
+        self._writer.flush()
+        self.step.space_needed = self._added_bytes + 2 * min(self.step.row_bytes, _MOST_WAL_BYTES)
+        if self.step.shrink:  # the pages of a row that is removed are not written
+            self.step.space_needed = self.new_size or min(self.step.row_bytes, _LEAST_WAL_BYTES)
+
+
+class RowEditor:
+    """The planned changes to one database.
+
+    A chat's own rows stream to disk, and each may be changed once. Index rows
+    are held in memory, may be changed many times, and are journalled whole, so that
+    an undo can tell our changes from Cursor's later ones.
+    """
+
+    def __init__(
+        self,
+        steps: Sequence[EditRows],
+        spool: Path,
+        open_database: Callable[[], Database] | None,
+        note: Callable[[str], None],
+    ) -> None:
+        """`steps` take the streamed rows, the held ones, and those to remove after the index.
+
+        `open_database` is None for a database that the plan creates.
+        """
+        self.path = steps[0].path
+        self.origins: dict[Path, str] = {}
+        """The databases being merged into this one, each with the digest of its chat lists."""
+        self._spools = [_Spool(step, spool) for step in steps]
+        self._open = open_database
+        self._note = note
+        self._held: dict[tuple[str, str], _Held] = {}
+        self._arriving: set[tuple[str, str]] = set()
+        self._discarded: dict[str, set[str]] = defaultdict(set)
+        self._streamed_gain = 0
+
+    @property
+    def database(self) -> Database | None:
+        return self._open() if self._open else None
+
+    def get(self, table: str, key: str) -> Row | None:
+        """The row with the held changes made."""
+        if held := self._held.get((table, key)):
+            return held.row
+        return self._open().get(table, key) if self._open else None
+
+    def has(self, table: str) -> bool:
+        return bool(self._open and self._open().has(table))
+
+    def keys(self, table: str, prefix: str = "") -> Iterator[str]:
+        held = (key for name, key in self._held if name == table and key.startswith(prefix))
+        stored = self._open().keys(table, prefix) if self._open else ()
+        return (key for key in dict.fromkeys([*stored, *held]) if self.get(table, key))
+
+    def scan(self, table: str) -> Iterator[Row]:
+        return filter(None, (self.get(table, key) for key in self.keys(table)))
+
+    def count(self, table: str, prefix: str) -> int:
+        return self._open().count(table, prefix) if self._open else 0
+
+    def columns(self, table: str, key: str, names: Sequence[str]) -> dict[str, Scalar]:
+        if held := self._held.get((table, key)):
+            return {name: cell for name, cell in held.columns.items() if name in names}
+        return self._open().columns(table, key, names) if self._open else {}
+
+    @property
+    def rows_gained(self) -> int:
+        held = self._held.values()
+        return self._streamed_gain + sum(bool(each.row) - bool(each.before) for each in held)
+
+    def is_held(self, table: str, key: str) -> bool:
+        return (table, key) in self._held
+
+    def is_arriving(self, table: str, key: str) -> bool:
+        """Whether a row that is not held is planned under this key, and was reserved."""
+        return (table, key) in self._arriving
+
+    def is_taken(self, table: str, key: str) -> bool:
+        return self.is_arriving(table, key) or self.get(table, key) is not None
+
+    def set_index_row(self, table: str, row: Row, columns: dict[str, Scalar] | None = None) -> None:
+        """Set an index row, and those of the `columns` that its table has."""
+        known = self._open().tables.get(table, []) if self._open else []
+        held = self._holding(table, row.key)
+        held.row = row
+        held.columns = held.columns | {n: c for n, c in (columns or {}).items() if n in known}
+
+    def drop(self, table: str, key: str) -> None:
+        """Remove an index row."""
+        self._holding(table, key).row = None
+
+    def _holding(self, table: str, key: str) -> _Held:
+        if (table, key) not in self._held:
+            stored, database = self.get(table, key), self.database
+            present = (
+                database.columns(table, key, database.other_columns(table)) if database else {}
+            )
+            before = Version.of(stored, present) if stored else None
+            self._held[table, key] = _Held(before, stored, present)
+        return self._held[table, key]
+
+    def edit_json(
+        self, table: str, key: str, edit: Callable[[Json], Json], *, create: bool = False
+    ) -> bool:
+        """Hold `edit(value)`. A damaged row is left as it is and named; that gives False."""
+        row = self.get(table, key)
+        if row is None or row.is_null:
+            if create:
+                self.set_index_row(table, text_row(key, edit({})))
+            return create
+        try:
+            data = row.data()
+            value = jsontext.parse_faithfully(data)
+            if not isinstance(value, dict | list):
+                raise BadJsonError("not a JSON object or array")
+            changed = splicing.splice_bytes(data, value, edit(value))
+        except BadJsonError as error:
+            self.note_damaged(table, key, error)
+            return False
+        if changed != data:
+            self.set_index_row(table, row._replace(value=changed, size=len(changed)))
+        return True
+
+    def note_damaged(self, table: str, key: str, error: BadJsonError) -> None:
+        self._note(f"Left as it is: {Source(self.path, table, key)}: {error}.")
+
+    def note_collision(self, table: str, key: str, new_key: str) -> None:
+        source = Source(self.path, table, key)
+        self._note(f"Left as it is: {source} would collide with '{new_key}', which exists.")
+
+    def rewrite(
+        self,
+        table: str,
+        row: Row,
+        value: bytes | None,
+        new_key: str | None = None,
+        chat: str | None = None,
+    ) -> None:
+        """Change some strings in a row, or its key. Only the difference is journalled."""
+        if self.is_held(table, row.key):
+            self.set_index_row(table, row._replace(value=value))
+            return
+        before = Version.of(row)
+        after = before if value == row.value else Version.of(row._replace(value=value))
+        delta = [] if after is before else make_delta(row.value or b"", value or b"")
+        if delta is not None:
+            before, after = before.bare(), after.bare()
+        if new_key:
+            self._arriving.add((table, new_key))
+        renamed = to_bytes(new_key) if new_key else None
+        self.write(
+            RowChange(table, to_bytes(row.key), before, after, renamed, delta, chat), row.size
+        )
+
+    def rename(self, table: str, key: str, new_key: str) -> None:
+        """Unless the new key is taken."""
+        row = self.get(table, key)
+        if row and row.value is not None and not self.is_taken(table, new_key):
+            self.rewrite(table, row, row.value, new_key)
+
+    def put(self, table: str, row: Row, stored: Row | None, chat: str | None = None) -> None:
+        """Add a row, or replace `stored`. Of the new value only a hash is kept."""
+        after = Version.of(row).bare()
+        change = RowChange(table, to_bytes(row.key), Version.of(stored) if stored else None, after)
+        change.chat = chat
+        self._streamed_gain += stored is None
+        self._spools[0].write(change, row.size, row.value)
+
+    def remove(self, table: str, row: Row) -> None:
+        """The journal keeps its value."""
+        self.write(RowChange(table, to_bytes(row.key), Version.of(row), None), row.size)
+
+    def discard(
+        self, table: str, row: Row, chat: str | None = None, *, leaves_null: bool = False
+    ) -> None:
+        """After the index has changed. The journal keeps only its hash."""
+        after = Version.of(Row(row.key, "null", 0, None)) if leaves_null else None
+        change = RowChange(table, to_bytes(row.key), Version.of(row).bare(), after, chat=chat)
+        self.write(change, row.size, last=True)
+        self._discarded[table].add(row.key)
+
+    def leaving_keys(self) -> dict[str, set[str]]:
+        """Returns, by table, the keys of the rows that are discarded or held so far."""
+        leaving = defaultdict(set, {table: set(keys) for table, keys in self._discarded.items()})
+        for table, key in self._held:
+            leaving[table].add(key)
+        return dict(leaving)
+
+    def held_rows(self) -> Iterator[tuple[str, Row]]:
+        """Yields each held row as it will be, with its table."""
+        return ((table, held.row) for (table, _), held in self._held.items() if held.row)
+
+    def shrink(self, how: Shrink, new_size: int = 0) -> None:
+        """Give back the space of what is discarded. A rebuild needs room for its `new_size`."""
+        self._spools[2].step.shrink, self._spools[2].new_size = how, new_size
+
+    def reserve(self, table: str, key: str) -> None:
+        """Remember a key that `put` was given, where a later source may offer it again."""
+        self._arriving.add((table, key))
+
+    def record_existing(self, table: str, row: Row, chat: str) -> None:
+        """Record that a chat had this row already, so that an undo does not take it for new."""
+        version = Version.of(row).bare()
+        self.write(RowChange(table, to_bytes(row.key), version, version, chat=chat), 0)
+
+    def write(self, change: RowChange, size: int, *, last: bool = False) -> None:
+        self._streamed_gain += (change.before is None) - (change.after is None)
+        self._spools[2 if last else 0].write(change, size)
+
+    def finish(self) -> None:
+        """The chats' entries go last, so that a chat is listed only once all of it is there."""
+        for (table, key), held in sorted(
+            self._held.items(), key=lambda e: bool(indexes.holding(*e[0]))
+        ):
+            after = held.row and Version.of(held.row, held.columns)
+            if after != held.before:
+                change = RowChange(table, to_bytes(key), held.before, after)
+                self._spools[1].write(change, held.row.size if held.row else 0)
+        for spool in self._spools:
+            spool.finish()
+        if first := next((each.step for each in self._spools if each.step.changed), None):
+            first.origins, first.origin_digests = [*self.origins], [*self.origins.values()]

@@ -1,0 +1,209 @@
+"""One row's change, and the files that hold many of them outside memory."""
+
+import gzip
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import compress
+from operator import ne
+from pathlib import Path
+
+import msgspec
+
+from cursorkit.errors import JournalError
+from cursorkit.format import indexes
+from cursorkit.format.configuration.secret_members import printable_key
+from cursorkit.sqlite.database import Database
+from cursorkit.sqlite.rows import Row, Scalar
+from cursorkit.system.hashing import digest_of
+from cursorkit.text.jsontext import to_text
+
+PAYLOAD = "payload"
+_LENGTH = struct.Struct("<I")
+_ENDING_STEP = 4096
+_BUFFER_BYTES = 1024 * 1024
+
+Delta = list[tuple[int, bytes, bytes]]
+
+
+class Version(msgspec.Struct, omit_defaults=True):
+    """A row at one moment."""
+
+    storage: str
+    digest: bytes
+    value: bytes | None = None
+    """Left out when a delta or the payload gives it."""
+    columns: dict[str, str | int | float | None] = {}
+    payload_size: int | None = None
+
+    @classmethod
+    def of(cls, row: Row, columns: dict[str, Scalar] | None = None) -> "Version":
+        plain = {n: to_text(c) if isinstance(c, bytes) else c for n, c in (columns or {}).items()}
+        return cls(row.storage, digest_of(row.value), row.value, plain)
+
+    def bare(self) -> "Version":
+        return Version(self.storage, self.digest, None, self.columns)
+
+
+class RowChange(msgspec.Struct, omit_defaults=True):
+    """One row before and after, as a journal keeps it."""
+
+    table: str
+    key: bytes
+    before: Version | None
+    """None if the row is added."""
+    after: Version | None
+    """None if the row is removed."""
+    new_key: bytes | None = None
+    delta: Delta | None = None
+    chat: str | None = None
+    """The chat that the row belongs to, where the key does not say or the chat is imported."""
+
+    @property
+    def owner(self) -> str | None:
+        return self.chat or indexes.owner_of(self.table, to_text(self.key))
+
+    @property
+    def is_in_index(self) -> bool:
+        return indexes.holding(self.table, to_text(self.key)) is not None
+
+    @property
+    def is_guard(self) -> bool:
+        """It changes nothing, and only records that the row was there."""
+        if self.before is None or self.after is None or self.new_key is not None:
+            return False
+        return self.before.bare() == self.after.bare()
+
+    @property
+    def is_archived(self) -> bool:
+        """Whether its old value is in the operation's archive, and not in the journal."""
+        old = self.before
+        is_bare = old is not None and old.value is None and old.storage != "null"
+        return is_bare and self.delta is None and not self.is_guard
+
+    @property
+    def name(self) -> str:
+        return f"{self.table} '{printable_key(to_text(self.key))}'"
+
+    def value_after(self, before: bytes | None) -> bytes | None:
+        if self.delta is not None and before is not None:
+            return apply_delta(before, self.delta)
+        return self.after.value if self.after else None
+
+    def find(self, database: Database) -> tuple[Row | None, bool, bool]:
+        """The row as it stands, whether it is as before, and whether it is as after."""
+        old = database.get(self.table, to_text(self.key))
+        new = database.get(self.table, to_text(self.new_key)) if self.new_key else old
+        digest = old and digest_of(old.value)
+        is_before = self._matches(database, old, digest, self.before)
+        is_after = not (is_before and self.before != self.after and not self.is_guard)
+        if is_after:
+            digest = digest if new is old else new and digest_of(new.value)
+            is_after = self._matches(database, new, digest, self.after)
+        if self.new_key:
+            return new or old, is_before and new is None, is_after and old is None
+        return old, is_before, is_after
+
+    def _matches(
+        self, database: Database, row: Row | None, digest: bytes | None, version: Version | None
+    ) -> bool:
+        if row is None or version is None:
+            return row is None and version is None
+        if not version.columns:
+            return row.storage == version.storage and digest == version.digest
+        columns = database.columns(self.table, row.key, list(version.columns))
+        return Version.of(row, columns).bare() == version.bare()
+
+
+def make_delta(before: bytes, after: bytes) -> Delta | None:
+    """The differing pieces between quote marks. Relinking changes strings and no structure."""
+    kept = _common_ending(before, after)
+    old, new = (side[: len(side) - kept].split(b'"') for side in (before, after))
+    if len(old) != len(new):
+        return None
+    return [(n, old[n], new[n]) for n in compress(range(len(old)), map(ne, old, new))]
+
+
+def _common_ending(before: bytes, after: bytes) -> int:
+    """The length of one that starts with a quote mark. A tool's long result follows its links."""
+    length, view = 0, memoryview(after)
+    while (longer := length + _ENDING_STEP) <= min(len(before), len(after)):
+        if not before.endswith(view[-longer : len(after) - length], 0, len(before) - length):
+            break
+        length = longer
+    quote = before.find(b'"', len(before) - length)
+    return 0 if quote < 0 else len(before) - quote
+
+
+def apply_delta(value: bytes, delta: Delta) -> bytes:
+    if not delta:
+        return value
+    pieces = value.split(b'"', max(index for index, _, _ in delta) + 1)
+    for index, _, piece in delta:
+        pieces[index] = piece
+    return b'"'.join(pieces)
+
+
+class SpoolWriter:
+    """Appends changes to a file, which it never keeps open: a plan may have thousands."""
+
+    def __init__(self, directory: Path, name: str) -> None:
+        self._changes, self._payload = directory / name, directory / PAYLOAD / name
+        self._frames, self._values = bytearray(), bytearray()
+
+    def write(self, change: RowChange, payload: bytes | None = None) -> None:
+        """A `payload` is the new value. It is kept only until the operation has finished."""
+        if payload is not None and change.after:
+            change.after.payload_size = len(payload)
+            self._values += payload
+        frame = msgspec.msgpack.encode(change)
+        self._frames += _LENGTH.pack(len(frame)) + frame
+        if len(self._frames) + len(self._values) > _BUFFER_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._frames:
+            with self._changes.open("ab") as file:
+                file.write(gzip.compress(self._frames, compresslevel=4, mtime=0))
+        if self._values:
+            with self._payload.open("ab") as file:
+                file.write(self._values)
+        self._frames, self._values = bytearray(), bytearray()
+
+
+def read_spool(
+    directory: Path, name: str, count: int, *, with_payload: bool = False
+) -> Iterator[RowChange]:
+    path, decoder = directory / name, msgspec.msgpack.Decoder(RowChange)
+    if not count:
+        return
+    try:
+        with ExitStack() as stack:
+            changes, payload = stack.enter_context(gzip.open(path, "rb")), None
+            for _ in range(count):
+                change = decoder.decode(changes.read(_LENGTH.unpack(changes.read(_LENGTH.size))[0]))
+                if (
+                    with_payload
+                    and change.after
+                    and (size := change.after.payload_size) is not None
+                ):
+                    if size:
+                        payload = payload or stack.enter_context(
+                            (directory / PAYLOAD / name).open("rb")
+                        )
+                    change.after.value = payload.read(size) if payload else b""
+                    if digest_of(change.after.value) != change.after.digest:
+                        raise ValueError("a value does not match its checksum")
+                yield change
+            if changes.read(1):  # reading to the end also checks gzip's checksum
+                raise ValueError("it holds more rows than it should")
+    except (OSError, EOFError, ValueError, zlib.error, struct.error) as error:
+        raise damaged_journal(path, error) from error
+
+
+def damaged_journal(path: Path, cause: object) -> JournalError:
+    return JournalError(
+        f"The journal file {path} is damaged ({cause}), so its operation can't be finished or "
+        "undone. Nothing was changed. Restore that file from a backup if you have one."
+    )

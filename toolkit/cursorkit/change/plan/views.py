@@ -1,0 +1,302 @@
+"""The data as it is, and as some steps that have not run yet would leave it."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from cursorkit.change.apply.live_database import write_to_copy
+from cursorkit.change.apply.resuming import remaining_change
+from cursorkit.change.plan.pending import PlannedFilesystem
+from cursorkit.change.plan.rows import PAYLOAD, RowChange, Version, apply_delta, read_spool
+from cursorkit.change.plan.steps import (
+    AddFile,
+    CreateDatabase,
+    EditRows,
+    Move,
+    RemoveFile,
+    Step,
+    WriteArchive,
+    WriteFile,
+)
+from cursorkit.chats import listing
+from cursorkit.format import keys
+from cursorkit.reporting import Warnings
+from cursorkit.sources.layout import DATABASE_NAME
+from cursorkit.sqlite.database import Database
+from cursorkit.sqlite.reader import Reader
+from cursorkit.sqlite.rows import Row, Rows, Scalar
+from cursorkit.sqlite.writing import copy_of
+from cursorkit.system.copying import copy_file
+from cursorkit.system.files import SIDECARS, files_in, list_directory, sidecar
+from cursorkit.text.jsontext import to_text
+
+
+class PresentData:
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+
+    def list_directory(self, path: Path) -> list[Path]:
+        return list_directory(path, Warnings())
+
+    def size(self, path: Path) -> int:
+        return os.path.getsize(path) if os.path.isfile(path) else 0
+
+    def database(self, path: Path) -> Database | None:
+        return self.reader.open(path) if os.path.exists(path) else None
+
+    def rows(self, path: Path) -> Rows | None:
+        return self.database(path)
+
+
+class ChangedRows:
+    """Some rows, laid over those of a database or over none. Values are read when asked for."""
+
+    def __init__(self, path: Path, open_base: Callable[[], Database] | None = None) -> None:
+        self.path = path
+        self.counts: Counter[tuple[str, str]] = Counter()
+        """How many rows each table gains under a prefix."""
+        self._open_base = open_base
+        self._rows: dict[str, dict[str, tuple[Version, Callable[[], bytes | None]] | None]] = (
+            defaultdict(dict)
+        )
+        self._by_prefix: dict[tuple[str, str], set[str]] = defaultdict(set)
+
+    def set(
+        self,
+        table: str,
+        key: str,
+        version: Version | None,
+        read: Callable[[], bytes | None] | None = None,
+    ) -> None:
+        self._rows[table][key] = (version, read or (lambda: version.value)) if version else None
+        for prefix in ("", key[: key.find(":") + 1], key[: key.rfind(":") + 1]):
+            self._by_prefix[table, prefix].add(key)
+
+    def has(self, table: str) -> bool:
+        return bool(self._rows[table]) or bool(self._open_base and self._open_base().has(table))
+
+    def get(self, table: str, key: str) -> Row | None:
+        if key not in self._rows[table]:
+            return self._open_base().get(table, key) if self._open_base else None
+        if (changed := self._rows[table][key]) is None:
+            return None
+        value = changed[1]()
+        return Row(key, changed[0].storage, len(value or b""), value)
+
+    def keys(self, table: str, prefix: str = "") -> Iterator[str]:
+        """`prefix` is empty, or ends at a key's first or last colon."""
+        stored = self._open_base().keys(table, prefix) if self._open_base else ()
+        yield from (key for key in stored if key not in self._rows[table])
+        yield from filter(self._rows[table].get, sorted(self._by_prefix[table, prefix]))
+
+    def scan(self, table: str) -> Iterator[Row]:
+        return filter(None, (self.get(table, key) for key in self.keys(table)))
+
+    def count(self, table: str, prefix: str) -> int:
+        stored = self._open_base().count(table, prefix) if self._open_base else 0
+        return stored + self.counts[table, prefix]
+
+    def columns(self, table: str, key: str, names: Sequence[str]) -> dict[str, Scalar]:
+        stored = self._open_base().columns(table, key, names) if self._open_base else {}
+        changed = self._rows[table].get(key)
+        planned = changed[0].columns if changed else {}
+        return stored | {name: planned[name] for name in names if name in planned}
+
+
+def index_versions(path: Path, changes: Iterable[RowChange]) -> tuple[ChangedRows, ChangedRows]:
+    """The lists of chats among `changes` that were journalled whole: before them, and after."""
+    before, after = ChangedRows(path), ChangedRows(path)
+    for change in changes:
+        if listing.lists_chats(change.table, to_text(change.key)) and change.delta is None:
+            before.set(change.table, to_text(change.key), change.before)
+            after.set(change.table, to_text(change.key), change.after)
+    return before, after
+
+
+class PlannedData(PresentData):
+    """The data after some steps, as far as it says where chats are and what they hold."""
+
+    def __init__(self, reader: Reader, steps: Iterable[Step], spool: Path, is_resumed: bool):
+        super().__init__(reader)
+        self.owners: set[str] = set()
+        """The chats that own a changed row."""
+        self.index_changes: dict[Path, list[RowChange]] = defaultdict(list)
+        self.paths: set[Path] = set()
+        """Every file and directory that a step makes, moves or changes."""
+        self.removed_files: set[Path] = set()
+        """The files that are deleted, or set aside into the journal."""
+        self.rows_gained: dict[Path, Counter[tuple[str, str]]] = defaultdict(Counter)
+        """By database, then by chat and family, how many rows come less how many go."""
+        self.leaving_rows: dict[tuple[Path, str], set[str]] = defaultdict(set)
+        """By database and table, the rows that go, or that cite other things afterwards."""
+        self.removed_shared_rows: dict[Path, set[str]] = defaultdict(set)
+        self.added_shared_rows: dict[Path, set[str]] = defaultdict(set)
+        """These two are, by database, the keys of rows that chats besides an owner may cite."""
+        self._spool, self._is_resumed = spool, is_resumed
+        self._files = PlannedFilesystem()
+        self._made: dict[Path, Step] = {}
+        self._changed: dict[Path, ChangedRows] = {}
+        self._arriving: dict[Path, set[Path]] = defaultdict(set)
+        self._row_steps: dict[Path, list[EditRows]] = defaultdict(list)
+        for step in steps:
+            self._take(step)
+
+    def _take(self, step: Step) -> None:
+        if isinstance(step, WriteArchive):
+            return
+        if isinstance(step, RemoveFile) or (isinstance(step, Move) and step.target is None):
+            self._note_removal(step.path)
+        if isinstance(step, EditRows):
+            self._take_rows(step)
+        else:
+            self._files.record(step)
+        if isinstance(step, WriteFile | AddFile | CreateDatabase):
+            self._made[step.path] = step
+        for path in filter(None, (step.path, step.target if isinstance(step, Move) else None)):
+            self.paths.add(path)
+            while path != path.parent and path not in self._arriving[path.parent]:
+                self._arriving[path.parent].add(path)
+                path = path.parent
+
+    def _note_removal(self, path: Path) -> None:
+        found = self._files.locate(path)
+        files = [path / name for name in files_in(found)] if found and found.is_dir() else [path]
+        self.removed_files.update(filter(self._files.locate, files))
+
+    def exists(self, path: Path) -> bool:
+        return self._files.exists(path)
+
+    def _take_rows(self, step: EditRows) -> None:
+        found = self._files.locate(step.path)
+        open_base = partial(self.reader.open, found) if found else None
+        self._row_steps[step.path].append(step)
+        rows = self._changed.setdefault(found or step.path, ChangedRows(step.path, open_base))
+        offset = 0
+        for planned in read_spool(self._spool, step.spool, step.count):
+            start, change = offset, None if planned.is_guard else planned
+            offset += (planned.after and planned.after.payload_size) or 0
+            if change and self._is_resumed and open_base:
+                change = remaining_change(change, open_base(), is_resumed=True)[1]
+            if change is None:
+                continue
+            key = to_text(change.key)
+            if change.owner:
+                self.owners.add(change.owner)
+            if listing.lists_chats(change.table, key):
+                self.index_changes[step.path].append(change)
+            if change.delta is None:  # a delta changes only links
+                self._note_coming_and_going(found or step.path, change)
+            if keys.MESSAGE.has(key):
+                self._count_message(rows, change)
+            elif listing.counts_for_listing(change.table, key):
+                read = self._reading(step, change, start, open_base)
+                rows.set(change.table, key, None)
+                rows.set(change.table, to_text(change.new_key or change.key), change.after, read)
+
+    def _note_coming_and_going(self, path: Path, change: RowChange) -> None:
+        key = to_text(change.key)
+        was_there, is_there = (
+            side is not None and side.storage != "null" for side in (change.before, change.after)
+        )
+        if was_there:
+            self.leaving_rows[path, change.table].add(key)
+        is_shared = keys.is_shared(key) or (keys.ORIGINAL_FILE.has(key) and change.chat)
+        if is_shared and is_there:
+            self.added_shared_rows[path].add(key)
+        elif is_shared and was_there:
+            self.removed_shared_rows[path].add(key)
+        if change.owner and not (change.is_in_index or keys.is_cache(key)):
+            self.rows_gained[path][change.owner, keys.family_name(key)] += is_there - was_there
+
+    def arriving_rows(self) -> Iterator[tuple[str, Row]]:
+        """Yields each row that is added or replaced in an editor's database, with its table."""
+        for path, steps in self._row_steps.items():
+            if path.name != DATABASE_NAME:
+                continue
+            for step in steps:
+                for change in read_spool(self._spool, step.spool, step.count, with_payload=True):
+                    if change.after and (value := change.after.value) is not None:
+                        key = to_text(change.new_key or change.key)
+                        yield change.table, Row(key, change.after.storage, len(value), value)
+
+    @staticmethod
+    def _count_message(rows: ChangedRows, change: RowChange) -> None:
+        sides = ((change.key, change.before, -1), (change.new_key or change.key, change.after, 1))
+        for key, version, sign in sides:
+            if version and version.storage != "null":
+                prefix = keys.MESSAGE.under(keys.parse(to_text(key)).owner_id)
+                rows.counts[change.table, prefix] += sign * to_text(key).startswith(prefix)
+
+    def _reading(
+        self,
+        step: EditRows,
+        change: RowChange,
+        offset: int,
+        open_base: Callable[[], Database] | None,
+    ) -> Callable[[], bytes | None] | None:
+        table, key, delta = change.table, to_text(change.key), change.delta
+        size = change.after.payload_size if change.after else None
+
+        def read() -> bytes | None:
+            if size is None:
+                row = open_base().get(table, key) if open_base else None
+                return row and row.value and apply_delta(row.value, delta or [])
+            with (self._spool / PAYLOAD / step.spool).open("rb") as payload:
+                payload.seek(offset)
+                return payload.read(size)
+
+        return read if size or delta is not None else None
+
+    def list_directory(self, path: Path) -> list[Path]:
+        found = self._files.locate(path)
+        names = {each.name for each in super().list_directory(found)} if found else set()
+        if path not in self._arriving:
+            return [path / name for name in sorted(names)]
+        named = self._arriving[path]
+        entries = sorted(named | {path / name for name in names})
+        return [each for each in entries if each not in named or self._files.exists(each)]
+
+    def _origin(self, path: Path) -> Path | None:
+        if isinstance(step := self._made.get(path), AddFile):
+            return self._spool / PAYLOAD / step.payload
+        return self._files.locate(path)
+
+    def size(self, path: Path) -> int:
+        if isinstance(step := self._made.get(path), WriteFile):
+            return len(step.after)
+        origin = self._origin(path)
+        return super().size(origin) if origin else 0
+
+    def database(self, path: Path) -> Database | None:
+        origin = self._origin(path)
+        beside = {end: self._origin(sidecar(path, end)) for end in SIDECARS}
+        if origin and any(file and file != sidecar(origin, end) for end, file in beside.items()):
+            # Staged files have other names, so SQLite would not find the WAL.
+            joined = self.reader.scratch.new_path(path.name)
+            for end, file in {"": origin, **beside}.items():
+                if file:
+                    copy_file(file, sidecar(joined, end))
+            origin = joined
+        if origin and self._row_steps[path]:
+            changed = self.reader.scratch.new_path(path.name)
+            with closing(copy_of(self.reader.open(origin), changed)) as copy:
+                for step in self._row_steps[path]:
+                    write_to_copy(
+                        copy,
+                        read_spool(self._spool, step.spool, step.count, with_payload=True),
+                        self._is_resumed,
+                    )
+            origin = changed
+        return super().database(origin) if origin else None
+
+    def rows(self, path: Path) -> Rows | None:
+        found = self._files.locate(path)
+        if found is None and path not in self._made:
+            return None
+        open_base = partial(self.reader.open, found) if found else None
+        rows = self._changed.get(found or path) or ChangedRows(path, open_base)
+        rows.path = path  # it may have been changed where it was before a move
+        return rows

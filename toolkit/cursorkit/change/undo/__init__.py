@@ -1,0 +1,1 @@
+"""Plans the reverse of a journalled operation."""

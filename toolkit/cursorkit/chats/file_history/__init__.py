@@ -1,1 +1,0 @@
-"""Joins every source of earlier texts into one history for each file."""

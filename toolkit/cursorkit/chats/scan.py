@@ -1,0 +1,253 @@
+"""Scans all stored text of chats: their messages, and every other row and file that holds some."""
+
+import binascii
+import codecs
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from cursorkit.chats.catalog import Catalog
+from cursorkit.chats.profile import Profile
+from cursorkit.chats.store import ChatStore, shares_a_row
+from cursorkit.errors import UnreadableError
+from cursorkit.format import keys, stores
+from cursorkit.format.configuration.secret_members import is_secret_key
+from cursorkit.format.keys import DISK_KV
+from cursorkit.format.model import Conversation, Source
+from cursorkit.format.stores.cli import PROMPT_HISTORY
+from cursorkit.format.stores.transcripts import TOOL_OUTPUT_FOLDERS
+from cursorkit.limits import MAX_VALUE_BYTES
+from cursorkit.reporting import Topic, Warnings
+from cursorkit.sources.folders import Folders
+from cursorkit.sqlite.database import Database
+from cursorkit.sqlite.parallel import Rowids, map_items
+from cursorkit.sqlite.scanning import begin_keys_passing, keys_passing
+
+_SEARCHED = (keys.MESSAGE.prefix, keys.RECORD.prefix)
+_FEW = 0.2  # below this share of the messages, reading by key beats reading the whole table
+
+
+@dataclass
+class Candidates:
+    records: set[str] = field(default_factory=set)
+    """Chats that may hold a match in their own record or file."""
+    rows: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """By chat, the ids of the message rows that may hold one."""
+    unscanned: set[str] = field(default_factory=set)
+    """Chats whose every message must be read."""
+
+    def add(self, other: "Candidates") -> None:
+        self.records |= other.records
+        self.unscanned |= other.unscanned
+        for chat_id, names in other.rows.items():
+            self.rows[chat_id] |= names
+
+    def includes(self, chat_id: str) -> bool:
+        return chat_id in self.rows or chat_id in self.records or chat_id in self.unscanned
+
+    def rows_of(self, chat_id: str) -> set[str] | None:
+        return None if chat_id in self.unscanned else self.rows.get(chat_id, set())
+
+    def of(self, chat_id: str) -> "Candidates":
+        rows = {chat_id: self.rows[chat_id]} if chat_id in self.rows else {}
+        return Candidates(self.records & {chat_id}, rows, self.unscanned & {chat_id})
+
+
+@dataclass(frozen=True)
+class _OrCutShort:
+    """A row that has lost its end may have held a match. Whoever reads it names it."""
+
+    passes: Callable[[bytes], bool]
+
+    def __call__(self, value: bytes) -> bool:
+        return self.passes(value) or not value.endswith(b"}")
+
+
+def begin_candidates(profile: Profile, passes: Callable[[bytes], bool]) -> None:
+    """For a search of all chats, before the catalog is built."""
+    test = _OrCutShort(passes)
+    profile.look_ahead(lambda database: begin_keys_passing(database, DISK_KV, _SEARCHED, test))
+
+
+def find_candidates(
+    profile: Profile, chats: list[Conversation], passes: Callable[[bytes], bool] | None
+) -> Candidates:
+    found = Candidates()
+    tables: dict[tuple[Path, str], dict[str, Conversation]] = defaultdict(dict)
+    for chat in chats:
+        if passes is None or chat.reader or ":" in chat.id:  # a colon makes keys ambiguous
+            found.unscanned.add(chat.id)
+            continue
+        for source in (chat.record, chat.row_store):
+            if source and source.table and not (source is chat.record and shares_a_row(chat)):
+                tables[source.file, source.table][chat.id] = chat
+            elif source:
+                found.records.add(chat.id)
+    total = sum(chat.listed_messages + 1 for chat in profile.catalog.conversations.values())
+    for (file, table), wanted in tables.items():
+        is_few = sum(chat.listed_messages + 1 for chat in wanted.values()) < _FEW * total
+        try:
+            for key in _passing(
+                profile, Source(file, table), wanted, _OrCutShort(passes or bool), by_key=is_few
+            ):
+                family, chat_id, name = keys.parse(key)
+                if chat_id in wanted and family is keys.RECORD:
+                    found.records.add(chat_id)
+                elif chat_id in wanted:
+                    found.rows[chat_id].update([name] if name else [])
+        except UnreadableError as error:
+            # Read chat by chat instead, so that a damaged page costs only the chats on it.
+            profile.warnings.add_unreadable(file, str(error))
+            found.unscanned.update(wanted)
+    return found
+
+
+def _passing(
+    profile: Profile,
+    source: Source,
+    chats: dict[str, Conversation],
+    passes: Callable[[bytes], bool],
+    *,
+    by_key: bool,
+) -> Iterator[str]:
+    database, table = profile.reader.open(source.file), source.table or ""
+    if not by_key:
+        yield from keys_passing(database, table, _SEARCHED, passes, profile.progress)
+        return
+    for chat_id in chats:
+        rows = keys.chat_rows(database, table, chat_id, (keys.RECORD, keys.MESSAGE))
+        yield from (row.key for _, row in rows if row.value and passes(row.value))
+
+
+_CHUNK_BYTES = 4 << 20
+_OVERLAP_BYTES = 16 << 10
+
+
+def readable_databases(profile: Profile, *, in_part: bool = False) -> list[Path]:
+    """With `in_part`, also those that are damaged."""
+    files = profile.catalog.databases
+    failed = {file.path for file in files if file.error and (file.is_busy or not in_part)}
+    paths = dict.fromkeys([*(file.path for file in files), *profile.layout.agent_host_stores()])
+    return [path for path in paths if path not in failed]
+
+
+def plain_values(
+    database: Database, table: str, warnings: Warnings, rowids: Rowids | None = None
+) -> Iterator[tuple[str, bytes]]:
+    """With blobs decoded, and never one of Cursor's own credentials.
+
+    Within `rowids`, a damaged page is a warning and no error.
+    """
+    rows = (
+        database.scan_past_damage(table, "", rowids, warnings) if rowids else database.scan(table)
+    )
+    for key, _, size, value in rows:
+        if not keys.MESSAGE.has(key) and is_secret_key(key):
+            continue
+        if value is None:
+            if size:
+                warnings.add(
+                    f"{Source(database.path, table, key)} was not searched: it is "
+                    f"larger than {MAX_VALUE_BYTES >> 20} MiB.",
+                    Topic.NOT_SEARCHED,
+                )
+            continue
+        yield key, plain_value(key, value)
+
+
+def plain_value(key: str, value: bytes) -> bytes:
+    if value[:64].isalnum() and keys.BLOB.has(key):
+        with suppress(binascii.Error):
+            return binascii.unhexlify(value)
+    return value
+
+
+def chat_files(profile: Profile) -> Iterator[tuple[Path, str | None]]:
+    """Transcripts and typed prompts with their chats, and the files with long tool output."""
+    files = [
+        (each.file if store.is_text else each.entry / PROMPT_HISTORY, each.chat_id)
+        for chat in profile.catalog.conversations.values()
+        for each in chat.copies
+        if (store := stores.file_store(each.format))
+    ]
+    listed = partial(profile.layout.list_directory, warnings=profile.warnings)
+    outputs = [
+        (file, None)
+        for project in stores.TRANSCRIPTS.folders(profile.layout, listed)
+        for folder in TOOL_OUTPUT_FOLDERS
+        for file in listed(project / folder)
+        if not file.is_symlink()
+    ]
+    return (each for each in [*sorted(files), *outputs] if each[0].is_file())
+
+
+def file_pieces(file: Path) -> Iterator[bytes]:
+    """The lines of a JSONL file. Of any other, chunks that overlap so that no match is split."""
+    with file.open("rb") as opened:
+        if file.suffix == ".jsonl":
+            yield from iter(lambda: opened.readline(MAX_VALUE_BYTES), b"")
+            return
+        tail = b""
+        while chunk := opened.read(_CHUNK_BYTES) + opened.readline(_CHUNK_BYTES):
+            yield tail + chunk
+            tail = chunk[-_OVERLAP_BYTES:].partition(b"\n")[2]
+
+
+def is_utf16(file: Path) -> bool:
+    """Cursor writes UTF-8. A file that another program saved so is opaque to every search."""
+    with file.open("rb") as opened:
+        return opened.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+FEWEST_CHATS = 40
+
+
+def map_chats(
+    profile: Profile,
+    work: Callable[[ChatStore, Conversation, Item], Result],
+    items: Sequence[tuple[Conversation, Item]],
+    label: str,
+) -> Iterator[Result]:
+    """`work(store, chat, item)` for each, in order. It must not ask for another chat."""
+    database = profile.global_database
+    shared = {
+        number: (replace(chat, messages=0, bytes=0, links=[], _measure=None), item)
+        for number, (chat, item) in enumerate(items)
+        if database and not database.is_small and _is_all_in(chat, database)
+    }
+    if not database or len(shared) < FEWEST_CHATS:
+        for done, (chat, item) in enumerate(items, 1):
+            yield work(profile.chats, chat, item)
+            profile.progress(label, done, len(items))
+        return
+    alone = partial(_alone, profile.catalog.folders, work)
+    results = map_items(database, alone, [*shared.values()], label, profile.progress)
+    for number, (chat, item) in enumerate(items):
+        if number in shared:
+            result, warnings = next(results)
+            profile.warnings.update(warnings)
+            yield result
+        else:
+            yield work(profile.chats, chat, item)
+
+
+def _is_all_in(chat: Conversation, database: Database) -> bool:
+    files = {source and source.file for source in (chat.record, chat.row_store)}
+    return files == {database.path} and not (chat.reader or chat.versions)
+
+
+def _alone(
+    folders: Folders,
+    work: Callable[[ChatStore, Conversation, Item], Result],
+    database: Database,
+    item: tuple[Conversation, Item],
+) -> tuple[Result, Warnings]:
+    store = ChatStore(Catalog(folders, {}, {}), lambda _: database, Warnings())
+    return work(store, *item), store.warnings

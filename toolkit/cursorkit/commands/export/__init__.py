@@ -1,1 +1,0 @@
-"""Writes a file per conversation."""

@@ -1,1 +1,0 @@
-"""Finds Cursor's rows in a database's raw pages, free ones included."""

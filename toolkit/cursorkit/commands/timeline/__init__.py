@@ -1,1 +1,0 @@
-"""Chats, prompts, tool calls and file edits, in the order of their times."""

@@ -1,1 +1,0 @@
-"""Works out where the folders of stranded workspaces went."""

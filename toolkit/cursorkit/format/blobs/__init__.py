@@ -1,0 +1,1 @@
+"""Reads the shared blobs and files that chats cite."""

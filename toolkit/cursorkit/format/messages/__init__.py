@@ -1,0 +1,1 @@
+"""Reads a chat's record, its messages and their tool calls."""

@@ -1,1 +1,0 @@
-"""The agent's state: a graph of protobuf blobs, the same in every store."""

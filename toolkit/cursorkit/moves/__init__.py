@@ -1,0 +1,1 @@
+"""Finds out where a renamed or moved folder went."""
