@@ -14,10 +14,11 @@ from cursorkit.sample import builder as said
 from cursorkit.sample.builder import Era, SampleHome
 from cursorkit.sources.locate import locate
 from tests.cli.test_on_quit import cursor
+from tests.commands.keeping.whole_chat import pin, pins
 from tests.commands.migrate.scenes import rename
 from tests.homes import put, write
-from tests.rich import chat_rows, cut_short, delete, give_blobs, say, texts, titles
-from tests.support import file_bytes, listed, sql
+from tests.rich import chat_rows, cut_short, delete, edit_record, give_blobs, say, texts, titles
+from tests.support import file_bytes, listed, sql, value
 
 LATER = 1_900_000_000_000
 
@@ -201,3 +202,67 @@ def test_an_archive_or_import_of_a_home_names_what_only_its_backup_has(backup, h
     laptop = SampleHome(tmp_path / "laptop")
     for command in (["archive", "vault"], ["import", home, "--data", laptop.home, "--yes"]):
         assert "Left out: 1 chat that only" in run(*command).stderr
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "bubbleId:kept:m0",
+        "checkpointId:kept:before",
+        "ofsContent:kept:file:///main.py",
+        "codeBlockDiff:kept:d1",
+    ],
+)
+def test_a_row_that_a_chat_names_is_kept_though_the_chat_has_gone_on(sample, home, run, key):
+    app = sample.project("app")
+    prompt = said.user("Words") | {"checkpointId": "before"}
+    sample.chat(app, "kept", [prompt], chat_id="kept", form=Format.MESSAGE_ROWS)
+    originals = {"file:///main.py": {"contentKey": "ofsContent:kept:file:///main.py"}}
+    blocks = {"file:///main.py": {"b1": {"diffId": "d1"}}}
+    edit_record(sample.database, "kept", originalFileStates=originals, codeBlockData=blocks)
+    stored = value(sample.database, key) or {"text": "Only in the backup"}
+    put(sample.database, {key: stored})
+    backup = shutil.copy(sample.database, f"{sample.database}.backup")
+    sql(sample.database, "DELETE FROM cursorDiskKV WHERE key = ?", key)
+    for number in range(3):
+        say(sample.database, "kept", f"later{number}", "Said later", LATER + number)
+    with cursor_until_it_overwrites(sample):
+        assert "Don't quit" in run("doctor", code=4).output
+        run("attach", "kept", "--to", home, "--yes", code=11)
+    run("import", backup, "--yes")
+    assert value(sample.database, key) == stored
+    assert texts(run, "kept") == ["Words", *["Said later"] * 3]
+
+
+def test_doctor_names_a_draft_that_only_the_backup_has(sample, run):
+    sample.chat(sample.project("app"), "kept", chat_id="kept")
+    rows = {"composerData:unsent": {"_v": 9}, "composerDraft:unsent": {"text": "A long prompt"}}
+    put(sample.database, rows)
+    shutil.copy(sample.database, f"{sample.database}.backup")
+    sql(sample.database, "DELETE FROM cursorDiskKV WHERE instr(key, ':unsent')")
+    assert "state.vscdb.backup" in run("doctor", code=4).output
+
+
+def test_doctor_names_messages_that_went_with_no_later_save(sample, run):
+    sample.chat(sample.project("app"), "kept", chat_id="kept", form=Format.MESSAGE_ROWS)
+    say(sample.database, "kept", "more", "Lost", LATER)
+    shutil.copy(sample.database, f"{sample.database}.backup")
+    cut_short(sample.database, "kept", 1, LATER)
+    assert "state.vscdb.backup" in run("doctor", code=4).output
+
+
+def test_the_entry_and_pin_of_a_lost_chat_are_kept_from_its_workspaces_backup(home, run):
+    sample = SampleHome(home, Era.WORKSPACE_LIST)
+    app = sample.project("app")
+    sample.chat(app, "lost", chat_id="lost", form=Format.MESSAGE_ROWS)
+    pin(app, "lost")
+    for database in (sample.database, app.database):
+        shutil.copy(database, f"{database}.backup")
+    sql(sample.database, "DELETE FROM cursorDiskKV")
+    sql(app.database, "DELETE FROM ItemTable")
+    with cursor_until_it_overwrites(sample), cursor_until_it_overwrites(sample, app.database):
+        run("import", f"{sample.database}.backup", "--yes", code=11)
+    for backup in (sample.database, app.database):
+        run("import", f"{backup}.backup", "--yes")
+    assert listed(sample.data, home / "app") == {"lost"}
+    assert pins(sample, home / "app") == ["lost"]

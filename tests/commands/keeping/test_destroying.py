@@ -12,7 +12,7 @@ from cursorkit.sample import builder as said
 from tests.commands.keeping.whole_chat import EVERY_PART, add_plan, parts_found, whole_chat
 from tests.homes import put, write
 from tests.rich import chat_rows, delete, edit_record, give_blobs, made_up_token, say, titles
-from tests.support import contents, rows, slug_directory, sql
+from tests.support import contents, rows, slug_directory, sql, value
 
 TOKEN = made_up_token()
 DESTROY = ["prune", "--chat", "leak", "--no-archive", "--yes"]
@@ -236,3 +236,22 @@ def test_a_file_that_cursorkit_never_writes_is_named(sample, app, run):
     other = sample.data / "User/profiles/work/globalStorage/state.vscdb"
     put(other, {"prompt": f"Log in with {TOKEN}"}, "ItemTable")
     assert "never writes that file" in run(*DESTROY, code=3).stdout
+
+
+def test_what_only_the_backups_version_cites_goes_too(sample, home, run):
+    (home / "app").mkdir()
+    workspace = whole_chat(sample, home / "app", "leak")
+    spare(sample.database)
+    delete(sample.database, "leak")
+    run(*DESTROY)
+    for text in ("About leak-subject", "The image of leak", "The file before leak"):
+        assert holders(home, text) == []
+    assert not any(workspace.directory.glob("images/*"))
+
+
+def test_a_prompt_that_another_chat_has_too_stays_in_the_log(sample, app, run):
+    for chat in ("leak", "kept"):
+        say(sample.database, chat, "more", "continue", 1_900_000_000_000)
+    put(app.database, {"aiService.prompts": [{"text": "continue"}]}, "ItemTable")
+    run(*DESTROY)
+    assert value(app.database, "aiService.prompts", "ItemTable") == [{"text": "continue"}]

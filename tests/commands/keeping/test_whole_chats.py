@@ -144,7 +144,7 @@ def test_an_attached_chat_keeps_its_image_when_its_old_project_moves(sample, hom
 @pytest.mark.parametrize("way_back", ["undo", "import"])
 def test_a_pruned_chat_comes_back_with_every_part(sample, app, run, vault, way_back):
     run("prune", "--chat", "whole", "--archive", vault, "--yes")
-    assert parts_found(sample, app) == {"plan", "canvas"}  # they open without their chat
+    assert parts_found(sample, app) == {"plan", "canvas", "checkpoint folder"}  # they outlive it
     shutil.rmtree(sample.storage / cursor_id(app) / "images")
     run(way_back, *[vault] * (way_back == "import"), "--yes")
     assert parts_found(sample, app) == EVERY_PART
@@ -416,3 +416,51 @@ def test_a_chat_that_went_on_gets_back_a_checkpoint_that_it_still_names(sample, 
     assert [key for key in chat_rows(sample.database) if "checkpointId" in key] == [
         "checkpointId:talk:named"
     ]
+
+
+def test_undoing_an_import_leaves_the_subagent_of_a_later_fork(sample, home, laptop, run):
+    app = folder_in(home, "app")
+    run("import", laptop.home, "--map", f"{laptop.home}={home}", "--yes")
+    sample.chat(sample.open(app), "Fork", chat_id="fork", subagentComposerIds=["whole-helper"])
+    run("undo", "--yes")
+    assert texts(run, "whole-helper") == ["The task from whole"]
+    assert listed(sample.data, app) == {"fork"}
+
+
+def test_an_update_keeps_a_pasted_image_and_names_the_title_it_replaces(sample, home, laptop, run):
+    folder_in(home, "app")
+    laptop.chat(laptop.open(laptop.home / "app"), "Chat rows", chat_id="rows", form=ROWS)
+    command = ["import", laptop.home, "--map", f"{laptop.home}={home}", "--yes"]
+    run(*command)
+    attachments = {"selectedImages": [{"path": str(home / "pasted.png")}]}
+    edit_record(sample.database, "rows", name="My title", context=attachments)
+    sql(
+        sample.database,
+        "UPDATE composerHeaders SET value = replace(value, 'Chat rows', 'My title')",
+    )
+    say(laptop.database, "rows", "more", "Said later", LATER)
+    assert "is called 'My title' here" in " ".join(run(*command).output.split())
+    assert value(sample.database, "composerData:rows")["context"] == attachments
+    assert texts(run, "rows")[-1] == "Said later"
+
+
+def test_undoing_an_import_takes_the_other_version_of_a_plan_along(sample, home, laptop, run):
+    folder_in(home, "app")
+    command = ["import", laptop.home, "--map", f"{laptop.home}={home}", "--keep-both", "--yes"]
+    run(*command)
+    for side, words in ((sample, "Here"), (laptop, "There")):
+        say(side.database, "whole", words, words, LATER)
+        write(side.home / ".cursor/plans/whole.plan.md", words)
+    run(*command)
+    assert len(list(home.glob(".cursor/plans/*"))) == 2
+    run("undo", "--yes")
+    assert [file.read_text() for file in home.glob(".cursor/plans/*")] == ["Here"]
+
+
+def test_an_archive_keeps_a_transcript_that_has_been_emptied(app, home, run, tmp_path):
+    run("archive", "vault")
+    (transcript,) = home.rglob("whole.jsonl")
+    whole = transcript.read_bytes()
+    transcript.write_bytes(b"")
+    run("archive", "vault")
+    assert [file.read_bytes() for file in tmp_path.glob("vault/**/whole.jsonl")] == [whole]

@@ -11,7 +11,7 @@ from tests.support import cursor_id, link, md5, slug_directory, value
 PINS, REGISTRY = "cursor/pinnedComposers", "composer.planRegistry"
 EVERY_PART = {
     *("messages", "blobs", "image", "plan", "canvas", "draft", "pin", "pending edit"),
-    *("transcript", "command-line store", "subagent"),
+    *("transcript", "command-line store", "subagent", "checkpoint folder"),
 }
 
 
@@ -32,14 +32,20 @@ def add_plan(sample, name, author, *citers):
     return file
 
 
+def _checkpoint_copy(sample, name):
+    return sample.database.parent / f"anysphere.cursor-commits/checkpoints/ask-{name}/files/f1"
+
+
 def whole_chat(sample, folder, name="whole"):
     workspace = sample.open(folder)
     image = write(workspace.directory / f"images/{name}.png", f"The image of {name}")
     canvases = slug_directory(sample.home, folder) / "canvases"
     canvas = write(canvases / f"{name}.canvas.tsx", f"The canvas of {name}")
     write(canvases / f"{name}.canvas.data.json", {"state": name})
+    write(_checkpoint_copy(sample, name), f"The file before {name}")
+    attachments = {"selectedImages": [{"path": str(image)}]}
     messages = [
-        said.user(f"Words of {name}") | {"context": {"selectedImages": [{"path": str(image)}]}},
+        said.user(f"Words of {name}") | {"context": attachments, "requestId": f"ask-{name}"},
         {
             "type": 2,
             "toolFormerData": {"name": "write", "params": json.dumps({"path": str(canvas)})},
@@ -95,6 +101,7 @@ def parts_found(sample, folder, chat="whole", name="whole"):
         "pending edit": any(json.loads(e)["composerMetadata"]["composerId"] == chat for e in edits),
         "transcript": (project / f"agent-transcripts/{chat}/{chat}.jsonl").exists(),
         "command-line store": (sample.home / f".cursor/chats/{md5(folder)}/{chat}").exists(),
+        "checkpoint folder": _holds(_checkpoint_copy(sample, name), f"The file before {name}"),
         "subagent": any(
             f"The task from {name}" in stored.get(f"bubbleId:{each}:m0", "")
             for each in record.get("subagentComposerIds", ())

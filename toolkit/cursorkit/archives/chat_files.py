@@ -199,7 +199,11 @@ class FileArchiver:
         archive, is_changed = self._archive, False
         if not has_version:
             for name in update.lost:
-                archive.keep_file(archive.root / name)
+                archived = archive.root / name
+                if is_transcript(archived) and transcript_contains(archived, update.arriving[name]):
+                    del update.arriving[name]  # it was cut short, and has nothing new
+                else:
+                    archive.keep_file(archived)
         for name, file in update.arriving.items():
             is_changed |= archive.put_file(name, file, update.chat.id)
         for name in update.moved:

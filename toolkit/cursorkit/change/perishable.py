@@ -16,7 +16,13 @@ from cursorkit.change.journal import list_journals
 from cursorkit.change.plan.model import Intent, Plan, Removal
 from cursorkit.change.state_directory import kept_directory
 from cursorkit.chats.profile import Profile
-from cursorkit.chats.spares import Surplus, chats_with_lost_parts, has_lost_entry, surplus_of
+from cursorkit.chats.spares import (
+    Surplus,
+    chats_with_lost_parts,
+    has_lost_draft,
+    has_lost_entry,
+    surplus_of,
+)
 from cursorkit.errors import (
     BusyError,
     CursorkitError,
@@ -212,10 +218,10 @@ def _endangered(spare: Profile, live: Profile | None) -> Iterator[tuple[Conversa
         if present and present.state is State.DELETED:
             continue
         surplus = surplus_of(spare, chat, live)
-        is_lost_draft = present is None and spare.parts.of(chat).has_other_content
-        if surplus is Surplus.LOST_MESSAGES or chat.id in with_lost_parts:
+        has_lost_part = chat.id in with_lost_parts or has_lost_draft(spare, chat, live)
+        if surplus is Surplus.LOST_MESSAGES or has_lost_part:
             yield chat, True
-        elif surplus is not Surplus.NOTHING or is_lost_draft or has_lost_entry(chat, live):
+        elif surplus is not Surplus.NOTHING or has_lost_entry(chat, live):
             yield chat, False
 
 

@@ -1,5 +1,6 @@
 """Tells which chats a backup, or another spare copy of a database, has more of than Cursor."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from enum import Enum, auto
 
@@ -43,14 +44,24 @@ def surplus_of(spare: Profile, chat: Conversation, live: Profile | None) -> Surp
     theirs, ours = spare.chats.version(chat), live.chats.version(present)
     if ours.holds_whole(theirs):
         return Surplus.NOTHING
-    is_lost = is_later or theirs.fills_gaps_of(ours) or not ours.has_list
+    # Going back in a chat saves it again, so at the same moment it can't have fewer messages.
+    is_as_late = chat.updated_at is not None and chat.updated_at == present.updated_at
+    is_lost = is_later or is_as_late or theirs.fills_gaps_of(ours) or not ours.has_list
     return Surplus.LOST_MESSAGES if is_lost else Surplus.EARLIER_MESSAGES
 
 
+def has_lost_draft(spare: Profile, chat: Conversation, live: Profile | None) -> bool:
+    """Whether only a spare copy has a chat that holds no message, but a draft or the like."""
+    is_in_live = live is not None and chat.id in live.catalog.conversations
+    return not is_in_live and spare.parts.of(chat).has_other_content
+
+
 def has_lost_entry(chat: Conversation, live: Profile | None) -> bool:
-    """Whether a spare copy lists a chat that the live data has and lists nowhere."""
+    """Whether a spare copy lists a chat that the live data lists nowhere."""
     present = live.catalog.conversations.get(chat.id) if live else None
-    if present is None or present.state is not State.ACTIVE or present.is_indexed:
+    if present is None:  # its content may come back from the global backup
+        return chat.is_indexed and chat.is_named and chat.record is None
+    if present.state is not State.ACTIVE or present.is_indexed:
         return False
     return chat.is_indexed and chat.workspace_id is not None
 
@@ -91,24 +102,40 @@ def _adds_to(present: Row | None, row: Row) -> bool:
 
 
 def chats_with_lost_parts(spare: Profile, live: Profile) -> set[str]:
-    """Returns the living chats of which only the spare copy has a sound row, or a cited blob."""
+    """Returns the living chats that need a row or a blob which only the spare copy has whole."""
     theirs, ours = spare.global_database, live.global_database
     if theirs is None or ours is None:
         return set()
     chats = live.catalog.conversations
     living = {chat.id for chat in chats.values() if chat.state is not State.DELETED}
-    found, absent_blobs = set(), set()
+    found: set[str] = set()
+    absent_blobs: set[str] = set()
+    absent_rows: dict[str, set[str]] = defaultdict(set)
     for key, is_in_live in _keys_that_may_differ(theirs, ours):
-        if keys.is_shared(key):
-            absent_blobs |= set() if is_in_live else {key}
-        elif is_in_live and (owner := keys.chat_of(key)) in living and owner not in found:
-            present, row = ours.get(DISK_KV, key), theirs.get(DISK_KV, key)
-            if present and row and present != row and is_damaged(present) and not is_damaged(row):
-                found.add(owner)
-    for chat_id in (living & spare.catalog.conversations.keys()) - found if absent_blobs else ():
-        if live.chats.absent_blobs(chats[chat_id]) & absent_blobs:
+        owner = keys.chat_of(key)
+        if keys.is_shared(key) and not is_in_live:
+            absent_blobs.add(key)
+        elif owner is None or owner not in living or owner in found:
+            continue
+        elif not is_in_live:
+            absent_rows[owner].add(key)
+        elif _is_sound_only_in(theirs, ours, key):
+            found.add(owner)
+    for chat_id, absent in absent_rows.items():
+        if absent & live.chats.named_keys(chats[chat_id]):
             found.add(chat_id)
-    return set(filter(None, found))
+    if absent_blobs:
+        for chat_id in (living & spare.catalog.conversations.keys()) - found:
+            if live.chats.absent_blobs(chats[chat_id]) & absent_blobs:
+                found.add(chat_id)
+    return found
+
+
+def _is_sound_only_in(spare: Database, live: Database, key: str) -> bool:
+    present, row = live.get(DISK_KV, key), spare.get(DISK_KV, key)
+    if present is None or row is None or present == row:
+        return False
+    return is_damaged(present) and not is_damaged(row)
 
 
 def _keys_that_may_differ(spare: Database, live: Database) -> Iterator[tuple[str, bool]]:

@@ -8,12 +8,13 @@ from cursorkit.chats.catalog import Catalog
 from cursorkit.chats.compare import ChatVersion
 from cursorkit.errors import UnreadableError
 from cursorkit.format import indexes, keys, stores
+from cursorkit.format.blobs.citations import original_file_keys
 from cursorkit.format.blobs.completeness import BlobClosure
 from cursorkit.format.indexes.base import Entry, Index
 from cursorkit.format.indexes.headers import made_header
 from cursorkit.format.keys import Family
 from cursorkit.format.messages import records
-from cursorkit.format.messages.parsing import parse_message, with_named_results
+from cursorkit.format.messages.parsing import checkpoints_of, parse_message, with_named_results
 from cursorkit.format.model import (
     Conversation,
     Format,
@@ -108,6 +109,18 @@ class ChatStore:
         """Of the messages that it lists, or holds itself."""
         entries = self.message_list(chat) or records.held_messages(self.record(chat))
         return {records.message_identity(entry, place) for place, entry in enumerate(entries)}
+
+    def named_keys(self, chat: Conversation) -> set[str]:
+        """Returns the keys of the rows that its record and its messages name, stored or not."""
+        listed = filter(None, map(records.message_id, self.message_list(chat)))
+        named = {keys.MESSAGE.key(chat.id, message_id) for message_id in listed}
+        for _, _, record in stores.EDITOR.parts(chat, self.open, [keys.RECORD]):
+            named |= original_file_keys(record) | records.diff_keys(chat.id, record)
+        for message in self.stored_messages(chat):
+            if message.listed:
+                checkpoints = checkpoints_of(message.value)
+                named.update(keys.CHECKPOINT.key(chat.id, name) for name in checkpoints)
+        return named
 
     def list_rows(
         self, chat: Conversation, but: Container[str | None] = ()

@@ -30,6 +30,7 @@ from cursorkit.format.blobs.cited_files import (
     directories_of,
     file_at,
     folder_kind,
+    is_other_version,
 )
 from cursorkit.format.indexes.workspaces import is_plain_id
 from cursorkit.format.keys import DISK_KV
@@ -44,7 +45,8 @@ from cursorkit.text.wording import some
 
 def lost_shared_parts(layout: Layout, planned: PlannedData, progress: Progress) -> Iterator[str]:
     """Names each blob, file text, image, plan or canvas that would go while a chat cites it."""
-    files = filter(None, (file_at(layout, path) for path in planned.removed_files))
+    removed = filter(None, (file_at(layout, path) for path in planned.removed_files))
+    files = (file for file in removed if not is_other_version(file.name))
     candidates = SharedParts(
         planned.removed_shared_rows.get(layout.global_database or Path(), set()),
         {file for file in files if not _has_a_twin(layout, planned, file)},

@@ -21,7 +21,7 @@ from cursorkit.change.three_way import merge_file
 from cursorkit.change.undo.chats import ChatFates
 from cursorkit.errors import CursorkitError
 from cursorkit.format import stores
-from cursorkit.format.blobs.cited_files import CitedFile, file_at
+from cursorkit.format.blobs.cited_files import CitedFile, file_at, is_other_version
 from cursorkit.format.keys import DISK_KV, chat_rows
 from cursorkit.format.stores import chat_of_file
 from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME
@@ -63,7 +63,8 @@ class FileReverser:
         """Returns the images, plans and canvases that the operation added, for chats that go."""
         added = (step for _, step in self._journal.begun_steps() if isinstance(step, AddFile))
         leaving = (step.path for step in added if not self._fates.stays(step.chat))
-        return set(filter(None, (file_at(self._layout, path) for path in leaving)))
+        files = filter(None, (file_at(self._layout, path) for path in leaving))
+        return {file for file in files if not is_other_version(file.name)}
 
     def _is_left(self, path: Path) -> bool:
         return self._fates.stays(chat_of_file(self._layout, path))

@@ -312,6 +312,7 @@ class Reversal:
                 if isinstance(step, EditRows):
                     self._rows.keep_used_chats(step)
             self._files.keep_used_chats()
+            self._rows.keep_subagents_of_forks()
         self._rows.keep_subagents()
 
     def _where_it_is_now(self, step: EditRows) -> EditRows:

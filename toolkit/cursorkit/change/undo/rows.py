@@ -30,6 +30,7 @@ from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.rows import Row, text_row
 from cursorkit.text.jsontext import (
     BadJsonError,
+    Json,
     as_dict,
     as_list,
     dig,
@@ -79,6 +80,21 @@ class RowReverser:
             if sum(1 for _ in chain(chat_rows(database, DISK_KV, chat_id), *own)) > count:
                 self._fates.keep(chat_id)
 
+    def keep_subagents_of_forks(self) -> None:
+        """Keeps each subagent that the operation brought, if a chat besides its parent lists it."""
+        path = self._builder.profile.layout.global_database
+        database = self._database(path) if path else None
+        if database is None:
+            return
+        stated = {chat.id for chat in self._journal.intent.chats}
+        for row in database.rows(DISK_KV, keys.RECORD.prefix):
+            chat_id = keys.chat_of(row.key)
+            if chat_id in stated:
+                continue
+            for child in stated.intersection(child_ids(as_dict(try_parse(row.value)))):
+                if parent_id(_record_in(database, child)) != chat_id:
+                    self._fates.keep(child, f"is a subagent of chat {chat_id} too, so it stays.")
+
     def keep_subagents(self) -> None:
         """A chat that stays is whole only with them."""
         path, pending = self._builder.profile.layout.global_database, self._fates.staying
@@ -87,8 +103,7 @@ class RowReverser:
         children: dict[str | None, list[str]] = defaultdict(list)
         stated = {chat.id for chat in self._journal.intent.chats}
         for chat_id in stated:
-            row = database.get(DISK_KV, keys.RECORD.key(chat_id))
-            record = as_dict(try_parse(row and row.value))
+            record = _record_in(database, chat_id)
             children[chat_id] += filter(stated.__contains__, child_ids(record))
             children[parent_id(record)].append(chat_id)
         while pending:
@@ -295,3 +310,8 @@ def _reverse_exactly(change: RowChange, row: Row | None) -> RowChange:
     # What we take out stays in the undo's own journal: its source may be long gone.
     current = Version.of(row, dict(change.after.columns)) if row and change.after else None
     return RowChange(change.table, key, current, change.before, new_key, chat=change.chat)
+
+
+def _record_in(database: Database, chat_id: str) -> dict[str, Json]:
+    row = database.get(DISK_KV, keys.RECORD.key(chat_id))
+    return as_dict(try_parse(row and row.value))

@@ -9,7 +9,7 @@ from cursorkit.change.perishable import kept_archive, kept_archives, kept_files
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.scan import find_candidates
-from cursorkit.chats.spares import Surplus, chats_with_lost_parts, surplus_of
+from cursorkit.chats.spares import Surplus, chats_with_lost_parts, has_lost_draft, surplus_of
 from cursorkit.errors import CursorkitError, DataChangedError, UnreadableError
 from cursorkit.format import keys, stores
 from cursorkit.format.indexes.headers import is_expected_here
@@ -139,7 +139,7 @@ class SurvivorSearch:
                 return Survivors(file, chats, is_endangered=False)
             root = kept_archive(profile.layout, file)
             kept = stack.enter_context(profile.open_other(root)) if root else None
-            return Survivors(file, chats, not all(_is_kept(spare, chat, kept) for chat in chats))
+            return Survivors(file, chats, not (kept and _are_kept(spare, chats, kept)))
 
     def _in_kept_archive(self, root: Path) -> Survivors:
         """The archive stays after an import, so a chat that was deleted since does not count."""
@@ -156,13 +156,15 @@ class SurvivorSearch:
             if chat.id in self._accounted:
                 continue
             has_entry = chat.id in self._ownerless and chat.is_indexed and chat.workspace_id
-            is_needed = has_entry or chat.id in with_lost_parts
+            has_part = chat.id in with_lost_parts or has_lost_draft(spare, chat, self._live)
+            is_needed = has_entry or has_part
             if is_needed or surplus_of(spare, chat, self._live) is Surplus.LOST_MESSAGES:
                 found.append(chat)
         return found
 
 
-def _is_kept(spare: Profile, chat: Conversation, kept: Profile | None) -> bool:
-    if kept is None or chat.id not in kept.catalog.conversations:
-        return False
-    return surplus_of(spare, chat, kept) is Surplus.NOTHING
+def _are_kept(spare: Profile, chats: list[Conversation], kept: Profile) -> bool:
+    whole = kept.catalog.conversations.keys() - chats_with_lost_parts(spare, kept)
+    return all(
+        chat.id in whole and surplus_of(spare, chat, kept) is Surplus.NOTHING for chat in chats
+    )

@@ -343,8 +343,9 @@ class _Import:
             builder.note(note)
         if adder.ownerless:
             builder.note(
-                f"The source names no workspace for {some(adder.ownerless)}. Afterwards, give "
-                "each one with `cursorkit attach CHAT --to PATH`."
+                f"The source names no workspace for {some(adder.ownerless)}. Afterwards, "
+                "`cursorkit doctor` looks for one in the workspaces' backups, or give each one "
+                "with `cursorkit attach CHAT --to PATH`."
             )
         conflicting = set(intent.conflicts).difference(chat.id for chat in intent.chats)
         conflicts = [chat for chat in chosen if chat.id in conflicting]

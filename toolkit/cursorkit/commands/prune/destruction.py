@@ -18,7 +18,6 @@ from cursorkit.commands.prune.choosing import Choice
 from cursorkit.commands.prune.removal import Remover
 from cursorkit.commands.prune.traces import (
     Traces,
-    destroy_checkpoint_folders,
     destroy_cited_files,
     forget_in_editor_state,
     forget_plans,
@@ -72,6 +71,7 @@ class BackupCleaner:
         for spare in self._readable.values():
             for chat in self._chats_in(spare):
                 traces.add(spare, chat)
+                traces.add_cited_parts(spare, chat, self._builder.profile)
 
     def _chats_in(self, spare: Profile) -> list[Conversation]:
         catalog, destruction = spare.catalog, self._destruction
@@ -278,12 +278,12 @@ def destroy_everywhere(
     for chat in choice.all_chats:
         traces.add(profile, chat)
     backups.add_traces(traces)
+    traces.spare_prompts_of_others(profile)
     _add_loose_blobs(builder, references, choice, traces)
     digests = [references.digests[number] for number in sorted(choice.blobs)]
     remover.remove_blobs(digests)
     _forget_in_editor_state(builder, remover, traces)
     destroy_cited_files(builder, remover, traces, choice.chat_ids)
-    destroy_checkpoint_folders(builder, remover, traces)
     untrack_chats(builder, traces)
     backups.clean(traces, set(digests))
     note_what_stays(builder, traces)
@@ -300,7 +300,8 @@ def _add_loose_blobs(
         )
         return
     loose = set(range(len(digests))) - choice.kept_blobs - choice.blobs
-    found = {number for number in loose if traces.are_in_blob(database, digests[number])}
+    found = {number for number in loose if digests[number] in traces.blobs}
+    found |= {number for number in loose - found if traces.are_in_blob(database, digests[number])}
     choice.blobs = references.with_those_citing(choice.blobs | found, choice.kept_blobs)
     # They may be of messages that Cursor deleted, or all that is left of another chat.
     kinds = [secrets_in_blob(database, digests[number]) for number in loose - choice.blobs]

@@ -2,19 +2,22 @@
 
 import os
 import shutil
-from collections.abc import Collection, Iterable, Iterator
-from functools import cached_property, partial
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 
 from cursorkit.change.plan.builder import PlanBuilder
 from cursorkit.change.plan.steps import UntrackChats
+from cursorkit.chats.parts import BlobWalk, RowPart, SharedRowPart, folders_of
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.references import SharedParts, still_cited
 from cursorkit.chats.scan import plain_value
 from cursorkit.commands.prune.removal import Remover
 from cursorkit.errors import UnreadableError, explain_os_error
 from cursorkit.format import keys
+from cursorkit.format.blobs.citations import digest_in
 from cursorkit.format.blobs.cited_files import (
+    CHECKPOINT_FOLDERS,
     PLANS_FOLDER,
     CitedFile,
     FileLink,
@@ -22,10 +25,9 @@ from cursorkit.format.blobs.cited_files import (
     holds_documents,
     names_file,
 )
-from cursorkit.format.file_versions.on_disk import checkpoint_folders
 from cursorkit.format.indexes import plans
 from cursorkit.format.keys import DISK_KV, ITEMS
-from cursorkit.format.messages.parsing import parse_message, request_id_of
+from cursorkit.format.messages.parsing import parse_message
 from cursorkit.format.messages.texts import TextPlace, texts_in
 from cursorkit.format.messages.tool_calls import Act, act_of, paths_of
 from cursorkit.format.model import Conversation, Message, State
@@ -34,8 +36,8 @@ from cursorkit.secrets.matching import find_hits
 from cursorkit.secrets.rules import any_of, literal
 from cursorkit.sqlite.database import Database
 from cursorkit.system.copying import open_source, pending_files, size_with_pending
-from cursorkit.system.files import list_directory, real_path, walk
-from cursorkit.text.jsontext import dumps, to_bytes, to_text
+from cursorkit.system.files import real_path
+from cursorkit.text.jsontext import dumps, to_bytes
 from cursorkit.text.wording import size, some
 
 _TELLING_BYTES = 16
@@ -95,20 +97,37 @@ class Traces:
         self.chat_ids: set[str] = set()
         self.workspace_ids: set[str] = set()
         self.prompts: set[str] = set()
-        self.request_ids: set[str] = set()
+        self.blobs: set[bytes] = set()
+        self.files: set[CitedFile] = set()
+        """The blobs and files that their versions in a backup cite."""
         self.written_files: set[FileLink] = set()
         """Those in Cursor's own folders that the chats' tools wrote to."""
         self._starts: set[bytes] = set()
         self._secrets: set[bytes] = set()
+
+    def spare_prompts_of_others(self, profile: Profile) -> None:
+        """Forgets the prompts that a chat which stays has too. The log of prompts names no chat."""
+        for chat in profile.catalog.conversations.values():
+            if chat.id not in self.chat_ids and chat.workspace_id in self.workspace_ids:
+                messages = profile.chats.messages(chat) if chat.state is State.ACTIVE else ()
+                self.prompts -= {said.text.strip() for said in messages if said.role == "user"}
 
     def add(self, data: Profile, chat: Conversation) -> None:
         self.chat_ids.add(chat.id)
         self.workspace_ids.update(link.workspace_id for link in chat.links if link.workspace_id)
         for version in chat.versions or [chat]:
             for stored in data.chats.stored_messages(version):
-                if request_id := request_id_of(stored.value):
-                    self.request_ids.add(request_id)
                 self._add_message(parse_message(stored.value, chat.id, stored.id, stored.source))
+
+    def add_cited_parts(self, spare: Profile, chat: Conversation, live: Profile) -> None:
+        """Notes what a backup's version of a chat cites, which its live version may not."""
+        for part in spare.parts.of(chat).stream(BlobWalk(spare.chats)):
+            if not isinstance(part, RowPart | SharedRowPart):
+                continue
+            if digest := digest_in(part.row.key):
+                self.blobs.add(digest)
+            for link in file_links(part.row.value or b""):
+                self.files.update(live.parts.cited_files.linked(link, folders_of(chat)))
 
     def _add_message(self, message: Message) -> None:
         text = message.text.strip()
@@ -186,6 +205,7 @@ def destroy_cited_files(
     Call it once all of the chats' rows are planned.
     """
     profile = builder.profile
+    remover.cited_files |= traces.files
     own_plans = forget_plans(builder, profile, remover, chat_ids)
     links = {link for plan in own_plans for link in file_links(to_bytes(dumps(plan.entry)))}
     links |= {link for link in traces.written_files if link.folder != PLANS_FOLDER}
@@ -198,10 +218,16 @@ def destroy_cited_files(
         files -= _linked_by_others(builder, files, chat_ids)
     for file in sorted(files):
         remover.remove_file(file.path)
+    remover.remove_emptied({_request_folder(f) for f in files if f.folder in CHECKPOINT_FOLDERS})
     for fate, found in (("go too", files), ("stay", remover.cited_files - files)):
         if names := [file.name for file in sorted(found) if holds_documents(file.folder)]:
             why = ", since nothing shows them to be theirs alone" if fate == "stay" else ""
             builder.note(f"Plans and canvases that {fate}{why}: {some(names, 6)}.")
+
+
+def _request_folder(file: CitedFile) -> Path:
+    """Returns the checkpoint folder that a file lies in, at whatever depth."""
+    return file.path.parents[file.name.count("/") - 1]
 
 
 def _linked_by_others(
@@ -220,35 +246,6 @@ def _linked_by_others(
         if chat.id not in chat_ids and chat.state is not State.DELETED:
             linked.update(profile.parts.of(chat).files_cited_by_copies())
     return linked
-
-
-def destroy_checkpoint_folders(builder: PlanBuilder, remover: Remover, traces: Traces) -> None:
-    """Removes the copies of files that were made for their requests, unless a fork has those."""
-    profile = builder.profile
-    folders = [
-        folder
-        for folder in checkpoint_folders(
-            profile.layout, partial(list_directory, warnings=profile.warnings)
-        )
-        if folder.name in traces.request_ids
-    ]
-    if not folders:
-        return
-    shared = set(_requests_of_others(profile, {folder.name for folder in folders}, traces.chat_ids))
-    own = [folder for folder in folders if folder.name not in shared]
-    for folder in own:
-        for file in walk(folder, profile.warnings):
-            remover.remove_file(file)
-    remover.remove_emptied(own)
-
-
-def _requests_of_others(
-    profile: Profile, wanted: set[str], chat_ids: Collection[str]
-) -> Iterator[str]:
-    pieces, database = Pieces(map(to_bytes, wanted)), profile.global_database
-    for row in database.scan(DISK_KV, keys.MESSAGE.prefix) if database else ():
-        if keys.chat_of(row.key) not in chat_ids:
-            yield from map(to_text, pieces.found_in(row.value or b""))
 
 
 def untrack_chats(builder: PlanBuilder, traces: Traces) -> None:

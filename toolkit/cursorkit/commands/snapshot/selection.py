@@ -9,13 +9,11 @@ from typing import NamedTuple
 
 from cursorkit.errors import explain_os_error
 from cursorkit.format import stores
-from cursorkit.format.blobs.cited_files import IMAGES
+from cursorkit.format.blobs.cited_files import CHECKPOINT_KEEPERS, CHECKPOINTS, IMAGES
 from cursorkit.format.configuration.credentials import token_files
 from cursorkit.format.configuration.finding import FoundFile, find_files
 from cursorkit.format.file_versions.on_disk import (
     BACKUPS,
-    CHECKPOINT_KEEPERS,
-    CHECKPOINTS,
     HISTORY,
 )
 from cursorkit.format.messages.texts import PLANS, SEARCH_INDEX

@@ -153,6 +153,7 @@ class ChatAdder:
             self.shared_rows.add_cited_by(chat, self._profile.parts.of(present).rows())
         imported_stores = self._add_copies(arriving)
         self._note_what_is_lacking(arriving)
+        self._note_new_title(arriving)
         self._state(arriving, imported_stores)
 
     def add_shared_parts(self, incoming: Incoming) -> None:
@@ -365,6 +366,16 @@ class ChatAdder:
         for name in sorted(arriving.lacking_images):
             if incoming.target and not self._has_image(incoming.target, name):
                 note(f"Chat {chat.id} cites the image {name}, which the source lacks.")
+
+    def _note_new_title(self, arriving: _Arriving) -> None:
+        """Nothing tells on which side a chat was renamed, so the preview names both titles."""
+        incoming, present = arriving.incoming, arriving.present
+        title = incoming.renumbering.titles.get(incoming.chat.id, incoming.chat.title)
+        if present and present.is_named and arriving.standing.replaces and present.title != title:
+            self._builder.note(
+                f"Chat {present.id} is called '{masked_title(present.title)}' here, and takes the "
+                f"title of the source's later version: '{masked_title(title)}'."
+            )
 
     def _has_row(self, key: str) -> bool:
         row = self._editor.get(DISK_KV, key)

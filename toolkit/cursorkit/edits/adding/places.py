@@ -13,6 +13,7 @@ from cursorkit.format import stores
 from cursorkit.format.blobs.cited_files import (
     IMAGES,
     PLANS_FOLDER,
+    PROJECT_FOLDERS,
     directories_of,
     folder_kind,
     folder_owner,
@@ -199,7 +200,7 @@ class ImportPlaces:
     @cached_property
     def _project_folders(self) -> list[str]:
         folders = self._source_files.folders()
-        return [name for name in folders if name != PLANS_FOLDER and folder_kind(name) != IMAGES]
+        return [name for name in folders if folder_kind(name) in PROJECT_FOLDERS]
 
     @cached_property
     def _plan_places(self) -> dict[str, str | Location]:

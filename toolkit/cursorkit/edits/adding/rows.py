@@ -13,7 +13,6 @@ from cursorkit.chats.profile import Profile
 from cursorkit.chats.store import ChatStore
 from cursorkit.format import keys
 from cursorkit.format.blobs import citations
-from cursorkit.format.file_versions.chat import checkpoints_of
 from cursorkit.format.indexes.headers import with_id
 from cursorkit.format.keys import DISK_KV, Family, chat_rows
 from cursorkit.format.links import Relinker
@@ -82,9 +81,6 @@ class RowImporter:
         self._new_id = self.renumbering.id_of(self.chat.id)
         self._present = present = self.destination.catalog.conversations.get(self._new_id)
         self._seen: set[str] = set()
-        self._wanted: set[str] | None = None
-        if present and self.standing.is_outdated:
-            self._wanted = self.destination.message_ids(present)
         self._made = self._made_record()
         if present and self.standing.is_only_version:
             self._made = self._with_later_messages(present) or self._made
@@ -110,14 +106,12 @@ class RowImporter:
                     self.editor.record_existing(DISK_KV, row, self._new_id)
 
     def _add(self, family: Family, stored: Row) -> None:
-        # Of an outdated version we take only what the newer one lists: it dropped the rest.
-        name = stored.key.removeprefix(family.under(self.chat.id))
-        if self._wanted is not None and not self._is_still_wanted(family, name):
-            return
         renumbered = self.renumbering.row(self.chat.id, family, stored)
         if renumbered is None:
             return
         row = self._relinked(renumbered)
+        if not self._is_still_wanted(family, row.key):
+            return
         if row.key in self._seen or self.editor.is_arriving(DISK_KV, row.key):
             return
         self._seen.add(row.key)
@@ -134,16 +128,17 @@ class RowImporter:
             self.editor.reserve(DISK_KV, row.key)  # a fork that comes later may cite it
             self.edited_files.append(keys.parse(row.key).rest)
 
-    def _is_still_wanted(self, family: Family, name: str) -> bool:
-        if family is not keys.CHECKPOINT:
-            return family is keys.MESSAGE and name in (self._wanted or ())
-        is_absent = self.editor.get(DISK_KV, family.key(self._new_id, name)) is None
-        return is_absent and name in self._cited_checkpoints
+    def _is_still_wanted(self, family: Family, key: str) -> bool:
+        """Of an outdated version we take only what the newer one names: it dropped the rest."""
+        if self._present is None or not self.standing.is_outdated:
+            return True
+        if key not in self._named_keys:
+            return False
+        return family is keys.MESSAGE or self.editor.get(DISK_KV, key) is None
 
     @cached_property
-    def _cited_checkpoints(self) -> set[str]:
-        messages = self.destination.stored_messages(self._present) if self._present else ()
-        return {name for each in messages if each.listed for name in checkpoints_of(each.value)}
+    def _named_keys(self) -> set[str]:
+        return self.destination.named_keys(self._present) if self._present else set()
 
     def _may_replace(self, family: Family, existing: Row, row: Row) -> bool:
         if existing.value is None or existing.value == row.value or records.is_damaged(row):

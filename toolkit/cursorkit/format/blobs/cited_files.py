@@ -1,5 +1,6 @@
 """Finds the files that chats link to in Cursor's own folders: images, plans, canvases, uploads.
 
+The copies of files that Cursor makes for each request count too: a prompt cites them by its id.
 A folder has one name on every machine, such as `.cursor/plans` or `workspaceStorage/<id>/images`.
 """
 
@@ -20,6 +21,11 @@ IMAGES, CANVASES = "images", "canvases"
 PLANS_FOLDER = ".cursor/plans"
 PROJECT_FOLDERS = (CANVASES, "uploads", "assets", "agent-tools")
 """The folders in `.cursor/projects/<slug>` whose files belong to the chats that link to them."""
+CHECKPOINTS = "checkpoints"
+CHECKPOINT_KEEPERS = ("anysphere.cursor-commits", "anysphere.cursor-retrieval")
+CHECKPOINT_FOLDERS = [f"globalStorage/{keeper}/{CHECKPOINTS}" for keeper in CHECKPOINT_KEEPERS]
+"""Each holds a folder for every request that changed files, named by the request's id."""
+_REQUEST_ID = re.compile(rb'"requestId":\s*"([\w-]+)"')
 _STORAGE, _DOT_DIRECTORY = "workspaceStorage", ".cursor"
 _CANVAS = ".canvas."  # `x.canvas.tsx` keeps its state in `x.canvas.data.json`
 
@@ -85,6 +91,8 @@ def file_links(data: bytes) -> set[FileLink]:
         if bytesearch.contains(data, start):
             for folder, text in pattern.findall(data):
                 links.add(FileLink(_with_slashes(folder), _with_slashes(text)))
+    for request_id in _REQUEST_ID.findall(data):
+        links.update(FileLink(folder, f"{to_text(request_id)}/") for folder in CHECKPOINT_FOLDERS)
     return links
 
 
@@ -107,7 +115,7 @@ def directories_of(layout: Layout, folder: str) -> list[Path]:
         ordered = roots[::-1] if folder == PLANS_FOLDER else roots
         return [root.joinpath(*names) for root in ordered]
     if layout.workspace_storage:
-        return [layout.workspace_storage.joinpath(*names)]
+        return [layout.workspace_storage.parent.joinpath(top, *names)]
     # A single database may still lie in its `User` folder.
     return [layout.root.parent.parent.joinpath(top, *names)]
 
@@ -117,6 +125,7 @@ def file_at(layout: Layout, path: Path) -> CitedFile | None:
     for directory in path.parents:
         candidates = (
             PLANS_FOLDER,
+            *CHECKPOINT_FOLDERS,
             images_folder(directory.parent.name),
             *(project_folder(directory.parent.name, name) for name in PROJECT_FOLDERS),
         )
@@ -130,6 +139,8 @@ def file_at(layout: Layout, path: Path) -> CitedFile | None:
 
 def names_file(link: FileLink, name: str) -> bool:
     """Whether a link leads to the file of that name in its folder, or to its canvas."""
+    if link.folder in CHECKPOINT_FOLDERS:
+        return name.startswith(link.text)
     start = _linked_start(name)
     return link.text.startswith(start) or unquote(link.text).startswith(start)
 
@@ -138,6 +149,11 @@ def name_beside(name: str, sha256: str) -> str:
     """Returns the name for another version of a file. Links to the one count for both."""
     stem, dot, ending = name.partition(".")
     return f"{stem}.imported-{sha256[:8]}{dot}{ending}"
+
+
+def is_other_version(name: str) -> bool:
+    """Returns True for a name that `name_beside` made."""
+    return _IMPORTED.search(name) is not None
 
 
 def _linked_start(name: str) -> str:
@@ -156,7 +172,7 @@ class CitedFiles:
 
     def folders(self) -> list[str]:
         """Returns every folder that exists."""
-        layout, folders = self._layout, [PLANS_FOLDER]
+        layout, folders = self._layout, [PLANS_FOLDER, *CHECKPOINT_FOLDERS]
         for directory in layout.workspace_directories(self._warnings):
             folders.append(images_folder(directory.name))
         for root in layout.project_roots:
@@ -207,6 +223,8 @@ class CitedFiles:
                 self._by_start[folder].setdefault(
                     _linked_start(file.name)[:_START_LENGTH], []
                 ).append(file)
+        if not self._by_start[folder]:
+            return []
         texts = {link.text, unquote(link.text)}
         starts = {text[:length] for text in texts for length in range(1, _START_LENGTH + 1)}
         return [file for start in sorted(starts) for file in self._by_start[folder].get(start, ())]

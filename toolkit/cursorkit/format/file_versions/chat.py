@@ -12,7 +12,13 @@ from cursorkit.format import keys
 from cursorkit.format.blobs.agent_state import OpenState
 from cursorkit.format.file_versions.model import FileMoment, Locate, Phase, Sighting, holds_mask
 from cursorkit.format.keys import Family
-from cursorkit.format.messages.parsing import parse_message, request_id_of, stated_folders
+from cursorkit.format.messages.parsing import (
+    CHECKPOINT_AFTER,
+    CHECKPOINT_BEFORE,
+    parse_message,
+    request_id_of,
+    stated_folders,
+)
 from cursorkit.format.messages.tool_calls import act_of, paths_of
 from cursorkit.format.model import Message, OpenDatabase, Source, StoredMessage, ToolCall
 from cursorkit.paths.location import Location
@@ -100,7 +106,7 @@ def _listed(diff: Json) -> list[Json]:
 
 EMPTY_SHA256 = hashlib.sha256().hexdigest()
 LONGEST_PROMPT = 2000
-_CHECKPOINTS = {"checkpointId": Phase.BEFORE, "afterCheckpointId": Phase.AFTER}
+_CHECKPOINTS = {CHECKPOINT_BEFORE: Phase.BEFORE, CHECKPOINT_AFTER: Phase.AFTER}
 
 
 @dataclass
@@ -208,11 +214,6 @@ class ChatSource(ABC):
 
     @abstractmethod
     def sightings(self, chat: ChatData) -> Iterator[Sighting]: ...
-
-
-def checkpoints_of(message: Json) -> list[str]:
-    """Returns the ids of the checkpoints from before and after a message."""
-    return list(filter(None, (as_text(dig(message, member)) for member in _CHECKPOINTS)))
 
 
 _TOLD_TO_THE_MODEL = re.compile(r"<user_info>.{0,2000}?^Workspace Path: ([^\r\n]+)", re.S | re.M)

@@ -10,6 +10,7 @@ from datetime import datetime
 from pathlib import Path
 
 from cursorkit.errors import UnreadableError
+from cursorkit.format.blobs.cited_files import CHECKPOINT_FOLDERS
 from cursorkit.format.file_versions.chat import BaseLines, count_lines, count_units, folder_hunks
 from cursorkit.format.file_versions.model import (
     FileMoment,
@@ -44,8 +45,7 @@ from cursorkit.text.jsontext import (
     try_parse,
 )
 
-HISTORY, BACKUPS, CHECKPOINTS = "History", "Backups", "checkpoints"
-CHECKPOINT_KEEPERS = ("anysphere.cursor-commits", "anysphere.cursor-retrieval")
+HISTORY, BACKUPS = "History", "Backups"
 _SAVED_COPY = re.compile(r"[A-Za-z0-9]{4}(\.[^.]*)?")
 _RESOURCE = re.compile(rb'"resource"\s*:\s*"(?:[^"\\]|\\.)*"')
 _ENTRY = re.compile(rb"\{[^{}]*\}")
@@ -238,9 +238,8 @@ class UnsavedEditors(ProfileSource):
 def checkpoint_folders(layout: Layout, list_directory: ListDirectory) -> Iterator[Path]:
     """Yields the folder of each request that changed files. Its name is the request's id."""
     if layout.user_directory:
-        for keeper in CHECKPOINT_KEEPERS:
-            place = layout.user_directory / "globalStorage" / keeper / CHECKPOINTS
-            yield from filter(os.path.isdir, list_directory(place))
+        for folder in CHECKPOINT_FOLDERS:
+            yield from filter(os.path.isdir, list_directory(layout.user_directory / folder))
 
 
 class CheckpointFolders(ProfileSource):

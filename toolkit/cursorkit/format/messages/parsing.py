@@ -18,6 +18,7 @@ from cursorkit.text import jsontext
 from cursorkit.text.jsontext import BadJsonError, Json, as_dict, as_list, as_text, dig
 from cursorkit.text.protobuf import Fields, NotProtobufError
 
+CHECKPOINT_BEFORE, CHECKPOINT_AFTER = "checkpointId", "afterCheckpointId"
 TIME_TAG = "<timestamp>"
 _OPENING, _CLOSING = "<user_query>", "</user_query>"
 _TIME = re.compile(r"<timestamp>([^<]{0,200})</timestamp>")
@@ -348,6 +349,12 @@ def with_named_results(messages: Iterable[Message]) -> Iterator[Message]:
 def stated_folders(value: Json) -> list[str]:
     """Those that were open when a message was written."""
     return list(filter(as_text, as_list(dig(value, "workspaceUris"))))
+
+
+def checkpoints_of(message: Json) -> list[str]:
+    """Returns the ids of the checkpoints from before and after a message."""
+    names = (as_text(dig(message, member)) for member in (CHECKPOINT_BEFORE, CHECKPOINT_AFTER))
+    return list(filter(None, names))
 
 
 def request_id_of(message: Json) -> str | None:

@@ -3,8 +3,10 @@
 Newer builds keep it in a row of its own. Older ones keep the same members in the chat's record.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import repeat
+from pathlib import PureWindowsPath
 
 from cursorkit.format import fallback, keys
 from cursorkit.format.fallback import MESSAGE_LISTS
@@ -39,6 +41,7 @@ SUMMARY_MEMBERS = (
 
 _ID_MEMBERS = ("composerId", "tabId", "bubbleId", "generationUUID", "workspaceId", "id")
 _FIRST_VERSION_WITH_ROWS = 3
+_DIFF_ID = re.compile(rb'"diffId":\s*"([^"]+)"')
 
 
 class LostPage(str):
@@ -145,6 +148,12 @@ def has_record(rows: Rows, chat_id: str) -> bool:
     return record is not None and not record.is_null
 
 
+def diff_keys(chat_id: str, record: Row) -> set[str]:
+    """Returns the keys of the code blocks' diffs that a chat's record names."""
+    names = _DIFF_ID.findall(record.value or b"")
+    return {keys.CODE_BLOCK_DIFF.key(chat_id, jsontext.to_text(name)) for name in names}
+
+
 def message_id(entry: Json) -> str | None:
     return as_text(dig(entry, "bubbleId"))
 
@@ -224,6 +233,7 @@ def count_prompts(entries: Sequence[Json]) -> int:
 
 
 DRAFT_MEMBERS = ("text", "richText")
+_DRAFT_ATTACHMENTS = "context"
 
 
 def unsent_text(value: Json) -> str:
@@ -250,11 +260,18 @@ def drafts_of(rows: Rows | None, chat_id: str, record: Json) -> set[str]:
 
 
 def loses_draft(old: Json, new: Json) -> bool:
-    """Whether putting `new` in the place of `old` would drop words that were typed."""
-    return unsent_text(old) not in unsent_text(new)
+    """Whether putting `new` in the place of `old` would drop typed words or a pasted image."""
+    return unsent_text(old) not in unsent_text(new) or not _pasted(old) <= _pasted(new)
+
+
+def _pasted(record: Json) -> set[str]:
+    """Returns the file names of the images that are attached to a record's draft."""
+    images = as_list(dig(record, _DRAFT_ATTACHMENTS, "selectedImages"))
+    return {PureWindowsPath(as_text(dig(image, "path")) or "").name for image in images}
 
 
 def with_draft_of(record: Json, other: Json) -> dict[str, Json]:
     """Returns `record` with the draft that `other` holds, in place of its own."""
     kept = {name: value for name, value in record.items() if name not in DRAFT_MEMBERS}
-    return kept | {name: other[name] for name in DRAFT_MEMBERS if name in other}
+    members = (*DRAFT_MEMBERS, _DRAFT_ATTACHMENTS)
+    return kept | {name: other[name] for name in members if name in other}

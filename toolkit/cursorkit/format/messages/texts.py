@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cursorkit.format import keys
-from cursorkit.format.blobs.cited_files import CANVASES, CitedFiles, folder_kind
+from cursorkit.format.blobs.cited_files import CANVASES, CHECKPOINTS, CitedFiles, folder_kind
 from cursorkit.format.indexes.plans import REGISTRY
 from cursorkit.format.keys import CLI_BLOBS, ITEMS
 from cursorkit.format.messages.times import TIME_MEMBERS, first_time
@@ -137,7 +137,7 @@ def decode_member(text: bytes) -> bytes:
 SEARCH_INDEX = "conversation-search.db"
 PLANS = "plans"
 _ITEMS = {"aiService.": "prompt log", REGISTRY: "plan"}
-_DOCUMENTS = {PLANS: "plan", CANVASES: "canvas", "uploads": "upload"}
+_DOCUMENTS = {CHECKPOINTS: "file copy", PLANS: "plan", CANVASES: "canvas", "uploads": "upload"}
 _FILE_COPIES = ("composer.content", "ofsContent", "checkpointId", "codeBlockDiff", "inlineDiff")
 _KINDS = {"agentKv": "blob", "composerDraft": "draft", "bubbleId": "attachment"}
 _SEARCHED_TEXT, _SEARCHED_CHATS = "conversation_fts_content", "conversations"
