@@ -266,3 +266,11 @@ def test_the_entry_and_pin_of_a_lost_chat_are_kept_from_its_workspaces_backup(ho
         run("import", f"{backup}.backup", "--yes")
     assert listed(sample.data, home / "app") == {"lost"}
     assert pins(sample, home / "app") == ["lost"]
+
+
+def test_a_lost_chat_returns_to_its_workspace_and_not_to_its_twins_folder(
+    sample, home, backup, run
+):
+    sample.cli_chat(sample.project("other").location, "lost", "Said in the terminal")
+    run("import", backup, "--yes")
+    assert listed(sample.data, home / "app") == {"kept", "lost"}

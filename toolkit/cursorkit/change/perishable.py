@@ -70,6 +70,11 @@ def kept_archive(layout: Layout, backup: Path) -> Path | None:
     return root if os.path.exists(root / archive.MARKER) else None
 
 
+def is_own_backup(layout: Layout, path: Path) -> bool:
+    """Returns True for a backup of this data, and for the archive of what was kept of one."""
+    return path.parent == kept_directory(layout) or as_perishable_backup(layout, path) is not None
+
+
 def kept_archives(layout: Layout) -> list[Path]:
     entries = list_directory(kept_directory(layout), Warnings())
     return [root for root in entries if os.path.exists(root / archive.MARKER)]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import combinations
 
+from cursorkit.change.perishable import is_own_backup
 from cursorkit.chats.profile import Profile
 from cursorkit.edits.destination import Destinations
 from cursorkit.errors import UsageError
@@ -59,6 +60,7 @@ class ImportPlaces:
         self._check_rules()
         self._paths = PathMap(self._rules, self._source.platform, target=self._catalog.platform)
         self._placed: dict[str, Workspace] = {}
+        self._is_own_backup = is_own_backup(profile.layout, source.layout.root)
         self._relinkers: dict[object, Relinker] = {}
         self._home = self._catalog.folders.home
         self.notes: list[str] = []
@@ -130,7 +132,8 @@ class ImportPlaces:
     def workspace_of(self, chat: Conversation, present: Conversation | None) -> Workspace | None:
         """A chat that the destination already has an owner for stays with that owner."""
         is_mapped = chat.location is not None and self._paths.location(chat.location) is not None
-        if present and present.workspace_id and (present.is_indexed or not is_mapped):
+        is_overruled = is_mapped or self._knows_owner_better(chat, present)
+        if present and present.workspace_id and (present.is_indexed or not is_overruled):
             owner = self._catalog.workspaces[present.workspace_id]
             if is_mapped:
                 self._note_if_elsewhere(owner, self.location_of(chat))
@@ -141,6 +144,15 @@ class ImportPlaces:
             )
         found = self._placed.get(chat.workspace_id or "")
         return found if found and is_plain_id(found.id) else None
+
+    def _knows_owner_better(self, chat: Conversation, present: Conversation | None) -> bool:
+        """Whether the source's index outranks an owner that a transcript or a store suggests.
+
+        It does if it names a workspace of this data.
+        """
+        if not (present and present.reader and chat.is_indexed):
+            return False
+        return self._is_own_backup or chat.workspace_id in self._catalog.workspaces
 
     def _note_if_elsewhere(self, owner: Workspace, wanted: Location | None) -> None:
         platform = self._catalog.platform
