@@ -1,23 +1,32 @@
 """A new index era or a new store is one class and one line. The commands need no change."""
 
 import json
+from enum import StrEnum
 
 import pytest
 
 from cursorkit.format import indexes, stores
 from cursorkit.format.indexes.base import Entry, Index
 from cursorkit.format.indexes.headers import bound_to
-from cursorkit.format.model import Attribution, Format, Source, StoredMessage
+from cursorkit.format.model import Source, StoredMessage
 from cursorkit.format.stores.base import FileStore
 from cursorkit.sample.builder import SampleHome
 from cursorkit.sqlite.rows import text_row
 from tests.support import contents, cursor_id, sql
 
 
+class NewName(StrEnum):
+    """Stands for the members that a new index or store adds to `Format` and `Attribution`."""
+
+    CHAT_CARDS = "chat-cards"
+    NOTEBOOK = "notebook"
+    NOTEBOOK_FOLDER = "notebook-folder"
+
+
 class ChatCards(Index):
     """A table with a card for each chat, and its workspace in a column."""
 
-    attribution = Attribution("chat-cards")
+    attribution = NewName.CHAT_CARDS
     is_global = True
 
     def holds(self, table, key):
@@ -54,8 +63,8 @@ class ChatCards(Index):
 class Notebooks(FileStore):
     """`~/.cursor/notebooks/<folder's name>/<chat>.notes`, with a message on each line."""
 
-    format = Format("notebook")
-    attribution = Attribution("notebook-folder")
+    format = NewName.NOTEBOOK
+    attribution = NewName.NOTEBOOK_FOLDER
     description = "Notebooks"
 
     def roots(self, layout):

@@ -53,5 +53,8 @@ def test_search(table, run):
 def test_a_count_is_the_same_whenever_it_is_asked_for(sample):
     put(sample.database, "cursorDiskKV", ROWS)
     with open_data() as profile:
-        counts = {name: chat.messages for name, chat in profile.catalog.conversations.items()}
+        catalog = profile.catalog
+        counts = {
+            name: catalog.measured(chat).messages for name, chat in catalog.conversations.items()
+        }
     assert counts == {"a": 1, "a1": 1, "b": 201, "é": 1}

@@ -8,11 +8,11 @@ from contextlib import closing
 import pytest
 
 from cursorkit import DataChangedError
-from cursorkit.cli import run as running_commands
+from cursorkit.cli import printer
 from cursorkit.sqlite import consistency as moment
 from cursorkit.sqlite import parallel
 from cursorkit.sqlite.paged_copy import PagedCopy
-from cursorkit.sqlite.reader import Reader
+from cursorkit.sqlite.reader import Reader, ReadMode
 from cursorkit.system import copying, workers
 from tests.support import posix_only
 
@@ -43,7 +43,7 @@ def database(tmp_path):
 
 @pytest.fixture
 def reader():
-    with closing(Reader(full_copy=False)) as reader:
+    with closing(Reader(ReadMode.COPY_PAGES)) as reader:
         yield reader
 
 
@@ -118,7 +118,7 @@ def test_a_program_that_opens_it_meanwhile_fails_only_that_read(database, reader
         version(opened, 0)
         with pytest.raises(DataChangedError):
             reader.prove()
-        with closing(Reader(full_copy=False)) as again:
+        with closing(Reader(ReadMode.COPY_PAGES)) as again:
             assert version(again.open(database), 0) == 10
             again.prove()
 
@@ -135,7 +135,7 @@ def test_a_commit_to_pages_that_were_not_read_does_no_harm(database, reader, no_
 def test_a_commit_is_noticed_however_many_proofs_came_before(database, no_inode_times):
     with connect(database):
         for proofs in (1, 5, 15, 20, 25, 100):
-            with closing(Reader(full_copy=False)) as reader:
+            with closing(Reader(ReadMode.COPY_PAGES)) as reader:
                 opened = reader.open(database)
                 for number in range(proofs):
                     first = version(opened, number)
@@ -199,7 +199,7 @@ def test_long_output_comes_from_a_whole_copy_while_it_is_open(sample, run, monke
     copied, copy_database = [], copying.copy_database
     monkeypatch.setattr(PagedCopy, "make", make_and_note)
     monkeypatch.setattr(copying, "copy_database", copy_and_note)
-    monkeypatch.setattr(running_commands, "_IN_MEMORY", 1)
+    monkeypatch.setattr(printer, "_MOST_HELD_CHARACTERS", 1)
     with connect(sample.database):
         assert run("show", "A title").stdout.count("Workspace:") == 1
     assert (paged.count(sample.database), copied.count(sample.database)) == (1, 1)

@@ -10,7 +10,6 @@ from cursorkit.chats.profile import open_data
 from cursorkit.errors import UsageError
 from cursorkit.reporting import Warnings
 from cursorkit.sample import builder as rows
-from cursorkit.secrets import matching as user_rules
 from cursorkit.secrets import rules as patterns
 from cursorkit.secrets.gitleaks import for_python, read_gitleaks
 from cursorkit.secrets.scan import sift
@@ -27,7 +26,7 @@ ACME = "[[rules]]\nid = 'acme'\nregex = '''\\bacme-[[:alnum:]]{20}\\b'''\n"
 def load(request, tmp_path, monkeypatch):
     if request.param == "re":
         monkeypatch.setattr(patterns, "_re2", lambda: None)
-    user_rules._compiled.cache_clear()
+    patterns.compiled.cache_clear()
 
     def load(text):
         (tmp_path / "rules.toml").write_text(text, encoding="utf-8")
@@ -35,11 +34,11 @@ def load(request, tmp_path, monkeypatch):
         return read_gitleaks(tmp_path / "rules.toml", warnings), warnings.messages
 
     yield load
-    user_rules._compiled.cache_clear()
+    patterns.compiled.cache_clear()
 
 
 def found(rules, text):
-    return [text[start:end] for _, start, end in rules.find(text.encode())]
+    return [v.decode() for rule in rules.cued(text.encode()) for _, v in rule.values(text.encode())]
 
 
 @pytest.mark.parametrize(

@@ -328,7 +328,7 @@ class Archiver:
         has_version = rows.loses or files.loses_messages
         if has_version:
             self._keep_version(rows, files)
-        if rows.keeps_own and not chat.reader:
+        if rows.keeps_own and not chat.is_outside_editor:
             self._profile.warnings.add(
                 f"The archive keeps its own chat {chat.id}, which is newer or more whole."
             )

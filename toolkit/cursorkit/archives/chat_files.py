@@ -51,7 +51,7 @@ class FileUpdate:
     @property
     def loses_messages(self) -> bool:
         """The editor's rows hold all that a transcript does, so only a store counts too."""
-        if self.chat.reader:
+        if self.chat.is_outside_editor:
             return bool(self.lost)
         return any(Path(name).name == cli.STORE for name in self.lost)
 

@@ -25,7 +25,7 @@ from cursorkit.format.keys import DISK_KV, ITEMS, Family
 from cursorkit.format.messages import records
 from cursorkit.format.messages.records import unsent_text
 from cursorkit.format.messages.renumbering import Renumbering
-from cursorkit.format.model import Attribution, Conversation, Format, Source, State
+from cursorkit.format.model import Attribution, Conversation, Source, State
 from cursorkit.sources.layout import DATABASE_NAME
 from cursorkit.sqlite.reader import open_without_wal
 from cursorkit.sqlite.rows import Row, Scalar, text_row
@@ -249,7 +249,7 @@ class RowArchiver:
         """Keeps the entry that decides the chat's workspace, and any that holds its messages."""
         index, entry = part
         owner = "" if index.is_global else entry.workspace_id
-        has_messages = holds_messages(entry.header) and update.chat.format is not Format.FALLBACK
+        has_messages = holds_messages(entry.header) and not update.chat.has_nested_record
         is_storable = owner == "" or (owner is not None and is_plain_id(owner))
         if is_storable and (has_messages or not update.entries):
             slot = index.attribution, owner or ""
@@ -306,7 +306,9 @@ class RowArchiver:
             update.arriving.pop(made.key, None)
             self._take(update, made, made)
         workspace = catalog.workspaces.get(chat.workspace_id or "")
-        if workspace and not (update.entries or chat.reader or chat.attribution in _NEEDS_NO_ENTRY):
+        if workspace and not (
+            update.entries or chat.is_outside_editor or chat.attribution in _NEEDS_NO_ENTRY
+        ):
             header = bound(self._store.header(chat), workspace, catalog.platform)
             update.entries[indexes.HEADER_TABLE.attribution, ""] = self._masking.value(header)
 
@@ -318,7 +320,7 @@ class RowArchiver:
     def _compare(self, update: RowUpdate, archived: ChatVersion, old_record: Json) -> set[str]:
         """Returns the keys of the messages that the source lists, whether or not it has them."""
         chat = update.chat
-        current = ChatVersion({}) if chat.reader else self._store.version(chat)
+        current = ChatVersion({}) if chat.is_outside_editor else self._store.version(chat)
         if self._masking.mask:  # what is masked changes as more secrets become known
             current, archived = current.without_texts(), archived.without_texts()
         # With equal times, as when a chat has none, the user may have cut it short.

@@ -145,9 +145,6 @@ class ArchiveWriter(ArchiveReader):
         found = self._query("SELECT DISTINCT path FROM cursorkit_files WHERE chat = ?", chat_id)
         return [name for (path,) in found if os.path.isfile(self.root / (name := to_text(path)))]
 
-    def has_file(self, name: str) -> bool:
-        return name in self._arriving or os.path.isfile(self.root / name)
-
     def put_file(self, name: str, source: Path, chat_id: str | None = None) -> bool:
         """False if it is there already."""
         target = self.root / name

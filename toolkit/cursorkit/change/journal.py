@@ -18,7 +18,7 @@ import msgspec
 
 from cursorkit.change.plan.model import Intent, Plan
 from cursorkit.change.plan.rows import PAYLOAD, damaged_journal
-from cursorkit.change.plan.steps import EditRows, EditSearchIndex, Step
+from cursorkit.change.plan.steps import EditRows, Step
 from cursorkit.change.state_directory import journals_directory, name_for
 from cursorkit.errors import ChatLossError, JournalError, UnreadableError
 from cursorkit.paths.location import Location, parse_uri
@@ -32,8 +32,6 @@ from cursorkit.version import __version__
 
 FORMAT = "cursorkit-journal"
 VERSION = 2
-_PLAIN_VERSION = 1
-"""Of a journal that removes nothing for good, which every release can undo."""
 _HEADER = "operation.json"
 _PLAN = "plan.json"
 _PROGRESS = "progress"
@@ -109,15 +107,10 @@ class Journal:
             incoming.mkdir(exist_ok=True)
             if intent.is_final:
                 intent = replace(intent, chats=[replace(each, title=None) for each in intent.chats])
-            is_plain = not (
-                intent.archive
-                or intent.is_final
-                or any(isinstance(s, EditSearchIndex) for s in plan.steps)
-            )
             stored = _encode(_StoredPlan(intent, plan.journalled_steps), layout.data_directory)
             header = Header(
                 format=FORMAT,
-                version=_PLAIN_VERSION if is_plain else VERSION,
+                version=VERSION,
                 tool_version=__version__,
                 data=str(layout.data_directory),
                 started_at=now,

@@ -38,7 +38,7 @@ from cursorkit.format.model import Conversation, State
 from cursorkit.reporting import Warnings
 from cursorkit.sources import archive
 from cursorkit.sources.layout import BACKUP_NAME, DATABASE_NAME, Layout
-from cursorkit.sqlite.reader import Reader
+from cursorkit.sqlite.reader import Reader, ReadMode
 from cursorkit.system import disk
 from cursorkit.system.copying import copy_file, pending_files, stamp
 from cursorkit.system.files import list_directory, real_path
@@ -119,7 +119,7 @@ def keep_endangered_chats(profile: Profile, plan: Plan | None = None) -> list[st
         return []
     exceptions = _Exceptions(layout, plan)
     try:
-        paged = Profile(layout, full_copy=False, progress=profile.progress)
+        paged = Profile(layout, ReadMode.COPY_PAGES, progress=profile.progress)
         return _keep_all(paged, backups, exceptions)
     except DataChangedError:
         return _keep_all(Profile(layout, progress=profile.progress), backups, exceptions)
@@ -271,7 +271,7 @@ def warn_of_chats_in_backup(profile: Profile) -> None:
     known = {*profile.catalog.conversations, *_removed_on_purpose(layout)}
     with (
         suppress(CursorkitError),
-        closing(Reader(full_copy=False, frozen=layout.is_frozen)) as reader,
+        closing(Reader(ReadMode.SNAPSHOT if layout.is_frozen else ReadMode.COPY_PAGES)) as reader,
     ):
         database = reader.open(backup)
         others = {

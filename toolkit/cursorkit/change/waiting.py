@@ -32,6 +32,9 @@ VERSION = 1
 HOURS = 24
 _NAME = "waiting.json"
 
+Planner = Callable[[Profile], Plan]
+"""A library call that plans a change, with its other arguments bound. It can be pickled."""
+
 
 class Stage(StrEnum):
     STARTING = "starting"
@@ -124,10 +127,10 @@ def _route(chat: PlannedChat) -> tuple[str | None, ...]:
     return chat.old_workspace_id, chat.workspace_id, chat.old_cli_folder, chat.cli_folder
 
 
-def plan_again(change: WaitingChange, make_plan: Callable[[], Plan]) -> Plan:
+def plan_again(change: WaitingChange, planner: Planner, profile: Profile) -> Plan:
     """Plans a confirmed change for the data as it is now. Fails unless it is still the same."""
     try:
-        plan = make_plan()
+        plan = planner(profile)
     except CursorRunningError:
         raise
     except CursorkitError as error:

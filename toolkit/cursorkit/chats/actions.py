@@ -214,7 +214,9 @@ def read_actions(
         read = {each.record.file for each in chat.distinct_versions if each.record}
         for file in (each for each in chat.transcripts if each not in read):
             source, reader = Source(file), partial(stores.TRANSCRIPTS.read, file)
-            copy = Conversation(chat.id, record=source, reader=reader)
+            copy = Conversation(
+                chat.id, record=source, is_outside_editor=True, read_messages=reader
+            )
             seen: Counter[tuple[str, int]] = Counter()
             for action in paired_actions(_messages(profile, copy)):
                 if deed := _deed_of(action):

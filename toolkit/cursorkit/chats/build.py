@@ -15,8 +15,8 @@ from cursorkit.format.model import (
     Attribution,
     Conversation,
     Format,
+    MessageReader,
     OpenDatabase,
-    Reader,
     Source,
     State,
     Workspace,
@@ -86,7 +86,7 @@ def survey_copies(chat: Conversation, found: Discovery) -> list[SurveyedCopy]:
     copies = [each for each in copies if each.survey.messages]
     if all(each.is_own for each in copies):
         return []
-    if chat.reader is None and chat.messages and (source := chat.record or chat.row_store):
+    if not chat.is_outside_editor and chat.messages and (source := chat.record or chat.row_store):
         own = Content(chat.format, source, partial(stores.EDITOR.messages, chat))
         copies.insert(0, replace(_surveyed(found, own, own.read), is_own=True))
     return sorted(copies, key=lambda each: each.fullness, reverse=True)
@@ -98,7 +98,7 @@ def _revive(chat: Conversation) -> None:
     chat.messages = chat.listed_messages = 0
 
 
-def _surveyed(found: Discovery, content: Content, read: Reader) -> SurveyedCopy:
+def _surveyed(found: Discovery, content: Content, read: MessageReader) -> SurveyedCopy:
     copy = SurveyedCopy(content, Survey())
     try:
         copy.survey.add(read(found.open))
@@ -129,7 +129,9 @@ def _take_content(chat: Conversation, copies: list[SurveyedCopy]) -> None:
         return
     if chat.record is None or best.survey.messages or best.problem:
         best.is_own, content = True, best.content
-        chat.record, chat.format, chat.reader = content.source, content.format, content.read
+        chat.record, chat.format = content.source, content.format
+        chat.is_outside_editor, chat.read_messages = True, content.read
+        chat.has_nested_record = False
         chat.messages, chat.bytes, chat.problem = best.survey.messages, content.bytes, best.problem
         chat.gaps = best.survey.gaps
 
@@ -155,7 +157,9 @@ def _has_more(copy: SurveyedCopy, fullest: SurveyedCopy) -> bool:
 
 def _version(chat: Conversation, copy: SurveyedCopy, found: Discovery) -> Conversation:
     content = copy.content
-    version = replace(chat, format=content.format, record=content.source, reader=content.read)
+    version = replace(chat, format=content.format, record=content.source)
+    version.is_outside_editor, version.read_messages = True, content.read
+    version.has_nested_record = False
     version.messages, version.bytes = copy.survey.messages, content.bytes
     version.gaps = copy.survey.gaps
     version.row_store, version.listed_messages, version.diverges = None, 0, False
@@ -172,10 +176,12 @@ _SHARE_BY_KEY = 0.1
 
 
 class Measurer:
+    """Counts the messages and bytes of the editor's chats, when they are asked for."""
+
     def __init__(self, found: Discovery) -> None:
         self._found = found
-        chats = [chat for chat in found.conversations.values() if not chat.reader]
-        self._pending = {chat.id: (chat, chat.messages, chat.bytes) for chat in chats}
+        chats = [chat for chat in found.conversations.values() if not chat.is_outside_editor]
+        self._unmeasured = {chat.id: chat for chat in chats}
         self._most_singly = max(_SHARE_BY_KEY * len(chats), 4)
         self._singly, self._is_done = 0, False
         self._files = [file for file in found.databases if file.is_the_editors]
@@ -183,36 +189,35 @@ class Measurer:
         for file in self._files:
             if file.role is Role.GLOBAL and not file.error:
                 self._is_small = found.open(file.path).is_small
-        for chat in chats:
-            chat.measure_later(partial(self._measure, chat))
 
     def quick_count(self, chat: Conversation) -> int:
-        """Its messages. In a large database, from the key index if that agrees with its list."""
+        """Returns a chat's number of messages, in a large database from the key index if it can."""
+        if self._is_small or self._unmeasured.get(chat.id) is not chat:
+            return self.measured(chat).messages
         rows = self._found.uncounted.get(chat.id)
-        if self._is_small or chat.reader or chat.id not in self._pending:
-            return chat.messages
         if rows is None:
-            return self._pending[chat.id][1]
+            return chat.messages
         try:
             stored = self._found.open(rows.file).count_keys(rows.table or "", rows.key or "")
             return stored if stored == chat.listed_messages else count_rows(self._found, rows)
         except UnreadableError:
-            return chat.messages
+            return self.measured(chat).messages
 
-    def _measure(self, chat: Conversation) -> None:
+    def measured(self, chat: Conversation) -> Conversation:
+        """Returns the chat with its exact size. Once many were asked for, it measures them all."""
+        if self._unmeasured.get(chat.id) is not chat:
+            return chat
         self._singly += 1
         if self._is_small or self._singly > self._most_singly:
             self.measure_all()
-            return
-        _, messages, size = self._pending[chat.id]
+            return chat
         try:
-            if rows := self._found.uncounted.get(chat.id):
-                messages = count_rows(self._found, rows)
-            size += self._bytes_by_key(chat)
+            rows = self._found.uncounted.get(chat.id)
+            messages = count_rows(self._found, rows) if rows else chat.messages
+            self._record(chat, messages, self._bytes_by_key(chat))
         except UnreadableError:
             self.measure_all()  # which says what is damaged
-        else:
-            self._settle(chat.id, messages, size)
+        return chat
 
     def _bytes_by_key(self, chat: Conversation) -> int:
         total, own = 0, {source.file for source in chat.sources}
@@ -227,10 +232,10 @@ class Measurer:
                         total += sum(n or 0 for key, n in sizes if key[end : end + 1] in b":")
         return total
 
-    def _settle(self, chat_id: str, messages: int, size: int) -> None:
-        chat = self._pending.pop(chat_id)[0]
-        chat.messages, chat.bytes = messages, size
-        chat.measure_later(None)
+    def _record(self, chat: Conversation, messages: int, row_bytes: int) -> None:
+        del self._unmeasured[chat.id]
+        chat.messages = messages
+        chat.bytes += row_bytes
 
     def measure_all(self) -> None:
         """One pass over the tables, which also counts each family."""
@@ -246,13 +251,13 @@ class Measurer:
             for table, census in file.censuses.items():
                 censuses[file.path, table] = census
                 sizes.update(census.chat_sizes)
-        for chat, messages, size in list(self._pending.values()):
-            rows = found.uncounted.get(chat.id)
+        for chat in list(self._unmeasured.values()):
+            messages, rows = chat.messages, found.uncounted.get(chat.id)
             if rows and (counted := censuses.get((rows.file, rows.table or ""))):
                 messages = counted.chat_messages[chat.id]
             elif rows:  # the pass met a damaged page
                 messages = max(chat.listed_messages, messages)
-            self._settle(chat.id, messages, size + sizes[chat.id])
+            self._record(chat, messages, sizes[chat.id])
         self._is_done = True
 
 
@@ -312,6 +317,7 @@ def build_catalog(
         found.unknown,
         measurer.quick_count,
         found.states,
+        measurer.measured,
     )
 
 
@@ -335,7 +341,9 @@ def _set_owner(chat: Conversation, ranks: Mapping[Attribution, int]) -> None:
     if not links:
         return
     best = links[0]
-    own = next((each for each in chat.links if chat.reader and each.source == chat.record), best)
+    own = next(
+        (each for each in chat.links if chat.is_outside_editor and each.source == chat.record), best
+    )
     # Of several files, the fullest shows where the chat went on.
     is_elsewhere = own.workspace_id != best.workspace_id or own.attribution is best.attribution
     if is_elsewhere and not best.source.table and (own.workspace_id or own.location):

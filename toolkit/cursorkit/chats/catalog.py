@@ -36,6 +36,8 @@ class Catalog:
     """A chat's messages, for less reading. It may count a listed one whose row is NULL."""
     states: dict[str, list[OpenState]] = field(default_factory=dict)
     """By chat, a way to open each agent's state that it has."""
+    measured: Callable[[Conversation], Conversation] = lambda chat: chat
+    """Returns a chat with its exact `messages` and `bytes`, which may take reading its rows."""
 
     @cached_property
     def _related(self) -> dict[str | None, list[str]]:

@@ -14,6 +14,7 @@ from cursorkit.format.keys import DISK_KV, KEY_VALUE_TABLES
 from cursorkit.format.messages import records
 from cursorkit.format.messages.records import DRAFT_MEMBERS, drafts_of
 from cursorkit.format.model import Format
+from cursorkit.format.stores.editor import nested_records
 from cursorkit.sources.layout import DATABASE_NAME, Layout
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.rows import Rows
@@ -152,7 +153,7 @@ def _read_indexes(
 
 def _shared_records(rows: Rows) -> Iterator[tuple[str, Json]]:
     for index in (indexes.WORKSPACE_LIST, indexes.CHAT_TABS):
-        yield from records.shared_records(index.key, index.value(rows))
+        yield from nested_records(index.key, index.value(rows))
 
 
 def _count(listing: Listing, count: int) -> None:

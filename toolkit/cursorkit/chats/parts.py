@@ -279,7 +279,7 @@ class Parts:
         tables += [(source.file, source.table) for source in own if source.table]
         for source, family, row in stores.EDITOR.parts(chat, store.open, only, tables):
             has_other_record = chat.record not in (None, source) and not shares_a_row(chat)
-            is_stale = family is keys.RECORD and has_other_record and not chat.reader
+            is_stale = family is keys.RECORD and has_other_record and not chat.is_outside_editor
             yield RowPart(source, family, row, is_stale)
         if only is None:
             yield from self.pending_edits()

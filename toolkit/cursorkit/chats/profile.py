@@ -21,7 +21,7 @@ from cursorkit.sources.layout import Layout
 from cursorkit.sources.locate import locate
 from cursorkit.sources.trees import find_data, of_user, the_only
 from cursorkit.sqlite.database import Database
-from cursorkit.sqlite.reader import Reader
+from cursorkit.sqlite.reader import Reader, ReadMode
 from cursorkit.system.scratch import Scratch
 
 if TYPE_CHECKING:
@@ -37,22 +37,16 @@ class Profile:
     def __init__(
         self,
         layout: Layout,
+        mode: ReadMode = ReadMode.COPY_WHOLE_IF_ROOM,
         *,
-        no_copy: bool = False,
-        full_copy: bool | None = None,
         progress: Progress = no_progress,
     ) -> None:
         self.layout = layout
-        self.progress, self._no_copy, self._full_copy = progress, no_copy, full_copy
+        self.progress = progress
+        self._mode = mode
         self.warnings = Warnings()
-        frozen = layout.is_frozen
-        self.reader = Reader(
-            no_copy=no_copy,
-            full_copy=full_copy,
-            frozen=frozen,
-            check=layout.refuse_link,
-            progress=progress,
-        )
+        own_mode = ReadMode.SNAPSHOT if layout.is_frozen else mode
+        self.reader = Reader(own_mode, check=layout.refuse_link, progress=progress)
         for other in layout.other_installations:
             self.warnings.add(f"There is more Cursor data in {other}. Give it to --data to use it.")
         for source in layout.left_out:
@@ -83,7 +77,11 @@ class Profile:
         catalog = build_catalog(self.layout, self.reader.open, warnings, self.progress, only=text)
         found = [chat for chat in catalog.conversations.values() if chat.id.startswith(text)]
         # Any other may be a subagent, which takes its place from its parent's record.
-        if len(found) == 1 and found[0].location and (found[0].is_indexed or found[0].reader):
+        if (
+            len(found) == 1
+            and found[0].location
+            and (found[0].is_indexed or found[0].is_outside_editor)
+        ):
             self.warnings.update(warnings)
             self.__dict__["catalog"] = catalog
 
@@ -110,13 +108,7 @@ class Profile:
         self, data: str | os.PathLike[str], user: str | None = None
     ) -> Iterator["Profile"]:
         """Other data, read in the same way. Its warnings become this profile's."""
-        other = open_data(
-            data,
-            user=user,
-            no_copy=self._no_copy,
-            full_copy=self._full_copy,
-            progress=self.progress,
-        )
+        other = _open_one(data, user, self._mode, self.progress)
         try:
             with other:
                 yield other
@@ -201,10 +193,24 @@ def open_data(
     the pages that are needed are. That is far quicker, but if Cursor writes to one meanwhile,
     `DataChangedError` is raised: at the latest, on leaving the `with`.
     """
+    return _open_one(data, user, _read_mode(no_copy, full_copy), progress)
+
+
+def _read_mode(no_copy: bool, full_copy: bool | None) -> ReadMode:
+    if no_copy:
+        return ReadMode.NO_COPY
+    if full_copy is None:
+        return ReadMode.COPY_WHOLE_IF_ROOM
+    return ReadMode.COPY_WHOLE if full_copy else ReadMode.COPY_PAGES
+
+
+def _open_one(
+    data: str | os.PathLike[str] | None, user: str | None, mode: ReadMode, progress: Progress
+) -> Profile:
     with ExitStack() as stack:
         scratch, warnings = stack.enter_context(closing(Scratch())), Warnings()
         layout = the_only(of_user(find_data(data, scratch, warnings, progress), user))
-        profile = Profile(layout, no_copy=no_copy, full_copy=full_copy, progress=progress)
+        profile = Profile(layout, mode, progress=progress)
         profile.warnings.update(warnings)
         profile.reader.scratch.on_close(stack.pop_all().close)
     return profile
@@ -223,9 +229,7 @@ def open_every_user(
     with ExitStack() as stack:
         scratch, warnings = stack.enter_context(closing(Scratch())), Warnings()
         profiles = [
-            stack.enter_context(
-                Profile(each, no_copy=no_copy, full_copy=full_copy, progress=progress)
-            )
+            stack.enter_context(Profile(each, _read_mode(no_copy, full_copy), progress=progress))
             for each in of_user(find_data(data, scratch, warnings, progress), user)
         ]
         profiles[0].warnings.update(warnings)

@@ -8,16 +8,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from cursorkit.chats.catalog import Catalog
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.store import ChatStore, shares_a_row
-from cursorkit.errors import UnreadableError
-from cursorkit.format import keys, stores
+from cursorkit.errors import UnreadableError, explain_os_error
+from cursorkit.format import indexes, keys, stores
 from cursorkit.format.configuration.secret_members import is_secret_key
-from cursorkit.format.keys import DISK_KV
+from cursorkit.format.keys import CLI_BLOBS, DISK_KV, HEADERS, KEY_VALUE_TABLES
+from cursorkit.format.messages import texts
 from cursorkit.format.model import Conversation, Source
+from cursorkit.format.stores import sdk
 from cursorkit.format.stores.cli import PROMPT_HISTORY
 from cursorkit.format.stores.transcripts import TOOL_OUTPUT_FOLDERS
 from cursorkit.limits import MAX_VALUE_BYTES
@@ -79,7 +81,9 @@ def find_candidates(
     found = Candidates()
     tables: dict[tuple[Path, str], dict[str, Conversation]] = defaultdict(dict)
     for chat in chats:
-        if passes is None or chat.reader or ":" in chat.id:  # a colon makes keys ambiguous
+        if (
+            passes is None or chat.is_outside_editor or ":" in chat.id
+        ):  # a colon makes keys ambiguous
             found.unscanned.add(chat.id)
             continue
         for source in (chat.record, chat.row_store):
@@ -127,12 +131,75 @@ _CHUNK_BYTES = 4 << 20
 _OVERLAP_BYTES = 16 << 10
 
 
-def readable_databases(profile: Profile, *, in_part: bool = False) -> list[Path]:
-    """With `in_part`, also those that are damaged."""
+SEARCH_INDEX_TEXT = "search index"
+
+
+class StoredText(NamedTuple):
+    """A row, or a piece of a file, that may hold text of a chat."""
+
+    kind: str | None
+    """What people call it, such as `plan` or `blob`. None for a part of a chat's own listing."""
+    source: Source
+    chat_id: str | None
+    value: bytes
+
+
+def stored_texts(profile: Profile, label: str) -> Iterator[StoredText]:
+    """Yields all the text that the data holds. `label` names the work for its progress.
+
+    The scan for secrets shares each table between processes, so it calls the functions below.
+    """
+    owners = {file.path: file.chat_id for file in profile.catalog.databases}
+    paths = text_databases(profile)
+    for done, path in enumerate(paths):
+        profile.progress(label, done, len(paths))
+        try:
+            database = profile.reader.open(path)
+            for table in text_tables(database):
+                for key, value in plain_values(database, table, profile.warnings):
+                    kind = None if table == HEADERS else texts.kind_of_row(table, key)
+                    chat_id = owners.get(path) or indexes.owner_of(table, key)
+                    yield StoredText(kind, Source(path, table, key), chat_id, value)
+            yield from texts_in_other_tables(database)
+        except UnreadableError as error:
+            profile.warnings.add_unreadable(path, str(error))
+    for kind, file, chat_id in text_files(profile):
+        try:
+            for piece in file_pieces(file):
+                yield StoredText(kind, Source(file), chat_id, piece)
+        except OSError as error:
+            profile.warnings.add_unreadable(file, explain_os_error(error, file))
+
+
+def text_databases(profile: Profile, *, with_damaged: bool = False) -> list[Path]:
+    """Returns every database that may hold text of a chat, Cursor's search index included."""
     files = profile.catalog.databases
-    failed = {file.path for file in files if file.error and (file.is_busy or not in_part)}
-    paths = dict.fromkeys([*(file.path for file in files), *profile.layout.agent_host_stores()])
-    return [path for path in paths if path not in failed]
+    failed = {file.path for file in files if file.error and (file.is_busy or not with_damaged)}
+    paths = [file.path for file in files] + list(profile.layout.agent_host_stores())
+    if index := texts.search_index(profile.layout):
+        paths.append(index)
+    return [path for path in dict.fromkeys(paths) if path not in failed]
+
+
+def text_tables(database: Database) -> list[str]:
+    """Returns the tables of a database that `plain_values` can read."""
+    return [table for table in (*KEY_VALUE_TABLES, HEADERS, CLI_BLOBS) if database.has(table)]
+
+
+def texts_in_other_tables(database: Database) -> Iterator[StoredText]:
+    """Yields the texts that the SDK's index and the search index keep in tables of their own."""
+    for source, chat_id, text in sdk.index_texts(database):
+        yield StoredText("SDK event", source, chat_id, text)
+    for source, chat_id, text in texts.indexed_texts(database):
+        yield StoredText(SEARCH_INDEX_TEXT, source, chat_id, text)
+
+
+def text_files(profile: Profile) -> list[tuple[str, Path, str | None]]:
+    """Returns each plain file that may hold text of a chat, with its kind and its chat's id."""
+    files: list[tuple[str, Path, str | None]] = []
+    for file, chat_id in chat_files(profile):
+        files.append(("transcript" if chat_id else "tool output", file, chat_id))
+    return files + [(kind, file, None) for kind, file in texts.document_files(profile.layout)]
 
 
 def plain_values(
@@ -218,7 +285,7 @@ def map_chats(
     """`work(store, chat, item)` for each, in order. It must not ask for another chat."""
     database = profile.global_database
     shared = {
-        number: (replace(chat, messages=0, bytes=0, links=[], _measure=None), item)
+        number: (replace(chat, links=[]), item)
         for number, (chat, item) in enumerate(items)
         if database and not database.is_small and _is_all_in(chat, database)
     }
@@ -240,7 +307,7 @@ def map_chats(
 
 def _is_all_in(chat: Conversation, database: Database) -> bool:
     files = {source and source.file for source in (chat.record, chat.row_store)}
-    return files == {database.path} and not (chat.reader or chat.versions)
+    return files == {database.path} and not (chat.is_outside_editor or chat.versions)
 
 
 def _alone(

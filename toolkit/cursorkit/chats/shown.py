@@ -76,10 +76,12 @@ def fields_of(kind: Callable[..., _Shown], source: object, /, **others: object) 
 
 
 def summarise(chat: Conversation, catalog: Catalog, *, with_size: bool = True) -> ChatSummary:
+    if with_size:
+        catalog.measured(chat)
     copies = [
         fields_of(
             ChatCopy,
-            each,
+            catalog.measured(each),
             number=number,
             location=catalog.display(each.location),
             source=each.record or each.row_store,

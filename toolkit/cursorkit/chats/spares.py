@@ -34,9 +34,13 @@ def surplus_of(spare: Profile, chat: Conversation, live: Profile | None) -> Surp
     present = live.catalog.conversations.get(chat.id) if live else None
     if live is None or present is None:
         return Surplus.LOST_MESSAGES
-    if present.is_tombstone or (present.reader and is_blanked(live.chats.stored_header(present))):
+    if present.is_tombstone or (
+        present.is_outside_editor and is_blanked(live.chats.stored_header(present))
+    ):
         return Surplus.NOTHING
-    if present.state is not State.ACTIVE or (present.reader and not chat.reader):
+    if present.state is not State.ACTIVE or (
+        present.is_outside_editor and not chat.is_outside_editor
+    ):
         return Surplus.LOST_MESSAGES
     is_later = bool(chat.updated_at and present.updated_at and chat.updated_at > present.updated_at)
     if not is_later and spare.catalog.quick_count(chat) <= live.catalog.quick_count(present):

@@ -17,7 +17,6 @@ from cursorkit.format.messages import records
 from cursorkit.format.messages.parsing import checkpoints_of, parse_message, with_named_results
 from cursorkit.format.model import (
     Conversation,
-    Format,
     Message,
     NotUnderstood,
     OpenDatabase,
@@ -95,7 +94,7 @@ class ChatStore:
 
         It may hold encryption keys: see `credentials.hide_secret_members`.
         """
-        row = chat.record, chat.format is Format.FALLBACK
+        row = chat.record, chat.has_nested_record
         if row != self._row or chat.id not in self._records:
             self._row, self._records = row, stores.EDITOR.records(chat, self.open)
         return as_dict(self._records.get(chat.id))
@@ -144,8 +143,8 @@ class ChatStore:
     ) -> Iterator[StoredMessage]:
         source = chat.record or chat.row_store
         try:
-            if chat.reader:
-                for each in chat.reader(self.open):
+            if chat.read_messages:
+                for each in chat.read_messages(self.open):
                     if isinstance(each.value, NotUnderstood):
                         self.note_unknown([each.value])
                     else:
@@ -163,7 +162,7 @@ class ChatStore:
 
     def version(self, chat: Conversation) -> ChatVersion:
         """Reads what `compare` needs of a chat."""
-        if chat.reader:
+        if chat.is_outside_editor:
             return ChatVersion.of_file(self.stored_messages(chat))
         return ChatVersion.of_rows(self.stored_messages(chat), self.record(chat))
 
@@ -180,7 +179,7 @@ class ChatStore:
             for n, each in enumerate(self.stored_messages(chat, only_rows))
             if each is not PASSED_OVER
         )
-        for message in with_named_results(parsed) if chat.reader else parsed:
+        for message in with_named_results(parsed) if chat.is_outside_editor else parsed:
             self.note_unknown(message.unknown)
             yield message
 
@@ -201,9 +200,9 @@ class ChatStore:
 
 def shares_a_row(chat: Conversation) -> bool:
     """Whether its record sits in a row with those of other chats, as old chat tabs do."""
-    if chat.reader or chat.record is None or chat.record.key is None:
+    if chat.is_outside_editor or chat.record is None or chat.record.key is None:
         return False
-    return chat.format is Format.FALLBACK or not keys.RECORD.has(chat.record.key)
+    return chat.has_nested_record or not keys.RECORD.has(chat.record.key)
 
 
 def in_reading_order(chats: Iterable[Conversation]) -> list[Conversation]:

@@ -94,7 +94,7 @@ def command(
 
     def warn(lines: Iterable[str], *, must_ask: bool = True) -> None:
         for line in lines:
-            run.echo(line, err=True)
+            run.printer.echo(line, err=True)
         if (
             must_ask
             and not yes
@@ -104,7 +104,7 @@ def command(
             raise CursorkitError("Nothing was written.")
 
     if not os.path.exists(destination) and not chosen.is_set:
-        run.full_copy = run.full_copy or None  # all will be read, which is quicker in a whole copy
+        run.prefer_whole_copy()  # all will be read, which is quicker in a whole copy
     with run.open() as profile:
         result = archive_chats(
             profile,

@@ -1,3 +1,5 @@
+from functools import partial
+
 import click
 
 from cursorkit.change.plan.preview import Preview
@@ -5,6 +7,7 @@ from cursorkit.cli.options import complete_chat, complete_workspace, data_comman
 from cursorkit.cli.run import Run
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
 from cursorkit.commands.attach import plan_attachment
+from cursorkit.edits.arguments import absolute_argument
 
 
 @data_command("attach", example="cursorkit attach 00812842 --to ~/code/shop", result=Preview)
@@ -22,4 +25,6 @@ def command(run: Run, options: WriteOptions, chats: tuple[str, ...], to: str) ->
 
     CHAT is an id, the start of one, or a whole title. `cursorkit chats` lists them.
     """
-    run_write_command(run, options, lambda profile: plan_attachment(profile, chats, to))
+    plan = partial(plan_attachment, chats=chats, to=to)
+    later = partial(plan, to=absolute_argument(to))
+    run_write_command(run, options, plan, planner_for_later=lambda _: later)

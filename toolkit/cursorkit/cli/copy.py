@@ -1,3 +1,5 @@
+from functools import partial
+
 import click
 
 from cursorkit.change.plan.preview import Preview
@@ -5,6 +7,7 @@ from cursorkit.cli.options import complete_chat, complete_workspace, data_comman
 from cursorkit.cli.run import Run
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
 from cursorkit.commands.copy import plan_copy
+from cursorkit.edits.arguments import absolute_argument
 
 _EXAMPLE = (
     "cursorkit copy 00812842 --to ~/code/fork\ncursorkit copy --workspace . --to ../app-worktree"
@@ -35,6 +38,8 @@ def command(
     The originals stay as they are, and the links in each copy point into the new folder. CHAT is an
     id, the start of one, or a whole title.
     """
-    run_write_command(
-        run, options, lambda profile: plan_copy(profile, chats, to=to, workspace=workspace)
+    plan = partial(plan_copy, chats=chats, to=to, workspace=workspace)
+    later = partial(
+        plan, to=absolute_argument(to), workspace=workspace and absolute_argument(workspace)
     )
+    run_write_command(run, options, plan, planner_for_later=lambda _: later)

@@ -34,7 +34,7 @@ class _Stage:
 
     def say(self, text: str) -> None:
         if not self.run.json:
-            self.run.echo(text)
+            self.run.printer.echo(text)
 
     def cursorkit(self, *arguments: str, inside: str = "code", expect: int = 0) -> None:
         environment = os.environ | {

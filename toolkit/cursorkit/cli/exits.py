@@ -19,7 +19,6 @@ from cursorkit.output.text import escape_controls
 from cursorkit.text.wording import command_line
 
 ARGUMENTS = "cursorkit.arguments"
-CONFIRMED = "cursorkit.confirmed"
 DOCUMENT_PRINTED = "cursorkit.document-printed"
 
 FAILURE = 1

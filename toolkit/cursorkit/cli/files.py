@@ -368,11 +368,11 @@ def command(
     if found.text is None or run.json:
         run.finish(found, lambda: render_versions(found, path, run.suggest, everything=everything))
         return
-    run.print_warnings()
+    run.printer.print_warnings()
     if diff is not None and not found.text:
-        run.echo("They are the same.", err=True)
+        run.printer.echo("They are the same.", err=True)
     elif is_terminal(sys.stdout):
-        run.echo(escape_controls(found.text).removesuffix("\n"))
+        run.printer.echo(escape_controls(found.text).removesuffix("\n"))
     else:
         click.echo(to_bytes(found.text), nl=False)  # byte for byte, for a pipe or a file
     run.exit()

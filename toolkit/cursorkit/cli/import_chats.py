@@ -2,14 +2,16 @@ from functools import partial
 
 import click
 
+from cursorkit.change.plan.model import Plan
 from cursorkit.change.plan.preview import Preview
+from cursorkit.change.waiting import Planner
 from cursorkit.chats.filter import ChatFilter
-from cursorkit.cli import exits
 from cursorkit.cli.options import data_command, stateless_filter_options
 from cursorkit.cli.run import Run
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
-from cursorkit.commands.importing.planner import map_arguments, plan_import
+from cursorkit.commands.importing.planner import plan_import
 from cursorkit.edits.adding.places import split_map
+from cursorkit.edits.arguments import absolute_argument
 from cursorkit.moves.evidence import MoveSummary
 from cursorkit.output.text import one_line, with_tilde
 
@@ -46,27 +48,26 @@ def command(
     credential is copied. The filters apply to SOURCE, and a chat that --chat names is taken
     whatever the others say.
     """
+    pairs = [split_map(text) for text in maps]
+    accepted: list[tuple[str, str]] = []
 
     def accept(found: list[MoveSummary]) -> bool:
         if options.dry_run or not options.may_ask:
             return False
-        run.echo("These folders seem to be here under other paths:", err=True)
+        run.printer.echo("These folders seem to be here under other paths:", err=True)
         for each in found:
-            run.echo(
+            run.printer.echo(
                 one_line(with_tilde(f"  {each.old} -> {each.new} ({'; '.join(each.evidence)})")),
                 err=True,
             )
-        if is_accepted := click.confirm("Bring their chats there?", default=True, err=True):
-            words = click.get_current_context().meta[
-                exits.ARGUMENTS
-            ]  # for a run after Cursor quits
-            words[1:1] = map_arguments((each.old, each.new) for each in found)
+        is_accepted = click.confirm("Bring their chats there?", default=True, err=True)
+        accepted[:] = [(move.old, move.new) for move in found] if is_accepted else []
         return is_accepted
 
     plan = partial(
         plan_import,
         source=source,
-        maps=[split_map(text) for text in maps],
+        maps=pairs,
         chats=chosen.chats,
         workspaces=list(map(str, chosen.workspaces)),
         since=chosen.since,
@@ -75,6 +76,11 @@ def command(
         keep_both=keep_both,
         skip_deleted=skip_deleted,
         source_user=source_user,
-        accept=accept,
     )
-    run_write_command(run, options, plan)
+
+    def planner_for_later(confirmed: Plan) -> Planner:
+        every_map = [(old, absolute_argument(new)) for old, new in (*pairs, *accepted)]
+        return partial(plan, source=absolute_argument(source), maps=every_map)
+
+    asking = partial(plan, accept=accept)
+    run_write_command(run, options, asking, planner_for_later=planner_for_later)

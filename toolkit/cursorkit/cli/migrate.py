@@ -1,14 +1,18 @@
+from functools import partial
+
 import click
 
 from cursorkit.change.apply.applying import plan_resumption
 from cursorkit.change.plan.model import Plan
 from cursorkit.change.plan.preview import Preview
+from cursorkit.change.waiting import Planner
 from cursorkit.chats.profile import Profile
 from cursorkit.cli.findings import describe_move
 from cursorkit.cli.options import complete_workspace, data_command
 from cursorkit.cli.run import Run
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
 from cursorkit.commands.migrate import plan_migration
+from cursorkit.edits.arguments import absolute_argument
 from cursorkit.errors import CursorkitError
 from cursorkit.moves import planning
 
@@ -36,14 +40,17 @@ def command(
         raise click.UsageError("--move-folder needs both OLD and NEW.")
 
     def plan(profile: Profile) -> Plan:
-        if old is None and options.confirmed:
-            resumption = plan_resumption(profile, "migrate", [])
-            return resumption or planning.plan_confirmed_move(profile, options.confirmed.intent)
         if old is None:
             return plan_resumption(profile, "migrate", []) or _plan_unaided(run, options, profile)
         return plan_migration(profile, old, "." if new is None else new, move_folder=move_folder)
 
-    run_write_command(run, options, plan)
+    def planner_for_later(confirmed: Plan) -> Planner:
+        if old is None:
+            return partial(planning.plan_confirmed_move, confirmed=confirmed.intent)
+        source, target = absolute_argument(old), absolute_argument(new or ".")
+        return partial(plan_migration, old=source, new=target, move_folder=move_folder)
+
+    run_write_command(run, options, plan, planner_for_later=planner_for_later)
 
 
 def _plan_unaided(run: Run, options: WriteOptions, profile: Profile) -> Plan:
@@ -61,7 +68,7 @@ def _plan_unaided(run: Run, options: WriteOptions, profile: Profile) -> Plan:
                 "It is not certain where this folder was. Nothing was changed. Run the command "
                 f"of the right one:{listing}"
             )
-        run.echo("\n".join(["This folder may have been:", *lines]), err=True)
+        run.printer.echo("\n".join(["This folder may have been:", *lines]), err=True)
         choice = click.prompt("Which one", type=click.IntRange(1, len(moves)), err=True)
     chosen = moves.pop(choice - 1)
     return planning.plan_found_move(profile, chosen, [*moves, *others])

@@ -86,7 +86,7 @@ def data_command(
                 user,
             )
             if ignored := [each for each in data if each != run.data]:
-                run.tell(
+                run.printer.tell(
                     f"Only the last --data is used, not {some(ignored)}. A folder that holds them "
                     "all is read whole."
                 )

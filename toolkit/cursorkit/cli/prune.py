@@ -5,6 +5,8 @@ from functools import partial
 
 import click
 
+from cursorkit.change.plan.model import Plan
+from cursorkit.change.waiting import Planner
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.cli.options import data_command, filter_options
 from cursorkit.cli.run import Run
@@ -90,6 +92,9 @@ def command(
         unreferenced=unreferenced,
         archive=archive,
         destroy=no_archive,
-        confirmed=options.confirmed.removals if options.confirmed else None,
     )
-    run_write_command(run, options, plan, pruning_of)
+
+    def planner_for_later(confirmed: Plan) -> Planner:
+        return partial(plan, archive=confirmed.intent.archive, confirmed=confirmed.removals)
+
+    run_write_command(run, options, plan, planner_for_later=planner_for_later, document=pruning_of)

@@ -1,14 +1,17 @@
+from functools import partial
+
 import click
 
 from cursorkit.change.plan.model import Plan
 from cursorkit.change.plan.preview import Preview
-from cursorkit.chats.profile import Profile
+from cursorkit.change.waiting import Planner
 from cursorkit.cli.doctor import search_option
 from cursorkit.cli.findings import describe_move
 from cursorkit.cli.options import data_command
 from cursorkit.cli.run import Run
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
-from cursorkit.commands.repair import plan_repair_within
+from cursorkit.commands.repair import plan_repair, plan_repair_within
+from cursorkit.edits.arguments import absolute_argument
 from cursorkit.moves.evidence import MoveSummary
 
 
@@ -33,11 +36,19 @@ def command(
     def accept(move: MoveSummary) -> bool:
         if options.dry_run or not options.may_ask:
             return False
-        run.echo(describe_move(move), err=True)
+        run.printer.echo(describe_move(move), err=True)
         return click.confirm("Include this move?", default=False, err=True)
 
-    def plan(profile: Profile) -> Plan:
-        confirmed = options.confirmed.intent if options.confirmed else None
-        return plan_repair_within(confirmed, profile, search, add_headers, add_lists, accept)
+    def planner_for_later(confirmed: Plan) -> Planner:
+        return partial(
+            plan_repair_within,
+            confirmed.intent,
+            search=[absolute_argument(folder) for folder in search],
+            add_headers=add_headers,
+            add_lists=add_lists,
+        )
 
-    run_write_command(run, options, plan)
+    plan = partial(
+        plan_repair, search=search, add_headers=add_headers, add_lists=add_lists, accept=accept
+    )
+    run_write_command(run, options, plan, planner_for_later=planner_for_later)

@@ -120,5 +120,5 @@ def command(
             profile, words, chosen, regex=regex, limit=limit, everywhere=everywhere, redact=redact
         )
         ids = short_ids(profile.catalog.conversations)
-        run.stream(result, lambda: render_matches(result, ids, colour=run.colour))
+        run.stream(result, lambda: render_matches(result, ids, colour=run.printer.colour))
     run.exit()

@@ -40,14 +40,14 @@ def command(
             profile.narrow_to(chat_id)
         shown = show_chat(profile, chat_id, copy=copy, dialogue=dialogue, redact=redact)
         profile.warnings.drop_other_chats([shown.conversation.id])
-        style = TerminalChat(colour=run.colour, width=terminal_width(), full=full)
+        style = TerminalChat(colour=run.printer.colour, width=terminal_width(), full=full)
         pieces = style.render(shown.conversation, shown.messages)
         if has_pager() and not (no_pager or run.json):
-            run.clear_progress()
+            run.printer.clear_progress()
             os.environ.setdefault("LESS", "-FRX")  # colours, and no paging for a short chat
-            proven = run.proven(pieces)
+            proven = run.printer.held_until_proven(pieces)
             first = next(proven, "")  # before the pager opens
-            click.echo_via_pager(chain([first], proven), color=run.colour)
+            click.echo_via_pager(chain([first], proven), color=run.printer.colour)
         else:
             run.stream(shown, lambda: (piece.removesuffix("\n") for piece in pieces))
     run.exit()

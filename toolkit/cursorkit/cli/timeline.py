@@ -106,9 +106,9 @@ def command(
             rules=rules,
         )
         if not run.json:
-            run.print_warnings()
+            run.printer.print_warnings()
         several = len(profiles) > 1
         run.stream(timeline, lambda: timeline_lines(timeline.events, form, with_users=several))
     if not run.json and (form == "table" or any(timeline.counts.undated.values()) or not run.quiet):
-        run.echo(describe_counts(timeline.counts), err=form != "table")
+        run.printer.echo(describe_counts(timeline.counts), err=form != "table")
     run.exit()

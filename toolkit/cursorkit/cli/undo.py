@@ -1,8 +1,11 @@
+from functools import partial
+
 import click
 
 from cursorkit.change.plan.model import Plan
 from cursorkit.change.plan.preview import Preview
 from cursorkit.change.undo.planner import plan_abandonment
+from cursorkit.change.waiting import Planner
 from cursorkit.chats.profile import Profile
 from cursorkit.cli.options import data_command
 from cursorkit.cli.run import Run
@@ -32,4 +35,7 @@ def command(run: Run, options: WriteOptions, operation: str | None, abandon: boo
         is_open = options.dry_run or running_cursor(profile.layout) is not None
         return plan_undo(profile, operation, dry_run=is_open)
 
-    run_write_command(run, options, plan)
+    later: Planner = partial(plan_undo, operation=operation)
+    if abandon:
+        later = partial(plan_abandonment, operation=operation)
+    run_write_command(run, options, plan, planner_for_later=lambda _: later)

@@ -15,5 +15,5 @@ def command(run: Run, directory: str, expect: str | None) -> None:
 
     Names each changed, missing or extra file, and exits with 4 if there is one.
     """
-    result = verify_snapshot(directory, run.progress, expect=expect)
+    result = verify_snapshot(directory, run.printer.progress, expect=expect)
     run.finish(result, lambda: render_verification(result), problems=not result.ok)

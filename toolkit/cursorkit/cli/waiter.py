@@ -1,30 +1,33 @@
-"""The detached process that waits for Cursor to quit, and then runs a confirmed command."""
+"""The detached process that waits for Cursor to quit, and then makes a confirmed change."""
 
 import os
+import pickle
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-import click
-
+from cursorkit.change.apply.applying import apply_plan, describe_applied
 from cursorkit.change.plan.model import Plan
 from cursorkit.change.waiting import (
     HOURS,
+    Planner,
     Stage,
     WaitingChange,
     cancel_waiting,
     holding_waiting,
+    plan_again,
     read_waiting,
     record_waiting,
     save_waiting,
     update_waiting,
     waiting_file,
 )
-from cursorkit.cli.exits import CONFIRMED, termination_as_interrupt
-from cursorkit.cli.main import cli
-from cursorkit.errors import CursorkitError, CursorRunningError
+from cursorkit.chats.profile import open_data
+from cursorkit.cli.exits import termination_as_interrupt
+from cursorkit.errors import CursorkitError, CursorRunningError, DataChangedError
 from cursorkit.sources.layout import Layout
 from cursorkit.sources.locate import locate
 from cursorkit.sources.running import find_launcher, launch, read_lock, running_cursor
@@ -36,10 +39,11 @@ _QUIET_SECONDS = 1.0  # a Cursor that restarts for an update is back within abou
 _SECONDS_BETWEEN_LOOKS = 3
 _LONGEST_PAUSE = 300
 _SECONDS_TO_START = 60
+_MOST_NEW_NOTES = 3
 
 
-def start_waiter(plan: Plan, words: list[str]) -> WaitingChange:
-    """Returns once the process has said that it is waiting."""
+def start_waiter(plan: Plan, planner: Planner, words: list[str]) -> WaitingChange:
+    """Starts the process, and returns once it has said that it is waiting."""
     layout = plan.profile.layout
     file, change = waiting_file(layout), record_waiting(plan, words)
     if change.stage is Stage.WAITING:
@@ -47,8 +51,11 @@ def start_waiter(plan: Plan, words: list[str]) -> WaitingChange:
     data = [] if layout.is_own else [str(layout.root)]
     command = [sys.executable, "-P", "-m", __name__, str(file), change.id, *data]
     try:
-        # Not in the project's folder, which Windows could then not rename.
-        process = start_detached(command, file.parent, os.environ)
+        with tempfile.TemporaryFile(dir=file.parent) as handed_over:
+            pickle.dump(planner, handed_over)
+            handed_over.seek(0)
+            # Not in the project's folder, which Windows could then not rename.
+            process = start_detached(command, file.parent, os.environ, stdin=handed_over)
         for _ in range(int(_SECONDS_TO_START / 0.02)):
             has_ended = process.poll() is not None
             if (started := read_waiting(file)) and started.stage is not Stage.STARTING:
@@ -86,20 +93,24 @@ def _is_due(file: Path, change: WaitingChange, layout: Layout, pause: float) -> 
     return False
 
 
-def _run(change: WaitingChange, data: str | None) -> None:
-    """The same command line again. It leaves what it has to say in `change.result`."""
-    words = list(change.words)
-    try:
+def _apply(change: WaitingChange, planner: Planner, data: str | None) -> str:
+    """Plans the change again and applies it. Returns what to tell the user of the outcome."""
+    with suppress(OSError):  # a filter may name a workspace relative to it
         os.chdir(change.directory or "")
-    except OSError:  # relative paths have lost their meaning
-        words = [
-            change.intent.command,
-            *change.intent.arguments,
-            *(["--data", data] if data else []),
-        ]
-    with cli.make_context("cursorkit", words) as context:
-        context.meta[CONFIRMED] = change
-        click.Group.invoke(cli, context)
+    with open_data(data, full_copy=False) as profile:
+        plan = plan_again(change, planner, profile)
+        os.chdir(waiting_file(profile.layout).parent)
+        apply_plan(plan)
+    if plan.is_empty:
+        sentences = ["There was nothing left to do."]
+    else:
+        sentences = [describe_applied(plan, profile.layout.command("undo"))]
+        if plan.removals != set(change.removals):
+            sentences.insert(
+                0, f"Some of that was no longer to go, which left: {plan.intent.summary[0]}"
+            )
+    new_notes = [note for note in plan.intent.notes if note not in change.intent.notes]
+    return " ".join([*sentences, *plan.intent.uncleaned, *new_notes[:_MOST_NEW_NOTES]])
 
 
 def _why_it_failed(change: WaitingChange, error: Exception) -> str:
@@ -113,7 +124,8 @@ def _why_it_failed(change: WaitingChange, error: Exception) -> str:
     return " ".join([str(error), *getattr(error, "__notes__", ())])
 
 
-def wait_and_apply(file: Path, change_id: str, data: str | None = None) -> None:
+def wait_and_apply(planner: Planner, file: Path, change_id: str, data: str | None = None) -> None:
+    """Waits until Cursor has quit, makes the change, and records how it went in `file`."""
     own = {"pid": os.getpid(), "pid_started": started_at(os.getpid()) or 0}
     layout, change = locate(data), update_waiting(file, change_id, stage=Stage.WAITING, **own)
     pause = 0.0
@@ -122,13 +134,13 @@ def wait_and_apply(file: Path, change_id: str, data: str | None = None) -> None:
             if current is None or current.id != change_id:
                 return
             try:
-                _run(current, data)
+                current.result = _apply(current, planner, data)
                 current.stage = Stage.APPLIED
-            except CursorRunningError:
+            except (CursorRunningError, DataChangedError):
                 # It is back, or another program has a database open. Each try costs a copy.
                 pause = min(2 * pause + 1, _LONGEST_PAUSE)
                 continue
-            except (CursorkitError, OSError, click.ClickException) as error:
+            except (CursorkitError, OSError) as error:
                 current.stage, current.result = Stage.FAILED, _why_it_failed(current, error)
             finally:
                 os.chdir(file.parent)
@@ -142,4 +154,4 @@ def wait_and_apply(file: Path, change_id: str, data: str | None = None) -> None:
 
 if __name__ == "__main__":
     with termination_as_interrupt():
-        wait_and_apply(native_path(sys.argv[1]), *sys.argv[2:])
+        wait_and_apply(pickle.load(sys.stdin.buffer), native_path(sys.argv[1]), *sys.argv[2:])

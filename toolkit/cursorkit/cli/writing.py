@@ -1,7 +1,6 @@
 """What every command that writes does: preview, ask, apply or wait, report."""
 
 import functools
-import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,17 +9,15 @@ from typing import Any
 
 import click
 
-from cursorkit.change.apply.applying import apply_plan
+from cursorkit.change.apply.applying import apply_plan, describe_applied
 from cursorkit.change.apply.guards import require_cursor_closed
 from cursorkit.change.perishable import keep_endangered_chats
 from cursorkit.change.plan.builder import require_writable
 from cursorkit.change.plan.model import Plan
 from cursorkit.change.plan.preview import Preview, preview_plan, preview_without_rows, row_previews
-from cursorkit.change.plan.steps import Shrink
 from cursorkit.change.waiting import (
     HOURS,
-    WaitingChange,
-    plan_again,
+    Planner,
     same_waiting_change,
     update_waiting,
     waiting_file,
@@ -33,9 +30,6 @@ from cursorkit.cli.run import Run
 from cursorkit.errors import CursorkitError
 from cursorkit.output.text import one_line
 from cursorkit.sources.running import find_launcher, running_cursor
-from cursorkit.text.wording import count, size
-
-_MOST_NEW_NOTES = 3
 
 
 @dataclass(frozen=True)
@@ -45,8 +39,6 @@ class WriteOptions:
     verbose: bool
     on_quit: bool
     reopen: bool
-    confirmed: WaitingChange | None
-    """Set when the command is run again, now that Cursor has quit."""
 
     @property
     def may_ask(self) -> bool:
@@ -75,9 +67,7 @@ def write_options(function: Callable[..., None]) -> Callable[..., None]:
         verbose: bool,
         **others: Any,
     ) -> None:
-        confirmed = click.get_current_context().meta.get(exits.CONFIRMED)
-        yes = yes or on_quit or confirmed is not None
-        function(run, WriteOptions(dry_run, yes, verbose, on_quit, reopen, confirmed), **others)
+        function(run, WriteOptions(dry_run, yes or on_quit, verbose, on_quit, reopen), **others)
 
     return call
 
@@ -89,12 +79,16 @@ def can_ask() -> bool:
 def run_write_command(
     run: Run,
     options: WriteOptions,
-    make_plan: Callable[[Profile], Plan],
+    make_plan: Planner,
+    *,
+    planner_for_later: Callable[[Plan], Planner] | None = None,
     document: Callable[[Plan, Preview], Preview] = lambda plan, preview: preview,
 ) -> None:
-    if options.confirmed:
-        _apply_confirmed(run, options.confirmed, make_plan)
-        return
+    """Plans a change, previews it, asks, and then applies it or leaves it waiting for Cursor.
+
+    A change that waits is planned again once Cursor has quit, in another process. That uses
+    `make_plan` too, unless `planner_for_later` gives another call for the confirmed plan.
+    """
     with run.open() as profile:
         layout = profile.layout
         require_writable(layout)
@@ -125,29 +119,29 @@ def run_write_command(
         is_wanted = not (plan.is_empty or options.dry_run)
         refusal = _ask(run, options, plan, preview, must_wait) if is_wanted else None
         if is_wanted and not refusal and must_wait:
-            _wait(run, options, plan)
+            _wait(run, options, plan, planner_for_later(plan) if planner_for_later else make_plan)
             preview.waiting = True
         elif is_wanted and not refusal:
             if plan.is_long:
-                run.echo(
+                run.printer.echo(
                     "This takes a while. Don't start Cursor until it says that it is done.",
                     err=True,
                 )
             preview.operation, preview.applied = apply_plan(plan), True
     if run.json:
-        run.hold_document(document(plan, preview))
-        run.print_document()
+        run.printer.hold_document(document(plan, preview))
+        run.printer.print_document()
     elif preview.applied:
-        run.echo(one_line(_verified(run, plan)))
+        run.printer.echo(one_line(describe_applied(plan, run.suggest("undo"))))
         if plan.intent.afterword:
-            run.echo(one_line(plan.intent.afterword))
+            run.printer.echo(one_line(plan.intent.afterword))
     elif options.dry_run and not plan.is_empty:
-        run.echo("\nDry run: nothing was changed.")
+        run.printer.echo("\nDry run: nothing was changed.")
     if refusal:
-        run.echo(refusal, err=True)
+        run.printer.echo(refusal, err=True)
         sys.exit(exits.FAILURE)
     if plan.intent.uncleaned and preview.applied:
-        run.print_warnings()
+        run.printer.print_warnings()
         sys.exit(exits.PARTIAL)
     run.exit()
 
@@ -155,16 +149,16 @@ def run_write_command(
 def _keep_endangered_chats(run: Run, profile: Profile, plan: Plan | None) -> None:
     """Comes before any advice to quit Cursor, which overwrites its backups then."""
     for news in keep_endangered_chats(profile, plan):
-        run.tell(news, prefix="")
+        run.printer.tell(news, prefix="")
 
 
 def _show(run: Run, options: WriteOptions, plan: Plan, preview: Preview) -> None:
-    run.print_warnings()
+    run.printer.print_warnings()
     is_undoable = not (
         plan.is_empty or plan.intent.undoes or plan.abandons or plan.cancels or plan.intent.is_final
     )
     for line in render_preview(preview, everything=options.verbose, is_undoable=is_undoable):
-        run.echo(line, err=run.json)
+        run.printer.echo(line, err=run.json)
     if options.dry_run or options.verbose:
         _show_details(run, plan, preview, everything=options.verbose)
 
@@ -172,7 +166,7 @@ def _show(run: Run, options: WriteOptions, plan: Plan, preview: Preview) -> None
 def _show_details(run: Run, plan: Plan, preview: Preview, *, everything: bool) -> None:
     rows = row_previews(plan) if everything else None
     for line in render_details(preview, plan.profile.layout.data_directory, rows):
-        run.echo(line, err=run.json)
+        run.printer.echo(line, err=run.json)
 
 
 def _ask(
@@ -196,12 +190,12 @@ def _ask(
             _show_details(run, plan, preview, everything=False)
 
 
-def _wait(run: Run, options: WriteOptions, plan: Plan) -> None:
+def _wait(run: Run, options: WriteOptions, plan: Plan, planner: Planner) -> None:
     """The change is on its way before the second question, which may never be answered."""
     from cursorkit.cli.waiter import start_waiter
 
     layout = plan.profile.layout
-    change = start_waiter(plan, click.get_current_context().meta[exits.ARGUMENTS])
+    change = start_waiter(plan, planner, click.get_current_context().meta[exits.ARGUMENTS])
     can_reopen = layout.is_own and find_launcher() is not None
     reopen = can_reopen and options.reopen
     if can_reopen and not reopen and options.may_ask:
@@ -216,8 +210,8 @@ def _wait(run: Run, options: WriteOptions, plan: Plan) -> None:
         if reopen
         else f"Give it {'a minute' if plan.is_long else 'ten seconds'} before you open it again"
     )
-    run.echo(f"Now quit Cursor from its menu. {after}.", err=run.json)
-    run.echo(
+    run.printer.echo(f"Now quit Cursor from its menu. {after}.", err=run.json)
+    run.printer.echo(
         one_line(f"This waits for up to {HOURS} hours. To cancel: {run.suggest('undo')}"),
         err=run.json,
     )
@@ -227,38 +221,3 @@ def _places_to_open(plan: Plan) -> list[str]:
     """With none, Cursor restores its windows."""
     places = {move.new for move in plan.intent.moves if move.new and move.chats}
     return [*places] if len(places) == 1 else []
-
-
-def _apply_confirmed(run: Run, change: WaitingChange, make_plan: Callable[[Profile], Plan]) -> None:
-    with run.open() as profile:
-        plan = plan_again(change, functools.partial(make_plan, profile))
-        os.chdir(waiting_file(profile.layout).parent)
-        apply_plan(plan)
-    outcome = "There was nothing left to do." if plan.is_empty else _verified(run, plan)
-    if not plan.is_empty and plan.removals != set(change.removals):
-        outcome = (
-            f"Some of that was no longer to go, which left: {plan.intent.summary[0]} {outcome}"
-        )
-    new_notes = [note for note in plan.intent.notes if note not in change.intent.notes]
-    change.result = " ".join([outcome, *plan.intent.uncleaned, *new_notes[:_MOST_NEW_NOTES]])
-
-
-def _verified(run: Run, plan: Plan) -> str:
-    if plan.abandons or plan.cancels:
-        return "Done. No data of Cursor's was changed."
-    if plan.intent.uncleaned:
-        places = count(len(plan.intent.uncleaned), "place")
-        return f"Done only in part: {places} could not be cleaned, and may still hold the chats."
-    text = "Done. Every changed row and file was read back and is as planned."
-    if listed := sum(chat.listed or bool(chat.cli_folder) for chat in plan.intent.chats):
-        text = f"Done, and checked: {count(listed, 'chat')} listed as planned."
-    if (before := plan.intent.bytes_before) is not None:
-        sizes = f"from {size(before)} to {size(plan.intent.bytes_after or 0)}"
-        text = f"Done, and checked: the database went {sizes}, and every other row is as it was."
-        if any(step.shrink is Shrink.IN_PLACE for step in plan.row_steps):
-            text = f"Done, and checked: the database went {sizes}."
-    return (
-        text
-        if plan.intent.undoes or plan.intent.is_final
-        else f"{text} To take it back: {run.suggest('undo')}"
-    )

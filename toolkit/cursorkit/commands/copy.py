@@ -60,7 +60,7 @@ def plan_copy(
 def _obstacle(chat: Conversation) -> str | None:
     if chat.unwritten:
         return f"it has a store that cursorkit never writes ({some(chat.unwritten)})"
-    if chat.format is Format.FALLBACK or (chat.reader and chat.format is not Format.CLI):
+    if chat.has_nested_record or (chat.is_outside_editor and chat.format is not Format.CLI):
         return "Cursor can't open a chat of its kind"
     return None if chat.state is State.ACTIVE else f"it is {chat.state.value}"
 

@@ -44,7 +44,7 @@ class Unknown:
 def find_unknown(profile: Profile, *, deep: bool) -> tuple[list[Unknown], bool]:
     """And whether the editor's messages were only sampled, as many are unless `deep`."""
     catalog, counts, examples = profile.catalog, Counter[str](), dict[str, str]()
-    chats = [c for c in catalog.conversations.values() if c.messages and not c.reader]
+    chats = [c for c in catalog.conversations.values() if c.messages and not c.is_outside_editor]
     is_sample = not deep and sum(chat.bytes for chat in chats) > _BYTES_READ_WHOLE
     if is_sample:  # a new format shows in the newest messages
         chats.sort(key=lambda chat: -chat.updated_at.timestamp() if chat.updated_at else 0)

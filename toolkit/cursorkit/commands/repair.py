@@ -41,7 +41,7 @@ def plan_repair_within(
     search: Sequence[str | os.PathLike[str]],
     add_headers: bool,
     add_lists: bool,
-    accept: Callable[[MoveSummary], bool],
+    accept: Callable[[MoveSummary], bool] = lambda move: False,
 ) -> Plan:
     """Given what was `confirmed` earlier, it leaves alone whatever has gone wrong since."""
     require_writable(profile.layout)

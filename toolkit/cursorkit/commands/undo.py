@@ -35,7 +35,8 @@ def plan_undo(profile: Profile, operation: str | None = None, *, dry_run: bool =
         with keeping_before_advice(profile):
             require_cursor_closed(profile.layout)
     profile.forget()
-    profile.reader.prefer_in_place(is_closed=not dry_run)
+    if not dry_run:
+        profile.reader.read_in_place()
     with reversing(profile, journal) as reversal:
         root = journal.intent.archive and native_path(journal.intent.archive)
         if root and os.path.exists(root / MARKER):

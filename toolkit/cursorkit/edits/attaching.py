@@ -101,7 +101,7 @@ def obstacle_to_attaching(chat: Conversation) -> str | None:
         return (
             "a command-line chat belongs to its working directory. `cursorkit migrate` moves that."
         )
-    if chat.format is Format.FALLBACK or chat.reader:
+    if chat.has_nested_record or chat.is_outside_editor:
         return "Cursor can't open a chat of its kind. `cursorkit export` saves it as a file."
     if chat.state in (State.DELETED, State.DAMAGED):
         return f"it is {chat.state.value}. `cursorkit doctor` says whether a copy survives."

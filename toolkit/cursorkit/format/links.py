@@ -9,13 +9,14 @@ from operator import is_
 from cursorkit.format import keys
 from cursorkit.format.blobs.completeness import decode_state
 from cursorkit.format.messages.records import STATE_MEMBER
-from cursorkit.format.messages.texts import ENCODED_MEMBER, decode_member
+from cursorkit.format.messages.texts import ENCODED_MEMBER
 from cursorkit.format.model import Workspace
 from cursorkit.limits import MAX_NESTING
 from cursorkit.paths.location import Location, parse_uri_object
 from cursorkit.paths.mapping import PathMap
 from cursorkit.text import bytesearch, jsontext, splicing
 from cursorkit.text.jsontext import BadJsonError, Json, to_bytes
+from cursorkit.text.protobuf import decode_base64
 
 
 class Scope(Enum):
@@ -248,7 +249,7 @@ class Relinker(LinkRewriter):
 
 _DECODERS: dict[str, Callable[[bytes], bytes]] = {
     STATE_MEMBER: decode_state,
-    ENCODED_MEMBER: decode_member,
+    ENCODED_MEMBER: decode_base64,
 }
 
 

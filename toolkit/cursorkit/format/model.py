@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple
 
 from cursorkit.paths.location import Location
 from cursorkit.sqlite.database import Database
@@ -21,18 +21,7 @@ class State(StrEnum):
     DELETED = "deleted"
 
 
-class _OpenEnum(StrEnum):
-    """A new index or store brings its own name, with no change here."""
-
-    @classmethod
-    def _missing_(cls, value: object) -> Self:
-        member = str.__new__(cls, value)
-        member._name_, member._value_ = str(value), str(value)
-        cls._value2member_map_[value] = member
-        return member
-
-
-class Format(_OpenEnum):
+class Format(StrEnum):
     """Where a conversation's messages are."""
 
     CHAT_TAB = "chat-tab"  # 2024: in the tab, in the workspace database
@@ -48,7 +37,7 @@ class Format(_OpenEnum):
     UNKNOWN = "unknown"
 
 
-class Attribution(_OpenEnum):
+class Attribution(StrEnum):
     """Why a conversation belongs to its workspace. The strongest reason comes first."""
 
     HEADER_TABLE = "header-table"
@@ -141,6 +130,7 @@ class Conversation:
     state: State = State.EMPTY
     format: Format = Format.UNKNOWN
     messages: int = 0
+    """This and `bytes` are lower bounds until `Catalog.measure` or `Catalog.measured` has run."""
     created_at: datetime | None = None
     updated_at: datetime | None = None
     workspace_id: str | None = None
@@ -182,10 +172,12 @@ class Conversation:
     """The chat as each of its copies has it, the fullest first. Empty if it has just its own."""
     diverges: bool = False
     """This version has something that the fullest lacks."""
-    reader: "Reader | None" = field(default=None, repr=False, compare=False)
-    """For content outside the editor's rows."""
-
-    _measure: Callable[[], None] | None = field(default=None, repr=False, compare=False)
+    is_outside_editor: bool = False
+    """Its messages are in a transcript, a command-line store or an agent's state, not in rows."""
+    read_messages: "MessageReader | None" = field(default=None, repr=False, compare=False)
+    """Reads the messages of a chat that is outside the editor."""
+    has_nested_record: bool = False
+    """Its record is nested in a row whose layout cursorkit can read, and can't take apart."""
 
     @property
     def fullest(self) -> "Conversation":
@@ -229,18 +221,10 @@ class Conversation:
     def transcripts(self) -> list[Path]:
         return [copy.file for copy in self.copies if copy.format is Format.TRANSCRIPT]
 
-    def measure_later(self, measure: Callable[[], None] | None) -> None:
-        """`messages` and `bytes` take reading, so `measure` sets them on demand."""
-        self._measure = measure
-        if measure:
-            del self.messages, self.bytes
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            if name in ("messages", "bytes") and self._measure:
-                self._measure()
-            return object.__getattribute__(self, name)
+    @property
+    def has_messages(self) -> bool:
+        """Unlike the number of its messages, this is known before the chat is measured."""
+        return self.messages > 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -315,4 +299,4 @@ class StoredMessage(NamedTuple):
 
 
 OpenDatabase = Callable[[Path], Database]
-Reader = Callable[[OpenDatabase], Iterator[StoredMessage]]
+MessageReader = Callable[[OpenDatabase], Iterator[StoredMessage]]

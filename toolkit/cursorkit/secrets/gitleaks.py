@@ -13,7 +13,7 @@ import msgspec
 from cursorkit.errors import UsageError, explain_os_error
 from cursorkit.reporting import Warnings
 from cursorkit.secrets.matching import Allowlist, UserRule, UserRules
-from cursorkit.secrets.rules import PatternError, compile_bytes, is_slow
+from cursorkit.secrets.rules import PatternError, compile_bytes, is_slow, literal
 from cursorkit.text.wording import some
 
 _PIECE = re.compile(
@@ -165,11 +165,15 @@ class _Reader:
         if not 0 <= group <= compile_bytes(pattern).groups:
             raise _InvalidError(f"the `regex` of {table.place} has no group {group}")
         own = [self._allowlist(each) for each in table.take_allowlists(table.place)]
+        loose_pattern = _pattern(without_assertions(source))
+        keywords = table.take_words("keywords")
+        any_keyword = "|".join(map(literal, keywords))
         rule = UserRule(
             kind=kind,
             pattern=pattern,
-            loose_pattern=_pattern(without_assertions(source)),
-            keywords=table.take_words("keywords"),
+            cue=f"(?i:{any_keyword})" if any_keyword else loose_pattern,
+            loose_pattern=loose_pattern,
+            keywords=keywords,
             group=group,
             entropy=table.take("entropy", float, 0.0),
             allowlists=(*own, *shared),

@@ -6,23 +6,19 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-from cursorkit.secrets import plausible
 from cursorkit.secrets.rules import (
     ByteMatch,
-    BytePattern,
     PatternSet,
     Rule,
-    compile_bytes,
-    literal,
+    compiled,
     rule_book,
 )
 
 _LONGEST_LINE = 4096  # to either side of a match, so that a huge line is not read for each one
 _ESCAPED_IN_JSON = re.compile(rb'[^ -~]|["\\\\]')
-_compiled_user_pattern = lru_cache(maxsize=4096)(compile_bytes)
 
 
 @dataclass(frozen=True)
@@ -39,18 +35,16 @@ class Allowlist:
             shown = {"secret": secret, "match": match.group()}.get(self.target) or _line(
                 text, match
             )
-            answers.append(
-                any(_compiled_user_pattern(each).search(shown) for each in self.patterns)
-            )
+            answers.append(any(compiled(each).search(shown) for each in self.patterns))
         if self.stop_words:
             answers.append(any(word in secret.lower() for word in self.stop_words))
         return any(answers) and (all(answers) or not self.needs_all)
 
 
 @dataclass(frozen=True)
-class UserRule:
-    kind: str
-    pattern: str
+class UserRule(Rule):
+    """A rule of a user's gitleaks configuration, applied as gitleaks does."""
+
     loose_pattern: str
     """Without anchors and word boundaries, which mean nothing in a row that is not parsed yet."""
     keywords: tuple[bytes, ...]
@@ -59,13 +53,8 @@ class UserRule:
     entropy: float
     allowlists: tuple[Allowlist, ...]
 
-    @property
-    def cue(self) -> str:
-        words = "|".join(map(literal, self.keywords))
-        return f"(?i:{words})" if words else self.loose_pattern
-
-    def find(self, text: bytes) -> Iterator[tuple[int, int]]:
-        pattern = _compiled_user_pattern(self.pattern)
+    def values(self, text: bytes) -> Iterator[tuple[int, bytes]]:
+        pattern = compiled(self.pattern)
         groups = [self.group] if self.group else [*range(1, pattern.groups + 1), 0]
         for match in pattern.finditer(text):
             start, end = next((s for s in map(match.span, groups) if s[0] < s[1]), (0, 0))
@@ -73,7 +62,7 @@ class UserRule:
             if not secret or (self.entropy and _entropy(secret) <= self.entropy):
                 continue
             if not any(each.allows(text, match, secret) for each in self.allowlists):
-                yield start, end
+                yield start, secret
 
 
 class UserRules:
@@ -89,7 +78,7 @@ class UserRules:
     def _cues(self) -> PatternSet:
         return PatternSet(rule.cue for rule in self.rules)
 
-    def _cued(self, text: bytes) -> Iterator[UserRule]:
+    def cued(self, text: bytes) -> Iterator[UserRule]:
         return (self.rules[number] for number in self._cues.matching(text))
 
     @cached_property
@@ -104,13 +93,7 @@ class UserRules:
         return self._has_plain_keywords and not self._cues.matching(data)
 
     def may_match(self, data: bytes) -> bool:
-        return any(
-            _compiled_user_pattern(rule.loose_pattern).search(data) for rule in self._cued(data)
-        )
-
-    def find(self, text: bytes) -> Iterator[tuple[str, int, int]]:
-        """The kind, start and end of each secret."""
-        return ((rule.kind, *span) for rule in self._cued(text) for span in rule.find(text))
+        return any(compiled(rule.loose_pattern).search(data) for rule in self.cued(data))
 
 
 def _line(text: bytes, match: ByteMatch) -> bytes:
@@ -127,10 +110,6 @@ def _entropy(value: bytes) -> float:
 
 
 _FINGERPRINT_DIGITS = 12
-_PUNCTUATION = b".,;)"
-_QUOTES = (b'"', b"'")
-_CONTEXT_BYTES = 64
-_NEXT_SETTING = re.compile(rb"[;&,](?=[A-Za-z_][\w.-]{0,40}[=:])")
 _KEY_LINE = re.compile(rb"[A-Za-z0-9/][A-Za-z0-9+/=]{19,}")
 _LAID_OUT_IN_LINES = ("private-key", "putty-key", "openvpn-key")
 
@@ -149,20 +128,11 @@ class Hit(NamedTuple):
 
 
 class _Candidate(NamedTuple):
-    kind: str
+    """A value that a rule has matched, and that may or may not be a real secret."""
+
+    rule: Rule
     start: int
     value: bytes
-    rule: Rule | None
-    """None for a match of the user's rules, which have judged it already."""
-    is_placed: bool = False
-
-    def is_real(self, text: bytes) -> bool:
-        if self.rule is None:
-            return True
-        before = text[max(0, self.start - _CONTEXT_BYTES) : self.start]
-        if not self.is_placed:
-            return self.rule.is_real(self.value) and not plausible.is_in_base64(before, self.value)
-        return self.rule.is_real(self.value) and not plausible.is_harmless(before, self.value)
 
 
 @cache
@@ -177,9 +147,6 @@ def _token_cues() -> PatternSet:
     return PatternSet(rule.cue for rule in rule_book().tokens)
 
 
-_compiled = cache(compile_bytes)
-
-
 def _candidates(text: bytes, user_rules: UserRules | None) -> Iterator[_Candidate]:
     book, numbers = rule_book(), _cues().matching(text)
     tokens = len(book.marked)
@@ -189,11 +156,11 @@ def _candidates(text: bytes, user_rules: UserRules | None) -> Iterator[_Candidat
         elif number == tokens:
             yield from _token_matches(text)
     if user_rules:
-        for kind, start, end in user_rules.find(text):
-            yield _Candidate(kind, start, text[start:end], None)
+        for rule in user_rules.cued(text):
+            yield from _matches(rule, text)
     for number in numbers:
         if number > tokens:
-            yield from _matches(book.placed[number - tokens - 1], text, is_placed=True)
+            yield from _matches(book.placed[number - tokens - 1], text)
 
 
 def _token_matches(text: bytes) -> list[_Candidate]:
@@ -203,41 +170,23 @@ def _token_matches(text: bytes) -> list[_Candidate]:
     return sorted(found, key=lambda each: each.start)
 
 
-def _matches(rule: Rule, text: bytes, *, is_placed: bool = False) -> Iterator[_Candidate]:
-    for start, value in _values(_compiled(rule.pattern), text, 0):
-        yield _Candidate(rule.kind, start, value, rule, is_placed)
-
-
-def _values(pattern: BytePattern, text: bytes, offset: int) -> Iterator[tuple[int, bytes]]:
-    for match in pattern.finditer(text):
-        start, end = match.span(match.lastindex or 0)
-        if text[start - 1 : start] in _QUOTES or text[end : end + 1] == b"@":
-            yield offset + start, text[start:end]
-            continue
-        # Outside quotes, a value ends where the sentence does, or the next setting begins.
-        value, *others = _NEXT_SETTING.split(text[start:end])
-        yield offset + start, value.rstrip(_PUNCTUATION)
-        position = offset + start + len(value) + 1
-        for other in others:
-            yield from _values(pattern, other, position)
-            position += len(other) + 1
+def _matches(rule: Rule, text: bytes) -> Iterator[_Candidate]:
+    return (_Candidate(rule, start, value) for start, value in rule.values(text))
 
 
 def find_hits(text: bytes, user_rules: UserRules | None = None) -> Iterator[Hit]:
-    """The secrets that are worth an alarm. Text that two rules match counts once."""
+    """Yields the secrets in a text that are worth an alarm. What two rules match counts once."""
     taken = bytearray()
-    for each in _candidates(text, user_rules):
+    for rule, start, value in _candidates(text, user_rules):
         taken = taken or bytearray(len(text))
-        start, end = each.start, each.start + len(each.value)
-        if taken.find(1, start, end) < 0 and each.is_real(text):
-            taken[start:end] = b"\1" * len(each.value)
-            yield Hit(each.kind, each.value)
+        end = start + len(value)
+        if taken.find(1, start, end) < 0 and rule.is_real(text, start, value):
+            taken[start:end] = b"\1" * len(value)
+            yield Hit(rule.kind, value)
 
 
 def spans_to_mask(text: bytes, user_rules: UserRules | None = None) -> Iterator[tuple[int, int]]:
-    """Where the secrets are, doubtful ones included."""
-    for each in _candidates(text, user_rules):
-        if each.rule and (not each.value or plausible.is_reference(each.value)):
-            continue
-        if (each.rule and each.rule.masks_doubtful) or each.is_real(text):
-            yield each.start, each.start + len(each.value)
+    """Yields the start and end of each secret in a text, doubtful ones included."""
+    for rule, start, value in _candidates(text, user_rules):
+        if rule.is_masked(text, start, value):
+            yield start, start + len(value)

@@ -1,11 +1,10 @@
 """Tells a real secret from a placeholder, a reference to a variable, or a piece of code."""
 
-import base64
-import binascii
 import re
 from collections.abc import Callable
 
 from cursorkit.text.jsontext import as_dict, try_parse
+from cursorkit.text.protobuf import decode_base64
 
 _LONGEST_JUDGED = 400
 
@@ -100,22 +99,22 @@ def is_key_block(value: bytes) -> bool:
 
 
 def is_encoded_key(value: bytes) -> bool:
-    return b"PRIVATE KEY" in _decoded(value[:64])
+    return b"PRIVATE KEY" in decode_base64(value[:64])
 
 
 def is_encoded_login(value: bytes) -> bool:
     """`user:password` in base64."""
-    login = _decoded(value[:_LONGEST_JUDGED])
+    login = decode_base64(value[:_LONGEST_JUDGED])
     return login.isascii() and is_password(login.partition(b":")[2])
 
 
 def is_jwt(value: bytes) -> bool:
-    return "alg" in as_dict(try_parse(_decoded(value.partition(b".")[0]))) and is_token(value)
+    return "alg" in as_dict(try_parse(decode_base64(value.partition(b".")[0]))) and is_token(value)
 
 
 def is_discord_token(value: bytes) -> bool:
     """It begins with the bot's number."""
-    return _decoded(value.partition(b".")[0]).isdigit() and is_token(value)
+    return decode_base64(value.partition(b".")[0]).isdigit() and is_token(value)
 
 
 def is_phrase(value: bytes) -> bool:
@@ -197,13 +196,6 @@ def _is_random(value: bytes, run_length: float = 4.5) -> bool:
 def _has_random_run(value: bytes) -> bool:
     run = max(_LONG_RUN.findall(value[:_LONGEST_JUDGED]), key=len, default=b"")
     return len(set(run)) > 8 and not _is_words(run)
-
-
-def _decoded(value: bytes) -> bytes:
-    try:
-        return base64.urlsafe_b64decode(value + b"==")
-    except binascii.Error:
-        return b""
 
 
 def _is_mixed(value: bytes) -> bool:

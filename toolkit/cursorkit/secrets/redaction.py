@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from cursorkit.chats.profile import Profile
-from cursorkit.format.configuration.secret_members import HIDDEN
-from cursorkit.text.jsontext import dumps, try_parse
+from cursorkit.format.configuration.secret_members import HIDDEN, TreeMasker
 
 if TYPE_CHECKING:  # the rules take long to import, and most runs need none
     from cursorkit.secrets.masking import Masker
@@ -70,7 +69,7 @@ class Redactor:
         self.mask = mask
 
     def __call__(self, value: _Result) -> _Result:
-        result: _Result = _redacted(value, self.mask) if self.mask else value
+        result: _Result = SecretTreeMasker(self.mask).masked(value) if self.mask else value
         return result
 
 
@@ -84,20 +83,26 @@ def with_redactor(profile: Profile, redact: bool, work: Callable[[Redactor], _Re
         return work(Redactor(survey.mask))
 
 
-def _redacted(value: Any, mask: "Masker") -> Any:
-    if type(value) is str:
-        # Escapes can hide a secret in JSON that is itself a string.
-        inner = try_parse(value) if value[:1] in '{["' and "\\" in value else None
-        masked = _redacted(inner, mask)
-        return mask(value if masked == inner else dumps(masked))
-    if isinstance(value, Path):
-        return mask.path(value)
-    if isinstance(value, dict):
-        return {mask(name): _redacted(item, mask) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_redacted(item, mask) for item in value]
-    if is_dataclass(value) and not isinstance(value, type):
-        return replace(
-            value, **{f.name: _redacted(getattr(value, f.name), mask) for f in fields(value)}
-        )
-    return value
+class SecretTreeMasker(TreeMasker):
+    """Masks every secret that a `Masker` recognises, in JSON, paths and dataclasses."""
+
+    def __init__(self, mask: "Masker") -> None:
+        self.mask = mask
+
+    def looks_into(self, text: str) -> bool:
+        # Only escapes can hide a secret from the masker in JSON that is itself a string.
+        return text[:1] in '{["' and "\\" in text
+
+    def masked_name(self, name: str) -> str:
+        return self.mask(name)
+
+    def masked_string(self, text: str, member: str) -> str:
+        return self.mask(text)
+
+    def masked_object(self, value: Any) -> Any:
+        if isinstance(value, Path):
+            return self.mask.path(value)
+        if is_dataclass(value) and not isinstance(value, type):
+            members = {field.name: getattr(value, field.name) for field in fields(value)}
+            return replace(value, **{name: self.masked(item) for name, item in members.items()})
+        return value

@@ -6,13 +6,14 @@ no wheel for, `re` gives the same answers more slowly.
 
 import re
 import tomllib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Protocol, cast
 
-from cursorkit.secrets.plausible import CHECKS
+from cursorkit.secrets.plausible import CHECKS, is_harmless, is_in_base64, is_reference
 from cursorkit.text.jsontext import to_text
 
 _MOST_MEMORY = 32 << 20
@@ -115,16 +116,74 @@ class PatternSet:
 _PART = re.compile(r"\{([a-z]\w*)\}")
 
 
+_PUNCTUATION = b".,;)"
+_QUOTES = (b'"', b"'")
+_CONTEXT_BYTES = 64
+_NEXT_SETTING = re.compile(rb"[;&,](?=[A-Za-z_][\w.-]{0,40}[=:])")
+
+compiled = lru_cache(maxsize=4096)(compile_bytes)
+
+
 @dataclass(frozen=True)
-class Rule:
+class Rule(ABC):
+    """Recognises one kind of secret. It comes from rules.toml or from a user's own file."""
+
     kind: str
     pattern: str
-    """The last group that took part in a match is the secret."""
     cue: str
-    """Matches wherever the pattern does, and may be cheaper to look for."""
-    is_real: Callable[[bytes], bool]
+    """A pattern that matches wherever `pattern` does, and may be cheaper to look for."""
+
+    @abstractmethod
+    def values(self, text: bytes) -> Iterator[tuple[int, bytes]]:
+        """Yields the offset and the bytes of each value in a text that may be a secret."""
+
+    def is_real(self, text: bytes, start: int, value: bytes) -> bool:
+        """Returns True if one of those values is worth an alarm."""
+        return True
+
+    def is_masked(self, text: bytes, start: int, value: bytes) -> bool:
+        """Returns True if one of those values must not be shown."""
+        return True
+
+
+@dataclass(frozen=True)
+class BuiltInRule(Rule):
+    """A rule of rules.toml. The last group that takes part in a match is the secret."""
+
+    check: Callable[[bytes], bool]
+    """Tells a real secret from a placeholder."""
     masks_doubtful: bool
-    """What `is_real` rejects raises no alarm, but is masked all the same."""
+    """A value that is not worth an alarm is masked all the same."""
+    is_placed: bool
+    """It knows a secret by what stands before it, and not by the secret's own shape."""
+
+    def values(self, text: bytes) -> Iterator[tuple[int, bytes]]:
+        return _matched_values(compiled(self.pattern), text, 0)
+
+    def is_real(self, text: bytes, start: int, value: bytes) -> bool:
+        before = text[max(0, start - _CONTEXT_BYTES) : start]
+        is_false_alarm = is_harmless if self.is_placed else is_in_base64
+        return self.check(value) and not is_false_alarm(before, value)
+
+    def is_masked(self, text: bytes, start: int, value: bytes) -> bool:
+        if not value or is_reference(value):
+            return False
+        return self.masks_doubtful or self.is_real(text, start, value)
+
+
+def _matched_values(pattern: BytePattern, text: bytes, offset: int) -> Iterator[tuple[int, bytes]]:
+    for match in pattern.finditer(text):
+        start, end = match.span(match.lastindex or 0)
+        if text[start - 1 : start] in _QUOTES or text[end : end + 1] == b"@":
+            yield offset + start, text[start:end]
+            continue
+        # Outside quotes, a value ends where the sentence does, or the next setting begins.
+        value, *others = _NEXT_SETTING.split(text[start:end])
+        yield offset + start, value.rstrip(_PUNCTUATION)
+        position = offset + start + len(value) + 1
+        for other in others:
+            yield from _matched_values(pattern, other, position)
+            position += len(other) + 1
 
 
 @dataclass(frozen=True)
@@ -150,13 +209,16 @@ def rule_book() -> RuleBook:
     def expand(pattern: str) -> str:
         return _PART.sub(lambda part: expand(data["parts"][part[1]]), pattern)
 
-    def rule(row: dict[str, Any], pattern: str, is_wary: bool) -> Rule:
+    def rule(row: dict[str, Any], pattern: str, is_wary: bool, is_placed: bool = False) -> Rule:
         cue = expand(row["cue"]) if "cue" in row else pattern
-        return Rule(row["kind"], pattern, cue, CHECKS[row.get("check", "token")], not is_wary)
+        check = CHECKS[row.get("check", "token")]
+        return BuiltInRule(row["kind"], pattern, cue, check, not is_wary, is_placed)
 
     def section(name: str) -> tuple[Rule, ...]:
+        is_placed = name == "placed"
         return tuple(
-            rule(row, expand(row["pattern"]), row.get("wary", False)) for row in data[name]
+            rule(row, expand(row["pattern"]), row.get("wary", False), is_placed)
+            for row in data[name]
         )
 
     start, rows = expand("{start}"), data["tokens"]

@@ -12,22 +12,22 @@ from pathlib import Path
 
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.scan import (
-    chat_files,
     file_pieces,
     is_utf16,
     plain_value,
     plain_values,
-    readable_databases,
+    text_databases,
+    text_files,
+    text_tables,
+    texts_in_other_tables,
 )
 from cursorkit.errors import UnreadableError, explain_os_error
 from cursorkit.format import indexes, keys
 from cursorkit.format.blobs.completeness import BlobClosure
-from cursorkit.format.keys import CLI_BLOBS, DISK_KV, HEADERS, KEY_VALUE_TABLES, Owner
-from cursorkit.format.messages import texts
-from cursorkit.format.messages.texts import ENCODED_MEMBER, TextPlace, decode_member, texts_in
+from cursorkit.format.keys import DISK_KV, Owner
+from cursorkit.format.messages.texts import ENCODED_MEMBER, TextPlace, texts_in
 from cursorkit.format.messages.times import TIME_MEMBERS, first_time
 from cursorkit.format.model import Source
-from cursorkit.format.stores import sdk
 from cursorkit.format.stores.cli import meta_source, read_store_meta
 from cursorkit.reporting import Topic, Warnings
 from cursorkit.secrets.matching import Hit, UserRules, find_hits
@@ -35,6 +35,7 @@ from cursorkit.secrets.rules import EndFinder, literal, rule_book
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.parallel import Rowids, begin_parts, map_parts
 from cursorkit.text.jsontext import as_text, to_bytes, try_parse
+from cursorkit.text.protobuf import decode_base64
 
 _BATCH_BYTES = 512 << 10
 _ENCODED = f'"{ENCODED_MEMBER}":"'
@@ -88,7 +89,7 @@ def _sift(batch: list[KeyedValue]) -> Sifted:
             continue
         if data.endswith(_ENCODED.encode(), 0, end):
             close = max(data.find(b'"', end, row_end), end)
-            if not next_cue(decode_member(data[end:close])):
+            if not next_cue(decode_base64(data[end:close])):
                 position = close
                 continue
         if _filter(is_exact=True)(value):
@@ -130,7 +131,7 @@ def _unescaped(value: bytes) -> Iterator[bytes]:
 
 def _may_match(user_rules: UserRules, value: bytes) -> bool:
     """The user's rules know nothing of JSON, so they are shown each way to read the value."""
-    if any(user_rules.may_match(decode_member(each)) for each in _ENCODED_VALUE.findall(value)):
+    if any(user_rules.may_match(decode_base64(each)) for each in _ENCODED_VALUE.findall(value)):
         return True
     if user_rules.lacks_keywords(value):
         return False
@@ -198,15 +199,13 @@ class SecretScanner:
 
     def scan(self) -> None:
         profile = self._profile
-        index = texts.search_index(profile.layout)
-        for path in [*readable_databases(profile, in_part=True), *filter(None, [index])]:
+        for path in text_databases(profile, with_damaged=True):
             try:
                 self._scan_database(profile.reader.open(path))
             except UnreadableError as error:
                 profile.warnings.add_unreadable(path, str(error))
-        documents = ((file, None) for _, file in texts.document_files(profile.layout))
-        files = [*chat_files(profile), *documents]
-        for done, (file, chat_id) in enumerate(files, 1):
+        files = text_files(profile)
+        for done, (_, file, chat_id) in enumerate(files, 1):
             try:
                 self._scan_file(file, chat_id)
             except OSError as error:
@@ -214,7 +213,7 @@ class SecretScanner:
             profile.progress("Searching transcripts for secrets", done, len(files))
 
     def _scan_database(self, database: Database) -> None:
-        for table in filter(database.has, (*KEY_VALUE_TABLES, HEADERS, CLI_BLOBS)):
+        for table in text_tables(database):
             try:
                 self._scan_table(database, table)
             except UnreadableError as error:
@@ -222,11 +221,8 @@ class SecretScanner:
         if title := as_text(read_store_meta(database).get("name")):
             place = TextPlace(self._owners.get(database.path), members=("name",))
             self._examine(to_bytes(title), meta_source(database.path), place)
-        for source, chat_id, text in sdk.index_texts(database):
-            self._examine(text, source, TextPlace(chat_id))
-            self.rows += 1
-        for source, chat_id, text in texts.indexed_texts(database):
-            self._examine(text, source, TextPlace(chat_id))
+        for text in texts_in_other_tables(database):
+            self._examine(text.value, text.source, TextPlace(text.chat_id))
             self.rows += 1
 
     def _scan_table(self, database: Database, table: str) -> None:

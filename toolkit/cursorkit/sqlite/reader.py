@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections import OrderedDict
 from collections.abc import Callable
+from enum import Enum, auto
 from functools import partial
 from pathlib import Path
 from urllib.parse import quote
@@ -101,43 +102,52 @@ def _connect(path: Path, file: Path, has_pending: bool, pages: PagedCopy | None)
     return Database(connection, path, reopen, pages.prove if pages else None)
 
 
+class ReadMode(Enum):
+    """How a database is read without changing it. A small one is always copied whole."""
+
+    COPY_PAGES = auto()
+    """Copy only the pages that are read. This fails if Cursor changes one of them meanwhile."""
+    COPY_WHOLE_IF_ROOM = auto()
+    """Copy the whole file, or only its pages if the disk is too full for that."""
+    COPY_WHOLE = auto()
+    NO_COPY = auto()
+    """Read in place, and refuse a database with a pending WAL or journal."""
+    SNAPSHOT = auto()
+    """Read in place, since the files are copies already. One with pending changes is copied."""
+    CLOSED = auto()
+    """Read in place, the WAL too, since no other program has the data open."""
+
+    @property
+    def reads_in_place(self) -> bool:
+        return self in (ReadMode.NO_COPY, ReadMode.SNAPSHOT, ReadMode.CLOSED)
+
+
 class Reader:
-    """Makes at most one private copy of each database, when it is first needed."""
+    """Opens databases for reading, and makes at most one private copy of each."""
 
     def __init__(
         self,
+        mode: ReadMode = ReadMode.COPY_WHOLE_IF_ROOM,
         *,
-        no_copy: bool = False,
-        full_copy: bool | None = None,
-        frozen: bool = False,
         check: Callable[[Path], None] = lambda path: None,
         progress: Progress = no_progress,
     ) -> None:
-        """`frozen` says that the files are copies already, as in a snapshot. `check` may
-        raise to refuse a file.
-
-        A large database is copied whole if `full_copy`; by default, if there is room for that.
-        """
+        """`check` is called with each file before it is read, and may raise to refuse it."""
         remove_abandoned()
         self.scratch = Scratch()
         self.stamps: dict[Path, list[copying.Stamp | None]] = {}
         """How each database stood on disk when we began to read it."""
-        self._no_copy = no_copy
-        self._full_copy = full_copy
-        self._frozen, self._check = frozen, check
+        self._usual_mode = self._mode = mode
+        self._check = check
         self.paged: dict[Path, PagedCopy] = {}
         """The databases of which only the needed pages are copied."""
-        self._reads_wal_in_place = False
         self._progress = progress
         self._files: dict[Path, Path] = {}
         self._open: OrderedDict[Path, Database] = OrderedDict()
 
-    def prefer_in_place(self, *, is_closed: bool = False) -> None:
-        """From now on, copy only a database that has a WAL or journal pending.
-
-        `is_closed` says that no program has the data open, so that a WAL too is read in place.
-        """
-        self._frozen, self._reads_wal_in_place = True, is_closed
+    def read_in_place(self) -> None:
+        """Makes no more copies until `release`. No other program may have the data open."""
+        self._mode = ReadMode.CLOSED
 
     def open(self, path: Path) -> Database:
         """Raises `UnreadableError` for a file that can't be read as a database."""
@@ -148,9 +158,8 @@ class Reader:
         if file != path and not file.exists():
             raise CursorkitError(f"The copy of {path} is gone. Read it before the profile closes.")
         # An original may have gained a WAL since we looked. Only a copy may replay one.
-        has_pending = (file != path or self._reads_wal_in_place) and bool(
-            copying.pending_files(file)
-        )
+        may_replay = file != path or self._mode is ReadMode.CLOSED
+        has_pending = may_replay and bool(copying.pending_files(file))
         pages = self.paged.get(path)
         database = _connect(path, file, has_pending, pages)
         try:
@@ -168,13 +177,10 @@ class Reader:
 
     def readable_file(self, path: Path) -> Path:
         """The file that stands in for `path`: its private copy, or itself if none is needed."""
-        for each in (
-            ()
-            if path in self._files
-            else (path, *(sidecar(path, s) for s in copying.PENDING_SUFFIXES))
-        ):
-            self._check(each)
         if path not in self._files:
+            self._check(path)
+            for suffix in copying.PENDING_SUFFIXES:
+                self._check(sidecar(path, suffix))
             self._files[path] = self._stand_in(path, self._wants_pages)
         return self._files[path]
 
@@ -191,12 +197,13 @@ class Reader:
     def _wants_pages(self, path: Path, copy: Path, only_for_room: bool = False) -> bool:
         """The one choice between the two kinds of copy."""
         size, pending = path.stat().st_size, copying.pending_files(path)
-        if self._full_copy or any(file.name.endswith("-journal") for file in pending):
+        if self._mode is ReadMode.COPY_WHOLE or any(
+            file.name.endswith("-journal") for file in pending
+        ):
             return False
         has_room = size + _ROOM_TO_SPARE < shutil.disk_usage(copy.parent).free
-        if has_room and (
-            size <= limits.SMALL_DATABASE_BYTES or self._full_copy is None or only_for_room
-        ):
+        prefers_whole = only_for_room or self._mode is ReadMode.COPY_WHOLE_IF_ROOM
+        if has_room and (prefers_whole or size <= limits.SMALL_DATABASE_BYTES):
             return False
         try:
             return not copying.clone_file(path, copy)
@@ -207,14 +214,14 @@ class Reader:
         try:
             self.stamps.setdefault(path, copying.content_stamps(path))
             pending = copying.pending_files(path)
-            if self._reads_wal_in_place:
+            if self._mode is ReadMode.CLOSED:
                 pending = [file for file in pending if not file.name.endswith("-wal")]
-            if pending and self._no_copy and not self._frozen:
+            if pending and self._mode is ReadMode.NO_COPY:
                 raise CursorkitError(
                     f"{pending[0]} holds changes that --no-copy would miss. Run without "
                     "--no-copy: a large database needs no room for a copy."
                 )
-            if not pending and (self._no_copy or self._frozen):
+            if not pending and self._mode.reads_in_place:
                 copying.open_source(path).close()
                 return path
             copy = self.scratch.new_path("copy.db")
@@ -263,7 +270,7 @@ class Reader:
             self.discard(path)
         self._files.clear()
         self.stamps.clear()
-        self._reads_wal_in_place = False
+        self._mode = self._usual_mode
 
     def close(self) -> None:
         try:

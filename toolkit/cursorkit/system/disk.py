@@ -225,3 +225,29 @@ def _copy_into_place(source: Path, target: Path) -> None:
         rename(temporary, target)
     finally:
         remove(temporary)
+
+
+@contextmanager
+def output_directory(directory: Path, first_file: str) -> Iterator[None]:
+    """Makes a private directory for a command's output, and takes it all back on any failure.
+
+    It creates `first_file` there, exclusively, so that of two runs at once the second stops and
+    removes nothing. That file is also the last to go.
+    """
+    made = make_private_directories(directory)
+    mode, earlier = directory.stat().st_mode, set(directory.iterdir())
+    claim = directory / first_file
+    os.close(os.open(claim, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+    try:
+        with suppress(OSError):  # some file systems have no modes
+            directory.chmod(0o700)
+        yield
+    except BaseException:
+        with suppress(OSError):
+            for entry in set(directory.iterdir()) - earlier - {claim}:
+                remove(entry)
+            remove(claim)
+            for path in made:
+                path.rmdir()
+            directory.chmod(mode)
+        raise

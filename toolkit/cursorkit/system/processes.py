@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from cursorkit.system import workers
 from cursorkit.system.open_files import find_holdings
@@ -108,7 +108,10 @@ def started_at(pid: int) -> float | None:
 
 
 def start_detached(
-    command: Sequence[str], directory: Path, environment: Mapping[str, str]
+    command: Sequence[str],
+    directory: Path,
+    environment: Mapping[str, str],
+    stdin: IO[bytes] | None = None,
 ) -> subprocess.Popen[Any]:
     """The process outlives this one and its terminal, and has no window."""
     start = partial(
@@ -116,7 +119,7 @@ def start_detached(
         command,
         cwd=directory,
         env=environment,
-        stdin=subprocess.DEVNULL,
+        stdin=stdin or subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     )

@@ -1,5 +1,7 @@
 """Reads protobuf's wire format without a schema."""
 
+import base64
+import binascii
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -168,3 +170,16 @@ def rewritten(data: bytes, edits: Mapping[int, Callable[[bytes], bytes | None]])
             pieces += [data[start:body], _encoded_varint(len(changed)), changed]
         start = end
     return b"".join(pieces)
+
+
+def decode_base64(text: bytes, *, strict: bool = False) -> bytes:
+    """Decodes base64 as Cursor writes it: in either alphabet, with or without padding.
+
+    Returns no bytes if it can't be decoded. Unless `strict`, stray characters are skipped.
+    """
+    digits = text.rstrip(b"=")
+    padding = b"=" * (-len(digits) % 4) if strict else b"=="
+    try:
+        return base64.b64decode(digits + padding, altchars=b"-_", validate=strict)
+    except binascii.Error:
+        return b""

@@ -57,18 +57,17 @@ from cursorkit.errors import (
 from cursorkit.format.stores.deletion import indexed_rows, put_back, take_out, tracks_any, untrack
 from cursorkit.reporting import Progress
 from cursorkit.sources.layout import DATABASE_NAME, Layout
-from cursorkit.sqlite.reader import Reader
+from cursorkit.sqlite.reader import Reader, ReadMode
 from cursorkit.system import disk
 from cursorkit.system.copying import size_with_pending
 from cursorkit.system.files import SIDECARS, real_path, sidecar
 from cursorkit.system.hashing import hash_file
-from cursorkit.text.wording import some
+from cursorkit.text.wording import count, size, some
 
 
 def verify(journal: Journal, layout: Layout, outcome: ExpectedListings, is_resumed: bool) -> None:
     """After an interruption Cursor may have changed our work, so it need only not be undone."""
-    with closing(Reader()) as reader:
-        reader.prefer_in_place(is_closed=True)
+    with closing(Reader(ReadMode.CLOSED)) as reader:
         problems = [
             *_step_problems(journal, reader, is_resumed),
             *outcome_problems(layout, reader, outcome),
@@ -333,3 +332,26 @@ def _reporting(journal: Journal, step: EditRows, progress: Progress) -> Generato
     for done, change in enumerate(changes, 1):
         progress("Writing rows", done, step.count)
         yield change
+
+
+def describe_applied(plan: Plan, undo_command: str) -> str:
+    """Says what was checked after a plan was applied, and how to take it back."""
+    intent = plan.intent
+    if plan.abandons or plan.cancels:
+        return "Done. No data of Cursor's was changed."
+    if intent.uncleaned:
+        places = count(len(intent.uncleaned), "place")
+        return f"Done only in part: {places} could not be cleaned, and may still hold the chats."
+    listed = sum(chat.listed or bool(chat.cli_folder) for chat in intent.chats)
+    if intent.bytes_before is not None:
+        sizes = f"from {size(intent.bytes_before)} to {size(intent.bytes_after or 0)}"
+        text = f"Done, and checked: the database went {sizes}, and every other row is as it was."
+        if any(step.shrink is Shrink.IN_PLACE for step in plan.row_steps):
+            text = f"Done, and checked: the database went {sizes}."
+    elif listed:
+        text = f"Done, and checked: {count(listed, 'chat')} listed as planned."
+    else:
+        text = "Done. Every changed row and file was read back and is as planned."
+    if intent.undoes or intent.is_final:
+        return text
+    return f"{text} To take it back: {undo_command}"

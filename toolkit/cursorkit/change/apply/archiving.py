@@ -26,7 +26,7 @@ def fill_archive(plan: Plan, step: WriteArchive) -> None:
     profile = plan.profile
     chats = list(profile.catalog.with_families(step.chats).values())
     profile.reader.release()
-    profile.reader.prefer_in_place(is_closed=True)
+    profile.reader.read_in_place()
     with write_archive(step.path, describe_archive(profile, step.path)) as archive:
         Archiver(profile, archive).add_chats(chats)
         _add_other_rows(plan, archive)
@@ -55,12 +55,14 @@ def _add_other_rows(plan: Plan, archive: ArchiveWriter) -> None:
 
 def _require_readable_there(profile: Profile, root: Path, chats: list[Conversation]) -> None:
     """Opens the archive as `show` and `search` would, and counts each chat's messages."""
-    with Profile(locate(root), full_copy=True, progress=profile.progress) as archived:
+    with Profile(locate(root), progress=profile.progress) as archived:
         for chat in chats:
-            if chat.state is not State.ACTIVE or chat.reader:
+            if chat.state is not State.ACTIVE or chat.is_outside_editor:
                 continue
             found = archived.catalog.conversations.get(chat.id)
-            if found is None or found.state is not State.ACTIVE or found.messages < chat.messages:
+            is_readable = found is not None and found.state is State.ACTIVE
+            kept = archived.catalog.measured(found).messages if found else 0
+            if not is_readable or kept < profile.catalog.measured(chat).messages:
                 raise VerificationError(
                     f"Chat {chat.id} can't be read whole in the archive {root}, so nothing was "
                     "removed. Give --archive a new directory."

@@ -15,7 +15,7 @@ from cursorkit.chats.catalog import Catalog
 from cursorkit.chats.configuration import read_configuration
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
 from cursorkit.chats.profile import Profile, subject_of
-from cursorkit.chats.scan import chat_files, readable_databases
+from cursorkit.chats.scan import chat_files, text_databases
 from cursorkit.commands.audit.configuration_checks import Concern, concerns
 from cursorkit.commands.audit.findings import FindingCollector, sendings_of
 from cursorkit.commands.audit.model import (
@@ -396,7 +396,10 @@ def _note_unsearched(profile: Profile) -> None:
 def _note_links(profile: Profile) -> None:
     """One home that is given by itself may have been moved in part to another disk."""
     layout = profile.layout
-    files = (*readable_databases(profile, in_part=True), *(file for file, _ in chat_files(profile)))
+    files = (
+        *text_databases(profile, with_damaged=True),
+        *(file for file, _ in chat_files(profile)),
+    )
     outside = (
         [] if layout.is_own or layout.tree else [f for f in files if not is_inside_data(layout, f)]
     )

@@ -26,7 +26,8 @@ from cursorkit.format.configuration.secret_members import HIDDEN
 from cursorkit.format.messages import records
 from cursorkit.format.model import Conversation, Format, Source, State
 from cursorkit.format.stores import cli
-from cursorkit.secrets.redaction import masked_title
+from cursorkit.format.stores.editor import chats_in_row
+from cursorkit.secrets.redaction import SecretTreeMasker, masked_title
 from cursorkit.sqlite.rows import Row
 from cursorkit.system.files import may_exist, read_small
 from cursorkit.system.hashing import hash_file
@@ -34,34 +35,30 @@ from cursorkit.text import jsontext
 from cursorkit.text.jsontext import Json, as_list
 
 
+class _FieldMasker(SecretTreeMasker):
+    def masked_string(self, text: str, member: str) -> str:
+        masked = self.mask(text)
+        if masked != text:
+            return masked
+        with_name = f'"{member}": "{text}"'  # a password is known only by the name beside it
+        return text if self.mask(with_name) == with_name else HIDDEN
+
+
 @cache
-def _masker() -> Callable[[str], str]:
+def _field_masker() -> _FieldMasker:
     from cursorkit.secrets.masking import Masker
 
-    return Masker()
+    return _FieldMasker(Masker())
 
 
 def masked_fields(changes: list[FieldChange]) -> list[FieldChange]:
-    def masked(change: FieldChange) -> FieldChange:
-        name = change.path.rpartition(".")[2]
-        sides = (_masked(name, value) for value in (change.before, change.after))
-        return FieldChange(_masker()(change.path), *sides)
-
-    return list(map(masked, changes))
-
-
-def _masked(name: str, value: Json) -> Json:
-    mask = _masker()
-    if isinstance(value, dict):
-        return {mask(member): _masked(member, item) for member, item in value.items()}
-    if isinstance(value, list):
-        return [_masked(name, item) for item in value]
-    if not isinstance(value, str):
-        return value
-    if (text := mask(value)) != value:
-        return text
-    member = f'"{name}": "{value}"'  # a password is known only by the name beside it
-    return value if mask(member) == member else HIDDEN
+    """Returns the changes with any pasted token or password masked, in paths and in values."""
+    masked = []
+    for change in changes:
+        masker, member = _field_masker(), change.path.rpartition(".")[2]
+        before, after = masker.masked(change.before, member), masker.masked(change.after, member)
+        masked.append(FieldChange(masker.mask(change.path), before, after))
+    return masked
 
 
 class Piece(NamedTuple):
@@ -130,7 +127,7 @@ class ChatSide:
 def _entries(table: str, row: Row) -> Iterator[tuple[str, Aspect, Json]]:
     """Each conversation in a row that holds several, with its messages apart from the rest."""
     index = indexes.holding(table, row.key)
-    for chat_id, entry in indexes.headers_in(row.key, jsontext.try_parse(row.value)):
+    for chat_id, entry in chats_in_row(row.key, jsontext.try_parse(row.value)):
         held = {name: entry[name] for name in records.MESSAGE_MEMBERS if as_list(entry.get(name))}
         is_index = index and index.format is Format.INLINE and not held
         rest = {name: item for name, item in entry.items() if name not in held}
@@ -201,7 +198,7 @@ class ChatDifferences:
                 change = ChangeKind.between(first, second)
                 row = RowDiff(change, source.file, source.table, source.key, masked_fields(fields))
             self.note(chat.id, aspect, row)
-            if aspect is Aspect.TRANSCRIPT and chat.reader:
+            if aspect is Aspect.TRANSCRIPT and chat.is_outside_editor:
                 self.note(chat.id, Aspect.MESSAGES)
 
 

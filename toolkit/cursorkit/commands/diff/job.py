@@ -297,8 +297,8 @@ class _Differ:
             row = self._describe(pair, difference, change)
         if chat_id and is_compared:
             self._chats.note(chat_id, aspect, row)
-            form = self._b.catalog.conversations[chat_id].format
-            if aspect is Aspect.RECORD and form in (Format.INLINE, Format.FALLBACK):
+            chat = self._b.catalog.conversations[chat_id]
+            if aspect is Aspect.RECORD and (chat.format is Format.INLINE or chat.has_nested_record):
                 self._note_inline(chat_id)
         elif row:
             self._rows.append(row)

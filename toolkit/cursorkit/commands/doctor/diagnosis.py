@@ -239,7 +239,7 @@ class _Doctor:
                     return about(
                         found, kind, f"{message} A backup holds {saved:,} of them.", spare.fix
                     )
-            if all(chat.reader and kind is FindingKind.DAMAGED for chat in found):
+            if all(chat.is_outside_editor and kind is FindingKind.DAMAGED for chat in found):
                 return about(found, kind, message, None)
             return about(
                 found, kind, f"{message} What is left of them may be in free pages.", salvage
@@ -283,7 +283,7 @@ class _Doctor:
             forms = [each.format for each in chat.versions]
             places = "; ".join(
                 f"{count(each.messages, 'message')} in {(each.record or each.row_store)}"
-                for each in chat.versions
+                for each in map(self._profile.catalog.measured, chat.versions)
             )
             if any(each.diverges for each in chat.versions):
                 message = f"Chat {chat.id} has copies that went on separately: {places}."

@@ -71,7 +71,7 @@ class Gathering:
         wanted |= self._reviewing_chats(target)
         around, far, put_off = list[Conversation](), list[Conversation](), list[Conversation]()
         for chat in (each for each in chats if each.id not in wanted):
-            has_rows = chat.row_store and chat.record and not chat.reader
+            has_rows = chat.row_store and chat.record and not chat.is_outside_editor
             (
                 around
                 if target.is_around(chat)
@@ -234,7 +234,7 @@ def _without_repeats(found: list[Sighting]) -> Iterator[Sighting]:
     told = {_event(seen) for seen in found if seen.is_whole or seen.is_absence}
     accounts = set()
     for seen in found:
-        if seen.is_fallback and seen.moment.event and not seen.is_whole:
+        if seen.is_last_resort and seen.moment.event and not seen.is_whole:
             account = (_event(seen), seen.text, seen.problem)
             if _event(seen) in told or account in accounts:
                 continue

@@ -149,7 +149,7 @@ def _first_folders(store: ChatStore, chat: Conversation, now: Location) -> Itera
             rest = new.segments[len(now.segments) :] if new and now.contains(new, platform) else []
             if old and rest and old.segments[-len(rest) :] == rest:
                 yield old.with_segments(old.segments[: -len(rest)])
-    for open_state in store.catalog.states.get(chat.id, ()) if chat.reader else ():
+    for open_state in store.catalog.states.get(chat.id, ()) if chat.is_outside_editor else ():
         with suppress(BadJsonError, UnreadableError):  # reading its texts says so
             state = open_state(store.open)
             named = state.workspaces() if state else []

@@ -36,7 +36,7 @@ class Pairing:
 
 
 def _can_pair(chat: Conversation) -> bool:
-    return chat.state is State.ACTIVE and (not chat.reader or chat.format is Format.CLI)
+    return chat.state is State.ACTIVE and (not chat.is_outside_editor or chat.format is Format.CLI)
 
 
 def _has_store(chat: Conversation) -> bool:
@@ -66,7 +66,12 @@ class Pairer:
                 held = {member.id: read(self._profile, member) for member in members}
                 taken: set[str] = set()
                 for chat in sorted(
-                    group, key=lambda each: (each.id not in held, -each.messages, each.id)
+                    group,
+                    key=lambda each: (
+                        each.id not in held,
+                        -self._source.catalog.measured(each).messages,
+                        each.id,
+                    ),
                 ):
                     pairings[chat.id] = self._pair(
                         chat, read(self._source, chat), members, held, taken
@@ -99,7 +104,12 @@ class Pairer:
         continued = (
             each
             for each in sorted(
-                members, key=lambda each: (each.id != chat.id, -each.messages, each.id)
+                members,
+                key=lambda each: (
+                    each.id != chat.id,
+                    -self._profile.catalog.measured(each).messages,
+                    each.id,
+                ),
             )
             if self._may_replace
             and each.id not in taken

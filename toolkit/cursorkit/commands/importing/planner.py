@@ -77,7 +77,7 @@ def _earlier_versions(source: Profile) -> dict[str, str]:
 
 
 def _has_something(source: Profile, profile: Profile, chat: Conversation, is_named: bool) -> bool:
-    if chat.fullest.state is State.ACTIVE or chat.messages or chat.versions:
+    if chat.fullest.state is State.ACTIVE or chat.has_messages or chat.versions:
         # A deleted chat's message rows may outlive its record; only a name brings those along.
         return chat.state is not State.DELETED or is_named
     if chat.record is not None:

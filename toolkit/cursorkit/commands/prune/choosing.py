@@ -17,7 +17,7 @@ from cursorkit.format import keys, stores
 from cursorkit.format.indexes.headers import is_blanked, states_update_time
 from cursorkit.format.keys import DISK_KV
 from cursorkit.format.messages.records import drafts_of
-from cursorkit.format.model import Conversation, Copy, Format
+from cursorkit.format.model import Conversation, Copy
 from cursorkit.format.stores.cli import read_meta_file
 from cursorkit.reporting import Warnings
 from cursorkit.system.copying import pending_files, stamp
@@ -27,9 +27,9 @@ from cursorkit.text.jsontext import to_bytes
 def last_use(profile: Profile, chat: Conversation) -> datetime | None:
     """Returns None if nothing tells. That a chat began long ago does not make it old."""
     times = [chat.updated_at]
-    if chat.updated_at is None and not chat.reader:
+    if chat.updated_at is None and not chat.is_outside_editor:
         times += [message.created_at for message in profile.chats.messages(chat)]
-        times += [] if chat.messages else [chat.created_at]
+        times += [] if chat.has_messages else [chat.created_at]
     for copy in chat.copies:
         if _may_be_later(chat, copy):
             times += map(_modified_at, (copy.file, *pending_files(copy.file)))
@@ -85,7 +85,7 @@ class Choice:
 def _obstacle(chat: Conversation) -> str | None:
     if chat.unwritten:
         return f"having a store that cursorkit never writes ({chat.unwritten[0]})"
-    if chat.format is Format.FALLBACK:
+    if chat.has_nested_record:
         return "being stored in a layout that cursorkit never writes"
     return None
 
@@ -106,9 +106,10 @@ class Chooser:
         """Names all that a choice takes. A chat has a second name, which changes if it grows."""
         names = choice.chat_ids | set(map(self._blob_name, choice.blobs))
         for chat in choice.all_chats:
-            record = self._profile.chats.record(chat) if not chat.reader else {}
+            record = self._profile.chats.record(chat) if not chat.is_outside_editor else {}
             drafts = sorted(drafts_of(self._references.database, chat.id, record))
-            counts = [version.messages for version in chat.versions or [chat]]
+            versions = map(self._profile.catalog.measured, chat.versions or [chat])
+            counts = [version.messages for version in versions]
             state = hashlib.sha256(to_bytes(repr((counts, drafts)))).digest()
             names.add(f"{chat.id}@{state[:_NAME_BYTES].hex()}")
         return names

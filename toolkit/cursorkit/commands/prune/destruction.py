@@ -12,7 +12,7 @@ from cursorkit.change.plan.builder import PlanBuilder
 from cursorkit.change.state_directory import kept_directory
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.references import References
-from cursorkit.chats.scan import chat_files, file_pieces, plain_value, readable_databases
+from cursorkit.chats.scan import SEARCH_INDEX_TEXT, stored_texts
 from cursorkit.chats.space import is_leftover
 from cursorkit.commands.prune.choosing import Choice
 from cursorkit.commands.prune.removal import Remover
@@ -26,10 +26,8 @@ from cursorkit.commands.prune.traces import (
     untrack_chats,
 )
 from cursorkit.errors import CursorkitError, DataChangedError, UnreadableError, explain_os_error
-from cursorkit.format import indexes
 from cursorkit.format.configuration.secret_members import printable_key
 from cursorkit.format.messages.renumbering import fork_origin, forked_from, lineage
-from cursorkit.format.messages.texts import document_files
 from cursorkit.format.model import Conversation, Source, State
 from cursorkit.reporting import Warnings
 from cursorkit.sources.layout import DATABASE_NAME, spare_files
@@ -111,7 +109,7 @@ class BackupCleaner:
         living = [
             each
             for each in sorted(known)
-            if spare.catalog.conversations[each].messages and not is_leftover(spare, each)
+            if spare.catalog.conversations[each].has_messages and not is_leftover(spare, each)
         ]
         if living:
             self._builder.note(
@@ -207,27 +205,20 @@ def _copies(profile: Profile, chat_ids: set[str]) -> list[str]:
 
 
 def _with_secrets(builder: PlanBuilder, traces: Traces) -> Iterator[str]:
-    profile, planned = builder.profile, builder.rows_so_far()
-    owners = {file.path: file.chat_id for file in profile.catalog.databases}
-    for path in filter(builder.pending.exists, readable_databases(profile)):
-        database = profile.reader.open(path)
-        for table in database.pairs:
-            leaving = planned.leaving.get((path, table), ())
-            for row in database.scan(table):
-                if row.key not in leaving and traces.secrets.are_in(
-                    plain_value(row.key, row.value or b"")
-                ):
-                    owner = indexes.owner_of(table, row.key) or owners.get(path)
-                    yield (
-                        f"chat {owner}"
-                        if owner
-                        else str(Source(path, table, printable_key(row.key)))
-                    )
-    files = [file for file, _ in chat_files(profile)]
-    files += [file for _, file in document_files(profile.layout)]
-    for file in filter(builder.pending.exists, files):
-        if any(map(traces.secrets.are_in, file_pieces(file))):
-            yield str(file)
+    """Names each row or file that stays and holds a secret of the destroyed chats."""
+    leaving = builder.rows_so_far().leaving
+    for kind, source, chat_id, value in stored_texts(builder.profile, "Looking for their secrets"):
+        is_unindexed = kind == SEARCH_INDEX_TEXT and chat_id in traces.chat_ids
+        if is_unindexed or source.key in leaving.get((source.file, source.table or ""), ()):
+            continue
+        if not (traces.secrets.are_in(value) and builder.pending.exists(source.file)):
+            continue
+        if source.key is None:
+            yield str(source.file)
+        elif chat_id:
+            yield f"chat {chat_id}"
+        else:
+            yield str(Source(source.file, source.table, printable_key(source.key)))
 
 
 def _naming_journals(profile: Profile, chat_ids: set[str]) -> list[Journal]:

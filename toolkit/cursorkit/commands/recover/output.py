@@ -1,6 +1,5 @@
 """Writes the recovered rows under the destination directory, each chat with its workspace."""
 
-import shutil
 from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -28,7 +27,6 @@ from cursorkit.sqlite.pages.record import Text, Value
 from cursorkit.system import disk
 from cursorkit.system.copying import create_private
 from cursorkit.system.disk import make_private_directories
-from cursorkit.system.files import for_tree
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import Json
 
@@ -57,43 +55,35 @@ class RecoveryOutput:
 
     def __enter__(self) -> Self:
         require_empty(self.directory)
-        self._existed = self.directory.exists()
-        make_private_directories(self.directory)
-        try:
-            self.directory.chmod(0o700)
-            self._provenance = self._stack.enter_context(
-                create_private(self.directory / PROVENANCE_NAME)
-            )
+        with ExitStack() as opening:
+            opening.enter_context(disk.output_directory(self.directory, PROVENANCE_NAME))
+            opening.push(self._close_files)
+            provenance = create_private(self.directory / PROVENANCE_NAME)
+            self._provenance = self._stack.enter_context(provenance)
             self._log({"format": "cursorkit-recovery", "version": FORMAT_VERSION})
             self._set_aside = SetAsideDatabase(self.directory / SET_ASIDE_NAME)
             self._stack.callback(self._set_aside.close)
-        except BaseException:
-            self._remove()
-            raise
+            self._closing = opening.pop_all()
         return self
 
     def __exit__(
-        self, kind: type[BaseException] | None, _: object, __: TracebackType | None
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
     ) -> None:
         if kind is not None:
-            self._remove()
+            self._closing.__exit__(kind, error, trace)
             return
-        try:
+        with self._closing:
             self._set_aside.commit()
             self._stack.close()
             disk.sync(self.directory / PROVENANCE_NAME)
-        except BaseException:
-            self._remove()
-            raise
 
-    def _remove(self) -> None:
+    def _close_files(self, *error: object) -> None:
+        """Closes whatever a failure has left open, so that it can be removed."""
         with suppress(OSError):
             self._stack.close()
-        with suppress(OSError):
-            for entry in self.directory.iterdir():
-                shutil.rmtree(for_tree(entry)) if entry.is_dir() else entry.unlink()
-            if not self._existed:
-                self.directory.rmdir()
 
     def database(self, target: Path) -> RecoveredDatabase:
         """The new database at this path within the directory, made on first use."""

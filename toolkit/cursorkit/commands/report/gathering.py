@@ -229,7 +229,7 @@ def _without_derived_titles(profile: Profile, *, unless: bool) -> Iterator[None]
 def _first_prompts(profile: Profile, chats: list[Conversation], mask: Masker) -> dict[str, str]:
     found = {}
     for done, chat in enumerate(chats, 1):
-        messages = profile.messages(chat) if chat.messages else ()
+        messages = profile.messages(chat) if chat.has_messages else ()
         if text := next((m.text for m in messages if m.role == "user" and m.text), None):
             found[chat.id] = mask.excerpt(text, _LONGEST_PROMPT)
         profile.progress("Reading prompts", done, len(chats))

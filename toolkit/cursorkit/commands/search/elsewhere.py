@@ -4,17 +4,12 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 
 from cursorkit.chats.profile import Profile
-from cursorkit.chats.scan import chat_files, file_pieces, plain_values, readable_databases
+from cursorkit.chats.scan import stored_texts
 from cursorkit.commands.search.hits import snippet_of
 from cursorkit.commands.search.patterns import Pattern, Prefilter, Span
-from cursorkit.errors import UnreadableError, explain_os_error
-from cursorkit.format import keys
 from cursorkit.format.configuration.secret_members import is_secret_member, names_secret_member
-from cursorkit.format.keys import CLI_BLOBS, KEY_VALUE_TABLES
-from cursorkit.format.messages import texts
 from cursorkit.format.messages.texts import TextPlace, texts_in
 from cursorkit.format.model import Source
-from cursorkit.format.stores import sdk
 from cursorkit.secrets.redaction import Redactor
 
 NOT_SEARCHED = (
@@ -26,7 +21,6 @@ NOT_SEARCHED = (
     "the agent's blobs",
     "transcripts of chats that are also in a database",
 )
-_Value = tuple[str, Source, str | None, bytes]
 
 
 @dataclass(frozen=True)
@@ -51,7 +45,9 @@ def other_matches(
 ) -> Iterator[OtherMatch]:
     """Those that hold every pattern, and are none of the chats in `but`, which match anyway."""
     prefilters, seen = [Prefilter(each.required) for each in patterns], set[Source]()
-    for kind, source, chat_id, value in _values(profile):
+    for kind, source, chat_id, value in stored_texts(profile, "Searching everywhere"):
+        if kind is None:
+            continue
         if chat_id in but or source in seen or (chats is not None and chat_id not in chats):
             continue
         if all(each.passes(value) for each in prefilters) and (hit := _first_hit(value, patterns)):
@@ -72,29 +68,3 @@ def _first_hit(value: bytes, patterns: Sequence[Pattern]) -> tuple[str, Span] | 
         if len(found) == len(patterns):
             return found[0]
     return None
-
-
-def _values(profile: Profile) -> Iterator[_Value]:
-    index, warnings = texts.search_index(profile.layout), profile.warnings
-    owners = {file.path: file.chat_id for file in profile.catalog.databases}
-    paths = [*readable_databases(profile), *filter(None, [index])]
-    for done, path in enumerate(paths):
-        profile.progress("Searching everywhere", done, len(paths))
-        try:
-            database = profile.chats.open(path)
-            for table in filter(database.has, (*KEY_VALUE_TABLES, CLI_BLOBS)):
-                for key, value in plain_values(database, table, warnings):
-                    if kind := texts.kind_of_row(table, key):
-                        chat_id = owners.get(path) or keys.chat_of(key)
-                        yield kind, Source(path, table, key), chat_id, value
-            yield from (("SDK event", *each) for each in sdk.index_texts(database))
-            yield from (("search index", *each) for each in texts.indexed_texts(database))
-        except UnreadableError as error:
-            warnings.add_unreadable(path, str(error))
-    files = [("transcript" if c else "tool output", file, c) for file, c in chat_files(profile)]
-    files += [(kind, file, None) for kind, file in texts.document_files(profile.layout)]
-    for kind, file, chat_id in files:
-        try:
-            yield from ((kind, Source(file), chat_id, piece) for piece in file_pieces(file))
-        except OSError as error:
-            warnings.add_unreadable(file, explain_os_error(error, file))

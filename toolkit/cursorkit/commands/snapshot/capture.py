@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 import socket
 import time
 from collections.abc import Iterable, Iterator
@@ -29,7 +28,6 @@ from cursorkit.reporting import Progress, Warnings
 from cursorkit.sources.folders import Folders, guess_platform
 from cursorkit.sources.layout import DATABASE_NAME, DataKind, Layout
 from cursorkit.sources.manifest import (
-    CAPTURED,
     CHECKSUMS,
     FORMAT,
     MANIFEST,
@@ -47,7 +45,7 @@ from cursorkit.sources.outputs import require_empty, require_output_directory
 from cursorkit.system import access, copying, disk, host
 from cursorkit.system.copying import create_private, require_space
 from cursorkit.system.disk import make_private_directories
-from cursorkit.system.files import absolute_path, for_tree, is_within, plain, sidecar, walk
+from cursorkit.system.files import absolute_path, is_within, plain, sidecar, walk
 from cursorkit.system.hashing import copy_and_hash
 from cursorkit.version import __version__
 
@@ -78,26 +76,13 @@ def check_space(directory: Path, needed: int) -> None:
 @contextmanager
 def unfinished(directory: Path) -> Iterator[None]:
     """Marks the directory as an unfinished snapshot, and takes all of it back on any failure."""
-    made = make_private_directories(directory)
-    mode = directory.stat().st_mode
-    # Exclusive, so that of two runs at once the second stops here and removes nothing.
-    os.close(os.open(directory / UNFINISHED, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
-    try:
-        with suppress(OSError):  # some file systems have no modes; the caller warns
-            directory.chmod(0o700)
-        yield
-    except BaseException:
-        with suppress(OSError):
-            if (directory / MANIFEST).exists():
+    with disk.output_directory(directory, UNFINISHED):
+        try:
+            yield
+        except BaseException:
+            with suppress(OSError):  # no manifest may outlast a file that it lists
                 os.replace(directory / MANIFEST, directory / UNFINISHED)
-            if (directory / CAPTURED).exists():
-                shutil.rmtree(for_tree(directory / CAPTURED))
-            (directory / CHECKSUMS).unlink(missing_ok=True)
-            (directory / UNFINISHED).unlink()
-            for path in made:
-                path.rmdir()
-            directory.chmod(mode)
-        raise
+            raise
 
 
 def finish(directory: Path, manifest: Manifest) -> str:

@@ -130,7 +130,9 @@ class ChatAdder:
         arriving = self._begin(incoming)
         standing, present = arriving.standing, arriving.present
         # Rows added to the global database would hide a copy that is kept elsewhere.
-        takes_content = not chat.reader and (standing.replaces or self._has_own_record(present))
+        takes_content = not chat.is_outside_editor and (
+            standing.replaces or self._has_own_record(present)
+        )
         if takes_content and not self._stays_in_its_list(chat):
             arriving.rows = RowImporter(
                 self._source.chats,
@@ -172,12 +174,14 @@ class ChatAdder:
     def _begin(self, incoming: Incoming) -> _Arriving:
         chat, present = incoming.chat, self._profile.catalog.conversations.get(incoming.id)
         self._read.add(chat.id)
-        if chat.reader:
+        if chat.is_outside_editor:
             is_new = present is None or present.state is State.DELETED
             standing = Standing(Relation.CONTINUES if is_new else Relation.EQUALS)
         else:
             standing = standing_of(self._source.chats, chat, self._profile.chats, present)
-        if standing.replaces and not (self._may_replace or standing.is_only_version or chat.reader):
+        if standing.replaces and not (
+            self._may_replace or standing.is_only_version or chat.is_outside_editor
+        ):
             standing = Standing(Relation.DIVERGED)
         relinker = self._places.relinker(chat, incoming.target, incoming.place)
         arriving = _Arriving(incoming, present, standing, relinker)
@@ -277,7 +281,7 @@ class ChatAdder:
 
     def _stays_in_its_list(self, chat: Conversation) -> bool:
         """Messages in a workspace's own list keep that form, unless the index is global."""
-        if chat.record is None or chat.format is Format.FALLBACK:
+        if chat.record is None or chat.has_nested_record:
             return False
         is_in_list = indexes.holding(chat.record.table, chat.record.key) is not None
         return is_in_list and (

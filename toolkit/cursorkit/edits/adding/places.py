@@ -150,7 +150,7 @@ class ImportPlaces:
 
         It does if it names a workspace of this data.
         """
-        if not (present and present.reader and chat.is_indexed):
+        if not (present and present.is_outside_editor and chat.is_indexed):
             return False
         return self._is_own_backup or chat.workspace_id in self._catalog.workspaces
 

@@ -19,7 +19,7 @@ from cursorkit.format.links import Relinker
 from cursorkit.format.messages import records
 from cursorkit.format.messages.records import loses_draft, unsent_text, with_draft_of
 from cursorkit.format.messages.renumbering import Renumbering
-from cursorkit.format.model import Conversation, Format, State
+from cursorkit.format.model import Conversation, State
 from cursorkit.sqlite.rows import Row, text_row
 from cursorkit.text import jsontext, splicing
 from cursorkit.text.jsontext import BadJsonError, Json, as_list, try_parse
@@ -181,7 +181,7 @@ class RowImporter:
         chat, present = self.chat, self._present
         has_own = chat.record is not None and chat.record.key == keys.RECORD.key(chat.id)
         is_readable = chat.state in (State.ACTIVE, State.EMPTY)
-        if has_own and is_readable and chat.format is not Format.FALLBACK:
+        if has_own and is_readable and not chat.has_nested_record:
             return None
         if record := self.source.record(chat):
             return with_id(record, chat.id)
@@ -253,7 +253,7 @@ class SharedRowImporter:
             return
         digests = set[bytes]().union(*(citations.cited_by(part.row) for part in rows))
         databases = [source.file for source in (chat.record, chat.row_store) if source]
-        for blob in self.walk.follow(digests, databases if not chat.reader else ()):
+        for blob in self.walk.follow(digests, databases if not chat.is_outside_editor else ()):
             self._add_blob(blob.row)
 
     def add_every_blob(self) -> None:

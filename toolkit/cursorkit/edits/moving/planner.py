@@ -232,7 +232,7 @@ class _Planner:
 
     def _target_of(self, chat: Conversation) -> Workspace | None:
         if chat.attribution in _FOLLOW_THEIR_FILES or (
-            chat.reader and not (chat.copies or chat.is_indexed)
+            chat.is_outside_editor and not (chat.copies or chat.is_indexed)
         ):
             return None
         if target := self._targets.get(chat.workspace_id or ""):

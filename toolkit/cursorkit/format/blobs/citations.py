@@ -4,7 +4,6 @@
 a row.
 """
 
-import base64
 import binascii
 import hashlib
 import re
@@ -19,7 +18,7 @@ from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.rows import Row
 from cursorkit.text import bytesearch
 from cursorkit.text.jsontext import BadJsonError, as_text, check_structure, try_parse
-from cursorkit.text.protobuf import DIGEST_BYTES, NotProtobufError, delimited_fields
+from cursorkit.text.protobuf import DIGEST_BYTES, NotProtobufError, decode_base64, delimited_fields
 
 _ALPHABET = (string.ascii_letters + string.digits + "+/-_").encode()
 _TEXT = string.printable.encode()
@@ -122,8 +121,7 @@ def _gather_encoded(run: bytes, found: set[bytes], depth: int) -> None:
                 binascii.unhexlify(each) for each in (digits[odd:], digits[: len(digits) - odd])
             }
     if not is_hex:
-        with suppress(binascii.Error):
-            decoded.append(base64.b64decode(run + b"==", altchars=b"-_"))
+        decoded.append(decode_base64(run))
     for each in decoded if depth < _DEEPEST else ():
         _gather(each, found, depth + 1)
 
@@ -159,12 +157,8 @@ def _decodes(text: bytes) -> bool:
     if _HEX.fullmatch(text) and _is_protobuf(binascii.unhexlify(text)):
         return True
     digits = text.removeprefix(b"~").rstrip(b"=")
-    try:
-        return _is_protobuf(
-            base64.b64decode(digits + b"=" * (-len(digits) % 4), b"-_", validate=True)
-        )
-    except binascii.Error:
-        return False
+    decoded = decode_base64(digits, strict=True)
+    return bool(decoded or not digits) and _is_protobuf(decoded)
 
 
 def _is_protobuf(data: bytes) -> bool:

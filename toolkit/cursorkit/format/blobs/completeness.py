@@ -1,6 +1,5 @@
 """Finds the shared, content-addressed rows that a chat depends on."""
 
-import base64
 import binascii
 import re
 from collections.abc import Iterable, Iterator
@@ -10,7 +9,7 @@ from cursorkit.format import keys
 from cursorkit.format.keys import DISK_KV, ValueKind
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.rows import Row
-from cursorkit.text.protobuf import DIGEST_BYTES, cited_digests
+from cursorkit.text.protobuf import DIGEST_BYTES, cited_digests, decode_base64
 
 _STATE = re.compile(rb'"conversationState"\s*:\s*"([^"]{2,})"')
 _CONTENT_KEY = re.compile(rb"composer\.content\.[0-9a-f]{64}")
@@ -20,12 +19,9 @@ _HEX = re.compile(rb"(?:[0-9a-fA-F]{2})+")
 def decode_state(data: bytes) -> bytes:
     """A state is `~` and base64, or hex, or the protobuf itself."""
     text = data.strip(b'"')
-    try:
-        if text.startswith(b"~"):
-            return base64.b64decode(text[1:].replace(b"\\", b"") + b"==", altchars=b"-_")
-        return binascii.unhexlify(text) if _HEX.fullmatch(text) else data
-    except binascii.Error:
-        return b""
+    if text.startswith(b"~"):
+        return decode_base64(text[1:])
+    return binascii.unhexlify(text) if _HEX.fullmatch(text) else data
 
 
 @dataclass

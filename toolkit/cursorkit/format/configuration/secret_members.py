@@ -1,6 +1,7 @@
 """The secrets that Cursor itself stores, which no output may show."""
 
 import re
+from typing import Any
 
 from cursorkit.format.keys import ENROLLED, family_name
 from cursorkit.text import jsontext
@@ -42,16 +43,55 @@ def printable_key(key: str) -> str:
     )
 
 
+class TreeMasker:
+    """Makes a masked copy of a JSON value, and of any JSON that is nested in its strings.
+
+    This class is the walk. A subclass says what to mask.
+    """
+
+    def hides_member(self, name: str) -> bool:
+        """Returns True if the whole value of an object's member is secret."""
+        return False
+
+    def looks_into(self, text: str) -> bool:
+        """Returns True if a string may be JSON that has to be parsed to be masked."""
+        return text[:1] in ("{", "[")
+
+    def masked_name(self, name: str) -> str:
+        return name
+
+    def masked_string(self, text: str, member: str) -> str:
+        """Masks a string, given the name of the member that holds it."""
+        return text
+
+    def masked_object(self, value: Any) -> Any:
+        """Masks a value that is no string, array or JSON object."""
+        return value
+
+    def masked(self, value: Any, member: str = "") -> Any:
+        if isinstance(value, dict):
+            return {
+                self.masked_name(name): HIDDEN
+                if self.hides_member(name)
+                else self.masked(item, name)
+                for name, item in value.items()
+            }
+        if isinstance(value, list):
+            return [self.masked(item, member) for item in value]
+        if type(value) is not str:
+            return self.masked_object(value)
+        if self.looks_into(value) and (nested := jsontext.try_parse(value)):
+            masked_nested = self.masked(nested, member)
+            if masked_nested != nested:
+                value = jsontext.dumps(masked_nested)
+        return self.masked_string(value, member)
+
+
+class _MemberHider(TreeMasker):
+    def hides_member(self, name: str) -> bool:
+        return is_secret_member(name)
+
+
 def hide_secret_members(value: Json) -> Json:
-    """A copy with every secret member replaced, also in JSON that sits inside a string."""
-    if isinstance(value, dict):
-        return {
-            name: HIDDEN if is_secret_member(name) else hide_secret_members(item)
-            for name, item in value.items()
-        }
-    if isinstance(value, list):
-        return [hide_secret_members(item) for item in value]
-    if isinstance(value, str) and value[:1] in ("{", "[") and (inner := jsontext.try_parse(value)):
-        hidden = hide_secret_members(inner)
-        return value if hidden == inner else jsontext.dumps(hidden)
-    return value
+    """Returns a copy of a JSON value in which each of Cursor's own secret members is hidden."""
+    return _MemberHider().masked(value)

@@ -17,7 +17,7 @@ from cursorkit.format.file_versions.model import (
     text_bytes,
 )
 from cursorkit.format.keys import DISK_KV
-from cursorkit.format.messages.texts import ENCODED_MEMBER, decode_member
+from cursorkit.format.messages.texts import ENCODED_MEMBER
 from cursorkit.format.messages.tool_calls import (
     UNSUCCESSFUL,
     Act,
@@ -30,7 +30,7 @@ from cursorkit.format.model import Source, ToolCall
 from cursorkit.paths.location import Location
 from cursorkit.text.bytesearch import contains
 from cursorkit.text.jsontext import BadJsonError, Json, as_dict, as_text, dig, to_bytes, try_parse
-from cursorkit.text.protobuf import Fields, NotProtobufError
+from cursorkit.text.protobuf import Fields, NotProtobufError, decode_base64
 
 NOT_ITS_HASH = "It does not match the hash that it is stored under."
 NO_OUTCOME = "Whether it was applied is not recorded."
@@ -111,7 +111,7 @@ class FileCall:
             seen, "afterContentId", _first_text(self.result, _AFTER), is_vouched=self._is_finished
         ):
             return seen
-        seen.is_fallback = True
+        seen.is_last_resort = True
         sent = _first_text(self._arguments, (*_AFTER, *(("contents", "content") * is_write)))
         if sent is not None:
             return seen.holding(sent) if self._is_finished else seen.in_part(sent, _UNFINISHED)
@@ -151,7 +151,7 @@ class FileCall:
         elif data:
             yield seen.holding(data)
         else:
-            seen.is_fallback = True
+            seen.is_last_resort = True
             yield seen.lost("the deletion did not store the file's text")
         yield self._sighting(VersionSource.DELETE, Phase.AFTER)
 
@@ -160,7 +160,7 @@ class FileCall:
             return None
         seen = self._sighting(VersionSource.READ)
         if doubt := self._doubt_of_read(data):
-            seen.is_fallback = True
+            seen.is_last_resort = True
             return seen.in_part(data, doubt)
         return seen.holding(data, Grade.REBUILT)
 
@@ -272,7 +272,7 @@ def _paths(call: ToolCall, act: Act, stored: Json) -> tuple[list[tuple[Act, str]
 
 
 def _encoded_call(stored: Json) -> Fields:
-    return Fields(decode_member(to_bytes(as_text(stored.get(ENCODED_MEMBER)) or "")))
+    return Fields(decode_base64(to_bytes(as_text(stored.get(ENCODED_MEMBER)) or "")))
 
 
 def _encoded_result(chat: ChatData, stored: Json, beside: Source) -> dict[str, Json]:

@@ -108,7 +108,7 @@ class Sighting:
     """False for a proposal that was turned down. None if the outcome is not stored."""
     is_weak: bool = False
     """Its moment is a guess, which counts only if nothing else dates the same text."""
-    is_fallback: bool = False
+    is_last_resort: bool = False
     """It says nothing new if another record of the same event has the whole text."""
     has_mask: bool = False
     """It, or the base that it was built on, holds what `--redact` puts in place of a secret."""

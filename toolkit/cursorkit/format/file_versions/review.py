@@ -114,7 +114,7 @@ class BaseTexts(ChatSource):
             try:
                 seen.stored_in, data, is_intact = _base(chat, uri)
             except BadJsonError as error:
-                seen.is_fallback = True
+                seen.is_last_resort = True
                 yield seen.lost(error)
                 continue
             if data is None:
@@ -204,7 +204,7 @@ class CodeBlockDiffs(ChatSource):
                     raise BadJsonError("its diff is no longer stored")
                 seen.stored_in, diffs = found[0], as_dict(found[1].json())
             except BadJsonError as error:
-                seen.is_fallback = True
+                seen.is_last_resort = True
                 yield seen.lost(error)
                 return
         if (diff := diffs.get("originalModelDiffWrtV0")) is not None:

@@ -8,7 +8,6 @@ from cursorkit.format.indexes.base import Entry, HeaderEdit, Index, RowWriter
 from cursorkit.format.indexes.header_table import HeaderTable
 from cursorkit.format.indexes.json_lists import ChatTabs, GlobalList, JsonList, WorkspaceList
 from cursorkit.format.keys import ITEMS
-from cursorkit.format.messages.records import shared_records
 from cursorkit.sqlite.rows import Rows
 from cursorkit.text.jsontext import Json
 
@@ -52,12 +51,9 @@ def owner_of(table: str, key: str) -> str | None:
 
 
 def headers_in(key: str, value: Json) -> list[tuple[str, dict[str, Json]]]:
-    """Each chat in the value of a row that holds several, as a list or in a fallback layout."""
-    lists = (each for each in INDEXES if isinstance(each, JsonList) and each.key == key)
-    return [
-        *(pair for each in lists for pair in each.headers_in(value)),
-        *shared_records(key, value),
-    ]
+    """Returns the id and header of each chat in the value of a row that is a list of chats."""
+    lists = (index for index in INDEXES if isinstance(index, JsonList) and index.key == key)
+    return [pair for index in lists for pair in index.headers_in(value)]
 
 
 def lists_digest(database: Rows) -> str:

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from cursorkit.format.blobs.fetching import call_part
 from cursorkit.format.configuration.secret_members import hide_secret_members
-from cursorkit.format.messages.texts import ENCODED_MEMBER, decode_member
+from cursorkit.format.messages.texts import ENCODED_MEMBER
 from cursorkit.format.messages.times import TIME_MEMBERS, first_time, parse_prompt_time
 from cursorkit.format.messages.tool_calls import is_understood
 from cursorkit.format.model import CodeBlock, Message, Source, ToolCall
 from cursorkit.paths.location import parse_uri_object
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import BadJsonError, Json, as_dict, as_list, as_text, dig
-from cursorkit.text.protobuf import Fields, NotProtobufError
+from cursorkit.text.protobuf import Fields, NotProtobufError, decode_base64
 
 CHECKPOINT_BEFORE, CHECKPOINT_AFTER = "checkpointId", "afterCheckpointId"
 TIME_TAG = "<timestamp>"
@@ -259,7 +259,7 @@ def _tool_call(data: Json) -> tuple[ToolCall, ...]:
 
 def _encoded_call(stored: Json) -> dict[str, Json]:
     with suppress(NotProtobufError):
-        if as_text(stored) and (data := decode_member(jsontext.to_bytes(stored))):
+        if as_text(stored) and (data := decode_base64(jsontext.to_bytes(stored))):
             return call_part(Fields(data))
     return {}
 

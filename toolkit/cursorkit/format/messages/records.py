@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import repeat
 from pathlib import PureWindowsPath
 
-from cursorkit.format import fallback, keys
-from cursorkit.format.fallback import MESSAGE_LISTS
+from cursorkit.format import keys
 from cursorkit.format.keys import DISK_KV
 from cursorkit.format.model import Source
 from cursorkit.reporting import Warnings
@@ -20,6 +19,8 @@ from cursorkit.text.jsontext import BadJsonError, Json, as_dict, as_list, as_tex
 NEWEST_KNOWN_VERSION = 18
 MESSAGE_LIST = "fullConversationHeadersOnly"
 CONTAINERS = (MESSAGE_LIST, "headerLog", "conversation", "conversationMap")
+MESSAGE_LISTS = ("messages", "message", "chat", "content", "items")
+"""The names that published notes give a list of messages. No real capture has any of them."""
 MESSAGE_ARRAYS = (MESSAGE_LIST, "conversation", "bubbles", "messages")
 MESSAGE_MEMBERS = ("conversation", "bubbles", *MESSAGE_LISTS)
 HEADER_MEMBERS = (
@@ -53,12 +54,19 @@ def has_unknown_version(record: Json) -> bool:
     return version is not None and version not in range(1, NEWEST_KNOWN_VERSION + 1)
 
 
+def loose_message_list(value: Json) -> list[Json] | None:
+    """Returns the first array with items under a name in `MESSAGE_LISTS`, or else an empty one."""
+    members = (dig(value, name) for name in MESSAGE_LISTS)
+    arrays = [member for member in members if isinstance(member, list)]
+    return max(arrays, key=bool, default=None)
+
+
 def is_cursors_own(record: Json) -> bool:
     """Whether the members in `SUMMARY_MEMBERS` show a format that real captures confirm."""
     if any(dig(record, name) for name in CONTAINERS):
         return True
     is_marked = any(dig(record, name) is not None for name in ("_v", MESSAGE_LIST))
-    return is_marked and not fallback.message_list(record)
+    return is_marked and not loose_message_list(record)
 
 
 def misshapen_member(record: Json) -> str | None:
@@ -86,7 +94,7 @@ def _tab_messages(tab: Json) -> list[Json]:
 
 def held_messages(record: Json) -> list[Json]:
     """The messages that sit in a record, a list entry or a tab itself."""
-    return _inline_messages(record) or _tab_messages(record) or fallback.message_list(record) or []
+    return _inline_messages(record) or _tab_messages(record) or loose_message_list(record) or []
 
 
 def _paged_list(database: Rows, table: str, chat_id: str, record: Json) -> list[Json]:
@@ -196,14 +204,6 @@ def is_damaged(row: Row) -> bool:
     if family is None or not family.has_links:
         return False
     return not isinstance(jsontext.try_parse(row.value), dict | list)
-
-
-def shared_records(key: str, value: Json) -> list[tuple[str, dict[str, Json]]]:
-    """The chats in a row of one of the fallback layouts."""
-    if not (isinstance(value, dict | list) and fallback.is_fallback(value)):
-        return []
-    key_id = key.partition(":")[2] or None
-    return [(each.id, each.value) for each in fallback.conversations_in(value, key_id)]
 
 
 def check_value(row: Row, source: Source, warnings: Warnings) -> None:

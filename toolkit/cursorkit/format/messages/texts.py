@@ -1,7 +1,5 @@
 """Finds the texts that a person or a model saw, in messages and outside them."""
 
-import base64
-import binascii
 import re
 from collections.abc import Container, Iterator
 from datetime import datetime
@@ -19,7 +17,7 @@ from cursorkit.sources.layout import Layout
 from cursorkit.sqlite.database import Database
 from cursorkit.system.files import may_exist
 from cursorkit.text.jsontext import Json, as_text, to_bytes, try_parse
-from cursorkit.text.protobuf import NotProtobufError, delimited_fields
+from cursorkit.text.protobuf import NotProtobufError, decode_base64, delimited_fields
 
 _SHORTEST = 6
 _MOST_LAYERS = 12
@@ -120,18 +118,11 @@ def _members(value: dict[str, Json], place: TextPlace) -> Iterator[tuple[TextPla
         if not item or not isinstance(item, str | dict | list):
             continue
         if name == ENCODED_MEMBER and isinstance(item, str):
-            item = decode_member(to_bytes(item))
+            item = decode_base64(to_bytes(item))
         elif isinstance(item, str) and _NAMES_A_SECRET.search(name[-16:]):
             item = item if item[:1] in "{[" else f'{name}": "{item}"'
         is_named = len(place.members) < _DEEPEST_NAMED and len(name) < 40 and name.isidentifier()
         yield place._replace(members=(*place.members, name)) if is_named else place, item
-
-
-def decode_member(text: bytes) -> bytes:
-    try:
-        return base64.b64decode(text + b"==", altchars=b"-_")
-    except binascii.Error:
-        return b""
 
 
 SEARCH_INDEX = "conversation-search.db"

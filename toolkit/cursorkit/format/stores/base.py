@@ -21,8 +21,8 @@ from cursorkit.format.model import (
     Conversation,
     Copy,
     Format,
+    MessageReader,
     OpenDatabase,
-    Reader,
     Source,
     StoredMessage,
     Workspace,
@@ -144,11 +144,11 @@ class Content:
 
     format: Format
     source: Source
-    read: Reader
+    read: MessageReader
     bytes: int = 0
     problem: str | None = None
     """Why it is damaged, should it give no message."""
-    read_prompts: Reader | None = None
+    read_prompts: MessageReader | None = None
     """For a copy that as a rule mirrors a richer one: a quick way to tell whether it does."""
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cursorkit.errors import DataNotFoundError, UnreadableError
-from cursorkit.format import fallback, indexes, keys
+from cursorkit.format import indexes, keys
 from cursorkit.format.configuration.secret_members import printable_key
 from cursorkit.format.indexes.base import Entry, Index
 from cursorkit.format.indexes.editor_state import VIEW_PANE
@@ -40,6 +40,7 @@ from cursorkit.format.model import (
     Workspace,
     WorkspaceLink,
 )
+from cursorkit.format.stores import fallback
 from cursorkit.format.stores.base import DatabaseFile, Discovery, Role, Store, take_census
 from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.paths.location import parse_stored
@@ -264,6 +265,7 @@ class EditorChats:
         chat.record, chat.state, chat.problem = source, State.EMPTY, None
         if count or has_list or not chat.messages:  # else rows that were found earlier say more
             chat.format = form
+        chat.has_nested_record = form is Format.FALLBACK
         chat.messages = max(count, self._counted(chat)) if count else chat.messages
         return True
 
@@ -489,7 +491,7 @@ class _DatabaseScan:
         workspace = self._found.workspaces.get(self._file.workspace_id or "")
         for index in (indexes.WORKSPACE_LIST, indexes.CHAT_TABS):
             source, value = Source(self._file.path, ITEMS, index.key), index.value(self._database)
-            if isinstance(value, dict | list) and fallback.is_fallback(value):
+            if fallback.is_fallback(value):
                 self._chats.add_fallback(source, value, None)
             if index is indexes.WORKSPACE_LIST and workspace and self._file.role is Role.WORKSPACE:
                 workspace.has_left_list, workspace.pointers = (
@@ -551,9 +553,9 @@ class EditorDatabases(Store):
             return {}
         if keys.MESSAGE.has(source.key) and not fallback.is_fallback(value):
             return {chat.id: {"messages": [value]}}
-        if keys.RECORD.has(source.key) and chat.format is not Format.FALLBACK:
+        if keys.RECORD.has(source.key) and not chat.has_nested_record:
             return {chat.id: as_dict(value)}
-        return dict(reversed(indexes.headers_in(source.key, value)))  # of twins, the first counts
+        return dict(reversed(chats_in_row(source.key, value)))  # of twins, the first counts
 
     def message_list(
         self, chat: Conversation, record: Json, open_database: OpenDatabase
@@ -609,6 +611,19 @@ class EditorDatabases(Store):
         for file, table in dict.fromkeys([*tables_of(chat), *also]):
             for family, row in keys.chat_rows(open_database(file), table, chat.id, only):
                 yield Source(file, table, row.key), family, row
+
+
+def nested_records(key: str, value: Json) -> list[tuple[str, dict[str, Json]]]:
+    """Returns the id and record of each chat that a row holds in a fallback layout."""
+    if not fallback.is_fallback(value):
+        return []
+    key_id = key.partition(":")[2] or None
+    return [(chat.id, chat.value) for chat in fallback.conversations_in(value, key_id)]
+
+
+def chats_in_row(key: str, value: Json) -> list[tuple[str, dict[str, Json]]]:
+    """Returns the id and object of each chat in a row that holds several, in any layout."""
+    return [*indexes.headers_in(key, value), *nested_records(key, value)]
 
 
 def _note_last_activity(chats: Iterable[Conversation], found: Discovery) -> None:

@@ -14,8 +14,8 @@ from cursorkit.format.messages.times import first_time
 from cursorkit.format.model import (
     Attribution,
     Format,
+    MessageReader,
     OpenDatabase,
-    Reader,
     Source,
     StoredMessage,
     WorkspaceLink,
@@ -95,7 +95,7 @@ def _add(found: Discovery, chat_id: str, store: Path, agent: Json, row: Source |
 
 
 def _with_events(
-    read: Reader, index: Path, chat_id: str, open_database: OpenDatabase
+    read: MessageReader, index: Path, chat_id: str, open_database: OpenDatabase
 ) -> Iterator[StoredMessage]:
     """A run that was cut short has calls in its events that no state has. They have no prompts."""
     called, has_state = set[str | None](), False
