@@ -20,23 +20,23 @@ suite: .venv/.dev
 
 test-long: .venv/.dev
 	CURSORKIT_TEST_SEQUENCES=2000 CURSORKIT_TEST_ALL_POINTS=1 $(BIN)/pytest -q -n auto -rP \
-		tests/machine tests/change/test_crashes.py tests/change/test_other_crashes.py
+		tests/machine tests/change/apply/test_crashes.py tests/change/apply/test_other_crashes.py
 
 docs: .venv/.dev
-	$(BIN)/python -m tests.generated_docs
+	$(BIN)/python -m tools.generated_docs
 
 bench: .venv/.dev
-	$(BIN)/python -m tests.bench $(ARGS)
+	$(BIN)/python -m tools.bench $(ARGS)
 
 fuzz: .venv/.dev
 	$(BIN)/python -m pip install -q atheris
-	$(BIN)/python -m tests.fuzz $(ARGS)
+	$(BIN)/python -m tools.fuzz $(ARGS)
 
 test-windows:
-	bash tests/platforms/wine.sh $(ARGS)
+	bash tools/platforms/wine.sh $(ARGS)
 
 test-install: .venv/.dev
-	bash tests/platforms/install.sh
+	bash tools/platforms/install.sh
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

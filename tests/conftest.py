@@ -13,7 +13,8 @@ from cursorkit.cli.main import cli
 from cursorkit.sample.builder import Era, SampleHome
 from cursorkit.sources import running
 from cursorkit.system import copying, workers
-from tests.generated_docs import check_document
+from tests.homes import Home
+from tools.generated_docs import check_document
 
 SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
 
@@ -125,3 +126,17 @@ def every_database_is_large(monkeypatch):
     monkeypatch.setattr(limits, "SMALL_DATABASE_BYTES", 0)
     monkeypatch.setattr(copying, "clone_file", lambda source, target: False)
     monkeypatch.setattr(workers, "_helpers", lambda: 1)
+
+
+@pytest.fixture
+def vault(tmp_path):
+    """Where an archive goes."""
+    return tmp_path / "vault"
+
+
+@pytest.fixture
+def other(tmp_path):
+    """Another machine's home, with one workspace and no chats."""
+    other = Home(tmp_path / "other")
+    other.workspace()
+    return other

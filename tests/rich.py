@@ -103,3 +103,13 @@ def search_index(database, texts):
 
 def made_up_token():
     return "ghp" + "_" + hashlib.sha256(b"token").hexdigest()[:18] + "QwErTyUiOpAsDfGhJk"
+
+
+def tracking_database(home, **texts):
+    path = home / ".cursor/ai-tracking/ai-code-tracking.db"
+    path.parent.mkdir(parents=True)
+    with closing(sqlite3.connect(path)) as connection, connection:
+        for table in ("tracked_file_content", "a_new_table"):
+            connection.execute(f"CREATE TABLE {table} (conversationId, content)")
+            connection.executemany(f"INSERT INTO {table} VALUES (?, ?)", texts.items())
+    return path

@@ -14,6 +14,9 @@ from urllib.parse import quote
 
 import pytest
 
+ROOT = Path(__file__).parents[1]
+"""The repository."""
+
 posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals, modes or symlinks")
 windows_only = pytest.mark.skipif(os.name != "nt", reason="needs Windows, or Wine")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's inodes and names")

@@ -3,14 +3,14 @@
 import ast
 import re
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
 from cursorkit.cli.main import COMMANDS
 from cursorkit.format import indexes, keys
+from tests.support import ROOT
 
-PACKAGE = Path(__file__).parents[1] / "toolkit" / "cursorkit"
+PACKAGE = ROOT / "toolkit" / "cursorkit"
 MODULES = {
     path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text(encoding="utf-8"))
     for path in PACKAGE.rglob("*.py")
@@ -132,3 +132,9 @@ def test_no_two_classes_share_a_name():
     nodes = (node for tree in MODULES.values() for node in tree.body)
     names = Counter(n.name for n in nodes if isinstance(n, ast.ClassDef) and n.name[0] != "_")
     assert [name for name, number in names.items() if number > 1] == []
+
+
+def test_no_test_module_imports_another():
+    imports = re.compile(r"^\s*(?:from|import) tests[\w.]*(?:\.| import )test_", re.MULTILINE)
+    files = [*ROOT.glob("tests/**/*.py"), *ROOT.glob("tools/**/*.py")]
+    assert [file for file in files if imports.search(file.read_text(encoding="utf-8"))] == []

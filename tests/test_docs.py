@@ -1,9 +1,8 @@
 import re
-from pathlib import Path
 
-from tests.generated_docs import generated_files
+from tests.support import ROOT
+from tools.generated_docs import generated_files
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("*/README.md")]
 
 

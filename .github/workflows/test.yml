@@ -54,4 +54,4 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: bash tests/platforms/install.sh packages wheels lowest
+      - run: bash tools/platforms/install.sh packages wheels lowest

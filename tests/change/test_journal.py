@@ -13,10 +13,11 @@ from cursorkit.change.apply import applying
 from cursorkit.change.journal import Journal
 from cursorkit.sample.builder import Era, SampleHome
 from tests.change.crashing import interrupt, invoke
+from tests.change.scenes import cut, latest
 from tests.commands.migrate.scenes import busy_project, rename
-from tests.support import contents, file_bytes, listed, posix_only
+from tests.support import ROOT, contents, file_bytes, listed, posix_only
 
-FIXTURE = Path(__file__).parents[2] / "fixtures" / "journal-v1"
+FIXTURE = ROOT / "fixtures" / "journal-v1"
 
 
 @pytest.fixture
@@ -31,10 +32,6 @@ def unfinished(command, run, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(applying, "verify", interrupt)
         assert "is unfinished" in run(*command, code=130).stderr
-
-
-def latest(run):
-    return Path(run.json("log")["operations"][0]["journal"])
 
 
 @posix_only
@@ -61,10 +58,6 @@ def flip(path):
     data = bytearray(path.read_bytes())
     data[len(data) // 2] ^= 0x55
     path.write_bytes(data)
-
-
-def cut(path):
-    path.write_bytes(path.read_bytes()[:-9])
 
 
 @pytest.mark.parametrize(

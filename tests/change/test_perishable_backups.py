@@ -13,12 +13,12 @@ from cursorkit.format.model import Format
 from cursorkit.sample import builder as said
 from cursorkit.sample.builder import Era, SampleHome
 from cursorkit.sources.locate import locate
-from tests.cli.test_on_quit import cursor
-from tests.commands.keeping.whole_chat import pin, pins
+from tests.change.running_editor import cursor
 from tests.commands.migrate.scenes import rename
 from tests.homes import put, write
 from tests.rich import chat_rows, cut_short, delete, edit_record, give_blobs, say, texts, titles
 from tests.support import file_bytes, listed, sql, value
+from tests.whole_chat import pin, pins
 
 LATER = 1_900_000_000_000
 

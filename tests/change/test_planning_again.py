@@ -7,11 +7,11 @@ import pytest
 from cursorkit.format.model import Format
 from cursorkit.sample import builder as said
 from cursorkit.sample.builder import SampleHome
-from tests.cli.test_on_quit import cursor
-from tests.commands.keeping.whole_chat import add_plan
+from tests.change.running_editor import cursor
 from tests.homes import put
 from tests.rich import chat_rows, delete, say, titles
 from tests.support import listed
+from tests.whole_chat import add_plan
 
 LATER = 1_900_000_000_000
 

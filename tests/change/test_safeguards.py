@@ -29,13 +29,12 @@ from cursorkit.sample.builder import Era, SampleHome
 from cursorkit.sources.locate import locate
 from cursorkit.sqlite import database as databases
 from cursorkit.system.locks import try_lock
-from tests.change.test_crash_files import leave_as_after_a_crash
-from tests.commands.keeping.test_destroying import tracking_database
-from tests.commands.keeping.whole_chat import EVERY_PART, PINS, REGISTRY, parts_found, whole_chat
+from tests.change.scenes import leave_as_after_a_crash
 from tests.commands.migrate.scenes import LIST, rename
 from tests.homes import put, write
-from tests.rich import search_index
+from tests.rich import search_index, tracking_database
 from tests.support import contents, md5, sql
+from tests.whole_chat import EVERY_PART, PINS, REGISTRY, parts_found, whole_chat
 
 DATABASE = "User/globalStorage/state.vscdb"
 PRUNE = ["prune", "--chat", "whole", "--archive", "vault", "--yes"]
@@ -196,7 +195,7 @@ class TestCompacting:
         leave_as_after_a_crash(sample.database, "wal")
         monkeypatch.setattr(crash_files.apsw, "Connection", Stalling)
         with pytest.raises(StalePlanError):
-            crash_files.settle(sample.database, lambda: None)
+            crash_files.fold_in_pending_files(sample.database, lambda: None)
         assert os.path.getsize(f"{sample.database}-wal")
 
 

@@ -6,66 +6,19 @@ import re
 import shutil
 import signal
 import sys
-import time
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pytest
 
 from cursorkit.change import waiting
-from cursorkit.change.journal import list_journals
 from cursorkit.cli import writing
 from cursorkit.sample.builder import SampleHome
 from cursorkit.sample.demo import build_demo_home
-from cursorkit.sources.locate import locate
-from tests.change.test_cursor_starting import stand_in
-from tests.change.test_undo import continue_chat
+from tests.change.running_editor import cursor, has_ended, record, until, waiter
+from tests.change.scenes import continue_chat
 from tests.commands.migrate.scenes import rename, write
-from tests.support import linux_only, listed, posix_only
-
-ROOT = Path(__file__).parents[2]
-
-
-def record():
-    return waiting.waiting_file(locate())
-
-
-def waiter():
-    return psutil.Process(json.loads(record().read_bytes())["pid"])
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def has_ended(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
-    return True
-
-
-@contextmanager
-def cursor(sample, lingers=0):
-    """Cursor runs during the block. Afterwards, so does whatever waited for it.
-
-    The list that it gives gains the number of operations that had begun when Cursor ended.
-    """
-    with stand_in(sample.database, sample.data / "code.lock", str(lingers)) as editor:
-        print(file=editor.stdin, flush=True)
-        assert [editor.stdout.readline(), editor.stdout.readline()] == ["starting\n", "first\n"]
-        at_the_end = []
-        try:
-            yield at_the_end
-        finally:
-            processes = []
-            with suppress(OSError, psutil.NoSuchProcess):
-                processes.append(waiter())
-    at_the_end.append(len(list_journals(locate())))
-    until(lambda: all(map(has_ended, processes)))
+from tests.support import ROOT, linux_only, listed, posix_only
 
 
 @pytest.fixture

@@ -25,12 +25,11 @@ from hypothesis.stateful import (
 
 from cursorkit.sources import running
 from tests.change.crashing import Fault, Trap, invoke
+from tests.machine.choices import SEQUENCES, choose, pick
 from tests.machine.editor import CLI, GLOBAL_LIST, LIST, TAB, TABLE, TWINS_WORDS, Editor
 from tests.support import cursor_id, data_directory, file_bytes, md5, rows
 
-SEQUENCES = int(os.environ.get("CURSORKIT_TEST_SEQUENCES", "16"))
 SEEDS = 4
-pick = st.integers(0, 11)
 stop = st.sampled_from([None] * 40 + list(range(8, 80, 2)))
 kinds = st.sampled_from([TAB, LIST, "newest", "newest", CLI])
 part_kinds = st.sampled_from(["draft", "pin", "twin"])
@@ -61,11 +60,6 @@ class Operation:
     """Given a chat's name and state before and after, says whether that is right."""
     after: dict = field(default_factory=dict)
     number: str | None = None
-
-
-def choose(items, number):
-    items = sorted(items)
-    return items[number % len(items)] if items else None
 
 
 def archived_messages(archive, name):

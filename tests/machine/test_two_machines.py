@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from tests.change.crashing import invoke
+from tests.machine.choices import SEQUENCES, choose, pick
 from tests.machine.editor import CLI, GLOBAL_LIST, LIST, TAB, TABLE, Editor
-from tests.machine.test_machine import SEQUENCES, choose, pick
 from tests.support import data_directory
 
 side = st.integers(0, 1)

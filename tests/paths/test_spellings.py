@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import pytest
 
@@ -7,9 +6,10 @@ from cursorkit.errors import UsageError
 from cursorkit.paths.location import Location, Platform, parse_native, parse_uri, parse_uri_object
 from cursorkit.paths.mapping import MentionCounter, PathMap
 from cursorkit.paths.typed import parse_typed
+from tests.support import ROOT
 
 LINUX, MACOS, WINDOWS = Platform.LINUX, Platform.MACOS, Platform.WINDOWS
-ANSWERS = json.loads((Path(__file__).parents[2] / "fixtures/vscode-uri.json").read_bytes())
+ANSWERS = json.loads((ROOT / "fixtures/vscode-uri.json").read_bytes())
 
 
 @pytest.mark.parametrize("answer", ANSWERS, ids=range(len(ANSWERS)))

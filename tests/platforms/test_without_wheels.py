@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from tests.commands.audit.made_up import github_token
+from tests.secrets.made_up import github_token
 from tests.support import listed
 
 WITHOUT = (

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import posix_only
+from tests.support import ROOT, posix_only
 
-RECIPES = Path(__file__).parents[2] / "recipes"
+RECIPES = ROOT / "recipes"
 EXPECTED = {
     "renamed-folder.sh": [r"2 chats listed as planned", r"Fix the cart total +\S+/code/shop"],
     "moved-projects-folder.sh": [

@@ -27,9 +27,9 @@ from cursorkit.sample.demo import HOOK, TOKEN, build_collection
 from cursorkit.sources import layout as locations
 from cursorkit.sources.locate import locate
 from tests.homes import write
-from tests.support import file_bytes, posix_only, sql
+from tests.support import ROOT, file_bytes, posix_only, sql
 
-RECIPES = Path(__file__).parents[2] / "recipes"
+RECIPES = ROOT / "recipes"
 USERS = ["dev1", "dev2", "dev3"]
 STORY = ["page-fetched", "secret-read", "secret-sent", "sensitive-edit", "runs-download"]
 

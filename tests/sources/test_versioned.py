@@ -9,8 +9,9 @@ import pytest
 from cursorkit.change.waiting import read_waiting
 from cursorkit.errors import CursorkitError, JournalError
 from cursorkit.format.stores.recovered import Provenance
+from tests.support import ROOT
 
-FIXTURES = Path(__file__).parents[2] / "fixtures"
+FIXTURES = ROOT / "fixtures"
 FLAWS = {
     "newer": ({"version": 99}, "format version 99"),
     "version 0": ({"version": 0}, "no format version"),

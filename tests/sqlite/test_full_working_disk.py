@@ -9,7 +9,7 @@ import apsw
 import pytest
 
 from cursorkit.change.apply.live_database import create_database, write_to_copy
-from cursorkit.change.plan.rows import RowChange, Version
+from cursorkit.change.plan.rows import RowChange, RowValue
 from cursorkit.errors import CursorkitError
 from cursorkit.sqlite.pages.candidates import CandidateStore
 from cursorkit.sqlite.rows import text_row
@@ -47,7 +47,7 @@ def test_a_join_says_that_it_ran_out_of_room(tmp_path, monkeypatch):
 def test_trying_a_change_on_a_copy_says_that_it_ran_out_of_room(tmp_path):
     path = tmp_path / "copy.db"
     create_database(path)
-    added = RowChange("ItemTable", b"long", None, Version.of(text_row("long", LARGER_THAN_THAT)))
+    added = RowChange("ItemTable", b"long", None, RowValue.of(text_row("long", LARGER_THAN_THAT)))
     with closing(OwnDatabase(path)) as copy:
         copy.run(f"PRAGMA max_page_count = {MOST_PAGES}")
         with pytest.raises(CursorkitError, match=r"copy\.db: the disk is full"):

@@ -22,7 +22,7 @@ from cursorkit.format.stores.base import begin_census
 from cursorkit.sample.builder import put
 from cursorkit.sqlite import parallel as sqlite_parallel
 from cursorkit.sqlite.paged_copy import PagedCopy
-from cursorkit.sqlite.reader import Reader, ReadMode
+from cursorkit.sqlite.reader import DatabaseReader, ReadMode
 from cursorkit.system import copying, workers
 from tests.support import file_bytes, listed
 
@@ -58,7 +58,7 @@ def transfer(writer, giver, taker, end="COMMIT"):
 
 def summed(bank, meanwhile=lambda number: None):
     """None if the reader could not prove what it read."""
-    with closing(Reader(ReadMode.COPY_PAGES)) as reader:
+    with closing(DatabaseReader(ReadMode.COPY_PAGES)) as reader:
         try:
             database, total = reader.open(bank), 0
             assert bank in reader.paged
@@ -150,7 +150,7 @@ def test_beside_a_live_writer_the_sum_holds(bank):
 
 
 def test_a_file_that_was_replaced_is_not_read(bank, tmp_path):
-    with closing(Reader(ReadMode.COPY_PAGES)) as reader:
+    with closing(DatabaseReader(ReadMode.COPY_PAGES)) as reader:
         reopen = reader.open(bank).reopen
         reader.open(bank).connection.close()
         shutil.copyfile(bank, tmp_path / "new.db")

@@ -12,7 +12,7 @@ from cursorkit.cli import printer
 from cursorkit.sqlite import consistency as moment
 from cursorkit.sqlite import parallel
 from cursorkit.sqlite.paged_copy import PagedCopy
-from cursorkit.sqlite.reader import Reader, ReadMode
+from cursorkit.sqlite.reader import DatabaseReader, ReadMode
 from cursorkit.system import copying, workers
 from tests.support import posix_only
 
@@ -43,7 +43,7 @@ def database(tmp_path):
 
 @pytest.fixture
 def reader():
-    with closing(Reader(ReadMode.COPY_PAGES)) as reader:
+    with closing(DatabaseReader(ReadMode.COPY_PAGES)) as reader:
         yield reader
 
 
@@ -118,7 +118,7 @@ def test_a_program_that_opens_it_meanwhile_fails_only_that_read(database, reader
         version(opened, 0)
         with pytest.raises(DataChangedError):
             reader.prove()
-        with closing(Reader(ReadMode.COPY_PAGES)) as again:
+        with closing(DatabaseReader(ReadMode.COPY_PAGES)) as again:
             assert version(again.open(database), 0) == 10
             again.prove()
 
@@ -135,7 +135,7 @@ def test_a_commit_to_pages_that_were_not_read_does_no_harm(database, reader, no_
 def test_a_commit_is_noticed_however_many_proofs_came_before(database, no_inode_times):
     with connect(database):
         for proofs in (1, 5, 15, 20, 25, 100):
-            with closing(Reader(ReadMode.COPY_PAGES)) as reader:
+            with closing(DatabaseReader(ReadMode.COPY_PAGES)) as reader:
                 opened = reader.open(database)
                 for number in range(proofs):
                     first = version(opened, number)

@@ -4,7 +4,7 @@ import json
 
 from cursorkit.sample import builder as rows
 from cursorkit.sample.demo import plant_incident
-from tests.commands.audit.made_up import github_token
+from tests.secrets.made_up import github_token
 
 TOKEN = github_token(20)
 SETTINGS = (

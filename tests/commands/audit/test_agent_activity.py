@@ -12,7 +12,7 @@ from cursorkit.paths.location import Platform
 from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import SampleHome, put
 from cursorkit.system import access
-from tests.commands.audit.made_up import github_token, noise
+from tests.secrets.made_up import github_token, noise
 from tests.support import posix_only, sql
 
 

@@ -12,11 +12,11 @@ from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import SampleHome, put
 from cursorkit.sample.demo import HOOK
 from tests.commands.audit.incident import SETTINGS, everything_printed, findings
-from tests.commands.audit.made_up import github_token, noise
 from tests.homes import write
-from tests.support import file_bytes, posix_only, sql
+from tests.secrets.made_up import github_token, noise
+from tests.support import ROOT, file_bytes, posix_only, sql
 
-FIXTURES = Path(__file__).parents[3] / "fixtures"
+FIXTURES = ROOT / "fixtures"
 HOOKS = {"hooks": {"stop": [{"command": HOOK}]}}
 
 

@@ -17,8 +17,8 @@ from tests.commands.audit.incident import (
     reviewed,
     shell,
 )
-from tests.commands.audit.made_up import noise, password
 from tests.homes import write
+from tests.secrets.made_up import noise, password
 from tests.support import sql, value
 
 

@@ -11,8 +11,8 @@ from cursorkit.sample import builder as made
 from cursorkit.sample.builder import put
 from cursorkit.system import host
 from cursorkit.system.host import birth_time_ns
-from tests.commands.doctor.test_finding_moves import move, moved, to_another_volume
-from tests.commands.importing.test_import import continue_chat
+from tests.commands.importing.scenes import continue_chat
+from tests.moves.moving import move, moved, to_another_volume
 from tests.support import linux_only, listed, sql, value
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from cursorkit.sample.builder import put
 from cursorkit.system import copying
-from tests.commands.doctor.test_finding_moves import move, moved, to_another_volume
 from tests.commands.migrate.scenes import rename, write
+from tests.moves.moving import move, moved, to_another_volume
 from tests.support import listed, sql, uri
 
 REMOTE = '[remote "origin"]\n\turl = git@example.com:acme/{}.git\n'

@@ -12,18 +12,8 @@ from cursorkit.format.model import Format
 from cursorkit.paths.location import Platform
 from cursorkit.sample import builder as made
 from cursorkit.sample.builder import Era, SampleHome, put
+from tests.commands.importing.scenes import WINDOWS_APP, blob, bring, continue_chat
 from tests.support import contents, file_bytes, listed, rows, sql, value
-
-WINDOWS_APP = r"C:\Dev\My App"
-
-
-def bring(run, source, shop, *arguments):
-    return run.json("import", source, "--map", f"{WINDOWS_APP}={shop}", "--yes", *arguments)
-
-
-def blob(data):
-    digest = hashlib.sha256(data)
-    return f"agentKv:blob:{digest.hexdigest()}", b"\x0a\x20" + digest.digest()
 
 
 @pytest.mark.parametrize("source_era", list(Era))
@@ -127,17 +117,6 @@ def test_command_line_and_transcript_only_chats(sample, laptop, home, shop, run)
     assert cwd.lower() == str(shop).lower()
     assert run.json("inventory")["messages"] == 5
     assert bring(run, laptop.home, shop)["applied"] is False
-
-
-def continue_chat(database, chat, text, time):
-    record = value(database, f"composerData:{chat}")
-    record["fullConversationHeadersOnly"].append({"bubbleId": text, "type": 1})
-    record["lastUpdatedAt"] += time
-    put(
-        database,
-        "cursorDiskKV",
-        {f"composerData:{chat}": record, f"bubbleId:{chat}:{text}": made.user(text)},
-    )
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from cursorkit.format import stores
 from cursorkit.format.model import Format
 from cursorkit.sample import builder as made
 from cursorkit.sample.builder import Era, SampleHome, put
-from tests.commands.importing.test_import import WINDOWS_APP, blob, bring, continue_chat
+from tests.commands.importing.scenes import WINDOWS_APP, blob, bring, continue_chat
 from tests.support import contents, listed, rows, sql, value
 
 LIST = "fullConversationHeadersOnly"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from cursorkit.sample.builder import put
-from tests.commands.importing.test_import import WINDOWS_APP, bring
+from tests.commands.importing.scenes import WINDOWS_APP, bring
 from tests.support import contents, listed, rows, sql
 
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from tests.bench.large import Shape, generate
 from tests.support import listed
+from tools.bench.large import Shape, generate
 
 
 def test_the_journal_is_under_one_percent_when_one_project_of_50_moves(tmp_path, run):

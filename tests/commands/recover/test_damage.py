@@ -9,8 +9,8 @@ import pytest
 
 from cursorkit.paths.location import Location, Platform
 from tests.commands.recover.truth import KV, compact, rows_of, run_recovery, set_aside_of
-from tests.fuzz.targets import TARGETS
 from tests.support import sql
+from tools.fuzz.targets import TARGETS
 
 
 def patch(path, offset, data):

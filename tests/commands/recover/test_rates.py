@@ -1,11 +1,10 @@
-"""Recovery against known truth. tests/commands/recover/measure.py runs the whole matrix."""
+"""Recovery against known truth. tools/measure/recovery_rates.py runs the whole matrix."""
 
 import os
 
 import pytest
 
-from tests.commands.recover import histories, scenarios
-from tests.commands.recover.measure import measure
+from tests.commands.recover import scenarios
 from tests.commands.recover.truth import (
     ITEMS,
     KV,
@@ -15,6 +14,8 @@ from tests.commands.recover.truth import (
     run_recovery,
     set_aside_of,
 )
+from tools.measure import recovery_histories as histories
+from tools.measure.recovery_rates import measure
 
 # Each of these histories once gave a row that was never stored.
 FOUND_FAULTS = [29, 44, 79, 237, 288, 381, 707, 1531, 11153, 11955]

@@ -9,7 +9,7 @@ import pytest
 from cursorkit.commands.report.tables import activity, size_bars
 from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import put
-from tests.commands.audit.made_up import github_token, password
+from tests.secrets.made_up import github_token, password
 from tests.support import file_bytes, posix_only
 
 

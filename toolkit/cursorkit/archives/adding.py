@@ -21,7 +21,7 @@ from typing import Generic, TypeVar, assert_never
 
 from cursorkit.archives.chat_files import FileArchiver, FileUpdate
 from cursorkit.archives.chat_rows import ArchiveLists, RowArchiver, RowUpdate
-from cursorkit.archives.masking import Masking
+from cursorkit.archives.masking import ArchiveMasking
 from cursorkit.archives.writing import ArchivedChat, ArchiveWriter, is_unused
 from cursorkit.chats.parts import (
     BlobWalk,
@@ -165,7 +165,7 @@ _Item = TypeVar("_Item")
 
 
 @dataclass
-class Additions:
+class ArchiveAdditions:
     added: list[str] = field(default_factory=list)
     updated: list[str] = field(default_factory=list)
     earlier_versions: dict[str, str] = field(default_factory=dict)
@@ -180,14 +180,14 @@ class Additions:
 
 def describe_archive(
     profile: Profile, root: Path, *, is_redacted: bool = False
-) -> stored.Description:
+) -> stored.ArchiveDescription:
     """What the archive at `root` is, or would be. Refuses a place that can't take these chats."""
     layout = profile.layout
     if not os.path.lexists(root / stored.MARKER):
         require_output_directory(layout, root.parent if root.is_dir() and is_unused(root) else root)
         if not is_unused(root):
             raise CursorkitError(f"{root} is neither empty nor an archive. Name a new directory.")
-        return stored.Description(
+        return stored.ArchiveDescription(
             stored.FORMAT,
             stored.VERSION,
             __version__,
@@ -220,18 +220,18 @@ class Archiver:
     """Takes each part of some chats into an open archive."""
 
     def __init__(
-        self, profile: Profile, archive: ArchiveWriter, masking: Masking | None = None
+        self, profile: Profile, archive: ArchiveWriter, masking: ArchiveMasking | None = None
     ) -> None:
-        self._profile, self._archive, self._masking = profile, archive, masking or Masking()
+        self._profile, self._archive, self._masking = profile, archive, masking or ArchiveMasking()
         layout = stored.archive_layout(archive.root, stored.read_description(archive.root))
         self._lists = ArchiveLists(archive, profile.reader.scratch)
         self._rows = RowArchiver(profile, archive, self._lists, self._masking)
         self._files = FileArchiver(profile, archive, layout, self._masking)
         self._known = archive.chats()
         self._finished: dict[str, ArchivedChat] = {}
-        self._result = Additions()
+        self._result = ArchiveAdditions()
 
-    def add_chats(self, chats: Sequence[Conversation]) -> Additions:
+    def add_chats(self, chats: Sequence[Conversation]) -> ArchiveAdditions:
         """Adds these chats with all that they cite, and compares every row."""
         blobs = BlobWalk(self._profile.chats)
         for chat in self._in_turn(chats):
@@ -240,7 +240,7 @@ class Archiver:
             self._add(chat, _NO_FINGERPRINT, blobs)
         return self._finish()
 
-    def add_everything(self, chats: Sequence[Conversation], *, deep: bool) -> Additions:
+    def add_everything(self, chats: Sequence[Conversation], *, deep: bool) -> ArchiveAdditions:
         """Adds these chats and every blob, image, plan and canvas, whether or not one cites it.
 
         In a large database, only `deep` compares the rows that Cursor has not saved again.
@@ -301,7 +301,7 @@ class Archiver:
         if self._archive.uncommitted_bytes > COMMIT_BYTES:
             self._commit()
 
-    def _finish(self) -> Additions:
+    def _finish(self) -> ArchiveAdditions:
         self._commit()
         self._result.chats = sum(chat.version_of is None for chat in self._known.values())
         return self._result

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from cursorkit.archives.chat_rows import workspace_directory
-from cursorkit.archives.masking import Masking
+from cursorkit.archives.masking import ArchiveMasking
 from cursorkit.archives.writing import ArchiveWriter
 from cursorkit.chats.compare import transcript_contains, version_of_store
 from cursorkit.chats.parts import CopyPart, SessionPart
@@ -81,7 +81,7 @@ def _require_readable(file: Path) -> None:
 
 class FileArchiver:
     def __init__(
-        self, profile: Profile, archive: ArchiveWriter, layout: Layout, masking: Masking
+        self, profile: Profile, archive: ArchiveWriter, layout: Layout, masking: ArchiveMasking
     ) -> None:
         """`layout` is the archive's."""
         self._profile, self._archive = profile, archive

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from cursorkit.archives.masking import Masking
-from cursorkit.archives.writing import ArchivedChat, ArchiveWriter, Slot, create_tables
+from cursorkit.archives.masking import ArchiveMasking
+from cursorkit.archives.writing import ArchivedChat, ArchiveWriter, IndexKey, create_tables
 from cursorkit.chats.compare import ChatVersion, Relation, compare, version_in
 from cursorkit.chats.parts import EntryPart, RowPart
 from cursorkit.chats.profile import Profile
@@ -41,7 +41,7 @@ def workspace_directory(workspace_id: str) -> str:
     return f"User/workspaceStorage/{workspace_id}"
 
 
-def _index(slot: Slot) -> Index:
+def _index(slot: IndexKey) -> Index:
     return next(each for each in indexes.INDEXES if each.attribution == slot[0])
 
 
@@ -87,15 +87,15 @@ class ArchiveLists:
 
     def __init__(self, archive: ArchiveWriter, scratch: Scratch) -> None:
         self._archive, self._scratch = archive, scratch
-        self._read: dict[Slot, dict[str, Json]] = {}
-        self._arriving: dict[Slot, dict[str, Json]] = defaultdict(dict)
-        self._leaving: dict[Slot, set[str]] = defaultdict(set)
+        self._read: dict[IndexKey, dict[str, Json]] = {}
+        self._arriving: dict[IndexKey, dict[str, Json]] = defaultdict(dict)
+        self._leaving: dict[IndexKey, set[str]] = defaultdict(set)
         self._changed_pins: set[str] = set()
 
     def _file(self, workspace_id: str) -> str:
         return f"{workspace_directory(workspace_id)}/{DATABASE_NAME}"
 
-    def entry(self, slot: Slot, chat_id: str) -> Json:
+    def entry(self, slot: IndexKey, chat_id: str) -> Json:
         index, file = _index(slot), self._archive.root / self._file(slot[1])
         if index.chat_of(chat_id):
             return next(
@@ -113,10 +113,10 @@ class ArchiveLists:
                 self._read[slot] = {e.chat_id: e.header for e in index.entries(database)}
         return self._read.get(slot, {}).get(chat_id)
 
-    def put(self, slot: Slot, chat_id: str, header: Json) -> None:
+    def put(self, slot: IndexKey, chat_id: str, header: Json) -> None:
         self._arriving[slot][chat_id] = header
 
-    def remove(self, slot: Slot, chat_id: str) -> None:
+    def remove(self, slot: IndexKey, chat_id: str) -> None:
         self._leaving[slot].add(chat_id)
 
     def put_plan(self, plan: RegisteredPlan) -> bool:
@@ -199,8 +199,8 @@ class RowUpdate:
     chat: Conversation
     archived: dict[str, tuple[str, bytes]]
     """The storage class and digest of each row that the archive has of it."""
-    old_entries: dict[Slot, Json]
-    entries: dict[Slot, Json] = field(default_factory=dict)
+    old_entries: dict[IndexKey, Json]
+    entries: dict[IndexKey, Json] = field(default_factory=dict)
     seen: set[str] = field(default_factory=set)
     arriving: dict[str, Source | Row] = field(default_factory=dict)
     """The rows that are new or differ: where to read each, or the row itself if it was made up."""
@@ -217,7 +217,7 @@ class RowArchiver:
     """Takes a chat's parts one by one, then decides what becomes of the version in the archive."""
 
     def __init__(
-        self, profile: Profile, archive: ArchiveWriter, lists: ArchiveLists, masking: Masking
+        self, profile: Profile, archive: ArchiveWriter, lists: ArchiveLists, masking: ArchiveMasking
     ) -> None:
         self._profile, self._store, self._archive = profile, profile.chats, archive
         self._lists, self._masking = lists, masking
@@ -373,7 +373,7 @@ class RowArchiver:
     def _borrowed_keys(self) -> set[str]:
         return set(citations.borrowers_in(self._archive.database))
 
-    def keep_version(self, update: RowUpdate, renumbering: Renumbering) -> list[Slot]:
+    def keep_version(self, update: RowUpdate, renumbering: Renumbering) -> list[IndexKey]:
         """Copies the archive's version to a new id. Returns the lists that it is put in."""
         chat_id = update.chat.id
         new_id = renumbering.id_of(chat_id)

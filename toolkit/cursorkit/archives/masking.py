@@ -20,7 +20,7 @@ from cursorkit.system.files import read_small
 from cursorkit.text.jsontext import Json, dumps, to_bytes, to_text, try_parse
 
 
-class Masking:
+class ArchiveMasking:
     """Without a masker, it leaves everything as it is."""
 
     def __init__(self, mask: Masker | None = None) -> None:

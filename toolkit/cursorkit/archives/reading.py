@@ -17,7 +17,7 @@ from cursorkit.sources import archive
 from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME, DataKind
 from cursorkit.sources.verification import FileProblem, ProblemKind, Verification, verify_snapshot
 from cursorkit.sqlite.database import Database
-from cursorkit.sqlite.reader import Reader, ReadMode
+from cursorkit.sqlite.reader import DatabaseReader, ReadMode
 from cursorkit.sqlite.rows import Row, Scalar
 from cursorkit.system.disk import PARTIAL_SUFFIX
 from cursorkit.system.files import SIDECARS, is_litter, is_real_directory, walk
@@ -175,7 +175,7 @@ def content_files(root: Path) -> Iterator[str]:
 @contextmanager
 def open_archive(root: Path) -> Iterator[ArchiveReader]:
     """An empty reader if there is no archive yet."""
-    with closing(Reader(ReadMode.SNAPSHOT)) as reader:
+    with closing(DatabaseReader(ReadMode.SNAPSHOT)) as reader:
         file = root / archive.DATABASE
         if os.path.lexists(root / archive.MARKER):
             archive.read_description(root)

@@ -24,7 +24,7 @@ from cursorkit.system.hashing import copy_and_hash, digest_of, hash_file
 from cursorkit.system.locks import try_lock
 from cursorkit.text.jsontext import as_text, to_bytes, to_text
 
-Slot = tuple[str, str]
+IndexKey = tuple[str, str]
 """An index by its name, and the id of the workspace that keeps it; "" for a global one."""
 
 
@@ -32,7 +32,7 @@ Slot = tuple[str, str]
 class ArchivedChat:
     fingerprint: bytes | None = None
     """Of the source's chat. None until all of it has been written."""
-    lists: list[Slot] = field(default_factory=list)
+    lists: list[IndexKey] = field(default_factory=list)
     version_of: str | None = None
 
 
@@ -221,7 +221,7 @@ class ArchiveWriter(ArchiveReader):
 
 @contextmanager
 def write_archive(
-    root: Path, description: archive.Description, *, keeps_earlier: bool = True
+    root: Path, description: archive.ArchiveDescription, *, keeps_earlier: bool = True
 ) -> Iterator[ArchiveWriter]:
     """Makes it if there is none. `keeps_earlier` keeps every value that is replaced."""
     disk.make_private_directories(root)
@@ -244,7 +244,7 @@ def write_archive(
         writer.commit()
 
 
-def _create(root: Path, description: archive.Description) -> None:
+def _create(root: Path, description: archive.ArchiveDescription) -> None:
     with suppress(OSError):  # some file systems have no modes
         root.chmod(0o700)
     disk.make_private_directories((root / archive.DATABASE).parent)

@@ -48,7 +48,7 @@ class Status(StrEnum):
 
 
 @dataclass
-class Header:
+class JournalHeader:
     format: str
     version: int
     tool_version: str
@@ -108,7 +108,7 @@ class Journal:
             if intent.is_final:
                 intent = replace(intent, chats=[replace(each, title=None) for each in intent.chats])
             stored = _encode(_StoredPlan(intent, plan.journalled_steps), layout.data_directory)
-            header = Header(
+            header = JournalHeader(
                 format=FORMAT,
                 version=VERSION,
                 tool_version=__version__,
@@ -136,10 +136,12 @@ class Journal:
         return cls(directory)
 
     @cached_property
-    def header(self) -> Header:
+    def header(self) -> JournalHeader:
         path = self.directory / _HEADER
         try:
-            return parse_versioned(path, path.read_bytes(), Header, FORMAT, VERSION, JournalError)
+            return parse_versioned(
+                path, path.read_bytes(), JournalHeader, FORMAT, VERSION, JournalError
+            )
         except (OSError, ValueError) as error:
             raise damaged_journal(path, error) from error
 
@@ -179,7 +181,7 @@ class Journal:
         return (self.directory / _ABANDONED).exists()
 
     @property
-    def _readable_header(self) -> Header | None:
+    def _readable_header(self) -> JournalHeader | None:
         with suppress(JournalError):
             return self.header
         return None

@@ -17,11 +17,11 @@ from cursorkit.change.plan.model import Intent, Plan, Removal
 from cursorkit.change.state_directory import kept_directory
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.spares import (
-    Surplus,
+    BackupExcess,
     chats_with_lost_parts,
+    excess_in_backup,
     has_lost_draft,
     has_lost_entry,
-    surplus_of,
 )
 from cursorkit.errors import (
     BusyError,
@@ -38,7 +38,7 @@ from cursorkit.format.model import Conversation, State
 from cursorkit.reporting import Warnings
 from cursorkit.sources import archive
 from cursorkit.sources.layout import BACKUP_NAME, DATABASE_NAME, Layout
-from cursorkit.sqlite.reader import Reader, ReadMode
+from cursorkit.sqlite.reader import DatabaseReader, ReadMode
 from cursorkit.system import disk
 from cursorkit.system.copying import copy_file, pending_files, stamp
 from cursorkit.system.files import list_directory, real_path
@@ -222,11 +222,11 @@ def _endangered(spare: Profile, live: Profile | None) -> Iterator[tuple[Conversa
         present = live.catalog.conversations.get(chat.id) if live else None
         if present and present.state is State.DELETED:
             continue
-        surplus = surplus_of(spare, chat, live)
+        surplus = excess_in_backup(spare, chat, live)
         has_lost_part = chat.id in with_lost_parts or has_lost_draft(spare, chat, live)
-        if surplus is Surplus.LOST_MESSAGES or has_lost_part:
+        if surplus is BackupExcess.LOST_MESSAGES or has_lost_part:
             yield chat, True
-        elif surplus is not Surplus.NOTHING or has_lost_entry(chat, live):
+        elif surplus is not BackupExcess.NOTHING or has_lost_entry(chat, live):
             yield chat, False
 
 
@@ -271,7 +271,9 @@ def warn_of_chats_in_backup(profile: Profile) -> None:
     known = {*profile.catalog.conversations, *_removed_on_purpose(layout)}
     with (
         suppress(CursorkitError),
-        closing(Reader(ReadMode.SNAPSHOT if layout.is_frozen else ReadMode.COPY_PAGES)) as reader,
+        closing(
+            DatabaseReader(ReadMode.SNAPSHOT if layout.is_frozen else ReadMode.COPY_PAGES)
+        ) as reader,
     ):
         database = reader.open(backup)
         others = {

@@ -7,7 +7,7 @@ import json
 from contextlib import suppress
 from functools import partial
 
-from cursorkit.change.plan.rows import Delta, Version
+from cursorkit.change.plan.rows import Delta, RowValue
 from cursorkit.format import indexes, keys
 from cursorkit.format.links import LinkSwapper, Scope, scope_of
 from cursorkit.format.messages import records
@@ -68,7 +68,7 @@ def _merge_entries(base: Json, wanted: Json, current: Json) -> Json:
 
 
 def merge_row(
-    base: Version | None, wanted: Version | None, row: Row, columns: dict[str, Scalar]
+    base: RowValue | None, wanted: RowValue | None, row: Row, columns: dict[str, Scalar]
 ) -> tuple[Row | None, dict[str, Scalar]]:
     """For a change that was journalled with whole values. A damaged row stays as it is."""
     sides = [ABSENT if side is None else try_parse(side.value) for side in (base, wanted)]

@@ -20,7 +20,7 @@ from cursorkit.change.state_directory import journals_directory
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import CursorkitError, CursorRunningError, JournalError, StalePlanError
 from cursorkit.sources.layout import Layout
-from cursorkit.sources.running import Lock, read_lock
+from cursorkit.sources.running import CursorLock, read_lock
 from cursorkit.sources.versioned import parse_versioned
 from cursorkit.system import disk, host
 from cursorkit.system.locks import try_lock
@@ -54,7 +54,7 @@ class WaitingChange:
     directory: str | None
     confirmed_at: datetime
     gives_up_at: datetime
-    lock: Lock
+    lock: CursorLock
     """Cursor's, which goes before its process does."""
     stage: Stage = Stage.STARTING
     pid: int = 0

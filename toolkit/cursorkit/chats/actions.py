@@ -45,7 +45,7 @@ from cursorkit.sqlite.rows import Row
 from cursorkit.text.jsontext import BadJsonError, Json
 
 
-class Resolved(NamedTuple):
+class ResolvedPath(NamedTuple):
     path: str
     outside: bool | None
     """None if the chat has no folder, or a workspace file that may name other folders."""
@@ -59,7 +59,7 @@ class PathResolver:
         self._home = catalog.folders.home
         self._resolve = lru_cache(maxsize=8192)(self._work_out)
 
-    def resolve(self, chat: Conversation, path: str) -> Resolved:
+    def resolve(self, chat: Conversation, path: str) -> ResolvedPath:
         workspace = self._catalog.workspaces.get(chat.workspace_id or "")
         return self._resolve(chat.location, bool(workspace and workspace.is_file), path)
 
@@ -68,7 +68,7 @@ class PathResolver:
         path = self.resolve(chat, stated or ".").path
         return path if stated or path != "." else None
 
-    def _work_out(self, root: Location | None, is_file: bool, path: str) -> Resolved:
+    def _work_out(self, root: Location | None, is_file: bool, path: str) -> ResolvedPath:
         platform = self._catalog.platform
         root = root.parent if root and is_file else root
         is_remote = root is not None and root.is_remote
@@ -83,14 +83,14 @@ class PathResolver:
             if relative.partition("/")[0] == "~":
                 base, relative = None if is_remote else self._home, relative[1:]
             if base is None:
-                return Resolved(path, None)
+                return ResolvedPath(path, None)
             location = base.join(relative)
         location = replace(location, path=posixpath.normpath("/" + location.path.lstrip("/")))
         shown = location.display(platform)
         if root is None:
-            return Resolved(shown, None)
+            return ResolvedPath(shown, None)
         is_inside = root.contains(location, platform)
-        return Resolved(shown, None if is_file and not is_inside else not is_inside)
+        return ResolvedPath(shown, None if is_file and not is_inside else not is_inside)
 
 
 @dataclass(slots=True)
@@ -207,7 +207,7 @@ def read_actions(
     """
     deeds: Counter[tuple[str, int]] = Counter()
     for action in _stored_actions(profile, chats, statements):
-        if deed := _deed_of(action):
+        if deed := _deduplication_key(action):
             deeds[deed] += 1
         yield action
     for chat in chats.values():
@@ -219,14 +219,14 @@ def read_actions(
             )
             seen: Counter[tuple[str, int]] = Counter()
             for action in paired_actions(_messages(profile, copy)):
-                if deed := _deed_of(action):
+                if deed := _deduplication_key(action):
                     seen[deed] += 1
                     if seen[deed] > deeds[deed]:
                         deeds[deed] += 1
                         yield action
 
 
-def _deed_of(action: Action) -> tuple[str, int] | None:
+def _deduplication_key(action: Action) -> tuple[str, int] | None:
     """For the calls that every store spells alike."""
     if action.act is Act.COMMAND:
         # Cursor may store a command without the `cd` that the model put before it.

@@ -10,7 +10,7 @@ from cursorkit.chats.compare import ChatVersion
 from cursorkit.errors import BusyError, UnreadableError
 from cursorkit.format import indexes, keys, stores
 from cursorkit.format.keys import KEY_VALUE_TABLES, Owner
-from cursorkit.format.messages.totals import Survey
+from cursorkit.format.messages.totals import MessageTotals
 from cursorkit.format.model import (
     Attribution,
     Conversation,
@@ -21,7 +21,7 @@ from cursorkit.format.model import (
     State,
     Workspace,
 )
-from cursorkit.format.stores.base import Content, Discovery, Role
+from cursorkit.format.stores.base import Discovery, Role, StoredContent
 from cursorkit.format.stores.editor import count_rows, measure_database
 from cursorkit.reporting import Progress, Topic, Warnings
 from cursorkit.sources.layout import Layout
@@ -30,9 +30,9 @@ from cursorkit.text.wording import count
 
 
 @dataclass
-class SurveyedCopy:
-    content: Content
-    survey: Survey
+class CountedCopy:
+    content: StoredContent
+    survey: MessageTotals
     problem: str | None = None
     is_own: bool = False
     """The chat itself is described by this one."""
@@ -54,17 +54,17 @@ class SurveyedCopy:
         return survey.messages > 0, len(survey.prompts), not self.is_partial, survey.messages
 
 
-def survey_copies(chat: Conversation, found: Discovery) -> list[SurveyedCopy]:
+def count_copies(chat: Conversation, found: Discovery) -> list[CountedCopy]:
     """Gives a chat that the editor lacks its content. Returns the copies, if there are others."""
-    copies: list[SurveyedCopy] = []
+    copies: list[CountedCopy] = []
     known_prompts = chat.prompts if chat.messages else -1
     for content in found.contents[chat.id]:
         if content.read_prompts and known_prompts >= 0:
-            glance = _surveyed(found, content, content.read_prompts).survey
+            glance = _counted_copy(found, content, content.read_prompts).survey
             glance.describe(chat)
             if len(glance.prompts) <= known_prompts:
                 continue
-        copy = _surveyed(found, content, content.read)
+        copy = _counted_copy(found, content, content.read)
         is_editors_state = content.format is Format.AGENT_STATE and content.source.table
         if is_editors_state and not copy.survey.prompts:
             continue
@@ -87,8 +87,8 @@ def survey_copies(chat: Conversation, found: Discovery) -> list[SurveyedCopy]:
     if all(each.is_own for each in copies):
         return []
     if not chat.is_outside_editor and chat.messages and (source := chat.record or chat.row_store):
-        own = Content(chat.format, source, partial(stores.EDITOR.messages, chat))
-        copies.insert(0, replace(_surveyed(found, own, own.read), is_own=True))
+        own = StoredContent(chat.format, source, partial(stores.EDITOR.messages, chat))
+        copies.insert(0, replace(_counted_copy(found, own, own.read), is_own=True))
     return sorted(copies, key=lambda each: each.fullness, reverse=True)
 
 
@@ -98,8 +98,8 @@ def _revive(chat: Conversation) -> None:
     chat.messages = chat.listed_messages = 0
 
 
-def _surveyed(found: Discovery, content: Content, read: MessageReader) -> SurveyedCopy:
-    copy = SurveyedCopy(content, Survey())
+def _counted_copy(found: Discovery, content: StoredContent, read: MessageReader) -> CountedCopy:
+    copy = CountedCopy(content, MessageTotals())
     try:
         copy.survey.add(read(found.open))
     except UnreadableError as error:
@@ -108,7 +108,7 @@ def _surveyed(found: Discovery, content: Content, read: MessageReader) -> Survey
     return copy
 
 
-def _tell_of_flaws(found: Discovery, chat: Conversation, copy: SurveyedCopy) -> None:
+def _tell_of_flaws(found: Discovery, chat: Conversation, copy: CountedCopy) -> None:
     survey, source, store = copy.survey, copy.content.source, stores.file_store(copy.content.format)
     for what, number in survey.unknown.items():
         found.unknown[what] += [chat.id] * number
@@ -121,7 +121,7 @@ def _tell_of_flaws(found: Discovery, chat: Conversation, copy: SurveyedCopy) -> 
     copy.problem = copy.problem or survey.first_gap or copy.content.problem
 
 
-def _take_content(chat: Conversation, copies: list[SurveyedCopy]) -> None:
+def _take_content(chat: Conversation, copies: list[CountedCopy]) -> None:
     """From the richest store that has any, since that is what a move or an import must carry."""
     telling = [each for each in copies if each.survey.messages or each.problem] or copies
     alike = (each for each in telling if each.content.format is telling[0].content.format)
@@ -136,7 +136,7 @@ def _take_content(chat: Conversation, copies: list[SurveyedCopy]) -> None:
         chat.gaps = best.survey.gaps
 
 
-def set_versions(chat: Conversation, copies: list[SurveyedCopy], found: Discovery) -> None:
+def set_versions(chat: Conversation, copies: list[CountedCopy], found: Discovery) -> None:
     """Once the chat's state and owner are settled."""
     versions = [chat if copy.is_own else _version(chat, copy, found) for copy in copies]
     for copy, version in zip(copies, versions, strict=True):
@@ -145,7 +145,7 @@ def set_versions(chat: Conversation, copies: list[SurveyedCopy], found: Discover
     chat.versions = versions
 
 
-def _has_more(copy: SurveyedCopy, fullest: SurveyedCopy) -> bool:
+def _has_more(copy: CountedCopy, fullest: CountedCopy) -> bool:
     """A transcript lacks much of what was answered, so against a store only its prompts count."""
     surveys = (copy.survey, fullest.survey)
     if copy.is_partial == fullest.is_partial:
@@ -155,7 +155,7 @@ def _has_more(copy: SurveyedCopy, fullest: SurveyedCopy) -> bool:
     return not theirs.contains(ours)
 
 
-def _version(chat: Conversation, copy: SurveyedCopy, found: Discovery) -> Conversation:
+def _version(chat: Conversation, copy: CountedCopy, found: Discovery) -> Conversation:
     content = copy.content
     version = replace(chat, format=content.format, record=content.source)
     version.is_outside_editor, version.read_messages = True, content.read
@@ -284,7 +284,7 @@ def build_catalog(
     several = {}
     for done, chat in enumerate(chats.values(), 1):
         if (chat.id in found.contents or chat.is_tombstone) and (
-            copies := survey_copies(chat, found)
+            copies := count_copies(chat, found)
         ):
             several[chat.id] = copies
         if chat.id in found.contents:

@@ -21,7 +21,7 @@ from cursorkit.sources.layout import Layout
 from cursorkit.sources.locate import locate
 from cursorkit.sources.trees import find_data, of_user, the_only
 from cursorkit.sqlite.database import Database
-from cursorkit.sqlite.reader import Reader, ReadMode
+from cursorkit.sqlite.reader import DatabaseReader, ReadMode
 from cursorkit.system.scratch import Scratch
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Profile:
         self._mode = mode
         self.warnings = Warnings()
         own_mode = ReadMode.SNAPSHOT if layout.is_frozen else mode
-        self.reader = Reader(own_mode, check=layout.refuse_link, progress=progress)
+        self.reader = DatabaseReader(own_mode, check=layout.refuse_link, progress=progress)
         for other in layout.other_installations:
             self.warnings.add(f"There is more Cursor data in {other}. Give it to --data to use it.")
         for source in layout.left_out:

@@ -31,11 +31,11 @@ from cursorkit.reporting import Progress, Warnings
 from cursorkit.sources.layout import DATABASE_NAME, Layout
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.parallel import Rowids, map_parts
-from cursorkit.sqlite.reader import Reader
+from cursorkit.sqlite.reader import DatabaseReader
 from cursorkit.sqlite.rows import Row
 from cursorkit.sqlite.scanning import table_pages
 
-Keeper = str | int | None
+RowOwner = str | int | None
 """A chat's id, a blob's number, or None for what is always kept."""
 _SHARED = object()
 _Scanned = tuple[str, int, set[bytes], str | None]
@@ -61,12 +61,12 @@ class References:
         for digest in citations.stored_digests(database):
             self._numbers.setdefault(digest, len(self._numbers))
         self.digests, self._stored = [*self._numbers], frozenset(self._numbers)
-        self.bytes: Counter[Keeper] = Counter()
-        self.flaws: dict[Keeper, str] = {}
+        self.bytes: Counter[RowOwner] = Counter()
+        self.flaws: dict[RowOwner, str] = {}
         """Why an owner may cite more than was seen."""
-        self._roots: dict[Keeper, set[int]] = defaultdict(set)
+        self._roots: dict[RowOwner, set[int]] = defaultdict(set)
         self._edges: dict[int, array[int]] = {}
-        self._rows: dict[str, tuple[list[Keeper], array[int], array[int]]] = {}
+        self._rows: dict[str, tuple[list[RowOwner], array[int], array[int]]] = {}
         self._roots[None].update(
             n for n, each in enumerate(self.digests) if not citations.can_be_traced(each)
         )
@@ -90,7 +90,7 @@ class References:
             except UnreadableError:
                 self.flaws[None] = f"{path} can't be read"
 
-    def _owner_of(self, key: str) -> Keeper:
+    def _owner_of(self, key: str) -> RowOwner:
         if digest := citations.digest_in(key):
             return self._numbers.get(digest)
         chat_id = self._profile.parts.owner_of(key)
@@ -98,7 +98,7 @@ class References:
 
     def _add_table(self, database: Database, table: str) -> None:
         is_global = database.path == self.database.path
-        owners, key_sizes, sizes = list[Keeper](), array("I"), array("q")
+        owners, key_sizes, sizes = list[RowOwner](), array("I"), array("q")
         scan = partial(_scan_part, table, self._stored)
         for part in map_parts(database, table, scan, "Tracing blobs", self._profile.progress):
             for key, size, cited, flaw in part:
@@ -117,7 +117,7 @@ class References:
         if is_global:
             self._rows[table] = owners, key_sizes, sizes
 
-    def _add_citations(self, owner: Keeper, cited: set[bytes]) -> None:
+    def _add_citations(self, owner: RowOwner, cited: set[bytes]) -> None:
         numbers = map(self._numbers.__getitem__, cited)
         if isinstance(owner, int):
             self._edges.setdefault(owner, array("I")).extend(numbers)
@@ -129,7 +129,7 @@ class References:
         """Of all that own a row, whether or not the catalog knows them."""
         return {each for each in self.bytes if isinstance(each, str)}
 
-    def reached_by(self, owners: Iterable[Keeper]) -> set[int]:
+    def reached_by(self, owners: Iterable[RowOwner]) -> set[int]:
         return self.with_those_cited(
             set[int]().union(*(self._roots.get(each, ()) for each in owners))
         )
@@ -179,7 +179,7 @@ class References:
         unreferenced = sum(self.bytes[n] for n in range(len(self.digests)) if n not in labels)
         return own, own.pop(_SHARED, 0), unreferenced
 
-    def size_without(self, gone: Collection[Keeper]) -> int:
+    def size_without(self, gone: Collection[RowOwner]) -> int:
         """Of the database, written afresh without those owners' rows."""
         page_size, pages = self.database.scalar("PRAGMA page_size"), 1
         for owners, key_sizes, sizes in self._rows.values():
@@ -232,7 +232,7 @@ def _speaks_for_a_chat(table: str, key: str) -> bool:
 
 def still_cited(
     layout: Layout,
-    reader: Reader,
+    reader: DatabaseReader,
     candidates: SharedParts,
     leaving: LeavingRows,
     arriving: Iterable[tuple[str, Row]],
@@ -264,7 +264,7 @@ def still_cited(
     return SharedParts(rows, files)
 
 
-def _databases(layout: Layout, reader: Reader) -> Iterator[Database]:
+def _databases(layout: Layout, reader: DatabaseReader) -> Iterator[Database]:
     """Cursor shows nothing from a workspace's database that can't be read."""
     if layout.global_database and os.path.exists(layout.global_database):
         yield reader.open(layout.global_database)

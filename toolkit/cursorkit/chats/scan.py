@@ -34,7 +34,7 @@ _FEW = 0.2  # below this share of the messages, reading by key beats reading the
 
 
 @dataclass
-class Candidates:
+class SearchCandidates:
     records: set[str] = field(default_factory=set)
     """Chats that may hold a match in their own record or file."""
     rows: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
@@ -42,7 +42,7 @@ class Candidates:
     unscanned: set[str] = field(default_factory=set)
     """Chats whose every message must be read."""
 
-    def add(self, other: "Candidates") -> None:
+    def add(self, other: "SearchCandidates") -> None:
         self.records |= other.records
         self.unscanned |= other.unscanned
         for chat_id, names in other.rows.items():
@@ -54,9 +54,9 @@ class Candidates:
     def rows_of(self, chat_id: str) -> set[str] | None:
         return None if chat_id in self.unscanned else self.rows.get(chat_id, set())
 
-    def of(self, chat_id: str) -> "Candidates":
+    def of(self, chat_id: str) -> "SearchCandidates":
         rows = {chat_id: self.rows[chat_id]} if chat_id in self.rows else {}
-        return Candidates(self.records & {chat_id}, rows, self.unscanned & {chat_id})
+        return SearchCandidates(self.records & {chat_id}, rows, self.unscanned & {chat_id})
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,8 @@ def begin_candidates(profile: Profile, passes: Callable[[bytes], bool]) -> None:
 
 def find_candidates(
     profile: Profile, chats: list[Conversation], passes: Callable[[bytes], bool] | None
-) -> Candidates:
-    found = Candidates()
+) -> SearchCandidates:
+    found = SearchCandidates()
     tables: dict[tuple[Path, str], dict[str, Conversation]] = defaultdict(dict)
     for chat in chats:
         if (

@@ -17,7 +17,7 @@ from cursorkit.sqlite.rows import Row
 from cursorkit.text.jsontext import to_text, try_parse
 
 
-class Surplus(Enum):
+class BackupExcess(Enum):
     """What a spare copy has of a chat that the live data lacks."""
 
     NOTHING = auto()
@@ -27,31 +27,31 @@ class Surplus(Enum):
     """The whole chat, its latest messages, or some that it lists and no longer has."""
 
 
-def surplus_of(spare: Profile, chat: Conversation, live: Profile | None) -> Surplus:
+def excess_in_backup(spare: Profile, chat: Conversation, live: Profile | None) -> BackupExcess:
     """Reads the messages only of a chat whose times or counts differ. `live` is None if ruined."""
     if chat.state is not State.ACTIVE:
-        return Surplus.NOTHING
+        return BackupExcess.NOTHING
     present = live.catalog.conversations.get(chat.id) if live else None
     if live is None or present is None:
-        return Surplus.LOST_MESSAGES
+        return BackupExcess.LOST_MESSAGES
     if present.is_tombstone or (
         present.is_outside_editor and is_blanked(live.chats.stored_header(present))
     ):
-        return Surplus.NOTHING
+        return BackupExcess.NOTHING
     if present.state is not State.ACTIVE or (
         present.is_outside_editor and not chat.is_outside_editor
     ):
-        return Surplus.LOST_MESSAGES
+        return BackupExcess.LOST_MESSAGES
     is_later = bool(chat.updated_at and present.updated_at and chat.updated_at > present.updated_at)
     if not is_later and spare.catalog.quick_count(chat) <= live.catalog.quick_count(present):
-        return Surplus.NOTHING
+        return BackupExcess.NOTHING
     theirs, ours = spare.chats.version(chat), live.chats.version(present)
     if ours.holds_whole(theirs):
-        return Surplus.NOTHING
+        return BackupExcess.NOTHING
     # Going back in a chat saves it again, so at the same moment it can't have fewer messages.
     is_as_late = chat.updated_at is not None and chat.updated_at == present.updated_at
     is_lost = is_later or is_as_late or theirs.fills_gaps_of(ours) or not ours.has_list
-    return Surplus.LOST_MESSAGES if is_lost else Surplus.EARLIER_MESSAGES
+    return BackupExcess.LOST_MESSAGES if is_lost else BackupExcess.EARLIER_MESSAGES
 
 
 def has_lost_draft(spare: Profile, chat: Conversation, live: Profile | None) -> bool:
@@ -77,7 +77,10 @@ def has_part_missing_from(
     present, database = live.catalog.conversations.get(chat.id), live.global_database
     if present is None or database is None or present.state is State.DELETED:
         return chat.state is State.ACTIVE or spare.parts.of(chat).has_other_content
-    if has_lost_entry(chat, live) or surplus_of(spare, chat, live) is not Surplus.NOTHING:
+    if (
+        has_lost_entry(chat, live)
+        or excess_in_backup(spare, chat, live) is not BackupExcess.NOTHING
+    ):
         return True
     relation = compare(spare.chats.version(chat), live.chats.version(present))
     if chat.state is State.ACTIVE and relation in (Relation.CONTINUES, Relation.DIVERGED):

@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cursorkit.archives.adding import Additions, Archiver, describe_archive
-from cursorkit.archives.masking import Masking
+from cursorkit.archives.adding import ArchiveAdditions, Archiver, describe_archive
+from cursorkit.archives.masking import ArchiveMasking
 from cursorkit.archives.reading import content_files, open_archive
 from cursorkit.archives.writing import write_archive
 from cursorkit.change.perishable import warn_of_chats_in_backup
@@ -157,7 +157,7 @@ def _add(
     *,
     redact: bool,
     deep: bool,
-) -> Additions:
+) -> ArchiveAdditions:
     """`root` is the directory to write to, which stands in for `path` if that is a zip file."""
     try:
         description = describe_archive(profile, root, is_redacted=redact)
@@ -169,7 +169,7 @@ def _add(
     with ExitStack() as stack:
         mask = stack.enter_context(survey_secrets(profile)).mask if redact else None
         writer = stack.enter_context(write_archive(root, description, keeps_earlier=is_backup))
-        archiver = Archiver(profile, writer, Masking(mask))
+        archiver = Archiver(profile, writer, ArchiveMasking(mask))
         if chosen.is_set:
             return archiver.add_chats(chats)
         if is_backup:

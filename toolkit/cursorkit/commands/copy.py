@@ -10,7 +10,7 @@ from cursorkit.change.plan.builder import PlanBuilder, require_writable
 from cursorkit.change.plan.model import Intent, Plan
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.profile import Profile
-from cursorkit.edits.adding.chats import ChatAdder, Incoming
+from cursorkit.edits.adding.chats import ChatAdder, IncomingChat
 from cursorkit.edits.adding.places import ImportPlaces
 from cursorkit.edits.arguments import absolute_argument
 from cursorkit.edits.destination import WORKSPACE_FILE_SUFFIX, Destinations
@@ -176,7 +176,7 @@ class _Copier:
             renumbering = self._renumbering(chat, target)
             for each in catalog.family_of(chat.id):
                 adder.add(
-                    Incoming(
+                    IncomingChat(
                         each,
                         None if each.format is Format.CLI else target,
                         target.location,

@@ -10,7 +10,7 @@ from cursorkit.change.plan.builder import PlanBuilder, require_writable
 from cursorkit.change.plan.model import Intent, Plan, PlannedChat
 from cursorkit.chats.index_faults import IndexFaults, find_index_faults
 from cursorkit.chats.profile import Profile
-from cursorkit.edits.attaching import Indexer
+from cursorkit.edits.attaching import IndexEditor
 from cursorkit.format import indexes, keys
 from cursorkit.format.keys import DISK_KV
 from cursorkit.format.messages import records
@@ -102,7 +102,7 @@ class _Repairer:
         self._builder = builder
         self._profile = builder.profile
         self._catalog = builder.profile.catalog
-        self._indexer = Indexer(builder)
+        self._indexer = IndexEditor(builder)
         self._chats = builder.profile.chats
         self._summary = builder.intent.summary
         self._moved: dict[str, Workspace] = {}

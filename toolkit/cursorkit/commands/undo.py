@@ -10,7 +10,7 @@ from cursorkit.change.plan.model import Plan, PlannedChat
 from cursorkit.change.undo.planner import Reversal, choose_operation, reversing
 from cursorkit.change.waiting import plan_cancellation
 from cursorkit.chats.profile import Profile
-from cursorkit.edits.adding.chats import ChatAdder, Incoming
+from cursorkit.edits.adding.chats import ChatAdder, IncomingChat
 from cursorkit.edits.adding.places import ImportPlaces
 from cursorkit.errors import CursorkitError
 from cursorkit.format.model import Conversation, Format, State
@@ -74,9 +74,11 @@ def _complete(reversal: Reversal, archive: Profile) -> None:
     builder.intent.chats = _each_once(stated, builder.intent.chats[len(stated) :])
 
 
-def _incoming(places: ImportPlaces, chat: Conversation, present: Conversation | None) -> Incoming:
+def _incoming(
+    places: ImportPlaces, chat: Conversation, present: Conversation | None
+) -> IncomingChat:
     target = None if chat.format is Format.CLI else places.workspace_of(chat, present)
-    return Incoming(chat, target, chat.location)
+    return IncomingChat(chat, target, chat.location)
 
 
 def _is_gone(present: Conversation | None) -> bool:

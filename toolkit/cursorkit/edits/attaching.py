@@ -26,7 +26,7 @@ from cursorkit.text.jsontext import Json
 from cursorkit.text.wording import count, some
 
 
-class Indexer:
+class IndexEditor:
     """Gathers new entries, so that `finish` rewrites each list once."""
 
     def __init__(self, builder: PlanBuilder, *, is_newer: bool = False) -> None:
@@ -111,7 +111,7 @@ def obstacle_to_attaching(chat: Conversation) -> str | None:
 def _move(
     builder: PlanBuilder, target: Workspace, chats: list[Conversation], named: Collection[str]
 ) -> None:
-    indexer, owners = Indexer(builder), {chat.id: target for chat in chats}
+    indexer, owners = IndexEditor(builder), {chat.id: target for chat in chats}
     editor, platform = indexer.global_rows(), builder.profile.catalog.platform
     leaving: dict[tuple[Path, Index], set[str]] = defaultdict(set)
     for chat in chats:
@@ -141,7 +141,7 @@ def _move(
     move_copies(builder, owners)
 
 
-def _list(chats: ChatStore, indexer: Indexer, chat: Conversation, target: Workspace) -> None:
+def _list(chats: ChatStore, indexer: IndexEditor, chat: Conversation, target: Workspace) -> None:
     """In each kind of workspace list that has it now, and in the index that Cursor reads."""
     entries = list(chats.entries(chat))
     for index, entry in entries:

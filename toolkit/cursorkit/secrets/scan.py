@@ -54,7 +54,7 @@ KeyedValue = tuple[str, bytes]
 
 
 @dataclass
-class Sifted:
+class PrefilterResult:
     rows: int
     suspects: list[KeyedValue] = field(default_factory=list)
     citations: list[tuple[str, str]] = field(default_factory=list)
@@ -72,9 +72,9 @@ def _filter(*, is_exact: bool) -> EndFinder:
     return EndFinder([_ENCODED, _ESCAPED_ASCII, *rules, *([] if is_exact else [_CONTENT_KEY])])
 
 
-def _sift(batch: list[KeyedValue]) -> Sifted:
+def _sift(batch: list[KeyedValue]) -> PrefilterResult:
     """One search over many rows, since each call costs as much as a kilobyte of searching."""
-    sifted, next_cue = Sifted(len(batch)), _filter(is_exact=False)
+    sifted, next_cue = PrefilterResult(len(batch)), _filter(is_exact=False)
     data = _BETWEEN_ROWS.join(value for _, value in batch)
     ends = list(accumulate(len(value) + len(_BETWEEN_ROWS) for _, value in batch))
     position = 0
@@ -138,7 +138,9 @@ def _may_match(user_rules: UserRules, value: bytes) -> bool:
     return any(map(user_rules.may_match, {value, *_unescaped(value)}))
 
 
-def sift(rows: Iterable[KeyedValue], user_rules: UserRules | None = None) -> Iterator[Sifted]:
+def sift(
+    rows: Iterable[KeyedValue], user_rules: UserRules | None = None
+) -> Iterator[PrefilterResult]:
     for batch in _batches(rows):
         sifted = _sift(batch)
         if user_rules:
@@ -168,9 +170,9 @@ class SecretSighting:
 
 def _sift_part(
     table: str, user_rules: UserRules | None, database: Database, rowids: Rowids
-) -> tuple[Sifted, Warnings]:
+) -> tuple[PrefilterResult, Warnings]:
     """A suspect's value is left out if its key will find it again."""
-    joined, warnings = Sifted(0), Warnings()
+    joined, warnings = PrefilterResult(0), Warnings()
     for sifted in sift(plain_values(database, table, warnings, rowids), user_rules):
         joined.rows += sifted.rows
         joined.citations += sifted.citations

@@ -43,7 +43,7 @@ UNOWNED_SCHEMA = (
 
 
 @dataclass(frozen=True)
-class Description:
+class ArchiveDescription:
     """What an archive's marker file says. It never changes."""
 
     format: str
@@ -65,10 +65,10 @@ def enclosing_archive(path: Path) -> Path | None:
     return next((each for each in places if os.path.lexists(each / MARKER)), None)
 
 
-def read_description(root: Path) -> Description:
+def read_description(root: Path) -> ArchiveDescription:
     file = root / MARKER
     try:
-        return parse_versioned(file, read_small(file), Description, FORMAT, VERSION)
+        return parse_versioned(file, read_small(file), ArchiveDescription, FORMAT, VERSION)
     except ValueError as error:
         raise CursorkitError(
             f"{file} is damaged ({error}). Restore it from another copy. Or move it aside, and "
@@ -87,7 +87,7 @@ def require_database(root: Path) -> None:
         )
 
 
-def archive_layout(root: Path, description: Description) -> Layout:
+def archive_layout(root: Path, description: ArchiveDescription) -> Layout:
     return Layout(
         DataKind.ARCHIVE,
         root=root,

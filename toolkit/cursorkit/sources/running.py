@@ -32,22 +32,22 @@ def list_processes(also: int | None) -> Iterator[Process]:
     return find_processes("cursor", also)
 
 
-class Lock(NamedTuple):
+class CursorLock(NamedTuple):
     """The process that `code.lock` names, and when it was written."""
 
     pid: int | None = None
     written: float = 0.0
 
 
-def read_lock(data_directory: Path) -> Lock:
+def read_lock(data_directory: Path) -> CursorLock:
     lock = data_directory / LOCK_NAME
     with suppress(OSError, ValueError, TypeError, OverflowError, UnreadableError):
-        return Lock(int(read_json(lock)) or None, lock.stat().st_mtime)
-    return Lock()
+        return CursorLock(int(read_json(lock)) or None, lock.stat().st_mtime)
+    return CursorLock()
 
 
 def running_cursor(
-    layout: Layout, earlier: Lock | None = None, *, any_program: bool = True
+    layout: Layout, earlier: CursorLock | None = None, *, any_program: bool = True
 ) -> str | None:
     """Returns evidence, in words, that this data is in use; None if there is none.
 
@@ -74,7 +74,7 @@ def evidence_of_open_database(layout: Layout) -> str | None:
     return None
 
 
-def _evidence_of_cursor(layout: Layout, earlier: Lock | None) -> str | None:
+def _evidence_of_cursor(layout: Layout, earlier: CursorLock | None) -> str | None:
     data = os.path.realpath(layout.data_directory)
     lock = layout.data_directory / LOCK_NAME
     present = read_lock(layout.data_directory)

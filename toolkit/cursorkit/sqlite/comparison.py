@@ -12,7 +12,7 @@ import apsw
 from cursorkit.errors import UnreadableError
 from cursorkit.sqlite.database import quoted
 from cursorkit.sqlite.paged_copy import PagedCopy
-from cursorkit.sqlite.reader import Reader, file_uri
+from cursorkit.sqlite.reader import DatabaseReader, file_uri
 from cursorkit.system.copying import pending_files
 from cursorkit.text.jsontext import to_text
 
@@ -30,7 +30,7 @@ class RowDifference(NamedTuple):
     size_after: int | None
 
 
-class Side(NamedTuple):
+class ComparedTables(NamedTuple):
     path: Path
     file: Path
     """The copy that is read."""
@@ -39,7 +39,9 @@ class Side(NamedTuple):
     pages: PagedCopy | None = None
 
 
-def side_of(reader: Reader, path: Path | None, tables: Iterable[str]) -> Side | None:
+def side_of(
+    reader: DatabaseReader, path: Path | None, tables: Iterable[str]
+) -> ComparedTables | None:
     if path is None:
         return None
     database = reader.open(path)
@@ -48,13 +50,13 @@ def side_of(reader: Reader, path: Path | None, tables: Iterable[str]) -> Side | 
         for name in tables
         if database.has(name)
     }
-    return Side(path, reader.readable_file(path), known, reader.paged.get(path))
+    return ComparedTables(path, reader.readable_file(path), known, reader.paged.get(path))
 
 
 class Comparison:
     """Compares two databases; large ones in the background from the start. Close it when done."""
 
-    def __init__(self, before: Side | None, after: Side | None) -> None:
+    def __init__(self, before: ComparedTables | None, after: ComparedTables | None) -> None:
         self._sides = {name: side for name, side in (("a", before), ("b", after)) if side}
         self._connections: list[apsw.Connection] = []
         self._pool = ThreadPoolExecutor(_THREADS)

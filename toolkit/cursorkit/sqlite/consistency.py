@@ -63,13 +63,13 @@ def _time_may_hide_a_write(path: Path, modified_ns: int) -> bool:
 
 
 @dataclass
-class Moment:
+class ConsistencyCheck:
     """Note it with `begin`, and then copy the WAL."""
 
     path: Path
     identity: tuple[int, int]
     wal_header: bytes | None
-    stamps: list[copying.Stamp | None]
+    stamps: list[copying.FileStamp | None]
     size: int
     first_page: bytes
     """SQLite reads it before it opens the WAL, so it is kept from before that was copied."""
@@ -85,7 +85,7 @@ class Moment:
     _latest: tuple[int, bytes] | None = None
 
     @classmethod
-    def begin(cls, path: Path) -> "Moment":
+    def begin(cls, path: Path) -> "ConsistencyCheck":
         header, stamps = copying.wal_header(path), copying.content_stamps(path)
         if header is None:  # a write in the same tick as the last would leave the times as they are
             newest = max((each.modified_ns for each in stamps if each), default=0) / 1e9
@@ -174,7 +174,7 @@ ReadAt = Callable[[int, int], bytes]
 """Reads an amount at an offset."""
 
 
-class Rereading:
+class RereadCheck:
     """Notes what is fetched from a database, and checks that the file still holds it.
 
     A command may ask for proof after every chat, which would take quadratic time. So once as much
@@ -182,7 +182,7 @@ class Rereading:
     that is the first reading of a page, and fetching it is the second.
     """
 
-    def __init__(self, moment: Moment) -> None:
+    def __init__(self, moment: ConsistencyCheck) -> None:
         self._moment = moment
         self._offsets = array("Q", [0])
         self._amounts = array("I", [len(moment.first_page)])

@@ -16,7 +16,7 @@ from weakref import WeakValueDictionary
 import apsw
 
 from cursorkit.errors import UnreadableError, explain_os_error
-from cursorkit.sqlite.consistency import Moment, Rereading
+from cursorkit.sqlite.consistency import ConsistencyCheck, RereadCheck
 from cursorkit.system import copying
 
 VFS_NAME = "cursorkit-pages"
@@ -30,10 +30,10 @@ _by_name: "WeakValueDictionary[str, PagedCopy]" = WeakValueDictionary()
 class PagedCopy:
     """Nothing that was read through it may be used before `prove` has returned."""
 
-    def __init__(self, moment: Moment, file: Path) -> None:
+    def __init__(self, moment: ConsistencyCheck, file: Path) -> None:
         self.moment, self.file = moment, file
         self.unproven: list[int] = []
-        self.rereading = Rereading(moment) if moment.needs_rereading else None
+        self.rereading = RereadCheck(moment) if moment.needs_rereading else None
         self._has_failed = False
         self._next_proof = 0.0
         self.name = hashlib.sha256(os.fsencode(file)).hexdigest()[:16]
@@ -41,7 +41,7 @@ class PagedCopy:
 
     @classmethod
     def make(cls, path: Path, file: Path, copy: copying.CopyFile) -> "PagedCopy":
-        moment = Moment.begin(path)
+        moment = ConsistencyCheck.begin(path)
         copying.create_private(file).close()
         try:
             copying.copy_pending(path, file, copy)
@@ -51,7 +51,7 @@ class PagedCopy:
             raise moment.changed()
         return cls(moment, file)
 
-    def __reduce__(self) -> tuple[Callable[..., "PagedCopy"], tuple[Moment, Path]]:
+    def __reduce__(self) -> tuple[Callable[..., "PagedCopy"], tuple[ConsistencyCheck, Path]]:
         return PagedCopy, (self.moment, self.file)
 
     @property

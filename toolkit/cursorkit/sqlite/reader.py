@@ -122,7 +122,7 @@ class ReadMode(Enum):
         return self in (ReadMode.NO_COPY, ReadMode.SNAPSHOT, ReadMode.CLOSED)
 
 
-class Reader:
+class DatabaseReader:
     """Opens databases for reading, and makes at most one private copy of each."""
 
     def __init__(
@@ -135,7 +135,7 @@ class Reader:
         """`check` is called with each file before it is read, and may raise to refuse it."""
         remove_abandoned()
         self.scratch = Scratch()
-        self.stamps: dict[Path, list[copying.Stamp | None]] = {}
+        self.stamps: dict[Path, list[copying.FileStamp | None]] = {}
         """How each database stood on disk when we began to read it."""
         self._usual_mode = self._mode = mode
         self._check = check

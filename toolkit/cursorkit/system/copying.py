@@ -30,25 +30,25 @@ _LOCKING_FLAGS = stat.UF_IMMUTABLE | stat.UF_APPEND | stat.SF_IMMUTABLE | stat.S
 CopyFile = Callable[[Path, Path], object]
 
 
-class Stamp(NamedTuple):
+class FileStamp(NamedTuple):
     size: int
     modified_ns: int
 
 
-def stamp(path: Path) -> Stamp | None:
+def stamp(path: Path) -> FileStamp | None:
     try:
         status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    return Stamp(status.st_size, status.st_mtime_ns)
+    return FileStamp(status.st_size, status.st_mtime_ns)
 
 
-def database_stamps(path: Path) -> list[Stamp | None]:
+def database_stamps(path: Path) -> list[FileStamp | None]:
     """Changes whenever the database's content may have."""
     return [stamp(path), *(stamp(sidecar(path, suffix)) for suffix in PENDING_SUFFIXES)]
 
 
-def content_stamps(path: Path) -> list[Stamp | None]:
+def content_stamps(path: Path) -> list[FileStamp | None]:
     """Like `database_stamps`, but blind to the empty WAL that a mere reader creates."""
     return [found if found and found.size else None for found in database_stamps(path)]
 

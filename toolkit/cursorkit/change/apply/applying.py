@@ -57,7 +57,7 @@ from cursorkit.errors import (
 from cursorkit.format.stores.deletion import indexed_rows, put_back, take_out, tracks_any, untrack
 from cursorkit.reporting import Progress
 from cursorkit.sources.layout import DATABASE_NAME, Layout
-from cursorkit.sqlite.reader import Reader, ReadMode
+from cursorkit.sqlite.reader import DatabaseReader, ReadMode
 from cursorkit.system import disk
 from cursorkit.system.copying import size_with_pending
 from cursorkit.system.files import SIDECARS, real_path, sidecar
@@ -67,7 +67,7 @@ from cursorkit.text.wording import count, size, some
 
 def verify(journal: Journal, layout: Layout, outcome: ExpectedListings, is_resumed: bool) -> None:
     """After an interruption Cursor may have changed our work, so it need only not be undone."""
-    with closing(Reader(ReadMode.CLOSED)) as reader:
+    with closing(DatabaseReader(ReadMode.CLOSED)) as reader:
         problems = [
             *_step_problems(journal, reader, is_resumed),
             *outcome_problems(layout, reader, outcome),
@@ -76,7 +76,7 @@ def verify(journal: Journal, layout: Layout, outcome: ExpectedListings, is_resum
         raise VerificationError(f"The change did not read back as planned: {some(problems)}.")
 
 
-def _step_problems(journal: Journal, reader: Reader, is_resumed: bool) -> Iterator[str]:
+def _step_problems(journal: Journal, reader: DatabaseReader, is_resumed: bool) -> Iterator[str]:
     # Later steps may have moved what an earlier one made; going backwards tells where to.
     later = PlannedFilesystem()
     for number, step in reversed(journal.begun_steps()):
@@ -105,7 +105,7 @@ def _content_problems(
     step: EditRows | WriteFile | AddFile,
     path: Path,
     journal: Journal,
-    reader: Reader,
+    reader: DatabaseReader,
     is_resumed: bool,
 ) -> Iterator[str]:
     if isinstance(step, EditRows):

@@ -18,7 +18,7 @@ import apsw
 from cursorkit.errors import StalePlanError
 from cursorkit.sqlite.database import explain
 from cursorkit.system import disk
-from cursorkit.system.copying import PENDING_SUFFIXES, Stamp, stamp
+from cursorkit.system.copying import PENDING_SUFFIXES, FileStamp, stamp
 from cursorkit.system.files import real_path, sidecar
 
 LOCK_SECONDS = 0.12
@@ -77,7 +77,7 @@ class _ShortLocks:
         self._locked_at: float | None = None
         self._released_at = 0.0
 
-    def _pending_stamps(self) -> list[Stamp | None]:
+    def _pending_stamps(self) -> list[FileStamp | None]:
         return [stamp(sidecar(self._path, suffix)) for suffix in PENDING_SUFFIXES]
 
     def hold(self) -> None:
@@ -160,7 +160,7 @@ class _Vfs(apsw.VFS):
         return _PendingFile("", name, flags)
 
     def xDelete(self, filename: str, syncdir: bool) -> None:
-        """`settle` removes the file."""
+        """`fold_in_pending_files` removes the file."""
 
 
 @contextmanager
@@ -178,7 +178,7 @@ def _connect(path: Path, main: _MainFile) -> Iterator[apsw.Connection]:
         vfs.unregister()
 
 
-def settle(path: Path, before_lock: Callable[[], None]) -> None:
+def fold_in_pending_files(path: Path, before_lock: Callable[[], None]) -> None:
     """Brings a database's file up to date with its WAL or journal, and removes those.
 
     `before_lock` may raise to stop the work.

@@ -35,7 +35,7 @@ from cursorkit.format.stores import cli
 from cursorkit.reporting import no_progress
 from cursorkit.sources import running
 from cursorkit.sources.layout import Layout
-from cursorkit.sqlite.reader import Reader, ReadMode
+from cursorkit.sqlite.reader import DatabaseReader, ReadMode
 from cursorkit.system import disk, host
 from cursorkit.system.copying import (
     content_stamps,
@@ -145,7 +145,7 @@ def check_resumption(layout: Layout, journal: Journal) -> ExpectedListings:
     _check_steps(layout, steps, journal.directory, is_resumed=True)
     if journal.intent.archive:
         require_archived(native_path(journal.intent.archive), steps, journal.directory, no_progress)
-    with closing(Reader(ReadMode.CLOSED)) as reader:
+    with closing(DatabaseReader(ReadMode.CLOSED)) as reader:
         # New chats in a workspace that has been merged must not be set aside with it.
         for origin, digest in journal.origins().items():
             if origin.exists() and digest not in (None, indexes.lists_digest(reader.open(origin))):

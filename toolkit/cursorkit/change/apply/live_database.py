@@ -15,7 +15,12 @@ from typing import NamedTuple
 
 import apsw
 
-from cursorkit.change.apply.crash_files import BUSY_SECONDS, GAP_SECONDS, LOCK_SECONDS, settle
+from cursorkit.change.apply.crash_files import (
+    BUSY_SECONDS,
+    GAP_SECONDS,
+    LOCK_SECONDS,
+    fold_in_pending_files,
+)
 from cursorkit.change.apply.resuming import remaining_change
 from cursorkit.change.plan.rows import RowChange
 from cursorkit.errors import JournalError, StalePlanError
@@ -69,7 +74,7 @@ def recover(path: Path, before_lock: Callable[[], None]) -> None:
     if not (path.exists() and (pending_files(path) or sidecar(path, "-wal").exists())):
         return
     if pending_files(path):
-        settle(path, before_lock)
+        fold_in_pending_files(path, before_lock)
     with open_live(path):  # closing it removes what else SQLite keeps beside it
         pass
 

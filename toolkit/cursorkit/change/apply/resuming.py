@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 
 from cursorkit.change.plan.pending import PlannedFilesystem
-from cursorkit.change.plan.rows import RowChange, Version
+from cursorkit.change.plan.rows import RowChange, RowValue
 from cursorkit.change.plan.steps import AddFile, Move, Step, WriteFile
 from cursorkit.change.three_way import merge_file, merge_row, replaced_strings, swap_links
 from cursorkit.errors import StalePlanError
@@ -62,7 +62,7 @@ def remaining_change(
         else (swap_links(change.table, row, replacements), columns)
     )
     new_key = change.new_key if row.key == to_text(change.key) else None
-    current, wanted = Version.of(row, columns), Version.of(merged or row, new_columns)
+    current, wanted = RowValue.of(row, columns), RowValue.of(merged or row, new_columns)
     if wanted == current and new_key is None:
         return row, None
     return row, RowChange(

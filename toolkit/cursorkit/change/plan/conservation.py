@@ -38,7 +38,7 @@ from cursorkit.format.model import Format
 from cursorkit.format.stores import chat_of_file
 from cursorkit.reporting import Progress, Warnings, no_progress
 from cursorkit.sources.layout import DATABASE_NAME, Layout
-from cursorkit.sqlite.reader import Reader
+from cursorkit.sqlite.reader import DatabaseReader
 from cursorkit.system import disk
 from cursorkit.text.wording import some
 
@@ -82,14 +82,14 @@ def unplanned_parts(layout: Layout, planned: PlannedData, required: RequiredPart
     return (f"a chat would come without {name}" for name in absent)
 
 
-def absent_parts(layout: Layout, reader: Reader, required: RequiredParts) -> Iterator[str]:
+def absent_parts(layout: Layout, reader: DatabaseReader, required: RequiredParts) -> Iterator[str]:
     """Names each part of an arrived chat that is not there."""
     absent = list(_absent_rows(layout, reader, required.rows))
     absent += [str(path) for path in sorted(required.files) if not os.path.exists(path)]
     return (f"{name} is missing" for name in absent)
 
 
-def _absent_rows(layout: Layout, reader: Reader, wanted: set[str]) -> Iterator[str]:
+def _absent_rows(layout: Layout, reader: DatabaseReader, wanted: set[str]) -> Iterator[str]:
     path = layout.global_database
     database = reader.open(path) if wanted and path and os.path.exists(path) else None
     for key in sorted(wanted):
@@ -99,7 +99,7 @@ def _absent_rows(layout: Layout, reader: Reader, wanted: set[str]) -> Iterator[s
 
 def check_conservation(
     layout: Layout,
-    reader: Reader,
+    reader: DatabaseReader,
     intent: Intent,
     steps: Iterable[Step],
     spool: Path,
@@ -273,7 +273,9 @@ def _has_less(after: Listing, before: Listing) -> bool:
     )
 
 
-def outcome_problems(layout: Layout, reader: Reader, outcome: ExpectedListings) -> Iterator[str]:
+def outcome_problems(
+    layout: Layout, reader: DatabaseReader, outcome: ExpectedListings
+) -> Iterator[str]:
     """Look each chat up as Cursor would."""
     found = read_listings(layout, PresentData(reader), outcome.databases, outcome.listings)
     for chat_id, expected in outcome.listings.items():

@@ -10,7 +10,7 @@ from cursorkit.chats.listing import Listing
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import StalePlanError
 from cursorkit.secrets.redaction import masked_title
-from cursorkit.system.copying import Stamp
+from cursorkit.system.copying import FileStamp
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ class Plan:
     steps: list[Step] = field(default_factory=list)
     spool: Path | None = None
     """The directory that holds the row changes."""
-    stamps: dict[Path, list[Stamp | None]] = field(default_factory=dict)
+    stamps: dict[Path, list[FileStamp | None]] = field(default_factory=dict)
     """How the databases that it relies on stood when they were read."""
     resumes: str | None = None
     """The unfinished operation that applying it will finish."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cursorkit.change.plan.rows import RowChange, SpoolWriter, Version, make_delta
+from cursorkit.change.plan.rows import RowChange, RowValue, SpoolWriter, make_delta
 from cursorkit.change.plan.steps import EditRows, Shrink
 from cursorkit.format import indexes
 from cursorkit.format.model import Source
@@ -20,7 +20,7 @@ _MOST_WAL_BYTES = 32 * 1024 * 1024
 
 @dataclass
 class _Held:
-    before: Version | None
+    before: RowValue | None
     row: Row | None
     columns: dict[str, Scalar]
 
@@ -139,7 +139,7 @@ class RowEditor:
             present = (
                 database.columns(table, key, database.other_columns(table)) if database else {}
             )
-            before = Version.of(stored, present) if stored else None
+            before = RowValue.of(stored, present) if stored else None
             self._held[table, key] = _Held(before, stored, present)
         return self._held[table, key]
 
@@ -184,8 +184,8 @@ class RowEditor:
         if self.is_held(table, row.key):
             self.set_index_row(table, row._replace(value=value))
             return
-        before = Version.of(row)
-        after = before if value == row.value else Version.of(row._replace(value=value))
+        before = RowValue.of(row)
+        after = before if value == row.value else RowValue.of(row._replace(value=value))
         delta = [] if after is before else make_delta(row.value or b"", value or b"")
         if delta is not None:
             before, after = before.bare(), after.bare()
@@ -204,22 +204,22 @@ class RowEditor:
 
     def put(self, table: str, row: Row, stored: Row | None, chat: str | None = None) -> None:
         """Add a row, or replace `stored`. Of the new value only a hash is kept."""
-        after = Version.of(row).bare()
-        change = RowChange(table, to_bytes(row.key), Version.of(stored) if stored else None, after)
+        after = RowValue.of(row).bare()
+        change = RowChange(table, to_bytes(row.key), RowValue.of(stored) if stored else None, after)
         change.chat = chat
         self._streamed_gain += stored is None
         self._spools[0].write(change, row.size, row.value)
 
     def remove(self, table: str, row: Row) -> None:
         """The journal keeps its value."""
-        self.write(RowChange(table, to_bytes(row.key), Version.of(row), None), row.size)
+        self.write(RowChange(table, to_bytes(row.key), RowValue.of(row), None), row.size)
 
     def discard(
         self, table: str, row: Row, chat: str | None = None, *, leaves_null: bool = False
     ) -> None:
         """After the index has changed. The journal keeps only its hash."""
-        after = Version.of(Row(row.key, "null", 0, None)) if leaves_null else None
-        change = RowChange(table, to_bytes(row.key), Version.of(row).bare(), after, chat=chat)
+        after = RowValue.of(Row(row.key, "null", 0, None)) if leaves_null else None
+        change = RowChange(table, to_bytes(row.key), RowValue.of(row).bare(), after, chat=chat)
         self.write(change, row.size, last=True)
         self._discarded[table].add(row.key)
 
@@ -244,7 +244,7 @@ class RowEditor:
 
     def record_existing(self, table: str, row: Row, chat: str) -> None:
         """Record that a chat had this row already, so that an undo does not take it for new."""
-        version = Version.of(row).bare()
+        version = RowValue.of(row).bare()
         self.write(RowChange(table, to_bytes(row.key), version, version, chat=chat), 0)
 
     def write(self, change: RowChange, size: int, *, last: bool = False) -> None:
@@ -256,7 +256,7 @@ class RowEditor:
         for (table, key), held in sorted(
             self._held.items(), key=lambda e: bool(indexes.holding(*e[0]))
         ):
-            after = held.row and Version.of(held.row, held.columns)
+            after = held.row and RowValue.of(held.row, held.columns)
             if after != held.before:
                 change = RowChange(table, to_bytes(key), held.before, after)
                 self._spools[1].write(change, held.row.size if held.row else 0)

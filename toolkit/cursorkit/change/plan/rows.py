@@ -27,7 +27,7 @@ _BUFFER_BYTES = 1024 * 1024
 Delta = list[tuple[int, bytes, bytes]]
 
 
-class Version(msgspec.Struct, omit_defaults=True):
+class RowValue(msgspec.Struct, omit_defaults=True):
     """A row at one moment."""
 
     storage: str
@@ -38,12 +38,12 @@ class Version(msgspec.Struct, omit_defaults=True):
     payload_size: int | None = None
 
     @classmethod
-    def of(cls, row: Row, columns: dict[str, Scalar] | None = None) -> "Version":
+    def of(cls, row: Row, columns: dict[str, Scalar] | None = None) -> "RowValue":
         plain = {n: to_text(c) if isinstance(c, bytes) else c for n, c in (columns or {}).items()}
         return cls(row.storage, digest_of(row.value), row.value, plain)
 
-    def bare(self) -> "Version":
-        return Version(self.storage, self.digest, None, self.columns)
+    def bare(self) -> "RowValue":
+        return RowValue(self.storage, self.digest, None, self.columns)
 
 
 class RowChange(msgspec.Struct, omit_defaults=True):
@@ -51,9 +51,9 @@ class RowChange(msgspec.Struct, omit_defaults=True):
 
     table: str
     key: bytes
-    before: Version | None
+    before: RowValue | None
     """None if the row is added."""
-    after: Version | None
+    after: RowValue | None
     """None if the row is removed."""
     new_key: bytes | None = None
     delta: Delta | None = None
@@ -106,14 +106,14 @@ class RowChange(msgspec.Struct, omit_defaults=True):
         return old, is_before, is_after
 
     def _matches(
-        self, database: Database, row: Row | None, digest: bytes | None, version: Version | None
+        self, database: Database, row: Row | None, digest: bytes | None, version: RowValue | None
     ) -> bool:
         if row is None or version is None:
             return row is None and version is None
         if not version.columns:
             return row.storage == version.storage and digest == version.digest
         columns = database.columns(self.table, row.key, list(version.columns))
-        return Version.of(row, columns).bare() == version.bare()
+        return RowValue.of(row, columns).bare() == version.bare()
 
 
 def make_delta(before: bytes, after: bytes) -> Delta | None:

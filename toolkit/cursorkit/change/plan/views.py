@@ -10,7 +10,7 @@ from pathlib import Path
 from cursorkit.change.apply.live_database import write_to_copy
 from cursorkit.change.apply.resuming import remaining_change
 from cursorkit.change.plan.pending import PlannedFilesystem
-from cursorkit.change.plan.rows import PAYLOAD, RowChange, Version, apply_delta, read_spool
+from cursorkit.change.plan.rows import PAYLOAD, RowChange, RowValue, apply_delta, read_spool
 from cursorkit.change.plan.steps import (
     AddFile,
     CreateDatabase,
@@ -26,7 +26,7 @@ from cursorkit.format import keys
 from cursorkit.reporting import Warnings
 from cursorkit.sources.layout import DATABASE_NAME
 from cursorkit.sqlite.database import Database
-from cursorkit.sqlite.reader import Reader
+from cursorkit.sqlite.reader import DatabaseReader
 from cursorkit.sqlite.rows import Row, Rows, Scalar
 from cursorkit.sqlite.writing import copy_of
 from cursorkit.system.copying import copy_file
@@ -35,7 +35,7 @@ from cursorkit.text.jsontext import to_text
 
 
 class PresentData:
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: DatabaseReader) -> None:
         self.reader = reader
 
     def list_directory(self, path: Path) -> list[Path]:
@@ -59,7 +59,7 @@ class ChangedRows:
         self.counts: Counter[tuple[str, str]] = Counter()
         """How many rows each table gains under a prefix."""
         self._open_base = open_base
-        self._rows: dict[str, dict[str, tuple[Version, Callable[[], bytes | None]] | None]] = (
+        self._rows: dict[str, dict[str, tuple[RowValue, Callable[[], bytes | None]] | None]] = (
             defaultdict(dict)
         )
         self._by_prefix: dict[tuple[str, str], set[str]] = defaultdict(set)
@@ -68,7 +68,7 @@ class ChangedRows:
         self,
         table: str,
         key: str,
-        version: Version | None,
+        version: RowValue | None,
         read: Callable[[], bytes | None] | None = None,
     ) -> None:
         self._rows[table][key] = (version, read or (lambda: version.value)) if version else None
@@ -119,7 +119,9 @@ def index_versions(path: Path, changes: Iterable[RowChange]) -> tuple[ChangedRow
 class PlannedData(PresentData):
     """The data after some steps, as far as it says where chats are and what they hold."""
 
-    def __init__(self, reader: Reader, steps: Iterable[Step], spool: Path, is_resumed: bool):
+    def __init__(
+        self, reader: DatabaseReader, steps: Iterable[Step], spool: Path, is_resumed: bool
+    ):
         super().__init__(reader)
         self.owners: set[str] = set()
         """The chats that own a changed row."""

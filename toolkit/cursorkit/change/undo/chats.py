@@ -30,18 +30,18 @@ from cursorkit.sqlite.rows import Rows
 from cursorkit.system.copying import stamp
 from cursorkit.text.jsontext import Json
 
-Slot = tuple[Path, Index]
+IndexLocation = tuple[Path, Index]
 """One index of one database."""
 
 
 @dataclass
-class Entries:
+class ChatEntries:
     """A chat's entries as the operation found them, as it meant to leave them, and now."""
 
-    before: dict[Slot, Entry] = field(default_factory=dict)
-    after: dict[Slot, Entry] = field(default_factory=dict)
-    now: dict[Slot, Entry] = field(default_factory=dict)
-    expected: set[Slot] = field(default_factory=set)
+    before: dict[IndexLocation, Entry] = field(default_factory=dict)
+    after: dict[IndexLocation, Entry] = field(default_factory=dict)
+    now: dict[IndexLocation, Entry] = field(default_factory=dict)
+    expected: set[IndexLocation] = field(default_factory=set)
     """Where it should be listed, going by how far the operation got."""
 
     @property
@@ -52,7 +52,7 @@ class Entries:
             if slot in self.after
         )
 
-    def arrival(self, home: Slot) -> Slot | None:
+    def arrival(self, home: IndexLocation) -> IndexLocation | None:
         """Where the entry that left `home` was put."""
         return next((slot for slot in self.after if slot[1] is home[1]), None)
 
@@ -60,7 +60,7 @@ class Entries:
 class EntryHistory:
     def __init__(self, profile: Profile, journal: Journal) -> None:
         self._layout, self._open, self._journal = profile.layout, profile.reader.open, journal
-        self.entries: dict[str, Entries] = defaultdict(Entries)
+        self.entries: dict[str, ChatEntries] = defaultdict(ChatEntries)
         self.homes: set[Path] = set()
         """The databases that entries left."""
         self._read_journal()
@@ -71,7 +71,7 @@ class EntryHistory:
 
     def _slots(
         self, path: Path, rows: Rows, only: set[str] | None = None
-    ) -> list[tuple[Slot, Entry]]:
+    ) -> list[tuple[IndexLocation, Entry]]:
         workspace_id = workspace_id_of(self._layout, path)
         is_read = workspace_id or path == self._layout.global_database
         found = indexes_in(self._layout, path) if is_read else []
@@ -85,7 +85,7 @@ class EntryHistory:
     def _read_journal(self) -> None:
         journal = self._journal
         for number, step in enumerate(journal.steps):
-            sides: list[list[tuple[Slot, Entry]]] = [[], []]
+            sides: list[list[tuple[IndexLocation, Entry]]] = [[], []]
             if isinstance(step, EditRows):
                 changes = read_spool(journal.directory, step.spool, step.count)
                 sides = [
@@ -132,13 +132,13 @@ class EntryHistory:
                 self.entries[entry.chat_id].now[slot] = entry
 
 
-class Fate(Enum):
+class UndoDecision(Enum):
     GOES_BACK = auto()
     STAYS = auto()
     DELETED = auto()
 
 
-class ChatFates:
+class UndoDecisions:
     """Whether each chat of an operation goes back, stays, or has been deleted since."""
 
     def __init__(self, builder: PlanBuilder, journal: Journal) -> None:
@@ -151,26 +151,28 @@ class ChatFates:
         self._fates = {chat_id: self._decide(chat_id) for chat_id in history.chat_ids}
 
     def stays(self, chat_id: str | None) -> bool:
-        return self._fates.get(chat_id or "") is Fate.STAYS
+        return self._fates.get(chat_id or "") is UndoDecision.STAYS
 
     def is_deleted(self, chat_id: str | None) -> bool:
-        return self._fates.get(chat_id or "") is Fate.DELETED
+        return self._fates.get(chat_id or "") is UndoDecision.DELETED
 
     @property
     def staying(self) -> list[str]:
         return list(filter(self.stays, self._fates))
 
-    def keep(self, chat_id: str, why: str = "has been used since, so it stays, whole.") -> Fate:
+    def keep(
+        self, chat_id: str, why: str = "has been used since, so it stays, whole."
+    ) -> UndoDecision:
         if not self.stays(chat_id) and not self.is_deleted(chat_id):
             self._note(chat_id, why)
-            self._fates[chat_id] = Fate.STAYS
+            self._fates[chat_id] = UndoDecision.STAYS
         return self._fates[chat_id]
 
     def _note(self, chat_id: str, text: str) -> None:
         if chat := self._stated.get(chat_id):
             self._builder.note(f"Chat {chat.name} {text}")
 
-    def _was_deleted_from(self, slot: Slot, chat_id: str) -> bool:
+    def _was_deleted_from(self, slot: IndexLocation, chat_id: str) -> bool:
         """As against lost with its whole list, which Cursor or the user may have thrown away."""
         path, index = slot
         if slot not in self._entries[chat_id].expected or slot in self._entries[chat_id].now:
@@ -199,18 +201,18 @@ class ChatFates:
         record = self._open(path).get(DISK_KV, keys.RECORD.key(chat_id))
         return record is not None and record.is_null
 
-    def _decide(self, chat_id: str) -> Fate:
+    def _decide(self, chat_id: str) -> UndoDecision:
         entries, chat = self._entries[chat_id], self._stated.get(chat_id)
         fate, why, attach = (
-            Fate.STAYS,
+            UndoDecision.STAYS,
             "",
             self._layout.command("attach", chat_id, "--to", "FOLDER"),
         )
         if self._was_deleted(chat_id):
             entries.now.clear()
-            fate, why = Fate.DELETED, "has been removed since, and does not come back."
+            fate, why = UndoDecision.DELETED, "has been removed since, and does not come back."
             if not self._journal.is_applied and self._journal.intent.brings_chats:
-                return Fate.GOES_BACK
+                return UndoDecision.GOES_BACK
         elif self._is_listed_anew(entries, chat):
             self._builder.note(
                 f"Cursor has since listed chat {chat_id} under the new folder, where it stays. "
@@ -221,7 +223,7 @@ class ChatFates:
         elif entries.now and not all(map(self._can_return_to, entries.before)):
             why = f"stays, since its old workspace's storage is gone. To move it: {attach}"
         elif self._was_removed(chat_id):
-            return Fate.GOES_BACK
+            return UndoDecision.GOES_BACK
         elif entries.is_used_since and (
             self._journal.intent.brings_chats
             or not any(entry.workspaces for entry in entries.before.values())
@@ -237,7 +239,7 @@ class ChatFates:
         elif chat and chat.old_cli_folder and self._has_two_cli_copies(chat):
             why = "stays, since its old folder has a command-line chat of that id again."
         else:
-            return Fate.GOES_BACK
+            return UndoDecision.GOES_BACK
         if why:
             self._note(chat_id, why)
         return fate
@@ -255,7 +257,7 @@ class ChatFates:
         return self._journal.is_applied and len(self._cli_folders(chat.id)) > 1
 
     @staticmethod
-    def _is_listed_anew(entries: Entries, chat: PlannedChat | None) -> bool:
+    def _is_listed_anew(entries: ChatEntries, chat: PlannedChat | None) -> bool:
         """By an entry that the operation neither found nor wrote."""
         is_moved = chat is not None and chat.workspace_id != chat.old_workspace_id
         for slot, entry in entries.now.items():
@@ -273,7 +275,7 @@ class ChatFates:
         is_elsewhere = any(entry.workspaces - places for entry in entries.now.values())
         return bool(entries.before) and touched.isdisjoint(entries.now) and is_elsewhere
 
-    def _can_return_to(self, slot: Slot) -> bool:
+    def _can_return_to(self, slot: IndexLocation) -> bool:
         directory = slot[0].parent
         return directory.exists() or any(
             isinstance(step, Move)
@@ -282,10 +284,10 @@ class ChatFates:
             for n, step in enumerate(self._journal.steps)
         )
 
-    def _wanted(self, chat_id: str) -> dict[Slot, Entry]:
+    def _wanted(self, chat_id: str) -> dict[IndexLocation, Entry]:
         """Every entry that the chat is to have."""
         entries = self._entries[chat_id]
-        if self._fates[chat_id] is not Fate.GOES_BACK:
+        if self._fates[chat_id] is not UndoDecision.GOES_BACK:
             return entries.now
         touched = {*entries.before, *entries.after}
         wanted = {slot: entry for slot, entry in entries.now.items() if slot not in touched}
@@ -320,8 +322,10 @@ class ChatFates:
 
         `rolled_back` are the chats that get an earlier version of their content back.
         """
-        slots: dict[Slot, dict[str, Json]] = defaultdict(dict)
-        self._fates |= dict.fromkeys(sorted(rolled_back - self._fates.keys()), Fate.GOES_BACK)
+        slots: dict[IndexLocation, dict[str, Json]] = defaultdict(dict)
+        self._fates |= dict.fromkeys(
+            sorted(rolled_back - self._fates.keys()), UndoDecision.GOES_BACK
+        )
         for chat_id in self._fates:
             entries, wanted = self._entries[chat_id], self._wanted(chat_id)
             for slot in (*entries.before, *entries.after):
@@ -354,9 +358,11 @@ class ChatFates:
                 folders[step.chat].append(step.path.parent.parent.name)
         return {chat_id: sorted(set(names)) for chat_id, names in folders.items()}
 
-    def _state(self, chat_id: str, wanted: dict[Slot, Entry], is_rolled_back: bool) -> None:
+    def _state(
+        self, chat_id: str, wanted: dict[IndexLocation, Entry], is_rolled_back: bool
+    ) -> None:
         intent, chat, fate = self._builder.intent, self._stated.get(chat_id), self._fates[chat_id]
-        if fate is Fate.STAYS:
+        if fate is UndoDecision.STAYS:
             return
         places = {each for entry in wanted.values() for each in entry.workspaces}
         home = chat.old_workspace_id if chat else None
@@ -369,7 +375,7 @@ class ChatFates:
             return
         chat = chat or PlannedChat(chat_id, None, None, None, listed=False)
         removes = None
-        if fate is Fate.DELETED or (
+        if fate is UndoDecision.DELETED or (
             self._journal.intent.brings_chats
             and not (home or places or is_rolled_back or chat.old_cli_folder)
         ):

@@ -18,7 +18,7 @@ from cursorkit.change.plan.steps import (
     WriteFile,
 )
 from cursorkit.change.three_way import merge_file
-from cursorkit.change.undo.chats import ChatFates
+from cursorkit.change.undo.chats import UndoDecisions
 from cursorkit.errors import CursorkitError
 from cursorkit.format import stores
 from cursorkit.format.blobs.cited_files import CitedFile, file_at, is_other_version
@@ -35,7 +35,7 @@ class FileReverser:
     """Plans the reverse of each file step."""
 
     def __init__(
-        self, builder: PlanBuilder, journal: Journal, fates: ChatFates, archive: ArchiveReader
+        self, builder: PlanBuilder, journal: Journal, fates: UndoDecisions, archive: ArchiveReader
     ) -> None:
         self._archive = archive
         self._builder, self._journal, self._fates = builder, journal, fates

@@ -32,7 +32,7 @@ from cursorkit.change.plan.steps import (
     RemoveFile,
     WriteFile,
 )
-from cursorkit.change.undo.chats import ChatFates
+from cursorkit.change.undo.chats import UndoDecisions
 from cursorkit.change.undo.files import FileReverser
 from cursorkit.change.undo.rows import RowReverser
 from cursorkit.chats.listing import workspace_id_of
@@ -50,7 +50,7 @@ from cursorkit.text.wording import count
 _TAKES_PARTS = (Removal.CHAT, Removal.ADDITIONS)
 
 
-def keep_pins_and_plans(builder: PlanBuilder, journal: Journal, fates: ChatFates) -> None:
+def keep_pins_and_plans(builder: PlanBuilder, journal: Journal, fates: UndoDecisions) -> None:
     """Call it once the operation's own changes to those lists have been reversed.
 
     Reversing them takes the pin from a chat that stays, and misses one that was set since.
@@ -240,7 +240,7 @@ class Reversal:
         self._journal = journal
         summary = [f"Undo operation {journal.number}. It takes back this: {journal.header.summary}"]
         self._builder = PlanBuilder(profile, Intent("undo", [], summary, undoes=journal.id))
-        self._fates = ChatFates(self._builder, journal)
+        self._fates = UndoDecisions(self._builder, journal)
         self._rows = RowReverser(self._builder, journal, self._fates, archive)
         self._files = FileReverser(self._builder, journal, self._fates, archive)
 

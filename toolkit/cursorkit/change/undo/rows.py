@@ -10,10 +10,10 @@ from cursorkit.change.apply.archiving import archived_row, not_in_archive
 from cursorkit.change.journal import Journal
 from cursorkit.change.plan.builder import PlanBuilder
 from cursorkit.change.plan.row_editor import RowEditor
-from cursorkit.change.plan.rows import RowChange, Version, read_spool
+from cursorkit.change.plan.rows import RowChange, RowValue, read_spool
 from cursorkit.change.plan.steps import EditRows
 from cursorkit.change.three_way import merge_row, replaced_strings, swap_links
-from cursorkit.change.undo.chats import ChatFates
+from cursorkit.change.undo.chats import UndoDecisions
 from cursorkit.chats.listing import lists_chats
 from cursorkit.chats.references import SharedParts, still_cited
 from cursorkit.format import indexes, keys
@@ -44,7 +44,7 @@ class RowReverser:
     """Plans the reverse of each row change."""
 
     def __init__(
-        self, builder: PlanBuilder, journal: Journal, fates: ChatFates, archive: ArchiveReader
+        self, builder: PlanBuilder, journal: Journal, fates: UndoDecisions, archive: ArchiveReader
     ) -> None:
         self._archive = archive
         self._builder, self._journal, self._fates = builder, journal, fates
@@ -219,9 +219,9 @@ class RowReverser:
     def _reverse_changed(
         self, editor: RowEditor, database: Database, change: RowChange, row: Row
     ) -> dict[str, str]:
-        names = [*(change.before or change.after or Version("", b"")).columns]
+        names = [*(change.before or change.after or RowValue("", b"")).columns]
         columns = database.columns(change.table, row.key, names)
-        current, old_key = Version.of(row, columns), to_text(change.key)
+        current, old_key = RowValue.of(row, columns), to_text(change.key)
         reverted: Row | None = row
         links = {new: old for old, new in replaced_strings(change.delta or []).items()}
         if row.value is None or (row.key != old_key and editor.is_taken(change.table, old_key)):
@@ -233,7 +233,7 @@ class RowReverser:
             change.after and change.after.value is not None and (change.before or not change.owner)
         ):
             reverted, columns = merge_row(change.after, change.before, row, columns)
-        target = Version.of(reverted, columns) if reverted else None
+        target = RowValue.of(reverted, columns) if reverted else None
         new_key = change.key if reverted and reverted.key != row.key else None
         if target == current and not new_key:
             fate = "keeps those changes" if change.is_in_index else "stays as it is"
@@ -308,7 +308,7 @@ def _reverse_exactly(change: RowChange, row: Row | None) -> RowChange:
             change.table, key, change.after, change.before, new_key, delta, change.chat
         )
     # What we take out stays in the undo's own journal: its source may be long gone.
-    current = Version.of(row, dict(change.after.columns)) if row and change.after else None
+    current = RowValue.of(row, dict(change.after.columns)) if row and change.after else None
     return RowChange(change.table, key, current, change.before, new_key, chat=change.chat)
 
 

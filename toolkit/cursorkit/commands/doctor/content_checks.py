@@ -9,7 +9,12 @@ from cursorkit.change.perishable import kept_archive, kept_archives, kept_files
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.scan import find_candidates
-from cursorkit.chats.spares import Surplus, chats_with_lost_parts, has_lost_draft, surplus_of
+from cursorkit.chats.spares import (
+    BackupExcess,
+    chats_with_lost_parts,
+    excess_in_backup,
+    has_lost_draft,
+)
 from cursorkit.errors import CursorkitError, DataChangedError, UnreadableError
 from cursorkit.format import keys, stores
 from cursorkit.format.indexes.headers import is_expected_here
@@ -158,7 +163,7 @@ class SurvivorSearch:
             has_entry = chat.id in self._ownerless and chat.is_indexed and chat.workspace_id
             has_part = chat.id in with_lost_parts or has_lost_draft(spare, chat, self._live)
             is_needed = has_entry or has_part
-            if is_needed or surplus_of(spare, chat, self._live) is Surplus.LOST_MESSAGES:
+            if is_needed or excess_in_backup(spare, chat, self._live) is BackupExcess.LOST_MESSAGES:
                 found.append(chat)
         return found
 
@@ -166,5 +171,6 @@ class SurvivorSearch:
 def _are_kept(spare: Profile, chats: list[Conversation], kept: Profile) -> bool:
     whole = kept.catalog.conversations.keys() - chats_with_lost_parts(spare, kept)
     return all(
-        chat.id in whole and surplus_of(spare, chat, kept) is Surplus.NOTHING for chat in chats
+        chat.id in whole and excess_in_backup(spare, chat, kept) is BackupExcess.NOTHING
+        for chat in chats
     )

@@ -21,7 +21,7 @@ from cursorkit.commands.files.stored_paths import (
 from cursorkit.errors import CursorkitError, UnreadableError
 from cursorkit.format.file_versions import CHAT_SOURCES, PROFILE_SOURCES, agent_state, review
 from cursorkit.format.file_versions.chat import ChatData
-from cursorkit.format.file_versions.model import FileMoment, Grade, Locate, Phase, Sighting
+from cursorkit.format.file_versions.model import FileMoment, FileSighting, Grade, Locate, Phase
 from cursorkit.format.file_versions.on_disk import ProfileData, ProfileDirectories
 from cursorkit.format.keys import DISK_KV
 from cursorkit.format.model import Conversation, Source
@@ -32,16 +32,16 @@ from cursorkit.sources.folders import FolderStatus
 from cursorkit.sources.layout import Layout
 from cursorkit.text.wording import some
 
-Read = Callable[[], Iterator[Sighting]]
+Read = Callable[[], Iterator[FileSighting]]
 _MASKED = "The archive is redacted, and a secret was masked in this text or in its base."
 
 
-class Gathering:
+class VersionGatherer:
     """Keeps each text's hash and a way to read it again, never the text."""
 
     def __init__(self, profile: Profile, containing: bytes = b"") -> None:
         self._profile, self._containing = profile, containing
-        self.sightings: list[Sighting] = []
+        self.sightings: list[FileSighting] = []
         self.searched_everywhere = False
         self._is_redacted = _is_redacted(profile.layout)
         self._reads: dict[str, Read] = {}
@@ -191,7 +191,7 @@ class Gathering:
             self._add(partial(self._chat_sightings, target, chat))
             self._profile.progress("Reading chats", done, len(chat_ids))
 
-    def _chat_sightings(self, target: FileTarget, chat: Conversation) -> Iterator[Sighting]:
+    def _chat_sightings(self, target: FileTarget, chat: Conversation) -> Iterator[FileSighting]:
         profile, store = self._profile, self._profile.chats
         copies = [chat, *(each for each in chat.distinct_versions if each is not chat)]
         tables = [Source(*each) for each in tables_of(chat)]
@@ -225,11 +225,11 @@ def _is_redacted(layout: Layout) -> bool:
         return True
 
 
-def _event(seen: Sighting) -> tuple[object, ...]:
+def _event(seen: FileSighting) -> tuple[object, ...]:
     return seen.place, seen.moment.event, seen.phase >= Phase.AFTER
 
 
-def _without_repeats(found: list[Sighting]) -> Iterator[Sighting]:
+def _without_repeats(found: list[FileSighting]) -> Iterator[FileSighting]:
     """A call can be stored several times over, with its whole text in only one of them."""
     told = {_event(seen) for seen in found if seen.is_whole or seen.is_absence}
     accounts = set()
@@ -252,7 +252,7 @@ def find_namesakes(profile: Profile, place: Location, moves: Sequence[PastMove])
     """The likeliest first: the folder's former path, then those that end most like it."""
     if not place.name:
         return []
-    catalog, gathering = profile.catalog, Gathering(profile)
+    catalog, gathering = profile.catalog, VersionGatherer(profile)
     former = _former_paths(catalog, place)
     target = NamesakeTarget(catalog, place, former, MoveHistory(moves, catalog.platform))
     gathering.add_namesakes(target)

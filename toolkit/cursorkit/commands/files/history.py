@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import groupby
 
-from cursorkit.format.file_versions.model import FileText, Grade, Phase, Sighting, VersionSource
+from cursorkit.format.file_versions.model import FileSighting, FileText, Grade, Phase, VersionSource
 from cursorkit.paths.location import Location, Platform
 
 _GRADES = list(Grade)
@@ -22,12 +22,12 @@ _BY_THE_AGENT = (
 @dataclass(frozen=True)
 class DistinctText:
     text: FileText
-    seen: Sighting
+    seen: FileSighting
     """When the file last came to hold it, or else its latest sighting."""
-    sightings: list[Sighting]
+    sightings: list[FileSighting]
 
     @property
-    def best(self) -> Sighting:
+    def best(self) -> FileSighting:
         """The one whose grade and notes hold for the text."""
         return min(
             self.sightings, key=lambda s: (_GRADES.index(s.grade), not s.applied, len(s.notes))
@@ -47,32 +47,32 @@ class DistinctText:
 class PromptedChange:
     """What the answer to one prompt did to a file."""
 
-    before: Sighting
-    after: Sighting | None
+    before: FileSighting
+    after: FileSighting | None
     """None if that is not stored whole."""
     start: datetime | None
     """A time at which `FileHistory.at` gives `before`, if there is one."""
 
 
-def _start(edit: Sighting) -> datetime | None:
+def _start(edit: FileSighting) -> datetime | None:
     """The last whole second before its prompt, which can be typed and is before all its edits."""
     times = filter(None, (edit.moment.asked_at, edit.moment.not_before))
     time = min(times, default=None)
     return time and (time - timedelta.resolution).replace(microsecond=0)
 
 
-def _digest(seen: Sighting) -> str | None:
+def _digest(seen: FileSighting) -> str | None:
     return seen.text.sha256 if seen.text else None
 
 
 class FileHistory:
-    def __init__(self, place: Location | None, sightings: list[Sighting]) -> None:
+    def __init__(self, place: Location | None, sightings: list[FileSighting]) -> None:
         self.place = place
         sightings = sorted(sightings, key=lambda seen: seen.order)
         self.lost = [seen for seen in sightings if seen.problem]
         self._timeline = _timeline(sightings)
         became = {digest: _cause([*run]) for digest, run in groupby(self._timeline, _digest)}
-        by_text: dict[FileText, list[Sighting]] = defaultdict(list)
+        by_text: dict[FileText, list[FileSighting]] = defaultdict(list)
         for seen in sightings:
             if seen.text:
                 by_text[seen.text].append(seen)
@@ -111,14 +111,14 @@ class FileHistory:
             and not self.missed(self._timeline[-1])
         )
 
-    def text_of(self, seen: Sighting) -> DistinctText:
+    def text_of(self, seen: FileSighting) -> DistinctText:
         return self._by_digest[_digest(seen) or ""]
 
-    def newest(self) -> Sighting | None:
+    def newest(self) -> FileSighting | None:
         """The last whole text that it held, even if it was deleted afterwards."""
         return next((seen for seen in reversed(self._timeline) if seen.text), None)
 
-    def at(self, time: datetime) -> Sighting | None:
+    def at(self, time: datetime) -> FileSighting | None:
         """Its state then. With nothing that early, the first known, unless the agent made that."""
         if before := self.before_prompt_at(time):
             return before
@@ -131,7 +131,7 @@ class FileHistory:
         undated = (seen for seen in self._timeline if not seen.moment.not_before)
         return next((seen for seen in undated if seen.phase < Phase.AFTER or not dated), None)
 
-    def before_prompt_at(self, time: datetime) -> Sighting | None:
+    def before_prompt_at(self, time: datetime) -> FileSighting | None:
         """What a prompt's first edit found, if `time` is between the prompt and that edit."""
         edit = next((each for each in self._edits if each.order[0] > time), None)
         if edit is None or (start := _start(edit)) is None or time < start:
@@ -161,19 +161,19 @@ class FileHistory:
         return None
 
     @cached_property
-    def _turns(self) -> list[list[Sighting]]:
+    def _turns(self) -> list[list[FileSighting]]:
         """The agent's edits, prompt by prompt, in the order in which the prompts ended."""
-        turns: dict[object, list[Sighting]] = defaultdict(list)
+        turns: dict[object, list[FileSighting]] = defaultdict(list)
         for seen in self._edits:
             moment = seen.moment
             turn = seen.order[:2] if moment.turn is None else moment.turn
             turns[moment.chat_id, turn].append(seen)
         return sorted(turns.values(), key=lambda edits: edits[-1].order)
 
-    def _place_of(self, edit: Sighting) -> int:
+    def _place_of(self, edit: FileSighting) -> int:
         return bisect_left(self._timeline, edit.order, key=lambda seen: seen.order)
 
-    def _before(self, edit: Sighting) -> Sighting | None:
+    def _before(self, edit: FileSighting) -> FileSighting | None:
         """The state that it met. None if another edit, of unknown result, came in between."""
         start = _start(edit)
         for place in reversed(range(self._place_of(edit))):
@@ -190,18 +190,18 @@ class FileHistory:
             return None if is_stale else seen
         return None
 
-    def _after(self, edit: Sighting) -> Sighting | None:
+    def _after(self, edit: FileSighting) -> FileSighting | None:
         if edit.is_whole or edit.is_absence:
             return edit
         following = self._timeline[self._place_of(edit) :]
         return following[0] if following and edit.applied else None
 
-    def missed(self, since: Sighting, until: datetime | None = None) -> list[Sighting]:
+    def missed(self, since: FileSighting, until: datetime | None = None) -> list[FileSighting]:
         """The later changes whose whole text is not stored."""
         later = (seen for seen in self._changes if seen.order > since.order)
         return [seen for seen in later if until is None or seen.order[0] <= until]
 
-    def found_after(self, seen: Sighting) -> Sighting | None:
+    def found_after(self, seen: FileSighting) -> FileSighting | None:
         """Another text that it was next found to hold, with no record of when that came."""
         place = next(n for n, each in enumerate(self._timeline) if each is seen)
         following = self._timeline[place + 1 : place + 2]
@@ -209,7 +209,7 @@ class FileHistory:
         return following[0] if is_found and following[0].text != seen.text else None
 
 
-def _timeline(sightings: list[Sighting]) -> list[Sighting]:
+def _timeline(sightings: list[FileSighting]) -> list[FileSighting]:
     """The states that the file was in. A guess at a moment gives way to a record of one."""
     held = [s for s in sightings if (s.is_whole or s.is_absence) and s.applied is not False]
     dated = {_digest(seen) for seen in held if seen.moment.not_before}
@@ -218,7 +218,7 @@ def _timeline(sightings: list[Sighting]) -> list[Sighting]:
     return [seen for seen in held if not seen.is_weak or _digest(seen) not in firm]
 
 
-def _cause(run: list[Sighting]) -> Sighting:
+def _cause(run: list[FileSighting]) -> FileSighting:
     """Of sightings of one text in a row, the first; but a save gives way to the edit behind it."""
     first = run[0]
     if first.moment.chat_id or first.phase < Phase.AFTER:
@@ -226,12 +226,12 @@ def _cause(run: list[Sighting]) -> Sighting:
     return next((seen for seen in run[:2] if seen.source in _CAUSES), first)
 
 
-def histories(sightings: Iterable[Sighting], platform: Platform) -> list[FileHistory]:
+def histories(sightings: Iterable[FileSighting], platform: Platform) -> list[FileHistory]:
     """Of each file that had a text, in the order of their paths."""
-    by_place: dict[Location | None, list[Sighting]] = defaultdict(list)
+    by_place: dict[Location | None, list[FileSighting]] = defaultdict(list)
     for seen in sightings:
         by_place[seen.place].append(seen)
-    by_key: dict[tuple[str, ...], list[Sighting]] = defaultdict(list)
+    by_key: dict[tuple[str, ...], list[FileSighting]] = defaultdict(list)
     for place, found in by_place.items():
         by_key[place.key(platform) if place else ()] += found
     return [

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cursorkit.change.journal import list_journals
 from cursorkit.chats.profile import Profile
-from cursorkit.commands.files.gathering import Gathering, find_namesakes
+from cursorkit.commands.files.gathering import VersionGatherer, find_namesakes
 from cursorkit.commands.files.history import DistinctText, FileHistory, histories
 from cursorkit.commands.files.model import (
     CHATS_ONLY,
@@ -68,7 +68,7 @@ class PathLookup:
         self.place = None if path is None else self._catalog.folders.parse(os.fspath(path))
         self.shown = self._catalog.display(self.place)
         self.chats_only = profile.layout.kind in (DataKind.ARCHIVE, DataKind.FILE)
-        self.gathering = Gathering(profile, to_bytes(containing))
+        self.gathering = VersionGatherer(profile, to_bytes(containing))
         self._moves = _journalled_moves(profile)
         self._disk_digest = cache(self._hash_on_disk)
         if self.place:

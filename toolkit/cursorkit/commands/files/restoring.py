@@ -19,7 +19,7 @@ from cursorkit.commands.files.model import (
     WrittenFile,
 )
 from cursorkit.errors import CursorkitError, UsageError, explain_os_error
-from cursorkit.format.file_versions.model import Sighting
+from cursorkit.format.file_versions.model import FileSighting
 from cursorkit.sources.layout import Layout
 from cursorkit.sources.outputs import require_output_directory
 from cursorkit.system import disk
@@ -260,7 +260,7 @@ def _choose(history: FileHistory, at: datetime | None) -> _Choice:
     return choice
 
 
-def _when(seen: Sighting) -> str:
+def _when(seen: FileSighting) -> str:
     time = seen.moment.time
     return f"at {time:%Y-%m-%d %H:%M:%S} UTC" if time else "at an unknown time"
 

@@ -18,7 +18,7 @@ from cursorkit.chats.profile import Profile
 from cursorkit.commands.importing.guessing import suggest_maps
 from cursorkit.commands.importing.kept_backup import KeptBackup, keep_backup
 from cursorkit.commands.importing.pairing import Pairer, Pairing
-from cursorkit.edits.adding.chats import ChatAdder, Incoming
+from cursorkit.edits.adding.chats import ChatAdder, IncomingChat
 from cursorkit.edits.adding.places import ImportPlaces
 from cursorkit.edits.arguments import absolute_argument, filter_arguments
 from cursorkit.errors import CursorkitError
@@ -313,7 +313,9 @@ class _Import:
         owner, location = present or pairing.sibling, self._places.location_of(chat)
         target = None if chat.format is Format.CLI else self._places.workspace_of(chat, owner)
         location = (pairing.sibling and pairing.sibling.location) or location
-        self._adder.add(Incoming(chat, target, location, pairing.renumbering, pairing.is_settled))
+        self._adder.add(
+            IncomingChat(chat, target, location, pairing.renumbering, pairing.is_settled)
+        )
 
     def _add_uncited_parts(self, chosen: list[Conversation]) -> None:
         """Adds the plans, canvases and archived blobs that no chat is known to cite."""

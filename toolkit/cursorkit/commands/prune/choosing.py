@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.profile import Profile
-from cursorkit.chats.references import Keeper, References
+from cursorkit.chats.references import References, RowOwner
 from cursorkit.chats.space import is_leftover
 from cursorkit.errors import CursorkitError
 from cursorkit.format import keys, stores
@@ -55,7 +55,7 @@ _PINNED, _DRAFT, _EDITS = "being pinned", "an unsent draft", "edits that await r
 
 
 @dataclass
-class Choice:
+class PruneChoice:
     chats: list[Conversation] = field(default_factory=list)
     """Those that the filters choose, with their subagents."""
     leftovers: list[Conversation] = field(default_factory=list)
@@ -78,7 +78,7 @@ class Choice:
         return {chat.id for chat in self.all_chats} | self.strays
 
     @property
-    def keepers(self) -> set[Keeper]:
+    def keepers(self) -> set[RowOwner]:
         return {*self.chat_ids, *self.blobs}
 
 
@@ -90,7 +90,7 @@ def _obstacle(chat: Conversation) -> str | None:
     return None
 
 
-class Chooser:
+class PruneChooser:
     def __init__(
         self, profile: Profile, references: References, confirmed: Collection[str] | None = None
     ) -> None:
@@ -102,7 +102,7 @@ class Chooser:
         files = self._catalog.databases
         self._unreadable = [file for file in files if file.is_the_editors and file.error]
 
-    def removals(self, choice: Choice) -> set[str]:
+    def removals(self, choice: PruneChoice) -> set[str]:
         """Names all that a choice takes. A chat has a second name, which changes if it grows."""
         names = choice.chat_ids | set(map(self._blob_name, choice.blobs))
         for chat in choice.all_chats:
@@ -144,8 +144,8 @@ class Chooser:
 
     def choose(
         self, chosen: ChatFilter, older_than: datetime | None, *, unreferenced: bool
-    ) -> Choice:
-        choice, references = Choice(), self._references
+    ) -> PruneChoice:
+        choice, references = PruneChoice(), self._references
         if chosen.is_set or older_than:
             limit = min(filter(None, (older_than, chosen.until)), default=None)
             self._choose_chats(choice, chosen, limit)
@@ -164,7 +164,9 @@ class Chooser:
             choice.blobs = references.with_those_citing(found - kept, kept)
         return choice
 
-    def _choose_chats(self, choice: Choice, chosen: ChatFilter, limit: datetime | None) -> None:
+    def _choose_chats(
+        self, choice: PruneChoice, chosen: ChatFilter, limit: datetime | None
+    ) -> None:
         """A subagent goes with its chat, and a chat must have been last used before `limit`."""
         catalog, taken = self._catalog, dict[str, Conversation]()
         named = {catalog.find_chat(text).id for text in chosen.chats}  # never by a part of a title
@@ -197,7 +199,7 @@ class Chooser:
         choice.chats += [chat for chat in taken.values() if chat.id not in needed]
 
     def _without_treasured(
-        self, choice: Choice, family: list[Conversation], named: set[str]
+        self, choice: PruneChoice, family: list[Conversation], named: set[str]
     ) -> dict[str, Conversation]:
         """A side chat or a fork can be stored as a subagent. Naming its parent does not name it."""
         taken = {chat.id: chat for chat in family}
@@ -209,7 +211,7 @@ class Chooser:
                 taken = {name: each for name, each in taken.items() if name not in staying}
         return taken
 
-    def _choose_leftovers(self, choice: Choice) -> None:
+    def _choose_leftovers(self, choice: PruneChoice) -> None:
         references, chats = self._references, self._catalog.conversations
         with_files = {chat.id for chat in chats.values() if chat.copies}
         for chat_id in sorted((references.chat_ids | with_files) - choice.chat_ids):
@@ -225,7 +227,7 @@ class Chooser:
             else:
                 choice.strays.add(chat_id)
 
-    def _has_rows_to_lose(self, chat_id: str, choice: Choice) -> bool:
+    def _has_rows_to_lose(self, chat_id: str, choice: PruneChoice) -> bool:
         """A file's text that a fork cites stays for as long as the fork does."""
         size, leaving = self._references.bytes[chat_id], {chat.id for chat in choice.chats}
         for key in self._lent_rows.get(chat_id, ()):

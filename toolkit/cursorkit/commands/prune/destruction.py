@@ -14,10 +14,10 @@ from cursorkit.chats.profile import Profile
 from cursorkit.chats.references import References
 from cursorkit.chats.scan import SEARCH_INDEX_TEXT, stored_texts
 from cursorkit.chats.space import is_leftover
-from cursorkit.commands.prune.choosing import Choice
+from cursorkit.commands.prune.choosing import PruneChoice
 from cursorkit.commands.prune.removal import Remover
 from cursorkit.commands.prune.traces import (
-    Traces,
+    ChatTraces,
     destroy_cited_files,
     forget_in_editor_state,
     forget_plans,
@@ -64,7 +64,7 @@ class BackupCleaner:
             except CursorkitError as error:
                 self._unreadable[path] = str(error)
 
-    def add_traces(self, traces: Traces) -> None:
+    def add_traces(self, traces: ChatTraces) -> None:
         """A backup may have messages that the live chat no longer has."""
         for spare in self._readable.values():
             for chat in self._chats_in(spare):
@@ -85,7 +85,7 @@ class BackupCleaner:
         }
         return [catalog.conversations[each] for each in sorted(chat_ids)]
 
-    def clean(self, traces: Traces, blobs: set[bytes]) -> None:
+    def clean(self, traces: ChatTraces, blobs: set[bytes]) -> None:
         """Plans what can be cleaned, and names the rest. `blobs` go from the live database."""
         self._blobs = blobs
         uncleaned = self._builder.intent.uncleaned
@@ -117,7 +117,7 @@ class BackupCleaner:
                 f"({some(each[:8] for each in living)}). Name one with --chat to destroy it there."
             )
 
-    def _clean_one(self, path: Path, spare: Profile, traces: Traces) -> str | None:
+    def _clean_one(self, path: Path, spare: Profile, traces: ChatTraces) -> str | None:
         """Returns why some of the chats' text stays in the file, if it does."""
         builder, destruction, chats = self._builder, self._destruction, self._chats_in(spare)
         database = spare.global_database
@@ -149,7 +149,11 @@ class BackupCleaner:
         )
 
     def _remove_blobs(
-        self, references: References, remover: Remover, chat_ids: Collection[str], traces: Traces
+        self,
+        references: References,
+        remover: Remover,
+        chat_ids: Collection[str],
+        traces: ChatTraces,
     ) -> str | None:
         """Returns why it is not safe, if it is not."""
         kept, doubt = references.kept_without(chat_ids)
@@ -172,7 +176,7 @@ class BackupCleaner:
         return None
 
 
-def note_what_stays(builder: PlanBuilder, traces: Traces) -> None:
+def note_what_stays(builder: PlanBuilder, traces: ChatTraces) -> None:
     """Call it once all else is planned."""
     profile, chat_ids = builder.profile, traces.chat_ids
     if copies := _copies(profile, chat_ids):
@@ -204,7 +208,7 @@ def _copies(profile: Profile, chat_ids: set[str]) -> list[str]:
     return [each for each in staying if forked_from(each) in origins or lineage(each) in lineages]
 
 
-def _with_secrets(builder: PlanBuilder, traces: Traces) -> Iterator[str]:
+def _with_secrets(builder: PlanBuilder, traces: ChatTraces) -> Iterator[str]:
     """Names each row or file that stays and holds a secret of the destroyed chats."""
     leaving = builder.rows_so_far().leaving
     for kind, source, chat_id, value in stored_texts(builder.profile, "Looking for their secrets"):
@@ -239,7 +243,7 @@ def _sources(profile: Profile, journals: list[Journal]) -> Iterator[Path]:
             yield Path(name)
 
 
-def _other_copies(profile: Profile, traces: Traces) -> Iterator[Path]:
+def _other_copies(profile: Profile, traces: ChatTraces) -> Iterator[Path]:
     """Yields what we kept of a backup, and copies that someone made beside the global database."""
     layout = profile.layout
     files = list_directory(kept_directory(layout), Warnings())
@@ -260,10 +264,10 @@ def _other_copies(profile: Profile, traces: Traces) -> Iterator[Path]:
 
 
 def destroy_everywhere(
-    builder: PlanBuilder, references: References, remover: Remover, choice: Choice
+    builder: PlanBuilder, references: References, remover: Remover, choice: PruneChoice
 ) -> None:
     """Goes on from a `remover` that has planned the chats' own rows. Adds to the choice's blobs."""
-    profile, traces = builder.profile, Traces()
+    profile, traces = builder.profile, ChatTraces()
     chosen_ids = {chat.id for chat in choice.chats}
     backups = BackupCleaner(builder, Destruction(chosen_ids, choice.chat_ids - chosen_ids))
     for chat in choice.all_chats:
@@ -281,7 +285,7 @@ def destroy_everywhere(
 
 
 def _add_loose_blobs(
-    builder: PlanBuilder, references: References, choice: Choice, traces: Traces
+    builder: PlanBuilder, references: References, choice: PruneChoice, traces: ChatTraces
 ) -> None:
     """Adds the unreferenced blobs that hold the chats' text, and counts the others in a note."""
     database, digests = references.database, references.digests
@@ -308,7 +312,7 @@ def _add_loose_blobs(
         )
 
 
-def _forget_in_editor_state(builder: PlanBuilder, remover: Remover, traces: Traces) -> None:
+def _forget_in_editor_state(builder: PlanBuilder, remover: Remover, traces: ChatTraces) -> None:
     profile = builder.profile
     workspaces = filter(None, map(profile.catalog.workspaces.get, sorted(traces.workspace_ids)))
     for database in (profile.layout.global_database, *(each.database for each in workspaces)):

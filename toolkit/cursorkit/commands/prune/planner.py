@@ -25,9 +25,9 @@ from cursorkit.change.plan.steps import (
 )
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter, parse_date
 from cursorkit.chats.profile import Profile
-from cursorkit.chats.references import Keeper, References
+from cursorkit.chats.references import References, RowOwner
 from cursorkit.chats.space import Space, measure_space
-from cursorkit.commands.prune.choosing import Choice, Chooser
+from cursorkit.commands.prune.choosing import PruneChoice, PruneChooser
 from cursorkit.commands.prune.destruction import destroy_everywhere
 from cursorkit.commands.prune.removal import Remover
 from cursorkit.edits.arguments import filter_arguments
@@ -72,7 +72,7 @@ def _references(profile: Profile) -> References:
     return References(profile, database)
 
 
-def _living(choice: Choice) -> int:
+def _living(choice: PruneChoice) -> int:
     return sum(chat.state is not State.DELETED for chat in choice.chats)
 
 
@@ -119,7 +119,7 @@ def advise_pruning(profile: Profile) -> PruningAdvice:
     references = _references(profile)
     space, chooser, savings = (
         measure_space(profile, references, masked_title),
-        Chooser(profile, references),
+        PruneChooser(profile, references),
         list[Saving](),
     )
     doubt = None
@@ -185,7 +185,7 @@ def plan_prune(
         describe_archive(profile, root)
     intent = Intent("prune", arguments, archive=str(root) if root else None, is_final=destroy)
     references = _references(profile)
-    chooser = Chooser(profile, references, confirmed)
+    chooser = PruneChooser(profile, references, confirmed)
     limit = limit and limit.replace(tzinfo=limit.tzinfo or UTC)
     choice = chooser.choose(chosen, limit, unreferenced=unreferenced)
     if chosen.chats:
@@ -208,7 +208,7 @@ class _Pruner:
         )
         self._path = references.database.path
 
-    def plan(self, choice: Choice, unreferenced: bool) -> Plan:
+    def plan(self, choice: PruneChoice, unreferenced: bool) -> Plan:
         builder, references = self._builder, self._references
         intent, before = builder.intent, size_with_pending(self._path)
         intent.bytes_before = intent.bytes_after = before
@@ -246,14 +246,14 @@ class _Pruner:
         self._describe(choice)
         return builder.finish()
 
-    def _room_for_archive(self, choice: Choice, remover: Remover) -> int:
+    def _room_for_archive(self, choice: PruneChoice, remover: Remover) -> int:
         """What it will take of the database's disk. Chats that it has already take little."""
         if self._root is None:
             return 0
         with open_archive(self._root) as archive:
             held = archive.chat_ids() & choice.chat_ids
         references = self._references
-        keepers: list[Keeper] = [*held, *references.reached_by(held) & choice.blobs]
+        keepers: list[RowOwner] = [*held, *references.reached_by(held) & choice.blobs]
         known = sum(references.bytes[each] for each in keepers)
         needed = int(_MARGIN * (remover.row_bytes + remover.file_bytes - known))
         place = next(each for each in (self._root, *self._root.parents) if each.exists())
@@ -265,7 +265,7 @@ class _Pruner:
         )
         return needed if place.stat().st_dev == self._path.stat().st_dev else 0
 
-    def _way_to_shrink(self, choice: Choice, remover: Remover) -> Shrink:
+    def _way_to_shrink(self, choice: PruneChoice, remover: Remover) -> Shrink:
         database, intent = self._references.database, self._builder.intent
         archived = self._room_for_archive(choice, remover)
         needed = (
@@ -297,7 +297,7 @@ class _Pruner:
             f"{size(free)} are free. {advice}. Nothing was changed."
         )
 
-    def _describe(self, choice: Choice) -> None:
+    def _describe(self, choice: PruneChoice) -> None:
         intent, living = self._builder.intent, _living(choice)
         amounts = {
             count(living, "chat"): living,

@@ -47,7 +47,7 @@ _CHUNK_BYTES = 4 << 20
 _OVERLAP_BYTES = 256
 
 
-class Pieces:
+class ByteSearch:
     """Short runs of bytes, which are searched for together."""
 
     def __init__(self, pieces: Iterable[bytes]) -> None:
@@ -90,7 +90,7 @@ def secrets_in_blob(database: Database, digest: bytes) -> set[str]:
     return {hit.kind for text in texts for hit in find_hits(text)}
 
 
-class Traces:
+class ChatTraces:
     """What tells of some chats. Add every version of them before asking anything."""
 
     def __init__(self) -> None:
@@ -146,16 +146,16 @@ class Traces:
             self._secrets.update(hit.value[:_PIECE_BYTES] for hit in find_hits(each))
 
     @cached_property
-    def secrets(self) -> Pieces:
-        return Pieces(self._secrets)
+    def secrets(self) -> ByteSearch:
+        return ByteSearch(self._secrets)
 
     @cached_property
-    def _texts(self) -> Pieces:
-        return Pieces(self._starts | self._secrets)
+    def _texts(self) -> ByteSearch:
+        return ByteSearch(self._starts | self._secrets)
 
     @cached_property
-    def _ids(self) -> Pieces:
-        return Pieces(map(to_bytes, self.chat_ids))
+    def _ids(self) -> ByteSearch:
+        return ByteSearch(map(to_bytes, self.chat_ids))
 
     def are_in_blob(self, database: Database, digest: bytes) -> bool:
         """Nothing cites the older states of a chat, so only their text tells whose they are."""
@@ -170,10 +170,10 @@ class Traces:
 
 
 def forget_in_editor_state(
-    builder: PlanBuilder, remover: Remover, database: Path, traces: Traces
+    builder: PlanBuilder, remover: Remover, database: Path, traces: ChatTraces
 ) -> None:
     """Takes their prompts out of a database's log, and drops the settings named after them."""
-    editor, chat_ids = builder.rows(database), Pieces(map(to_bytes, traces.chat_ids))
+    editor, chat_ids = builder.rows(database), ByteSearch(map(to_bytes, traces.chat_ids))
     forget_prompts(editor, traces.prompts)
     for key in list(editor.keys(ITEMS)):
         if chat_ids.are_in(to_bytes(key)) and not keys.chat_of(key):
@@ -198,7 +198,7 @@ def forget_plans(
 
 
 def destroy_cited_files(
-    builder: PlanBuilder, remover: Remover, traces: Traces, chat_ids: set[str]
+    builder: PlanBuilder, remover: Remover, traces: ChatTraces, chat_ids: set[str]
 ) -> None:
     """Removes their images and uploads, and the documents they made, if no other chat links there.
 
@@ -248,7 +248,7 @@ def _linked_by_others(
     return linked
 
 
-def untrack_chats(builder: PlanBuilder, traces: Traces) -> None:
+def untrack_chats(builder: PlanBuilder, traces: ChatTraces) -> None:
     """Takes them out of each database that tracks the code they wrote."""
     profile = builder.profile
     for path in tracking_databases(profile.layout):

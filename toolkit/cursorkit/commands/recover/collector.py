@@ -9,9 +9,9 @@ from cursorkit.commands.recover.scan import Area, FoundCell, Link, PageScanner
 from cursorkit.format import keys
 from cursorkit.format.keys import DISK_KV, HEADERS, ITEMS
 from cursorkit.format.stores.raw_rows import (
-    Evidence,
     RawRow,
-    Verdict,
+    RowEvidence,
+    RowVerdict,
     examine,
     is_clean_text,
     read_row,
@@ -182,13 +182,13 @@ class CandidateCollector:
     ) -> CandidateRow | None:
         """None for bytes that only resemble a row."""
         cell, image, carved = found.cell, found.image, found.carved
-        verdict = examine(row) if chain.complete else Verdict(Evidence.BROKEN)
-        is_strong = verdict.evidence in (Evidence.HASH, Evidence.JSON)
+        verdict = examine(row) if chain.complete else RowVerdict(RowEvidence.BROKEN)
+        is_strong = verdict.evidence in (RowEvidence.HASH, RowEvidence.JSON)
         if found.area is not Area.TABLE and not is_clean_text(row.key):
             return None
         if carved and not is_strong and not _looks_real(carved, row):
             return None
-        is_proven = verdict.evidence is Evidence.HASH or len(cell.local) == cell.size
+        is_proven = verdict.evidence is RowEvidence.HASH or len(cell.local) == cell.size
         candidate = CandidateRow(
             source=self._source,
             table=table,
@@ -217,7 +217,7 @@ class CandidateCollector:
             return candidate
         if candidate.link == Link.INFERRED:
             spare = self._scanner.spare
-            is_false = verdict.evidence is Evidence.BROKEN or verdict.names_other_key
+            is_false = verdict.evidence is RowEvidence.BROKEN or verdict.names_other_key
             candidate.overtaken = (
                 chain.misshapen
                 or spare.is_mid_chain(cell.overflow)
@@ -243,25 +243,25 @@ class CandidateCollector:
         return candidate
 
     def _doubt(
-        self, found: FoundCell, row: RawRow, chain: Chain, verdict: Verdict, link: int
+        self, found: FoundCell, row: RawRow, chain: Chain, verdict: RowVerdict, link: int
     ) -> Reason | None:
         """What speaks against a row whose every byte was found."""
         evidence, carved = verdict.evidence, found.carved
-        if evidence in (Evidence.HASH, Evidence.JSON):
+        if evidence in (RowEvidence.HASH, RowEvidence.JSON):
             return None
-        if evidence is Evidence.OPAQUE and link == Link.INFERRED and self._may_be_trunk(chain):
+        if evidence is RowEvidence.OPAQUE and link == Link.INFERRED and self._may_be_trunk(chain):
             return Reason.UNVERIFIABLE
         if carved is None:
             # A page's own list is trusted, odd values and all, unless the file is damaged.
             is_suspect = self._scanner.damaged or link < Link.PROVEN
-            return Reason.BAD_CONTENT if is_suspect and evidence is Evidence.BROKEN else None
-        if evidence is Evidence.BROKEN:
+            return Reason.BAD_CONTENT if is_suspect and evidence is RowEvidence.BROKEN else None
+        if evidence is RowEvidence.BROKEN:
             return Reason.BAD_CONTENT
         # Nothing in such a value shows where its key ends, or that its last bytes are its own.
         if not carved.framed or carved.key_guessed or not carved.abuts:
             return Reason.UNVERIFIABLE
         # An interior page's cells, which hold zeros, may have been written over a binary value.
-        if evidence is Evidence.OPAQUE and b"\0\0" in carved.cell.local[-12:]:
+        if evidence is RowEvidence.OPAQUE and b"\0\0" in carved.cell.local[-12:]:
             return Reason.UNVERIFIABLE
         return None
 

@@ -14,7 +14,11 @@ from cursorkit.commands.recover.output import (
     RecoveryOutput,
 )
 from cursorkit.commands.recover.reasons import RowStatus
-from cursorkit.commands.recover.with_backups import Context, DatabaseWithBackups, SourceReport
+from cursorkit.commands.recover.with_backups import (
+    DatabaseWithBackups,
+    RecoveryContext,
+    SourceReport,
+)
 from cursorkit.errors import DataNotFoundError, UnreadableError
 from cursorkit.format.indexes.workspaces import read_workspace
 from cursorkit.format.keys import HEADERS, ITEMS
@@ -103,7 +107,7 @@ def recover_rows(
 class _Job:
     def __init__(self, profile: Profile, output: RecoveryOutput, include_doubtful: bool) -> None:
         self._layout, self._warnings, self._output = profile.layout, profile.warnings, output
-        self._context = Context(
+        self._context = RecoveryContext(
             profile.reader, output, profile.warnings, profile.progress, include_doubtful
         )
         self.chats = RecoveredChats()

@@ -38,7 +38,7 @@ _MAPPED_AS_TREE = b"\5"
 
 
 @dataclass
-class PageSurvey:
+class PageMap:
     roles: bytearray  # by page number
     has_remains: bytearray  # by page number: a page in a tree whose free space is not blank
     tables: dict[str, int] = field(default_factory=dict)  # root pages
@@ -59,8 +59,8 @@ class PageSurvey:
             self.problems.append(problem)
 
 
-def survey(database: RawDatabase, progress: Progress = no_progress) -> PageSurvey:
-    result = PageSurvey(bytearray(database.page_count + 1), bytearray(database.page_count + 1))
+def survey(database: RawDatabase, progress: Progress = no_progress) -> PageMap:
+    result = PageMap(bytearray(database.page_count + 1), bytearray(database.page_count + 1))
     if not database.page_count:
         return result
     _check_header(database, result)
@@ -125,7 +125,7 @@ def free_before_log(database: RawDatabase) -> set[int]:
     return pages
 
 
-def _check_header(database: RawDatabase, result: PageSurvey) -> None:
+def _check_header(database: RawDatabase, result: PageMap) -> None:
     if not database.header_sound:
         result.note(f"the file header is ruined (pages of {database.page_size} bytes assumed)")
     declared = database.header_field(_PAGE_COUNT)
@@ -134,7 +134,7 @@ def _check_header(database: RawDatabase, result: PageSurvey) -> None:
     result.utf8 = database.header_field(_ENCODING) not in (2, 3)
 
 
-def _mark_reserved(database: RawDatabase, result: PageSurvey) -> None:
+def _mark_reserved(database: RawDatabase, result: PageMap) -> None:
     lock_page = _LOCK_BYTE // database.page_size + 1
     numbers = [lock_page]
     if database.header_field(_LARGEST_ROOT):  # auto-vacuum keeps pointer-map pages
@@ -157,7 +157,7 @@ def is_mapped_as_used(database: RawDatabase, number: int) -> bool:
     return entry == _MAPPED_AS_TREE
 
 
-def _schema(database: RawDatabase, result: PageSurvey) -> list[tuple[str, str, int]]:
+def _schema(database: RawDatabase, result: PageMap) -> list[tuple[str, str, int]]:
     """The name, table and root page of each tree, from the leaves marked as unnamed."""
     trees = []
     number = 0
@@ -181,7 +181,7 @@ def _schema(database: RawDatabase, result: PageSurvey) -> list[tuple[str, str, i
     return trees
 
 
-def _adopt_roots(database: RawDatabase, result: PageSurvey, walker: "_Walker") -> None:
+def _adopt_roots(database: RawDatabase, result: PageMap, walker: "_Walker") -> None:
     """With no schema, rely on each table being created with its key index, on the first pages."""
     for number in range(2, _LAST_EARLY_ROOT + 1):
         try:
@@ -214,7 +214,7 @@ def _first_overflow(database: RawDatabase, cell: Cell) -> bytes:
 class _Walker:
     """Marks each page of a tree once, so a cycle ends where it closes."""
 
-    def __init__(self, database: RawDatabase, result: PageSurvey, progress: Progress) -> None:
+    def __init__(self, database: RawDatabase, result: PageMap, progress: Progress) -> None:
         self._database, self._result, self._progress = database, result, progress
         self._done = 0
 
@@ -298,7 +298,7 @@ class Stray(NamedTuple):
 
 
 class SparePages:
-    def __init__(self, database: RawDatabase, survey: PageSurvey) -> None:
+    def __init__(self, database: RawDatabase, survey: PageMap) -> None:
         self._database, self._roles = database, survey.roles
         self._free_before_log = free_before_log(database)
         self._marks = bytearray(max(len(survey.roles), database.file_pages + 1))
@@ -386,10 +386,10 @@ _CACHED_BYTES = 4 << 20
 _MAX_KEY_BYTES = 1 << 16
 
 
-class Lookup:
+class LiveRowLookup:
     """Finds live rows. A damaged tree makes a row absent; it raises nothing."""
 
-    def __init__(self, database: RawDatabase, survey: PageSurvey) -> None:
+    def __init__(self, database: RawDatabase, survey: PageMap) -> None:
         self._database, self._survey = database, survey
         cached = lru_cache(_CACHED_BYTES // database.page_size)
         self._index_page = cached(self._read_index_page)

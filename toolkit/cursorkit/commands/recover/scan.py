@@ -13,7 +13,7 @@ from cursorkit.commands.recover.page_map import (
     LOST,
     OVERFLOW_END,
     TRUNK,
-    Lookup,
+    LiveRowLookup,
     SparePages,
     is_mapped_as_used,
     survey,
@@ -87,7 +87,7 @@ class PageScanner:
     def __init__(self, database: RawDatabase, progress: Progress) -> None:
         self.database = database
         self.survey = survey(database, progress)
-        self.lookup = Lookup(database, self.survey)
+        self.lookup = LiveRowLookup(database, self.survey)
         self.spare = SparePages(database, self.survey)
         self._progress = progress
         self._view_at = lru_cache(1024)(

@@ -18,7 +18,7 @@ from cursorkit.reporting import Progress, Warnings
 from cursorkit.sqlite.pages.candidates import CandidateRow, CandidateStore
 from cursorkit.sqlite.pages.database import JOURNAL, WAL, RawDatabase
 from cursorkit.sqlite.pages.record import MalformedError, Text
-from cursorkit.sqlite.reader import Reader
+from cursorkit.sqlite.reader import DatabaseReader
 from cursorkit.system import copying
 from cursorkit.system.files import sidecar
 
@@ -165,8 +165,8 @@ class SourceReport:
 
 
 @dataclass
-class Context:
-    reader: Reader
+class RecoveryContext:
+    reader: DatabaseReader
     output: RecoveryOutput
     warnings: Warnings
     progress: Progress
@@ -177,7 +177,7 @@ class DatabaseWithBackups:
     """Searches each file, and writes the best version of each row."""
 
     def __init__(
-        self, paths: list[Path], target: Path, context: Context, observe: Observer
+        self, paths: list[Path], target: Path, context: RecoveryContext, observe: Observer
     ) -> None:
         """`paths` has the database first, then its spare copies, newest first."""
         self._paths, self._target, self._context, self._observe = paths, target, context, observe
@@ -336,7 +336,7 @@ def _origin(file: str, page: int, offset: int, area: str, overflow: str) -> Orig
 
 
 @contextmanager
-def _open_raw(reader: Reader, path: Path) -> Iterator[RawDatabase]:
+def _open_raw(reader: DatabaseReader, path: Path) -> Iterator[RawDatabase]:
     copy = reader.raw_copy(path, may_be_paged=True)
     pages = reader.paged.get(path)
     pages = reader.paged.pop(path) if pages and pages.file == copy else None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from cursorkit.chats.scan import Candidates
+from cursorkit.chats.scan import SearchCandidates
 from cursorkit.chats.store import ChatStore
 from cursorkit.commands.search.patterns import Pattern, Span
 from cursorkit.format.configuration.secret_members import HIDDEN
@@ -77,7 +77,7 @@ def snippet_of(text: str, pattern: Pattern, span: Span, redacted: Redactor) -> t
 class Searcher:
     store: ChatStore
     patterns: Sequence[Pattern]
-    candidates: Candidates
+    candidates: SearchCandidates
     redacted: Redactor
 
     def hits(self, chat: Conversation) -> Iterator[TextHit]:

@@ -9,7 +9,7 @@ from itertools import islice
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.scan import (
-    Candidates,
+    SearchCandidates,
     begin_candidates,
     find_candidates,
     map_chats,
@@ -42,8 +42,8 @@ def rarest_first(patterns: Sequence[Pattern]) -> list[Pattern]:
 
 def _narrowed(
     profile: Profile, chats: list[Conversation], patterns: Sequence[Pattern]
-) -> tuple[list[Conversation], Candidates]:
-    joined = Candidates()
+) -> tuple[list[Conversation], SearchCandidates]:
+    joined = SearchCandidates()
     for pattern in rarest_first(patterns):
         found = find_candidates(profile, chats, pattern.row_test)
         chats = [
@@ -78,7 +78,7 @@ def _ranked(
     redacted: Redactor,
     store: ChatStore,
     chat: Conversation,
-    rows: Candidates,
+    rows: SearchCandidates,
 ) -> tuple[RankedChat, list[SearchMatch]] | None:
     searcher = Searcher(store, patterns, rows, redacted)
     words, hits, total = len(searcher.patterns), 0, 0.0
@@ -196,7 +196,11 @@ def _matches(
 
 
 def _in_chat(
-    pattern: Pattern, redacted: Redactor, store: ChatStore, chat: Conversation, rows: Candidates
+    pattern: Pattern,
+    redacted: Redactor,
+    store: ChatStore,
+    chat: Conversation,
+    rows: SearchCandidates,
 ) -> list[SearchMatch]:
     searcher = Searcher(store, [pattern], rows, redacted)
     return list(map(searcher.match, searcher.hits(chat)))

@@ -17,8 +17,8 @@ from cursorkit.chats import quick
 from cursorkit.chats.profile import Profile, account_name
 from cursorkit.commands.snapshot.selection import (
     ConfigurationCapture,
-    Item,
     Selection,
+    SnapshotItem,
     not_collected,
 )
 from cursorkit.errors import CursorkitError, DataNotFoundError, UnreadableError, explain_os_error
@@ -283,13 +283,13 @@ class _Copier:
         self._done = self._total = 0
         self._status_of = cache(os.stat)
 
-    def expect(self, items: list[Item]) -> None:
+    def expect(self, items: list[SnapshotItem]) -> None:
         size = sum(item.size() for item in items)
         if items:
             check_space(self._directory, size)
         self._total += size
 
-    def copy(self, items: list[Item]) -> None:
+    def copy(self, items: list[SnapshotItem]) -> None:
         for item in items:
             target = self._directory / item.path
             make_private_directories(target.parent)
@@ -308,13 +308,13 @@ class _Copier:
                 is_gone = isinstance(error, FileNotFoundError)
                 self._leave_out(item, error.strerror or str(error), is_loss=not is_gone)
 
-    def _leave_out(self, item: Item, reason: str, *, is_loss: bool) -> None:
+    def _leave_out(self, item: SnapshotItem, reason: str, *, is_loss: bool) -> None:
         self._selection.skip(item.source, reason, is_loss=is_loss and item.may_hold_chats)
         for suffix in ("", *copying.PENDING_SUFFIXES) if item.is_database else ("",):
             self.files.pop(item.path + suffix, None)
             (self._directory / (item.path + suffix)).unlink(missing_ok=True)
 
-    def _copy_item(self, item: Item, target: Path) -> None:
+    def _copy_item(self, item: SnapshotItem, target: Path) -> None:
         if item.is_database:
             copying.copy_database(item.source, target, self._copy_file)
             for suffix in copying.PENDING_SUFFIXES:

@@ -68,7 +68,7 @@ _PROJECT_ROOT: Tree = {
 }
 
 
-class Item(NamedTuple):
+class SnapshotItem(NamedTuple):
     source: Path
     path: str
     is_database: bool
@@ -89,7 +89,7 @@ def _is_database(name: str) -> bool:
 class Selection:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self.items: list[Item] = []
+        self.items: list[SnapshotItem] = []
         self.skipped: list[Skipped] = []
         self.project_stores: dict[str, str] = {}
         roots = filter(may_exist, dict.fromkeys((*layout.project_roots, *layout.config_roots)))
@@ -121,7 +121,9 @@ class Selection:
         real = real_path(file)
         self._add_file(real, f"{place}/{DATABASE_NAME}", real.parent)
 
-    def add_project_stores(self, workspaces: Iterable[Workspace], folders: Folders) -> list[Item]:
+    def add_project_stores(
+        self, workspaces: Iterable[Workspace], folders: Folders
+    ) -> list[SnapshotItem]:
         """Select each `<project>/.cursor/state.vscdb` once. Returns the new items."""
         start = len(self.items)
         places: dict[Path, str] = {}
@@ -200,7 +202,7 @@ class Selection:
             if file.is_symlink() and not is_within(file, top):
                 self.skip(source, f"{file.name} is a symlink out of the data", is_loss=True)
                 return
-        self.items.append(Item(source, path, is_database))
+        self.items.append(SnapshotItem(source, path, is_database))
 
     def _skip_link(self, source: Path, *, is_loss: bool) -> None:
         reason = f"it is a symlink to {real_path(source)}, outside the data"
@@ -215,7 +217,7 @@ class ConfigurationCapture:
         self._found = find_files(layout, folders, workspaces)
         self._folders: dict[object, str] = {}
         self.items = [
-            Item(file.path, self._place(file), is_database=False, may_hold_chats=False)
+            SnapshotItem(file.path, self._place(file), is_database=False, may_hold_chats=False)
             for file in self._found.files
         ]
 
@@ -251,7 +253,7 @@ _IN_ROOT = {
 _IN_USER = {"globalStorage/mcp-oauth-attempts": _TOKENS}
 
 
-def not_collected(layout: Layout, taken: list[Item]) -> list[NotCollected]:
+def not_collected(layout: Layout, taken: list[SnapshotItem]) -> list[NotCollected]:
     found = []
     for name, path, _ in token_files(layout, Warnings()):
         mode = rights = None

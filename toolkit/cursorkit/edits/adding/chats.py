@@ -24,8 +24,13 @@ from cursorkit.chats.profile import Profile
 from cursorkit.edits.adding.cli_stores import ImportedStores, StoreImporter, whole_version
 from cursorkit.edits.adding.files import FileImporter
 from cursorkit.edits.adding.places import ImportPlaces
-from cursorkit.edits.adding.rows import RowImporter, SharedRowImporter, Standing, standing_of
-from cursorkit.edits.attaching import Indexer
+from cursorkit.edits.adding.rows import (
+    RowImporter,
+    SharedRowImporter,
+    VersionComparison,
+    compare_with_destination,
+)
+from cursorkit.edits.attaching import IndexEditor
 from cursorkit.edits.workspaces import workspace_rows
 from cursorkit.errors import CursorkitError
 from cursorkit.format import indexes, keys, stores
@@ -57,7 +62,7 @@ _CONFLICTS = {
 
 
 @dataclass(frozen=True)
-class Incoming:
+class IncomingChat:
     """One chat of the source, and what it is to be in the destination."""
 
     chat: Conversation
@@ -80,9 +85,9 @@ class Incoming:
 class _Arriving:
     """One chat, while its parts are planned."""
 
-    incoming: Incoming
+    incoming: IncomingChat
     present: Conversation | None
-    standing: Standing
+    standing: VersionComparison
     relinker: Relinker
     rows: RowImporter | None = None
     """None if the chat's rows are not taken, or have been."""
@@ -113,7 +118,7 @@ class ChatAdder:
         database = self._profile.layout.global_database
         # With the database moved aside, its backup is what tells the era.
         is_gone = not (database and database.exists())
-        self._indexer = Indexer(builder, is_newer=is_gone and bool(source.catalog.active_index))
+        self._indexer = IndexEditor(builder, is_newer=is_gone and bool(source.catalog.active_index))
         self._editor = self._indexer.global_rows()
         self.shared_rows = SharedRowImporter(source, builder, self._editor)
         self._files = FileImporter(source, builder, may_replace=may_replace)
@@ -124,7 +129,7 @@ class ChatAdder:
         self.left_out = 0
         self.edited_files: dict[str, list[str]] = {}
 
-    def add(self, incoming: Incoming) -> None:
+    def add(self, incoming: IncomingChat) -> None:
         """Plans all of a chat but its subagents, which the caller adds like any chat."""
         chat = incoming.chat
         arriving = self._begin(incoming)
@@ -158,11 +163,11 @@ class ChatAdder:
         self._note_new_title(arriving)
         self._state(arriving, imported_stores)
 
-    def add_shared_parts(self, incoming: Incoming) -> None:
+    def add_shared_parts(self, incoming: IncomingChat) -> None:
         """Plans only what a chat may share with others. Its own parts come another way."""
         self._read.add(incoming.chat.id)
         relinker = self._places.relinker(incoming.chat, incoming.target, incoming.place)
-        arriving = _Arriving(incoming, None, Standing(Relation.CONTINUES), relinker)
+        arriving = _Arriving(incoming, None, VersionComparison(Relation.CONTINUES), relinker)
         for part in self._source.parts.of(incoming.chat).stream(self.shared_rows.walk):
             if isinstance(part, SharedRowPart | CitedFilePart | PlanPart):
                 self._take(arriving, part)
@@ -171,18 +176,20 @@ class ChatAdder:
         """Plans a plan or a canvas that no chat is known to cite."""
         return self._files.add_cited_file(file, folder, None, None)
 
-    def _begin(self, incoming: Incoming) -> _Arriving:
+    def _begin(self, incoming: IncomingChat) -> _Arriving:
         chat, present = incoming.chat, self._profile.catalog.conversations.get(incoming.id)
         self._read.add(chat.id)
         if chat.is_outside_editor:
             is_new = present is None or present.state is State.DELETED
-            standing = Standing(Relation.CONTINUES if is_new else Relation.EQUALS)
+            standing = VersionComparison(Relation.CONTINUES if is_new else Relation.EQUALS)
         else:
-            standing = standing_of(self._source.chats, chat, self._profile.chats, present)
+            standing = compare_with_destination(
+                self._source.chats, chat, self._profile.chats, present
+            )
         if standing.replaces and not (
             self._may_replace or standing.is_only_version or chat.is_outside_editor
         ):
-            standing = Standing(Relation.DIVERGED)
+            standing = VersionComparison(Relation.DIVERGED)
         relinker = self._places.relinker(chat, incoming.target, incoming.place)
         arriving = _Arriving(incoming, present, standing, relinker)
         arriving.takes_removed_parts = standing.replaces or not self._respects_removals
@@ -347,7 +354,7 @@ class ChatAdder:
         arriving.is_changed |= bool(imported.folders)
         return imported
 
-    def _place_of_store(self, incoming: Incoming, part: CopyPart) -> Location | None:
+    def _place_of_store(self, incoming: IncomingChat, part: CopyPart) -> Location | None:
         """A store belongs to the folder that the agent ran in, which need not be the chat's."""
         own = self._source.catalog.place_of(incoming.chat, part.copy)
         if incoming.renumbering.ids or own == incoming.chat.location:
@@ -389,7 +396,7 @@ class ChatAdder:
         directories = directories_of(self._profile.layout, images_folder(workspace.id))
         return self._builder.pending.exists(directories[0] / name)
 
-    def _conflict(self, incoming: Incoming, why: str) -> None:
+    def _conflict(self, incoming: IncomingChat, why: str) -> None:
         if incoming.is_settled:
             return
         chat, present = incoming.chat, self._profile.catalog.conversations.get(incoming.id)

@@ -26,7 +26,7 @@ from cursorkit.text.jsontext import BadJsonError, Json, as_list, try_parse
 from cursorkit.text.wording import count
 
 
-class Standing(NamedTuple):
+class VersionComparison(NamedTuple):
     """How the source's version of an editor's chat stands to the destination's."""
 
     relation: Relation
@@ -43,19 +43,21 @@ class Standing(NamedTuple):
         return self.relation in (Relation.IS_BEHIND, Relation.DIVERGED)
 
 
-def standing_of(
+def compare_with_destination(
     source: ChatStore, chat: Conversation, destination: ChatStore, present: Conversation | None
-) -> Standing:
-    only_version = Standing(Relation.CONTINUES, is_only_version=True)
+) -> VersionComparison:
+    only_version = VersionComparison(Relation.CONTINUES, is_only_version=True)
     if present is None or present.record is None or not present.record.table:
         return only_version
     if chat.state is not State.ACTIVE:
-        return only_version if present.state is State.DELETED else Standing(Relation.EQUALS)
+        return (
+            only_version if present.state is State.DELETED else VersionComparison(Relation.EQUALS)
+        )
     if not destination.message_ids(present):
         return only_version
     if not source.message_ids(chat):
-        return Standing(Relation.EQUALS)
-    return Standing(compare(source.version(chat), destination.version(present)))
+        return VersionComparison(Relation.EQUALS)
+    return VersionComparison(compare(source.version(chat), destination.version(present)))
 
 
 @dataclass
@@ -66,7 +68,7 @@ class RowImporter:
     destination: ChatStore
     editor: RowEditor
     chat: Conversation
-    standing: Standing
+    standing: VersionComparison
     relinker: Relinker
     renumbering: Renumbering
 

@@ -234,7 +234,7 @@ def require_renamable(relocation: Relocation) -> None:
 CliLink = tuple[Conversation, WorkspaceLink]
 
 
-class Lookups:
+class MoveLookups:
     def __init__(self, catalog: Catalog) -> None:
         self.linked: dict[str | None, list[Conversation]] = defaultdict(list)
         """The chats that a workspace owns, lists or shows."""
@@ -268,8 +268,8 @@ class Lookups:
                 self.slug_owners[slug.lower()].add(workspace.id)
 
 
-def lookups(builder: PlanBuilder) -> Lookups:
-    return builder.once("lookups", partial(Lookups, builder.profile.catalog))
+def lookups(builder: PlanBuilder) -> MoveLookups:
+    return builder.once("lookups", partial(MoveLookups, builder.profile.catalog))
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,13 @@ from cursorkit.format.blobs.agent_state import AgentState, StepCall, call_of
 from cursorkit.format.blobs.fetching import BlobSource, EndlessStateError
 from cursorkit.format.file_versions.calls import NOT_ITS_HASH, FileCall, stated_success
 from cursorkit.format.file_versions.chat import LONGEST_PROMPT, ChatData, ChatSource
-from cursorkit.format.file_versions.model import FileMoment, Locate, Phase, Sighting, VersionSource
+from cursorkit.format.file_versions.model import (
+    FileMoment,
+    FileSighting,
+    Locate,
+    Phase,
+    VersionSource,
+)
 from cursorkit.format.keys import DISK_KV
 from cursorkit.format.messages.parsing import parse_message
 from cursorkit.format.messages.times import parse_time
@@ -28,7 +34,7 @@ from cursorkit.text.protobuf import Fields, NotProtobufError
 
 
 class AgentStateTexts(ChatSource):
-    def sightings(self, chat: ChatData) -> Iterator[Sighting]:
+    def sightings(self, chat: ChatData) -> Iterator[FileSighting]:
         for open_state in chat.states:
             try:
                 if state := open_state(chat.open):
@@ -37,7 +43,7 @@ class AgentStateTexts(ChatSource):
             except (BadJsonError, EndlessStateError) as error:
                 _warn(chat, error)
 
-    def _steps(self, chat: ChatData, state: AgentState) -> Iterator[Sighting]:
+    def _steps(self, chat: ChatData, state: AgentState) -> Iterator[FileSighting]:
         blobs, last = state.blobs(), FileMoment(not_before=chat.started, chat_id=chat.id)
         turn = 0
         for step in state.calls():
@@ -62,14 +68,14 @@ class AgentStateTexts(ChatSource):
             except NotProtobufError as error:
                 _warn(chat, error)
 
-    def _files(self, chat: ChatData, state: AgentState) -> Iterator[Sighting]:
+    def _files(self, chat: ChatData, state: AgentState) -> Iterator[FileSighting]:
         blobs, source = state.blobs(), VersionSource.AGENT_STATE
         for path, *digests in state.files():
             if not (place := chat.locate(path, chat.undated(), is_link=False)):
                 continue
             moments = chat.edits.get(place, (chat.undated(),) * 2)
             for digest, at, phase in zip(digests, moments, (Phase.FIRST, Phase.LAST), strict=True):
-                seen = Sighting(place, source, blobs.source(digest), at, phase, is_weak=True)
+                seen = FileSighting(place, source, blobs.source(digest), at, phase, is_weak=True)
                 try:
                     if digest and (data := blobs.data(digest)):
                         yield seen.holding(data)
@@ -84,7 +90,7 @@ def _warn(chat: ChatData, error: Exception) -> None:
 
 def step_sightings(
     step: StepCall, moment: FileMoment, locate: Locate, blobs: BlobSource
-) -> Iterator[Sighting]:
+) -> Iterator[FileSighting]:
     """Raises `NotProtobufError`."""
     path = fetching.file_path(step.call)
     if not (path and (place := locate(path, moment, is_link=False))):
@@ -94,7 +100,7 @@ def step_sightings(
     try:
         result = fetching.file_result(step.call, blobs.afresh().data)
     except BadJsonError as error:
-        yield Sighting(place, VersionSource.READ, stored_in, moment).lost(error)
+        yield FileSighting(place, VersionSource.READ, stored_in, moment).lost(error)
         return
     if (act := act_of(call)) in (Act.READ, Act.CHANGE, Act.DELETE):
         yield from FileCall(call, act, place, stored_in, moment, result).sightings()
@@ -127,7 +133,7 @@ class LeftoverCalls:
         test = partial(_may_hold_call, may_name)
         return list(keys_passing(self._blobs.database, DISK_KV, [keys.BLOB.prefix], test, progress))
 
-    def sightings(self, key: str, position: int) -> Iterator[Sighting]:
+    def sightings(self, key: str, position: int) -> Iterator[FileSighting]:
         # A blob that is not what its key says may be anything, so it is no file's version.
         with suppress(BadJsonError, NotProtobufError, ValueError):
             digest = bytes.fromhex(key.removeprefix(keys.BLOB.prefix))
@@ -137,14 +143,14 @@ class LeftoverCalls:
                 if seen.is_whole or seen.is_absence:
                     yield replace(seen, is_weak=True)
 
-    def _step(self, digest: bytes, data: bytes, moment: FileMoment) -> Iterator[Sighting]:
+    def _step(self, digest: bytes, data: bytes, moment: FileMoment) -> Iterator[FileSighting]:
         call = call_of(Fields(data))
         if (name := call.text(fetching.CALL_ID)) not in self._known:
             time = parse_time(fetching.time_of(call))
             moment = moment._replace(time=time, not_before=time, event=name or None)
             yield from step_sightings(StepCall(digest, call), moment, self._locate, self._blobs)
 
-    def _result(self, digest: bytes, data: bytes, moment: FileMoment) -> Iterator[Sighting]:
+    def _result(self, digest: bytes, data: bytes, moment: FileMoment) -> Iterator[FileSighting]:
         value, stored_in = try_parse(data), self._blobs.source(digest)
         result = stated_success(value)
         path = as_text(result.get("path"))
@@ -171,9 +177,9 @@ def uncited_contents(database: Database, progress: Progress) -> list[str]:
     return list(stored)
 
 
-def content_sighting(database: Database, key: str, position: int) -> Iterator[Sighting]:
+def content_sighting(database: Database, key: str, position: int) -> Iterator[FileSighting]:
     stored_in, moment = Source(database.path, DISK_KV, key), FileMoment(position=(position, 0))
-    seen = Sighting(None, VersionSource.LEFTOVER, stored_in, moment)
+    seen = FileSighting(None, VersionSource.LEFTOVER, stored_in, moment)
     try:
         if (row := database.get(DISK_KV, key)) and (data := row.data()):
             is_intact = key == keys.CONTENT.key(hashlib.sha256(data).hexdigest())

@@ -10,9 +10,9 @@ from cursorkit.format.blobs.fetching import BlobSource, file_path, file_result
 from cursorkit.format.file_versions.chat import ChatData, ChatSource, count_lines, count_units
 from cursorkit.format.file_versions.model import (
     FileMoment,
+    FileSighting,
     Grade,
     Phase,
-    Sighting,
     VersionSource,
     text_bytes,
 )
@@ -81,7 +81,7 @@ class FileCall:
         if self._outcome is Outcome.UNKNOWN:
             self._applied = None
 
-    def sightings(self) -> Iterator[Sighting]:
+    def sightings(self) -> Iterator[FileSighting]:
         if self.act is Act.CHANGE:
             yield from filter(None, (self._before_edit(), self._after_edit()))
         elif self._applied and self.act is Act.DELETE:
@@ -89,10 +89,10 @@ class FileCall:
         elif self._applied and (read := self._read()):
             yield read
 
-    def _sighting(self, source: VersionSource, phase: Phase = Phase.BEFORE) -> Sighting:
-        return Sighting(self.place, source, self.stored_in, self.moment, phase)
+    def _sighting(self, source: VersionSource, phase: Phase = Phase.BEFORE) -> FileSighting:
+        return FileSighting(self.place, source, self.stored_in, self.moment, phase)
 
-    def _before_edit(self) -> Sighting | None:
+    def _before_edit(self) -> FileSighting | None:
         seen = self._sighting(VersionSource.BEFORE_EDIT)
         if self.result.get("fileWasCreated"):
             return seen
@@ -102,7 +102,7 @@ class FileCall:
             seen.text = None
         return seen
 
-    def _after_edit(self) -> Sighting | None:
+    def _after_edit(self) -> FileSighting | None:
         is_write = _WRITES.fullmatch(self.call.name) is not None
         seen = self._sighting(VersionSource.WRITE if is_write else VersionSource.EDIT, Phase.AFTER)
         seen.applied = self._applied
@@ -122,7 +122,7 @@ class FileCall:
         )
 
     def _fill(
-        self, seen: Sighting, cited: str, inline: bytes | None, *, is_vouched: bool = True
+        self, seen: FileSighting, cited: str, inline: bytes | None, *, is_vouched: bool = True
     ) -> bool:
         """From the row that the result cites, or else the text that it holds."""
         if self.content and self.result.get(cited):
@@ -141,7 +141,7 @@ class FileCall:
             inline = inline.replace(b"\n", b"\r\n")
         return bool(seen.holding(inline) if is_vouched else seen.in_part(inline, _UNFINISHED))
 
-    def _deletion(self) -> Iterator[Sighting]:
+    def _deletion(self) -> Iterator[FileSighting]:
         seen, data = (
             self._sighting(VersionSource.DELETE),
             text_bytes(self.result.get("prevContent")),
@@ -155,7 +155,7 @@ class FileCall:
             yield seen.lost("the deletion did not store the file's text")
         yield self._sighting(VersionSource.DELETE, Phase.AFTER)
 
-    def _read(self) -> Sighting | None:
+    def _read(self) -> FileSighting | None:
         if not (data := _first_text(self.result, ("contents", "content"))):
             return None
         seen = self._sighting(VersionSource.READ)
@@ -198,7 +198,7 @@ def stated_success(message: Json) -> dict[str, Json]:
 
 
 class ToolCallTexts(ChatSource):
-    def sightings(self, chat: ChatData) -> Iterator[Sighting]:
+    def sightings(self, chat: ChatData) -> Iterator[FileSighting]:
         waiting: dict[str, list[FileCall]] = {}
         for message, value, moment, is_copy in chat.messages():
             for index, call in enumerate(message.tool_calls):
@@ -220,7 +220,7 @@ class ToolCallTexts(ChatSource):
                 yield from each.sightings()
 
 
-def _echoes(call: FileCall) -> Iterator[Sighting]:
+def _echoes(call: FileCall) -> Iterator[FileSighting]:
     """A further copy of a chat adds only the texts that the first lacks."""
     return (replace(seen, is_weak=True) for seen in call.sightings() if seen.is_whole)
 

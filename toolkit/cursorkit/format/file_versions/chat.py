@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from cursorkit.format import keys
 from cursorkit.format.blobs.agent_state import OpenState
-from cursorkit.format.file_versions.model import FileMoment, Locate, Phase, Sighting, holds_mask
+from cursorkit.format.file_versions.model import FileMoment, FileSighting, Locate, Phase, holds_mask
 from cursorkit.format.keys import Family
 from cursorkit.format.messages.parsing import (
     CHECKPOINT_AFTER,
@@ -213,7 +213,7 @@ class ChatSource(ABC):
     """One way in which a chat keeps the texts of files."""
 
     @abstractmethod
-    def sightings(self, chat: ChatData) -> Iterator[Sighting]: ...
+    def sightings(self, chat: ChatData) -> Iterator[FileSighting]: ...
 
 
 _TOLD_TO_THE_MODEL = re.compile(r"<user_info>.{0,2000}?^Workspace Path: ([^\r\n]+)", re.S | re.M)

@@ -90,7 +90,7 @@ class FileText(NamedTuple):
 
 
 @dataclass(slots=True)
-class Sighting:
+class FileSighting:
     """With neither a text nor a problem, it says that the file did not exist."""
 
     place: Location | None
@@ -125,18 +125,18 @@ class Sighting:
     def order(self) -> tuple[datetime, tuple[int, int], Phase]:
         return self.moment.not_before or LONG_AGO, self.moment.position, self.phase
 
-    def holding(self, data: bytes, grade: Grade = Grade.EXACT, *notes: str) -> "Sighting":
+    def holding(self, data: bytes, grade: Grade = Grade.EXACT, *notes: str) -> "FileSighting":
         self.text, self.grade = FileText.of(data), grade
         self.has_mask |= holds_mask(data)
         endings = (NO_LINE_ENDINGS,) if grade is Grade.REBUILT else ()
         self.notes = (*notes, *endings, *self.notes)
         return self
 
-    def in_part(self, data: bytes, reason: str) -> "Sighting":
+    def in_part(self, data: bytes, reason: str) -> "FileSighting":
         self.notes = ()
         return self.holding(data, Grade.PARTIAL, reason)
 
-    def lost(self, reason: object) -> "Sighting":
+    def lost(self, reason: object) -> "FileSighting":
         self.problem = str(reason)
         return self
 

@@ -14,10 +14,10 @@ from cursorkit.format.blobs.cited_files import CHECKPOINT_FOLDERS
 from cursorkit.format.file_versions.chat import BaseLines, count_lines, count_units, folder_hunks
 from cursorkit.format.file_versions.model import (
     FileMoment,
+    FileSighting,
     Grade,
     Locate,
     Phase,
-    Sighting,
     VersionSource,
 )
 from cursorkit.format.indexes.editor_state import HISTORY_ENTRIES, history_resource
@@ -88,10 +88,10 @@ class ProfileSource(ABC):
     """One place outside any chat that keeps the texts of files."""
 
     @abstractmethod
-    def sightings(self, data: ProfileData) -> Iterator[Sighting]: ...
+    def sightings(self, data: ProfileData) -> Iterator[FileSighting]: ...
 
     @abstractmethod
-    def unnamed(self, data: ProfileDirectories) -> Iterator[Sighting]:
+    def unnamed(self, data: ProfileDirectories) -> Iterator[FileSighting]:
         """The texts that never had a file's name, or whose record of it is damaged."""
 
 
@@ -119,14 +119,14 @@ def _modified(file: Path) -> datetime | None:
 
 
 class LocalHistory(ProfileSource):
-    def sightings(self, data: ProfileData) -> Iterator[Sighting]:
+    def sightings(self, data: ProfileData) -> Iterator[FileSighting]:
         locate = data.locate_in(None)
         for directory, history, _ in self._histories(data):
             uri = history_resource(history)
             if uri and parse_uri(uri) and (place := locate(uri, FileMoment(), is_link=True)):
                 yield from self._copies(data, directory, history, place)
 
-    def unnamed(self, data: ProfileDirectories) -> Iterator[Sighting]:
+    def unnamed(self, data: ProfileDirectories) -> Iterator[FileSighting]:
         for directory, history, is_intact in self._histories(data):
             if not is_intact:
                 yield from self._copies(data, directory, history, None)
@@ -159,7 +159,7 @@ class LocalHistory(ProfileSource):
         directory: Path,
         history: dict[str, Json],
         place: Location | None,
-    ) -> Iterator[Sighting]:
+    ) -> Iterator[FileSighting]:
         # An id is looked up among the files that are there, and never joined to a path.
         files = {each.name: each for each in data.entries(directory)}
         times = {
@@ -172,7 +172,7 @@ class LocalHistory(ProfileSource):
         for number, (name, time) in enumerate(times.items()):
             stored_in = Source(files.get(name, directory / HISTORY_ENTRIES))
             moment = FileMoment(time, time, (0, number))
-            seen = Sighting(place, VersionSource.LOCAL_HISTORY, stored_in, moment, Phase.AFTER)
+            seen = FileSighting(place, VersionSource.LOCAL_HISTORY, stored_in, moment, Phase.AFTER)
             seen.notes = ()
             try:
                 if name not in files:
@@ -193,20 +193,20 @@ def _salvaged(file: Path) -> dict[str, Json]:
 
 
 class UnsavedEditors(ProfileSource):
-    def sightings(self, data: ProfileData) -> Iterator[Sighting]:
+    def sightings(self, data: ProfileData) -> Iterator[FileSighting]:
         locate = data.locate_in(None)
         for file, uri in self._backups(data):
             moment = FileMoment.at(_modified(file))
             if parse_uri(uri) and (place := locate(uri, moment, is_link=False)):
                 yield self._sighting(place, file)
 
-    def unnamed(self, data: ProfileDirectories) -> Iterator[Sighting]:
+    def unnamed(self, data: ProfileDirectories) -> Iterator[FileSighting]:
         backups = self._backups(data)
         return (self._sighting(None, file) for file, uri in backups if uri.startswith("untitled:"))
 
-    def _sighting(self, place: Location | None, file: Path) -> Sighting:
+    def _sighting(self, place: Location | None, file: Path) -> FileSighting:
         moment = FileMoment.at(_modified(file))
-        seen = Sighting(place, VersionSource.UNSAVED_EDITOR, Source(file), moment, Phase.AFTER)
+        seen = FileSighting(place, VersionSource.UNSAVED_EDITOR, Source(file), moment, Phase.AFTER)
         try:
             return seen.holding(_read(file).partition(b"\n")[2], Grade.EXACT, _UNSAVED)
         except BadJsonError as error:
@@ -243,15 +243,15 @@ def checkpoint_folders(layout: Layout, list_directory: ListDirectory) -> Iterato
 
 
 class CheckpointFolders(ProfileSource):
-    def sightings(self, data: ProfileData) -> Iterator[Sighting]:
+    def sightings(self, data: ProfileData) -> Iterator[FileSighting]:
         for folder, about in self._folders(data):
             yield from self._request(data, folder, about)
 
-    def unnamed(self, data: ProfileDirectories) -> Iterator[Sighting]:
+    def unnamed(self, data: ProfileDirectories) -> Iterator[FileSighting]:
         for folder, about in self._folders(data):
             for file in () if about else data.entries(folder / "files"):
                 moment = FileMoment.at(_modified(file))
-                seen = Sighting(None, VersionSource.CHECKPOINT_FOLDER, Source(file), moment)
+                seen = FileSighting(None, VersionSource.CHECKPOINT_FOLDER, Source(file), moment)
                 try:
                     if base := _read(file):
                         yield seen.holding(base)
@@ -272,7 +272,7 @@ class CheckpointFolders(ProfileSource):
 
     def _request(
         self, data: ProfileData, folder: Path, about: dict[str, Json]
-    ) -> Iterator[Sighting]:
+    ) -> Iterator[FileSighting]:
         alone = FileMoment.at(parse_time(about.get("startTrackingDateUnixMilliseconds")))
         first, last = data.requests.get(folder.name, (alone, alone))
         locate = data.locate_in(as_text(about.get("workspaceId")))
@@ -291,7 +291,7 @@ class CheckpointFolders(ProfileSource):
             bases = bases or {each.name: each for each in data.entries(folder / "files")}
             file = bases.get(name)
             source = VersionSource.CHECKPOINT_FOLDER
-            before = Sighting(place, source, Source(file or folder), first)
+            before = FileSighting(place, source, Source(file or folder), first)
             after = replace(before, moment=last, phase=Phase.LAST, is_weak=first is last)
             try:
                 if base := _read(file) if file else b"":
@@ -304,7 +304,7 @@ class CheckpointFolders(ProfileSource):
                 yield after.lost(error)
 
 
-def _after_request(seen: Sighting, base: bytes, diff: dict[str, Json]) -> Sighting:
+def _after_request(seen: FileSighting, base: bytes, diff: dict[str, Json]) -> FileSighting:
     """The base is often left empty, so the result counts only if it has the stated length."""
     if diff.get("kind") == "KIND_DELETED":
         return seen

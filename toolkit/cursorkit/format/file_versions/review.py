@@ -11,9 +11,9 @@ from cursorkit.format.file_versions.calls import NO_OUTCOME, NOT_ITS_HASH
 from cursorkit.format.file_versions.chat import BaseLines, ChatData, ChatSource, review_hunks
 from cursorkit.format.file_versions.model import (
     FileMoment,
+    FileSighting,
     Grade,
     Phase,
-    Sighting,
     VersionSource,
     text_bytes,
 )
@@ -79,7 +79,7 @@ def _base(chat: ChatData, uri: str) -> _Base:
     raise BadJsonError("its base text is no longer stored")
 
 
-def _rebuilt(chat: ChatData, seen: Sighting, uri: str, diff: Json) -> Sighting:
+def _rebuilt(chat: ChatData, seen: FileSighting, uri: str, diff: Json) -> FileSighting:
     try:
         if uri not in chat.bases:
             base = _base(chat, uri)
@@ -100,7 +100,7 @@ def _existed(chat: ChatData, uri: str, diff: Json) -> bool:
 
 
 class BaseTexts(ChatSource):
-    def sightings(self, chat: ChatData) -> Iterator[Sighting]:
+    def sightings(self, chat: ChatData) -> Iterator[FileSighting]:
         states = _original_states(chat)
         stored = (keys.parse(key).rest for key in chat.keys(keys.ORIGINAL_FILE))
         for uri in {_uri(each): each for each in (*stored, *states)}.values():
@@ -109,7 +109,7 @@ class BaseTexts(ChatSource):
                 continue
             moment = first or chat.edits.get(place, (chat.undated(),))[0]
             stored_in = chat.record_source or Source(Path())
-            seen = Sighting(place, VersionSource.BASE_TEXT, stored_in, moment, Phase.FIRST)
+            seen = FileSighting(place, VersionSource.BASE_TEXT, stored_in, moment, Phase.FIRST)
             seen.is_weak = first is None
             try:
                 seen.stored_in, data, is_intact = _base(chat, uri)
@@ -124,8 +124,8 @@ class BaseTexts(ChatSource):
 
 
 class Checkpoints(ChatSource):
-    def sightings(self, chat: ChatData) -> Iterator[Sighting]:
-        previous: dict[str, tuple[Json, Sighting]] = {}
+    def sightings(self, chat: ChatData) -> Iterator[FileSighting]:
+        previous: dict[str, tuple[Json, FileSighting]] = {}
         for number, key in enumerate(chat.keys(keys.CHECKPOINT), 1):
             if not (found := chat.get(key)):
                 continue
@@ -139,7 +139,7 @@ class Checkpoints(ChatSource):
             for uri, diff, is_shown in _checkpoint_files(value):
                 if not (place := chat.locate(uri, moment, is_link=True)):
                     continue
-                seen = Sighting(place, VersionSource.CHECKPOINT, stored_in, moment, phase)
+                seen = FileSighting(place, VersionSource.CHECKPOINT, stored_in, moment, phase)
                 # Each checkpoint repeats every file, and most have not changed since the last.
                 if diff is not None and uri in previous and previous[uri][0] == diff:
                     same = previous[uri][1]
@@ -176,7 +176,7 @@ def _checkpoint_files(value: Json) -> Iterator[tuple[str, Json, bool]]:
 
 
 class CodeBlockDiffs(ChatSource):
-    def sightings(self, chat: ChatData) -> Iterator[Sighting]:
+    def sightings(self, chat: ChatData) -> Iterator[FileSighting]:
         for name, blocks in as_dict(chat.record.get("codeBlockData")).items():
             listed = map(as_dict, as_list(blocks) or as_dict(blocks).values())
             in_message: Counter[str | None] = Counter()  # one answer can hold several for a file
@@ -190,12 +190,14 @@ class CodeBlockDiffs(ChatSource):
                 in_message[moment.message_id] += 1
                 if place := chat.locate(name, moment, is_link=True):
                     stored_in = chat.record_source or Source(Path())
-                    seen = Sighting(place, VersionSource.CODE_BLOCK, stored_in, moment, Phase.AFTER)
+                    seen = FileSighting(
+                        place, VersionSource.CODE_BLOCK, stored_in, moment, Phase.AFTER
+                    )
                     yield from self._block(chat, seen, uri or "", block)
 
     def _block(
-        self, chat: ChatData, seen: Sighting, uri: str, block: dict[str, Json]
-    ) -> Iterator[Sighting]:
+        self, chat: ChatData, seen: FileSighting, uri: str, block: dict[str, Json]
+    ) -> Iterator[FileSighting]:
         status, diffs = block.get("status"), block
         seen.applied = True if status in _APPLIED else False if status in _NEVER_APPLIED else None
         if name := as_text(block.get("diffId")):
@@ -221,7 +223,7 @@ class CodeBlockDiffs(ChatSource):
 
 
 class PendingEdits(ChatSource):
-    def sightings(self, chat: ChatData) -> Iterator[Sighting]:
+    def sightings(self, chat: ChatData) -> Iterator[FileSighting]:
         for stored_in in chat.pending_edits:
             row = chat.open(stored_in.file).get(DISK_KV, stored_in.key or "")
             value = as_dict(try_parse(row and row.value))
@@ -232,7 +234,7 @@ class PendingEdits(ChatSource):
             if not (uri and lines and (place := chat.locate(uri, call or alone, is_link=True))):
                 continue
             moment = call or chat.edits.get(place, (alone,))[0]
-            seen = Sighting(place, VersionSource.PENDING_EDIT, stored_in, moment, is_weak=True)
+            seen = FileSighting(place, VersionSource.PENDING_EDIT, stored_in, moment, is_weak=True)
             if not (isinstance(lines, list) and all(type(line) is str for line in lines)):
                 yield seen.lost("its lines are malformed")
             elif data := to_bytes("\n".join(lines)):

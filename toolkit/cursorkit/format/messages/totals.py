@@ -17,7 +17,7 @@ def _fingerprint(text: str) -> int:
 
 
 @dataclass
-class Survey:
+class MessageTotals:
     messages: int = 0
     gaps: int = 0
     first_gap: str | None = None
@@ -30,7 +30,7 @@ class Survey:
     """The same of each prompt, answer and command."""
     unknown: Counter[str] = field(default_factory=Counter)
 
-    def add(self, stored: Iterable[StoredMessage]) -> "Survey":
+    def add(self, stored: Iterable[StoredMessage]) -> "MessageTotals":
         for name, value, source, _ in stored:
             if isinstance(value, NotUnderstood):
                 self.unknown[str(value)] += 1

@@ -139,7 +139,7 @@ class DatabaseFile:
 
 
 @dataclass(frozen=True)
-class Content:
+class StoredContent:
     """A chat's messages as one store has them, outside the editor's rows."""
 
     format: Format
@@ -170,12 +170,12 @@ class Discovery:
     """Kept apart: a tab may name a chat that no longer exists."""
     uncounted: dict[str, Source] = field(default_factory=dict)
     """The message rows of each chat that is so far only known to have some."""
-    contents: dict[str, list[Content]] = field(default_factory=lambda: defaultdict(list))
+    contents: dict[str, list[StoredContent]] = field(default_factory=lambda: defaultdict(list))
     last_messages: dict[str, list[str]] = field(default_factory=dict)
     """The ids that end each of the editor's lists."""
     with_state: set[str] = field(default_factory=set)
     """The editor's chats whose record holds an agent's state."""
-    subagents: list[tuple[str, str, Content]] = field(default_factory=list)
+    subagents: list[tuple[str, str, StoredContent]] = field(default_factory=list)
     """Those that a state holds: the id, the parent's id, and the content."""
     unknown: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     """For each thing that was not understood, where it was met."""
@@ -337,11 +337,11 @@ class FileStore(Store):
         """The project, if a file in its folder names it."""
         return None
 
-    def content(self, file: Path) -> Content:
+    def content(self, file: Path) -> StoredContent:
         size = 0
         with suppress(OSError):  # reading it will say why
             size = file.stat().st_size
-        return Content(self.format, Source(file), partial(self.read, file), size)
+        return StoredContent(self.format, Source(file), partial(self.read, file), size)
 
     def flaw(self, file: Path) -> str | None:
         """Why `read` can't give the file as it was written."""

@@ -20,7 +20,7 @@ from cursorkit.format.model import (
     StoredMessage,
     WorkspaceLink,
 )
-from cursorkit.format.stores.base import Content, DatabaseFile, Discovery, FileStore, Role
+from cursorkit.format.stores.base import DatabaseFile, Discovery, FileStore, Role, StoredContent
 from cursorkit.format.stores.states import note_state, root_digest, state_messages
 from cursorkit.paths import ids
 from cursorkit.paths.location import Location, Platform, parse_native
@@ -102,20 +102,20 @@ class CliChats(FileStore):
 
 def store_content(
     found: Discovery, chat: Conversation, file: DatabaseFile, form: Format, root: bytes = b""
-) -> Content:
+) -> StoredContent:
     """Of a `store.db`, which also describes the chat. `root` overrules the one that it names."""
     source = Source(file.path)
     try:
         if not (may_exist(file.path) and (store := found.open_own(file))):
-            return Content(form, source, lambda _: iter(()), problem=file.error)
+            return StoredContent(form, source, lambda _: iter(()), problem=file.error)
         describe(chat, read_store_meta(store), meta_source(file.path))
         blobs, size = store.measure(CLI_BLOBS) if store.has(CLI_BLOBS) else (0, 0)
     except UnreadableError as error:
         found.fail(file, error)
-        return Content(form, source, lambda _: iter(()), problem=file.error)
+        return StoredContent(form, source, lambda _: iter(()), problem=file.error)
     note_state(found, chat, lambda opener: _state(opener(file.path), root), source)
     problem = "none of its blobs is a message that we can read" if size and blobs > 1 else None
-    return Content(
+    return StoredContent(
         form, source, lambda opener: store_messages(opener(file.path), root), size, problem
     )
 

@@ -28,7 +28,7 @@ from cursorkit.format.messages import records
 from cursorkit.format.messages.parsing import kind_name, stated_folders
 from cursorkit.format.messages.records import read_value
 from cursorkit.format.messages.times import TIME_MEMBERS, first_time
-from cursorkit.format.messages.totals import Survey
+from cursorkit.format.messages.totals import MessageTotals
 from cursorkit.format.model import (
     Attribution,
     Conversation,
@@ -285,7 +285,9 @@ class EditorChats:
         for message in held:
             chat.note_activity(first_time(message, TIME_MEMBERS)[0])
         if not chat.title and listed_prompts is None:
-            Survey().add(StoredMessage(None, each, source) for each in held[:3]).describe(chat)
+            MessageTotals().add(StoredMessage(None, each, source) for each in held[:3]).describe(
+                chat
+            )
 
     def _note_unknown_version(self, chat: Conversation, record: RecordSummary) -> None:
         version = dumps(record.header["_v"])[:20]
@@ -529,7 +531,7 @@ class EditorDatabases(Store):
         if (chat.title and is_placed) or not (chat.row_store or _has_own_row(chat)):
             return
         first = list(islice(self.messages(chat, found.open), _FIRST_MESSAGES))
-        Survey().add(first).describe(chat)
+        MessageTotals().add(first).describe(chat)
         for each in () if is_placed else first:
             if len(folders := stated_folders(each.value)) == 1:
                 place = parse_stored(folders[0], found.folders.platform)

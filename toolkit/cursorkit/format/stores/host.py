@@ -11,7 +11,7 @@ from cursorkit.format.indexes.headers import describe
 from cursorkit.format.keys import DISK_KV, ITEMS
 from cursorkit.format.messages.parsing import kind_name
 from cursorkit.format.model import Attribution, Format, OpenDatabase, Source, WorkspaceLink
-from cursorkit.format.stores.base import Content, DatabaseFile, Discovery, Role, Store
+from cursorkit.format.stores.base import DatabaseFile, Discovery, Role, Store, StoredContent
 from cursorkit.format.stores.cli import META, read_meta_file
 from cursorkit.format.stores.states import note_state, root_digest, state_messages
 from cursorkit.paths.location import parse_stored
@@ -49,7 +49,7 @@ def _add(found: Discovery, file: DatabaseFile) -> None:
         found.fail(file, error)
     if file.error:
         found.contents[chat.id].append(
-            Content(Format.AGENT_HOST, source, lambda _: iter(()), 0, file.error)
+            StoredContent(Format.AGENT_HOST, source, lambda _: iter(()), 0, file.error)
         )
         return
     describe(chat, manifest, Source(file.path, ITEMS, _MANIFEST))
@@ -65,7 +65,7 @@ def _add(found: Discovery, file: DatabaseFile) -> None:
         chat.links.append(WorkspaceLink(Attribution.MESSAGE_FOLDER, None, source, location=place))
     problem = "its session names no state that we can read" if size and not state else None
     read = partial(state_messages, open_state, source)
-    found.contents[chat.id].append(Content(Format.AGENT_HOST, source, read, size, problem))
+    found.contents[chat.id].append(StoredContent(Format.AGENT_HOST, source, read, size, problem))
 
 
 def _manifest(session: Database) -> dict[str, Json]:

@@ -79,7 +79,7 @@ _JSON_FAMILIES = tuple(
 _CONTROL_BYTES = bytes(set(range(0x20)) - set(b"\t\n\r\f\x1b"))
 
 
-class Evidence(StrEnum):
+class RowEvidence(StrEnum):
     """From the strongest check that a value passed to the ways of failing one."""
 
     HASH = "hash"
@@ -89,8 +89,8 @@ class Evidence(StrEnum):
     BROKEN = "broken"
 
 
-class Verdict(NamedTuple):
-    evidence: Evidence
+class RowVerdict(NamedTuple):
+    evidence: RowEvidence
     names_other_key: bool = False
     updated: float | None = None
 
@@ -104,21 +104,23 @@ class _Identity(msgspec.Struct, rename="camel"):
 _decode_identity = msgspec.json.Decoder(_Identity | list[msgspec.Raw]).decode
 
 
-def examine(row: RawRow) -> Verdict:
+def examine(row: RawRow) -> RowVerdict:
     value = row.value
     if not isinstance(value, bytes):
-        return Verdict(Evidence.OPAQUE)
+        return RowVerdict(RowEvidence.OPAQUE)
     if hashed := _HASHED_KEY.fullmatch(row.key):
-        return Verdict(Evidence.HASH if _has_hash(value, hashed[1].decode()) else Evidence.BROKEN)
+        return RowVerdict(
+            RowEvidence.HASH if _has_hash(value, hashed[1].decode()) else RowEvidence.BROKEN
+        )
     if value[:1] in (b"{", b"[") and (identity := _parse(value)):
         stamp = identity.last_updated_at
         updated = float(stamp) if isinstance(stamp, int) and abs(stamp) < 1 << 62 else None
-        return Verdict(Evidence.JSON, _names_other_key(row, identity), updated)
+        return RowVerdict(RowEvidence.JSON, _names_other_key(row, identity), updated)
     if value and (row.columns or row.key.startswith(_JSON_FAMILIES)):
-        return Verdict(Evidence.BROKEN)
+        return RowVerdict(RowEvidence.BROKEN)
     if is_clean_text(value):
-        return Verdict(Evidence.TEXT)
-    return Verdict(Evidence.BROKEN if isinstance(value, Text) else Evidence.OPAQUE)
+        return RowVerdict(RowEvidence.TEXT)
+    return RowVerdict(RowEvidence.BROKEN if isinstance(value, Text) else RowEvidence.OPAQUE)
 
 
 def _has_hash(value: bytes, expected: str) -> bool:

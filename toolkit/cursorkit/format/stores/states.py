@@ -13,7 +13,7 @@ from cursorkit.format.blobs.fetching import BlobSource
 from cursorkit.format.keys import DISK_KV
 from cursorkit.format.messages import records
 from cursorkit.format.model import Conversation, Format, OpenDatabase, Source, StoredMessage
-from cursorkit.format.stores.base import Content, Discovery, Store
+from cursorkit.format.stores.base import Discovery, Store, StoredContent
 from cursorkit.text.jsontext import BadJsonError, Json, as_text, dig, to_bytes, try_parse
 
 _DEEPEST_SUBAGENT = 8
@@ -68,7 +68,9 @@ def _note_subagents(
         seen.add(child_id)
         open_child = partial(_open_subagent, open_state, child_id)
         found.states[child_id].append(open_child)
-        content = Content(Format.AGENT_STATE, source, partial(state_messages, open_child, source))
+        content = StoredContent(
+            Format.AGENT_STATE, source, partial(state_messages, open_child, source)
+        )
         found.subagents.append((child_id, lineage[-1], content))
         with suppress(BadJsonError):
             child = state.subagent(child_id)
@@ -104,7 +106,7 @@ class AgentStates(Store):
             found.states[chat_id].append(open_state := partial(_editor_state, chat.record, chat_id))
             if not chat.messages:
                 read = partial(state_messages, open_state, chat.record)
-                found.contents[chat_id].append(Content(Format.AGENT_STATE, chat.record, read))
+                found.contents[chat_id].append(StoredContent(Format.AGENT_STATE, chat.record, read))
         for chat_id, parent_id, content in found.subagents:
             known = found.conversations.get(chat_id)
             others = found.contents.get(chat_id, ())

@@ -21,7 +21,7 @@ from cursorkit.format.model import (
     Source,
     StoredMessage,
 )
-from cursorkit.format.stores.base import Content, FileStore
+from cursorkit.format.stores.base import FileStore, StoredContent
 from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.paths import ids
 from cursorkit.paths.location import Location, Platform, parse_stored
@@ -179,7 +179,7 @@ class Transcripts(FileStore):
             return parse_stored(dig(read_json(folder / TRUST), "workspacePath"), platform)
         return None
 
-    def content(self, file: Path) -> Content:
+    def content(self, file: Path) -> StoredContent:
         return replace(
             super().content(file), read_prompts=lambda _: read_transcript(file, only_prompts=True)
         )

@@ -1,1 +1,0 @@
-from tests.change.conftest import _quick  # noqa: F401

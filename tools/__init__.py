@@ -1,0 +1,1 @@
+"""The benchmark, the fuzzer, the docs generator and the measuring scripts."""
