@@ -1,9 +1,7 @@
 """Adds chats, and the rows that no chat owns, to an archive. The archive loses nothing by it.
 
-Cursor saves a row by replacing it, which gives it a new rowid, and rowids are in the key index.
-
-A backup of everything takes them whether or not anything is known to cite them. Cursor saves a row
-by replacing it, which gives it a new rowid, so the key index alone tells what may have changed.
+Cursor saves a row by replacing it, which gives it a new rowid. Rowids are in the key index, so that
+index alone tells which rows of a large database may have changed since the last run.
 """
 
 import hashlib
@@ -59,23 +57,31 @@ from cursorkit.version import __version__
 
 
 class Fingerprints:
+    """Tells that a chat of a large database is unchanged, without reading its rows."""
+
     def __init__(self, profile: Profile) -> None:
         self._profile = profile
         self._rowids: dict[bytes, list[int]] = defaultdict(lambda: [0, 0, 0])
+        """By chat id: the number of its rows, the sum of their squared rowids, and the highest."""
         database = profile.global_database
-        for family in keys.chat_families(database, DISK_KV) if database else ():
+        if database is None:
+            return
+        for family in keys.chat_families(database, DISK_KV):
             start = len(to_bytes(family.prefix))
-            for key, rowid in database.rowids(DISK_KV, family.prefix) if database else ():
+            for key, rowid in database.rowids(DISK_KV, family.prefix):
                 tally = self._rowids[key[start:].partition(b":")[0]]
                 tally[0] += 1
                 tally[1] += rowid * rowid
                 tally[2] = max(tally[2], rowid)
 
     def of(self, chat: Conversation) -> bytes:
-        """Ask before the chat's files are read."""
+        """Returns a hash that changes when the chat does.
+
+        Call it before the chat's files are read.
+        """
         store, parts = self._profile.chats, self._profile.parts.of(chat)
-        files = {each.file for each in chat.sources if not each.table}
-        files |= {each.file for each in (chat.record, chat.row_store) if each}
+        files = {source.file for source in chat.sources if not source.table}
+        files |= {source.file for source in (chat.record, chat.row_store) if source}
         files |= {file for copy in parts.copies() for file in copy.files}
         files -= {self._profile.layout.global_database}
         stamps = self._profile.reader.stamps
@@ -92,7 +98,10 @@ class Fingerprints:
         return hashlib.sha256(ascii(facts).encode()).digest()[:16]
 
     def _newest_digest(self, chat: Conversation) -> list[bytes]:
-        """The table's last row gets the same rowid again if it is deleted before it is saved."""
+        """Hashes the chat's newest row, whose rowid alone may hide a change.
+
+        The table's last row gets the same rowid again if it is deleted before it is saved.
+        """
         database, tally = self._profile.global_database, self._rowids.get(to_bytes(chat.id))
         if database is None or tally is None:
             return []
@@ -103,13 +112,16 @@ _GROUPS = 4096
 
 
 class UnownedRows:
-    """Sorts the rows into groups by key, and sums each group's keys and rowids."""
+    """Finds which rows that no chat owns, blobs above all, may have changed since the last run.
+
+    It sorts the rows into groups by key, and sums each group's keys and rowids.
+    """
 
     def __init__(self, profile: Profile, database: Database) -> None:
         self._profile, self._database = profile, database
         self._rowids, self._groups = array("q"), array("H")
-        self._sums = [0] * _GROUPS
-        for key, rowid in self._keys():
+        self._sums = [0 for _ in range(_GROUPS)]
+        for key, rowid in self._unowned_keys():
             checksum = zlib.crc32(key)
             group = checksum % _GROUPS
             self._sums[group] += checksum * (2 * rowid + 1)
@@ -118,12 +130,17 @@ class UnownedRows:
 
     @property
     def fingerprint(self) -> bytes:
+        """Returns the sums of all groups, for the archive to keep until the next run."""
         return b"".join((total % 2**64).to_bytes(8, "little") for total in self._sums)
 
     def changed_since(self, fingerprint: bytes | None) -> Iterator[Row]:
         """Yields the rows of each group that differs, in the order of the file's pages."""
         old, new = fingerprint or b"", self.fingerprint
-        changed = {n for n in range(_GROUPS) if old[8 * n : 8 * n + 8] != new[8 * n : 8 * n + 8]}
+        changed = {
+            group
+            for group in range(_GROUPS)
+            if old[8 * group : 8 * group + 8] != new[8 * group : 8 * group + 8]
+        }
         # The last row gets the same rowid again if it is deleted before it is saved.
         last = max(self._rowids, default=None)
         rows = zip(self._rowids, self._groups, strict=True)
@@ -132,7 +149,8 @@ class UnownedRows:
             yield from self._database.scan(DISK_KV, rowids=(rowid, rowid))
             self._profile.progress("Archiving blobs", done, len(wanted))
 
-    def _keys(self) -> Iterator[tuple[bytes, int]]:
+    def _unowned_keys(self) -> Iterator[tuple[bytes, int]]:
+        """Yields the key and rowid of each row that belongs to no chat and is no setting."""
         database, chats = self._database, self._profile.catalog.conversations
         for family in keys.FAMILIES:
             if family.value is ValueKind.HASHED:
@@ -141,16 +159,17 @@ class UnownedRows:
                 heads = keys.owners(database, DISK_KV, family)
                 strays = (head for head in heads if head.removesuffix(":") not in chats)
                 for head in strays:
-                    yield from self._unowned(database.rowids(DISK_KV, family.key(head)))
+                    yield from self._without_owned_rows(database.rowids(DISK_KV, family.key(head)))
             else:
-                yield from self._unowned(database.rowids(DISK_KV, family.prefix))
+                yield from self._without_owned_rows(database.rowids(DISK_KV, family.prefix))
         for prefix in database.prefixes(DISK_KV, keys.prefix_of):
             if prefix and keys.family_of(prefix) is None:
                 rows = database.rowids(DISK_KV, prefix)
                 is_whole_key = keys.prefix_of(prefix) is None
-                yield from self._unowned(islice(rows, 1) if is_whole_key else rows)
+                yield from self._without_owned_rows(islice(rows, 1) if is_whole_key else rows)
 
-    def _unowned(self, rows: Iterable[tuple[bytes, int]]) -> Iterator[tuple[bytes, int]]:
+    def _without_owned_rows(self, rows: Iterable[tuple[bytes, int]]) -> Iterator[tuple[bytes, int]]:
+        """Filters out the rows that a chat owns, and settings and credentials."""
         chats = self._profile.catalog.conversations
         for raw_key, rowid in rows:
             key = to_text(raw_key)
@@ -166,6 +185,8 @@ _Item = TypeVar("_Item")
 
 @dataclass
 class ArchiveAdditions:
+    """Says what one run has added to an archive."""
+
     added: list[str] = field(default_factory=list)
     updated: list[str] = field(default_factory=list)
     earlier_versions: dict[str, str] = field(default_factory=dict)
@@ -181,7 +202,10 @@ class ArchiveAdditions:
 def describe_archive(
     profile: Profile, root: Path, *, is_redacted: bool = False
 ) -> stored.ArchiveDescription:
-    """What the archive at `root` is, or would be. Refuses a place that can't take these chats."""
+    """Returns the description of the archive at `root`, or of a new one there.
+
+    Raises `CursorkitError` for a place that can't take this profile's chats.
+    """
     layout = profile.layout
     if not os.path.lexists(root / stored.MARKER):
         require_output_directory(layout, root.parent if root.is_dir() and is_unused(root) else root)
@@ -234,10 +258,10 @@ class Archiver:
     def add_chats(self, chats: Sequence[Conversation]) -> ArchiveAdditions:
         """Adds these chats with all that they cite, and compares every row."""
         blobs = BlobWalk(self._profile.chats)
-        for chat in self._in_turn(chats):
+        for chat in self._with_progress_and_commits(chats):
             if self._masking.mask:  # a blob that is left out counts against each chat that cites it
                 blobs.start_over()
-            self._add(chat, _NO_FINGERPRINT, blobs)
+            self._add_chat(chat, _NO_FINGERPRINT, blobs)
         return self._finish()
 
     def add_everything(self, chats: Sequence[Conversation], *, deep: bool) -> ArchiveAdditions:
@@ -249,10 +273,10 @@ class Archiver:
         is_deep = deep or database is None or database.is_small
         self._add_unowned_rows(is_deep=is_deep)
         fingerprints = Fingerprints(self._profile)
-        for chat in self._in_turn(chats):
+        for chat in self._with_progress_and_commits(chats):
             known, fingerprint = self._known.get(chat.id), fingerprints.of(chat)
             if is_deep or known is None or known.fingerprint != fingerprint:
-                self._add(chat, fingerprint, None)
+                self._add_chat(chat, fingerprint, None)
         self.add_folders(self._profile.parts.cited_files.folders(), trusts_times=not deep)
         return self._finish()
 
@@ -260,11 +284,12 @@ class Archiver:
         """Adds every file in some of the folders that hold images, plans and canvases."""
         for folder in folders:
             for file in self._profile.parts.cited_files.in_folder(folder):
-                is_new = self._files.take_cited_file(file, trusts_times=trusts_times)
-                self._result.other_parts += is_new
+                if self._files.take_cited_file(file, trusts_times=trusts_times):
+                    self._result.other_parts += 1
                 self._commit_if_due()
 
     def _add_unowned_rows(self, *, is_deep: bool) -> None:
+        """Archives the blobs and other rows that no chat owns, from the editor's databases."""
         profile = self._profile
         for file in profile.catalog.databases:
             if not file.is_the_editors or file.error:
@@ -283,15 +308,17 @@ class Archiver:
                 self._archive.set_unowned_fingerprint(unowned.fingerprint)
 
     def _add_shared_rows(self, database: Path, rows: Iterable[Row]) -> bool:
-        """Returns whether all of them could be read."""
+        """Archives rows that belong to no one chat. Returns whether all of them could be read."""
         readable = _UntilDamage(rows, self._profile.warnings, database)
         for row in readable:
             source = Source(database, DISK_KV, row.key)
-            self._result.other_parts += self._rows.take_shared_row(source, row)
+            if self._rows.take_shared_row(source, row):
+                self._result.other_parts += 1
             self._commit_if_due()
         return readable.is_whole
 
-    def _in_turn(self, chats: Sequence[Conversation]) -> Iterator[Conversation]:
+    def _with_progress_and_commits(self, chats: Sequence[Conversation]) -> Iterator[Conversation]:
+        """Yields the chats by workspace, reporting progress and committing when it is due."""
         for done, chat in enumerate(sorted(chats, key=lambda chat: chat.workspace_id or ""), 1):
             yield chat
             self._commit_if_due()
@@ -302,18 +329,21 @@ class Archiver:
             self._commit()
 
     def _finish(self) -> ArchiveAdditions:
+        """Commits what is left, and returns what the run has added."""
         self._commit()
         self._result.chats = sum(chat.version_of is None for chat in self._known.values())
         return self._result
 
     def _commit(self) -> None:
+        """Makes all that was added durable, and only then marks the finished chats as complete."""
         self._profile.reader.check_unchanged()
         self._lists.commit()
         self._archive.commit()
         while self._finished:
             self._archive.put_chat(*self._finished.popitem())
 
-    def _add(self, chat: Conversation, fingerprint: bytes, blobs: BlobWalk | None) -> None:
+    def _add_chat(self, chat: Conversation, fingerprint: bytes, blobs: BlobWalk | None) -> None:
+        """Brings the archive's copy of one chat up to date, keeping any version it replaces."""
         known = self._known.get(chat.id)
         before = known or ArchivedChat()
         omissions, failures = self._masking.omissions, self._files.failures
@@ -321,19 +351,20 @@ class Archiver:
         source = chat.record or chat.row_store or chat.sources[0]
         stream = self._profile.parts.of(chat).stream(blobs)
         parts = _UntilDamage(stream, self._profile.warnings, source.file)
-        is_changed = self._take(parts, rows, files)
+        is_changed = self._take_parts(parts, rows, files)
 
         self._rows.decide(rows)
         self._files.decide(files)
-        has_version = rows.loses or files.loses_messages
+        has_version = rows.loses_content or files.loses_messages
         if has_version:
-            self._keep_version(rows, files)
-        if rows.keeps_own and not chat.is_outside_editor:
+            self._keep_earlier_version(rows, files)
+        if rows.keeps_archived_version and not chat.is_outside_editor:
             self._profile.warnings.add(
                 f"The archive keeps its own chat {chat.id}, which is newer or more whole."
             )
         self._rows.write(rows)
-        for workspace_id in dict.fromkeys([chat.workspace_id, *(slot[1] for slot in rows.entries)]):
+        listing_workspaces = (workspace_id for _, workspace_id in rows.entries)
+        for workspace_id in dict.fromkeys([chat.workspace_id, *listing_workspaces]):
             self._files.describe(self._profile.catalog.workspaces.get(workspace_id or ""))
         is_changed |= self._files.write(files, has_version=has_version) | rows.is_changed
         for store in set(chat.unwritten) - {host.DESCRIPTION}:
@@ -344,12 +375,15 @@ class Archiver:
 
         if not parts.is_whole or self._files.failures > failures:
             fingerprint = _NO_FINGERPRINT  # so that the next run tries again
-        self._record(chat.id, ArchivedChat(fingerprint, list(rows.entries)), is_changed)
+        self._record_chat(chat.id, ArchivedChat(fingerprint, list(rows.entries)), is_changed)
         if self._masking.omissions > omissions:
             self._result.incomplete.append(chat.id)
 
-    def _take(self, parts: Iterable[Part], rows: RowUpdate, files: FileUpdate) -> bool:
-        """Writes what chats share, and gathers the chat's own. Returns whether anything changed."""
+    def _take_parts(self, parts: Iterable[Part], rows: RowUpdate, files: FileUpdate) -> bool:
+        """Writes a chat's shared parts, and gathers its own in `rows` and `files`.
+
+        Returns whether anything changed.
+        """
         is_changed, pinned_in = False, set()
         for part in parts:
             match part:
@@ -377,7 +411,10 @@ class Archiver:
         return self._follow_pins(rows.chat, pinned_in) or is_changed
 
     def _follow_pins(self, chat: Conversation, pinned_in: set[str]) -> bool:
-        """A pin that went with its whole list was lost and not removed, so the archive keeps it."""
+        """Gives a chat the same pins in the archive. Returns whether that changes anything.
+
+        A pin that went with its whole list was lost and not removed, so the archive keeps it.
+        """
         if not pinned_in:
             pinned_in = self._lists.pinned_in(chat.id) - self._profile.parts.pin_lists
         storable = {name for name in pinned_in if name == "" or is_plain_id(name)}
@@ -385,8 +422,8 @@ class Archiver:
             self._files.describe(self._profile.catalog.workspaces.get(workspace_id))
         return self._lists.set_pins(chat.id, storable)
 
-    def _keep_version(self, rows: RowUpdate, files: FileUpdate) -> None:
-        """Gives what the archive has of a chat an id and a title of its own."""
+    def _keep_earlier_version(self, rows: RowUpdate, files: FileUpdate) -> None:
+        """Saves the archive's present version of a chat under a new id and a dated title."""
         chat = rows.chat
         old = ascii((rows.archived, rows.old_entries, datetime.now(UTC)))
         version = copy_id(chat.id, CopyKind.BRANCH, old)
@@ -399,8 +436,8 @@ class Archiver:
         self._archive.put_chat(version, self._known[version])
         self._result.earlier_versions[chat.id] = version
 
-    def _record(self, chat_id: str, after: ArchivedChat, is_changed: bool) -> None:
-        """Its fingerprint is stored only once its lists and files are."""
+    def _record_chat(self, chat_id: str, after: ArchivedChat, is_changed: bool) -> None:
+        """Counts a chat as added or updated. Its fingerprint is stored at the next commit."""
         known = self._known.get(chat_id)
         self._known[chat_id] = after
         if after != known or is_changed:

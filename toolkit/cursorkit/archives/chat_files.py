@@ -35,7 +35,7 @@ _DESCRIPTIONS = (cli.META, cli.PROMPT_HISTORY)
 
 @dataclass
 class FileUpdate:
-    """How the files of a chat's copies differ from those in the archive."""
+    """Says how the files of a chat's copies differ from those in the archive."""
 
     chat: Conversation
     offered: list[tuple[Path, Path]] = field(default_factory=list)
@@ -50,13 +50,18 @@ class FileUpdate:
 
     @property
     def loses_messages(self) -> bool:
-        """The editor's rows hold all that a transcript does, so only a store counts too."""
+        """Returns True if the update replaces a file that alone held some of the chat's messages.
+
+        The editor's rows hold all that a transcript does, so for an editor's chat only a store
+        counts.
+        """
         if self.chat.is_outside_editor:
             return bool(self.lost)
         return any(Path(name).name == cli.STORE for name in self.lost)
 
 
-def _contains(new: Path, old: Path) -> bool:
+def _has_all_content_of(new: Path, old: Path) -> bool:
+    """Returns True if a new version of a transcript or a store has all that the old one has."""
     if is_transcript(old):
         return transcript_contains(new, old)
     if old.name not in _DATABASES:
@@ -70,7 +75,7 @@ def _contains(new: Path, old: Path) -> bool:
 
 
 def _require_readable(file: Path) -> None:
-    """Tells a fault of the source, which costs one file, from a fault of the archive's disk."""
+    """Reads a file through, so that a fault of the source is not taken for one of the archive."""
     try:
         with open_source(file) as opened:
             while opened.read(_CHUNK_BYTES):
@@ -80,6 +85,8 @@ def _require_readable(file: Path) -> None:
 
 
 class FileArchiver:
+    """Copies a chat's transcripts, stores and cited files into an archive."""
+
     def __init__(
         self, profile: Profile, archive: ArchiveWriter, layout: Layout, masking: ArchiveMasking
     ) -> None:
@@ -93,10 +100,12 @@ class FileArchiver:
         """How many files could not be read."""
 
     def _new_path(self, name: str) -> Path:
+        """Returns a path in scratch space, which is cleared once the chat is written."""
         self._staged.append(self._profile.reader.scratch.new_path(name))
         return self._staged[-1]
 
     def take_copy(self, update: FileUpdate, part: CopyPart) -> None:
+        """Adds the files of a transcript or a command-line store to a chat's update."""
         copy, store = part.copy, stores.file_store(part.copy.format)
         for file in part.files:
             if store and store.is_text:
@@ -108,18 +117,22 @@ class FileArchiver:
             update.offered.append((file, place))
 
     def take_session(self, update: FileUpdate, part: SessionPart) -> None:
+        """Adds the files of an agent-host session to a chat's update."""
         directory = host.session_directory(self._layout.root / "User", update.chat.id)
         update.offered += [(file, directory / file.name) for file in part.files]
 
     def take_cited_file(self, file: CitedFile, *, trusts_times: bool = False) -> bool:
-        """Returns whether anything changed. Content that it replaces is kept."""
+        """Archives an image, a plan or the like, keeping any content that it replaces.
+
+        Returns whether anything changed.
+        """
         target = directories_of(self._layout, file.folder)[0] / file.name
         if file in self._cited or not self._is_in_data(file.path):
             return False
         self._cited.add(file)
         if file.is_image:
             self.describe(self._profile.catalog.workspaces.get(folder_owner(file.folder) or ""))
-        with self._costing_only(file.path):
+        with self._skipping_if_unreadable(file.path):
             if trusts_times and stamp(file.path) == stamp(target):
                 return False
             _require_readable(file.path)
@@ -134,9 +147,11 @@ class FileArchiver:
         return False
 
     def _name_of(self, place: Path) -> str:
+        """Returns a path's name relative to the archive's root."""
         return place.relative_to(self._archive.root).as_posix()
 
     def _is_in_data(self, file: Path) -> bool:
+        """Returns False, and warns, for a link that leads out of someone else's data."""
         layout = self._profile.layout
         bounds = layout.home or (layout.root.parent.parent if layout.lone_database else layout.root)
         if layout.is_own or is_within(file, bounds):
@@ -145,7 +160,7 @@ class FileArchiver:
         return False
 
     @contextmanager
-    def _costing_only(self, file: Path) -> Iterator[None]:
+    def _skipping_if_unreadable(self, file: Path) -> Iterator[None]:
         """Names a file of the source that can't be read, and lets the work go on."""
         try:
             yield
@@ -153,7 +168,8 @@ class FileArchiver:
             self.failures += 1
             self._profile.warnings.add_unreadable(file, str(error))
 
-    def _prepared(self, file: Path) -> Path:
+    def _staged_copy(self, file: Path) -> Path:
+        """Returns the file to archive for `file`: masked if need be, and with any WAL folded in."""
         if file.name not in _DATABASES:
             _require_readable(file)
             return self._masking.text_file(file, self._new_path(file.name))
@@ -166,20 +182,23 @@ class FileArchiver:
         root, arriving = self._archive.root, update.arriving
         offered = [(file, place) for file, place in update.offered if self._is_in_data(file)]
         for file, place in sorted(offered, key=lambda pair: stamp(pair[0]) or (0,), reverse=True):
-            with self._costing_only(file):
+            with self._skipping_if_unreadable(file):
                 if (name := self._name_of(place)) not in arriving:
-                    arriving[name] = self._prepared(file)
+                    arriving[name] = self._staged_copy(file)
                 elif file.name not in _DESCRIPTIONS:  # the same place, under another root
-                    self._archive.keep_file(self._prepared(file))
+                    self._archive.keep_file(self._staged_copy(file))
         update.archived = self._archive.files_of(update.chat.id)
         for old in update.archived:
             namesakes = (file for new, file in arriving.items() if Path(new).name == Path(old).name)
-            if old in arriving and not _contains(arriving[old], root / old):
+            if old in arriving and not _has_all_content_of(arriving[old], root / old):
                 update.lost.append(old)
-            elif old not in arriving and any(_contains(file, root / old) for file in namesakes):
+            elif old not in arriving and any(
+                _has_all_content_of(file, root / old) for file in namesakes
+            ):
                 update.moved.append(old)
 
     def keep_version(self, update: FileUpdate, renumbering: Renumbering) -> None:
+        """Copies the archive's present files of a chat to the id of its earlier version."""
         chat_id = update.chat.id
         for name in update.archived:
             file, new_name = self._archive.root / name, renumbering.path(Path(name)).as_posix()
@@ -195,7 +214,10 @@ class FileArchiver:
                 self._archive.put_file(new_name, file, renumbering.id_of(chat_id))
 
     def write(self, update: FileUpdate, *, has_version: bool) -> bool:
-        """Returns whether anything changed."""
+        """Puts a chat's new and changed files into the archive.
+
+        Returns whether anything changed.
+        """
         archive, is_changed = self._archive, False
         if not has_version:
             for name in update.lost:
@@ -213,6 +235,7 @@ class FileArchiver:
         return is_changed
 
     def describe(self, workspace: Workspace | None) -> None:
+        """Writes a workspace's `workspace.json` into the archive, once."""
         if (
             workspace
             and workspace.location

@@ -38,15 +38,16 @@ from cursorkit.text.jsontext import BadJsonError, Json, as_dict, parse_faithfull
 
 
 def workspace_directory(workspace_id: str) -> str:
+    """Returns the path of a workspace's storage, relative to an archive's root."""
     return f"User/workspaceStorage/{workspace_id}"
 
 
-def _index(slot: IndexKey) -> Index:
-    return next(each for each in indexes.INDEXES if each.attribution == slot[0])
+def _index_named_by(index_key: IndexKey) -> Index:
+    return next(index for index in indexes.INDEXES if index.attribution == index_key[0])
 
 
 class _ListWriter:
-    """What an `Index` needs in order to change itself."""
+    """Lets an `Index` edit its list of chats in one of an archive's databases."""
 
     def __init__(self, database: OwnDatabase, archive: ArchiveWriter | None = None) -> None:
         self.path, self._database, self._archive = database.path, database, archive
@@ -61,7 +62,10 @@ class _ListWriter:
             self._database.put(table, row, columns)
 
     def drop(self, table: str, key: str) -> None:
-        (self._archive.remove_row if self._archive else self._database.delete)(table, key)
+        if self._archive:
+            self._archive.remove_row(table, key)
+        else:
+            self._database.delete(table, key)
 
     def edit_json(
         self, table: str, key: str, edit: Callable[[Json], Json], *, create: bool = False
@@ -69,9 +73,8 @@ class _ListWriter:
         row = self.get(table, key)
         try:
             if row or create:
-                self.set_index_row(
-                    table, text_row(key, edit(parse_faithfully(row.data()) if row else {}))
-                )
+                value = parse_faithfully(row.data()) if row else {}
+                self.set_index_row(table, text_row(key, edit(value)))
         except BadJsonError as error:
             self.note_damaged(table, key, error)
         return True
@@ -83,7 +86,7 @@ class _ListWriter:
 
 
 class ArchiveLists:
-    """Gathers changes, so that each list is rewritten once for many chats."""
+    """Edits an archive's lists of chats, pins and plans. Each is rewritten once for many chats."""
 
     def __init__(self, archive: ArchiveWriter, scratch: Scratch) -> None:
         self._archive, self._scratch = archive, scratch
@@ -93,39 +96,48 @@ class ArchiveLists:
         self._changed_pins: set[str] = set()
 
     def _file(self, workspace_id: str) -> str:
+        """Returns the path of a workspace's database, relative to the archive's root."""
         return f"{workspace_directory(workspace_id)}/{DATABASE_NAME}"
 
-    def entry(self, slot: IndexKey, chat_id: str) -> Json:
-        index, file = _index(slot), self._archive.root / self._file(slot[1])
+    def entry(self, index_key: IndexKey, chat_id: str) -> Json:
+        """Returns a chat's header in one of the archive's indexes, or None."""
+        index, file = _index_named_by(index_key), self._archive.root / self._file(index_key[1])
         if index.chat_of(chat_id):
             return next(
-                (e.header for e in index.entries(self._archive.database, only=[chat_id])), None
+                (entry.header for entry in index.entries(self._archive.database, only=[chat_id])),
+                None,
             )
-        if slot not in self._read and index.is_global:
-            self._read[slot] = {e.chat_id: e.header for e in index.entries(self._archive.database)}
-        elif slot not in self._read and file.exists():
+        if index_key not in self._read and index.is_global:
+            self._read[index_key] = {
+                entry.chat_id: entry.header for entry in index.entries(self._archive.database)
+            }
+        elif index_key not in self._read and file.exists():
             self._read = {
-                each: found
-                for each, found in self._read.items()
-                if not each[1] or each[1] == slot[1]
+                other_key: found
+                for other_key, found in self._read.items()
+                if not other_key[1] or other_key[1] == index_key[1]
             }
             with closing((database := open_without_wal(file)).connection):
-                self._read[slot] = {e.chat_id: e.header for e in index.entries(database)}
-        return self._read.get(slot, {}).get(chat_id)
+                self._read[index_key] = {
+                    entry.chat_id: entry.header for entry in index.entries(database)
+                }
+        return self._read.get(index_key, {}).get(chat_id)
 
-    def put(self, slot: IndexKey, chat_id: str, header: Json) -> None:
-        self._arriving[slot][chat_id] = header
+    def put(self, index_key: IndexKey, chat_id: str, header: Json) -> None:
+        """Has the next commit list a chat in an index, with this header."""
+        self._arriving[index_key][chat_id] = header
 
-    def remove(self, slot: IndexKey, chat_id: str) -> None:
-        self._leaving[slot].add(chat_id)
+    def remove(self, index_key: IndexKey, chat_id: str) -> None:
+        """Has the next commit take a chat out of an index."""
+        self._leaving[index_key].add(chat_id)
 
     def put_plan(self, plan: RegisteredPlan) -> bool:
-        """Returns whether anything changed."""
+        """Updates a plan's entry in the archive's registry. Returns whether anything changed."""
         return plans.follow(_ListWriter(self._archive.database, self._archive), plan)
 
     @cached_property
     def _pins(self) -> dict[str, list[str]]:
-        """The pinned chats by workspace id, and under "" those of the global database."""
+        """Returns the pinned chats by workspace id, and under "" those of the global database."""
         found = defaultdict(list, {"": pins.pinned_chats(self._archive.database)})
         for directory in list_directory(self._archive.root / workspace_directory("")):
             if (directory / DATABASE_NAME).exists():
@@ -138,7 +150,7 @@ class ArchiveLists:
         return {workspace_id for workspace_id, chats in self._pins.items() if chat_id in chats}
 
     def set_pins(self, chat_id: str, workspace_ids: set[str]) -> bool:
-        """Returns whether anything changed."""
+        """Pins a chat in just these workspaces. Returns whether anything changed."""
         changed = workspace_ids ^ self.pinned_in(chat_id)
         for workspace_id in changed:
             if workspace_id in workspace_ids:
@@ -149,26 +161,29 @@ class ArchiveLists:
         return bool(changed)
 
     def commit(self) -> None:
-        """A chat leaves one list only once another has it."""
+        """Writes the gathered changes. A chat leaves one list only once another has it."""
         for workspace_id in sorted({owner for _, owner in self._arriving} | self._changed_pins):
             with self._editing(workspace_id) as writer:
-                for slot, headers in self._arriving.items():
-                    if slot[1] == workspace_id:
-                        _index(slot).put(writer, headers)
+                for index_key, headers in self._arriving.items():
+                    if index_key[1] == workspace_id:
+                        _index_named_by(index_key).put(writer, headers)
                 if workspace_id in self._changed_pins:
                     writer.set_index_row(ITEMS, text_row(pins.PINS, self._pins[workspace_id]))
         self._archive.commit()
         for workspace_id in sorted({owner for _, owner in self._leaving}):
             with self._editing(workspace_id) as writer:
-                for slot, chat_ids in self._leaving.items():
-                    if slot[1] == workspace_id:
-                        _index(slot).remove(writer, chat_ids)
+                for index_key, chat_ids in self._leaving.items():
+                    if index_key[1] == workspace_id:
+                        _index_named_by(index_key).remove(writer, chat_ids)
         for gathered in (self._arriving, self._leaving, self._read, self._changed_pins):
             gathered.clear()
 
     @contextmanager
     def _editing(self, workspace_id: str) -> Iterator[RowWriter]:
-        """A workspace's database is edited as a copy, which then takes its place."""
+        """Yields a writer for a workspace's lists.
+
+        It edits a copy, which then replaces the file.
+        """
         if not workspace_id:
             yield _ListWriter(self._archive.database, self._archive)
             return
@@ -194,7 +209,7 @@ _NEEDS_NO_ENTRY = (Attribution.RECORD, Attribution.PARENT_CHAT)
 
 @dataclass
 class RowUpdate:
-    """How the source's chat differs from the archive's."""
+    """Says how a chat's rows in the source differ from those in the archive."""
 
     chat: Conversation
     archived: dict[str, tuple[str, bytes]]
@@ -206,9 +221,9 @@ class RowUpdate:
     """The rows that are new or differ: where to read each, or the row itself if it was made up."""
     arriving_digests: set[bytes] = field(default_factory=set)
     leaving: set[str] = field(default_factory=set)
-    loses: bool = False
+    loses_content: bool = False
     """The archive's version has something that the source's no longer has."""
-    keeps_own: bool = False
+    keeps_archived_version: bool = False
     """The source's version is behind, or has lost its content, so it only fills gaps."""
     is_changed: bool = False
 
@@ -223,17 +238,22 @@ class RowArchiver:
         self._lists, self._masking = lists, masking
 
     def begin(self, chat: Conversation, known: ArchivedChat) -> RowUpdate:
-        entries = {slot: self._lists.entry(slot, chat.id) for slot in known.lists}
-        old_entries = {slot: entry for slot, entry in entries.items() if entry is not None}
+        """Starts the update of one chat, from the rows and entries that the archive has of it."""
+        entries = {index_key: self._lists.entry(index_key, chat.id) for index_key in known.lists}
+        old_entries = {
+            index_key: entry for index_key, entry in entries.items() if entry is not None
+        }
         return RowUpdate(chat, self._archive.checksums(DISK_KV, chat.id), old_entries)
 
     def take_row(self, update: RowUpdate, part: RowPart) -> None:
-        if part.is_stale or not self._fits(part.source, part.row):
+        """Adds one of the chat's rows to its update, masked if the archive is redacted."""
+        if part.is_stale or not self._is_within_size_limit(part.source, part.row):
             return
         if row := self._masking.row(part.row):
-            self._take(update, row, part.source)
+            self._compare_row(update, row, part.source)
 
-    def _take(self, update: RowUpdate, row: Row, origin: Source | Row) -> None:
+    def _compare_row(self, update: RowUpdate, row: Row, origin: Source | Row) -> None:
+        """Notes a row that is new or differs. For a chat that is new here, it writes it at once."""
         old = update.archived.get(row.key)
         if row.key in update.seen or (row.is_null and old):
             return
@@ -252,13 +272,13 @@ class RowArchiver:
         has_messages = holds_messages(entry.header) and not update.chat.has_nested_record
         is_storable = owner == "" or (owner is not None and is_plain_id(owner))
         if is_storable and (has_messages or not update.entries):
-            slot = index.attribution, owner or ""
-            update.entries.setdefault(slot, self._masking.value(entry.header))
+            index_key = index.attribution, owner or ""
+            update.entries.setdefault(index_key, self._masking.value(entry.header))
 
     def take_shared_row(self, source: Source, stored: Row) -> bool:
         """Adds a row that no archived chat owns, such as a blob. Returns whether it was needed."""
         archive = self._archive
-        if stored.is_null or not self._fits(source, stored):
+        if stored.is_null or not self._is_within_size_limit(source, stored):
             return False
         old = archive.database.get(DISK_KV, stored.key)
         row = self._masking.row(stored)
@@ -275,7 +295,8 @@ class RowArchiver:
         archive.put_row(DISK_KV, row)
         return True
 
-    def _fits(self, source: Source, row: Row) -> bool:
+    def _is_within_size_limit(self, source: Source, row: Row) -> bool:
+        """Returns False, and warns, for a row that is too large to be read."""
         if row.value is None and not row.is_null:
             message = f"{source} is past the size limit, and is not archived."
             self._profile.warnings.add_unreadable(self._archive.root, message)
@@ -284,7 +305,7 @@ class RowArchiver:
 
     def decide(self, update: RowUpdate) -> None:
         """Works out which rows the archive gives up, and whether its version must be kept."""
-        self._add_made_parts(update)
+        self._add_missing_record_and_entry(update)
         vanished = update.archived.keys() - update.seen
         entries_differ = update.entries != update.old_entries
         if not (update.arriving or vanished or entries_differ):
@@ -292,11 +313,11 @@ class RowArchiver:
         old_record = self._old_record(update)
         if records.held_messages(old_record) or any(map(keys.MESSAGE.has, update.archived)):
             archived = version_in(self._archive.database, update.chat.id, old_record)
-            vanished -= self._compare(update, archived, old_record)
-        if not update.keeps_own:
+            vanished -= self._compare_versions(update, archived, old_record)
+        if not update.keeps_archived_version:
             update.leaving = {key for key in vanished if self._may_leave(update, key)}
 
-    def _add_made_parts(self, update: RowUpdate) -> None:
+    def _add_missing_record_and_entry(self, update: RowUpdate) -> None:
         """Gives a record and an entry to a chat that shares its row, or that no index lists."""
         chat, catalog = update.chat, self._profile.catalog
         if shares_a_row(chat) and not any(map(holds_messages, update.entries.values())):
@@ -304,7 +325,7 @@ class RowArchiver:
             made = text_row(keys.RECORD.key(chat.id), record)
             update.seen.discard(made.key)
             update.arriving.pop(made.key, None)
-            self._take(update, made, made)
+            self._compare_row(update, made, made)
         workspace = catalog.workspaces.get(chat.workspace_id or "")
         if workspace and not (
             update.entries or chat.is_outside_editor or chat.attribution in _NEEDS_NO_ENTRY
@@ -313,12 +334,18 @@ class RowArchiver:
             update.entries[indexes.HEADER_TABLE.attribution, ""] = self._masking.value(header)
 
     def _old_record(self, update: RowUpdate) -> dict[str, Json]:
+        """Returns the archive's record of the chat, or the entry that holds its messages."""
         row = self._archive.database.get(DISK_KV, keys.RECORD.key(update.chat.id))
         held = next(filter(holds_messages, update.old_entries.values()), None)
         return as_dict(try_parse(row and row.value) or held)
 
-    def _compare(self, update: RowUpdate, archived: ChatVersion, old_record: Json) -> set[str]:
-        """Returns the keys of the messages that the source lists, whether or not it has them."""
+    def _compare_versions(
+        self, update: RowUpdate, archived: ChatVersion, old_record: Json
+    ) -> set[str]:
+        """Decides whether the source's chat replaces the archive's, and whether that loses content.
+
+        Returns the keys that stay in the archive even if the source has no row for them.
+        """
         chat = update.chat
         current = ChatVersion({}) if chat.is_outside_editor else self._store.version(chat)
         if self._masking.mask:  # what is masked changes as more secrets become known
@@ -326,19 +353,23 @@ class RowArchiver:
         # With equal times, as when a chat has none, the user may have cut it short.
         is_older = current.saved_ms < archived.saved_ms
         if not current.messages or chat.state is State.DAMAGED:
-            update.keeps_own = True
+            update.keeps_archived_version = True
         elif not current.has_list:
-            update.loses = any(name in current.messages for name in archived.missing_from(current))
-            self._keep_list(update, archived, old_record)
+            update.loses_content = any(
+                name in current.messages for name in archived.missing_from(current)
+            )
+            self._keep_archived_list(update, archived, old_record)
             return set(update.archived)
         elif compare(current, archived) is Relation.IS_BEHIND and is_older:
-            update.keeps_own = True
+            update.keeps_archived_version = True
         else:
-            update.loses = not current.contains(archived) or self._rewrites_a_file(update)
+            update.loses_content = not current.contains(archived) or self._rewrites_a_file(update)
         return {keys.MESSAGE.key(chat.id, name) for name in current.messages}
 
-    def _keep_list(self, update: RowUpdate, archived: ChatVersion, old_record: Json) -> None:
-        """The source has lost its list. The archive's stays, and gains the later messages."""
+    def _keep_archived_list(
+        self, update: RowUpdate, archived: ChatVersion, old_record: Json
+    ) -> None:
+        """Keeps the archive's list of messages, plus later ones, if the source lost its own."""
         chat, database = update.chat, self._archive.database
         if update.old_entries:
             update.entries = dict(update.old_entries)
@@ -354,23 +385,24 @@ class RowArchiver:
             update.arriving[made.key] = made
 
     def _rewrites_a_file(self, update: RowUpdate) -> bool:
-        """A checkpoint is a difference from the file's original text, and is lost with it."""
+        """Returns True if the update replaces a file's original text, which checkpoints need."""
         if self._masking.mask:
             return False
         replaced = filter(keys.ORIGINAL_FILE.has, update.arriving.keys() & update.archived.keys())
         return any(self._archive.database.size_of(DISK_KV, key) for key in replaced)
 
     def _may_leave(self, update: RowUpdate, key: str) -> bool:
-        """A row that has vanished from the source stays, unless that is no loss."""
+        """Returns True if the archive loses nothing by dropping a row that left the source."""
         family, (storage, digest) = keys.family_of(key), update.archived[key]
         if family is keys.ORIGINAL_FILE and key in self._borrowed_keys:
             return False
         is_transient = family is not None and (family.is_cache or family in _TRANSIENT_FAMILIES)
         is_renamed = digest in update.arriving_digests
-        return is_transient or is_renamed or storage == "null" or update.loses
+        return is_transient or is_renamed or storage == "null" or update.loses_content
 
     @cached_property
     def _borrowed_keys(self) -> set[str]:
+        """Returns the keys of the files' original texts that a fork in the archive cites."""
         return set(citations.borrowers_in(self._archive.database))
 
     def keep_version(self, update: RowUpdate, renumbering: Renumbering) -> list[IndexKey]:
@@ -384,28 +416,32 @@ class RowArchiver:
             renumbered = masked and renumbering.row(chat_id, family, masked)
             if renumbered:
                 self._archive.put_row(DISK_KV, renumbered, new_id)
-        for slot, header in update.old_entries.items():
-            self._lists.put(slot, new_id, renumbering.header(chat_id, self._masking.value(header)))
+        for index_key, header in update.old_entries.items():
+            self._lists.put(
+                index_key, new_id, renumbering.header(chat_id, self._masking.value(header))
+            )
         return list(update.old_entries)
 
     def write(self, update: RowUpdate) -> None:
+        """Writes a chat's decided update to the archive: its rows, and then its index entries."""
         for key in update.leaving:
-            self._give_up(update, key)
+            self._remove_keeping_value(update, key)
         for row in self._arriving_rows(update):
             if self._is_wanted(update, row):
-                self._give_up(update, row.key)
+                self._remove_keeping_value(update, row.key)
                 self._archive.put_row(DISK_KV, row, update.chat.id)
                 update.is_changed |= not keys.is_cache(row.key)
-        if update.old_entries and (update.keeps_own or not update.entries):
+        if update.old_entries and (update.keeps_archived_version or not update.entries):
             update.entries = dict(update.old_entries)
-        for slot, header in update.entries.items():
-            if header != update.old_entries.get(slot):
-                self._lists.put(slot, update.chat.id, header)
+        for index_key, header in update.entries.items():
+            if header != update.old_entries.get(index_key):
+                self._lists.put(index_key, update.chat.id, header)
                 update.is_changed = True
-        for slot in update.old_entries.keys() - update.entries.keys():
-            self._lists.remove(slot, update.chat.id)
+        for index_key in update.old_entries.keys() - update.entries.keys():
+            self._lists.remove(index_key, update.chat.id)
 
     def _arriving_rows(self, update: RowUpdate) -> Iterator[Row]:
+        """Reads the rows that are new or differ from the source again, and masks them."""
         for origin in update.arriving.values():
             if isinstance(origin, Row):
                 yield origin
@@ -415,16 +451,18 @@ class RowArchiver:
                 yield row
 
     def _is_wanted(self, update: RowUpdate, row: Row) -> bool:
+        """Returns True if a row of the source should take the place of the archive's."""
         old = self._archive.database.get(DISK_KV, row.key)
         family = keys.family_of(row.key)
-        if not update.keeps_own:
+        if not update.keeps_archived_version:
             return old is None or not records.is_damaged(row) or records.is_damaged(old)
         if family is keys.DRAFT:
             return bool(unsent_text(try_parse(row.value)))
         is_gap = old is None or records.is_damaged(old)
         return is_gap and not row.is_null and family not in _LIST_FAMILIES
 
-    def _give_up(self, update: RowUpdate, key: str) -> None:
+    def _remove_keeping_value(self, update: RowUpdate, key: str) -> None:
+        """Removes a chat's row from the archive, and keeps its value among the earlier ones."""
         if old := self._archive.database.get(DISK_KV, key):
             if not keys.is_cache(key):
                 self._archive.keep_row(DISK_KV, old)

@@ -21,7 +21,7 @@ from cursorkit.text.jsontext import Json, dumps, to_bytes, to_text, try_parse
 
 
 class ArchiveMasking:
-    """Without a masker, it leaves everything as it is."""
+    """Masks the secrets in what goes into an archive. With no masker, it changes nothing."""
 
     def __init__(self, mask: Masker | None = None) -> None:
         self.mask, self._redact = mask, Redactor(mask)
@@ -33,13 +33,18 @@ class ArchiveMasking:
         return self.mask is not None and any(self.mask(text) != text for text in texts)
 
     def _must_go(self, data: bytes) -> bool:
-        self.omissions += (has_secret := self._has_secret(data))
+        """Returns True, and counts an omission, if data that can't be edited holds a secret."""
+        has_secret = self._has_secret(data)
+        if has_secret:
+            self.omissions += 1
         return has_secret
 
     def value(self, value: Json) -> Json:
+        """Returns a masked copy of a JSON value, less any encoded member that holds a secret."""
         return self._redact(without_encoded(value, self._must_go)) if self.mask else value
 
     def data(self, data: bytes) -> bytes:
+        """Returns stored bytes with their secrets masked, as JSON if they parse, else as text."""
         if self.mask is None:
             return data
         if isinstance(value := try_parse(data), dict | list):
@@ -48,9 +53,11 @@ class ArchiveMasking:
         return to_bytes(self.mask(to_text(data)))
 
     def row(self, row: Row) -> Row | None:
+        """Returns a masked row, or None for a blob or a state that holds a secret."""
         if self.mask is None or row.value is None:
             return row
-        kind = family.value if (family := keys.family_of(row.key)) else ValueKind.OPAQUE
+        family = keys.family_of(row.key)
+        kind = family.value if family else ValueKind.OPAQUE
         if kind in (ValueKind.HASHED, ValueKind.STATE):
             data = (
                 decode_state(row.value)
@@ -62,7 +69,7 @@ class ArchiveMasking:
         return Row(self.mask(row.key), row.storage, len(value), value)
 
     def text_file(self, source: Path, target: Path) -> Path:
-        """The file to take: `source` itself, or a masked copy at `target`."""
+        """Returns the file to archive: `source` itself, or a masked copy of it at `target`."""
         if self.mask is None:
             return source
         if is_utf16(source):
@@ -78,12 +85,14 @@ class ArchiveMasking:
         return target
 
     def store(self, database: OwnDatabase) -> None:
-        """A private copy of a database that holds one chat's blobs."""
+        """Deletes the blobs with secrets from a private copy of a chat's own database."""
         if self.mask is None:
             return
         for table in (CLI_BLOBS, DISK_KV):
             rows = database.scan(table)
-            for key in [r.key for r in rows if self._must_go(plain_value(r.key, r.value or b""))]:
+            for key in [
+                row.key for row in rows if self._must_go(plain_value(row.key, row.value or b""))
+            ]:
                 database.delete(table, key)
         if meta := edited_meta(database, self.value):
             database.put(CLI_META, meta)

@@ -30,7 +30,7 @@ _NOT_CONTENT = {archive.MARKER, archive.LOCK, *(archive.DATABASE + end for end i
 
 
 class TakenParts(NamedTuple):
-    """What an import reads of an archive, which is all that must be sound for it."""
+    """Names what an import reads of an archive. Only that much must be sound for it."""
 
     chat_ids: Container[str]
     shared_keys: Container[str]
@@ -38,7 +38,7 @@ class TakenParts(NamedTuple):
 
 
 class ArchiveReader:
-    """`database` is None in an archive that has nothing yet."""
+    """Reads an archive's rows and files by their checksums. A new archive has no database."""
 
     def __init__(self, root: Path, database: Database | None) -> None:
         self.root, self._database = root, database
@@ -47,7 +47,7 @@ class ArchiveReader:
         return self._database.query(sql, bindings) if self._database else iter(())
 
     def has_row(self, table: str, key: str, storage: str, digest: bytes) -> bool:
-        """By the checksums alone."""
+        """Returns True if the checksums say that the archive has just this value of a row."""
         where = "WHERE name = ? AND key = ? AND storage = ? AND digest = ?"
         return any(
             list(
@@ -57,7 +57,7 @@ class ArchiveReader:
         )
 
     def row(self, table: str, key: str, storage: str, digest: bytes) -> Row | None:
-        """Just that value, read back, whether a chat still has it or it has been replaced."""
+        """Reads back the value of a row that has this checksum, even if it was replaced since."""
         row = self._database.get(table, key) if self._database else None
         if row and (row.storage, digest_of(row.value)) == (storage, digest):
             return row
@@ -71,13 +71,15 @@ class ArchiveReader:
         return None
 
     def file(self, sha256: str) -> Path | None:
-        """One with just that content, read back."""
+        """Returns a file of the archive whose content reads back with this SHA-256."""
         found = list(self._query("SELECT path FROM cursorkit_files WHERE sha256 = ?", sha256))
-        files = (self.root / to_text(path) for (path,) in found if _is_plain(to_text(path)))
-        return next((each for each in files if each.is_file() and hash_file(each) == sha256), None)
+        files = (
+            self.root / to_text(path) for (path,) in found if _is_safe_relative_path(to_text(path))
+        )
+        return next((file for file in files if file.is_file() and hash_file(file) == sha256), None)
 
     def earlier_versions(self) -> dict[str, str]:
-        """Returns the id of each, and that of the chat that it is a version of.
+        """Maps the id of each kept earlier version to the id of its chat.
 
         One with a fingerprint has been in Cursor since, and is a chat like any other.
         """
@@ -88,16 +90,17 @@ class ArchiveReader:
         return {chat_id for (chat_id,) in self._query("SELECT id FROM cursorkit_chats")}
 
     def recorded_files(self) -> dict[str, list[tuple[str, str | None, bool]]]:
-        """What each may hold: a hash, its chat, and whether it may also be absent."""
+        """Returns each file's accepted states: a hash, its chat, and whether it may be absent."""
         found = defaultdict(list)
         for path, *facts in self._query(
             "SELECT path, sha256, chat, is_pending FROM cursorkit_files"
         ):
-            if _is_plain(to_text(path)):
+            if _is_safe_relative_path(to_text(path)):
                 found[to_text(path)].append(tuple(facts))
         return found
 
     def problems(self, progress: Progress, only: TakenParts | None = None) -> Iterator[FileProblem]:
+        """Yields each row and file that differs from its checksum, everywhere or in `only`."""
         try:
             yield from self._row_problems(progress, only)
             yield from self._file_problems(only)
@@ -116,17 +119,20 @@ class ArchiveReader:
         for done, (table, key, chat, storage, digest) in enumerate(recorded, 1):
             progress("Verifying", done, total)
             if only is None or chat in only.chat_ids or to_text(key) in only.shared_keys:
-                checked[table] += bool(row := database.get(table, to_text(key)))
-                if row is None or (row.storage, digest_of(row.value)) != (storage, digest):
-                    yield problem(
-                        ProblemKind.CHANGED if row else ProblemKind.MISSING, table, to_text(key)
-                    )
+                row = database.get(table, to_text(key))
+                if row is None:
+                    yield problem(ProblemKind.MISSING, table, to_text(key))
+                    continue
+                checked[table] += 1
+                if (row.storage, digest_of(row.value)) != (storage, digest):
+                    yield problem(ProblemKind.CHANGED, table, to_text(key))
         if only:
             return
         for table in filter(database.has, (*KEY_VALUE_TABLES, HEADERS)):
             sql = "SELECT count(*) FROM cursorkit_rows WHERE name = ? AND key = ?"
-            has_more = database.scalar(f"SELECT count(*) FROM {table}") > checked[table]
-            for key in database.keys(table) if has_more else ():
+            if database.scalar(f"SELECT count(*) FROM {table}") <= checked[table]:
+                continue
+            for key in database.keys(table):
                 if not database.scalar(sql, [table, to_bytes(key)]):
                     yield problem(ProblemKind.EXTRA, table, key)
         for key, digest, value in self._query("SELECT key, digest, value FROM cursorkit_earlier"):
@@ -139,7 +145,9 @@ class ArchiveReader:
         recorded = self.recorded_files()
         for name, accepted in recorded.items():
             file = self.root / name
-            if only and not self._is_taken(name, [chat for _, chat, _ in accepted], only):
+            if only and not self._is_needed_by_import(
+                name, [chat for _, chat, _ in accepted], only
+            ):
                 continue
             if not os.path.lexists(file):
                 if not all(is_pending for *_, is_pending in accepted):
@@ -153,18 +161,20 @@ class ArchiveReader:
                 if name not in recorded:
                     yield FileProblem(ProblemKind.EXTRA, name, "the archive does not list it")
 
-    def _is_taken(self, name: str, owners: list[str | None], only: TakenParts) -> bool:
+    def _is_needed_by_import(self, name: str, owners: list[str | None], only: TakenParts) -> bool:
+        """Returns True if a file belongs to, describes or is cited by the imported chats."""
         describes_chats = PurePath(name).name in (DATABASE_NAME, WORKSPACE_FILE_NAME)
         is_owned = any(owner is not None and owner in only.chat_ids for owner in owners)
         return describes_chats or is_owned or self.root / name in only.cited_files
 
 
-def _is_plain(name: str) -> bool:
-    return all(each != ".." and PurePath(each).name == each and each for each in name.split("/"))
+def _is_safe_relative_path(name: str) -> bool:
+    """Returns True if a stored name can't lead out of the archive."""
+    return all(part != ".." and PurePath(part).name == part and part for part in name.split("/"))
 
 
 def content_files(root: Path) -> Iterator[str]:
-    """All but the marker, the database, and what a killed run or a file manager left."""
+    """Yields the names of an archive's files, less its marker, its database and leftovers."""
     for path in walk(root, Warnings()):
         name = path.relative_to(root).as_posix()
         is_left_over = name.endswith(PARTIAL_SUFFIX) or any(map(is_litter, name.split("/")))
@@ -174,7 +184,7 @@ def content_files(root: Path) -> Iterator[str]:
 
 @contextmanager
 def open_archive(root: Path) -> Iterator[ArchiveReader]:
-    """An empty reader if there is no archive yet."""
+    """Opens an archive for reading. The reader is empty if there is no archive yet."""
     with closing(DatabaseReader(ReadMode.SNAPSHOT)) as reader:
         file = root / archive.DATABASE
         if os.path.lexists(root / archive.MARKER):
@@ -184,6 +194,7 @@ def open_archive(root: Path) -> Iterator[ArchiveReader]:
 
 
 def verify_archive(root: Path, progress: Progress = no_progress) -> Verification:
+    """Checks every row and file of an archive against its checksum."""
     description = archive.read_description(root)
     try:
         with open_archive(root) as reader:
@@ -211,7 +222,7 @@ def verify_archive(root: Path, progress: Progress = no_progress) -> Verification
 
 
 def verify_data(profile: Profile) -> Verification | None:
-    """None unless it is a snapshot or an archive. A failure is also a warning."""
+    """Verifies a profile that is a snapshot or an archive, and warns if it fails."""
     layout = profile.layout
     verify = {DataKind.SNAPSHOT: verify_snapshot, DataKind.ARCHIVE: verify_archive}.get(layout.kind)
     if verify is None:
@@ -219,7 +230,7 @@ def verify_data(profile: Profile) -> Verification | None:
     result = verify(layout.root, profile.progress)
     result = replace(result, directory=Path(layout.as_given(str(result.directory))))
     if not result.ok:
-        problems = some(f"{each.path} ({each.kind.value})" for each in result.problems)
+        problems = some(f"{problem.path} ({problem.kind.value})" for problem in result.problems)
         profile.warnings.add(
             f"{result.directory} FAILED verification, with {count(len(result.problems), 'problem')}"
             f": {problems}. What follows may not be what was captured."

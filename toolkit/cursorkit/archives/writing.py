@@ -25,38 +25,43 @@ from cursorkit.system.locks import try_lock
 from cursorkit.text.jsontext import as_text, to_bytes, to_text
 
 IndexKey = tuple[str, str]
-"""An index by its name, and the id of the workspace that keeps it; "" for a global one."""
+"""Names one index of an archive: its kind, and its workspace's id, which is "" for a global one."""
 
 
 @dataclass
 class ArchivedChat:
+    """Holds what an archive records about one of its chats."""
+
     fingerprint: bytes | None = None
-    """Of the source's chat. None until all of it has been written."""
+    """The fingerprint of the chat in the source. None until all of the chat has been written."""
     lists: list[IndexKey] = field(default_factory=list)
     version_of: str | None = None
 
 
 def create_tables(database: OwnDatabase) -> None:
+    """Creates Cursor's two key-value tables in a database of the archive."""
     schema = "; ".join(KEY_VALUE_SCHEMA.format(table) for table in KEY_VALUE_TABLES)
     database.define(f"PRAGMA user_version = 1; {schema}")
 
 
 def is_unused(root: Path) -> bool:
-    """Absent, empty, or as a first run left it that was killed before it had added anything."""
+    """Returns True if a new archive may be made at `root`.
+
+    It must be absent, empty, or as a first run left it that was killed before it added anything.
+    """
     if not os.path.lexists(root):
+        return True
+    if is_empty_but_for_litter(root):
         return True
     has_lock = os.path.lexists(root / archive.LOCK)
     is_begun = has_lock and not os.path.lexists(root / archive.MARKER)
-    is_small = (
-        not (root / archive.DATABASE).exists() or (root / archive.DATABASE).stat().st_size < 100_000
-    )
-    if is_empty_but_for_litter(root):
-        return True
+    database = root / archive.DATABASE
+    is_small = not database.exists() or database.stat().st_size < 100_000
     return is_begun and is_small and not any(content_files(root))
 
 
 class ArchiveWriter(ArchiveReader):
-    """What is put in counts from the next `commit`."""
+    """Writes rows and files with their checksums. They count from the next `commit`."""
 
     def __init__(self, root: Path, database: OwnDatabase, *, keeps_earlier: bool) -> None:
         super().__init__(root, database)
@@ -68,6 +73,7 @@ class ArchiveWriter(ArchiveReader):
         self._unsynced: set[Path] = set()
 
     def chats(self) -> dict[str, ArchivedChat]:
+        """Returns what the archive records about each of its chats, by id."""
         versions = self.earlier_versions()
         found = self._query("SELECT id, fingerprint, lists FROM cursorkit_chats")
         return {
@@ -82,7 +88,7 @@ class ArchiveWriter(ArchiveReader):
         self.database.run("REPLACE INTO cursorkit_chats VALUES (?, ?, ?, ?, ?)", chat_id, *cells)
 
     def checksums(self, table: str, chat_id: str) -> dict[str, tuple[str, bytes]]:
-        """The storage class and digest of each of a chat's rows."""
+        """Returns the storage class and digest of each of a chat's rows, by key."""
         sql = "SELECT key, storage, digest FROM cursorkit_rows WHERE chat = ? AND +name = ?"
         return {
             to_text(key): (kind, digest) for key, kind, digest in self._query(sql, chat_id, table)
@@ -93,6 +99,7 @@ class ArchiveWriter(ArchiveReader):
         return bool(self.database.scalar(sql, [table, to_bytes(key)]))
 
     def chat_of_row(self, table: str, key: str) -> str | None:
+        """Returns the id of the chat that a row was archived for, if any."""
         sql = "SELECT chat FROM cursorkit_rows WHERE name = ? AND key = ?"
         return as_text(self.database.scalar(sql, [table, to_bytes(key)]))
 
@@ -114,6 +121,7 @@ class ArchiveWriter(ArchiveReader):
         chat_id: str | None = None,
         columns: dict[str, Scalar] | None = None,
     ) -> None:
+        """Stores a row and its checksum, replacing any row of that key."""
         if table == HEADERS and not self.database.has(table):
             self.database.define(HEADER_SCHEMA)
         self.database.put(table, row, columns)
@@ -128,7 +136,7 @@ class ArchiveWriter(ArchiveReader):
         )
 
     def keep_row(self, table: str, row: Row) -> None:
-        """A value that no chat here has, or that one is about to lose."""
+        """Saves a row's value among the earlier values, since no chat here has it or will."""
         if self.keeps_earlier:
             cells = (
                 table,
@@ -142,11 +150,12 @@ class ArchiveWriter(ArchiveReader):
             self.uncommitted_bytes += row.size
 
     def files_of(self, chat_id: str) -> list[str]:
+        """Returns the names of the files that the archive has of a chat."""
         found = self._query("SELECT DISTINCT path FROM cursorkit_files WHERE chat = ?", chat_id)
         return [name for (path,) in found if os.path.isfile(self.root / (name := to_text(path)))]
 
     def put_file(self, name: str, source: Path, chat_id: str | None = None) -> bool:
-        """False if it is there already."""
+        """Stages a copy of a file for the next commit. Returns False if it is there already."""
         target = self.root / name
         if (
             name not in self._arriving
@@ -171,17 +180,19 @@ class ArchiveWriter(ArchiveReader):
         return True
 
     def keep_file(self, source: Path) -> None:
-        """Content that no chat here has, or that one is about to lose."""
+        """Saves a file's content among the earlier files, since no chat here has it or will."""
         if self.keeps_earlier:
             self.put_file(f"{archive.EARLIER_FILES}/{hash_file(source)}", source)
 
     def remove_file(self, name: str) -> None:
+        """Has the next commit delete a file."""
         self._leaving.add(name)
         self.database.run(
             "UPDATE cursorkit_files SET is_pending = 1 WHERE path = ?", to_bytes(name)
         )
 
     def commit(self) -> None:
+        """Makes the rows durable, and then moves the staged files into place."""
         targets = [self.root / name for name in self._arriving]
         for target in targets:
             disk.sync(disk.partial_name(target))
@@ -196,15 +207,15 @@ class ArchiveWriter(ArchiveReader):
         for name in self._leaving:
             disk.remove(self.root / name)
             disk.sync((self.root / name).parent)
-        self.settle(self._arriving)
+        self.resolve_pending_hashes(self._arriving)
         self._arriving, self._leaving, self.uncommitted_bytes = {}, set(), 0
 
     def _sync_directories(self) -> None:
         while self._unsynced:
             disk.sync(self._unsynced.pop())
 
-    def settle(self, known: dict[str, str]) -> None:
-        """Leave each pending file just the hash that it has now."""
+    def resolve_pending_hashes(self, known: dict[str, str]) -> None:
+        """Keeps, of the hashes recorded for each file in transit, the one that it has now."""
         pending = list(self._query("SELECT DISTINCT path FROM cursorkit_files WHERE is_pending"))
         for (path,) in pending:
             file = self.root / to_text(path)
@@ -223,15 +234,18 @@ class ArchiveWriter(ArchiveReader):
 def write_archive(
     root: Path, description: archive.ArchiveDescription, *, keeps_earlier: bool = True
 ) -> Iterator[ArchiveWriter]:
-    """Makes it if there is none. `keeps_earlier` keeps every value that is replaced."""
+    """Opens an archive for writing, under its lock, and makes it if there is none.
+
+    With `keeps_earlier`, every value that is replaced is kept.
+    """
     disk.make_private_directories(root)
     if (lock := try_lock(root / archive.LOCK)) is None:
         raise CursorkitError(f"Another cursorkit is writing to {root}. Wait for it to finish.")
     with ExitStack() as stack:
         stack.callback(os.close, lock)
         if not os.path.lexists(root / archive.MARKER):
-            _create(root, description)
-        for path in [each for each in walk(root) if each.name.endswith(disk.PARTIAL_SUFFIX)]:
+            _create_archive(root, description)
+        for path in [file for file in walk(root) if file.name.endswith(disk.PARTIAL_SUFFIX)]:
             disk.remove(path)
         database = stack.enter_context(closing(OwnDatabase(root / archive.DATABASE)))
         database.run(
@@ -239,12 +253,12 @@ def write_archive(
             f"PRAGMA secure_delete = {int(not keeps_earlier)}; BEGIN IMMEDIATE"
         )
         writer = ArchiveWriter(root, database, keeps_earlier=keeps_earlier)
-        writer.settle({})
+        writer.resolve_pending_hashes({})
         yield writer
         writer.commit()
 
 
-def _create(root: Path, description: archive.ArchiveDescription) -> None:
+def _create_archive(root: Path, description: archive.ArchiveDescription) -> None:
     with suppress(OSError):  # some file systems have no modes
         root.chmod(0o700)
     disk.make_private_directories((root / archive.DATABASE).parent)

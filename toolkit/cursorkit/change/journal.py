@@ -41,6 +41,8 @@ _DONE, _SKIPPED = b".", b"-"
 
 
 class Status(StrEnum):
+    """Says whether an operation is unfinished, applied, undone or superseded."""
+
     UNFINISHED = "unfinished"
     APPLIED = "applied"
     UNDONE = "undone"
@@ -49,6 +51,8 @@ class Status(StrEnum):
 
 @dataclass
 class JournalHeader:
+    """Holds what `operation.json` says of an operation."""
+
     format: str
     version: int
     tool_version: str
@@ -65,12 +69,14 @@ class JournalHeader:
 
 @dataclass
 class _StoredPlan:
+    """Holds what `plan.json` says: the operation's intent and its steps."""
+
     intent: Intent
     steps: list[Step]
 
 
 def list_journals(layout: Layout) -> list["Journal"]:
-    """Oldest first."""
+    """Returns the journals of a data directory's operations, oldest first."""
     try:
         entries = list_directory(journals_directory(layout))
     except PermissionError as error:
@@ -84,7 +90,7 @@ def list_journals(layout: Layout) -> list["Journal"]:
 
 
 class Journal:
-    """One operation's directory: its plan, its progress, and what it set aside."""
+    """Reads and updates one operation's directory: its plan, its progress and what it set aside."""
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory
@@ -93,7 +99,10 @@ class Journal:
 
     @classmethod
     def create(cls, plan: Plan) -> "Journal":
-        """It gets its name only when all of it is on disk. Call it under the write lock."""
+        """Writes a plan's journal, which gets its name once it is all on disk.
+
+        Hold the write lock.
+        """
         layout, intent, now = plan.profile.layout, plan.intent, datetime.now(UTC)
         parent = journals_directory(layout)
         incoming = parent / _INCOMING
@@ -106,7 +115,7 @@ class Journal:
                 shutil.move(plan.spool, incoming)
             incoming.mkdir(exist_ok=True)
             if intent.is_final:
-                intent = replace(intent, chats=[replace(each, title=None) for each in intent.chats])
+                intent = replace(intent, chats=[replace(chat, title=None) for chat in intent.chats])
             stored = _encode(_StoredPlan(intent, plan.journalled_steps), layout.data_directory)
             header = JournalHeader(
                 format=FORMAT,
@@ -137,6 +146,7 @@ class Journal:
 
     @cached_property
     def header(self) -> JournalHeader:
+        """Reads the journal's header, or raises `JournalError` if it is damaged or too new."""
         path = self.directory / _HEADER
         try:
             return parse_versioned(
@@ -147,6 +157,7 @@ class Journal:
 
     @cached_property
     def _stored(self) -> _StoredPlan:
+        """Reads the stored plan, checked against its checksum, with its paths made absolute."""
         path, base = self.directory / _PLAN, self.header.data
 
         def absolute(kind: type, relative: str) -> Path:
@@ -164,7 +175,7 @@ class Journal:
             stored = msgspec.convert(json.loads(data), _StoredPlan, dec_hook=absolute)
         except (OSError, ValueError) as error:
             raise damaged_journal(path, error) from error
-        if stored.intent.brings_chats is None:  # from a release that did not record it
+        if stored.intent.brings_chats is None:  # the first journals of version 1 do not record it
             stored.intent.brings_chats = stored.intent.command == "import"
         return stored
 
@@ -188,7 +199,7 @@ class Journal:
 
     @property
     def is_unfinished(self) -> bool:
-        """Known even of a journal that we can't read, by its progress file."""
+        """Returns True if the operation was begun and not finished, even if it can't be read."""
         header = self._readable_header
         is_open = (
             header.status is Status.UNFINISHED if header else (self.directory / _PROGRESS).exists()
@@ -197,25 +208,29 @@ class Journal:
 
     @property
     def is_applied(self) -> bool:
+        """Returns True if the operation finished, and was neither undone nor abandoned."""
         header = self._readable_header
         return header is not None and header.status is Status.APPLIED and not self.is_abandoned
 
     @property
     def undoes(self) -> str | None:
+        """Returns the id of the operation that this one undoes, if it is an undo."""
         return header.undoes if (header := self._readable_header) else None
 
     @property
     def is_in_effect(self) -> bool:
-        """Whether it changed the data and has not been undone."""
+        """Returns True if the operation is applied, and is not itself an undo."""
         return self.is_applied and self.undoes is None
 
     @property
     def last_written_ns(self) -> int:
+        """Returns when the operation last recorded any progress."""
         stamps = (stamp(self.directory / name) for name in (_HEADER, _PROGRESS))
-        return max(each.modified_ns for each in stamps if each)
+        return max(found.modified_ns for found in stamps if found)
 
     @property
     def is_readable(self) -> bool:
+        """Returns True if the journal's header and plan can be read."""
         try:
             return self._stored is not None
         except JournalError:
@@ -223,30 +238,40 @@ class Journal:
 
     @property
     def steps_done(self) -> int:
-        """The step after these may have been begun."""
+        """Returns how many steps are recorded as done. The next one may have been begun."""
         progress = self.directory / _PROGRESS
         return progress.stat().st_size if progress.exists() else len(self.steps)
 
     def begun_steps(self) -> list[tuple[int, Step]]:
-        """Those that ran or may have, with their numbers."""
+        """Returns the steps that ran or may have run, with their numbers."""
         progress = self.directory / _PROGRESS
         marks = progress.read_bytes() if progress.exists() else b""
-        skipped = {*self.header.skipped, *(n for n, mark in enumerate(marks) if mark in _SKIPPED)}
+        skipped = {
+            *self.header.skipped,
+            *(number for number, mark in enumerate(marks) if mark in _SKIPPED),
+        }
         begun = enumerate(self.steps[: self.steps_done + 1])
         return [(number, step) for number, step in begun if number not in skipped]
 
     def origins(self) -> dict[Path, str | None]:
-        """The databases that it merges into others, each with the digest of its chat lists."""
+        """Maps each database that the operation merges into another to its chat lists' digest."""
         steps = (step for step in self.steps if isinstance(step, EditRows))
-        return {o: d for step in steps for o, d in zip_longest(step.origins, step.origin_digests)}
+        return {
+            origin: digest
+            for step in steps
+            for origin, digest in zip_longest(step.origins, step.origin_digests)
+        }
 
     def changes_under(self, path: Path) -> bool:
+        """Returns True if a begun step changes something at or under a path."""
         return any(step.path.is_relative_to(path) for _, step in self.begun_steps())
 
     def displaced(self, index: int) -> Path:
+        """Returns where in the journal a step puts the file or folder that it sets aside."""
         return self.directory / "displaced" / f"{index}-{self.steps[index].path.name}"
 
     def _checksums(self, index: int) -> dict[str, str]:
+        """Hashes each file that a step has set aside."""
         place = self.displaced(index)
         files = {name: place / name for name in files_in(place)} if place.is_dir() else {"": place}
         return {
@@ -256,12 +281,13 @@ class Journal:
         }
 
     def record_checksums(self, index: int) -> None:
-        """Of what a step has set aside. An undo's own is never put back."""
+        """Stores the hashes of what a step has set aside, except in an undo, which is final."""
         if self.header.undoes is None:
             checksums = json.dumps(self._checksums(index)).encode()
             disk.write_file(self.directory / f"displaced-{index}.json", checksums)
 
     def check_checksums(self, index: int) -> None:
+        """Raises `JournalError` unless what a step set aside is there and unchanged."""
         place, listing = self.displaced(index), self.directory / f"displaced-{index}.json"
         if not os.path.lexists(place):
             raise damaged_journal(place, "it is missing")
@@ -270,27 +296,30 @@ class Journal:
         except (ValueError, TypeError) as error:
             raise damaged_journal(listing, error) from error
         found = self._checksums(index) if recorded else {}
-        if name := next(
-            (n or "." for n, digest in recorded.items() if found.get(n) != digest), None
-        ):
-            raise damaged_journal(place / name, "it does not match its checksum")
+        for name, digest in recorded.items():
+            if found.get(name) != digest:
+                raise damaged_journal(place / name, "it does not match its checksum")
 
     def record_step(self) -> None:
+        """Records that the next step is done."""
         self._record(_DONE)
 
     def record_skipped_step(self) -> None:
+        """Records that the next step was passed over."""
         self._record(_SKIPPED)
 
     def _record(self, mark: bytes) -> None:
-        """One byte a step: an append that small is never half written."""
+        """Appends one byte to the progress file. An append that small is never half written."""
         with (self.directory / _PROGRESS).open("ab") as file:
             file.write(mark)
         disk.sync(self.directory / _PROGRESS)
 
     def abandon(self) -> None:
+        """Marks the operation as given up, so that it can be neither finished nor undone."""
         disk.write_file(self.directory / _ABANDONED, b"")
 
     def set_status(self, status: Status) -> None:
+        """Stores the operation's new status, and deletes what only an unfinished one needs."""
         begun = {number for number, _ in self.begun_steps()}
         self.header.skipped = [number for number in range(self.steps_done) if number not in begun]
         self.header.status = status
@@ -301,7 +330,7 @@ class Journal:
         self.forget_rows()
 
     def forget_rows(self) -> None:
-        """Of a finished operation that can't be undone: its index entries hold text."""
+        """Deletes the row changes, which hold text, of a finished operation that has no undo."""
         if self.is_applied and self.intent.is_final:
             for step in self.steps:
                 if isinstance(step, EditRows):
@@ -309,6 +338,8 @@ class Journal:
 
 
 def _encode(value: Any, base: Path) -> bytes:
+    """Encodes a header or a plan as JSON, with its paths relative to `base`."""
+
     def relative(path: Path) -> str:
         try:
             return Path(os.path.relpath(str(path), str(base))).as_posix()
@@ -320,20 +351,24 @@ def _encode(value: Any, base: Path) -> bytes:
 
 
 def unfinished_journal(layout: Layout) -> Journal | None:
-    return next((each for each in reversed(list_journals(layout)) if each.is_unfinished), None)
+    """Returns the journal of the latest unfinished operation, if there is one."""
+    return next(
+        (journal for journal in reversed(list_journals(layout)) if journal.is_unfinished), None
+    )
 
 
 def describe_unfinished(journal: Journal, layout: Layout) -> str:
+    """Tells the user which commands finish an unfinished operation, or roll it back."""
     text = f"Operation {journal.id} is unfinished. Finish it with "
     text += f"`{layout.command(journal.header.command, *journal.header.arguments)}`"
-    return text + (
-        "." if journal.header.undoes else f", or roll it back with `{layout.command('undo')}`."
-    )
+    if journal.header.undoes:
+        return f"{text}."
+    return f"{text}, or roll it back with `{layout.command('undo')}`."
 
 
 @contextmanager
 def naming_the_way_out(journal: Journal, layout: Layout) -> Iterator[None]:
-    """An operation that can be neither finished nor undone must not block all others."""
+    """Adds to an error how to abandon the operation, so that it can't block all others."""
     try:
         yield
     except (JournalError, ChatLossError, UnreadableError) as error:
@@ -346,14 +381,16 @@ def naming_the_way_out(journal: Journal, layout: Layout) -> Iterator[None]:
 
 
 def migrations_back(intent: Intent, layout: Layout, *, with_folder: bool = False) -> Iterator[str]:
-    """The commands that reverse an operation's first few moves."""
+    """Yields the `migrate` commands that would reverse an operation's first few moves."""
     for pair in intent.path_pairs[:3]:
         old, new = ((parse_uri(uri) or Location("/")).display(host.platform()) for uri in pair)
         must_move = with_folder and os.path.exists(new) and not os.path.exists(old)
-        yield layout.command("migrate", new, old, *["--move-folder"] * must_move)
+        flags = ["--move-folder"] if must_move else []
+        yield layout.command("migrate", new, old, *flags)
 
 
 def unfinished_warning(layout: Layout) -> str | None:
+    """Returns the warning for a reading command to give if an operation is unfinished."""
     try:
         journal = unfinished_journal(layout)
         return describe_unfinished(journal, layout) if journal else None

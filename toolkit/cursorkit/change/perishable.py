@@ -76,6 +76,7 @@ def is_own_backup(layout: Layout, path: Path) -> bool:
 
 
 def kept_archives(layout: Layout) -> list[Path]:
+    """Returns every archive that holds what was kept of this data's backups."""
     entries = list_directory(kept_directory(layout), Warnings())
     return [root for root in entries if os.path.exists(root / archive.MARKER)]
 
@@ -87,7 +88,7 @@ def kept_files(layout: Layout) -> list[Path]:
 
 
 def keep_chats(layout: Layout, spare: Profile, chats: Iterable[Conversation]) -> Path:
-    """Adds some chats of a backup, with their subagents, to its archive. Returns that."""
+    """Adds some chats of a backup, with their subagents, to its archive, and returns that."""
     root = kept_directory(layout) / spare.layout.root.parent.name
     whole = spare.catalog.with_families(chat.id for chat in chats)
     with write_archive(root, describe_archive(spare, root)) as writer:
@@ -117,16 +118,19 @@ def keep_endangered_chats(profile: Profile, plan: Plan | None = None) -> list[st
     backups = list(filter(_may_have_more, perishable_backups(layout)))
     if not backups:
         return []
-    exceptions = _Exceptions(layout, plan)
+    unwanted = _UnwantedCopies(layout, plan)
     try:
         paged = Profile(layout, ReadMode.COPY_PAGES, progress=profile.progress)
-        return _keep_all(paged, backups, exceptions)
+        return _keep_from_backups(paged, backups, unwanted)
     except DataChangedError:
-        return _keep_all(Profile(layout, progress=profile.progress), backups, exceptions)
+        return _keep_from_backups(Profile(layout, progress=profile.progress), backups, unwanted)
 
 
 def keep_before_writing(plan: Plan) -> None:
-    """Whoever makes a change will start Cursor next. A failure must not stop the change itself."""
+    """Keeps what only the backups have before a write, since the user starts Cursor next.
+
+    A failure is only a warning, as it must not stop the change itself.
+    """
     warnings = plan.profile.warnings
     try:
         for news in keep_endangered_chats(plan.profile, plan):
@@ -150,8 +154,8 @@ def keeping_before_advice(profile: Profile, plan: Plan | None = None) -> Iterato
         raise
 
 
-class _Exceptions:
-    """The chats that need no copy, because of what the user has asked for."""
+class _UnwantedCopies:
+    """Knows the chats that need no copy, because the user imports or removes them."""
 
     def __init__(self, layout: Layout, plan: Plan | None) -> None:
         intent = plan.intent if plan else Intent("")
@@ -164,15 +168,16 @@ class _Exceptions:
         self._imported = self.arriving.difference(intent.conflicts)
 
     def holds_destroyed_text(self, backup: Path) -> bool:
-        """Whether a copy of the whole file would spread what is being destroyed."""
+        """Returns True if a copy of a whole backup would spread what is being destroyed."""
         return any(str(backup) in cause for cause in self._uncleaned)
 
     def covers(self, backup: Path, chat_id: str) -> bool:
+        """Returns True if a chat of a backup needs no copy."""
         return chat_id in self._unwanted or (backup == self._source and chat_id in self._imported)
 
 
 def _may_have_more(backup: Path) -> bool:
-    """Returns False for the copy that a clean close has made of the database as it still is."""
+    """Returns False if a backup is the copy that a clean close made of the present database."""
     database = backup.with_name(DATABASE_NAME)
     theirs, ours = stamp(backup), stamp(database)
     if theirs is None or not theirs.size:
@@ -186,7 +191,7 @@ def _may_have_more(backup: Path) -> bool:
 
 
 def _removed_on_purpose(layout: Layout) -> set[str]:
-    """Returns the chats that the last operation to name them took away."""
+    """Returns the ids of the chats that our own last operation on them took away."""
     removals: dict[str, Removal | None] = {}
     for journal in list_journals(layout):
         if journal.is_applied and journal.is_readable:
@@ -194,19 +199,22 @@ def _removed_on_purpose(layout: Layout) -> set[str]:
     return {chat_id for chat_id, removal in removals.items() if removal is Removal.CHAT}
 
 
-def _keep_all(profile: Profile, backups: list[Path], exceptions: _Exceptions) -> list[str]:
+def _keep_from_backups(
+    profile: Profile, backups: list[Path], unwanted: _UnwantedCopies
+) -> list[str]:
+    """Keeps what each backup alone has, and returns what to tell the user."""
     news = []
     with profile:
         with telling_not_to_quit(backups[0]):
             live = readable_or_none(profile)
         for backup in backups:
             with telling_not_to_quit(backup), profile.looking_at(backup) as spare:
-                news += _keep_one(profile.layout, spare, live, exceptions)
+                news += _keep_from_backup(profile.layout, spare, live, unwanted)
     return news
 
 
 def readable_or_none(profile: Profile) -> Profile | None:
-    """Returns None for data of which no chat can be read. A busy database is an error."""
+    """Returns the profile, or None if no chat of it can be read. A busy database raises."""
     try:
         return profile if profile.catalog else None
     except BusyError:
@@ -215,8 +223,8 @@ def readable_or_none(profile: Profile) -> Profile | None:
         return None
 
 
-def _endangered(spare: Profile, live: Profile | None) -> Iterator[tuple[Conversation, bool]]:
-    """Yields each chat that is worth keeping, with whether something of it is surely lost."""
+def _endangered_chats(spare: Profile, live: Profile | None) -> Iterator[tuple[Conversation, bool]]:
+    """Yields each chat of a backup that is worth keeping, and whether some of it is surely lost."""
     with_lost_parts = chats_with_lost_parts(spare, live) if live else set()
     for chat in spare.catalog.conversations.values():
         present = live.catalog.conversations.get(chat.id) if live else None
@@ -230,21 +238,22 @@ def _endangered(spare: Profile, live: Profile | None) -> Iterator[tuple[Conversa
             yield chat, False
 
 
-def _keep_one(
-    layout: Layout, spare: Profile, live: Profile | None, exceptions: _Exceptions
+def _keep_from_backup(
+    layout: Layout, spare: Profile, live: Profile | None, unwanted: _UnwantedCopies
 ) -> list[str]:
+    """Keeps one backup's endangered chats, and all of its file if it is damaged."""
     backup, news = spare.layout.root, []
     is_readable = readable_or_none(spare) is not None
-    found = _endangered(spare, live) if is_readable else ()
-    wanted = [(chat, is_lost) for chat, is_lost in found if not exceptions.covers(backup, chat.id)]
+    found = _endangered_chats(spare, live) if is_readable else ()
+    wanted = [(chat, is_lost) for chat, is_lost in found if not unwanted.covers(backup, chat.id)]
     root = keep_chats(layout, spare, (chat for chat, _ in wanted)) if wanted else None
-    if lost := sum(is_lost and chat.id not in exceptions.arriving for chat, is_lost in wanted):
+    if lost := sum(is_lost and chat.id not in unwanted.arriving for chat, is_lost in wanted):
         news.append(
             f"Only {backup} had all of {count(lost, 'chat')}, and Cursor overwrites that file when "
             f"it quits, so a copy is kept. To bring them back: {layout.command('import', root)}"
         )
     is_damaged = not is_readable or bool(spare.warnings.unreadable)
-    if is_damaged and not exceptions.holds_destroyed_text(backup):
+    if is_damaged and not unwanted.holds_destroyed_text(backup):
         news.append(
             f"{backup} is damaged, and Cursor overwrites it when it quits. In case it holds lost "
             f"chats, a copy is kept as {_keep_whole_file(layout, backup)}."
@@ -253,6 +262,7 @@ def _keep_one(
 
 
 def _keep_whole_file(layout: Layout, backup: Path) -> Path:
+    """Copies a damaged backup into the state directory, and returns the copy."""
     name = f"{backup.parent.name}-{backup.stat().st_mtime_ns}{_KEPT_SUFFIX}"
     copy = kept_directory(layout) / name
     if not copy.exists():
@@ -263,7 +273,7 @@ def _keep_whole_file(layout: Layout, backup: Path) -> Path:
 
 
 def warn_of_chats_in_backup(profile: Profile) -> None:
-    """Names the global backup if it has chats that the data lacks. It reads only the index."""
+    """Warns if the global backup has chats that the data lacks, reading only its key index."""
     layout = profile.layout
     backup = layout.global_database and layout.global_database.with_name(BACKUP_NAME)
     if not (backup and layout.user_directory and _may_have_more(backup)):
@@ -279,7 +289,9 @@ def warn_of_chats_in_backup(profile: Profile) -> None:
         others = {
             keys.parse(key).owner_id for key in database.keys(DISK_KV, keys.RECORD.prefix)
         } - known
-        if lost := sum(database.count(DISK_KV, keys.MESSAGE.under(each)) > 0 for each in others):
+        counts = (database.count(DISK_KV, keys.MESSAGE.under(chat_id)) for chat_id in others)
+        lost = sum(messages > 0 for messages in counts)
+        if lost:
             profile.warnings.add(
                 f"Left out: {count(lost, 'chat')} that only {backup} has. Give that file to "
                 "`cursorkit import`."

@@ -1,4 +1,4 @@
-"""Where the records of one data directory's operations are kept."""
+"""Says where the journals of a data directory's operations are kept."""
 
 import hashlib
 import os
@@ -10,7 +10,7 @@ from cursorkit.system.files import absolute_path, may_exist, real_path
 
 
 def journals_directory(layout: Layout) -> Path:
-    """Each data directory has its own, so that one's operations never show for another."""
+    """Returns the folder with one data directory's journals. Each has its own."""
     state = host.variable("CURSORKIT_STATE_DIR")
     if state is None:
         import platformdirs
@@ -25,10 +25,11 @@ def kept_directory(layout: Layout) -> Path:
 
 
 def has_operations(layout: Layout) -> bool:
-    """If not, a reading command can do without all that knows of them."""
+    """Returns False if no journal was ever written, so that their code need not be loaded."""
     return may_exist(journals_directory(layout))
 
 
 def name_for(data_directory: Path | str) -> str:
+    """Returns the name of a data directory's folder of journals: a hash of its real path."""
     real = os.path.normcase(str(real_path(data_directory)))
     return hashlib.sha256(os.fsencode(real)).hexdigest()[:16]

@@ -20,7 +20,7 @@ ABSENT: Json = object()
 
 
 def merge_value(base: Json, wanted: Json, current: Json) -> Json:
-    """`current`, with the change from `base` to `wanted`. Any of them may be `ABSENT`."""
+    """Returns `current` with the change from `base` to `wanted`. Any of them may be `ABSENT`."""
     if base == wanted:
         return current
     if current == base:
@@ -28,12 +28,14 @@ def merge_value(base: Json, wanted: Json, current: Json) -> Json:
     for kind in (dict, list):
         if isinstance(current, kind) and isinstance(wanted if base is ABSENT else base, kind):
             old, new = (side if isinstance(side, kind) else kind() for side in (base, wanted))
-            merged = (_merge_members if kind is dict else _merge_entries)(old, new, current)
+            merge = _merge_members if kind is dict else _merge_entries
+            merged = merge(old, new, current)
             return wanted if not merged and not isinstance(wanted, kind) else merged
     return current
 
 
 def _merge_members(base: Json, wanted: Json, current: Json) -> Json:
+    """Merges three JSON objects member by member."""
     merged = {}
     for name in {**current, **wanted}:
         sides = [side.get(name, ABSENT) for side in (base, wanted, current)]
@@ -43,7 +45,7 @@ def _merge_members(base: Json, wanted: Json, current: Json) -> Json:
 
 
 def _merge_messages(base: Json, wanted: Json, current: list[Json]) -> list[Json]:
-    """No message is added, dropped or reordered. Only those that all three share may change."""
+    """Merges three lists of messages, without adding, dropping or reordering any."""
 
     shared = [
         merge_value(*sides) if records.is_same_message(*sides) else sides[2]
@@ -53,10 +55,12 @@ def _merge_messages(base: Json, wanted: Json, current: list[Json]) -> list[Json]
 
 
 def _merge_entries(base: Json, wanted: Json, current: Json) -> Json:
+    """Merges three lists whose entries are matched by their ids."""
     old, new = ({identity(entry): entry for entry in side} for side in (base, wanted))
     merged, seen = [], set()
     for entry in current:
-        seen.add(name := identity(entry))
+        name = identity(entry)
+        seen.add(name)
         if name in old and name in new:
             merged.append(merge_value(old[name], new[name], entry))
         elif entry != old.get(name, ABSENT):
@@ -70,7 +74,7 @@ def _merge_entries(base: Json, wanted: Json, current: Json) -> Json:
 def merge_row(
     base: RowValue | None, wanted: RowValue | None, row: Row, columns: dict[str, Scalar]
 ) -> tuple[Row | None, dict[str, Scalar]]:
-    """For a change that was journalled with whole values. A damaged row stays as it is."""
+    """Makes a journalled change to a row that Cursor has changed since. A damaged row stays."""
     sides = [ABSENT if side is None else try_parse(side.value) for side in (base, wanted)]
     if base and wanted:
         columns = merge_value(base.columns, wanted.columns, columns)
@@ -84,7 +88,7 @@ def merge_row(
 
 
 def merge_file(base: bytes | None, wanted: bytes | None, current: bytes) -> bytes:
-    """Only JSON can be merged. Any other file stays as it is."""
+    """Makes a change to a JSON file that has changed since. Any other file stays as it is."""
     with suppress(ValueError, RecursionError):
         old, new = (json.loads(side or b"") for side in (base, wanted))
         return splicing.edit_file(current, partial(merge_value, old, new))
@@ -92,13 +96,13 @@ def merge_file(base: bytes | None, wanted: bytes | None, current: bytes) -> byte
 
 
 def replaced_strings(delta: Delta) -> dict[str, str]:
-    """What each string that a delta changes becomes."""
+    """Maps each string that a delta changes to what it becomes."""
     pairs = ((_string_in(old), _string_in(new)) for _, old, new in delta)
     return {old: new for old, new in pairs if old and new}
 
 
 def _string_in(piece: bytes) -> str | None:
-    """Each level of JSON inside a string escapes the text again, and the quote that ends it."""
+    """Decodes a piece of a delta, however deep in nested JSON its string was escaped."""
     text = to_text(piece)
     with suppress(ValueError):
         while (len(text) - len(text.rstrip("\\"))) % 2:
@@ -108,7 +112,7 @@ def _string_in(piece: bytes) -> str | None:
 
 
 def swap_links(table: str, row: Row, replacements: dict[str, str]) -> Row:
-    """The same members count as history here as when the links were first rewritten."""
+    """Replaces whole links in a row, and leaves its history alone as the first rewrite did."""
     is_known = keys.family_of(row.key) or indexes.holding(table, row.key)
     with suppress(BadJsonError):
         if replacements:

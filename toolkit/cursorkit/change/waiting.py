@@ -1,4 +1,4 @@
-"""The record of a change that has been confirmed, and waits for Cursor to quit."""
+"""Records a change that has been confirmed, and that waits for Cursor to quit."""
 
 import json
 import os
@@ -37,6 +37,8 @@ Planner = Callable[[Profile], Plan]
 
 
 class Stage(StrEnum):
+    """Says how far a waiting change has got."""
+
     STARTING = "starting"
     WAITING = "waiting"
     APPLIED = "applied"
@@ -45,7 +47,7 @@ class Stage(StrEnum):
 
 @dataclass
 class WaitingChange:
-    """One confirmed change, and how to plan it again."""
+    """Describes one confirmed change, and the process that waits to make it."""
 
     id: str
     intent: Intent
@@ -74,22 +76,29 @@ class WaitingChange:
 
     @property
     def is_waiting(self) -> bool:
+        """Returns True if the process that waits to make the change is still alive."""
         started = started_at(self.pid) if self.stage in (Stage.STARTING, Stage.WAITING) else None
         # Linux works a start time out from the clock, which may have been corrected since.
         return started is not None and abs(started - self.pid_started) < 60
 
     @property
     def why_not_made(self) -> str:
+        """Explains to the user why the change was not made."""
         again = command_line(self.intent.command, *self.intent.arguments)
         return self.result or f"Its process was ended, as by a restart. Run it again: {again}"
 
     def covers(self, plan: Plan) -> bool:
-        """Whether a new plan is still this change. Chats made since go with their workspace."""
+        """Returns True if a new plan does nothing beyond what the user confirmed.
+
+        A chat that was made since may go with its workspace.
+        """
         confirmed, now = self.intent, plan.intent
         if (now.command, now.undoes) != (confirmed.command, confirmed.undoes):
             return False
         moves = {(move.old_id, move.new) for move in confirmed.moves}
-        arrivals = {(m.old_id, m.new_id) for m in now.moves if (m.old_id, m.new) in moves}
+        arrivals = {
+            (move.old_id, move.new_id) for move in now.moves if (move.old_id, move.new) in moves
+        }
         routes = set(map(_route, confirmed.chats))
         named = {(chat.id, chat.removes) for chat in confirmed.chats}
         workspaces = {chat.workspace_id for chat in confirmed.chats}
@@ -97,6 +106,7 @@ class WaitingChange:
         folders.update(path for chat in confirmed.chats for path in chat.working_directories)
 
         def is_confirmed(chat: PlannedChat) -> bool:
+            """Returns True if what the new plan does with a chat is within the confirmed change."""
             is_named = (chat.id, chat.removes) in named
             if not is_named and (chat.removes or chat.arrival is Arrival.RESTORED):
                 return False
@@ -113,7 +123,7 @@ class WaitingChange:
         return has_same_paths and removes_no_more and all(map(is_confirmed, now.chats))
 
     def chats_gone_from_source(self, plan: Plan | None) -> list[PlannedChat]:
-        """Returns the chats that it was to bring and that `plan` lacks. With no plan, all."""
+        """Returns the chats that were to be brought and that `plan` lacks, or all with no plan."""
         if not self.intent.brings_chats or (plan and plan.resumes):
             return []
         originals = {copy["to"]: copy["from"] for copy in self.intent.copies}
@@ -124,11 +134,12 @@ class WaitingChange:
 
 
 def _route(chat: PlannedChat) -> tuple[str | None, ...]:
+    """Returns where a chat comes from and goes to: its workspaces and command-line folders."""
     return chat.old_workspace_id, chat.workspace_id, chat.old_cli_folder, chat.cli_folder
 
 
 def plan_again(change: WaitingChange, planner: Planner, profile: Profile) -> Plan:
-    """Plans a confirmed change for the data as it is now. Fails unless it is still the same."""
+    """Plans a confirmed change for the data as it is now, and raises unless it is the same."""
     try:
         plan = planner(profile)
     except CursorRunningError:
@@ -151,10 +162,12 @@ def plan_again(change: WaitingChange, planner: Planner, profile: Profile) -> Pla
 
 
 def waiting_file(layout: Layout) -> Path:
+    """Returns the path of the file that records a data directory's waiting change."""
     return journals_directory(layout) / _NAME
 
 
 def read_waiting(file: Path) -> WaitingChange | None:
+    """Reads the recorded change, or returns None if there is none."""
     if not os.path.exists(file):
         return None
     try:
@@ -167,13 +180,14 @@ def read_waiting(file: Path) -> WaitingChange | None:
 
 
 def save_waiting(file: Path, change: WaitingChange) -> None:
+    """Writes a change's record, atomically."""
     with disk.atomic_write(file, private=True) as written:
         written.temporary.write_bytes(json.dumps(msgspec.to_builtins(change), indent=1).encode())
 
 
 @contextmanager
 def holding_waiting(file: Path) -> Iterator[WaitingChange | None]:
-    """Only its holder may change, cancel or apply it."""
+    """Locks the record and yields its change. Only the holder may edit, cancel or apply it."""
     disk.make_private_directories(file.parent)
     for _ in range(40):
         if (descriptor := try_lock(file.with_suffix(".lock"))) is not None:
@@ -187,7 +201,7 @@ def holding_waiting(file: Path) -> Iterator[WaitingChange | None]:
 
 
 def same_waiting_change(plan: Plan) -> WaitingChange | None:
-    """This very change, if it is waiting already. Raises `CursorkitError` if another is."""
+    """Returns the waiting change if it is this plan's, and raises if another is waiting."""
     layout = plan.profile.layout
     other = read_waiting(waiting_file(layout))
     if other is None or not other.is_waiting:
@@ -201,7 +215,7 @@ def same_waiting_change(plan: Plan) -> WaitingChange | None:
 
 
 def record_waiting(plan: Plan, words: list[str]) -> WaitingChange:
-    """If the same change is waiting already, that one is returned."""
+    """Records a plan as waiting, or returns the record if the same change waits already."""
     layout, now = plan.profile.layout, datetime.now(UTC)
     with holding_waiting(waiting_file(layout)):
         if same := same_waiting_change(plan):
@@ -223,7 +237,7 @@ def record_waiting(plan: Plan, words: list[str]) -> WaitingChange:
 
 
 def update_waiting(file: Path, change_id: str, **members: Any) -> WaitingChange | None:
-    """None if that change has been cancelled."""
+    """Changes some fields of a waiting change. Returns None if it has been cancelled."""
     with holding_waiting(file) as change:
         if change is None or change.id != change_id:
             return None
@@ -232,17 +246,17 @@ def update_waiting(file: Path, change_id: str, **members: Any) -> WaitingChange 
 
 
 def outstanding_change(layout: Layout) -> WaitingChange | None:
-    """One that is waiting, or that was not made and is the latest that the user asked for."""
+    """Returns the change that is waiting, or that failed and is the user's latest request."""
     change = read_waiting(waiting_file(layout))
     if change is None or change.is_waiting:
         return change
-    journals = (each for each in list_journals(layout) if each.is_readable)
-    is_past = any(each.header.started_at >= change.confirmed_at for each in journals)
+    journals = (journal for journal in list_journals(layout) if journal.is_readable)
+    is_past = any(journal.header.started_at >= change.confirmed_at for journal in journals)
     return None if is_past or change.stage is Stage.APPLIED else change
 
 
 def plan_cancellation(profile: Profile) -> Plan | None:
-    """So that whoever means to cancel a change that failed does not undo the one before it."""
+    """Plans to cancel the outstanding change, so that `undo` does not hit the one before it."""
     change = outstanding_change(profile.layout)
     if change is None or change.pid == os.getpid():
         return None  # an undo that waits must not cancel itself
@@ -256,7 +270,7 @@ def plan_cancellation(profile: Profile) -> Plan | None:
 
 
 def cancel_waiting(layout: Layout, change_id: str) -> None:
-    """Its process sees that the file has gone, and ends."""
+    """Cancels a waiting change by deleting its record, upon which its process ends."""
     with holding_waiting(waiting_file(layout)) as change:
         if change is None or change.id != change_id or change.stage is Stage.APPLIED:
             raise StalePlanError(f"That change is no longer waiting. See: {layout.command('log')}")
@@ -264,7 +278,10 @@ def cancel_waiting(layout: Layout, change_id: str) -> None:
 
 
 def waiting_news(layout: Layout, *, is_shown: bool = False) -> str | None:
-    """That a change is waiting, unless that `is_shown` anyway; or else, once, how it ended."""
+    """Returns a message that a change is waiting, or, once only, how it ended.
+
+    With `is_shown`, the command prints a waiting change itself.
+    """
     file = waiting_file(layout)
     try:
         change = read_waiting(file)

@@ -46,6 +46,8 @@ from cursorkit.text.jsontext import BadJsonError, Json
 
 
 class ResolvedPath(NamedTuple):
+    """Holds the absolute path that a tool call meant, and whether it is outside the project."""
+
     path: str
     outside: bool | None
     """None if the chat has no folder, or a workspace file that may name other folders."""
@@ -57,20 +59,23 @@ class PathResolver:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._home = catalog.folders.home
-        self._resolve = lru_cache(maxsize=8192)(self._work_out)
+        self._resolve = lru_cache(maxsize=8192)(self._resolve_against)
 
     def resolve(self, chat: Conversation, path: str) -> ResolvedPath:
+        """Makes a path from a tool call absolute, relative to its chat's folder."""
         workspace = self._catalog.workspaces.get(chat.workspace_id or "")
         return self._resolve(chat.location, bool(workspace and workspace.is_file), path)
 
     def directory(self, chat: Conversation, stated: str | None) -> str | None:
-        """Where a command ran: where the call says, else where the agent's shell starts."""
+        """Returns the directory that a command ran in: the stated one, or its chat's folder."""
         path = self.resolve(chat, stated or ".").path
         return path if stated or path != "." else None
 
-    def _work_out(self, root: Location | None, is_file: bool, path: str) -> ResolvedPath:
+    def _resolve_against(self, root: Location | None, is_file: bool, path: str) -> ResolvedPath:
+        """Resolves a path against a project's folder, or the workspace file at `root`."""
         platform = self._catalog.platform
-        root = root.parent if root and is_file else root
+        if root and is_file:
+            root = root.parent
         is_remote = root is not None and root.is_remote
         if root and is_remote:  # the agent's paths are those of the other machine
             platform = Platform.WINDOWS if root.has_drive else Platform.LINUX
@@ -90,12 +95,14 @@ class PathResolver:
         if root is None:
             return ResolvedPath(shown, None)
         is_inside = root.contains(location, platform)
-        return ResolvedPath(shown, None if is_file and not is_inside else not is_inside)
+        if is_file and not is_inside:
+            return ResolvedPath(shown, None)
+        return ResolvedPath(shown, outside=not is_inside)
 
 
 @dataclass(slots=True)
 class Action:
-    """A prompt, a tool call or an answer. Its texts are as stored: mask them to show them."""
+    """Describes a prompt, a tool call or an answer. Its texts are not masked."""
 
     act: Act
     chat_id: str
@@ -120,10 +127,11 @@ class Action:
 
     @property
     def is_unsuccessful(self) -> bool:
+        """Returns True if the action failed, was rejected, or still awaits approval."""
         return self.outcome in UNSUCCESSFUL or self.approval is Approval.PENDING
 
 
-def _action(act: Act, message: Message) -> Action:
+def _new_action(act: Act, message: Message) -> Action:
     return Action(
         act,
         message.conversation_id,
@@ -135,8 +143,9 @@ def _action(act: Act, message: Message) -> Action:
 
 
 def _call_action(call: ToolCall, message: Message, *, is_editors: bool) -> Action:
+    """Builds the action for one tool call: its paths, outcome, approval and any request."""
     act = tool_calls.act_of(call)
-    action = _action(act, message)
+    action = _new_action(act, message)
     action.tool, action.paths = call.name, tool_calls.paths_of(call, act)
     action.outcome, action.exit_code = tool_calls.outcome_of(call, act)
     action.approval = approval_of(call, act, action.outcome, is_editors=is_editors)
@@ -151,21 +160,24 @@ def _call_action(call: ToolCall, message: Message, *, is_editors: bool) -> Actio
 
 
 def actions_of(message: Message, value: Json, *, statements: bool = False) -> list[Action]:
-    """`value` is the message as stored. Tool calls come first, one action each."""
+    """Returns the actions that a message records: one for each tool call, then any prompt.
+
+    `value` is the message as stored. `statements` adds what the agent said.
+    """
     is_editors = is_editors_call(value)
     actions = [_call_action(call, message, is_editors=is_editors) for call in message.tool_calls]
     if message.role == "user" and (message.text or not actions):
-        prompt = _action(Act.PROMPT, message)
+        prompt = _new_action(Act.PROMPT, message)
         prompt.text = message.text
         prompt.paths = [(Act.ATTACH, uri) for uri in dict.fromkeys(attached_files(value))]
         actions.append(prompt)
     elif not actions:
         paths = dict.fromkeys(block.path for block in message.code_blocks if block.path)
         if paths or message.model:
-            actions.append(_action(Act.ANSWER, message))
+            actions.append(_new_action(Act.ANSWER, message))
             actions[0].paths = [(Act.PROPOSE, path) for path in paths]
     if statements and message.role == "assistant" and message.text.strip() not in ("", REDACTED):
-        actions.append(_action(Act.ANSWER, message))
+        actions.append(_new_action(Act.ANSWER, message))
         actions[-1].text = message.text
     if actions:
         actions[0].model = message.model
@@ -175,7 +187,7 @@ def actions_of(message: Message, value: Json, *, statements: bool = False) -> li
 def paired_actions(
     messages: Iterable[tuple[Message, Json]], *, statements: bool = False
 ) -> list[Action]:
-    """The actions of one chat, in whose format a call and its result may be two messages."""
+    """Returns one chat's actions, joining each tool call with a result in a later message."""
     kept: list[Action] = []
     waiting: dict[str | None, Action] = {}
     for message, value in messages:
@@ -201,33 +213,34 @@ _FIRST_CD = re.compile(r"\A\s*cd [^&;\n]+&&")
 def read_actions(
     profile: Profile, chats: Mapping[str, Conversation], *, statements: bool = False
 ) -> Iterator[Action]:
-    """In no particular order. A command, fetch or search that only a transcript has comes last.
+    """Yields the actions of many chats, in no particular order.
 
-    `statements` adds what the agent said.
+    A command, fetch or search that only a transcript has comes last. `statements` adds what the
+    agent said.
     """
-    deeds: Counter[tuple[str, int]] = Counter()
+    times_yielded: Counter[tuple[str, int]] = Counter()
     for action in _stored_actions(profile, chats, statements):
-        if deed := _deduplication_key(action):
-            deeds[deed] += 1
+        if action_key := _deduplication_key(action):
+            times_yielded[action_key] += 1
         yield action
     for chat in chats.values():
-        read = {each.record.file for each in chat.distinct_versions if each.record}
-        for file in (each for each in chat.transcripts if each not in read):
+        read = {version.record.file for version in chat.distinct_versions if version.record}
+        for file in (transcript for transcript in chat.transcripts if transcript not in read):
             source, reader = Source(file), partial(stores.TRANSCRIPTS.read, file)
             copy = Conversation(
                 chat.id, record=source, is_outside_editor=True, read_messages=reader
             )
             seen: Counter[tuple[str, int]] = Counter()
-            for action in paired_actions(_messages(profile, copy)):
-                if deed := _deduplication_key(action):
-                    seen[deed] += 1
-                    if seen[deed] > deeds[deed]:
-                        deeds[deed] += 1
+            for action in paired_actions(_parsed_messages(profile, copy)):
+                if action_key := _deduplication_key(action):
+                    seen[action_key] += 1
+                    if seen[action_key] > times_yielded[action_key]:
+                        times_yielded[action_key] += 1
                         yield action
 
 
 def _deduplication_key(action: Action) -> tuple[str, int] | None:
-    """For the calls that every store spells alike."""
+    """Returns a key by which a command or a web request is recognised in any store."""
     if action.act is Act.COMMAND:
         # Cursor may store a command without the `cd` that the model put before it.
         return action.chat_id, hash(_FIRST_CD.sub("", action.text or "").strip())
@@ -239,25 +252,27 @@ def _deduplication_key(action: Action) -> tuple[str, int] | None:
 def _stored_actions(
     profile: Profile, chats: Mapping[str, Conversation], statements: bool
 ) -> Iterator[Action]:
-    """Message rows are read as they lie in the file, which is fastest."""
+    """Yields the chats' actions from their stores, reading message rows in file order."""
     by_table: dict[tuple[Path, str], dict[str, Conversation]] = defaultdict(dict)
     paired = partial(paired_actions, statements=statements)
     for chat in chats.values():
         if len(versions := chat.distinct_versions) > 1:
-            yield from _once_each(paired(_messages(profile, each)) for each in versions)
+            yield from _without_repeats_across_copies(
+                paired(_parsed_messages(profile, version)) for version in versions
+            )
         elif chat.row_store and _has_only_rows(profile, chat):
             by_table[chat.row_store.file, chat.row_store.table or ""][chat.id] = chat
         elif profile.catalog.quick_count(chat):
-            yield from paired(_messages(profile, chat))
+            yield from paired(_parsed_messages(profile, chat))
     for (file, table), wanted in by_table.items():
         try:
-            yield from _from_rows(profile, file, table, wanted, statements)
+            yield from _actions_from_rows(profile, file, table, wanted, statements)
         except UnreadableError as error:
             profile.warnings.add_unreadable(file, str(error))
 
 
-def _once_each(copies: Iterable[list[Action]]) -> Iterator[Action]:
-    """What several copies of a chat record was done once."""
+def _without_repeats_across_copies(copies: Iterable[list[Action]]) -> Iterator[Action]:
+    """Yields each action once, however many copies of its chat record it."""
     earlier: Counter[object] = Counter()
     for actions in copies:
         seen: Counter[object] = Counter()
@@ -265,26 +280,26 @@ def _once_each(copies: Iterable[list[Action]]) -> Iterator[Action]:
             names = tuple(path.replace("\\", "/").rpartition("/")[2] for _, path in action.paths)
             is_web = action.request and action.request.kind is not OutboundKind.MCP
             text = action.request.target if action.request and is_web else action.text
-            deed = action.act, text, () if action.act is Act.PROMPT else names
-            seen[deed] += 1
-            if seen[deed] > earlier[deed]:
+            action_key = action.act, text, () if action.act is Act.PROMPT else names
+            seen[action_key] += 1
+            if seen[action_key] > earlier[action_key]:
                 yield action
         earlier |= seen
 
 
 def _has_only_rows(profile: Profile, chat: Conversation) -> bool:
-    """With fewer rows than its list names, the slow way is taken, which names the gaps."""
-    if chat.format not in (
-        Format.MESSAGE_ROWS,
-        Format.PAGED,
-    ) or chat.listed_messages > profile.catalog.quick_count(chat):
+    """Returns True if a chat's messages are all in rows, and no listed one is missing."""
+    if chat.format not in (Format.MESSAGE_ROWS, Format.PAGED):
+        return False
+    if chat.listed_messages > profile.catalog.quick_count(chat):
         return False
     with suppress(UnreadableError):
         return not records.held_messages(profile.chats.record(chat))
     return True
 
 
-def _messages(profile: Profile, chat: Conversation) -> Iterator[tuple[Message, Json]]:
+def _parsed_messages(profile: Profile, chat: Conversation) -> Iterator[tuple[Message, Json]]:
+    """Yields each readable message of a chat, parsed and as stored. It warns of the others."""
     for name, value, source, _ in profile.chats.stored_messages(chat):
         if isinstance(value, BadJsonError):
             profile.warnings.add(f"Skipped {source}: {value}.")
@@ -296,20 +311,23 @@ def _messages(profile: Profile, chat: Conversation) -> Iterator[tuple[Message, J
 
 @dataclass
 class _Batch:
+    """Holds what one helper process found in its share of the message rows."""
+
     actions: list[Action] = field(default_factory=list)
     unknown: set[str] = field(default_factory=set)
     warnings: Warnings = field(default_factory=Warnings)
 
 
-def _from_rows(
+def _actions_from_rows(
     profile: Profile, file: Path, table: str, chats: Mapping[str, Conversation], statements: bool
 ) -> Iterator[Action]:
+    """Yields the actions in one table's message rows: by key for few chats, else by a scan."""
     database, label = profile.reader.open(file), "Reading messages"
     if len(chats) <= max(_MOST_CHATS_READ_BY_KEY, len(profile.catalog.conversations) // 10):
-        read = partial(_of_chat, table, statements)
+        read = partial(_actions_of_one_chat, table, statements)
         batches = map_items(database, read, sorted(chats), label, profile.progress)
     else:
-        scan = partial(_of_part, table, statements, set(chats))
+        scan = partial(_actions_in_rowid_range, table, statements, set(chats))
         batches = map_parts(database, table, scan, label, profile.progress)
     for batch in batches:
         profile.chats.note_unknown(sorted(batch.unknown))
@@ -317,7 +335,7 @@ def _from_rows(
         yield from batch.actions
 
 
-def _of_chat(table: str, statements: bool, database: Database, chat_id: str) -> _Batch:
+def _actions_of_one_chat(table: str, statements: bool, database: Database, chat_id: str) -> _Batch:
     batch = _Batch()
     try:
         written = database.keys_as_written(table, keys.MESSAGE.under(chat_id))
@@ -328,7 +346,7 @@ def _of_chat(table: str, statements: bool, database: Database, chat_id: str) -> 
     return batch
 
 
-def _of_part(
+def _actions_in_rowid_range(
     table: str, statements: bool, chats: set[str], database: Database, rowids: Rowids
 ) -> _Batch:
     batch = _Batch()
@@ -340,6 +358,7 @@ def _of_part(
 def _add_actions(
     batch: _Batch, rows: Iterable[Row], place: Source, chats: set[str], statements: bool
 ) -> None:
+    """Parses the message rows that belong to `chats`, and adds their actions to a batch."""
     for row in rows:
         _, chat_id, name = keys.parse(row.key)
         if chat_id not in chats:
@@ -347,7 +366,8 @@ def _add_actions(
         source = Source(place.file, place.table, row.key)
         try:
             value = members_if_action(row.data())
-            value = row.json() if value is None and statements else value
+            if value is None and statements:
+                value = row.json()
             if value is not None:
                 message = parse_message(value, chat_id, name, source)
                 batch.unknown.update(message.unknown)

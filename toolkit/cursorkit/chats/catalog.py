@@ -1,4 +1,4 @@
-"""Everything that one installation holds, joined across its stores."""
+"""Defines the catalog: every workspace and chat of one installation, joined across its stores."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable
@@ -18,22 +18,22 @@ from cursorkit.text.wording import folded
 
 @dataclass
 class Catalog:
-    """Every workspace and chat of one installation."""
+    """Holds every workspace and chat of one installation, and looks them up."""
 
     folders: Folders
     workspaces: dict[str, Workspace]
     conversations: dict[str, Conversation]
-    """Deleted ones included."""
+    """Every chat by its id, deleted ones included."""
     databases: list[DatabaseFile] = field(default_factory=list)
     active_index: Index | None = None
     """The global index that this Cursor reads. None before Cursor 3."""
     measure: Callable[[], None] = lambda: None
-    """Counts rows and bytes, unless that has been done."""
+    """Counts the rows and bytes of every chat and database, unless that has been done."""
     warnings: Warnings = field(default_factory=Warnings)
     unknown: dict[str, list[str]] = field(default_factory=dict)
     """For each thing that was not understood on the way, the chats or files that have it."""
     quick_count: Callable[[Conversation], int] = lambda chat: chat.messages
-    """A chat's messages, for less reading. It may count a listed one whose row is NULL."""
+    """Counts a chat's messages with little reading. A listed one whose row is NULL may count."""
     states: dict[str, list[OpenState]] = field(default_factory=dict)
     """By chat, a way to open each agent's state that it has."""
     measured: Callable[[Conversation], Conversation] = lambda chat: chat
@@ -41,6 +41,7 @@ class Catalog:
 
     @cached_property
     def _related(self) -> dict[str | None, list[str]]:
+        """Maps a chat's id to the chats that move with it: children, and an ownerless parent."""
         related: dict[str | None, list[str]] = defaultdict(list)
         for chat in self.conversations.values():
             related[chat.parent_id].append(chat.id)
@@ -50,7 +51,7 @@ class Catalog:
         return related
 
     def with_subagents(self, chat_ids: Iterable[str]) -> dict[str, Conversation]:
-        """The chats, their subagents and best-of-N runs at any depth, and ownerless parents."""
+        """Returns the chats with their subagents, best-of-N runs and ownerless parents, by id."""
         found, pending = {}, deque(chat_ids)
         while pending:
             if (chat_id := pending.popleft()) not in found:
@@ -60,7 +61,7 @@ class Catalog:
 
     @cached_property
     def _children(self) -> dict[str, dict[str, Conversation]]:
-        """By a chat's id, those that it names as subagents and those that name it as parent."""
+        """Maps a chat's id to the chats that it names as subagents or that name it as parent."""
         children: dict[str, dict[str, Conversation]] = defaultdict(dict)
         for chat in self.conversations.values():
             if chat.parent_id:
@@ -88,7 +89,7 @@ class Catalog:
 
     @cached_property
     def subagent_ids(self) -> set[str]:
-        """The chats that serve another chat, which has not been deleted."""
+        """Returns the ids of the chats that are subagents of a chat which is not deleted."""
         living = (chat for chat in self.conversations.values() if chat.state is not State.DELETED)
         return {child.id for chat in living for child in self.children_of(chat.id)}
 
@@ -106,6 +107,7 @@ class Catalog:
         return self.folders.platform
 
     def display(self, location: Location | None) -> str | None:
+        """Spells a location as the system that wrote the data does."""
         return location.display(self.platform) if location else None
 
     def place_of(self, chat: Conversation, copy: Copy) -> Location | None:
@@ -117,7 +119,7 @@ class Catalog:
         return (workspace and workspace.location) or link.location
 
     def is_stranded(self, workspace: Workspace) -> bool:
-        """Whether its folder is gone, or would get another id if it were opened now."""
+        """Returns True if a workspace's folder is gone, or would get another id if opened now."""
         location = workspace.location
         if location is None:
             return False
@@ -128,30 +130,37 @@ class Catalog:
 
     @cached_property
     def by_workspace(self) -> dict[str | None, list[Conversation]]:
+        """Groups the chats by workspace id, with None for those that have no workspace."""
         groups: dict[str | None, list[Conversation]] = defaultdict(list)
         for conversation in self.conversations.values():
             groups[conversation.workspace_id].append(conversation)
         return groups
 
     def find_chat(self, text: str, *, loosely: bool = False) -> Conversation:
-        """By its id, the start of that, or its title; `loosely`, also by words of the title."""
+        """Finds one chat by its id, the start of its id, or its title, or raises an error.
+
+        With `loosely`, some words of the title are enough.
+        """
         if text in self.conversations:
             return self.conversations[text]
         matches = [chat for chat in self.conversations if text and chat.startswith(text)]
         cause = f"'{text}' begins {len(matches)} chat ids"
         if not matches:
-            matches = self._titled(text, loosely)
+            matches = self._ids_with_title(text, loosely)
             cause = f"'{text}' fits the titles of {len(matches)} chats"
         if len(matches) == 1:
             return self.conversations[matches[0]]
-        cause = cause if matches else f"No chat has id '{text}', or that title"
-        listing = "".join(
-            f"\n  {self._line(c)}" for c in (matches or self._nearest_chats(text))[:8]
-        )
-        heading = " Give one of these ids:" if matches else " Nearest:" if listing else ""
+        if matches:
+            shown, heading = matches, " Give one of these ids:"
+        else:
+            cause = f"No chat has id '{text}', or that title"
+            shown = self._nearest_chats(text)
+            heading = " Nearest:" if shown else ""
+        listing = "".join(f"\n  {self._describe_chat(chat_id)}" for chat_id in shown[:8])
         raise CursorkitError(f"{cause}.{heading}{listing}\n`cursorkit chats` lists them all.")
 
-    def _line(self, chat_id: str) -> str:
+    def _describe_chat(self, chat_id: str) -> str:
+        """Returns one line with a chat's id, title, date and folder."""
         chat = self.conversations[chat_id]
         time = chat.updated_at or chat.created_at
         facts = (
@@ -162,23 +171,29 @@ class Catalog:
         )
         return "  ".join(filter(None, facts))
 
-    def _titled(self, text: str, loosely: bool) -> list[str]:
+    def _ids_with_title(self, text: str, loosely: bool) -> list[str]:
+        """Returns the ids of the chats whose title fits best, preferring those with messages."""
         wanted = " ".join(folded(text).split())
         chats = (chat.fullest for chat in self.conversations.values() if chat.title and wanted)
         titles = {chat.id: " ".join(folded(chat.title or "").split()) for chat in chats}
         tests: list[Callable[[str], bool]] = [wanted.__eq__]
         if loosely:
-            tests += [lambda t: wanted in t, lambda t: all(word in t for word in wanted.split())]
+            tests += [
+                lambda title: wanted in title,
+                lambda title: all(word in title for word in wanted.split()),
+            ]
         for test in tests:
             if found := [chat_id for chat_id, title in titles.items() if test(title)]:
-                states = {each: self.conversations[each].fullest.state for each in found}
-                return [each for each in found if states[each] is State.ACTIVE] or found
+                states = {chat_id: self.conversations[chat_id].fullest.state for chat_id in found}
+                return [chat_id for chat_id in found if states[chat_id] is State.ACTIVE] or found
         return []
 
     def _nearest_chats(self, text: str) -> list[str]:
+        """Returns the ids of the three chats whose id or title is most like `text`."""
         from difflib import SequenceMatcher
 
         def likeness(chat: Conversation) -> float:
+            """Scores from 0 to 1 how much a chat's id or title resembles the text."""
             if text.casefold() in (chat.title or "").casefold():
                 return 1
             return SequenceMatcher(None, text, chat.id[: len(text) + 1]).ratio()
@@ -188,14 +203,18 @@ class Catalog:
 
     @cached_property
     def _places(self) -> PlaceIndex[Workspace]:
+        """Returns an index of the workspaces by their location."""
         return PlaceIndex(
-            ((each.location, each) for each in self.workspaces.values()), self.platform
+            ((workspace.location, workspace) for workspace in self.workspaces.values()),
+            self.platform,
         )
 
     def workspaces_under(self, location: Location) -> list[Workspace]:
+        """Returns the workspaces whose folder is at or under a location."""
         return self._places.under(location)
 
     def no_such_workspace(self, location: Location) -> CursorkitError:
+        """Builds the error for a path with no workspace, which lists the nearest known paths."""
         from difflib import get_close_matches
 
         wanted = location.display(self.platform)

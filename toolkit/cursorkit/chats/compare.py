@@ -38,7 +38,7 @@ class Relation(Enum):
 
 
 class MessageTexts(NamedTuple):
-    """What a message says. Its links are left out, since a move rewrites them."""
+    """Holds what a message says. Its links are left out, since a move rewrites them."""
 
     text: str = ""
     thinking: str = ""
@@ -48,6 +48,7 @@ class MessageTexts(NamedTuple):
 
     @classmethod
     def of(cls, message: Message) -> Self:
+        """Takes the comparable texts out of a parsed message."""
         calls = message.tool_calls
         commands = "\n".join(filter(None, map(command_of, calls)))
         finished = [call.result for call in calls if call.status in ("completed", None)]
@@ -59,7 +60,10 @@ class MessageTexts(NamedTuple):
         )
 
     def is_within(self, other: Self) -> bool:
-        """Whether `other` says all of this. An answer may have grown there."""
+        """Returns True if `other` says all that this message does.
+
+        An answer may have grown there.
+        """
         return (
             is_start_of(self.text, other.text)
             and is_start_of(self.thinking, other.thinking)
@@ -69,7 +73,7 @@ class MessageTexts(NamedTuple):
 
 
 def is_start_of(text: str, whole: str) -> bool:
-    """Masked text is within the real text. The real text is not within the masked one."""
+    """Returns True if `whole` begins with `text`, in which a masked secret matches anything."""
     if whole.startswith(text):
         return True
     start, *later_pieces = text.split(HIDDEN)
@@ -86,7 +90,7 @@ def is_start_of(text: str, whole: str) -> bool:
 
 @dataclass(frozen=True)
 class ChatVersion:
-    """One state of a chat, reduced to what tells it from another state."""
+    """Holds one state of a chat, reduced to what tells it from another state."""
 
     messages: dict[str, MessageTexts | None]
     """By id, in order. None for a message that is listed and lost."""
@@ -96,7 +100,7 @@ class ChatVersion:
 
     @classmethod
     def of_rows(cls, stored: Iterable[StoredMessage], record: Json) -> Self:
-        """Reads an editor's chat. Beside a list, a row that it does not name is no message."""
+        """Builds the version of an editor's chat. A row that its list does not name is left out."""
         listed: dict[str, MessageTexts | None] = {}
         unlisted: dict[str, MessageTexts | None] = {}
         for place, message in enumerate(stored):
@@ -106,13 +110,13 @@ class ChatVersion:
 
     @classmethod
     def of_file(cls, stored: Iterable[StoredMessage]) -> Self:
-        """Reads a transcript or a command-line store, whose messages are known by their place."""
+        """Builds the version of a transcript or a store, whose messages are known by position."""
         messages = (message for message in stored if not isinstance(message.value, NotUnderstood))
         return cls({str(place): _texts_of(message) for place, message in enumerate(messages)})
 
     @classmethod
     def of_fingerprints(cls, fingerprints: Iterable[int]) -> Self:
-        """Serves copies in different stores, which share no ids and split answers differently."""
+        """Builds a version from hashes of messages, for copies in stores that share no ids."""
         seen: Counter[int] = Counter()
         messages: dict[str, MessageTexts | None] = {}
         for fingerprint in fingerprints:
@@ -129,14 +133,15 @@ class ChatVersion:
                 yield name
 
     def contains(self, other: Self) -> bool:
+        """Returns True if this version has every message of `other`."""
         return next(other.missing_from(self), None) is None
 
     def holds_whole(self, other: Self) -> bool:
-        """Whether this can take the place of `other`: it has every message, with no new gap."""
+        """Returns True if this version can replace `other`, with every message and no new gap."""
         return self.contains(other) and not other.fills_gaps_of(self)
 
     def fills_gaps_of(self, other: Self) -> bool:
-        """Whether this has a message that `other` lists and has lost."""
+        """Returns True if this version has a message that `other` lists and has lost."""
         lost = (name for name, texts in other.messages.items() if texts is None)
         return any(self.messages.get(name) for name in lost)
 
@@ -146,12 +151,13 @@ class ChatVersion:
 
 
 def _texts_of(stored: StoredMessage) -> MessageTexts | None:
+    """Returns the comparable texts of a stored message, or None if it is lost."""
     message = parse_message(stored.value, "", stored.id, stored.source)
     return None if message.gap else MessageTexts.of(message)
 
 
 def compare(version: ChatVersion, other: ChatVersion) -> Relation:
-    """Says how `version` stands to `other`."""
+    """Says whether `version` equals, continues, is behind or has diverged from `other`."""
     has_more = not other.contains(version) or version.saved_ms > other.saved_ms
     has_less = not version.contains(other) or version.saved_ms < other.saved_ms
     if has_more:
@@ -160,18 +166,18 @@ def compare(version: ChatVersion, other: ChatVersion) -> Relation:
 
 
 def version_in(database: Database, chat_id: str, record: Json) -> ChatVersion:
-    """Reads an editor's chat from a database that has no catalog, such as an open archive."""
+    """Reads the version of an editor's chat from a database with no catalog, as in an archive."""
     chat = Conversation(chat_id, record=Source(database.path, DISK_KV))
     return ChatVersion.of_rows(stores.EDITOR.read(chat, record, lambda _: database), record)
 
 
 def version_of_store(store: Database) -> ChatVersion:
-    """Reads the `store.db` of a command-line chat."""
+    """Reads the version of the chat in a command-line agent's `store.db`."""
     return ChatVersion.of_file(store_messages(store))
 
 
 def transcript_contains(file: Path, other: Path) -> bool:
-    """Whether a transcript has all of another. The agent may rewrite the end of a turn."""
+    """Returns True if a transcript has all of another, even if a turn's end was rewritten."""
     if begins_with(file, other):
         return True
     if file.suffix != other.suffix:

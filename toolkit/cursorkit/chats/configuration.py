@@ -9,7 +9,7 @@ from cursorkit.format.stores.base import Role
 
 
 def read_configuration(profile: Profile) -> StoredConfiguration:
-    """Its texts are as stored: mask them to show them."""
+    """Reads the agent's hooks, rules, MCP servers and settings. Their texts are not masked."""
     catalog = profile.catalog
     found = find_files(profile.layout, catalog.folders, catalog.workspaces.values())
     configuration = Configuration(
@@ -22,7 +22,7 @@ def read_configuration(profile: Profile) -> StoredConfiguration:
         profile.progress("Reading configuration", done, len(found.files))
     files.complete(configuration)
     servers = configuration.mcp_servers
-    for database in (each for each in catalog.databases if not each.error):
+    for database in (file for file in catalog.databases if not file.error):
         try:
             if database.role is Role.GLOBAL:
                 rows.read_global(profile.reader.open(database.path), stored)

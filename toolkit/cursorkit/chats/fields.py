@@ -1,4 +1,4 @@
-"""Field-level differences between two versions of a row, with secrets hidden."""
+"""Works out which fields differ between two versions of a row, with secrets hidden."""
 
 from dataclasses import dataclass
 
@@ -30,67 +30,84 @@ class FieldChange:
 def field_changes(
     before: bytes | None, after: bytes | None, *, secret: bool = False
 ) -> list[FieldChange]:
-    """A value that is not a JSON object or array is described by its size alone."""
+    """Lists the fields that differ between two stored values.
+
+    A value that is not a JSON object or array is described by its size alone.
+    """
     if before == after:
         return []
     if secret:
         return [FieldChange("", before and HIDDEN, after and _CHANGED_SECRET)]
-    old, new = _structure(before), _structure(after)
+    old, new = _parsed_structure(before), _parsed_structure(after)
     if old is not None and new is not None:
         try:
             return _differences(*_without_common(old, new))
         except RecursionError:
             pass
-    return [FieldChange("", _sized(before), _sized(after))]
+    return [FieldChange("", _size_in_words(before), _size_in_words(after))]
 
 
-def _sized(data: bytes | None) -> str | None:
+def _size_in_words(data: bytes | None) -> str | None:
     return None if data is None else f"({size(len(data))})"
 
 
-def _structure(value: Json) -> Json:
+def _parsed_structure(value: Json) -> Json:
+    """Parses a value that holds a JSON object or array. Anything else gives None."""
     parsed = jsontext.try_parse(value)
     return parsed if isinstance(parsed, dict | list) else None
 
 
-class _Item(str):
+class _ListKey(str):
     """Stands for a list's entry, by position or id, once the list has become a dict."""
 
 
-def _keyed(old: list[Json], new: list[Json]) -> tuple[Json, Json]:
-    ids = [[entry_id(item) for item in items] for items in (old, new)]
-    by_id = all(None not in found and len(set(found)) == len(found) for found in ids)
-    by_id = by_id and (len(old) != len(new) or set(ids[0]) == set(ids[1]))
-    first, second = (
-        {_Item(found[n] if by_id else n): item for n, item in enumerate(items)}
-        for found, items in zip(ids, (old, new), strict=True)
-    )
+def _lists_as_objects(old: list[Json], new: list[Json]) -> tuple[Json, Json]:
+    """Turns two lists into objects keyed by their items' ids, or else by position."""
+    old_ids, new_ids = list(map(entry_id, old)), list(map(entry_id, new))
+    has_ids = all(None not in ids and len(set(ids)) == len(ids) for ids in (old_ids, new_ids))
+    by_id = has_ids and (len(old) != len(new) or set(old_ids) == set(new_ids))
+    first = dict(zip(map(_ListKey, old_ids if by_id else range(len(old))), old, strict=True))
+    second = dict(zip(map(_ListKey, new_ids if by_id else range(len(new))), new, strict=True))
     if first == second:  # only the order differs
-        return {"(order)": ids[0]}, {"(order)": ids[1]}
+        return {"(order)": old_ids}, {"(order)": new_ids}
     return first, second
 
 
+def _with_renames_paired(old: dict[str, Json], new: dict[str, Json]) -> tuple[Json, Json]:
+    """Pairs the members that are named by a file's URI, before and after the file moved."""
+    if len(old) != len(new):
+        return old, new
+    new_names = {
+        old_name: new_name
+        for old_name, new_name in zip(old, new, strict=True)
+        if "/" in old_name and old_name not in new and new_name not in old
+    }
+    if not new_names:
+        return old, new
+    paired_old, paired_new = {}, dict(new)
+    for name, value in old.items():
+        if name in new_names:
+            new_name = new_names[name]
+            paired_old[new_name] = {"(name)": name, _SELF: value}
+            paired_new[new_name] = {"(name)": new_name, _SELF: new[new_name]}
+        else:
+            paired_old[name] = value
+    return paired_old, paired_new
+
+
 def _without_common(old: Json, new: Json) -> tuple[Json, Json]:
-    """Cut away what both share, since deepdiff is slow on a large record."""
+    """Removes what two JSON values share, since deepdiff is slow on a large record."""
     if isinstance(old, str) and isinstance(new, str):
-        inner = _structure(old), _structure(new)
+        inner = _parsed_structure(old), _parsed_structure(new)
         if None not in inner and inner[0] != inner[1]:
             return _without_common(*inner)
     if isinstance(old, list) and isinstance(new, list):
-        old, new = _keyed(old, new)
+        old, new = _lists_as_objects(old, new)
         if "(order)" in old:
             return old, new
     if not isinstance(old, dict) or not isinstance(new, dict):
         return hide_secret_members(old), hide_secret_members(new)
-    pairs = zip(old, new, strict=True) if len(old) == len(new) else ()
-    renamed = {a: b for a, b in pairs if "/" in a and a not in new and b not in old}
-    if renamed:  # a member named by a file's URI, after the file moved
-        former = {b: a for a, b in renamed.items()}
-        old = {
-            renamed.get(a, a): {"(name)": a, _SELF: v} if a in renamed else v
-            for a, v in old.items()
-        }
-        new = {b: {"(name)": b, _SELF: v} if b in former else v for b, v in new.items()}
+    old, new = _with_renames_paired(old, new)
     first = hide_secret_members({name: old[name] for name in old if name not in new})
     second = hide_secret_members({name: new[name] for name in new if name not in old})
     for name in old:
@@ -104,6 +121,7 @@ def _without_common(old: Json, new: Json) -> tuple[Json, Json]:
 
 
 def _differences(old: Json, new: Json) -> list[FieldChange]:
+    """Asks deepdiff for the changed fields of two JSON values, sorted by path."""
     from deepdiff import DeepDiff
     from deepdiff.helper import notpresent
 
@@ -112,7 +130,7 @@ def _differences(old: Json, new: Json) -> list[FieldChange]:
     )
     changes = [
         FieldChange(
-            _path(level.path(output_format="list")),
+            _field_path(level.path(output_format="list")),
             None if level.t1 is notpresent else level.t1,
             None if level.t2 is notpresent else level.t2,
         )
@@ -122,7 +140,8 @@ def _differences(old: Json, new: Json) -> list[FieldChange]:
     return sorted(changes, key=lambda change: change.path)
 
 
-def _path(parts: list[object]) -> str:
+def _field_path(parts: list[object]) -> str:
+    """Spells the steps to a field as a path such as `context.files[0].uri`."""
     parts = [part for part in parts if part != _SELF]
     spelled = (
         f".{part}" if type(part) is str and part.strip("()").isidentifier() else f"[{part}]"

@@ -38,7 +38,10 @@ _DAYS_AGO = {"today": 0, "yesterday": 1}
 
 
 def parse_date(text: str, *, end_of_day: bool = False) -> datetime:
-    """With no zone it is UTC. `end_of_day` gives the end of a day, a month or a year."""
+    """Parses a date or an age as people type it, such as `2026-01-31`, `yesterday` or `7d`.
+
+    With no zone it is UTC. `end_of_day` gives the end of the day, month or year that is named.
+    """
     words, now = " ".join(text.lower().split()), datetime.now(UTC)
     if (age := _AGE.fullmatch(words)) and age[2] in _DAYS:
         with suppress(OverflowError):
@@ -52,10 +55,11 @@ def parse_date(text: str, *, end_of_day: bool = False) -> datetime:
             worded["before"] or worded["after"],
         )
         text = "-".join(map(str, filter(None, parts)))
-    return _numeric(text, end_of_day)
+    return _parse_numeric_date(text, end_of_day)
 
 
-def _numeric(text: str, to_the_end: bool) -> datetime:
+def _parse_numeric_date(text: str, to_the_end: bool) -> datetime:
+    """Parses an ISO date that may stop after any part, or says where it goes wrong."""
     match = _DATE.match(text)
     end = match.end() if match else 0
     if not (match and end) or end < len(text) or text[-1] in "T -/":
@@ -77,6 +81,7 @@ def _numeric(text: str, to_the_end: bool) -> datetime:
 
 
 def _bad_date(text: str, index: int, cause: str) -> UsageError:
+    """Builds the error for a date that can't be read, pointing at the faulty character."""
     return UsageError(
         f"{cause}:\n{pointing_at(text, index)}\n"
         "Write it as 2026-01-31, 2026-01, 2026-01-31T14:30+01:00, yesterday, 7d or 3mo."
@@ -119,15 +124,18 @@ class ChatFilter:
             raise UsageError("--since is later than --until, so nothing can match. Swap them.")
 
     def select(self, catalog: Catalog) -> list[Conversation]:
-        """The fullest version of each, newest first, and those with no date last."""
+        """Returns the fullest version of each chat that passes, newest first and undated last."""
         named = (catalog.find_chat(text, loosely=True).fullest for text in self.chats)
         chats = list({chat.id: chat for chat in named}.values())
         if not chats:
-            chats = sorted((c.fullest for c in catalog.conversations.values()), key=lambda c: c.id)
+            chats = [chat.fullest for chat in catalog.conversations.values()]
+            chats.sort(key=lambda chat: chat.id)
             chats.sort(key=lambda chat: chat.updated_at or chat.created_at or _NEVER, reverse=True)
         states = self.states or (ALL_STATES if self.chats else WITH_CONTENT)
         placed = {
-            chat.id for text in self.workspaces for chat in _in_workspace(catalog, os.fspath(text))
+            chat.id
+            for text in self.workspaces
+            for chat in _chats_in_workspace(catalog, os.fspath(text))
         }
         title = folded(self.title or "")
         chats = [
@@ -138,7 +146,9 @@ class ChatFilter:
             and (not title or title in folded(chat.title or ""))
         ]
         undated = [
-            c.id for c in chats if c.state in WITH_CONTENT and not (c.created_at or c.updated_at)
+            chat.id
+            for chat in chats
+            if chat.state in WITH_CONTENT and not (chat.created_at or chat.updated_at)
         ]
         if undated and (self.since or self.until):
             catalog.warnings.add(
@@ -147,24 +157,26 @@ class ChatFilter:
         return list(filter(self._in_period, chats))
 
     def select_for_events(self, catalog: Catalog) -> dict[str, Conversation]:
-        """For work that applies the dates to each event, through `includes`."""
+        """Returns the chats that pass all but the dates, which `includes` applies to each event."""
         undated = replace(self, since=None, until=None, states=self.states or ALL_STATES)
         return {chat.id: chat for chat in undated.select(catalog)}
 
     @property
     def names_chats(self) -> bool:
-        """Whether it leaves out what belongs to no chat."""
+        """Returns True if any part but the dates is set, so that only chats' own data passes."""
         return bool(self.chats or self.workspaces or self.states or self.title)
 
     @property
     def is_set(self) -> bool:
+        """Returns True if the filter narrows the choice at all."""
         return self.names_chats or bool(self.since or self.until)
 
     def includes(self, time: datetime | None) -> bool:
-        """What has no date can't be ruled out."""
+        """Returns True if a time is within the filter's dates, or is unknown."""
         return time is None or (self.since or time) <= time <= (self.until or time)
 
     def _in_period(self, chat: Conversation) -> bool:
+        """Returns True if the time from a chat's start to its last change overlaps the dates."""
         times = [time for time in (chat.created_at, chat.updated_at) if time]
         if self.since and not any(time >= self.since for time in times):
             return False
@@ -174,18 +186,22 @@ class ChatFilter:
 EVERY_CHAT = ChatFilter()
 
 
-def _in_workspace(catalog: Catalog, text: str) -> list[Conversation]:
-    chats = [v for chat in catalog.conversations.values() for v in (chat, *chat.versions)]
+def _chats_in_workspace(catalog: Catalog, text: str) -> list[Conversation]:
+    """Returns the chats of a workspace, given its id, or of all folders at or under a path."""
+    chats = [
+        version for chat in catalog.conversations.values() for version in (chat, *chat.versions)
+    ]
     if text in catalog.workspaces:
         return [chat for chat in chats if chat.workspace_id == text]
     # By the chat's own location: the command-line agent works in folders with no workspace.
     place, platform = catalog.folders.parse(text), catalog.platform
-    names = {n for store in stores.file_stores() for n in store.folder_names(place, platform)}
+    names = {name for store in stores.file_stores() for name in store.folder_names(place, platform)}
 
     def is_there(chat: Conversation) -> bool:
+        """Returns True if a chat's folder is at or under the place."""
         if chat.location:
             return place.contains(chat.location, platform)
-        return not chat.workspace_id and any(each.folder.name in names for each in chat.copies)
+        return not chat.workspace_id and any(copy.folder.name in names for copy in chat.copies)
 
     found = list(filter(is_there, chats))
     if not found and not catalog.workspaces_under(place):

@@ -1,4 +1,4 @@
-"""Chats whose content is intact, and that an index or a list has lost track of."""
+"""Finds chats whose content is intact, and that an index or a list has lost track of."""
 
 from dataclasses import dataclass, field
 
@@ -12,6 +12,8 @@ _ROW_FORMATS = (Format.MESSAGE_ROWS, Format.PAGED)
 
 @dataclass
 class IndexFaults:
+    """Holds the chats that an index has lost track of, grouped by what is wrong."""
+
     lost_lists: list[Conversation] = field(default_factory=list)
     unreadable_rows: list[Conversation] = field(default_factory=list)
     """The list is lost, and no message row is fit to be listed."""
@@ -32,21 +34,21 @@ class IndexFaults:
 
 
 def is_in_editor(chat: Conversation) -> bool:
-    """Whether the editor could open it, given an index entry."""
+    """Returns True if the editor could open a chat, given an index entry for it."""
     return chat.format in (*_ROW_FORMATS, Format.INLINE) and chat.state is State.ACTIVE
 
 
 def find_index_faults(profile: Profile) -> IndexFaults:
-    catalog, path, faults = profile.catalog, profile.layout.global_database, IndexFaults()
-    database, active = (
-        profile.global_database,
-        catalog.active_index and catalog.active_index.attribution,
-    )
+    """Sorts out the chats that have no list of messages, no entry, or a wrong entry."""
+    catalog, database = profile.catalog, profile.global_database
+    path = profile.layout.global_database
+    active = catalog.active_index and catalog.active_index.attribution
+    faults = IndexFaults()
     entries = indexes.global_entries(database) if database else ()
-    split = {each.chat_id for each in entries if each.is_split}
+    split = {entry.chat_id for entry in entries if entry.is_split}
     # With a database unread, or not given, a chat may well be indexed where we can't see.
     sees_all = profile.layout.user_directory is not None and not any(
-        s.error for s in catalog.databases
+        file.error for file in catalog.databases
     )
     for chat in catalog.conversations.values():
         kinds = {link.attribution for link in chat.links}
@@ -63,14 +65,16 @@ def find_index_faults(profile: Profile) -> IndexFaults:
         if not needs_entry(chat):
             continue
         if kinds & _global_kinds() and chat.workspace_id is None:
-            faults.ownerless += [] if active in kinds else [chat]
+            if active not in kinds:
+                faults.ownerless.append(chat)
         elif kinds & _global_kinds():
             if active not in kinds:
                 faults.in_stale_index.append(chat)
             if Attribution.WORKSPACE_LIST not in kinds:
                 faults.newer.append(chat)
         elif Attribution.WORKSPACE_LIST in kinds:
-            faults.older += [chat] if active else []
+            if active:
+                faults.older.append(chat)
         elif not sees_all or body.file != path:
             continue
         elif chat.workspace_id is None:
@@ -84,8 +88,13 @@ def find_index_faults(profile: Profile) -> IndexFaults:
 
 
 def _hidden_by_downgrade(profile: Profile, newer: list[Conversation]) -> list[Conversation]:
-    """Cursor 3 removes the list, so an entry newer than every header shows a downgrade."""
-    latest_header, latest_entry = 0.0, dict[str | None, float]()
+    """Returns the chats in `newer` if the user has gone back to a Cursor before version 3.
+
+    Cursor 3 removes a workspace's list, so an entry there that is newer than every header shows
+    that.
+    """
+    latest_header = 0.0
+    latest_entry: dict[str | None, float] = {}
     for chat in profile.catalog.conversations.values():
         for link in chat.links:
             if link.attribution in _global_kinds():
@@ -98,4 +107,5 @@ def _hidden_by_downgrade(profile: Profile, newer: list[Conversation]) -> list[Co
 
 
 def _global_kinds() -> set[Attribution]:
-    return {each.attribution for each in indexes.in_database(is_global=True)}
+    """Returns the attributions of the indexes that are in the global database."""
+    return {index.attribution for index in indexes.in_database(is_global=True)}

@@ -1,4 +1,4 @@
-"""Where each of some chats is listed and how many messages it has, as Cursor would find them."""
+"""Reads where chats are listed and which parts they have, as Cursor would find them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -25,7 +25,7 @@ _RECORD_MEMBERS = (*records.SUMMARY_MEMBERS, *DRAFT_MEMBERS)
 
 
 class DataView(Protocol):
-    """An installation's files and rows, as they are or as a plan would leave them."""
+    """Gives an installation's files and rows, as they are or as a plan would leave them."""
 
     def list_directory(self, path: Path) -> list[Path]: ...
 
@@ -34,22 +34,22 @@ class DataView(Protocol):
     def rows(self, path: Path) -> Rows | None: ...
 
     def database(self, path: Path) -> Database | None:
-        """A small one, that holds a single chat."""
+        """Opens a small database that holds a single chat."""
 
 
 @dataclass
 class Listing:
-    """One chat, over all of its copies. Each count is that of the fullest copy."""
+    """Says where one chat is listed and what it has. Each count is that of its fullest copy."""
 
     workspaces: set[str] = field(default_factory=set)
     """The ids of the workspaces that some index lists it under."""
     tombstones: set[str] = field(default_factory=set)
-    """Those of them under which its entry is blank, as that of a deleted chat is."""
+    """The workspaces under which its entry is blank, as that of a deleted chat is."""
     repeats: int = 0
-    """Entries past the first in one index."""
+    """How many entries it has past the first in any one index."""
     messages: int = 0
     listed_messages: int = 0
-    """How many of them its record or pages name, and so Cursor shows."""
+    """How many stored messages its record or pages name, and so Cursor shows."""
     cli_folders: set[str] = field(default_factory=set)
     """The folders that the command-line agent finds it in."""
     held: Counter[int] = field(default_factory=Counter)
@@ -63,27 +63,29 @@ class Listing:
 
     @property
     def is_present(self) -> bool:
+        """Returns True if Cursor or its command-line agent could find the chat."""
         return bool(self.workspaces or self.listed_messages or self.cli_folders)
 
 
 def workspace_id_of(layout: Layout, database: Path) -> str | None:
+    """Returns the id of the workspace that a database belongs to, or None for any other."""
     is_workspace = database.parent.parent == layout.workspace_storage
     return database.parent.name if is_workspace and database.name == DATABASE_NAME else None
 
 
 def indexes_in(layout: Layout, database: Path) -> list[Index]:
-    """Those that Cursor reads from this database."""
+    """Returns the chat indexes that Cursor reads from a database."""
     return indexes.in_database(is_global=database == layout.global_database)
 
 
 def counts_for_listing(table: str, key: str) -> bool:
-    """Whether `read_listings` opens this row. Of message rows it only counts the keys."""
+    """Returns True if `read_listings` reads a row's value. It only counts message rows."""
     is_read = keys.family_of(key) in (keys.RECORD, keys.MESSAGE_PAGE, keys.DRAFT)
     return is_read or lists_chats(table, key)
 
 
 def lists_chats(table: str, key: str) -> bool:
-    """Whether a row is an index entry, or a list that many chats are in: of pins, or of plans."""
+    """Returns True if a row is an index entry, the list of pins or the registry of plans."""
     return indexes.holding(table, key) is not None or key in (pins.PINS, plans.REGISTRY)
 
 
@@ -96,10 +98,10 @@ def pinned_or_planned(rows: Rows) -> set[tuple[str, str]]:
 
 
 def chats_in(layout: Layout, rows: Rows) -> set[str]:
-    """Every chat that a workspace's or a project's database lists or holds."""
-    found = {chat_id for chat_id, _ in _shared_records(rows)}
-    for each in indexes_in(layout, rows.path):
-        found |= {entry.chat_id for entry in each.entries(rows, None)}
+    """Returns the id of every chat that a workspace's or a project's database lists or holds."""
+    found = {chat_id for chat_id, _ in _nested_records_in(rows)}
+    for index in indexes_in(layout, rows.path):
+        found |= {entry.chat_id for entry in index.entries(rows, None)}
     for table in KEY_VALUE_TABLES:
         for family in (keys.RECORD, keys.MESSAGE):
             found.update(filter(None, map(keys.chat_of, rows.keys(table, family.prefix))))
@@ -109,6 +111,7 @@ def chats_in(layout: Layout, rows: Rows) -> set[str]:
 def read_listings(
     layout: Layout, view: DataView, databases: Iterable[Path], chat_ids: Collection[str]
 ) -> dict[str, Listing]:
+    """Looks chats up in some databases and in the file stores, and returns each one's listing."""
     listings: dict[str, Listing] = defaultdict(Listing)
     for path in databases:
         if rows := view.rows(path):
@@ -116,7 +119,7 @@ def read_listings(
             wanted = chat_ids if is_global else chats_in(layout, rows).intersection(chat_ids)
             _read_indexes(layout, rows, wanted, listings)
             for chat_id in wanted:
-                _read_messages(rows, chat_id, listings[chat_id])
+                _count_messages_and_drafts(rows, chat_id, listings[chat_id])
             for chat_id, plan_id in pinned_or_planned(rows):
                 if chat_id in chat_ids and plan_id:
                     listings[chat_id].plans.add(plan_id)
@@ -124,44 +127,48 @@ def read_listings(
                     listings[chat_id].pins.add(workspace_id_of(layout, path) or "")
     for store in stores.file_stores():
         for copy in store.copies(layout, view.list_directory, chat_ids):
-            listing, amount = (
-                listings[copy.chat_id],
-                store.measure(copy.file, view.size, view.database),
-            )
+            listing = listings[copy.chat_id]
+            amount = store.measure(copy.file, view.size, view.database)
             listing.files[copy.format] = max(listing.files[copy.format], amount)
-            listing.cli_folders |= {copy.folder.name} if store.follows_folder else set()
+            if store.follows_folder:
+                listing.cli_folders.add(copy.folder.name)
     return listings
 
 
 def _read_indexes(
     layout: Layout, rows: Rows, chat_ids: Collection[str], listings: dict[str, Listing]
 ) -> None:
-    for each in indexes_in(layout, rows.path):
+    """Adds the entries in one database's indexes to the chats' listings."""
+    for index in indexes_in(layout, rows.path):
         seen: Counter[str] = Counter()
-        for entry in each.entries(rows, workspace_id_of(layout, rows.path), chat_ids):
+        for entry in index.entries(rows, workspace_id_of(layout, rows.path), chat_ids):
             listing = listings[entry.chat_id]
             listing.workspaces |= entry.workspaces
-            listing.tombstones |= entry.workspaces if is_blanked(entry.header) else set()
+            if is_blanked(entry.header):
+                listing.tombstones |= entry.workspaces
             listing.repeats = max(listing.repeats, seen[entry.chat_id])
             listing.held |= Counter(map(records.message_hash, records.held_messages(entry.header)))
-            _count(listing, listing.held.total())
+            _note_message_count(listing, listing.held.total())
             seen[entry.chat_id] += 1
-    for chat_id, record in _shared_records(rows):
+    for chat_id, record in _nested_records_in(rows):
         if chat_id in chat_ids:
-            _count(listings[chat_id], len(records.held_messages(record)))
+            _note_message_count(listings[chat_id], len(records.held_messages(record)))
 
 
-def _shared_records(rows: Rows) -> Iterator[tuple[str, Json]]:
+def _nested_records_in(rows: Rows) -> Iterator[tuple[str, Json]]:
+    """Yields the id and record of each chat that a workspace's lists hold in another layout."""
     for index in (indexes.WORKSPACE_LIST, indexes.CHAT_TABS):
         yield from nested_records(index.key, index.value(rows))
 
 
-def _count(listing: Listing, count: int) -> None:
+def _note_message_count(listing: Listing, count: int) -> None:
+    """Raises a listing's message counts to `count`, if that is more."""
     listing.messages = max(listing.messages, count)
     listing.listed_messages = max(listing.listed_messages, count)
 
 
-def _read_messages(rows: Rows, chat_id: str, listing: Listing) -> None:
+def _count_messages_and_drafts(rows: Rows, chat_id: str, listing: Listing) -> None:
+    """Adds what one database has of a chat's messages and drafts to its listing."""
     for table in KEY_VALUE_TABLES:
         stored = rows.count(table, keys.MESSAGE.under(chat_id))
         listing.messages = max(listing.messages, stored)
@@ -171,7 +178,7 @@ def _read_messages(rows: Rows, chat_id: str, listing: Listing) -> None:
         except BadJsonError:
             record = {}
         listing.drafts |= drafts_of(rows if table == DISK_KV else None, chat_id, record)
-        _count(listing, len(records.held_messages(record)))
+        _note_message_count(listing, len(records.held_messages(record)))
         named = records.message_list(rows, table, chat_id, record)
         count = sum(isinstance(header, dict) for header in named)
         listing.listed_messages = max(listing.listed_messages, min(count, listing.messages))

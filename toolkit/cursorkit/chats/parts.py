@@ -153,16 +153,18 @@ class PartFinder:
         self.cited_files = CitedFiles(layout, store.warnings)
 
     def of(self, chat: Conversation) -> "Parts":
+        """Returns the parts of one chat, none of which is read yet."""
         return Parts(self, chat)
 
     @cached_property
     def _editor_files(self) -> list[DatabaseFile]:
+        """Returns the editor's databases that can be read."""
         files = self.store.catalog.databases
         return [file for file in files if file.is_the_editors and not file.error]
 
     @cached_property
     def pending_edits(self) -> dict[str, list[tuple[Family, Source]]]:
-        """By chat, its edits that await review. Only their values name the chat."""
+        """Maps each chat's id to its edits that await review. Only their values name the chat."""
         found = defaultdict(list)
         for file, family in product(self.store.global_files, keys.PENDING_EDITS):
             for row in self.store.open(file.path).rows(DISK_KV, family.prefix):
@@ -172,6 +174,7 @@ class PartFinder:
 
     @cached_property
     def pins(self) -> dict[str, list[PinPart]]:
+        """Maps each pinned chat's id to its places in the lists of pins."""
         found = defaultdict(list)
         for file in self._editor_files:
             for chat_id in dict.fromkeys(pinned_chats(self.store.open(file.path))):
@@ -180,12 +183,15 @@ class PartFinder:
 
     @cached_property
     def pin_lists(self) -> set[str]:
-        """The workspaces that have a list of pins, even an empty one. "" is the global database."""
+        """Returns the workspaces that have a list of pins, with "" for the global database."""
         files = self._editor_files
-        return {f.workspace_id or "" for f in files if has_pin_list(self.store.open(f.path))}
+        return {
+            file.workspace_id or "" for file in files if has_pin_list(self.store.open(file.path))
+        }
 
     @cached_property
     def plans(self) -> dict[str, list[PlanPart]]:
+        """Maps each chat's id to the plans that it wrote, cited or built."""
         found = defaultdict(list)
         for file in self.store.global_files:
             for plan in registered_plans(self.store.open(file.path)):
@@ -195,13 +201,14 @@ class PartFinder:
 
     @cached_property
     def borrowers(self) -> dict[str, set[str]]:
-        """By the key of a file's original text, the chats other than its owner that cite it."""
+        """Maps the key of a file's original text to the chats, besides its owner, that cite it."""
         databases = (self.store.open(file.path) for file in self.store.global_files)
         return next(map(citations.borrowers_in, databases), {})
 
     def owner_of(self, key: str) -> str | None:
         """Returns the id of the chat that owns a row of the global database, if any does."""
-        if chat_id := keys.chat_of(key) or self._edit_owners.get(key):
+        chat_id = keys.chat_of(key) or self._edit_owners.get(key)
+        if chat_id:
             return chat_id
         for family in self.unknown_families:
             chat_id = key.removeprefix(family.prefix).partition(":")[0]
@@ -211,12 +218,13 @@ class PartFinder:
 
     @cached_property
     def _edit_owners(self) -> dict[str | None, str]:
+        """Maps the key of each edit that awaits review to the id of its chat."""
         edits = self.pending_edits.items()
         return {source.key: chat_id for chat_id, found in edits for _, source in found}
 
     @cached_property
     def unknown_families(self) -> list[Family]:
-        """The kinds of key that cursorkit has no name for. Any of them may carry a chat's id."""
+        """Returns the kinds of key that cursorkit has no name for. Any may carry a chat's id."""
         databases = (self.store.open(file.path) for file in self.store.global_files)
         found = (family for rows in databases for family in keys.chat_families(rows, DISK_KV))
         return [family for family in found if family not in keys.FAMILIES]
@@ -224,7 +232,7 @@ class PartFinder:
 
 @dataclass
 class _Citations:
-    """What the parts that were read so far cite."""
+    """Collects what the parts that were read so far cite."""
 
     digests: set[bytes] = field(default_factory=set)
     databases: set[Path] = field(default_factory=set)
@@ -234,7 +242,7 @@ class _Citations:
 
 @dataclass(frozen=True)
 class Parts:
-    """The parts of one chat. Each kind is read only when it is asked for."""
+    """Gives the parts of one chat. Each kind is read only when it is asked for."""
 
     _finder: PartFinder
     chat: Conversation
@@ -269,7 +277,7 @@ class Parts:
         yield from self.subagents()
 
     def rows(self, only: Sequence[Family] | None = None) -> Iterator[RowPart]:
-        """Yields its rows in every table, by default of every family, unknown ones included.
+        """Yields the chat's rows in every table, by default of every family, unknown ones too.
 
         The tables that its messages are read from come first, and stale copies after them.
         """
@@ -285,22 +293,25 @@ class Parts:
             yield from self.pending_edits()
 
     def pending_edits(self) -> Iterator[RowPart]:
-        """Yields those of its rows that hold an edit which awaits review."""
+        """Yields the chat's rows that hold an edit which awaits review."""
         for family, source in self._finder.pending_edits.get(self.chat.id, ()):
             if row := self._finder.store.open(source.file).get(DISK_KV, source.key or ""):
                 yield RowPart(source, family, row)
 
     def entries(self) -> Iterator[EntryPart]:
-        """Yields its entry in each index that has one, first the one that decides its workspace."""
+        """Yields the chat's entry in each index, first the one that decides its workspace."""
         return (EntryPart(*found) for found in self._finder.store.entries(self.chat))
 
     def pins(self) -> list[PinPart]:
+        """Returns the chat's place in each list of pinned chats."""
         return self._finder.pins.get(self.chat.id, [])
 
     def plans(self) -> list[PlanPart]:
+        """Returns the registry entries of the plans that the chat wrote, cited or built."""
         return self._finder.plans.get(self.chat.id, [])
 
     def copies(self) -> Iterator[CopyPart]:
+        """Yields each transcript and command-line store of the chat, with its files."""
         for copy in self.chat.copies:
             store, files = stores.file_store(copy.format), [copy.file]
             if store and not store.is_text:
@@ -309,27 +320,30 @@ class Parts:
             yield CopyPart(copy, list(filter(os.path.isfile, files)))
 
     def files_cited_by_copies(self) -> Iterator[CitedFile]:
-        """Yields the files that its transcripts and command-line stores link to."""
+        """Yields the files that the chat's transcripts and command-line stores link to."""
         links = set[FileLink]().union(*map(self._links_in, self.chat.copies))
         return (part.file for part in self._cited_files(links))
 
     def subagents(self) -> list[SubagentPart]:
+        """Returns the chats that this chat started."""
         return [SubagentPart(chat) for chat in self._finder.store.catalog.children_of(self.chat.id)]
 
     @property
     def is_pinned(self) -> bool:
+        """Returns True if a list of pins or the chat's own header pins it."""
         header = self._finder.store.stored_header(self.chat)
         return bool(self.pins()) or is_pinned_in_header(header)
 
     @property
     def has_draft(self) -> bool:
+        """Returns True if the chat has a prompt that was typed and not sent."""
         store = self._finder.store
         database = next((store.open(file.path) for file in store.global_files), None)
         return bool(drafts_of(database, self.chat.id, store.record(self.chat)))
 
     @property
     def has_other_content(self) -> bool:
-        """Whether a chat with no messages is worth keeping: for a draft, or rows of a new kind."""
+        """Returns True if the chat has a draft or rows of an unknown kind to keep."""
         unknown = self._finder.unknown_families
         return self.has_draft or (bool(unknown) and any(self.rows(unknown)))
 
@@ -338,12 +352,14 @@ class Parts:
         return self.chat.id in self._finder.pending_edits
 
     def _sessions(self) -> Iterator[SessionPart]:
+        """Yields the chat's sessions in the agent host."""
         for source in self.chat.sources:
             if source.file.name == host.SESSION:
                 files = (source.file, source.file.with_name(cli.META))
                 yield SessionPart(list(filter(os.path.isfile, files)))
 
     def _links_in(self, copy: Copy) -> set[FileLink]:
+        """Returns the links to images, plans and the like in a transcript or a store."""
         links: set[FileLink] = set()
         store = stores.file_store(copy.format)
         with suppress(OSError, UnreadableError):  # whoever takes the file names the cause
@@ -356,6 +372,7 @@ class Parts:
         return links
 
     def _shared_rows(self, cited: _Citations, blobs: BlobWalk | None) -> Iterator[SharedRowPart]:
+        """Yields the original texts that the chat borrows, and the blobs that it reaches."""
         for source in sorted(cited.borrowed, key=str):
             database = self._finder.store.open(source.file)
             if row := database.get(source.table or DISK_KV, source.key or ""):
@@ -366,6 +383,7 @@ class Parts:
                 yield blob
 
     def _cited_files(self, links: set[FileLink]) -> Iterator[CitedFilePart]:
+        """Yields the files that the links lead to."""
         if not links:
             return
         own_folders = folders_of(self.chat)
@@ -385,5 +403,6 @@ def folders_of(chat: Conversation) -> list[str]:
 
 
 def _is_content(file: Path) -> bool:
+    """Returns True for a store's real file, and False for a sidecar, litter or a directory."""
     is_passed_over = file.name.endswith(SIDECARS) or is_litter(file.name)
     return not (is_passed_over or is_real_directory(file))

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 class Profile:
-    """One installation's data, open for reading.
+    """Holds one installation's data, open for reading.
 
     Use it as a context manager, so that its private copies are removed.
     """
@@ -54,20 +54,23 @@ class Profile:
 
     @cached_property
     def catalog(self) -> Catalog:
+        """Returns every workspace and chat. The first call reads all the stores."""
         return build_catalog(self.layout, self.reader.open, self.warnings, self.progress)
 
     @cached_property
     def chats(self) -> ChatStore:
+        """Returns the reader of chats' messages, records and headers."""
         return ChatStore(self.catalog, self.reader.open, self.warnings)
 
     @cached_property
     def parts(self) -> "PartFinder":
+        """Returns the finder of all that a chat consists of."""
         from cursorkit.chats.parts import PartFinder  # most commands that only read do without
 
         return PartFinder(self.layout, self.chats)
 
     def narrow_to(self, text: str) -> None:
-        """For a run that needs one chat: if `text` begins its id, no other's record is read."""
+        """Builds a catalog of just one chat, if `text` begins its id and the database is large."""
         database = None
         with suppress(UnreadableError):  # the whole catalog says so
             database = self.global_database
@@ -86,19 +89,19 @@ class Profile:
             self.__dict__["catalog"] = catalog
 
     def look_ahead(self, begin: Callable[[Database], None]) -> None:
-        """Has a scan of the global database `begin`, to go on while the catalog is built."""
+        """Calls `begin` with the global database, to start a scan while the catalog is built."""
         with suppress(UnreadableError):  # the catalog says so
             if "catalog" not in self.__dict__ and (database := self.global_database):
                 begin(database)
 
     def measure(self) -> None:
-        """Count every row and byte, unless that has been done."""
+        """Counts every row and byte, unless that has been done."""
         self.look_ahead(begin_census)
         self.catalog.measure()
 
     @property
     def global_database(self) -> Database | None:
-        """None if there is none that can be read."""
+        """Opens the global database, or returns None if there is none that can be read."""
         path = self.layout.global_database
         is_readable = path and path.exists() and path not in self.warnings.unreadable
         return self.reader.open(path) if path and is_readable else None
@@ -107,7 +110,7 @@ class Profile:
     def open_other(
         self, data: str | os.PathLike[str], user: str | None = None
     ) -> Iterator["Profile"]:
-        """Other data, read in the same way. Its warnings become this profile's."""
+        """Opens other data in the same read mode. Its warnings become this profile's."""
         other = _open_one(data, user, self._mode, self.progress)
         try:
             with other:
@@ -124,39 +127,41 @@ class Profile:
 
     @contextmanager
     def looking_at(self, database: Path) -> Iterator["Profile"]:
-        """Like `of_file`, but the database's copy is removed again afterwards."""
+        """Opens one other database as `of_file` does, and removes its copy afterwards."""
         try:
             yield self.of_file(database)
         finally:
             self.reader.discard(database)
 
     def integrity_problem(self, database: Path, *, deep: bool) -> str | None:
-        """The first that SQLite's own check finds. Raises `UnreadableError`."""
+        """Returns the first problem that SQLite's own check finds in a database, if any."""
         problems = self.reader.open(database).integrity_problems(deep=deep)
         return problems[0].splitlines()[-1] if problems else None
 
     def workspaces(self) -> Iterator[Workspace]:
+        """Yields every workspace."""
         return iter(self.catalog.workspaces.values())
 
     def conversations(self) -> Iterator[Conversation]:
-        """Every conversation but the deleted ones."""
+        """Yields the fullest version of every conversation but the deleted ones."""
         self.measure()
         chats = self.catalog.conversations.values()
         return (chat.fullest for chat in chats if chat.state is not State.DELETED)
 
     def messages(self, conversation: Conversation | str) -> Iterator[Message]:
-        """The messages of a conversation, given itself or its id, in their true order."""
+        """Yields the messages of a conversation, given itself or its id, in their true order."""
         if isinstance(conversation, str):
             conversation = self.catalog.find_chat(conversation).fullest
         return self.chats.messages(conversation)
 
     def forget(self) -> None:
-        """Drop the copies and the catalog, so that the next read sees the data as it is then."""
+        """Drops the copies and the catalog, so that the next read sees the data as it is then."""
         self.reader.release()
         for name in ("catalog", "chats", "parts"):
             self.__dict__.pop(name, None)
 
     def close(self) -> None:
+        """Closes every database and removes the private copies."""
         self.reader.close()
 
     def __enter__(self) -> Self:
@@ -187,7 +192,7 @@ def open_data(
     full_copy: bool | None = None,
     progress: Progress = no_progress,
 ) -> Profile:
-    """Open this user's Cursor data, or whatever `--data` would accept.
+    """Opens this user's Cursor data, or whatever `--data` would accept.
 
     A large database is copied whole if there is room, or always if `full_copy`. With `False`, only
     the pages that are needed are. That is far quicker, but if Cursor writes to one meanwhile,
@@ -197,6 +202,7 @@ def open_data(
 
 
 def _read_mode(no_copy: bool, full_copy: bool | None) -> ReadMode:
+    """Translates the two public options into a read mode."""
     if no_copy:
         return ReadMode.NO_COPY
     if full_copy is None:
@@ -207,6 +213,7 @@ def _read_mode(no_copy: bool, full_copy: bool | None) -> ReadMode:
 def _open_one(
     data: str | os.PathLike[str] | None, user: str | None, mode: ReadMode, progress: Progress
 ) -> Profile:
+    """Finds the data of one user, unpacking it if need be, and opens it as a profile."""
     with ExitStack() as stack:
         scratch, warnings = stack.enter_context(closing(Scratch())), Warnings()
         layout = the_only(of_user(find_data(data, scratch, warnings, progress), user))
@@ -225,12 +232,12 @@ def open_every_user(
     full_copy: bool | None = None,
     progress: Progress = no_progress,
 ) -> Iterator[list[Profile]]:
-    """Like `open_data`, with a profile for each user of a mounted disk or a collection."""
+    """Opens a profile for each user of a mounted disk or a collection, as `open_data` does."""
     with ExitStack() as stack:
         scratch, warnings = stack.enter_context(closing(Scratch())), Warnings()
         profiles = [
-            stack.enter_context(Profile(each, _read_mode(no_copy, full_copy), progress=progress))
-            for each in of_user(find_data(data, scratch, warnings, progress), user)
+            stack.enter_context(Profile(layout, _read_mode(no_copy, full_copy), progress=progress))
+            for layout in of_user(find_data(data, scratch, warnings, progress), user)
         ]
         profiles[0].warnings.update(warnings)
         yield profiles
@@ -242,12 +249,14 @@ _Result = TypeVar("_Result")
 
 
 class Subject(NamedTuple):
+    """Names the user whose data a profile is, and their machine."""
+
     user: str
     host: str
 
 
 def subject_of(profile: Profile) -> Subject:
-    """Only this user's own Cursor takes its names from this machine."""
+    """Returns whose data a profile is. Only this user's own Cursor is named from this machine."""
     layout = profile.layout
     if layout.is_own:
         return Subject(account_name() or UNKNOWN, socket.gethostname())
@@ -256,7 +265,7 @@ def subject_of(profile: Profile) -> Subject:
 
 
 def account_name() -> str | None:
-    """Of whoever runs cursorkit."""
+    """Returns the login name of whoever runs cursorkit, if the system gives one."""
     try:
         return getpass.getuser()
     except (KeyError, OSError, ImportError):
@@ -264,13 +273,17 @@ def account_name() -> str | None:
 
 
 def as_profiles(profiles: Profile | Sequence[Profile]) -> Sequence[Profile]:
+    """Returns a list of profiles, given one or several."""
     return [profiles] if isinstance(profiles, Profile) else profiles
 
 
 def for_each_user(
     profiles: Sequence[Profile], job: Callable[[Profile], _Result]
 ) -> list[tuple[Profile, _Result]]:
-    """A user for whom it fails is left out, with a warning. It raises only if it fails for all."""
+    """Runs a job on each profile, and returns the profiles with their results.
+
+    A user for whom it fails is left out, with a warning. It raises only if it fails for all.
+    """
     if len(profiles) == 1:
         return [(profiles[0], job(profiles[0]))]
     results, errors = [], []

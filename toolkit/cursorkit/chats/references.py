@@ -36,15 +36,16 @@ from cursorkit.sqlite.rows import Row
 from cursorkit.sqlite.scanning import table_pages
 
 RowOwner = str | int | None
-"""A chat's id, a blob's number, or None for what is always kept."""
+"""What a row belongs to: a chat's id, a blob's number, or None for a row that is always kept."""
 _SHARED = object()
-_Scanned = tuple[str, int, set[bytes], str | None]
+_ScannedRow = tuple[str, int, set[bytes], str | None]
 """A key, the size of its value, the blobs that it cites, and why it may cite more."""
 
 
-def _scan_part(
+def _scan_rowid_range(
     table: str, stored: frozenset[bytes], database: Database, rowids: Rowids
-) -> list[_Scanned]:
+) -> list[_ScannedRow]:
+    """Returns the size of each row in a range of a table, and the blobs that it cites."""
     rows = database.scan(table, rowids=rowids)
     return [
         (row.key, row.size, citations.cited_by(row) & stored, citations.undecodable(row))
@@ -53,7 +54,11 @@ def _scan_part(
 
 
 class References:
-    """It reads every row once, with no schema, in families that we don't know too."""
+    """Maps which chat or blob owns each row, and which blobs each owner cites.
+
+    It reads every row once, with no schema, so it covers unknown key families too. A blob's number
+    is its position in `digests`.
+    """
 
     def __init__(self, profile: Profile, database: Database) -> None:
         self._profile, self.database = profile, database
@@ -68,19 +73,21 @@ class References:
         self._edges: dict[int, array[int]] = {}
         self._rows: dict[str, tuple[list[RowOwner], array[int], array[int]]] = {}
         self._roots[None].update(
-            n for n, each in enumerate(self.digests) if not citations.can_be_traced(each)
+            number
+            for number, digest in enumerate(self.digests)
+            if not citations.can_be_traced(digest)
         )
         for table in database.pairs:
             self._add_table(database, table)
         self._add_other_databases()
 
     def _add_other_databases(self) -> None:
-        """A chat in any of them may cite the global database's blobs."""
+        """Adds the citations in the other databases, whose chats may use global blobs."""
         profile = self._profile
         paths = [
-            f.path
-            for f in profile.catalog.databases
-            if f.is_the_editors and f.role is not Role.GLOBAL
+            file.path
+            for file in profile.catalog.databases
+            if file.is_the_editors and file.role is not Role.GLOBAL
         ]
         for path in (*paths, *profile.layout.agent_host_stores()):
             try:
@@ -91,15 +98,18 @@ class References:
                 self.flaws[None] = f"{path} can't be read"
 
     def _owner_of(self, key: str) -> RowOwner:
+        """Returns the blob number or the chat id that a key of the global database belongs to."""
         if digest := citations.digest_in(key):
             return self._numbers.get(digest)
         chat_id = self._profile.parts.owner_of(key)
         return chat_id and sys.intern(chat_id)  # one string for all of its rows
 
     def _add_table(self, database: Database, table: str) -> None:
+        """Scans a table, and records each row's owner, size and citations."""
         is_global = database.path == self.database.path
-        owners, key_sizes, sizes = list[RowOwner](), array("I"), array("q")
-        scan = partial(_scan_part, table, self._stored)
+        owners: list[RowOwner] = []
+        key_sizes, sizes = array("I"), array("q")
+        scan = partial(_scan_rowid_range, table, self._stored)
         for part in map_parts(database, table, scan, "Tracing blobs", self._profile.progress):
             for key, size, cited, flaw in part:
                 owner = self._owner_of(key) if is_global and table == DISK_KV else None
@@ -126,15 +136,17 @@ class References:
 
     @property
     def chat_ids(self) -> set[str]:
-        """Of all that own a row, whether or not the catalog knows them."""
-        return {each for each in self.bytes if isinstance(each, str)}
+        """Returns the id of every chat that owns a row, whether or not the catalog knows it."""
+        return {owner for owner in self.bytes if isinstance(owner, str)}
 
     def reached_by(self, owners: Iterable[RowOwner]) -> set[int]:
+        """Returns the numbers of the blobs that these owners cite, directly or through others."""
         return self.with_those_cited(
-            set[int]().union(*(self._roots.get(each, ()) for each in owners))
+            set[int]().union(*(self._roots.get(owner, ()) for owner in owners))
         )
 
     def with_those_cited(self, blobs: set[int]) -> set[int]:
+        """Returns these blobs together with all the blobs that they cite, at any depth."""
         reached, pending = set(blobs), list(blobs)
         while pending:
             new = set(self._edges.get(pending.pop(), ())) - reached
@@ -143,17 +155,22 @@ class References:
         return reached
 
     def kept_without(self, chat_ids: Collection[str]) -> tuple[set[int], str | None]:
-        """The blobs that the other rows reach, and why that can't be trusted, if it can't."""
-        others = [None, *(each for each in self.chat_ids if each not in chat_ids)]
+        """Returns the blobs that are still needed once some chats are gone.
+
+        The second value says why that can't be trusted, if it can't.
+        """
+        others = [None, *(chat_id for chat_id in self.chat_ids if chat_id not in chat_ids)]
         kept = self.reached_by(others)
         return kept, next(filter(None, map(self.flaws.get, (*others, *kept))), None)
 
     def with_those_citing(self, blobs: set[int], kept: set[int]) -> set[int]:
-        """An unreferenced state that cites a blob which goes would be broken, so it goes too."""
+        """Returns these blobs with every blob outside `kept` that would be broken without them."""
         cited_by = defaultdict(list)
         for number, cited in self._edges.items():
-            for each in cited if number not in kept and number not in blobs else ():
-                cited_by[each].append(number)
+            if number in kept or number in blobs:
+                continue
+            for target in cited:
+                cited_by[target].append(number)
         found, pending = set(blobs), list(blobs)
         while pending:
             new = set(cited_by.pop(pending.pop(), ())) - found
@@ -162,12 +179,17 @@ class References:
         return found
 
     def kept_alive_by(self, group_of: Callable[[str], object]) -> tuple[Counter[object], int, int]:
-        """The bytes that only one group of chats needs; then those shared, and unreferenced."""
+        """Sums the bytes that only one group of chats needs, for each group.
+
+        It also returns the bytes of the shared blobs, and of the unreferenced ones.
+        """
         labels: dict[int, object] = {}
         own: Counter[object] = Counter()
         for owner in (None, *self.chat_ids):
-            group = _SHARED if owner is None else group_of(owner)
-            own[group] += 0 if owner is None else self.bytes[owner]
+            group = _SHARED
+            if owner is not None:
+                group = group_of(owner)
+                own[group] += self.bytes[owner]
             pending = list(self._roots.get(owner, ()))
             while pending:
                 number = pending.pop()
@@ -176,19 +198,23 @@ class References:
                     pending += self._edges.get(number, ())
         for number, label in labels.items():
             own[label] += self.bytes[number]
-        unreferenced = sum(self.bytes[n] for n in range(len(self.digests)) if n not in labels)
+        unreferenced = sum(
+            self.bytes[number] for number in range(len(self.digests)) if number not in labels
+        )
         return own, own.pop(_SHARED, 0), unreferenced
 
     def size_without(self, gone: Collection[RowOwner]) -> int:
-        """Of the database, written afresh without those owners' rows."""
+        """Estimates the database's size if it were written afresh without these owners' rows."""
         page_size, pages = self.database.scalar("PRAGMA page_size"), 1
         for owners, key_sizes, sizes in self._rows.values():
             rows = zip(owners, key_sizes, sizes, strict=True)
-            pages += table_pages(((k, v) for owner, k, v in rows if owner not in gone), page_size)
+            pages += table_pages(
+                ((key_size, size) for owner, key_size, size in rows if owner not in gone), page_size
+            )
         others = (
-            self.database.measure(each)[1]
-            for each in self.database.tables
-            if each not in self._rows
+            self.database.measure(table)[1]
+            for table in self.database.tables
+            if table not in self._rows
         )
         return int(pages * page_size + sum(page_size + size for size in others))
 
@@ -199,7 +225,7 @@ LeavingRows = Mapping[tuple[Path, str], Collection[str]]
 
 @dataclass
 class SharedParts:
-    """Parts that one chat's removal would take, and that another chat may cite."""
+    """Names parts that one chat's removal would take, and that another chat may cite."""
 
     rows: set[str] = field(default_factory=set)
     """The keys of blobs and of files' original texts, in the global database."""
@@ -207,7 +233,9 @@ class SharedParts:
 
 
 @dataclass
-class _Cited:
+class _Citations:
+    """Collects the blobs, original texts and files that some rows cite."""
+
     digests: set[bytes] = field(default_factory=set)
     keys: set[str] = field(default_factory=set)
     links: set[FileLink] = field(default_factory=set)
@@ -216,17 +244,20 @@ class _Cited:
         self.keys |= citations.original_file_keys(row)
         if digests:
             self.digests |= citations.cited_by(row) & digests
-        if wants_links and _speaks_for_a_chat(table, row.key):
+        if wants_links and _belongs_to_a_chat(table, row.key):
             self.links |= file_links(row.value or b"")
 
-    def update(self, other: "_Cited") -> None:
+    def update(self, other: "_Citations") -> None:
         self.digests |= other.digests
         self.keys |= other.keys
         self.links |= other.links
 
 
-def _speaks_for_a_chat(table: str, key: str) -> bool:
-    """The editor's own lists of open and recent files also link to plans, and need none of them."""
+def _belongs_to_a_chat(table: str, key: str) -> bool:
+    """Returns True for a chat's row, an index or the plan registry, whose links must hold.
+
+    The editor's own lists of open and recent files also link to plans, and need none of them.
+    """
     return bool(keys.chat_of(key) or indexes.holding(table, key) or key == plans.REGISTRY)
 
 
@@ -247,10 +278,10 @@ def still_cited(
         return SharedParts()
     digests = frozenset(filter(None, map(citations.digest_in, candidates.rows)))
     wants_links = bool(candidates.files)
-    cited = _Cited()
+    cited = _Citations()
     for table, row in arriving:
         cited.add_row(table, row, digests, wants_links)
-    for database in _databases(layout, reader):
+    for database in _readable_databases(layout, reader):
         for table in database.pairs:
             gone = frozenset(leaving.get((database.path, table), ()))
             scan = partial(_scan_for_citations, table, gone, digests, wants_links)
@@ -264,8 +295,8 @@ def still_cited(
     return SharedParts(rows, files)
 
 
-def _databases(layout: Layout, reader: DatabaseReader) -> Iterator[Database]:
-    """Cursor shows nothing from a workspace's database that can't be read."""
+def _readable_databases(layout: Layout, reader: DatabaseReader) -> Iterator[Database]:
+    """Yields each database whose rows Cursor can show. An unreadable workspace's is skipped."""
     if layout.global_database and os.path.exists(layout.global_database):
         yield reader.open(layout.global_database)
     workspaces = (folder / DATABASE_NAME for folder in layout.workspace_directories(Warnings()))
@@ -281,8 +312,9 @@ def _scan_for_citations(
     wants_links: bool,
     database: Database,
     rowids: Rowids,
-) -> _Cited:
-    cited = _Cited()
+) -> _Citations:
+    """Collects what the rows in a range of a table cite, leaving out the rows in `gone`."""
+    cited = _Citations()
     prefix = "" if digests or wants_links else keys.RECORD.prefix
     for row in database.scan(table, prefix, rowids):
         if row.key not in gone:
@@ -291,7 +323,11 @@ def _scan_for_citations(
 
 
 def _is_linked(layout: Layout, file: CitedFile, links: set[FileLink]) -> bool:
-    """A link to a folder that lacks the file may date from before its project was moved."""
+    """Returns True if any of the links leads to a file.
+
+    A link to a folder that lacks the file may date from before its project was moved, and counts
+    too.
+    """
     for link in links:
         if folder_kind(link.folder) != folder_kind(file.folder) or not names_file(link, file.name):
             continue

@@ -35,6 +35,8 @@ _FEW = 0.2  # below this share of the messages, reading by key beats reading the
 
 @dataclass
 class SearchCandidates:
+    """Names the chats and message rows whose raw bytes may hold a match."""
+
     records: set[str] = field(default_factory=set)
     """Chats that may hold a match in their own record or file."""
     rows: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
@@ -49,19 +51,22 @@ class SearchCandidates:
             self.rows[chat_id] |= names
 
     def includes(self, chat_id: str) -> bool:
+        """Returns True if a chat may hold a match."""
         return chat_id in self.rows or chat_id in self.records or chat_id in self.unscanned
 
     def rows_of(self, chat_id: str) -> set[str] | None:
+        """Returns the ids of a chat's message rows that may match, or None if all must be read."""
         return None if chat_id in self.unscanned else self.rows.get(chat_id, set())
 
     def of(self, chat_id: str) -> "SearchCandidates":
+        """Returns the candidates within one chat."""
         rows = {chat_id: self.rows[chat_id]} if chat_id in self.rows else {}
         return SearchCandidates(self.records & {chat_id}, rows, self.unscanned & {chat_id})
 
 
 @dataclass(frozen=True)
 class _OrCutShort:
-    """A row that has lost its end may have held a match. Whoever reads it names it."""
+    """Widens a test to pass truncated rows too, whose lost end may have held a match."""
 
     passes: Callable[[bytes], bool]
 
@@ -70,7 +75,7 @@ class _OrCutShort:
 
 
 def begin_candidates(profile: Profile, passes: Callable[[bytes], bool]) -> None:
-    """For a search of all chats, before the catalog is built."""
+    """Starts the scan for `find_candidates` in the background, before the catalog is built."""
     test = _OrCutShort(passes)
     profile.look_ahead(lambda database: begin_keys_passing(database, DISK_KV, _SEARCHED, test))
 
@@ -78,12 +83,12 @@ def begin_candidates(profile: Profile, passes: Callable[[bytes], bool]) -> None:
 def find_candidates(
     profile: Profile, chats: list[Conversation], passes: Callable[[bytes], bool] | None
 ) -> SearchCandidates:
+    """Finds the chats and message rows whose raw bytes pass a test, without parsing any."""
     found = SearchCandidates()
     tables: dict[tuple[Path, str], dict[str, Conversation]] = defaultdict(dict)
     for chat in chats:
-        if (
-            passes is None or chat.is_outside_editor or ":" in chat.id
-        ):  # a colon makes keys ambiguous
+        has_ambiguous_keys = ":" in chat.id
+        if passes is None or chat.is_outside_editor or has_ambiguous_keys:
             found.unscanned.add(chat.id)
             continue
         for source in (chat.record, chat.row_store):
@@ -95,8 +100,9 @@ def find_candidates(
     for (file, table), wanted in tables.items():
         is_few = sum(chat.listed_messages + 1 for chat in wanted.values()) < _FEW * total
         try:
-            for key in _passing(
-                profile, Source(file, table), wanted, _OrCutShort(passes or bool), by_key=is_few
+            test = _OrCutShort(passes or bool)
+            for key in _keys_of_passing_rows(
+                profile, Source(file, table), wanted, test, by_key=is_few
             ):
                 family, chat_id, name = keys.parse(key)
                 if chat_id in wanted and family is keys.RECORD:
@@ -110,7 +116,7 @@ def find_candidates(
     return found
 
 
-def _passing(
+def _keys_of_passing_rows(
     profile: Profile,
     source: Source,
     chats: dict[str, Conversation],
@@ -118,6 +124,7 @@ def _passing(
     *,
     by_key: bool,
 ) -> Iterator[str]:
+    """Yields the keys of the records and messages in a table whose bytes pass a test."""
     database, table = profile.reader.open(source.file), source.table or ""
     if not by_key:
         yield from keys_passing(database, table, _SEARCHED, passes, profile.progress)
@@ -205,7 +212,7 @@ def text_files(profile: Profile) -> list[tuple[str, Path, str | None]]:
 def plain_values(
     database: Database, table: str, warnings: Warnings, rowids: Rowids | None = None
 ) -> Iterator[tuple[str, bytes]]:
-    """With blobs decoded, and never one of Cursor's own credentials.
+    """Yields the key and decoded value of each row of a table, but never a credential's.
 
     Within `rowids`, a damaged page is a warning and no error.
     """
@@ -227,6 +234,7 @@ def plain_values(
 
 
 def plain_value(key: str, value: bytes) -> bytes:
+    """Returns a row's value, decoded if it is a blob that is stored as hex text."""
     if value[:64].isalnum() and keys.BLOB.has(key):
         with suppress(binascii.Error):
             return binascii.unhexlify(value)
@@ -234,12 +242,12 @@ def plain_value(key: str, value: bytes) -> bytes:
 
 
 def chat_files(profile: Profile) -> Iterator[tuple[Path, str | None]]:
-    """Transcripts and typed prompts with their chats, and the files with long tool output."""
+    """Yields each transcript, prompt history and saved tool output, with its chat's id."""
     files = [
-        (each.file if store.is_text else each.entry / PROMPT_HISTORY, each.chat_id)
+        (copy.file if store.is_text else copy.entry / PROMPT_HISTORY, copy.chat_id)
         for chat in profile.catalog.conversations.values()
-        for each in chat.copies
-        if (store := stores.file_store(each.format))
+        for copy in chat.copies
+        if (store := stores.file_store(copy.format))
     ]
     listed = partial(profile.layout.list_directory, warnings=profile.warnings)
     outputs = [
@@ -249,11 +257,11 @@ def chat_files(profile: Profile) -> Iterator[tuple[Path, str | None]]:
         for file in listed(project / folder)
         if not file.is_symlink()
     ]
-    return (each for each in [*sorted(files), *outputs] if each[0].is_file())
+    return ((file, chat_id) for file, chat_id in [*sorted(files), *outputs] if file.is_file())
 
 
 def file_pieces(file: Path) -> Iterator[bytes]:
-    """The lines of a JSONL file. Of any other, chunks that overlap so that no match is split."""
+    """Yields a JSONL file's lines, or overlapping chunks of any other, so no match is split."""
     with file.open("rb") as opened:
         if file.suffix == ".jsonl":
             yield from iter(lambda: opened.readline(MAX_VALUE_BYTES), b"")
@@ -265,7 +273,7 @@ def file_pieces(file: Path) -> Iterator[bytes]:
 
 
 def is_utf16(file: Path) -> bool:
-    """Cursor writes UTF-8. A file that another program saved so is opaque to every search."""
+    """Returns True if a file was saved as UTF-16, which no search here can see into."""
     with file.open("rb") as opened:
         return opened.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
@@ -282,19 +290,22 @@ def map_chats(
     items: Sequence[tuple[Conversation, Item]],
     label: str,
 ) -> Iterator[Result]:
-    """`work(store, chat, item)` for each, in order. It must not ask for another chat."""
+    """Yields `work(store, chat, item)` for each chat in order, using helper processes if many.
+
+    `work` must not ask for another chat.
+    """
     database = profile.global_database
     shared = {
         number: (replace(chat, links=[]), item)
         for number, (chat, item) in enumerate(items)
-        if database and not database.is_small and _is_all_in(chat, database)
+        if database and not database.is_small and _is_wholly_in(chat, database)
     }
     if not database or len(shared) < FEWEST_CHATS:
         for done, (chat, item) in enumerate(items, 1):
             yield work(profile.chats, chat, item)
             profile.progress(label, done, len(items))
         return
-    alone = partial(_alone, profile.catalog.folders, work)
+    alone = partial(_work_in_helper, profile.catalog.folders, work)
     results = map_items(database, alone, [*shared.values()], label, profile.progress)
     for number, (chat, item) in enumerate(items):
         if number in shared:
@@ -305,16 +316,18 @@ def map_chats(
             yield work(profile.chats, chat, item)
 
 
-def _is_all_in(chat: Conversation, database: Database) -> bool:
+def _is_wholly_in(chat: Conversation, database: Database) -> bool:
+    """Returns True if all of a chat's messages are in this one database."""
     files = {source and source.file for source in (chat.record, chat.row_store)}
     return files == {database.path} and not (chat.is_outside_editor or chat.versions)
 
 
-def _alone(
+def _work_in_helper(
     folders: Folders,
     work: Callable[[ChatStore, Conversation, Item], Result],
     database: Database,
     item: tuple[Conversation, Item],
 ) -> tuple[Result, Warnings]:
+    """Runs `work` on one chat in a helper process, and returns its result and warnings."""
     store = ChatStore(Catalog(folders, {}, {}), lambda _: database, Warnings())
     return work(store, *item), store.warnings

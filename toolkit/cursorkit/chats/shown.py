@@ -70,23 +70,25 @@ class ChatSummary:
 
 
 def fields_of(kind: Callable[..., _Shown], source: object, /, **others: object) -> _Shown:
-    """A result whose fields are the source's of the same names, but for `others`."""
+    """Builds a dataclass from the attributes of `source` with the same names, and `others`."""
     names = kind.__dataclass_fields__.keys() - others  # type: ignore[attr-defined]
     return kind(**{name: getattr(source, name) for name in names}, **others)
 
 
 def summarise(chat: Conversation, catalog: Catalog, *, with_size: bool = True) -> ChatSummary:
+    """Describes a chat for a result. Without `with_size`, its bytes are not read and are 0."""
     if with_size:
         catalog.measured(chat)
+    versions = chat.versions if len(chat.versions) > 1 else []
     copies = [
         fields_of(
             ChatCopy,
-            catalog.measured(each),
+            catalog.measured(version),
             number=number,
-            location=catalog.display(each.location),
-            source=each.record or each.row_store,
+            location=catalog.display(version.location),
+            source=version.record or version.row_store,
         )
-        for number, each in enumerate(chat.versions if chat.versions[1:] else (), 1)
+        for number, version in enumerate(versions, 1)
     ]
     location = catalog.display(chat.location)
     quick = {} if with_size else {"bytes": 0, "messages": catalog.quick_count(chat)}
@@ -122,11 +124,12 @@ class ShownMessage:
 
 
 def shown_messages(profile: Profile, chat: Conversation) -> Iterator[ShownMessage]:
-    """One at a time, in their true order."""
-    return (shown_message(profile, each) for each in profile.chats.messages(chat))
+    """Yields a chat's messages as results show them, in their true order."""
+    return (shown_message(profile, message) for message in profile.chats.messages(chat))
 
 
 def shown_message(profile: Profile, message: Message) -> ShownMessage:
+    """Converts a message to the form that `show` and `export` give."""
     return fields_of(
         ShownMessage,
         message,
@@ -139,6 +142,7 @@ def shown_message(profile: Profile, message: Message) -> ShownMessage:
 
 
 def _shown_call(profile: Profile, message: Message, call: ToolCall) -> ShownCall:
+    """Converts a tool call for a result: nested JSON is parsed, and an edit gets its diff."""
     result, details = opened(call.result), opened(call.details)
     return ShownCall(
         call.name,
@@ -164,8 +168,8 @@ _LONGEST_NAME = 40
 
 
 @dataclass
-class _Run:
-    """Tool calls with nothing said between them."""
+class _ToolCallRun:
+    """Sums up consecutive tool calls with nothing said between them."""
 
     first: Message
     counts: Counter[Act] = field(default_factory=Counter)
@@ -173,9 +177,11 @@ class _Run:
     failures: int = 0
 
     def add(self, call: ToolCall) -> None:
+        """Counts one tool call, and notes the files that it changed."""
         act = act_of(call)
         has_failed = outcome_of(call, act)[0] in UNSUCCESSFUL
-        self.failures += has_failed
+        if has_failed:
+            self.failures += 1
         named = [pair for pair in paths_of(call, act) if pair[0] in _NAMED and not has_failed]
         for kind, path in named:
             self.add_file(kind, path)
@@ -187,6 +193,7 @@ class _Run:
         self.files.setdefault(act, {})[name if len(name) <= _LONGEST_NAME else "a file"] = None
 
     def message(self) -> Iterator[ShownMessage]:
+        """Yields one message that sums the calls up, such as "Ran 2 commands, edited app.py"."""
         parts = [
             form.format(count(self.counts[act], one, many))
             for act, (form, one, many) in _COUNTED.items()
@@ -195,13 +202,18 @@ class _Run:
         parts += [f"{_NAMED[act]} {some(names)}" for act, names in self.files.items()]
         if others := self.counts[Act.OTHER]:
             parts.append(count(others, "other tool call" if parts else "tool call"))
-        line = ", ".join(parts) + f" ({self.failures:,} did not succeed)" * bool(self.failures)
+        line = ", ".join(parts)
+        if self.failures:
+            line += f" ({self.failures:,} did not succeed)"
         if line := line.strip():
             role = "user" if self.first.role == "user" else "assistant"
-            yield _bare(self.first, role, actions=line[0].upper() + line[1:])
+            yield _without_tool_calls(self.first, role, actions=line[0].upper() + line[1:])
 
 
-def _bare(message: Message, role: str, text: str = "", actions: str | None = None) -> ShownMessage:
+def _without_tool_calls(
+    message: Message, role: str, text: str = "", actions: str | None = None
+) -> ShownMessage:
+    """Builds a message of a dialogue, which has only a text or a summary of actions."""
     place = message.position + 1, message.id, role, message.created_at, message.model
     error, unknown = (None, []) if actions else (message.error, list(message.unknown))
     return ShownMessage(
@@ -210,8 +222,11 @@ def _bare(message: Message, role: str, text: str = "", actions: str | None = Non
 
 
 def dialogue_of(messages: Iterable[Message]) -> Iterator[ShownMessage]:
-    """Prompts and answers, with gaps and failed turns, which explain a missing answer."""
-    run: _Run | None = None
+    """Yields only what was said in a chat, with each run of tool calls summed up in a line.
+
+    Gaps and failed turns stay, since they explain a missing answer.
+    """
+    run: _ToolCallRun | None = None
     for message in messages:
         text = "" if message.role in ("system", "tool") else message.text.strip("\n")
         is_said = text.strip() or message.gap or message.error
@@ -219,12 +234,18 @@ def dialogue_of(messages: Iterable[Message]) -> Iterator[ShownMessage]:
             yield from run.message()
             run = None
         if is_said:
-            yield _bare(message, message.role, text)
-        code = [b.path for b in message.code_blocks if b.path and b.content.strip() not in text]
+            yield _without_tool_calls(message, message.role, text)
+        code = [
+            block.path
+            for block in message.code_blocks
+            if block.path and block.content.strip() not in text
+        ]
         if message.tool_calls or code:
-            run = run or _Run(message)
+            run = run or _ToolCallRun(message)
             for call in message.tool_calls:
                 run.add(call)
-            for path in () if message.tool_calls else code:
-                run.add_file(Act.PROPOSE, path)
-    yield from run.message() if run else ()
+            if not message.tool_calls:
+                for path in code:
+                    run.add_file(Act.PROPOSE, path)
+    if run:
+        yield from run.message()

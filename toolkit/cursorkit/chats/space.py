@@ -1,4 +1,4 @@
-"""Where the global database's space is."""
+"""Measures which chats and workspaces take the global database's space."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -54,44 +54,54 @@ class Space:
 
 
 def is_leftover(profile: Profile, chat_id: str) -> bool:
+    """Returns True if the rows with this chat id are remains of a chat that was deleted."""
     chat = profile.catalog.conversations.get(chat_id)
     return chat.state is State.DELETED if chat else not keys.is_placeholder(chat_id)
 
 
 def measure_space(profile: Profile, references: References, mask: _TitleMask) -> Space:
+    """Divides the global database's bytes between chats, workspaces and everything else."""
     catalog, path = profile.catalog, references.database.path
     chats = catalog.conversations
     heads = {
-        c.id: head
+        chat.id: head
         for head in chats.values()
         if head.id not in catalog.subagent_ids and head.state is not State.DELETED
-        for c in catalog.family_of(head.id)
+        for chat in catalog.family_of(head.id)
     }
 
     def head_of(chat_id: str) -> str | bool:
-        """False for the leftovers, and True for what is no chat's."""
-        return not is_leftover(profile, chat_id) and (
-            heads[chat_id].id if chat_id in heads else True
-        )
+        """Returns the id of the top-level chat that a chat counts towards.
+
+        It is False for what a deleted chat has left, and True for rows that are no chat's.
+        """
+        if is_leftover(profile, chat_id):
+            return False
+        return heads[chat_id].id if chat_id in heads else True
 
     def workspace_of(chat_id: str) -> str | bool | None:
-        return head if isinstance(head := head_of(chat_id), bool) else chats[head].workspace_id
+        """Returns the workspace that a chat's bytes count towards, or what `head_of` does."""
+        head = head_of(chat_id)
+        return head if isinstance(head, bool) else chats[head].workspace_id
 
     by_chat, shared, unreferenced = references.kept_alive_by(head_of)
     by_workspace = references.kept_alive_by(workspace_of)[0]
-    places = {each.id: catalog.display(each.location) for each in catalog.workspaces.values()}
+    places = {
+        workspace.id: catalog.display(workspace.location)
+        for workspace in catalog.workspaces.values()
+    }
     backups = backup_files(path)
     return Space(
         size_with_pending(path),
         [
-            ChatSpace(c, mask(chats[c].title), chats[c].workspace_id, n)
-            for c, n in by_chat.most_common()
-            if isinstance(c, str)
+            ChatSpace(chat_id, mask(chats[chat_id].title), chats[chat_id].workspace_id, size)
+            for chat_id, size in by_chat.most_common()
+            if isinstance(chat_id, str)
         ],
         [
-            WorkspaceSpace(w, places.get(w or ""), n)
-            for w, n in by_workspace.most_common()
-            if isinstance(w, str | None)
+            WorkspaceSpace(workspace_id, places.get(workspace_id or ""), size)
+            for workspace_id, size in by_workspace.most_common()
+            if isinstance(workspace_id, str | None)
         ],
         shared,
         unreferenced + by_chat[False],
@@ -103,6 +113,6 @@ def measure_space(profile: Profile, references: References, mask: _TitleMask) ->
 
 
 def space_of(profile: Profile, mask: _TitleMask) -> Space | None:
-    """None if there is no global database to read."""
+    """Measures where the global database's space is, or returns None if there is none to read."""
     database = profile.global_database
     return measure_space(profile, References(profile, database), mask) if database else None

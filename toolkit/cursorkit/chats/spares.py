@@ -18,7 +18,7 @@ from cursorkit.text.jsontext import to_text, try_parse
 
 
 class BackupExcess(Enum):
-    """What a spare copy has of a chat that the live data lacks."""
+    """Says which messages of a chat a spare copy has, and the live data lacks."""
 
     NOTHING = auto()
     EARLIER_MESSAGES = auto()
@@ -28,7 +28,10 @@ class BackupExcess(Enum):
 
 
 def excess_in_backup(spare: Profile, chat: Conversation, live: Profile | None) -> BackupExcess:
-    """Reads the messages only of a chat whose times or counts differ. `live` is None if ruined."""
+    """Compares a chat in a spare copy with the live data, which is None if it is ruined.
+
+    It reads the messages only of a chat whose times or counts differ.
+    """
     if chat.state is not State.ACTIVE:
         return BackupExcess.NOTHING
     present = live.catalog.conversations.get(chat.id) if live else None
@@ -55,13 +58,13 @@ def excess_in_backup(spare: Profile, chat: Conversation, live: Profile | None) -
 
 
 def has_lost_draft(spare: Profile, chat: Conversation, live: Profile | None) -> bool:
-    """Whether only a spare copy has a chat that holds no message, but a draft or the like."""
+    """Returns True if only a spare copy has a chat that holds a draft or the like."""
     is_in_live = live is not None and chat.id in live.catalog.conversations
     return not is_in_live and spare.parts.of(chat).has_other_content
 
 
 def has_lost_entry(chat: Conversation, live: Profile | None) -> bool:
-    """Whether a spare copy lists a chat that the live data lists nowhere."""
+    """Returns True if a spare copy lists a chat that the live data lists nowhere."""
     present = live.catalog.conversations.get(chat.id) if live else None
     if present is None:  # its content may come back from the global backup
         return chat.is_indexed and chat.is_named and chat.record is None
@@ -73,7 +76,7 @@ def has_lost_entry(chat: Conversation, live: Profile | None) -> bool:
 def has_part_missing_from(
     live: Profile, spare: Profile, chat: Conversation, walk: BlobWalk
 ) -> bool:
-    """Whether importing a chat would bring anything at all. It reads every part."""
+    """Returns True if importing a spare copy's chat would bring anything. It reads every part."""
     present, database = live.catalog.conversations.get(chat.id), live.global_database
     if present is None or database is None or present.state is State.DELETED:
         return chat.state is State.ACTIVE or spare.parts.of(chat).has_other_content
@@ -99,6 +102,7 @@ def has_part_missing_from(
 
 
 def _adds_to(present: Row | None, row: Row) -> bool:
+    """Returns True if a spare copy's row has something that the live row, if any, lacks."""
     if row.is_null or keys.is_cache(row.key) or present == row:
         return False
     if present is None or present.is_null or keys.is_shared(row.key):
@@ -139,6 +143,7 @@ def chats_with_lost_parts(spare: Profile, live: Profile) -> set[str]:
 
 
 def _is_sound_only_in(spare: Database, live: Database, key: str) -> bool:
+    """Returns True if a row is damaged in the live database and sound in the spare copy."""
     present, row = live.get(DISK_KV, key), spare.get(DISK_KV, key)
     if present is None or row is None or present == row:
         return False

@@ -1,4 +1,4 @@
-"""The one way to read a chat's messages, its record and its header."""
+"""Reads a chat's messages, its record and its header. All other code reads them through here."""
 
 from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cached_property, partial
@@ -31,7 +31,7 @@ from cursorkit.text.jsontext import BadJsonError, Json, as_dict
 
 
 class ChatStore:
-    """Reads chats. It keeps the last row that it parsed, so give it many `in_reading_order`."""
+    """Reads chats. It caches the last row that it parsed, so read many `in_reading_order`."""
 
     def __init__(self, catalog: Catalog, open_database: OpenDatabase, warnings: Warnings) -> None:
         self.catalog, self.open, self.warnings = catalog, open_database, warnings
@@ -42,11 +42,13 @@ class ChatStore:
 
     @cached_property
     def global_files(self) -> list[DatabaseFile]:
-        """The global database, if there is one that can be read."""
-        return [f for f in self.catalog.databases if f.role is Role.GLOBAL and not f.error]
+        """Returns a list with the global database, or an empty one if that can't be read."""
+        return [
+            file for file in self.catalog.databases if file.role is Role.GLOBAL and not file.error
+        ]
 
     def reached(self, file: Path) -> BlobClosure:
-        """The blobs of one database that have been followed so far. Each is visited once."""
+        """Returns the tracker of the blobs that were followed in a database, each of them once."""
         closure = self.closures.setdefault(file, BlobClosure(self.open(file)))
         closure.database = self.open(file)  # the reader may have reopened it
         return closure
@@ -66,33 +68,35 @@ class ChatStore:
         return absent
 
     def entries(self, chat: Conversation) -> Iterator[tuple[Index, Entry]]:
-        """Yields its entry in each index that has one, first the one that decides its workspace."""
+        """Yields a chat's entry in each index, first the one that decides its workspace."""
         for link in chat.links:
             index = indexes.holding(link.source.table, link.source.key)
             if link.is_entry and index and (entry := self._entry(index, link, chat.id)):
                 yield index, entry
 
     def _entry(self, index: Index, link: WorkspaceLink, chat_id: str) -> Entry | None:
+        """Reads a chat's entry in the index that a link names. A shared list is parsed once."""
         rows = self.open(link.source.file)
         if index.chat_of(link.source.key or ""):
             return next(index.entries(rows, link.workspace_id, [chat_id]), None)
         if link.source not in self._lists:
             self._lists[link.source] = {
-                e.chat_id: e for e in index.entries(rows, link.workspace_id)
+                entry.chat_id: entry for entry in index.entries(rows, link.workspace_id)
             }
         return self._lists[link.source].get(chat_id)
 
     def stored_header(self, chat: Conversation) -> dict[str, Json]:
+        """Returns the header that an index has for a chat, or an empty object."""
         return next((entry.header for _, entry in self.entries(chat) if entry.header), {})
 
     def header(self, chat: Conversation) -> dict[str, Json]:
-        """One that an index can take, made from the record if the chat has none."""
+        """Returns a header that an index can take for a chat, made from its record if need be."""
         return made_header(chat, self.stored_header(chat), partial(self.record, chat))
 
     def record(self, chat: Conversation) -> dict[str, Json]:
-        """The chat's own object, even where it shares a row with others. Empty if unreadable.
+        """Returns a chat's parsed record, even from a row that it shares, or an empty object.
 
-        It may hold encryption keys: see `credentials.hide_secret_members`.
+        It may hold encryption keys: see `hide_secret_members`.
         """
         row = chat.record, chat.has_nested_record
         if row != self._row or chat.id not in self._records:
@@ -100,17 +104,17 @@ class ChatStore:
         return as_dict(self._records.get(chat.id))
 
     def message_list(self, chat: Conversation) -> list[dict[str, Json]]:
-        """The entries that name its message rows."""
+        """Returns the entries of a chat's list of messages, each of which names a message row."""
         listed = stores.EDITOR.message_list(chat, self.record(chat), self.open)
         return [entry for entry in listed if isinstance(entry, dict)]
 
     def message_ids(self, chat: Conversation) -> set[str]:
-        """Of the messages that it lists, or holds itself."""
+        """Returns the ids of the messages that a chat's record lists or holds."""
         entries = self.message_list(chat) or records.held_messages(self.record(chat))
         return {records.message_identity(entry, place) for place, entry in enumerate(entries)}
 
     def named_keys(self, chat: Conversation) -> set[str]:
-        """Returns the keys of the rows that its record and its messages name, stored or not."""
+        """Returns the keys of the rows that a chat's record and messages name, stored or not."""
         listed = filter(None, map(records.message_id, self.message_list(chat)))
         named = {keys.MESSAGE.key(chat.id, message_id) for message_id in listed}
         for _, _, record in stores.EDITOR.parts(chat, self.open, [keys.RECORD]):
@@ -124,16 +128,19 @@ class ChatStore:
     def list_rows(
         self, chat: Conversation, but: Container[str | None] = ()
     ) -> tuple[list[Json], str]:
-        """A message list for its readable rows, and in words how they were ordered."""
+        """Builds a list of messages from a chat's readable rows, and says how it ordered them."""
         if chat.row_store is None:
             return [], ""
         rows = MessageRows.of(chat, self.open)
         names, how = rows.unlisted()
         values = ((name, rows.read(name).value) for name in names if name not in but)
-        return [records.list_entry(*each) for each in values if isinstance(each[1], dict)], how
+        entries = [
+            records.list_entry(name, value) for name, value in values if isinstance(value, dict)
+        ]
+        return entries, how
 
     def rebuilt_record(self, chat: Conversation, record: Json) -> tuple[dict[str, Json], str]:
-        """`record`, or a new one, with a list of the chat's rows; and how they were ordered."""
+        """Returns a chat's record with a list built from its rows, and how they were ordered."""
         entries, how = self.list_rows(chat)
         record = record or records.made_record(chat.id, self.header(chat))
         return records.with_list(record, entries), how
@@ -141,14 +148,15 @@ class ChatStore:
     def stored_messages(
         self, chat: Conversation, only_rows: Container[str] | None = None
     ) -> Iterator[StoredMessage]:
+        """Yields a chat's messages unparsed, in order. A damaged page ends them with a gap."""
         source = chat.record or chat.row_store
         try:
             if chat.read_messages:
-                for each in chat.read_messages(self.open):
-                    if isinstance(each.value, NotUnderstood):
-                        self.note_unknown([each.value])
+                for message in chat.read_messages(self.open):
+                    if isinstance(message.value, NotUnderstood):
+                        self.note_unknown([message.value])
                     else:
-                        yield each
+                        yield message
             elif source:
                 yield from stores.EDITOR.read(
                     chat, self.record(chat), self.open, only_rows, self.warnings
@@ -161,7 +169,7 @@ class ChatStore:
             )
 
     def version(self, chat: Conversation) -> ChatVersion:
-        """Reads what `compare` needs of a chat."""
+        """Reads a chat's message ids and texts, in the form that `compare` takes."""
         if chat.is_outside_editor:
             return ChatVersion.of_file(self.stored_messages(chat))
         return ChatVersion.of_rows(self.stored_messages(chat), self.record(chat))
@@ -169,26 +177,37 @@ class ChatStore:
     def messages(
         self, chat: Conversation, only_rows: Container[str] | None = None
     ) -> Iterator[Message]:
-        """In their true order, each gap marked.
+        """Yields a chat's parsed messages in their true order, with each gap marked.
 
         Message rows whose id is not in `only_rows` are passed over unread, and the others keep
         their positions.
         """
         parsed = (
-            parse_message(each.value, chat.id, each.id, each.source, position=n, listed=each.listed)
-            for n, each in enumerate(self.stored_messages(chat, only_rows))
-            if each is not PASSED_OVER
+            parse_message(
+                stored.value,
+                chat.id,
+                stored.id,
+                stored.source,
+                position=position,
+                listed=stored.listed,
+            )
+            for position, stored in enumerate(self.stored_messages(chat, only_rows))
+            if stored is not PASSED_OVER
         )
         for message in with_named_results(parsed) if chat.is_outside_editor else parsed:
             self.note_unknown(message.unknown)
             yield message
 
     def note_unknown(self, things: Iterable[str]) -> None:
+        """Warns of each thing in a message that cursorkit does not understand."""
         for thing in things:
             self.warnings.add(f"Not understood, so perhaps read only in part: {thing}.")
 
     def content(self, beside: Source, key: str) -> bytes | None:
-        """A file's text that a message cites. A stored key must not reach a secret's row."""
+        """Returns the text of a file that a message cites by key, from the message's own table.
+
+        Any other kind of key gives None, so that stored data can't reach a credential's row.
+        """
         try:
             is_content = beside.table is not None and keys.CONTENT.has(key)
             row = self.open(beside.file).get(beside.table or "", key) if is_content else None
@@ -199,12 +218,12 @@ class ChatStore:
 
 
 def shares_a_row(chat: Conversation) -> bool:
-    """Whether its record sits in a row with those of other chats, as old chat tabs do."""
+    """Returns True if a chat's record is in a row with other chats', as old chat tabs are."""
     if chat.is_outside_editor or chat.record is None or chat.record.key is None:
         return False
     return chat.has_nested_record or not keys.RECORD.has(chat.record.key)
 
 
 def in_reading_order(chats: Iterable[Conversation]) -> list[Conversation]:
-    """As given, except that chats which share a row come last, side by side."""
+    """Orders chats so that those which share a row come last, side by side."""
     return sorted(chats, key=lambda chat: str(chat.record) if shares_a_row(chat) else "")

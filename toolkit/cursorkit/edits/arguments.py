@@ -1,4 +1,4 @@
-"""Path arguments, as a journal keeps them."""
+"""Spells a command's arguments as its journal keeps them, the same from any directory."""
 
 import os
 import re
@@ -12,7 +12,7 @@ _WORKSPACE_ID = re.compile(r"[0-9a-f]{32}|\d{13}|empty-window")
 
 
 def absolute_argument(typed: str | os.PathLike[str]) -> str:
-    """A path argument in a form that means the same from any directory."""
+    """Returns a typed path in a form that means the same from any directory."""
     text = os.fspath(typed)
     if is_relative(text) and not is_workspace_id(text):
         return os.path.normpath(os.path.join(working_directory() or "", text))
@@ -20,11 +20,12 @@ def absolute_argument(typed: str | os.PathLike[str]) -> str:
 
 
 def is_workspace_id(text: str) -> bool:
-    """A hash, or the time at which an empty window was opened. A folder of that name wins."""
+    """Returns True if a text looks like a workspace id, and no folder here has that name."""
     return _WORKSPACE_ID.fullmatch(text) is not None and not os.path.lexists(text)
 
 
 def filter_arguments(chosen: ChatFilter) -> list[str]:
+    """Returns the command-line options that would select the same chats as a filter."""
     flags: dict[str, Iterable[object]] = {
         "--chat": chosen.chats,
         "--workspace": chosen.workspaces,
@@ -33,4 +34,10 @@ def filter_arguments(chosen: ChatFilter) -> list[str]:
         "--title": [chosen.title],
         "--state": sorted(chosen.states or ()),
     }
-    return [word for flag, given in flags.items() for v in given if v for word in (flag, str(v))]
+    return [
+        word
+        for flag, given in flags.items()
+        for value in given
+        if value
+        for word in (flag, str(value))
+    ]

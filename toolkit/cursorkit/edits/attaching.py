@@ -27,7 +27,7 @@ from cursorkit.text.wording import count, some
 
 
 class IndexEditor:
-    """Gathers new entries, so that `finish` rewrites each list once."""
+    """Gathers new index entries, so that `finish` rewrites each list once."""
 
     def __init__(self, builder: PlanBuilder, *, is_newer: bool = False) -> None:
         """`is_newer` says that this is Cursor 3's data, where the data itself can't."""
@@ -40,6 +40,7 @@ class IndexEditor:
         self._headers: dict[tuple[Path, Index], dict[str, Json]] = defaultdict(dict)
 
     def global_rows(self) -> RowEditor:
+        """Returns the editor of the global database, or raises if that can't be read."""
         layout = self._builder.profile.layout
         require_readable(self._builder, layout.global_database)
         return self._builder.rows(layout.global_database or layout.root)
@@ -47,7 +48,7 @@ class IndexEditor:
     def add(
         self, chat_id: str, header: Json, workspace: Workspace, index: Index | None = None
     ) -> None:
-        """List a chat, by default in the index of the data's era."""
+        """Plans to list a chat under a workspace, by default in the index of the data's era."""
         builder, index = self._builder, index or self.index
         if index.is_global:
             header = bound(header, workspace, builder.profile.catalog.platform)
@@ -61,6 +62,7 @@ class IndexEditor:
         headers[chat_id] = fuller(headers.get(chat_id, header), header)
 
     def finish(self) -> None:
+        """Plans the gathered entries into their indexes, or raises if an index is damaged."""
         for (database, index), headers in self._headers.items():
             editor = self._builder.rows(database)
             if not index.is_global:  # such an entry may hold messages
@@ -75,9 +77,13 @@ class IndexEditor:
 
 
 def attach_chats(builder: PlanBuilder, named: Sequence[Conversation], target: Workspace) -> None:
-    """Subagents go with their chat."""
+    """Plans to give chats and their subagents to a workspace. No file path in them changes."""
     catalog, faults = builder.profile.catalog, find_index_faults(builder.profile)
-    hidden = [*faults.mismatched, *faults.in_stale_index, *(c for c in named if not c.is_indexed)]
+    hidden = [
+        *faults.mismatched,
+        *faults.in_stale_index,
+        *(chat for chat in named if not chat.is_indexed),
+    ]
     unlisted = {chat.id for chat in hidden}
     moving = [
         chat
@@ -89,14 +95,18 @@ def attach_chats(builder: PlanBuilder, named: Sequence[Conversation], target: Wo
     if not moving:
         summary.append(f"Nothing to do: already attached to {place}.")
         return
-    _move(builder, target, moving, {chat.id for chat in named})
+    _give_to_workspace(builder, target, moving, {chat.id for chat in named})
     summary.append(f"Attach {count(len(moving), 'chat')} to {place}. No file path in them changes.")
     losing = (chat for chat in moving if chat.workspace_id not in (None, target.id))
-    if places := sorted({catalog.display(c.location) or "a window with no folder" for c in losing}):
+    places = sorted(
+        {catalog.display(chat.location) or "a window with no folder" for chat in losing}
+    )
+    if places:
         summary.append(f"  They leave {some(places)}: a chat belongs to one workspace.")
 
 
 def obstacle_to_attaching(chat: Conversation) -> str | None:
+    """Says why a chat can't be given to another workspace, or returns None if it can."""
     if chat.format is Format.CLI:
         return (
             "a command-line chat belongs to its working directory. `cursorkit migrate` moves that."
@@ -108,16 +118,17 @@ def obstacle_to_attaching(chat: Conversation) -> str | None:
     return None
 
 
-def _move(
+def _give_to_workspace(
     builder: PlanBuilder, target: Workspace, chats: list[Conversation], named: Collection[str]
 ) -> None:
+    """Plans the entries, records, pins and transcripts that put chats under `target`."""
     indexer, owners = IndexEditor(builder), {chat.id: target for chat in chats}
     editor, platform = indexer.global_rows(), builder.profile.catalog.platform
     leaving: dict[tuple[Path, Index], set[str]] = defaultdict(set)
     for chat in chats:
         is_listed = chat.id in named or chat.is_indexed
         if is_listed:
-            _list(builder.profile.chats, indexer, chat, target)
+            _list_under(builder.profile.chats, indexer, chat, target)
         _bind_record(builder, editor, chat, target)
         _move_pin(builder, chat, target)
         for link in chat.links:
@@ -128,7 +139,9 @@ def _move(
         builder.intent.chats.append(
             PlannedChat(chat.id, chat.title, chat.workspace_id, target.id, is_listed)
         )
-    if damaged := indexes.rebind(editor, owners, lambda each: bound(each.header, target, platform)):
+    if damaged := indexes.rebind(
+        editor, owners, lambda entry: bound(entry.header, target, platform)
+    ):
         raise CursorkitError(
             f"The header of chat {min(damaged)} is damaged, so it can't be attached. See "
             "`cursorkit doctor`."
@@ -141,25 +154,25 @@ def _move(
     move_copies(builder, owners)
 
 
-def _list(chats: ChatStore, indexer: IndexEditor, chat: Conversation, target: Workspace) -> None:
-    """In each kind of workspace list that has it now, and in the index that Cursor reads."""
+def _list_under(
+    chats: ChatStore, indexer: IndexEditor, chat: Conversation, target: Workspace
+) -> None:
+    """Lists a chat under `target`: in the index that Cursor reads, and in each list it is in."""
     entries = list(chats.entries(chat))
     for index, entry in entries:
         if not index.is_global:
             indexer.add(chat.id, entry.header, target, index)
-    if not any(index is indexer.index or each.source == chat.record for index, each in entries):
+    if not any(index is indexer.index or entry.source == chat.record for index, entry in entries):
         indexer.add(chat.id, chats.header(chat), target)
 
 
 def _move_pin(builder: PlanBuilder, chat: Conversation, target: Workspace) -> None:
-    """A window shows only the pins of its own workspace. The Agents window has its own."""
+    """Plans to move a chat's pin to its new workspace. The Agents window keeps its own."""
+    own_pins = builder.profile.parts.of(chat).pins()
     staying = (None, pins.AGENTS_WINDOW, target.id)
-    leaving = [
-        pin for pin in builder.profile.parts.of(chat).pins() if pin.workspace_id not in staying
-    ]
-    is_in_agents_window = chat.workspace_id == pins.AGENTS_WINDOW and any(
-        pin.workspace_id == pins.AGENTS_WINDOW for pin in builder.profile.parts.of(chat).pins()
-    )
+    leaving = [pin for pin in own_pins if pin.workspace_id not in staying]
+    is_pinned_in_agents_window = any(pin.workspace_id == pins.AGENTS_WINDOW for pin in own_pins)
+    is_in_agents_window = chat.workspace_id == pins.AGENTS_WINDOW and is_pinned_in_agents_window
     if (leaving or is_in_agents_window) and (editor := workspace_rows(builder, target)):
         pins.pin(editor, chat.id)
         for pin in leaving:
@@ -169,10 +182,15 @@ def _move_pin(builder: PlanBuilder, chat: Conversation, target: Workspace) -> No
 def _bind_record(
     builder: PlanBuilder, editor: RowEditor, chat: Conversation, target: Workspace
 ) -> None:
+    """Plans to name the new workspace in a chat's record, and makes a record if it has none."""
     key, platform = keys.RECORD.key(chat.id), builder.profile.catalog.platform
     if chat.record is None and chat.row_store and chat.row_store.file == editor.path:
         record, how = builder.profile.chats.rebuilt_record(chat, {})
         editor.edit_json(DISK_KV, key, lambda _: record, create=True)
         builder.note(f"Chat {chat.id} had no record. Its messages are listed {how}.")
     for table in KEY_VALUE_TABLES:
-        editor.edit_json(table, key, lambda v: bound(v, target, platform) if bound_to(v) else v)
+        editor.edit_json(
+            table,
+            key,
+            lambda record: bound(record, target, platform) if bound_to(record) else record,
+        )

@@ -18,7 +18,7 @@ WORKSPACE_FILE_SUFFIX = ".code-workspace"
 
 
 def normal_forms(location: Location) -> list[Location]:
-    """As typed, and with accents composed and decomposed: they look alike and type alike."""
+    """Returns a path as typed, and with its accents composed and decomposed."""
     paths = [
         location.path,
         *(unicodedata.normalize(form, location.path) for form in ("NFC", "NFD")),
@@ -39,12 +39,12 @@ class Destinations:
                 self._by_key[workspace.location.key(catalog.platform)].append(workspace)
 
     def is_here(self, location: Location) -> bool:
-        """Whether the path is on this machine, and this machine's paths mean something."""
+        """Returns True if a path exists on this machine, and the data is of this kind of system."""
         is_usable = self._folders.is_same_system and not location.is_remote
         return is_usable and os.path.exists(self._folders.native(location))
 
     def spelled(self, typed: Location) -> Location:
-        """The spelling that the disk has, where we can see it."""
+        """Returns a typed path in the spelling that the disk has, where we can see that."""
         found = next(filter(self.is_here, normal_forms(typed)), None)
         return self._folders.as_on_disk(found) if found else typed
 
@@ -56,7 +56,7 @@ class Destinations:
         exactly: bool = False,
         salt_from: Location | None = None,
     ) -> Workspace | None:
-        """None if the id can't be known.
+        """Returns the workspace that Cursor opens for a path, or None if its id can't be known.
 
         `exactly` takes no other spelling of the path. `salt_from` is where the folder is now,
         if it is about to be renamed.
@@ -67,7 +67,7 @@ class Destinations:
             for workspace in self._by_key.get(location.key(platform), ())
             if workspace.is_file == is_file and (not exactly or workspace.location == location)
         ]
-        named.sort(key=lambda each: (each.location != location, -last_used(each)))
+        named.sort(key=lambda workspace: (workspace.location != location, -last_used(workspace)))
         if location.is_remote and named:
             return named[0]
         here = salt_from or location
@@ -79,19 +79,24 @@ class Destinations:
             return self._workspace(make_id(location, platform), location, is_file)
         is_folder = self.is_here(here) and self._folders.native(here).is_dir()
         salt = self._folders.salt(here) if is_folder else None
-        for workspace in named if salt is not None else ():
-            if workspace.id in self._folders.ids_with_salt(
-                workspace.location or location, salt or 0
-            ):
-                return workspace
+        if salt is not None:
+            for workspace in named:
+                possible_ids = self._folders.ids_with_salt(workspace.location or location, salt)
+                if workspace.id in possible_ids:
+                    return workspace
         if named and not self._folders.is_local:
-            return self._most_recent([each for each in named if each.directory] or named)
+            return self._most_recent(
+                [workspace for workspace in named if workspace.directory] or named
+            )
         if salt is None:
             return None
         return self._workspace(ids.folder_id(location, platform, salt), location, False)
 
     def by_id(self, text: str) -> Workspace | None:
-        """Raises `CursorkitError` for what looks like an id, and is none."""
+        """Returns the workspace with this id, or None for a text that is no id.
+
+        An unknown id raises.
+        """
         if is_workspace_id(text) and text not in self._catalog.workspaces:
             raise CursorkitError(
                 f"No workspace has the id {text}. See `cursorkit inventory --all`."
@@ -99,7 +104,7 @@ class Destinations:
         return self._catalog.workspaces[text] if is_workspace_id(text) else None
 
     def require(self, typed: str) -> Workspace:
-        """The workspace of a path or an id."""
+        """Returns the workspace of a typed path or id, or raises an error that says why not."""
         if known := self.by_id(typed):
             return known
         location = self.spelled(self._folders.parse(typed))
@@ -108,7 +113,7 @@ class Destinations:
         raise self.unknown(location)
 
     def unknown(self, location: Location) -> CursorkitError:
-        """Why `find` gave nothing."""
+        """Builds the error that explains why `find` gave no workspace for a path."""
         name = self._catalog.display(location)
         if self.is_here(location) and not self._folders.native(location).is_dir():
             return CursorkitError(f"{name} is a file. Give the project's folder.")
@@ -128,10 +133,12 @@ class Destinations:
         )
 
     def _workspace(self, workspace_id: str, location: Location, is_file: bool) -> Workspace:
+        """Returns the catalog's workspace of this id, or a new one, at the given location."""
         known = self._catalog.workspaces.get(workspace_id)
         return replace(known or Workspace(workspace_id, None), location=location, is_file=is_file)
 
     def _most_recent(self, named: list[Workspace]) -> Workspace:
+        """Returns the first of several workspaces for one path, and warns that there are others."""
         if len(named) > 1:
             self._warnings.add(
                 f"{len(named)} workspaces name {self._catalog.display(named[0].location)}. The "

@@ -31,12 +31,15 @@ def original_file_renames(
     prefix: str,
     must_stay: Callable[[str], bool] = lambda key: False,
 ) -> dict[str, str]:
-    """Leaves in `relinker.fixed_keys` the keys that can't be renamed."""
+    """Returns the new key of each row that holds a moved file's original text.
+
+    It leaves the keys that can't be renamed in `relinker.fixed_keys`.
+    """
     relinker.fixed_keys = ()
     sizes = {to_text(key): size or 0 for key, size in database.sizes(table, prefix)}
     wanted = {key: new for key in sizes if (new := relinker.content_key(key)) != key}
     free = {key: new for key, new in wanted.items() if not must_stay(key)}
-    renames = _possible(editor, table, free, sizes)
+    renames = _renames_without_collision(editor, table, free, sizes)
     relinker.fixed_keys = wanted.keys() - renames.keys()
     return renames
 
@@ -44,6 +47,7 @@ def original_file_renames(
 def rename_original_files(
     editor: RowEditor, database: Database, table: str, renames: dict[str, str]
 ) -> None:
+    """Plans to give the rows with files' original texts their new keys."""
     receiving = set(renames.values())
     for key, new_key in renames.items():
         row = database.get(table, key)
@@ -60,10 +64,10 @@ def rename_original_files(
             editor.remove(table, row)
 
 
-def _possible(
+def _renames_without_collision(
     editor: RowEditor, table: str, wanted: dict[str, str], sizes: dict[str, int]
 ) -> dict[str, str]:
-    """The renames that replace no row. The others are named in a note."""
+    """Returns the renames that replace no row, and names the others in a note."""
     by_target: dict[str, str] = {}
     for key, new_key in wanted.items():
         if sizes[key] > MAX_VALUE_BYTES:
@@ -84,12 +88,13 @@ _NOT_CARRIED = {WORKSPACE_FILE_NAME, "obsolete", *(DATABASE_NAME + end for end i
 
 
 def storage_directory(builder: PlanBuilder, workspace: Workspace) -> Path:
+    """Returns a workspace's folder under `workspaceStorage`, whether or not it exists."""
     layout = builder.profile.layout
     return (layout.workspace_storage or layout.root) / workspace.id
 
 
 def ensure_workspace(builder: PlanBuilder, workspace: Workspace) -> Path:
-    """Plan the storage directory that Cursor would make on opening it, if there is none."""
+    """Plans the storage folder that Cursor would make for a workspace, and returns it."""
     directory = storage_directory(builder, workspace)
     if workspace.location and not builder.pending.exists(directory / WORKSPACE_FILE_NAME):
         builder.write_file(
@@ -99,7 +104,7 @@ def ensure_workspace(builder: PlanBuilder, workspace: Workspace) -> Path:
 
 
 def workspace_rows(builder: PlanBuilder, workspace: Workspace) -> RowEditor | None:
-    """Returns the editor of a workspace's database. None, with a note, if that can't be read."""
+    """Returns the editor of a workspace's database, or None and a note if it is unreadable."""
     database = storage_directory(builder, workspace) / DATABASE_NAME
     if cause := builder.profile.warnings.unreadable.get(database):
         builder.note(f"Its pins are left as they are: {cause}")
@@ -108,13 +113,14 @@ def workspace_rows(builder: PlanBuilder, workspace: Workspace) -> RowEditor | No
 
 
 def require_readable(builder: PlanBuilder, *databases: Path | None) -> None:
+    """Raises `CursorkitError` if any of these databases could not be read."""
     for database in databases:
         if database and (cause := builder.profile.warnings.unreadable.get(database)):
             raise CursorkitError(f"{cause} Nothing was changed, since the chats depend on it.")
 
 
 def relink_row(relinker: Relinker, editor: RowWriter, table: str, row: Row) -> Row:
-    """Any row, with its links moved. A chat's that is damaged is named, and stays as it is."""
+    """Returns a row with its links moved. A chat's damaged row is noted, and stays as it is."""
     family, scope = keys.family_of(row.key), scope_of(row.key)
     if row.is_null or not (family.has_links if family else indexes.holding(table, row.key)):
         return row
@@ -128,6 +134,7 @@ def relink_row(relinker: Relinker, editor: RowWriter, table: str, row: Row) -> R
 
 
 def relink_in_place(builder: PlanBuilder, relinker: Relinker, path: Path) -> None:
+    """Plans to rewrite the links in every row of a database that stays where it is."""
     editor = builder.rows(path)
     database = editor.database
     if database is None:
@@ -145,7 +152,7 @@ def relink_in_place(builder: PlanBuilder, relinker: Relinker, path: Path) -> Non
 
 
 def open_destination(builder: PlanBuilder, source: Workspace, target: Workspace) -> None:
-    """Make the new directory and database."""
+    """Plans the storage folder and the database of the workspace that `source` moves to."""
     if source.directory:
         require_readable(builder, source.database, target.database)
         directory = ensure_workspace(builder, target)
@@ -155,7 +162,10 @@ def open_destination(builder: PlanBuilder, source: Workspace, target: Workspace)
 
 
 def carry_files(builder: PlanBuilder, source: Workspace, target: Workspace) -> dict[str, str]:
-    """Returns the new name of each place that a chat may link to, from `workspaceStorage/` on."""
+    """Plans to move a workspace's stored files to its new id, and to set the old folder aside.
+
+    Returns the new name of each place that a chat may link to, from `workspaceStorage/` on.
+    """
     links = {f"workspaceStorage/{source.id}": f"workspaceStorage/{target.id}"}
     if source.directory is None:
         return links
@@ -163,11 +173,15 @@ def carry_files(builder: PlanBuilder, source: Workspace, target: Workspace) -> d
     for entry in list_directory(source.directory):
         # Cursor may restore a backup, and with it the old index.
         if entry.name not in _NOT_CARRIED and not entry.name.startswith(BACKUP_NAME):
-            is_precious = entry.name == IMAGES or entry.name.startswith(
+            is_irreplaceable = entry.name == IMAGES or entry.name.startswith(
                 f"{DATABASE_NAME}.corrupted"
             )
             renamed = merge_files(
-                builder, entry, directory / entry.name, keep_both=is_precious, by_file=is_precious
+                builder,
+                entry,
+                directory / entry.name,
+                keep_both=is_irreplaceable,
+                by_file=is_irreplaceable,
             )
             for old, new in renamed.items():
                 links[old.relative_to(root).as_posix()] = new.relative_to(root).as_posix()
@@ -179,6 +193,7 @@ def carry_files(builder: PlanBuilder, source: Workspace, target: Workspace) -> d
 def carry_rows(
     builder: PlanBuilder, relinker: Relinker, source: Workspace, target: Workspace
 ) -> None:
+    """Plans to merge a workspace's database into that of its new id, with links rewritten."""
     if source.database:
         editor = builder.rows(storage_directory(builder, target) / DATABASE_NAME)
         database = builder.profile.reader.open(source.database)
@@ -186,6 +201,7 @@ def carry_rows(
 
 
 def _carried_row(relinker: Relinker, editor: RowEditor, table: str, row: Row) -> Row:
+    """Returns a row as it goes into the new workspace: its key and its links follow the move."""
     if keys.ORIGINAL_FILE.has(row.key):
         return row._replace(key=relinker.content_key(row.key))
     return relink_row(relinker, editor, table, row)

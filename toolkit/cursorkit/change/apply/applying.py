@@ -66,7 +66,10 @@ from cursorkit.text.wording import count, size, some
 
 
 def verify(journal: Journal, layout: Layout, outcome: ExpectedListings, is_resumed: bool) -> None:
-    """After an interruption Cursor may have changed our work, so it need only not be undone."""
+    """Reads the data back after a write, and raises `VerificationError` unless it is as planned.
+
+    After an interruption Cursor may have changed our work, so then it need only not be undone.
+    """
     with closing(DatabaseReader(ReadMode.CLOSED)) as reader:
         problems = [
             *_step_problems(journal, reader, is_resumed),
@@ -77,6 +80,7 @@ def verify(journal: Journal, layout: Layout, outcome: ExpectedListings, is_resum
 
 
 def _step_problems(journal: Journal, reader: DatabaseReader, is_resumed: bool) -> Iterator[str]:
+    """Names each step whose effect is not found on disk."""
     # Later steps may have moved what an earlier one made; going backwards tells where to.
     later = PlannedFilesystem()
     for number, step in reversed(journal.begun_steps()):
@@ -108,6 +112,7 @@ def _content_problems(
     reader: DatabaseReader,
     is_resumed: bool,
 ) -> Iterator[str]:
+    """Names a file, or a row of a database, that does not hold what a step wrote."""
     if isinstance(step, EditRows):
         for change in read_spool(journal.directory, step.spool, step.count):
             _, is_before, is_after = change.find(reader.open(path))
@@ -123,7 +128,7 @@ def _content_problems(
 
 
 def plan_resumption(profile: Profile, command: str, arguments: list[str]) -> Plan | None:
-    """The plan that finishes an interrupted run of this same command, if there is one.
+    """Returns the plan that finishes an interrupted run of this same command, if any.
 
     Any other unfinished operation is an error: it must be finished or undone first.
     """
@@ -138,7 +143,7 @@ def plan_resumption(profile: Profile, command: str, arguments: list[str]) -> Pla
 
 
 def apply_plan(plan: Plan) -> str | None:
-    """Make the change and verify it. Returns the operation's id, if there is one."""
+    """Makes the change and verifies it. Returns the operation's id, if there is one."""
     if plan.is_empty:
         return None
     layout = plan.profile.layout
@@ -152,10 +157,11 @@ def apply_plan(plan: Plan) -> str | None:
                     journal.abandon()
         return plan.abandons[0]
     with keeping_before_advice(plan.profile, plan):
-        return _apply(plan, plan.require_spool())
+        return _apply_under_lock(plan, plan.require_spool())
 
 
-def _apply(plan: Plan, spool: Path) -> str:
+def _apply_under_lock(plan: Plan, spool: Path) -> str:
+    """Takes the write lock, fills any archive, journals the plan and runs its steps."""
     layout = plan.profile.layout
     archives = [step for step in plan.steps if isinstance(step, WriteArchive)]
     if not archives:
@@ -168,7 +174,7 @@ def _apply(plan: Plan, spool: Path) -> str:
             plan.profile.forget()
         journal, outcome = _resume(plan) if plan.resumes else _begin(plan, spool)
         try:
-            _run(journal, plan.profile, outcome, is_resumed=plan.resumes is not None)
+            _run_steps(journal, plan.profile, outcome, is_resumed=plan.resumes is not None)
         except VerificationError as error:
             undo = layout.command("undo")
             error.add_note(f"Run `{undo}` to roll operation {journal.id} back.")
@@ -183,6 +189,7 @@ def _apply(plan: Plan, spool: Path) -> str:
 
 
 def _begin(plan: Plan, spool: Path) -> tuple[Journal, ExpectedListings]:
+    """Checks that the data is still as the plan found it, and creates the plan's journal."""
     layout = plan.profile.layout
     other = unfinished_journal(layout)
     if other and plan.intent.undoes not in (other.id, other.header.undoes or ""):
@@ -196,6 +203,7 @@ def _begin(plan: Plan, spool: Path) -> tuple[Journal, ExpectedListings]:
 
 
 def _resume(plan: Plan) -> tuple[Journal, ExpectedListings]:
+    """Checks that an unfinished operation can still be finished, and returns its journal."""
     layout = plan.profile.layout
     journal = unfinished_journal(layout)
     if journal is None or journal.id != plan.resumes:
@@ -211,14 +219,17 @@ def _resume(plan: Plan) -> tuple[Journal, ExpectedListings]:
     return journal, outcome
 
 
-def _run(
+def _run_steps(
     journal: Journal, profile: Profile, outcome: ExpectedListings, *, is_resumed: bool
 ) -> None:
+    """Runs a journal's remaining steps, verifies them, and marks the operation as applied."""
     layout, watch = profile.layout, CursorWatch(profile.layout)
-    others = [each for each in list_journals(layout) if each.id != journal.id]
-    interrupted = [each for each in others if each.is_unfinished]
-    for each in [*interrupted, journal] if is_resumed else interrupted:
-        _remove_temporaries(each, watch)
+    others = [other for other in list_journals(layout) if other.id != journal.id]
+    interrupted = [other for other in others if other.is_unfinished]
+    for other in interrupted:
+        _remove_temporaries(other, watch)
+    if is_resumed:
+        _remove_temporaries(journal, watch)
     try:
         for number in range(journal.steps_done, len(journal.steps)):
             watch.look()
@@ -258,6 +269,7 @@ def _run(
 
 
 def _remove_temporaries(journal: Journal, watch: CursorWatch) -> None:
+    """Cleans up after the step that an interrupted operation may have been in."""
     for step in journal.steps[journal.steps_done : journal.steps_done + 1]:
         for path in (step.path, real_path(step.path)):
             disk.remove(disk.partial_name(path))
@@ -270,6 +282,7 @@ def _remove_temporaries(journal: Journal, watch: CursorWatch) -> None:
 def _run_step(
     journal: Journal, number: int, step: Step, live: live_database.LiveDatabase, progress: Progress
 ) -> None:
+    """Carries one step out. Running it again after an interruption does no harm."""
     match step:
         case MakeDirectory():
             disk.make_directory(step.path, step.mode)
@@ -309,7 +322,7 @@ def _run_step(
             compacting.replace_with_edited(live, partial(untrack, chat_ids=step.chats))
         case EditRows():
             # A traceback would keep the journal's files open, and on Windows locked.
-            with closing(_reporting(journal, step, progress)) as changes:
+            with closing(_changes_with_progress(journal, step, progress)) as changes:
                 if step.shrink is Shrink.REBUILD:
                     compacting.rebuild(live, changes, progress)
                 else:
@@ -319,15 +332,20 @@ def _run_step(
 
 
 def _displace(path: Path, target: Path) -> None:
+    """Moves a file or a folder into the journal, a database with its WAL."""
     disk.make_directory(target.parent)
     # An old WAL must never be left for a later database of the same name.
-    for suffix in SIDECARS if path.name == DATABASE_NAME else ():
-        if sidecar(path, suffix).exists():
-            disk.move(sidecar(path, suffix), sidecar(target, suffix))
+    if path.name == DATABASE_NAME:
+        for suffix in SIDECARS:
+            if sidecar(path, suffix).exists():
+                disk.move(sidecar(path, suffix), sidecar(target, suffix))
     disk.move(path, target)
 
 
-def _reporting(journal: Journal, step: EditRows, progress: Progress) -> Generator[RowChange]:
+def _changes_with_progress(
+    journal: Journal, step: EditRows, progress: Progress
+) -> Generator[RowChange]:
+    """Yields a step's row changes with their new values, and reports progress."""
     changes = read_spool(journal.directory, step.spool, step.count, with_payload=True)
     for done, change in enumerate(changes, 1):
         progress("Writing rows", done, step.count)

@@ -19,7 +19,7 @@ from cursorkit.text.jsontext import to_text
 
 
 def fill_archive(plan: Plan, step: WriteArchive) -> None:
-    """Adds the chats, so that they can be read there, and then whatever else is to go.
+    """Archives the chats that a plan removes, and every other row and file that it removes.
 
     Call it under the write lock.
     """
@@ -39,7 +39,7 @@ def fill_archive(plan: Plan, step: WriteArchive) -> None:
 
 
 def _add_other_rows(plan: Plan, archive: ArchiveWriter) -> None:
-    """Adds unreferenced blobs, and the exact values that the archive's chats have otherwise."""
+    """Archives unreferenced blobs, and any removed value that the archive's chat lacks."""
     for path, change in _discarded_rows(plan.steps, plan.require_spool()):
         key, old = to_text(change.key), change.before
         if old is None or archive.has_row(change.table, key, old.storage, old.digest):
@@ -54,7 +54,7 @@ def _add_other_rows(plan: Plan, archive: ArchiveWriter) -> None:
 
 
 def _require_readable_there(profile: Profile, root: Path, chats: list[Conversation]) -> None:
-    """Opens the archive as `show` and `search` would, and counts each chat's messages."""
+    """Opens the archive as `show` would, and raises unless each chat has all its messages."""
     with Profile(locate(root), progress=profile.progress) as archived:
         for chat in chats:
             if chat.state is not State.ACTIVE or chat.is_outside_editor:
@@ -70,6 +70,7 @@ def _require_readable_there(profile: Profile, root: Path, chats: list[Conversati
 
 
 def _discarded_rows(steps: Iterable[Step], spool: Path) -> Iterator[tuple[Path, RowChange]]:
+    """Yields each removal of a row whose value only the archive will have, with its database."""
     for step in steps:
         if isinstance(step, EditRows) and step.shrink:
             changes = read_spool(spool, step.spool, step.count)
@@ -77,12 +78,13 @@ def _discarded_rows(steps: Iterable[Step], spool: Path) -> Iterator[tuple[Path, 
 
 
 def archived_row(archive: ArchiveReader, change: RowChange) -> Row | None:
+    """Reads the old value of a removed row back from the archive, if it is there intact."""
     old = change.before
     return archive.row(change.table, to_text(change.key), old.storage, old.digest) if old else None
 
 
 def require_archived(root: Path, steps: list[Step], spool: Path, progress: Progress) -> None:
-    """Reads each row and file that the steps remove back from the archive."""
+    """Reads back from the archive each row and file that the steps remove, or raises."""
     total = sum(step.count for step in steps if isinstance(step, EditRows) and step.shrink)
 
     def refusal(what: object) -> StalePlanError:
@@ -101,6 +103,7 @@ def require_archived(root: Path, steps: list[Step], spool: Path, progress: Progr
 
 
 def not_in_archive(intent: Intent, what: object) -> JournalError:
+    """Builds the error for an undo that can't find something in the operation's archive."""
     if intent.archive is None:
         return JournalError(
             f"{what} is gone already, and no archive was kept. Nothing was changed."

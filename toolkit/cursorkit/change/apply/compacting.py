@@ -27,7 +27,7 @@ _FORMAT_VERSIONS = slice(18, 20)  # in the header; they say whether it uses a WA
 
 
 def can_rebuild(database: Database) -> bool:
-    """Cursor's own schemas have none of what it takes more than plain inserts to copy."""
+    """Returns True if plain inserts can copy every table, as they can in Cursor's schemas."""
     odd = (
         "SELECT count(*) FROM pragma_table_list WHERE schema = 'main' AND (type = 'virtual' OR wr)"
     )
@@ -35,12 +35,16 @@ def can_rebuild(database: Database) -> bool:
 
 
 def can_shrink_in_place(database: Database) -> bool:
+    """Returns True if a database has auto-vacuum, and so can give pages back in place."""
     return bool(database.scalar("PRAGMA auto_vacuum"))
 
 
 @contextmanager
 def _replacing(live: LiveDatabase) -> Iterator[Path]:
-    """Gives a file to fill. No lock is held meanwhile, so any change to the old one stops it."""
+    """Yields a new file to fill, and then checks it and swaps it in for the live database.
+
+    No lock is held meanwhile, so any change to the old file stops the swap.
+    """
     live_database.recover(live.path, live.before_batch)
     stamps = content_stamps(live.path)
     with disk.atomic_write(live.path) as new:
@@ -65,7 +69,7 @@ def _replacing(live: LiveDatabase) -> Iterator[Path]:
 
 
 def replace_with_edited(live: LiveDatabase, edit: Callable[[OwnDatabase], None]) -> None:
-    """For a small database. Nothing that `edit` deletes is left in any page."""
+    """Replaces a small database with an edited copy, in which no deleted text is left."""
     with (
         _replacing(live) as file,
         live_database.open_unlocked(live.path) as old,
@@ -77,7 +81,7 @@ def replace_with_edited(live: LiveDatabase, edit: Callable[[OwnDatabase], None])
 
 
 def rebuild(live: LiveDatabase, changes: Iterable[RowChange], progress: Progress) -> None:
-    """Copies every row but those to be removed, with its rowid, and compares the copy."""
+    """Replaces a database with a copy that lacks the removed rows, after comparing the two."""
     with (
         _replacing(live) as file,
         live_database.open_unlocked(live.path) as old,
@@ -91,28 +95,35 @@ def rebuild(live: LiveDatabase, changes: Iterable[RowChange], progress: Progress
             "CREATE TEMP TABLE gone (name TEXT, id INTEGER, PRIMARY KEY (name, id)) WITHOUT ROWID"
         )
         new.run("ATTACH ? AS old; BEGIN", f"{file_uri(live.path)}?immutable=1")
-        nulls = [each for each in changes if _note_removal(old, new, each, live.is_resumed)]
+        nulls = []
+        for change in changes:
+            if _note_removal(old, new, change, live.is_resumed):
+                nulls.append(change)
         schema = list(old.query("SELECT type, name, sql FROM sqlite_master WHERE sql NOT NULL"))
         for kind, name, sql in schema:
             if kind == "table" and not name.startswith("sqlite_"):
                 new.define(sql)
         for table in new.tables:
             new.run(f"DELETE FROM main.{quoted(table)}")  # SQLite fills sqlite_sequence itself
-            _each_part(old, new, table, _copy, live, lambda *done: progress("Compacting", *done))
+            _for_each_rowid_range(
+                old, new, table, _copy, live, lambda *done: progress("Compacting", *done)
+            )
         for kind, _, sql in schema:
             if kind != "table":
                 new.define(sql)
         new.run("COMMIT; PRAGMA shrink_memory")
         for table in new.tables:
-            _each_part(old, new, table, _compare, live, lambda *done: progress("Comparing", *done))
+            _for_each_rowid_range(
+                old, new, table, _compare, live, lambda *done: progress("Comparing", *done)
+            )
         new.run("DETACH old; BEGIN")
-        for each in nulls:
-            new.put(each.table, Row(to_text(each.key), "null", 0, None))
+        for change in nulls:
+            new.put(change.table, Row(to_text(change.key), "null", 0, None))
         new.run("COMMIT")
 
 
 def _note_removal(old: Database, new: OwnDatabase, planned: RowChange, is_resumed: bool) -> bool:
-    """Whether a NULL is to take the row's place."""
+    """Marks a row as not to be copied. Returns True if a NULL is to take its place."""
     if remaining_change(planned, old, is_resumed=is_resumed)[1]:
         where = f"{quoted(old.pairs[planned.table][0])} = CAST(? AS TEXT)"
         new.run(
@@ -124,20 +135,21 @@ def _note_removal(old: Database, new: OwnDatabase, planned: RowChange, is_resume
     return False
 
 
-_Part = tuple[str, int, int]
+_RowidRange = tuple[str, int, int]
 _KEPT = (
     "o.rowid BETWEEN ?2 AND ?3 AND NOT EXISTS (SELECT 1 FROM gone WHERE name = ?1 AND id = o.rowid)"
 )
 
 
-def _each_part(
+def _for_each_rowid_range(
     old: Database,
     new: OwnDatabase,
     table: str,
-    work: Callable[[OwnDatabase, _Part], None],
+    work: Callable[[OwnDatabase, _RowidRange], None],
     live: LiveDatabase,
     progress: Callable[[int, int], None],
 ) -> None:
+    """Calls `work` on each few thousand rows of a table, and reports progress."""
     name, done = quoted(table), 0
     total, first = (
         old.scalar(f"SELECT count(*) FROM {name}"),
@@ -154,7 +166,8 @@ def _each_part(
         progress(done, total)
 
 
-def _copy(new: OwnDatabase, part: _Part) -> None:
+def _copy(new: OwnDatabase, part: _RowidRange) -> None:
+    """Copies the rows of one range that are kept from the old database into the new."""
     table, names = quoted(part[0]), ", ".join(map(quoted, new.tables[part[0]]))
     new.run(
         f"INSERT INTO main.{table} (rowid, {names}) SELECT rowid, {names} FROM old.{table} o WHERE "
@@ -163,10 +176,11 @@ def _copy(new: OwnDatabase, part: _Part) -> None:
     )
 
 
-def _compare(new: OwnDatabase, part: _Part) -> None:
+def _compare(new: OwnDatabase, part: _RowidRange) -> None:
+    """Raises `VerificationError` unless each kept row of a range is the same in both files."""
     table, names = quoted(part[0]), map(quoted, new.tables[part[0]])
     same = " AND ".join(
-        f"n.{each} IS o.{each} AND typeof(n.{each}) = typeof(o.{each})" for each in names
+        f"n.{column} IS o.{column} AND typeof(n.{column}) = typeof(o.{column})" for column in names
     )
     twin = f"SELECT 1 FROM main.{table} n WHERE n.rowid = o.rowid AND {same}"
     if new.scalar(
@@ -178,7 +192,7 @@ def _compare(new: OwnDatabase, part: _Part) -> None:
 
 
 def vacuum_in_steps(live: LiveDatabase, progress: Progress) -> None:
-    """Each step is a transaction of its own, and needs little room."""
+    """Gives free pages back in short transactions, each of which needs little room."""
     with live_database.open_unlocked(live.path) as database:
         left = total = (
             database.scalar("PRAGMA freelist_count") if can_shrink_in_place(database) else 0

@@ -28,7 +28,7 @@ _LEVELS = (apsw.SQLITE_LOCK_SHARED, apsw.SQLITE_LOCK_RESERVED, apsw.SQLITE_LOCK_
 
 
 class FileLock:
-    """SQLite's own exclusive lock on a database's file, taken without reading the file or its WAL.
+    """Takes SQLite's own exclusive lock on a database, without reading the file or its WAL.
 
     A connection to a database with a WAL holds a shared lock while it is open, so even an idle one
     keeps this lock from being taken.
@@ -39,7 +39,7 @@ class FileLock:
         self.file = apsw.VFSFile("", os.fspath(real_path(path)), [flags, 0])
 
     def acquire(self) -> None:
-        """Raises `apsw.BusyError` if another program has the database in use."""
+        """Takes the lock, or raises `apsw.BusyError` if another program has the database in use."""
         gives_up_at = time.monotonic() + BUSY_SECONDS
         while True:
             try:
@@ -60,7 +60,7 @@ class FileLock:
 
 
 def require_unused(path: Path) -> None:
-    """Fails if another program has the database in use."""
+    """Raises if another program has a database in use, even an idle connection."""
     try:
         with closing(FileLock(path)) as lock:
             lock.acquire()
@@ -69,7 +69,7 @@ def require_unused(path: Path) -> None:
 
 
 class _ShortLocks:
-    """Holds the lock for a short while at a time, and sees that nobody came between two holds."""
+    """Holds the lock for a short while at a time, and checks that nobody wrote in between."""
 
     def __init__(self, path: Path, lock: FileLock, before_lock: Callable[[], None]) -> None:
         self._path, self._lock, self._before_lock = path, lock, before_lock
@@ -81,7 +81,7 @@ class _ShortLocks:
         return [stamp(sidecar(self._path, suffix)) for suffix in PENDING_SUFFIXES]
 
     def hold(self) -> None:
-        """Call it before each write."""
+        """Holds the lock for the next write, after a pause if it was held long."""
         if self._locked_at is not None and time.monotonic() - self._locked_at < LOCK_SECONDS:
             return
         self.release()
@@ -100,7 +100,7 @@ class _ShortLocks:
 
 
 class _MainFile:
-    """The database's file as SQLite sees it. Reading and syncing need no lock."""
+    """Stands for the database's file towards SQLite, and takes the lock before each write."""
 
     def __init__(self, file: apsw.VFSFile, locks: _ShortLocks) -> None:
         self._file, self._locks = file, locks
@@ -121,7 +121,7 @@ class _MainFile:
         self._file.xSync(flags)
 
     def xLock(self, level: int) -> None:
-        """`_ShortLocks` takes the lock when it is needed."""
+        """Ignores SQLite's request, since `_ShortLocks` takes the lock when it is needed."""
 
     xUnlock = xLock
 
@@ -132,11 +132,11 @@ class _MainFile:
         return False
 
     def xClose(self) -> None:
-        """The `FileLock` closes the file."""
+        """Does nothing, since the `FileLock` closes the file."""
 
 
 class _PendingFile(apsw.VFSFile):
-    """The WAL or the journal, which stays as it is until all of it has taken effect."""
+    """Stands for the WAL or journal, and ignores writes until all of it has taken effect."""
 
     def xWrite(self, data: Any, offset: int) -> None:
         pass
@@ -149,6 +149,8 @@ class _PendingFile(apsw.VFSFile):
 
 
 class _Vfs(apsw.VFS):
+    """Gives SQLite our own objects for the database and for its WAL or journal."""
+
     def __init__(self, name: str, main: _MainFile) -> None:
         super().__init__(name, base="")
         self._main = main
@@ -160,11 +162,12 @@ class _Vfs(apsw.VFS):
         return _PendingFile("", name, flags)
 
     def xDelete(self, filename: str, syncdir: bool) -> None:
-        """`fold_in_pending_files` removes the file."""
+        """Does nothing, since `fold_in_pending_files` removes the file afterwards."""
 
 
 @contextmanager
 def _connect(path: Path, main: _MainFile) -> Iterator[apsw.Connection]:
+    """Opens a connection to a database that goes through our file layer."""
     name = f"cursorkit-{uuid.uuid4().hex}"
     vfs = _Vfs(name, main)
     try:

@@ -1,4 +1,4 @@
-"""What must hold before anything is written."""
+"""Checks what must hold before anything is written."""
 
 import os
 import time
@@ -54,6 +54,7 @@ _SECONDS_BETWEEN_LOOKS = 0.2
 
 
 def require_cursor_closed(layout: Layout) -> None:
+    """Raises `CursorRunningError`, with advice, if any program is using the data."""
     if evidence := running.running_cursor(layout):
         raise CursorRunningError(
             f"Cursor is running ({evidence}), so nothing was changed.\n"
@@ -63,7 +64,7 @@ def require_cursor_closed(layout: Layout) -> None:
 
 
 class CursorWatch:
-    """Looks for a Cursor that has started: now and then, and whenever its lock changes."""
+    """Watches for a Cursor that starts during a write: now and then, and when its lock changes."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
@@ -71,19 +72,24 @@ class CursorWatch:
         self._seen, self._next_look = stamp(self._lock), 0.0
 
     def look(self, *, now: bool = False) -> None:
+        """Raises `CursorRunningError` if Cursor has started.
+
+        Without `now`, it may skip the check.
+        """
         seen = stamp(self._lock)
         if now or seen != self._seen or time.monotonic() >= self._next_look:
             self._stop_for(running.running_cursor(self._layout, any_program=False))
             self._seen, self._next_look = seen, time.monotonic() + _SECONDS_BETWEEN_LOOKS
 
     def require_closed(self, database: Path) -> None:
-        """Also looks for a program of any name that has a database open, which takes longer."""
+        """Raises if a program of any name has a database open. This is slower than `look`."""
         self._stop_for(running.running_cursor(self._layout))
         for pid in holders([database]).values():
             self._stop_for(f"process {pid} has {database} open")
 
     @staticmethod
     def _stop_for(evidence: str | None) -> None:
+        """Raises `CursorRunningError` if there is any evidence that Cursor has started."""
         if evidence:
             raise CursorRunningError(
                 f"Cursor has started ({evidence}), so the change stopped at a safe point. "
@@ -93,7 +99,7 @@ class CursorWatch:
 
 @contextmanager
 def write_lock(layout: Layout) -> Iterator[None]:
-    """Keeps out Cursor and a second cursorkit, even one run by another user."""
+    """Holds the lock that keeps out a second cursorkit, and refuses if Cursor is running."""
     require_writable(layout)
     require_cursor_closed(layout)
     journals = journals_directory(layout)
@@ -120,7 +126,7 @@ def write_lock(layout: Layout) -> Iterator[None]:
 
 
 def check_plan(plan: Plan, spool: Path) -> None:
-    """Fail unless the steps will find what the plan expects."""
+    """Raises `StalePlanError` unless the data is still as the plan's steps expect."""
     stale = [path for path, stamps in plan.stamps.items() if content_stamps(path) != stamps]
     _check_steps(plan.profile.layout, plan.journalled_steps, spool, is_resumed=False)
     if stale:
@@ -133,7 +139,7 @@ def check_plan(plan: Plan, spool: Path) -> None:
 
 
 def check_resumption(layout: Layout, journal: Journal) -> ExpectedListings:
-    """Fail unless the remaining steps still conserve every chat, after whatever Cursor did."""
+    """Checks that a journal's remaining steps still lose nothing, after whatever Cursor did."""
     files, steps = PlannedFilesystem(), []
     for number in range(journal.steps_done, len(journal.steps)):
         step = remaining_step(journal.steps[number], journal.displaced(number), files)
@@ -162,6 +168,7 @@ def check_resumption(layout: Layout, journal: Journal) -> ExpectedListings:
 
 
 def _check_steps(layout: Layout, steps: list[Step], spool: Path, *, is_resumed: bool) -> None:
+    """Checks each step against the data as the steps before it will leave it."""
     require_stores_closed(layout, steps)
     pending = PlannedFilesystem()
     for step in steps:
@@ -173,12 +180,15 @@ def _check_steps(layout: Layout, steps: list[Step], spool: Path, *, is_resumed: 
 
 
 def require_stores_closed(layout: Layout, steps: Iterable[Step], *, quickly: bool = False) -> None:
-    """The command-line agent has no lock file. An idle one shows only by its open files."""
+    """Raises if the command-line agent has a chat open that the steps move or remove.
+
+    The agent has no lock file, so an idle one shows only by its open files. `quickly` skips those.
+    """
     chats = {}
     for step in steps:
-        if isinstance(step, Move | RemoveFile) and (
-            chat_id := stores.CLI.owner_of(layout, step.path)
-        ):
+        if not isinstance(step, Move | RemoveFile):
+            continue
+        if chat_id := stores.CLI.owner_of(layout, step.path):
             store = step.path if step.path.name == cli.STORE else step.path / cli.STORE
             if store.is_file():
                 chats[store] = chat_id
@@ -197,6 +207,7 @@ def require_stores_closed(layout: Layout, steps: Iterable[Step], *, quickly: boo
 
 
 def _require_access(*paths: Path | None) -> None:
+    """Raises `CursorkitError` unless each of the paths may be written."""
     for path in paths:
         if path and not os.access(path, os.W_OK):
             raise CursorkitError(
@@ -208,6 +219,7 @@ def _require_access(*paths: Path | None) -> None:
 def _check_rows(
     layout: Layout, step: EditRows, pending: PlannedFilesystem, spool: Path, is_resumed: bool
 ) -> None:
+    """Checks that a database can be written, has room, and holds the rows that a step expects."""
     changes = read_spool(spool, step.spool, step.count, with_payload=True)
     path = pending.locate(step.path)
     if path is None:
@@ -221,11 +233,13 @@ def _check_rows(
         recover(path, CursorWatch(layout).look)
     with open_unlocked(path) as database:
         # A rebuild checks each row itself, before the old file has changed at all.
-        for change in changes if is_resumed or step.shrink is not Shrink.REBUILD else ():
-            remaining_change(change, database, is_resumed=is_resumed)
+        if is_resumed or step.shrink is not Shrink.REBUILD:
+            for change in changes:
+                remaining_change(change, database, is_resumed=is_resumed)
 
 
 def _check_file(step: Step, pending: PlannedFilesystem, spool: Path, is_resumed: bool) -> None:
+    """Checks that the file of a step is as the plan found it, and that its target is free."""
     found = pending.locate(step.path)
     _require_access(pending.locate(step.path.parent))
     if isinstance(step, WriteFile):

@@ -44,7 +44,7 @@ _ROW_BYTES = 4096  # the least that changing a row costs: a page
 
 @contextmanager
 def open_live(path: Path) -> Iterator[Database]:
-    """Open the real file, alone: any other connection, even an idle one, makes this fail.
+    """Opens Cursor's real database for writing. Any other connection makes this fail.
 
     Opening it would fold in a pending WAL under one lock, so call `recover` first.
     """
@@ -81,6 +81,7 @@ def recover(path: Path, before_lock: Callable[[], None]) -> None:
 
 @contextmanager
 def open_unlocked(path: Path) -> Iterator[Database]:
+    """Opens a database and its WAL for reading with no lock. Nothing may be writing to it."""
     try:
         with closing(connect_unlocked(path)) as connection:
             yield Database(connection, path)
@@ -89,7 +90,7 @@ def open_unlocked(path: Path) -> Iterator[Database]:
 
 
 def create_database(path: Path) -> None:
-    """Fill an empty file with the two key-value tables."""
+    """Fills an empty file with Cursor's two key-value tables."""
     try:
         with closing(apsw.Connection(os.fspath(path))) as connection:
             connection.pragma("journal_mode", "off")
@@ -100,17 +101,21 @@ def create_database(path: Path) -> None:
         raise explain(error, path) from error
 
 
-class _Write(NamedTuple):
+class _RowWrite(NamedTuple):
+    """Holds a row change with its old and new values, ready to be written under the lock."""
+
     change: RowChange
     old: bytes | None
     new: bytes | None
 
     @property
     def cost(self) -> int:
+        """Estimates the bytes that the write adds to the WAL."""
         return max(len(self.old or b""), len(self.new or b""), _ROW_BYTES)
 
 
-def _prepare(database: Database, planned: RowChange, is_resumed: bool) -> _Write | None:
+def _prepare(database: Database, planned: RowChange, is_resumed: bool) -> _RowWrite | None:
+    """Reads a row and works out its new value, or returns None if it is as planned already."""
     row, change = remaining_change(planned, database, is_resumed=is_resumed)
     if change is None:
         return None
@@ -120,11 +125,11 @@ def _prepare(database: Database, planned: RowChange, is_resumed: bool) -> _Write
         raise JournalError(
             f"The journal's entry for {change.name} does not give the planned value."
         )
-    return _Write(change, old, new)
+    return _RowWrite(change, old, new)
 
 
 def write_to_copy(copy: Database, changes: Iterable[RowChange], is_resumed: bool) -> None:
-    """To a database that nothing else uses, and that is thrown away if this fails."""
+    """Applies row changes in one transaction to a private copy that nothing else uses."""
     try:
         # Not `with`: on a full disk its rollback fails too, and that error hides the cause.
         copy.connection.execute("BEGIN")
@@ -138,16 +143,16 @@ def write_to_copy(copy: Database, changes: Iterable[RowChange], is_resumed: bool
 
 @dataclass
 class LiveDatabase:
-    """Cursor's own file, written a short batch at a time."""
+    """Writes to Cursor's own database file, a short batch at a time."""
 
     path: Path
     before_batch: Callable[[], None]
-    """Raises to stop the work."""
+    """Is called before each lock is taken, and raises to stop the work."""
     is_resumed: bool = False
     now_and_then: Callable[[], None] = lambda: None
-    """The same, for work that holds no lock."""
+    """Is called during long work that holds no lock, and raises to stop it."""
     before_swap: Callable[[], None] = lambda: None
-    """The same, before another file takes this one's place. No lock shows an idle reader then."""
+    """Is called before a new file takes this one's place, when no lock shows an idle reader."""
 
     def __post_init__(self) -> None:
         self.batch_bytes = BATCH_BYTES // 4
@@ -155,23 +160,29 @@ class LiveDatabase:
         self._database: Database | None = None
         self._held = self._released_at = 0.0
 
-    def prepare(self, planned: RowChange) -> _Write | None:
+    def prepare(self, planned: RowChange) -> _RowWrite | None:
+        """Reads a row with no lock and works out its write, unless it is as planned already."""
         if self._database is None:
             self._database = self._reading.enter_context(open_unlocked(self.path))
         return _prepare(self._database, planned, self.is_resumed)
 
     def stop_reading(self) -> None:
+        """Closes the connection that reads with no lock, as is needed before a write."""
         self._database = None
         self._reading.close()
 
-    def commit(self, batch: list[_Write]) -> None:
+    def commit(self, batch: list[_RowWrite]) -> None:
+        """Writes a batch of rows in one short transaction."""
         with self.locked(sum(write.cost for write in batch)) as database:
             for write in batch:
                 _write(database, write)
 
     @contextmanager
     def locked(self, cost: int) -> Iterator[Database]:
-        """One transaction. How long its `cost` in bytes took decides the size of the next."""
+        """Yields the database within one transaction, after a pause if the lock was held long.
+
+        The time that its `cost` in bytes took decides the size of the next batch.
+        """
         self.stop_reading()
         gap = time.monotonic() - self._released_at
         if gap >= GAP_SECONDS or self._held >= LOCK_SECONDS / 2:
@@ -192,13 +203,13 @@ class LiveDatabase:
 
 
 def write_changes(live: LiveDatabase, changes: Iterable[RowChange]) -> None:
-    """A row that is already as planned is passed over, so this can be run again."""
+    """Writes row changes in batches. It skips rows that are as planned, so it can run again."""
     disk.sync(live.path)  # what others left unwritten must not be flushed under our lock
     recover(live.path, live.before_batch)
-    batch: list[_Write] = []
+    batch: list[_RowWrite] = []
     size = 0
     try:
-        for group in _groups(filter(None, map(live.prepare, changes))):
+        for group in _grouped_by_chat(filter(None, map(live.prepare, changes))):
             cost = sum(write.cost for write in group)
             if batch and size + cost > live.batch_bytes:
                 live.commit(batch)
@@ -211,29 +222,31 @@ def write_changes(live: LiveDatabase, changes: Iterable[RowChange]) -> None:
         live.stop_reading()
 
 
-def _groups(writes: Iterator[_Write]) -> Iterator[list[_Write]]:
-    """The rows that change together: those of one chat.
+def _grouped_by_chat(writes: Iterator[_RowWrite]) -> Iterator[list[_RowWrite]]:
+    """Groups the writes that must be in one transaction: those of one chat.
 
     A huge chat gives up its message rows first, since a restored checkpoint needs only the others
     to agree.
     """
     for owner, rows in groupby(writes, lambda write: write.change.owner):
-        group: list[_Write] = []
+        group: list[_RowWrite] = []
         size = messages = 0
         for write in rows:
             while group and (owner is None or size + write.cost > CHAT_BYTES):
                 cut = messages or len(group)
                 yield group[:cut]
                 group, messages = group[cut:], 0
-                size = sum(each.cost for each in group)
-            messages += messages == len(group) and keys.MESSAGE.has(to_text(write.change.key))
+                size = sum(kept.cost for kept in group)
+            has_only_messages = messages == len(group)
+            if has_only_messages and keys.MESSAGE.has(to_text(write.change.key)):
+                messages += 1
             group.append(write)
             size += write.cost
         yield group
 
 
-def _write(database: Database, write: _Write) -> None:
-    """Only if the row is still what was read without a lock."""
+def _write(database: Database, write: _RowWrite) -> None:
+    """Writes one row, or raises `StalePlanError` if it is no longer what was read."""
     change, execute = write.change, database.connection.execute
     if change.table in KEY_VALUE_TABLES and not database.has(change.table):
         execute(KEY_VALUE_SCHEMA.format(change.table))

@@ -1,4 +1,4 @@
-"""What is left to do of an interrupted operation's steps, now that Cursor may have run."""
+"""Works out what is left to do of an interrupted operation, now that Cursor may have run."""
 
 from pathlib import Path
 
@@ -17,7 +17,10 @@ from cursorkit.text.jsontext import to_bytes, to_text
 
 
 def remaining_step(step: Step, displaced: Path, files: PlannedFilesystem) -> Step | None:
-    """None if it must be passed over. `displaced` is its place in the journal."""
+    """Adapts a file step to the files as they are now, or returns None if it must be skipped.
+
+    `displaced` is the step's place in the journal.
+    """
     found = files.locate(step.path)
     if isinstance(step, WriteFile):
         present = found.read_bytes() if found else None
@@ -39,7 +42,10 @@ def remaining_step(step: Step, displaced: Path, files: PlannedFilesystem) -> Ste
 def remaining_change(
     change: RowChange, database: Database, *, is_resumed: bool
 ) -> tuple[Row | None, RowChange | None]:
-    """The row as it stands, and the change that it still needs."""
+    """Returns a row as it stands, and the change that it still needs, if any.
+
+    Raises `StalePlanError` if the row has changed in a way that can't be merged.
+    """
     row, is_before, is_after = change.find(database)
     if is_after or is_before:
         return row, None if is_after else change
@@ -50,17 +56,16 @@ def remaining_change(
     is_mergeable = change.delta is not None and replacements.keys().isdisjoint(
         replacements.values()
     )
-    is_precious = change.owner is not None or change.delta is not None
-    if not is_resumed or (is_precious and not (is_whole or is_mergeable)):
+    belongs_to_a_chat = change.owner is not None or change.delta is not None
+    if not is_resumed or (belongs_to_a_chat and not (is_whole or is_mergeable)):
         raise StalePlanError(f"{change.name} in {database.path} changed after the preview.")
     if row is None or row.value is None or new is None or not (is_whole or is_mergeable):
         return row, None
     columns = database.columns(change.table, row.key, list(new.columns))
-    merged, new_columns = (
-        merge_row(old, new, row, columns)
-        if is_whole
-        else (swap_links(change.table, row, replacements), columns)
-    )
+    if is_whole:
+        merged, new_columns = merge_row(old, new, row, columns)
+    else:
+        merged, new_columns = swap_links(change.table, row, replacements), columns
     new_key = change.new_key if row.key == to_text(change.key) else None
     current, wanted = RowValue.of(row, columns), RowValue.of(merged or row, new_columns)
     if wanted == current and new_key is None:

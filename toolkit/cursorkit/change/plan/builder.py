@@ -1,4 +1,4 @@
-"""Builds a plan step by step. Nothing is written but the private spool."""
+"""Builds a plan step by step. It writes nothing but its spool, a private folder of row changes."""
 
 import os
 import stat
@@ -39,7 +39,7 @@ _Result = TypeVar("_Result")
 
 
 class _Stage(IntEnum):
-    """Steps run in this order, so that Cursor can live with a stop after any of them."""
+    """Orders the steps of a plan, so that Cursor can use the data after a stop at any of them."""
 
     ARCHIVE = auto()
     EARLY = auto()
@@ -49,6 +49,7 @@ class _Stage(IntEnum):
 
 
 def require_writable(layout: Layout) -> None:
+    """Raises `CursorkitError` for a snapshot, an archive, a packed file or a lone database."""
     if layout.kind is DataKind.SNAPSHOT:
         raise CursorkitError(
             f"{layout.root} is a snapshot, and a snapshot is never changed. To bring its chats "
@@ -68,7 +69,7 @@ def require_writable(layout: Layout) -> None:
 
 
 class RowsSoFar(NamedTuple):
-    """How the removals that are planned so far would leave the live databases."""
+    """Says how the removals that are planned so far would leave the live databases."""
 
     leaving: dict[tuple[Path, str], set[str]]
     """By database and table, the keys of the rows that go or are replaced."""
@@ -90,86 +91,98 @@ class PlanBuilder:
         self._written: dict[Path, WriteFile] = {}
         self._notes: dict[str, None] = {}
         self._visited: set[object] = set()
-        self._known: dict[str, object] = {}
+        self._cached_answers: dict[str, object] = {}
         self._relied_on: set[Path] = set()
         self._spool = profile.reader.scratch.new_path("plan")
         (self._spool / PAYLOAD).mkdir(parents=True)
 
     def note(self, text: str) -> None:
+        """Adds a sentence to the preview's notes, once."""
         self._notes[text] = None
 
     def first_visit(self, thing: object) -> bool:
-        """True once for each thing: one plan may hold several moves that meet the same chat."""
+        """Returns True only the first time for each thing, as several moves may meet one chat."""
         is_first = thing not in self._visited
         self._visited.add(thing)
         return is_first
 
-    def once(self, name: str, work_out: Callable[[], _Result]) -> _Result:
-        """What each of a plan's moves needs to know, and is slow to find out."""
-        if name not in self._known:
-            self._known[name] = work_out()
-        return cast(_Result, self._known[name])
+    def once(self, name: str, compute: Callable[[], _Result]) -> _Result:
+        """Calls `compute` the first time that `name` is asked for, and remembers its result."""
+        if name not in self._cached_answers:
+            self._cached_answers[name] = compute()
+        return cast(_Result, self._cached_answers[name])
 
     def may_write(self, path: Path) -> bool:
-        """Given a copy or someone else's home, we stay inside it, through symlinks too."""
+        """Returns True unless a path leads out of a copy or of someone else's home."""
         layout = self.profile.layout
         return layout.is_own or is_within(path, layout.root)
 
     def may_write_or_note(self, path: Path, what: str) -> bool:
+        """Returns whether a path may be written, and notes in the preview if it may not."""
         if not self.may_write(path):
             self.note(f"{what} in {path} stay as they are: that is outside --data.")
         return self.may_write(path)
 
     def add(self, step: Step, *, last: bool = False) -> None:
-        """`last` puts a removal after every change to an index."""
+        """Adds a step to the plan. With `last`, it runs after every change to an index."""
         self._add(step, _Stage.LAST if last else _Stage.CONTENT)
 
     def _add(self, step: Step, stage: _Stage) -> None:
+        """Adds a step at a stage, and records its effect on the planned file system."""
+        # An undo returns things to where its operation found them, which may be outside the data.
+        if self.intent.undoes is None:
+            self._require_inside_data(step)
+        self._steps.append((stage, step))
+        if not isinstance(step, EditRows):
+            self.pending.record(step)
+
+    def _require_inside_data(self, step: Step) -> None:
+        """Raises `CursorkitError` if a step would write outside what `--data` names."""
         written = [step.path if isinstance(step, EditRows | WriteFile) else step.path.parent]
         if isinstance(step, Move) and step.target:
             written.append(step.target.parent)
-        # An undo returns things to where its operation found them, from outside the data.
-        for path in written if self.intent.undoes is None else ():
+        for path in written:
             if not self.may_write(path):
                 raise CursorkitError(
                     f"{real_path(path)} would have to change, and it is outside --data "
                     f"({self.profile.layout.root}). Give --data a directory that holds it."
                 )
-        self._steps.append((stage, step))
-        if not isinstance(step, EditRows):
-            self.pending.record(step)
 
     def rely_on(self, database: Path) -> None:
-        """Stop the write if this database changes after the preview."""
+        """Makes the write stop if this database changes after the preview."""
         self._relied_on.add(database)
 
     def make_directory(self, path: Path, mode: int | None = None) -> None:
+        """Plans a directory and its parents, unless they will exist."""
         if not self.pending.exists(path):
             self.make_directory(path.parent)
             self.add(MakeDirectory(path, mode))
 
     def remove_if_emptied(self, directory: Path, *, last: bool = False) -> None:
+        """Plans the removal of a directory, if the steps so far leave it empty."""
         found = self.pending.locate(directory)
         if found and not found.is_symlink() and self.pending.is_emptied(directory):
             self.add(RemoveDirectory(directory, stat.S_IMODE(found.stat().st_mode)), last=last)
             self.pending.forget(directory)
 
     def move(self, source: Path, target: Path, *, is_shared: bool = False) -> None:
-        """`is_shared` is for a directory in which other chats may later save files."""
+        """Plans a move. `is_shared` marks a directory in which other chats may later save files."""
         self.make_directory(target.parent)
         self.add(Move(source, target, files=files_in(source) if is_shared else None))
 
     def displace(self, path: Path, *, last: bool = False) -> None:
+        """Plans to move a file or a folder into the journal, from where an undo can return it."""
         self.add(Move(path), last=last)
 
     def read_file(self, path: Path) -> bytes | None:
-        """What the file will hold after the steps so far."""
+        """Returns what a file will hold after the steps so far, or None if it will be absent."""
         if path in self._written:
             return self._written[path].after
         found = self.pending.locate(path)
         return read_small(found) if found else None
 
     def write_file(self, path: Path, data: bytes, modified_ns: int | None = None) -> None:
+        """Plans to give a file this content, unless it has it."""
         if path in self._written:
             self._written[path].after = data
         elif (before := self.read_file(path)) != data:
@@ -180,7 +193,7 @@ class PlanBuilder:
             self.add(self._written[path])
 
     def edit_json_file(self, path: Path, edit: Callable[[Json], Json]) -> None:
-        """Keeps the file's layout. A damaged file is left as it is and named."""
+        """Plans an edit of a JSON file that keeps its layout. A damaged file is left, and noted."""
         try:
             if (data := self.read_file(path)) is not None:
                 self.write_file(path, splicing.edit_file(data, edit))
@@ -190,7 +203,10 @@ class PlanBuilder:
             self.note(f"Left as it is: {error}")
 
     def add_file(self, source: Path, target: Path, chat: str | None = None) -> None:
-        """The file is staged now, so that the operation can finish without its source."""
+        """Plans a new file.
+
+        It is copied now, so that the operation can finish without its source.
+        """
         self.make_directory(target.parent)
         name = f"file-{len(self._steps)}"
         staged = self._spool / PAYLOAD / name
@@ -200,19 +216,23 @@ class PlanBuilder:
         self.add(AddFile(target, name, hash_file(staged), chat))
 
     def edit_search_index(self, step: EditSearchIndex, rows: Path | None = None) -> None:
-        """First of all, since its format is the likeliest to fail us. `rows` are put back."""
+        """Plans to take chats out of Cursor's search index, or to put their saved `rows` back.
+
+        A removal runs before other steps, since that database's format is the likeliest to surprise
+        us.
+        """
         if rows:
             step.payload = f"file-{len(self._steps)}"
             copy_file(rows, self._spool / PAYLOAD / step.payload)
         self._add(step, _Stage.LAST if rows else _Stage.EARLY)
 
     def write_archive(self, step: WriteArchive) -> None:
-        """Makes sure of an archive before any other step runs. It may lie outside the data."""
+        """Plans to fill an archive before any other step runs. It may lie outside the data."""
         self.intent.archive = str(step.path)
         self._steps.append((_Stage.ARCHIVE, step))
 
     def rows(self, database: Path, *, before_its_move: bool = False) -> RowEditor:
-        """The editor of a database, which is created if it is absent.
+        """Returns the editor for a database's rows, and plans the database if it is absent.
 
         Its chats' rows are written at the point in the plan where it was first asked for, and its
         index after all rows and files. `before_its_move` changes it where it is now.
@@ -237,6 +257,7 @@ class PlanBuilder:
         return [step for _, step in self._steps]
 
     def rows_so_far(self) -> RowsSoFar:
+        """Returns the rows that go and those that replace them, by the plan so far."""
         planned = RowsSoFar({}, [])
         for path, editor in self._editors.items():
             if path.name == DATABASE_NAME:
@@ -246,9 +267,10 @@ class PlanBuilder:
         return planned
 
     def finish(self) -> Plan:
+        """Orders the steps, checks that they lose no part of any chat, and returns the plan."""
         for editor in self._editors.values():
             editor.finish()
-        ordered = (step for _, step in sorted(self._steps, key=lambda each: each[0]))
+        ordered = (step for _, step in sorted(self._steps, key=lambda staged: staged[0]))
         steps = [
             step
             for step in ordered

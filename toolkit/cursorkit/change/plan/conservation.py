@@ -49,7 +49,7 @@ def lost_shared_parts(layout: Layout, planned: PlannedData, progress: Progress) 
     files = (file for file in removed if not is_other_version(file.name))
     candidates = SharedParts(
         planned.removed_shared_rows.get(layout.global_database or Path(), set()),
-        {file for file in files if not _has_a_twin(layout, planned, file)},
+        {file for file in files if not _has_equal_file_elsewhere(layout, planned, file)},
     )
     leaving, arriving = planned.leaving_rows, planned.arriving_rows()
     lost = still_cited(layout, planned.reader, candidates, leaving, arriving, progress)
@@ -60,14 +60,14 @@ def lost_shared_parts(layout: Layout, planned: PlannedData, progress: Progress) 
         yield f"a chat that stays links to {file.path}, which would go"
 
 
-def _has_a_twin(layout: Layout, planned: PlannedData, file: CitedFile) -> bool:
-    """When two workspaces are merged, one of two equal files is enough."""
+def _has_equal_file_elsewhere(layout: Layout, planned: PlannedData, file: CitedFile) -> bool:
+    """Returns True if an equal file stays in another folder, as when workspaces are merged."""
     for folder in CitedFiles(layout, Warnings()).folders():
         if folder_kind(folder) != folder_kind(file.folder):
             continue
-        for twin in (directory / file.name for directory in directories_of(layout, folder)):
-            is_left = twin != file.path and os.path.isfile(twin) and planned.exists(twin)
-            if is_left and os.path.isfile(file.path) and disk.has_same_content(twin, file.path):
+        for other in (directory / file.name for directory in directories_of(layout, folder)):
+            is_left = other != file.path and os.path.isfile(other) and planned.exists(other)
+            if is_left and os.path.isfile(file.path) and disk.has_same_content(other, file.path):
                 return True
     return False
 
@@ -90,6 +90,7 @@ def absent_parts(layout: Layout, reader: DatabaseReader, required: RequiredParts
 
 
 def _absent_rows(layout: Layout, reader: DatabaseReader, wanted: set[str]) -> Iterator[str]:
+    """Yields those of the keys that the global database has no value for."""
     path = layout.global_database
     database = reader.open(path) if wanted and path and os.path.exists(path) else None
     for key in sorted(wanted):
@@ -108,16 +109,23 @@ def check_conservation(
     is_resumed: bool = False,
     progress: Progress = no_progress,
 ) -> ExpectedListings:
-    """What the steps will lead to. Raises `ChatLossError` unless that is what `intent` states."""
+    """Works out where the steps would leave each chat, and returns that to verify later.
+
+    Raises `ChatLossError` if a chat would lose a part, or end up elsewhere than `intent` states.
+    """
     present, planned = PresentData(reader), PlannedData(reader, steps, spool, is_resumed)
-    databases = _databases(layout, intent, planned)
-    chat_ids = {chat.id for chat in intent.chats} | _touched(layout, present, planned, databases)
+    databases = _databases_to_check(layout, intent, planned)
+    chat_ids = {chat.id for chat in intent.chats} | _touched_chats(
+        layout, present, planned, databases
+    )
     before, after = (
         read_listings(layout, view, databases, chat_ids) for view in (present, planned)
     )
     if is_resumed:  # the user may have deleted a chat meanwhile
         intent.chats[:] = [
-            c for c in intent.chats if c.removes or not c.was_listed or before[c.id].is_present
+            chat
+            for chat in intent.chats
+            if chat.removes or not chat.was_listed or before[chat.id].is_present
         ]
     stated = {chat.id: chat for chat in intent.chats}
     moved = defaultdict(set)
@@ -130,7 +138,7 @@ def check_conservation(
         allowed = {*intent.also_listed.get(chat_id, ())}
         # An entry that the plan says nothing of may only go where its workspace goes.
         carried = {new for old in before[chat_id].workspaces for new in moved[old]}
-        found = _problems(chat, before[chat_id], after[chat_id], allowed, carried)
+        found = _listing_problems(chat, before[chat_id], after[chat_id], allowed, carried)
         losses = _losses(chat, before[chat_id], after[chat_id], lost_rows.get(chat_id))
         if problem := next(chain(found, losses), None):
             problems.append(f"chat {chat.name} would {problem}")
@@ -141,7 +149,11 @@ def check_conservation(
     if problems:
         raise ChatLossError(f"This can't be done safely: {some(problems)}.")
     intent.chats[:] = [
-        replace(chat, messages=_count(after[chat.id]), was_listed=bool(before[chat.id].workspaces))
+        replace(
+            chat,
+            messages=_message_count(after[chat.id]),
+            was_listed=bool(before[chat.id].workspaces),
+        )
         for chat in intent.chats
     ]
     listings = {chat_id: after[chat_id] for chat_id in {*chat_ids, *before}}
@@ -154,60 +166,75 @@ def _lost_rows(layout: Layout, planned: PlannedData) -> dict[str, str]:
     return {chat_id: family for (chat_id, family), gain in gains.items() if gain < 0}
 
 
-def _count(listing: Listing) -> int:
+def _message_count(listing: Listing) -> int:
+    """Returns a chat's messages in the editor or in its command-line store, whichever is more."""
     return max(listing.messages, listing.files[Format.CLI])
 
 
-def _databases(layout: Layout, intent: Intent, planned: PlannedData) -> list[Path]:
-    """The global one, those that a step changes or moves, and those of the chats' workspaces."""
+def _databases_to_check(layout: Layout, intent: Intent, planned: PlannedData) -> list[Path]:
+    """Returns the global database, any that a step touches, and the chats' workspaces'."""
     found = {path for path in planned.paths if path.name == DATABASE_NAME}
     if layout.global_database:
         found.add(layout.global_database)
     if storage := layout.workspace_storage:
-        named = {each for c in intent.chats for each in (c.old_workspace_id, c.workspace_id)}
+        named = {
+            workspace_id
+            for chat in intent.chats
+            for workspace_id in (chat.old_workspace_id, chat.workspace_id)
+        }
         named |= {path.name for path in planned.paths if path.parent == storage}
         found |= {storage / name / DATABASE_NAME for name in named if name and is_plain_id(name)}
     return sorted(path for path in found if _is_in_use(path) and _is_readable(planned, path))
 
 
 def _is_in_use(database: Path) -> bool:
-    """Cursor does not read one that lies in a journal."""
+    """Returns False for a database that was set aside into a journal, which Cursor can't read."""
     return database.parent.parent.name != "displaced"
 
 
 def _is_readable(planned: PlannedData, database: Path) -> bool:
-    """No plan changes an unreadable database, and Cursor lists nothing from it."""
+    """Returns whether a database can be opened. Cursor lists nothing from one that can't."""
     with suppress(UnreadableError):
         PresentData(planned.reader).database(database)
         return True
     return False
 
 
-def _touched(
+def _touched_chats(
     layout: Layout, present: PresentData, planned: PlannedData, databases: list[Path]
 ) -> set[str]:
-    chat_ids = planned.owners | set(filter(None, (chat_of_file(layout, p) for p in planned.paths)))
+    """Returns the ids of all chats whose rows, files, entries, pins or plans the steps change."""
+    chat_ids = planned.owners | set(
+        filter(None, (chat_of_file(layout, path) for path in planned.paths))
+    )
     for path in databases:
-        had, has = (
-            pinned_or_planned(rows) if rows else set()
-            for rows in (present.rows(path), planned.rows(path))
-        )
+        rows_before, rows_after = present.rows(path), planned.rows(path)
+        had = pinned_or_planned(rows_before) if rows_before else set()
+        has = pinned_or_planned(rows_after) if rows_after else set()
         chat_ids |= {chat_id for chat_id, _ in had - has}
         if path != layout.global_database:
-            for rows in filter(None, (present.rows(path), planned.rows(path))):
+            for rows in filter(None, (rows_before, rows_after)):
                 chat_ids |= chats_in(layout, rows)
             continue
         versions = index_versions(path, planned.index_changes[path])
         for index in indexes_in(layout, path):
-            old, new = ({e.chat_id: e for e in index.entries(rows)} for rows in versions)
-            chat_ids |= {each for each in {*old, *new} if old.get(each) != new.get(each)}
+            old, new = (
+                {entry.chat_id: entry for entry in index.entries(rows)} for rows in versions
+            )
+            chat_ids |= {
+                chat_id for chat_id in {*old, *new} if old.get(chat_id) != new.get(chat_id)
+            }
     return chat_ids
 
 
-def _problems(
+def _listing_problems(
     chat: PlannedChat, before: Listing, after: Listing, allowed: set[str], carried: set[str]
 ) -> Iterator[str]:
-    """`allowed` are places that it may be listed in besides its own, as it was once before."""
+    """Names each way in which a chat would not be listed where the plan states.
+
+    `allowed` are other places that may list it, as they once did. `carried` are the places that its
+    workspaces move to.
+    """
     if chat.removes is Removal.CHAT:
         if after.workspaces - after.tombstones or chat.old_cli_folder in after.cli_folders:
             yield "still be listed"
@@ -241,7 +268,7 @@ def _losses(
     """Names what a chat would lose, unless the preview says that it does."""
     if chat.removes in (Removal.CHAT, Removal.ADDITIONS):
         return
-    if _has_less(after, before) or _count(after) < chat.messages:
+    if _has_less_content(after, before) or _message_count(after) < chat.messages:
         yield "lose messages"
     if not (before.workspaces - before.tombstones or before.cli_folders or before.messages):
         return  # rows, a pin or a plan can outlive their chat
@@ -252,7 +279,10 @@ def _losses(
 
 
 def _lost_part(before: Listing, after: Listing) -> str | None:
-    """A pin counts only in the list of the window that shows the chat."""
+    """Names the draft, plan or pin that a chat has lost between two listings, if any.
+
+    A pin counts only in the list of the window that shows the chat.
+    """
     if not all(any(old in new for new in after.drafts) for old in before.drafts):
         return "its unsent draft"
     if not before.plans <= after.plans:
@@ -263,7 +293,8 @@ def _lost_part(before: Listing, after: Listing) -> str | None:
     return None
 
 
-def _has_less(after: Listing, before: Listing) -> bool:
+def _has_less_content(after: Listing, before: Listing) -> bool:
+    """Returns True if a chat has fewer messages or files in `after` than in `before`."""
     return (
         after.messages < before.messages
         or after.listed_messages < before.listed_messages
@@ -276,14 +307,14 @@ def _has_less(after: Listing, before: Listing) -> bool:
 def outcome_problems(
     layout: Layout, reader: DatabaseReader, outcome: ExpectedListings
 ) -> Iterator[str]:
-    """Look each chat up as Cursor would."""
+    """Looks each chat up after the write, as Cursor would, and names what is not as planned."""
     found = read_listings(layout, PresentData(reader), outcome.databases, outcome.listings)
     for chat_id, expected in outcome.listings.items():
         now = found[chat_id]
         if (now.workspaces, now.cli_folders) != (expected.workspaces, expected.cli_folders):
             places = some(sorted(now.workspaces | now.cli_folders)) or "nothing"
             yield f"chat {chat_id} is listed under {places}"
-        elif now.repeats > expected.repeats or _has_less(now, expected):
+        elif now.repeats > expected.repeats or _has_less_content(now, expected):
             yield f"chat {chat_id} is not whole"
         elif part := _lost_part(expected, now):
             yield f"chat {chat_id} lacks {part}"

@@ -27,7 +27,7 @@ def merge_rows(
     editor: RowEditor,
     relink: Callable[[str, Row], Row] = lambda table, row: row,
 ) -> None:
-    """Unite the chat lists, and carry over every other key that the destination lacks."""
+    """Plans to unite two databases' chat lists, and to carry over every key that one lacks."""
     builder.rely_on(source.path)
     for table in KEY_VALUE_TABLES:
         for stored in source.rows(table):
@@ -56,6 +56,7 @@ def merge_rows(
 def _merge_list(
     builder: PlanBuilder, source: Database, editor: RowEditor, table: str, row: Row
 ) -> None:
+    """Plans to add the items of a list in `source` to the destination's list of the same key."""
     present = editor.get(table, row.key)
     if present is None or present.is_null:
         editor.set_index_row(table, row)
@@ -77,6 +78,7 @@ def _merge_list(
 
 
 def _note_kept_in_journal(builder: PlanBuilder, source: Database, row: Row, why: str) -> None:
+    """Notes that a row is not merged, and stays only in the journal."""
     builder.note(f"'{row.key}' of {source.path} is not merged ({why}); the journal keeps it.")
 
 
@@ -89,7 +91,7 @@ def merge_files(
     by_file: bool = False,
     is_shared: bool = False,
 ) -> dict[Path, Path]:
-    """Move `source` to `target`, or into it where it exists. Returns the files that were renamed.
+    """Plans to move `source` to `target`, or into it. Returns the files that get a new name.
 
     Where two files differ, `keep_both` moves ours in under another name; otherwise it stays put.
     `by_file` moves no directory whole, so that an undo leaves behind the files added since.
@@ -125,7 +127,7 @@ def merge_files(
 
 
 def _would_join_another_database(builder: PlanBuilder, source: Path, target: Path) -> bool:
-    """A WAL beside another database than its own would corrupt that one."""
+    """Returns True if moving a WAL would put it beside another database, and corrupt that."""
     name = source.name.rpartition("-")[0]
     if not name or not source.name.endswith(SIDECARS):
         return False
@@ -133,6 +135,7 @@ def _would_join_another_database(builder: PlanBuilder, source: Path, target: Pat
 
 
 def free_name(builder: PlanBuilder, path: Path) -> Path:
+    """Returns an unused name beside a path, such as `notes.moved-1.md`."""
     number = 1
     while builder.pending.exists(other := path.with_stem(f"{path.stem}.moved-{number}")):
         number += 1

@@ -1,4 +1,4 @@
-"""A change that has been worked out in full and not yet made."""
+"""Defines a plan: a change that has been worked out in full and not yet made."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -73,12 +73,13 @@ class PlannedChat:
 
     @property
     def name(self) -> str:
+        """Names the chat for a message, by its masked title and its id."""
         return f"'{masked_title(self.title)}' ({self.id})" if self.title else self.id
 
 
 @dataclass
 class Intent:
-    """What an operation is for. Its journal keeps this beside the steps."""
+    """Says what an operation is for. Its journal keeps this beside the steps."""
 
     command: str
     arguments: list[str] = field(default_factory=list)
@@ -104,17 +105,17 @@ class Intent:
     archive: str | None = None
     """Where the rows and files that it removes are. The journal has only their hashes."""
     is_final: bool = False
-    """They are nowhere, so it can't be undone, and its journal keeps no text."""
+    """What it removes is kept nowhere, so it can't be undone, and its journal keeps no text."""
     uncleaned: list[str] = field(default_factory=list)
     """Why some of Cursor's files will still hold the chats that it destroys, in words."""
     bytes_before: int | None = None
     bytes_after: int | None = None
-    """Of the global database, if it is to shrink: an estimate until it has."""
+    """The global database's size if it is to shrink, which is an estimate until it has."""
 
 
 @dataclass
 class RequiredParts:
-    """What the source holds for the chats that a plan brings, besides their own rows."""
+    """Names the blobs and files that must arrive with the chats that a plan brings."""
 
     rows: set[str] = field(default_factory=set)
     """The keys of their blobs."""
@@ -123,7 +124,7 @@ class RequiredParts:
 
 @dataclass
 class ExpectedListings:
-    """What reading these databases and the chats' files must give after a plan's steps."""
+    """Says what reading these databases and the chats' files must give after the write."""
 
     databases: list[Path] = field(default_factory=list)
     listings: dict[str, Listing] = field(default_factory=dict)
@@ -156,25 +157,29 @@ class Plan:
     """A name for each thing that it removes for good, which changes if that thing grows."""
 
     def require_spool(self) -> Path:
+        """Returns the folder with the plan's row changes, or raises if the plan is used up."""
         if self.spool is None or not self.spool.is_dir():
             raise StalePlanError("This plan has been applied, or its data was closed. Plan again.")
         return self.spool
 
     @property
     def is_empty(self) -> bool:
+        """Returns True if applying the plan would do nothing."""
         return not (self.steps or self.intent.undoes or self.abandons or self.cancels)
 
     @property
     def is_long(self) -> bool:
-        """Whether applying it is likely to take a second or more."""
+        """Returns True if applying the plan is likely to take a second or more."""
         rows = sum(step.row_bytes + 2000 * step.changed for step in self.row_steps)
         rows += (self.intent.bytes_before or 0) // 5
         return rows / 30e6 + len(self.steps) / 150 >= 1
 
     @property
     def journalled_steps(self) -> list[Step]:
+        """Returns the steps that go into the journal, which are all but writing the archive."""
         return [step for step in self.steps if not isinstance(step, WriteArchive)]
 
     @property
     def row_steps(self) -> list[EditRows]:
+        """Returns the steps that change rows."""
         return [step for step in self.steps if isinstance(step, EditRows)]

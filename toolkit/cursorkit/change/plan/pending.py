@@ -1,4 +1,4 @@
-"""The file system as it will be after some steps that have not run yet."""
+"""Models the file system as it will be after some steps that have not run yet."""
 
 import os
 from pathlib import Path
@@ -23,11 +23,12 @@ class PlannedFilesystem:
         self._count = 0
         # Keyed by text: on Windows two paths that differ in case are equal, and we rename those.
         self._events: dict[str, list[tuple[int, Path | None]]] = {}
-        """When something arrived at a path, and from where; from None when it left."""
+        """By path, the step at which something arrived and its origin, or None if it left."""
         self._created: set[Path] = set()
         self._filled: set[str] = set()
 
     def record(self, step: Step) -> None:
+        """Takes the effect of one more step into account."""
         self._count += 1
         if isinstance(step, Move):
             self._events.setdefault(str(step.path), []).append((self._count, None))
@@ -41,11 +42,11 @@ class PlannedFilesystem:
             self._filled.add(str(step.path.parent))
 
     def forget(self, directory: Path) -> None:
-        """Treat a directory that is known to end up empty, and be removed, as gone."""
+        """Treats a directory as gone, because it is known to end up empty and be removed."""
         self.record(Move(directory))
 
     def locate(self, path: Path) -> Path | None:
-        """Where the thing that will be at `path` is now; None if no such thing exists yet."""
+        """Returns where the thing that will be at `path` is now, or None if there is none yet."""
         before = self._count + 1
         while self._events:
             events = [
@@ -63,12 +64,13 @@ class PlannedFilesystem:
         return path if os.path.lexists(path) else None
 
     def exists(self, path: Path) -> bool:
+        """Returns True if something will be at a path after the steps so far."""
         return path in self._created or self.locate(path) is not None
 
     def is_emptied(self, directory: Path) -> bool:
-        """Whether all that is in a directory now will have left, and nothing have come."""
+        """Returns True if all that is in a directory will have left, and nothing will have come."""
         return str(directory) not in self._filled and not any(map(self.locate, directory.iterdir()))
 
     def files_under(self, directory: Path) -> list[Path]:
-        """The files that are in a directory now, and will still be."""
+        """Returns the files that are in a directory now, and will still be there."""
         return list(filter(self.locate, map(directory.joinpath, files_in(directory))))

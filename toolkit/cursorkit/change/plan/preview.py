@@ -79,14 +79,14 @@ class Preview:
 
 
 def preview_plan(plan: Plan, *, verbose: bool = False) -> Preview:
-    """Describe a plan. `verbose` gives every row and field, and not just the first few."""
+    """Describes a plan. `verbose` gives every row and field, and not just the first few."""
     preview = preview_without_rows(plan, verbose=verbose)
     preview.rows = list(islice(row_previews(plan), None if verbose else SHORT_PREVIEW_ROWS))
     return preview
 
 
 def preview_without_rows(plan: Plan, *, verbose: bool = False) -> Preview:
-    """Comparing even a few rows field by field takes a tenth of a small migration's time."""
+    """Describes a plan without comparing any rows, which would slow a small change down."""
     if plan.row_steps:
         plan.require_spool()
     intent = plan.intent
@@ -107,12 +107,15 @@ def preview_without_rows(plan: Plan, *, verbose: bool = False) -> Preview:
 
 
 def _file_previews(plan: Plan, verbose: bool) -> Iterator[FilePreview]:
+    """Yields a description of each file that a plan moves, creates, changes or removes."""
     for step in plan.steps:
         if isinstance(step, Move):
             yield FilePreview("move" if step.target else "set aside", step.path, step.target)
         elif isinstance(step, WriteFile) and step.before is not None:
             texts = (side.removeprefix(codecs.BOM_UTF8) for side in (step.before, step.after))
-            yield FilePreview("change", step.path, None, _fields(*texts) if verbose else [])
+            yield FilePreview(
+                "change", step.path, None, _outlined_field_changes(*texts) if verbose else []
+            )
         elif isinstance(step, WriteFile | AddFile | CreateDatabase):
             yield FilePreview("create", step.path)
         elif isinstance(step, RemoveFile):
@@ -124,7 +127,7 @@ def _file_previews(plan: Plan, verbose: bool) -> Iterator[FilePreview]:
 
 
 def row_previews(plan: Plan) -> Iterator[RowPreview]:
-    """Index rows and records first, since they say the most; then the rest."""
+    """Yields a description of each changed row: index rows and records first, then the rest."""
     if plan.resumes or plan.spool is None:
         return
     for wanted in range(3):
@@ -135,19 +138,25 @@ def row_previews(plan: Plan) -> Iterator[RowPreview]:
                 continue
             found = pending.locate(step.path)
             for change in read_spool(plan.spool, step.spool, step.count):
-                if not change.is_guard and _rank(change) == wanted:
+                if not change.is_guard and _preview_order(change) == wanted:
                     yield _row_preview(plan, step, found, change)
 
 
-def _rank(change: RowChange) -> int:
+def _preview_order(change: RowChange) -> int:
+    """Ranks a row change: 0 for an index row or record, 1 for other edits, 2 for the rest."""
     if change.before is None or change.after is None:
         return 2
     return 0 if change.delta is None or keys.RECORD.has(to_text(change.key)) else 1
 
 
 def _row_preview(plan: Plan, step: EditRows, found: Path | None, change: RowChange) -> RowPreview:
+    """Describes one row's change, with its changed fields if both versions are at hand."""
     key = to_text(change.key)
-    action = "add" if change.before is None else "remove" if change.after is None else "change"
+    action = "change"
+    if change.before is None:
+        action = "add"
+    elif change.after is None:
+        action = "remove"
     fields = []
     if (
         change.before
@@ -164,18 +173,26 @@ def _row_preview(plan: Plan, step: EditRows, found: Path | None, change: RowChan
             for name, cell in change.after.columns.items()
             if cell != columns.get(name)
         ]
-        fields += _fields(before, change.value_after(before), secret=is_secret_key(key))
+        fields += _outlined_field_changes(
+            before, change.value_after(before), secret=is_secret_key(key)
+        )
     new_key = to_text(change.new_key) if change.new_key else None
     return RowPreview(step.path, change.table, printable_key(key), action, new_key, fields)
 
 
-def _fields(
+def _outlined_field_changes(
     before: bytes | None, after: bytes | None, *, secret: bool = False
 ) -> list[FieldChange]:
+    """Lists the fields that differ between two values, with whole objects abbreviated."""
     changes = field_changes(before, after, secret=secret)
-    return [FieldChange(each.path, _outline(each.before), _outline(each.after)) for each in changes]
+    return [
+        FieldChange(change.path, _outline(change.before), _outline(change.after))
+        for change in changes
+    ]
 
 
 def _outline(value: Json) -> Json:
-    """A whole object may hold messages or file contents, which a preview has no need to show."""
-    return "{...}" if isinstance(value, dict) else "[...]" if isinstance(value, list) else value
+    """Abbreviates an object or an array, which may hold messages that a preview need not show."""
+    if isinstance(value, dict):
+        return "{...}"
+    return "[...]" if isinstance(value, list) else value

@@ -16,17 +16,21 @@ from cursorkit.text.jsontext import BadJsonError, Json, to_bytes
 
 _LEAST_WAL_BYTES = 2 * 1024 * 1024
 _MOST_WAL_BYTES = 32 * 1024 * 1024
+_STREAMED, _HELD, _AFTER_INDEX = range(3)
+"""The positions of an editor's three steps."""
 
 
 @dataclass
-class _Held:
+class _HeldRow:
+    """Holds an index row in memory: as it was, and as it will be."""
+
     before: RowValue | None
     row: Row | None
     columns: dict[str, Scalar]
 
 
 class _Spool:
-    """One step's changes."""
+    """Writes one step's row changes to disk, and counts them in the step."""
 
     def __init__(self, step: EditRows, directory: Path) -> None:
         self.step = step
@@ -42,6 +46,7 @@ class _Spool:
         self._writer.write(change, payload)
 
     def finish(self) -> None:
+        """Flushes the changes, and estimates the free space that applying them needs."""
         self._writer.flush()
         self.step.space_needed = self._added_bytes + 2 * min(self.step.row_bytes, _MOST_WAL_BYTES)
         if self.step.shrink:  # the pages of a row that is removed are not written
@@ -49,11 +54,11 @@ class _Spool:
 
 
 class RowEditor:
-    """The planned changes to one database.
+    """Collects the planned changes to one database.
 
-    A chat's own rows stream to disk, and each may be changed once. Index rows
-    are held in memory, may be changed many times, and are journalled whole, so that
-    an undo can tell our changes from Cursor's later ones.
+    A chat's own rows are streamed to disk, and each may be changed once. Index rows are held in
+    memory and may be changed many times. They are journalled whole, so that an undo can tell our
+    changes from Cursor's later ones.
     """
 
     def __init__(
@@ -63,8 +68,7 @@ class RowEditor:
         open_database: Callable[[], Database] | None,
         note: Callable[[str], None],
     ) -> None:
-        """`steps` take the streamed rows, the held ones, and those to remove after the index.
-
+        """The three `steps` take the streamed rows, the held ones, and removals after the index.
         `open_database` is None for a database that the plan creates.
         """
         self.path = steps[0].path
@@ -73,7 +77,7 @@ class RowEditor:
         self._spools = [_Spool(step, spool) for step in steps]
         self._open = open_database
         self._note = note
-        self._held: dict[tuple[str, str], _Held] = {}
+        self._held: dict[tuple[str, str], _HeldRow] = {}
         self._arriving: set[tuple[str, str]] = set()
         self._discarded: dict[str, set[str]] = defaultdict(set)
         self._streamed_gain = 0
@@ -83,7 +87,7 @@ class RowEditor:
         return self._open() if self._open else None
 
     def get(self, table: str, key: str) -> Row | None:
-        """The row with the held changes made."""
+        """Returns a row with the held changes made. Streamed changes do not show."""
         if held := self._held.get((table, key)):
             return held.row
         return self._open().get(table, key) if self._open else None
@@ -109,44 +113,51 @@ class RowEditor:
 
     @property
     def rows_gained(self) -> int:
-        held = self._held.values()
-        return self._streamed_gain + sum(bool(each.row) - bool(each.before) for each in held)
+        """Returns how many rows the plan adds, less how many it removes."""
+        rows_after = sum(held.row is not None for held in self._held.values())
+        rows_before = sum(held.before is not None for held in self._held.values())
+        return self._streamed_gain + rows_after - rows_before
 
     def is_held(self, table: str, key: str) -> bool:
+        """Returns True if a row has a change that is held in memory."""
         return (table, key) in self._held
 
     def is_arriving(self, table: str, key: str) -> bool:
-        """Whether a row that is not held is planned under this key, and was reserved."""
+        """Returns True if a streamed row is planned under this key, and was reserved."""
         return (table, key) in self._arriving
 
     def is_taken(self, table: str, key: str) -> bool:
+        """Returns True if a row has this key, or is planned to."""
         return self.is_arriving(table, key) or self.get(table, key) is not None
 
     def set_index_row(self, table: str, row: Row, columns: dict[str, Scalar] | None = None) -> None:
-        """Set an index row, and those of the `columns` that its table has."""
+        """Holds a new value for an index row, with those of the `columns` that its table has."""
         known = self._open().tables.get(table, []) if self._open else []
-        held = self._holding(table, row.key)
+        held = self._hold(table, row.key)
         held.row = row
-        held.columns = held.columns | {n: c for n, c in (columns or {}).items() if n in known}
+        held.columns = held.columns | {
+            name: cell for name, cell in (columns or {}).items() if name in known
+        }
 
     def drop(self, table: str, key: str) -> None:
-        """Remove an index row."""
-        self._holding(table, key).row = None
+        """Plans the removal of an index row."""
+        self._hold(table, key).row = None
 
-    def _holding(self, table: str, key: str) -> _Held:
+    def _hold(self, table: str, key: str) -> _HeldRow:
+        """Returns the held state of a row, reading the row first if it is not held yet."""
         if (table, key) not in self._held:
             stored, database = self.get(table, key), self.database
             present = (
                 database.columns(table, key, database.other_columns(table)) if database else {}
             )
             before = RowValue.of(stored, present) if stored else None
-            self._held[table, key] = _Held(before, stored, present)
+            self._held[table, key] = _HeldRow(before, stored, present)
         return self._held[table, key]
 
     def edit_json(
         self, table: str, key: str, edit: Callable[[Json], Json], *, create: bool = False
     ) -> bool:
-        """Hold `edit(value)`. A damaged row is left as it is and named; that gives False."""
+        """Holds `edit(value)` as a row's new value. A damaged row is noted, and gives False."""
         row = self.get(table, key)
         if row is None or row.is_null:
             if create:
@@ -166,9 +177,11 @@ class RowEditor:
         return True
 
     def note_damaged(self, table: str, key: str, error: BadJsonError) -> None:
+        """Notes in the preview that a damaged row is left as it is."""
         self._note(f"Left as it is: {Source(self.path, table, key)}: {error}.")
 
     def note_collision(self, table: str, key: str, new_key: str) -> None:
+        """Notes in the preview that a row keeps its key, because the new one is taken."""
         source = Source(self.path, table, key)
         self._note(f"Left as it is: {source} would collide with '{new_key}', which exists.")
 
@@ -180,7 +193,7 @@ class RowEditor:
         new_key: str | None = None,
         chat: str | None = None,
     ) -> None:
-        """Change some strings in a row, or its key. Only the difference is journalled."""
+        """Plans to change some strings in a row, or its key. Only the difference is journalled."""
         if self.is_held(table, row.key):
             self.set_index_row(table, row._replace(value=value))
             return
@@ -197,27 +210,31 @@ class RowEditor:
         )
 
     def rename(self, table: str, key: str, new_key: str) -> None:
-        """Unless the new key is taken."""
+        """Plans to give a row a new key, unless that key is taken."""
         row = self.get(table, key)
         if row and row.value is not None and not self.is_taken(table, new_key):
             self.rewrite(table, row, row.value, new_key)
 
     def put(self, table: str, row: Row, stored: Row | None, chat: str | None = None) -> None:
-        """Add a row, or replace `stored`. Of the new value only a hash is kept."""
+        """Plans to add a row, or to replace `stored`.
+
+        The journal keeps only the new value's hash.
+        """
         after = RowValue.of(row).bare()
         change = RowChange(table, to_bytes(row.key), RowValue.of(stored) if stored else None, after)
         change.chat = chat
-        self._streamed_gain += stored is None
-        self._spools[0].write(change, row.size, row.value)
+        if stored is None:
+            self._streamed_gain += 1
+        self._spools[_STREAMED].write(change, row.size, row.value)
 
     def remove(self, table: str, row: Row) -> None:
-        """The journal keeps its value."""
+        """Plans to remove a row, whose value the journal keeps."""
         self.write(RowChange(table, to_bytes(row.key), RowValue.of(row), None), row.size)
 
     def discard(
         self, table: str, row: Row, chat: str | None = None, *, leaves_null: bool = False
     ) -> None:
-        """After the index has changed. The journal keeps only its hash."""
+        """Plans to remove a row once the index has changed. The journal keeps only its hash."""
         after = RowValue.of(Row(row.key, "null", 0, None)) if leaves_null else None
         change = RowChange(table, to_bytes(row.key), RowValue.of(row).bare(), after, chat=chat)
         self.write(change, row.size, last=True)
@@ -235,32 +252,37 @@ class RowEditor:
         return ((table, held.row) for (table, _), held in self._held.items() if held.row)
 
     def shrink(self, how: Shrink, new_size: int = 0) -> None:
-        """Give back the space of what is discarded. A rebuild needs room for its `new_size`."""
-        self._spools[2].step.shrink, self._spools[2].new_size = how, new_size
+        """Plans to give back the discarded rows' space. A rebuild needs room for its `new_size`."""
+        self._spools[_AFTER_INDEX].step.shrink = how
+        self._spools[_AFTER_INDEX].new_size = new_size
 
     def reserve(self, table: str, key: str) -> None:
-        """Remember a key that `put` was given, where a later source may offer it again."""
+        """Remembers a key that `put` was given, where a later source may offer it again."""
         self._arriving.add((table, key))
 
     def record_existing(self, table: str, row: Row, chat: str) -> None:
-        """Record that a chat had this row already, so that an undo does not take it for new."""
+        """Records that a chat had this row already, so that an undo does not take it for new."""
         version = RowValue.of(row).bare()
         self.write(RowChange(table, to_bytes(row.key), version, version, chat=chat), 0)
 
     def write(self, change: RowChange, size: int, *, last: bool = False) -> None:
-        self._streamed_gain += (change.before is None) - (change.after is None)
-        self._spools[2 if last else 0].write(change, size)
+        """Streams a row change. With `last`, it is applied after the index has changed."""
+        if change.before is None:
+            self._streamed_gain += 1
+        if change.after is None:
+            self._streamed_gain -= 1
+        self._spools[_AFTER_INDEX if last else _STREAMED].write(change, size)
 
     def finish(self) -> None:
-        """The chats' entries go last, so that a chat is listed only once all of it is there."""
-        for (table, key), held in sorted(
-            self._held.items(), key=lambda e: bool(indexes.holding(*e[0]))
-        ):
+        """Writes out the held rows, index entries last, so that only a whole chat is listed."""
+        entries_last = sorted(self._held, key=lambda name: bool(indexes.holding(*name)))
+        for table, key in entries_last:
+            held = self._held[table, key]
             after = held.row and RowValue.of(held.row, held.columns)
             if after != held.before:
                 change = RowChange(table, to_bytes(key), held.before, after)
-                self._spools[1].write(change, held.row.size if held.row else 0)
+                self._spools[_HELD].write(change, held.row.size if held.row else 0)
         for spool in self._spools:
             spool.finish()
-        if first := next((each.step for each in self._spools if each.step.changed), None):
+        if first := next((spool.step for spool in self._spools if spool.step.changed), None):
             first.origins, first.origin_digests = [*self.origins], [*self.origins.values()]

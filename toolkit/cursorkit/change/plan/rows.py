@@ -1,4 +1,4 @@
-"""One row's change, and the files that hold many of them outside memory."""
+"""Defines one row's change, and the spool files that hold many of them outside memory."""
 
 import gzip
 import struct
@@ -25,10 +25,11 @@ _ENDING_STEP = 4096
 _BUFFER_BYTES = 1024 * 1024
 
 Delta = list[tuple[int, bytes, bytes]]
+"""The pieces between quote marks that differ in a value: each one's position, old and new bytes."""
 
 
 class RowValue(msgspec.Struct, omit_defaults=True):
-    """A row at one moment."""
+    """Holds a row's storage class, checksum and perhaps its value, at one moment."""
 
     storage: str
     digest: bytes
@@ -39,15 +40,20 @@ class RowValue(msgspec.Struct, omit_defaults=True):
 
     @classmethod
     def of(cls, row: Row, columns: dict[str, Scalar] | None = None) -> "RowValue":
-        plain = {n: to_text(c) if isinstance(c, bytes) else c for n, c in (columns or {}).items()}
+        """Takes the value and checksum of a row, with any other columns that it has."""
+        plain = {
+            name: to_text(cell) if isinstance(cell, bytes) else cell
+            for name, cell in (columns or {}).items()
+        }
         return cls(row.storage, digest_of(row.value), row.value, plain)
 
     def bare(self) -> "RowValue":
+        """Returns a copy without the value itself, which leaves its checksum."""
         return RowValue(self.storage, self.digest, None, self.columns)
 
 
 class RowChange(msgspec.Struct, omit_defaults=True):
-    """One row before and after, as a journal keeps it."""
+    """Holds one row before and after a change, as a journal keeps it."""
 
     table: str
     key: bytes
@@ -62,37 +68,41 @@ class RowChange(msgspec.Struct, omit_defaults=True):
 
     @property
     def owner(self) -> str | None:
+        """Returns the id of the chat that the row belongs to, if any."""
         return self.chat or indexes.owner_of(self.table, to_text(self.key))
 
     @property
     def is_in_index(self) -> bool:
+        """Returns True if the row is, or holds, index entries."""
         return indexes.holding(self.table, to_text(self.key)) is not None
 
     @property
     def is_guard(self) -> bool:
-        """It changes nothing, and only records that the row was there."""
+        """Returns True if this changes nothing, and only records that the row was there."""
         if self.before is None or self.after is None or self.new_key is not None:
             return False
         return self.before.bare() == self.after.bare()
 
     @property
     def is_archived(self) -> bool:
-        """Whether its old value is in the operation's archive, and not in the journal."""
+        """Returns True if the old value is in the operation's archive, and not in the journal."""
         old = self.before
         is_bare = old is not None and old.value is None and old.storage != "null"
         return is_bare and self.delta is None and not self.is_guard
 
     @property
     def name(self) -> str:
+        """Names the row for a message, without any secret in its key."""
         return f"{self.table} '{printable_key(to_text(self.key))}'"
 
     def value_after(self, before: bytes | None) -> bytes | None:
+        """Returns the row's new value, given its old one."""
         if self.delta is not None and before is not None:
             return apply_delta(before, self.delta)
         return self.after.value if self.after else None
 
     def find(self, database: Database) -> tuple[Row | None, bool, bool]:
-        """The row as it stands, whether it is as before, and whether it is as after."""
+        """Reads the row as it stands, with whether it is as before, and whether as after."""
         old = database.get(self.table, to_text(self.key))
         new = database.get(self.table, to_text(self.new_key)) if self.new_key else old
         digest = old and digest_of(old.value)
@@ -108,6 +118,7 @@ class RowChange(msgspec.Struct, omit_defaults=True):
     def _matches(
         self, database: Database, row: Row | None, digest: bytes | None, version: RowValue | None
     ) -> bool:
+        """Returns True if a stored row, or its absence, is just what `version` describes."""
         if row is None or version is None:
             return row is None and version is None
         if not version.columns:
@@ -117,16 +128,25 @@ class RowChange(msgspec.Struct, omit_defaults=True):
 
 
 def make_delta(before: bytes, after: bytes) -> Delta | None:
-    """The differing pieces between quote marks. Relinking changes strings and no structure."""
+    """Returns the pieces between quote marks that differ, or None if their number differs.
+
+    Relinking changes strings and no structure, so this is small.
+    """
     kept = _common_ending(before, after)
     old, new = (side[: len(side) - kept].split(b'"') for side in (before, after))
     if len(old) != len(new):
         return None
-    return [(n, old[n], new[n]) for n in compress(range(len(old)), map(ne, old, new))]
+    return [
+        (position, old[position], new[position])
+        for position in compress(range(len(old)), map(ne, old, new))
+    ]
 
 
 def _common_ending(before: bytes, after: bytes) -> int:
-    """The length of one that starts with a quote mark. A tool's long result follows its links."""
+    """Returns the length of an ending, from a quote mark on, that two values share.
+
+    A tool's long result follows its links, and need not be split into pieces.
+    """
     length, view = 0, memoryview(after)
     while (longer := length + _ENDING_STEP) <= min(len(before), len(after)):
         if not before.endswith(view[-longer : len(after) - length], 0, len(before) - length):
@@ -137,6 +157,7 @@ def _common_ending(before: bytes, after: bytes) -> int:
 
 
 def apply_delta(value: bytes, delta: Delta) -> bytes:
+    """Returns a value with the pieces of a delta replaced."""
     if not delta:
         return value
     pieces = value.split(b'"', max(index for index, _, _ in delta) + 1)
@@ -146,14 +167,14 @@ def apply_delta(value: bytes, delta: Delta) -> bytes:
 
 
 class SpoolWriter:
-    """Appends changes to a file, which it never keeps open: a plan may have thousands."""
+    """Appends row changes to a spool file. It never keeps it open, as a plan may have many."""
 
     def __init__(self, directory: Path, name: str) -> None:
         self._changes, self._payload = directory / name, directory / PAYLOAD / name
         self._frames, self._values = bytearray(), bytearray()
 
     def write(self, change: RowChange, payload: bytes | None = None) -> None:
-        """A `payload` is the new value. It is kept only until the operation has finished."""
+        """Buffers a change. `payload` is its new value, kept only until the operation finishes."""
         if payload is not None and change.after:
             change.after.payload_size = len(payload)
             self._values += payload
@@ -175,6 +196,7 @@ class SpoolWriter:
 def read_spool(
     directory: Path, name: str, count: int, *, with_payload: bool = False
 ) -> Iterator[RowChange]:
+    """Yields the row changes in a spool file, and raises `JournalError` if it is damaged."""
     path, decoder = directory / name, msgspec.msgpack.Decoder(RowChange)
     if not count:
         return
@@ -183,11 +205,8 @@ def read_spool(
             changes, payload = stack.enter_context(gzip.open(path, "rb")), None
             for _ in range(count):
                 change = decoder.decode(changes.read(_LENGTH.unpack(changes.read(_LENGTH.size))[0]))
-                if (
-                    with_payload
-                    and change.after
-                    and (size := change.after.payload_size) is not None
-                ):
+                size = change.after.payload_size if change.after else None
+                if with_payload and change.after and size is not None:
                     if size:
                         payload = payload or stack.enter_context(
                             (directory / PAYLOAD / name).open("rb")
@@ -203,6 +222,7 @@ def read_spool(
 
 
 def damaged_journal(path: Path, cause: object) -> JournalError:
+    """Builds the error for a journal file that can't be trusted."""
     return JournalError(
         f"The journal file {path} is damaged ({cause}), so its operation can't be finished or "
         "undone. Nothing was changed. Restore that file from a backup if you have one."

@@ -1,4 +1,4 @@
-"""The steps that a plan is made of. They are stored in journals, so they only gain fields."""
+"""Defines the steps that a plan is made of. Journals store them, so they only gain fields."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -11,17 +11,21 @@ class _Step(msgspec.Struct, tag_field="step", omit_defaults=True):
 
 
 class MakeDirectory(_Step, tag="make-directory"):
+    """Creates a directory."""
+
     mode: int | None = None
     """Set by an undo. Otherwise the directory takes its parent's."""
 
 
 class RemoveDirectory(_Step, tag="remove-directory"):
-    """Does nothing unless the directory is empty."""
+    """Removes a directory if it is empty."""
 
     mode: int | None = None
 
 
 class WriteFile(_Step, tag="write-file"):
+    """Creates or replaces a small file. The journal keeps both contents."""
+
     before: bytes | None
     after: bytes
     before_modified_ns: int | None = None
@@ -38,24 +42,24 @@ class AddFile(_Step, tag="add-file"):
 
 
 class Move(_Step, tag="move"):
-    """Never replaces anything. With no target, `path` is displaced into the journal."""
+    """Moves a file or a folder, never over another. With no target, it goes into the journal."""
 
     target: Path | None = None
     is_project: bool = False
-    """The user's own folder, which is only ever renamed: never copied, never merged."""
+    """It is the user's project folder, which is only ever renamed: never copied or merged."""
     files: list[str] | None = None
     """What a directory that many chats share held, so that an undo leaves later files behind."""
 
 
 class RemoveFile(_Step, tag="remove-file"):
-    """For good. An undo takes the file from the operation's archive, by its hash."""
+    """Deletes a file for good. An undo takes it from the operation's archive, by its hash."""
 
     sha256: str
     chat: str | None = None
 
 
 class EditSearchIndex(_Step, tag="edit-search-index"):
-    """Takes those chats out of it, or with a `payload` puts their rows back."""
+    """Takes chats out of Cursor's search index, or with a `payload` puts their rows back."""
 
     chats: list[str]
     saved: str | None = None
@@ -64,13 +68,13 @@ class EditSearchIndex(_Step, tag="edit-search-index"):
 
 
 class UntrackChats(_Step, tag="untrack-chats"):
-    """Takes those chats out of the database that tracks their code, for good."""
+    """Takes chats out of Cursor's code-tracking database, for good."""
 
     chats: list[str]
 
 
 class WriteArchive(_Step, tag="write-archive"):
-    """Puts those chats, and all else that the plan removes, into the archive at `path`.
+    """Puts chats, and all else that the plan removes, into the archive at `path`.
 
     It comes first, and the journal begins only once it is done. So no journal holds this step, and
     an archive that can't be written leaves nothing to finish or undo.
@@ -88,20 +92,22 @@ class Shrink(StrEnum):
 
 
 class CreateDatabase(_Step, tag="create-database"):
-    pass
+    """Creates an empty database with Cursor's two key-value tables."""
 
 
 class EditRows(_Step, tag="edit-rows"):
+    """Changes rows of one database. The changes are in the file that `spool` names."""
+
     spool: str
     count: int = 0
     changed: int = 0
-    """`count` less the rows that are only recorded as present."""
+    """How many of the `count` entries change a row. The others only record that one was there."""
     space_needed: int = 0
     row_bytes: int = 0
     origins: list[Path] = []
     """The workspace databases whose chats are being merged into this one."""
     origin_digests: list[str] = []
-    """Of each origin's chat lists, by which a resumed run knows that they are still as merged."""
+    """The digest of each origin's chat lists, by which a resumed run sees them to be unchanged."""
     shrink: Shrink | None = None
 
 

@@ -1,4 +1,4 @@
-"""The data as it is, and as some steps that have not run yet would leave it."""
+"""Gives two views of the data: as it is, and as a plan's steps would leave it."""
 
 import os
 from collections import Counter, defaultdict
@@ -35,6 +35,8 @@ from cursorkit.text.jsontext import to_text
 
 
 class PresentData:
+    """Gives the files and rows as they are on disk now."""
+
     def __init__(self, reader: DatabaseReader) -> None:
         self.reader = reader
 
@@ -52,7 +54,7 @@ class PresentData:
 
 
 class ChangedRows:
-    """Some rows, laid over those of a database or over none. Values are read when asked for."""
+    """Lays planned rows over those of a database, if any. Values are read when asked for."""
 
     def __init__(self, path: Path, open_base: Callable[[], Database] | None = None) -> None:
         self.path = path
@@ -71,6 +73,10 @@ class ChangedRows:
         version: RowValue | None,
         read: Callable[[], bytes | None] | None = None,
     ) -> None:
+        """Plans a row's new value, which `read` gives if `version` lacks it.
+
+        None removes the row.
+        """
         self._rows[table][key] = (version, read or (lambda: version.value)) if version else None
         for prefix in ("", key[: key.find(":") + 1], key[: key.rfind(":") + 1]):
             self._by_prefix[table, prefix].add(key)
@@ -87,7 +93,7 @@ class ChangedRows:
         return Row(key, changed[0].storage, len(value or b""), value)
 
     def keys(self, table: str, prefix: str = "") -> Iterator[str]:
-        """`prefix` is empty, or ends at a key's first or last colon."""
+        """Yields the planned keys under a prefix, which ends at a key's first or last colon."""
         stored = self._open_base().keys(table, prefix) if self._open_base else ()
         yield from (key for key in stored if key not in self._rows[table])
         yield from filter(self._rows[table].get, sorted(self._by_prefix[table, prefix]))
@@ -107,7 +113,7 @@ class ChangedRows:
 
 
 def index_versions(path: Path, changes: Iterable[RowChange]) -> tuple[ChangedRows, ChangedRows]:
-    """The lists of chats among `changes` that were journalled whole: before them, and after."""
+    """Returns the lists of chats that some changes touch, as they were and as they become."""
     before, after = ChangedRows(path), ChangedRows(path)
     for change in changes:
         if listing.lists_chats(change.table, to_text(change.key)) and change.delta is None:
@@ -117,7 +123,7 @@ def index_versions(path: Path, changes: Iterable[RowChange]) -> tuple[ChangedRow
 
 
 class PlannedData(PresentData):
-    """The data after some steps, as far as it says where chats are and what they hold."""
+    """Gives the data as some steps would leave it, as far as it says what chats there are."""
 
     def __init__(
         self, reader: DatabaseReader, steps: Iterable[Step], spool: Path, is_resumed: bool
@@ -144,9 +150,10 @@ class PlannedData(PresentData):
         self._arriving: dict[Path, set[Path]] = defaultdict(set)
         self._row_steps: dict[Path, list[EditRows]] = defaultdict(list)
         for step in steps:
-            self._take(step)
+            self._take_step(step)
 
-    def _take(self, step: Step) -> None:
+    def _take_step(self, step: Step) -> None:
+        """Applies one step to this view."""
         if isinstance(step, WriteArchive):
             return
         if isinstance(step, RemoveFile) or (isinstance(step, Move) and step.target is None):
@@ -164,6 +171,7 @@ class PlannedData(PresentData):
                 path = path.parent
 
     def _note_removal(self, path: Path) -> None:
+        """Records the files that go when a file or a folder is removed or set aside."""
         found = self._files.locate(path)
         files = [path / name for name in files_in(found)] if found and found.is_dir() else [path]
         self.removed_files.update(filter(self._files.locate, files))
@@ -172,13 +180,15 @@ class PlannedData(PresentData):
         return self._files.exists(path)
 
     def _take_rows(self, step: EditRows) -> None:
+        """Applies a step's row changes to this view."""
         found = self._files.locate(step.path)
         open_base = partial(self.reader.open, found) if found else None
         self._row_steps[step.path].append(step)
         rows = self._changed.setdefault(found or step.path, ChangedRows(step.path, open_base))
         offset = 0
         for planned in read_spool(self._spool, step.spool, step.count):
-            start, change = offset, None if planned.is_guard else planned
+            start = offset
+            change = None if planned.is_guard else planned
             offset += (planned.after and planned.after.payload_size) or 0
             if change and self._is_resumed and open_base:
                 change = remaining_change(change, open_base(), is_resumed=True)[1]
@@ -194,11 +204,12 @@ class PlannedData(PresentData):
             if keys.MESSAGE.has(key):
                 self._count_message(rows, change)
             elif listing.counts_for_listing(change.table, key):
-                read = self._reading(step, change, start, open_base)
+                read = self._value_reader(step, change, start, open_base)
                 rows.set(change.table, key, None)
                 rows.set(change.table, to_text(change.new_key or change.key), change.after, read)
 
     def _note_coming_and_going(self, path: Path, change: RowChange) -> None:
+        """Records that a row is added, replaced or removed, for the checks of a chat's parts."""
         key = to_text(change.key)
         was_there, is_there = (
             side is not None and side.storage != "null" for side in (change.before, change.after)
@@ -211,7 +222,8 @@ class PlannedData(PresentData):
         elif is_shared and was_there:
             self.removed_shared_rows[path].add(key)
         if change.owner and not (change.is_in_index or keys.is_cache(key)):
-            self.rows_gained[path][change.owner, keys.family_name(key)] += is_there - was_there
+            gain = int(is_there) - int(was_there)
+            self.rows_gained[path][change.owner, keys.family_name(key)] += gain
 
     def arriving_rows(self) -> Iterator[tuple[str, Row]]:
         """Yields each row that is added or replaced in an editor's database, with its table."""
@@ -226,23 +238,27 @@ class PlannedData(PresentData):
 
     @staticmethod
     def _count_message(rows: ChangedRows, change: RowChange) -> None:
+        """Updates a chat's count of message rows for one change."""
         sides = ((change.key, change.before, -1), (change.new_key or change.key, change.after, 1))
         for key, version, sign in sides:
             if version and version.storage != "null":
                 prefix = keys.MESSAGE.under(keys.parse(to_text(key)).owner_id)
-                rows.counts[change.table, prefix] += sign * to_text(key).startswith(prefix)
+                if to_text(key).startswith(prefix):
+                    rows.counts[change.table, prefix] += sign
 
-    def _reading(
+    def _value_reader(
         self,
         step: EditRows,
         change: RowChange,
         offset: int,
         open_base: Callable[[], Database] | None,
     ) -> Callable[[], bytes | None] | None:
+        """Returns a function that reads a changed row's new value, unless the change holds it."""
         table, key, delta = change.table, to_text(change.key), change.delta
         size = change.after.payload_size if change.after else None
 
         def read() -> bytes | None:
+            """Reads the row's new value from the payload, or makes it by applying the delta."""
             if size is None:
                 row = open_base().get(table, key) if open_base else None
                 return row and row.value and apply_delta(row.value, delta or [])
@@ -254,14 +270,15 @@ class PlannedData(PresentData):
 
     def list_directory(self, path: Path) -> list[Path]:
         found = self._files.locate(path)
-        names = {each.name for each in super().list_directory(found)} if found else set()
+        names = {entry.name for entry in super().list_directory(found)} if found else set()
         if path not in self._arriving:
             return [path / name for name in sorted(names)]
         named = self._arriving[path]
         entries = sorted(named | {path / name for name in names})
-        return [each for each in entries if each not in named or self._files.exists(each)]
+        return [entry for entry in entries if entry not in named or self._files.exists(entry)]
 
-    def _origin(self, path: Path) -> Path | None:
+    def _content_source(self, path: Path) -> Path | None:
+        """Returns the file that now holds what will be at a path."""
         if isinstance(step := self._made.get(path), AddFile):
             return self._spool / PAYLOAD / step.payload
         return self._files.locate(path)
@@ -269,12 +286,13 @@ class PlannedData(PresentData):
     def size(self, path: Path) -> int:
         if isinstance(step := self._made.get(path), WriteFile):
             return len(step.after)
-        origin = self._origin(path)
+        origin = self._content_source(path)
         return super().size(origin) if origin else 0
 
     def database(self, path: Path) -> Database | None:
-        origin = self._origin(path)
-        beside = {end: self._origin(sidecar(path, end)) for end in SIDECARS}
+        """Opens a small database as the steps would leave it, making a changed copy if need be."""
+        origin = self._content_source(path)
+        beside = {end: self._content_source(sidecar(path, end)) for end in SIDECARS}
         if origin and any(file and file != sidecar(origin, end) for end, file in beside.items()):
             # Staged files have other names, so SQLite would not find the WAL.
             joined = self.reader.scratch.new_path(path.name)

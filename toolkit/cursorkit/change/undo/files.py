@@ -35,10 +35,14 @@ class FileReverser:
     """Plans the reverse of each file step."""
 
     def __init__(
-        self, builder: PlanBuilder, journal: Journal, fates: UndoDecisions, archive: ArchiveReader
+        self,
+        builder: PlanBuilder,
+        journal: Journal,
+        decisions: UndoDecisions,
+        archive: ArchiveReader,
     ) -> None:
         self._archive = archive
-        self._builder, self._journal, self._fates = builder, journal, fates
+        self._builder, self._journal, self._decisions = builder, journal, decisions
         self._pending, self._layout = builder.pending, builder.profile.layout
         self.inexact: list[str] = []
         self.changed_chats: set[str] = set()
@@ -47,32 +51,32 @@ class FileReverser:
         """Images, plans and canvases that the operation brought, and that other chats cite."""
 
     def keep_used_chats(self) -> None:
-        """Of the chats that the operation brought, those whose files have changed since."""
+        """Marks a chat that the operation brought as staying, if its files changed since."""
         added = {step.path for step in self._journal.steps if isinstance(step, AddFile)}
         for _, step in self._journal.begun_steps():
             if isinstance(step, AddFile) and step.chat and step.path.exists():
                 has_new_wal = not added.issuperset(pending_files(step.path))
                 if has_new_wal or hash_file(step.path) != step.sha256:
-                    self._fates.keep(step.chat)
+                    self._decisions.keep(step.chat)
             elif isinstance(step, WriteFile) and (owner := chat_of_file(self._layout, step.path)):
                 content = self._builder.read_file(step.path)
                 if content not in (None, step.before, step.after):
-                    self._fates.keep(owner)
+                    self._decisions.keep(owner)
 
     def leaving_cited_files(self) -> set[CitedFile]:
         """Returns the images, plans and canvases that the operation added, for chats that go."""
         added = (step for _, step in self._journal.begun_steps() if isinstance(step, AddFile))
-        leaving = (step.path for step in added if not self._fates.stays(step.chat))
+        leaving = (step.path for step in added if not self._decisions.stays(step.chat))
         files = filter(None, (file_at(self._layout, path) for path in leaving))
         return {file for file in files if not is_other_version(file.name)}
 
-    def _is_left(self, path: Path) -> bool:
-        return self._fates.stays(chat_of_file(self._layout, path))
+    def _belongs_to_staying_chat(self, path: Path) -> bool:
+        return self._decisions.stays(chat_of_file(self._layout, path))
 
     @cached_property
     def _cited_by_staying_chats(self) -> set[Path]:
-        """Images and the like, which those chats link to by their new path."""
-        database, staying = self._layout.global_database, self._fates.staying
+        """Returns the moved images and the like that a staying chat links to by their new path."""
+        database, staying = self._layout.global_database, self._decisions.staying
         targets = {
             step.target: os.fsencode(step.target.name)
             for step in self._journal.steps
@@ -82,15 +86,18 @@ class FileReverser:
         if not (targets and database and database.exists()):
             return set()
         opened = self._builder.profile.reader.open(database)
-        values = (row.value for each in staying for _, row in chat_rows(opened, DISK_KV, each))
+        values = (
+            row.value for chat_id in staying for _, row in chat_rows(opened, DISK_KV, chat_id)
+        )
         return {
             path for value in values for path, name in targets.items() if name in (value or b"")
         }
 
     def move_back(self, step: Move, number: int) -> None:
+        """Plans to move a file or a folder back, merging it if its old place was made again."""
         target = step.target or self._journal.displaced(number)
-        is_deleted = self._fates.is_deleted(chat_of_file(self._layout, step.path))
-        if self._is_left(step.path) or target in self._cited_by_staying_chats:
+        is_deleted = self._decisions.is_deleted(chat_of_file(self._layout, step.path))
+        if self._belongs_to_staying_chat(step.path) or target in self._cited_by_staying_chats:
             return
         moved, original = self._pending.locate(target), self._pending.locate(step.path)
         if moved is None or (is_deleted and step.target is None):
@@ -113,7 +120,7 @@ class FileReverser:
             self._merge_back(target, step.path, is_displaced=step.target is None)
 
     def _added_since(self, step: Move, moved: Path) -> set[str]:
-        """The files that chats have saved since in a project's shared folder, and link to."""
+        """Returns the files that chats have saved in a project's shared folder since its move."""
         roots = stores.TRANSCRIPTS.roots(self._layout)
         is_shared = any(parts_under(step.path, root) for root in roots)
         if not (is_shared and step.target) or chat_of_file(self._layout, step.path):
@@ -125,13 +132,14 @@ class FileReverser:
         return {name for name in names if (moved / name).lstat().st_mtime_ns > ended}
 
     def _move_back_all_but(self, later: set[str], source: Path, target: Path) -> None:
+        """Plans to move a folder's files back one by one, except for those added since."""
         for name in files_in(source):
             if name not in later:
                 self._merge_back(source / name, target / name, is_displaced=False)
         self.inexact.append(f"{source} has files that were added since, and they stay")
 
     def _merge_back(self, source: Path, target: Path, *, is_displaced: bool) -> None:
-        """Cursor has made the old place again, as when the folder was renamed back and opened."""
+        """Plans to merge a file or a folder back into a place that Cursor has made again."""
         present = self._pending.locate(target)
         if present is None:
             self._builder.move(source, target)
@@ -150,8 +158,9 @@ class FileReverser:
             self.inexact.append(f"{target} was made again since, and stays")
 
     def restore(self, step: WriteFile) -> None:
+        """Plans to give a file its earlier content, keeping any changes that were made since."""
         current = self._builder.read_file(step.path)
-        if current == step.before or self._is_left(step.path):
+        if current == step.before or self._belongs_to_staying_chat(step.path):
             return
         if current != step.after:
             self.inexact.append(f"{step.path} has changed since, and keeps those changes")
@@ -163,30 +172,33 @@ class FileReverser:
             self._builder.displace(step.path, last=True)
 
     def _is_alone(self, path: Path) -> bool:
-        """A workspace that is in use keeps the file that names its folder."""
+        """Returns True if a file is all that will be left in its folder."""
         others = self._pending.files_under(path.parent)
         leftovers = (disk.PARTIAL_SUFFIX, *SIDECARS)
-        return all(each == path or each.name.endswith(leftovers) for each in others)
+        return all(other == path or other.name.endswith(leftovers) for other in others)
 
     def bring_back(self, step: RemoveFile) -> None:
+        """Plans to restore a deleted file from the operation's archive."""
         # A WAL beside another database than its own would corrupt that one.
         main = step.path.with_name(step.path.name.rpartition("-")[0] or "-")
         is_stray = step.path.name.endswith(SIDECARS) and self._pending.locate(main) is not None
         present = self._pending.locate(step.path)
         if present and step.chat and hash_file(present) != step.sha256:
             self.changed_chats.add(step.chat)
-        if not (is_stray or self._pending.exists(step.path) or self._fates.stays(step.chat)):
+        if not (is_stray or self._pending.exists(step.path) or self._decisions.stays(step.chat)):
             if (file := self._archive.file(step.sha256)) is None:
                 raise not_in_archive(self._journal.intent, step.path)
             self._builder.add_file(file, step.path, step.chat)
 
     def index_again(self, step: EditSearchIndex) -> None:
+        """Plans to put the chats' saved rows back into Cursor's search index."""
         if step.saved and step.path.exists() and (rows := self._archive.file(step.saved)):
             self._builder.edit_search_index(EditSearchIndex(step.path, step.chats), rows)
 
     def remove_file(self, step: AddFile) -> None:
+        """Plans to set aside a file that the operation added, unless it is still needed."""
         present = self._pending.locate(step.path)
-        if present is None or self._fates.stays(step.chat) or step.path in self.needed:
+        if present is None or self._decisions.stays(step.chat) or step.path in self.needed:
             return
         if step.chat is None and hash_file(present) != step.sha256:
             self.inexact.append(f"{step.path} has changed since, and stays")
@@ -195,10 +207,12 @@ class FileReverser:
             self._builder.displace(step.path, last=True)
 
     def remove_directory(self, path: Path) -> None:
+        """Plans to remove a directory that the operation made, if it ends up empty."""
         if self._pending.locate(path):
             self._builder.add(RemoveDirectory(path), last=True)
 
     def remove_database(self, path: Path) -> None:
+        """Plans to set aside a database that the operation made, unless Cursor has filled it."""
         if self._pending.locate(path) is None:
             return
         database = self._builder.profile.reader.open(path)

@@ -50,18 +50,19 @@ from cursorkit.text.wording import count
 _TAKES_PARTS = (Removal.CHAT, Removal.ADDITIONS)
 
 
-def keep_pins_and_plans(builder: PlanBuilder, journal: Journal, fates: UndoDecisions) -> None:
-    """Call it once the operation's own changes to those lists have been reversed.
+def keep_pins_and_plans(builder: PlanBuilder, journal: Journal, decisions: UndoDecisions) -> None:
+    """Plans to leave each chat the pins and plans that it has now, despite an undo.
 
-    Reversing them takes the pin from a chat that stays, and misses one that was set since.
+    Call it once the operation's own changes to those lists are reversed. Reversing them takes the
+    pin from a chat that stays, and misses one that was set since.
     """
     layout, stated = builder.profile.layout, {chat.id: chat for chat in builder.intent.chats}
     losing = {chat.id for chat in stated.values() if chat.removes in _TAKES_PARTS}
     storage = layout.workspace_storage or layout.root
     databases = {step.path for step in journal.steps if isinstance(step, EditRows)}
-    for each in stated.values():
-        if each.old_workspace_id and each.listed:
-            databases.add(storage / each.old_workspace_id / DATABASE_NAME)
+    for moved in stated.values():
+        if moved.old_workspace_id and moved.listed:
+            databases.add(storage / moved.old_workspace_id / DATABASE_NAME)
     for path in sorted(databases):
         workspace_id = workspace_id_of(layout, path)
         is_editors = workspace_id is not None or path == layout.global_database
@@ -76,11 +77,11 @@ def keep_pins_and_plans(builder: PlanBuilder, journal: Journal, fates: UndoDecis
                 pins.unpin(builder.rows(path), [chat_id])
                 home = storage / (chat.workspace_id or "") / DATABASE_NAME
                 pins.pin(builder.rows(home, before_its_move=True), chat_id)
-            elif chat or fates.stays(chat_id):
+            elif chat or decisions.stays(chat_id):
                 pins.pin(builder.rows(path), chat_id)
         for plan in plans.registered_plans(rows):
             for chat_id in sorted(plan.chat_ids - losing):
-                if fates.stays(chat_id) or has_record(rows, chat_id):
+                if decisions.stays(chat_id) or has_record(rows, chat_id):
                     plans.register(builder.rows(path), plan, chat_id, chat_id)
 
 
@@ -92,17 +93,18 @@ def _is_readable(builder: PlanBuilder, database: Path) -> bool:
 
 
 def _find_operation(layout: Layout, name: str) -> Journal:
-    for each in list_journals(layout):
-        if name in (each.id, str(each.number), f"{each.number:04}"):
-            return each
+    """Returns the journal with this id or number, or raises an error."""
+    for journal in list_journals(layout):
+        if name in (journal.id, str(journal.number), f"{journal.number:04}"):
+            return journal
     raise CursorkitError(
         f"There is no operation '{name}' for {layout.data_directory}. `cursorkit log` lists them."
     )
 
 
 def choose_operation(layout: Layout, wanted: str | None) -> Journal:
-    """The operation with this id or number; by default the latest that is still in effect."""
-    journals = [each for each in list_journals(layout) if not each.is_abandoned]
+    """Returns the operation to undo: the named one, or else the latest that is in effect."""
+    journals = [journal for journal in list_journals(layout) if not journal.is_abandoned]
     if unfinished := unfinished_journal(layout):
         with naming_the_way_out(unfinished, layout):
             due = _find_operation(layout, unfinished.header.undoes or unfinished.id)
@@ -112,7 +114,7 @@ def choose_operation(layout: Layout, wanted: str | None) -> Journal:
     if wanted:
         journal = _find_operation(layout, wanted)
         _require_undoable(
-            layout, journal, [each for each in journals if each.number > journal.number]
+            layout, journal, [other for other in journals if other.number > journal.number]
         )
         return journal
     for journal in reversed(journals):
@@ -125,17 +127,22 @@ def choose_operation(layout: Layout, wanted: str | None) -> Journal:
 
 
 def _builds_on(later: Intent, earlier: Intent) -> bool:
-    """Whether it changed the same chats, or moved a workspace that those are to go back to."""
-    moved = [
-        {each for m in side.moves for each in (m.old_id, m.new_id)} for side in (later, earlier)
-    ]
-    homes = {each for chat in earlier.chats for each in (chat.old_workspace_id, chat.workspace_id)}
+    """Returns True if a later operation changed an earlier one's chats or workspaces."""
+    moved_later, moved_earlier = _moved_workspaces(later), _moved_workspaces(earlier)
+    homes = {chat.old_workspace_id for chat in earlier.chats}
+    homes |= {chat.workspace_id for chat in earlier.chats}
     emptied = {chat.old_workspace_id for chat in later.chats}
     shared = {chat.id for chat in later.chats} & {chat.id for chat in earlier.chats}
-    return bool(shared or moved[0] & (moved[1] | homes) or emptied & moved[1])
+    return bool(shared or moved_later & (moved_earlier | homes) or emptied & moved_earlier)
+
+
+def _moved_workspaces(intent: Intent) -> set[str]:
+    """Returns the ids that an operation moved workspaces from or to."""
+    return {move.old_id for move in intent.moves} | {move.new_id for move in intent.moves}
 
 
 def _require_undoable(layout: Layout, journal: Journal, later: list[Journal]) -> None:
+    """Raises unless an operation is applied, and no later one has to be undone first."""
     if journal.is_abandoned:
         raise CursorkitError(f"Operation {journal.id} was abandoned. See `cursorkit doctor`.")
     with naming_the_way_out(journal, layout):
@@ -147,14 +154,14 @@ def _require_undoable(layout: Layout, journal: Journal, later: list[Journal]) ->
             raise CursorkitError(f"Operation {journal.id} has been undone already.")
         in_the_way = [journal]
         _ = journal.intent
-    for each in later:
-        with naming_the_way_out(each, layout):
+    for other in later:
+        with naming_the_way_out(other, layout):
             if (
-                each.is_in_effect
-                and not each.intent.is_final
-                and any(_builds_on(each.intent, it.intent) for it in in_the_way)
+                other.is_in_effect
+                and not other.intent.is_final
+                and any(_builds_on(other.intent, blocker.intent) for blocker in in_the_way)
             ):
-                in_the_way.append(each)
+                in_the_way.append(other)
     if (last := in_the_way[-1]) is not journal:
         raise CursorkitError(
             f"Operation {in_the_way[1].id} changed the same chats or workspaces later. Undo it "
@@ -164,7 +171,7 @@ def _require_undoable(layout: Layout, journal: Journal, later: list[Journal]) ->
 
 @contextmanager
 def reversing(profile: Profile, journal: Journal) -> Iterator["Reversal"]:
-    """Plans the reverse of an operation's steps. The caller may add to it, and then finishes it."""
+    """Plans the reverse of an operation's steps, for the caller to add to and finish."""
     with naming_the_way_out(journal, profile.layout), _archive_of(journal) as archive:
         _check_displaced(profile, journal)
         reversal = Reversal(profile, journal, archive)
@@ -173,6 +180,7 @@ def reversing(profile: Profile, journal: Journal) -> Iterator["Reversal"]:
 
 
 def _archive_of(journal: Journal) -> AbstractContextManager[ArchiveReader]:
+    """Opens the archive that holds what an operation removed, or an empty one."""
     root = journal.intent.archive
     return (
         open_archive(native_path(root))
@@ -182,19 +190,19 @@ def _archive_of(journal: Journal) -> AbstractContextManager[ArchiveReader]:
 
 
 def plan_abandonment(profile: Profile, operation: str | None = None) -> Plan:
-    """Give up finishing or undoing an operation, so that it blocks no other. No data changes."""
+    """Plans to give up an operation, so that it blocks no other. No data changes."""
     layout = profile.layout
-    journals = [each for each in list_journals(layout) if not each.is_abandoned]
-    chosen = [each for each in journals if each.is_unfinished]
+    journals = [journal for journal in list_journals(layout) if not journal.is_abandoned]
+    chosen = [journal for journal in journals if journal.is_unfinished]
     named = _find_operation(layout, operation) if operation else None
-    if named and named.id not in (each.id for each in chosen):
-        chosen = [named, *(each for each in chosen if each.undoes == named.id)]
+    if named and named.id not in (journal.id for journal in chosen):
+        chosen = [named, *(journal for journal in chosen if journal.undoes == named.id)]
     if not chosen:
         raise CursorkitError(
             "No operation is unfinished. Name the one to abandon; see `cursorkit log`."
         )
-    halfway = {each.undoes for each in chosen if each.is_unfinished}
-    names = list(dict.fromkeys([*(e.id for e in chosen), *filter(None, halfway)]))
+    halfway = {journal.undoes for journal in chosen if journal.is_unfinished}
+    names = list(dict.fromkeys([*(journal.id for journal in chosen), *filter(None, halfway)]))
     summary = (
         f"Abandon operation {' and '.join(names)}: it can then be neither finished nor undone."
     )
@@ -206,14 +214,14 @@ def plan_abandonment(profile: Profile, operation: str | None = None) -> Plan:
 
 
 def _check_displaced(profile: Profile, journal: Journal) -> None:
-    """What is to go back must be what was set aside, unless an undo has begun to put it back."""
-    begun = [each for each in list_journals(profile.layout) if each.undoes == journal.id]
+    """Raises unless what the operation set aside is intact, or an undo has begun on it."""
+    begun = [other for other in list_journals(profile.layout) if other.undoes == journal.id]
     origins = journal.origins()
     for number, step in journal.begun_steps():
         if not isinstance(step, Move) or step.target or number == journal.steps_done:
             continue
         displaced = journal.displaced(number)
-        is_opened = any(each.changes_under(displaced) for each in begun)
+        is_opened = any(undo.changes_under(displaced) for undo in begun)
         if not is_opened:
             journal.check_checksums(number)
         if (path := displaced / DATABASE_NAME).exists() or (
@@ -229,20 +237,20 @@ def _check_displaced(profile: Profile, journal: Journal) -> None:
                 raise damaged_journal(path, "it can't be read as a database") from None
 
 
-def _native(uri: str) -> Path:
+def _path_of_uri(uri: str) -> Path:
     return Path((parse_uri(uri) or Location("/")).fs_path(host.platform()))
 
 
 class Reversal:
-    """The plan of an undo, while it is made."""
+    """Builds the plan of an undo."""
 
     def __init__(self, profile: Profile, journal: Journal, archive: ArchiveReader) -> None:
         self._journal = journal
         summary = [f"Undo operation {journal.number}. It takes back this: {journal.header.summary}"]
         self._builder = PlanBuilder(profile, Intent("undo", [], summary, undoes=journal.id))
-        self._fates = UndoDecisions(self._builder, journal)
-        self._rows = RowReverser(self._builder, journal, self._fates, archive)
-        self._files = FileReverser(self._builder, journal, self._fates, archive)
+        self._decisions = UndoDecisions(self._builder, journal)
+        self._rows = RowReverser(self._builder, journal, self._decisions, archive)
+        self._files = FileReverser(self._builder, journal, self._decisions, archive)
 
     @property
     def builder(self) -> PlanBuilder:
@@ -250,16 +258,17 @@ class Reversal:
 
     @cached_property
     def returning_chats(self) -> list[str]:
-        """The chats that the operation removed, and that come back."""
+        """Returns the ids of the chats that the operation removed, and that come back."""
         removed = (chat.id for chat in self._journal.intent.chats if chat.removes is Removal.CHAT)
-        return [chat_id for chat_id in removed if not self._fates.stays(chat_id)]
+        return [chat_id for chat_id in removed if not self._decisions.stays(chat_id)]
 
     @property
     def changed_chats(self) -> set[str]:
-        """Those of them that are there again in another version. Their rows stay."""
+        """Returns the removed chats that are there again in another version, whose rows stay."""
         return self._rows.changed_chats | self._files.changed_chats
 
     def plan_steps(self) -> None:
+        """Plans the reverse of each step, in an order that keeps every chat reachable."""
         builder, steps = self._builder, self._journal.begun_steps()[::-1]
         self._keep_used_chats()
         self._rows.find_changed_chats()
@@ -267,7 +276,7 @@ class Reversal:
         self._files.needed = {file.path for file in needed.files}
         # Links go back before any entry, and a list gains a chat before another loses it.
         for path in filter(
-            None, [builder.profile.layout.global_database, *sorted(self._fates.homes)]
+            None, [builder.profile.layout.global_database, *sorted(self._decisions.homes)]
         ):
             if os.path.exists(path):
                 builder.rows(path)
@@ -285,8 +294,8 @@ class Reversal:
                     self._files.index_again(step)
                 case RemoveDirectory():
                     builder.make_directory(step.path, step.mode)
-        self._fates.place(self._rows.rolled_back)
-        keep_pins_and_plans(builder, self._journal, self._fates)
+        self._decisions.place(self._rows.rolled_back)
+        keep_pins_and_plans(builder, self._journal, self._decisions)
         for number, step in steps:
             match step:
                 case Move(is_project=True):
@@ -301,12 +310,16 @@ class Reversal:
                     self._files.remove_directory(step.path)
 
     def finish(self) -> Plan:
+        """Describes the undo, checks it, and returns its plan."""
         self._describe()
         plan = self._builder.finish()
-        plan.intent.chats[:] = [c for c in plan.intent.chats if not self._fates.is_deleted(c.id)]
+        plan.intent.chats[:] = [
+            chat for chat in plan.intent.chats if not self._decisions.is_deleted(chat.id)
+        ]
         return plan
 
     def _keep_used_chats(self) -> None:
+        """Marks the chats that must stay: those used since they came, and their subagents."""
         if self._journal.intent.brings_chats:
             for _, step in self._journal.begun_steps():
                 if isinstance(step, EditRows):
@@ -316,11 +329,11 @@ class Reversal:
         self._rows.keep_subagents()
 
     def _where_it_is_now(self, step: EditRows) -> EditRows:
-        """A project's own database goes with its folder, which may have been renamed back."""
+        """Points a row step at a project's own database, if its folder was renamed back."""
         pending = self._builder.pending
         if pending.locate(step.path) or step.path.parts[-2:] != PROJECT_STORE.parts:
             return step
-        for old, new in (map(_native, pair) for pair in self._journal.intent.path_pairs):
+        for old, new in (map(_path_of_uri, pair) for pair in self._journal.intent.path_pairs):
             path = old / step.path.relative_to(new) if step.path.is_relative_to(new) else None
             if path and pending.locate(path) and self._builder.may_write(path):
                 return msgspec.structs.replace(step, path=path)
@@ -328,6 +341,7 @@ class Reversal:
         return step
 
     def _describe(self) -> None:
+        """Writes the undo's summary and notes for the preview."""
         done, intent = self._journal.intent, self._builder.intent
         inexact = [*self._files.inexact, *self._rows.inexact]
         for text in inexact:
@@ -336,8 +350,11 @@ class Reversal:
             self._builder.note("Chats and links that were added since stay with the new folder.")
             for command in migrations_back(done, self._builder.profile.layout):
                 self._builder.note(f"To take those back too, afterwards run: {command}")
-        intent.moves = [PlannedMove(m.new, m.old, m.new_id, m.old_id, m.chats) for m in done.moves]
-        chats = [chat for chat in intent.chats if not self._fates.is_deleted(chat.id)]
+        intent.moves = [
+            PlannedMove(move.new, move.old, move.new_id, move.old_id, move.chats)
+            for move in done.moves
+        ]
+        chats = [chat for chat in intent.chats if not self._decisions.is_deleted(chat.id)]
         homes = {move.old for move in done.moves if move.chats and move.old}
         if len(homes) == 1 and not (done.brings_chats or inexact):
             intent.summary.append(f"The chats go back to {homes.pop()}, with all their messages.")

@@ -44,10 +44,14 @@ class RowReverser:
     """Plans the reverse of each row change."""
 
     def __init__(
-        self, builder: PlanBuilder, journal: Journal, fates: UndoDecisions, archive: ArchiveReader
+        self,
+        builder: PlanBuilder,
+        journal: Journal,
+        decisions: UndoDecisions,
+        archive: ArchiveReader,
     ) -> None:
         self._archive = archive
-        self._builder, self._journal, self._fates = builder, journal, fates
+        self._builder, self._journal, self._decisions = builder, journal, decisions
         self.inexact: list[str] = []
         self.rolled_back: set[str] = set()
         """Chats that were there before, and lose what the operation added to their content."""
@@ -56,14 +60,16 @@ class RowReverser:
         self._needed: set[str] = set()
 
     def _changes(self, step: EditRows) -> Iterator[RowChange]:
+        """Yields the row changes that a step of the operation made."""
         return read_spool(self._journal.directory, step.spool, step.count)
 
     def _database(self, path: Path) -> Database | None:
+        """Opens the database that will be at a path, or returns None if there is none."""
         found = self._builder.pending.locate(path)
         return self._builder.profile.reader.open(found) if found else None
 
     def keep_used_chats(self, step: EditRows) -> None:
-        """Of the chats that the operation brought, those with rows that it did not write."""
+        """Marks each chat that the operation brought as staying, if its rows have changed since."""
         database = self._database(step.path)
         if database is None:
             return
@@ -74,11 +80,11 @@ class RowReverser:
                 is_counted_below = change.table != DISK_KV or _names_chat(change, change.chat)
                 journalled[change.chat] += bool(row) and is_counted_below
                 if not is_before and not is_after:
-                    self._fates.keep(change.chat)
+                    self._decisions.keep(change.chat)
         for chat_id, count in journalled.items():
             own = (database.scan(table) for table in (CLI_BLOBS, CLI_META))  # of a store of its own
             if sum(1 for _ in chain(chat_rows(database, DISK_KV, chat_id), *own)) > count:
-                self._fates.keep(chat_id)
+                self._decisions.keep(chat_id)
 
     def keep_subagents_of_forks(self) -> None:
         """Keeps each subagent that the operation brought, if a chat besides its parent lists it."""
@@ -93,11 +99,13 @@ class RowReverser:
                 continue
             for child in stated.intersection(child_ids(as_dict(try_parse(row.value)))):
                 if parent_id(_record_in(database, child)) != chat_id:
-                    self._fates.keep(child, f"is a subagent of chat {chat_id} too, so it stays.")
+                    self._decisions.keep(
+                        child, f"is a subagent of chat {chat_id} too, so it stays."
+                    )
 
     def keep_subagents(self) -> None:
-        """A chat that stays is whole only with them."""
-        path, pending = self._builder.profile.layout.global_database, self._fates.staying
+        """Marks the subagents of every staying chat as staying too."""
+        path, pending = self._builder.profile.layout.global_database, self._decisions.staying
         if not (pending and path and (database := self._database(path))):
             return
         children: dict[str | None, list[str]] = defaultdict(list)
@@ -108,15 +116,17 @@ class RowReverser:
             children[parent_id(record)].append(chat_id)
         while pending:
             for child in children.pop(pending.pop(), []):
-                self._fates.keep(child)
+                self._decisions.keep(child)
                 pending.append(child)
 
     def _row_steps(self) -> Iterator[tuple[EditRows, Database]]:
+        """Yields each row step that was begun, with its database as it is now."""
         for _, step in self._journal.begun_steps():
             if isinstance(step, EditRows) and (database := self._database(step.path)):
                 yield step, database
 
     def find_changed_chats(self) -> None:
+        """Finds the chats that the operation removed, and that are there again with other rows."""
         for step, database in self._row_steps():
             if not (step.shrink and self._journal.intent.archive):
                 continue
@@ -127,7 +137,7 @@ class RowReverser:
                     self.changed_chats.add(change.chat)
 
     def find_needed_parts(self, files: set[CitedFile]) -> SharedParts:
-        """Of the blobs that the operation brought, and of `files`, finds those that must stay."""
+        """Returns those of the blobs and `files` that the operation brought which others cite."""
         profile = self._builder.profile
         if not self._journal.intent.brings_chats:
             return SharedParts()
@@ -136,7 +146,7 @@ class RowReverser:
         for step, database in self._row_steps():
             for change in self._changes(step):
                 key = to_text(change.key)
-                if change.is_guard or self._fates.stays(change.owner):
+                if change.is_guard or self._decisions.stays(change.owner):
                     continue
                 leaving[database.path, change.table].add(key)
                 is_citable = keys.is_shared(key) or keys.ORIGINAL_FILE.has(key)
@@ -149,16 +159,22 @@ class RowReverser:
         return needed
 
     def _rows_left(self) -> Iterator[tuple[str, Row]]:
-        """Yields what stays of the operation's rows: earlier values, and some entries."""
-        stated = {chat.id for chat in self._journal.intent.chats if not self._fates.stays(chat.id)}
+        """Yields what stays of the operation's rows after the undo: earlier values, and entries."""
+        stated = {
+            chat.id for chat in self._journal.intent.chats if not self._decisions.stays(chat.id)
+        }
         for step, database in self._row_steps():
             for change in self._changes(step):
                 key, old = to_text(change.key), change.before
-                if old and old.value is not None and not self._fates.stays(change.owner):
+                if old and old.value is not None and not self._decisions.stays(change.owner):
                     yield change.table, Row(key, old.storage, len(old.value), old.value)
                 if index := indexes.holding(change.table, key):
                     if index.chat_of(key) is None:
-                        entries = (e for e in index.entries(database) if e.chat_id not in stated)
+                        entries = (
+                            entry
+                            for entry in index.entries(database)
+                            if entry.chat_id not in stated
+                        )
                         yield change.table, text_row(key, [entry.header for entry in entries])
                 elif key == plans.REGISTRY:
                     used = [
@@ -169,6 +185,7 @@ class RowReverser:
                     yield change.table, text_row(key, used)
 
     def reverse(self, step: EditRows) -> None:
+        """Plans the reverse of each of a step's row changes that is to be taken back."""
         database = self._database(step.path)
         if database is None:
             return
@@ -187,14 +204,18 @@ class RowReverser:
                 self._follow_in_later_checkpoints(editor, database, owner, files, seen)
 
     def _is_taken_back(self, change: RowChange) -> bool:
+        """Returns False for a row of a chat that stays, and for a blob that others still need."""
         is_imported_instead = change.is_archived and change.chat in self.changed_chats
         is_needed = change.table == DISK_KV and to_text(change.key) in self._needed
-        return not (self._fates.stays(change.owner) or is_imported_instead or is_needed)
+        return not (self._decisions.stays(change.owner) or is_imported_instead or is_needed)
 
     def _reverse_row(
         self, editor: RowEditor, database: Database, change: RowChange
     ) -> dict[str, str]:
-        """Returns the links that went back in a chat's record which has been saved since."""
+        """Plans the reverse of one row change.
+
+        Returns the links that go back, if the row is a chat's record that was saved since.
+        """
         row, is_before, is_after = change.find(database)
         was_there = change.before is not None and change.before.storage != "null"
         is_extended = was_there if self._journal.intent.brings_chats else _lengthens_list(change)
@@ -209,16 +230,17 @@ class RowReverser:
             if keys.is_shared(archived.key) or keys.ORIGINAL_FILE.has(archived.key):
                 editor.reserve(change.table, archived.key)
         elif is_after:
-            _plan(editor, row, _reverse_exactly(change, row))
+            _plan_reverse(editor, row, _reverse_exactly(change, row))
         elif row and not row.is_null:
             return self._reverse_changed(editor, database, change, row)
-        elif not self._fates.is_deleted(change.owner):
+        elif not self._decisions.is_deleted(change.owner):
             self.inexact.append(f"{change.name} has been removed since")
         return {}
 
     def _reverse_changed(
         self, editor: RowEditor, database: Database, change: RowChange, row: Row
     ) -> dict[str, str]:
+        """Plans to take our change out of a row that Cursor has changed since, keeping Cursor's."""
         names = [*(change.before or change.after or RowValue("", b"")).columns]
         columns = database.columns(change.table, row.key, names)
         current, old_key = RowValue.of(row, columns), to_text(change.key)
@@ -241,7 +263,7 @@ class RowReverser:
             return {}
         reverse = RowChange(change.table, to_bytes(row.key), current, target, new_key)
         reverse.chat = change.chat
-        _plan(editor, row, reverse)
+        _plan_reverse(editor, row, reverse)
         self.inexact.append(f"{change.name} has changed since, and keeps those changes")
         return links if keys.RECORD.has(old_key) else {}
 
@@ -253,10 +275,10 @@ class RowReverser:
         links: dict[str, str],
         seen: set[str],
     ) -> None:
-        """A checkpoint can be restored only if it names a file just as the record does."""
+        """Plans to relink the checkpoints made since, to name files as the record does."""
         pairs = [(parse_uri(new), parse_uri(old)) for new, old in links.items()]
         files = [(new, old) for new, old in pairs if new and old]
-        is_windows = any(each.has_drive for pair in files for each in pair)
+        is_windows = any(file.has_drive for pair in files for file in pair)
         paths = PathMap(files, Platform.WINDOWS if is_windows else Platform.LINUX, whole_only=True)
         for row in database.rows(DISK_KV, keys.CHECKPOINT.under(chat_id)):
             try:
@@ -268,12 +290,12 @@ class RowReverser:
 
 
 def _names_chat(change: RowChange, chat_id: str) -> bool:
-    """A pending edit's key does not, nor that of a file's text which a fork borrows."""
+    """Returns True if a row's key holds the chat's id, as a pending edit's does not."""
     return chat_id in to_text(change.key).split(":")[1:3]
 
 
 def _lengthens_list(change: RowChange) -> bool:
-    """Whether it gave a record a longer message list, as a repair does."""
+    """Returns True if a change gave a record a longer list of messages, as a repair does."""
     if change.delta is not None or not keys.RECORD.has(to_text(change.key)):
         return False
     old, new = (
@@ -283,8 +305,8 @@ def _lengthens_list(change: RowChange) -> bool:
     return old < new
 
 
-def _plan(editor: RowEditor, row: Row | None, reverse: RowChange) -> None:
-    """Lists of chats are held, since the chats' fates may change them further."""
+def _plan_reverse(editor: RowEditor, row: Row | None, reverse: RowChange) -> None:
+    """Adds a reverse change to the plan. A list of chats is held, as it may change further."""
     key, wanted = to_text(reverse.key), reverse.after
     if not lists_chats(reverse.table, key):
         # A chat that goes is taken out of the index first.
@@ -301,6 +323,7 @@ def _plan(editor: RowEditor, row: Row | None, reverse: RowChange) -> None:
 
 
 def _reverse_exactly(change: RowChange, row: Row | None) -> RowChange:
+    """Returns the exact inverse of a change, for a row that is still as we left it."""
     key, new_key = (change.new_key, change.key) if change.new_key else (change.key, None)
     if change.delta is not None:
         delta = [(index, new, old) for index, old, new in change.delta]
@@ -313,5 +336,6 @@ def _reverse_exactly(change: RowChange, row: Row | None) -> RowChange:
 
 
 def _record_in(database: Database, chat_id: str) -> dict[str, Json]:
+    """Returns a chat's parsed record, or an empty object."""
     row = database.get(DISK_KV, keys.RECORD.key(chat_id))
     return as_dict(try_parse(row and row.value))

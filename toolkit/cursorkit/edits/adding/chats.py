@@ -63,7 +63,7 @@ _CONFLICTS = {
 
 @dataclass(frozen=True)
 class IncomingChat:
-    """One chat of the source, and what it is to be in the destination."""
+    """Describes one chat of the source, and what it is to be in the destination."""
 
     chat: Conversation
     target: Workspace | None
@@ -74,20 +74,22 @@ class IncomingChat:
 
     @property
     def id(self) -> str:
+        """Returns the id that the chat gets in the destination."""
         return self.renumbering.id_of(self.chat.id)
 
     @property
     def place(self) -> Location | None:
+        """Returns the folder that the chat belongs to in the destination."""
         return self.target.location if self.target else self.location
 
 
 @dataclass
-class _Arriving:
-    """One chat, while its parts are planned."""
+class _ChatInProgress:
+    """Holds what is known of one arriving chat while its parts are planned."""
 
     incoming: IncomingChat
     present: Conversation | None
-    standing: VersionComparison
+    comparison: VersionComparison
     relinker: Relinker
     rows: RowImporter | None = None
     """None if the chat's rows are not taken, or have been."""
@@ -102,6 +104,8 @@ class _Arriving:
 
 
 class ChatAdder:
+    """Plans the arrival of whole chats, for an import, a copy or the undo of a prune."""
+
     def __init__(
         self,
         source: Profile,
@@ -133,10 +137,10 @@ class ChatAdder:
         """Plans all of a chat but its subagents, which the caller adds like any chat."""
         chat = incoming.chat
         arriving = self._begin(incoming)
-        standing, present = arriving.standing, arriving.present
+        comparison, present = arriving.comparison, arriving.present
         # Rows added to the global database would hide a copy that is kept elsewhere.
         takes_content = not chat.is_outside_editor and (
-            standing.replaces or self._has_own_record(present)
+            comparison.replaces or self._has_own_record(present)
         )
         if takes_content and not self._stays_in_its_list(chat):
             arriving.rows = RowImporter(
@@ -144,58 +148,60 @@ class ChatAdder:
                 self._profile.chats,
                 self._editor,
                 chat,
-                standing,
+                comparison,
                 arriving.relinker,
                 incoming.renumbering,
             )
-        blobs = None if standing.is_outdated else self.shared_rows.walk
+        blobs = None if comparison.is_outdated else self.shared_rows.walk
         for part in self._source.parts.of(chat).stream(blobs):
-            self._take(arriving, part)
+            self._take_part(arriving, part)
         self._finish_rows(arriving)
         if takes_content:
-            self._list(arriving)
-        if present and (standing.is_outdated or arriving.has_differing_rows):
-            self._conflict(incoming, _CONFLICTS[standing.relation])
+            self._list_in_index(arriving)
+        if present and (comparison.is_outdated or arriving.has_differing_rows):
+            self._note_conflict(incoming, _CONFLICTS[comparison.relation])
             # The version that is kept may cite blobs that only the source still has.
             self.shared_rows.add_cited_by(chat, self._profile.parts.of(present).rows())
         imported_stores = self._add_copies(arriving)
         self._note_what_is_lacking(arriving)
         self._note_new_title(arriving)
-        self._state(arriving, imported_stores)
+        self._state_outcome(arriving, imported_stores)
 
     def add_shared_parts(self, incoming: IncomingChat) -> None:
         """Plans only what a chat may share with others. Its own parts come another way."""
         self._read.add(incoming.chat.id)
         relinker = self._places.relinker(incoming.chat, incoming.target, incoming.place)
-        arriving = _Arriving(incoming, None, VersionComparison(Relation.CONTINUES), relinker)
+        arriving = _ChatInProgress(incoming, None, VersionComparison(Relation.CONTINUES), relinker)
         for part in self._source.parts.of(incoming.chat).stream(self.shared_rows.walk):
             if isinstance(part, SharedRowPart | CitedFilePart | PlanPart):
-                self._take(arriving, part)
+                self._take_part(arriving, part)
 
     def add_document(self, file: CitedFile, folder: str) -> bool:
         """Plans a plan or a canvas that no chat is known to cite."""
         return self._files.add_cited_file(file, folder, None, None)
 
-    def _begin(self, incoming: IncomingChat) -> _Arriving:
+    def _begin(self, incoming: IncomingChat) -> _ChatInProgress:
+        """Compares a chat with the destination's version, and starts to plan it."""
         chat, present = incoming.chat, self._profile.catalog.conversations.get(incoming.id)
         self._read.add(chat.id)
         if chat.is_outside_editor:
             is_new = present is None or present.state is State.DELETED
-            standing = VersionComparison(Relation.CONTINUES if is_new else Relation.EQUALS)
+            comparison = VersionComparison(Relation.CONTINUES if is_new else Relation.EQUALS)
         else:
-            standing = compare_with_destination(
+            comparison = compare_with_destination(
                 self._source.chats, chat, self._profile.chats, present
             )
-        if standing.replaces and not (
-            self._may_replace or standing.is_only_version or chat.is_outside_editor
+        if comparison.replaces and not (
+            self._may_replace or comparison.is_only_version or chat.is_outside_editor
         ):
-            standing = VersionComparison(Relation.DIVERGED)
+            comparison = VersionComparison(Relation.DIVERGED)
         relinker = self._places.relinker(chat, incoming.target, incoming.place)
-        arriving = _Arriving(incoming, present, standing, relinker)
-        arriving.takes_removed_parts = standing.replaces or not self._respects_removals
+        arriving = _ChatInProgress(incoming, present, comparison, relinker)
+        arriving.takes_removed_parts = comparison.replaces or not self._respects_removals
         return arriving
 
-    def _take(self, arriving: _Arriving, part: Part) -> None:
+    def _take_part(self, arriving: _ChatInProgress, part: Part) -> None:
+        """Plans one part of an arriving chat, according to its kind."""
         incoming = arriving.incoming
         if not isinstance(part, RowPart):
             self._finish_rows(arriving)
@@ -203,7 +209,7 @@ class ChatAdder:
             case RowPart():
                 self._take_row(arriving, part)
             case SharedRowPart():
-                if not arriving.standing.is_outdated:
+                if not arriving.comparison.is_outdated:
                     self.shared_rows.add(part, incoming.id, arriving.relinker, incoming.renumbering)
             case CopyPart():
                 arriving.copies.append(part)
@@ -214,7 +220,7 @@ class ChatAdder:
             case PinPart():
                 self._take_pin(arriving, part)
             case EntryPart():
-                pass  # `_list` makes the entry that the destination's own index takes
+                pass  # `_list_in_index` makes the entry that the destination's own index takes
             case SessionPart():
                 pass  # it is among the stores that are never written, which a note names
             case SubagentPart():
@@ -222,18 +228,19 @@ class ChatAdder:
             case _:
                 assert_never(part)
 
-    def _take_row(self, arriving: _Arriving, part: RowPart) -> None:
+    def _take_row(self, arriving: _ChatInProgress, part: RowPart) -> None:
+        """Plans one of the chat's own rows, and notes the images and blobs that it cites."""
         if arriving.rows is None:
             return
         arriving.rows.take(part)
-        if not arriving.standing.is_outdated:
+        if not arriving.comparison.is_outdated:
             arriving.lacking_images |= linked_images(part.row.value or b"")
             if self.shared_rows.walk:
                 arriving.absent_blobs |= self._source.chats.reached(part.source.file).add(
                     [part.row]
                 )
 
-    def _finish_rows(self, arriving: _Arriving) -> None:
+    def _finish_rows(self, arriving: _ChatInProgress) -> None:
         """Ends a chat's own rows before any shared row, so that they are written together."""
         rows, arriving.rows = arriving.rows, None
         if rows:
@@ -244,7 +251,8 @@ class ChatAdder:
             for note in rows.notes:
                 self._builder.note(note)
 
-    def _take_cited_file(self, arriving: _Arriving, file: CitedFile) -> None:
+    def _take_cited_file(self, arriving: _ChatInProgress, file: CitedFile) -> None:
+        """Plans an image, a plan or the like that the chat links to, in its folder here."""
         incoming = arriving.incoming
         arriving.lacking_images.discard(file.name)
         if not arriving.takes_removed_parts:
@@ -257,19 +265,20 @@ class ChatAdder:
         workspace = incoming.target if is_own else self._source.catalog.workspaces.get(owner)
         arriving.is_changed |= self._files.add_cited_file(file, folder, incoming.id, workspace)
 
-    def _take_plan(self, arriving: _Arriving, plan: plans.RegisteredPlan) -> None:
+    def _take_plan(self, arriving: _ChatInProgress, plan: plans.RegisteredPlan) -> None:
+        """Plans to register a plan as the chat's, with its links mapped."""
         if arriving.takes_removed_parts:
             incoming = arriving.incoming
             relinked = plan._replace(entry=arriving.relinker.value(plan.entry, Scope.CHAT))
             is_added = plans.register(self._editor, relinked, incoming.chat.id, incoming.id)
             arriving.is_changed |= is_added
 
-    def _take_pin(self, arriving: _Arriving, part: PinPart) -> None:
-        """A pin follows the chat to its workspace. That of the Agents window stays in its list."""
+    def _take_pin(self, arriving: _ChatInProgress, part: PinPart) -> None:
+        """Plans the chat's pin in its workspace here. A pin of the Agents window stays there."""
         incoming = arriving.incoming
         is_copy = incoming.id != incoming.chat.id
         is_branch = is_copy and self._source is not self._profile
-        if is_branch or arriving.standing.is_outdated or not arriving.takes_removed_parts:
+        if is_branch or arriving.comparison.is_outdated or not arriving.takes_removed_parts:
             return
         workspace = incoming.target
         if part.workspace_id == pins.AGENTS_WINDOW and not is_copy:
@@ -281,13 +290,13 @@ class ChatAdder:
             arriving.is_changed |= pins.pin(editor, incoming.id)
 
     def _has_own_record(self, present: Conversation | None) -> bool:
-        """Whether the destination keeps a chat's record where the source's rows would go."""
+        """Returns True if the destination keeps a chat's record where the source's would go."""
         if present is None:
             return False
         return present.record == Source(self._editor.path, DISK_KV, keys.RECORD.key(present.id))
 
     def _stays_in_its_list(self, chat: Conversation) -> bool:
-        """Messages in a workspace's own list keep that form, unless the index is global."""
+        """Returns True if a chat's messages are in a workspace's list, and must stay so."""
         if chat.record is None or chat.has_nested_record:
             return False
         is_in_list = indexes.holding(chat.record.table, chat.record.key) is not None
@@ -295,8 +304,8 @@ class ChatAdder:
             chat.format is not Format.INLINE or not self._indexer.index.is_global
         )
 
-    def _list(self, arriving: _Arriving) -> None:
-        """Sees to it that an index lists the chat, if one did in the source."""
+    def _list_in_index(self, arriving: _ChatInProgress) -> None:
+        """Plans an index entry for the chat, if the source had one and it is needed here."""
         incoming, present = arriving.incoming, arriving.present
         chat, target = incoming.chat, incoming.target
         if chat.parent_id and not chat.is_indexed:
@@ -305,15 +314,15 @@ class ChatAdder:
             if arriving.is_changed:
                 self.ownerless.append(incoming.id)
             return
-        if not arriving.standing.replaces and present and present.is_indexed:
+        if not arriving.comparison.replaces and present and present.is_indexed:
             return
         arriving.is_listed = arriving.is_changed = True
         if chat.record and self._stays_in_its_list(chat):
-            entry = self._entry(arriving, self._source.chats.record(chat))
+            entry = self._relinked_entry(arriving, self._source.chats.record(chat))
             own_index = indexes.holding(chat.record.table, chat.record.key)
             self._indexer.add(incoming.id, entry, target, own_index)
             return
-        header = self._entry(arriving, self._source.chats.header(chat))
+        header = self._relinked_entry(arriving, self._source.chats.header(chat))
         links = {link.attribution: link for link in present.links} if present else {}
         link = links.get(self._indexer.index.attribution)
         is_current = link and link.updated_ms >= recency(header) and link.workspace_id == target.id
@@ -321,13 +330,14 @@ class ChatAdder:
             self._indexer.add(incoming.id, header, target)
 
     def _is_blank(self, present: Conversation) -> bool:
-        """Whether its entry is a deleted chat's, even if it lives on in another store."""
+        """Returns True if a chat's entry here is a deleted chat's, even if a store has it."""
         return present.is_tombstone or (
             not (present.record and present.record.table)
             and is_blanked(self._profile.chats.stored_header(present))
         )
 
-    def _entry(self, arriving: _Arriving, entry: dict[str, Json]) -> Json:
+    def _relinked_entry(self, arriving: _ChatInProgress, entry: dict[str, Json]) -> Json:
+        """Returns the source's index entry with the chat's new id and mapped links."""
         chat_id = arriving.incoming.chat.id
         try:
             entry = arriving.incoming.renumbering.header(chat_id, entry)
@@ -336,8 +346,8 @@ class ChatAdder:
             self._builder.note(f"The index entry of chat {chat_id} is copied as it is: {error}.")
             return entry
 
-    def _add_copies(self, arriving: _Arriving) -> ImportedStores:
-        """Plans its copies in the stores that keep files. Of two for one place, the fuller wins."""
+    def _add_copies(self, arriving: _ChatInProgress) -> ImportedStores:
+        """Plans the chat's transcripts and command-line stores. For one place, the fuller wins."""
         incoming = arriving.incoming
         chat, offered = incoming.chat, []
         for part in sorted(arriving.copies, key=lambda part: _fullness(chat, part), reverse=True):
@@ -350,18 +360,21 @@ class ChatAdder:
                 )
         imported = self._stores.add(offered, incoming.renumbering)
         if imported.has_conflict:
-            self._conflict(incoming, "the destination has this command-line chat in another state")
+            self._note_conflict(
+                incoming, "the destination has this command-line chat in another state"
+            )
         arriving.is_changed |= bool(imported.folders)
         return imported
 
     def _place_of_store(self, incoming: IncomingChat, part: CopyPart) -> Location | None:
-        """A store belongs to the folder that the agent ran in, which need not be the chat's."""
+        """Returns the folder here that a command-line store belongs to, maybe not its chat's."""
         own = self._source.catalog.place_of(incoming.chat, part.copy)
         if incoming.renumbering.ids or own == incoming.chat.location:
             return incoming.place
         return own and self._places.mapped(own)
 
-    def _note_what_is_lacking(self, arriving: _Arriving) -> None:
+    def _note_what_is_lacking(self, arriving: _ChatInProgress) -> None:
+        """Notes the stores, blobs and images of a chat that can't come with it."""
         incoming, note = arriving.incoming, self._builder.note
         chat = incoming.chat
         for store in chat.unwritten:
@@ -378,11 +391,11 @@ class ChatAdder:
             if incoming.target and not self._has_image(incoming.target, name):
                 note(f"Chat {chat.id} cites the image {name}, which the source lacks.")
 
-    def _note_new_title(self, arriving: _Arriving) -> None:
-        """Nothing tells on which side a chat was renamed, so the preview names both titles."""
+    def _note_new_title(self, arriving: _ChatInProgress) -> None:
+        """Notes both titles if an update renames a chat, as either side may have renamed it."""
         incoming, present = arriving.incoming, arriving.present
         title = incoming.renumbering.titles.get(incoming.chat.id, incoming.chat.title)
-        if present and present.is_named and arriving.standing.replaces and present.title != title:
+        if present and present.is_named and arriving.comparison.replaces and present.title != title:
             self._builder.note(
                 f"Chat {present.id} is called '{masked_title(present.title)}' here, and takes the "
                 f"title of the source's later version: '{masked_title(title)}'."
@@ -396,7 +409,8 @@ class ChatAdder:
         directories = directories_of(self._profile.layout, images_folder(workspace.id))
         return self._builder.pending.exists(directories[0] / name)
 
-    def _conflict(self, incoming: IncomingChat, why: str) -> None:
+    def _note_conflict(self, incoming: IncomingChat, why: str) -> None:
+        """Records that the destination keeps its own version of a chat, and says why."""
         if incoming.is_settled:
             return
         chat, present = incoming.chat, self._profile.catalog.conversations.get(incoming.id)
@@ -412,15 +426,18 @@ class ChatAdder:
             f"Conflict in chat {name}: {why}. What the destination has is kept.{remedy}"
         )
 
-    def _state(self, arriving: _Arriving, imported: ImportedStores) -> None:
-        """Says in the plan where the chat will be, for the preview and for the checks."""
+    def _state_outcome(self, arriving: _ChatInProgress, imported: ImportedStores) -> None:
+        """States in the plan where the chat will be, for the preview and for the checks."""
         incoming, present, intent = arriving.incoming, arriving.present, self._builder.intent
         chat, target, display = incoming.chat, incoming.target, self._profile.catalog.display
         if not arriving.is_changed:
-            self.left_out += present is None
+            if present is None:
+                self.left_out += 1
             return
         is_there = present is not None and present.state is not State.DELETED
-        arrival = Arrival.UPDATED if is_there else Arrival.RESTORED if present else Arrival.NEW
+        arrival = Arrival.NEW
+        if present:
+            arrival = Arrival.UPDATED if is_there else Arrival.RESTORED
         if incoming.id != chat.id and not is_there:
             intent.copies.append({"from": chat.id, "to": incoming.id})
             arrival = Arrival.NEW if self._source is self._profile else Arrival.COPY
@@ -446,13 +463,14 @@ class ChatAdder:
             self._moves[old or new, new, chat.workspace_id or target.id, target.id] += 1
 
     def finish(self) -> None:
+        """Plans the gathered index entries, and checks what was read of an archive."""
         self._indexer.finish()
         moves = self._moves.items()
         self._builder.intent.moves += [PlannedMove(*route, chats) for route, chats in moves]
         self._require_intact_source()
 
     def _require_intact_source(self) -> None:
-        """Damage to an archive costs only the chats that it has hit."""
+        """Raises if the source is an archive that is damaged in a part that was taken."""
         source, layout = self._source, self._source.layout
         if layout.kind is not DataKind.ARCHIVE:
             return
@@ -467,5 +485,6 @@ class ChatAdder:
 
 
 def _fullness(chat: Conversation, part: CopyPart) -> tuple[bool, int]:
+    """Returns a sort key for a chat's copies: its own first, and then the largest."""
     is_own = chat.record is not None and chat.record.file == part.copy.file
     return is_own, sum(file.stat().st_size for file in part.files)

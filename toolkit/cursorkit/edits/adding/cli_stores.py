@@ -27,7 +27,7 @@ from cursorkit.text.jsontext import to_bytes
 
 @dataclass
 class ImportedStores:
-    """What became of one chat's stores."""
+    """Says what became of one chat's command-line stores."""
 
     folders: dict[str, Location | None] = field(default_factory=dict)
     """The folders whose store is added or continued, each with its working directory if new."""
@@ -37,7 +37,7 @@ class ImportedStores:
 
 
 def read_store(profile: Profile, copy: Copy) -> ChatVersion | None:
-    """Returns None for a store that can't be read, and no messages for one that is absent."""
+    """Reads a store's messages: None if it is unreadable, and none at all if it is absent."""
     if not copy.file.is_file():
         return ChatVersion({})
     try:
@@ -52,12 +52,14 @@ def whole_version(profile: Profile, chat: Conversation) -> ChatVersion:
     messages = dict(version.messages)
     for copy in chat.copies:
         is_own = chat.record is not None and chat.record.file == copy.file
-        if copy.format is Format.CLI and not is_own and (twin := read_store(profile, copy)):
-            messages |= {f"cli:{place}": texts for place, texts in twin.messages.items()}
+        if copy.format is Format.CLI and not is_own and (counterpart := read_store(profile, copy)):
+            messages |= {f"cli:{place}": texts for place, texts in counterpart.messages.items()}
     return replace(version, messages=messages)
 
 
 class StoreImporter:
+    """Plans the command-line stores that come with an arriving chat."""
+
     def __init__(
         self, source: Profile, builder: PlanBuilder, files: FileImporter, *, may_replace: bool
     ) -> None:
@@ -67,7 +69,10 @@ class StoreImporter:
     def add(
         self, offered: list[tuple[CopyPart, Location | None]], renumbering: Renumbering
     ) -> ImportedStores:
-        """`offered` has each of a chat's stores, the fullest first, with its folder here."""
+        """Plans each offered store: as a new one, or as the continuation of one that is here.
+
+        `offered` has the chat's stores, the fullest first, each with its working directory here.
+        """
         result = ImportedStores()
         offered = [
             (part, location)
@@ -83,10 +88,10 @@ class StoreImporter:
         result.present_folders = [copy.folder.name for copy in ours]
         for part, location in offered:
             folder = self._folder_name(part.copy, location)
-            twin = self._counterpart(part.copy, folder, ours, is_alone=len(offered) == 1)
-            if twin and twin.folder.name not in result.folders:
-                self._update(part, twin, renumbering, result)
-            elif twin or folder in result.folders:
+            counterpart = self._counterpart(part.copy, folder, ours, is_alone=len(offered) == 1)
+            if counterpart and counterpart.folder.name not in result.folders:
+                self._update(part, counterpart, renumbering, result)
+            elif counterpart or folder in result.folders:
                 self._builder.note(
                     f"Chat {new_id} has another store for the same folder, which is left out: "
                     f"{part.copy.file}."
@@ -99,6 +104,7 @@ class StoreImporter:
         return result
 
     def _folder_name(self, copy: Copy, location: Location | None) -> str:
+        """Returns the name of the folder that the agent looks in for a working directory."""
         if location is None or copy.folder.name == cli.ACP_FOLDER:
             return copy.folder.name
         names = ids.cli_chat_hashes(location, self._profile.catalog.platform)
@@ -107,7 +113,7 @@ class StoreImporter:
     def _counterpart(
         self, copy: Copy, folder: str, ours: list[Copy], *, is_alone: bool
     ) -> Copy | None:
-        """Finds the destination's store of the same conversation, which stays in its own folder."""
+        """Finds the destination's store of the same conversation, in whichever folder it is."""
         if same_folder := next((own for own in ours if own.folder.name == folder), None):
             return same_folder
         theirs = read_store(self._source, copy) if ours else None
@@ -118,24 +124,26 @@ class StoreImporter:
         return ours[0] if ours and is_alone else None
 
     def _update(
-        self, part: CopyPart, twin: Copy, renumbering: Renumbering, result: ImportedStores
+        self, part: CopyPart, counterpart: Copy, renumbering: Renumbering, result: ImportedStores
     ) -> None:
-        theirs, ours = read_store(self._source, part.copy), read_store(self._profile, twin)
+        """Continues the store here from the source's if it is behind, or notes a conflict."""
+        theirs, ours = read_store(self._source, part.copy), read_store(self._profile, counterpart)
         relation = compare(theirs, ours) if theirs and ours else Relation.DIVERGED
         if theirs and ours and relation is Relation.EQUALS and theirs.fills_gaps_of(ours):
             relation = Relation.CONTINUES
-        if not twin.file.is_file():
-            self._add_directory(part, twin.entry, None, renumbering)
+        if not counterpart.file.is_file():
+            self._add_directory(part, counterpart.entry, None, renumbering)
         elif relation is Relation.CONTINUES and self._may_replace:
-            self._continue(part.copy, twin, renumbering)
+            self._continue(part.copy, counterpart, renumbering)
         else:
             result.has_conflict |= relation is not Relation.EQUALS
             return
-        result.folders[twin.folder.name] = None
+        result.folders[counterpart.folder.name] = None
 
     def _add_directory(
         self, part: CopyPart, target: Path, location: Location | None, renumbering: Renumbering
     ) -> None:
+        """Plans every file of a store's directory that the destination lacks."""
         builder, copy = self._builder, part.copy
         new_id = renumbering.id_of(copy.chat_id)
         for file in part.files:
@@ -150,6 +158,7 @@ class StoreImporter:
                 builder.add_file(file, place, new_id)
 
     def _add_store(self, copy: Copy, target: Path, renumbering: Renumbering) -> None:
+        """Plans a store's `store.db` with any WAL, under the chat's new id if it has one."""
         builder, new_id = self._builder, renumbering.id_of(copy.chat_id)
         if renumbering.ids:
             staged = self._profile.reader.scratch.new_path(cli.STORE)
@@ -168,6 +177,7 @@ class StoreImporter:
     def _add_description(
         self, copy: Copy, target: Path, location: Location | None, renumbering: Renumbering
     ) -> None:
+        """Plans a store's `meta.json`, with the chat's new id and working directory."""
         stored = cli.read_meta_file(copy.entry, self._source.warnings)
         meta = renumbering.header(copy.chat_id, stored)
         if location:
@@ -178,14 +188,14 @@ class StoreImporter:
             staged.write_bytes(to_bytes(jsontext.dumps(meta)))
         self._builder.add_file(staged, target, renumbering.id_of(copy.chat_id))
 
-    def _continue(self, copy: Copy, twin: Copy, renumbering: Renumbering) -> None:
-        """The destination's store gains the blobs that it lacks, and then the source's state."""
-        theirs, editor = self._source.reader.open(copy.file), self._builder.rows(twin.file)
+    def _continue(self, copy: Copy, counterpart: Copy, renumbering: Renumbering) -> None:
+        """Plans to give the destination's store the blobs that it lacks, and the source's state."""
+        theirs, editor = self._source.reader.open(copy.file), self._builder.rows(counterpart.file)
         for row in editor.scan(CLI_BLOBS):
-            editor.record_existing(CLI_BLOBS, row, twin.chat_id)
+            editor.record_existing(CLI_BLOBS, row, counterpart.chat_id)
         for row in theirs.scan(CLI_BLOBS):
             if row.value is not None and editor.get(CLI_BLOBS, row.key) is None:
-                editor.put(CLI_BLOBS, row, None, twin.chat_id)
+                editor.put(CLI_BLOBS, row, None, counterpart.chat_id)
         meta = cli.edited_meta(theirs, partial(renumbering.header, copy.chat_id))
         if meta and meta != (present := editor.get(CLI_META, meta.key)):
-            editor.put(CLI_META, meta, present, twin.chat_id)
+            editor.put(CLI_META, meta, present, counterpart.chat_id)

@@ -38,7 +38,7 @@ class FileImporter:
         """The source's images, plans and canvases that were wanted."""
 
     def is_source_file(self, file: Path, root: Path) -> bool:
-        """Whether a file can be taken. One that can't be read costs only itself."""
+        """Returns True if a file of the source can be read and is inside it. If not, it says so."""
         if not file.is_file():
             return False
         if not is_within(file, root):
@@ -61,7 +61,7 @@ class FileImporter:
     def add_transcript(
         self, store: FileStore, part: CopyPart, location: Location | None, renumbering: Renumbering
     ) -> bool:
-        """Also serves any other store whose copy is one file that only grows."""
+        """Plans a chat's transcript, unless the destination has all of it or a different one."""
         builder, copy = self._builder, part.copy
         root = self.writable(store.roots(self._layout), store.description)
         if not (root and self.is_source_file(copy.file, copy.root)):
@@ -110,7 +110,10 @@ class FileImporter:
         return True
 
     def _add_other_version(self, file: Path, target: Path, chat_id: str | None) -> bool:
-        """A plan can be edited on both sides, and nothing in it says which version is the later."""
+        """Plans the source's version of a file that exists here: in its place, or beside it.
+
+        A plan can be edited on both sides, and nothing in it says which version is the later.
+        """
         builder = self._builder
         present = builder.pending.locate(target)
         if present is None or disk.has_same_content(present, file):
@@ -130,11 +133,12 @@ class FileImporter:
         return True
 
     def _has_replaced(self, file: Path) -> bool:
-        """Whether the source is an archive that once held this very content, and has moved on."""
+        """Returns True if the source is an archive that held this content, and has moved on."""
         layout = self._source.layout
         earlier = layout.root / EARLIER_FILES / hash_file(file)
         return layout.kind is DataKind.ARCHIVE and earlier.is_file()
 
 
 def _is_masked_form(file: Path, original: Path) -> bool:
+    """Returns True if a file is only the original, or its start, with secrets masked."""
     return is_start_of(to_text(read_small(file)), to_text(read_small(original)))

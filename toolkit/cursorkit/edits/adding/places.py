@@ -68,11 +68,11 @@ class ImportPlaces:
         """The workspaces that are not here, so that no window will list their chats."""
         here = profile.layout.workspace_storage or profile.layout.root
         self._with_images = {
-            each.id
-            for each in self._source.workspaces.values()
-            if each.directory
-            and os.path.isdir(each.directory / IMAGES)
-            and not os.path.isdir(here / each.id / IMAGES)
+            workspace.id
+            for workspace in self._source.workspaces.values()
+            if workspace.directory
+            and os.path.isdir(workspace.directory / IMAGES)
+            and not os.path.isdir(here / workspace.id / IMAGES)
         }
 
     def folder_for(
@@ -91,38 +91,43 @@ class ImportPlaces:
         return project_folder(project.name, kind) if project else folder
 
     def _takes_images(self, chat: Conversation, workspace_id: str) -> bool:
-        """A chat that once had another owner links to images in that owner's storage."""
+        """Returns True if the images in a workspace's storage go with a chat to its new one."""
         is_foreign = chat.workspace_id is not None and workspace_id in self._with_images
         return workspace_id == chat.workspace_id or is_foreign
 
     def add_rule(self, old: Location, new: Location) -> None:
+        """Adds one more mapping from an old folder to a new one."""
         self._rules.append((old, new))
         self._paths = PathMap(self._rules, self._source.platform, target=self._catalog.platform)
 
     def _check_rules(self) -> None:
-        """Of two maps that overlap, the one with the longer OLD wins."""
+        """Raises `UsageError` if two maps give one folder different places."""
         source, platform = self._source, self._source.platform
         for (first, one), (second, other) in combinations(self._rules, 2):
             if first.key(platform) == second.key(platform) and one != other:
                 raise UsageError(f"--map gives {source.display(first)} two places. Give it one.")
 
     def require_maps_used(self) -> None:
-        """Fails for a map whose OLD is no folder of the source's, as after a typing error."""
+        """Raises for a map whose OLD is no folder of the source's, as after a typing error."""
         source, platform = self._source, self._source.platform
         places = [chat.location for chat in source.conversations.values() if chat.location]
         for old, _ in self._rules:
-            is_used = source.workspaces_under(old) or any(old.contains(p, platform) for p in places)
+            is_used = source.workspaces_under(old) or any(
+                old.contains(place, platform) for place in places
+            )
             if not is_used:
                 raise source.no_such_workspace(old)
 
     def location_of(self, chat: Conversation) -> Location | None:
+        """Returns where a chat's folder is in the destination, by the maps."""
         return chat.location and self.mapped(chat.location)
 
     def mapped(self, location: Location) -> Location:
+        """Returns a path of the source as the maps translate it, or unchanged."""
         return self._paths.location(location) or location
 
     def is_homeless(self, chat: Conversation) -> bool:
-        """Whether it is new here, and neither a map nor its own path leads to a folder."""
+        """Returns True for a new chat that no map, nor its own path, leads to a folder."""
         place, catalog = chat.location, self._catalog
         if place is None or chat.id in catalog.conversations or self._paths.location(place):
             return False
@@ -130,7 +135,7 @@ class ImportPlaces:
         return not (is_known or self._destinations.is_here(place))
 
     def workspace_of(self, chat: Conversation, present: Conversation | None) -> Workspace | None:
-        """A chat that the destination already has an owner for stays with that owner."""
+        """Returns the workspace that a chat goes to. One that has an owner here stays with it."""
         is_mapped = chat.location is not None and self._paths.location(chat.location) is not None
         is_overruled = is_mapped or self._knows_owner_better(chat, present)
         if present and present.workspace_id and (present.is_indexed or not is_overruled):
@@ -146,7 +151,7 @@ class ImportPlaces:
         return found if found and is_plain_id(found.id) else None
 
     def _knows_owner_better(self, chat: Conversation, present: Conversation | None) -> bool:
-        """Whether the source's index outranks an owner that a transcript or a store suggests.
+        """Returns True if the source's index outranks the owner that a transcript suggests.
 
         It does if it names a workspace of this data.
         """
@@ -155,6 +160,7 @@ class ImportPlaces:
         return self._is_own_backup or chat.workspace_id in self._catalog.workspaces
 
     def _note_if_elsewhere(self, owner: Workspace, wanted: Location | None) -> None:
+        """Notes that a chat which is here already stays in its folder, despite a map."""
         platform = self._catalog.platform
         if owner.location and wanted and owner.location.key(platform) != wanted.key(platform):
             old, new = owner.location.display(platform), wanted.display(platform)
@@ -165,6 +171,7 @@ class ImportPlaces:
             )
 
     def _place(self, workspace: Workspace) -> Workspace:
+        """Returns the destination's workspace for one of the source's, noting a hidden one."""
         location = workspace.location
         mapped = location and self._paths.location(location)
         if mapped is None and workspace.id in self._catalog.workspaces:
@@ -188,6 +195,7 @@ class ImportPlaces:
     def relinker(
         self, chat: Conversation, target: Workspace | None, place: Location | None
     ) -> Relinker:
+        """Returns the rewriter that maps a chat's links to its folder and storage here."""
         key = chat.workspace_id, chat.location, target.id if target else None, place
         if key not in self._relinkers:
             self._relinkers.clear()  # chats come by workspace
@@ -196,7 +204,10 @@ class ImportPlaces:
                 if chat.location and target.location:
                     rules.append((chat.location, target.location))
                 owners[chat.workspace_id] = target
-                places = (f"workspaceStorage/{w}" for w in {chat.workspace_id, *self._with_images})
+                places = (
+                    f"workspaceStorage/{workspace_id}"
+                    for workspace_id in {chat.workspace_id, *self._with_images}
+                )
                 storage = dict.fromkeys(places, self._storage_of(target))
             storage |= self._plan_places
             for folder in self._project_folders:
@@ -211,12 +222,16 @@ class ImportPlaces:
 
     @cached_property
     def _project_folders(self) -> list[str]:
+        """Returns the source's folders of canvases, uploads and the like."""
         folders = self._source_files.folders()
         return [name for name in folders if folder_kind(name) in PROJECT_FOLDERS]
 
     @cached_property
     def _plan_places(self) -> dict[str, str | Location]:
-        """By file, since a project may have a `.cursor/plans` of its own, which moves with it."""
+        """Maps each of the source's plan files to its place here.
+
+        It goes by file, since a project may have a `.cursor/plans` of its own, which moves with it.
+        """
         folder, places = self._in_dot_directory(PLANS_FOLDER), {}
         if isinstance(folder, Location):
             for plan in self._source_files.in_folder(PLANS_FOLDER):
@@ -227,15 +242,17 @@ class ImportPlaces:
         """Spells a folder under `.cursor` as the destination's machine does, if we can tell."""
         folders = self._catalog.folders
         directories = directories_of(self._profile.layout, folder) if folders.is_local else []
-        if here := directories and folders.location_of(directories[0]):
+        here = folders.location_of(directories[0]) if directories else None
+        if here:
             return here
         return self._home.join(*folder.split("/")) if self._home else folder
 
     def _storage_of(self, workspace: Workspace) -> str | Location:
-        """Its storage directory as the destination's machine spells it, as far as we can tell."""
+        """Spells a workspace's storage folder as the destination does, if we can tell."""
         folders, layout = self._catalog.folders, self._profile.layout
         storage = layout.workspace_storage if folders.is_local else None
-        if here := storage and folders.location_of(storage / workspace.id):
+        here = folders.location_of(storage / workspace.id) if storage else None
+        if here:
             return here
         if self._home:
             data = self._home.join(*APPLICATION_DATA[folders.platform].parts, "Cursor")

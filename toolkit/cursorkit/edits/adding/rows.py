@@ -27,7 +27,7 @@ from cursorkit.text.wording import count
 
 
 class VersionComparison(NamedTuple):
-    """How the source's version of an editor's chat stands to the destination's."""
+    """Says how the source's version of an editor's chat stands to the destination's."""
 
     relation: Relation
     is_only_version: bool = False
@@ -35,17 +35,19 @@ class VersionComparison(NamedTuple):
 
     @property
     def replaces(self) -> bool:
+        """Returns True if the source's version takes the place of the destination's."""
         return self.relation is Relation.CONTINUES
 
     @property
     def is_outdated(self) -> bool:
-        """Whether the destination's version has something that the source's lacks."""
+        """Returns True if the destination's version has something that the source's lacks."""
         return self.relation in (Relation.IS_BEHIND, Relation.DIVERGED)
 
 
 def compare_with_destination(
     source: ChatStore, chat: Conversation, destination: ChatStore, present: Conversation | None
 ) -> VersionComparison:
+    """Compares the source's version of an editor's chat with the destination's, if any."""
     only_version = VersionComparison(Relation.CONTINUES, is_only_version=True)
     if present is None or present.record is None or not present.record.table:
         return only_version
@@ -68,7 +70,7 @@ class RowImporter:
     destination: ChatStore
     editor: RowEditor
     chat: Conversation
-    standing: VersionComparison
+    comparison: VersionComparison
     relinker: Relinker
     renumbering: Renumbering
 
@@ -83,31 +85,34 @@ class RowImporter:
         self._new_id = self.renumbering.id_of(self.chat.id)
         self._present = present = self.destination.catalog.conversations.get(self._new_id)
         self._seen: set[str] = set()
-        self._made = self._made_record()
-        if present and self.standing.is_only_version:
-            self._made = self._with_later_messages(present) or self._made
+        self._new_record = self._record_to_make()
+        if present and self.comparison.is_only_version:
+            self._new_record = self._with_later_messages(present) or self._new_record
 
     def take(self, part: RowPart) -> None:
+        """Plans one of the source's rows, unless it is too large or is superseded."""
         row = part.row
         if row.value is None and not row.is_null:
             self.notes.append(f"'{row.key}' is past the size limit, and is left out.")
-        has_better_record = self._made or self.chat.state is State.DAMAGED or part.is_stale
+        has_better_record = self._new_record or self.chat.state is State.DAMAGED or part.is_stale
         is_superseded = part.family is keys.RECORD and has_better_record
         # An edit that the destination has accepted since must not await review again.
-        is_settled = part.family in keys.PENDING_EDITS and not self.standing.replaces
+        is_settled = part.family in keys.PENDING_EDITS and not self.comparison.replaces
         if row.value is not None and not (is_superseded or is_settled):
-            self._add(part.family, row)
+            self._add_row(part.family, row)
 
     def finish(self) -> None:
-        if self._made:
-            self._add(keys.RECORD, text_row(keys.RECORD.key(self.chat.id), self._made))
+        """Plans any record that had to be made, and records the rows that were there before."""
+        if self._new_record:
+            self._add_row(keys.RECORD, text_row(keys.RECORD.key(self.chat.id), self._new_record))
         database = self.editor.database
         if database and self.written:
             for _, row in chat_rows(database, DISK_KV, self._new_id):
                 if row.key not in self.written:
                     self.editor.record_existing(DISK_KV, row, self._new_id)
 
-    def _add(self, family: Family, stored: Row) -> None:
+    def _add_row(self, family: Family, stored: Row) -> None:
+        """Plans a row under its new id and links, if it is absent here or may replace ours."""
         renumbered = self.renumbering.row(self.chat.id, family, stored)
         if renumbered is None:
             return
@@ -131,8 +136,8 @@ class RowImporter:
             self.edited_files.append(keys.parse(row.key).rest)
 
     def _is_still_wanted(self, family: Family, key: str) -> bool:
-        """Of an outdated version we take only what the newer one names: it dropped the rest."""
-        if self._present is None or not self.standing.is_outdated:
+        """Returns False for a row of an outdated version that the newer one has dropped."""
+        if self._present is None or not self.comparison.is_outdated:
             return True
         if key not in self._named_keys:
             return False
@@ -143,12 +148,13 @@ class RowImporter:
         return self.destination.named_keys(self._present) if self._present else set()
 
     def _may_replace(self, family: Family, existing: Row, row: Row) -> bool:
+        """Returns True if the source's row may overwrite the different one that is here."""
         if existing.value is None or existing.value == row.value or records.is_damaged(row):
             return False
         if family is keys.DRAFT:
             return self._may_replace_draft(try_parse(existing.value), try_parse(row.value))
-        if not self.standing.is_only_version:
-            return self.standing.replaces or records.is_damaged(existing)
+        if not self.comparison.is_only_version:
+            return self.comparison.replaces or records.is_damaged(existing)
         # With no record to date them by, the destination's readable rows may be the newer.
         if family is keys.MESSAGE_PAGE:
             ours, theirs = as_list(try_parse(existing.value)), as_list(try_parse(row.value))
@@ -156,10 +162,11 @@ class RowImporter:
         return family is keys.RECORD or records.is_damaged(existing)
 
     def _may_replace_draft(self, ours: Json, theirs: Json) -> bool:
+        """Returns True if the source's draft can replace ours without losing typed words."""
         if loses_draft(ours, theirs):
             self._note_two_drafts(ours, theirs)
             return False
-        return self.standing.replaces or unsent_text(ours) != unsent_text(theirs)
+        return self.comparison.replaces or unsent_text(ours) != unsent_text(theirs)
 
     def _note_two_drafts(self, ours: Json, theirs: Json) -> None:
         if loses_draft(theirs, ours):
@@ -178,7 +185,7 @@ class RowImporter:
         value = splicing.splice_bytes(row.data(), theirs, with_draft_of(theirs, ours))
         return row._replace(value=value, size=len(value))
 
-    def _made_record(self) -> dict[str, Json] | None:
+    def _record_to_make(self) -> dict[str, Json] | None:
         """Makes a record for a chat whose own is gone, or is not a row of its own."""
         chat, present = self.chat, self._present
         has_own = chat.record is not None and chat.record.key == keys.RECORD.key(chat.id)
@@ -197,7 +204,7 @@ class RowImporter:
         return record
 
     def _with_later_messages(self, present: Conversation) -> dict[str, Json] | None:
-        """The destination lost its list, and an older one would hide the messages added since."""
+        """Returns a record that also lists the messages added here since our list was lost."""
         if present.row_store is None:
             return None
         chat = self.chat
@@ -210,12 +217,13 @@ class RowImporter:
             f"Chat {chat.id} has {count(len(later), 'message')} here that the source lacks. They "
             f"are listed after the source's, {how}."
         )
-        record = self._made or self.source.record(chat)
+        record = self._new_record or self.source.record(chat)
         ours = self.destination.record(present)
         surviving = {name: value for name, value in ours.items() if value}
         return records.extended(record | surviving, self.source.message_list(chat) or stored, later)
 
     def _relinked(self, row: Row) -> Row:
+        """Returns a row with the paths in its key and value mapped to the destination's."""
         family = keys.family_of(row.key)
         if family is keys.ORIGINAL_FILE:
             return row._replace(key=self.relinker.content_key(row.key))
@@ -230,6 +238,8 @@ class RowImporter:
 
 
 class SharedRowImporter:
+    """Plans the rows that arriving chats cite and do not own: blobs, and files' texts."""
+
     def __init__(self, source: Profile, builder: PlanBuilder, editor: RowEditor) -> None:
         self._source, self._builder, self._editor = source, builder, editor
         self.walk = None if source is builder.profile else BlobWalk(source.chats)
@@ -240,7 +250,7 @@ class SharedRowImporter:
     def add(
         self, part: SharedRowPart, chat_id: str, relinker: Relinker, renumbering: Renumbering
     ) -> None:
-        """`chat_id` is that of the chat which cites the row, in the destination."""
+        """Plans a blob or a borrowed text, for the chat with `chat_id` in the destination."""
         if keys.is_shared(part.row.key):
             self._add_blob(part.row)
             return
@@ -250,7 +260,7 @@ class SharedRowImporter:
             self._put(part.row._replace(key=key), None, chat_id)
 
     def add_cited_by(self, chat: Conversation, rows: Iterable[RowPart]) -> None:
-        """Adds what the source has for some rows of the destination, which are kept."""
+        """Plans the source's blobs that some rows of the destination cite."""
         if self.walk is None:
             return
         digests = set[bytes]().union(*(citations.cited_by(part.row) for part in rows))
@@ -259,13 +269,13 @@ class SharedRowImporter:
             self._add_blob(blob.row)
 
     def add_every_blob(self) -> None:
-        """Adds those that nothing is known to cite too: Cursor may have a use for them."""
+        """Plans all of the source's blobs, cited or not, as Cursor may have a use for them."""
         if self.walk and (database := self._source.global_database):
             for blob in self.walk.follow(set(citations.stored_digests(database))):
                 self._add_blob(blob.row)
 
     def _add_blob(self, row: Row) -> None:
-        """A blob is named by its content, so one that is there and sound is never touched."""
+        """Plans a blob, unless the destination has it already and sound."""
         if row.value is None or self._editor.is_arriving(DISK_KV, row.key):
             return
         self._builder.required.rows.add(row.key)
@@ -280,6 +290,7 @@ class SharedRowImporter:
 
 
 def _is_repaired_by(existing: Row, row: Row) -> bool:
+    """Returns True if a blob here does not match its hash, and the source's does."""
     if existing.value in (None, row.value):
         return False
     return citations.matches_its_hash(row) and not citations.matches_its_hash(existing)

@@ -20,7 +20,11 @@ from cursorkit.sqlite.rows import Row
 from cursorkit.text.jsontext import BadJsonError, Json, try_parse
 
 # Messages come first: those of a huge chat are written apart from the rest.
-_WITH_PATHS = [f for f in keys.families(owner=Owner.CHAT) if f.has_links or not f.cites_blobs]
+_WITH_PATHS = [
+    family
+    for family in keys.families(owner=Owner.CHAT)
+    if family.has_links or not family.cites_blobs
+]
 
 
 class ChatRewriter:
@@ -40,9 +44,13 @@ class ChatRewriter:
         self._pending_edits: dict[str | None, list[tuple[str, str]]] = defaultdict(list)
 
     def find_pending_edits(self, new_ids: Mapping[str, str]) -> None:
-        """Their keys do not name the chat, yet they must change together with its other links."""
+        """Finds the edits that await review in the moving workspaces, and their new keys.
+
+        Their keys do not name a chat, yet they must change together with its other links.
+        """
         prefixes = {
-            keys.INLINE_DIFF.under(a): keys.INLINE_DIFF.under(b) for a, b in new_ids.items()
+            keys.INLINE_DIFF.under(old_id): keys.INLINE_DIFF.under(new_id)
+            for old_id, new_id in new_ids.items()
         }
         undo_stacks = keys.INLINE_DIFF_UNDO.prefix
         for old, new in {**prefixes, undo_stacks: undo_stacks}.items():
@@ -52,9 +60,16 @@ class ChatRewriter:
                     self._pending_edits[owner].append((row.key, new + row.key[len(old) :]))
 
     def rewrite_chat(self, chat: Conversation, mentions: MentionCounter) -> int:
-        """Returns how often the old path remains in its history."""
+        """Plans the new links in one chat's rows.
+
+        Returns how often its history names the old path.
+        """
         remaining, editor, database = 0, self._editor, self._database
-        rows = (p for p in self._parts.of(chat).rows(_WITH_PATHS) if p.source.file == database.path)
+        rows = (
+            part
+            for part in self._parts.of(chat).rows(_WITH_PATHS)
+            if part.source.file == database.path
+        )
         for table, parts in groupby(rows, key=lambda part: part.source.table or DISK_KV):
             originals = keys.ORIGINAL_FILE.under(chat.id)
             renames = original_file_renames(
@@ -71,14 +86,15 @@ class ChatRewriter:
         return remaining
 
     def _is_shared_with_one_staying(self, key: str) -> bool:
-        """A fork cites its original's text of a file by key, which changes for both or none."""
+        """Returns True if a chat that stays cites this original text, so its key must stay."""
         users = {keys.chat_of(key), *self._parts.borrowers.get(key, ())}
         return not all(chat_id in self._moving for chat_id in users)
 
     def rewrite_other_pending_edits(self) -> None:
-        """Those of a workspace that moves, whose chat is gone or stays."""
+        """Plans the pending edits of a moving workspace whose chat is gone or stays."""
         left = chain.from_iterable(self._pending_edits.values())
-        self._rewrite_pending_edits((each for each in left if keys.INLINE_DIFF.has(each[0])), None)
+        renames = ((key, new_key) for key, new_key in left if keys.INLINE_DIFF.has(key))
+        self._rewrite_pending_edits(renames, None)
 
     def _rewrite_pending_edits(self, renames: Iterable[tuple[str, str]], chat: str | None) -> None:
         for key, new_key in renames:
@@ -88,7 +104,7 @@ class ChatRewriter:
     def rewrite_row(
         self, table: str, row: Row, new_key: str | None = None, chat: str | None = None
     ) -> bytes | None:
-        """Returns its new value."""
+        """Plans a row's new links and any new key, and returns its new value."""
         editor = self._editor
         row = (editor.get(table, row.key) if editor.is_held(table, row.key) else None) or row
         value = relink_row(self._relinker, editor, table, row).value
@@ -104,7 +120,7 @@ class ChatRewriter:
         return value
 
     def rename_workspace_keys(self, old_id: str, new_id: str) -> None:
-        """Keys that embed the workspace's id. With equal ids, only their links change."""
+        """Plans to rename and relink the rows whose keys hold a workspace's id."""
         for family in keys.families(owner=Owner.WORKSPACE):
             table = ITEMS if family.is_setting else DISK_KV
             for row in self._database.rows(table, family.key(old_id)):
@@ -119,9 +135,10 @@ def rewrite_entries(
     chat_ids: Collection[str],
     owners: Mapping[str, Workspace],
 ) -> set[str]:
-    """Returns the chats whose entry is damaged."""
+    """Plans the new links and workspace in the chats' global entries. Returns the damaged ones."""
 
     def relinked(entry: Entry) -> Json:
+        """Returns an entry's header with its links moved, and bound to its new workspace."""
         header, owner = relinker.value(entry.header), owners.get(entry.chat_id)
         if owner and not bound_to(header) and entry.workspace_id in relinker.workspaces:
             return bound(header, owner, relinker.paths.target)

@@ -1,4 +1,4 @@
-"""Transcripts and command-line chats, which live under `~/.cursor` in folders named by path."""
+"""Moves the transcripts and command-line chats, which `~/.cursor` keeps by project path."""
 
 from collections.abc import Collection, Mapping
 from functools import partial
@@ -21,10 +21,14 @@ from cursorkit.system.files import list_directory
 
 
 def move_copies(builder: PlanBuilder, owners: Mapping[str, Workspace]) -> None:
-    """Transcripts and their like go by chat id: different folders can share one name."""
+    """Plans to move each chat's transcripts to its new project's folder, one chat at a time.
+
+    Different projects can share one such folder, so it is not moved whole.
+    """
     catalog = builder.profile.catalog
     chats = catalog.with_subagents(owners).values()
-    for entry, copy in {each.entry: each for chat in chats for each in chat.copies}.items():
+    copies = {copy.entry: copy for chat in chats for copy in chat.copies}
+    for entry, copy in copies.items():
         store, root = stores.file_store(copy.format), copy.root
         owner = store and not store.follows_folder and owners.get(store.chat_id_of(entry))
         if not (store and owner and owner.location):
@@ -36,14 +40,17 @@ def move_copies(builder: PlanBuilder, owners: Mapping[str, Workspace]) -> None:
 
 
 def move_project_files(builder: PlanBuilder, relocation: Relocation) -> dict[str, str]:
-    """The rest of a slug's folder, if no other workspace may own it. Returns the links to map."""
+    """Plans to move the rest of a project's folder under `~/.cursor`, unless it is shared.
+
+    Returns the new name of each place there that a chat may link to.
+    """
     catalog, links = relocation.catalog, {}
     moving = {source.id for source, _ in relocation.pairs}
     slug_owners = lookups(builder).slug_owners
     shared = {
-        ids.project_slugs(t.location)[0].lower()
-        for _, t in relocation.pairs
-        if t.location and ids.project_slugs(t.location)
+        ids.project_slugs(target.location)[0].lower()
+        for _, target in relocation.pairs
+        if target.location and ids.project_slugs(target.location)
     }
     vacated = relocation.path_map(vacated_only=True)
     for source, target in relocation.pairs:
@@ -58,16 +65,18 @@ def move_project_files(builder: PlanBuilder, relocation: Relocation) -> dict[str
                 if new and is_ours and old.is_dir() and builder.may_write(old):
                     renamed = _move_contents(builder, old, new)
                     for before, after in {old: new, **renamed}.items():
-                        links[_link(before, root)] = _link(after, root)
+                        links[_link_to(before, root)] = _link_to(after, root)
                     shared |= {slug.lower()}
     return links
 
 
-def _link(path: Path, root: Path) -> str:
+def _link_to(path: Path, root: Path) -> str:
+    """Spells a path under `.cursor/projects` as a chat's link to it does."""
     return f".cursor/projects/{path.relative_to(root).as_posix()}"
 
 
 def _move_contents(builder: PlanBuilder, old: Path, new: Path) -> dict[Path, Path]:
+    """Plans to move a project folder's files, but no other chat's. Returns those renamed."""
     chats = builder.profile.catalog.conversations
     renamed: dict[Path, Path] = {}
     for entry in list_directory(old):
@@ -84,7 +93,7 @@ def _move_contents(builder: PlanBuilder, old: Path, new: Path) -> dict[Path, Pat
 
 
 def loose_transcripts(builder: PlanBuilder, relocation: Relocation) -> dict[str, Workspace]:
-    """The new place of each chat that is only a transcript, of a folder that has no workspace."""
+    """Returns the new place of each chat that is only a transcript, and has no workspace."""
     known, old = lookups(builder), relocation.old
     vacated, found = relocation.path_map(vacated_only=True), {}
     placed = [(chat, chat.location) for chat in known.transcripts_by_place.under(old)]
@@ -98,7 +107,7 @@ def loose_transcripts(builder: PlanBuilder, relocation: Relocation) -> dict[str,
 
 
 class CliCopy(NamedTuple):
-    """One directory of a command-line chat. The same id can be under several folders."""
+    """Describes one directory of a command-line chat, and the folder that it is to follow."""
 
     chat: Conversation
     link: WorkspaceLink
@@ -107,6 +116,8 @@ class CliCopy(NamedTuple):
 
 
 class CliMove(NamedTuple):
+    """Says where a command-line chat's directory goes, and whether it replaces a copy there."""
+
     copy: CliCopy
     target: Path
     replaces: bool
@@ -115,7 +126,10 @@ class CliMove(NamedTuple):
 def moving_cli_chats(
     builder: PlanBuilder, relocation: Relocation, moving: Collection[str] = ()
 ) -> list[CliCopy]:
-    """Leaves out the chats of the `moving` workspaces that another move of the plan covers."""
+    """Returns the command-line chats that a move covers, each with its new working directory.
+
+    It leaves out those of the `moving` workspaces that another move of the plan covers.
+    """
     catalog = relocation.catalog
     targets = {source.id: target.location for source, target in relocation.pairs}
     vacated = relocation.path_map(vacated_only=True)
@@ -124,8 +138,11 @@ def moving_cli_chats(
     resolved = PathMap([(real_old, relocation.new)], catalog.platform)
     hashes = ids.cli_chat_hashes(relocation.old, catalog.platform)
     known, found = lookups(builder), []
-    near = [each for name in (*targets, *hashes) for each in known.cli_by_name[name]]
-    near += [each for old in (relocation.old, real_old) for each in known.cli_by_place.under(old)]
+    near = []
+    for name in (*targets, *hashes):
+        near += known.cli_by_name[name]
+    for old in (relocation.old, real_old):
+        near += known.cli_by_place.under(old)
     for link, chat in {link: chat for chat, link in near}.items():
         if link.workspace_id in moving and link.workspace_id not in targets:
             continue
@@ -150,7 +167,7 @@ def moving_cli_chats(
 
 
 def _will_exist(builder: PlanBuilder, relocation: Relocation, folder: Location) -> bool:
-    """Another machine's folders can't be looked at, so there the user's word counts."""
+    """Returns True if a folder will exist after the plan, or if that can't be checked here."""
     folders = relocation.catalog.folders
     is_checkable = folders.is_local or relocation.move_folder
     return (
@@ -161,10 +178,12 @@ def _will_exist(builder: PlanBuilder, relocation: Relocation, folder: Location) 
 
 
 def _resolved(relocation: Relocation, location: Location) -> Location:
+    """Resolves the symlinks in a path as the command-line agent does."""
     return location if relocation.is_respelling else relocation.catalog.folders.resolved(location)
 
 
 def move_cli_chat(builder: PlanBuilder, copy: CliCopy) -> CliMove | None:
+    """Plans to file a command-line chat under its new folder. Returns None if it has to stay."""
     platform, new = builder.profile.catalog.platform, copy.new
     directory = target = copy.link.source.file.parent
     if not builder.first_visit(directory) or not builder.may_write_or_note(
@@ -177,7 +196,7 @@ def move_cli_chat(builder: PlanBuilder, copy: CliCopy) -> CliMove | None:
         digest = ids.cli_chat_hashes(new, platform)[-1 if has_lower_drive else 0]
         target = directory.parent.with_name(digest) / directory.name
     replaces = target != directory and builder.pending.exists(target)
-    if replaces and not _holds_all_of(builder, directory, target):
+    if replaces and not _can_replace_store(builder, directory, target):
         builder.profile.warnings.add(
             f"Command-line chat {copy.chat.id} does not move: {target} is another copy of it, "
             f"with messages of its own. This one stays where it is, in {directory}."
@@ -197,8 +216,11 @@ def move_cli_chat(builder: PlanBuilder, copy: CliCopy) -> CliMove | None:
     return CliMove(copy, target, replaces)
 
 
-def _holds_all_of(builder: PlanBuilder, directory: Path, other: Path) -> bool:
+def _can_replace_store(builder: PlanBuilder, directory: Path, other: Path) -> bool:
+    """Returns True if the chat in `directory` has every message of the copy in `other`."""
+
     def version(place: Path) -> ChatVersion:
+        """Reads the messages of the store in a chat's directory."""
         store = place / cli.STORE
         return (
             version_of_store(builder.profile.reader.open(store))

@@ -25,8 +25,13 @@ from cursorkit.text.jsontext import Json
 
 
 def follow_windows(builder: PlanBuilder, relinker: Relinker, user: Path) -> None:
+    """Plans to point the windows that Cursor restores, in `storage.json`, at the new folder."""
+
     def has_unsaved(name: str) -> bool:
-        backups = (each for each in list_directory(user.parent / "Backups") if each.name == name)
+        """Returns True, and notes it, if a window's backup folder holds unsaved editors."""
+        backups = (
+            folder for folder in list_directory(user.parent / "Backups") if folder.name == name
+        )
         if found := any(map(files_in, backups)):
             builder.note(
                 "The old folder has unsaved editors. Cursor offers them in an empty window."
@@ -38,7 +43,7 @@ def follow_windows(builder: PlanBuilder, relinker: Relinker, user: Path) -> None
 
 
 def follow_local_history(builder: PlanBuilder, relinker: Relinker, user: Path) -> None:
-    """Each file's history is in a directory named by a hash of its URI."""
+    """Plans to move each file's local history, whose folder is named by a hash of its URI."""
     moves = []
     for directory in list_directory(user / "History"):
         try:
@@ -50,7 +55,9 @@ def follow_local_history(builder: PlanBuilder, relinker: Relinker, user: Path) -
             moves.append((directory, value, new))
     # Shortest first: up out of a subfolder, one file's new name can be another's old one.
     moves.sort(key=lambda move: len(move[2]))
-    for directory, value, uri in moves if builder.may_write(user / "History") else ():
+    if not builder.may_write(user / "History"):
+        return
+    for directory, value, uri in moves:
         target = directory.with_name(ids.history_hash(uri))
         present = jsontext.try_parse(builder.read_file(target / HISTORY_ENTRIES))
         if not builder.pending.exists(target):
@@ -61,6 +68,7 @@ def follow_local_history(builder: PlanBuilder, relinker: Relinker, user: Path) -
 
 
 def _merge_history(builder: PlanBuilder, source: Path, target: Path, history: Json) -> None:
+    """Plans to add one file's local history to the history that its new path already has."""
     files = [file for file in list_directory(source) if file.name != HISTORY_ENTRIES]
     if any(builder.pending.exists(target / file.name) for file in files):
         return
@@ -77,11 +85,12 @@ def follow_projects(
     owners: Mapping[str, Workspace],
     relinker: Relinker | None = None,
 ) -> None:
-    """The Agents window's projects."""
+    """Plans to give moved chats to the right project in the Agents window."""
     catalog = builder.profile.catalog
     editor_state.follow_projects(editor, catalog.conversations, owners, catalog.platform, relinker)
     hidden = editor_state.hidden_workspaces(editor)
-    for owner in {each.id: each for each in owners.values() if each.id in hidden}.values():
+    hidden_owners = {owner.id: owner for owner in owners.values() if owner.id in hidden}
+    for owner in hidden_owners.values():
         builder.note(
             f"{catalog.display(owner.location)} was removed from the Agents window, which hides "
             "its chats there. Add the project back in that window."

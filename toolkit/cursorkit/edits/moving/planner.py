@@ -41,9 +41,12 @@ def describe(
     cli_moves: Mapping[str, CliMove],
     unlistable: Collection[str],
 ) -> None:
-    """`owners` gives each editor chat's new workspace; `unlistable` ones have a damaged header."""
+    """States in the plan where each chat of a move goes, with its summary and notes.
+
+    `owners` gives each editor chat's new workspace. The `unlistable` chats have a damaged header.
+    """
     catalog, targets = relocation.catalog, relocation.targets
-    chats = [catalog.conversations[each] for each in {**owners, **cli_moves}]
+    chats = [catalog.conversations[chat_id] for chat_id in {**owners, **cli_moves}]
     chats = [chat for chat in chats if chat.state is not State.DELETED]
     movable = [chat for chat in chats if chat.id not in unlistable]
     listed = {chat.id for chat in movable if _is_listed(chat) and chat.id in owners}
@@ -85,7 +88,7 @@ def describe(
 
 
 def unwritten_under(builder: PlanBuilder, relocation: Relocation) -> str | None:
-    """Names the stores that a move leaves."""
+    """Returns a note that names the stores under the old folder which are never written."""
     platform = relocation.catalog.platform
     left = [
         f"{store} {chat.id}"
@@ -99,11 +102,12 @@ def unwritten_under(builder: PlanBuilder, relocation: Relocation) -> str | None:
 
 
 def _is_listed(chat: Conversation) -> bool:
-    """Whether an index is what gives it its workspace."""
+    """Returns True if an index entry is what gives a chat its workspace."""
     return any(link.is_entry and link.attribution is chat.attribution for link in chat.links)
 
 
 def _summary(relocation: Relocation, chats: int) -> str:
+    """Returns the sentence that says how many chats move, from where and to where."""
     old, new = map(relocation.catalog.display, (relocation.old, relocation.new))
     what = count(chats, "chat") + (" and the folder itself" if relocation.move_folder else "")
     if old == new:
@@ -114,18 +118,22 @@ def _summary(relocation: Relocation, chats: int) -> str:
 def _describe_workspaces(
     builder: PlanBuilder, relocation: Relocation, chats: list[Conversation]
 ) -> None:
+    """States each workspace's move in the plan, and notes tabs that name no chat."""
     catalog = relocation.catalog
     counts = Counter(chat.workspace_id for chat in chats)
     for source, target in relocation.pairs:
         old, new = catalog.display(source.location), catalog.display(target.location)
         builder.intent.moves.append(PlannedMove(old, new, source.id, target.id, counts[source.id]))
-        if stale := [each for each in source.pointers if each not in catalog.conversations]:
+        if stale := [
+            chat_id for chat_id in source.pointers if chat_id not in catalog.conversations
+        ]:
             builder.note(
                 f"Stale pointer in {old}: a tab names {some(stale)}, but there is no such chat."
             )
 
 
 def _note_unlisted(builder: PlanBuilder, chats: list[Conversation], listed: set[str]) -> None:
+    """Notes the moving chats that Cursor may not list, before the move or after it."""
     if builder.intent.command != "migrate":
         return  # a repair goes on to add the entries
     active = [chat for chat in chats if chat.state is State.ACTIVE and not chat.parent_id]
@@ -146,19 +154,27 @@ def _note_unlisted(builder: PlanBuilder, chats: list[Conversation], listed: set[
 def relink_former_chats(
     builder: PlanBuilder, editor: RowEditor, relocation: Relocation, links: Mapping[str, str]
 ) -> None:
-    """A chat that was attached elsewhere still links to images in its old workspace's storage.
+    """Relinks the images of chats that were attached elsewhere from a workspace that now moves.
 
-    `links` gives the new name of each place in that storage. Call it after the moving chats.
+    `links` gives the new name of each place in that workspace's storage. Call it after the moving
+    chats are planned.
     """
     sources = (source for source, _ in relocation.pairs)
     old_ids = {
-        each.id for each in sources if each.directory and os.path.isdir(each.directory / IMAGES)
+        source.id
+        for source in sources
+        if source.directory and os.path.isdir(source.directory / IMAGES)
     }
     if not old_ids:
         return
     profile = builder.profile
-    journals = (each for each in list_journals(profile.layout) if each.is_readable)
-    former = {c.id for each in journals for c in each.intent.chats if c.old_workspace_id in old_ids}
+    journals = (journal for journal in list_journals(profile.layout) if journal.is_readable)
+    former = {
+        chat.id
+        for journal in journals
+        for chat in journal.intent.chats
+        if chat.old_workspace_id in old_ids
+    }
     relinker = Relinker(PathMap([], profile.catalog.platform, storage=dict(links)), {})
     for chat_id in sorted(former & profile.catalog.conversations.keys()):
         if not builder.first_visit(chat_id):
@@ -174,34 +190,38 @@ _FOLLOW_THEIR_FILES = (Attribution.PROJECT_STORE, Attribution.CLI_DIRECTORY, Att
 
 
 def global_editor(builder: PlanBuilder) -> RowEditor | None:
+    """Returns the editor of the global database, if there is one. It must be readable."""
     path = builder.profile.layout.global_database
     workspaces.require_readable(builder, path)
     return builder.rows(path) if path and path.exists() else None
 
 
 def _worktree_sources(database: Database) -> list[tuple[str, str | None, str | None]]:
-    found = (
-        (each.chat_id, *worktree_source(each.header)) for each in indexes.global_entries(database)
-    )
-    return [each for each in found if any(each[1:])]
+    """Returns each chat that works in a git worktree, with its source folder and workspace id."""
+    sources = []
+    for entry in indexes.global_entries(database):
+        root, workspace_id = worktree_source(entry.header)
+        if root or workspace_id:
+            sources.append((entry.chat_id, root, workspace_id))
+    return sources
 
 
 def plan_relocations(builder: PlanBuilder, relocations: Iterable[Relocation]) -> None:
-    """The lists that all workspaces share are rewritten once, however many moves there are."""
-    planners = [_Planner(builder, relocation) for relocation in relocations]
-    moving = {old_id for each in planners for old_id in each.relocation.targets}
-    for each in planners:
-        each.plan(moving)
+    """Plans one or more moves: each one's storage, files and chats, then the shared lists once."""
+    planners = [_MovePlanner(builder, relocation) for relocation in relocations]
+    moving = {old_id for planner in planners for old_id in planner.relocation.targets}
+    for planner in planners:
+        planner.plan(moving)
     if not planners:
         return
-    by_chat = Relinker.union([each.by_chat for each in planners])
-    by_path = Relinker.union([each.by_path for each in planners])
-    owners = {chat_id: owner for each in planners for chat_id, owner in each.owners.items()}
+    by_chat = Relinker.union([planner.by_chat for planner in planners])
+    by_path = Relinker.union([planner.by_path for planner in planners])
+    owners = {chat_id: owner for planner in planners for chat_id, owner in planner.owners.items()}
     unlistable: set[str] = set()
     if editor := global_editor(builder):
-        for each in planners:
-            relink_former_chats(builder, editor, each.relocation, each.links)
-        linked = {chat_id for each in planners for chat_id in each.linked}
+        for planner in planners:
+            relink_former_chats(builder, editor, planner.relocation, planner.links)
+        linked = {chat_id for planner in planners for chat_id in planner.linked}
         unlistable = rewrite_entries(editor, by_chat, linked, owners)
         follow_projects(builder, editor, owners, by_chat)
         follow_workspace_lists(editor, by_chat)
@@ -209,11 +229,19 @@ def plan_relocations(builder: PlanBuilder, relocations: Iterable[Relocation]) ->
     if user := builder.profile.layout.user_directory:
         editor_state.follow_windows(builder, by_path, user)
         editor_state.follow_local_history(builder, by_path, user)
-    for each in planners:
-        describe(builder, each.relocation, each.loose | each.owners, each.cli_moves, unlistable)
+    for planner in planners:
+        describe(
+            builder,
+            planner.relocation,
+            planner.loose | planner.owners,
+            planner.cli_moves,
+            unlistable,
+        )
 
 
-class _Planner:
+class _MovePlanner:
+    """Plans the steps of one move that no other move shares."""
+
     def __init__(self, builder: PlanBuilder, relocation: Relocation) -> None:
         self._builder = builder
         self.relocation = relocation
@@ -231,6 +259,7 @@ class _Planner:
         self.links: dict[str, str] = {}
 
     def _target_of(self, chat: Conversation) -> Workspace | None:
+        """Returns the workspace that a chat moves to, or None if it does not follow one."""
         if chat.attribution in _FOLLOW_THEIR_FILES or (
             chat.is_outside_editor and not (chat.copies or chat.is_indexed)
         ):
@@ -238,12 +267,22 @@ class _Planner:
         if target := self._targets.get(chat.workspace_id or ""):
             return target
         # Listed by both sides, as after another tool copied the directory.
-        twins = (self._targets.get(link.workspace_id or "") for link in chat.links)
-        found = next((twin for twin in twins if twin and twin.id == chat.workspace_id), None)
+        candidates = (self._targets.get(link.workspace_id or "") for link in chat.links)
+        found = next(
+            (
+                candidate
+                for candidate in candidates
+                if candidate and candidate.id == chat.workspace_id
+            ),
+            None,
+        )
         return None if self.relocation.is_inward else found
 
     def plan(self, moving: Collection[str]) -> None:
-        """`moving` are the old ids of the workspaces that any move of the plan covers."""
+        """Plans the move's folder, files and rows.
+
+        `moving` has the old ids of all the plan's moves.
+        """
         builder, relocation = self._builder, self.relocation
         if relocation.move_folder:
             self._move_folder()
@@ -252,7 +291,8 @@ class _Planner:
             workspaces.open_destination(builder, source, target)
         editor = global_editor(builder)
         self.links = self._move_files(moving)
-        by_chat, by_path = self.by_chat, self.by_path = self._relinkers(self.links)
+        by_chat, by_path = self._relinkers(self.links)
+        self.by_chat, self.by_path = by_chat, by_path
         for source, target in relocation.pairs:
             workspaces.carry_rows(builder, by_chat, source, target)
             self._relink_project_store(by_path if relocation.is_inward else by_chat, target)
@@ -261,6 +301,7 @@ class _Planner:
             self._rewrite_chats(editor, editor.database, by_chat, staying)
 
     def _move_folder(self) -> None:
+        """Plans to rename the project's folder itself, for `--move-folder`."""
         native = self._catalog.folders.native
         source, target = native(self.relocation.old), native(self.relocation.new)
         if not (self._builder.may_write(source.parent) and self._builder.may_write(target.parent)):
@@ -272,13 +313,16 @@ class _Planner:
         self._builder.add(Move(source, target, is_project=True))
 
     def _move_files(self, moving: Collection[str]) -> dict[str, str]:
-        """Returns the new name of each place in Cursor's directories that a chat may link to."""
+        """Plans to move the stores, transcripts and images of the chats that move.
+
+        Returns the new name of each place in Cursor's directories that a chat may link to.
+        """
         builder, relocation = self._builder, self.relocation
         cli_chats = dot_directory.moving_cli_chats(builder, relocation, moving)
-        for each in cli_chats:
-            if move := dot_directory.move_cli_chat(builder, each):
-                self.cli_moves[each.chat.id] = move
-        cli_owners = {name: Workspace("", m.copy.new) for name, m in self.cli_moves.items()}
+        for copy in cli_chats:
+            if move := dot_directory.move_cli_chat(builder, copy):
+                self.cli_moves[copy.chat.id] = move
+        cli_owners = {name: Workspace("", move.copy.new) for name, move in self.cli_moves.items()}
         self.loose = dot_directory.loose_transcripts(builder, relocation)
         dot_directory.move_copies(builder, self.owners | cli_owners | self.loose)
         links = dot_directory.move_project_files(builder, relocation)
@@ -287,7 +331,7 @@ class _Planner:
         return links
 
     def _relinkers(self, links: dict[str, str]) -> tuple[Relinker, Relinker]:
-        """One for what belongs to the moving chats, and one for what is tied only to a path."""
+        """Returns two relinkers: for the moving chats, and for what is tied only to a path."""
         relocation, home = self.relocation, self._catalog.folders.home
         vacated = relocation.path_map(links, vacated_only=True)
         # A workspace file that is still there keeps its id.
@@ -300,6 +344,7 @@ class _Planner:
         return by_chat, Relinker(vacated, retired, home)
 
     def _relink_project_store(self, relinker: Relinker, target: Workspace) -> None:
+        """Plans to rewrite the links in the project's own `.cursor/state.vscdb`, if any."""
         builder, folders = self._builder, self._catalog.folders
         if target.location is None or target.is_file:
             return
@@ -307,7 +352,11 @@ class _Planner:
         folder = find(target.location)
         if folder is None and folders.is_local and not target.location.is_remote:
             folder = folders.native(target.location)  # to say that it is left alone
-        if folder is None or not (found := builder.pending.locate(path := folder / PROJECT_STORE)):
+        if folder is None:
+            return
+        path = folder / PROJECT_STORE
+        found = builder.pending.locate(path)
+        if found is None:
             return
         if builder.first_visit(path) and builder.may_write_or_note(path, "Chats"):
             try:
@@ -321,7 +370,7 @@ class _Planner:
                 workspaces.relink_in_place(builder, relinker, path)
 
     def _follow_members(self, relinker: Relinker) -> list[Workspace]:
-        """Returns the multi-root workspaces that stay where they are while a member moves."""
+        """Relinks and returns the multi-root workspaces that stay while a member moves."""
         staying = follow_members(self._builder, self.relocation)
         unreadable = self._builder.profile.warnings.unreadable
         for workspace in staying:
@@ -332,11 +381,13 @@ class _Planner:
     def _rewrite_chats(
         self, editor: RowEditor, database: Database, relinker: Relinker, staying: list[Workspace]
     ) -> None:
+        """Plans the new links in each affected chat, and the keys that hold a workspace id."""
         builder, relocation = self._builder, self.relocation
-        chat_ids = self.linked = self._linked_chats(database, relinker, staying)
+        chat_ids = self._linked_chats(database, relinker, staying)
+        self.linked = chat_ids
         rewriter = ChatRewriter(editor, database, relinker, builder.profile.parts, chat_ids)
         mentions = MentionCounter(relocation.old, relocation.new, self._catalog.platform)
-        targets = self._targets | {each.id: each for each in staying}
+        targets = self._targets | {workspace.id: workspace for workspace in staying}
         new_ids = {
             old: new.id for old, new in targets.items() if builder.first_visit(("workspace", old))
         }
@@ -353,7 +404,7 @@ class _Planner:
     def _linked_chats(
         self, database: Database, relinker: Relinker, staying: list[Workspace]
     ) -> Collection[str]:
-        """The chats that move, and those that stay but work on the folder."""
+        """Returns the ids of the chats that move, and of those that stay but use the folder."""
         sources = self._builder.once("worktrees", partial(_worktree_sources, database))
         in_worktrees = [
             chat_id
@@ -373,7 +424,7 @@ class _Planner:
     def _rewrite_shared_record(
         self, rewriter: ChatRewriter, database: Database, chat_id: str, chat_ids: Collection[str]
     ) -> None:
-        """In the fallback layouts, a chat may sit in a row that is named after something else."""
+        """Relinks the row with a chat's record, if that row is not named after the chat."""
         record = self._catalog.conversations[chat_id].record
         if not (record and record.table and record.key and record.file == database.path):
             return
@@ -384,15 +435,20 @@ class _Planner:
 
 
 def already_migrated(journal: Journal) -> str:
+    """Returns the message that an earlier operation has made this same move."""
     return f"Nothing to do: already migrated, by operation {journal.id}."
 
 
 def earlier_run(profile: Profile, old: Location | None, new: Location) -> Journal | None:
-    """The operation that made this same move, if its result still stands. No `old` matches any."""
+    """Returns the operation that made this same move, if its result still stands.
+
+    With no `old`, a move from any folder counts.
+    """
     catalog = profile.catalog
     is_respelling = old is not None and old.key(catalog.platform) == new.key(catalog.platform)
 
     def is_same(uri: str, location: Location | None) -> bool:
+        """Returns True if a journalled URI names this location. No location matches any."""
         stored = parse_uri(uri)
         if location is None or stored is None or is_respelling:
             return location in (None, stored)
@@ -401,9 +457,15 @@ def earlier_run(profile: Profile, old: Location | None, new: Location) -> Journa
     for journal in reversed(list_journals(profile.layout)):
         if journal.is_in_effect and journal.is_readable:
             intent = journal.intent
-            if any(is_same(a, old) and is_same(b, new) for a, b in intent.path_pairs):
+            if any(
+                is_same(from_uri, old) and is_same(to_uri, new)
+                for from_uri, to_uri in intent.path_pairs
+            ):
                 known = [move.new_id in catalog.workspaces for move in intent.moves]
                 return journal if all(known) else None
-            if any(is_same(a, new) and a != b for a, b in intent.path_pairs):
+            if any(
+                is_same(from_uri, new) and from_uri != to_uri
+                for from_uri, to_uri in intent.path_pairs
+            ):
                 return None  # the chats have left `new` again
     return None

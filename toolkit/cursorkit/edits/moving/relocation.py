@@ -33,7 +33,7 @@ from cursorkit.text.wording import count
 
 @dataclass
 class Relocation:
-    """One move from OLD to NEW, with each workspace that it covers and its new one."""
+    """Describes one move from OLD to NEW, with each workspace that it covers and its new one."""
 
     catalog: Catalog
     old: Location
@@ -57,10 +57,11 @@ class Relocation:
 
     @property
     def targets(self) -> dict[str, Workspace]:
-        """The new workspace of each old id."""
+        """Maps each old workspace id to its new workspace."""
         return {source.id: target for source, target in self.pairs}
 
     def _is_there(self, location: Location) -> bool:
+        """Returns True if a location is on this machine and exists."""
         folders = self.catalog.folders
         is_checkable = folders.is_local and not location.is_remote
         return is_checkable and os.path.lexists(folders.native(location))
@@ -68,8 +69,16 @@ class Relocation:
     def path_map(
         self, storage: dict[str, str] | None = None, *, vacated_only: bool = False
     ) -> PathMap:
-        """`vacated_only` is for what is tied to a path and not to a chat, such as recent files."""
-        exact = [(a.location, b.location) for a, b in self.pairs if a.location and b.location]
+        """Returns the mapping from old paths to new ones.
+
+        With `vacated_only`, it maps only paths that were really left. That suits what is tied to a
+        path and not to a chat, such as recent files.
+        """
+        exact = [
+            (source.location, target.location)
+            for source, target in self.pairs
+            if source.location and target.location
+        ]
         return PathMap(
             [(self.old, self.new), *exact],
             self.catalog.platform,
@@ -79,6 +88,7 @@ class Relocation:
         )
 
     def _is_vacated(self, old: Location, new: Location) -> bool:
+        """Returns True if the thing at an old path has really gone to the new one."""
         if self.is_inward and self.new.contains(old, self.folding):
             return False
         if not self.old_remains or (self.is_inward and old == self.old):
@@ -86,6 +96,7 @@ class Relocation:
         return not self._is_there(old) and self._is_there(new)
 
     def covered(self) -> list[Workspace]:
+        """Returns the workspaces at or under the old folder."""
         return [
             workspace
             for workspace in self.catalog.workspaces_under(self.old)
@@ -99,7 +110,10 @@ def pair_workspaces(
     earlier: Journal | None = None,
     only: Collection[str] | None = None,
 ) -> None:
-    """Fill in `pairs`. `earlier` is a finished run of the same move; `only` limits the old ids."""
+    """Fills in a relocation's `pairs`: each workspace that moves, with its new one.
+
+    `earlier` is a finished run of the same move. `only` limits the old ids.
+    """
     catalog, paths = relocation.catalog, relocation.path_map()
     arrived = {move.new_id for move in earlier.intent.moves} if earlier else set()
     old, new = relocation.old, relocation.new
@@ -140,7 +154,7 @@ def pair_workspaces(
 
 
 def _with_host_as_opened(relocation: Relocation, source: Workspace, place: Location) -> Location:
-    """A share's host as it was typed, or failing that as the old id proves it was opened."""
+    """Spells a network share's host in the letter case that Cursor will open it with."""
     if place.is_remote or not place.authority or source.location is None:
         return place
     place, folders = replace(place, authority=relocation.new.authority), relocation.catalog.folders
@@ -153,7 +167,10 @@ def _with_host_as_opened(relocation: Relocation, source: Workspace, place: Locat
 
 
 def _is_already_inside(relocation: Relocation, source: Workspace) -> bool:
-    """After `app` went to `app/v2`, a workspace under `app/v2` is new, unless it provably moved."""
+    """Returns True for a workspace that was opened inside the new folder after an inward move.
+
+    After `app` went to `app/v2`, a workspace under `app/v2` is new, unless it provably moved.
+    """
     location, folders = source.location, relocation.catalog.folders
     if not (
         location and relocation.is_inward and relocation.new.contains(location, relocation.folding)
@@ -167,7 +184,7 @@ def _is_already_inside(relocation: Relocation, source: Workspace) -> bool:
 def _without_current(
     relocation: Relocation, pairs: list[tuple[Workspace, Workspace]], *, is_repeat: bool
 ) -> list[tuple[Workspace, Workspace]]:
-    """Where OLD is still there, its present id moves only if it has no stale one."""
+    """Drops the workspace of a folder that now stands at OLD, if OLD also has a stale one."""
     if not relocation.old_remains:
         return pairs
     catalog = relocation.catalog
@@ -199,6 +216,7 @@ def _without_current(
 
 
 def _refuse_chains(relocation: Relocation) -> None:
+    """Raises `UsageError` if a workspace would both give up chats and receive some."""
     sources = {source.id for source, _ in relocation.pairs}
     for _, target in relocation.pairs:
         if target.id in sources:
@@ -209,7 +227,7 @@ def _refuse_chains(relocation: Relocation) -> None:
 
 
 def require_renamable(relocation: Relocation) -> None:
-    """The checks behind `--move-folder`."""
+    """Raises `CursorkitError` unless `--move-folder` can simply rename the folder."""
     folders, old, new = relocation.catalog.folders, relocation.old, relocation.new
     if not folders.is_same_system or old.is_remote or new.is_remote:
         raise CursorkitError(
@@ -235,13 +253,15 @@ CliLink = tuple[Conversation, WorkspaceLink]
 
 
 class MoveLookups:
+    """Indexes the catalog once for all the moves of a plan."""
+
     def __init__(self, catalog: Catalog) -> None:
         self.linked: dict[str | None, list[Conversation]] = defaultdict(list)
         """The chats that a workspace owns, lists or shows."""
         self.cli_by_name: dict[str | None, list[CliLink]] = defaultdict(list)
-        """By workspace id, and by the name of the folder that holds the chat."""
+        """The command-line chats, by workspace id and by the name of the folder they are in."""
         self.slug_owners: dict[str, set[str]] = defaultdict(set)
-        self.files = [each for each in catalog.workspaces.values() if each.is_file]
+        self.files = [workspace for workspace in catalog.workspaces.values() if workspace.is_file]
         placed = []
         for chat in catalog.conversations.values():
             for workspace_id in {chat.workspace_id, *(link.workspace_id for link in chat.links)}:
@@ -255,34 +275,45 @@ class MoveLookups:
         self.cli_by_place = PlaceIndex(placed, catalog.platform)
         chats = catalog.conversations.values()
         self.unwritten = [chat for chat in chats if chat.unwritten]
-        loose = [c for c in self.linked[None] if c.format is Format.TRANSCRIPT and not c.parent_id]
+        loose = [
+            chat
+            for chat in self.linked[None]
+            if chat.format is Format.TRANSCRIPT and not chat.parent_id
+        ]
         loose = [chat for chat in loose if chat.workspace_id is None and not chat.unwritten]
-        self.transcripts_by_place = PlaceIndex(((c.location, c) for c in loose), catalog.platform)
+        self.transcripts_by_place = PlaceIndex(
+            ((chat.location, chat) for chat in loose), catalog.platform
+        )
         self.transcripts_by_slug: dict[str, list[Conversation]] = defaultdict(list)
-        """Those whose folder nothing names."""
+        """The chats that are only a transcript, and whose folder is known only by its slug."""
         for chat in loose:
-            for name in () if chat.location else {copy.folder.name for copy in chat.copies}:
-                self.transcripts_by_slug[name].append(chat)
+            if not chat.location:
+                for name in {copy.folder.name for copy in chat.copies}:
+                    self.transcripts_by_slug[name].append(chat)
         for workspace in catalog.workspaces.values():
-            for slug in ids.project_slugs(workspace.location) if workspace.location else ():
-                self.slug_owners[slug.lower()].add(workspace.id)
+            if workspace.location:
+                for slug in ids.project_slugs(workspace.location):
+                    self.slug_owners[slug.lower()].add(workspace.id)
 
 
 def lookups(builder: PlanBuilder) -> MoveLookups:
+    """Returns the plan's index of the catalog, building it on first use."""
     return builder.once("lookups", partial(MoveLookups, builder.profile.catalog))
 
 
 @dataclass(frozen=True)
 class _WorkspaceFile:
+    """Describes a `.code-workspace` file and the folders that it names."""
+
     workspace: Workspace
     path: Path
     is_cursors_own: bool
     members: dict[str, Location]
-    """By the text that names each."""
+    """Its folders, by the text that names each in the file."""
 
 
 def _workspace_files(builder: PlanBuilder, relocation: Relocation) -> Iterator[_WorkspaceFile]:
-    """Each workspace file that we can read, in the place that it has after the move."""
+    """Yields each workspace file that can be read, at the place that it has after the move."""
     folders, targets = relocation.catalog.folders, relocation.targets
     for workspace in lookups(builder).files:
         location = targets.get(workspace.id, workspace).location
@@ -302,7 +333,7 @@ def _workspace_files(builder: PlanBuilder, relocation: Relocation) -> Iterator[_
 
 
 def is_member(builder: PlanBuilder, relocation: Relocation) -> bool:
-    """Whether a workspace file names the folder, by its old path or already by its new one."""
+    """Returns True if a workspace file names the moved folder, by its old path or its new one."""
     return any(
         place.contains(member, relocation.folding)
         for file in _workspace_files(builder, relocation)
@@ -312,7 +343,7 @@ def is_member(builder: PlanBuilder, relocation: Relocation) -> bool:
 
 
 def follow_members(builder: PlanBuilder, relocation: Relocation) -> list[Workspace]:
-    """Point Cursor's own workspace files at the new folder, and name the user's that need it.
+    """Plans to point Cursor's own workspace files at the new folder, and names the user's.
 
     Returns the workspaces that keep their id and whose chats' links must follow the folder.
     """
@@ -334,6 +365,7 @@ def follow_members(builder: PlanBuilder, relocation: Relocation) -> list[Workspa
 
 
 def _repoint(builder: PlanBuilder, file: _WorkspaceFile, named: str, moved: Location) -> None:
+    """Plans to change one folder in Cursor's own workspace file, or notes how the user can."""
     spelled = moved.uri() if "://" in named else moved.display(builder.profile.catalog.platform)
     data = builder.read_file(file.path) or b""
     text, quoted = to_text(data), jsontext.dumps(named)
