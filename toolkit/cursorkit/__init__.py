@@ -11,14 +11,13 @@ if TYPE_CHECKING:
     from cursorkit.api import *  # noqa: F403
     from cursorkit.api import __all__ as __all__
 else:
-    # Imported on first use, so that the command starts quickly.
+    # The API is imported on first use, so that the command starts quickly.
     def __getattr__(name):
-        is_module = name.isidentifier() and util.find_spec(f"{__name__}.{name}")
-        if not is_module and name in (
-            "__all__",
-            *(api := import_module(f"{__name__}.api")).__all__,
-        ):
-            return getattr(api, name)
+        is_submodule = name.isidentifier() and util.find_spec(f"{__name__}.{name}")
+        if not is_submodule:
+            api = import_module(f"{__name__}.api")
+            if name == "__all__" or name in api.__all__:
+                return getattr(api, name)
         raise AttributeError(f"module 'cursorkit' has no attribute '{name}'")
 
     def __dir__():

@@ -1,4 +1,4 @@
-"""The public API: a call for each command, and every type that their results hold."""
+"""Lists the public API: a function for each command, and every type that their results hold."""
 
 from cursorkit.change.apply.applying import apply_plan
 from cursorkit.change.plan.model import Arrival, CopiedChat, Plan, PlannedChat, PlannedMove, Removal

@@ -1,8 +1,11 @@
-"""Bounds on sizes. A row past the first two is named, skipped and never rewritten."""
+"""Sets the size limits that the whole package shares."""
 
+# A row that is larger, or more deeply nested, than these is reported, skipped and never rewritten.
 MAX_VALUE_BYTES = 64 * 1024 * 1024
 MAX_NESTING = 200
-LARGE_VALUE_BYTES = 10 * 1000 * 1000  # worth a warning, but read
 
+# A value larger than this gets a warning, but is still read.
+LARGE_VALUE_BYTES = 10 * 1000 * 1000
 
-SMALL_DATABASE_BYTES = 64 * 1024 * 1024  # reading all of one costs next to nothing
+# Reading all of a database up to this size costs next to nothing.
+SMALL_DATABASE_BYTES = 64 * 1024 * 1024

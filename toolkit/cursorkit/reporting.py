@@ -1,4 +1,4 @@
-"""How the library tells its caller about progress and about trouble that did not stop it."""
+"""Lets the library tell its caller about progress, and about problems that did not stop it."""
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field
@@ -6,11 +6,11 @@ from enum import Enum, auto
 from pathlib import Path
 
 Progress = Callable[[str, int, int], None]
-"""Called with a label, the work done and the total. It may be called very often."""
+"""A callback that takes a label, the work done and the total. It may be called very often."""
 
 
 def no_progress(label: str, done: int, total: int) -> None:
-    """The default `Progress`."""
+    """Ignores a progress report. This is the default `Progress` callback."""
 
 
 class Topic(Enum):
@@ -29,37 +29,42 @@ class Warnings:
     _messages: dict[str, Topic | str | None] = field(default_factory=dict)
 
     def add(self, message: str, topic: Topic | str | None = None) -> None:
-        """`topic` may be the id of the one chat that it is about."""
+        """Records a warning. `topic` is a `Topic`, or the id of the one chat that it is about."""
         self._messages[message] = topic
 
     def about(self, topic: Topic) -> list[str]:
-        return [message for message, each in self._messages.items() if each is topic]
+        """Returns the warnings that were added with this topic."""
+        return [message for message, added_as in self._messages.items() if added_as is topic]
 
     def drop(self, topic: Topic) -> None:
+        """Removes the warnings that were added with this topic."""
         for message in self.about(topic):
             del self._messages[message]
 
     def drop_other_chats(self, kept: Container[str]) -> None:
+        """Removes each warning that is about a single chat whose id is not in `kept`."""
         self._messages = {
-            m: topic
-            for m, topic in self._messages.items()
+            message: topic
+            for message, topic in self._messages.items()
             if type(topic) is not str or topic in kept
         }
 
     def add_unreadable(self, path: Path, message: str) -> None:
-        """Record a whole file as lost to this run, which makes the result partial."""
+        """Records that a whole file could not be read, which makes the result partial."""
         self.unreadable.setdefault(path, message)
         self.add(message)
 
     def update(self, other: "Warnings") -> None:
+        """Adds all the warnings and unreadable files that `other` has collected."""
         self.unreadable |= other.unreadable
         self._messages |= other._messages
 
     def rewrite(self, change: Callable[[str], str]) -> None:
-        """Pass every warning so far through `change`, as to mask secrets in them."""
+        """Passes every warning so far through `change`, for example to mask secrets."""
         self.unreadable = {path: change(message) for path, message in self.unreadable.items()}
         self._messages = {change(message): topic for message, topic in self._messages.items()}
 
     @property
     def messages(self) -> list[str]:
+        """Returns the text of every warning, in the order in which they were added."""
         return list(self._messages)

@@ -1,4 +1,4 @@
-"""The `archive` command: its options and what it prints."""
+"""Defines the `archive` command, which backs chats up or packs them to hand over."""
 
 import os
 import sys
@@ -16,53 +16,59 @@ from cursorkit.errors import CursorkitError
 from cursorkit.output.text import one_line, with_tilde
 from cursorkit.text.wording import command_line, count, size, some
 
+_EXAMPLE = "cursorkit archive ~/cursor-archive\ncursorkit archive fix.zip --chat 00812842 --redact"
+
 
 def render_secrets(secrets: list[HeldSecret]) -> Iterator[str]:
+    """Yields a warning about the secrets that a zip archive will hold, or says none was found."""
     if not secrets:
         yield "No secret was recognised in these chats. Images are not searched."
         return
-    kinds = Counter(each.kind for each in secrets)
-    chats = sorted({chat[:8] for each in secrets for chat in each.conversations})
+    kinds = Counter(secret.kind for secret in secrets)
+    chats = sorted({chat_id[:8] for secret in secrets for chat_id in secret.conversations})
     where = f", in {count(len(chats), 'chat')} ({some(chats)})" if chats else ""
-    named = some((f"{number} {kind}" for kind, number in kinds.most_common()), 6)
-    yield one_line(f"These chats hold {count(len(secrets), 'secret')}: {named}{where}.")
+    kind_counts = some((f"{number} {kind}" for kind, number in kinds.most_common()), 6)
+    yield one_line(f"These chats hold {count(len(secrets), 'secret')}: {kind_counts}{where}.")
     yield "Whoever gets the file can read them. --redact masks them."
 
 
-def render_others(file: str, chat_ids: list[str]) -> Iterator[str]:
+def render_earlier_chats(file: str, chat_ids: list[str]) -> Iterator[str]:
+    """Yields a warning that a zip archive also keeps chats from earlier runs."""
     yield one_line(
         f"{file} also keeps {count(len(chat_ids), 'chat')} from earlier runs, or earlier versions "
-        f"({some(each[:8] for each in chat_ids)}). To hand over only these, name a new file."
+        f"({some(chat_id[:8] for chat_id in chat_ids)}). To hand over only these, name a new file."
     )
 
 
 def render_archived(result: Archived) -> Iterator[str]:
-    return (one_line(with_tilde(line)) for line in _lines(result))
+    """Yields a summary of what was archived, made safe and short for a terminal."""
+    return (one_line(with_tilde(line)) for line in _result_lines(result))
 
 
-def _lines(result: Archived) -> Iterator[str]:
-    numbers = {
+def _result_lines(result: Archived) -> Iterator[str]:
+    """Yields what the run added to the archive, any caveats, and the commands to run next."""
+    counts = {
         "new": len(result.added),
         "updated": len(result.updated),
         "unchanged": result.unchanged,
     }
-    changes = ", ".join(f"{number:,} {what}" for what, number in numbers.items() if number)
-    holds = f"{count(result.conversations, 'chat')} ({size(result.bytes)})"
+    changes = ", ".join(f"{number:,} {outcome}" for outcome, number in counts.items() if number)
+    contents = f"{count(result.conversations, 'chat')} ({size(result.bytes)})"
     if result.added or result.updated:
-        yield f"Archived: {changes}. {result.path} holds {holds}."
+        yield f"Archived: {changes}. {result.path} holds {contents}."
     elif result.other_parts:
         parts = count(result.other_parts, "blob or file", "blobs and files")
-        yield f"Archived: {parts}, and no new chat. {result.path} holds {holds}."
+        yield f"Archived: {parts}, and no new chat. {result.path} holds {contents}."
     else:
-        yield f"Nothing is new. {result.path} holds {holds}."
-    if versions := [each[:8] for each in result.earlier_versions.values()]:
+        yield f"Nothing is new. {result.path} holds {contents}."
+    if versions := [chat_id[:8] for chat_id in result.earlier_versions.values()]:
         yield (
             f"Cut short or rewritten since the last run: {count(len(versions), 'chat')}. "
             f"The earlier text is kept as {some(versions)}."
         )
     if result.redacted:
         yield "The secrets that cursorkit recognises are masked, and a second search found none."
-    if chats := [each[:8] for each in result.may_not_continue]:
+    if chats := [chat_id[:8] for chat_id in result.may_not_continue]:
         yield (
             f"{count(len(chats), 'chat')} ({some(chats)}) can be read, but may not continue: "
             "what could not be masked without breaking its hash was left out."
@@ -70,9 +76,6 @@ def _lines(result: Archived) -> Iterator[str]:
     if result.added and not (result.updated or result.unchanged):
         yield f"To read it: {command_line('chats', '--data', result.path)}"
         yield f"To bring chats back: {command_line('import', result.path)}"
-
-
-_EXAMPLE = "cursorkit archive ~/cursor-archive\ncursorkit archive fix.zip --chat 00812842 --redact"
 
 
 @data_command("archive", example=_EXAMPLE, result=Archived)
@@ -84,7 +87,7 @@ _EXAMPLE = "cursorkit archive ~/cursor-archive\ncursorkit archive fix.zip --chat
     "--yes", "-y", is_flag=True, help="On a terminal, don't ask before writing a zip file."
 )
 def command(
-    run: Run, destination: str, chosen: ChatFilter, redact: bool, deep: bool, yes: bool
+    run: Run, destination: str, chat_filter: ChatFilter, redact: bool, deep: bool, yes: bool
 ) -> None:
     """Put whole chats into DEST: a directory, or a name ending in .zip to hand over.
 
@@ -93,28 +96,28 @@ def command(
     """
 
     def warn(lines: Iterable[str], *, must_ask: bool = True) -> None:
+        """Prints a warning and, on a terminal, stops the run unless the user confirms it."""
         for line in lines:
             run.printer.echo(line, err=True)
-        if (
-            must_ask
-            and not yes
-            and is_terminal(sys.stdin)
-            and not click.confirm("Write it?", err=True)
-        ):
+        should_ask = must_ask and not yes and is_terminal(sys.stdin)
+        if should_ask and not click.confirm("Write it?", err=True):
             raise CursorkitError("Nothing was written.")
 
-    if not os.path.exists(destination) and not chosen.is_set:
-        run.prefer_whole_copy()  # all will be read, which is quicker in a whole copy
+    def warn_of_secrets(secrets: list[HeldSecret]) -> None:
+        """Lists the secrets unless they are masked, and asks whether to go on if there are any."""
+        lines = () if redact else render_secrets(secrets)
+        warn(lines, must_ask=bool(secrets))
+
+    if not os.path.exists(destination) and not chat_filter.is_set:
+        run.prefer_whole_copy()  # every chat will be read, which is quicker in a whole copy
     with run.open() as profile:
         result = archive_chats(
             profile,
             destination,
-            chosen,
+            chat_filter,
             redact=redact,
             deep=deep,
-            on_secrets=lambda found: warn(
-                () if redact else render_secrets(found), must_ask=bool(found)
-            ),
-            on_others=lambda chat_ids: warn(render_others(destination, chat_ids)),
+            on_secrets=warn_of_secrets,
+            on_others=lambda chat_ids: warn(render_earlier_chats(destination, chat_ids)),
         )
     run.finish(result, lambda: () if run.quiet else render_archived(result))

@@ -1,3 +1,5 @@
+"""Defines the `attach` command, which gives chats to a workspace."""
+
 from functools import partial
 
 import click
@@ -25,6 +27,6 @@ def command(run: Run, options: WriteOptions, chats: tuple[str, ...], to: str) ->
 
     CHAT is an id, the start of one, or a whole title. `cursorkit chats` lists them.
     """
-    plan = partial(plan_attachment, chats=chats, to=to)
-    later = partial(plan, to=absolute_argument(to))
-    run_write_command(run, options, plan, planner_for_later=lambda _: later)
+    planner = partial(plan_attachment, chats=chats, to=to)
+    later_planner = partial(planner, to=absolute_argument(to))
+    run_write_command(run, options, planner, planner_for_later=lambda _: later_planner)

@@ -1,4 +1,4 @@
-"""The `audit` command: its options, and an audit as text or Markdown."""
+"""Defines the `audit` command, and formats an audit as text or Markdown."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -36,44 +36,56 @@ from cursorkit.output.text import (
 )
 from cursorkit.text.wording import count, timestamp
 
-_FEW_ROWS = 10
-_MOST_FINDINGS = 15
-_MOST_SEQUENCES = 3
-_MOST_SECRETS = 50
-_WIDEST_CELL = 120
+# These limit what is shown without `--all`.
+_MAX_ROWS = 10
+_MAX_FINDINGS = 15
+_MAX_SEQUENCES = 3
+_MAX_SECRETS = 50
+_MAX_CELL_WIDTH = 120
 
 
 def render_audits(audits: Sequence[Audit], form: str, *, everything: bool) -> Iterator[str]:
-    """Of several users, the one with the gravest findings comes first."""
-    audits = sorted(audits, key=lambda each: gravity(each.findings))
-    if audits[1:]:
-        rows = [(each.user, each.host, by_severity(each.findings)) for each in audits]
+    """Yields each user's audit, starting with the user who has the most severe findings.
+
+    With several users, an overview table comes first.
+    """
+    audits = sorted(audits, key=lambda audit: gravity(audit.findings))
+    has_several_users = len(audits) > 1
+    if has_several_users:
+        rows = [(audit.user, audit.host, by_severity(audit.findings)) for audit in audits]
         yield from Table(("User", "Host", "Findings"), rows).lines(form)
     for audit in audits:
-        yield from user_heading(audit.user, audit.host, form) if audits[1:] else ()
+        if has_several_users:
+            yield from user_heading(audit.user, audit.host, form)
         yield from render_audit(audit, form, everything=everything)
 
 
 def render_audit(audit: Audit, form: str, *, everything: bool) -> Iterator[str]:
+    """Yields one user's audit: the findings, the totals, and then a table for each section.
+
+    Long lists are cut, unless `everything` is set or the format is Markdown.
+    """
     is_markdown = form == "markdown"
-    everything |= is_markdown
+    everything = everything or is_markdown
     escape = markdown_text if is_markdown else one_line
     coverage = audit.coverage
-    secrets = count(len({each.fingerprint for each in audit.secrets}), "secret")
-    risky = sum(bool(each.risks) for each in audit.commands)
+    secrets = count(len({secret.fingerprint for secret in audit.secrets}), "secret")
+    risky = sum(1 for command in audit.commands if command.risks)
     findings = findings_section(audit.findings)
     if is_markdown:
         yield f"# Cursor audit\n\n## Findings\n\n{findings.summary}\n"
-        yield from Table(findings.headers, findings.rows).lines(form) if findings.rows else ()
+        if findings.rows:
+            yield from Table(findings.headers, findings.rows).lines(form)
     else:
         yield f"Findings: {findings.summary}"
         yield from _finding_lines(audit.findings, everything)
-    yield from _sequences(audit.findings, is_markdown, everything)
+    yield from _sequence_lines(audit.findings, is_markdown, everything)
     yield f"\n{secrets} found. {count(len(audit.commands), 'command')}, {risky:,} of them risky."
-    if lost := coverage.incomplete_conversations:
-        yield f"There may be more: {count(lost, 'chat')} can't be read in full."
+    if incomplete := coverage.incomplete_conversations:
+        yield f"There may be more: {count(incomplete, 'chat')} can't be read in full."
     yield escape(f"Cursor data of {whose(audit.user, audit.host)}, in {audit.data}")
-    yield from [escape(verdict(audit.verification))] if audit.verification else ()
+    if audit.verification:
+        yield escape(verdict(audit.verification))
     yield (
         f"Searched {count(coverage.rows, 'row')} and {count(coverage.files, 'file')}, and read "
         f"{count(coverage.conversations, 'chat')}. Times are UTC."
@@ -82,10 +94,12 @@ def render_audit(audit: Audit, form: str, *, everything: bool) -> Iterator[str]:
         heading = f"## {section.title}\n\n" if is_markdown else f"{section.title}: "
         yield f"\n{heading}{section.summary}"
         yield from (f"- {escape(line)}" for line in section.legend)
-        rows = section.rows
-        if not everything:
-            is_secrets = section.title == "Secrets"
-            rows = rows[:_MOST_SECRETS] if is_secrets else list(map(_narrow, rows[:_FEW_ROWS]))
+        if everything:
+            rows = section.rows
+        elif section.title == "Secrets":
+            rows = section.rows[:_MAX_SECRETS]
+        else:
+            rows = [_shorten_cells(row) for row in section.rows[:_MAX_ROWS]]
         if rows and section.title == "Commands" and not is_markdown:
             yield from _command_lines(rows, None if everything else terminal_width())
         elif rows:
@@ -95,66 +109,79 @@ def render_audit(audit: Audit, form: str, *, everything: bool) -> Iterator[str]:
             yield f"... and {len(section.rows) - len(rows):,} more (--all)"
 
 
-def _when(time: object) -> str:
+def _format_time(time: object) -> str:
+    """Returns a time to the second, or "(undated)" if the value is not a time."""
     return timestamp(time)[:19].replace("T", " ") if isinstance(time, datetime) else "(undated)"
 
 
 def _finding_lines(findings: Sequence[AuditFinding], everything: bool) -> Iterator[str]:
-    shown = findings if everything else findings[:_MOST_FINDINGS]
-    yield from [""] if shown else ()
-    for each in shown:
-        facts = (
-            f"{each.severity.upper():<8}",
-            _when(each.time),
-            each.kind.value,
-            each.conversation_id and f"chat {each.conversation_id[: None if everything else 8]}",
-            each.count > 1 and f"{each.count:,} times",
-        )
-        yield one_line("  ".join(fact for fact in facts if fact))
-        yield one_line(f"  {each.statement}")
-        yield from [one_line(f"  in {each.source}")] if everything else ()
+    """Yields each finding as a line of facts and its statement, and counts those left out."""
+    shown = findings if everything else findings[:_MAX_FINDINGS]
+    if shown:
+        yield ""
+    for finding in shown:
+        facts = [f"{finding.severity.upper():<8}", _format_time(finding.time), finding.kind.value]
+        if finding.conversation_id:
+            chat_id = finding.conversation_id if everything else finding.conversation_id[:8]
+            facts.append(f"chat {chat_id}")
+        if finding.count > 1:
+            facts.append(f"{finding.count:,} times")
+        yield one_line("  ".join(facts))
+        yield one_line(f"  {finding.statement}")
+        if everything:
+            yield one_line(f"  in {finding.source}")
     if len(shown) < len(findings):
         yield f"... and {len(findings) - len(shown):,} more (--all)"
 
 
-def _sequences(
+def _sequence_lines(
     findings: Sequence[AuditFinding], is_markdown: bool, everything: bool
 ) -> Iterator[str]:
-    told = list(in_order(findings, with_minor=everything).items())
+    """Yields, for each chat with a critical finding, its findings in the order they happened."""
+    sequences = list(in_order(findings, with_minor=everything).items())
     escape = markdown_text if is_markdown else one_line
-    for chat_id, found in told if everything else told[:_MOST_SEQUENCES]:
+    if not everything:
+        sequences = sequences[:_MAX_SEQUENCES]
+    for chat_id, steps in sequences:
         title = escape(f"In order, in chat {chat_id}")
         yield f"\n### {title}\n" if is_markdown else f"\n{title}:"
-        for number, each in enumerate(found if everything else found[:_FEW_ROWS], 1):
-            line = escape(f"{_when(each.time)}  {each.statement}")
+        shown = steps if everything else steps[:_MAX_ROWS]
+        for number, finding in enumerate(shown, 1):
+            line = escape(f"{_format_time(finding.time)}  {finding.statement}")
             yield f"{number}. {line}"
-        if not everything and len(found) > _FEW_ROWS:
-            yield f"... and {len(found) - _FEW_ROWS:,} more (--all)"
+        if not everything and len(steps) > _MAX_ROWS:
+            yield f"... and {len(steps) - _MAX_ROWS:,} more (--all)"
 
 
 def _command_lines(rows: Sequence[Row], width: int | None) -> Iterator[str]:
-    """A table would leave the command itself a few columns."""
+    """Yields two lines for each shell command of the agent's: facts about it, and the command.
+
+    A table would leave only a few columns for the command itself.
+    """
     yield ""
     for time, risks, outcome, approval, directory, *source, command in rows:
-        facts = (
-            _when(time),
-            outcome,
-            approval != outcome and f"approval: {approval}",
-            risks and f"RISK: {risks}",
-            directory and f"in {directory}",
-            *source,
-        )
-        for line in ("  ".join(str(fact) for fact in facts if fact), f"  $ {command or '(lost)'}"):
+        facts = [_format_time(time), outcome]
+        if approval != outcome:
+            facts.append(f"approval: {approval}")
+        if risks:
+            facts.append(f"RISK: {risks}")
+        if directory:
+            facts.append(f"in {directory}")
+        facts += source
+        facts_line = "  ".join(str(fact) for fact in facts if fact)
+        for line in (facts_line, f"  $ {command or '(lost)'}"):
             yield shorten(one_line(line), width) if width else one_line(line)
 
 
-def _narrow(row: Row) -> Row:
-    return [
-        shorten(cell, _WIDEST_CELL, keep_end=cell[:1] == "/" or cell[1:3] == ":\\")
-        if isinstance(cell, str)
-        else cell
-        for cell in row
-    ]
+def _shorten_cells(row: Row) -> Row:
+    """Returns a row with its long text cells cut. An absolute path keeps its end."""
+    cells = []
+    for cell in row:
+        if isinstance(cell, str):
+            is_path = cell[:1] == "/" or cell[1:3] == ":\\"
+            cell = shorten(cell, _MAX_CELL_WIDTH, keep_end=is_path)
+        cells.append(cell)
+    return cells
 
 
 @data_command(
@@ -166,7 +193,7 @@ def _narrow(row: Row) -> Row:
 @click.option("--reveal", is_flag=True, help="Print the secrets that were found.")
 @rules_option
 def command(
-    run: Run, chosen: ChatFilter, form: str, everything: bool, reveal: bool, rules: str | None
+    run: Run, chat_filter: ChatFilter, form: str, everything: bool, reveal: bool, rules: str | None
 ) -> None:
     """Report what the agent could do, what it did and who approved, with the findings first.
 
@@ -177,7 +204,8 @@ def command(
     """
     with run.open_every_user() as profiles:
         results = for_each_user(
-            profiles, lambda each: audit_profile(each, chosen, reveal=reveal, rules=rules)
+            profiles,
+            lambda profile: audit_profile(profile, chat_filter, reveal=reveal, rules=rules),
         )
     audits = [audit for _, audit in results]
     run.finish_for_users(results, lambda: render_audits(audits, form, everything=everything))

@@ -1,3 +1,5 @@
+"""Defines the `copy` command, which gives another folder its own copies of chats."""
+
 from functools import partial
 
 import click
@@ -38,8 +40,8 @@ def command(
     The originals stay as they are, and the links in each copy point into the new folder. CHAT is an
     id, the start of one, or a whole title.
     """
-    plan = partial(plan_copy, chats=chats, to=to, workspace=workspace)
-    later = partial(
-        plan, to=absolute_argument(to), workspace=workspace and absolute_argument(workspace)
+    planner = partial(plan_copy, chats=chats, to=to, workspace=workspace)
+    later_planner = partial(
+        planner, to=absolute_argument(to), workspace=workspace and absolute_argument(workspace)
     )
-    run_write_command(run, options, plan, planner_for_later=lambda _: later)
+    run_write_command(run, options, planner, planner_for_later=lambda _: later_planner)

@@ -1,3 +1,5 @@
+"""Defines the `demo` command, which runs the main commands on a sample profile."""
+
 import os
 import subprocess
 import sys
@@ -14,6 +16,8 @@ from cursorkit.text.wording import command_line
 
 @dataclass(frozen=True)
 class DemoStep:
+    """Records one command that the demo ran, with its exit code and output."""
+
     command: str
     exit_code: int
     output: str
@@ -21,28 +25,35 @@ class DemoStep:
 
 @dataclass
 class Demo:
+    """Lists the commands that the demo ran, in order."""
+
     steps: list[DemoStep] = field(default_factory=list)
 
 
 @dataclass
-class _Stage:
-    """Runs the real command, as another process, on the sample and nothing else."""
+class _DemoRunner:
+    """Runs real cursorkit commands, each in its own process, on the sample profile only."""
 
     run: Run
     home: Path
     demo: Demo
 
-    def say(self, text: str) -> None:
+    def narrate(self, text: str) -> None:
+        """Prints text for the user who watches the demo, unless the output is JSON."""
         if not self.run.json:
             self.run.printer.echo(text)
 
-    def cursorkit(self, *arguments: str, inside: str = "code", expect: int = 0) -> None:
+    def run_command(self, *arguments: str, inside: str = "code", expect: int = 0) -> None:
+        """Runs cursorkit in the sample's folder `inside`, and records and prints its output.
+
+        Raises `CursorkitError` unless the exit code is `expect`.
+        """
         environment = os.environ | {
             "CURSORKIT_DATA": str(self.home),
             "CURSORKIT_STATE_DIR": str(self.home / "state"),
             "PYTHONIOENCODING": "utf-8",
         }
-        done = subprocess.run(
+        process = subprocess.run(
             [sys.executable, "-m", "cursorkit", *arguments],
             cwd=self.home / inside,
             env=environment,
@@ -53,15 +64,15 @@ class _Stage:
             check=False,
         )
         is_table = arguments[0] in ("chats", "inventory")
-        output = (
-            done.stdout if is_table else done.stdout.replace(f" {self.home}{os.sep}", f" ~{os.sep}")
-        )
-        step = DemoStep(command_line(*arguments), done.returncode, output)
+        output = process.stdout
+        if not is_table:
+            output = output.replace(f" {self.home}{os.sep}", f" ~{os.sep}")
+        step = DemoStep(command_line(*arguments), process.returncode, output)
         self.demo.steps.append(step)
-        self.say(f"$ {step.command}\n{step.output}")
-        if done.returncode != expect:
+        self.narrate(f"$ {step.command}\n{step.output}")
+        if process.returncode != expect:
             raise CursorkitError(
-                f"The demo stopped: `{step.command}` exited with {done.returncode}."
+                f"The demo stopped: `{step.command}` exited with {process.returncode}."
             )
 
 
@@ -74,19 +85,23 @@ def command(run: Run) -> None:
     with tempfile.TemporaryDirectory(prefix="cursorkit-demo-") as directory:
         home = Path(directory).resolve()
         build_demo_home(home)
-        stage = _Stage(run, home, Demo())
+        runner = _DemoRunner(run, home, Demo())
         (home / "code" / "app").rename(home / "code" / "shop")
-        stage.say("# The folder code/app has been renamed to code/shop, and its chats are gone.")
-        stage.say("# Inside it, one command works out the old path and shows what would change.\n")
-        stage.cursorkit("migrate", "--dry-run", inside="code/shop")
-        stage.say("# Say yes, and the chats are back.\n")
-        stage.cursorkit("migrate", "--yes", inside="code/shop")
-        stage.cursorkit("chats")
-        stage.say("# Every change can be taken back.\n")
-        stage.cursorkit("undo", "--yes")
-        stage.say("# Now the chats are stranded again, as inventory and doctor both show.\n")
-        stage.cursorkit("inventory")
-        stage.cursorkit("doctor", expect=4)
+        runner.narrate(
+            "# The folder code/app has been renamed to code/shop, and its chats are gone."
+        )
+        runner.narrate(
+            "# Inside it, one command works out the old path and shows what would change.\n"
+        )
+        runner.run_command("migrate", "--dry-run", inside="code/shop")
+        runner.narrate("# Say yes, and the chats are back.\n")
+        runner.run_command("migrate", "--yes", inside="code/shop")
+        runner.run_command("chats")
+        runner.narrate("# Every change can be taken back.\n")
+        runner.run_command("undo", "--yes")
+        runner.narrate("# Now the chats are stranded again, as inventory and doctor both show.\n")
+        runner.run_command("inventory")
+        runner.run_command("doctor", expect=4)
     run.finish(
-        stage.demo, lambda: "The sample profile has been removed. Your own data was not touched."
+        runner.demo, lambda: "The sample profile has been removed. Your own data was not touched."
     )

@@ -1,3 +1,5 @@
+"""Defines the `doctor` command, which finds out where chats went and how to get them back."""
+
 import click
 
 from cursorkit.cli.findings import render_diagnosis
@@ -28,5 +30,5 @@ def command(run: Run, search: tuple[str, ...], deep: bool, verbose: bool) -> Non
     """
     with run.open() as profile:
         diagnosis = diagnose(profile, search=search, deep=deep)
-    problems = any(each.kind is not FindingKind.BUSY for each in diagnosis.findings)
+    problems = any(finding.kind is not FindingKind.BUSY for finding in diagnosis.findings)
     run.finish(diagnosis, lambda: render_diagnosis(diagnosis, verbose=verbose), problems=problems)

@@ -1,3 +1,5 @@
+"""Defines the `export` command, which writes a file for each conversation."""
+
 from collections import Counter
 
 import click
@@ -44,7 +46,7 @@ def command(
     redact: bool,
     by_project: bool,
     index: bool,
-    chosen: ChatFilter,
+    chat_filter: ChatFilter,
 ) -> None:
     """Write a file per conversation into DIR.
 
@@ -57,7 +59,7 @@ def command(
         export = export_chats(
             profile,
             directory,
-            chosen,
+            chat_filter,
             format=form,
             dialogue=dialogue,
             redact=redact,
@@ -68,16 +70,18 @@ def command(
 
 
 def _summary(export: Export) -> str:
+    """Returns a report of how many chats were exported, and what happened to their files."""
     if not export.files:
         return "No chat matches, so no file was written."
     outcomes = Counter(file.outcome for file in export.files)
     messages = count(sum(file.messages for file in export.files), "message")
     chats = count(len({file.conversation_id for file in export.files}), "chat")
     gaps = sum(file.gaps for file in export.files)
-    return (
-        f"Exported {chats} with {messages} to "
-        f"{one_line(str(export.directory))}: "
-        f"{', '.join(f'{number:,} {outcome}' for outcome, number in outcomes.items())}."
-        + (f"\nThey are listed in {export.index.name}." if export.index else "")
-        + (f"\nMarked {count(gaps, 'gap')} where a message is lost or damaged." if gaps else "")
-    )
+    directory = one_line(str(export.directory))
+    outcome_counts = ", ".join(f"{number:,} {outcome}" for outcome, number in outcomes.items())
+    lines = [f"Exported {chats} with {messages} to {directory}: {outcome_counts}."]
+    if export.index:
+        lines.append(f"They are listed in {export.index.name}.")
+    if gaps:
+        lines.append(f"Marked {count(gaps, 'gap')} where a message is lost or damaged.")
+    return "\n".join(lines)

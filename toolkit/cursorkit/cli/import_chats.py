@@ -1,3 +1,8 @@
+"""Defines the `import` command, which merges in chats from other data.
+
+The module has another name because `import` is a Python keyword.
+"""
+
 from functools import partial
 
 import click
@@ -40,7 +45,7 @@ def command(
     keep_both: bool,
     skip_deleted: bool,
     source_user: str | None,
-    chosen: ChatFilter,
+    chat_filter: ChatFilter,
 ) -> None:
     """Merge in the chats of SOURCE: an archive, a snapshot, another home, or a .backup file.
 
@@ -48,39 +53,41 @@ def command(
     credential is copied. The filters apply to SOURCE, and a chat that --chat names is taken
     whatever the others say.
     """
-    pairs = [split_map(text) for text in maps]
-    accepted: list[tuple[str, str]] = []
+    given_maps = [split_map(text) for text in maps]
+    accepted_maps: list[tuple[str, str]] = []
 
-    def accept(found: list[MoveSummary]) -> bool:
+    def confirm_moves(moves: list[MoveSummary]) -> bool:
+        """Asks whether to bring chats to the folders that were detected, and remembers a yes."""
         if options.dry_run or not options.may_ask:
             return False
         run.printer.echo("These folders seem to be here under other paths:", err=True)
-        for each in found:
-            run.printer.echo(
-                one_line(with_tilde(f"  {each.old} -> {each.new} ({'; '.join(each.evidence)})")),
-                err=True,
-            )
+        for move in moves:
+            line = f"  {move.old} -> {move.new} ({'; '.join(move.evidence)})"
+            run.printer.echo(one_line(with_tilde(line)), err=True)
         is_accepted = click.confirm("Bring their chats there?", default=True, err=True)
-        accepted[:] = [(move.old, move.new) for move in found] if is_accepted else []
+        accepted_maps.clear()
+        if is_accepted:
+            accepted_maps.extend((move.old, move.new) for move in moves)
         return is_accepted
 
-    plan = partial(
+    planner = partial(
         plan_import,
         source=source,
-        maps=pairs,
-        chats=chosen.chats,
-        workspaces=list(map(str, chosen.workspaces)),
-        since=chosen.since,
-        until=chosen.until,
-        title=chosen.title,
+        maps=given_maps,
+        chats=chat_filter.chats,
+        workspaces=list(map(str, chat_filter.workspaces)),
+        since=chat_filter.since,
+        until=chat_filter.until,
+        title=chat_filter.title,
         keep_both=keep_both,
         skip_deleted=skip_deleted,
         source_user=source_user,
     )
 
     def planner_for_later(confirmed: Plan) -> Planner:
-        every_map = [(old, absolute_argument(new)) for old, new in (*pairs, *accepted)]
-        return partial(plan, source=absolute_argument(source), maps=every_map)
+        """Returns a planner to run once Cursor quits, with absolute paths and no questions."""
+        all_maps = [(old, absolute_argument(new)) for old, new in (*given_maps, *accepted_maps)]
+        return partial(planner, source=absolute_argument(source), maps=all_maps)
 
-    asking = partial(plan, accept=accept)
-    run_write_command(run, options, asking, planner_for_later=planner_for_later)
+    asking_planner = partial(planner, accept=confirm_moves)
+    run_write_command(run, options, asking_planner, planner_for_later=planner_for_later)

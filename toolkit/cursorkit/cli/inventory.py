@@ -1,4 +1,4 @@
-"""The `inventory` command: its options and its tables."""
+"""Defines the `inventory` command, and formats an inventory as tables, CSV or Markdown."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,11 +10,12 @@ from cursorkit.cli.run import Run
 from cursorkit.commands.inventory import DatabaseInfo, Inventory, WorkspaceInfo, take_inventory
 from cursorkit.output.space import shares, space_tables
 from cursorkit.output.tables import Cell, Table
-from cursorkit.output.text import markdown_text, one_line, shown_place, user_heading
+from cursorkit.output.text import abbreviate_paths, markdown_text, one_line, user_heading
 from cursorkit.text.wording import count, size, some
 
 _CSV_HEADERS = ("section", "name", "kind", "detail", "count", "bytes", "active", "empty")
-_SHORT = {
+# How many rows of each table are shown without `--all`. The other tables are then left out.
+_ROW_LIMITS = {
     "Workspaces": 10,
     "Not understood": 5,
     "Space": 6,
@@ -26,38 +27,58 @@ _SHORT = {
 def render_inventories(
     inventories: Sequence[tuple[Inventory, str]], form: str, *, everything: bool
 ) -> Iterator[str]:
-    """Each comes with its `doctor` command."""
-    if form == "csv" and inventories[1:]:
-        rows = [(*row, each.user, each.host) for each, _ in inventories for row in _csv_rows(each)]
+    """Yields each user's inventory. With several users, a table of their totals comes first.
+
+    Each inventory is paired with the `doctor` command to suggest for that user.
+    """
+    has_several_users = len(inventories) > 1
+    if form == "csv" and has_several_users:
+        rows = [
+            (*row, inventory.user, inventory.host)
+            for inventory, _ in inventories
+            for row in _csv_rows(inventory)
+        ]
         yield Table((*_CSV_HEADERS, "user", "host"), rows).render(form)
         return
-    if inventories[1:]:
+    if has_several_users:
         totals = [
-            (each.user, each.host, each.conversations.total, each.messages, len(each.workspaces))
-            for each, _ in inventories
+            (
+                inventory.user,
+                inventory.host,
+                inventory.conversations.total,
+                inventory.messages,
+                len(inventory.workspaces),
+            )
+            for inventory, _ in inventories
         ]
         yield Table(("User", "Host", "Chats", "Messages", "Workspaces"), totals).render(form)
     for inventory, doctor in inventories:
-        yield from user_heading(inventory.user, inventory.host, form) if inventories[1:] else ()
+        if has_several_users:
+            yield from user_heading(inventory.user, inventory.host, form)
         yield render_inventory(inventory, form, everything=everything, doctor=doctor)
 
 
 def render_inventory(inventory: Inventory, form: str, *, everything: bool, doctor: str) -> str:
-    """`doctor` is the command to suggest when chats are stranded."""
+    """Returns one user's inventory as a summary and tables, or as CSV.
+
+    `doctor` is the command to suggest when chats are stranded or a database is unreadable.
+    """
     if form == "csv":
         return Table(_CSV_HEADERS, list(_csv_rows(inventory))).render("csv")
     is_markdown = form == "markdown"
-    everything |= is_markdown
+    everything = everything or is_markdown
     escape = markdown_text if is_markdown else one_line
-    summary = [escape(line) for line in _summary(inventory, doctor)]
-    summary += map(escape, _storage(inventory)) if everything else ()
+    summary = [escape(line) for line in _summary_lines(inventory, doctor)]
+    if everything:
+        summary += map(escape, _storage_lines(inventory))
     blocks = ["# Cursor inventory"] if is_markdown else []
     blocks.append("\n".join(f"- {line}" if is_markdown else line for line in summary))
-    for title, table in _tables(inventory, with_ids=everything):
+    for title, table in _titled_tables(inventory, with_ids=everything):
         rows = list(table.rows)
-        most = _SHORT.get(title, 0)
-        most += bool(most) and len(rows) == most + 1  # no line saying "and 1 more"
-        shown = rows if everything else rows[:most]
+        limit = _ROW_LIMITS.get(title, 0)
+        if limit and len(rows) == limit + 1:
+            limit += 1  # show the last row, and not a line that says "and 1 more"
+        shown = rows if everything else rows[:limit]
         if shown:
             text = Table(table.headers, shown, table.flexible).render(form)
             if len(shown) < len(rows):
@@ -74,74 +95,74 @@ def render_inventory(inventory: Inventory, form: str, *, everything: bool, docto
     return "\n\n".join(blocks)
 
 
-def _summary(inventory: Inventory, doctor: str) -> Iterator[str]:
-    chats, loose = inventory.conversations, inventory.unattributed.total
-    others = {"empty": chats.empty, "damaged": chats.damaged, "in no workspace": loose}
-    detail = ", ".join(
-        [f"{chats.active:,} active", *(f"{n:,} {what}" for what, n in others.items() if n)]
-    )
-    yield f"{count(chats.total, 'conversation')}: {detail}" + (
-        f"; {chats.deleted:,} deleted" if chats.deleted else ""
-    )
-    stored = sum(each.bytes + each.wal_bytes for each in inventory.databases)
-    amounts = count(inventory.messages, "message"), count(len(inventory.workspaces), "workspace")
-    yield f"{', '.join(amounts)}, {size(stored)} on disk"
-    if (free := _free_bytes(inventory.databases) or 0) > stored / 10:
-        yield f"VACUUM would free {size(free)}."
+def _summary_lines(inventory: Inventory, doctor: str) -> Iterator[str]:
+    """Yields the totals of chats, messages and disk space, and any problem that `doctor` covers."""
+    chats = inventory.conversations
+    other_counts = {
+        "empty": chats.empty,
+        "damaged": chats.damaged,
+        "in no workspace": inventory.unattributed.total,
+    }
+    breakdown = [f"{chats.active:,} active"]
+    breakdown += [f"{number:,} {label}" for label, number in other_counts.items() if number]
+    deleted = f"; {chats.deleted:,} deleted" if chats.deleted else ""
+    yield f"{count(chats.total, 'conversation')}: {', '.join(breakdown)}{deleted}"
+    stored_bytes = sum(database.bytes + database.wal_bytes for database in inventory.databases)
+    messages = count(inventory.messages, "message")
+    workspaces = count(len(inventory.workspaces), "workspace")
+    yield f"{messages}, {workspaces}, {size(stored_bytes)} on disk"
+    free_bytes = _free_bytes(inventory.databases) or 0
+    if free_bytes > stored_bytes / 10:
+        yield f"VACUUM would free {size(free_bytes)}."
     yield f"Cursor data in {inventory.data} (written on {inventory.platform.value})"
-    if unreadable := sum(each.error is not None for each in inventory.databases):
+    if unreadable := sum(database.error is not None for database in inventory.databases):
         yield f"{count(unreadable, 'database')} can't be read. For what to do, run: {doctor}"
     if stranded := [workspace for workspace in inventory.workspaces if workspace.stranded]:
-        hidden = sum(each.conversations.active + each.conversations.damaged for each in stranded)
+        stranded_chats = sum(
+            workspace.conversations.active + workspace.conversations.damaged
+            for workspace in stranded
+        )
         yield (
-            f"Stranded: {count(hidden, 'chat')} of {count(len(stranded), 'folder')} that moved or "
-            f"went away. To get them back, run: {doctor}"
+            f"Stranded: {count(stranded_chats, 'chat')} of {count(len(stranded), 'folder')} that "
+            f"moved or went away. To get them back, run: {doctor}"
         )
 
 
-def _storage(inventory: Inventory) -> Iterator[str]:
+def _storage_lines(inventory: Inventory) -> Iterator[str]:
+    """Yields how many chats each storage format has, and the sizes of the database's tables."""
     if by_format := inventory.conversations.by_format:
-        yield "Formats: " + ", ".join(f"{n:,} {name}" for name, n in by_format.items())
+        yield "Formats: " + ", ".join(f"{number:,} {name}" for name, number in by_format.items())
     if inventory.tables:
-        yield "Tables: " + some(f"{each.name} {size(each.bytes)}" for each in inventory.tables)
+        yield "Tables: " + some(f"{table.name} {size(table.bytes)}" for table in inventory.tables)
 
 
 def _free_bytes(databases: list[DatabaseInfo]) -> int | None:
-    known = [each.free_bytes for each in databases if each.free_bytes is not None]
+    """Returns the total size of the databases' free pages, or None if it is known for none."""
+    known = [database.free_bytes for database in databases if database.free_bytes is not None]
     return sum(known) if known else None
 
 
-def _tables(inventory: Inventory, *, with_ids: bool) -> Iterator[tuple[str, Table]]:
-    yield "Databases", _databases(inventory.databases)
+def _titled_tables(inventory: Inventory, *, with_ids: bool) -> Iterator[tuple[str, Table]]:
+    """Yields each table of an inventory with its title, none of them cut."""
+    yield "Databases", _database_table(inventory.databases)
     key_types: list[Sequence[Cell]] = [
         (
-            each.family + ("" if each.known else " (unknown)"),
-            each.table,
-            each.rows,
-            size(each.bytes),
-            f"{each.share:.1%}",
+            key_type.family + ("" if key_type.known else " (unknown)"),
+            key_type.table,
+            key_type.rows,
+            size(key_type.bytes),
+            f"{key_type.share:.1%}",
         )
-        for each in inventory.key_types
+        for key_type in inventory.key_types
     ]
     yield (
         "Key types",
         Table(("Key type", "Table", "Rows", "Size", "Share"), key_types, ["Key type"]),
     )
-    stranded_first = sorted(inventory.workspaces, key=lambda workspace: not workspace.stranded)
-    workspaces: list[Sequence[Cell]] = [
-        (
-            shown_place(each.location or f"(no folder: {each.id})"),
-            _status(each),
-            each.conversations.active,
-            each.conversations.empty,
-            each.messages,
-            *[each.id] * with_ids,
-        )
-        for each in stranded_first
+    yield "Workspaces", _workspace_table(inventory.workspaces, with_ids=with_ids)
+    unknown = [
+        (item.what, item.count, abbreviate_paths(item.example)) for item in inventory.not_understood
     ]
-    headers = ("Workspace", "Status", "Active", "Empty", "Messages", *["Id"] * with_ids)
-    yield "Workspaces", Table(headers, workspaces, ["Workspace"])
-    unknown = [(e.what, e.count, shown_place(e.example)) for e in inventory.not_understood]
     yield (
         "Not understood",
         Table(("Not understood", "Count", "Example"), unknown, ["Not understood", "Example"]),
@@ -160,52 +181,101 @@ def _tables(inventory: Inventory, *, with_ids: bool) -> Iterator[tuple[str, Tabl
     yield "Places searched", Table(["Looked in"], places, ["Looked in"])
 
 
-def _status(workspace: WorkspaceInfo) -> str:
-    is_stale = workspace.stranded and workspace.status == "present"
-    return workspace.status + (", old id" if is_stale else ", alias" if workspace.aliases else "")
+def _workspace_table(workspaces: Sequence[WorkspaceInfo], *, with_ids: bool) -> Table:
+    """Returns a table of workspaces and their chat counts, with the stranded workspaces first."""
+    headers = ["Workspace", "Status", "Active", "Empty", "Messages"]
+    if with_ids:
+        headers.append("Id")
+    rows = []
+    for workspace in sorted(workspaces, key=lambda workspace: not workspace.stranded):
+        row: list[Cell] = [
+            abbreviate_paths(workspace.location or f"(no folder: {workspace.id})"),
+            _workspace_status(workspace),
+            workspace.conversations.active,
+            workspace.conversations.empty,
+            workspace.messages,
+        ]
+        if with_ids:
+            row.append(workspace.id)
+        rows.append(row)
+    return Table(headers, rows, ["Workspace"])
 
 
-def _databases(databases: list[DatabaseInfo]) -> Table:
+def _workspace_status(workspace: WorkspaceInfo) -> str:
+    """Returns the status of a workspace's folder, and notes an outdated id or an alias."""
+    if workspace.stranded and workspace.status == "present":
+        return f"{workspace.status}, old id"
+    if workspace.aliases:
+        return f"{workspace.status}, alias"
+    return str(workspace.status)
+
+
+def _database_table(databases: list[DatabaseInfo]) -> Table:
+    """Returns a table of the databases, with each one's role, size and free space."""
     rows: list[Sequence[Cell]] = [
         (
-            str(each.path),
-            each.role.value,
-            size(each.bytes + each.wal_bytes),
-            None if each.free_bytes is None else size(each.free_bytes),
-            each.error and "unreadable",
+            str(database.path),
+            database.role.value,
+            size(database.bytes + database.wal_bytes),
+            None if database.free_bytes is None else size(database.free_bytes),
+            database.error and "unreadable",
         )
-        for each in databases
+        for database in databases
     ]
     return Table(("Databases", "Role", "Size", "Free", "State"), rows, ["Databases"])
 
 
 def _csv_rows(inventory: Inventory) -> Iterator[Sequence[Cell]]:
-    """One table for all sections, so that the output is a single valid CSV file."""
+    """Yields all sections of an inventory as rows of one table, to make a single valid CSV file."""
     chats = inventory.conversations
     for state in ("total", "active", "empty", "damaged", "deleted"):
         yield "conversations", state, None, None, getattr(chats, state), None, None, None
     for name, number in chats.by_format.items():
         yield "format", name, None, None, number, None, None, None
     yield "messages", "total", None, None, inventory.messages, None, None, None
-    for each in inventory.databases:
-        yield "database", str(each.path), each.role, each.error, None, each.bytes, None, None
+    for database in inventory.databases:
+        yield (
+            "database",
+            str(database.path),
+            database.role,
+            database.error,
+            None,
+            database.bytes,
+            None,
+            None,
+        )
     for table in inventory.tables:
         yield "table", table.name, None, None, table.rows, table.bytes, None, None
-    for kind in inventory.key_types:
-        detail = None if kind.known else "unknown"
-        yield "key_type", kind.family, kind.table, detail, kind.rows, kind.bytes, None, None
-    for space in inventory.workspaces:
-        counts = space.conversations
-        row = ("workspace", space.location, space.status, space.id, counts.total, space.bytes)
-        yield *row, counts.active, counts.empty
-    if found := inventory.space:
-        yield from (
-            ("space", what, None, None, None, n, None, None) for what, n in shares(found).items()
+    for key_type in inventory.key_types:
+        detail = None if key_type.known else "unknown"
+        yield (
+            "key_type",
+            key_type.family,
+            key_type.table,
+            detail,
+            key_type.rows,
+            key_type.bytes,
+            None,
+            None,
         )
-        for own in found.workspaces:
-            yield "workspace_space", own.location, None, own.id, None, own.bytes, None, None
-        for alive in found.conversations:
-            yield "chat_space", alive.title, None, alive.id, None, alive.bytes, None, None
+    for workspace in inventory.workspaces:
+        counts = workspace.conversations
+        row = (
+            "workspace",
+            workspace.location,
+            workspace.status,
+            workspace.id,
+            counts.total,
+            workspace.bytes,
+        )
+        yield *row, counts.active, counts.empty
+    if space := inventory.space:
+        for category, byte_count in shares(space).items():
+            yield "space", category, None, None, None, byte_count, None, None
+        for owner in space.workspaces:
+            yield "workspace_space", owner.location, None, owner.id, None, owner.bytes, None, None
+        for usage in space.conversations:
+            yield "chat_space", usage.title, None, usage.id, None, usage.bytes, None, None
     for unknown in inventory.not_understood:
         yield "not_understood", unknown.what, None, unknown.example, unknown.count, None, None, None
     for chat in inventory.largest_chats:
@@ -233,12 +303,15 @@ def _csv_rows(inventory: Inventory) -> Iterator[Sequence[Cell]]:
 def command(run: Run, form: str, everything: bool, deep: bool, space: bool) -> None:
     """Show what the data holds: databases, key types, conversations and workspaces."""
     with run.open_every_user() as profiles:
-        results = for_each_user(profiles, lambda each: take_inventory(each, deep=deep, space=space))
-    shown = [
-        (
-            inventory,
-            run.suggest("doctor", *(["--user", each.layout.owner_name] if profiles[1:] else [])),
+        results = for_each_user(
+            profiles, lambda profile: take_inventory(profile, deep=deep, space=space)
         )
-        for each, inventory in results
-    ]
-    run.finish_for_users(results, lambda: render_inventories(shown, form, everything=everything))
+    inventories = []
+    for profile, inventory in results:
+        doctor_arguments = ["doctor"]
+        if len(profiles) > 1:
+            doctor_arguments += ["--user", profile.layout.owner_name]
+        inventories.append((inventory, run.suggest(*doctor_arguments)))
+    run.finish_for_users(
+        results, lambda: render_inventories(inventories, form, everything=everything)
+    )

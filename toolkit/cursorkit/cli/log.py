@@ -1,3 +1,5 @@
+"""Defines the `log` command, which lists the changes that cursorkit made."""
+
 from cursorkit.cli.options import data_command
 from cursorkit.cli.run import Run
 from cursorkit.commands.log import OperationLog, read_log
@@ -5,17 +7,18 @@ from cursorkit.output.tables import Table
 from cursorkit.output.text import with_tilde
 
 
-def _render(log: OperationLog) -> str:
+def _render_log(log: OperationLog) -> str:
+    """Returns a table of the operations in the log, or a sentence if there are none."""
     if not log.operations:
         return "cursorkit has made no change to this data."
     rows = [
         (
-            each.id.partition("-")[0].lstrip("0"),
-            each.started_at,
-            each.status,
-            with_tilde(each.summary or ""),
+            operation.id.partition("-")[0].lstrip("0"),
+            operation.started_at,
+            operation.status,
+            with_tilde(operation.summary or ""),
         )
-        for each in log.operations
+        for operation in log.operations
     ]
     return Table(("Operation", "Time (UTC)", "Status", "What"), rows, ["What"]).render()
 
@@ -25,4 +28,4 @@ def command(run: Run) -> None:
     """List the changes that cursorkit made to this data, newest first."""
     with run.open() as profile:
         log = read_log(profile)
-    run.finish(log, lambda: _render(log))
+    run.finish(log, lambda: _render_log(log))

@@ -1,4 +1,4 @@
-"""The `cursorkit` command. It imports a subcommand only to run it, so that it starts quickly."""
+"""Defines the `cursorkit` command, which imports only the subcommand it runs, to start quickly."""
 
 import gc
 import importlib
@@ -12,6 +12,7 @@ import click
 
 from cursorkit.version import __version__
 
+# Each command's one-line summary, under the heading that `cursorkit --help` lists it by.
 TASKS = {
     "Get chats back": {
         "migrate": "Make chats follow a folder that was renamed or moved.",
@@ -51,49 +52,59 @@ TASKS = {
     "Try it": {"demo": "Run the main commands on a sample profile."},
 }
 COMMANDS = {name: summary for commands in TASKS.values() for name, summary in commands.items()}
-_MODULES = {"import": "import_chats"}
+_MODULE_NAMES = {"import": "import_chats"}
 
 
 class TaskGroup(click.Group):
+    """Loads each subcommand on demand, and groups the subcommands by task in the help."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
+        """Returns the names of all subcommands, without importing any of them."""
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """Imports a subcommand's module and returns its command, or None for an unknown name."""
         if cmd_name not in COMMANDS:
             return None
-        module = importlib.import_module(f"cursorkit.cli.{_MODULES.get(cmd_name, cmd_name)}")
+        module_name = _MODULE_NAMES.get(cmd_name, cmd_name)
+        module = importlib.import_module(f"cursorkit.cli.{module_name}")
         command: click.Command = module.command
         return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        """Finds the subcommand that the arguments name, and suggests similar names for a typo."""
         name = args[0]
         if name not in COMMANDS and not name.startswith("-") and not ctx.resilient_parsing:
             from difflib import get_close_matches
 
-            close = " or ".join(f"'{each}'" for each in get_close_matches(name, COMMANDS, n=2))
-            ctx.fail(f"No such command '{name}'." + (f" Did you mean {close}?" if close else ""))
+            similar = " or ".join(f"'{match}'" for match in get_close_matches(name, COMMANDS, n=2))
+            hint = f" Did you mean {similar}?" if similar else ""
+            ctx.fail(f"No such command '{name}'.{hint}")
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Writes the help's list of subcommands, with a section for each task."""
         width = max(map(len, COMMANDS))
         for task, commands in TASKS.items():
             with formatter.section(task):
                 formatter.write_dl([(name.ljust(width), text) for name, text in commands.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
-        early = None
+        """Runs the subcommand, and turns any error into a message and an exit code."""
+        early_interrupt = None
         try:
             importlib.import_module("cursorkit.cli.exits")
-        except KeyboardInterrupt as interrupt:  # it is reported like a later one
-            early = interrupt
+        except KeyboardInterrupt as interrupt:  # raised again below, where it can be reported
+            early_interrupt = interrupt
         from cursorkit.cli.exits import ARGUMENTS, exit_codes
 
         with exit_codes(ctx.meta[ARGUMENTS]):
-            if early:
-                raise early
+            if early_interrupt:
+                raise early_interrupt
             return super().invoke(ctx)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Parses the command line, and keeps the raw arguments in the context for later use."""
         ctx.meta["cursorkit.arguments"] = list(args)
         return super().parse_args(ctx, args)
 
@@ -109,6 +120,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    """Sets up the standard streams and the garbage collector, and runs the command line."""
     # Modules and a catalog are many small objects that stay; collecting them only costs time.
     gc.set_threshold(100_000)
     if sys.stdout is None:
@@ -117,15 +129,16 @@ def main() -> None:
         sys.stderr = io.StringIO()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
-            # Windows gives a pipe a legacy code page, which can't spell most chats.
-            is_legacy = os.name == "nt" and not os.environ.get("PYTHONIOENCODING")
-            stream.reconfigure(encoding="utf-8" if is_legacy else None, errors="backslashreplace")
+            # Windows gives a pipe a legacy code page, which can't encode most chats.
+            needs_utf8 = os.name == "nt" and not os.environ.get("PYTHONIOENCODING")
+            encoding = "utf-8" if needs_utf8 else None
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         try:
             cli(prog_name="cursorkit", windows_expand_args=False)
         finally:
             sys.stdout.flush()
-            gc.freeze()  # or leaving would take a pass over every object
+            gc.freeze()  # otherwise Python would scan every object as it exits
     except OSError as error:
         with suppress(OSError):
             print(
@@ -133,4 +146,4 @@ def main() -> None:
                 file=sys.stderr,
                 flush=True,
             )
-        os._exit(1)  # Python would try the flush again, and print a traceback
+        os._exit(1)  # a normal exit would try the flush again, and print a traceback

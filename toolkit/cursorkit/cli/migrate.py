@@ -1,3 +1,5 @@
+"""Defines the `migrate` command, which makes chats follow a renamed or moved folder."""
+
 from functools import partial
 
 import click
@@ -39,31 +41,41 @@ def command(
     if move_folder and new is None:
         raise click.UsageError("--move-folder needs both OLD and NEW.")
 
-    def plan(profile: Profile) -> Plan:
+    def make_plan(profile: Profile) -> Plan:
+        """Plans the move from OLD to NEW. Without OLD, resumes a move or else detects one."""
         if old is None:
-            return plan_resumption(profile, "migrate", []) or _plan_unaided(run, options, profile)
+            resumption = plan_resumption(profile, "migrate", [])
+            return resumption or _plan_detected_move(run, options, profile)
         return plan_migration(profile, old, "." if new is None else new, move_folder=move_folder)
 
     def planner_for_later(confirmed: Plan) -> Planner:
+        """Returns a planner for the confirmed move, to run once Cursor quits."""
         if old is None:
             return partial(planning.plan_confirmed_move, confirmed=confirmed.intent)
-        source, target = absolute_argument(old), absolute_argument(new or ".")
+        source = absolute_argument(old)
+        target = absolute_argument(new or ".")
         return partial(plan_migration, old=source, new=target, move_folder=move_folder)
 
-    run_write_command(run, options, plan, planner_for_later=planner_for_later)
+    run_write_command(run, options, make_plan, planner_for_later=planner_for_later)
 
 
-def _plan_unaided(run: Run, options: WriteOptions, profile: Profile) -> Plan:
-    moves, others = planning.moves_to_here(profile)
+def _plan_detected_move(run: Run, options: WriteOptions, profile: Profile) -> Plan:
+    """Works out where the current folder used to be, and plans the move of its chats.
+
+    If that is uncertain, it asks the user, or fails with a command for each candidate.
+    """
+    moves, other_moves = planning.moves_to_here(profile)
     if not moves:
         return planning.plan_nothing_found(profile)
     choice = 1
     if len(moves) > 1 or (options.yes and not planning.is_safe_unasked(moves[0])):
-        shown = [move.summary(profile.catalog) for move in moves]
-        lines = [f"  {n}. {describe_move(move)}" for n, move in enumerate(shown, 1)]
+        summaries = [move.summary(profile.catalog) for move in moves]
+        lines = [f"  {number}. {describe_move(move)}" for number, move in enumerate(summaries, 1)]
         if not options.may_ask:
-            commands = (run.suggest("migrate", move.old, move.new) for move in shown)
-            listing = "".join(f"\n{a}\n     {b}" for a, b in zip(lines, commands, strict=True))
+            commands = (run.suggest("migrate", move.old, move.new) for move in summaries)
+            listing = "".join(
+                f"\n{line}\n     {command}" for line, command in zip(lines, commands, strict=True)
+            )
             raise CursorkitError(
                 "It is not certain where this folder was. Nothing was changed. Run the command "
                 f"of the right one:{listing}"
@@ -71,4 +83,4 @@ def _plan_unaided(run: Run, options: WriteOptions, profile: Profile) -> Plan:
         run.printer.echo("\n".join(["This folder may have been:", *lines]), err=True)
         choice = click.prompt("Which one", type=click.IntRange(1, len(moves)), err=True)
     chosen = moves.pop(choice - 1)
-    return planning.plan_found_move(profile, chosen, [*moves, *others])
+    return planning.plan_found_move(profile, chosen, [*moves, *other_moves])

@@ -19,19 +19,35 @@ from cursorkit.output.text import escape_controls
 from cursorkit.sources.locate import locate
 from cursorkit.text.wording import some
 
-_MOST = 200
+_MAX_COMPLETIONS = 200
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+rules_option = click.option(
+    "--rules",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="Also look for secrets by the rules of this gitleaks configuration.",
+)
+redact_option = click.option(
+    "--redact", is_flag=True, help="Mask the secrets that `audit` finds. This reads all the data."
+)
+dialogue_option = click.option(
+    "--dialogue", is_flag=True, help="Only what was said, with a run of tool calls as one line."
+)
 
 
-def _offer(names: list[str], incomplete: str) -> list[CompletionItem]:
+def _completions(names: list[str], incomplete: str) -> list[CompletionItem]:
+    """Returns a shell completion for each printable name that starts with the typed text."""
     matching = [name for name in names if name.startswith(incomplete) and name.isprintable()]
-    return [CompletionItem(name) for name in matching[:_MOST]]
+    return [CompletionItem(name) for name in matching[:_MAX_COMPLETIONS]]
 
 
 def complete_chat(
     ctx: click.Context, param: click.Parameter, incomplete: str
 ) -> list[CompletionItem]:
+    """Completes a chat id for the shell. Offers nothing if the data can't be read."""
     try:
-        return _offer(chat_ids(locate(_data(ctx)), incomplete), incomplete)
+        layout = locate(_data_to_complete_from(ctx))
+        return _completions(chat_ids(layout, incomplete), incomplete)
     except (CursorkitError, OSError):
         return []
 
@@ -39,31 +55,38 @@ def complete_chat(
 def complete_workspace(
     ctx: click.Context, param: click.Parameter, incomplete: str
 ) -> list[CompletionItem]:
-    """Paths that Cursor knows, which the shell can't offer once they are gone; else folders."""
+    """Completes a workspace path for the shell, from the paths that Cursor knows.
+
+    The shell can't offer those itself once they are gone. If none matches, it offers folders.
+    """
     try:
-        known = _offer(workspace_paths(locate(_data(ctx))), incomplete)
+        layout = locate(_data_to_complete_from(ctx))
+        known_paths = _completions(workspace_paths(layout), incomplete)
     except (CursorkitError, OSError):
-        known = []
-    return known or [CompletionItem(incomplete, type="dir")]
+        known_paths = []
+    return known_paths or [CompletionItem(incomplete, type="dir")]
 
 
-def _data(ctx: click.Context) -> str | None:
-    given: tuple[str, ...] = ctx.params.get("data") or ()
-    return given[-1] if given else os.environ.get("CURSORKIT_DATA") or None
-
-
-Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+def _data_to_complete_from(ctx: click.Context) -> str | None:
+    """Returns the last `--data` typed so far, or else `$CURSORKIT_DATA`, or else None."""
+    data_options: tuple[str, ...] = ctx.params.get("data") or ()
+    if data_options:
+        return data_options[-1]
+    return os.environ.get("CURSORKIT_DATA") or None
 
 
 def data_command(
     name: str, *, example: str, result: type, for_each_user: bool = False
 ) -> Callable[[Callable[..., None]], click.Command]:
-    """Declare a command whose function takes a `Run` first.
+    """Returns a decorator that makes a command, with the shared options, out of a function.
 
-    `result` is the dataclass that `--json` prints; the published JSON Schema is made from it.
+    The function takes a `Run` first. `result` is the dataclass that `--json` prints; the published
+    JSON Schema is made from it.
     """
 
     def decorate(function: Callable[..., None]) -> click.Command:
+        """Wraps the function in a click command that has the example and the shared options."""
+
         @functools.wraps(function)
         def call(
             data: tuple[str, ...],
@@ -72,29 +95,26 @@ def data_command(
             no_copy: bool,
             full_copy: bool,
             quiet: bool,
-            **others: Any,
+            **own_options: Any,
         ) -> None:
+            """Builds a `Run` from the shared options, and calls the function with it."""
             if no_copy and full_copy:
                 raise click.UsageError("Give either --no-copy or --full-copy.")
-            run = Run(
-                name,
-                data[-1] if data else os.environ.get("CURSORKIT_DATA") or None,
-                json,
-                no_copy,
-                quiet,
-                full_copy,
-                user,
-            )
-            if ignored := [each for each in data if each != run.data]:
-                run.printer.tell(
+            default_data = os.environ.get("CURSORKIT_DATA") or None
+            data_path = data[-1] if data else default_data
+            run = Run(name, data_path, json, no_copy, quiet, full_copy, user)
+            if ignored := [path for path in data if path != run.data]:
+                run.printer.print_notice(
                     f"Only the last --data is used, not {some(ignored)}. A folder that holds them "
                     "all is read whole."
                 )
-            run.until_consistent(lambda: function(run, **others))
+            run.retry_until_consistent(lambda: function(run, **own_options))
 
-        lines = "".join(f"\n  {line}" for line in example.splitlines())
-        command = click.command(name, cls=DataCommand, epilog=f"\b\nExample:{lines}")(call)
-        command.result, command.for_each_user = result, for_each_user
+        example_lines = "".join(f"\n  {line}" for line in example.splitlines())
+        epilog = f"\b\nExample:{example_lines}"
+        command = click.command(name, cls=DataCommand, epilog=epilog)(call)
+        command.result = result
+        command.for_each_user = for_each_user
         command.params += _shared_options()
         return command
 
@@ -102,12 +122,16 @@ def data_command(
 
 
 class DataCommand(click.Command):
+    """Extends a click command with a description of the JSON that it prints."""
+
     result: type
+    """The dataclass that `--json` prints."""
     for_each_user: bool
-    """Over several users its JSON has `profiles`, with a `result` for each."""
+    """True if the JSON for several users has a `profiles` array, with a `result` for each user."""
 
 
 def _shared_options() -> list[click.Option]:
+    """Returns the options that every command takes, such as `--data` and `--json`."""
     return [
         click.Option(
             ["--data"],
@@ -132,28 +156,23 @@ def _shared_options() -> list[click.Option]:
     ]
 
 
-rules_option = click.option(
-    "--rules",
-    type=click.Path(readable=False),
-    metavar="FILE",
-    help="Also look for secrets by the rules of this gitleaks configuration.",
-)
-
-
-def format_option(*others: str) -> Decorator:
-    """`--format`, passed as `form`: `table` by default, or one of `others`."""
-    choices = click.Choice(["table", *others])
+def format_option(*other_formats: str) -> Decorator:
+    """Returns a `--format` option, passed as `form`: `table`, or one of `other_formats`."""
+    choices = click.Choice(["table", *other_formats])
     return click.option("--format", "form", type=choices, default="table", help="Output format.")
 
 
-def _date(context: click.Context, option: click.Parameter, text: str | None) -> datetime | None:
+def _parse_date_option(
+    context: click.Context, option: click.Parameter, text: str | None
+) -> datetime | None:
+    """Parses the value of `--since` or `--until`. For `--until`, a day means the day's end."""
     try:
         return None if text is None else parse_date(text, end_of_day=option.name == "until")
     except UsageError as error:
         raise click.BadParameter(escape_controls(str(error))) from None
 
 
-_CHATS_AND_DATES = (
+_FILTER_OPTIONS = (
     click.option(
         "--chat",
         metavar="CHAT",
@@ -169,12 +188,17 @@ _CHATS_AND_DATES = (
         help="Only chats at or under this path, or of this workspace id; can be repeated.",
     ),
     click.option(
-        "--since", metavar="DATE", callback=_date, help="From then on: 2026-01-31, 2026-01 or 7d."
+        "--since",
+        metavar="DATE",
+        callback=_parse_date_option,
+        help="From then on: 2026-01-31, 2026-01 or 7d.",
     ),
-    click.option("--until", metavar="DATE", callback=_date, help="Up to and including then."),
+    click.option(
+        "--until", metavar="DATE", callback=_parse_date_option, help="Up to and including then."
+    ),
     click.option("--title", metavar="TEXT", help="Only chats whose title contains this."),
 )
-_STATE = click.option(
+_STATE_OPTION = click.option(
     "--state",
     multiple=True,
     type=click.Choice([*(state.value for state in State), "all"]),
@@ -182,23 +206,25 @@ _STATE = click.option(
 )
 
 
-def _with_filter(
+def _add_filter_options(
     options: Sequence[Decorator], function: Callable[..., None]
 ) -> Callable[..., None]:
-    """Add the options, and pass them to the command as one `ChatFilter` named `chosen`."""
+    """Adds filter options to a command, which gets them as one `ChatFilter` named `chat_filter`."""
 
     @functools.wraps(function)
-    def call(*arguments: Any, **given: Any) -> None:
-        states = given.pop("state", ())
-        chosen = ChatFilter(
-            chats=given.pop("chat"),
-            workspaces=given.pop("workspace"),
-            since=given.pop("since"),
-            until=given.pop("until"),
-            states=frozenset(State if "all" in states else map(State, states)) or None,
-            title=given.pop("title", None),
+    def call(*arguments: Any, **values: Any) -> None:
+        """Replaces the filter options' values with a `ChatFilter`, and calls the function."""
+        state_names = values.pop("state", ())
+        states = frozenset(State if "all" in state_names else map(State, state_names))
+        chat_filter = ChatFilter(
+            chats=values.pop("chat"),
+            workspaces=values.pop("workspace"),
+            since=values.pop("since"),
+            until=values.pop("until"),
+            states=states or None,
+            title=values.pop("title", None),
         )
-        function(*arguments, chosen=chosen, **given)
+        function(*arguments, chat_filter=chat_filter, **values)
 
     decorated: Callable[..., None] = call
     for option in reversed(options):
@@ -206,11 +232,6 @@ def _with_filter(
     return decorated
 
 
-filter_options = partial(_with_filter, (*_CHATS_AND_DATES, _STATE))
-stateless_filter_options = partial(_with_filter, _CHATS_AND_DATES)
-redact_option = click.option(
-    "--redact", is_flag=True, help="Mask the secrets that `audit` finds. This reads all the data."
-)
-dialogue_option = click.option(
-    "--dialogue", is_flag=True, help="Only what was said, with a run of tool calls as one line."
-)
+filter_options = partial(_add_filter_options, (*_FILTER_OPTIONS, _STATE_OPTION))
+# The same options without `--state`.
+stateless_filter_options = partial(_add_filter_options, _FILTER_OPTIONS)

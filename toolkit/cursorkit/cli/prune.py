@@ -1,4 +1,4 @@
-"""The `prune` command: its options, and its advice on what to prune."""
+"""Defines the `prune` command, and formats its advice on what to prune."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -23,27 +23,30 @@ from cursorkit.output.space import space_tables
 from cursorkit.output.text import one_line
 from cursorkit.text.wording import count, size
 
+_EXAMPLE = (
+    "cursorkit prune\ncursorkit prune --older-than 90d --unreferenced --archive ~/cursor-archive"
+)
+_MAX_ROWS = 5
+
 
 def render_advice(
-    advice: PruningAdvice, suggest: Callable[..., str], most: int | None
+    advice: PruningAdvice, suggest: Callable[..., str], row_limit: int | None
 ) -> Iterator[str]:
+    """Yields the `prune` commands that would free space, and tables of what takes up the space."""
     offer = "Each of these would free about:" if advice.choices else "There is little to free."
     yield f"Nothing was changed. {offer}"
-    for each in advice.choices:
-        command = suggest("prune", *each.arguments, "--archive", "DIR")
-        yield one_line(f"{size(each.bytes):>9}  {count(each.conversations, 'chat'):>11}  {command}")
+    for choice in advice.choices:
+        command = suggest("prune", *choice.arguments, "--archive", "DIR")
+        chats = count(choice.conversations, "chat")
+        yield one_line(f"{size(choice.bytes):>9}  {chats:>11}  {command}")
     if advice.doubt:
         yield one_line(
             f"No blob can be deleted, since what this cites can't be seen: {advice.doubt}."
         )
-    for _, table in space_tables(advice.space, most):
-        yield from ("", table.render("table")) if table.rows else ()
-
-
-_EXAMPLE = (
-    "cursorkit prune\ncursorkit prune --older-than 90d --unreferenced --archive ~/cursor-archive"
-)
-_LARGEST = 5
+    for _, table in space_tables(advice.space, row_limit):
+        if table.rows:
+            yield ""
+            yield table.render("table")
 
 
 @data_command("prune", example=_EXAMPLE, result=Pruning)
@@ -68,26 +71,24 @@ def command(
     unreferenced: bool,
     archive: str | None,
     no_archive: bool,
-    chosen: ChatFilter,
+    chat_filter: ChatFilter,
 ) -> None:
     """Move chats out of Cursor into an archive, and give their space back.
 
     With no option, it shows where the space is, and changes nothing. Pinned chats, and those with
     an unsent draft or edits to review, are spared unless --chat names them.
     """
-    if not (older_than or unreferenced or archive or no_archive or chosen.is_set):
+    if not (older_than or unreferenced or archive or no_archive or chat_filter.is_set):
         with run.open() as profile:
             advice = advise_pruning(profile)
-        run.finish(
-            no_pruning(advice),
-            lambda: render_advice(advice, run.suggest, None if options.verbose else _LARGEST),
-        )
+        row_limit = None if options.verbose else _MAX_ROWS
+        run.finish(no_pruning(advice), lambda: render_advice(advice, run.suggest, row_limit))
         return
     if options.dry_run and not (archive or no_archive):
         archive = "cursor-archive"
-    plan = partial(
+    planner = partial(
         plan_prune,
-        chosen=chosen,
+        chosen=chat_filter,
         older_than=older_than,
         unreferenced=unreferenced,
         archive=archive,
@@ -95,6 +96,9 @@ def command(
     )
 
     def planner_for_later(confirmed: Plan) -> Planner:
-        return partial(plan, archive=confirmed.intent.archive, confirmed=confirmed.removals)
+        """Returns a planner to run once Cursor quits, limited to the confirmed removals."""
+        return partial(planner, archive=confirmed.intent.archive, confirmed=confirmed.removals)
 
-    run_write_command(run, options, plan, planner_for_later=planner_for_later, document=pruning_of)
+    run_write_command(
+        run, options, planner, planner_for_later=planner_for_later, document=pruning_of
+    )

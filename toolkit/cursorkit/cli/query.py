@@ -1,3 +1,5 @@
+"""Defines the `query` command, which runs read-only SQL over the conversations."""
+
 import click
 
 from cursorkit.cli.options import data_command, format_option
@@ -25,6 +27,6 @@ def command(run: Run, sql: str, form: str) -> None:
     tool_calls     conversation_id, position, message_id, id, name, status,
                    decision, created_at, arguments, result
     """
-    with run.open() as profile, run_query(profile, sql) as answer:
-        run.stream(answer, lambda: Table(answer.columns, answer.rows, answer.columns).lines(form))
+    with run.open() as profile, run_query(profile, sql) as result:
+        run.stream(result, lambda: Table(result.columns, result.rows, result.columns).lines(form))
     run.exit()

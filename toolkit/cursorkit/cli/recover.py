@@ -1,4 +1,4 @@
-"""The `recover` command. It prints counts and file names, never a key or a value."""
+"""Defines the `recover` command. It prints counts and file names, never a key or a value."""
 
 from collections.abc import Iterator
 
@@ -13,29 +13,40 @@ from cursorkit.output.text import one_line
 from cursorkit.sources.layout import DataKind
 from cursorkit.text.wording import command_line, count, size
 
-_MOST_SOURCES = 10
+_MAX_SOURCES = 10
 
 
-def render_recovery(recovery: Recovery, *, to_import: str) -> str:
-    """`to_import` is the command that brings the chats back into Cursor."""
-    blocks = ["\n".join(map(one_line, _summary(recovery)))]
-    fruitful = [each for each in recovery.sources if each.exact or each.set_aside or each.damage]
-    if any(each.damage for each in fruitful):
+def render_recovery(recovery: Recovery, *, import_command: str) -> str:
+    """Returns a report of what was recovered, with a table of the sources if any is damaged.
+
+    `import_command` is the command that brings the chats back into Cursor.
+    """
+    blocks = ["\n".join(map(one_line, _summary_lines(recovery)))]
+    notable_sources = [
+        source for source in recovery.sources if source.exact or source.set_aside or source.damage
+    ]
+    if any(source.damage for source in notable_sources):
         headers = ("File", "Size", "Free pages", "Log frames", "State", "Exact", "Set aside")
-        table = Table(headers, [_cells(each) for each in fruitful[:_MOST_SOURCES]], ["File"])
-        rest = len(fruitful) - _MOST_SOURCES
-        blocks.append(table.render() + (f"\n... and {rest:,} more (--json)" if rest > 0 else ""))
+        rows = [_source_row(source) for source in notable_sources[:_MAX_SOURCES]]
+        table = Table(headers, rows, ["File"]).render()
+        hidden = len(notable_sources) - _MAX_SOURCES
+        if hidden > 0:
+            table += f"\n... and {hidden:,} more (--json)"
+        blocks.append(table)
     blocks.append(recovery.limits)
     if recovery.conversations:
-        to_list = command_line("chats", "--data", recovery.directory)
+        list_command = command_line("chats", "--data", recovery.directory)
         blocks.append(
-            f"To list the chats:   {one_line(to_list)}\nTo bring them back:  {one_line(to_import)}"
+            f"To list the chats:   {one_line(list_command)}\n"
+            f"To bring them back:  {one_line(import_command)}"
         )
     return "\n\n".join(blocks)
 
 
-def _summary(recovery: Recovery) -> Iterator[str]:
-    rows, chats = recovery.rows, recovery.conversations
+def _summary_lines(recovery: Recovery) -> Iterator[str]:
+    """Yields how many chats and rows were recovered, and where each kind was written."""
+    rows = recovery.rows
+    chats = recovery.conversations
     searched = size(sum(source.bytes for source in recovery.sources))
     if chats:
         messages = count(sum(chat.messages for chat in chats), "message")
@@ -53,7 +64,8 @@ def _summary(recovery: Recovery) -> Iterator[str]:
     if included := recovery.doubtful_included:
         yield f"Included {count(included, 'doubtful row')} as well, which may be wrong."
     if rows.older or rows.doubtful > included or rows.partial:
-        older, fragments = count(rows.older, "older version"), count(rows.partial, "fragment")
+        older = count(rows.older, "older version")
+        fragments = count(rows.partial, "fragment")
         doubtful = count(rows.doubtful - included, "doubtful row")
         yield f"Set aside {older}, {doubtful} and {fragments}: {recovery.set_aside}"
     if rows.doubtful and not included:
@@ -65,7 +77,8 @@ def _summary(recovery: Recovery) -> Iterator[str]:
         yield f"Where each row was found: {recovery.provenance}"
 
 
-def _cells(source: SourceReport) -> list[Cell]:
+def _source_row(source: SourceReport) -> list[Cell]:
+    """Returns the table row of one database file that was searched."""
     return [
         str(source.path),
         size(source.bytes),
@@ -99,5 +112,5 @@ def command(run: Run, directory: str, include_doubtful: bool) -> None:
         recovery = recover_rows(profile, directory, include_doubtful=include_doubtful)
     # A lone file or a snapshot is evidence, not somewhere to import into.
     suggest = run.suggest if profile.layout.kind is DataKind.PROFILE else command_line
-    to_import = suggest("import", recovery.directory)
-    run.finish(recovery, lambda: render_recovery(recovery, to_import=to_import))
+    import_command = suggest("import", recovery.directory)
+    run.finish(recovery, lambda: render_recovery(recovery, import_command=import_command))

@@ -1,3 +1,5 @@
+"""Defines the `repair` command, which fixes what `doctor` finds."""
+
 from functools import partial
 
 import click
@@ -33,13 +35,15 @@ def command(
     only likely; with --yes it leaves those alone.
     """
 
-    def accept(move: MoveSummary) -> bool:
+    def confirm_move(move: MoveSummary) -> bool:
+        """Asks whether to include a move that is only likely. Says no if it may not ask."""
         if options.dry_run or not options.may_ask:
             return False
         run.printer.echo(describe_move(move), err=True)
         return click.confirm("Include this move?", default=False, err=True)
 
     def planner_for_later(confirmed: Plan) -> Planner:
+        """Returns a planner to run once Cursor quits, limited to the confirmed repairs."""
         return partial(
             plan_repair_within,
             confirmed.intent,
@@ -48,7 +52,11 @@ def command(
             add_lists=add_lists,
         )
 
-    plan = partial(
-        plan_repair, search=search, add_headers=add_headers, add_lists=add_lists, accept=accept
+    planner = partial(
+        plan_repair,
+        search=search,
+        add_headers=add_headers,
+        add_lists=add_lists,
+        accept=confirm_move,
     )
-    run_write_command(run, options, plan, planner_for_later=planner_for_later)
+    run_write_command(run, options, planner, planner_for_later=planner_for_later)

@@ -1,3 +1,5 @@
+"""Defines the `report` command, which writes one HTML page about the data."""
+
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,20 +33,24 @@ def command(run: Run, file: str, **options: Any) -> None:
     """
     with run.open_every_user() as profiles:
         saved = write_report(profiles, file, **options)
-    is_unexpected = options["expect"] is not None and not saved.verified
-    run.finish(saved, lambda: _lines(saved), problems=is_unexpected)
+    failed_expected_digest = options["expect"] is not None and not saved.verified
+    run.finish(saved, lambda: _summary_lines(saved), problems=failed_expected_digest)
 
 
-def _lines(saved: SavedReport) -> Iterator[str]:
-    amounts = [
-        *[count(saved.users, "user")] * (saved.users > 1),
-        count(saved.conversations, "chat"),
-        count(saved.workspaces, "workspace"),
-        *[f"{count(saved.findings, 'finding')} by doctor"] * (not saved.audit),
-    ]
+def _summary_lines(saved: SavedReport) -> Iterator[str]:
+    """Yields where the report was written, what it covers, and how verification went."""
+    amounts = []
+    if saved.users > 1:
+        amounts.append(count(saved.users, "user"))
+    amounts.append(count(saved.conversations, "chat"))
+    amounts.append(count(saved.workspaces, "workspace"))
+    if not saved.audit:
+        amounts.append(f"{count(saved.findings, 'finding')} by doctor")
     yield f"Wrote {one_line(str(saved.path))} ({size(saved.bytes)}): {', '.join(amounts)}."
     if saved.audit:
-        listed = ", ".join(f"{n:,} {name}" for name, n in saved.audit_findings.items() if n)
-        yield f"Findings: {listed or 'None'}."
+        finding_counts = ", ".join(
+            f"{number:,} {name}" for name, number in saved.audit_findings.items() if number
+        )
+        yield f"Findings: {finding_counts or 'None'}."
     if saved.verified is not None:
         yield f"The data {'passed' if saved.verified else 'FAILED'} verification."

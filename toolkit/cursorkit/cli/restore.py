@@ -1,3 +1,5 @@
+"""Defines the `restore` command, which writes an earlier version of a file or folder."""
+
 import click
 
 from cursorkit.chats.filter import parse_date
@@ -55,5 +57,10 @@ def command(
     path = chosen_path(path, unnamed)
     time = None if at is None else parse_date(at, end_of_day=True)
     with run.open() as profile:
-        done = restore_files(profile, path, to, version=version, at=time, everywhere=everywhere)
-    run.finish(done, lambda: render_restoration(done, path, run.suggest, everything=everything))
+        restoration = restore_files(
+            profile, path, to, version=version, at=time, everywhere=everywhere
+        )
+    run.finish(
+        restoration,
+        lambda: render_restoration(restoration, path, run.suggest, everything=everything),
+    )

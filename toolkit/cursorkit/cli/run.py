@@ -16,13 +16,15 @@ from cursorkit.errors import DataChangedError
 from cursorkit.output.json_writer import schema_name
 from cursorkit.text.wording import command_line
 
-_TRIES_BY_PAGE, _MOST_TRIES = 3, 6
-_SECONDS_OF_RETRYING = 2
+_MAX_TRIES = 6
+# After this many tries, or this many seconds, databases are copied whole and not page by page.
+_TRIES_BEFORE_WHOLE_COPY = 3
+_SECONDS_BEFORE_WHOLE_COPY = 2
 
 
 @dataclass
 class Run:
-    """One run of a command, with the options that all commands share."""
+    """Represents one run of a command, and holds the options that all commands share."""
 
     name: str
     data: str | None
@@ -30,6 +32,7 @@ class Run:
     no_copy: bool
     quiet: bool
     full_copy: bool | None = False
+    """True copies each database whole, None does so if there is room, False copies needed pages."""
     user: str | None = None
     printer: Printer = field(init=False)
 
@@ -38,30 +41,34 @@ class Run:
 
     @contextmanager
     def open(self, data: str | None = None) -> Iterator[Profile]:
-        """Opens `--data`, or other data of any kind that `--data` accepts."""
+        """Opens the profile that `--data` names, or the one at `data` if that is given.
+
+        `data` may be of any kind that `--data` accepts.
+        """
         try:
             with open_data(self.data if data is None else data, **self._open_options) as profile:
-                self._begin(profile)
+                self._register_profile(profile)
                 yield profile
-                _note_unfinished(profile)
+                _warn_of_unfinished_operation(profile)
         finally:
             self.printer.clear_progress()
 
     @contextmanager
     def open_every_user(self) -> Iterator[list[Profile]]:
-        """Opens the data of each user that `--data` holds."""
+        """Opens a profile for each user whose data is in `--data`."""
         try:
             with open_every_user(self.data, **self._open_options) as profiles:
                 for profile in profiles:
-                    self._begin(profile)
+                    self._register_profile(profile)
                 yield profiles
                 for profile in profiles:
-                    _note_unfinished(profile)
+                    _warn_of_unfinished_operation(profile)
         finally:
             self.printer.clear_progress()
 
     @property
     def _open_options(self) -> dict[str, Any]:
+        """Returns the keyword arguments for opening a profile as this run's options ask."""
         return {
             "user": self.user,
             "no_copy": self.no_copy,
@@ -69,14 +76,16 @@ class Run:
             "progress": self.printer.progress,
         }
 
-    def _begin(self, profile: Profile) -> None:
+    def _register_profile(self, profile: Profile) -> None:
+        """Hands a newly opened profile to the printer, and reports on any waiting change."""
         self.printer.profiles.append(profile)
         self.printer.may_ask_for_whole_copy = self.full_copy is False
         if has_operations(profile.layout):
             from cursorkit.change.waiting import waiting_news
 
-            if news := waiting_news(profile.layout, is_shown=self.name in ("log", "undo")):
-                self.printer.tell(news, prefix="")
+            shows_waiting_change = self.name in ("log", "undo")
+            if notice := waiting_news(profile.layout, is_shown=shows_waiting_change):
+                self.printer.print_notice(notice, prefix="")
 
     def suggest(self, *arguments: object) -> str:
         """Returns a command to paste, which works on the same data as this run."""
@@ -87,28 +96,35 @@ class Run:
             words += ["--user", self.user]
         return command_line(*words)
 
-    def until_consistent(self, attempt: Callable[[], None]) -> None:
-        """Calls `attempt` again if Cursor changed a page that it read; at last, on a whole copy."""
+    def retry_until_consistent(self, attempt: Callable[[], None]) -> None:
+        """Calls `attempt`, and calls it again if Cursor changed a database page that it read.
+
+        Later tries work on whole copies. Once output has been printed, there is no further try.
+        """
         started = time.monotonic()
-        for tries in range(1, _MOST_TRIES + 1):
+        for tries in range(1, _MAX_TRIES + 1):
             try:
                 attempt()
                 return
             except DataChangedError as error:
-                if self.printer.has_printed or tries == _MOST_TRIES:
+                if self.printer.has_printed or tries == _MAX_TRIES:
                     raise
-                is_slow = time.monotonic() - started > _SECONDS_OF_RETRYING
-                if is_slow or tries >= _TRIES_BY_PAGE or isinstance(error, LongOutputError):
+                is_slow = time.monotonic() - started > _SECONDS_BEFORE_WHOLE_COPY
+                has_failed_often = tries >= _TRIES_BEFORE_WHOLE_COPY
+                if is_slow or has_failed_often or isinstance(error, LongOutputError):
                     self.prefer_whole_copy()
                 self.printer.profiles.clear()
 
     def prefer_whole_copy(self) -> None:
-        """Has each database that is opened from now on copied whole, if there is room."""
+        """Makes this run copy each database that it opens from now on whole, if there is room."""
         if not self.full_copy:
             self.full_copy = None
 
     def stream(self, result: object, lines: Callable[[], Iterable[str]]) -> None:
-        """Prints a result that is read as it is printed, with its data open. Then call `exit`."""
+        """Prints a lazily read result as text lines, or stores its JSON for `exit` to print.
+
+        Call this while the data is still open, and call `exit` afterwards.
+        """
         if self.json:
             self.printer.hold_document(result)
         else:
@@ -123,16 +139,22 @@ class Run:
         else:
             self.printer.print_warnings()
             lines = text()
-            for line in [lines] if isinstance(lines, str) else lines:
+            if isinstance(lines, str):
+                lines = [lines]
+            for line in lines:
                 self.printer.echo(line)
         self.exit(problems=problems)
 
     def finish_for_users(
         self, results: Sequence[tuple[Profile, object]], text: Callable[[], str | Iterable[str]]
     ) -> None:
-        """Finishes as `finish` does. Over several users, the JSON holds a document for each."""
+        """Prints the results of one or more users, and sets the exit code.
+
+        With several users, the JSON has a `profiles` array that holds a document for each.
+        """
         if len(self.printer.profiles) == 1:
-            self.finish(results[0][1], text)
+            _, only_result = results[0]
+            self.finish(only_result, text)
             return
         documents = [
             {
@@ -145,7 +167,10 @@ class Run:
         self.finish(SimpleNamespace(profiles=documents), text)
 
     def exit(self, *, problems: bool = False) -> None:
-        """Ends the run: with 4 for `problems`, else with 3 if a whole file was unreadable."""
+        """Prints the stored JSON or the remaining warnings, and exits unless all went well.
+
+        The exit code is 4 for `problems`, or else 3 if a whole file was unreadable.
+        """
         if self.json:
             self.printer.print_document()
         else:
@@ -156,7 +181,8 @@ class Run:
             sys.exit(exits.PARTIAL)
 
 
-def _note_unfinished(profile: Profile) -> None:
+def _warn_of_unfinished_operation(profile: Profile) -> None:
+    """Adds a warning to the profile if an earlier change to its data was left unfinished."""
     if has_operations(profile.layout):
         from cursorkit.change.journal import unfinished_warning
 

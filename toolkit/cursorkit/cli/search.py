@@ -1,4 +1,4 @@
-"""The `search` command: its options, and the hits under a heading for each chat."""
+"""Defines the `search` command, and formats its matches under a heading for each chat."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -14,42 +14,61 @@ from cursorkit.commands.search.hits import SearchMatch
 from cursorkit.commands.search.job import SearchResult, search_chats
 from cursorkit.commands.search.patterns import compile_patterns
 from cursorkit.output.chat_parts import UNTITLED
-from cursorkit.output.text import columns, one_line, shorten, shown_place, terminal_width
+from cursorkit.output.text import abbreviate_paths, display_width, one_line, shorten, terminal_width
 from cursorkit.text.wording import count
 
+_INDENT = " " * 7
+_EXAMPLE = """cursorkit search retry logic
+cursorkit search "connection refused"
+cursorkit search --regex "TODO|FIXME\""""
 
-def render_matches(result: SearchResult, short: dict[str, str], *, colour: bool) -> Iterator[str]:
-    """`short` gives the start of each chat's id, for a terminal."""
-    width, chats, total = terminal_width(), 0, 0
-    hits = {each.conversation_id: each.hits for each in result.chats}
+
+def render_matches(
+    result: SearchResult, id_prefixes: dict[str, str], *, colour: bool
+) -> Iterator[str]:
+    """Yields the matches in messages, grouped by chat, and then the matches outside messages.
+
+    `id_prefixes` maps each chat's id to the short form that a terminal shows.
+    """
+    width = terminal_width()
+    chat_count = 0
+    match_count = 0
+    hits_by_chat = {chat.conversation_id: chat.hits for chat in result.chats}
     for chat_id, matches in groupby(result.matches, lambda match: match.conversation_id):
-        for number, match in enumerate(matches):
-            if number == 0:
-                yield "\n" * bool(chats) + _heading(
-                    match, short[chat_id] if width else chat_id, colour
-                )
+        shown = 0
+        for match in matches:
+            if shown == 0:
+                blank_line = "\n" if chat_count else ""
+                shown_id = id_prefixes[chat_id] if width else chat_id
+                yield blank_line + _chat_heading(match, shown_id, colour)
             kind = match.role if match.field == "text" else match.field
-            label = f"{match.position or '':>5}  {kind:<9}  " + f"(copy {match.copy}) " * (
-                match.copy > 1
-            )
-            yield label + _highlighted(match, colour, width and width - len(label))
-            total += 1
-        chats += 1
-        if (more := hits.get(chat_id, 0) - number - 1) > 0:
-            yield f"{'':>7}... and {count(more, 'more message')}"
-    if hits:
-        yield f"\n{count(chats, 'chat holds', 'chats hold')} every word."
-    elif total:
-        yield f"\n{count(total, 'match', 'matches')} in {count(chats, 'chat')}."
-    others = 0
-    for others, other in enumerate(result.elsewhere, 1):
+            label = f"{match.position or '':>5}  {kind:<9}  "
+            if match.copy > 1:
+                label += f"(copy {match.copy}) "
+            snippet_width = width - len(label) if width else None
+            yield label + _highlighted_snippet(match, colour, snippet_width)
+            shown += 1
+        chat_count += 1
+        match_count += shown
+        hidden = hits_by_chat.get(chat_id, 0) - shown
+        if hidden > 0:
+            yield f"{_INDENT}... and {count(hidden, 'more message')}"
+    if hits_by_chat:
+        yield f"\n{count(chat_count, 'chat holds', 'chats hold')} every word."
+    elif match_count:
+        yield f"\n{count(match_count, 'match', 'matches')} in {count(chat_count, 'chat')}."
+    other_count = 0
+    for other in result.elsewhere:
         owner = f" of chat {other.conversation_id}" if other.conversation_id else ""
-        place = one_line(f"{other.kind.capitalize()}{owner}: {shown_place(str(other.source))}")
-        yield "\n" * bool(total and others == 1) + place
-        yield f"{'':>7}{_highlighted(other, colour, width and width - 7)}"
-    if others:
-        yield f"\n{count(others, 'match', 'matches')} outside messages."
-    elif not total:
+        place = one_line(f"{other.kind.capitalize()}{owner}: {abbreviate_paths(str(other.source))}")
+        blank_line = "\n" if match_count and other_count == 0 else ""
+        yield blank_line + place
+        snippet_width = width - len(_INDENT) if width else None
+        yield _INDENT + _highlighted_snippet(other, colour, snippet_width)
+        other_count += 1
+    if other_count:
+        yield f"\n{count(other_count, 'match', 'matches')} outside messages."
+    elif not match_count:
         yield "No match."
         if result.not_searched:
             yield f"Not searched: {', '.join(result.not_searched)}. --everywhere adds them."
@@ -57,31 +76,31 @@ def render_matches(result: SearchResult, short: dict[str, str], *, colour: bool)
         yield "There are more: raise --limit, or leave it out."
 
 
-def _heading(match: SearchMatch, chat_id: str, colour: bool) -> str:
+def _chat_heading(match: SearchMatch, chat_id: str, colour: bool) -> str:
+    """Returns the line above a chat's matches: its title, date, workspace and id."""
     title = one_line(match.title or UNTITLED)
     facts = (
         f"{match.updated_at:%Y-%m-%d}" if match.updated_at else "undated",
-        shown_place(match.location or match.workspace_id or "no workspace"),
+        abbreviate_paths(match.location or match.workspace_id or "no workspace"),
         chat_id,
     )
-    return f"{click.style(title, bold=True) if colour else title}  {one_line('  '.join(facts))}"
+    if colour:
+        title = click.style(title, bold=True)
+    return f"{title}  {one_line('  '.join(facts))}"
 
 
-def _highlighted(match: SearchMatch | OtherMatch, colour: bool, width: int | None) -> str:
+def _highlighted_snippet(match: SearchMatch | OtherMatch, colour: bool, width: int | None) -> str:
+    """Returns a match's snippet on one line, cut to `width`, with the matched text marked."""
     text = match.snippet
     hit = one_line(text[match.start : match.end])
     marked = click.style(hit, fg="red", bold=True, underline=True) if colour else f"«{hit}»"
-    before, after = one_line(text[: match.start]), one_line(text[match.end :])
-    if width:  # the context gives way, never the hit
-        room = max(width - columns(click.unstyle(marked)), 8)
-        before = shorten(before, max(room // 2, room - columns(after)), keep_end=True)
-        after = shorten(after, room - columns(before))
+    before = one_line(text[: match.start])
+    after = one_line(text[match.end :])
+    if width:  # only the text around the match is cut, never the match itself
+        room = max(width - display_width(click.unstyle(marked)), 8)
+        before = shorten(before, max(room // 2, room - display_width(after)), keep_end=True)
+        after = shorten(after, room - display_width(before))
     return before + marked + after
-
-
-_EXAMPLE = """cursorkit search retry logic
-cursorkit search "connection refused"
-cursorkit search --regex "TODO|FIXME\""""
 
 
 @data_command("search", example=_EXAMPLE, result=SearchResult)
@@ -107,7 +126,7 @@ def command(
     limit: int | None,
     everywhere: bool,
     redact: bool,
-    chosen: ChatFilter,
+    chat_filter: ChatFilter,
 ) -> None:
     """Find text in titles, messages, thinking, tool calls and code, in any letter case.
 
@@ -117,8 +136,14 @@ def command(
     compile_patterns(words, regex=regex)  # a mistake is reported before any data is opened
     with run.open() as profile:
         result = search_chats(
-            profile, words, chosen, regex=regex, limit=limit, everywhere=everywhere, redact=redact
+            profile,
+            words,
+            chat_filter,
+            regex=regex,
+            limit=limit,
+            everywhere=everywhere,
+            redact=redact,
         )
-        ids = short_ids(profile.catalog.conversations)
-        run.stream(result, lambda: render_matches(result, ids, colour=run.printer.colour))
+        id_prefixes = short_ids(profile.catalog.conversations)
+        run.stream(result, lambda: render_matches(result, id_prefixes, colour=run.printer.colour))
     run.exit()

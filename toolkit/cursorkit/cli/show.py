@@ -1,3 +1,5 @@
+"""Defines the `show` command, which prints one conversation."""
+
 import os
 from itertools import chain
 
@@ -40,14 +42,15 @@ def command(
             profile.narrow_to(chat_id)
         shown = show_chat(profile, chat_id, copy=copy, dialogue=dialogue, redact=redact)
         profile.warnings.drop_other_chats([shown.conversation.id])
-        style = TerminalChat(colour=run.printer.colour, width=terminal_width(), full=full)
-        pieces = style.render(shown.conversation, shown.messages)
+        renderer = TerminalChat(colour=run.printer.colour, width=terminal_width(), full=full)
+        pieces = renderer.render(shown.conversation, shown.messages)
         if has_pager() and not (no_pager or run.json):
             run.printer.clear_progress()
             os.environ.setdefault("LESS", "-FRX")  # colours, and no paging for a short chat
-            proven = run.printer.held_until_proven(pieces)
-            first = next(proven, "")  # before the pager opens
-            click.echo_via_pager(chain([first], proven), color=run.printer.colour)
+            checked_pieces = run.printer.hold_until_consistent(pieces)
+            # Fetch one piece now, so that an error or a retry comes before the pager opens.
+            first_piece = next(checked_pieces, "")
+            click.echo_via_pager(chain([first_piece], checked_pieces), color=run.printer.colour)
         else:
             run.stream(shown, lambda: (piece.removesuffix("\n") for piece in pieces))
     run.exit()

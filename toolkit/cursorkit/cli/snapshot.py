@@ -1,4 +1,4 @@
-"""The `snapshot` command: its options, and what it and `verify` print."""
+"""Defines the `snapshot` command, and formats what it and `verify` print."""
 
 import re
 from collections.abc import Iterator
@@ -14,12 +14,13 @@ from cursorkit.text.wording import command_line, count, size, some
 
 
 def render_snapshot(snapshot: Snapshot) -> Iterator[str]:
+    """Yields what a new snapshot holds, its digest, and the command to verify it later."""
     amount = f"{count(snapshot.files, 'file')} ({size(snapshot.bytes)})"
     yield one_line(f"Captured {amount} from {snapshot.source} in {snapshot.directory}")
     if snapshot.partial:
         lost = sum(skipped.is_loss for skipped in snapshot.skipped)
         yield f"The snapshot is PARTIAL: it leaves out {count(lost, 'path')} that may hold chats."
-    yield from _custody(snapshot)
+    yield from _custody_lines(snapshot)
     yield "It holds Cursor's credentials and whatever was pasted into chats. Keep it private."
     yield f"Manifest SHA-256: {snapshot.manifest_sha256}"
     yield "Keep that digest elsewhere. To check the snapshot later:"
@@ -28,27 +29,31 @@ def render_snapshot(snapshot: Snapshot) -> Iterator[str]:
     )
 
 
-def _custody(taken: Snapshot | Verification) -> Iterator[str]:
+def _custody_lines(snapshot: Snapshot | Verification) -> Iterator[str]:
+    """Yields a snapshot's case, examiner, user and host, and what it leaves out on purpose."""
     facts = {
-        "Case": taken.case,
-        "Examiner": taken.examiner,
-        "Data of": taken.subject_user,
-        "Data from": taken.subject_host,
+        "Case": snapshot.case,
+        "Examiner": snapshot.examiner,
+        "Data of": snapshot.subject_user,
+        "Data from": snapshot.subject_host,
     }
     yield from (one_line(f"{name}: {value}") for name, value in facts.items() if value)
-    if taken.not_collected:
-        names = dict.fromkeys(re.split(r"[/\\]", each.source)[-1] for each in taken.not_collected)
+    if snapshot.not_collected:
+        names = dict.fromkeys(
+            re.split(r"[/\\]", item.source)[-1] for item in snapshot.not_collected
+        )
         yield one_line(f"Not collected, on purpose: {some(names, 6)} (--json says why).")
 
 
 def render_verification(result: Verification) -> Iterator[str]:
+    """Yields the problems that `verify` found, its verdict, and where the data came from."""
     for problem in result.problems:
         yield one_line(f"{problem.kind.value:<10}  {problem.path} ({problem.detail})")
     yield one_line(verdict(result))
     yield one_line(
         f"{'Begun' if result.is_archive else 'Taken'} {result.taken_at[:19]}Z on {result.host}."
     )
-    yield from _custody(result)
+    yield from _custody_lines(result)
     for skipped in result.skipped:
         yield one_line(f"Left out when it was taken: {skipped.source}: {skipped.reason}.")
     yield f"{'Database' if result.is_archive else 'Manifest'} SHA-256: {result.manifest_sha256}"

@@ -1,4 +1,4 @@
-"""The `timeline` command: its options, and events as a table, CSV or JSON lines."""
+"""Defines the `timeline` command, and formats events as a table, CSV or JSON lines."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
@@ -21,48 +21,57 @@ from cursorkit.output.json_writer import json_line
 from cursorkit.output.tables import Cell, Table
 from cursorkit.text.wording import count, timestamp
 
-_FIELDS = [field.name for field in fields(Event)]
-_VALUES = attrgetter(*_FIELDS)
+_EVENT_FIELDS = [field.name for field in fields(Event)]
+_event_values = attrgetter(*_EVENT_FIELDS)
 
 
 def timeline_lines(
     events: Iterable[Event], form: str, *, with_users: bool = False
 ) -> Iterator[str]:
+    """Returns the events as lines in the format `form`. `with_users` adds a table column."""
     if form == "jsonl":
-        rows = (dict(zip(_FIELDS, _VALUES(event), strict=True)) for event in events)
+        rows = (dict(zip(_EVENT_FIELDS, _event_values(event), strict=True)) for event in events)
         return (json_line(row | {"datetime": timestamp(row["datetime"])}) for row in rows)
     if form == "csv":
-        return Table(_FIELDS, map(_VALUES, events)).lines(form)
+        return Table(_EVENT_FIELDS, map(_event_values, events)).lines(form)
     if with_users:
         headers = ("User", "Time (UTC)", "Event", "Chat", "What")
-        return Table(headers, ([_owner(each), *_row(each)] for each in events), ["What"]).lines()
-    return Table(("Time (UTC)", "Event", "Chat", "What"), map(_row, events), ["What"]).lines()
+        user_rows = ([_user_and_host(event), *_event_row(event)] for event in events)
+        return Table(headers, user_rows, ["What"]).lines()
+    return Table(("Time (UTC)", "Event", "Chat", "What"), map(_event_row, events), ["What"]).lines()
 
 
-def _owner(event: Event) -> str:
+def _user_and_host(event: Event) -> str:
+    """Returns `user@host` for an event, or only the user if the host is unknown."""
     return event.user if event.host == UNKNOWN else f"{event.user}@{event.host}"
 
 
-def _row(event: Event) -> list[Cell]:
+def _event_row(event: Event) -> list[Cell]:
+    """Returns an event's table row, noting a recovery, approval or failure before its text."""
+    notes: list[str] = []
+    if event.recovered:
+        notes.append(f"recovered: {event.recovered}")
     is_call = event.kind is EventKind.TOOL_CALL
-    notes = [
-        event.recovered and f"recovered: {event.recovered}",
-        event.approval if is_call and event.approval is not Approval.UNRECORDED else None,
-        event.outcome if event.outcome in UNSUCCESSFUL else None,
-    ]
-    note = f"({text}) " if (text := ", ".join(dict.fromkeys(filter(None, notes)))) else ""
+    if is_call and event.approval and event.approval is not Approval.UNRECORDED:
+        notes.append(event.approval)
+    if event.outcome and event.outcome in UNSUCCESSFUL and event.outcome not in notes:
+        notes.append(event.outcome)
+    note = f"({', '.join(notes)}) " if notes else ""
     time = timestamp(event.datetime)[:19].replace("T", " ")
     return [time, event.kind.value, event.conversation_id[:8], note + event.message]
 
 
 def describe_counts(counts: EventCounts) -> str:
-    def kinds(numbers: dict[str, int]) -> str:
+    """Returns how many events of each kind were listed, and how many undated ones were not."""
+
+    def breakdown(numbers: dict[str, int]) -> str:
+        """Returns the end of a sentence that lists each kind's count, omitting zeros."""
         listed = ", ".join(f"{number:,} {kind}" for kind, number in numbers.items() if number)
         return f": {listed}." if listed else "."
 
-    text = count(sum(counts.dated.values()), "event") + kinds(counts.dated)
+    text = count(sum(counts.dated.values()), "event") + breakdown(counts.dated)
     if undated := sum(counts.undated.values()):
-        text += f"\n{count(undated, 'undated event')}, left out{kinds(counts.undated)}"
+        text += f"\n{count(undated, 'undated event')}, left out{breakdown(counts.undated)}"
     return text
 
 
@@ -84,7 +93,7 @@ def describe_counts(counts: EventCounts) -> str:
 @rules_option
 def command(
     run: Run,
-    chosen: ChatFilter,
+    chat_filter: ChatFilter,
     form: str,
     statements: bool,
     configuration: bool,
@@ -99,7 +108,7 @@ def command(
     with run.open_every_user() as profiles:
         timeline = build_timeline(
             profiles,
-            chosen,
+            chat_filter,
             statements=statements,
             configuration=configuration,
             recovered=recovered,
@@ -107,8 +116,12 @@ def command(
         )
         if not run.json:
             run.printer.print_warnings()
-        several = len(profiles) > 1
-        run.stream(timeline, lambda: timeline_lines(timeline.events, form, with_users=several))
-    if not run.json and (form == "table" or any(timeline.counts.undated.values()) or not run.quiet):
-        run.printer.echo(describe_counts(timeline.counts), err=form != "table")
+        has_several_users = len(profiles) > 1
+        run.stream(
+            timeline, lambda: timeline_lines(timeline.events, form, with_users=has_several_users)
+        )
+    if not run.json:
+        has_undated = any(timeline.counts.undated.values())
+        if form == "table" or has_undated or not run.quiet:
+            run.printer.echo(describe_counts(timeline.counts), err=form != "table")
     run.exit()

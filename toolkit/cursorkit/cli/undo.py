@@ -1,3 +1,5 @@
+"""Defines the `undo` command, which takes back a change that cursorkit made."""
+
 from functools import partial
 
 import click
@@ -29,13 +31,14 @@ def command(run: Run, options: WriteOptions, operation: str | None, abandon: boo
     quit is cancelled.
     """
 
-    def plan(profile: Profile) -> Plan:
+    def make_plan(profile: Profile) -> Plan:
+        """Plans the undo, or for `--abandon` plans to give the operation up."""
         if abandon:
             return plan_abandonment(profile, operation)
-        is_open = options.dry_run or running_cursor(profile.layout) is not None
-        return plan_undo(profile, operation, dry_run=is_open)
+        is_preview_only = options.dry_run or running_cursor(profile.layout) is not None
+        return plan_undo(profile, operation, dry_run=is_preview_only)
 
-    later: Planner = partial(plan_undo, operation=operation)
+    later_planner: Planner = partial(plan_undo, operation=operation)
     if abandon:
-        later = partial(plan_abandonment, operation=operation)
-    run_write_command(run, options, plan, planner_for_later=lambda _: later)
+        later_planner = partial(plan_abandonment, operation=operation)
+    run_write_command(run, options, make_plan, planner_for_later=lambda _: later_planner)

@@ -1,3 +1,5 @@
+"""Defines the `verify` command, which checks a snapshot or an archive against its checksums."""
+
 import click
 
 from cursorkit.cli.options import data_command

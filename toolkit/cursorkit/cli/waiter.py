@@ -1,4 +1,4 @@
-"""The detached process that waits for Cursor to quit, and then makes a confirmed change."""
+"""Runs the detached process that waits for Cursor to quit, and then makes a confirmed change."""
 
 import os
 import pickle
@@ -34,36 +34,45 @@ from cursorkit.sources.running import find_launcher, launch, read_lock, running_
 from cursorkit.system.files import native_path
 from cursorkit.system.processes import start_detached, started_at
 
-_PAUSE_SECONDS = 0.25
-_QUIET_SECONDS = 1.0  # a Cursor that restarts for an update is back within about this time
-_SECONDS_BETWEEN_LOOKS = 3
-_LONGEST_PAUSE = 300
+_POLL_SECONDS = 0.25
+# How long Cursor must stay closed. One that restarts for an update is back within about this time.
+_QUIET_SECONDS = 1.0
+_SECONDS_BETWEEN_CHECKS = 3
+_SECONDS_BETWEEN_CHECKS_WITHOUT_PID = 1
+_MAX_BACKOFF_SECONDS = 300
 _SECONDS_TO_START = 60
-_MOST_NEW_NOTES = 3
+_START_POLL_SECONDS = 0.02
+_MAX_NEW_NOTES = 3
 
 
-def start_waiter(plan: Plan, planner: Planner, words: list[str]) -> WaitingChange:
-    """Starts the process, and returns once it has said that it is waiting."""
+def start_waiter(plan: Plan, planner: Planner, arguments: list[str]) -> WaitingChange:
+    """Starts the process that waits for Cursor, and returns once it reports that it is waiting.
+
+    `arguments` is the command line that asked for the change.
+    """
     layout = plan.profile.layout
-    file, change = waiting_file(layout), record_waiting(plan, words)
+    file = waiting_file(layout)
+    change = record_waiting(plan, arguments)
     if change.stage is Stage.WAITING:
         return change
-    data = [] if layout.is_own else [str(layout.root)]
-    command = [sys.executable, "-P", "-m", __name__, str(file), change.id, *data]
+    command = [sys.executable, "-P", "-m", __name__, str(file), change.id]
+    if not layout.is_own:
+        command.append(str(layout.root))
     try:
-        with tempfile.TemporaryFile(dir=file.parent) as handed_over:
-            pickle.dump(planner, handed_over)
-            handed_over.seek(0)
-            # Not in the project's folder, which Windows could then not rename.
-            process = start_detached(command, file.parent, os.environ, stdin=handed_over)
-        for _ in range(int(_SECONDS_TO_START / 0.02)):
+        with tempfile.TemporaryFile(dir=file.parent) as pickled_planner:
+            pickle.dump(planner, pickled_planner)
+            pickled_planner.seek(0)
+            # It must not run in the project's folder, or Windows could not rename that folder.
+            process = start_detached(command, file.parent, os.environ, stdin=pickled_planner)
+        for _ in range(int(_SECONDS_TO_START / _START_POLL_SECONDS)):
             has_ended = process.poll() is not None
-            if (started := read_waiting(file)) and started.stage is not Stage.STARTING:
+            started = read_waiting(file)
+            if started and started.stage is not Stage.STARTING:
                 process.returncode = 0  # or Python would warn that it is still running
                 return started
             if has_ended:
                 break
-            time.sleep(0.02)
+            time.sleep(_START_POLL_SECONDS)
         raise CursorkitError(
             "The process that should wait for Cursor did not start. Nothing was changed. Quit "
             "Cursor, and run the command in a terminal outside it."
@@ -74,28 +83,41 @@ def start_waiter(plan: Plan, planner: Planner, words: list[str]) -> WaitingChang
         raise
 
 
-def _is_due(file: Path, change: WaitingChange, layout: Layout, pause: float) -> bool:
-    """True once Cursor has gone and stayed away. False if cancelled, or too late."""
-    next_look, quiet_since = 0.0, None
+def _wait_for_cursor_to_quit(
+    file: Path, change: WaitingChange, layout: Layout, backoff_seconds: float
+) -> bool:
+    """Blocks until Cursor has quit and stayed closed, and then returns True.
+
+    Returns False if the change is cancelled or its deadline passes first.
+    """
+    next_check = 0.0
+    closed_since = None
     while os.path.exists(file) and datetime.now(UTC) < change.gives_up_at:
-        lock, now = read_lock(layout.data_directory), time.monotonic()
-        # Listing processes is slow, so it is seldom done while the lock stands as it was.
-        if lock != change.lock or now >= next_look:
-            if (current := read_waiting(file)) is None or current.id != change.id:
+        lock = read_lock(layout.data_directory)
+        now = time.monotonic()
+        # Listing processes is slow, so it is seldom done while Cursor's lock is unchanged.
+        if lock != change.lock or now >= next_check:
+            current = read_waiting(file)
+            if current is None or current.id != change.id:
                 return False
-            change.lock = lock if lock.pid else change.lock
-            is_running = running_cursor(layout, change.lock) is not None
-            quiet_since = None if is_running else quiet_since or now
-            next_look = now + _SECONDS_BETWEEN_LOOKS * is_running / (1 if lock.pid else 3)
-            if quiet_since and now - quiet_since >= _QUIET_SECONDS + pause:
+            if lock.pid:
+                change.lock = lock
+            if running_cursor(layout, change.lock) is not None:
+                closed_since = None
+                delay = _SECONDS_BETWEEN_CHECKS if lock.pid else _SECONDS_BETWEEN_CHECKS_WITHOUT_PID
+                next_check = now + delay
+            else:
+                closed_since = closed_since or now
+                next_check = now
+            if closed_since and now - closed_since >= _QUIET_SECONDS + backoff_seconds:
                 return True
-        time.sleep(_PAUSE_SECONDS)
+        time.sleep(_POLL_SECONDS)
     return False
 
 
-def _apply(change: WaitingChange, planner: Planner, data: str | None) -> str:
+def _replan_and_apply(change: WaitingChange, planner: Planner, data: str | None) -> str:
     """Plans the change again and applies it. Returns what to tell the user of the outcome."""
-    with suppress(OSError):  # a filter may name a workspace relative to it
+    with suppress(OSError):  # a filter may name a workspace relative to this directory
         os.chdir(change.directory or "")
     with open_data(data, full_copy=False) as profile:
         plan = plan_again(change, planner, profile)
@@ -110,38 +132,45 @@ def _apply(change: WaitingChange, planner: Planner, data: str | None) -> str:
                 0, f"Some of that was no longer to go, which left: {plan.intent.summary[0]}"
             )
     new_notes = [note for note in plan.intent.notes if note not in change.intent.notes]
-    return " ".join([*sentences, *plan.intent.uncleaned, *new_notes[:_MOST_NEW_NOTES]])
+    return " ".join([*sentences, *plan.intent.uncleaned, *new_notes[:_MAX_NEW_NOTES]])
 
 
-def _why_it_failed(change: WaitingChange, error: Exception) -> str:
-    gone = [
+def _failure_message(change: WaitingChange, error: Exception) -> str:
+    """Returns what to tell the user about a waiting change that could not be applied."""
+    missing_folders = [
         move.new
         for move in change.intent.moves
         if move.new and os.path.isabs(move.new) and not os.path.exists(move.new)
     ]
-    if gone and not {"--move-folder", "--data"} & {*change.words} and not change.intent.undoes:
-        return f"{gone[0]} is no longer there. Run `cursorkit migrate` where that folder is now."
+    # With --move-folder the destination is yet to be made; with --data it may be another machine's.
+    may_be_missing = "--move-folder" in change.words or "--data" in change.words
+    if missing_folders and not may_be_missing and not change.intent.undoes:
+        folder = missing_folders[0]
+        return f"{folder} is no longer there. Run `cursorkit migrate` where that folder is now."
     return " ".join([str(error), *getattr(error, "__notes__", ())])
 
 
 def wait_and_apply(planner: Planner, file: Path, change_id: str, data: str | None = None) -> None:
     """Waits until Cursor has quit, makes the change, and records how it went in `file`."""
-    own = {"pid": os.getpid(), "pid_started": started_at(os.getpid()) or 0}
-    layout, change = locate(data), update_waiting(file, change_id, stage=Stage.WAITING, **own)
-    pause = 0.0
-    while change and _is_due(file, change, layout, pause):
+    this_process = {"pid": os.getpid(), "pid_started": started_at(os.getpid()) or 0}
+    layout = locate(data)
+    change = update_waiting(file, change_id, stage=Stage.WAITING, **this_process)
+    backoff_seconds = 0.0
+    while change and _wait_for_cursor_to_quit(file, change, layout, backoff_seconds):
         with holding_waiting(file) as current:
             if current is None or current.id != change_id:
                 return
             try:
-                current.result = _apply(current, planner, data)
+                current.result = _replan_and_apply(current, planner, data)
                 current.stage = Stage.APPLIED
             except (CursorRunningError, DataChangedError):
-                # It is back, or another program has a database open. Each try costs a copy.
-                pause = min(2 * pause + 1, _LONGEST_PAUSE)
+                # Cursor is back, or another program has a database open. Each try costs a copy of
+                # the data, so wait longer before the next.
+                backoff_seconds = min(2 * backoff_seconds + 1, _MAX_BACKOFF_SECONDS)
                 continue
             except (CursorkitError, OSError) as error:
-                current.stage, current.result = Stage.FAILED, _why_it_failed(current, error)
+                current.result = _failure_message(current, error)
+                current.stage = Stage.FAILED
             finally:
                 os.chdir(file.parent)
             save_waiting(file, current)
@@ -154,4 +183,5 @@ def wait_and_apply(planner: Planner, file: Path, change_id: str, data: str | Non
 
 if __name__ == "__main__":
     with termination_as_interrupt():
-        wait_and_apply(pickle.load(sys.stdin.buffer), native_path(sys.argv[1]), *sys.argv[2:])
+        received_planner = pickle.load(sys.stdin.buffer)
+        wait_and_apply(received_planner, native_path(sys.argv[1]), *sys.argv[2:])

@@ -1,4 +1,4 @@
-"""What every command that writes does: preview, ask, apply or wait, report."""
+"""Runs the steps that all writing commands share: preview, ask, apply or wait, and report."""
 
 import functools
 import sys
@@ -34,6 +34,8 @@ from cursorkit.sources.running import find_launcher, running_cursor
 
 @dataclass(frozen=True)
 class WriteOptions:
+    """Holds the flags that every writing command takes, such as `--dry-run` and `--yes`."""
+
     dry_run: bool
     yes: bool
     verbose: bool
@@ -42,6 +44,7 @@ class WriteOptions:
 
     @property
     def may_ask(self) -> bool:
+        """Returns whether to ask the user questions: there is a terminal, and no `--yes`."""
         return not self.yes and can_ask()
 
 
@@ -65,14 +68,19 @@ def write_options(function: Callable[..., None]) -> Callable[..., None]:
         on_quit: bool,
         reopen: bool,
         verbose: bool,
-        **others: Any,
+        **own_options: Any,
     ) -> None:
-        function(run, WriteOptions(dry_run, yes or on_quit, verbose, on_quit, reopen), **others)
+        """Gathers the flags into `WriteOptions`, and calls the command's function."""
+        options = WriteOptions(
+            dry_run=dry_run, yes=yes or on_quit, verbose=verbose, on_quit=on_quit, reopen=reopen
+        )
+        function(run, options, **own_options)
 
     return call
 
 
 def can_ask() -> bool:
+    """Returns whether stdin is a terminal, on which the user can answer a question."""
     return is_terminal(sys.stdin)
 
 
@@ -87,16 +95,19 @@ def run_write_command(
     """Plans a change, previews it, asks, and then applies it or leaves it waiting for Cursor.
 
     A change that waits is planned again once Cursor has quit, in another process. That uses
-    `make_plan` too, unless `planner_for_later` gives another call for the confirmed plan.
+    `make_plan` too, unless `planner_for_later` returns another planner for the confirmed plan.
+    `document` builds the result that `--json` prints.
     """
     with run.open() as profile:
         layout = profile.layout
         require_writable(layout)
         must_wait = not options.dry_run and running_cursor(layout) is not None
+        # Cursor is running, and the user neither chose to wait for it nor can be asked to.
         is_blocked = must_wait and not (options.on_quit or options.may_ask)
         try:
             if is_blocked and run.json and run.name != "undo":
-                require_cursor_closed(layout)  # before a copy that nobody would see a preview of
+                # Fail before planning copies the data, since nobody would see the preview.
+                require_cursor_closed(layout)
             plan = make_plan(profile)
         except CursorkitError:
             if must_wait:
@@ -106,28 +117,34 @@ def run_write_command(
             raise
         if must_wait:
             _keep_endangered_chats(run, profile, plan)
-        # Rows are read now or never: by the time that someone asks, Cursor may have changed them.
+        # Read the rows now if they may be shown: Cursor could change them before the user asks.
         if run.json or options.dry_run or options.may_ask:
             preview = preview_plan(plan, verbose=options.verbose and run.json)
         else:
             preview = preview_without_rows(plan)
         if not run.json or (options.may_ask and not options.dry_run):
-            _show(run, options, plan, preview)
-        must_wait &= not plan.cancels
+            _show_preview(run, options, plan, preview)
+        if plan.cancels:
+            must_wait = False  # a waiting change can be cancelled while Cursor runs
         if must_wait and is_blocked:
             require_cursor_closed(layout)
-        is_wanted = not (plan.is_empty or options.dry_run)
-        refusal = _ask(run, options, plan, preview, must_wait) if is_wanted else None
-        if is_wanted and not refusal and must_wait:
-            _wait(run, options, plan, planner_for_later(plan) if planner_for_later else make_plan)
+        should_apply = not (plan.is_empty or options.dry_run)
+        refusal = None
+        if should_apply:
+            refusal = _ask_for_confirmation(run, options, plan, preview, must_wait)
+        is_confirmed = should_apply and not refusal
+        if is_confirmed and must_wait:
+            planner = planner_for_later(plan) if planner_for_later else make_plan
+            _apply_when_cursor_quits(run, options, plan, planner)
             preview.waiting = True
-        elif is_wanted and not refusal:
+        elif is_confirmed:
             if plan.is_long:
                 run.printer.echo(
                     "This takes a while. Don't start Cursor until it says that it is done.",
                     err=True,
                 )
-            preview.operation, preview.applied = apply_plan(plan), True
+            preview.operation = apply_plan(plan)
+            preview.applied = True
     if run.json:
         run.printer.hold_document(document(plan, preview))
         run.printer.print_document()
@@ -147,12 +164,16 @@ def run_write_command(
 
 
 def _keep_endangered_chats(run: Run, profile: Profile, plan: Plan | None) -> None:
-    """Comes before any advice to quit Cursor, which overwrites its backups then."""
-    for news in keep_endangered_chats(profile, plan):
-        run.printer.tell(news, prefix="")
+    """Saves the chats that only Cursor's backups still have, and tells the user.
+
+    This must come before any advice to quit Cursor, which overwrites its backups as it quits.
+    """
+    for notice in keep_endangered_chats(profile, plan):
+        run.printer.print_notice(notice, prefix="")
 
 
-def _show(run: Run, options: WriteOptions, plan: Plan, preview: Preview) -> None:
+def _show_preview(run: Run, options: WriteOptions, plan: Plan, preview: Preview) -> None:
+    """Prints the warnings and a plan's summary, and its details for `--dry-run` or `--verbose`."""
     run.printer.print_warnings()
     is_undoable = not (
         plan.is_empty or plan.intent.undoes or plan.abandons or plan.cancels or plan.intent.is_final
@@ -164,15 +185,19 @@ def _show(run: Run, options: WriteOptions, plan: Plan, preview: Preview) -> None
 
 
 def _show_details(run: Run, plan: Plan, preview: Preview, *, everything: bool) -> None:
+    """Prints the rows and files that a plan changes: all if `everything`, else the first few."""
     rows = row_previews(plan) if everything else None
     for line in render_details(preview, plan.profile.layout.data_directory, rows):
         run.printer.echo(line, err=run.json)
 
 
-def _ask(
+def _ask_for_confirmation(
     run: Run, options: WriteOptions, plan: Plan, preview: Preview, must_wait: bool
 ) -> str | None:
-    """Why not to go ahead, if there is a reason."""
+    """Asks the user to confirm a plan, if that is needed.
+
+    Returns None to go ahead, or else a message that says why nothing was changed.
+    """
     if options.yes or plan.cancels:
         return None
     if not can_ask():
@@ -182,7 +207,8 @@ def _ask(
     question = "Cursor is running. Do it as soon as you quit Cursor?" if must_wait else "Go ahead?"
     while True:
         answer = click.prompt(f"{question} [y/N, d for details]", "n", show_default=False, err=True)
-        if (answer := answer.strip().lower()) in ("y", "yes"):
+        answer = answer.strip().lower()
+        if answer in ("y", "yes"):
             return None
         if answer in ("n", "no"):
             return "Nothing was changed."
@@ -190,34 +216,41 @@ def _ask(
             _show_details(run, plan, preview, everything=False)
 
 
-def _wait(run: Run, options: WriteOptions, plan: Plan, planner: Planner) -> None:
-    """The change is on its way before the second question, which may never be answered."""
+def _apply_when_cursor_quits(run: Run, options: WriteOptions, plan: Plan, planner: Planner) -> None:
+    """Starts a process that applies the change once Cursor quits, and tells the user what to do.
+
+    The process starts before the question about reopening Cursor, which may never be answered.
+    """
     from cursorkit.cli.waiter import start_waiter
 
     layout = plan.profile.layout
-    change = start_waiter(plan, planner, click.get_current_context().meta[exits.ARGUMENTS])
+    arguments = click.get_current_context().meta[exits.ARGUMENTS]
+    change = start_waiter(plan, planner, arguments)
     can_reopen = layout.is_own and find_launcher() is not None
     reopen = can_reopen and options.reopen
     if can_reopen and not reopen and options.may_ask:
         with suppress(click.Abort):
             reopen = click.confirm("Open Cursor again when it is done?", default=True, err=True)
     if reopen:
-        update_waiting(waiting_file(layout), change.id, reopen=_places_to_open(plan))
+        update_waiting(waiting_file(layout), change.id, reopen=_folders_to_reopen(plan))
     elif options.reopen:
         plan.profile.warnings.add("Cursor's launcher was not found, so start it yourself.")
-    after = (
-        "It will open again by itself"
-        if reopen
-        else f"Give it {'a minute' if plan.is_long else 'ten seconds'} before you open it again"
-    )
-    run.printer.echo(f"Now quit Cursor from its menu. {after}.", err=run.json)
+    if reopen:
+        advice = "It will open again by itself"
+    else:
+        delay = "a minute" if plan.is_long else "ten seconds"
+        advice = f"Give it {delay} before you open it again"
+    run.printer.echo(f"Now quit Cursor from its menu. {advice}.", err=run.json)
     run.printer.echo(
         one_line(f"This waits for up to {HOURS} hours. To cancel: {run.suggest('undo')}"),
         err=run.json,
     )
 
 
-def _places_to_open(plan: Plan) -> list[str]:
-    """With none, Cursor restores its windows."""
-    places = {move.new for move in plan.intent.moves if move.new and move.chats}
-    return [*places] if len(places) == 1 else []
+def _folders_to_reopen(plan: Plan) -> list[str]:
+    """Returns the folder to reopen Cursor in, if the plan moves chats to exactly one.
+
+    Otherwise the list is empty, and Cursor restores its own windows.
+    """
+    destinations = {move.new for move in plan.intent.moves if move.new and move.chats}
+    return [*destinations] if len(destinations) == 1 else []

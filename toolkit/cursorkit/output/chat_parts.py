@@ -11,12 +11,14 @@ from cursorkit.format.model import State
 from cursorkit.text.wording import count
 
 UNTITLED = "(untitled)"
-_UNLISTED = "The chat's list does not name the messages below, so their order may not be true."
+_UNLISTED_NOTICE = (
+    "The chat's list does not name the messages below, so their order may not be true."
+)
 
 
 @dataclass(frozen=True)
 class Speaker:
-    """Starts a turn: a run of messages by one role."""
+    """Starts a turn, which is a run of messages by one role. `detail` is its time and model."""
 
     role: str
     detail: str
@@ -24,24 +26,28 @@ class Speaker:
 
 @dataclass(frozen=True)
 class Prose:
+    """Holds the text that the user or the model wrote in a message."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Thinking:
+    """Holds the model's reasoning for a message."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Notice:
-    """Our own words, as for a gap."""
+    """Holds a remark by cursorkit itself, for example that a message is missing."""
 
     text: str
 
 
 @dataclass(frozen=True)
 class Actions:
-    """A run of tool calls, in one line."""
+    """Summarises a run of tool calls in one line."""
 
     text: str
 
@@ -49,55 +55,65 @@ class Actions:
 Part = Speaker | Actions | Prose | Thinking | Tool | Excerpt | Notice
 
 
-def when(time: datetime | None) -> str | None:
+def _format_time(time: datetime | None) -> str | None:
+    """Returns a time to the minute, marked as UTC, or None if there is none."""
     return time.strftime("%Y-%m-%d %H:%M UTC") if time else None
 
 
-def facts(chat: ChatSummary) -> list[tuple[str, str]]:
+def chat_facts(chat: ChatSummary) -> list[tuple[str, str]]:
+    """Returns the labelled facts to show above a chat, such as its id, workspace and dates."""
     is_plain = chat.state is State.ACTIVE and not chat.archived
     state = chat.state.value + (", archived" if chat.archived else "")
-    found = {
+    facts = {
         "Chat": chat.id,
         "Workspace": chat.location or chat.workspace_id,
         "Subagent of": chat.parent_id,
-        "Started": when(chat.created_at),
-        "Last change": when(chat.updated_at),
+        "Started": _format_time(chat.created_at),
+        "Last change": _format_time(chat.updated_at),
         "Messages": f"{chat.messages:,} ({chat.format.value})",
         "State": None if is_plain else state,
         "Model": chat.model,
         "Copy": f"{chat.copy} of {len(chat.copies)}" if chat.copies else None,
     }
-    return [(name, value) for name, value in found.items() if value]
+    return [(name, value) for name, value in facts.items() if value]
 
 
 def chat_parts(
     chat: ChatSummary, messages: Iterable[ShownMessage]
 ) -> Iterator[tuple[int | None, list[Part]]]:
-    """The parts of each message, with its position."""
+    """Yields each message's position with the parts to show for that message.
+
+    A notice about the whole chat has None for its position.
+    """
     if chat.problem:
         yield None, [Notice(f"This chat is damaged: {chat.problem}.")]
     elif chat.state is State.DELETED and chat.messages:
         yield None, [Notice("This chat was deleted in Cursor. Below is what is left of it.")]
-    for each in chat.copies:
-        if each.number != chat.copy and (each.diverges or each.number == 1):
-            yield None, [Notice(_other_copy(each))]
-    role, listed, is_empty = None, True, True
+    for copy in chat.copies:
+        if copy.number != chat.copy and (copy.diverges or copy.number == 1):
+            yield None, [Notice(_describe_other_copy(copy))]
+    previous_role = None
+    was_listed = True
+    is_empty = True
     for message in messages:
-        parts: list[Part] = [Notice(_UNLISTED)] if listed and not message.listed else []
-        listed, is_empty = message.listed, False
+        parts: list[Part] = []
+        if was_listed and not message.listed:
+            parts.append(Notice(_UNLISTED_NOTICE))
+        was_listed = message.listed
+        is_empty = False
         if message.gap:
-            named = f" ({message.id})" if message.id else ""
-            parts.append(Notice(f"Gap at message {message.position}{named}: {message.gap}."))
-            role = None
+            id_note = f" ({message.id})" if message.id else ""
+            parts.append(Notice(f"Gap at message {message.position}{id_note}: {message.gap}."))
+            previous_role = None
         else:
-            if message.role == "tool" and role == "assistant":
+            if message.role == "tool" and previous_role == "assistant":
                 message = replace(message, role="assistant")  # a result belongs with its call
-            if message.role != role or role == "user":
+            if message.role != previous_role or previous_role == "user":
                 model = None if message.role == "user" else message.model
-                detail = ", ".join(filter(None, (when(message.created_at), model)))
+                detail = ", ".join(filter(None, (_format_time(message.created_at), model)))
                 parts.append(Speaker(message.role, detail))
-            role = message.role
-            parts += _content(message) or [Notice("This message has no text.")]
+            previous_role = message.role
+            parts += _message_parts(message) or [Notice("This message has no text.")]
         yield message.position, parts
     if is_empty and not chat.problem:
         is_deleted = chat.state is State.DELETED
@@ -105,30 +121,34 @@ def chat_parts(
         yield None, [Notice(f"This chat {cause}.")]
 
 
-def _other_copy(copy: ChatCopy) -> str:
-    how = "went on separately" if copy.diverges else "is fuller"
+def _describe_other_copy(copy: ChatCopy) -> str:
+    """Returns a notice that another copy of the chat is fuller or has diverged."""
+    difference = "went on separately" if copy.diverges else "is fuller"
     place = f", in {copy.location}" if copy.location else ""
     return (
-        f"Copy {copy.number} of this chat {how}: "
+        f"Copy {copy.number} of this chat {difference}: "
         f"{count(copy.messages, 'message')} ({copy.format.value}{place}). "
         f"`show --copy {copy.number}` prints it."
     )
 
 
-def _content(message: ShownMessage) -> list[Part]:
+def _message_parts(message: ShownMessage) -> list[Part]:
+    """Returns the parts of one message: its thinking, text, context, tool calls and code."""
     parts: list[Part] = []
     if message.thinking.strip() not in ("", REDACTED):
         parts.append(Thinking(message.thinking.strip()))
     if message.text.strip():
-        is_said = message.role != "system"
-        parts.append(Prose(message.text.strip("\n")) if is_said else Excerpt("Text", message.text))
+        if message.role == "system":
+            parts.append(Excerpt("Text", message.text))
+        else:
+            parts.append(Prose(message.text.strip("\n")))
     if message.context:
         parts.append(Excerpt("Sent with it", message.context))
     if message.actions:
         parts.append(Actions(message.actions))
     if message.error:
         parts.append(Notice(f"The turn failed: {message.error}"))
-    parts += [Notice(f"Not understood: {each}.") for each in message.unknown]
+    parts += [Notice(f"Not understood: {item}.") for item in message.unknown]
     parts += map(present_call, message.tool_calls)
     for block in message.code_blocks:
         if block.content.strip() not in message.text:  # Cursor also lists the text's own blocks

@@ -1,4 +1,4 @@
-"""A conversation for a terminal or a pipe."""
+"""Formats a conversation as text for a terminal or a pipe."""
 
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -15,21 +15,21 @@ from cursorkit.output.chat_parts import (
     Prose,
     Speaker,
     Thinking,
+    chat_facts,
     chat_parts,
-    facts,
 )
 from cursorkit.output.text import escape_controls, one_line, shorten
 from cursorkit.text.wording import count
 
 _MARGIN = " " * 6
-_LISTING_LINES = 12
-_CHANGE_LINES = 60
-_LONGEST_LINE = 300
+_MAX_EXCERPT_LINES = 12
+_MAX_DIFF_LINES = 60
+_MAX_LINE_WIDTH = 300
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 class TerminalChat:
-    """Lays a chat out, with message numbers in the margin, where no stored text can be."""
+    """Formats a chat as text, with message numbers in a margin that stored text never reaches."""
 
     def __init__(self, *, colour: bool, width: int | None, full: bool) -> None:
         self._colour = colour
@@ -37,9 +37,9 @@ class TerminalChat:
         self._full = full
 
     def render(self, chat: ChatSummary, messages: Iterable[ShownMessage]) -> Iterator[str]:
-        """A message at a time, each ending in a line break."""
+        """Yields the chat's heading and then one message at a time, each ending in a line break."""
         yield self._style(one_line(chat.title or UNTITLED), bold=True) + "\n"
-        yield "".join(f"{name + ':':<13}{one_line(value)}\n" for name, value in facts(chat))
+        yield "".join(f"{name + ':':<13}{one_line(value)}\n" for name, value in chat_facts(chat))
         for position, parts in chat_parts(chat, messages):
             lines = []
             margin = self._style(f"{position or '':>4}  ", dim=True)
@@ -50,7 +50,7 @@ class TerminalChat:
                     name = self._style(part.role.capitalize(), fg=colour, bold=True)
                     lines.append(f"{name}  {self._style(one_line(part.detail), dim=True)}".rstrip())
                     continue
-                for line in self._lines(part):
+                for line in self._part_lines(part):
                     lines.append((margin + line).rstrip())
                     margin = _MARGIN
             yield "\n".join(lines) + "\n"
@@ -58,13 +58,15 @@ class TerminalChat:
     def _style(
         self, text: str, fg: str | None = None, bold: bool | None = None, dim: bool | None = None
     ) -> str:
+        """Returns text with the given colour and weight, or unchanged if colour is off."""
         return click.style(text, fg=fg, bold=bold, dim=dim) if self._colour and text else text
 
-    def _lines(self, part: Part) -> Iterator[str]:
+    def _part_lines(self, part: Part) -> Iterator[str]:
+        """Yields the lines for one part of a message, without the margin."""
         if isinstance(part, Prose):
-            yield from self._wrapped(part.text)
+            yield from self._wrapped_lines(part.text)
         elif isinstance(part, Thinking):
-            lines = ["Thinking:", *(f"  {line}" for line in self._wrapped(part.text))]
+            lines = ["Thinking:", *(f"  {line}" for line in self._wrapped_lines(part.text))]
             yield from (self._style(line, dim=True) for line in lines)
         elif isinstance(part, Notice):
             yield self._style(f"[{one_line(part.text)}]", fg="yellow")
@@ -73,16 +75,19 @@ class TerminalChat:
         elif isinstance(part, Tool):
             name = self._style(f"Tool {one_line(part.name)}", fg="cyan")
             subject = f": {one_line(part.subject)}" if part.subject else ""
-            yield name + subject + (f"  [{one_line(part.outcome)}]" if part.outcome else "")
-            for listing in part.listings:
-                yield from (f"  {line}" for line in self._listing(listing))
+            outcome = f"  [{one_line(part.outcome)}]" if part.outcome else ""
+            yield name + subject + outcome
+            for excerpt in part.listings:
+                yield from (f"  {line}" for line in self._excerpt_lines(excerpt))
         elif isinstance(part, Excerpt):
-            yield from self._listing(part)
+            yield from self._excerpt_lines(part)
 
-    def _wrapped(self, text: str) -> Iterator[str]:
+    def _wrapped_lines(self, text: str) -> Iterator[str]:
+        """Yields text wrapped to the terminal's width, leaving fenced code blocks unwrapped."""
         in_code = False
         for line in escape_controls(text).split("\n"):
-            in_code ^= line.lstrip().startswith("```")
+            if line.lstrip().startswith("```"):
+                in_code = not in_code
             if in_code or not self._width or len(line) <= self._width:
                 yield line
             else:
@@ -90,16 +95,25 @@ class TerminalChat:
                     line, self._width, break_long_words=False, break_on_hyphens=False
                 )
 
-    def _listing(self, listing: Excerpt) -> Iterator[str]:
-        is_change = listing.language == "diff"
-        most = -1 if self._full else _CHANGE_LINES if is_change else _LISTING_LINES
-        lines = listing.text.strip("\r\n").split("\n", most)
-        hidden = lines.pop().count("\n") + 1 if len(lines) > most >= 0 else 0
-        yield self._style(f"{one_line(listing.label)}:", dim=True)
+    def _excerpt_lines(self, excerpt: Excerpt) -> Iterator[str]:
+        """Yields a labelled block of code or tool output, which is cut short without `--full`."""
+        is_diff = excerpt.language == "diff"
+        text = excerpt.text.strip("\r\n")
+        hidden = 0
+        if self._full:
+            lines = text.split("\n")
+        else:
+            limit = _MAX_DIFF_LINES if is_diff else _MAX_EXCERPT_LINES
+            lines = text.split("\n", limit)
+            if len(lines) > limit:
+                rest = lines.pop()
+                hidden = rest.count("\n") + 1
+        yield self._style(f"{one_line(excerpt.label)}:", dim=True)
         for line in lines:
-            line = escape_controls(
-                (line if self._full else shorten(line, _LONGEST_LINE)).removesuffix("\r")
-            )
-            yield "  " + self._style(line, fg=_DIFF_COLOURS.get(line[:1]) if is_change else None)
+            if not self._full:
+                line = shorten(line, _MAX_LINE_WIDTH)
+            line = escape_controls(line.removesuffix("\r"))
+            colour = _DIFF_COLOURS.get(line[:1]) if is_diff else None
+            yield "  " + self._style(line, fg=colour)
         if hidden:
             yield self._style(f"  ... {count(hidden, 'more line')} (--full)", dim=True)

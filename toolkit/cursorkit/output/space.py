@@ -1,18 +1,19 @@
-"""Where the space is, and what pruning would free."""
+"""Builds the tables that show what takes up a database's space, and what pruning would free."""
 
 from collections.abc import Iterator
 
 from cursorkit.chats.space import Space
 from cursorkit.output.chat_parts import UNTITLED
 from cursorkit.output.tables import Table
-from cursorkit.output.text import shown_place
+from cursorkit.output.text import abbreviate_paths
 from cursorkit.text.wording import size
 
 
 def shares(space: Space) -> dict[str, int]:
+    """Returns the bytes that each kind of content takes up, keyed by the label to show."""
     return {
         "Chats, with the blobs that only each needs": sum(
-            each.bytes for each in space.conversations
+            chat.bytes for chat in space.conversations
         ),
         "Blobs that chats share": space.shared_bytes,
         "Unreferenced, or left by deleted chats": space.unreferenced_bytes,
@@ -22,20 +23,23 @@ def shares(space: Space) -> dict[str, int]:
     }
 
 
-def space_tables(space: Space, most: int | None) -> Iterator[tuple[str, Table]]:
-    title = f"Database of {size(space.database_bytes)}"
-    yield (
-        "Space",
-        Table(
-            (title, "Size"), [(what, size(n)) for what, n in shares(space).items() if n], [title]
-        ),
-    )
+def space_tables(space: Space, row_limit: int | None) -> Iterator[tuple[str, Table]]:
+    """Yields titled tables of the space used: by kind of content, by project and by chat.
+
+    `row_limit` cuts the last two.
+    """
+    header = f"Database of {size(space.database_bytes)}"
+    kinds = [(label, size(byte_count)) for label, byte_count in shares(space).items() if byte_count]
+    yield "Space", Table((header, "Size"), kinds, [header])
     projects = [
-        (shown_place(each.location or each.id or "(no workspace)"), size(each.bytes))
-        for each in space.workspaces
+        (
+            abbreviate_paths(workspace.location or workspace.id or "(no workspace)"),
+            size(workspace.bytes),
+        )
+        for workspace in space.workspaces
     ]
-    yield "Space by project", Table(("Project", "Keeps alive"), projects[:most], ["Project"])
+    yield "Space by project", Table(("Project", "Keeps alive"), projects[:row_limit], ["Project"])
     chats = [
-        (each.title or UNTITLED, each.id[:8], size(each.bytes)) for each in space.conversations
+        (chat.title or UNTITLED, chat.id[:8], size(chat.bytes)) for chat in space.conversations
     ]
-    yield "Space by chat", Table(("Chat", "Id", "Keeps alive"), chats[:most], ["Chat"])
+    yield "Space by chat", Table(("Chat", "Id", "Keeps alive"), chats[:row_limit], ["Chat"])

@@ -1,4 +1,4 @@
-"""`python -m cursorkit.sample HOME [SYSTEM]` builds the demo's profile in an empty directory."""
+"""Builds the demo's profile in an empty directory: `python -m cursorkit.sample HOME [SYSTEM]`."""
 
 from pathlib import Path
 
@@ -10,7 +10,9 @@ from cursorkit.sample.demo import build_collection, build_demo_home
 
 @click.command()
 @click.argument("home", type=click.Path(file_okay=False, path_type=Path))
-@click.argument("system", type=click.Choice([each.value for each in Platform]), required=False)
+@click.argument(
+    "system", type=click.Choice([platform.value for platform in Platform]), required=False
+)
 @click.option("--no-chats", is_flag=True, help="Only the projects, as on a new machine.")
 @click.option("--incident", is_flag=True, help="A disk with three homes, and an incident in one.")
 def main(home: Path, system: str | None, no_chats: bool, incident: bool) -> None:
@@ -18,9 +20,10 @@ def main(home: Path, system: str | None, no_chats: bool, incident: bool) -> None
     if home.exists() and any(home.iterdir()):
         raise click.ClickException(f"{home} is not empty. Name a new or empty directory.")
     if incident:
-        return build_collection(home.absolute(), Platform(system or "linux"))
-    build_demo_home(home.absolute(), Platform(system) if system else None, has_chats=not no_chats)
-    return None
+        build_collection(home.absolute(), Platform(system or "linux"))
+    else:
+        platform = Platform(system) if system else None
+        build_demo_home(home.absolute(), platform, has_chats=not no_chats)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""`python -m cursorkit.sample.accident HOME` has the agent ruin two files of the demo's profile."""
+"""Adds to the demo's profile a chat in which the agent ruins two files.
+
+Run it as `python -m cursorkit.sample.accident HOME`.
+"""
 
 import hashlib
 from pathlib import Path
@@ -14,15 +17,19 @@ _NOTES = "Ask about VAT before Friday.\n"
 
 
 def add_accident(sample: SampleHome) -> str:
-    """In `code/app`, `cart.py` is overwritten and `notes.md` deleted. Returns the chat's id."""
+    """Adds a chat that overwrites `cart.py` and deletes `notes.md`, and returns the chat's id.
+
+    Both files are in the sample's `code/app`.
+    """
     folder = sample.home / "code" / "app"
-    cart, notes = str(folder / "cart.py"), str(folder / "notes.md")
-    stored = {
+    cart = str(folder / "cart.py")
+    notes = str(folder / "notes.md")
+    contents_by_key = {
         f"composer.content.{hashlib.sha256(text.encode()).hexdigest()}": text
         for text in (_CART, _RUINED_CART)
     }
-    put(sample.database, "cursorDiskKV", stored)
-    before, after = stored
+    put(sample.database, "cursorDiskKV", contents_by_key)
+    before_key, after_key = contents_by_key
     messages = [
         builder.user("Tidy up the project."),
         builder.tool(
@@ -31,7 +38,7 @@ def add_accident(sample: SampleHome) -> str:
         builder.tool(
             "edit_file_v2",
             {"relativeWorkspacePath": cart},
-            {"beforeContentId": before, "afterContentId": after},
+            {"beforeContentId": before_key, "afterContentId": after_key},
         ),
         builder.tool(
             "delete_file", {"relativeWorkspacePath": notes}, {"fileDeletedSuccessfully": True}
