@@ -1,1 +1,4 @@
-"""A module or folder per command. Each call takes a `Profile` and returns a typed result."""
+"""Implements the commands, one to a module or folder. Each call returns a typed result.
+
+Nearly every call takes the `Profile` to work on.
+"""

@@ -1,4 +1,7 @@
-"""`archive DEST`: whole chats, in a directory that grows or in one file to hand over."""
+"""Implements `archive DEST`, which saves whole chats outside Cursor.
+
+The archive is either a directory, which grows with each run, or one zip file to hand over.
+"""
 
 import os
 from collections import defaultdict
@@ -34,12 +37,12 @@ from cursorkit.system.files import absolute_path
 from cursorkit.system.locks import temporary_lock
 from cursorkit.text.wording import some
 
-_OTHER_PACKERS = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar")
+_UNSUPPORTED_SUFFIXES = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar")
 
 
 @dataclass(frozen=True)
 class HeldSecret:
-    """One secret that an archive holds. Its value is not given."""
+    """Identifies one secret that an archive holds, without giving its value."""
 
     kind: str
     fingerprint: str
@@ -48,7 +51,7 @@ class HeldSecret:
 
 @dataclass(frozen=True)
 class Archived:
-    """What a run added to an archive."""
+    """Reports what one run of `archive` added to an archive."""
 
     path: Path
     added: list[str]
@@ -57,15 +60,15 @@ class Archived:
     earlier_versions: dict[str, str]
     """For each chat that was cut short or rewritten, the id that its earlier version now has."""
     conversations: int
-    """How many the archive holds, earlier versions apart."""
+    """How many chats the archive holds, not counting earlier versions."""
     bytes: int
     redacted: bool
     may_not_continue: list[str]
-    """Chats of which something was left out, because it could not be masked."""
+    """The ids of the chats that lack a part in the archive, because it could not be masked."""
     secrets: list[HeldSecret] | None
-    """None where they were not looked for: in a directory that is not redacted."""
+    """The secrets in the archive. None for an unredacted directory, which is not searched."""
     other_parts: int = 0
-    """The blobs, images, plans and canvases that it took apart from any chat."""
+    """How many blobs, images, plans and canvases were archived independently of any chat."""
 
 
 def archive_chats(
@@ -78,18 +81,20 @@ def archive_chats(
     on_secrets: Callable[[list[HeldSecret]], None] = lambda secrets: None,
     on_others: Callable[[list[str]], None] = lambda chat_ids: None,
 ) -> Archived:
-    """Add the chats that are new or changed to an archive. Cursor may be running.
+    """Adds the chats that are new or changed to an archive. Cursor may be running.
 
-    A name that ends in `.zip` is one file. Before that is written, `on_secrets` is told what it
-    will hold, and `on_others` any chats that it keeps from earlier runs. Either may raise to
-    stop it. `deep` compares every row of a large database.
+    A destination that ends in `.zip` is written as one file. Before that file is written,
+    `on_secrets` is called with the secrets that it will hold, and `on_others` with the ids of any
+    other chats that it keeps from earlier runs. Either callback may raise to stop the write. `deep`
+    compares every row of a large database.
     """
-    path, catalog = absolute_path(destination), profile.catalog
-    if path.suffix.lower() in _OTHER_PACKERS and not path.is_dir():
+    path = absolute_path(destination)
+    catalog = profile.catalog
+    if path.suffix.lower() in _UNSUPPORTED_SUFFIXES and not path.is_dir():
         raise UsageError(
             f"An archive is a directory or a zip file, and {path.name} is named as neither."
         )
-    selected = (*chosen.select(catalog), *_without_messages(profile, chosen))
+    selected = (*chosen.select(catalog), *_empty_chats_with_content(profile, chosen))
     chats = list(catalog.with_families(chat.id for chat in selected).values())
     if chosen.chats:
         profile.warnings.drop_other_chats({chat.id for chat in chats})
@@ -105,50 +110,57 @@ def archive_chats(
             root = path
             if is_zip:
                 require_output_directory(profile.layout, path.parent)
-                stack.enter_context(_locked(path))
-                root = _staged(profile, path)
-            done = _add(profile, root, path, chats, chosen, redact=redact, deep=deep)
-            secrets = _held_secrets(profile, root, path) if is_zip or redact else None
+                stack.enter_context(_lock_zip_file(path))
+                root = _stage_zip_contents(profile, path)
+            additions = _add_to_archive(
+                profile, root, path, chats, chosen, redact=redact, deep=deep
+            )
+            secrets = _find_held_secrets(profile, root, path) if is_zip or redact else None
             if redact and secrets:
-                named = some(chat for each in secrets for chat in each.conversations or ["none"])
-                fate = "was not written" if is_zip else "must be kept private"
-                raise VerificationError(
-                    f"A secret is left after masking (chat {named}), so {path} {fate}."
+                chat_ids = some(
+                    chat_id for secret in secrets for chat_id in secret.conversations or ["none"]
                 )
-            if is_zip and (done.added or done.updated or done.other_parts):
-                with open_archive(root) as held:
-                    others = sorted(held.chat_ids().difference(chat.id for chat in chats))
-                if others:
-                    on_others(others)
+                consequence = "was not written" if is_zip else "must be kept private"
+                raise VerificationError(
+                    f"A secret is left after masking (chat {chat_ids}), so {path} {consequence}."
+                )
+            if is_zip and (additions.added or additions.updated or additions.other_parts):
+                with open_archive(root) as staged:
+                    other_ids = sorted(staged.chat_ids().difference(chat.id for chat in chats))
+                if other_ids:
+                    on_others(other_ids)
                 on_secrets(secrets or [])
-                _pack(root, path, profile)
+                _write_zip_file(root, path, profile)
     except OSError as error:
         raise CursorkitError(f"Can't archive to {path}. {explain_os_error(error)}") from error
     files = [path] if is_zip else [root / name for name in (archive.DATABASE, *content_files(root))]
     return Archived(
         path,
-        done.added,
-        done.updated,
-        len(chats) - len(done.added) - len(done.updated),
-        done.earlier_versions,
-        done.chats,
+        additions.added,
+        additions.updated,
+        len(chats) - len(additions.added) - len(additions.updated),
+        additions.earlier_versions,
+        additions.chats,
         sum(file.stat().st_size for file in files),
         redact,
-        done.incomplete,
+        additions.incomplete,
         secrets,
-        done.other_parts,
+        additions.other_parts,
     )
 
 
-def _without_messages(profile: Profile, chosen: ChatFilter) -> list[Conversation]:
-    """Returns the chats that have only an unsent prompt, or rows of a kind that is new to us."""
+def _empty_chats_with_content(profile: Profile, chosen: ChatFilter) -> list[Conversation]:
+    """Returns the chosen chats that have only an unsent prompt, or rows of an unknown kind.
+
+    A filter that names chats or states gets no such additions.
+    """
     if chosen.chats or chosen.states:
         return []
     empty = replace(chosen, states=[State.EMPTY]).select(profile.catalog)
     return [chat for chat in empty if profile.parts.of(chat).has_other_content]
 
 
-def _add(
+def _add_to_archive(
     profile: Profile,
     root: Path,
     path: Path,
@@ -158,13 +170,17 @@ def _add(
     redact: bool,
     deep: bool,
 ) -> ArchiveAdditions:
-    """`root` is the directory to write to, which stands in for `path` if that is a zip file."""
+    """Writes the chats to the archive directory `root`, masking their secrets if `redact` is set.
+
+    `path` is the destination that the user named. If it is a zip file, `root` stands in for it.
+    """
     try:
         description = describe_archive(profile, root, is_redacted=redact)
     except CursorkitError as error:
         error.args = (str(error).replace(str(root), str(path)),)
         raise
-    # What is handed over must hold nothing that a reader of it is not shown.
+    # A zip file or a redacted archive is meant to be handed over, so it must hold nothing that is
+    # hidden from its reader. Only a backup keeps earlier versions, and blobs that no chat cites.
     is_backup = root == path and not redact
     with ExitStack() as stack:
         mask = stack.enter_context(survey_secrets(profile)).mask if redact else None
@@ -179,9 +195,9 @@ def _add(
 
 
 @contextmanager
-def _locked(file: Path) -> Iterator[None]:
-    """Keeps out a second run, which would replace the zip file with one that lacks these chats."""
-    made = disk.make_private_directories(file.parent)
+def _lock_zip_file(file: Path) -> Iterator[None]:
+    """Locks a zip archive against a second run, whose zip file would lack this run's chats."""
+    created_directories = disk.make_private_directories(file.parent)
     try:
         with temporary_lock(file.with_name(f".{file.name[:80]}.lock")) as is_held:
             if not is_held:
@@ -190,12 +206,12 @@ def _locked(file: Path) -> Iterator[None]:
                 )
             yield
     finally:
-        for directory in made:
+        for directory in created_directories:
             disk.remove_empty_directory(directory)
 
 
-def _staged(profile: Profile, file: Path) -> Path:
-    """A private directory with what the zip file holds so far."""
+def _stage_zip_contents(profile: Profile, file: Path) -> Path:
+    """Returns the path of a scratch directory, with the zip file unpacked there if it exists."""
     root = profile.reader.scratch.new_path("archive")
     if os.path.lexists(file):
         with suppress(DataNotFoundError):
@@ -208,7 +224,8 @@ def _staged(profile: Profile, file: Path) -> Path:
     return root
 
 
-def _held_secrets(profile: Profile, root: Path, path: Path) -> list[HeldSecret]:
+def _find_held_secrets(profile: Profile, root: Path, path: Path) -> list[HeldSecret]:
+    """Searches the archive directory `root` for secrets. Warnings call the archive `path`."""
     with (
         Profile(locate(root), progress=profile.progress) as archived,
         survey_secrets(archived) as survey,
@@ -216,27 +233,29 @@ def _held_secrets(profile: Profile, root: Path, path: Path) -> list[HeldSecret]:
         attribute_blobs(archived, survey.sightings)
     for warning in archived.warnings.about(Topic.NOT_SEARCHED):
         profile.warnings.add(warning.replace(str(root), str(path)))
-    chats: dict[tuple[str, str], set[str | None]] = defaultdict(set)
-    for each in survey.sightings:
-        chats[each.hit.kind, each.hit.fingerprint].add(each.chat_id)
+    chats_by_secret: dict[tuple[str, str], set[str | None]] = defaultdict(set)
+    for sighting in survey.sightings:
+        chats_by_secret[sighting.hit.kind, sighting.hit.fingerprint].add(sighting.chat_id)
     return [
-        HeldSecret(*secret, sorted(filter(None, found))) for secret, found in sorted(chats.items())
+        HeldSecret(kind, fingerprint, sorted(filter(None, chat_ids)))
+        for (kind, fingerprint), chat_ids in sorted(chats_by_secret.items())
     ]
 
 
-def _pack(root: Path, file: Path, profile: Profile) -> None:
+def _write_zip_file(root: Path, file: Path, profile: Profile) -> None:
+    """Packs the archive directory `root` as a zip file, verifies it, and renames it to `file`."""
     import zipfile
 
     names = [archive.MARKER, archive.DATABASE, *content_files(root)]
-    with disk.atomic_write(file, private=True) as written:
+    with disk.atomic_write(file, private=True) as pending:
         with zipfile.ZipFile(
-            written.temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=3, strict_timestamps=False
-        ) as made:
+            pending.temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=3, strict_timestamps=False
+        ) as zip_file:
             for done, name in enumerate(names, 1):
-                made.write(root / name, name)
+                zip_file.write(root / name, name)
                 profile.progress("Packing", done, len(names))
-        with zipfile.ZipFile(written.temporary) as made:
-            if made.testzip():
+        with zipfile.ZipFile(pending.temporary) as zip_file:
+            if zip_file.testzip():
                 raise VerificationError(
                     f"{file} did not read back as it was written. Try another disk."
                 )

@@ -1,4 +1,4 @@
-"""Gives chats to a workspace. No file path in them changes."""
+"""Plans `attach`, which assigns chats to a workspace. No file path in the chats changes."""
 
 import os
 from collections.abc import Sequence
@@ -14,17 +14,21 @@ from cursorkit.errors import CursorkitError
 
 
 def plan_attachment(profile: Profile, chats: Sequence[str], to: str | os.PathLike[str]) -> Plan:
-    """Work out how to give chats, by id or prefix, to the workspace of `to`. Subagents follow."""
+    """Plans assigning chats, named by id or id prefix, to the workspace of `to`.
+
+    Their subagents go with them.
+    """
     require_writable(profile.layout)
     chats = [chats] if isinstance(chats, str) else chats
     arguments = [*chats, "--to", absolute_argument(to)]
     if resumption := plan_resumption(profile, "attach", arguments):
         return resumption
     catalog = profile.catalog
-    named = [catalog.find_chat(text) for text in chats]
-    for chat in named:
+    named_chats = [catalog.find_chat(name) for name in chats]
+    for chat in named_chats:
         if obstacle := obstacle_to_attaching(chat):
             raise CursorkitError(f"Chat {chat.id} can't be attached: {obstacle}")
     builder = PlanBuilder(profile, Intent("attach", arguments))
-    attach_chats(builder, named, Destinations(catalog, profile.warnings).require(os.fspath(to)))
+    target = Destinations(catalog, profile.warnings).require(os.fspath(to))
+    attach_chats(builder, named_chats, target)
     return builder.finish()

@@ -1,4 +1,4 @@
-"""Lists conversations."""
+"""Implements `chats`, which lists conversations."""
 
 from dataclasses import dataclass, replace
 
@@ -12,33 +12,36 @@ from cursorkit.text.wording import count, some
 
 @dataclass(frozen=True)
 class ChatList:
-    """The conversations that pass a filter."""
+    """Holds the conversations that pass a filter."""
 
     conversations: list[ChatSummary]
     hidden_empty: int
-    """Empty drafts that pass the rest of the filter."""
+    """How many chats pass the rest of the filter, but are not listed because they are empty."""
 
 
 def list_chats(
     profile: Profile, chosen: ChatFilter = EVERY_CHAT, *, sizes: bool = True
 ) -> ChatList:
-    """List the conversations that pass the filter, newest first.
+    """Lists the conversations that pass the filter, newest first.
 
-    Without `sizes`, `bytes` is 0, and far less of a large database is read.
+    Without `sizes`, each chat's `bytes` is 0, and far less of a large database is read.
     """
-    states, catalog = (
-        chosen.states or (ALL_STATES if chosen.chats else WITH_CONTENT),
-        profile.catalog,
-    )
+    default_states = ALL_STATES if chosen.chats else WITH_CONTENT
+    states = chosen.states or default_states
+    catalog = profile.catalog
     chats = replace(chosen, states={*states, State.EMPTY}).select(catalog)
     listed = [summarise(chat, catalog, with_size=sizes) for chat in chats if chat.state in states]
-    listed = [
-        chat if (title := masked_title(chat.title)) == chat.title else replace(chat, title=title)
-        for chat in listed
-    ]
-    if split := [chat.id for chat in listed if any(each.diverges for each in chat.copies)]:
+    listed = [_with_masked_title(chat) for chat in listed]
+    diverged_ids = [chat.id for chat in listed if any(copy.diverges for copy in chat.copies)]
+    if diverged_ids:
         profile.warnings.add(
-            f"Copies of {count(len(split), 'chat')} went on separately ({some(split)}). The "
-            "fullest is listed; `show` names the others."
+            f"Copies of {count(len(diverged_ids), 'chat')} went on separately "
+            f"({some(diverged_ids)}). The fullest is listed; `show` names the others."
         )
     return ChatList(listed, len(chats) - len(listed))
+
+
+def _with_masked_title(chat: ChatSummary) -> ChatSummary:
+    """Returns a chat's summary with any secret in its title masked."""
+    title = masked_title(chat.title)
+    return chat if title == chat.title else replace(chat, title=title)

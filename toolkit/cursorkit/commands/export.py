@@ -1,4 +1,8 @@
-"""Exports a file for each chat, replacing only untouched files of an earlier export."""
+"""Implements `export`, which writes a file for each chat.
+
+Each file starts with a stamp that identifies its chat and holds a checksum. A later export uses the
+stamp to replace only the files of an earlier export that nobody has touched since.
+"""
 
 import hashlib
 import itertools
@@ -37,104 +41,130 @@ from cursorkit.text.wording import count, folded
 
 _TITLE_BYTES = 60
 _ID_LENGTH = 8
-_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt).")
+_WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt).")
+_STAMP = re.compile(
+    rb"cursorkit-export/([12]) chat=([0-9a-f]{32}) messages=(\d{9}) check=([0-9a-f]{32})"
+)
+_STAMP_SEARCH_BYTES = 16 << 10  # the user's own front matter may have pushed the stamp down
+
+FormatName = Literal["markdown", "html", "json"]
 
 
-def _words(text: str) -> str:
-    """Letters, their marks and digits, joined by hyphens."""
-    kept = (each if unicodedata.category(each)[0] in "LMN" else " " for each in text)
+def _hyphenate(text: str) -> str:
+    """Keeps a text's letters, combining marks and digits, and joins the words with hyphens."""
+    kept = (char if unicodedata.category(char)[0] in "LMN" else " " for char in text)
     return "-".join("".join(kept).split())
 
 
-def _short_words(text: str) -> str:
-    words = _words(unicodedata.normalize("NFC", text[:500].lower()))
+def _slug(text: str) -> str:
+    """Turns a text into short, lower-case, hyphenated words that are safe in a file name."""
+    words = _hyphenate(unicodedata.normalize("NFC", text[:500].lower()))
     return words.encode()[:_TITLE_BYTES].decode(errors="ignore").strip("-")
 
 
-def stem_of(chat: ChatSummary) -> str:
-    """It starts with a date, so it is never hidden, an option or a device such as `CON`."""
+def file_stem(chat: ChatSummary) -> str:
+    """Returns the name of a chat's file, without a suffix: its date, title and short id.
+
+    The date comes first, so the name is never hidden, an option or a device such as `CON`.
+    """
     time = chat.created_at or chat.updated_at
     short_id = re.sub("[^0-9a-z]", "", chat.id.lower())[:_ID_LENGTH]
-    parts = (
+    parts = [
         time.date().isoformat() if time else "undated",
-        _short_words(chat.title or "") or "untitled",
+        _slug(chat.title or "") or "untitled",
         short_id,
-        f"copy-{chat.copy}" * (chat.copy > 1),
-    )
+    ]
+    if chat.copy > 1:
+        parts.append(f"copy-{chat.copy}")
     return "-".join(filter(None, parts))
 
 
-def folder_of(location: str | None, *, with_parent: bool = False) -> str:
-    """A folder's name for a project."""
-    names = re.split(r"[/\\]", (location or "").removesuffix(".code-workspace"))
-    name = _short_words(" ".join(names[-2:] if with_parent else names[-1:])) or "no-project"
-    return f"{name}-project" if _DEVICE.fullmatch(name) else name
+def project_folder_name(location: str | None, *, with_parent: bool = False) -> str:
+    """Returns the name of the folder that a project's chats are exported to.
+
+    `with_parent` includes the name of the project's parent folder.
+    """
+    segments = re.split(r"[/\\]", (location or "").removesuffix(".code-workspace"))
+    last_segments = segments[-2:] if with_parent else segments[-1:]
+    name = _slug(" ".join(last_segments)) or "no-project"
+    return f"{name}-project" if _WINDOWS_DEVICE.fullmatch(name) else name
 
 
-class Names:
-    """Hands out names that differ from all others even where case and accents don't count."""
+class UniqueNames:
+    """Hands out file names that are unique even where case and Unicode form are ignored."""
 
     def __init__(self, existing: Iterable[str]) -> None:
         self._taken = set(map(folded, existing))
         self._numbers: dict[str, itertools.count[int]] = {}
 
-    def fresh(self, stem: str, suffix: str) -> str:
+    def claim(self, stem: str, suffix: str) -> str:
+        """Reserves and returns an unused file name, adding a number to the stem if necessary."""
         numbers = self._numbers.setdefault(stem, itertools.count(1))
-        names = (f"{stem}-{number}{suffix}" if number > 1 else stem + suffix for number in numbers)
-        name = next(each for each in names if folded(each) not in self._taken)
+        candidates = (
+            f"{stem}-{number}{suffix}" if number > 1 else stem + suffix for number in numbers
+        )
+        name = next(candidate for candidate in candidates if folded(candidate) not in self._taken)
         self._taken.add(folded(name))
         return name
 
 
-_STAMP = re.compile(
-    rb"cursorkit-export/([12]) chat=([0-9a-f]{32}) messages=(\d{9}) check=([0-9a-f]{32})"
-)
-_HEAD_BYTES = 16 << 10  # the user's own front matter may have pushed it down
-
-
 class ExportStamp(NamedTuple):
+    """Marks a file as an export of one chat, and shows whether the file was changed since."""
+
     chat: str
+    """The chat's key, from `chat_key`."""
     messages: int
-    """How many were readable."""
+    """How many of the chat's messages were readable."""
     check: str
+    """The checksum of the file's name and body, from `file_checksum`."""
     version: int = 2
 
     def __str__(self) -> str:
-        """Always of one length, so that it can be filled in once the rest is written."""
+        """Formats the stamp at a fixed length, so it can be filled in after the body is written."""
         return (
             f"cursorkit-export/{self.version} chat={self.chat} messages={self.messages:09} "
             f"check={self.check}"
         )
 
 
-BLANK = ExportStamp("0" * 32, 0, "0" * 32)
+BLANK_STAMP = ExportStamp("0" * 32, 0, "0" * 32)
 
 
 def _digest(text: str) -> str:
+    """Returns the first 32 hex digits of a text's SHA-256."""
     return hashlib.sha256(to_bytes(text)).hexdigest()[:32]
 
 
 def chat_key(chat_id: str) -> str:
+    """Returns the fixed-length key that identifies a chat in a stamp."""
     return _digest(chat_id)
 
 
-def check_of(name: str, body_digest: str) -> str:
-    """The name counts too: a file that was copied or renamed is its user's."""
+def file_checksum(name: str, body_digest: str) -> str:
+    """Returns the checksum for a stamp, which covers the file's name as well as its body.
+
+    A file that was copied or renamed thus fails the check, and is left to its user.
+    """
     return _digest(f"{folded(name)}/{body_digest}")
 
 
 def read_stamp(file: Path) -> ExportStamp | None:
+    """Returns the stamp near the start of a regular file, or None if none can be read there."""
     try:
         if file.is_symlink() or not file.is_file():
             return None
         with file.open("rb") as stream:
-            match = _STAMP.search(stream.read(_HEAD_BYTES))
+            match = _STAMP.search(stream.read(_STAMP_SEARCH_BYTES))
     except OSError:
         return None
-    return match and ExportStamp(match[2].decode(), int(match[3]), match[4].decode(), int(match[1]))
+    if match is None:
+        return None
+    version, chat, messages, check = match.groups()
+    return ExportStamp(chat.decode(), int(messages), check.decode(), int(version))
 
 
 def is_untouched(file: Path, stamp: ExportStamp, head: bytes) -> bool:
+    """Returns True if an exported file still has the head, body and name that it was given."""
     try:
         with file.open("rb") as stream:
             if stream.read(len(head)) != head:
@@ -142,21 +172,24 @@ def is_untouched(file: Path, stamp: ExportStamp, head: bytes) -> bool:
             body_digest = hashlib.file_digest(stream, "sha256").hexdigest()
     except OSError:
         return False
-    return check_of(file.name, body_digest) == stamp.check
+    return file_checksum(file.name, body_digest) == stamp.check
 
 
 @dataclass(frozen=True)
 class FileKind:
+    """Describes a type of exported file: its suffix, and how its head holds the stamp."""
+
     suffix: str
     heads: dict[int, str]
     """How a file begins in each version of the stamp, with `%s` for the stamp."""
 
     def head(self, stamp: ExportStamp) -> bytes:
+        """Returns the bytes that a file with this stamp begins with."""
         return f"{self.heads[stamp.version] % str(stamp)}\n".encode()
 
 
 class ExportOutcome(StrEnum):
-    """What an export did with a chat's file."""
+    """Says what an export did with a chat's file."""
 
     CREATED = "created"
     UPDATED = "updated"
@@ -164,78 +197,107 @@ class ExportOutcome(StrEnum):
 
 
 class ExportFolder:
+    """Tracks the stamped files in an export's directory, and writes or replaces them safely."""
+
     def __init__(
         self, directory: Path, kind: FileKind, warnings: Warnings, *, renames: bool
     ) -> None:
-        """With `renames`, a file does not keep an earlier name, which may spell a secret."""
-        self._renames = renames
-        self.directory, self._kind, self._warnings = directory, kind, warnings
-        self.files: dict[str, list[tuple[Path, ExportStamp]]] = defaultdict(list)
-        """Those that carry a stamp, by its key."""
-        self._names: dict[Path, Names] = {}
-        self.look_in(directory)
+        """Scans `directory` for the files of earlier exports.
 
-    def look_in(self, folder: Path) -> None:
+        With `renames`, a replaced file does not keep its earlier name, which may spell a secret.
+        """
+        self._renames = renames
+        self.directory = directory
+        self._kind = kind
+        self._warnings = warnings
+        self.files: dict[str, list[tuple[Path, ExportStamp]]] = defaultdict(list)
+        """The stamped files found or written so far, by the chat key in their stamp."""
+        self._names: dict[Path, UniqueNames] = {}
+        self.scan(directory)
+
+    def scan(self, folder: Path) -> None:
+        """Records the names and stamped files in a folder, once. A linked subfolder is skipped."""
         if folder in self._names or not (folder == self.directory or is_real_directory(folder)):
             return
         existing = list_directory(folder)
-        self._names[folder] = Names(each.name for each in existing)
+        self._names[folder] = UniqueNames(file.name for file in existing)
         for file in existing:
-            if file.name.endswith(self._kind.suffix) and (stamp := read_stamp(file)):
+            if not file.name.endswith(self._kind.suffix):
+                continue
+            if stamp := read_stamp(file):
                 self.files[stamp.chat].append((file, stamp))
 
     def write(
-        self, key: str, new_name: Path, body: Iterable[str], messages: Callable[[], int]
+        self, key: str, new_name: Path, body: Iterable[str], count_messages: Callable[[], int]
     ) -> tuple[Path, ExportOutcome]:
-        """`new_name` has no suffix. `messages` gives how many the body had, once it is written."""
+        """Writes a stamped file over an untouched earlier export of `key`, or else as a new file.
+
+        `new_name` is the path for a new file, without a suffix. `count_messages` is called once
+        the body is written, and returns how many messages it had.
+        """
         digest = hashlib.sha256()
-        with disk.atomic_write(self.directory / key, private=True, durable=False) as written:
-            with written.temporary.open("wb") as file:
-                file.write(self._kind.head(BLANK))
+        with disk.atomic_write(self.directory / key, private=True, durable=False) as pending:
+            with pending.temporary.open("wb") as file:
+                file.write(self._kind.head(BLANK_STAMP))
                 for piece in body:
                     data = piece.encode("utf-8", "backslashreplace")
                     digest.update(data)
                     file.write(data)
-                target, old = self._own_file(key, messages()) or (self._new_file(new_name), None)
-                former = None
-                if self._renames and old and not target.name.startswith(new_name.name):
-                    self.files[key].remove((target, old))
-                    former, target, old = target, self._new_file(new_name), None
-                stamp = ExportStamp(key, messages(), check_of(target.name, digest.hexdigest()))
+                old_stamp: ExportStamp | None = None
+                if replaceable := self._replaceable_file(key, count_messages()):
+                    target, old_stamp = replaceable
+                else:
+                    target = self._new_path(new_name)
+                renamed_from = None
+                if self._renames and old_stamp and not target.name.startswith(new_name.name):
+                    self.files[key].remove((target, old_stamp))
+                    renamed_from = target
+                    target = self._new_path(new_name)
+                    old_stamp = None
+                checksum = file_checksum(target.name, digest.hexdigest())
+                stamp = ExportStamp(key, count_messages(), checksum)
                 file.seek(0)
                 file.write(self._kind.head(stamp))
-            if old is None:
+            if old_stamp is None:
                 # Fails if something took the name meanwhile, where a rename would replace it.
                 target.touch(mode=0o600, exist_ok=False)
                 self.files[key].append((target, stamp))
-            written.path = None if stamp == old else target
-        if former:
-            former.unlink()
-        if stamp == old:
+            pending.path = None if stamp == old_stamp else target
+        if renamed_from:
+            renamed_from.unlink()
+        if stamp == old_stamp:
             return target, ExportOutcome.UNCHANGED
-        return target, ExportOutcome.UPDATED if old or former else ExportOutcome.CREATED
+        if old_stamp or renamed_from:
+            return target, ExportOutcome.UPDATED
+        return target, ExportOutcome.CREATED
 
-    def _own_file(self, key: str, messages: int) -> tuple[Path, ExportStamp] | None:
-        """An earlier export that can be replaced with nothing lost."""
-        kept = []
-        for file, stamp in sorted(self.files[key], key=lambda pair: -pair[1].messages):
+    def _replaceable_file(self, key: str, messages: int) -> tuple[Path, ExportStamp] | None:
+        """Returns an earlier export of `key` that can be replaced with nothing lost.
+
+        If there is none, it warns of each earlier file that has to be kept.
+        """
+        reasons_to_keep = []
+        for file, stamp in sorted(
+            self.files[key], key=lambda file_and_stamp: -file_and_stamp[1].messages
+        ):
             if stamp.messages > messages:
-                kept.append(f"{file} has messages that the data no longer has")
+                reasons_to_keep.append(f"{file} has messages that the data no longer has")
             elif is_untouched(file, stamp, self._kind.head(stamp)):
                 return file, stamp
             else:
-                kept.append(f"{file} was edited or renamed after it was exported")
-        for cause in kept:
-            self._warnings.add(f"{cause}, so it is kept, and a new file is written.")
+                reasons_to_keep.append(f"{file} was edited or renamed after it was exported")
+        for reason in reasons_to_keep:
+            self._warnings.add(f"{reason}, so it is kept, and a new file is written.")
         return None
 
-    def _new_file(self, wanted: Path) -> Path:
+    def _new_path(self, wanted: Path) -> Path:
+        """Creates the folder of `wanted`, and returns an unused path in it, with the suffix."""
         folder = wanted.parent
         if folder != self.directory and os.path.lexists(folder) and not is_real_directory(folder):
             raise CursorkitError(f"{folder} is in the way of a project's folder. Move it aside.")
         disk.make_private_directories(folder)
-        self.look_in(folder)
-        return folder / self._names[folder].fresh(wanted.name, self._kind.suffix)
+        self.scan(folder)
+        return folder / self._names[folder].claim(wanted.name, self._kind.suffix)
 
 
 _INDEX_KEY = chat_key("\0index")
@@ -243,21 +305,25 @@ _INDEX_KEY = chat_key("\0index")
 
 @dataclass(frozen=True)
 class FileFormat(FileKind):
+    """Describes an export format: its type of file, and how a chat and the index are rendered."""
+
     body: Callable[[ChatSummary, Iterable[ShownMessage]], Iterable[str]]
     index: Callable[[list[IndexEntry]], Iterable[str]] | None = None
 
 
 @dataclass(frozen=True)
 class ExportOptions:
+    """Holds the options of `export_chats` that decide what the files contain and where they go."""
+
     dialogue: bool
     by_project: bool
     index: bool
-    redacted: Redactor
+    redactor: Redactor
 
 
 @dataclass(frozen=True)
 class ExportedFile:
-    """One chat's file."""
+    """Describes the file that one chat was exported to."""
 
     conversation_id: str
     path: Path
@@ -265,12 +331,12 @@ class ExportedFile:
     gaps: int
     outcome: ExportOutcome
     copy: int = 1
-    """Copies of a chat that went on separately get a file each."""
+    """Which copy of the chat this is. Copies that went on separately get a file each."""
 
 
 @dataclass(frozen=True)
 class Export:
-    """The files of one export."""
+    """Lists the files that one export wrote or found unchanged."""
 
     directory: Path
     files: list[ExportedFile]
@@ -280,25 +346,27 @@ class Export:
 def write_chats(
     profile: Profile,
     directory: str | os.PathLike[str],
-    form: FileFormat,
+    file_format: FileFormat,
     chosen: ChatFilter,
     options: ExportOptions,
 ) -> Export:
+    """Writes a file for each distinct version of the chosen chats, and then any index page."""
     destination = absolute_path(directory)
     require_output_directory(profile.layout, destination)
-    selected, files = chosen.select(profile.catalog), []
+    selected = chosen.select(profile.catalog)
+    files = []
     chats = [version for chat in selected for version in chat.distinct_versions]
     try:
         make_private_directories(destination)
-        is_redacted = options.redacted.mask is not None
-        folder = ExportFolder(destination, form, profile.warnings, renames=is_redacted)
-        writer = _Writer(profile, folder, form, options)
+        is_redacted = options.redactor.mask is not None
+        folder = ExportFolder(destination, file_format, profile.warnings, renames=is_redacted)
+        writer = _ChatWriter(profile, folder, file_format, options)
         for chat in in_reading_order(chats):
             files.append(writer.write(chat))
             profile.progress("Exporting", len(files), len(chats))
         export = Export(destination, files, writer.write_index())
         if is_redacted:
-            _note_unredacted(profile, folder, export)
+            _warn_of_earlier_files(profile, folder, export)
         return export
     except OSError as error:
         raise CursorkitError(
@@ -307,91 +375,131 @@ def write_chats(
         ) from error
 
 
-def _note_unredacted(profile: Profile, folder: ExportFolder, export: Export) -> None:
+def _warn_of_earlier_files(profile: Profile, folder: ExportFolder, export: Export) -> None:
+    """Warns if a redacted export's folder also has earlier exports, which may show secrets."""
     stamped = {file for files in folder.files.values() for file, _ in files}
-    if others := stamped - {export.index, *(each.path for each in export.files)}:
+    current = {export.index, *(file.path for file in export.files)}
+    if earlier := stamped - current:
         profile.warnings.add(
-            f"{folder.directory} also has {count(len(others), 'file')} of an earlier export, which "
-            "may show secrets, in the index too. To hand it over, export to a new folder."
+            f"{folder.directory} also has {count(len(earlier), 'file')} of an earlier export, "
+            "which may show secrets, in the index too. To hand it over, export to a new folder."
         )
 
 
-def _key_of(chat: Conversation) -> str:
+def _copy_key(chat: Conversation) -> str:
+    """Returns the stamp's key for one copy of a chat. The first copy has the chat's own key."""
     number = chat.copy_number
     return chat_key(chat.id if number == 1 else f"{chat.id}\0{number}")
 
 
-class _Writer:
+class _ChatWriter:
+    """Renders chats and their index page into an export folder."""
+
     def __init__(
-        self, profile: Profile, folder: ExportFolder, form: FileFormat, options: ExportOptions
+        self,
+        profile: Profile,
+        folder: ExportFolder,
+        file_format: FileFormat,
+        options: ExportOptions,
     ) -> None:
-        self._profile, self._folder, self._form, self._options = profile, folder, form, options
+        self._profile = profile
+        self._folder = folder
+        self._format = file_format
+        self._options = options
         self._messages = self._gaps = 0
         chats = profile.catalog.conversations.values()
-        self._known = {_key_of(each): each for chat in chats for each in chat.versions or [chat]}
-        places = {self._place(chat) for chat in self._known.values()}
-        self._namesakes = Counter(map(folder_of, places))
-        # A file stays where it is, also when its project has been renamed since.
-        inner = [folder.directory / self._project_folder(place) for place in places]
-        for each in list_directory(folder.directory) if options.by_project else inner:
-            folder.look_in(each)
+        self._chats_by_key = {
+            _copy_key(version): version for chat in chats for version in chat.versions or [chat]
+        }
+        locations = {self._shown_location(chat) for chat in self._chats_by_key.values()}
+        self._projects_per_name = Counter(map(project_folder_name, locations))
+        # An exported file stays where it is, even if its project has been renamed since.
+        if options.by_project:
+            subfolders = list_directory(folder.directory)
+        else:
+            subfolders = [
+                folder.directory / self._project_folder(location) for location in locations
+            ]
+        for subfolder in subfolders:
+            folder.scan(subfolder)
 
-    def _place(self, chat: Conversation) -> str | None:
-        return self._options.redacted(self._profile.catalog.display(chat.location))
+    def _shown_location(self, chat: Conversation) -> str | None:
+        """Returns the path of a chat's project as the export shows it, redacted if need be."""
+        return self._options.redactor(self._profile.catalog.display(chat.location))
 
-    def _project_folder(self, place: str | None) -> str:
-        return folder_of(place, with_parent=self._namesakes[folder_of(place)] > 1)
+    def _project_folder(self, location: str | None) -> str:
+        """Returns a project's folder name, with its parent's name if projects share the name."""
+        is_ambiguous = self._projects_per_name[project_folder_name(location)] > 1
+        return project_folder_name(location, with_parent=is_ambiguous)
 
     def write(self, chat: Conversation) -> ExportedFile:
-        profile, options, folder = self._profile, self._options, self._folder.directory
-        summary = options.redacted(summarise(chat, profile.catalog))
-        messages = (
-            dialogue_of(self._counted(chat))
-            if options.dialogue
-            else (shown_message(profile, each) for each in self._counted(chat))
-        )
-        folder /= self._project_folder(summary.location) if options.by_project else ""
+        """Renders one version of a chat, and writes it to its file."""
+        profile = self._profile
+        options = self._options
+        summary = options.redactor(summarise(chat, profile.catalog))
+        messages: Iterable[ShownMessage]
+        if options.dialogue:
+            messages = dialogue_of(self._read_and_count(chat))
+        else:
+            messages = (shown_message(profile, message) for message in self._read_and_count(chat))
+        directory = self._folder.directory
+        if options.by_project:
+            directory /= self._project_folder(summary.location)
         path, outcome = self._folder.write(
-            _key_of(chat),
-            folder / stem_of(summary),
-            self._form.body(summary, map(options.redacted, messages)),
+            _copy_key(chat),
+            directory / file_stem(summary),
+            self._format.body(summary, map(options.redactor, messages)),
             lambda: self._messages,
         )
         return ExportedFile(chat.id, path, self._messages, self._gaps, outcome, summary.copy)
 
-    def _counted(self, chat: Conversation) -> Iterator[Message]:
+    def _read_and_count(self, chat: Conversation) -> Iterator[Message]:
+        """Yields a chat's messages, and counts the readable ones and the gaps as it goes."""
         self._messages = self._gaps = 0
         for message in self._profile.messages(chat):
-            self._gaps += message.gap is not None
-            self._messages += message.gap is None
+            if message.gap is None:
+                self._messages += 1
+            else:
+                self._gaps += 1
             yield message
-        self._profile.reader.prove()  # before the file takes its name
+        # Check that the database did not change under the read before the file gets its name.
+        self._profile.reader.prove()
 
     def write_index(self) -> Path | None:
-        """Of every exported file in the directory, those of chats that are gone included."""
-        folder, entries = self._folder, []
-        if self._form.index is None or not (self._options.index or folder.files[_INDEX_KEY]):
+        """Writes a page that lists every exported file, even those of chats that are gone.
+
+        Returns None if the format has no such page, or if none was asked for and none exists.
+        """
+        folder = self._folder
+        if self._format.index is None or not (self._options.index or folder.files[_INDEX_KEY]):
             return None
+        entries = []
         for key, files in folder.files.items():
-            for file, _ in files if key != _INDEX_KEY else ():
-                link, chat = file.relative_to(folder.directory).as_posix(), self._known.get(key)
-                title = self._options.redacted(chat.title) if chat and not files[1:] else None
-                time = (chat.updated_at or chat.created_at) if chat else None
-                title = (
-                    f"{title} (copy {chat.copy_number})"
-                    if title and chat and chat.copy_number > 1
-                    else title
-                )
-                entries.append(
-                    IndexEntry(self._place(chat) if chat else None, time, title or file.stem, link)
-                )
-        entries.sort(key=lambda each: (-(each.time.timestamp() if each.time else 0), each.link))
-        entries.sort(key=lambda each: (each.project is None, each.project or ""))
-        page = self._form.index(entries)
-        return folder.write(_INDEX_KEY, folder.directory / "index", page, lambda: 0)[0]
+            if key == _INDEX_KEY:
+                continue
+            for file, _ in files:
+                entries.append(self._index_entry(key, file, is_only_file=len(files) == 1))
+        # The sort is stable, so the result is by project, and newest first within a project.
+        entries.sort(key=lambda entry: (-(entry.time.timestamp() if entry.time else 0), entry.link))
+        entries.sort(key=lambda entry: (entry.project is None, entry.project or ""))
+        page = self._format.index(entries)
+        path, _ = folder.write(_INDEX_KEY, folder.directory / "index", page, lambda: 0)
+        return path
 
+    def _index_entry(self, key: str, file: Path, *, is_only_file: bool) -> IndexEntry:
+        """Returns a file's entry in the index, under the chat's title or else the file's name.
 
-FormatName = Literal["markdown", "html", "json"]
+        The title is used only if the chat still exists and has no other file.
+        """
+        link = file.relative_to(self._folder.directory).as_posix()
+        chat = self._chats_by_key.get(key)
+        if chat is None:
+            return IndexEntry(None, None, file.stem, link)
+        title = self._options.redactor(chat.title) if is_only_file else None
+        time = chat.updated_at or chat.created_at
+        if title and chat.copy_number > 1:
+            title = f"{title} (copy {chat.copy_number})"
+        return IndexEntry(self._shown_location(chat), time, title or file.stem, link)
 
 
 FORMATS = {
@@ -416,17 +524,19 @@ def export_chats(
     by_project: bool = False,
     index: bool = False,
 ) -> Export:
-    """Write a file per conversation. Only an unedited earlier export is ever replaced.
+    """Writes a file for each conversation. Only an unedited earlier export is ever replaced.
 
-    `index` adds a page that lists them, as does `by_project`. Later exports keep it current.
+    `index` adds a page that lists the files, as does `by_project`. Later exports keep that page
+    current.
     """
     if format not in FORMATS:
         raise UsageError(f"There is no format '{format}'. Choose one of: {', '.join(FORMATS)}.")
     if index and FORMATS[format].index is None:
         raise UsageError("An index page needs the format markdown or html.")
 
-    def export(redacted: Redactor) -> Export:
-        options = ExportOptions(dialogue, by_project, index or by_project, redacted)
+    def export(redactor: Redactor) -> Export:
+        """Runs the export, passing everything that is written through the redactor."""
+        options = ExportOptions(dialogue, by_project, index or by_project, redactor)
         return write_chats(profile, directory, FORMATS[format], chosen, options)
 
     return with_redactor(profile, redact, export)

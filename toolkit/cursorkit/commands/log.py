@@ -1,4 +1,4 @@
-"""The operations that were made on one data directory."""
+"""Implements `log`, which lists the changes that cursorkit made to one data directory."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from cursorkit.system.files import files_in
 
 @dataclass(frozen=True)
 class Operation:
-    """One change that cursorkit made."""
+    """Describes one change that cursorkit made, or was asked to make once Cursor quits."""
 
     id: str
     status: str
@@ -29,32 +29,33 @@ class Operation:
 
 @dataclass(frozen=True)
 class OperationLog:
-    """The changes made to one data directory."""
+    """Lists the changes made to one data directory."""
 
     operations: list[Operation]
-    """Newest first."""
+    """The newest operation comes first."""
 
 
 def read_log(profile: Profile) -> OperationLog:
-    """List the changes that cursorkit made to this data."""
-    operations, file = [], waiting_file(profile.layout)
+    """Lists the changes that cursorkit made to a profile's data, and any that is outstanding."""
+    operations = []
+    change_file = waiting_file(profile.layout)
     with suppress(JournalError):
         if change := outstanding_change(profile.layout):
-            why = "" if change.is_waiting else f" {change.why_not_made}"
-            details = change.intent.command, change.confirmed_at, change.summary + why
+            reason = "" if change.is_waiting else f" {change.why_not_made}"
+            details = change.intent.command, change.confirmed_at, change.summary + reason
             status = "waiting" if change.is_waiting else "not-made"
-            operations.append(Operation("waiting", status, *details, file, 0))
+            operations.append(Operation("waiting", status, *details, change_file, 0))
     for journal in reversed(list_journals(profile.layout)):
-        place = journal.directory
-        size = sum((place / name).lstat().st_size for name in files_in(place))
+        directory = journal.directory
+        size = sum((directory / name).lstat().st_size for name in files_in(directory))
         try:
             header = journal.header
             status = "abandoned" if journal.is_abandoned else header.status.value
             details = header.command, header.started_at, header.summary
-            operations.append(Operation(journal.id, status, *details, place, size))
+            operations.append(Operation(journal.id, status, *details, directory, size))
         except JournalError as error:
             status = "abandoned" if journal.is_abandoned else "unreadable"
             if not journal.is_abandoned:
                 profile.warnings.add(str(error))
-            operations.append(Operation(journal.id, status, None, None, None, place, size))
+            operations.append(Operation(journal.id, status, None, None, None, directory, size))
     return OperationLog(operations)

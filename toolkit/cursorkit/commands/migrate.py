@@ -1,4 +1,4 @@
-"""`migrate OLD NEW`, from typed paths to a plan."""
+"""Plans `migrate OLD NEW`, from the paths as the user typed them."""
 
 import os
 
@@ -38,56 +38,68 @@ def plan_migration(
     *,
     move_folder: bool = False,
 ) -> Plan:
-    """Work out how to make the chats of `old` follow it to `new`. Nothing is written.
+    """Plans making the chats of `old` follow the project to `new`. Nothing is written.
 
-    Each is a path, a remote place or host, or a workspace id. After an interrupted run of the
-    same migration, the plan is the one that finishes it.
+    Each of `old` and `new` is a path, a remote location or host, or a workspace id. After an
+    interrupted run of the same migration, the plan is the one that finishes that run.
     """
     require_writable(profile.layout)
-    arguments = [*map(absolute_argument, (old, new)), *(["--move-folder"] if move_folder else [])]
+    arguments = [absolute_argument(old), absolute_argument(new)]
+    if move_folder:
+        arguments.append("--move-folder")
     if resumption := plan_resumption(profile, "migrate", arguments):
         return resumption
     catalog = profile.catalog
     builder = PlanBuilder(profile, Intent("migrate", arguments))
     require_readable(builder, profile.layout.global_database)
     destinations = Destinations(catalog, profile.warnings)
-    given, wanted = destinations.by_id(os.fspath(old)), destinations.by_id(os.fspath(new))
-    typed = (wanted and catalog.display(wanted.location)) or os.fspath(new)
-    source = given.location if given else _stored_spelling(catalog, os.fspath(old))
-    if given and (
+    # Each of these is None unless that argument is a workspace id.
+    old_workspace = destinations.by_id(os.fspath(old))
+    new_workspace = destinations.by_id(os.fspath(new))
+    stored_path = catalog.display(new_workspace.location) if new_workspace else None
+    new_path = stored_path or os.fspath(new)
+    source = old_workspace.location if old_workspace else _stored_spelling(catalog, os.fspath(old))
+    if old_workspace and (
         source is None
-        or given.is_file != typed.endswith(WORKSPACE_FILE_SUFFIX)
-        or (wanted and not wanted.location)
+        or old_workspace.is_file != new_path.endswith(WORKSPACE_FILE_SUFFIX)
+        or (new_workspace and not new_workspace.location)
     ):
-        return _hand_over(builder, given, destinations.require(os.fspath(new)))
+        return _plan_handover(builder, old_workspace, destinations.require(os.fspath(new)))
     assert source is not None
-    target = _disk_spelling(catalog, destinations, source, typed, move_folder)
-    target = _as_mv_takes_it(builder, source, target, move_folder)
-    earlier = earlier_run(profile, source, target)
-    is_moved = source == target or (earlier is not None and not destinations.is_here(source))
-    relocation = Relocation(catalog, source, target, move_folder and not is_moved)
-    if earlier is None:
+    target = _disk_spelling(catalog, destinations, source, new_path, move_folder)
+    target = _resolve_like_mv(builder, source, target, move_folder)
+    earlier_journal = earlier_run(profile, source, target)
+    is_already_moved = source == target or (
+        earlier_journal is not None and not destinations.is_here(source)
+    )
+    relocation = Relocation(catalog, source, target, move_folder and not is_already_moved)
+    if earlier_journal is None:
         _require_endpoints(builder, relocation, destinations)
     if relocation.move_folder:
         require_renamable(relocation)
     if source != target or catalog.folders.is_local:
-        pair_workspaces(relocation, destinations, earlier, {given.id} if given else None)
-    if earlier and not relocation.pairs and not _folder_must_move(relocation):
-        builder.intent.summary.append(already_migrated(earlier))
+        named_ids = {old_workspace.id} if old_workspace else None
+        pair_workspaces(relocation, destinations, earlier_journal, named_ids)
+    if earlier_journal and not relocation.pairs and not _folder_must_move(relocation):
+        builder.intent.summary.append(already_migrated(earlier_journal))
         builder.intent.notes += relocation.notes
         return builder.finish()
-    if relocation.pairs or (source != target and _is_used_otherwise(builder, relocation)):
+    if relocation.pairs or (source != target and _is_used_without_workspace(builder, relocation)):
         plan_relocations(builder, [relocation])
     plan = builder.finish()
     if plan.is_empty:
-        raise _nothing_to_move(relocation)
+        raise _nothing_to_move_error(relocation)
     return plan
 
 
-def _hand_over(builder: PlanBuilder, source: Workspace, target: Workspace) -> Plan:
-    """From an empty window, or between a folder and a workspace file: no file has moved."""
+def _plan_handover(builder: PlanBuilder, source: Workspace, target: Workspace) -> Plan:
+    """Plans attaching the chats of one workspace to another, in cases where no file has moved.
+
+    Those cases are chats that leave or enter an empty window, or that pass between a folder and a
+    workspace file.
+    """
     owned = builder.profile.catalog.by_workspace[source.id]
-    chats = [c for c in owned if c.state is State.ACTIVE and not c.parent_id]
+    chats = [chat for chat in owned if chat.state is State.ACTIVE and not chat.parent_id]
     for chat in filter(obstacle_to_attaching, chats):
         builder.note(f"Chat {chat.id} stays: {obstacle_to_attaching(chat)}")
     if not chats:
@@ -96,12 +108,14 @@ def _hand_over(builder: PlanBuilder, source: Workspace, target: Workspace) -> Pl
     return builder.finish()
 
 
-def _as_mv_takes_it(
+def _resolve_like_mv(
     builder: PlanBuilder, old: Location, new: Location, move_folder: bool
 ) -> Location:
-    """NEW may be the directory that the folder goes into, or has gone into."""
-    catalog, inside = builder.profile.catalog, new.join(old.name)
-    folders, platform = catalog.folders, catalog.platform
+    """Returns NEW, or NEW/<name of OLD> if the folder goes or has gone into NEW, as with `mv`."""
+    catalog = builder.profile.catalog
+    inside = new.join(old.name)
+    folders = catalog.folders
+    platform = catalog.platform
     if not folders.is_local or new.is_remote or old.is_remote or not folders.native(new).is_dir():
         return new
     if old.contains(new, platform) or inside.key(platform) == old.key(platform):
@@ -109,16 +123,18 @@ def _as_mv_takes_it(
     if move_folder and os.path.lexists(folders.native(old)):
         return inside
 
-    def is_the_folder(place: Location) -> bool:
+    def is_moved_folder(place: Location) -> bool:
+        """Returns True if a workspace id or an earlier run shows that OLD moved to `place`."""
         salt = folders.salt(place)
-        old_ids = folders.ids_with_salt(old, salt) if salt else ()
-        return any(each in catalog.workspaces for each in old_ids) or bool(
-            earlier_run(builder.profile, old, place)
-        )
+        if salt:
+            old_ids = folders.ids_with_salt(old, salt)
+            if any(old_id in catalog.workspaces for old_id in old_ids):
+                return True
+        return bool(earlier_run(builder.profile, old, place))
 
-    if is_the_folder(new) or not os.path.exists(folders.native(inside)):
+    if is_moved_folder(new) or not os.path.exists(folders.native(inside)):
         return new
-    if is_the_folder(inside):
+    if is_moved_folder(inside):
         return inside
     builder.note(f"If the project is now {catalog.display(inside)}, give that path instead.")
     return new
@@ -127,7 +143,7 @@ def _as_mv_takes_it(
 def _disk_spelling(
     catalog: Catalog, destinations: Destinations, source: Location, new: str, move_folder: bool
 ) -> Location:
-    """NEW as the disk spells it, except where its spelling is the very change."""
+    """Returns NEW as the disk spells it, or as typed if the change of spelling is the migration."""
     typed = catalog.folders.parse(new)
     if is_relative(new) and not catalog.workspaces_under(typed):
         typed = catalog.folders.through_links_of(source, typed)
@@ -140,35 +156,38 @@ def _disk_spelling(
 def _require_endpoints(
     builder: PlanBuilder, relocation: Relocation, destinations: Destinations
 ) -> None:
-    """OLD must be known to Cursor, and NEW must be there if we can tell."""
+    """Raises unless Cursor knows OLD, and NEW exists wherever that can be checked."""
     old, new = relocation.old, relocation.new
-    if old != new and not (relocation.covered() or _is_used_otherwise(builder, relocation)):
-        left = unwritten_under(builder, relocation)
-        raise (
-            CursorkitError(f"Nothing can be moved. {left}")
-            if left
-            else _nothing_to_move(relocation)
-        )
+    if old != new and not (relocation.covered() or _is_used_without_workspace(builder, relocation)):
+        if unwritten_stores := unwritten_under(builder, relocation):
+            raise CursorkitError(f"Nothing can be moved. {unwritten_stores}")
+        raise _nothing_to_move_error(relocation)
     is_checkable = relocation.catalog.folders.is_local and not new.is_remote
     if is_checkable and not relocation.move_folder and not destinations.is_here(new):
-        error = destinations.unknown(new) if old != new else _nothing_to_move(relocation)
+        error = destinations.unknown(new) if old != new else _nothing_to_move_error(relocation)
         if relocation.old_remains:
             error.add_note("To have cursorkit move the folder too, add --move-folder.")
         raise error
 
 
-def _is_used_otherwise(builder: PlanBuilder, relocation: Relocation) -> bool:
-    """A folder that was never opened by itself may still have chats that work on it."""
+def _is_used_without_workspace(builder: PlanBuilder, relocation: Relocation) -> bool:
+    """Returns True if command-line chats, transcripts or a workspace file refer to the folder.
+
+    A folder that was never opened by itself may still have chats that work on it.
+    """
     has_files = moving_cli_chats(builder, relocation) or loose_transcripts(builder, relocation)
     return bool(has_files) or is_member(builder, relocation)
 
 
 def _folder_must_move(relocation: Relocation) -> bool:
+    """Returns True if cursorkit is to move the folder, and not only to respell its path."""
     return relocation.move_folder and not relocation.is_respelling
 
 
-def _nothing_to_move(relocation: Relocation) -> CursorkitError:
-    catalog, old = relocation.catalog, relocation.old
+def _nothing_to_move_error(relocation: Relocation) -> CursorkitError:
+    """Returns the error for an empty migration: OLD is the same as NEW, or is no workspace."""
+    catalog = relocation.catalog
+    old = relocation.old
     if old == relocation.new or (relocation.is_respelling and relocation.covered()):
         return UsageError(
             f"OLD and NEW are the same place, {catalog.display(old)}. Give the path that the "
@@ -176,12 +195,15 @@ def _nothing_to_move(relocation: Relocation) -> CursorkitError:
         )
     error = catalog.no_such_workspace(old)
     for workspace in catalog.workspaces.values():
-        file = workspace.directory / WORKSPACE_FILE_NAME if workspace.directory else None
-        if file and workspace.location is None and os.path.exists(file):
+        if not workspace.directory:
+            continue
+        file = workspace.directory / WORKSPACE_FILE_NAME
+        if workspace.location is None and os.path.exists(file):
             error.add_note(f"{file} is malformed, and may be the one. Correct it, and try again.")
     return error
 
 
 def _stored_spelling(catalog: Catalog, typed: str) -> Location:
+    """Parses a typed path, in the Unicode normal form under which Cursor has workspaces, if any."""
     location = catalog.folders.parse(typed)
     return next(filter(catalog.workspaces_under, normal_forms(location)), location)

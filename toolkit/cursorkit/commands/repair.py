@@ -1,4 +1,4 @@
-"""The doctor's fixes that lose nothing, as one plan."""
+"""Plans `repair`, which makes the doctor's lossless fixes as one operation."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ def plan_repair(
     add_lists: bool = False,
     accept: Callable[[MoveSummary], bool] = lambda move: False,
 ) -> Plan:
-    """Work out the fixes that lose nothing. `accept` decides on each move that is only likely."""
+    """Plans the fixes that lose nothing. `accept` decides on each move that is only likely."""
     return plan_repair_within(None, profile, search, add_headers, add_lists, accept)
 
 
@@ -43,133 +43,177 @@ def plan_repair_within(
     add_lists: bool,
     accept: Callable[[MoveSummary], bool] = lambda move: False,
 ) -> Plan:
-    """Given what was `confirmed` earlier, it leaves alone whatever has gone wrong since."""
+    """Plans a repair, limited to the chats and moves of an earlier `confirmed` one if it is given.
+
+    Whatever has gone wrong since the user confirmed that repair is left alone.
+    """
     require_writable(profile.layout)
     if resumption := plan_resumption(profile, "repair", []):
         return resumption
     builder = PlanBuilder(profile, Intent("repair"))
-    faults, whereabouts = find_index_faults(profile), find_moves(profile, search)
+    faults = find_index_faults(profile)
+    move_search = find_moves(profile, search)
     if confirmed:
-        named = {chat.id for chat in confirmed.chats}
-        faults = IndexFaults(
-            **{n: [c for c in chats if c.id in named] for n, chats in vars(faults).items()}
-        )
+        faults = _faults_of_chats(faults, {chat.id for chat in confirmed.chats})
     repairer = _Repairer(builder)
     repairer.rebuild_lists(faults.lost_lists)
-    repairer.move(whereabouts.moves, accept, confirmed)
-    repairer.state_unmoved(faults.lost_lists)
+    repairer.add_moves(move_search.moves, accept, confirmed)
+    repairer.expect_unmoved(faults.lost_lists)
     repairer.align_columns(faults.mismatched)
-    opted = [*faults.dropped_by_upgrade, *faults.older] if add_headers else []
-    repairer.add_entries([*faults.unindexed, *faults.in_stale_index, *opted], to_lists=False)
-    repairer.add_entries(faults.newer if add_lists else [], to_lists=True)
-    left = [*whereabouts.missing, *faults.ownerless, *faults.unreadable_rows]
-    left += [] if add_headers else faults.dropped_by_upgrade
-    left += [] if add_lists else faults.hidden_by_downgrade
-    _sum_up(builder.intent)
+    needing_headers = [*faults.unindexed, *faults.in_stale_index]
+    if add_headers:
+        needing_headers += [*faults.dropped_by_upgrade, *faults.older]
+    repairer.add_entries(needing_headers, to_lists=False)
+    needing_list_entries = faults.newer if add_lists else []
+    repairer.add_entries(needing_list_entries, to_lists=True)
+    unrepaired = [*move_search.missing, *faults.ownerless, *faults.unreadable_rows]
+    if not add_headers:
+        unrepaired += faults.dropped_by_upgrade
+    if not add_lists:
+        unrepaired += faults.hidden_by_downgrade
+    _add_headline(builder.intent)
     plan = builder.finish()
-    if plan.is_empty:
-        plan.intent.summary.append(
-            "There is nothing that repair can fix on its own." if left else "Nothing needs repair."
-        )
-    if left or plan.is_empty:
-        why = "For what is left" if left else "If chats are still missing"
-        plan.intent.notes.append(f"{why}, run: {profile.layout.command('doctor')}")
+    if plan.is_empty and unrepaired:
+        plan.intent.summary.append("There is nothing that repair can fix on its own.")
+    elif plan.is_empty:
+        plan.intent.summary.append("Nothing needs repair.")
+    if unrepaired or plan.is_empty:
+        opening = "For what is left" if unrepaired else "If chats are still missing"
+        plan.intent.notes.append(f"{opening}, run: {profile.layout.command('doctor')}")
     return plan
 
 
-def _sum_up(intent: Intent) -> None:
-    """The first line is all that `log` and `undo` show, so it must be the whole operation."""
-    if sum(not line.startswith(" ") for line in intent.summary) < 2:
+def _faults_of_chats(faults: IndexFaults, chat_ids: set[str]) -> IndexFaults:
+    """Returns the index faults with every chat but the given ones left out."""
+    chats_by_fault = {
+        fault: [chat for chat in chats if chat.id in chat_ids]
+        for fault, chats in vars(faults).items()
+    }
+    return IndexFaults(**chats_by_fault)
+
+
+def _add_headline(intent: Intent) -> None:
+    """Rewrites a summary of several fixes, so that its first line covers the whole repair.
+
+    The first line is all that `log` and `undo` show.
+    """
+    unindented_lines = [line for line in intent.summary if not line.startswith(" ")]
+    if len(unindented_lines) < 2:
         return
-    moved = {move.old_id for move in intent.moves}
-    by_move = sum(chat.old_workspace_id in moved or bool(chat.cli_folder) for chat in intent.chats)
+    moved_workspace_ids = {move.old_id for move in intent.moves}
+    moved_chats = [
+        chat
+        for chat in intent.chats
+        if chat.old_workspace_id in moved_workspace_ids or chat.cli_folder
+    ]
     projects = len({move.old for move in intent.moves if move.chats}) or len(intent.path_pairs)
-    parts = [f"move {count(by_move, 'chat')} of {count(projects, 'project')}"] * bool(
-        intent.path_pairs
-    )
+    actions = []
+    if intent.path_pairs:
+        actions.append(f"move {count(len(moved_chats), 'chat')} of {count(projects, 'project')}")
     fixes = [line for line in intent.summary if not line.startswith(("Move ", " "))]
     if fixes:
-        parts.append(f"make {count(len(fixes), 'repair')} to the lists of chats and messages")
-    intent.summary[:] = [f"{' and '.join(parts).capitalize()}.", *(f"  {line}" for line in fixes)]
+        actions.append(f"make {count(len(fixes), 'repair')} to the lists of chats and messages")
+    headline = f"{' and '.join(actions).capitalize()}."
+    intent.summary[:] = [headline, *(f"  {line}" for line in fixes)]
 
 
-def _with_list(record: Json, rebuilt: dict[str, Json]) -> Json:
+def _with_rebuilt_list(record: Json, rebuilt: dict[str, Json]) -> Json:
+    """Puts the rebuilt message list in a chat's record. An unusable record is replaced whole."""
     return records.with_list(record, rebuilt[MESSAGE_LIST]) if as_dict(record) else rebuilt
 
 
 class _Repairer:
+    """Adds each kind of fix to a plan, along with its line in the summary."""
+
     def __init__(self, builder: PlanBuilder) -> None:
         self._builder = builder
         self._profile = builder.profile
         self._catalog = builder.profile.catalog
         self._indexer = IndexEditor(builder)
-        self._chats = builder.profile.chats
+        self._store = builder.profile.chats
         self._summary = builder.intent.summary
-        self._moved: dict[str, Workspace] = {}
+        self._new_workspaces: dict[str, Workspace] = {}
+        """The destination of each workspace that this plan moves, by the workspace's old id."""
 
     def rebuild_lists(self, chats: list[Conversation]) -> None:
+        """Plans rebuilding the lost message list of each chat from its stored message rows."""
         for chat in chats:
-            rebuilt, how = self._chats.rebuilt_record(chat, self._chats.record(chat))
-            table, key = (chat.record and chat.record.table) or DISK_KV, keys.RECORD.key(chat.id)
-            listing = rebuilt[MESSAGE_LIST]
-            edit = partial(_with_list, rebuilt=rebuilt)
+            rebuilt, ordering = self._store.rebuilt_record(chat, self._store.record(chat))
+            table = (chat.record and chat.record.table) or DISK_KV
+            key = keys.RECORD.key(chat.id)
+            message_list = rebuilt[MESSAGE_LIST]
+            edit = partial(_with_rebuilt_list, rebuilt=rebuilt)
             if self._indexer.global_rows().edit_json(table, key, edit, create=True):
                 self._summary.append(
-                    f"Rebuild the list of {count(len(listing), 'message')} in chat "
-                    f"{chat.id[:8]}, {how}."
+                    f"Rebuild the list of {count(len(message_list), 'message')} in chat "
+                    f"{chat.id[:8]}, {ordering}."
                 )
 
-    def move(
+    def add_moves(
         self,
         moves: list[FoundMove],
         accept: Callable[[MoveSummary], bool],
         confirmed: Intent | None,
     ) -> None:
-        chosen = [m for m in moves if (is_among(m, confirmed) if confirmed else m.is_certain)]
-        placed = {lost for move in chosen for lost in move.lost}
+        """Plans the project moves that are certain or accepted, and notes those that are declined.
+
+        With `confirmed`, the moves of that earlier plan take the place of the certain ones.
+        """
+        if confirmed:
+            chosen = [move for move in moves if is_among(move, confirmed)]
+        else:
+            chosen = [move for move in moves if move.is_certain]
+        placed_workspaces = {stranded for move in chosen for stranded in move.lost}
         for move in moves:
-            if not placed.isdisjoint(move.lost):
+            if not placed_workspaces.isdisjoint(move.lost):
                 continue
-            if accept(summary := move.summary(self._catalog)):
+            summary = move.summary(self._catalog)
+            if accept(summary):
                 chosen.append(move)
-                placed.update(move.lost)
+                placed_workspaces.update(move.lost)
                 continue
             old, new = summary.old, summary.new
             command = self._profile.layout.command("migrate", old, new)
             self._builder.note(
                 f"Left alone, being only likely: {old} moved to {new}. If it did, run: {command}"
             )
-        made = set(chosen)
-        add_found_moves(self._builder, chosen, [move for move in moves if move not in made])
-        for each in self._builder.intent.moves:
-            location = parse_stored(each.new, self._catalog.platform)
-            source = self._catalog.workspaces.get(each.old_id)
-            self._moved[each.old_id] = Workspace(
-                each.new_id, location, bool(source and source.is_file)
-            )
+        chosen_set = set(chosen)
+        not_chosen = [move for move in moves if move not in chosen_set]
+        add_found_moves(self._builder, chosen, not_chosen)
+        for planned in self._builder.intent.moves:
+            location = parse_stored(planned.new, self._catalog.platform)
+            source = self._catalog.workspaces.get(planned.old_id)
+            is_file = bool(source and source.is_file)
+            self._new_workspaces[planned.old_id] = Workspace(planned.new_id, location, is_file)
 
-    def _owner(self, chat: Conversation) -> Workspace:
-        """Its workspace once this plan's moves are made."""
+    def _workspace_after_moves(self, chat: Conversation) -> Workspace:
+        """Returns the workspace that a chat belongs to once this plan's moves are made."""
         old_id = chat.workspace_id or ""
-        return self._moved.get(old_id) or self._catalog.workspaces[old_id]
+        return self._new_workspaces.get(old_id) or self._catalog.workspaces[old_id]
 
     def _expect_listed(self, chats: list[Conversation]) -> None:
+        """Records in the plan's expected outcome that an index will list each of the chats."""
         planned = {chat.id: chat for chat in self._builder.intent.chats}
         for chat in chats:
-            fresh = PlannedChat(chat.id, chat.title, chat.workspace_id, self._owner(chat).id, True)
-            planned[chat.id] = replace(planned.get(chat.id, fresh), listed=True)
+            workspace = self._workspace_after_moves(chat)
+            default = PlannedChat(chat.id, chat.title, chat.workspace_id, workspace.id, True)
+            planned[chat.id] = replace(planned.get(chat.id, default), listed=True)
         self._builder.intent.chats[:] = planned.values()
 
-    def state_unmoved(self, chats: list[Conversation]) -> None:
-        stated = {chat.id for chat in self._builder.intent.chats}
+    def expect_unmoved(self, chats: list[Conversation]) -> None:
+        """Adds the chats that no move covers to the plan's outcome, as staying where they are."""
+        planned_ids = {chat.id for chat in self._builder.intent.chats}
         self._builder.intent.chats += [
             PlannedChat(chat.id, chat.title, chat.workspace_id, chat.workspace_id, False)
             for chat in chats
-            if chat.id not in stated
+            if chat.id not in planned_ids
         ]
 
     def align_columns(self, chats: list[Conversation]) -> None:
-        """Cursor derives the column from the JSON at every save, so the JSON is right."""
+        """Plans making the workspace column of each chat's header agree with the header's JSON.
+
+        Cursor derives the column from the JSON at every save, so the JSON is right.
+        """
         if chats:
             chat_ids = {chat.id for chat in chats}
             indexes.rebind(self._indexer.global_rows(), chat_ids, lambda entry: entry.header)
@@ -179,10 +223,15 @@ class _Repairer:
             self._expect_listed(chats)
 
     def add_entries(self, chats: list[Conversation], *, to_lists: bool) -> None:
+        """Plans an index entry for each chat whose workspace is known.
+
+        With `to_lists`, it goes in the workspace's own list, which Cursor before 3 reads.
+        """
         chats = [chat for chat in chats if chat.workspace_id]
         for chat in chats:
             index = indexes.WORKSPACE_LIST if to_lists else None
-            self._indexer.add(chat.id, self._chats.header(chat), self._owner(chat), index)
+            header = self._store.header(chat)
+            self._indexer.add(chat.id, header, self._workspace_after_moves(chat), index)
         self._indexer.finish()
         if chats:
             where = (

@@ -1,4 +1,4 @@
-"""One conversation with its messages."""
+"""Implements `show`, which reads one conversation with its messages."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from cursorkit.text.wording import count
 
 @dataclass(frozen=True)
 class ShownChat:
-    """A conversation. Its messages are read as they are taken, while the profile is open."""
+    """Holds one conversation. Its messages are read lazily, so the profile must still be open."""
 
     conversation: ChatSummary
     messages: Iterable[ShownMessage]
@@ -21,21 +21,24 @@ class ShownChat:
 def show_chat(
     profile: Profile, chat: str, *, copy: int = 1, dialogue: bool = False, redact: bool = False
 ) -> ShownChat:
-    """Read one conversation, by its id, the start of that, or words of its title.
+    """Reads one conversation, named by its id, a prefix of its id, or words of its title.
 
-    `copy` chooses among several, the fullest first. `dialogue` gives only what was said.
+    `copy` chooses among the chat's stored copies, of which 1 is the fullest. `dialogue` gives only
+    what the user and the assistant said.
     """
 
-    def show(redacted: Redactor) -> ShownChat:
-        found = profile.catalog.find_chat(chat, loosely=True)
-        versions = found.versions or [found]
+    def show(redactor: Redactor) -> ShownChat:
+        """Finds the chosen copy of the chat, and passes it through the redactor."""
+        conversation = profile.catalog.find_chat(chat, loosely=True)
+        versions = conversation.versions or [conversation]
         if not 1 <= copy <= len(versions):
-            has = count(len(versions), "copy", "copies")
-            raise UsageError(f"Chat {found.id} has {has}, so there is no copy {copy}.")
+            copies = count(len(versions), "copy", "copies")
+            raise UsageError(f"Chat {conversation.id} has {copies}, so there is no copy {copy}.")
         version = versions[copy - 1]
         messages = (
             dialogue_of(profile.messages(version)) if dialogue else shown_messages(profile, version)
         )
-        return ShownChat(redacted(summarise(version, profile.catalog)), map(redacted, messages))
+        summary = redactor(summarise(version, profile.catalog))
+        return ShownChat(summary, map(redactor, messages))
 
     return with_redactor(profile, redact, show)

@@ -1,4 +1,7 @@
-"""`undo`: takes an operation back. A removed chat returns with all that the archive holds."""
+"""Plans `undo`, which takes an operation back.
+
+A chat that the operation removed returns with everything that the operation's archive holds of it.
+"""
 
 import os
 from dataclasses import replace
@@ -19,12 +22,15 @@ from cursorkit.system.files import native_path
 
 
 def plan_undo(profile: Profile, operation: str | None = None, *, dry_run: bool = False) -> Plan:
-    """Work out how to take an operation back. It reads in place, so it needs no room for a copy.
+    """Plans taking an operation back. The databases are read in place, so no copy needs room.
 
-    With no `operation`, a change that is waiting for Cursor to quit is cancelled instead.
+    With no `operation`, a change that is waiting for Cursor to quit is cancelled instead. A dry run
+    reads as other commands do, and does not need Cursor to be closed.
     """
-    if operation in (None, "waiting") and (cancellation := plan_cancellation(profile)):
-        return cancellation
+    if operation in (None, "waiting"):
+        cancellation = plan_cancellation(profile)
+        if cancellation:
+            return cancellation
     journal = choose_operation(profile.layout, operation)
     if journal.is_applied and journal.is_readable and journal.intent.is_final:
         raise CursorkitError(
@@ -38,30 +44,34 @@ def plan_undo(profile: Profile, operation: str | None = None, *, dry_run: bool =
     if not dry_run:
         profile.reader.read_in_place()
     with reversing(profile, journal) as reversal:
-        root = journal.intent.archive and native_path(journal.intent.archive)
-        if root and os.path.exists(root / MARKER):
-            with profile.open_other(root) as archive:
-                _complete(reversal, archive)
+        archive_root = journal.intent.archive and native_path(journal.intent.archive)
+        if archive_root and os.path.exists(archive_root / MARKER):
+            with profile.open_other(archive_root) as archive:
+                _restore_from_archive(reversal, archive)
                 archive.warnings.drop_other_chats(())
-        elif root and reversal.changed_chats and journal.is_applied:
+        elif archive_root and reversal.changed_chats and journal.is_applied:
             raise not_in_archive(journal.intent, f"chat {min(reversal.changed_chats)}")
         return reversal.finish()
 
 
-def _complete(reversal: Reversal, archive: Profile) -> None:
-    """Adds what the journal does not know of.
+def _restore_from_archive(reversal: Reversal, archive: Profile) -> None:
+    """Plans restoring, from the operation's archive, the parts that its journal does not record.
 
-    A chat may have shared blobs, files and subagents with others that have gone since. It may also
-    be back in another version, as when Cursor has gone back to a backup, and is then imported.
+    A removed chat may have shared blobs, files and subagents with other chats that have gone since.
+    The chat may also be back in another version, as when Cursor has gone back to a backup. The
+    archived version is then imported.
     """
-    builder, profile = reversal.builder, reversal.builder.profile
-    stated = list(builder.intent.chats)
-    returning = [name for name in reversal.returning_chats if name in archive.catalog.conversations]
+    builder = reversal.builder
+    profile = builder.profile
+    already_planned = list(builder.intent.chats)
+    returning_ids = [
+        chat_id for chat_id in reversal.returning_chats if chat_id in archive.catalog.conversations
+    ]
     places = ImportPlaces(archive, profile, [])
     adder = ChatAdder(archive, builder, places)
-    for chat in archive.catalog.with_families(returning).values():
+    for chat in archive.catalog.with_families(returning_ids).values():
         present = profile.catalog.conversations.get(chat.id)
-        incoming = _incoming(places, chat, present)
+        incoming = _as_incoming(places, chat, present)
         if chat.id in reversal.changed_chats:
             adder.add(incoming)
         elif chat.id in reversal.returning_chats:
@@ -71,20 +81,27 @@ def _complete(reversal: Reversal, archive: Profile) -> None:
     moves = list(builder.intent.moves)
     adder.finish()
     builder.intent.moves = moves
-    builder.intent.chats = _each_once(stated, builder.intent.chats[len(stated) :])
+    imported = builder.intent.chats[len(already_planned) :]
+    builder.intent.chats = _merge_planned_chats(already_planned, imported)
 
 
-def _incoming(
+def _as_incoming(
     places: ImportPlaces, chat: Conversation, present: Conversation | None
 ) -> IncomingChat:
+    """Pairs an archived chat with the workspace it returns to. A command-line chat has none."""
     target = None if chat.format is Format.CLI else places.workspace_of(chat, present)
     return IncomingChat(chat, target, chat.location)
 
 
 def _is_gone(present: Conversation | None) -> bool:
+    """Returns True if the live version of a chat is absent, deleted, or only a transcript."""
     return present is None or present.state is State.DELETED or present.format is Format.TRANSCRIPT
 
 
-def _each_once(stated: list[PlannedChat], imported: list[PlannedChat]) -> list[PlannedChat]:
+def _merge_planned_chats(
+    already_planned: list[PlannedChat], imported: list[PlannedChat]
+) -> list[PlannedChat]:
+    """Lists each chat once, preferring the undo's own entry to the one that its import added."""
     chats = {chat.id: replace(chat, arrival=None) for chat in imported}
-    return list((chats | {chat.id: chat for chat in stated}).values())
+    chats.update({chat.id: chat for chat in already_planned})
+    return list(chats.values())

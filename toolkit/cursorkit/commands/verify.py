@@ -1,4 +1,4 @@
-"""`verify`: checks a snapshot or an archive, packed or not."""
+"""Implements `verify`, which checks a snapshot or an archive, packed or not."""
 
 import os
 from contextlib import closing
@@ -20,34 +20,38 @@ def verify_snapshot(
     *,
     expect: str | None = None,
 ) -> Verification:
-    """Check every file of a snapshot, or every row and file of an archive. No symlink is followed.
+    """Checks every file of a snapshot, or every row and file of an archive. Follows no symlink.
 
-    `expect` is its digest as it was kept elsewhere. Raises `CursorkitError` if it is neither.
+    `expect` is the digest that the user recorded elsewhere, and any other digest is reported as a
+    problem. Raises `CursorkitError` if `directory` is neither a snapshot nor an archive.
     """
     expect = None if expect is None else verification.parse_digest(expect)
     given = absolute_path(directory)
     with closing(Scratch()) as scratch:
-        place = _unpacked(given, scratch, progress) if packed.is_packed(given) else given
-        root = archive.enclosing_archive(place)
+        unpacked = (
+            _unpack_to_scratch(given, scratch, progress) if packed.is_packed(given) else given
+        )
+        archive_root = archive.enclosing_archive(unpacked)
         try:
-            result = (
-                verify_archive(root, progress)
-                if root
-                else verification.verify_snapshot(place, progress)
-            )
+            if archive_root:
+                result = verify_archive(archive_root, progress)
+            else:
+                result = verification.verify_snapshot(unpacked, progress)
         except CursorkitError as error:
-            error.args = (str(error).replace(str(place), str(given)),)
+            error.args = (str(error).replace(str(unpacked), str(given)),)
             raise
-    result = replace(result, directory=result.directory if place == given else given)
+    if unpacked != given:
+        result = replace(result, directory=given)
     if expect in (None, result.manifest_sha256):
         return result
-    name = archive.DATABASE if root else manifest.MANIFEST
+    name = archive.DATABASE if archive_root else manifest.MANIFEST
     problem = FileProblem(ProblemKind.CHANGED, name, f"its SHA-256 is not the expected {expect}")
     return replace(result, ok=False, problems=[problem, *result.problems])
 
 
-def _unpacked(file: Path, scratch: Scratch, progress: Progress) -> Path:
-    place = scratch.new_path("unpacked")
-    packed.unpack(file, place, Warnings(), progress)
-    markers = (each for each in walk(place) if each.name in (archive.MARKER, manifest.MANIFEST))
-    return next((each.parent for each in markers), place)
+def _unpack_to_scratch(file: Path, scratch: Scratch, progress: Progress) -> Path:
+    """Unpacks a zip or tar file, and returns the directory of the archive or snapshot inside it."""
+    directory = scratch.new_path("unpacked")
+    packed.unpack(file, directory, Warnings(), progress)
+    markers = (path for path in walk(directory) if path.name in (archive.MARKER, manifest.MANIFEST))
+    return next((path.parent for path in markers), directory)

@@ -1,1 +1,1 @@
-"""Finds out why chats are not showing, and changes nothing."""
+"""Implements `doctor`, which finds out why chats are not showing and changes nothing."""

@@ -1,4 +1,4 @@
-"""Finds content that is gone or unreadable, and the chats that only a spare database still has."""
+"""Finds chat content that is gone or unreadable, and the chats that only a backup still has."""
 
 from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack
@@ -23,16 +23,19 @@ from cursorkit.sources.layout import BACKUP_NAME, spare_files
 from cursorkit.text.jsontext import BadJsonError, check_structure
 
 _BLOBS_OPENED_WITHOUT_DEEP = 3_000
-_CURRENT_STATE = [keys.RECORD, keys.STATE, keys.STATE_POINTER]
+_CURRENT_STATE_FAMILIES = [keys.RECORD, keys.STATE, keys.STATE_POINTER]
 
 
 def is_intact(chat: Conversation) -> bool:
-    """A transcript is only a part of a chat."""
+    """Returns True if a chat is active and is more than a transcript, which has only part of it."""
     return chat.state is State.ACTIVE and chat.format is not Format.TRANSCRIPT
 
 
 def without_content(profile: Profile) -> list[Conversation]:
-    """Listed chats of which the database holds nothing. An untitled one was never saved."""
+    """Returns the chats that an index lists, but of which the database holds nothing.
+
+    An untitled chat does not count, because it was never saved.
+    """
     if profile.layout.global_database in (None, *profile.warnings.unreadable):
         return []
     return [
@@ -49,18 +52,22 @@ def without_content(profile: Profile) -> list[Conversation]:
 
 
 def with_broken_rows(profile: Profile) -> set[str]:
-    """The chats with a message row that is not JSON. SQLite's own check can't see that."""
+    """Returns the ids of the chats with a message row that is not valid JSON.
+
+    SQLite's own integrity check can't see such damage.
+    """
     chats = [chat for chat in profile.catalog.conversations.values() if chat.row_store]
-    found = find_candidates(profile, chats, _is_broken).rows
+    broken_rows = find_candidates(profile, chats, _is_broken).rows
     return {
         chat.id
         for chat in chats
-        if chat.id in found
-        and any(each.gap for each in profile.chats.messages(chat, found[chat.id]))
+        if chat.id in broken_rows
+        and any(message.gap for message in profile.chats.messages(chat, broken_rows[chat.id]))
     }
 
 
 def _is_broken(value: bytes) -> bool:
+    """Returns True if a row's value is not well-formed JSON."""
     try:
         check_structure(value)
     except BadJsonError:
@@ -69,108 +76,141 @@ def _is_broken(value: bytes) -> bool:
 
 
 def absent_blobs(profile: Profile, *, deep: bool) -> tuple[list[Conversation], int, bool]:
-    """The chats that cite an absent blob, how many are absent, and whether all were followed."""
-    if (database := profile.global_database) is None:
+    """Finds the active chats that cite a blob which is not stored.
+
+    Returns those chats, the number of absent blobs, and whether the blobs of every chat were
+    followed. Without `deep`, only each chat's current state is checked, up to a limit of blobs.
+    """
+    database = profile.global_database
+    if database is None:
         return [], 0, True
-    reached, affected, is_complete = profile.chats.reached(database.path), [], True
-    most = _BLOBS_OPENED_WITHOUT_DEEP // (1 if database.is_small else 6)
+    reached = profile.chats.reached(database.path)
+    affected = []
+    is_complete = True
+    blob_limit = _BLOBS_OPENED_WITHOUT_DEEP
+    if not database.is_small:
+        blob_limit //= 6
     chats = ChatFilter(states=frozenset({State.ACTIVE})).select(profile.catalog)
     for done, chat in enumerate(chats, 1):
-        follow = deep or len(reached.present) < most
-        is_complete &= follow
-        if not (follow or database.is_small):
-            break
-        families = None if deep else _CURRENT_STATE
-        own = profile.catalog.conversations[chat.id]
-        if profile.chats.absent_blobs(own, families, deep=follow, contents=False):
+        follows_blobs = deep or len(reached.present) < blob_limit
+        if not follows_blobs:
+            is_complete = False
+            if not database.is_small:
+                break
+        families = None if deep else _CURRENT_STATE_FAMILIES
+        stored_chat = profile.catalog.conversations[chat.id]
+        if profile.chats.absent_blobs(stored_chat, families, deep=follows_blobs, contents=False):
             affected.append(chat)
         profile.progress("Following blobs", done, len(chats))
-    return affected, sum(len(each.absent) for each in profile.chats.closures.values()), is_complete
+    absent_count = sum(len(closure.absent) for closure in profile.chats.closures.values())
+    return affected, absent_count, is_complete
 
 
 def integrity_problems(profile: Profile) -> Iterator[tuple[Path, str]]:
-    """SQLite's own full check, of every database that could be opened."""
+    """Yields the path and a message for each opened database that fails SQLite's full check."""
     files = [file for file in profile.catalog.databases if not file.error]
     for done, file in enumerate(files):
         profile.progress("Checking integrity", done, len(files))
         try:
-            if first := profile.integrity_problem(file.path, deep=True):
-                yield file.path, f"{file.path} fails SQLite's integrity check: {first}"
+            if problem := profile.integrity_problem(file.path, deep=True):
+                yield file.path, f"{file.path} fails SQLite's integrity check: {problem}"
         except UnreadableError as error:
             yield file.path, f"The integrity check failed: {error}"
 
 
 @dataclass(frozen=True)
-class Survivors:
-    """The chats that need one file: for their content, some part of it, or their entry."""
+class RecoverableChats:
+    """Holds the chats that need one backup, for some of their content or their index entry."""
 
     file: Path
-    """It may be an archive, of what was kept of a backup."""
+    """The backup, or the archive in which cursorkit kept a backup's chats."""
     chats: list[Conversation]
     is_endangered: bool
-    """Cursor overwrites the file when it next closes, and no copy of some of them is kept."""
+    """Cursor overwrites the file when it next closes, and some of the chats have no kept copy."""
 
 
-class SurvivorSearch:
+class BackupSearch:
+    """Searches Cursor's backups, and what cursorkit kept of them, for what the live data lost."""
+
     def __init__(self, profile: Profile, live: Profile | None, ownerless: Container[str]) -> None:
-        """`live` is None if the profile's chats can't be read. `ownerless` ones have no entry."""
-        self._profile, self._live, self._ownerless = profile, live, ownerless
-        self._accounted: set[str] = set()
+        """Compares backups with `live`, which is None if the profile's chats can't be read.
 
-    def find(self, on_unreadable: Callable[[Path], None]) -> Iterator[Survivors]:
-        """Looks in each `.backup` and `.corrupted` file, newest first, and then in what we kept."""
+        `ownerless` holds the ids of the chats that have no index entry.
+        """
+        self._profile = profile
+        self._live = live
+        self._ownerless = ownerless
+        self._reported_ids: set[str] = set()
+
+    def find(self, on_unreadable: Callable[[Path], None]) -> Iterator[RecoverableChats]:
+        """Yields the recoverable chats of each backup. A chat is reported only for the first.
+
+        Cursor's `.backup` and `.corrupted` files are searched newest first, and then the files and
+        archives that cursorkit kept.
+        """
         layout = self._profile.layout
         files = sorted(spare_files(layout), key=lambda path: -path.lstat().st_mtime)
-        files, kept = files + kept_files(layout), kept_archives(layout)
-        for look, places in ((self._in_file, files), (self._in_kept_archive, kept)):
-            for file in places:
+        files += kept_files(layout)
+        archives = kept_archives(layout)
+        for search, paths in ((self._search_file, files), (self._search_kept_archive, archives)):
+            for file in paths:
                 try:
-                    found = look(file)
+                    recoverable = search(file)
                 except DataChangedError:
                     raise
                 except CursorkitError as error:
                     self._profile.warnings.add(f"Not checked for lost chats: {error}")
                     on_unreadable(file)
                     continue
-                self._accounted.update(chat.id for chat in found.chats)
-                if found.chats:
-                    yield found
+                self._reported_ids.update(chat.id for chat in recoverable.chats)
+                if recoverable.chats:
+                    yield recoverable
 
-    def _in_file(self, file: Path) -> Survivors:
+    def _search_file(self, file: Path) -> RecoverableChats:
+        """Returns the chats that need one backup file, and whether they are about to be lost."""
         profile = self._profile
-        with profile.looking_at(file) as spare, ExitStack() as stack:
-            chats = self._needing(spare)
+        with profile.looking_at(file) as backup, ExitStack() as stack:
+            chats = self._chats_that_need(backup)
             if not chats or file.name != BACKUP_NAME:
-                return Survivors(file, chats, is_endangered=False)
+                return RecoverableChats(file, chats, is_endangered=False)
             root = kept_archive(profile.layout, file)
             kept = stack.enter_context(profile.open_other(root)) if root else None
-            return Survivors(file, chats, not (kept and _are_kept(spare, chats, kept)))
+            are_safe = kept is not None and _are_kept(backup, chats, kept)
+            return RecoverableChats(file, chats, is_endangered=not are_safe)
 
-    def _in_kept_archive(self, root: Path) -> Survivors:
-        """The archive stays after an import, so a chat that was deleted since does not count."""
+    def _search_kept_archive(self, root: Path) -> RecoverableChats:
+        """Returns the chats that need an archive which cursorkit kept of a backup.
+
+        The archive stays after an import, so a chat that was deleted since does not count.
+        """
         present = self._live.catalog.conversations if self._live else {}
-        deleted = {chat.id for chat in present.values() if chat.state is State.DELETED}
+        deleted_ids = {chat.id for chat in present.values() if chat.state is State.DELETED}
         with self._profile.open_other(root) as kept:
-            chats = [chat for chat in self._needing(kept) if chat.id not in deleted]
-        return Survivors(root, chats, is_endangered=False)
+            chats = [chat for chat in self._chats_that_need(kept) if chat.id not in deleted_ids]
+        return RecoverableChats(root, chats, is_endangered=False)
 
-    def _needing(self, spare: Profile) -> list[Conversation]:
-        found = []
-        with_lost_parts = chats_with_lost_parts(spare, self._live) if self._live else set()
-        for chat in spare.catalog.conversations.values():
-            if chat.id in self._accounted:
+    def _chats_that_need(self, backup: Profile) -> list[Conversation]:
+        """Returns a backup's unreported chats whose messages, parts or entry the live data lost."""
+        chats = []
+        with_lost_parts = chats_with_lost_parts(backup, self._live) if self._live else set()
+        for chat in backup.catalog.conversations.values():
+            if chat.id in self._reported_ids:
                 continue
-            has_entry = chat.id in self._ownerless and chat.is_indexed and chat.workspace_id
-            has_part = chat.id in with_lost_parts or has_lost_draft(spare, chat, self._live)
-            is_needed = has_entry or has_part
-            if is_needed or excess_in_backup(spare, chat, self._live) is BackupExcess.LOST_MESSAGES:
-                found.append(chat)
-        return found
+            has_lost_entry = chat.id in self._ownerless and chat.is_indexed and chat.workspace_id
+            has_lost_part = chat.id in with_lost_parts or has_lost_draft(backup, chat, self._live)
+            is_needed = has_lost_entry or has_lost_part
+            if (
+                is_needed
+                or excess_in_backup(backup, chat, self._live) is BackupExcess.LOST_MESSAGES
+            ):
+                chats.append(chat)
+        return chats
 
 
-def _are_kept(spare: Profile, chats: list[Conversation], kept: Profile) -> bool:
-    whole = kept.catalog.conversations.keys() - chats_with_lost_parts(spare, kept)
+def _are_kept(backup: Profile, chats: list[Conversation], kept: Profile) -> bool:
+    """Returns True if the archive `kept` holds everything that a backup has of these chats."""
+    complete_ids = kept.catalog.conversations.keys() - chats_with_lost_parts(backup, kept)
     return all(
-        chat.id in whole and excess_in_backup(spare, chat, kept) is BackupExcess.NOTHING
+        chat.id in complete_ids and excess_in_backup(backup, chat, kept) is BackupExcess.NOTHING
         for chat in chats
     )

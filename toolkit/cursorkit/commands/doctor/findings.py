@@ -1,4 +1,4 @@
-"""Defines what `doctor` reports, and sums the findings up in one sentence."""
+"""Defines what `doctor` reports, and sums its findings up in a short verdict."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from cursorkit.text.wording import count
 
 
 class FindingKind(StrEnum):
-    """The kinds of problem, in the order in which to fix them."""
+    """Lists the kinds of problem, in the order in which to fix them."""
 
     UNFINISHED = "unfinished"
     BUSY = "busy"
@@ -29,7 +29,7 @@ class FindingKind(StrEnum):
 
 
 class Confidence(StrEnum):
-    """How sure it is that a folder went where it seems to have."""
+    """Says how sure the doctor is that a folder moved to where it seems to be now."""
 
     CERTAIN = "certain"
     LIKELY = "likely"
@@ -37,7 +37,7 @@ class Confidence(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
-    """One problem, and the command that fixes it."""
+    """Describes one problem, and gives the command that fixes it."""
 
     kind: FindingKind
     message: str
@@ -50,27 +50,20 @@ class Finding:
     confidence: Confidence | None = None
     evidence: list[str] = field(default_factory=list)
     projects: int = 0
-    """How many a move or a missing folder accounts for."""
+    """How many projects a move or a missing folder accounts for."""
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """All that the doctor found."""
+    """Holds everything that the doctor found."""
 
     verdict: str
     next: str | None
     """The one command to run first."""
     findings: list[Finding]
     notes: list[str]
-    """Worth knowing, and no problem."""
+    """Remarks that are worth knowing, but describe no problem."""
     conversations: int
-
-
-def about(
-    chats: Iterable[Conversation], kind: FindingKind, message: str, fix: str | None
-) -> Finding:
-    chat_ids = [chat.id for chat in chats]
-    return Finding(kind, message, fix, len(chat_ids), chat_ids)
 
 
 _LOSSES = (FindingKind.NO_CONTENT, FindingKind.DAMAGED)
@@ -80,65 +73,88 @@ _HIDDEN = (
     FindingKind.UNINDEXED,
     FindingKind.OTHER_INDEX_FORMAT,
 )
-_IN_DOUBT = (
+_POSSIBLE_LOSSES = (
     *_LOSSES,
     FindingKind.BUSY,
     FindingKind.INTEGRITY,
     FindingKind.ONLY_IN_BACKUP,
     FindingKind.ABSENT_BLOBS,
 )
+"""The kinds that keep the verdict from saying that nothing is lost."""
 _URGENT = (
     FindingKind.UNFINISHED,
     FindingKind.BUSY,
     FindingKind.ONLY_IN_BACKUP,
     FindingKind.INTEGRITY,
 )
+"""The kinds whose fixes come before `repair`, the most urgent first."""
+
+
+def finding_about(
+    chats: Iterable[Conversation], kind: FindingKind, message: str, fix: str | None
+) -> Finding:
+    """Returns a finding that counts the affected chats and lists their ids."""
+    chat_ids = [chat.id for chat in chats]
+    return Finding(kind, message, fix, len(chat_ids), chat_ids)
 
 
 def verdict(findings: list[Finding]) -> str:
-    def of(*kinds: FindingKind) -> list[Finding]:
-        return [each for each in findings if each.kind in kinds]
+    """Sums the findings up, with a sentence for each class of problem that was found."""
 
-    def chats(*kinds: FindingKind) -> int:
-        return len({chat_id for each in of(*kinds) for chat_id in each.chat_ids})
+    def of_kind(*kinds: FindingKind) -> list[Finding]:
+        """Returns the findings of the given kinds."""
+        return [finding for finding in findings if finding.kind in kinds]
 
+    def count_chats(*kinds: FindingKind) -> int:
+        """Counts the distinct chats that the findings of the given kinds affect."""
+        return len({chat_id for finding in of_kind(*kinds) for chat_id in finding.chat_ids})
+
+    # Each row holds a number, its noun, the singular and plural verb, and the sentence's ending.
     amounts = (
         (
-            len(of(FindingKind.UNFINISHED)),
+            len(of_kind(FindingKind.UNFINISHED)),
             "change",
             "by cursorkit is",
             "by cursorkit are",
             "unfinished",
         ),
         (
-            len(of(FindingKind.BUSY)),
+            len(of_kind(FindingKind.BUSY)),
             "database",
             "is",
             "are",
             "busy, not damaged, and could not be checked",
         ),
-        (len(of(FindingKind.INTEGRITY)), "database", "is", "are", "damaged"),
-        (chats(FindingKind.ONLY_IN_BACKUP), "chat", "needs", "need", "a backup to be whole"),
-        (chats(*_LOSSES), "chat", "is", "are", "damaged or gone"),
-        (len(of(FindingKind.MISSING)), "project", "was", "were", "not found"),
-        (chats(*_HIDDEN), "chat", "is", "are", "intact but hidden"),
-        (chats(FindingKind.ABSENT_BLOBS), "chat", "can", "can", "be read, but may not continue"),
-        (chats(FindingKind.DUPLICATE), "chat", "has", "have", "copies that differ"),
+        (len(of_kind(FindingKind.INTEGRITY)), "database", "is", "are", "damaged"),
+        (count_chats(FindingKind.ONLY_IN_BACKUP), "chat", "needs", "need", "a backup to be whole"),
+        (count_chats(*_LOSSES), "chat", "is", "are", "damaged or gone"),
+        (len(of_kind(FindingKind.MISSING)), "project", "was", "were", "not found"),
+        (count_chats(*_HIDDEN), "chat", "is", "are", "intact but hidden"),
+        (
+            count_chats(FindingKind.ABSENT_BLOBS),
+            "chat",
+            "can",
+            "can",
+            "be read, but may not continue",
+        ),
+        (count_chats(FindingKind.DUPLICATE), "chat", "has", "have", "copies that differ"),
     )
-    said = [
-        f"{count(n, noun)} {one if n == 1 else many} {what}."
-        for n, noun, one, many, what in amounts
-        if n
-    ]
-    opening = [] if of(*_IN_DOUBT) else ["Nothing is lost."]
-    return " ".join([*opening, *_moved(of(FindingKind.MOVED)), *said])
+    sentences = []
+    if not of_kind(*_POSSIBLE_LOSSES):
+        sentences.append("Nothing is lost.")
+    sentences += _describe_moves(of_kind(FindingKind.MOVED))
+    for number, noun, singular, plural, ending in amounts:
+        if number:
+            verb = singular if number == 1 else plural
+            sentences.append(f"{count(number, noun)} {verb} {ending}.")
+    return " ".join(sentences)
 
 
-def _moved(moves: list[Finding]) -> Iterator[str]:
-    """Several guesses at one project count once."""
-    best = {each.old: each for each in reversed(moves)}.values()
-    certain = sum(each.projects for each in best if each.confidence is Confidence.CERTAIN)
-    likely = sum(each.projects for each in best) - certain
+def _describe_moves(moves: list[Finding]) -> Iterator[str]:
+    """Yields a sentence on how many projects moved. Several guesses at one project count once."""
+    first_guesses = {move.old: move for move in reversed(moves)}.values()
+    certain = sum(move.projects for move in first_guesses if move.confidence is Confidence.CERTAIN)
+    likely = sum(move.projects for move in first_guesses) - certain
     question = f"{likely:,} {'needs' if likely == 1 else 'need'} your answer"
     if likely and certain:
         yield f"{count(certain + likely, 'project')} moved: {certain:,} certain, {question}."
@@ -149,13 +165,16 @@ def _moved(moves: list[Finding]) -> Iterator[str]:
 
 
 def first_command(findings: list[Finding], repair: str) -> str | None:
-    urgent = (each.fix for kind in _URGENT for each in findings if each.kind is kind)
-    repairs = (repair for each in findings if is_repaired(each))
-    return next(filter(None, chain(urgent, repairs, (each.fix for each in findings))), None)
+    """Returns the command to run first: an urgent fix, else `repair` if it helps, else any fix."""
+    urgent = (finding.fix for kind in _URGENT for finding in findings if finding.kind is kind)
+    repairs = (repair for finding in findings if is_repaired(finding))
+    all_fixes = (finding.fix for finding in findings)
+    return next(filter(None, chain(urgent, repairs, all_fixes)), None)
 
 
 def is_repaired(finding: Finding) -> bool:
-    """By `repair` with no flag."""
+    """Returns True if running `repair` with no flag deals with a finding."""
     words = (finding.fix or "").split()
-    is_plain = words[1:2] == ["repair"] and not {"--add-headers", "--add-lists"} & {*words}
-    return finding.kind is FindingKind.MOVED or is_plain
+    is_repair = words[1:2] == ["repair"]
+    needs_flag = "--add-headers" in words or "--add-lists" in words
+    return finding.kind is FindingKind.MOVED or (is_repair and not needs_flag)

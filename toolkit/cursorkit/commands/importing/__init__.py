@@ -1,1 +1,1 @@
-"""Merges chats from a snapshot, another profile or a backup into this data."""
+"""Implements `import`, which merges in the chats of a snapshot, another profile or a backup."""

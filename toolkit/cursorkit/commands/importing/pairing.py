@@ -1,8 +1,9 @@
-"""For `--keep-both`: which chat here each of the source's is, or is to become.
+"""Decides, for `import --keep-both`, which local chat each source chat is or will become.
 
-A chat and its copies are one lineage. The source's version is passed over if one of those here has
-all of it, continues one that it has all of, and only otherwise becomes a copy. So two machines that
-keep importing from each other end up with one chat for each way that it went on.
+A chat and its copies form one lineage. A source chat is skipped if a local chat of its lineage
+already contains all of it. Otherwise it updates a local chat that it continues, and only failing
+that does it become a new copy. So two machines that keep importing from each other end up with one
+chat for each branch of the conversation.
 """
 
 import re
@@ -17,146 +18,205 @@ from cursorkit.edits.adding.cli_stores import whole_version
 from cursorkit.format.messages.renumbering import SAME_IDS, CopyKind, Renumbering, copy_id, lineage
 from cursorkit.format.model import Conversation, Format, State
 
-_EARLIER_LABEL = re.compile(r" \(from [^()]*\)$")
+_FROM_LABEL = re.compile(r" \(from [^()]*\)$")
 
 
 @dataclass(frozen=True)
 class Pairing:
+    """Says how one source chat maps to the local chats: under which ids it comes in, if at all."""
+
     renumbering: Renumbering = SAME_IDS
     is_settled: bool = False
-    """The chat of the same id has all of it."""
+    """The local chat with the same id already contains all of the source chat."""
     is_redundant: bool = False
-    """Another chat here already contains all its messages."""
+    """Another local chat already contains all of the source chat's messages."""
     sibling: Conversation | None = None
-    """One of its lineage here, whose workspace it shares."""
+    """A local chat of the same lineage, whose workspace the source chat will share."""
 
     @property
     def keeps_ids(self) -> bool:
+        """Returns True if the chat and its subagents are imported under their own ids."""
         return self.renumbering is SAME_IDS and not self.is_redundant
 
 
 def _can_pair(chat: Conversation) -> bool:
+    """Returns True for an active chat of the editor or of the command-line agent."""
     return chat.state is State.ACTIVE and (not chat.is_outside_editor or chat.format is Format.CLI)
 
 
-def _has_store(chat: Conversation) -> bool:
+def _has_cli_store(chat: Conversation) -> bool:
+    """Returns True if the command-line agent has a copy of the chat."""
     return any(copy.format is Format.CLI for copy in chat.copies)
 
 
 class Pairer:
+    """Matches the source's chats with the local chats of the same lineage."""
+
     def __init__(self, source: Profile, profile: Profile, label: str, *, may_replace: bool) -> None:
-        """Without `may_replace`, a chat that has gone on becomes a copy too."""
+        """Groups the local chats by lineage. `label` names the source in the titles of copies.
+
+        Without `may_replace`, a source chat that continues a local one becomes a copy too.
+        """
         self._may_replace = may_replace
-        self._source, self._profile, self._label = source, profile, label
-        self._here = profile.catalog.conversations
-        self._titles = {chat.title for chat in self._here.values()}
+        self._source = source
+        self._profile = profile
+        self._label = label
+        self._local_chats = profile.catalog.conversations
+        self._taken_titles = {chat.title for chat in self._local_chats.values()}
         self._lineages: dict[str, list[Conversation]] = defaultdict(list)
-        for chat in filter(_can_pair, self._here.values()):
+        for chat in filter(_can_pair, self._local_chats.values()):
             self._lineages[lineage(chat.id)].append(chat)
 
     def pair(self, chats: list[Conversation]) -> dict[str, Pairing]:
-        """`chats` are no subagents. Each one's pairing also serves its subagents."""
-        groups, pairings = defaultdict(list), {}
+        """Returns, by id, a pairing for each source chat whose lineage has a local chat.
+
+        `chats` are taken as top-level chats, and each one's pairing also serves its subagents.
+        """
+        groups = defaultdict(list)
         for chat in filter(_can_pair, chats):
             groups[lineage(chat.id)].append(chat)
-        for done, (name, group) in enumerate(groups.items(), 1):
+        pairings = {}
+        for done, (lineage_id, group) in enumerate(groups.items(), 1):
             self._profile.progress("Comparing chats", done, len(groups))
-            if members := self._lineages[name]:
-                read = self._way_to_read(group)
-                held = {member.id: read(self._profile, member) for member in members}
-                taken: set[str] = set()
-                for chat in sorted(
-                    group,
-                    key=lambda each: (
-                        each.id not in held,
-                        -self._source.catalog.measured(each).messages,
-                        each.id,
-                    ),
-                ):
-                    pairings[chat.id] = self._pair(
-                        chat, read(self._source, chat), members, held, taken
-                    )
+            if members := self._lineages[lineage_id]:
+                pairings.update(self._pair_lineage(group, members))
         return pairings
 
-    def _way_to_read(
+    def _pair_lineage(
+        self, group: list[Conversation], members: list[Conversation]
+    ) -> dict[str, Pairing]:
+        """Pairs the source chats of one lineage with its local `members`.
+
+        Chats whose id exists locally go first, and then those with the most messages.
+        """
+        read_version = self._version_reader(group)
+        versions = {member.id: read_version(self._profile, member) for member in members}
+        ordered = sorted(
+            group,
+            key=lambda chat: (
+                chat.id not in versions,
+                -self._source.catalog.measured(chat).messages,
+                chat.id,
+            ),
+        )
+        claimed_ids: set[str] = set()
+        pairings = {}
+        for chat in ordered:
+            version = read_version(self._source, chat)
+            pairings[chat.id] = self._pair_chat(chat, version, members, versions, claimed_ids)
+        return pairings
+
+    def _version_reader(
         self, group: list[Conversation]
     ) -> Callable[[Profile, Conversation], ChatVersion]:
-        """Turns in a command-line store of the same id count only if both sides have one."""
-        pairs = ((chat, self._here.get(chat.id)) for chat in group)
-        if any(present and _has_store(chat) and _has_store(present) for chat, present in pairs):
+        """Returns the function that reads the chats of one lineage for comparison.
+
+        Turns in a command-line store of the same id count only if both sides have such a store.
+        """
+        pairs = ((chat, self._local_chats.get(chat.id)) for chat in group)
+        if any(
+            present and _has_cli_store(chat) and _has_cli_store(present) for chat, present in pairs
+        ):
             return whole_version
         return lambda profile, chat: profile.chats.version(chat)
 
-    def _pair(
+    def _pair_chat(
         self,
         chat: Conversation,
         version: ChatVersion,
         members: list[Conversation],
-        held: dict[str, ChatVersion],
-        taken: set[str],
+        versions: dict[str, ChatVersion],
+        claimed_ids: set[str],
     ) -> Pairing:
-        """`held` is what each chat of the lineage will say, and `taken` are those planned for."""
-        if chat.id in held and chat.id not in taken and held[chat.id].contains(version):
-            taken.add(chat.id)
+        """Decides whether a source chat is skipped, continues a local chat, or is added.
+
+        `versions` holds what each chat of the lineage will contain after the import, and
+        `claimed_ids` are the ids already paired with a source chat. Both are updated.
+        """
+        is_id_unclaimed = chat.id in versions and chat.id not in claimed_ids
+        if is_id_unclaimed and versions[chat.id].contains(version):
+            claimed_ids.add(chat.id)
             return Pairing(is_settled=True)
-        if any(other.contains(version) for other in held.values()):
+        if any(other.contains(version) for other in versions.values()):
             return Pairing(is_redundant=True)
-        continued = (
-            each
-            for each in sorted(
-                members,
-                key=lambda each: (
-                    each.id != chat.id,
-                    -self._profile.catalog.measured(each).messages,
-                    each.id,
-                ),
-            )
-            if self._may_replace
-            and each.id not in taken
-            and held[each.id].has_list
-            and compare(version, held[each.id]) is Relation.CONTINUES
+        candidates = sorted(
+            members,
+            key=lambda member: (
+                member.id != chat.id,
+                -self._profile.catalog.measured(member).messages,
+                member.id,
+            ),
         )
-        if present := next(continued, None):
-            new_id, title = present.id, present.title
-        elif chat.id not in held:
-            new_id, title = chat.id, None
+        continued_members = (
+            member
+            for member in candidates
+            if self._may_replace
+            and member.id not in claimed_ids
+            and versions[member.id].has_list
+            and compare(version, versions[member.id]) is Relation.CONTINUES
+        )
+        continued = next(continued_members, None)
+        if continued:
+            new_id = continued.id
+            title = continued.title
+        elif chat.id not in versions:
+            new_id = chat.id
+            title = None
         else:
-            new_id = next(each for each in self._new_ids(chat, version, held) if each not in held)
+            copy_ids = self._candidate_ids(chat, version, versions)
+            new_id = next(candidate for candidate in copy_ids if candidate not in versions)
             title = self._new_title(chat)
-        held[new_id] = version
-        taken.add(new_id)
-        return Pairing(self._renumbering(chat, new_id, title), sibling=present or members[0])
+        versions[new_id] = version
+        claimed_ids.add(new_id)
+        return Pairing(self._renumbering(chat, new_id, title), sibling=continued or members[0])
 
     def _new_title(self, chat: Conversation) -> str:
-        plain = _EARLIER_LABEL.sub("", chat.title or "Untitled chat")
-        offers = (f"{plain} (from {self._label}{f', {n}' * (n > 1)})" for n in count(1))
-        title = next(each for each in offers if each not in self._titles)
-        self._titles.add(title)
+        """Reserves and returns an unused title for a copy, such as "Title (from laptop, 2)"."""
+        plain_title = _FROM_LABEL.sub("", chat.title or "Untitled chat")
+        title = f"{plain_title} (from {self._label})"
+        number = 1
+        while title in self._taken_titles:
+            number += 1
+            title = f"{plain_title} (from {self._label}, {number})"
+        self._taken_titles.add(title)
         return title
 
     @staticmethod
-    def _new_ids(
-        chat: Conversation, version: ChatVersion, held: dict[str, ChatVersion]
+    def _candidate_ids(
+        chat: Conversation, version: ChatVersion, versions: dict[str, ChatVersion]
     ) -> Iterator[str]:
-        """By where it parts from the others, so that a copy which was deleted is known again."""
-        own = set(version.messages).intersection(*map(version.missing_from, held.values()))
-        first = ""
-        for name, texts in version.messages.items():
-            if name in own:
-                first = f"{name}:{texts.text[:200] if texts else ''}"
+        """Returns endless ids for a copy, derived from the first message that it alone has.
+
+        The ids are the same in every import, so a copy that the user deleted is recognised again.
+        """
+        unique_ids = set(version.messages).intersection(
+            *map(version.missing_from, versions.values())
+        )
+        branch_point = ""
+        for message_id, texts in version.messages.items():
+            if message_id in unique_ids:
+                opening = texts.text[:200] if texts else ""
+                branch_point = f"{message_id}:{opening}"
                 break
-        return (copy_id(chat.id, CopyKind.BRANCH, first, str(number)) for number in count())
+        return (copy_id(chat.id, CopyKind.BRANCH, branch_point, str(number)) for number in count())
 
     def _renumbering(self, chat: Conversation, new_id: str, title: str | None) -> Renumbering:
-        family = self._profile.catalog.family_of(new_id)[1:] if new_id in self._here else []
-        known = {lineage(each.id): each.id for each in family}
-        ids = {chat.id: new_id}
+        """Maps a source chat to `new_id`, and each of its subagents to an id under that chat.
+
+        A subagent takes the id of the local chat's subagent of the same lineage, if there is one.
+        """
+        local_ids_by_lineage = {}
+        if new_id in self._local_chats:
+            for subagent in self._profile.catalog.family_of(new_id)[1:]:
+                local_ids_by_lineage[lineage(subagent.id)] = subagent.id
+        new_ids = {chat.id: new_id}
         for child in self._source.catalog.family_of(chat.id)[1:]:
-            is_free = new_id == chat.id and (
-                child.id not in self._here or child.id in known.values()
+            may_keep_id = new_id == chat.id and (
+                child.id not in self._local_chats or child.id in local_ids_by_lineage.values()
             )
-            fresh = child.id if is_free else copy_id(child.id, CopyKind.BRANCH, new_id)
-            ids[child.id] = known.get(lineage(child.id), fresh)
-        if all(old == new for old, new in ids.items()):
+            default_id = child.id if may_keep_id else copy_id(child.id, CopyKind.BRANCH, new_id)
+            new_ids[child.id] = local_ids_by_lineage.get(lineage(child.id), default_id)
+        if all(old == new for old, new in new_ids.items()):
             return SAME_IDS
-        return Renumbering(ids, {chat.id: title} if title and new_id != chat.id else {})
+        titles = {chat.id: title} if title and new_id != chat.id else {}
+        return Renumbering(new_ids, titles)

@@ -1,1 +1,1 @@
-"""`prune`: removes chats and blobs, and gives their space back."""
+"""Implements `prune`, which removes chats and blobs and gives their disk space back."""

@@ -1,4 +1,7 @@
-"""Plans `prune --no-archive`, which follows the chosen chats into every file of Cursor's."""
+"""Plans `prune --no-archive`, which erases the chosen chats from every file of Cursor's.
+
+A backup here is one of the `.backup` and `.corrupted` files that Cursor leaves beside a database.
+"""
 
 import os
 from collections.abc import Collection, Iterator
@@ -37,116 +40,135 @@ from cursorkit.text.wording import count, some
 
 @dataclass(frozen=True)
 class Destruction:
-    """What a plan destroys in the live data."""
+    """Names the chats that a plan destroys in the live data."""
 
     chat_ids: set[str]
     """The chats that the user chose, with their subagents."""
     leftover_ids: set[str]
-    """Deleted chats whose remains go. A backup that has one whole keeps it."""
+    """The deleted chats whose remains are destroyed. A backup that has one intact keeps it."""
 
 
 class BackupCleaner:
+    """Plans erasing the destroyed chats from Cursor's backups of its databases."""
+
     def __init__(self, builder: PlanBuilder, destruction: Destruction) -> None:
-        self._builder, self._destruction = builder, destruction
-        self._readable: dict[Path, Profile] = {}
-        self._unreadable: dict[Path, str] = {}
-        self._blobs: set[bytes] = set()
+        self._builder = builder
+        self._destruction = destruction
+        self._readable_backups: dict[Path, Profile] = {}
+        self._unreadable_backups: dict[Path, str] = {}
+        self._destroyed_blobs: set[bytes] = set()
         profile = builder.profile
         for path in spare_files(profile.layout):
-            spare = profile.of_file(path)
+            backup = profile.of_file(path)
             try:
-                if spare.catalog and not spare.warnings.unreadable:
-                    self._readable[path] = spare
+                if backup.catalog and not backup.warnings.unreadable:
+                    self._readable_backups[path] = backup
                 else:
-                    self._unreadable[path] = next(iter(spare.warnings.unreadable.values()))
+                    causes = backup.warnings.unreadable.values()
+                    self._unreadable_backups[path] = next(iter(causes))
             except DataChangedError:
                 raise
             except CursorkitError as error:
-                self._unreadable[path] = str(error)
+                self._unreadable_backups[path] = str(error)
 
     def add_traces(self, traces: ChatTraces) -> None:
-        """A backup may have messages that the live chat no longer has."""
-        for spare in self._readable.values():
-            for chat in self._chats_in(spare):
-                traces.add(spare, chat)
-                traces.add_cited_parts(spare, chat, self._builder.profile)
+        """Adds the backups' versions of the chats to `traces`.
 
-    def _chats_in(self, spare: Profile) -> list[Conversation]:
-        catalog, destruction = spare.catalog, self._destruction
-        chosen = catalog.with_families(destruction.chat_ids & catalog.conversations.keys())
+        A backup may have messages that the live chat no longer has.
+        """
+        for backup in self._readable_backups.values():
+            for chat in self._chats_to_destroy_in(backup):
+                traces.add(backup, chat)
+                traces.add_cited_parts(backup, chat, self._builder.profile)
+
+    def _chats_to_destroy_in(self, backup: Profile) -> list[Conversation]:
+        """Returns a backup's versions of the destroyed chats, less the subagents still needed."""
+        catalog = backup.catalog
+        destroyed_ids = self._destruction.chat_ids
+        chosen = catalog.with_families(destroyed_ids & catalog.conversations.keys())
         live = self._builder.profile.catalog
-        subagents = {child.id for each in destruction.chat_ids for child in live.children_of(each)}
-        # A chat that only the backup has may share a subagent, too.
-        staying = catalog.needed_by_others(chosen) - (destruction.chat_ids - subagents)
-        staying |= live.conversations.keys() - destruction.chat_ids
-        leftovers = destruction.leftover_ids & catalog.conversations.keys()
-        chat_ids = (chosen.keys() - staying) | {
-            each for each in leftovers if is_leftover(spare, each)
+        subagent_ids = {
+            child.id for chat_id in destroyed_ids for child in live.children_of(chat_id)
         }
-        return [catalog.conversations[each] for each in sorted(chat_ids)]
+        top_level_ids = destroyed_ids - subagent_ids
+        # A chat that only the backup has may share a subagent, too.
+        staying_ids = catalog.needed_by_others(chosen) - top_level_ids
+        staying_ids |= live.conversations.keys() - destroyed_ids
+        deleted_ids = self._destruction.leftover_ids & catalog.conversations.keys()
+        chat_ids = chosen.keys() - staying_ids
+        chat_ids |= {chat_id for chat_id in deleted_ids if is_leftover(backup, chat_id)}
+        return [catalog.conversations[chat_id] for chat_id in sorted(chat_ids)]
 
     def clean(self, traces: ChatTraces, blobs: set[bytes]) -> None:
-        """Plans what can be cleaned, and names the rest. `blobs` go from the live database."""
-        self._blobs = blobs
+        """Plans cleaning each backup that can be cleaned, and reports the others as uncleaned.
+
+        `blobs` are the digests of the blobs that are removed from the live database.
+        """
+        self._destroyed_blobs = blobs
         uncleaned = self._builder.intent.uncleaned
-        for path, cause in self._unreadable.items():
+        for path, cause in self._unreadable_backups.items():
             try:
                 if traces.are_in_database(path):
                     uncleaned.append(f"{cause} Delete it, unless it holds lost chats.")
             except OSError as error:
                 uncleaned.append(explain_os_error(error, path))
-        for path, spare in self._readable.items():
-            self._note_living(path, spare)
+        for path, backup in self._readable_backups.items():
+            self._note_intact_chats(path, backup)
             try:
-                obstacle = self._clean_one(path, spare, traces)
+                obstacle = self._clean_backup(path, backup, traces)
             except UnreadableError as error:
                 obstacle = f"{error} Delete it, unless it holds lost chats."
             if obstacle:
                 uncleaned.append(obstacle)
 
-    def _note_living(self, path: Path, spare: Profile) -> None:
-        known = self._destruction.leftover_ids & spare.catalog.conversations.keys()
-        living = [
-            each
-            for each in sorted(known)
-            if spare.catalog.conversations[each].has_messages and not is_leftover(spare, each)
+    def _note_intact_chats(self, path: Path, backup: Profile) -> None:
+        """Adds a note if a backup still has intact versions of chats that were later deleted."""
+        deleted_ids = self._destruction.leftover_ids & backup.catalog.conversations.keys()
+        intact_ids = [
+            chat_id
+            for chat_id in sorted(deleted_ids)
+            if backup.catalog.conversations[chat_id].has_messages
+            and not is_leftover(backup, chat_id)
         ]
-        if living:
+        if intact_ids:
+            short_ids = some(chat_id[:8] for chat_id in intact_ids)
             self._builder.note(
-                f"{path} keeps {count(len(living), 'chat')} from before they were deleted "
-                f"({some(each[:8] for each in living)}). Name one with --chat to destroy it there."
+                f"{path} keeps {count(len(intact_ids), 'chat')} from before they were deleted "
+                f"({short_ids}). Name one with --chat to destroy it there."
             )
 
-    def _clean_one(self, path: Path, spare: Profile, traces: ChatTraces) -> str | None:
-        """Returns why some of the chats' text stays in the file, if it does."""
-        builder, destruction, chats = self._builder, self._destruction, self._chats_in(spare)
-        database = spare.global_database
-        is_theirs = path.parent.name in traces.workspace_ids
-        has_blobs = bool(database and self._blobs)
-        if not (chats or is_theirs or has_blobs or traces.are_in_database(path)):
+    def _clean_backup(self, path: Path, backup: Profile, traces: ChatTraces) -> str | None:
+        """Plans erasing the chats from one backup. Returns why some text stays, if any does."""
+        builder = self._builder
+        destruction = self._destruction
+        chats = self._chats_to_destroy_in(backup)
+        database = backup.global_database
+        is_of_their_workspace = path.parent.name in traces.workspace_ids
+        may_have_blobs = bool(database and self._destroyed_blobs)
+        if not (chats or is_of_their_workspace or may_have_blobs or traces.are_in_database(path)):
             return None
         if cause := obstacle_to_cleaning(builder, path):
             return cause
         if not can_rebuild(builder.profile.reader.open(path)):
             return f"{path} has a kind of table that cursorkit can't copy."
-        chat_ids, remover = {chat.id for chat in chats}, Remover(builder, spare)
-        references = References(spare, database) if database else None
-        absent = (
-            destruction.chat_ids | destruction.leftover_ids
-        ) - spare.catalog.conversations.keys()
-        strays = absent & references.chat_ids if references else set()
-        remover.remove_chats(chats, strays)
-        forget_plans(builder, spare, remover, chat_ids)
-        if is_theirs or database:
+        chat_ids = {chat.id for chat in chats}
+        remover = Remover(builder, backup)
+        references = References(backup, database) if database else None
+        destroyed_ids = destruction.chat_ids | destruction.leftover_ids
+        uncatalogued_ids = destroyed_ids - backup.catalog.conversations.keys()
+        orphan_ids = uncatalogued_ids & references.chat_ids if references else set()
+        remover.remove_chats(chats, orphan_ids)
+        forget_plans(builder, backup, remover, chat_ids)
+        if is_of_their_workspace or database:
             forget_in_editor_state(builder, remover, path, traces)
-        remover.databases.add(path)  # for what its free pages hold
-        doubt = references and self._remove_blobs(references, remover, chat_ids | strays, traces)
+        remover.changed_databases.add(path)  # even with no row removed, free pages may hold text
+        doubt = None
+        if references:
+            doubt = self._remove_blobs(references, remover, chat_ids | orphan_ids, traces)
         remover.rebuild_other_databases()
-        return (
-            f"{path} keeps their blobs, since what this cites can't be seen: {doubt}."
-            if doubt
-            else None
-        )
+        if doubt:
+            return f"{path} keeps their blobs, since what this cites can't be seen: {doubt}."
+        return None
 
     def _remove_blobs(
         self,
@@ -155,34 +177,39 @@ class BackupCleaner:
         chat_ids: Collection[str],
         traces: ChatTraces,
     ) -> str | None:
-        """Returns why it is not safe, if it is not."""
+        """Plans removing the chats' blobs from a backup, or returns why that is not safe."""
         kept, doubt = references.kept_without(chat_ids)
         if doubt:
             return doubt
-        own = references.reached_by(chat_ids)
-        found = {
+        cited_by_chats = references.reached_by(chat_ids)
+        unneeded = {
             number
             for number, digest in enumerate(references.digests)
             if number not in kept
             and (
-                number in own
-                or digest in self._blobs
+                number in cited_by_chats
+                or digest in self._destroyed_blobs
                 or traces.are_in_blob(references.database, digest)
             )
         }
-        remover.remove_blobs(
-            [references.digests[n] for n in sorted(references.with_those_citing(found, kept))]
-        )
+        removed = references.with_those_citing(unneeded, kept)
+        remover.remove_blobs([references.digests[number] for number in sorted(removed)])
         return None
 
 
 def note_what_stays(builder: PlanBuilder, traces: ChatTraces) -> None:
-    """Call it once all else is planned."""
-    profile, chat_ids = builder.profile, traces.chat_ids
-    if copies := _copies(profile, chat_ids):
+    """Reports in the plan each place where the destroyed chats' text or secrets remain.
+
+    Call it once everything else is planned.
+    """
+    profile = builder.profile
+    chat_ids = traces.chat_ids
+    if copies := _remaining_copies(profile, chat_ids):
         builder.note(f"Copies stay, with the same text: {some(copies)}.")
-    if traces.secrets and (places := list(dict.fromkeys(_with_secrets(builder, traces)))):
-        builder.note(f"A secret of theirs also stands in {some(places, 6)}, which this leaves.")
+    if traces.secrets:
+        places = list(dict.fromkeys(_places_with_secrets(builder, traces)))
+        if places:
+            builder.note(f"A secret of theirs also stands in {some(places, 6)}, which this leaves.")
     layout = profile.layout
     for path in (*layout.settings_databases(profile.warnings), *layout.agent_host_stores()):
         with suppress(OSError):
@@ -190,10 +217,12 @@ def note_what_stays(builder: PlanBuilder, traces: ChatTraces) -> None:
                 builder.intent.uncleaned.append(
                     f"{path} has some of their text, and cursorkit never writes that file."
                 )
-    journals = _naming_journals(profile, chat_ids)
+    journals = _journals_with_chats(profile, chat_ids)
     for journal in journals:
         builder.note(f"The journal {journal.directory} still holds some of them.")
-    for path in dict.fromkeys([*_sources(profile, journals), *_other_copies(profile, traces)]):
+    copy_paths = list(_archives_and_import_sources(profile, journals))
+    copy_paths += _database_copies_with_traces(profile, traces)
+    for path in dict.fromkeys(copy_paths):
         builder.note(f"The copy {path} still holds some of them.")
     builder.note(
         "Snapshots, archives and exports that you made, file history and the disk's own free "
@@ -201,19 +230,30 @@ def note_what_stays(builder: PlanBuilder, traces: ChatTraces) -> None:
     )
 
 
-def _copies(profile: Profile, chat_ids: set[str]) -> list[str]:
-    origins, lineages = set(map(fork_origin, chat_ids)), set(map(lineage, chat_ids))
-    chats = profile.catalog.conversations.values()
-    staying = (c.id for c in chats if c.state is not State.DELETED and c.id not in chat_ids)
-    return [each for each in staying if forked_from(each) in origins or lineage(each) in lineages]
+def _remaining_copies(profile: Profile, chat_ids: set[str]) -> list[str]:
+    """Returns the ids of the remaining chats that are forks or imported copies of these chats."""
+    origins = set(map(fork_origin, chat_ids))
+    lineages = set(map(lineage, chat_ids))
+    staying_ids = (
+        chat.id
+        for chat in profile.catalog.conversations.values()
+        if chat.state is not State.DELETED and chat.id not in chat_ids
+    )
+    return [
+        chat_id
+        for chat_id in staying_ids
+        if forked_from(chat_id) in origins or lineage(chat_id) in lineages
+    ]
 
 
-def _with_secrets(builder: PlanBuilder, traces: ChatTraces) -> Iterator[str]:
-    """Names each row or file that stays and holds a secret of the destroyed chats."""
-    leaving = builder.rows_so_far().leaving
+def _places_with_secrets(builder: PlanBuilder, traces: ChatTraces) -> Iterator[str]:
+    """Yields the name of each remaining chat, row or file that holds a destroyed chat's secret."""
+    leaving_keys = builder.rows_so_far().leaving
     for kind, source, chat_id, value in stored_texts(builder.profile, "Looking for their secrets"):
-        is_unindexed = kind == SEARCH_INDEX_TEXT and chat_id in traces.chat_ids
-        if is_unindexed or source.key in leaving.get((source.file, source.table or ""), ()):
+        leaves_search_index = kind == SEARCH_INDEX_TEXT and chat_id in traces.chat_ids
+        if leaves_search_index or source.key in leaving_keys.get(
+            (source.file, source.table or ""), ()
+        ):
             continue
         if not (traces.secrets.are_in(value) and builder.pending.exists(source.file)):
             continue
@@ -225,7 +265,8 @@ def _with_secrets(builder: PlanBuilder, traces: ChatTraces) -> Iterator[str]:
             yield str(Source(source.file, source.table, printable_key(source.key)))
 
 
-def _naming_journals(profile: Profile, chat_ids: set[str]) -> list[Journal]:
+def _journals_with_chats(profile: Profile, chat_ids: set[str]) -> list[Journal]:
+    """Returns the journals of earlier operations on these chats, other than destructions."""
     readable = (journal for journal in list_journals(profile.layout) if journal.is_readable)
     return [
         journal
@@ -234,30 +275,35 @@ def _naming_journals(profile: Profile, chat_ids: set[str]) -> list[Journal]:
     ]
 
 
-def _sources(profile: Profile, journals: list[Journal]) -> Iterator[Path]:
-    """Yields those that an earlier operation archived the chats to, or brought them from."""
-    cleaned = spare_files(profile.layout)
-    for intent in (journal.intent for journal in journals):
-        name = intent.archive or (intent.command == "import" and intent.arguments[0])
-        if name and os.path.exists(name) and Path(name) not in cleaned:
+def _archives_and_import_sources(profile: Profile, journals: list[Journal]) -> Iterator[Path]:
+    """Yields the existing paths that these operations archived chats to, or imported them from."""
+    cleaned_backups = spare_files(profile.layout)
+    for journal in journals:
+        intent = journal.intent
+        name = intent.archive
+        if not name and intent.command == "import":
+            name = intent.arguments[0]
+        if name and os.path.exists(name) and Path(name) not in cleaned_backups:
             yield Path(name)
 
 
-def _other_copies(profile: Profile, traces: ChatTraces) -> Iterator[Path]:
-    """Yields what we kept of a backup, and copies that someone made beside the global database."""
+def _database_copies_with_traces(profile: Profile, traces: ChatTraces) -> Iterator[Path]:
+    """Yields the copies of databases that are not Cursor's own and hold traces of the chats.
+
+    It looks at what cursorkit kept of backups, and at copies left beside the global database.
+    """
     layout = profile.layout
-    files = list_directory(kept_directory(layout), Warnings())
+    paths = list_directory(kept_directory(layout), Warnings())
     if database := layout.global_database:
-        beside = list_directory(database.parent, Warnings())
+        siblings = list_directory(database.parent, Warnings())
         cursors_own = {database, *spare_files(layout)}
-        files += [file for file in beside if ".vscdb" in file.name and file not in cursors_own]
-    for path in files:
-        inside = (
-            [each for each in walk(path, Warnings()) if each.name == DATABASE_NAME]
-            if path.is_dir()
-            else [path]
-        )
-        databases = (each for each in inside if each.is_file() and not each.name.endswith(SIDECARS))
+        paths += [file for file in siblings if ".vscdb" in file.name and file not in cursors_own]
+    for path in paths:
+        if path.is_dir():
+            files = [file for file in walk(path, Warnings()) if file.name == DATABASE_NAME]
+        else:
+            files = [path]
+        databases = (file for file in files if file.is_file() and not file.name.endswith(SIDECARS))
         with suppress(OSError):
             if any(map(traces.are_in_database, databases)):
                 yield path
@@ -266,56 +312,68 @@ def _other_copies(profile: Profile, traces: ChatTraces) -> Iterator[Path]:
 def destroy_everywhere(
     builder: PlanBuilder, references: References, remover: Remover, choice: PruneChoice
 ) -> None:
-    """Goes on from a `remover` that has planned the chats' own rows. Adds to the choice's blobs."""
-    profile, traces = builder.profile, ChatTraces()
+    """Plans erasing the chosen chats from blobs, editor state, cited files, tracking and backups.
+
+    `remover` must already have planned the removal of the chats' own rows. The unreferenced blobs
+    that hold their text are added to `choice.blobs`.
+    """
+    profile = builder.profile
+    traces = ChatTraces()
     chosen_ids = {chat.id for chat in choice.chats}
     backups = BackupCleaner(builder, Destruction(chosen_ids, choice.chat_ids - chosen_ids))
     for chat in choice.all_chats:
         traces.add(profile, chat)
     backups.add_traces(traces)
     traces.spare_prompts_of_others(profile)
-    _add_loose_blobs(builder, references, choice, traces)
+    _add_unreferenced_blobs(builder, references, choice, traces)
     digests = [references.digests[number] for number in sorted(choice.blobs)]
     remover.remove_blobs(digests)
-    _forget_in_editor_state(builder, remover, traces)
+    _forget_in_live_databases(builder, remover, traces)
     destroy_cited_files(builder, remover, traces, choice.chat_ids)
     untrack_chats(builder, traces)
     backups.clean(traces, set(digests))
     note_what_stays(builder, traces)
 
 
-def _add_loose_blobs(
+def _add_unreferenced_blobs(
     builder: PlanBuilder, references: References, choice: PruneChoice, traces: ChatTraces
 ) -> None:
-    """Adds the unreferenced blobs that hold the chats' text, and counts the others in a note."""
-    database, digests = references.database, references.digests
+    """Adds to `choice` the unreferenced blobs that hold the chats' text, and notes the others."""
+    database = references.database
+    digests = references.digests
     if choice.doubt:
         builder.intent.uncleaned.append(
             f"{database.path} keeps their blobs, and with them much of their text."
         )
         return
-    loose = set(range(len(digests))) - choice.kept_blobs - choice.blobs
-    found = {number for number in loose if digests[number] in traces.blobs}
-    found |= {number for number in loose - found if traces.are_in_blob(database, digests[number])}
-    choice.blobs = references.with_those_citing(choice.blobs | found, choice.kept_blobs)
-    # They may be of messages that Cursor deleted, or all that is left of another chat.
-    kinds = [secrets_in_blob(database, digests[number]) for number in loose - choice.blobs]
-    if kinds:
-        holding = ""
-        if any(kinds):
-            holding = (
-                f", {sum(map(bool, kinds)):,} with a secret ({some(sorted(set().union(*kinds)))})"
-            )
-        builder.note(
-            f"What Cursor deleted earlier may stay in {count(len(kinds), 'unreferenced blob')}"
-            f"{holding}. Add --unreferenced to destroy those too."
-        )
+    unreferenced = set(range(len(digests))) - choice.kept_blobs - choice.blobs
+    traced = {number for number in unreferenced if digests[number] in traces.blobs}
+    traced |= {
+        number for number in unreferenced - traced if traces.are_in_blob(database, digests[number])
+    }
+    choice.blobs = references.with_those_citing(choice.blobs | traced, choice.kept_blobs)
+    # The others may be of messages that Cursor deleted, or all that is left of another chat.
+    remaining = unreferenced - choice.blobs
+    if not remaining:
+        return
+    kinds_per_blob = [secrets_in_blob(database, digests[number]) for number in remaining]
+    with_secrets = [kinds for kinds in kinds_per_blob if kinds]
+    secrets_clause = ""
+    if with_secrets:
+        all_kinds = sorted(set().union(*with_secrets))
+        secrets_clause = f", {len(with_secrets):,} with a secret ({some(all_kinds)})"
+    builder.note(
+        f"What Cursor deleted earlier may stay in {count(len(remaining), 'unreferenced blob')}"
+        f"{secrets_clause}. Add --unreferenced to destroy those too."
+    )
 
 
-def _forget_in_editor_state(builder: PlanBuilder, remover: Remover, traces: ChatTraces) -> None:
+def _forget_in_live_databases(builder: PlanBuilder, remover: Remover, traces: ChatTraces) -> None:
+    """Plans removing the chats' prompts and settings from the global and workspace databases."""
     profile = builder.profile
     workspaces = filter(None, map(profile.catalog.workspaces.get, sorted(traces.workspace_ids)))
-    for database in (profile.layout.global_database, *(each.database for each in workspaces)):
+    workspace_databases = (workspace.database for workspace in workspaces)
+    for database in (profile.layout.global_database, *workspace_databases):
         if database is None:
             continue
         if cause := profile.warnings.unreadable.get(database):

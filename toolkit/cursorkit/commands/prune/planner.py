@@ -1,4 +1,4 @@
-"""Plans `prune`, and advises what pruning would free."""
+"""Plans `prune`, and estimates how much space the usual ways to prune would free."""
 
 import os
 import shutil
@@ -39,14 +39,17 @@ from cursorkit.system.copying import require_space, size_with_pending
 from cursorkit.system.files import absolute_path, real_path
 from cursorkit.text.wording import count, size, some
 
-_AGES = ("1y", "180d", "90d", "30d")
-_MARGIN = 1.1
+_ADVISED_AGES = ("1y", "180d", "90d", "30d")
+_SIZE_MARGIN = 1.1
+"""The factor by which the estimated size of a new file is raised, to be safe."""
 _JOURNAL_BYTES_PER_BYTE = 0.01
+"""How much the journal is expected to take for each byte of the removed rows."""
+_HEADROOM_BYTES = 2**20
 
 
 @dataclass(frozen=True)
 class Saving:
-    """What one way to prune would free."""
+    """Estimates what `prune` would free with one set of arguments."""
 
     arguments: list[str]
     conversations: int
@@ -55,7 +58,7 @@ class Saving:
 
 @dataclass(frozen=True)
 class PruningAdvice:
-    """Where the space is, and what a few choices would free."""
+    """Shows what takes up the space, and what a few ways to prune would free."""
 
     space: Space
     choices: list[Saving]
@@ -63,8 +66,11 @@ class PruningAdvice:
     """Why no blob could be deleted, if none could."""
 
 
-def _references(profile: Profile) -> References:
-    if (database := profile.global_database if profile.catalog else None) is None:
+def _scan_references(profile: Profile) -> References:
+    """Reads which chat or blob owns each row. Raises if there is no readable global database."""
+    # The catalog is built first, which is what records the databases that can't be read.
+    database = profile.global_database if profile.catalog else None
+    if database is None:
         cause = profile.warnings.unreadable.get(profile.layout.global_database or Path())
         raise CursorkitError(
             cause or f"{profile.layout.given} has no global database, so there is nothing to prune."
@@ -72,13 +78,16 @@ def _references(profile: Profile) -> References:
     return References(profile, database)
 
 
-def _living(choice: PruneChoice) -> int:
+def _count_undeleted(choice: PruneChoice) -> int:
+    """Counts the chosen chats that were not already deleted in Cursor."""
     return sum(chat.state is not State.DELETED for chat in choice.chats)
 
 
 def _as_removed(chat: Conversation) -> PlannedChat:
-    is_in_folder = chat.record is not None and chat.format is Format.CLI
-    folder = chat.record.file.parent.parent.name if chat.record and is_in_folder else None
+    """Returns the entry that records a chat's removal in the plan's expected outcome."""
+    folder = None
+    if chat.record and chat.format is Format.CLI:
+        folder = chat.record.file.parent.parent.name
     return PlannedChat(
         chat.id,
         chat.title,
@@ -90,52 +99,51 @@ def _as_removed(chat: Conversation) -> PlannedChat:
     )
 
 
-def _other_places(steps: list[Step], database: Path) -> list[str]:
-    """Says which files a destruction reaches besides the global database."""
+def _describe_other_files(steps: list[Step], database: Path) -> list[str]:
+    """Returns summary lines on the files that a destruction changes besides the global database."""
     rebuilt = (step for step in steps if isinstance(step, EditRows) and step.shrink)
     edited = (step for step in steps if isinstance(step, UntrackChats | EditSearchIndex))
     paths = {step.path for step in (*rebuilt, *edited)} - {database}
-    names = sorted(
-        {
-            path.name
-            if path.parent.parent.name != "workspaceStorage"
-            else f"a workspace's {path.name}"
-            for path in paths
-        }
-    )
-    files = sum(isinstance(step, RemoveFile) for step in steps)
-    lines = [f"Also cleaned: {some(names, 6)}."] if names else []
-    if files:
-        lines.append(f"Also deleted: {count(files, 'file')} of theirs, such as transcripts.")
+    names = set()
+    for path in paths:
+        if path.parent.parent.name == "workspaceStorage":
+            names.add(f"a workspace's {path.name}")
+        else:
+            names.add(path.name)
+    removals = [step for step in steps if isinstance(step, RemoveFile)]
+    lines = []
+    if names:
+        lines.append(f"Also cleaned: {some(sorted(names), 6)}.")
+    if removals:
+        lines.append(
+            f"Also deleted: {count(len(removals), 'file')} of theirs, such as transcripts."
+        )
     return lines
 
 
 def _has_free_pages(references: References) -> bool:
+    """Returns True if free pages make up more than 1% of the global database."""
     return references.database.free_bytes() > size_with_pending(references.database.path) / 100
 
 
 def advise_pruning(profile: Profile) -> PruningAdvice:
-    """It reads every row, and changes nothing."""
-    references = _references(profile)
-    space, chooser, savings = (
-        measure_space(profile, references, masked_title),
-        PruneChooser(profile, references),
-        list[Saving](),
-    )
+    """Estimates what pruning would free at several ages. Reads every row, and changes nothing."""
+    references = _scan_references(profile)
+    space = measure_space(profile, references, masked_title)
+    chooser = PruneChooser(profile, references)
+    savings: list[Saving] = []
     doubt = None
-    for age in (None, *_AGES):
-        choice = chooser.choose(EVERY_CHAT, parse_date(age) if age else None, unreferenced=True)
-        freed = max(space.database_bytes - references.size_without(choice.keepers), 0)
+    for age in (None, *_ADVISED_AGES):
+        cutoff = parse_date(age) if age else None
+        choice = chooser.choose(EVERY_CHAT, cutoff, unreferenced=True)
+        freed = max(space.database_bytes - references.size_without(choice.row_owners), 0)
         doubt = doubt or choice.doubt
-        is_more = not savings or _living(choice) > savings[-1].conversations
-        if is_more and (choice.keepers or _has_free_pages(references)):
-            savings.append(
-                Saving(
-                    [*(["--older-than", age] if age else []), "--unreferenced"],
-                    _living(choice),
-                    freed,
-                )
-            )
+        chat_count = _count_undeleted(choice)
+        takes_more_chats = not savings or chat_count > savings[-1].conversations
+        if takes_more_chats and (choice.row_owners or _has_free_pages(references)):
+            arguments = ["--older-than", age] if age else []
+            arguments.append("--unreferenced")
+            savings.append(Saving(arguments, chat_count, freed))
     return PruningAdvice(space, savings, doubt)
 
 
@@ -149,11 +157,12 @@ def plan_prune(
     destroy: bool = False,
     confirmed: Collection[str] | None = None,
 ) -> Plan:
-    """Work out how to remove chats and give their space back. Nothing is written.
+    """Plans removing chats and giving their disk space back. Nothing is written.
 
-    It takes those that `chosen` selects and that were last used before `older_than`, a time or an
-    age such as `90d`. Applying it first puts them into `archive`. With `destroy` there is none, and
-    no undo. With `confirmed`, the `removals` of an earlier plan, it takes nothing besides those.
+    The plan takes the chats that `chosen` selects and that were last used before `older_than`, a
+    time or an age such as `90d`. Applying it first saves them to `archive`. With `destroy` there is
+    no archive, and no undo. With `confirmed`, the `removals` of an earlier plan, nothing besides
+    those is removed.
     """
     require_writable(profile.layout)
     if not (chosen.is_set or older_than or unreferenced):
@@ -166,116 +175,140 @@ def plan_prune(
             "Give either --archive DIR, which keeps the chats, or --no-archive, which destroys "
             "them."
         )
-    limit = parse_date(older_than) if isinstance(older_than, str) else older_than
-    root = absolute_path(archive) if archive else None
-    arguments = [
-        *filter_arguments(chosen),
-        *(["--older-than", str(older_than)] if older_than else []),
-    ]
-    arguments += ["--unreferenced"] * unreferenced + (
-        ["--archive", str(root)] if root else ["--no-archive"]
-    )
+    cutoff = parse_date(older_than) if isinstance(older_than, str) else older_than
+    archive_root = absolute_path(archive) if archive else None
+    arguments = filter_arguments(chosen)
+    if older_than:
+        arguments += ["--older-than", str(older_than)]
+    if unreferenced:
+        arguments.append("--unreferenced")
+    if archive_root:
+        arguments += ["--archive", str(archive_root)]
+    else:
+        arguments.append("--no-archive")
     if resumption := plan_resumption(profile, "prune", arguments):
         return resumption
-    if root and root.suffix.lower() == ".zip" and not root.is_dir():
+    if archive_root and archive_root.suffix.lower() == ".zip" and not archive_root.is_dir():
         raise UsageError(
             "--archive takes a directory, which can grow. Name one that does not end in .zip."
         )
-    if root:
-        describe_archive(profile, root)
-    intent = Intent("prune", arguments, archive=str(root) if root else None, is_final=destroy)
-    references = _references(profile)
+    if archive_root:
+        describe_archive(profile, archive_root)
+    intent = Intent(
+        "prune", arguments, archive=str(archive_root) if archive_root else None, is_final=destroy
+    )
+    references = _scan_references(profile)
     chooser = PruneChooser(profile, references, confirmed)
-    limit = limit and limit.replace(tzinfo=limit.tzinfo or UTC)
-    choice = chooser.choose(chosen, limit, unreferenced=unreferenced)
+    if cutoff:
+        cutoff = cutoff.replace(tzinfo=cutoff.tzinfo or UTC)
+    choice = chooser.choose(chosen, cutoff, unreferenced=unreferenced)
     if chosen.chats:
         profile.warnings.drop_other_chats(choice.chat_ids)
-    plan = _Pruner(PlanBuilder(profile, intent), references, root).plan(choice, unreferenced)
-    shared_files = (step for step in plan.steps if isinstance(step, RemoveFile) and not step.chat)
-    plan.removals = chooser.removals(choice) | {
-        f"{step.path}@{step.sha256}" for step in shared_files
+    pruner = _Pruner(PlanBuilder(profile, intent), references, archive_root)
+    plan = pruner.plan(choice, unreferenced)
+    shared_file_names = {
+        f"{step.path}@{step.sha256}"
+        for step in plan.steps
+        if isinstance(step, RemoveFile) and not step.chat
     }
+    plan.removals = chooser.removals(choice) | shared_file_names
     return plan
 
 
 class _Pruner:
-    def __init__(self, builder: PlanBuilder, references: References, root: Path | None) -> None:
-        self._builder, self._profile, self._references, self._root = (
-            builder,
-            builder.profile,
-            references,
-            root,
-        )
-        self._path = references.database.path
+    """Turns a choice of chats and blobs into a plan that removes them and frees their space."""
+
+    def __init__(
+        self, builder: PlanBuilder, references: References, archive_root: Path | None
+    ) -> None:
+        self._builder = builder
+        self._profile = builder.profile
+        self._references = references
+        self._archive_root = archive_root
+        self._database_path = references.database.path
 
     def plan(self, choice: PruneChoice, unreferenced: bool) -> Plan:
-        builder, references = self._builder, self._references
-        intent, before = builder.intent, size_with_pending(self._path)
-        intent.bytes_before = intent.bytes_after = before
-        for why, chat_ids in choice.spared.items():
+        """Plans the removals, the compaction of the databases and any archive, as one plan."""
+        builder = self._builder
+        references = self._references
+        intent = builder.intent
+        intent.bytes_before = intent.bytes_after = size_with_pending(self._database_path)
+        for reason, chat_ids in choice.spared.items():
             builder.note(
-                f"Spared for {why}: {count(len(chat_ids), 'chat')} "
-                f"({some(each[:8] for each in chat_ids)})."
+                f"Spared for {reason}: {count(len(chat_ids), 'chat')} "
+                f"({some(chat_id[:8] for chat_id in chat_ids)})."
             )
         if choice.doubt:
             builder.note(
                 f"No blob is deleted, since what this cites can't be seen: {choice.doubt}."
             )
         has_free_pages = unreferenced and _has_free_pages(references)
-        if not (choice.keepers or has_free_pages):
+        if not (choice.row_owners or has_free_pages):
             intent.summary.append("Nothing to do: nothing is there to prune.")
             return builder.finish()
         remover = Remover(builder, self._profile)
-        remover.remove_chats(choice.all_chats, choice.strays)
+        remover.remove_chats(choice.all_chats, choice.orphan_ids)
         remover.remove_from_search({chat.id for chat in choice.all_chats})
         remover.remove_copies()
         intent.chats += map(_as_removed, choice.all_chats)
         if intent.is_final:
             destroy_everywhere(builder, references, remover, choice)
         else:
-            remover.remove_blobs([references.digests[n] for n in sorted(choice.blobs)])
-        intent.bytes_after = references.size_without(choice.keepers)
-        how = self._way_to_shrink(choice, remover)
-        new_size = int(intent.bytes_after * _MARGIN) if how is Shrink.REBUILD else 0
-        builder.rows(self._path).shrink(how, new_size)
+            remover.remove_blobs([references.digests[number] for number in sorted(choice.blobs)])
+        intent.bytes_after = references.size_without(choice.row_owners)
+        method = self._choose_shrink_method(choice, remover)
+        new_size = int(intent.bytes_after * _SIZE_MARGIN) if method is Shrink.REBUILD else 0
+        builder.rows(self._database_path).shrink(method, new_size)
         remover.rebuild_other_databases()
-        if self._root:
+        if self._archive_root:
             chat_ids = [chat.id for chat in choice.all_chats]
             other_files = [remover.search_rows] if remover.search_rows else []
-            builder.write_archive(WriteArchive(self._root, chat_ids, other_files))
-        self._describe(choice)
+            builder.write_archive(WriteArchive(self._archive_root, chat_ids, other_files))
+        self._write_summary(choice)
         return builder.finish()
 
-    def _room_for_archive(self, choice: PruneChoice, remover: Remover) -> int:
-        """What it will take of the database's disk. Chats that it has already take little."""
-        if self._root is None:
+    def _require_room_for_archive(self, choice: PruneChoice, remover: Remover) -> int:
+        """Checks that the archive fits, and returns the bytes it takes on the database's disk.
+
+        Chats that the archive already holds take little, and are not counted.
+        """
+        if self._archive_root is None:
             return 0
-        with open_archive(self._root) as archive:
-            held = archive.chat_ids() & choice.chat_ids
+        with open_archive(self._archive_root) as archive:
+            archived_ids = archive.chat_ids() & choice.chat_ids
         references = self._references
-        keepers: list[RowOwner] = [*held, *references.reached_by(held) & choice.blobs]
-        known = sum(references.bytes[each] for each in keepers)
-        needed = int(_MARGIN * (remover.row_bytes + remover.file_bytes - known))
-        place = next(each for each in (self._root, *self._root.parents) if each.exists())
+        archived_blobs = references.reached_by(archived_ids) & choice.blobs
+        row_owners: list[RowOwner] = [*archived_ids, *archived_blobs]
+        archived_bytes = sum(references.bytes[owner] for owner in row_owners)
+        needed = int(_SIZE_MARGIN * (remover.row_bytes + remover.file_bytes - archived_bytes))
+        ancestry = (self._archive_root, *self._archive_root.parents)
+        nearest_existing = next(path for path in ancestry if path.exists())
         require_space(
-            place,
+            nearest_existing,
             needed,
             "the archive",
             "Give --archive a directory on another disk. Nothing was changed.",
         )
-        return needed if place.stat().st_dev == self._path.stat().st_dev else 0
+        is_same_disk = nearest_existing.stat().st_dev == self._database_path.stat().st_dev
+        return needed if is_same_disk else 0
 
-    def _way_to_shrink(self, choice: PruneChoice, remover: Remover) -> Shrink:
-        database, intent = self._references.database, self._builder.intent
-        archived = self._room_for_archive(choice, remover)
-        needed = (
-            int((intent.bytes_after or 0) * _MARGIN + remover.row_bytes * _JOURNAL_BYTES_PER_BYTE)
-            + archived
-        )
-        free = shutil.disk_usage(real_path(self._path).parent).free
-        if can_rebuild(database) and needed + 2**20 < free:
+    def _choose_shrink_method(self, choice: PruneChoice, remover: Remover) -> Shrink:
+        """Chooses to rebuild the database if there is room, or else to shrink it in place.
+
+        Raises `CursorkitError` if neither is possible.
+        """
+        database = self._references.database
+        path = self._database_path
+        intent = self._builder.intent
+        archive_bytes = self._require_room_for_archive(choice, remover)
+        bytes_after = intent.bytes_after or 0
+        new_file_bytes = bytes_after * _SIZE_MARGIN
+        journal_bytes = remover.row_bytes * _JOURNAL_BYTES_PER_BYTE
+        needed = int(new_file_bytes + journal_bytes) + archive_bytes + _HEADROOM_BYTES
+        free = shutil.disk_usage(real_path(path).parent).free
+        if can_rebuild(database) and needed < free:
             return Shrink.REBUILD
-        # In place, old text would stay in the unused parts of pages.
+        # A destruction is never done in place: old text would stay in the unused parts of pages.
         if can_shrink_in_place(database) and not intent.is_final:
             self._builder.note(
                 "There is no room for a new file, so the space is given back in place, which takes "
@@ -284,58 +317,64 @@ class _Pruner:
             return Shrink.IN_PLACE
         if not can_rebuild(database):
             raise CursorkitError(
-                f"{self._path} has a kind of table that cursorkit can't copy. Nothing was changed."
+                f"{path} has a kind of table that cursorkit can't copy. Nothing was changed."
             )
         advice = "Free some space, or prune more chats at once"
-        advice += ", or give --archive a directory on another disk" * bool(archived)
-        backups = sum(map(size_with_pending, backup_files(self._path)))
-        advice += f". Cursor's .backup and .corrupted files beside it take {size(backups)}" * bool(
-            backups
-        )
+        if archive_bytes:
+            advice += ", or give --archive a directory on another disk"
+        backup_bytes = sum(map(size_with_pending, backup_files(path)))
+        if backup_bytes:
+            advice += f". Cursor's .backup and .corrupted files beside it take {size(backup_bytes)}"
         raise CursorkitError(
-            f"Not enough disk space to compact {self._path}: it needs {size(needed + 2**20)}, and "
+            f"Not enough disk space to compact {path}: it needs {size(needed)}, and "
             f"{size(free)} are free. {advice}. Nothing was changed."
         )
 
-    def _describe(self, choice: PruneChoice) -> None:
-        intent, living = self._builder.intent, _living(choice)
-        amounts = {
-            count(living, "chat"): living,
-            f"what is left of {count(len(choice.chat_ids) - living, 'deleted chat')}": len(
-                choice.chat_ids
-            )
-            - living,
-            count(len(choice.blobs), "blob"): len(choice.blobs),
-        }
-        what = ", ".join(text for text, number in amounts.items() if number) or "only free pages"
+    def _write_summary(self, choice: PruneChoice) -> None:
+        """Says in the plan's summary what is removed, how much that frees, and where it is kept."""
+        intent = self._builder.intent
+        undeleted = _count_undeleted(choice)
+        deleted = len(choice.chat_ids) - undeleted
+        amounts = []
+        if undeleted:
+            amounts.append(count(undeleted, "chat"))
+        if deleted:
+            amounts.append(f"what is left of {count(deleted, 'deleted chat')}")
+        if choice.blobs:
+            amounts.append(count(len(choice.blobs), "blob"))
+        what = ", ".join(amounts) or "only free pages"
         before, after = intent.bytes_before or 0, intent.bytes_after or 0
         verb = "Destroy" if intent.is_final else "Prune"
         intent.summary.append(
             f"{verb} {what}. The database goes from {size(before)} to about {size(after)}."
         )
-        if self._root and choice.keepers:
+        if self._archive_root and choice.row_owners:
             intent.summary.append(
-                f"They first go to {self._root}, where --data reads and searches them."
+                f"They first go to {self._archive_root}, where --data reads and searches them."
             )
-        elif not self._root:
-            intent.summary += _other_places(self._builder.steps_so_far(), self._path)
+        elif not self._archive_root:
+            intent.summary += _describe_other_files(
+                self._builder.steps_so_far(), self._database_path
+            )
             intent.summary.append("No archive is kept. This can't be undone.")
 
 
 @dataclass
 class Pruning(Preview):
-    """What a prune will do, or has done."""
+    """Reports what a prune will do, or has done."""
 
     removed: list[str] = field(default_factory=list)
     bytes_before: int = 0
     bytes_after: int = 0
-    """Of the global database and its WAL. An estimate, unless `applied`."""
+    """The size of the global database and its WAL afterwards. An estimate, unless `applied`."""
     space: Space | None = None
+    """What takes up the space. Only a bare `prune` gives it."""
     choices: list[Saving] = field(default_factory=list)
-    """These two are given by a bare `prune`."""
+    """What a few ways to prune would free. Only a bare `prune` gives them."""
 
 
 def pruning_of(plan: Plan, preview: Preview) -> Pruning:
+    """Returns a prune's result: its preview, the removed chats and the database's sizes."""
     intent = plan.intent
     removed = [chat.id for chat in intent.chats if chat.removes is Removal.CHAT]
     return Pruning(
@@ -347,12 +386,14 @@ def pruning_of(plan: Plan, preview: Preview) -> Pruning:
 
 
 def no_pruning(advice: PruningAdvice) -> Pruning:
-    notes, size = [advice.doubt] if advice.doubt else [], advice.space.database_bytes
-    nothing = Preview([], notes, [], [], 0, 0, [], [], [], None)
+    """Returns the result of a bare `prune`, which changes nothing and only gives advice."""
+    notes = [advice.doubt] if advice.doubt else []
+    database_bytes = advice.space.database_bytes
+    empty_preview = Preview([], notes, [], [], 0, 0, [], [], [], None)
     return Pruning(
-        **vars(nothing),
-        bytes_before=size,
-        bytes_after=size,
+        **vars(empty_preview),
+        bytes_before=database_bytes,
+        bytes_after=database_bytes,
         space=advice.space,
         choices=advice.choices,
     )

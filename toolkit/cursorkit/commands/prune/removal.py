@@ -41,59 +41,73 @@ from cursorkit.text.jsontext import Json, to_text
 
 
 class Remover:
-    def __init__(self, builder: PlanBuilder, data: Profile) -> None:
-        """`data` is the builder's own profile, or one backup."""
-        self._builder, self._data = builder, data
-        self._path, self._active = data.layout.global_database, data.catalog.active_index
-        self._chat_ids: set[str] = set()
-        self._leaving: dict[tuple[Path, Index], set[str]] = defaultdict(set)
-        self._tombstones: dict[str, Json] = {}
-        self._pin_lists: set[Path] = set()
-        self._copies: list[tuple[str, Copy]] = []
-        self.databases: set[Path] = set()
-        """Those that lose rows or entries."""
-        self.cited_files: set[CitedFile] = set()
-        self.plans: dict[str, RegisteredPlan] = {}
-        """These two stay, since they open without the chats, unless those are destroyed."""
-        self.search_rows: Path | None = None
-        """The file with what the search index held, for the archive."""
-        self.row_bytes = self.file_bytes = 0
-        """How much is removed."""
+    """Adds the steps that remove chats' rows, index entries, files and blobs to a plan."""
 
-    def remove_chats(self, chats: list[Conversation], strays: Collection[str] = ()) -> None:
-        """`strays` are ids that own rows, and are no chat."""
-        self._chat_ids = {*(chat.id for chat in chats), *strays}
+    def __init__(self, builder: PlanBuilder, profile: Profile) -> None:
+        """Removes from `profile`, which is the builder's own profile or one of its backups."""
+        self._builder = builder
+        self._profile = profile
+        self._global_path = profile.layout.global_database
+        self._active_index = profile.catalog.active_index
+        self._chat_ids: set[str] = set()
+        self._entries_to_remove: dict[tuple[Path, Index], set[str]] = defaultdict(set)
+        self._tombstones: dict[str, Json] = {}
+        """The blank entries that mark chats as deleted in the active index, by chat id."""
+        self._pin_databases: set[Path] = set()
+        self._copies: list[tuple[str, Copy]] = []
+        self.changed_databases: set[Path] = set()
+        """The databases that lose rows or index entries."""
+        self.cited_files: set[CitedFile] = set()
+        """The files that the chats cite. They open without the chats, so stay unless destroyed."""
+        self.plans: dict[str, RegisteredPlan] = {}
+        """The chats' plan documents, by id. Like the cited files, they stay unless destroyed."""
+        self.search_rows: Path | None = None
+        """A scratch file with the rows removed from the search index, for the archive to keep."""
+        self.row_bytes = 0
+        """The total size of the rows that are removed."""
+        self.file_bytes = 0
+        """The total size of the files that are removed."""
+
+    def remove_chats(self, chats: list[Conversation], orphan_ids: Collection[str] = ()) -> None:
+        """Plans the removal of the chats' rows, index entries and pins.
+
+        `orphan_ids` own rows but belong to no chat, and lose those rows too.
+        """
+        self._chat_ids = {*(chat.id for chat in chats), *orphan_ids}
         for done, chat in enumerate(chats, 1):
-            self._data.progress("Planning", done, len(chats))
+            self._profile.progress("Planning", done, len(chats))
             self._remove_chat(chat)
-        for chat_id in sorted(strays):
-            for part in self._data.parts.of(Conversation(chat_id)).rows(
-                keys.families(owner=Owner.CHAT)
-            ):
+        for chat_id in sorted(orphan_ids):
+            parts = self._profile.parts.of(Conversation(chat_id))
+            for part in parts.rows(keys.families(owner=Owner.CHAT)):
                 self._remove_row(part, None, leaves_null=False)
-        if self._path and self._active and self._tombstones:
-            if not self._active.put(self._builder.rows(self._path), self._tombstones):
+        if self._global_path and self._active_index and self._tombstones:
+            editor = self._builder.rows(self._global_path)
+            is_written = self._active_index.put(editor, self._tombstones)
+            if not is_written:
                 raise CursorkitError(
-                    f"The chat list in {self._path} is damaged. See `cursorkit doctor`. Nothing "
-                    "was changed."
+                    f"The chat list in {self._global_path} is damaged. See `cursorkit doctor`. "
+                    "Nothing was changed."
                 )
-            self.databases.add(self._path)
-        for (path, index), chat_ids in self._leaving.items():
+            self.changed_databases.add(self._global_path)
+        for (path, index), chat_ids in self._entries_to_remove.items():
             require_readable(self._builder, path)
             index.remove(self._builder.rows(path), chat_ids)
-            self.databases.add(path)
-        for path in sorted(self._pin_lists):
+            self.changed_databases.add(path)
+        for path in sorted(self._pin_databases):
             pins.unpin(self._builder.rows(path), self._chat_ids)
 
     def _remove_chat(self, chat: Conversation) -> None:
-        has_tombstone = self._unlist(chat) or chat.state is State.DELETED
-        leaves_null = not has_tombstone and self._active is None
-        for part in self._data.parts.of(chat).stream(blobs=None):
+        """Plans the removal of one chat's rows, and collects its other parts for later steps."""
+        leaves_blank_entry = self._unlist(chat)
+        has_tombstone = leaves_blank_entry or chat.state is State.DELETED
+        leaves_null = not has_tombstone and self._active_index is None
+        for part in self._profile.parts.of(chat).stream(blobs=None):
             match part:
                 case RowPart():
                     self._remove_row(part, chat.id, leaves_null=leaves_null)
                 case PinPart():
-                    self._pin_lists.add(part.database)
+                    self._pin_databases.add(part.database)
                 case CopyPart():
                     self._copies.append((chat.id, part.copy))
                 case CitedFilePart():
@@ -101,11 +115,11 @@ class Remover:
                 case PlanPart():
                     self.plans[part.plan.id] = part.plan
                 case EntryPart():
-                    pass  # `_unlist` has dealt with it
+                    pass  # `_unlist` has dealt with the index entries
                 case SharedRowPart():
-                    pass  # it is another chat's
+                    pass  # the row belongs to another chat
                 case SubagentPart():
-                    pass  # it is among the chats, unless one that stays needs it
+                    pass  # a subagent is removed in its own turn, unless a remaining chat needs it
                 case SessionPart():
                     raise CursorkitError(
                         f"Chat {chat.id} has an agent-host session, which cursorkit never writes. "
@@ -115,25 +129,33 @@ class Remover:
                     assert_never(part)
 
     def _unlist(self, chat: Conversation) -> bool:
-        """Returns whether it leaves a blank entry, as Cursor 3 does."""
-        catalog, active = self._data.catalog, self._active
+        """Marks a chat's index entries for removal. Returns True if a blank entry stays instead.
+
+        Cursor 3 leaves such an entry in the active index when it deletes a chat.
+        """
+        catalog = self._profile.catalog
+        active_index = self._active_index
         for link in chat.links:
             index = indexes.holding(link.source.table, link.source.key)
-            if index and index is not active:
-                self._leaving[link.source.file, index].add(chat.id)
-        if active is None or not chat.is_indexed:
+            if index and index is not active_index:
+                self._entries_to_remove[link.source.file, index].add(chat.id)
+        if active_index is None or not chat.is_indexed:
             return False
-        if chat.format is Format.CHAT_TAB and chat.attribution is not active.attribution:
+        if chat.format is Format.CHAT_TAB and chat.attribution is not active_index.attribution:
             return False
-        if chat.state is State.DELETED and is_blanked(self._data.chats.stored_header(chat)):
+        if chat.state is State.DELETED and is_blanked(self._profile.chats.stored_header(chat)):
             return True
-        header = self._data.chats.header(chat)
+        header = self._profile.chats.header(chat)
         if workspace := catalog.workspaces.get(chat.workspace_id or ""):
             header = bound(header, workspace, catalog.platform)
         self._tombstones[chat.id] = tombstone(header, int(time.time() * 1000))
         return True
 
     def _remove_row(self, part: RowPart, chat_id: str | None, *, leaves_null: bool) -> None:
+        """Plans the removal of one row, unless it is a null record or a remaining fork cites it.
+
+        With `leaves_null`, a chat's record is set to null instead of being deleted.
+        """
         source, family, row, _ = part
         is_record = family is keys.RECORD
         if (is_record and row.is_null) or self._is_borrowed(part):
@@ -146,50 +168,63 @@ class Remover:
         editor = self._builder.rows(source.file)
         editor.discard(source.table or DISK_KV, row, chat_id, leaves_null=is_record and leaves_null)
         self.row_bytes += row.size
-        self.databases.add(source.file)
+        self.changed_databases.add(source.file)
 
     def _is_borrowed(self, part: RowPart) -> bool:
-        """Whether a fork that stays cites this text of a file."""
+        """Returns True if a row holds a file's original text, which a remaining fork cites."""
         if part.family is not keys.ORIGINAL_FILE:
             return False
-        return not self._chat_ids.issuperset(self._data.parts.borrowers.get(part.row.key, ()))
+        borrower_ids = self._profile.parts.borrowers.get(part.row.key, ())
+        return not self._chat_ids.issuperset(borrower_ids)
 
     def remove_blobs(self, digests: Collection[bytes]) -> None:
-        database = self._data.global_database
+        """Plans the removal of the global database's blob and content rows with these digests."""
+        database = self._profile.global_database
         if database is None:
             return
         for done, (digest, family) in enumerate(product(digests, (keys.BLOB, keys.CONTENT)), 1):
-            self._data.progress("Planning blobs", done, 2 * len(digests))
+            self._profile.progress("Planning blobs", done, 2 * len(digests))
             row = database.get(DISK_KV, family.key(digest.hex()))
             if row and (row.value is not None or row.is_null):
                 self._builder.rows(database.path).discard(DISK_KV, row)
                 self.row_bytes += row.size
-                self.databases.add(database.path)
+                self.changed_databases.add(database.path)
 
     def remove_from_search(self, chat_ids: set[str]) -> None:
+        """Plans the removal of the chats from Cursor's search index.
+
+        Unless the chats are being destroyed, the removed rows are saved to `search_rows`.
+        """
         builder = self._builder
-        if (path := search_index(self._data.layout)) is None or not chat_ids:
+        path = search_index(self._profile.layout)
+        if path is None or not chat_ids:
             return
         try:
-            rows = indexed_rows(self._data.reader.open(path), chat_ids)
+            rows = indexed_rows(self._profile.reader.open(path), chat_ids)
         except UnreadableError as error:
-            tell = builder.intent.uncleaned.append if builder.intent.is_final else builder.note
-            tell(f"Cursor's search index may still hold their text: {error}")
+            self._report_remaining(f"Cursor's search index may still hold their text: {error}")
             return
-        if builder.intent.is_final:  # even with no rows: it keeps the words of deleted ones
+        if builder.intent.is_final:  # even with no rows: the index keeps the words of deleted rows
             builder.edit_search_index(EditSearchIndex(path, [*rows]))
-            if has_cloud_copy(self._data.reader.open(path), chat_ids):
+            if has_cloud_copy(self._profile.reader.open(path), chat_ids):
                 builder.intent.uncleaned.append(
                     f"{path} caches a copy that is in Cursor's cloud. Delete it there."
                 )
         elif rows:
-            self.search_rows = self._data.reader.scratch.new_path("search.json")
+            self.search_rows = self._profile.reader.scratch.new_path("search.json")
             self.search_rows.write_text(json.dumps(rows, default=to_text), encoding="ascii")
             builder.edit_search_index(EditSearchIndex(path, [*rows], hash_file(self.search_rows)))
 
+    def _report_remaining(self, message: str) -> None:
+        """Reports data that stays: as uncleaned when destroying chats, and otherwise as a note."""
+        if self._builder.intent.is_final:
+            self._builder.intent.uncleaned.append(message)
+        else:
+            self._builder.note(message)
+
     def rebuild_other_databases(self) -> None:
-        """Has each changed database but the global one written afresh."""
-        for path in sorted(self.databases - {self._builder.profile.layout.global_database}):
+        """Plans rewriting each changed database as a new file, except the live global database."""
+        for path in sorted(self.changed_databases - {self._builder.profile.layout.global_database}):
             self._builder.rows(path).shrink(Shrink.REBUILD, size_with_pending(path))
 
     def remove_copies(self) -> None:
@@ -197,26 +232,26 @@ class Remover:
         for chat_id, copy in self._copies:
             store = stores.file_store(copy.format)
             files = [copy.file] if store and store.is_text else list(walk(copy.entry))
-            # A store goes before its WAL, without which it would seem whole and be behind.
-            for file in sorted(files, key=lambda each: each != copy.file):
+            # The store goes first. Left without its WAL, it would look whole but be out of date.
+            for file in sorted(files, key=lambda path: path != copy.file):
                 self.remove_file(file, chat_id)
-        self.remove_emptied({copy.entry for _, copy in self._copies})
+        self.remove_emptied_directories({copy.entry for _, copy in self._copies})
 
     def remove_file(self, file: Path, chat_id: str | None = None) -> None:
+        """Plans the removal of one file. A symlink or a file outside --data is only reported."""
         builder = self._builder
         if not file.is_file() or not builder.first_visit(file):
             return
         if file.is_symlink() or not builder.may_write(file):
-            why = "it is a symlink" if file.is_symlink() else "that is outside --data"
-            tell = builder.intent.uncleaned.append if builder.intent.is_final else builder.note
-            tell(f"{file} stays as it is: {why}.")
+            reason = "it is a symlink" if file.is_symlink() else "that is outside --data"
+            self._report_remaining(f"{file} stays as it is: {reason}.")
             return
         builder.add(RemoveFile(file, hash_file(file), chat_id), last=True)
         self.file_bytes += file.stat().st_size
 
-    def remove_emptied(self, tops: Collection[Path]) -> None:
-        """Plans the removal of those directories, and of those in them, that will be empty."""
-        found = {each for top in tops if top.is_dir() for each in (top, *walk(top))}
-        for directory in sorted(filter(Path.is_dir, found), reverse=True):
+    def remove_emptied_directories(self, roots: Collection[Path]) -> None:
+        """Plans the removal of each directory at or under `roots` that the plan leaves empty."""
+        paths = {path for root in roots if root.is_dir() for path in (root, *walk(root))}
+        for directory in sorted(filter(Path.is_dir, paths), reverse=True):
             if self._builder.may_write(directory):
                 self._builder.remove_if_emptied(directory, last=True)
