@@ -12,7 +12,7 @@ from cursorkit.sample.builder import SampleHome
 from tests.commands.migrate.scenes import rename
 from tests.homes import put, write
 from tests.rich import chat_rows, delete, edit_record, give_blobs, made_up_token, say, texts, titles
-from tests.support import contents, cursor_id, linux_only, listed, md5, sql, value
+from tests.support import contents, cursor_id, linux_only, listed, md5, slug_directory, sql, value
 from tests.whole_chat import (
     EVERY_PART,
     add_plan,
@@ -464,3 +464,40 @@ def test_an_archive_keeps_a_transcript_that_has_been_emptied(app, home, run, tmp
     transcript.write_bytes(b"")
     run("archive", "vault")
     assert [file.read_bytes() for file in tmp_path.glob("vault/**/whole.jsonl")] == [whole]
+
+
+def test_an_import_is_undone_after_its_update_was(sample, home, run, tmp_path):
+    laptop, app = SampleHome(tmp_path / "laptop"), folder_in(home, "app")
+    place = laptop.project("app").location
+    for said_so_far in (["One"], ["One", "Two"]):
+        shutil.rmtree(laptop.home / ".cursor/chats", ignore_errors=True)
+        laptop.cli_chat(place, "terminal", *said_so_far)
+        run("import", laptop.home, "--map", f"{laptop.home}={home}", "--yes")
+    assert texts(run, "terminal") == ["One", "Two"]
+    run("undo", "--yes")
+    run("undo", "--yes")
+    assert not (home / ".cursor/chats" / md5(app) / "terminal").exists()
+
+
+@pytest.mark.parametrize("command", ["migrate", "repair"])
+def test_a_chat_and_its_stores_follow_folders_that_move_together(sample, home, run, command):
+    app = sample.project("code/app")
+    sample.transcript(app, sample.chat(app, "Editor", chat_id="talk"), "Hello")
+    for name in ("one", "two"):
+        workspace = sample.project(f"code/{name}")
+        sample.chat(workspace, name, chat_id=name)
+        sample.cli_chat(workspace.location, "talk", f"Said in {name}")
+    before = contents(home / ".cursor")
+    if command == "migrate":
+        run("migrate", home / "code", rename(home / "code", home / "moved"), "--yes")
+        new = {name: home / "moved" / name for name in ("app", "one", "two")}
+    else:
+        names = ("app", "one", "two")
+        new = {name: rename(home / "code" / name, home / f"code/{name}-2") for name in names}
+        run("repair", "--yes")
+    assert listed(sample.data, new["app"]) == {"talk"}
+    stores = {path.parent.name for path in home.glob(".cursor/chats/*/talk")}
+    assert stores == {md5(new["one"]), md5(new["two"])}
+    assert (slug_directory(home, new["app"]) / "agent-transcripts/talk").is_dir()
+    run("undo", "--yes")
+    assert contents(home / ".cursor") == before

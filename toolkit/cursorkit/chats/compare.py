@@ -3,6 +3,7 @@
 Archiving, importing, copying, moving and the choice of a chat's fullest copy all ask here.
 """
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from typing import NamedTuple, Self
 from cursorkit.format import stores
 from cursorkit.format.configuration.secret_members import HIDDEN
 from cursorkit.format.indexes.headers import saved_at
-from cursorkit.format.keys import DISK_KV
+from cursorkit.format.keys import CLI_BLOBS, CLI_META, DISK_KV
 from cursorkit.format.messages import records
 from cursorkit.format.messages.parsing import parse_message
 from cursorkit.format.messages.renumbering import names_a_chat
@@ -23,7 +24,8 @@ from cursorkit.format.stores.cli import store_messages
 from cursorkit.format.stores.transcripts import read_transcript
 from cursorkit.sqlite.database import Database
 from cursorkit.system.files import begins_with
-from cursorkit.text.jsontext import Json, dumps
+from cursorkit.system.hashing import digest_of
+from cursorkit.text.jsontext import Json, dumps, to_bytes
 
 
 class Relation(Enum):
@@ -185,3 +187,11 @@ def transcript_contains(file: Path, other: Path) -> bool:
     ours, theirs = (ChatVersion.of_file(read_transcript(path)) for path in (file, other))
     is_whole = all(ours.messages.values()) and all(theirs.messages.values())
     return is_whole and bool(theirs.messages) and ours.contains(theirs)
+
+
+def hash_store_rows(store: Database) -> str:
+    """Hashes the rows of a command-line chat's `store.db`, whatever pages they lie on."""
+    digests = []
+    for table in (CLI_BLOBS, CLI_META):
+        digests += [to_bytes(row.key) + digest_of(row.value) for row in store.scan(table)]
+    return hashlib.sha256(b"".join(sorted(digests))).hexdigest()

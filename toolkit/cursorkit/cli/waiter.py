@@ -135,7 +135,7 @@ def _replan_and_apply(change: WaitingChange, planner: Planner, data: str | None)
     return " ".join([*sentences, *plan.intent.uncleaned, *new_notes[:_MAX_NEW_NOTES]])
 
 
-def _failure_message(change: WaitingChange, error: Exception) -> str:
+def _failure_message(change: WaitingChange, layout: Layout, error: Exception) -> str:
     """Returns what to tell the user about a waiting change that could not be applied."""
     missing_folders = [
         move.new
@@ -143,7 +143,7 @@ def _failure_message(change: WaitingChange, error: Exception) -> str:
         if move.new and os.path.isabs(move.new) and not os.path.exists(move.new)
     ]
     # With --move-folder the destination is yet to be made; with --data it may be another machine's.
-    may_be_missing = "--move-folder" in change.words or "--data" in change.words
+    may_be_missing = "--move-folder" in change.intent.arguments or not layout.is_own
     if missing_folders and not may_be_missing and not change.intent.undoes:
         folder = missing_folders[0]
         return f"{folder} is no longer there. Run `cursorkit migrate` where that folder is now."
@@ -169,7 +169,7 @@ def wait_and_apply(planner: Planner, file: Path, change_id: str, data: str | Non
                 backoff_seconds = min(2 * backoff_seconds + 1, _MAX_BACKOFF_SECONDS)
                 continue
             except (CursorkitError, OSError) as error:
-                current.result = _failure_message(current, error)
+                current.result = _failure_message(current, layout, error)
                 current.stage = Stage.FAILED
             finally:
                 os.chdir(file.parent)

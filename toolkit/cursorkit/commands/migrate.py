@@ -104,6 +104,11 @@ def _plan_handover(builder: PlanBuilder, source: Workspace, target: Workspace) -
         builder.note(f"Chat {chat.id} stays: {obstacle_to_attaching(chat)}")
     if not chats:
         raise CursorkitError(f"Workspace {source.id} has no chat. See `cursorkit inventory --all`.")
+    if all(map(obstacle_to_attaching, chats)):
+        cause = obstacle_to_attaching(chats[0])
+        raise CursorkitError(
+            f"No chat of workspace {source.id} can move. Of {chats[0].id}: {cause}"
+        )
     attach_chats(builder, chats, target)
     return builder.finish()
 

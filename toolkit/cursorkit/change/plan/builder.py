@@ -202,7 +202,9 @@ class PlanBuilder:
         except UnreadableError as error:
             self.note(f"Left as it is: {error}")
 
-    def add_file(self, source: Path, target: Path, chat: str | None = None) -> None:
+    def add_file(
+        self, source: Path, target: Path, chat: str | None = None, rows_sha256: str | None = None
+    ) -> None:
         """Plans a new file.
 
         It is copied now, so that the operation can finish without its source.
@@ -213,7 +215,7 @@ class PlanBuilder:
         copy_file(source, staged)
         status = source.stat()
         os.utime(staged, ns=(status.st_atime_ns, status.st_mtime_ns))
-        self.add(AddFile(target, name, hash_file(staged), chat))
+        self.add(AddFile(target, name, hash_file(staged), chat, rows_sha256))
 
     def edit_search_index(self, step: EditSearchIndex, rows: Path | None = None) -> None:
         """Plans to take chats out of Cursor's search index, or to put their saved `rows` back.

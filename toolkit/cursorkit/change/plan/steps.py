@@ -39,6 +39,8 @@ class AddFile(_Step, tag="add-file"):
     payload: str
     sha256: str
     chat: str | None = None
+    rows_sha256: str | None = None
+    """For a chat's own database, a hash of its rows, which outlasts a change that is undone."""
 
 
 class Move(_Step, tag="move"):

@@ -404,7 +404,7 @@ class UndoDecisions:
 
     @cached_property
     def _emptied_cli_folders(self) -> dict[str, list[str]]:
-        """Maps each chat to the folders whose command-line store of it the operation removed."""
+        """Maps each chat to the folders that the operation took a store of it from."""
         folders = defaultdict(list)
         for step in self._journal.steps:
             if (
@@ -413,6 +413,8 @@ class UndoDecisions:
                 and step.path.name in (cli.STORE, cli.META)
             ):
                 folders[step.chat].append(step.path.parent.parent.name)
+            elif isinstance(step, Move) and step.path.name in self._journal.intent.also_listed:
+                folders[step.path.name].append(step.path.parent.name)  # one store of several
         return {chat_id: sorted(set(names)) for chat_id, names in folders.items()}
 
     def _state_outcome(

@@ -19,7 +19,8 @@ from cursorkit.change.plan.steps import (
 )
 from cursorkit.change.three_way import merge_file
 from cursorkit.change.undo.chats import UndoDecisions
-from cursorkit.errors import CursorkitError
+from cursorkit.chats.compare import hash_store_rows
+from cursorkit.errors import CursorkitError, UnreadableError
 from cursorkit.format import stores
 from cursorkit.format.blobs.cited_files import CitedFile, file_at, is_other_version
 from cursorkit.format.keys import DISK_KV, chat_rows
@@ -56,12 +57,22 @@ class FileReverser:
         for _, step in self._journal.begun_steps():
             if isinstance(step, AddFile) and step.chat and step.path.exists():
                 has_new_wal = not added.issuperset(pending_files(step.path))
-                if has_new_wal or hash_file(step.path) != step.sha256:
+                has_other_bytes = has_new_wal or hash_file(step.path) != step.sha256
+                if has_other_bytes and not self._has_same_rows(step):
                     self._decisions.keep(step.chat)
             elif isinstance(step, WriteFile) and (owner := chat_of_file(self._layout, step.path)):
                 content = self._builder.read_file(step.path)
                 if content not in (None, step.before, step.after):
                     self._decisions.keep(owner)
+
+    def _has_same_rows(self, step: AddFile) -> bool:
+        """Returns True if a store that the operation added still has just the rows it came with."""
+        if step.rows_sha256 is None:
+            return False
+        try:
+            return hash_store_rows(self._builder.profile.reader.open(step.path)) == step.rows_sha256
+        except UnreadableError:
+            return False
 
     def leaving_cited_files(self) -> set[CitedFile]:
         """Returns the images, plans and canvases that the operation added, for chats that go."""

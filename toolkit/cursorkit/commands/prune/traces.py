@@ -66,10 +66,6 @@ class ByteSearch:
         """Returns True if any of the byte strings occurs in `data`."""
         return any(pattern.search(data) for pattern in self._patterns)
 
-    def found_in(self, data: bytes) -> set[bytes]:
-        """Returns the byte strings that are found in `data`."""
-        return {match.group() for pattern in self._patterns for match in pattern.finditer(data)}
-
     def are_in_database(self, path: Path) -> bool:
         """Returns True if any of the byte strings occurs in a database file or its WAL.
 

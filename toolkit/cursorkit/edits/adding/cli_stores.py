@@ -1,12 +1,18 @@
 """Plans the command-line stores that come with a chat. It can have one in several folders."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from cursorkit.change.plan.builder import PlanBuilder
-from cursorkit.chats.compare import ChatVersion, Relation, compare, version_of_store
+from cursorkit.chats.compare import (
+    ChatVersion,
+    Relation,
+    compare,
+    hash_store_rows,
+    version_of_store,
+)
 from cursorkit.chats.parts import CopyPart
 from cursorkit.chats.profile import Profile
 from cursorkit.edits.adding.files import FileImporter
@@ -165,9 +171,12 @@ class StoreImporter:
             with closing(copy_of(self._source.reader.open(copy.file), staged)) as store:
                 if row := cli.edited_meta(store, partial(renumbering.header, copy.chat_id)):
                     store.put(CLI_META, row)
+                rows_sha256 = hash_store_rows(store)
         else:
-            staged = self._source.reader.raw_copy(copy.file)
-        builder.add_file(staged, target, new_id)
+            staged, rows_sha256 = self._source.reader.raw_copy(copy.file), None
+            with suppress(UnreadableError):  # a damaged store is copied as it is
+                rows_sha256 = hash_store_rows(self._source.reader.open(copy.file))
+        builder.add_file(staged, target, new_id, rows_sha256)
         builder.required.files.add(target)
         for pending in pending_files(staged):
             builder.add_file(

@@ -33,6 +33,8 @@ def move_copies(builder: PlanBuilder, owners: Mapping[str, Workspace]) -> None:
         owner = store and not store.follows_folder and owners.get(store.chat_id_of(entry))
         if not (store and owner and owner.location):
             continue
+        if not builder.first_visit(("moved copy", entry)):
+            continue  # another move of the plan has taken it, with a store of the same chat
         target = store.folder_for(root, owner.location, catalog.platform)
         is_elsewhere = target and not (target.exists() and target.samefile(copy.folder))
         if target and is_elsewhere and builder.may_write_or_note(root, store.description):

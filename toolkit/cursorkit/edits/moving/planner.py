@@ -71,7 +71,8 @@ def describe(
                 working_directories=[move.copy.new.display(catalog.platform)],
             )
             target = target or targets.get(link.workspace_id or "")
-        builder.intent.chats.append(replace(planned, workspace_id=(target and target.id) or None))
+        planned = replace(planned, workspace_id=(target and target.id) or None)
+        _state_once(builder, planned, moves_in_editor=chat.id in owners)
     _describe_workspaces(builder, relocation, movable)
     builder.intent.path_pairs.append((relocation.old.uri(), relocation.new.uri()))
     builder.intent.summary.append(_summary(relocation, len(movable)))
@@ -85,6 +86,27 @@ def describe(
     _note_unlisted(builder, chats, listed)
     if left := unwritten_under(builder, relocation):
         builder.note(left)
+
+
+def _state_once(builder: PlanBuilder, planned: PlannedChat, *, moves_in_editor: bool) -> None:
+    """States a chat's outcome, joined with what another move of the plan has stated of it.
+
+    One move may take the editor's chat, and another its command-line store.
+    """
+    chats = builder.intent.chats
+    if builder.first_visit(("stated", planned.id)):
+        chats.append(planned)
+        return
+    position = [chat.id for chat in chats].index(planned.id)
+    earlier = chats[position]
+    in_editor = planned if moves_in_editor else earlier
+    in_terminal = planned if planned.cli_folder else earlier
+    chats[position] = replace(
+        in_terminal,
+        old_workspace_id=in_editor.old_workspace_id,
+        workspace_id=in_editor.workspace_id,
+        listed=in_editor.listed,
+    )
 
 
 def unwritten_under(builder: PlanBuilder, relocation: Relocation) -> str | None:
@@ -187,6 +209,15 @@ def relink_former_chats(
 
 
 _FOLLOW_THEIR_FILES = (Attribution.PROJECT_STORE, Attribution.CLI_DIRECTORY, Attribution.SDK_AGENT)
+
+
+def _allow_further_store(builder: PlanBuilder, move: CliMove) -> None:
+    """Lets a chat that has stores in several moving folders be found in each new one."""
+    chat_id = move.copy.chat.id
+    folders = builder.once(f"new folders of {chat_id}", list[str])
+    folders.append(move.target.parent.name)
+    if len(folders) > 1:
+        builder.intent.also_listed[chat_id] = list(folders)
 
 
 def global_editor(builder: PlanBuilder) -> RowEditor | None:
@@ -322,7 +353,13 @@ class _MovePlanner:
         for copy in cli_chats:
             if move := dot_directory.move_cli_chat(builder, copy):
                 self.cli_moves[copy.chat.id] = move
-        cli_owners = {name: Workspace("", move.copy.new) for name, move in self.cli_moves.items()}
+                _allow_further_store(builder, move)
+        cli_owners = {}
+        for chat_id, move in self.cli_moves.items():
+            chat = move.copy.chat
+            # The transcript of an editor's chat follows that chat, whichever move takes it.
+            if chat.is_outside_editor or chat.workspace_id not in moving:
+                cli_owners[chat_id] = Workspace("", move.copy.new)
         self.loose = dot_directory.loose_transcripts(builder, relocation)
         dot_directory.move_copies(builder, self.owners | cli_owners | self.loose)
         links = dot_directory.move_project_files(builder, relocation)
