@@ -1,1 +1,1 @@
-"""All that is known of how Cursor stores things."""
+"""Describes how Cursor stores its data: keys, chat indexes, stores, messages and links."""

@@ -1,4 +1,7 @@
-"""Lists Cursor's tables and what each kind of key holds. A new key family is one new row here."""
+"""Lists Cursor's tables and what each family of keys holds.
+
+A key family is the set of rows whose keys share a prefix. To add one, add a row to `FAMILIES`.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -24,9 +27,16 @@ HEADER_SCHEMA = f"""CREATE TABLE IF NOT EXISTS {HEADERS} (composerId TEXT PRIMAR
   workspaceId TEXT, createdAt INTEGER, lastUpdatedAt INTEGER, isArchived INTEGER,
   isSubagent INTEGER, recency INTEGER, checkpointAt INTEGER, subagentTypeName TEXT, value TEXT)"""
 
+ENROLLED = "remoteAgentHost.enrolled."
+"""The prefix of the settings keys that end in an account's id."""
+# Settings keys end in ids, paths and server names, which are no part of a family's name.
+_VARIABLE_PART = re.compile(
+    r"[:/]|[.-]?[0-9a-f]{8}-?[0-9a-f]{4}|(?<=^mcpOAuth)\.|(?<=^glass\.localRepoBranchRecency)\."
+)
+
 
 class Owner(Enum):
-    """Whose id follows the prefix."""
+    """Says whose id follows the prefix in the keys of a family."""
 
     CHAT = auto()
     WORKSPACE = auto()
@@ -34,52 +44,64 @@ class Owner(Enum):
 
 
 class ValueKind(Enum):
+    """Says how the values of a key family are encoded."""
+
     JSON = auto()
-    STATE = auto()  # the agent's state: a protobuf, as it is or encoded
+    STATE = auto()  # the agent's state: a protobuf, raw or in hex or base64
     POINTER = auto()  # the digest of a blob
-    HASHED = auto()  # its key ends in its SHA-256, and any chat may cite it
+    HASHED = auto()  # the key ends in the value's SHA-256, and any chat may cite it
     OPAQUE = auto()
 
 
 @dataclass(frozen=True, eq=False)
 class Family:
-    """The rows whose keys begin alike."""
+    """Describes the rows whose keys share a prefix: who owns them, and what their values hold."""
 
     prefix: str
     owner: Owner = Owner.NOBODY
     value: ValueKind = ValueKind.OPAQUE
     has_links: bool = False
-    """The value has live file links. Any other value is never rewritten."""
+    """True if the values hold file links that Cursor follows. No other value is ever rewritten."""
     cites_blobs: bool = False
+    """True if the values may refer to shared blobs by hash."""
     is_cache: bool = False
-    """Cursor rewrites it when a chat is merely looked at."""
+    """True if Cursor rewrites the rows when a chat is merely viewed."""
     is_per_message: bool = False
-    """A message's id follows the chat's."""
+    """True if a message's id follows the chat's id in each key."""
     is_setting: bool = False
-    """It is the editor's state, in which any string may be a link, and no part of a chat."""
+    """True if the rows are editor state and no part of a chat. Any string in them may be a link."""
 
     @property
     def name(self) -> str:
+        """Returns the family's short name: its prefix up to a colon, less a final `.` or `-`."""
         return self.prefix.partition(":")[0].rstrip(".-")
 
     def key(self, *ids: str) -> str:
+        """Builds a key of this family from the prefix and the ids, which it joins with colons."""
         return self.prefix + ":".join(ids)
 
     def under(self, owner_id: str) -> str:
-        """How the keys of one owner's many rows begin: `c1` never catches `c10`."""
+        """Returns the prefix of one owner's keys.
+
+        It ends in a colon, so `c1` never matches `c10`.
+        """
         return f"{self.prefix}{owner_id}:"
 
     def has(self, key: str) -> bool:
+        """Returns True if a key belongs to this family."""
         return key.startswith(self.prefix)
 
 
 class Key(NamedTuple):
+    """Holds the parts of a row's key: its family, its owner's id and the rest."""
+
     family: Family | None
     owner_id: str
     rest: str
-    """All after the next colon. It may hold more of them."""
+    """Everything after the colon that ends the owner's id. It may hold more colons."""
 
 
+# Shorthands for the table: a family that a chat owns, and a family of the editor's settings.
 _chat = partial(Family, owner=Owner.CHAT)
 _setting = partial(Family, value=ValueKind.JSON, has_links=True, is_setting=True)
 _JSON, _STATE, _POINTER = ValueKind.JSON, ValueKind.STATE, ValueKind.POINTER
@@ -131,57 +153,67 @@ FAMILIES = (
     _setting("debug.breakpoint"),
 )
 PENDING_EDITS = (INLINE_DIFF, INLINE_DIFF_UNDO)
-"""Edits that await review. They belong to the chat that their value names."""
+"""The families of edits that await review. Each row belongs to the chat that its value names."""
 _BY_PREFIX = {family.prefix: family for family in FAMILIES}
 _ANY_PREFIX = re.compile("|".join(map(re.escape, _BY_PREFIX)))
-# Settings keys end in ids, paths and server names, which are no part of a family's name.
-ENROLLED = "remoteAgentHost.enrolled."
-"""An account's id follows."""
-_VARIABLE_PART = re.compile(
-    r"[:/]|[.-]?[0-9a-f]{8}-?[0-9a-f]{4}|(?<=^mcpOAuth)\.|(?<=^glass\.localRepoBranchRecency)\."
-)
-_NESTED = {each.prefix.partition(":")[0] + ":" for each in FAMILIES if each.prefix.count(":") > 1}
-_unknown: WeakKeyDictionary[Database, dict[str, list[Family]]] = WeakKeyDictionary()
+# The first part of each two-part prefix, such as `agentKv:` of `agentKv:blob:`.
+_NAMESPACES = {
+    family.prefix.partition(":")[0] + ":" for family in FAMILIES if family.prefix.count(":") > 1
+}
+_unknown_families_cache: WeakKeyDictionary[Database, dict[str, list[Family]]] = WeakKeyDictionary()
 
 
 def families(**traits: object) -> list[Family]:
-    """Those that have each of the traits."""
-    return [f for f in FAMILIES if all(getattr(f, name) is each for name, each in traits.items())]
+    """Returns the key families whose attributes have all the given values."""
+    return [
+        family
+        for family in FAMILIES
+        if all(getattr(family, name) is wanted for name, wanted in traits.items())
+    ]
 
 
 def family_of(key: str) -> Family | None:
+    """Returns the known family that a key belongs to, or None."""
     match = _ANY_PREFIX.match(key)
     return _BY_PREFIX[match[0]] if match else None
 
 
 def parse(key: str) -> Key:
+    """Splits a key into its family, its owner's id and the rest. An unknown key is all `rest`."""
     family = family_of(key)
-    owner_id, _, rest = key[len(family.prefix) :].partition(":") if family else ("", "", key)
+    if family is None:
+        return Key(None, "", key)
+    owner_id, _, rest = key[len(family.prefix) :].partition(":")
     return Key(family, owner_id, rest)
 
 
 def chat_of(key: str) -> str | None:
-    """The id of the chat that owns a row, if its key names one."""
+    """Returns the id of the chat that owns a row, or None if the row's key names no chat."""
     family, owner_id, _ = parse(key)
     return owner_id if family and family.owner is Owner.CHAT else None
 
 
 def is_shared(key: str) -> bool:
-    return (family := family_of(key)) is not None and family.value is ValueKind.HASHED
+    """Returns True if a key names a content-addressed row, which any chat may cite."""
+    family = family_of(key)
+    return family is not None and family.value is ValueKind.HASHED
 
 
 def is_cache(key: str) -> bool:
-    return (family := family_of(key)) is not None and family.is_cache
+    """Returns True if a key names a row that Cursor rewrites when a chat is merely viewed."""
+    family = family_of(key)
+    return family is not None and family.is_cache
 
 
 def is_placeholder(chat_id: str) -> bool:
-    """What stands where a chat's id does, and is none, or is a cloud agent's."""
+    """Returns True if the id in a chat's key is a placeholder or a cloud agent's id."""
     return chat_id.startswith(("_", "empty-state", "bc-"))
 
 
 def family_name(key: str) -> str:
-    """The name that a key is counted under. It is safe to print."""
-    if (family := family_of(key)) and not family.is_setting:
+    """Returns the name that a key is counted under. It omits ids and paths, so is safe to print."""
+    family = family_of(key)
+    if family and not family.is_setting:
         return family.name
     if key.startswith(ENROLLED):
         return ENROLLED
@@ -189,19 +221,27 @@ def family_name(key: str) -> str:
 
 
 def owners(database: Database, table: str, family: Family, start: str = "") -> list[str]:
-    """What follows the prefix in each key, up to and with a colon. Only the index is read."""
+    """Returns the distinct owner ids in a family's keys, reading only the table's key index.
 
-    def head(key: str) -> str | None:
-        return key[: key.find(":", len(family.prefix)) + 1] or None
+    An id keeps the colon that follows it, if there is one. Only ids that begin with `start` count.
+    """
 
-    heads = database.prefixes(table, head, family.key(start))
-    return [each[len(family.prefix) :] for each in heads]
+    def prefix_with_owner(key: str) -> str | None:
+        """Returns a key up to and including the colon after the owner's id, or None."""
+        colon = key.find(":", len(family.prefix))
+        return key[: colon + 1] or None
+
+    prefixes = database.prefixes(table, prefix_with_owner, family.key(start))
+    return [prefix[len(family.prefix) :] for prefix in prefixes]
 
 
 def chat_rows(
     database: Database, table: str, chat_id: str, only: Iterable[Family] | None = None
 ) -> Iterator[tuple[Family, Row]]:
-    """By default in every family, unknown ones included. Messages come first."""
+    """Yields each row that a chat owns, with the row's family.
+
+    Unless `only` names some families, it reads all of them, unknown ones included, messages first.
+    """
     for family in only or chat_families(database, table):
         if row := database.get(table, family.key(chat_id)):
             yield family, row
@@ -210,23 +250,30 @@ def chat_rows(
 
 
 def chat_families(database: Database, table: str) -> list[Family]:
+    """Returns the families whose rows a chat may own: known ones, then a table's unknown ones."""
     return [*families(owner=Owner.CHAT), *_unknown_families(database, table)]
 
 
 def prefix_of(key: str) -> str | None:
-    """Returns the prefix of a key's family, known or not. None if the key has no such part."""
+    """Returns the prefix of a key's family, known or not. Returns None if the key has no prefix."""
     if family := family_of(key):
         return family.prefix
     end = key.find(":") + 1
-    if key[:end] in _NESTED:
+    if key[:end] in _NAMESPACES:
         end = key.find(":", end) + 1
     return key[:end] or None
 
 
 def _unknown_families(database: Database, table: str) -> list[Family]:
-    """Each `<kind>:` that we have no name for. Any of them may carry a chat's id."""
-    by_table = _unknown.setdefault(database, {})
+    """Makes a family for each `<kind>:` prefix in a table that `FAMILIES` does not list.
+
+    Any of them may carry a chat's id. The result is cached for each database and table.
+    """
+    by_table = _unknown_families_cache.setdefault(database, {})
     if table not in by_table:
-        found = (each for each in database.prefixes(table, prefix_of) if each.endswith(":"))
-        by_table[table] = [_chat(each) for each in found if not family_of(each)]
+        by_table[table] = [
+            _chat(prefix)
+            for prefix in database.prefixes(table, prefix_of)
+            if prefix.endswith(":") and not family_of(prefix)
+        ]
     return by_table[table]

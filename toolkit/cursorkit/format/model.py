@@ -1,4 +1,4 @@
-"""Workspaces, conversations and messages, the same in every version of Cursor."""
+"""Defines workspaces, conversations and messages, in one form for every version of Cursor."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from cursorkit.text.jsontext import BadJsonError, Json
 
 
 class State(StrEnum):
-    """Whether a conversation has messages, has none, can't be read, or was deleted."""
+    """Says whether a conversation has messages, has none, can't be read, or was deleted."""
 
     ACTIVE = "active"
     EMPTY = "empty"
@@ -22,23 +22,23 @@ class State(StrEnum):
 
 
 class Format(StrEnum):
-    """Where a conversation's messages are."""
+    """Says where a conversation's messages are stored."""
 
     CHAT_TAB = "chat-tab"  # 2024: in the tab, in the workspace database
     INLINE = "inline"  # to early 2025: in the record's `conversation`
-    MESSAGE_ROWS = "message-rows"  # a row each, listed in the record
-    PAGED = "paged"  # a row each, listed in pages of their own
+    MESSAGE_ROWS = "message-rows"  # one row per message, listed in the record
+    PAGED = "paged"  # one row per message, listed in separate page rows
     TRANSCRIPT = "transcript-only"
     CLI = "cli"
     SDK = "sdk"
     AGENT_HOST = "agent-host"
-    AGENT_STATE = "agent-state"  # only in what the agent keeps in order to go on
-    FALLBACK = "fallback"  # a layout from published notes that no capture confirms
+    AGENT_STATE = "agent-state"  # only in the state that the agent keeps to resume the chat
+    FALLBACK = "fallback"  # a layout from published notes that no real data confirms
     UNKNOWN = "unknown"
 
 
 class Attribution(StrEnum):
-    """Why a conversation belongs to its workspace. The strongest reason comes first."""
+    """Says why a conversation belongs to its workspace. The strongest reason comes first."""
 
     HEADER_TABLE = "header-table"
     GLOBAL_LIST = "global-list"
@@ -58,7 +58,7 @@ class Attribution(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """A row of a database, or with no table a whole file."""
+    """Identifies where data was read: a row of a database, or a whole file if `table` is None."""
 
     file: Path
     table: str | None = None
@@ -70,187 +70,215 @@ class Source:
 
 @dataclass(frozen=True, slots=True)
 class WorkspaceLink:
-    """One place that ties a conversation to a workspace."""
+    """Records one piece of stored evidence that ties a conversation to a workspace."""
 
     attribution: Attribution
     workspace_id: str | None
     source: Source
     updated_ms: float = 0
     location: Location | None = None
-    """The folder, where that is known and a workspace may not be."""
+    """The project's folder, if known. It can be known even when the workspace is not."""
     is_entry: bool = False
-    """It is an entry in an index."""
+    """True if the evidence is an entry in a chat index."""
 
 
 @dataclass(slots=True)
 class Workspace:
-    """A folder, a workspace file or an empty window that Cursor has opened."""
+    """Describes a folder, a workspace file or an empty window that Cursor has opened."""
 
     id: str
     location: Location | None
     """None for an empty window, or when `workspace.json` is unreadable and no header names it."""
     is_file: bool = False
-    """It was opened through a `.code-workspace` file."""
+    """True if the workspace was opened through a `.code-workspace` file."""
     directory: Path | None = None
-    """Under `workspaceStorage`. None if only a header names the workspace."""
+    """The directory under `workspaceStorage`. None if only a chat's header names the workspace."""
     database: Path | None = None
     has_left_list: bool = False
-    """Cursor 3 has opened it, and removed the list of chats from its database."""
+    """True if Cursor 3 has opened the workspace and removed the chat list from its database."""
     pointers: list[str] = field(default_factory=list)
-    """Ids of the chats that its tabs name."""
+    """The ids of the chats that the workspace's tabs refer to."""
 
 
 @dataclass(frozen=True, slots=True)
 class Copy:
-    """A chat as one store keeps it in files."""
+    """Locates the files in which one store, such as the transcripts, keeps a chat."""
 
     format: Format
     chat_id: str
     file: Path
-    """The one that holds its messages."""
+    """The file that holds the chat's messages."""
     entry: Path
-    """The file or directory that moves as one. A subagent's lies in its parent's."""
+    """The file or directory to move as a unit. A subagent's lies inside its parent's."""
     folder: Path
     """The directory that is named after the project."""
     parent_id: str | None = None
     is_loose: bool = False
-    """It belongs to no project, so `folder` is the store's own directory."""
+    """True if the chat belongs to no project, so that `folder` is the store's own directory."""
 
     @property
     def root(self) -> Path:
+        """Returns the store's own directory, which holds the folders of all projects."""
         return self.folder if self.is_loose else self.folder.parent
 
 
 @dataclass(slots=True)
 class Conversation:
-    """One chat, joined from every place that knows of it. `Profile.messages` reads it."""
+    """Describes one chat, joined from every place that mentions it.
+
+    `Profile.messages` reads the chat's messages.
+    """
 
     id: str
     title: str | None = None
     state: State = State.EMPTY
     format: Format = Format.UNKNOWN
     messages: int = 0
-    """This and `bytes` are lower bounds until `Catalog.measure` or `Catalog.measured` has run."""
+    """The number of messages.
+
+    This and `bytes` are lower bounds until `Catalog.measure` or `Catalog.measured` has run.
+    """
     created_at: datetime | None = None
     updated_at: datetime | None = None
     workspace_id: str | None = None
     location: Location | None = None
     attribution: Attribution = Attribution.NONE
     sources: list[Source] = field(default_factory=list)
-    """Everywhere it was found: global, then workspace, then project, then files."""
+    """Every place where the chat was found, in the order global, workspace, project, files."""
     bytes: int = 0
     archived: bool = False
     parent_id: str | None = None
     problem: str | None = None
-    """Why it is damaged."""
+    """The reason why the chat is damaged."""
     links: list[WorkspaceLink] = field(default_factory=list)
     child_ids: list[str] = field(default_factory=list)
     record: Source | None = None
-    """The row or file that holds its content. None if only an index or message rows remain."""
+    """The row or file with the chat's content. None if only an index or message rows remain."""
     row_store: Source | None = None
-    """The table that holds its message rows."""
+    """The table that holds the chat's message rows."""
     listed_messages: int = 0
-    """How many message rows its record or pages name."""
+    """The number of message rows that the chat's record or its pages list."""
     copies: list[Copy] = field(default_factory=list)
     created_from: tuple[Source, str] | None = None
-    """The row and the member that `created_at` was read from."""
+    """The row and the JSON member that `created_at` was read from."""
     saved_at: datetime | None = None
-    """The last change that its store recorded, which a message can be later than."""
+    """The time of the last change that the chat's store recorded. A message can be later."""
     saved_from: tuple[Source, str] | None = None
+    """The row and the JSON member that `saved_at` was read from."""
     is_named: bool = True
-    """If not, `title` is the start of its first prompt."""
+    """False if the chat has no stored name, so that `title` is the start of its first prompt."""
     model: str | None = None
-    """The one that it used last, where its store says so."""
+    """The model that the chat used last, if its store records that."""
     prompts: int = 0
     gaps: int = 0
-    """Parts that are lost, of content outside the editor's rows."""
+    """The number of lost parts, for a chat whose content is outside the editor's rows."""
     is_tombstone: bool = False
-    """The user deleted it, which left only a blank index entry."""
+    """True if the user deleted the chat, which left only a blank index entry."""
     unwritten: list[str] = field(default_factory=list)
-    """The stores that hold it and that are never written, in words."""
+    """Descriptions of the stores that hold the chat and that cursorkit never writes to."""
     versions: list["Conversation"] = field(default_factory=list, repr=False, compare=False)
-    """The chat as each of its copies has it, the fullest first. Empty if it has just its own."""
+    """The chat as each of its copies has it, the fullest first. Empty if it has no other copy."""
     diverges: bool = False
-    """This version has something that the fullest lacks."""
+    """True if this version has content that the fullest version lacks."""
     is_outside_editor: bool = False
-    """Its messages are in a transcript, a command-line store or an agent's state, not in rows."""
+    """True if the messages are not in rows, but in a transcript, a CLI store or an agent state."""
     read_messages: "MessageReader | None" = field(default=None, repr=False, compare=False)
     """Reads the messages of a chat that is outside the editor."""
     has_nested_record: bool = False
-    """Its record is nested in a row whose layout cursorkit can read, and can't take apart."""
+    """True if the record is nested in a row that cursorkit can read but can't take apart."""
 
     @property
     def fullest(self) -> "Conversation":
-        """What a reader is shown. What is moved or imported is the chat itself."""
+        """Returns the most complete version of the chat, which is the one shown to a reader.
+
+        A move or an import works on the chat itself instead.
+        """
         return self.versions[0] if self.versions else self
 
     @property
     def distinct_versions(self) -> list["Conversation"]:
-        """Those that must be read to miss nothing. A transcript lacks what tools returned."""
-        first, *others = self.versions or [self]
-        is_partial = first.format is Format.TRANSCRIPT
-        richer = [each for each in others if is_partial and each.format is not first.format]
-        return [
-            *richer,
-            first,
-            *(e for e in others if e.diverges and all(e is not r for r in richer)),
+        """Returns the versions of the chat that must be read to miss none of its content.
+
+        A transcript lacks what tools returned. So if the fullest version is a transcript, the
+        versions in other formats count too, and come first.
+        """
+        fullest, *others = self.versions or [self]
+        richer = []
+        if fullest.format is Format.TRANSCRIPT:
+            richer = [version for version in others if version.format is not Format.TRANSCRIPT]
+        diverging = [
+            version
+            for version in others
+            if version.diverges and all(version is not included for included in richer)
         ]
+        return [*richer, fullest, *diverging]
 
     @property
     def copy_number(self) -> int:
-        return next((n for n, each in enumerate(self.versions, 1) if each is self), 1)
+        """Returns this version's position in `versions`, from 1, or 1 if it is not listed."""
+        for number, version in enumerate(self.versions, 1):
+            if version is self:
+                return number
+        return 1
 
     def note_activity(self, time: datetime | None) -> None:
+        """Advances `updated_at` to `time`, if that is later."""
         if time and (not self.updated_at or time > self.updated_at):
             self.updated_at = time
 
     def note_save(self, time: datetime | None, source: Source, member: str | None) -> None:
+        """Advances `saved_at` and `updated_at` to a stored save time, and notes its source."""
         self.note_activity(time)
         if time and (not self.saved_at or time > self.saved_at):
-            self.saved_at, self.saved_from = time, (source, member or "")
+            self.saved_at = time
+            self.saved_from = (source, member or "")
 
     def note_start(self, time: datetime | None, source: Source, member: str | None) -> None:
+        """Sets `created_at` and notes its source, unless the creation time is already known."""
         if time and not self.created_at:
-            self.created_at, self.created_from = time, (source, member or "")
+            self.created_at = time
+            self.created_from = (source, member or "")
 
     @property
     def is_indexed(self) -> bool:
+        """Returns True if any chat index has an entry for this chat."""
         return any(link.is_entry for link in self.links)
 
     @property
     def transcripts(self) -> list[Path]:
+        """Returns the paths of the chat's transcript files."""
         return [copy.file for copy in self.copies if copy.format is Format.TRANSCRIPT]
 
     @property
     def has_messages(self) -> bool:
-        """Unlike the number of its messages, this is known before the chat is measured."""
+        """Returns True if the chat has a message. This is reliable before the chat is measured."""
         return self.messages > 0
 
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    """A tool that the agent called, or in some formats only the call's result."""
+    """Holds one call that the agent made to a tool, or in some formats only the call's result."""
 
     name: str
     id: str | None = None
     status: str | None = None
     arguments: Json = None
-    """Cursor's `params`, parsed; failing that, what the model sent."""
+    """Cursor's `params`, parsed. If there are none, the arguments that the model sent."""
     raw_arguments: Json = None
-    """What the model sent, parsed where it is JSON."""
+    """The arguments that the model sent, parsed if they are JSON."""
     result: Json = None
-    """As stored: a string (often of JSON), an object or None."""
+    """The result as stored: a string (often of JSON), an object or None."""
     details: Json = None
     decision: str | None = None
     error: str | None = None
-    """Why it failed, where that is stored apart from the result."""
+    """The reason why the call failed, if that is stored apart from the result."""
     is_result: bool = False
-    """It only answers an earlier call with the same id."""
+    """True if this is only the result of an earlier call with the same id."""
 
 
 @dataclass(frozen=True, slots=True)
 class CodeBlock:
-    """Code that an answer holds apart from its text."""
+    """Holds a block of code that an answer stores apart from its text."""
 
     content: str
     path: str | None = None
@@ -259,7 +287,7 @@ class CodeBlock:
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """One message of a conversation, or a gap where one is lost."""
+    """Holds one message of a conversation, or marks the gap where a message is lost."""
 
     conversation_id: str
     id: str | None
@@ -275,22 +303,24 @@ class Message:
     model: str | None = None
     position: int = 0
     gap: str | None = None
-    """Set when this stands in for a message that is absent or unreadable; says which."""
+    """Set if this stands in for a message that is absent or unreadable. The text says which."""
     listed: bool = True
-    """False for a row that no list names, so that its place in the order is not known."""
+    """False for a row that no message list names, so that its position is not known."""
     context: str = ""
-    """What Cursor sent to the model around a prompt."""
+    """The text that Cursor sent to the model around a prompt."""
     error: str | None = None
-    """Why the turn failed."""
+    """The reason why the turn failed."""
     unknown: tuple[str, ...] = ()
-    """What cursorkit does not understand in it."""
+    """Descriptions of the parts of the message that cursorkit does not understand."""
 
 
 class NotUnderstood(str):
-    """Stands among stored messages for something that may be none, and says what it is."""
+    """Stands in for a stored item that may not be a message. The string says what the item is."""
 
 
 class StoredMessage(NamedTuple):
+    """Holds one message as it is stored, before it is parsed into a `Message`."""
+
     id: str | None
     value: Json | BadJsonError
     """The message as stored, or the error that says why there is a gap."""

@@ -1,7 +1,7 @@
-"""Finds every blob that a value may cite, with no schema: the walk that says what must be kept.
+"""Finds every blob that a stored value may cite, to decide which blobs must be kept.
 
-`BlobClosure` answers the other question, whether a chat is complete. Here a false hit merely keeps
-a row.
+The search uses no schema and errs towards keeping, since a false hit merely keeps a row.
+`completeness.BlobClosure` answers the other question, whether a chat has all of its blobs.
 """
 
 import binascii
@@ -20,51 +20,78 @@ from cursorkit.text import bytesearch
 from cursorkit.text.jsontext import BadJsonError, as_text, check_structure, try_parse
 from cursorkit.text.protobuf import DIGEST_BYTES, NotProtobufError, decode_base64, delimited_fields
 
-_ALPHABET = (string.ascii_letters + string.digits + "+/-_").encode()
-_TEXT = string.printable.encode()
-_CLASSES = bytes(ord("a" if n in _ALPHABET else "." if n in _TEXT else "!") for n in range(256))
-_SHORTEST_ENCODED = b"a" * 43
-_AFTER_LENGTH = re.compile(rb" (?=(.{32}))", re.DOTALL)  # in a protobuf, a hash follows 0x20
-_RUN = re.compile(rb"a*")
+_BASE64_DIGITS = (string.ascii_letters + string.digits + "+/-_").encode()
+_PRINTABLE = string.printable.encode()
+_SHORTEST_ENCODED = b"a" * 43  # the byte classes of one hash in base64
+_HASH_AFTER_LENGTH = re.compile(rb" (?=(.{32}))", re.DOTALL)  # in a protobuf, a hash follows 0x20
+_DIGIT_RUN = re.compile(rb"a*")
 _HEX_RUN = re.compile(rb"[0-9a-fA-F]{64,}")
 _HEX = re.compile(rb"(?:[0-9a-fA-F]{2})+")
 _ENCODED_MEMBER = re.compile(rb'"(conversationState|toolCallBinary)"\s*:\s*"([^"]{2,})"')
 _ORIGINAL_FILE_KEY = re.compile(rb'"contentKey"\s*:\s*("ofsContent:[^"]+")')
-_HOST_LISTS = "agentHost:"
-_DEEPEST = 3
-_EMPTY = hashlib.sha256().digest()
+_AGENT_HOST_PREFIX = "agentHost:"
+_MAX_ENCODING_DEPTH = 3
+_EMPTY_DIGEST = hashlib.sha256().digest()
+
+
+def _byte_class(byte: int) -> bytes:
+    """Classifies a byte: `a` for a base64 or hex digit, `.` for other text, and `!` for binary."""
+    if byte in _BASE64_DIGITS:
+        return b"a"
+    if byte in _PRINTABLE:
+        return b"."
+    return b"!"
+
+
+_BYTE_CLASSES = b"".join(map(_byte_class, range(256)))
+"""A table for `bytes.translate` that replaces each byte with its class."""
 
 
 def digest_in(key: str) -> bytes | None:
-    """The hash that a shared row's key ends in."""
+    """Returns the hash that a content-addressed row's key ends in, or None for any other key."""
     with suppress(ValueError):
         return bytes.fromhex(key[-64:]) if keys.is_shared(key) else None
     return None
 
 
 def can_be_traced(digest: bytes) -> bool:
-    """A raw citation is found by its bytes that are no text, which nearly every hash has."""
-    return b"!" in digest.translate(_CLASSES)
+    """Returns True if `cited_by` can find this hash where it is stored as raw bytes.
+
+    A raw hash is found by its bytes that are not text, and nearly every hash has some.
+    """
+    return b"!" in digest.translate(_BYTE_CLASSES)
 
 
 def matches_its_hash(row: Row) -> bool:
-    data, digest = row.value or b"", digest_in(row.key)
-    if hashlib.sha256(data).digest() == digest or (digest == _EMPTY and data in (b"\0", b"00")):
+    """Returns True if a blob's value, raw or decoded from hex, has the SHA-256 in its key."""
+    data = row.value or b""
+    digest = digest_in(row.key)
+    if hashlib.sha256(data).digest() == digest:
         return True
-    return (
-        _HEX.fullmatch(data) is not None
-        and hashlib.sha256(binascii.unhexlify(data)).digest() == digest
-    )
+    if digest == _EMPTY_DIGEST and data in (
+        b"\0",
+        b"00",
+    ):  # the empty blob may be stored as a zero byte
+        return True
+    if not _HEX.fullmatch(data):
+        return False
+    return hashlib.sha256(binascii.unhexlify(data)).digest() == digest
 
 
 def cited_by(row: Row) -> set[bytes]:
-    """Whatever in a value could be a hash: raw, in hex, or within hex or base64."""
-    data, found = row.value or b"", set[bytes]()
-    if row.key.startswith(_HOST_LISTS):  # these hold hashes with nothing before them
-        found.update(data[n : n + DIGEST_BYTES] for n in range(len(data) - DIGEST_BYTES + 1))
-    is_escaped = data[:1] in b'{["' and bytesearch.contains(data, b"\\/")
-    _gather(data.replace(b"\\/", b"/") if is_escaped else data, found, 0)
-    return found
+    """Returns everything in a row's value that could be a hash: raw, or inside hex or base64."""
+    data = row.value or b""
+    digests: set[bytes] = set()
+    if row.key.startswith(
+        _AGENT_HOST_PREFIX
+    ):  # these rows hold hashes with no length byte before them
+        starts = range(len(data) - DIGEST_BYTES + 1)
+        digests.update(data[start : start + DIGEST_BYTES] for start in starts)
+    may_be_json = data[:1] in b'{["'
+    if may_be_json and bytesearch.contains(data, b"\\/"):
+        data = data.replace(b"\\/", b"/")
+    _collect_digests(data, digests, 0)
+    return digests
 
 
 def original_file_keys(row: Row) -> set[str]:
@@ -76,92 +103,112 @@ def original_file_keys(row: Row) -> set[str]:
 
 
 def borrowed_keys(row: Row) -> set[str]:
-    """Returns those among them that another chat owns. A fork cites its original's."""
+    """Returns the keys of the original file texts that a chat's record cites and another chat owns.
+
+    A fork cites those of the chat that it was forked from.
+    """
     return {key for key in original_file_keys(row) if keys.chat_of(key) != keys.chat_of(row.key)}
 
 
 def borrowers_in(database: Database) -> dict[str, set[str]]:
-    """Returns, by the key of a file's original text, the chats besides its owner that cite it."""
-    found = defaultdict(set)
+    """Maps the key of each original file text to the chats, other than its owner, that cite it."""
+    borrowers = defaultdict(set)
     for record in database.rows_as_written(DISK_KV, keys.RECORD.prefix):
         for key in borrowed_keys(record):
-            found[key].add(keys.parse(record.key).owner_id)
-    return dict(found)
+            borrowers[key].add(keys.parse(record.key).owner_id)
+    return dict(borrowers)
 
 
-def _gather(data: bytes, found: set[bytes], depth: int) -> None:
+def _collect_digests(data: bytes, digests: set[bytes], depth: int) -> None:
+    """Adds every possible hash in `data` to `digests`, raw ones first and then encoded ones."""
     if len(data) == DIGEST_BYTES:
-        found.add(data)
-    classes, position = data.translate(_CLASSES), 0
-    if classes.count(b"!", 0, 512) > 64:  # there is little text to pass over
-        found.update(_AFTER_LENGTH.findall(data))
+        digests.add(data)
+    classes = data.translate(_BYTE_CLASSES)
+    position = 0
+    if classes.count(b"!", 0, 512) > 64:  # mostly binary, so there is little text to skip
+        digests.update(_HASH_AFTER_LENGTH.findall(data))
         position = len(data)
+    # A raw hash follows its length, 32, which is a space. Only spaces near a binary byte count.
     while (binary := classes.find(b"!", position)) >= 0:
-        if (space := data.find(b" ", max(binary - DIGEST_BYTES, position))) < 0:
+        space = data.find(b" ", max(binary - DIGEST_BYTES, position))
+        if space < 0:
             break
         position = space + 1
         if space < binary or classes.find(b"!", position, position + DIGEST_BYTES) >= 0:
-            found.add(data[position : position + DIGEST_BYTES])
+            digests.add(data[position : position + DIGEST_BYTES])
     end = 0
     while (start := classes.find(_SHORTEST_ENCODED, end)) >= 0:
-        end = match.end() if (match := _RUN.match(classes, start)) else len(data)
-        _gather_encoded(data[start:end], found, depth)
+        run = _DIGIT_RUN.match(classes, start)
+        end = run.end() if run else len(data)
+        _collect_encoded_digests(data[start:end], digests, depth)
 
 
-def _gather_encoded(run: bytes, found: set[bytes], depth: int) -> None:
-    decoded, is_hex = list[bytes](), False
+def _collect_encoded_digests(run: bytes, digests: set[bytes], depth: int) -> None:
+    """Adds the possible hashes in a run of hex or base64 digits to `digests`.
+
+    The run is also decoded, and what it decodes to is searched in turn.
+    """
+    decoded: list[bytes] = []
+    is_all_hex = False
     for digits in _HEX_RUN.findall(run):
-        is_hex = len(digits) == len(run)
-        last = len(digits) - 64
-        starts = range(last + 1) if last <= 64 else (*range(0, last, 64), last)
-        found.update(binascii.unhexlify(digits[n : n + 64]) for n in starts)
-        if last:
-            odd = len(digits) % 2
-            decoded += {
-                binascii.unhexlify(each) for each in (digits[odd:], digits[: len(digits) - odd])
-            }
-    if not is_hex:
+        is_all_hex = len(digits) == len(run)
+        # A short run may have a hash at any offset. A long one is read as a series of hashes.
+        last_start = len(digits) - 64
+        starts = (
+            range(last_start + 1) if last_start <= 64 else (*range(0, last_start, 64), last_start)
+        )
+        digests.update(binascii.unhexlify(digits[start : start + 64]) for start in starts)
+        if last_start:
+            # With an odd number of digits, the stray one may be at either end.
+            stray = len(digits) % 2
+            alignments = (digits[stray:], digits[: len(digits) - stray])
+            decoded += {binascii.unhexlify(aligned) for aligned in alignments}
+    if not is_all_hex:
         decoded.append(decode_base64(run))
-    for each in decoded if depth < _DEEPEST else ():
-        _gather(each, found, depth + 1)
+    if depth < _MAX_ENCODING_DEPTH:
+        for data in decoded:
+            _collect_digests(data, digests, depth + 1)
 
 
 def undecodable(row: Row) -> str | None:
-    """Why a row may cite blobs that `cited_by` can't see."""
-    family, data = keys.family_of(row.key), row.value
+    """Returns the reason why a row may cite blobs that `cited_by` can't see, or None."""
+    family = keys.family_of(row.key)
+    data = row.value
     if data is None:
         return None if row.is_null else "it is too large to read"
     if family is keys.BLOB:
         return None if matches_its_hash(row) else "it does not match its hash"
     if family and family.value is ValueKind.POINTER:
-        is_hash = (
-            len(data) == DIGEST_BYTES or _HEX.fullmatch(data.strip(b'"')) or not data.strip(b'"')
-        )
-        return None if is_hash else "it is no hash"
-    if family is keys.STATE and not (_is_protobuf(data) or _decodes(data.strip(b'"'))):
+        unquoted = data.strip(b'"')
+        is_readable = len(data) == DIGEST_BYTES or _HEX.fullmatch(unquoted) or not unquoted
+        return None if is_readable else "it is no hash"
+    if family is keys.STATE and not (_is_protobuf(data) or _is_encoded_protobuf(data.strip(b'"'))):
         return "it does not decode"
     if family is keys.RECORD:
         try:
             check_structure(data)
         except BadJsonError:
             return "it is damaged"
-    for name, encoded in (
-        _ENCODED_MEMBER.findall(data) if family in (keys.RECORD, keys.MESSAGE) else ()
-    ):
-        if not _decodes(encoded.replace(b"\\/", b"/")):
-            return f"its {name.decode()} does not decode"
+    if family in (keys.RECORD, keys.MESSAGE):
+        for name, encoded in _ENCODED_MEMBER.findall(data):
+            if not _is_encoded_protobuf(encoded.replace(b"\\/", b"/")):
+                return f"its {name.decode()} does not decode"
     return None
 
 
-def _decodes(text: bytes) -> bool:
+def _is_encoded_protobuf(text: bytes) -> bool:
+    """Returns True if text is a well-formed protobuf message in hex or in base64."""
     if _HEX.fullmatch(text) and _is_protobuf(binascii.unhexlify(text)):
         return True
     digits = text.removeprefix(b"~").rstrip(b"=")
     decoded = decode_base64(digits, strict=True)
-    return bool(decoded or not digits) and _is_protobuf(decoded)
+    if digits and not decoded:  # the digits are not valid base64
+        return False
+    return _is_protobuf(decoded)
 
 
 def _is_protobuf(data: bytes) -> bool:
+    """Returns True if the bytes are a well-formed protobuf message."""
     try:
         delimited_fields(data)
     except NotProtobufError:
@@ -170,7 +217,7 @@ def _is_protobuf(data: bytes) -> bool:
 
 
 def stored_digests(database: Database) -> Iterator[bytes]:
-    """Of every blob of either kind, from the key index alone."""
+    """Yields the hash of every stored blob and file content, reading only the key index."""
     for family in keys.families(value=ValueKind.HASHED):
         for key, _ in database.rowids(DISK_KV, family.prefix):
             with suppress(binascii.Error):
@@ -178,12 +225,17 @@ def stored_digests(database: Database) -> Iterator[bytes]:
 
 
 def reachable(database: Database, cited: set[bytes], unvisited: set[bytes]) -> Iterator[Row]:
-    """Yields the blobs that those hashes lead to, and takes each out of `unvisited`."""
-    while found := cited & unvisited:
-        unvisited -= found
-        cited = set()
-        for digest in sorted(found):
+    """Yields the blobs that the `cited` hashes lead to, directly or through other blobs.
+
+    Only hashes in `unvisited` are followed, and each one is removed from that set.
+    """
+    pending = cited & unvisited
+    while pending:
+        unvisited -= pending
+        cited_next: set[bytes] = set()
+        for digest in sorted(pending):
             for key in (keys.BLOB.prefix + digest.hex(), keys.CONTENT.prefix + digest.hex()):
                 if row := database.get(DISK_KV, key):
-                    cited |= cited_by(row) & unvisited
+                    cited_next |= cited_by(row) & unvisited
                     yield row
+        pending = cited_next & unvisited

@@ -1,7 +1,8 @@
 """Finds the files that chats link to in Cursor's own folders: images, plans, canvases, uploads.
 
-The copies of files that Cursor makes for each request count too: a prompt cites them by its id.
-A folder has one name on every machine, such as `.cursor/plans` or `workspaceStorage/<id>/images`.
+The copies of files that Cursor makes for each request count too: a prompt cites them by the
+request's id. Here a "folder" is a name that is the same on every machine, such as `.cursor/plans`
+or `workspaceStorage/<id>/images`, and a "directory" is a real path.
 """
 
 import os
@@ -24,49 +25,61 @@ PROJECT_FOLDERS = (CANVASES, "uploads", "assets", "agent-tools")
 CHECKPOINTS = "checkpoints"
 CHECKPOINT_KEEPERS = ("anysphere.cursor-commits", "anysphere.cursor-retrieval")
 CHECKPOINT_FOLDERS = [f"globalStorage/{keeper}/{CHECKPOINTS}" for keeper in CHECKPOINT_KEEPERS]
-"""Each holds a folder for every request that changed files, named by the request's id."""
+"""The folders that hold a subfolder, named by its id, for each request that changed files."""
 _REQUEST_ID = re.compile(rb'"requestId":\s*"([\w-]+)"')
-_STORAGE, _DOT_DIRECTORY = "workspaceStorage", ".cursor"
-_CANVAS = ".canvas."  # `x.canvas.tsx` keeps its state in `x.canvas.data.json`
+_STORAGE = "workspaceStorage"
+_DOT_DIRECTORY = ".cursor"
+_CANVAS_MARK = ".canvas."  # `x.canvas.tsx` keeps its state in `x.canvas.data.json`
 
-# JSON within JSON doubles each backslash again. Prose does not mark where a name ends.
-_THEN_A_NAME = r'/(?=([^"\n]{1,400}))'
-_PATTERNS = {
-    start.encode(): re.compile(f"({folder}){_THEN_A_NAME}".replace("/", r"[/\\]+").encode())
-    for start, folder in (
-        (_STORAGE, rf"{_STORAGE}/[\w-]+/{IMAGES}"),
-        (_DOT_DIRECTORY, rf"\.cursor/(?:plans|projects/\w[\w.-]*/(?:{'|'.join(PROJECT_FOLDERS)}))"),
-    )
+# Prose does not mark where a file's name ends, so this captures the rest of the string or line.
+_TEXT_AFTER_FOLDER = r'/(?=([^"\n]{1,400}))'
+# JSON within JSON doubles each backslash again, so a separator may be any number of characters.
+_ANY_SEPARATOR = r"[/\\]+"
+_FOLDER_PATTERNS = {
+    _STORAGE: rf"{_STORAGE}/[\w-]+/{IMAGES}",
+    _DOT_DIRECTORY: rf"\.cursor/(?:plans|projects/\w[\w.-]*/(?:{'|'.join(PROJECT_FOLDERS)}))",
 }
-_IMPORTED = re.compile(r"\.imported-[0-9a-f]{8}")
-_START_LENGTH = 8
+# Each pattern is keyed by a marker that all its matches contain, which is quicker to look for.
+_LINK_PATTERNS = {
+    marker.encode(): re.compile(
+        f"({folder}){_TEXT_AFTER_FOLDER}".replace("/", _ANY_SEPARATOR).encode()
+    )
+    for marker, folder in _FOLDER_PATTERNS.items()
+}
+_IMPORTED_MARK = re.compile(r"\.imported-[0-9a-f]{8}")
+_INDEXED_START_LENGTH = 8
 _IMAGE_NAME = re.compile(r"[^/:]+\.\w+")
-_SEPARATORS = re.compile(r"[/\\]+")
+_SEPARATORS = re.compile(_ANY_SEPARATOR)
 
 
 class FileLink(NamedTuple):
-    """A place in a stored value that may name one of these files."""
+    """Holds a piece of stored text that may name a file in one of Cursor's own folders."""
 
     folder: str
     text: str
-    """All that follows the folder. It begins with the file's name."""
+    """The text that follows the folder. It begins with the file's name, and may run past it."""
 
 
 class CitedFile(NamedTuple):
+    """Describes a file in one of Cursor's own folders, which chats may link to."""
+
     folder: str
     name: str
     path: Path
 
     @property
     def is_image(self) -> bool:
+        """Returns True if the file is in a workspace's `images` folder."""
         return self.folder.startswith(_STORAGE)
 
 
 def images_folder(workspace_id: str) -> str:
+    """Returns the machine-independent name of a workspace's images folder."""
     return f"{_STORAGE}/{workspace_id}/{IMAGES}"
 
 
 def project_folder(slug: str, name: str) -> str:
+    """Returns the machine-independent name of a folder in `.cursor/projects/<slug>`."""
     return f"{_DOT_DIRECTORY}/projects/{slug}/{name}"
 
 
@@ -76,7 +89,7 @@ def folder_kind(folder: str) -> str:
 
 
 def holds_documents(folder: str) -> bool:
-    """Whether a folder holds plans or canvases, which the user also opens without their chat."""
+    """Returns True for a folder of plans or canvases, which users also open without their chat."""
     return folder == PLANS_FOLDER or folder_kind(folder) == CANVASES
 
 
@@ -86,9 +99,10 @@ def folder_owner(folder: str) -> str | None:
 
 
 def file_links(data: bytes) -> set[FileLink]:
+    """Finds the links in a stored value to files in Cursor's own folders."""
     links = set()
-    for start, pattern in _PATTERNS.items():
-        if bytesearch.contains(data, start):
+    for marker, pattern in _LINK_PATTERNS.items():
+        if bytesearch.contains(data, marker):
             for folder, text in pattern.findall(data):
                 links.add(FileLink(_with_slashes(folder), _with_slashes(text)))
     for request_id in _REQUEST_ID.findall(data):
@@ -97,17 +111,24 @@ def file_links(data: bytes) -> set[FileLink]:
 
 
 def linked_images(data: bytes) -> set[str]:
-    """Returns the names of the images that are the whole of a link, as a message's own are."""
+    """Returns the names of the images that a stored value links to with nothing after the name.
+
+    A message links to its own attached images in that way.
+    """
     links = (link for link in file_links(data) if folder_kind(link.folder) == IMAGES)
     return {link.text for link in links if _IMAGE_NAME.fullmatch(link.text)}
 
 
 def _with_slashes(path: bytes) -> str:
+    """Decodes a path, and replaces each run of slashes and backslashes with one slash."""
     return _SEPARATORS.sub("/", to_text(path))
 
 
 def directories_of(layout: Layout, folder: str) -> list[Path]:
-    """Returns where a folder may be in some data. A new file goes into the first."""
+    """Returns the directories where a folder may be in an installation.
+
+    New files go in the first.
+    """
     top, *names = folder.split("/")
     if top == _DOT_DIRECTORY:
         roots = layout.project_roots
@@ -121,7 +142,7 @@ def directories_of(layout: Layout, folder: str) -> list[Path]:
 
 
 def file_at(layout: Layout, path: Path) -> CitedFile | None:
-    """Says which of these files a path is, if any."""
+    """Returns a path as a `CitedFile` if it lies in one of Cursor's own folders, or else None."""
     for directory in path.parents:
         candidates = (
             PLANS_FOLDER,
@@ -130,15 +151,15 @@ def file_at(layout: Layout, path: Path) -> CitedFile | None:
             *(project_folder(directory.parent.name, name) for name in PROJECT_FOLDERS),
         )
         for folder in candidates:
-            if folder_kind(folder) == directory.name and directory in directories_of(
-                layout, folder
-            ):
+            if folder_kind(folder) != directory.name:
+                continue
+            if directory in directories_of(layout, folder):
                 return CitedFile(folder, path.relative_to(directory).as_posix(), path)
     return None
 
 
 def names_file(link: FileLink, name: str) -> bool:
-    """Whether a link leads to the file of that name in its folder, or to its canvas."""
+    """Returns True if a link leads to the named file in its folder, or to that file's canvas."""
     if link.folder in CHECKPOINT_FOLDERS:
         return name.startswith(link.text)
     start = _linked_start(name)
@@ -146,33 +167,42 @@ def names_file(link: FileLink, name: str) -> bool:
 
 
 def name_beside(name: str, sha256: str) -> str:
-    """Returns the name for another version of a file. Links to the one count for both."""
+    """Returns the name under which another version of a file is stored beside the original.
+
+    A link to the original counts as a link to both.
+    """
     stem, dot, ending = name.partition(".")
     return f"{stem}.imported-{sha256[:8]}{dot}{ending}"
 
 
 def is_other_version(name: str) -> bool:
-    """Returns True for a name that `name_beside` made."""
-    return _IMPORTED.search(name) is not None
+    """Returns True for the name of an extra version of a file, as `name_beside` makes it."""
+    return _IMPORTED_MARK.search(name) is not None
 
 
 def _linked_start(name: str) -> str:
-    """Returns how a link to a file begins. All the files of one canvas share that."""
-    stem, mark, _ = _IMPORTED.sub("", name).partition(_CANVAS)
-    return stem + mark
+    """Returns the text that a link to a file begins with. All files of one canvas share it."""
+    original_name = _IMPORTED_MARK.sub("", name)
+    stem, canvas_mark, _ = original_name.partition(_CANVAS_MARK)
+    return stem + canvas_mark
 
 
 class CitedFiles:
-    """Looks such files up in one installation. Each folder is listed once."""
+    """Looks up the files that chats link to in one installation.
+
+    Each folder is listed only once.
+    """
 
     def __init__(self, layout: Layout, warnings: Warnings) -> None:
-        self._layout, self._warnings = layout, warnings
-        self._listed: dict[str, list[CitedFile]] = {}
-        self._by_start: dict[str, dict[str, list[CitedFile]]] = {}
+        self._layout = layout
+        self._warnings = warnings
+        self._files_by_folder: dict[str, list[CitedFile]] = {}
+        self._files_by_start: dict[str, dict[str, list[CitedFile]]] = {}
 
     def folders(self) -> list[str]:
-        """Returns every folder that exists."""
-        layout, folders = self._layout, [PLANS_FOLDER, *CHECKPOINT_FOLDERS]
+        """Returns the name of every existing folder that holds files which chats may link to."""
+        layout = self._layout
+        folders = [PLANS_FOLDER, *CHECKPOINT_FOLDERS]
         for directory in layout.workspace_directories(self._warnings):
             folders.append(images_folder(directory.name))
         for root in layout.project_roots:
@@ -185,16 +215,18 @@ class CitedFiles:
         ]
 
     def in_folder(self, folder: str) -> list[CitedFile]:
-        if folder not in self._listed:
-            found: dict[str, CitedFile] = {}
+        """Returns the files in a folder, at any depth. Of two with one name, the first wins."""
+        if folder not in self._files_by_folder:
+            by_name: dict[str, CitedFile] = {}
             for directory in directories_of(self._layout, folder):
                 for path in self._files_under(directory):
                     name = path.relative_to(directory).as_posix()
-                    found.setdefault(name, CitedFile(folder, name, path))
-            self._listed[folder] = list(found.values())
-        return self._listed[folder]
+                    by_name.setdefault(name, CitedFile(folder, name, path))
+            self._files_by_folder[folder] = list(by_name.values())
+        return self._files_by_folder[folder]
 
     def _files_under(self, directory: Path) -> Iterator[Path]:
+        """Yields the files under a directory at any depth, less the system's litter files."""
         for path in self._layout.list_directory(directory, self._warnings):
             if is_real_directory(path):
                 yield from self._files_under(path)
@@ -204,27 +236,30 @@ class CitedFiles:
     def linked(self, link: FileLink, own_folders: Iterable[str]) -> list[CitedFile]:
         """Returns the files that a link leads to.
 
-        History is never rewritten, so after a move it names the old folder. The file is then in
-        the one of the same kind among `own_folders`, which are those of the chat's project.
+        A chat's history is never rewritten, so after a move a link in it names the old folder. The
+        file is then in the folder of the same kind among `own_folders`, the folders of the chat's
+        project.
         """
-        alike = (own for own in own_folders if folder_kind(own) == folder_kind(link.folder))
-        for folder in (link.folder, *alike):
-            if found := [
-                file for file in self._candidates(folder, link) if names_file(link, file.name)
-            ]:
-                return found
+        same_kind = (
+            folder for folder in own_folders if folder_kind(folder) == folder_kind(link.folder)
+        )
+        for folder in (link.folder, *same_kind):
+            candidates = self._candidates(folder, link)
+            files = [file for file in candidates if names_file(link, file.name)]
+            if files:
+                return files
         return []
 
     def _candidates(self, folder: str, link: FileLink) -> list[CitedFile]:
-        """Narrows a folder, which may be large, to the files that begin as the link does."""
-        if folder not in self._by_start:
-            self._by_start[folder] = {}
+        """Narrows a folder, which may be large, to the files whose names begin like a link's."""
+        if folder not in self._files_by_start:
+            self._files_by_start[folder] = {}
             for file in self.in_folder(folder):
-                self._by_start[folder].setdefault(
-                    _linked_start(file.name)[:_START_LENGTH], []
-                ).append(file)
-        if not self._by_start[folder]:
+                start = _linked_start(file.name)[:_INDEXED_START_LENGTH]
+                self._files_by_start[folder].setdefault(start, []).append(file)
+        files_by_start = self._files_by_start[folder]
+        if not files_by_start:
             return []
         texts = {link.text, unquote(link.text)}
-        starts = {text[:length] for text in texts for length in range(1, _START_LENGTH + 1)}
-        return [file for start in sorted(starts) for file in self._by_start[folder].get(start, ())]
+        starts = {text[:length] for text in texts for length in range(1, _INDEXED_START_LENGTH + 1)}
+        return [file for start in sorted(starts) for file in files_by_start.get(start, ())]

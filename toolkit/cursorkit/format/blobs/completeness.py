@@ -1,4 +1,7 @@
-"""Finds the shared, content-addressed rows that a chat depends on."""
+"""Finds the shared, content-addressed rows that a chat depends on, and says which are absent.
+
+It parses protobuf fields. `citations` has the looser search that decides what must be kept.
+"""
 
 import binascii
 import re
@@ -11,13 +14,13 @@ from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.rows import Row
 from cursorkit.text.protobuf import DIGEST_BYTES, cited_digests, decode_base64
 
-_STATE = re.compile(rb'"conversationState"\s*:\s*"([^"]{2,})"')
+_INLINE_STATE = re.compile(rb'"conversationState"\s*:\s*"([^"]{2,})"')
 _CONTENT_KEY = re.compile(rb"composer\.content\.[0-9a-f]{64}")
 _HEX = re.compile(rb"(?:[0-9a-fA-F]{2})+")
 
 
 def decode_state(data: bytes) -> bytes:
-    """A state is `~` and base64, or hex, or the protobuf itself."""
+    """Decodes a stored agent state, which is `~` and base64, or hex, or the protobuf itself."""
     text = data.strip(b'"')
     if text.startswith(b"~"):
         return decode_base64(text[1:])
@@ -26,60 +29,73 @@ def decode_state(data: bytes) -> bytes:
 
 @dataclass
 class BlobClosure:
-    """Follows citations from rows to blobs, and from blobs to others. Visits each once."""
+    """Follows citations from rows to blobs and on to other blobs, and notes which are stored.
+
+    Each blob is visited once. `present` and `absent` collect the keys over all calls.
+    """
 
     database: Database
     present: set[str] = field(default_factory=set)
     absent: set[str] = field(default_factory=set)
 
-    def _exists(self, digest: str) -> bool:
+    def _has_blob(self, digest: str) -> bool:
+        """Returns True if the blob with this hex digest is known to be present, or is stored."""
         key = keys.BLOB.key(digest)
         return key in self.present or self._is_stored(key)
 
     def _is_stored(self, key: str) -> bool:
+        """Returns True if the database has a row with this key, without reading its value."""
         return self.database.size_of(DISK_KV, key) is not None
 
     def cited_by(self, row: Row, *, contents: bool = True) -> Iterator[str]:
-        """Keys of the rows that one row cites directly."""
+        """Yields the keys of the blobs and, with `contents`, the file contents that a row cites."""
         data = row.value or b""
-        states = _STATE.findall(data)
+        states = _INLINE_STATE.findall(data)
         family = keys.family_of(row.key)
         kind = family.value if family and family.cites_blobs else ValueKind.JSON
         if family is keys.BLOB and row.storage == "blob":
             states = [data]
-        elif kind is not ValueKind.JSON:
-            states = [decode_state(state) for state in states or [data]]
+        elif kind is not ValueKind.JSON and not states:
+            states = [decode_state(data)]
         else:
             states = [decode_state(state) for state in states]
         for state in states:
             if len(state) == DIGEST_BYTES and kind is ValueKind.POINTER:
                 yield keys.BLOB.key(state.hex())
             else:
-                yield from (keys.BLOB.key(digest) for digest in cited_digests(state, self._exists))
+                yield from (
+                    keys.BLOB.key(digest) for digest in cited_digests(state, self._has_blob)
+                )
         if contents:
             yield from (key.decode() for key in _CONTENT_KEY.findall(data))
 
     def add(self, rows: Iterable[Row], *, deep: bool = True, contents: bool = True) -> set[str]:
-        """Returns the absent keys that it met.
+        """Follows the citations in some rows. Returns the cited keys that are absent.
 
-        With `deep` off, blobs are looked up and not opened. With `contents` off, only the
-        agent's state is followed, and not the file contents that edits cite.
+        With `deep` off, blobs are looked up but not opened. With `contents` off, only the agent's
+        state is followed, and not the file contents that edits cite.
         """
         cited = {key for row in rows for key in self.cited_by(row, contents=contents)}
         return self.follow(cited, deep=deep, contents=contents)
 
     def follow(self, cited: Iterable[str], *, deep: bool = True, contents: bool = True) -> set[str]:
-        """Like `add`, from the keys that are cited."""
-        pending, missed = list(cited), set()
+        """Looks up cited keys and follows their own citations. Returns the keys that are absent.
+
+        `deep` and `contents` mean the same as in `add`.
+        """
+        pending = list(cited)
+        missing = set()
         while pending:
             key = pending.pop()
             if key in self.present:
                 continue
             if key in self.absent or not self._is_stored(key):
-                missed.add(key)
+                missing.add(key)
                 continue
             self.present.add(key)
-            if deep and keys.BLOB.has(key) and (row := self.database.get(DISK_KV, key)):
-                pending += self.cited_by(row, contents=contents)
-        self.absent |= missed
-        return missed
+            if deep and keys.BLOB.has(key):
+                row = self.database.get(DISK_KV, key)
+                if row:
+                    pending += self.cited_by(row, contents=contents)
+        self.absent |= missing
+        return missing

@@ -1,4 +1,7 @@
-"""Fetches the blobs of an agent state, checked against their hashes, and decodes its tool calls."""
+"""Fetches the blobs of an agent state, checked against their hashes, and decodes its tool calls.
+
+There is no protobuf schema here, so fields are read by their numbers.
+"""
 
 import binascii
 import hashlib
@@ -13,19 +16,42 @@ from cursorkit.sqlite.database import Database
 from cursorkit.text.jsontext import BadJsonError, Json, dig, try_parse
 from cursorkit.text.protobuf import Fields, strings_in
 
-_EMPTY = hashlib.sha256().digest()
+_EMPTY_DIGEST = hashlib.sha256().digest()
 _MOST_REPEATS = 20_000
 _MOST_REPEATED_BYTES = 4 * MAX_VALUE_BYTES
-_NOT_ITS_HASH = "its blob is encrypted or damaged"
+_HASH_MISMATCH = "its blob is encrypted or damaged"
+
+UNKNOWN_TOOL = "protobuf tool"
+# The fields of a tool call. Each tool has a field of its own, whose number identifies the tool.
+CALL_ID, STARTED_AT, ENDED_AT = 57, 59, 60
+TASK, TRUNCATED = 19, 34
+_SHELL, _DELETE, _READ, _EDIT, _MCP = 1, 3, 8, 12, 15
+_NOT_TOOLS = (54, CALL_ID)
+# The fields within a tool's field.
+_ARGUMENTS, _RESULT = 1, 2
+# The fields of a result. The one that is present says how the call ended.
+_SUCCESS, _SHELL_FAILURE = 1, 2
+# For each tool that works on a file, the field of a successful result that holds the file's text.
+_FILE_TEXT_FIELDS = {_READ: 1, _EDIT: 7, _DELETE: 4}
+
+ReadText = Callable[[bytes], str]
 
 
 class EndlessStateError(Exception):
-    """A few blobs that cite each other many times can stand for billions of messages."""
+    """Signals that an agent state cites the same blobs too many times to be read to its end.
+
+    A few blobs that cite each other many times can stand for billions of messages.
+    """
 
 
 @dataclass
 class BlobSource:
-    """A blob that matches its hash can't be part of a cycle."""
+    """Reads the blobs in one table by their SHA-256, and limits how often they may be read again.
+
+    A blob that matches its hash can't be part of a cycle. The methods that read raise
+    `BadJsonError` for a blob that is absent or damaged, and `EndlessStateError` once the limit is
+    passed.
+    """
 
     database: Database
     table: str
@@ -35,70 +61,72 @@ class BlobSource:
     _repeated_bytes: int = 0
 
     def afresh(self) -> "BlobSource":
-        """For another pass over the same blobs."""
+        """Returns a copy for another pass over the blobs, with no repeated reads counted yet."""
         return replace(self, _seen=set(), _repeats=0, _repeated_bytes=0)
 
     def source(self, digest: bytes) -> Source:
+        """Returns the database, table and key at which a blob is stored."""
         return Source(self.database.path, self.table, self.prefix + digest[:32].hex())
 
     def stored(self, digest: bytes) -> bytes:
-        """Unchecked. Raises `BadJsonError`, as the other methods do."""
+        """Returns a blob's bytes, whether or not they match its hash."""
         row = self.database.get(self.table, self.prefix + digest[:33].hex())
         if digest in self._seen:
             self._repeats += 1
-            self._repeated_bytes += row.size if row else 0
+            if row:
+                self._repeated_bytes += row.size
             if self._repeats > _MOST_REPEATS or self._repeated_bytes > _MOST_REPEATED_BYTES:
                 raise EndlessStateError
         self._seen.add(digest)
-        if digest == _EMPTY:
+        if digest == _EMPTY_DIGEST:
             return b""
         if row is None or row.is_null:
             raise BadJsonError("its blob is absent")
         data = row.data()
-        with suppress(binascii.Error):  # the global database may keep one as hex text
+        with suppress(binascii.Error):  # the global database may keep a blob as hex text
             if row.storage == "text" and hashlib.sha256(data).digest() != digest:
                 return binascii.unhexlify(data)
         return data
 
     def data(self, digest: bytes) -> bytes:
+        """Returns a blob's bytes, after checking that they match its hash."""
         data = self.stored(digest)
         if hashlib.sha256(data).digest() != digest:
-            raise BadJsonError(_NOT_ITS_HASH)
+            raise BadJsonError(_HASH_MISMATCH)
         return data
 
     def fields(self, digest: bytes) -> Fields:
+        """Returns a blob parsed as a protobuf message, after checking its hash."""
         message = Fields(self.data(digest), may_be_cut=True)
         if message.flaw:
             raise BadJsonError(f"its blob is cut off or malformed: {message.flaw}")
         return message
 
     def text(self, digest: bytes) -> str:
+        """Returns a blob decoded as UTF-8 text, after checking its hash."""
         return self.data(digest).decode("utf-8", "replace")
 
     def message(self, digest: bytes) -> Json:
-        """One that the model saw. It cites nothing, so it is taken whatever its hash."""
+        """Returns a blob that holds one JSON message that the model saw.
+
+        Such a blob cites no other, so it is accepted even if it does not match its hash.
+        """
         data = self.stored(digest)
-        if not dig(value := try_parse(data), "role"):
-            is_whole = hashlib.sha256(data).digest() == digest
-            raise BadJsonError("its blob is no message" if is_whole else _NOT_ITS_HASH)
+        value = try_parse(data)
+        if not dig(value, "role"):
+            matches_hash = hashlib.sha256(data).digest() == digest
+            raise BadJsonError("its blob is no message" if matches_hash else _HASH_MISMATCH)
         return value
 
 
-CALL_ID, STARTED_AT, ENDED_AT = 57, 59, 60
-TASK, TRUNCATED = 19, 34
-UNKNOWN_TOOL = "protobuf tool"
-_ARGUMENTS, _RESULT, _SUCCESS = 1, 2, 1
-_SHELL, _DELETE, _READ, _EDIT, _MCP = 1, 3, 8, 12, 15
-_SHELL_FAILURE = 2
-_NOT_TOOLS = (54, CALL_ID)
-
-
 class _Tool(NamedTuple):
+    """Describes how the calls of one of the agent's tools are encoded."""
+
     name: str
     arguments: dict[int, str]
-    """Those that are text. With none named, every text is shown."""
+    """The name of each text argument, by field number. If none is named, every text is shown."""
     rejected: int = 0
-    """The kind of result that says that the user refused."""
+    """The field of the result that means that the user rejected the call."""
 
 
 _TOOLS = {
@@ -130,55 +158,68 @@ _TOOLS = {
     42: _Tool("Await", {}),
 }
 
-ReadText = Callable[[bytes], str]
-
 
 def call_part(call: Fields, read_text: ReadText | None = None) -> dict[str, Json]:
-    """Raises `NotProtobufError`. `read_text` fetches a blob that holds a long result."""
-    numbers = [each for each in call if each not in _NOT_TOOLS]
-    number = next((each for each in numbers if each in _TOOLS), min(numbers, default=0))
-    tool, body = _TOOLS.get(number) or _Tool(f"{UNKNOWN_TOOL} {number}", {}), call.inner(number)
+    """Converts a protobuf tool call into the JSON `tool-call` part of an agent's message.
+
+    `read_text` fetches a blob that holds a long result. Raises `NotProtobufError`.
+    """
+    numbers = [number for number in call if number not in _NOT_TOOLS]
+    known_numbers = (number for number in numbers if number in _TOOLS)
+    tool_number = next(known_numbers, min(numbers, default=0))
+    tool = _TOOLS.get(tool_number) or _Tool(f"{UNKNOWN_TOOL} {tool_number}", {})
+    body = call.inner(tool_number)
     part = {
         "type": "tool-call",
         "toolName": tool.name,
         "toolCallId": call.text(CALL_ID),
-        "args": _arguments(number, tool, body.inner(_ARGUMENTS)),
+        "args": _decode_arguments(tool_number, tool, body.inner(_ARGUMENTS)),
     }
     result = body.inner(_RESULT)
-    if (kind := min(result, default=None)) is None:
+    kind = min(result, default=None)
+    if kind is None:
         return part
     content = result.inner(kind)
-    if kind == _SUCCESS or (number, kind) == (_SHELL, _SHELL_FAILURE):
-        has_failed = kind != _SUCCESS or (number == _MCP and content.number(2))
-        status = "error" if has_failed else "completed"
-        return part | {"status": status, "result": _result(number, content, read_text)}
+    is_failed_command = tool_number == _SHELL and kind == _SHELL_FAILURE
+    if kind == _SUCCESS or is_failed_command:
+        is_mcp_error = tool_number == _MCP and content.number(2)
+        status = "error" if is_failed_command or is_mcp_error else "completed"
+        return part | {"status": status, "result": _decode_result(tool_number, content, read_text)}
     status = "rejected" if kind == tool.rejected else "error"
-    return part | {"status": status, "error": _texts(content)}
+    return part | {"status": status, "error": _joined_strings(content)}
 
 
 def time_of(call: Fields) -> int | None:
+    """Returns when a protobuf tool call started, or failing that ended, in epoch milliseconds."""
     return call.number(STARTED_AT) or call.number(ENDED_AT)
 
 
 def file_path(call: Fields) -> str:
-    """The file that it read, edited or deleted. Empty for any other call."""
-    return next((call.text(n, _ARGUMENTS, 1) for n in (_READ, _EDIT, _DELETE) if n in call), "")
+    """Returns the path that a protobuf tool call read, edited or deleted; "" for other calls."""
+    for tool_number in (_READ, _EDIT, _DELETE):
+        if tool_number in call:
+            return call.text(tool_number, _ARGUMENTS, 1)
+    return ""
 
 
 def file_result(call: Fields, read_blob: Callable[[bytes], bytes]) -> dict[str, Json]:
-    """What such a call tells of the file, under the names that its JSON form has. Texts are bytes.
+    """Returns the file contents and sizes in the result of a protobuf read, edit or delete call.
 
-    Raises `BadJsonError` if the blob with a read's text is absent or damaged.
+    The members have the names that the call's JSON form uses, and the contents are bytes. Raises
+    `BadJsonError` if the blob with a read's text is absent or damaged.
     """
-    edit, delete, read = (call.inner(n, _RESULT, _SUCCESS) for n in (_EDIT, _DELETE, _READ))
+    edit = call.inner(_EDIT, _RESULT, _SUCCESS)
+    delete = call.inner(_DELETE, _RESULT, _SUCCESS)
+    read = call.inner(_READ, _RESULT, _SUCCESS)
     texts = {
         "beforeFullFileContent": edit.all(6),
         "afterFullFileContent": edit.all(7),
         "prevContent": delete.all(4),
         "content": read.all(1) or read.all(6),
     }
-    result: dict[str, Json] = {name: bytes(found[-1]) for name, found in texts.items() if found}
-    if digest := read.raw(10) or read.raw(9):
+    result: dict[str, Json] = {name: bytes(values[-1]) for name, values in texts.items() if values}
+    digest = read.raw(10) or read.raw(9)  # the blob with a text file, or with a binary one
+    if digest:
         result["content"] = read_blob(digest)
     numbers = {
         "exceededLimit": read.number(3),
@@ -188,28 +229,36 @@ def file_result(call: Fields, read_blob: Callable[[bytes], bytes]) -> dict[str, 
     return result | {name: number for name, number in numbers.items() if number}
 
 
-def _texts(message: Fields) -> str:
+def _joined_strings(message: Fields) -> str:
+    """Returns all the strings in a protobuf message, one on each line."""
     return "\n".join(strings_in(message.data))
 
 
-def _arguments(number: int, tool: _Tool, given: Fields) -> Json:
-    named: dict[str, Json] = {name: given.text(n) for n, name in tool.arguments.items()}
-    if number == _MCP:
-        entries = map(Fields, given.all(2))
-        named["arguments"] = {each.text(1): _texts(each.inner(2)) for each in entries}
-    return {name: value for name, value in named.items() if value} or _texts(given)
+def _decode_arguments(tool_number: int, tool: _Tool, encoded: Fields) -> Json:
+    """Returns a tool call's known arguments by name, or if it has none, all their text."""
+    arguments: dict[str, Json] = {
+        name: encoded.text(field_number) for field_number, name in tool.arguments.items()
+    }
+    if tool_number == _MCP:
+        entries = map(Fields, encoded.all(2))  # a map from each argument's name to its value
+        arguments["arguments"] = {
+            entry.text(1): _joined_strings(entry.inner(2)) for entry in entries
+        }
+    non_empty = {name: value for name, value in arguments.items() if value}
+    return non_empty or _joined_strings(encoded)
 
 
-def _result(number: int, content: Fields, read_text: ReadText | None) -> Json:
-    if number == _SHELL:
+def _decode_result(tool_number: int, content: Fields, read_text: ReadText | None) -> Json:
+    """Converts a tool's protobuf result to JSON: command output, a diff, file contents or text."""
+    if tool_number == _SHELL:
         return {"output": content.text(5) + content.text(6), "exitCode": content.number(3) or 0}
-    if number == _EDIT and content.raw(5):
+    if tool_number == _EDIT and content.raw(5):
         return {"diff": {"chunks": [{"diffString": content.text(5)}]}}
-    if number == _READ and content.raw(10) and read_text:
+    if tool_number == _READ and content.raw(10) and read_text:
         try:
             return {"contents": read_text(content.raw(10))}
         except BadJsonError as error:
             return {"lost": str(error)}
-    if text := {_READ: 1, _EDIT: 7, _DELETE: 4}.get(number):
-        return {"contents": content.text(text)}
-    return _texts(content)
+    if tool_number in _FILE_TEXT_FIELDS:
+        return {"contents": content.text(_FILE_TEXT_FIELDS[tool_number])}
+    return _joined_strings(content)

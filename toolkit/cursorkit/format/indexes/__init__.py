@@ -1,4 +1,8 @@
-"""The chat index, in each form that Cursor has given it. A new era is a class and a line here."""
+"""Lists the forms that Cursor's chat index has had, and works on all of them at once.
+
+An index says which workspace each chat belongs to. To support a new form, write a subclass of
+`Index` and add it to `INDEXES`.
+"""
 
 import hashlib
 from collections.abc import Collection, Iterator
@@ -11,7 +15,7 @@ from cursorkit.format.keys import ITEMS
 from cursorkit.sqlite.rows import Rows
 from cursorkit.text.jsontext import Json
 
-# Newest first: where two disagree on a chat's workspace, the earlier one is right.
+# Newest first: where two disagree on a chat's workspace, the one listed first is right.
 INDEXES: list[Index] = [
     HEADER_TABLE := HeaderTable(),
     GLOBAL_LIST := GlobalList(),
@@ -21,33 +25,40 @@ INDEXES: list[Index] = [
 
 
 def in_database(*, is_global: bool) -> list[Index]:
-    return [each for each in INDEXES if each.is_global is is_global]
+    """Returns the indexes that live in the global database, or else in a workspace's database."""
+    return [index for index in INDEXES if index.is_global is is_global]
 
 
 def holding(table: str | None, key: str | None) -> Index | None:
-    return next((each for each in INDEXES if each.holds(table or "", key or "")), None)
+    """Returns the index that a row is part of, or None."""
+    return next((index for index in INDEXES if index.holds(table or "", key or "")), None)
 
 
 def active_index(database: Rows) -> Index | None:
-    """The global index that the Cursor which last wrote this database reads. None before 3.0."""
-    return next((each for each in in_database(is_global=True) if each.is_active(database)), None)
+    """Returns the global index read by the Cursor that last wrote a database. None before 3.0."""
+    return next((index for index in in_database(is_global=True) if index.is_active(database)), None)
 
 
 def global_entries(database: Rows, only: Collection[str] | None = None) -> Iterator[Entry]:
-    """Of every global index. Any may be stale, so all count."""
-    for each in in_database(is_global=True):
-        yield from each.entries(database, only=only)
+    """Yields the entries of every global index. Any one index may be stale, so all are read."""
+    for index in in_database(is_global=True):
+        yield from index.entries(database, only=only)
 
 
 def rebind(editor: RowWriter, chat_ids: Collection[str], edit: HeaderEdit) -> set[str]:
-    """In every global index. Returns the chats that have a damaged entry."""
-    found = (each.rebind(editor, chat_ids, edit) for each in in_database(is_global=True))
-    return set().union(*found)
+    """Edits the chats' entries in every global index. Returns the chats with a damaged entry."""
+    damaged: set[str] = set()
+    for index in in_database(is_global=True):
+        damaged |= index.rebind(editor, chat_ids, edit)
+    return damaged
 
 
 def owner_of(table: str, key: str) -> str | None:
-    """The chat that a row belongs to, by its key."""
-    return keys.chat_of(key) or (index.chat_of(key) if (index := holding(table, key)) else None)
+    """Returns the id of the chat that a chat row or index row belongs to, judging by its key."""
+    if chat_id := keys.chat_of(key):
+        return chat_id
+    index = holding(table, key)
+    return index.chat_of(key) if index else None
 
 
 def headers_in(key: str, value: Json) -> list[tuple[str, dict[str, Json]]]:
@@ -57,7 +68,10 @@ def headers_in(key: str, value: Json) -> list[tuple[str, dict[str, Json]]]:
 
 
 def lists_digest(database: Rows) -> str:
-    """Changes when any chat list of a workspace's database does."""
-    lists = (each for each in in_database(is_global=False) if isinstance(each, JsonList))
-    rows = (database.get(ITEMS, each.key) for each in lists)
-    return hashlib.sha256(b"\0".join((row and row.value) or b"" for row in rows)).hexdigest()[:32]
+    """Returns a hash that changes whenever any chat list in a workspace's database changes."""
+    values = []
+    for index in in_database(is_global=False):
+        if isinstance(index, JsonList):
+            row = database.get(ITEMS, index.key)
+            values.append(row.value if row and row.value else b"")
+    return hashlib.sha256(b"\0".join(values)).hexdigest()[:32]

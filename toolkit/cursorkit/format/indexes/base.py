@@ -1,4 +1,4 @@
-"""What every form of the chat index can do."""
+"""Defines the interface that every form of the chat index implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -11,39 +11,51 @@ from cursorkit.text.jsontext import BadJsonError, Json
 
 
 class RowWriter(Rows, Protocol):
-    """Rows that can be changed. Nothing is written: the changes are planned."""
+    """Reads a database's rows and plans changes to them. It writes nothing to the database."""
 
-    def set_index_row(
-        self, table: str, row: Row, columns: dict[str, Scalar] | None = None
-    ) -> None: ...
+    def set_index_row(self, table: str, row: Row, columns: dict[str, Scalar] | None = None) -> None:
+        """Adds or replaces an index row, and sets those of `columns` that its table has."""
 
-    def drop(self, table: str, key: str) -> None: ...
+    def drop(self, table: str, key: str) -> None:
+        """Removes an index row."""
 
     def edit_json(
         self, table: str, key: str, edit: Callable[[Json], Json], *, create: bool = False
-    ) -> bool: ...
+    ) -> bool:
+        """Replaces a row's JSON value with `edit(value)`.
 
-    def rename(self, table: str, key: str, new_key: str) -> None: ...
+        Returns False if the row is damaged, or if it is absent and `create` is off. With `create`,
+        an absent row starts as an empty object.
+        """
 
-    def note_damaged(self, table: str, key: str, error: BadJsonError) -> None: ...
+    def rename(self, table: str, key: str, new_key: str) -> None:
+        """Gives a row a new key, unless that key is taken."""
+
+    def note_damaged(self, table: str, key: str, error: BadJsonError) -> None:
+        """Reports that a row is left unchanged because its value is damaged."""
 
 
 class Entry(NamedTuple):
-    """One chat's entry in one index."""
+    """Holds one chat's entry in one index."""
 
     chat_id: str
     header: dict[str, Json]
     workspace_id: str | None
     source: Source
     listed_under: str | None = None
-    """What a window filters on, where the index stores that apart from the header; "" for none."""
+    """The workspace id that a window filters on, if the index stores it apart from the header.
+
+    It is "" if that column is empty, and None if the index has no such column.
+    """
 
     @property
     def is_split(self) -> bool:
+        """Returns True if the entry's header and its workspace column name different workspaces."""
         return self.listed_under is not None and self.listed_under != (self.workspace_id or "")
 
     @property
     def workspaces(self) -> frozenset[str]:
+        """Returns the ids of the workspaces that the entry's header and column name."""
         return frozenset(filter(None, (self.workspace_id, self.listed_under)))
 
 
@@ -51,57 +63,70 @@ HeaderEdit = Callable[[Entry], Json]
 
 
 class Index(ABC):
-    """One era's way of tying chats to workspaces.
+    """Reads and edits one form of the index that ties chats to workspaces.
 
-    A header that is given to a global index names its workspace, as `headers.bound` sets it.
+    A header that is given to a global index must name its workspace, as `headers.bound` sets it.
     """
 
     attribution: Attribution
     is_global: bool
-    """It is in the global database. Otherwise each workspace's database has its own."""
+    """True if the index is in the global database. Otherwise each workspace has its own."""
     format = Format.INLINE
-    """Of a chat whose messages are in its entry."""
+    """The format of a chat whose messages are stored inside its entry in this index."""
 
     @abstractmethod
     def holds(self, table: str, key: str) -> bool:
-        """Whether a row is part of this index."""
+        """Returns True if the row with this table and key is part of the index."""
 
     @abstractmethod
     def entries(
         self, rows: Rows, workspace_id: str | None = None, only: Collection[str] | None = None
     ) -> Iterator[Entry]:
-        """`workspace_id` is that of the workspace whose database this is."""
+        """Yields the index's entries, or with `only` just the entries of those chats.
+
+        `workspace_id` names the workspace that owns the database, if it is not the global one.
+        """
 
     @abstractmethod
     def exists(self, rows: Rows) -> bool:
-        """Whether the database keeps this index, however empty."""
+        """Returns True if the database has this index, even an empty one."""
 
     @abstractmethod
     def put(self, editor: RowWriter, headers: Mapping[str, Json]) -> bool:
-        """Set each chat's entry. False if the index is too damaged to take them."""
+        """Adds or replaces each chat's entry. Returns False if the index is too damaged to edit."""
 
     @abstractmethod
-    def remove(self, editor: RowWriter, chat_ids: Collection[str]) -> None: ...
+    def remove(self, editor: RowWriter, chat_ids: Collection[str]) -> None:
+        """Removes the chats' entries from the index."""
 
     @abstractmethod
     def rebind(self, editor: RowWriter, chat_ids: Collection[str], edit: HeaderEdit) -> set[str]:
-        """Change the entries that those chats have. Returns the chats whose entry is damaged."""
+        """Applies `edit` to the chats' existing entries. Returns the chats with a damaged entry."""
 
     def is_active(self, rows: Rows) -> bool:
-        """Whether the Cursor that last wrote this database reads it, unless a newer one is."""
+        """Returns True if the Cursor that last wrote the database reads this index.
+
+        A newer index that is also active takes precedence.
+        """
         return self.exists(rows)
 
     def unite(self, present: Json, incoming: Json) -> Json:
-        """One of its rows, which two workspaces that are being merged both have."""
+        """Merges the two values of an index row that both of two merging workspaces have.
+
+        By default the destination's value, `present`, is kept.
+        """
         return present
 
     def chat_of(self, key: str) -> str | None:
-        """The one chat that a row of this index is about, if it has a row for each."""
+        """Returns the id of the chat that an index row describes, if each chat has its own row."""
         return None
 
     def chats_beginning(self, rows: Rows, start: str) -> list[str] | None:
-        """None unless it can tell without reading every entry."""
+        """Returns the listed chat ids that begin with `start`.
+
+        Returns None if finding them would mean reading every entry.
+        """
         return None
 
     def note_skipped(self, rows: Rows, warnings: Warnings) -> None:  # noqa: B027
-        """Name what `entries` passes over."""
+        """Adds a warning for each damaged row or entry that `entries` skips."""

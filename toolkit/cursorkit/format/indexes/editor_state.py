@@ -1,4 +1,7 @@
-"""Edits the lists that the editor ties to a path: recent folders, windows and local history."""
+"""Reads and edits the editor's own lists that refer to a path or a workspace.
+
+These are the recent folders, the open windows, local history and the Agents window's projects.
+"""
 
 import uuid
 from collections.abc import Callable, Container, Iterator, Mapping
@@ -28,23 +31,32 @@ _PROMPT_LOGS = ("aiService.prompts", "aiService.generations")
 _REPOSITORIES = "repositoryTracker.paths"
 _BRANCH_RECENCY = "glass.localRepoBranchRecency."
 
+PROJECTS = "glass.localAgentProjects.v1"
+"""The key of the Agents window's list of projects."""
+MEMBERSHIP = "glass.localAgentProjectMembership.v1"
+"""The key of the object that maps each chat's id to its project's id."""
+
 
 def _relink_entries(relinker: Relinker, entries: list[Json]) -> list[Json]:
-    """An entry that would become the twin of another is dropped."""
+    """Rewrites the links in a list's entries, and drops any entry that becomes a duplicate."""
     result: list[Json] = []
     for entry in entries:
         relinked = relinker.value(entry, Scope.LINKS)
-        if relinked is entry or (relinked not in entries and relinked not in result):
-            result.append(relinked)
+        has_changed = relinked is not entry
+        if has_changed and (relinked in entries or relinked in result):
+            continue
+        result.append(relinked)
     return result
 
 
 def follow_recent_lists(editor: RowWriter, relinker: Relinker) -> None:
-    def recents(value: Json) -> Json:
+    """Updates moved paths in the lists of recent folders, repositories, branches and plans."""
+
+    def relink_recent_paths(value: Json) -> Json:
         entries = as_list(dig(value, "entries"))
         return {**value, "entries": _relink_entries(relinker, entries)} if entries else value
 
-    editor.edit_json(ITEMS, "history.recentlyOpenedPathsList", recents)
+    editor.edit_json(ITEMS, "history.recentlyOpenedPathsList", relink_recent_paths)
     for key in (_REPOSITORIES, plans.REGISTRY):
         editor.edit_json(ITEMS, key, lambda value: relinker.value(value, Scope.LINKS))
     for key in list(editor.keys(ITEMS, _BRANCH_RECENCY)):
@@ -53,72 +65,85 @@ def follow_recent_lists(editor: RowWriter, relinker: Relinker) -> None:
 
 
 def tracked_repositories(database: Rows, platform: Platform) -> list[tuple[str, Location]]:
-    """Each git remote that Cursor has seen, with the folder that it saw it in."""
-    row = database.get(ITEMS, _REPOSITORIES)
-    tracked = as_dict(try_parse(row and row.value)).items()
-    places = ((name, parse_stored(dig(about, "localPath"), platform)) for name, about in tracked)
-    return [(name.lower(), place) for name, place in places if place]
+    """Returns each git remote that Cursor has seen, in lower case, with its local folder."""
+    repositories = []
+    for remote, details in as_dict(_read_item(database, _REPOSITORIES)).items():
+        if location := parse_stored(dig(details, "localPath"), platform):
+            repositories.append((remote.lower(), location))
+    return repositories
 
 
 def relinked_windows(state: Json, relinker: Relinker, has_unsaved: Callable[[str], bool]) -> Json:
-    """`storage.json`. `has_unsaved` is asked about a directory's name under `Backups`."""
+    """Returns the content of `storage.json` with moved paths updated in its lists of windows.
 
-    def stays(entry: Json) -> bool:
-        """Cursor rescues a vanished folder's unsaved editors only while it is listed as it was."""
+    `has_unsaved` takes the name of a directory under `Backups`, and says if it holds unsaved
+    editors.
+    """
+
+    def must_keep_old_path(entry: Json) -> bool:
+        """Returns True for the backup entry of a moved folder that has unsaved editors.
+
+        Cursor rescues a vanished folder's unsaved editors only while its entry is unchanged.
+        """
         folder = parse_uri(dig(entry, "folderUri"))
         name = ids.backup_hash(folder, relinker.paths.platform) if folder else dig(entry, "id")
-        return relinker.value(entry, Scope.LINKS) is not entry and has_unsaved(name)
+        has_moved = relinker.value(entry, Scope.LINKS) is not entry
+        return has_moved and has_unsaved(name)
 
-    def backups(entries: list[Json]) -> list[Json]:
-        staying = list(filter(stays, entries))
-        return [*_relink_entries(relinker, [e for e in entries if e not in staying]), *staying]
+    def relink_backups(entries: list[Json]) -> list[Json]:
+        """Relinks a list of backup entries. Any that must keep its old path goes last."""
+        unchanged = list(filter(must_keep_old_path, entries))
+        others = [entry for entry in entries if entry not in unchanged]
+        return [*_relink_entries(relinker, others), *unchanged]
 
     result = dict(as_dict(state))
     for name in result.keys() & {"profileAssociations", "windowsState"}:
         result[name] = relinker.value(result[name], Scope.LINKS)
-    if lists := as_dict(result.get("backupWorkspaces")):
+    if backup_lists := as_dict(result.get("backupWorkspaces")):
         result["backupWorkspaces"] = {
-            name: backups(item) if isinstance(item, list) else item for name, item in lists.items()
+            name: relink_backups(item) if isinstance(item, list) else item
+            for name, item in backup_lists.items()
         }
     return result or state
 
 
 def history_resource(history: Json) -> str | None:
+    """Returns the URI of the file that a local history's `entries.json` belongs to."""
     return as_text(dig(history, "resource"))
 
 
 def with_resource(history: Json, uri: str) -> Json:
+    """Returns a copy of a local history's `entries.json` that belongs to the file at `uri`."""
     return {**history, "resource": uri}
 
 
 def united_history(history: Json, other: Json) -> Json:
-    united = unite(as_list(history.get("entries")), as_list(other.get("entries")))
-    return {**history, "entries": sorted(united, key=lambda e: number(dig(e, "timestamp")) or 0)}
+    """Merges the saved versions in two local histories of a file, oldest first."""
+    entries = unite(as_list(history.get("entries")), as_list(other.get("entries")))
+    oldest_first = sorted(entries, key=lambda entry: number(dig(entry, "timestamp")) or 0)
+    return {**history, "entries": oldest_first}
 
 
 def is_united(key: str) -> bool:
-    """Whether a merge of two workspaces joins this row of both, though it is no index."""
+    """Returns True for a row that is no index, but whose values a merge of two workspaces joins."""
     return key in (*_PROMPT_LOGS, PINS) or key.startswith(VIEW_PANE)
 
 
 def saved_versions(user: Path) -> Iterator[tuple[Location, Path, int | float]]:
-    """From local history: a file, a copy of it as it was saved, and when, in milliseconds."""
+    """Yields each version in local history: the file, its saved copy, and the time in ms."""
     for directory in list_directory(user / "History", Warnings()):
         with suppress(UnreadableError):
             history = read_json(directory / HISTORY_ENTRIES)
-            place = parse_uri(history_resource(history))
+            location = parse_uri(history_resource(history))
             for entry in as_list(dig(history, "entries")):
                 name = as_text(dig(entry, "id")) or ""
-                if place and name and Path(name).name == name:
-                    yield place, directory / name, number(entry.get("timestamp")) or 0
+                if location and name and Path(name).name == name:
+                    yield location, directory / name, number(entry.get("timestamp")) or 0
 
 
-PROJECTS = "glass.localAgentProjects.v1"
-MEMBERSHIP = "glass.localAgentProjectMembership.v1"
-
-
-def _stored(editor: RowWriter, key: str) -> Json:
-    row = editor.get(ITEMS, key)
+def _read_item(rows: Rows, key: str) -> Json:
+    """Returns the parsed value of an `ItemTable` row, or None if it is absent or damaged."""
+    row = rows.get(ITEMS, key)
     return try_parse(row and row.value)
 
 
@@ -129,76 +154,107 @@ def follow_projects(
     platform: Platform,
     relinker: Relinker | None = None,
 ) -> None:
-    """Re-point a project if all of its chats move; otherwise give those that do a new one."""
-    membership = as_dict(_stored(editor, MEMBERSHIP))
-    members: dict[str | None, list[str]] = {}
+    """Updates the Agents window's projects for chats that move to the workspaces in `owners`.
+
+    A project whose workspace and chats all move is pointed at the new workspace. Otherwise each
+    chat that moves joins a project of its new workspace, which is created if there is none.
+    """
+    membership = as_dict(_read_item(editor, MEMBERSHIP))
+    chats_by_project: dict[str | None, list[str]] = {}
     for chat_id, project_id in membership.items():
         if chat_id in known_chats:
-            members.setdefault(as_text(project_id), []).append(chat_id)
-    reassigned: dict[str, str] = {}
+            chats_by_project.setdefault(as_text(project_id), []).append(chat_id)
+    new_project_ids: dict[str, str] = {}
 
-    def edit(projects: Json) -> Json:
-        result, strays = [], []
+    def update_projects(projects: Json) -> Json:
+        """Returns the new list of projects, and fills in `new_project_ids`."""
+        result = []
+        leaving = []
         for project in as_list(projects):
-            chats = members.get(as_text(dig(project, "id")), [])
+            chat_ids = chats_by_project.get(as_text(dig(project, "id")), [])
             workspace_id = as_text(dig(project, "workspace", "id"))
-            if relinker and workspace_id in relinker.workspaces and all(c in owners for c in chats):
-                project = relinker.value(project, Scope.LINKS)
-            else:
-                strays += [
-                    (c, project) for c in chats if c in owners and owners[c].id != workspace_id
-                ]
+            all_chats_move = all(chat_id in owners for chat_id in chat_ids)
+            if relinker and workspace_id in relinker.workspaces and all_chats_move:
+                result.append(relinker.value(project, Scope.LINKS))
+                continue
             result.append(project)
-        for chat_id, former in strays:
-            owner = owners[chat_id]
-            home = next(
-                (p for p in result if dig(p, "workspace", "id") == owner.id and p.get("id")), None
-            )
-            if home is None:
-                home = {
-                    **former,
-                    "id": str(uuid.uuid5(uuid.NAMESPACE_URL, f"{former['id']}/{owner.id}")),
-                    "name": owner.location.name if owner.location else former.get("name"),
-                    "workspace": to_identifier(owner, platform),
-                }
-                result.append(home)
-            reassigned[chat_id] = home["id"]
+            for chat_id in chat_ids:
+                if chat_id in owners and owners[chat_id].id != workspace_id:
+                    leaving.append((chat_id, project))
+        for chat_id, old_project in leaving:
+            new_project = _project_of(owners[chat_id], result)
+            if new_project is None:
+                new_project = _copy_project(old_project, owners[chat_id], platform)
+                result.append(new_project)
+            new_project_ids[chat_id] = new_project["id"]
         return result if isinstance(projects, list) else projects
 
-    if editor.edit_json(ITEMS, PROJECTS, edit) and reassigned:
-        editor.edit_json(ITEMS, MEMBERSHIP, lambda value: {**value, **reassigned})
+    was_edited = editor.edit_json(ITEMS, PROJECTS, update_projects)
+    if was_edited and new_project_ids:
+        editor.edit_json(ITEMS, MEMBERSHIP, lambda value: {**value, **new_project_ids})
+
+
+def _project_of(workspace: Workspace, projects: list[Json]) -> Json:
+    """Returns the first project that belongs to a workspace and has an id, or None."""
+    for project in projects:
+        if dig(project, "workspace", "id") == workspace.id and project.get("id"):
+            return project
+    return None
+
+
+def _copy_project(project: Json, workspace: Workspace, platform: Platform) -> dict[str, Json]:
+    """Returns a copy of a project for another workspace, with an id derived from both."""
+    return {
+        **project,
+        "id": str(uuid.uuid5(uuid.NAMESPACE_URL, f"{project['id']}/{workspace.id}")),
+        "name": workspace.location.name if workspace.location else project.get("name"),
+        "workspace": to_identifier(workspace, platform),
+    }
 
 
 def hidden_workspaces(editor: RowWriter) -> set[str | None]:
-    """Those that the user removed from the window, which hides their chats there."""
-    removed = as_list(_stored(editor, "cursor/glass.removedProjects"))
+    """Returns the ids of the workspaces that the user removed from the Agents window.
+
+    That window hides the chats of these workspaces.
+    """
+    removed = as_list(_read_item(editor, "cursor/glass.removedProjects"))
     hidden = {as_text(dig(entry, "workspaceIdentifier", "id")) for entry in removed}
     hidden |= {(as_text(dig(entry, "id")) or "").removeprefix("workspace:") for entry in removed}
     return hidden
 
 
 def follow_workspace_lists(editor: RowWriter, relinker: Relinker) -> None:
-    def relinked(entries: Json, id_of: Callable[[Json], Json]) -> Json:
-        """Where the new workspace has an entry already, that one stands."""
-        present = {as_text(id_of(entry)) for entry in as_list(entries)}
+    """Points the Agents window's workspace lists and sidebar settings at moved workspaces."""
+
+    def relink_list(entries: Json, id_of: Callable[[Json], Json]) -> Json:
+        """Relinks a list's entries, but drops one whose new workspace already has an entry."""
+        listed_ids = {as_text(id_of(entry)) for entry in as_list(entries)}
         result = []
         for entry in as_list(entries):
             target = relinker.workspaces.get(as_text(id_of(entry)) or "")
             if target is None:
                 result.append(entry)
-            elif target.id not in present:
-                present.add(target.id)
+            elif target.id not in listed_ids:
+                listed_ids.add(target.id)
                 result.append(relinker.value(entry, Scope.LINKS))
         return result if isinstance(entries, list) else entries
 
-    def metadata(value: Json) -> Json:
-        entries = relinked(dig(value, "entries"), lambda entry: dig(entry, "workspaceId"))
+    def relink_metadata(value: Json) -> Json:
+        """Relinks the entries in the value of `workspaceMetadata.entries`."""
+        entries = relink_list(dig(value, "entries"), lambda entry: dig(entry, "workspaceId"))
         return {**value, "entries": entries} if entries is not None else value
 
-    def added_id(entry: Json) -> Json:
-        named = (as_text(dig(entry, "id")) or "").removeprefix("workspace:")
-        return dig(entry, "workspaceIdentifier", "id") or named
+    def project_workspace_id(entry: Json) -> Json:
+        """Returns the workspace id in an entry of `additionalProjects`."""
+        bare_id = (as_text(dig(entry, "id")) or "").removeprefix("workspace:")
+        return dig(entry, "workspaceIdentifier", "id") or bare_id
 
-    editor.edit_json(ITEMS, "workspaceMetadata.entries", metadata)
-    editor.edit_json(ITEMS, "cursor/glass.additionalProjects", lambda v: relinked(v, added_id))
-    editor.edit_json(ITEMS, "cursor/glassSidebarSettings", lambda v: relinker.value(v, Scope.LINKS))
+    editor.edit_json(ITEMS, "workspaceMetadata.entries", relink_metadata)
+    editor.edit_json(
+        ITEMS,
+        "cursor/glass.additionalProjects",
+        lambda value: relink_list(value, project_workspace_id),
+    )
+    editor.edit_json(
+        ITEMS, "cursor/glassSidebarSettings", lambda value: relinker.value(value, Scope.LINKS)
+    )

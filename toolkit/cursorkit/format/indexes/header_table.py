@@ -1,6 +1,6 @@
-"""From about Cursor 3.9: a table with a header in each row, and columns derived from it."""
+"""Reads and edits the `composerHeaders` table, which is the chat index from about Cursor 3.9."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
 
 from cursorkit.errors import UnreadableError
@@ -9,14 +9,14 @@ from cursorkit.format.indexes.base import Entry, HeaderEdit, Index, RowWriter
 from cursorkit.format.indexes.headers import bound_to, number, parent_id, recency
 from cursorkit.format.indexes.json_lists import GlobalList
 from cursorkit.format.keys import HEADERS, KEY_VALUE_TABLES
-from cursorkit.format.messages.records import check_value
+from cursorkit.format.messages.records import warn_if_damaged
 from cursorkit.format.model import Attribution, Source
 from cursorkit.reporting import Warnings
-from cursorkit.sqlite.rows import Rows, Scalar, text_row
+from cursorkit.sqlite.rows import Row, Rows, Scalar, text_row
 from cursorkit.text.jsontext import Json, as_dict, as_text, dig, try_parse
 
 _GATE_FLAG = "composer.composerHeaders.tableGateEnabled"
-_OWNER = "workspaceId"
+_WORKSPACE_COLUMN = "workspaceId"
 DERIVED_COLUMNS = (
     "workspaceId",
     "createdAt",
@@ -30,14 +30,15 @@ DERIVED_COLUMNS = (
 
 
 def derived_columns(chat_id: str, header: Json) -> dict[str, Scalar]:
-    """The columns that Cursor computes from a header whenever it saves one."""
-    is_child = chat_id.startswith("task-") or parent_id(header)
+    """Computes the table columns that Cursor derives from a chat's header whenever it saves one."""
+    is_child = chat_id.startswith("task-") or parent_id(header) is not None
+    is_subagent = is_child and not header.get("isBestOfNSubcomposer")
     return {
         "workspaceId": bound_to(header),
         "createdAt": number(header.get("createdAt")),
         "lastUpdatedAt": number(header.get("lastUpdatedAt")),
         "isArchived": int(bool(header.get("isArchived"))),
-        "isSubagent": int(bool(is_child) and not header.get("isBestOfNSubcomposer")),
+        "isSubagent": int(is_subagent),
         "recency": recency(header),
         "checkpointAt": number(header.get("conversationCheckpointLastUpdatedAt")),
         "subagentTypeName": as_text(dig(header, "subagentInfo", "subagentTypeName")) or "",
@@ -45,6 +46,8 @@ def derived_columns(chat_id: str, header: Json) -> dict[str, Scalar]:
 
 
 class HeaderTable(Index):
+    """Implements the index that has a table row per chat: a JSON header and derived columns."""
+
     attribution = Attribution.HEADER_TABLE
     is_global = True
 
@@ -57,24 +60,32 @@ class HeaderTable(Index):
     def entries(
         self, rows: Rows, workspace_id: str | None = None, only: Collection[str] | None = None
     ) -> Iterator[Entry]:
-        wanted = rows.scan(HEADERS) if only is None else (rows.get(HEADERS, each) for each in only)
-        for row in filter(None, wanted):
-            if row.key:
-                header = as_dict(try_parse(row.value))
-                try:
-                    cells = rows.columns(HEADERS, row.key, [_OWNER])
-                except UnreadableError:  # its text is not UTF-8
-                    cells = {}
-                column = as_text(cells[_OWNER]) or "" if cells else None
-                source = Source(rows.path, HEADERS, row.key)
-                yield Entry(row.key, header, bound_to(header) or column or None, source, column)
+        candidates: Iterable[Row | None]
+        if only is None:
+            candidates = rows.scan(HEADERS)
+        else:
+            candidates = (rows.get(HEADERS, chat_id) for chat_id in only)
+        for row in candidates:
+            if row is None or not row.key:
+                continue
+            header = as_dict(try_parse(row.value))
+            try:
+                cells = rows.columns(HEADERS, row.key, [_WORKSPACE_COLUMN])
+            except UnreadableError:  # the column's text is not UTF-8
+                cells = {}
+            listed_under = None
+            if cells:
+                listed_under = as_text(cells[_WORKSPACE_COLUMN]) or ""
+            owner_id = bound_to(header) or listed_under or None
+            source = Source(rows.path, HEADERS, row.key)
+            yield Entry(row.key, header, owner_id, source, listed_under)
 
     def chats_beginning(self, rows: Rows, start: str) -> list[str]:
         return list(rows.keys(HEADERS, start))
 
     def note_skipped(self, rows: Rows, warnings: Warnings) -> None:
         for row in rows.scan(HEADERS):
-            check_value(row, Source(rows.path, HEADERS, row.key), warnings)
+            warn_if_damaged(row, Source(rows.path, HEADERS, row.key), warnings)
             if not row.key:
                 warnings.add(f"Skipped a row of {rows.path}, {HEADERS}: it has no chat id.")
 
@@ -82,16 +93,23 @@ class HeaderTable(Index):
         return rows.has(HEADERS)
 
     def is_active(self, rows: Rows) -> bool:
-        def flag(key: str) -> bytes | None:
-            found = (rows.get(table, key) for table in KEY_VALUE_TABLES)
-            return next((row.value for row in found if row), None)
+        def read_flag(key: str) -> bytes | None:
+            """Returns a flag's value from the first key-value table that has it."""
+            for table in KEY_VALUE_TABLES:
+                if row := rows.get(table, key):
+                    return row.value
+            return None
 
         if not self.exists(rows):
             return False
-        gate, has_list = flag(_GATE_FLAG), GlobalList().is_active(rows)
-        if flag(keys.TABLE_RULES_FLAG.key()) in (b"1", b"true") or gate == b"true" or not has_list:
+        gate = read_flag(_GATE_FLAG)
+        has_list = GlobalList().is_active(rows)
+        is_migrated = read_flag(keys.TABLE_RULES_FLAG.key()) in (b"1", b"true")
+        if is_migrated or gate == b"true" or not has_list:
             return True
-        return gate != b"false" and next(rows.keys(HEADERS), None) is not None
+        if gate == b"false":
+            return False
+        return next(rows.keys(HEADERS), None) is not None  # no flag decides: use it if it has rows
 
     def put(self, editor: RowWriter, headers: Mapping[str, Json]) -> bool:
         for chat_id, header in headers.items():
@@ -100,15 +118,18 @@ class HeaderTable(Index):
         return True
 
     def rebind(self, editor: RowWriter, chat_ids: Collection[str], edit: HeaderEdit) -> set[str]:
-        """The JSON and its column change together, and no other byte or column does."""
+        """Edits the chats' headers, and keeps the `workspaceId` column in step with them.
+
+        No other byte or column changes. Returns the chats whose header is damaged.
+        """
         damaged = set()
         for entry in list(self.entries(editor, only=chat_ids)):
-            if not editor.edit_json(HEADERS, entry.chat_id, partial(_edited, entry, edit)):
+            if not editor.edit_json(HEADERS, entry.chat_id, partial(_edit_header, entry, edit)):
                 damaged.add(entry.chat_id)
             elif row := editor.get(HEADERS, entry.chat_id):
-                named = bound_to(try_parse(row.value))
-                if named and named != entry.listed_under:
-                    editor.set_index_row(HEADERS, row, {_OWNER: named})
+                workspace_id = bound_to(try_parse(row.value))
+                if workspace_id and workspace_id != entry.listed_under:
+                    editor.set_index_row(HEADERS, row, {_WORKSPACE_COLUMN: workspace_id})
         return damaged
 
     def remove(self, editor: RowWriter, chat_ids: Collection[str]) -> None:
@@ -116,5 +137,6 @@ class HeaderTable(Index):
             editor.drop(HEADERS, chat_id)
 
 
-def _edited(entry: Entry, edit: HeaderEdit, header: Json) -> Json:
+def _edit_header(entry: Entry, edit: HeaderEdit, header: Json) -> Json:
+    """Applies `edit` to an entry, with `header` in place of the entry's own header."""
     return edit(entry._replace(header=header))

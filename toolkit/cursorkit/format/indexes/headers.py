@@ -1,4 +1,8 @@
-"""What a chat's header says of it. Its record repeats most of that."""
+"""Reads and builds chat headers: a chat's title, times, workspace, parent and children.
+
+A header is the JSON object in an index entry. A chat's record repeats most of its members, so most
+of these functions accept either.
+"""
 
 from collections.abc import Callable
 
@@ -8,8 +12,8 @@ from cursorkit.format.model import Conversation, Source, Workspace
 from cursorkit.paths.location import Platform
 from cursorkit.text.jsontext import Json, as_list, as_text, dig
 
-_CREATED = ("createdAt", "created_at", "createdAtMs", "timestamp", "date", "time")
-_UPDATED = (
+_CREATED_MEMBERS = ("createdAt", "created_at", "createdAtMs", "timestamp", "date", "time")
+_UPDATED_MEMBERS = (
     "lastUpdatedAt",
     "lastSendTime",
     "updatedAt",
@@ -17,22 +21,25 @@ _UPDATED = (
     "updatedAtMs",
     "lastModified",
 )
-_CHECKPOINTED = ("conversationCheckpointLastUpdatedAt",)
+_CHECKPOINT_TIME_MEMBERS = ("conversationCheckpointLastUpdatedAt",)
 _CHILD_LISTS = ("subagentComposerIds", "subComposerIds")
-_PLACEHOLDER = "New Agent"
-_FROM_RECORD = ("unifiedMode", "forceMode", "subtitle", "subagentInfo", "isBestOfNSubcomposer")
+_PLACEHOLDER_TITLE = "New Agent"
+_COPIED_MEMBERS = ("unifiedMode", "forceMode", "subtitle", "subagentInfo", "isBestOfNSubcomposer")
 
 
 def child_ids(header: Json) -> list[str]:
+    """Returns the ids of the subagent chats and other child chats that a header lists."""
     lists = (as_list(header.get(name)) for name in _CHILD_LISTS)
     return [child for children in lists for child in children if as_text(child)]
 
 
 def number(value: Json) -> int | float | None:
+    """Returns a JSON value if it is a number within SQLite's 64-bit range, or else None."""
     return value if isinstance(value, int | float) and abs(value) < 2**63 else None
 
 
 def recency(header: Json) -> int | float:
+    """Returns the time in milliseconds that a chat is sorted by, or 0 if its header has none."""
     for name in ("lastUpdatedAt", "createdAt", "lastSendTime"):
         if time := number(dig(header, name)):
             return time
@@ -40,30 +47,34 @@ def recency(header: Json) -> int | float:
 
 
 def saved_at(record: Json) -> int | float:
+    """Returns when a chat's record was last updated, in milliseconds, or 0 if it does not say."""
     return number(record.get("lastUpdatedAt") or record.get("lastSendTime")) or 0
 
 
 def parent_id(header: Json) -> str | None:
-    about = dig(header, "subagentInfo")
-    if about is None:
+    """Returns the id of the chat that started a subagent, or None for any other chat's header."""
+    subagent_info = dig(header, "subagentInfo")
+    if subagent_info is None:
         return None
-    return as_text(dig(about, "parentComposerId")) or as_text(dig(about, "parentAgentId"))
-
-
-def is_blanked(header: Json) -> bool:
-    """As Cursor leaves the entry of a chat that the user deletes."""
-    return dig(header, "isArchived") is True and not (
-        dig(header, "name") or dig(header, "subtitle")
+    return as_text(dig(subagent_info, "parentComposerId")) or as_text(
+        dig(subagent_info, "parentAgentId")
     )
 
 
+def is_blanked(header: Json) -> bool:
+    """Returns True if a header is archived and nameless, as Cursor leaves a deleted chat's."""
+    if dig(header, "isArchived") is not True:
+        return False
+    return not (dig(header, "name") or dig(header, "subtitle"))
+
+
 def bound_to(header: Json) -> str | None:
-    """The id of the workspace that a header or record names."""
+    """Returns the id of the workspace that a chat's header or record names."""
     return as_text(dig(header, "workspaceIdentifier", "id"))
 
 
 def bound(value: Json, workspace: Workspace, platform: Platform) -> Json:
-    """A header or record bound to another workspace, with no file path changed."""
+    """Returns a chat's header or record assigned to a workspace, with no file path changed."""
     if not isinstance(value, dict) or bound_to(value) == workspace.id:
         return value
     identifier = to_identifier(workspace, platform)
@@ -74,62 +85,85 @@ def bound(value: Json, workspace: Workspace, platform: Platform) -> Json:
 
 
 def workspace_of(header: Json) -> Workspace | None:
+    """Returns the workspace that a chat's header names, with its location if that is stored."""
     return from_identifier(dig(header, "workspaceIdentifier"))
 
 
 def worktree_source(header: Json) -> tuple[str | None, str | None]:
-    """The path and the workspace id that a chat's git worktree was made from."""
-    place = dig(header, "agentLocation")
-    return as_text(dig(place, "sourceRepoRootPath")), as_text(dig(place, "sourceEnvironment", "id"))
+    """Returns the path and the workspace id that a chat's git worktree was made from."""
+    agent_location = dig(header, "agentLocation")
+    path = as_text(dig(agent_location, "sourceRepoRootPath"))
+    workspace_id = as_text(dig(agent_location, "sourceEnvironment", "id"))
+    return path, workspace_id
 
 
 def pending_edit_owner(value: Json) -> str | None:
+    """Returns the id of the chat that made an edit that awaits review, given the edit's value."""
     return as_text(dig(value, "composerMetadata", "composerId"))
 
 
 def is_expected_here(chat_id: str, header: Json) -> bool:
-    """Whether an entry's content should be on this machine: a draft's or a cloud chat's is not."""
+    """Returns True if a listed chat should have local content. Drafts and cloud chats need none."""
     return not (chat_id.startswith(("bc-", "empty-state-draft")) or dig(header, "isDraft"))
 
 
 def needs_entry(chat: Conversation) -> bool:
+    """Returns True if a chat should have an index entry. Subagents and cloud chats need none."""
     return not (chat.parent_id or chat.id.startswith(("task-", "bc-")))
 
 
 def holds_messages(header: Json) -> bool:
-    """As a tab does, and the earliest entries of a workspace's list."""
+    """Returns True if an index entry contains its chat's messages.
+
+    A chat tab does, and so do the earliest entries of a workspace's list.
+    """
     return "conversation" in header or "tabId" in header
 
 
 def with_id(record: Json, chat_id: str) -> dict[str, Json]:
+    """Returns a copy of a chat's record or header with its `composerId` set to `chat_id`."""
     return {**record, "composerId": chat_id}
 
 
 def made_header(chat: Conversation, stored: Json, record: Callable[[], Json]) -> dict[str, Json]:
-    """A header with no messages in it, from the one that is `stored`, else from the record."""
+    """Builds an index header for a chat, with no messages in it.
+
+    It starts from the `stored` header, or if there is none from the record that `record` loads. A
+    name or time that is missing is taken from `chat`.
+    """
     if not stored or "conversation" in stored:
-        known = stored or record()
-        stored = {name: known[name] for name in _FROM_RECORD if name in known}
-    times = {"createdAt": chat.created_at, "lastUpdatedAt": chat.updated_at}
+        original = stored or record()
+        stored = {name: original[name] for name in _COPIED_MEMBERS if name in original}
     # Cursor's start-up scan skips a header with no name.
-    name = chat.title if chat.is_named and chat.title else "Untitled chat"
-    made = {"type": "head", "composerId": chat.id, "name": name}
-    dated = {name: epoch_ms(time) for name, time in times.items() if time}
-    return with_id(stored | {n: v for n, v in (made | dated).items() if n not in stored}, chat.id)
+    title = chat.title if chat.is_named and chat.title else "Untitled chat"
+    defaults: dict[str, Json] = {"type": "head", "composerId": chat.id, "name": title}
+    if chat.created_at:
+        defaults["createdAt"] = epoch_ms(chat.created_at)
+    if chat.updated_at:
+        defaults["lastUpdatedAt"] = epoch_ms(chat.updated_at)
+    missing = {name: value for name, value in defaults.items() if name not in stored}
+    return with_id(stored | missing, chat.id)
 
 
 def states_update_time(header: Json) -> bool:
-    return first_time(header, _UPDATED)[0] is not None
+    """Returns True if a header holds a readable time of its chat's last update."""
+    return first_time(header, _UPDATED_MEMBERS)[0] is not None
 
 
 def describe(chat: Conversation, header: Json, source: Source) -> None:
-    """Take whatever a header, record or tab tells that is not known yet."""
+    """Fills in a chat's title, times, model and relatives from a header, a record or a tab.
+
+    What the chat already has is kept, except that a later save time wins, and that a stored name
+    replaces a title made from the first prompt.
+    """
     for title in map(header.get, ("name", "chatTitle", "title")):
-        if not (chat.title and chat.is_named) and as_text(title) and title != _PLACEHOLDER:
-            chat.title, chat.is_named = title, True
-    time, member = first_time(header, _CREATED)
+        has_name = chat.title and chat.is_named
+        if not has_name and as_text(title) and title != _PLACEHOLDER_TITLE:
+            chat.title = title
+            chat.is_named = True
+    time, member = first_time(header, _CREATED_MEMBERS)
     chat.note_start(time, source, member)
-    for members in (_UPDATED, _CHECKPOINTED):
+    for members in (_UPDATED_MEMBERS, _CHECKPOINT_TIME_MEMBERS):
         time, member = first_time(header, members)
         chat.note_save(time, source, member)
     chat.model = chat.model or as_text(header.get("lastUsedModel"))

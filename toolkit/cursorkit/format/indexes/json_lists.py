@@ -1,4 +1,4 @@
-"""The indexes that are an array of entries in one row."""
+"""Reads, edits and merges the chat indexes that are a JSON array of entries in one row."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -14,13 +14,22 @@ from cursorkit.sqlite.rows import Rows
 from cursorkit.text.jsontext import BadJsonError, Json, as_dict, as_list, as_text, dig, try_parse
 from cursorkit.text.wording import count
 
-_POINTER_LISTS = ("selectedComposerIds", "lastFocusedComposerIds")
-_UNITED_MEMBERS = ("conversations", *_POINTER_LISTS)
-_PLACE_MEMBERS = ("workspaceIdentifier", "agentLocation", "agentLocationHistory", "trackedGitRepos")
+_OPEN_CHAT_LISTS = ("selectedComposerIds", "lastFocusedComposerIds")
+"""The members that list the ids of the chats that are open or were last focused."""
+_MERGED_MEMBERS = ("conversations", *_OPEN_CHAT_LISTS)
+_WORKSPACE_MEMBERS = (
+    "workspaceIdentifier",
+    "agentLocation",
+    "agentLocationHistory",
+    "trackedGitRepos",
+)
 
 
 class JsonList(Index):
-    """An index in one row: the array `member` under `key`, with an `id_member` in each entry."""
+    """Implements an index that is one JSON array in one `ItemTable` row.
+
+    The row is `key`, the array is its member `member`, and `id_member` holds each entry's chat id.
+    """
 
     key: str
     member = "allComposers"
@@ -30,15 +39,17 @@ class JsonList(Index):
         return (table, key) == (ITEMS, self.key)
 
     def value(self, rows: Rows) -> Json:
+        """Returns the parsed value of the index's row, or None if the row is absent or damaged."""
         row = rows.get(ITEMS, self.key)
         return try_parse(row and row.value)
 
     def headers_in(self, value: Json) -> Iterator[tuple[str, dict[str, Json]]]:
+        """Yields the id and header of each chat in the parsed value of the index's row."""
         for header in as_list(dig(value, self.member)):
-            if chat_id := self._id(header):
+            if chat_id := self._chat_id(header):
                 yield chat_id, header
 
-    def _id(self, header: Json) -> str | None:
+    def _chat_id(self, header: Json) -> str | None:
         return as_text(dig(header, self.id_member))
 
     def entries(
@@ -55,29 +66,37 @@ class JsonList(Index):
         entries = dig(read_value(rows.get(ITEMS, self.key), source, warnings), self.member)
         if entries and not isinstance(entries, list):
             warnings.add(f"Skipped '{self.member}' of {source}: not a JSON array.")
-        elif skipped := sum(not self._id(entry) for entry in entries or ()):
+            return
+        skipped = sum(not self._chat_id(entry) for entry in as_list(entries))
+        if skipped:
             warnings.add(f"Skipped {count(skipped, 'entry', 'entries')} of {source}: no chat id.")
 
     def exists(self, rows: Rows) -> bool:
         return isinstance(dig(self.value(rows), self.member), list)
 
     def put(self, editor: RowWriter, headers: Mapping[str, Json]) -> bool:
-        def edit(listing: Json) -> Json:
-            if not isinstance(listing, dict) or not isinstance(
-                listing.get(self.member) or [], list
-            ):
+        def put_headers(listing: Json) -> Json:
+            """Replaces the entries of chats that are listed, and appends the other headers."""
+            stored = dig(listing, self.member) or []
+            if not isinstance(listing, dict) or not isinstance(stored, list):
                 raise BadJsonError("it has a shape that cursorkit does not know")
-            new, entries = dict(headers), as_list(listing.get(self.member))
-            kept = [new.pop(self._id(each) or "", each) for each in entries]
-            return {**listing, self.member: [*kept, *new.values()]}
+            unplaced = dict(headers)
+            entries = []
+            for entry in stored:
+                chat_id = self._chat_id(entry) or ""
+                entries.append(unplaced.pop(chat_id, entry))
+            return {**listing, self.member: [*entries, *unplaced.values()]}
 
-        return editor.edit_json(ITEMS, self.key, edit, create=True)
+        return editor.edit_json(ITEMS, self.key, put_headers, create=True)
 
     def rebind(self, editor: RowWriter, chat_ids: Collection[str], edit: HeaderEdit) -> set[str]:
-        damaged, source = set(), Source(editor.path, ITEMS, self.key)
+        damaged = set()
+        source = Source(editor.path, ITEMS, self.key)
 
-        def rebound(header: Json) -> Json:
-            if (chat_id := self._id(header)) and chat_id in chat_ids:
+        def edit_header(header: Json) -> Json:
+            """Returns a header, edited if it is one of the chats'. A damaged one is reported."""
+            chat_id = self._chat_id(header)
+            if chat_id and chat_id in chat_ids:
                 try:
                     return edit(Entry(chat_id, header, bound_to(header), source))
                 except BadJsonError as error:
@@ -85,30 +104,36 @@ class JsonList(Index):
                     damaged.add(chat_id)
             return header
 
-        def relisted(listing: Json) -> Json:
-            headers = list(map(rebound, as_list(dig(listing, self.member))))
+        def edit_all_headers(listing: Json) -> Json:
+            headers = list(map(edit_header, as_list(dig(listing, self.member))))
             return {**listing, self.member: headers} if headers else listing
 
-        editor.edit_json(ITEMS, self.key, relisted)
+        editor.edit_json(ITEMS, self.key, edit_all_headers)
         return damaged
 
     def unite(self, present: Json, incoming: Json) -> Json:
         return unite(present, incoming, self.member)
 
     def remove(self, editor: RowWriter, chat_ids: Collection[str]) -> None:
-        def edit(listing: Json) -> Json:
+        def is_kept(item: Json) -> bool:
+            """Returns False for an entry, or a bare id, of a chat that is being removed."""
+            chat_id = as_text(item) or self._chat_id(item)
+            return chat_id not in chat_ids
+
+        def remove_chats(listing: Json) -> Json:
+            """Removes the chats from the entries, and from the lists of open chats."""
             lists = {
-                name: [each for each in items if (as_text(each) or self._id(each)) not in chat_ids]
+                name: list(filter(is_kept, items))
                 for name, items in as_dict(listing).items()
-                if name in (self.member, *_POINTER_LISTS) and isinstance(items, list)
+                if name in (self.member, *_OPEN_CHAT_LISTS) and isinstance(items, list)
             }
             return {**listing, **lists} if lists else listing
 
-        editor.edit_json(ITEMS, self.key, edit)
+        editor.edit_json(ITEMS, self.key, remove_chats)
 
 
 class GlobalList(JsonList):
-    """Cursor 3.0: one list for all workspaces, whose headers name theirs."""
+    """Implements the index of Cursor 3.0: one global list whose headers name their workspaces."""
 
     attribution = Attribution.GLOBAL_LIST
     is_global = True
@@ -119,7 +144,7 @@ class GlobalList(JsonList):
 
 
 class WorkspaceList(JsonList):
-    """To Cursor 2.6: a list in each workspace's database."""
+    """Implements the index up to Cursor 2.6: a list of chats in each workspace's database."""
 
     attribution = Attribution.WORKSPACE_LIST
     is_global = False
@@ -127,7 +152,7 @@ class WorkspaceList(JsonList):
 
 
 class ChatTabs(JsonList):
-    """2024: the tabs are the index, and hold the messages too."""
+    """Implements the index of 2024: a workspace's chat tabs, which also hold the messages."""
 
     attribution = Attribution.CHAT_TAB
     is_global = False
@@ -138,52 +163,67 @@ class ChatTabs(JsonList):
 
 
 def unbound(header: Json) -> dict[str, Json]:
-    """For a workspace's own list, where the place says whose the chat is."""
-    return {name: value for name, value in header.items() if name not in _PLACE_MEMBERS}
+    """Returns a header without the members that name its workspace and folders.
+
+    That is the form for a workspace's own list, where the database itself says who owns the chat.
+    """
+    return {name: value for name, value in header.items() if name not in _WORKSPACE_MEMBERS}
 
 
 def pointed_chats(listing: Json) -> list[str]:
-    pointers = [item for name in _POINTER_LISTS for item in as_list(dig(listing, name))]
-    return list(dict.fromkeys(filter(as_text, pointers)))
+    """Returns the ids of the chats that a workspace's list marks as open or last focused."""
+    chat_ids = [item for name in _OPEN_CHAT_LISTS for item in as_list(dig(listing, name))]
+    return list(dict.fromkeys(filter(as_text, chat_ids)))
 
 
 def was_upgraded(listing: Json) -> bool:
-    """Cursor 3 has opened the workspace, and taken its list away."""
+    """Returns True if Cursor 3 has opened a workspace and removed the chats from its list."""
     return bool(dig(listing, "hasMigratedComposerData")) and dig(listing, "allComposers") is None
 
 
 def unite(present: Json, incoming: Json, member: str = "") -> Json:
-    """Lists are joined by id; of other members the destination's stand."""
+    """Merges the value of a row from another workspace, `incoming`, into the destination's.
+
+    Lists are joined by the ids of their entries. In an object, `member` and the other lists of
+    chats are merged, missing members are added, and the rest keep the destination's value.
+    """
     if isinstance(present, list) and isinstance(incoming, list):
-        offered = {identity(entry): entry for entry in incoming}
-        known = {identity(entry) for entry in present}
-        kept = [fuller(entry, offered.get(identity(entry), entry)) for entry in present]
-        return kept + [entry for entry in incoming if identity(entry) not in known]
+        incoming_by_id = {identity(entry): entry for entry in incoming}
+        present_ids = {identity(entry) for entry in present}
+        kept = [fuller(entry, incoming_by_id.get(identity(entry), entry)) for entry in present]
+        added = [entry for entry in incoming if identity(entry) not in present_ids]
+        return kept + added
     if not isinstance(present, dict) or not isinstance(incoming, dict):
         return present
-    united = dict(present)
+    merged = dict(present)
     for name, value in incoming.items():
-        if united.get(name) is None:
-            united[name] = value
-        elif name in (member, *_UNITED_MEMBERS) or isinstance(dig(value, "conversations"), list):
-            united[name] = unite(united[name], value)
-    return united
+        if merged.get(name) is None:
+            merged[name] = value
+        elif name in (member, *_MERGED_MEMBERS) or isinstance(dig(value, "conversations"), list):
+            merged[name] = unite(merged[name], value)
+    return merged
 
 
 def fuller(present: Json, incoming: Json) -> Json:
-    """Of two copies of one chat's entry, the one with more messages, and then the later one.
+    """Picks, of two copies of a chat's entry, the one with more messages, or else the later one.
 
-    If each went on by itself, the other's own messages come after those of the one that is taken.
+    If the copies diverged, the messages that only the other copy has are appended to the result.
     """
     if not isinstance(present, dict) or not isinstance(incoming, dict):
         return present
-    lesser, taken = sorted(
+    other, chosen = sorted(
         (incoming, present), key=lambda entry: (len(records.held_messages(entry)), recency(entry))
     )
-    held, own = records.held_messages(taken), []
-    known = Counter(map(records.message_hash, held))
-    for message in records.held_messages(lesser):
-        known[records.message_hash(message)] -= 1
-        own += [message] if known[records.message_hash(message)] < 0 else []
-    name = next((name for name in records.MESSAGE_ARRAYS[1:] if taken.get(name)), None)
-    return {**taken, name: [*held, *own, *taken[name][len(held) :]]} if own and name else taken
+    messages = records.held_messages(chosen)
+    unmatched = Counter(map(records.message_hash, messages))
+    only_in_other = []
+    for message in records.held_messages(other):
+        message_hash = records.message_hash(message)
+        unmatched[message_hash] -= 1
+        if unmatched[message_hash] < 0:
+            only_in_other.append(message)
+    member = next((name for name in records.MESSAGE_ARRAYS[1:] if chosen.get(name)), None)
+    if not only_in_other or member is None:
+        return chosen
+    trailing = chosen[member][len(messages) :]  # the blank draft that ends a chat tab
+    return {**chosen, member: [*messages, *only_in_other, *trailing]}

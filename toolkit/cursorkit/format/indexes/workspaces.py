@@ -1,4 +1,7 @@
-"""Reads which folder or workspace file each storage directory and header stands for."""
+"""Reads and writes the descriptions that say which folder or workspace file a workspace is.
+
+They are the `workspace.json` in a storage directory, and the `workspaceIdentifier` in a header.
+"""
 
 import json
 import re
@@ -14,11 +17,12 @@ from cursorkit.system.files import may_exist, read_object
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import Json, as_dict, as_list, as_text, dig, to_text
 
-_OWN_DIRECTORIES = ("Workspaces", "glassMultiRootWorkspaces")
+_UNTITLED_WORKSPACE_DIRECTORIES = ("Workspaces", "glassMultiRootWorkspaces")
 _PLAIN_ID = re.compile(r"[\w-]+", re.ASCII)
 
 
 def read_workspace(layout: Layout, directory: Path, warnings: Warnings) -> Workspace:
+    """Reads a directory of `workspaceStorage` as a `Workspace`. Warns of a bad `workspace.json`."""
     database = layout.workspace_database(directory)
     workspace = Workspace(
         directory.name,
@@ -26,38 +30,40 @@ def read_workspace(layout: Layout, directory: Path, warnings: Warnings) -> Works
         directory=directory,
         database=database if may_exist(database) else None,
     )
-    described = directory / WORKSPACE_FILE_NAME
-    if not may_exist(described):
+    description_file = directory / WORKSPACE_FILE_NAME
+    if not may_exist(description_file):
         return workspace  # an empty window
     try:
-        members = read_object(described)
+        members = read_object(description_file)
     except UnreadableError as error:
-        warnings.add_unreadable(described, str(error))
+        warnings.add_unreadable(description_file, str(error))
         return workspace
-    workspace.is_file = "folder" not in members and bool(
-        {"workspace", "configuration"} & {*members}
-    )
-    named = members.get("folder") or members.get("workspace") or members.get("configuration")
-    workspace.location = parse_uri(named) or parse_uri_object(named)
+    names_a_file = "workspace" in members or "configuration" in members
+    workspace.is_file = names_a_file and "folder" not in members
+    stored_uri = members.get("folder") or members.get("workspace") or members.get("configuration")
+    workspace.location = parse_uri(stored_uri) or parse_uri_object(stored_uri)
     if workspace.location is None:
-        warnings.add(f"{described} names no folder. Correct it, or move it aside.")
+        warnings.add(f"{description_file} names no folder. Correct it, or move it aside.")
     return workspace
 
 
 def from_identifier(identifier: Json) -> Workspace | None:
-    """The workspace that a `workspaceIdentifier` names."""
+    """Returns the workspace that a `workspaceIdentifier` object names, or None if it has no id."""
     members = as_dict(identifier)
     workspace_id = as_text(members.get("id"))
     if workspace_id is None:
         return None
-    named = members.get("uri") or members.get("configPath")
+    stored_uri = members.get("uri") or members.get("configPath")
     location = (
-        parse_uri_object(named) or parse_uri(named) or parse_uri(as_dict(named).get("external"))
+        parse_uri_object(stored_uri)
+        or parse_uri(stored_uri)
+        or parse_uri(as_dict(stored_uri).get("external"))
     )
     return Workspace(workspace_id, location, is_file="configPath" in members)
 
 
 def to_identifier(workspace: Workspace, platform: Platform) -> dict[str, Json]:
+    """Builds the `workspaceIdentifier` object that Cursor stores for a workspace."""
     identifier: dict[str, Json] = {"id": workspace.id}
     if workspace.location:
         name = "configPath" if workspace.is_file else "uri"
@@ -66,42 +72,54 @@ def to_identifier(workspace: Workspace, platform: Platform) -> dict[str, Json]:
 
 
 def is_plain_id(text: str) -> bool:
-    """Whether a stored id is safe to use as a file name."""
+    """Returns True if a stored id is safe to use as a file name."""
     return _PLAIN_ID.fullmatch(text) is not None
 
 
 def description(workspace: Workspace, location: Location) -> bytes:
-    """The `workspace.json` that Cursor writes when it makes a storage directory."""
-    return json.dumps(
-        {"workspace" if workspace.is_file else "folder": location.uri()}, indent=2
-    ).encode()
+    """Builds the `workspace.json` that Cursor writes when it makes a storage directory."""
+    member = "workspace" if workspace.is_file else "folder"
+    return json.dumps({member: location.uri()}, indent=2).encode()
 
 
 def member_folders(data: bytes) -> list[str]:
-    """As a workspace file spells them."""
-    folders = as_list(dig(jsontext.parse_with_comments(to_text(data)), "folders"))
-    return list(filter(None, (as_text(dig(f, "path")) or as_text(dig(f, "uri")) for f in folders)))
+    """Returns the path or URI of each folder in a `.code-workspace` file, as written there."""
+    content = jsontext.parse_with_comments(to_text(data))
+    folders = []
+    for folder in as_list(dig(content, "folders")):
+        path_or_uri = as_text(dig(folder, "path")) or as_text(dig(folder, "uri"))
+        if path_or_uri:
+            folders.append(path_or_uri)
+    return folders
 
 
 def own_workspace_file(layout: Layout, location: Location) -> Path | None:
-    """Cursor keeps an untitled workspace's file in its data directory."""
+    """Returns the path of an untitled workspace's file, which Cursor keeps in its data directory.
+
+    Returns None if `location` is not such a file.
+    """
     segments = location.segments
+    if len(segments) <= 3 or ".." in segments:
+        return None
     for start in (-2, -3):
-        if len(segments) > 3 and segments[start] in _OWN_DIRECTORIES and ".." not in segments:
+        if segments[start] in _UNTITLED_WORKSPACE_DIRECTORIES:
             return layout.data_directory.joinpath(*segments[start:])
     return None
 
 
 def container_source(location: Location) -> str | None:
-    """The host's folder that a dev container was made from. Its address holds that, in hex."""
+    """Returns the host folder that a dev container was made from, which its URI holds in hex."""
+    encoded = location.authority.partition("+")[2].partition("@")[0]
     try:
-        named = bytes.fromhex(location.authority.partition("+")[2].partition("@")[0]).decode()
+        decoded = bytes.fromhex(encoded).decode()
     except ValueError:
         return None
-    return as_text(dig(jsontext.try_parse(named), "hostPath")) if named[:1] == "{" else named
+    if decoded.startswith("{"):
+        return as_text(dig(jsontext.try_parse(decoded), "hostPath"))
+    return decoded
 
 
 def last_used(workspace: Workspace) -> int:
-    """In nanoseconds since 1970; 0 if it is not known."""
-    found = stamp(workspace.database) if workspace.database else None
-    return found.modified_ns if found else 0
+    """Returns when a workspace's database last changed, in nanoseconds since 1970; 0 if unknown."""
+    file_stamp = stamp(workspace.database) if workspace.database else None
+    return file_stamp.modified_ns if file_stamp else 0

@@ -1,6 +1,8 @@
-"""Reads a chat's record: where its messages are, and the prompt that was typed and not sent.
+"""Reads and builds a chat's record: its list of messages, and the draft that was never sent.
 
-Newer builds keep it in a row of its own. Older ones keep the same members in the chat's record.
+The record is the JSON object that describes one chat. Depending on Cursor's version, it holds the
+messages, lists their rows, or refers to pages that list them. Newer versions keep the draft in a
+row of its own, and older ones keep the same members in the record.
 """
 
 import re
@@ -19,10 +21,11 @@ from cursorkit.text.jsontext import BadJsonError, Json, as_dict, as_list, as_tex
 NEWEST_KNOWN_VERSION = 18
 MESSAGE_LIST = "fullConversationHeadersOnly"
 CONTAINERS = (MESSAGE_LIST, "headerLog", "conversation", "conversationMap")
-MESSAGE_LISTS = ("messages", "message", "chat", "content", "items")
-"""The names that published notes give a list of messages. No real capture has any of them."""
+"""The members of a record that hold its messages, list them, or refer to the pages that do."""
+UNCONFIRMED_LISTS = ("messages", "message", "chat", "content", "items")
+"""The names that published notes give a list of messages. No real data has shown any of them."""
 MESSAGE_ARRAYS = (MESSAGE_LIST, "conversation", "bubbles", "messages")
-MESSAGE_MEMBERS = ("conversation", "bubbles", *MESSAGE_LISTS)
+MESSAGE_MEMBERS = ("conversation", "bubbles", *UNCONFIRMED_LISTS)
 HEADER_MEMBERS = (
     "name",
     "createdAt",
@@ -35,42 +38,56 @@ HEADER_MEMBERS = (
 )
 STATE_MEMBER = "conversationState"
 SUMMARY_MEMBERS = (
-    *("_v", STATE_MEMBER, "conversationCheckpointLastUpdatedAt"),
-    *(*CONTAINERS, *HEADER_MEMBERS, *MESSAGE_LISTS),
+    "_v",
+    STATE_MEMBER,
+    "conversationCheckpointLastUpdatedAt",
+    *CONTAINERS,
+    *HEADER_MEMBERS,
+    *UNCONFIRMED_LISTS,
 )
-
+"""The members that are enough to describe a chat without parsing its whole record."""
 
 _ID_MEMBERS = ("composerId", "tabId", "bubbleId", "generationUUID", "workspaceId", "id")
 _FIRST_VERSION_WITH_ROWS = 3
 _DIFF_ID = re.compile(rb'"diffId":\s*"([^"]+)"')
 
+DRAFT_MEMBERS = ("text", "richText")
+_DRAFT_ATTACHMENTS = "context"
+
 
 class LostPage(str):
-    """Stands in a message list for a page that can't be read, and says why."""
+    """Stands in a message list for a page of it that can't be read. The string says why."""
 
 
 def has_unknown_version(record: Json) -> bool:
+    """Returns True if a record states a format version (`_v`) that cursorkit does not know."""
     version = record.get("_v")
     return version is not None and version not in range(1, NEWEST_KNOWN_VERSION + 1)
 
 
 def loose_message_list(value: Json) -> list[Json] | None:
-    """Returns the first array with items under a name in `MESSAGE_LISTS`, or else an empty one."""
-    members = (dig(value, name) for name in MESSAGE_LISTS)
+    """Returns the first non-empty array under a name in `UNCONFIRMED_LISTS`.
+
+    If all such arrays are empty it returns an empty one, and if there are none it returns None.
+    """
+    members = (dig(value, name) for name in UNCONFIRMED_LISTS)
     arrays = [member for member in members if isinstance(member, list)]
     return max(arrays, key=bool, default=None)
 
 
 def is_cursors_own(record: Json) -> bool:
-    """Whether the members in `SUMMARY_MEMBERS` show a format that real captures confirm."""
+    """Returns True if a record has a format that real Cursor data confirms.
+
+    Only the members in `SUMMARY_MEMBERS` are needed.
+    """
     if any(dig(record, name) for name in CONTAINERS):
         return True
-    is_marked = any(dig(record, name) is not None for name in ("_v", MESSAGE_LIST))
-    return is_marked and not loose_message_list(record)
+    has_known_member = any(dig(record, name) is not None for name in ("_v", MESSAGE_LIST))
+    return has_known_member and not loose_message_list(record)
 
 
 def misshapen_member(record: Json) -> str | None:
-    """A member that should hold messages, and holds something that we can't read as such."""
+    """Returns the name of a record's member that should hold messages but has the wrong type."""
     for name, shape in zip(CONTAINERS, (list, dict, list, dict), strict=True):
         if record.get(name) and not isinstance(record[name], shape):
             return name
@@ -78,11 +95,12 @@ def misshapen_member(record: Json) -> str | None:
 
 
 def _inline_messages(record: Json) -> list[Json]:
+    """Returns the messages in a record's `conversation` array, or else in its `conversationMap`."""
     return as_list(record.get("conversation")) or [*as_dict(record.get("conversationMap")).values()]
 
 
 def _tab_messages(tab: Json) -> list[Json]:
-    """The bubbles of an old chat tab, less the blank draft that ends it."""
+    """Returns the messages of an old chat tab, without the blank draft that ends it."""
     bubbles = as_list(tab.get("bubbles"))
     if bubbles and dig(bubbles[-1], "type") == "user":
         last = bubbles[-1]
@@ -93,40 +111,45 @@ def _tab_messages(tab: Json) -> list[Json]:
 
 
 def held_messages(record: Json) -> list[Json]:
-    """The messages that sit in a record, a list entry or a tab itself."""
+    """Returns the messages that are stored inside a record, an index entry or a chat tab itself."""
     return _inline_messages(record) or _tab_messages(record) or loose_message_list(record) or []
 
 
 def _paged_list(database: Rows, table: str, chat_id: str, record: Json) -> list[Json]:
-    """The message list joined from its pages."""
+    """Joins the pages of a chat's message list. A `LostPage` stands in for lost pages."""
     prefix = keys.MESSAGE_PAGE.under(chat_id)
-    stored = (database.get(table, key) for key in filter(_is_page, database.keys(table, prefix)))
-    pages = {int(row.key[-6:]): row for row in stored if row}
+    page_keys = filter(_is_page_key, database.keys(table, prefix))
+    rows = (database.get(table, key) for key in page_keys)
+    pages = {int(row.key[-6:]): row for row in rows if row}
     count = dig(record, "headerLog", "chunkCount")
     if not isinstance(count, int):
         count = max(pages, default=-1) + 1
-    headers: list[Json] = []
-    previous = -1
-    for number in [*sorted(number for number in pages if number < count), count]:
-        if number > previous + 1:
-            headers.append(LostPage(f"page {previous + 1} of the message list is absent"))
-        previous = number
+    entries: list[Json] = []
+    expected = 0
+    for number in sorted(number for number in pages if number < count):
+        if number > expected:
+            entries.append(LostPage(f"page {expected} of the message list is absent"))
+        expected = number + 1
         try:
-            page = pages[number].json() if number < count else []
+            page = pages[number].json()
             if not isinstance(page, list):
                 raise BadJsonError("not a JSON array")
-            headers += page if set(map(type, page)) == {dict} else map(as_dict, page)
+            has_only_objects = set(map(type, page)) == {dict}
+            entries += page if has_only_objects else map(as_dict, page)
         except BadJsonError as error:
-            headers.append(LostPage(f"page {number} of the message list is unreadable: {error}"))
-    return headers
+            entries.append(LostPage(f"page {number} of the message list is unreadable: {error}"))
+    if count > expected:
+        entries.append(LostPage(f"page {expected} of the message list is absent"))
+    return entries
 
 
-def _is_page(key: str) -> bool:
+def _is_page_key(key: str) -> bool:
+    """Returns True if a key ends in a six-digit page number."""
     return key[-6:].isascii() and key[-6:].isdigit()
 
 
 def read_value(row: Row | None, source: Source, warnings: Warnings) -> Json:
-    """The object or array in a row. Anything else is named in a warning, and gives None."""
+    """Returns the JSON object or array in a row, or None. A damaged value also adds a warning."""
     if row is None or row.is_null:
         return None
     try:
@@ -140,74 +163,90 @@ def read_value(row: Row | None, source: Source, warnings: Warnings) -> Json:
 
 
 def entry_id(item: Json) -> str | None:
-    """What tells one entry of a stored list from the others."""
-    return next(filter(None, (as_text(dig(item, name)) for name in _ID_MEMBERS)), None)
+    """Returns the id of an entry in any of Cursor's stored lists, or None if it has no id."""
+    for name in _ID_MEMBERS:
+        if stored_id := as_text(dig(item, name)):
+            return stored_id
+    return None
 
 
 def message_list(rows: Rows, table: str, chat_id: str, record: Json) -> list[Json]:
-    """The entries that name its message rows, in order: the record's own, else its pages'."""
+    """Returns the entries that list a chat's message rows in order, from its record or pages."""
     listed = as_list(record.get(MESSAGE_LIST))
     is_paged = not listed and record.get("headerLog") is not None
     return _paged_list(rows, table, chat_id, record) if is_paged else listed
 
 
 def has_record(rows: Rows, chat_id: str) -> bool:
+    """Returns True if a database has a record row for a chat, with a value that is not NULL."""
     record = rows.get(DISK_KV, keys.RECORD.key(chat_id))
     return record is not None and not record.is_null
 
 
 def diff_keys(chat_id: str, record: Row) -> set[str]:
     """Returns the keys of the code blocks' diffs that a chat's record names."""
-    names = _DIFF_ID.findall(record.value or b"")
-    return {keys.CODE_BLOCK_DIFF.key(chat_id, jsontext.to_text(name)) for name in names}
+    diff_ids = _DIFF_ID.findall(record.value or b"")
+    return {keys.CODE_BLOCK_DIFF.key(chat_id, jsontext.to_text(diff_id)) for diff_id in diff_ids}
 
 
 def message_id(entry: Json) -> str | None:
+    """Returns the `bubbleId` of a message, or of its entry in a message list."""
     return as_text(dig(entry, "bubbleId"))
 
 
 def list_entry(name: str | None, message: Json) -> dict[str, Json]:
+    """Builds a message's entry for a record's message list. Type 1 is a prompt, and 2 an answer."""
     return {"bubbleId": name, "type": 1 if dig(message, "type") == 1 else 2}
 
 
 def message_identity(message: Json, place: int) -> str:
-    """One with no id is known by its place and text."""
-    said = dig(message, "text") or dig(message, "content")
-    return message_id(message) or as_text(dig(message, "id")) or f"{place}:{said}"
+    """Returns a key that identifies a message: its id, or else its position and its text."""
+    text = dig(message, "text") or dig(message, "content")
+    return message_id(message) or as_text(dig(message, "id")) or f"{place}:{text}"
 
 
 def is_same_message(*messages: Json) -> bool:
-    """Links apart."""
-    said = [(entry_id(m), dig(m, "type"), dig(m, "text"), dig(m, "rawText")) for m in messages]
-    return said.count(said[0]) == len(said)
+    """Returns True if stored messages all have the same id, type and text. Links may differ."""
+    essentials = [
+        (entry_id(message), dig(message, "type"), dig(message, "text"), dig(message, "rawText"))
+        for message in messages
+    ]
+    return essentials.count(essentials[0]) == len(essentials)
 
 
 def made_record(chat_id: str, header: Json) -> dict[str, Json]:
-    known = {name: header[name] for name in HEADER_MEMBERS if name in header}
-    return {"_v": _FIRST_VERSION_WITH_ROWS, "composerId": chat_id, **known, "conversationMap": {}}
+    """Builds a minimal record, with no messages, from a chat's index header."""
+    copied = {name: header[name] for name in HEADER_MEMBERS if name in header}
+    return {"_v": _FIRST_VERSION_WITH_ROWS, "composerId": chat_id, **copied, "conversationMap": {}}
 
 
 def with_list(record: Json, entries: list[Json]) -> dict[str, Json]:
-    """A list in the record is read before any page, in every version that has pages."""
+    """Returns a copy of a record that has `entries` as its message list.
+
+    Cursor reads a list in the record before any page, in every version that has pages.
+    """
     return {**record, MESSAGE_LIST: entries}
 
 
 def extended(record: Json, listed: list[Json], later: list[Json]) -> dict[str, Json]:
-    """Returns `record` with the entries `later` after those `listed`, or after its own messages."""
-    held = [list_entry(message_id(message), message) for message in held_messages(record)]
-    return with_list(record, [*(listed or held), *later])
+    """Returns a copy of a record whose message list is `listed` followed by `later`.
+
+    If `listed` is empty, the list starts with the messages that the record itself holds.
+    """
+    inline_entries = [list_entry(message_id(message), message) for message in held_messages(record)]
+    return with_list(record, [*(listed or inline_entries), *later])
 
 
 def is_damaged(row: Row) -> bool:
-    """Whether a row that should hold a JSON object or array holds something else."""
+    """Returns True if a row that should hold a JSON object or array holds something else."""
     family = keys.family_of(row.key)
     if family is None or not family.has_links:
         return False
     return not isinstance(jsontext.try_parse(row.value), dict | list)
 
 
-def check_value(row: Row, source: Source, warnings: Warnings) -> None:
-    """Warn as `read_value` does, without building the value."""
+def warn_if_damaged(row: Row, source: Source, warnings: Warnings) -> None:
+    """Adds a warning unless a row holds a JSON object, an array or NULL. It builds no value."""
     try:
         if not row.is_null:
             jsontext.check_structure(row.data())
@@ -216,35 +255,39 @@ def check_value(row: Row, source: Source, warnings: Warnings) -> None:
 
 
 def identity(entry: Json) -> str:
+    """Returns a key that identifies an entry of a stored list: its id, or else its whole JSON."""
     return entry_id(entry) or jsontext.dumps(entry)
 
 
 def message_hash(message: Json) -> int:
-    return hash(entry_id(message) or jsontext.dumps([dig(message, n) for n in ("text", "rawText")]))
+    """Hashes a stored message by its id, or if it has none by its text."""
+    if stored_id := entry_id(message):
+        return hash(stored_id)
+    return hash(jsontext.dumps([dig(message, "text"), dig(message, "rawText")]))
 
 
 def count_prompts(entries: Sequence[Json]) -> int:
-    """Among messages, or the entries that list them."""
-    objects = [each for each in entries if type(each) is dict]
-    kinds, roles = ([*map(dict.get, objects, repeat(name))] for name in ("type", "role"))
+    """Counts the user's prompts among stored messages, or among the entries that list them."""
+    objects = [entry for entry in entries if type(entry) is dict]
+    kinds = list(map(dict.get, objects, repeat("type")))
+    roles = list(map(dict.get, objects, repeat("role")))
     if "user" in roles:
         kinds = [role if role == "user" else kind for kind, role in zip(kinds, roles, strict=True)]
     return kinds.count(1) + kinds.count("user")
 
 
-DRAFT_MEMBERS = ("text", "richText")
-_DRAFT_ATTACHMENTS = "context"
-
-
 def unsent_text(value: Json) -> str:
     """Returns the draft in a parsed draft row or record, or "" if it has none."""
     plain = (as_text(dig(value, "text")) or "").strip()
+    if plain:
+        return plain
     rich = dig(value, "richText")
-    return plain or "".join(_words_in(try_parse(rich) if as_text(rich) else rich)).strip()
+    document = try_parse(rich) if as_text(rich) else rich
+    return "".join(_rich_text_pieces(document)).strip()
 
 
-def _words_in(document: Json) -> Iterator[str]:
-    """Yields the texts in the tree that the prompt's editor keeps, which is there even if empty."""
+def _rich_text_pieces(document: Json) -> Iterator[str]:
+    """Yields the texts in a rich-text tree, which the prompt box stores even when it is empty."""
     pending = [dig(document, "root") or document]
     while pending:
         node = pending.pop()
@@ -260,11 +303,13 @@ def drafts_of(rows: Rows | None, chat_id: str, record: Json) -> set[str]:
 
 
 def loses_draft(old: Json, new: Json) -> bool:
-    """Whether putting `new` in the place of `old` would drop typed words or a pasted image."""
-    return unsent_text(old) not in unsent_text(new) or not _pasted(old) <= _pasted(new)
+    """Returns True if replacing the draft in `old` with `new` drops text or a pasted image."""
+    if unsent_text(old) not in unsent_text(new):
+        return True
+    return not _pasted_images(old) <= _pasted_images(new)
 
 
-def _pasted(record: Json) -> set[str]:
+def _pasted_images(record: Json) -> set[str]:
     """Returns the file names of the images that are attached to a record's draft."""
     images = as_list(dig(record, _DRAFT_ATTACHMENTS, "selectedImages"))
     return {PureWindowsPath(as_text(dig(image, "path")) or "").name for image in images}

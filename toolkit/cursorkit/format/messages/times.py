@@ -1,4 +1,4 @@
-"""Reads stored times. What can't be read stays unknown."""
+"""Parses the times that Cursor stores. A time that can't be read stays unknown."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from cursorkit.text.jsontext import Json, dig
 
 STEP_TIME = "startedAtMs"
+"""The member in which a message that was read from an agent state gets its tool call's time."""
 TIME_MEMBERS = (
     "createdAt",
     "timingInfo.clientRpcSendTime",
@@ -18,6 +19,7 @@ TIME_MEMBERS = (
     "lastModified",
     STEP_TIME,
 )
+"""The members that may hold a message's time, in order of preference. A dot means nesting."""
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _PROMPT_TIME = re.compile(
     r"(?:\w+, )?(?P<month>[a-z]{3})[a-z]*\.? (?P<day>\d\d?), (?P<year>\d{4})(?:,| at) "
@@ -31,7 +33,10 @@ _LATEST_SECONDS = 32_503_680_000
 
 
 def parse_time(value: Json) -> datetime | None:
-    """UTC, from ISO text or from epoch seconds or milliseconds."""
+    """Parses ISO text, or epoch seconds or milliseconds, as a UTC time.
+
+    Returns None if it can't.
+    """
     try:
         if isinstance(value, str) and not value.replace(".", "", 1).isdigit():
             parsed = datetime.fromisoformat(value)
@@ -46,27 +51,43 @@ def parse_time(value: Json) -> datetime | None:
 
 
 def first_time(value: Json, members: tuple[str, ...]) -> tuple[datetime | None, str | None]:
-    """The first readable time among dotted member names, and which one it was."""
-    for member in members if isinstance(value, dict) else ():
+    """Returns the first readable time among an object's members, and the name of that member.
+
+    A dot in a name leads into a nested object.
+    """
+    if not isinstance(value, dict):
+        return None, None
+    for member in members:
         stored = dig(value, *member.split(".")) if "." in member else value.get(member)
-        if stored is not None and (time := parse_time(stored)):
+        if stored is None:
+            continue
+        if time := parse_time(stored):
             return time, member
     return None, None
 
 
 def epoch_ms(time: datetime) -> int:
+    """Converts a time to whole milliseconds since 1970."""
     return (time - _EPOCH) // timedelta(milliseconds=1)
 
 
 def parse_prompt_time(text: str) -> datetime | None:
-    """From `Tuesday, Sep 8, 2026, 1:11 PM (UTC+3)`. In another language it stays unknown."""
+    """Parses a prompt's timestamp, such as `Tuesday, Sep 8, 2026, 1:11 PM (UTC+3)`, as UTC.
+
+    Returns None for another format or language.
+    """
     match = _PROMPT_TIME.fullmatch(" ".join(text.lower().split()))
     if match is None:
         return None
-    names = ("year", "day", "hour", "minute", "second", "hours", "minutes")
-    year, day, hour, minute, second, hours, minutes = (int(match[name] or 0) for name in names)
-    hour = hour % 12 + 12 * (match["half"] == "pm") if match["half"] else hour
-    offset = timedelta(hours=hours, minutes=minutes) * (1 if match["sign"] == "+" else -1)
+    names = ("year", "day", "hour", "minute", "second")
+    year, day, hour, minute, second = (int(match[name] or 0) for name in names)
+    if match["half"] == "am":
+        hour = hour % 12
+    elif match["half"] == "pm":
+        hour = hour % 12 + 12
+    offset = timedelta(hours=int(match["hours"] or 0), minutes=int(match["minutes"] or 0))
+    if match["sign"] != "+":
+        offset = -offset
     try:
         month = MONTHS.index(match["month"]) + 1
         return datetime(year, month, day, hour, minute, second, tzinfo=UTC) - offset

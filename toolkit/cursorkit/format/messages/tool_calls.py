@@ -21,6 +21,8 @@ from cursorkit.text.jsontext import (
 
 
 class Act(StrEnum):
+    """Says what kind of action a tool call or a message performed."""
+
     COMMAND = "command"
     READ = "read"
     SEARCH = "search"
@@ -32,19 +34,19 @@ class Act(StrEnum):
     ATTACH = "attach"
     """The user put a file in a prompt."""
     PROPOSE = "propose"
-    """An answer held code for a file, outside any tool call. It may not have been applied."""
+    """An answer held code for a file, outside any tool call. The code may not have been applied."""
     ANSWER = "answer"
 
 
 class Outcome(StrEnum):
-    """How a tool call ended."""
+    """Says how a tool call ended."""
 
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     REJECTED = "rejected"
     CANCELLED = "cancelled"
     COMPLETED = "completed"
-    """The tool returned, and nothing says how the work went."""
+    """The tool returned, and nothing stored says whether its work succeeded."""
     UNKNOWN = "unknown"
 
 
@@ -52,12 +54,15 @@ UNSUCCESSFUL = (Outcome.FAILED, Outcome.REJECTED, Outcome.CANCELLED)
 
 
 class McpTool(NamedTuple):
+    """Names a tool of an MCP server, and the server if that is known."""
+
     server: str | None
     tool: str
 
 
-# Names without case, underscores or a version. Numbers are for calls stored with no name.
-_TOOLS = {
+# The tools of each kind, as `_normalized_name` spells them. `tool15` and the like are for calls
+# that are stored with a number and no name.
+_TOOL_NAMES = {
     Act.COMMAND: "runterminalcmd runterminalcommand runterminal shell bash terminal tool15",
     Act.READ: "readfile read readlints tool5 tool40",
     Act.SEARCH: "grep grepsearch rg ripgrep ripgrepsearch ripgreprawsearch codebasesearch "
@@ -68,8 +73,8 @@ _TOOLS = {
     Act.DELETE: "deletefile delete tool11",
     Act.MCP: "callmcptool tool19 tool49",
 }
-_ACTS = {name: act for act, names in _TOOLS.items() for name in names.split()}
-_NOISE = re.compile(r"_v\d+$|[_ -]")
+_ACTS_BY_NAME = {name: act for act, names in _TOOL_NAMES.items() for name in names.split()}
+_VERSION_OR_SEPARATOR = re.compile(r"_v\d+$|[_ -]")
 _PATH_MEMBERS = (
     *("targetFile", "target_file", "relativeWorkspacePath", "relative_workspace_path"),
     *("filePath", "file_path", "path", "paths", "target_notebook", "effectiveUri"),
@@ -77,10 +82,10 @@ _PATH_MEMBERS = (
 )
 _DIRECTORY_MEMBERS = ("cwd", "working_directory", "workingDirectory")
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:(?:Add|Update|(Delete)) File|Move to): (.+)", re.MULTILINE)
-_LONGEST_REFUSAL = 1_000
-_EXIT_CODES = ("exitCodeV2", "exitCode", "exit_code")
+_MAX_REJECTION_LENGTH = 1_000
+_EXIT_CODE_MEMBERS = ("exitCodeV2", "exitCode", "exit_code")
 _EXIT_IN_TEXT = re.compile(r"\s{0,4}Exit code: (-?\d{1,10})")
-_STATUSES = {
+_OUTCOMES_BY_STATUS = {
     "success": Outcome.SUCCEEDED,
     "error": Outcome.FAILED,
     "failed": Outcome.FAILED,
@@ -89,198 +94,249 @@ _STATUSES = {
     "aborted": Outcome.CANCELLED,
     "completed": Outcome.COMPLETED,
 }
+_OUTCOMES_AFTER_RUNNING = (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.COMPLETED)
+_FETCH_TOOLS = ("webfetch", "fetch", "fetchurl", "readurl")
+_WEB_SEARCH_TOOLS = ("websearch", "searchweb", "web", "tool18")
+_MCP_RESOURCE_TOOLS = ("readmcpresource", "fetchmcpresource")
 
 
 @lru_cache(maxsize=1024)
-def plain_name(name: str) -> str:
-    return _NOISE.sub("", name.lower())
+def _normalized_name(name: str) -> str:
+    """Returns a tool's name in lower case, without separators or a version suffix."""
+    return _VERSION_OR_SEPARATOR.sub("", name.lower())
 
 
 def _act_by_name(name: str) -> Act | None:
-    name = plain_name(name)
-    return Act.MCP if name.startswith("mcp") else _ACTS.get(name)
+    """Returns the kind of action that a tool's name stands for, or None for an unknown tool."""
+    name = _normalized_name(name)
+    return Act.MCP if name.startswith("mcp") else _ACTS_BY_NAME.get(name)
 
 
 def act_of(call: ToolCall) -> Act:
-    """A tool that we don't know, and that was given a command, is taken to have run it."""
-    return _act_by_name(call.name) or (Act.COMMAND if command_of(call) else Act.OTHER)
+    """Returns the kind of action that a tool call performed.
+
+    An unknown tool that was given a command is taken to have run it.
+    """
+    if act := _act_by_name(call.name):
+        return act
+    return Act.COMMAND if command_of(call) else Act.OTHER
 
 
 def is_understood(call: ToolCall) -> bool:
-    """Not so if we can tell neither its name, nor what a command or an edit was given."""
+    """Returns True if cursorkit can tell what a tool call did.
+
+    It can't if the tool has no name, or if it finds no command in the arguments of a shell call, or
+    no path in those of an edit or a deletion.
+    """
     if call.is_result:
         return True
     act = _act_by_name(call.name)
     if act is None:
         return not call.name.startswith(("tool ", UNKNOWN_TOOL, "unknown"))
+    if not call.arguments:
+        return True
     if act is Act.COMMAND:
-        return not call.arguments or command_of(call) is not None
-    return act not in (Act.CHANGE, Act.DELETE) or not call.arguments or bool(paths_of(call, act))
+        return command_of(call) is not None
+    if act in (Act.CHANGE, Act.DELETE):
+        return bool(paths_of(call, act))
+    return True
 
 
 def argument(call: ToolCall, *names: str) -> str | None:
+    """Returns a call's first text argument with one of these names: Cursor's, else the model's."""
     for arguments in (call.arguments, call.raw_arguments):
-        for name in names if isinstance(arguments, dict) else ():
+        if not isinstance(arguments, dict):
+            continue
+        for name in names:
             if text := as_text(arguments.get(name)):
                 return text
     return None
 
 
 def command_of(call: ToolCall) -> str | None:
+    """Returns the shell command that a tool call was given, or None."""
     return argument(call, "command", "cmd")
 
 
 def directory_of(call: ToolCall) -> str | None:
+    """Returns the working directory that a tool call was given, or None."""
     return argument(call, *_DIRECTORY_MEMBERS)
 
 
 def paths_of(call: ToolCall, act: Act) -> list[tuple[Act, str]]:
-    """The files that a call names, as it spelled them."""
+    """Returns each path that a call names, as it is written there, with what was done to it."""
     if act not in (Act.READ, Act.SEARCH, Act.CHANGE, Act.DELETE):
         return []
     if act is Act.CHANGE:
         texts = (argument(call, "patch", "input"), call.raw_arguments, call.arguments)
         patch = next(filter(None, map(as_text, texts)), "")
-        if found := _PATCHED_FILE.findall(patch):
-            return [(Act.DELETE if deleted else act, path.strip()) for deleted, path in found]
+        if patched_files := _PATCHED_FILE.findall(patch):
+            return [
+                (Act.DELETE if deleted else act, path.strip()) for deleted, path in patched_files
+            ]
     for arguments in (call.arguments, call.raw_arguments):
-        for name in _PATH_MEMBERS if isinstance(arguments, dict) else ():
+        if not isinstance(arguments, dict):
+            continue
+        for name in _PATH_MEMBERS:
             if value := arguments.get(name):
-                return [(act, path) for path in as_list(value) or [value] if as_text(path)]
+                paths = as_list(value) or [value]
+                return [(act, path) for path in paths if as_text(path)]
     return []
 
 
 def mcp_tool_of(call: ToolCall) -> McpTool:
-    """A name such as `mcp_my_server_list` can't be split with any certainty, so it stays whole."""
+    """Returns the MCP server and the tool that a call used.
+
+    A name such as `mcp_my_server_list` can't be split with any certainty, so it stays whole.
+    """
     listed = as_dict(next(iter(as_list(dig(call.arguments, "tools"))), None))
+    server_members = ["serverName", "providerIdentifier"]
+    # In a call that is named after its tool, `server` would be one of that tool's own arguments.
     is_generic = not call.name.lower().startswith("mcp") or call.name.lower() == "mcp"
-    server = as_text(listed.get("serverName")) or argument(
-        call, "serverName", "providerIdentifier", *(["server"] if is_generic else [])
-    )
+    if is_generic:
+        server_members.append("server")
+    server = as_text(listed.get("serverName")) or argument(call, *server_members)
     tool = as_text(listed.get("name")) or argument(call, "toolName")
     return McpTool(server, tool or call.name)
 
 
 def outcome_of(call: ToolCall, act: Act) -> tuple[Outcome, int | None]:
-    """How the call ended, and a command's exit code where one was stored."""
-    result = _summary(call.result) if act is Act.COMMAND else {}
-    code = next((n for name in _EXIT_CODES if (n := _integer(result.get(name))) is not None), None)
-    if call.decision == "rejected" or result.get("rejected") or _was_refused(call, act):
-        return Outcome.REJECTED, code
-    status = _STATUSES.get(call.status or "")
-    if code is None and status in (None, Outcome.COMPLETED) and _has_not_begun(call):
+    """Returns how a tool call ended, and a command's exit code if one was stored."""
+    result = _result_status(call.result) if act is Act.COMMAND else {}
+    exit_code = None
+    for name in _EXIT_CODE_MEMBERS:
+        exit_code = _integer(result.get(name))
+        if exit_code is not None:
+            break
+    if call.decision == "rejected" or result.get("rejected") or _was_rejected(call, act):
+        return Outcome.REJECTED, exit_code
+    status = _OUTCOMES_BY_STATUS.get(call.status or "")
+    if exit_code is None and status in (None, Outcome.COMPLETED) and _has_not_begun(call):
         return Outcome.UNKNOWN, None
-    detail = _STATUSES.get(as_text(dig(call.details, "status")) or "")
-    if code:
-        return Outcome.FAILED, code
-    status = status or (Outcome.FAILED if call.error else None)
-    if status not in (None, Outcome.COMPLETED) or code is None:
-        stated = detail or status if status is Outcome.COMPLETED else status or detail
-        return stated or (Outcome.UNKNOWN if call.result is None else Outcome.COMPLETED), code
-    return Outcome.SUCCEEDED, code
+    if exit_code:
+        return Outcome.FAILED, exit_code
+    if status is None and call.error:
+        return Outcome.FAILED, exit_code
+    if status is not None and status is not Outcome.COMPLETED:
+        return status, exit_code
+    # The call's own status is absent or says only "completed", so other evidence decides.
+    if exit_code == 0:
+        return Outcome.SUCCEEDED, exit_code
+    if detailed_status := _OUTCOMES_BY_STATUS.get(as_text(dig(call.details, "status")) or ""):
+        return detailed_status, None
+    if status is None and call.result is None:
+        return Outcome.UNKNOWN, None
+    return Outcome.COMPLETED, None
 
 
 def chosen_option(call: ToolCall) -> str:
-    """The user's answer to Cursor's question. Until it is given, a button is only preselected."""
+    """Returns the option that the user chose when Cursor asked to approve a call, or "".
+
+    Until the user answers, the stored option is only the button that is preselected.
+    """
     review = as_dict(dig(call.details, "reviewData"))
     option = as_text(review.get("selectedOption")) or ""
     is_preselected = review.get("status") == "None" and option.startswith("reject")
     return "" if is_preselected or review.get("status") == "Requested" else option
 
 
-def is_waiting(call: ToolCall) -> bool:
-    asked = dig(call.details, "reviewData", "status") == "Requested"
-    return bool(asked or dig(call.details, "status") == "pending")
+def awaits_approval(call: ToolCall) -> bool:
+    """Returns True if a call is stored as waiting for the user's approval."""
+    is_requested = dig(call.details, "reviewData", "status") == "Requested"
+    return bool(is_requested or dig(call.details, "status") == "pending")
 
 
 def _has_not_begun(call: ToolCall) -> bool:
-    has_ended = call.error or as_text(dig(call.details, "status")) in _STATUSES
-    return is_waiting(call) and not has_ended and call.result in (None, "", "null", "{}")
+    """Returns True if a call still waits for approval, and has no result, error or final status."""
+    has_ended = call.error or as_text(dig(call.details, "status")) in _OUTCOMES_BY_STATUS
+    return awaits_approval(call) and not has_ended and call.result in (None, "", "null", "{}")
 
 
-def _was_refused(call: ToolCall, act: Act) -> bool:
+def _was_rejected(call: ToolCall, act: Act) -> bool:
+    """Returns True if the user skipped or rejected a call, by its review data or its result."""
     if chosen_option(call).startswith(("skip", "reject")):
         return True
     if act in (Act.COMMAND, Act.READ, Act.SEARCH):
         return False
-    is_long = isinstance(call.result, str) and len(call.result) > _LONGEST_REFUSAL
-    return not is_long and _summary(call.result).get("rejected") is True
+    is_long = isinstance(call.result, str) and len(call.result) > _MAX_REJECTION_LENGTH
+    return not is_long and _result_status(call.result).get("rejected") is True
 
 
-def _summary(result: Json) -> dict[str, Json]:
+def _result_status(result: Json) -> dict[str, Json]:
+    """Extracts the exit code and the `rejected` flag from a stored result, as an object."""
     if not isinstance(result, str):
         return as_dict(result)
     if match := _EXIT_IN_TEXT.match(result):
         return {"exitCode": match[1]}
     try:
-        return as_dict(parse_members(to_bytes(result), (*_EXIT_CODES, "rejected")))
+        return as_dict(parse_members(to_bytes(result), (*_EXIT_CODE_MEMBERS, "rejected")))
     except BadJsonError:
         return {}
 
 
 def _integer(value: Json) -> int | None:
+    """Returns a stored integer, given as a number or as digits, or None for any other value."""
     if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,10}", value):
         return int(value)
     return value if type(value) is int else None
 
 
-_RAN = (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.COMPLETED)
-
-
 class Approval(StrEnum):
-    """Who let a tool call run."""
+    """Says who let a tool call run."""
 
     APPROVED = "approved"
     REJECTED = "rejected"
     AUTOMATIC = "automatic"
-    """It ran, and nobody was asked."""
+    """The call ran, and nobody was asked."""
     PENDING = "pending"
     """The user was asked, and no answer is stored."""
     UNRECORDED = "unrecorded"
 
 
 def approval_of(call: ToolCall, act: Act, outcome: Outcome, *, is_editors: bool) -> Approval:
-    """Only the editor stores its questions, and only for commands does it store them all."""
+    """Returns who let a tool call run. `is_editors` says that the editor stored the call.
+
+    Only the editor stores its requests for approval, and only for commands does it store them all.
+    """
     if outcome is Outcome.REJECTED:
         return Approval.REJECTED
-    if is_waiting(call) and outcome not in _RAN:
+    if awaits_approval(call) and outcome not in _OUTCOMES_AFTER_RUNNING:
         return Approval.PENDING
-    review, option = as_dict(dig(call.details, "reviewData")), chosen_option(call)
+    review = as_dict(dig(call.details, "reviewData"))
+    option = chosen_option(call)
     if option == "run" or option.startswith("allowlist") or call.decision == "accepted":
         return Approval.APPROVED
-    if option == "accept" and (review.get("status") == "Done" or _is_by_user(call)):
-        return Approval.APPROVED  # otherwise it is only the preselected button
+    if option == "accept" and (review.get("status") == "Done" or _is_approved_by_user(call)):
+        return Approval.APPROVED  # otherwise "accept" is only the preselected button
     was_asked = review or reason_for_asking(call)
-    if act is Act.COMMAND and is_editors and outcome in _RAN and not was_asked:
+    if act is Act.COMMAND and is_editors and outcome in _OUTCOMES_AFTER_RUNNING and not was_asked:
         return Approval.AUTOMATIC
     return Approval.UNRECORDED
 
 
 def is_editors_call(message: Json) -> bool:
+    """Returns True if a stored message has a tool call in the editor's own format."""
     return bool(dig(message, "toolFormerData"))
 
 
-def _is_by_user(call: ToolCall) -> bool:
+def _is_approved_by_user(call: ToolCall) -> bool:
+    """Returns True if a call's review data says that the user approved it."""
     return bool(dig(call.details, "reviewData", "approvalType") == "user")
 
 
 def reason_for_asking(call: ToolCall) -> str | None:
+    """Returns Cursor's stored reason for asking the user to approve a call, or None."""
     return as_text(dig(call.details, "blockReason"))
 
 
 def widened_allow_list(call: ToolCall) -> bool:
-    """Whether the user also let such calls run unasked from then on."""
+    """Returns True if the user, in approving a call, also let such calls run without asking."""
     applied = dig(call.details, "reviewData", "appliedAllowlistOptionIds")
     return bool(applied) or chosen_option(call).startswith("allowlist")
 
 
-_FETCHES = ("webfetch", "fetch", "fetchurl", "readurl")
-_SEARCHES = ("websearch", "searchweb", "web", "tool18")
-_RESOURCES = ("readmcpresource", "fetchmcpresource")
-
-
 class OutboundKind(StrEnum):
-    """How something left the agent's hands."""
+    """Says how the agent sent data to another machine or service."""
 
     FETCH = "fetch"
     SEARCH = "search"
@@ -289,31 +345,36 @@ class OutboundKind(StrEnum):
 
 
 class Request(NamedTuple):
+    """Describes what one tool call sent to another machine or service."""
+
     kind: OutboundKind
     target: str | None
-    """An address, the words of a search, or a server and its tool."""
+    """The URL, the words of a search, or an MCP server and its tool."""
     arguments: Json = None
 
 
 def request_of(call: ToolCall, act: Act) -> Request | None:
-    """For the agent's own tools. What a shell command sends is in its text."""
+    """Returns what a call to a fetch, web search or MCP tool sent, or None for any other call.
+
+    Shell commands are not covered here: what one sends is in the command's text.
+    """
     if act is Act.MCP:
         target = ": ".join(filter(None, mcp_tool_of(call)))
         return Request(OutboundKind.MCP, target, _mcp_arguments(call))
     if act is not Act.OTHER:
         return None
-    name = plain_name(call.name)
-    if name in _FETCHES:
+    name = _normalized_name(call.name)
+    if name in _FETCH_TOOLS:
         return Request(OutboundKind.FETCH, argument(call, "url", "uri"))
-    if name in _SEARCHES:
+    if name in _WEB_SEARCH_TOOLS:
         return Request(OutboundKind.SEARCH, argument(call, "searchTerm", "search_term", "query"))
-    if name in _RESOURCES:
+    if name in _MCP_RESOURCE_TOOLS:
         return Request(OutboundKind.MCP, argument(call, "server") or call.name, call.arguments)
     return None
 
 
 def _mcp_arguments(call: ToolCall) -> Json:
-    """Without the envelope that names the server and the tool."""
+    """Returns an MCP call's arguments, without the envelope that names the server and the tool."""
     listed = next(iter(as_list(dig(call.arguments, "tools"))), None)
     candidates = [dig(listed, "parameters")]
     for stored in (call.raw_arguments, call.arguments):
@@ -321,5 +382,7 @@ def _mcp_arguments(call: ToolCall) -> Json:
             candidates += [dig(stored, "arguments"), dig(stored, "args")]
         elif not dig(stored, "tools"):
             candidates.append(stored)
-    found = next(filter(None, candidates), None)
-    return (try_parse(found) or found) if isinstance(found, str) else found
+    arguments = next(filter(None, candidates), None)
+    if isinstance(arguments, str):
+        return try_parse(arguments) or arguments
+    return arguments
