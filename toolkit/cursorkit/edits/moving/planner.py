@@ -252,7 +252,7 @@ def plan_relocations(builder: PlanBuilder, relocations: Iterable[Relocation]) ->
     if editor := global_editor(builder):
         for planner in planners:
             relink_former_chats(builder, editor, planner.relocation, planner.links)
-        linked = {chat_id for planner in planners for chat_id in planner.linked}
+        linked = dict.fromkeys(chat_id for planner in planners for chat_id in planner.linked)
         unlistable = rewrite_entries(editor, by_chat, linked, owners)
         follow_projects(builder, editor, owners, by_chat)
         follow_workspace_lists(editor, by_chat)
