@@ -1,1 +1,1 @@
-"""Pure functions over paths: spellings per OS, old-to-new mapping and workspace ids."""
+"""Parses, compares and maps paths by each system's rules, and derives ids from them. No I/O."""

@@ -1,4 +1,8 @@
-"""The names that Cursor derives from a path: workspace ids, slugs and hashes."""
+"""Computes the names that Cursor derives from a path: workspace ids, slugs and hashes.
+
+The id of a local folder also depends on a salt: its inode on Linux, and its creation time on macOS
+and Windows.
+"""
 
 import hashlib
 import math
@@ -14,65 +18,84 @@ def _md5(text: str) -> str:
 
 
 def inode_salt(inode: int) -> int:
-    """The inode as JavaScript prints it, which loses precision above 2**53."""
+    """Returns an inode number as JavaScript prints it, which loses precision above 2**53."""
     return inode if inode <= 2**53 else int(Decimal(repr(float(inode))))
 
 
 def birth_time_salt(nanoseconds: int, platform: Platform) -> int:
-    """Milliseconds: rounded half up on macOS, floored on Windows."""
-    seconds, rest = divmod(nanoseconds, 10**9)
-    milliseconds = seconds * 1000 + rest / 1e6
+    """Converts a creation time to milliseconds: rounded half up on macOS, floored on Windows."""
+    seconds, extra_nanoseconds = divmod(nanoseconds, 10**9)
+    milliseconds = seconds * 1000 + extra_nanoseconds / 1e6
     is_rounded = platform is Platform.MACOS
     return rounded_milliseconds(milliseconds) if is_rounded else math.floor(milliseconds)
 
 
 def rounded_milliseconds(milliseconds: float) -> int:
+    """Rounds milliseconds half up, as JavaScript's `Math.round` does."""
     return math.floor(milliseconds + 0.5)
 
 
 def folder_id(location: Location, platform: Platform, salt: int = 0) -> str:
-    """The id of an opened folder. A remote one takes no salt."""
+    """Returns the workspace id that Cursor gives an opened folder. A remote one takes no salt."""
     if location.is_remote:
         return _md5(location.uri())
-    return _md5(location.fs_path(platform) + (str(salt) if salt else ""))
+    text = location.fs_path(platform)
+    if salt:
+        text += str(salt)
+    return _md5(text)
 
 
 def workspace_file_id(location: Location, platform: Platform) -> str:
-    """The id of an opened `.code-workspace` file."""
+    """Returns the workspace id that Cursor gives an opened `.code-workspace` file."""
     text = location.uri() if location.is_remote else location.fs_path(platform)
     return _md5(text if platform is Platform.LINUX else text.lower())
 
 
 def salts_to_try(salt: int, platform: Platform) -> tuple[int, ...]:
-    """A birth time may have been rounded the other way when Cursor read it."""
+    """Returns the salts that Cursor may have used for a folder whose salt we read as `salt`.
+
+    A creation time may have been rounded the other way when Cursor read it.
+    """
     return (salt,) if platform is Platform.LINUX else (salt, salt - 1, salt + 1)
 
 
 def project_slugs(location: Location) -> list[str]:
-    """Names that the folder under `.cursor/projects` may have. Cursor's own comes first."""
+    """Returns the possible names of a project's folder in `.cursor/projects`.
+
+    The name that Cursor itself derives comes first.
+    """
     path = location.path if location.is_remote else f"{location.authority}/{location.path}"
-    slugs = [re.sub(f"[^A-Za-z0-9{kept}]+", "-", path).strip("-") for kept in ("", "_", ".", "_.")]
+    slugs = [
+        re.sub(f"[^A-Za-z0-9{kept_punctuation}]+", "-", path).strip("-")
+        for kept_punctuation in ("", "_", ".", "_.")
+    ]
     if location.has_drive:
         slugs += [slug[0].upper() + slug[1:] for slug in slugs]
     return [slug for slug in dict.fromkeys(slugs) if slug.strip(".")]
 
 
 def cli_chat_hashes(location: Location, platform: Platform) -> list[str]:
-    """Names that the folder under `chats` may have. The drive letter's case is not known."""
+    """Returns the possible names of a project's folder in the Cursor CLI's `chats` directory.
+
+    A Windows path gives two, because the case of its drive letter is not known.
+    """
     path = location.fs_path(platform)
-    return [_md5(path[0].upper() + path[1:]), _md5(path)] if location.has_drive else [_md5(path)]
+    if location.has_drive:
+        return [_md5(path[0].upper() + path[1:]), _md5(path)]
+    return [_md5(path)]
 
 
 def backup_hash(location: Location, platform: Platform) -> str:
-    """The name of a folder's directory of unsaved editors, under `Backups`."""
+    """Returns the name of the directory under `Backups` that holds a folder's unsaved editors."""
     if location.is_remote:
         return _md5(location.uri().lower())
     return workspace_file_id(location, platform)
 
 
 def history_hash(uri: str) -> str:
-    """The name of a file's directory under `User/History`."""
+    """Returns the name of the directory under `User/History` that holds a file's versions."""
     value = 149417
-    for (unit,) in struct.iter_unpack("<H", uri.encode("utf-16-le", "surrogatepass")):
-        value = (value * 31 + unit) & 0xFFFFFFFF
-    return format(value - 2**32 if value >= 2**31 else value, "x")
+    for (code_unit,) in struct.iter_unpack("<H", uri.encode("utf-16-le", "surrogatepass")):
+        value = (value * 31 + code_unit) & 0xFFFFFFFF
+    signed = value - 2**32 if value >= 2**31 else value
+    return format(signed, "x")

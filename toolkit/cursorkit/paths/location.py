@@ -11,6 +11,21 @@ from enum import StrEnum
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote, unquote
 
+# URI schemes.
+FILE = "file"
+REMOTE = "vscode-remote"
+
+# The groups are the scheme, the authority and the path.
+_URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):(?://([^/?#]*))?(/.*)?", re.DOTALL)
+_DRIVE = re.compile(r"/[A-Za-z]:(?=/|$)")
+_SSH_AS_HEX = re.compile(r"ssh-remote\+(7b(?:[0-9a-f]{2})+)")
+_SSH_HOST = re.compile(r"[\w.@:-]+")
+
+LocationKey = tuple[str, ...]
+"""Holds a location's scheme, authority and path segments, normalised for comparison."""
+
+_Item = TypeVar("_Item")
+
 
 class Platform(StrEnum):
     """An operating system, by whose rules paths are spelled and compared."""
@@ -20,7 +35,7 @@ class Platform(StrEnum):
     WINDOWS = "windows"
 
     def fold(self, name: str) -> str:
-        """A form that is equal for two names of one file, on this system's usual volume."""
+        """Normalises a file name so that names this system usually treats as one compare equal."""
         if self is Platform.LINUX:
             return name
         if self is Platform.MACOS:
@@ -28,20 +43,12 @@ class Platform(StrEnum):
         return name.lower()
 
 
-FILE = "file"
-REMOTE = "vscode-remote"
-
-_URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):(?://([^/?#]*))?(/.*)?", re.DOTALL)
-_DRIVE = re.compile(r"/[A-Za-z]:(?=/|$)")
-_SSH_AS_HEX = re.compile(r"ssh-remote\+(7b(?:[0-9a-f]{2})+)")
-_SSH_HOST = re.compile(r"[\w.@:-]+")
-
-LocationKey = tuple[str, ...]
-
-
 @dataclass(frozen=True)
 class Location:
-    """A folder or file. `path` is decoded, and has forward slashes: `/c:/Work/my app`."""
+    """A local or remote folder or file, held as the parts of its URI.
+
+    `path` is decoded, and has forward slashes and a lower-case drive letter: `/c:/Work/my app`.
+    """
 
     path: str
     scheme: str = FILE
@@ -53,50 +60,63 @@ class Location:
 
     @property
     def is_remote(self) -> bool:
+        """Returns True if the URI's scheme is anything but `file`."""
         return self.scheme != FILE
 
     @property
     def has_drive(self) -> bool:
+        """Returns True if the path starts with a Windows drive letter."""
         return _DRIVE.match(self.path) is not None
 
     @property
     def segments(self) -> list[str]:
+        """Returns the non-empty names between the path's slashes, including any drive."""
         return [segment for segment in self.path.split("/") if segment]
 
     @property
     def name(self) -> str:
+        """Returns the last segment of the path."""
         return self.path.rstrip("/").rpartition("/")[2]
 
     @property
     def parent(self) -> "Location":
+        """Returns the folder that contains this location."""
         return self.with_segments(self.segments[:-1])
 
     def with_segments(self, segments: list[str]) -> "Location":
+        """Returns a location with the same scheme and host, and a path made of `segments`."""
         path = "/" + "/".join(segments)
-        return replace(self, path=path + "/" if _DRIVE.fullmatch(path) else path)
+        if _DRIVE.fullmatch(path):
+            path += "/"
+        return replace(self, path=path)
 
     def join(self, *segments: str) -> "Location":
+        """Returns this location with `segments` appended to its path."""
         return self.with_segments([*self.segments, *segments])
 
     def key(self, platform: Platform) -> LocationKey:
-        """Equal for all spellings of one place; a parent's key is a prefix of its child's."""
+        """Returns a tuple that is equal for all spellings of one location.
+
+        A parent's key is a prefix of its child's.
+        """
         if self.path.startswith("//"):  # the extra slash may hide a drive letter
             return self.with_segments(self.segments).key(platform)
         segments = self.segments if self.is_remote else map(platform.fold, self.segments)
-        return (self.scheme, _named_authority(self.authority).lower(), *segments)
+        return (self.scheme, _readable_authority(self.authority).lower(), *segments)
 
     def contains(self, other: "Location", platform: Platform) -> bool:
-        """Whether `other` is this place or lies under it."""
+        """Returns True if `other` is this location or lies under it."""
         key = self.key(platform)
         return other.key(platform)[: len(key)] == key
 
     def uri(self) -> str:
-        """The encoded form that Cursor writes: `file:///c%3A/Work/my%20app`."""
+        """Returns the encoded URI that Cursor writes: `file:///c%3A/Work/my%20app`."""
         slashes = "//" if self.authority or self.scheme == FILE else ""
-        return f"{self.scheme}:{slashes}{_encode_authority(self.authority)}{_encode(self.path)}"
+        authority = _encode_authority(self.authority)
+        return f"{self.scheme}:{slashes}{authority}{_encode_path(self.path)}"
 
     def fs_path(self, platform: Platform) -> str:
-        """The native form: `c:\\Work\\my app`."""
+        """Returns the path in the platform's native form: `c:\\Work\\my app`."""
         if self.authority and not self.is_remote:
             text = f"//{self.authority}{self.path}"
         else:
@@ -104,13 +124,13 @@ class Location:
         return text.replace("/", "\\") if platform is Platform.WINDOWS else text
 
     def display(self, platform: Platform) -> str:
-        """The form that we print, and accept back as an argument."""
+        """Returns the form that cursorkit prints, and accepts back as an argument."""
         if self.is_remote:
-            return f"{self.scheme}://{_named_authority(self.authority)}{self.path}"
+            return f"{self.scheme}://{_readable_authority(self.authority)}{self.path}"
         return self.fs_path(platform)
 
     def uri_object(self, platform: Platform) -> dict[str, Any]:
-        """The object that Cursor stores for a URI, caches included."""
+        """Returns the JSON object that Cursor stores for a URI, with its cached spellings."""
         members: dict[str, Any] = {"$mid": 1, "fsPath": self.fs_path(platform)}
         if platform is Platform.WINDOWS:
             members["_sep"] = 1
@@ -121,7 +141,10 @@ class Location:
 
 
 def parse_uri(text: object) -> Location | None:
-    """Read a URI string, encoded or not. A `#` or `?` counts as part of the path."""
+    """Parses a URI string, encoded or not. Returns None for anything else.
+
+    A `#` or `?` counts as part of the path.
+    """
     match = _URI.fullmatch(text) if isinstance(text, str) else None
     if match is None or not (match[2] or match[3]):
         return None
@@ -129,6 +152,7 @@ def parse_uri(text: object) -> Location | None:
 
 
 def parse_uri_object(value: object) -> Location | None:
+    """Parses the JSON object that Cursor stores for a URI. Returns None for anything else."""
     if not isinstance(value, dict):
         return None
     path, scheme, authority = value.get("path"), value.get("scheme"), value.get("authority")
@@ -138,7 +162,7 @@ def parse_uri_object(value: object) -> Location | None:
 
 
 def parse_native(text: str, platform: Platform) -> Location | None:
-    """Read an absolute path in any spelling that the platform takes."""
+    """Parses an absolute path in any spelling that the platform takes. None if it is relative."""
     if platform is not Platform.WINDOWS:
         return Location(text) if text.startswith("/") else None
     text = text.replace("\\", "/")
@@ -154,17 +178,19 @@ def parse_native(text: str, platform: Platform) -> Location | None:
 
 
 def parse_stored(value: object, platform: Platform) -> Location | None:
-    """Read a URI object, a URI string or an absolute path."""
+    """Parses a URI object, a URI string or an absolute path. Returns None for anything else."""
     if isinstance(value, str):
         return parse_uri(value) or parse_native(value, platform)
     return parse_uri_object(value)
 
 
-def _encode(text: str) -> str:
+def _encode_path(text: str) -> str:
+    """Percent-encodes the path of a URI."""
     return quote(text, safe="/", errors="surrogatepass")
 
 
 def _decode(text: str) -> str:
+    """Decodes percent escapes, or returns the text unchanged if they are not valid UTF-8."""
     try:
         return unquote(text, errors="strict")
     except UnicodeError:
@@ -172,20 +198,30 @@ def _decode(text: str) -> str:
 
 
 def _encode_authority(authority: str) -> str:
-    user, at, host = authority.partition("@") if "@" in authority else ("", "", authority)
-    name, colon, port = host.lower().rpartition(":")
+    """Percent-encodes the `user@host:port` part of a URI, with the host in lower case."""
+    if "@" in authority:
+        user, at_sign, host = authority.partition("@")
+    else:
+        user = at_sign = ""
+        host = authority
+    host = host.lower()
+    name, colon, port = host.rpartition(":")
     encoded_user = ":".join(map(_encode_name, user.rsplit(":", 1)))
     if colon:
-        return f"{encoded_user}{at}{_encode_name(name)}:{port}"
-    return f"{encoded_user}{at}{_encode_name(port)}"
+        return f"{encoded_user}{at_sign}{_encode_name(name)}:{port}"
+    return f"{encoded_user}{at_sign}{_encode_name(host)}"
 
 
 def _encode_name(text: str) -> str:
+    """Percent-encodes a user or host name, keeping colons and square brackets."""
     return quote(text, safe=":[]", errors="surrogatepass")
 
 
-def _named_authority(authority: str) -> str:
-    """Cursor spells one SSH host two ways: by name, and as the hex of `{"hostName": …}`."""
+def _readable_authority(authority: str) -> str:
+    """Rewrites an SSH authority that is spelled in hex to name its host. Others are unchanged.
+
+    Cursor spells one SSH host two ways: by name, and as the hex of `{"hostName": …}`.
+    """
     if match := _SSH_AS_HEX.fullmatch(authority.lower()):
         with suppress(ValueError, RecursionError):
             details = json.loads(bytes.fromhex(match[1]))
@@ -196,17 +232,19 @@ def _named_authority(authority: str) -> str:
     return authority
 
 
-_Item = TypeVar("_Item")
-
-
 class PlaceIndex(Generic[_Item]):
+    """Indexes items by location, to find all the items at or under a folder."""
+
     def __init__(self, items: Iterable[tuple[Location | None, _Item]], platform: Platform) -> None:
         self._platform = platform
-        self._under: dict[LocationKey, list[_Item]] = defaultdict(list)
+        self._items_by_ancestor: dict[LocationKey, list[_Item]] = defaultdict(list)
         for place, item in items:
-            key = place.key(platform) if place else ()
-            for length in range(2, len(key) + 1):
-                self._under[key[:length]].append(item)
+            if not place:
+                continue
+            key = place.key(platform)
+            for length in range(2, len(key) + 1):  # the first two parts are scheme and authority
+                self._items_by_ancestor[key[:length]].append(item)
 
     def under(self, place: Location) -> list[_Item]:
-        return list(self._under.get(place.key(self._platform), ()))
+        """Returns the items whose location is `place` or lies under it."""
+        return list(self._items_by_ancestor.get(place.key(self._platform), ()))

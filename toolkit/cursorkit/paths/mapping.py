@@ -12,17 +12,23 @@ from urllib.parse import quote
 from cursorkit.paths.location import Location, Platform, parse_native, parse_uri, parse_uri_object
 
 _STORAGE_ANCHOR = re.compile(r"/(?=workspaceStorage/|\.cursor/(?:projects|plans)/)")
-_LONGEST_PATH = 32_767
+_MAX_PATH_LENGTH = 32_767
+_END_OF_NAME = rb"(?![\w%\x80-\xff-]|\.\w)"
+
 Condition = Callable[[Location, Location], bool]
+"""Returns True if a path may be mapped, given its old and its new location."""
 
 
 class PathMap:
-    """Maps paths by whole segments from the start, once, so `app` never catches `app-v2`.
+    """Maps old paths to new ones, by rules that each move one folder or file.
 
-    `storage` maps places inside Cursor's own directories, whose absolute path is known only to
-    the machine that wrote the link. Keys start at `workspaceStorage/` or `.cursor/`. A
-    value is a replacement for just that part, or a whole new location. With `whole_only`, a rule
-    does not cover what lies under its path.
+    A rule matches whole segments from the start, so `app` never catches `app-v2`, and a path is
+    mapped only once. With `whole_only`, a rule does not cover what lies under its path. `applies`
+    can veto the mapping of a single path.
+
+    `storage` maps places inside Cursor's own directories, whose absolute path is known only to the
+    machine that wrote the link. Its keys start at `workspaceStorage/` or `.cursor/`. A value is a
+    replacement for just that part, or a whole new location.
     """
 
     def __init__(
@@ -39,48 +45,57 @@ class PathMap:
         self.rules = list(rules)
         self._whole_only = whole_only
         self.platform = platform
+        """The system by whose rules the old paths are spelled."""
         self.target = target or platform
+        """The system by whose rules the new paths are spelled."""
         self.storage = dict(storage or {})
-        self._folding = Platform.LINUX if case_sensitive else platform
-        self._index([(old, new, applies) for old, new in self.rules])
+        self._key_platform = Platform.LINUX if case_sensitive else platform
+        self._index_rules([(old, new, applies) for old, new in self.rules])
 
-    def _index(self, rules: list[tuple[Location, Location, Condition]]) -> None:
-        self._by_rule = lru_cache(4096)(self._apply_rules)  # the same files are named many times
-        self._by_key = {rule[0].key(self._folding): rule for rule in rules}
-        self._lengths = sorted({len(key) for key in self._by_key}, reverse=True)
+    def _index_rules(self, rules: list[tuple[Location, Location, Condition]]) -> None:
+        """Builds the tables that look up rules by their old location, and an empty cache."""
+        # The same files are named many times.
+        self._apply_rules_cached = lru_cache(4096)(self._apply_rules)
+        self._rules_by_key = {rule[0].key(self._key_platform): rule for rule in rules}
+        self._key_lengths = sorted({len(key) for key in self._rules_by_key}, reverse=True)
         self._remotes = {(old.scheme, old.authority) for old, _, _ in rules if old.is_remote}
 
     @staticmethod
     def union(maps: Sequence["PathMap"]) -> "PathMap":
-        """Each path is mapped once, by the deepest rule of any of the maps."""
-        united = copy.copy(maps[0])
-        united.rules = [rule for each in maps for rule in each.rules]
-        united.storage = {old: new for each in maps for old, new in each.storage.items()}
-        united._index([rule for each in reversed(maps) for rule in each._by_key.values()])
-        return united
+        """Combines maps into one, which maps each path once, by the deepest rule of any of them."""
+        combined = copy.copy(maps[0])
+        combined.rules = [rule for path_map in maps for rule in path_map.rules]
+        combined.storage = {old: new for path_map in maps for old, new in path_map.storage.items()}
+        # Of two rules for one location, the earlier map's is indexed last, and so wins.
+        rules = [rule for path_map in reversed(maps) for rule in path_map._rules_by_key.values()]
+        combined._index_rules(rules)
+        return combined
 
     def location(self, location: Location) -> Location | None:
-        """Where `location` is now, or None if no rule covers it."""
-        moved = self._in_storage(location) or self._by_rule(location)
+        """Returns the new location of `location`, or None if no rule covers it."""
+        moved = self._map_in_storage(location) or self._apply_rules_cached(location)
         if moved and location.path.endswith("/") and not moved.path.endswith("/"):
             return replace(moved, path=moved.path + "/")
         return moved
 
     def _apply_rules(self, location: Location) -> Location | None:
-        key = location.key(self._folding)
-        for length in self._lengths:
-            if rule := self._by_key.get(key[:length]):
+        """Maps a location by the deepest rule that matches. Returns None if it is not mapped."""
+        key = location.key(self._key_platform)
+        for length in self._key_lengths:
+            if rule := self._rules_by_key.get(key[:length]):
                 old, new, applies = rule
                 rest = location.segments[len(old.segments) :]
                 if ".." in rest or (rest and self._whole_only):
                     return None
-                if new.key(self._folding)[:2] == key[:2]:
+                # In a move on one host, the host keeps the spelling that it had.
+                if new.key(self._key_platform)[:2] == key[:2]:
                     new = replace(new, authority=location.authority)
                 moved = new.join(*rest)
                 return moved if applies(location, moved) else None
         return None
 
-    def _in_storage(self, location: Location) -> Location | None:
+    def _map_in_storage(self, location: Location) -> Location | None:
+        """Maps a location inside Cursor's own directories by `storage`, or returns None."""
         anchor = _STORAGE_ANCHOR.search(location.path) if self.storage else None
         if anchor is None:
             return None
@@ -93,33 +108,42 @@ class PathMap:
         return None
 
     def text(self, text: str) -> str:
-        """Map a string that is wholly a URI or a path, keeping its kind of spelling."""
-        if len(text) > _LONGEST_PATH or "\n" in text:
+        """Maps a string that is wholly a URI or a path, keeping its kind of spelling.
+
+        Any other string is returned unchanged.
+        """
+        if len(text) > _MAX_PATH_LENGTH or "\n" in text:
             return text
         if text[:1] in "/\\" or text[1:2] == ":":
-            return self._native(text)
-        return self._uri(text) if ":/" in text[:24] else text
+            return self._map_native_path(text)
+        return self._map_uri(text) if ":/" in text[:24] else text
 
-    def _uri(self, text: str) -> str:
-        # A real query or fragment first; then `#` and `?` as unencoded parts of a name.
-        for cut in dict.fromkeys((len(re.split("[?#]", text, maxsplit=1)[0]), len(text))):
-            location = parse_uri(text[:cut])
-            if location and (moved := self.location(location)):
-                return text if moved == location else moved.uri() + text[cut:]
+    def _map_uri(self, text: str) -> str:
+        """Maps a URI string, keeping its query and fragment."""
+        # First take `?` or `#` as the start of a query or fragment, and then as part of a name.
+        without_query = re.split("[?#]", text, maxsplit=1)[0]
+        for path_end in dict.fromkeys((len(without_query), len(text))):
+            location = parse_uri(text[:path_end])
+            if location is None:
+                continue
+            if moved := self.location(location):
+                return text if moved == location else moved.uri() + text[path_end:]
         return text
 
-    def _native(self, text: str) -> str:
+    def _map_native_path(self, text: str) -> str:
+        """Maps an absolute path, which may be local or on one of the rules' remote hosts."""
         location = parse_native(text, self.platform)
         if location is None:
             return text
         # Tools on a remote host record bare paths.
-        places = [location, *(Location(location.path, *remote) for remote in self._remotes)]
-        for place in places:
-            if moved := self.location(place):
-                return text if moved == place else self._spell_like(text, location, moved)
+        candidates = [location, *(Location(location.path, *remote) for remote in self._remotes)]
+        for candidate in candidates:
+            if moved := self.location(candidate):
+                return text if moved == candidate else self._spell_like(text, location, moved)
         return text
 
     def _spell_like(self, text: str, before: Location, moved: Location) -> str:
+        """Spells `moved` as a path for the target system, in the style of the old `text`."""
         if self.platform is not Platform.WINDOWS or self.target is not Platform.WINDOWS:
             return moved.path if moved.is_remote else moved.fs_path(self.target)
         if text.startswith("/") and before.has_drive and moved.has_drive:
@@ -128,9 +152,11 @@ class PathMap:
         return native if "\\" in text else native.replace("\\", "/")
 
     def uri_object(self, value: dict[str, Any]) -> dict[str, Any]:
-        """Map a URI object together with its cached spellings, which Cursor trusts."""
+        """Maps a URI object together with its cached spellings, which Cursor trusts."""
         location = parse_uri_object(value)
-        moved = location and self.location(location)
+        if location is None:
+            return value
+        moved = self.location(location)
         if not moved or moved == location:
             return value
         result = {**value, "path": moved.path, "scheme": moved.scheme, "authority": moved.authority}
@@ -140,10 +166,12 @@ class PathMap:
             if isinstance(value.get(name), str):
                 result[name] = moved.fs_path(self.target)
         for name in ("external", "_formatted"):
-            if isinstance(cached := value.get(name), str):
-                tail = re.search("[?#].*", cached)
-                has_tail = tail and (value.get("query") or value.get("fragment"))
-                result[name] = moved.uri() + (tail[0] if tail and has_tail else "")
+            cached_uri = value.get(name)
+            if isinstance(cached_uri, str):
+                result[name] = moved.uri()
+                query_and_fragment = re.search("[?#].*", cached_uri)
+                if query_and_fragment and (value.get("query") or value.get("fragment")):
+                    result[name] += query_and_fragment[0]
         if self.target is not Platform.WINDOWS:
             result.pop("_sep", None)
         elif "fsPath" in result and self.platform is not Platform.WINDOWS:
@@ -151,7 +179,11 @@ class PathMap:
         return result
 
     def needles(self) -> list[bytes]:
-        """Lower-case ASCII, one of which is in any text that holds a path we would map."""
+        """Returns words for a quick search: any text that holds a mapped path contains one.
+
+        The words are lower-case ASCII. If a rule has no usable word, the only word is the empty
+        one, which matches every text.
+        """
         words = {b"workspacestorage", b".cursor"} if self.storage else set()
         for old, _ in self.rules:
             for part in (old.name, old.path):
@@ -165,10 +197,8 @@ class PathMap:
         return sorted(words)
 
 
-_NAME_GOES_ON = rb"(?![\w%\x80-\xff-]|\.\w)"
-
-
 def _spellings(location: Location, platform: Platform) -> set[bytes]:
+    """Returns the byte strings that may spell a location in stored data. Lower case on Windows."""
     path = location.path[1:] if location.has_drive else location.path
     forms = {path, quote(path, safe="/", errors="surrogatepass")}
     if platform is Platform.WINDOWS:
@@ -179,22 +209,28 @@ def _spellings(location: Location, platform: Platform) -> set[bytes]:
 
 
 class MentionCounter:
-    """A count for the preview, by spelling alone: `/p/app copy` counts as `/p/app`."""
+    """Counts the mentions of an old path in stored data, for the preview of a move.
+
+    It goes by spelling alone, so `/p/app copy` counts as `/p/app`.
+    """
 
     def __init__(self, old: Location, new: Location, platform: Platform) -> None:
-        self._folds = platform is Platform.WINDOWS
-        self._old = self._patterns(old, platform)
-        self._new = self._patterns(new, platform) if old.contains(new, platform) else []
+        self._ignores_case = platform is Platform.WINDOWS
+        self._old_patterns = self._compile_patterns(old, platform)
+        self._new_patterns = (
+            self._compile_patterns(new, platform) if old.contains(new, platform) else []
+        )
 
     @staticmethod
-    def _patterns(location: Location, platform: Platform) -> list[re.Pattern[bytes]]:
+    def _compile_patterns(location: Location, platform: Platform) -> list[re.Pattern[bytes]]:
+        """Compiles a pattern for each spelling of a location."""
         return [
-            re.compile(re.escape(form) + _NAME_GOES_ON) for form in _spellings(location, platform)
+            re.compile(re.escape(form) + _END_OF_NAME) for form in _spellings(location, platform)
         ]
 
     def count(self, data: bytes) -> int:
-        text = data.lower() if self._folds else data
-        old, new = (
-            sum(len(each.findall(text)) for each in side) for side in (self._old, self._new)
-        )
-        return max(old - new, 0)
+        """Counts the mentions of the old path, less those of a new path that lies under it."""
+        text = data.lower() if self._ignores_case else data
+        old_mentions = sum(len(pattern.findall(text)) for pattern in self._old_patterns)
+        new_mentions = sum(len(pattern.findall(text)) for pattern in self._new_patterns)
+        return max(old_mentions - new_mentions, 0)

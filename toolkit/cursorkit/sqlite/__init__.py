@@ -1,1 +1,1 @@
-"""Connections, private copies, scans, comparison and raw pages. It knows nothing of Cursor."""
+"""Opens, copies, scans, compares and parses SQLite databases, with no knowledge of Cursor."""

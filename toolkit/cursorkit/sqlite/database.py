@@ -14,9 +14,15 @@ from cursorkit.reporting import Warnings
 from cursorkit.sqlite.rows import Row, Scalar
 from cursorkit.text.jsontext import to_bytes, to_text
 
+_VALUE = (
+    "typeof({0}), ifnull(octet_length({0}), 0), "
+    f"CASE WHEN octet_length({{0}}) <= {MAX_VALUE_BYTES} THEN CAST({{0}} AS BLOB) END"
+)
+"""Selects the storage class, size and bytes of a `Row`. `{0}` stands for the value column."""
+
 
 def explain(error: apsw.Error, path: Path) -> CursorkitError:
-    """Turn an SQLite error into one that names the file, the cause and the next step."""
+    """Turns an SQLite error into one that names the file, the cause and the next step."""
     if isinstance(error, apsw.BusyError | apsw.LockedError):
         return CursorRunningError(
             f"{path} is locked: Cursor or another program has it open. Close that program and "
@@ -35,29 +41,27 @@ def explain(error: apsw.Error, path: Path) -> CursorkitError:
     return UnreadableError(f"{path} {cause}. `cursorkit recover` salvages the rows that are left.")
 
 
-_VALUE = (
-    "typeof({0}), ifnull(octet_length({0}), 0), "
-    f"CASE WHEN octet_length({{0}}) <= {MAX_VALUE_BYTES} THEN CAST({{0}} AS BLOB) END"
-)
-
-
 def after_prefix(prefix: bytes) -> bytes:
-    """The first key past all those that start with `prefix`."""
+    """Returns the first key that sorts after all keys that start with `prefix`."""
     return prefix[:-1] + bytes([prefix[-1] + 1])
 
 
 @lru_cache
 def quoted(name: str) -> str:
+    """Quotes a table or column name for use in SQL."""
     return '"' + name.replace('"', '""') + '"'
 
 
-class BegunScan(NamedTuple):
+class BackgroundScan(NamedTuple):
+    """A table scan that helper processes started before its results were asked for."""
+
     job: object
+    """Identifies the scan, so that a later request for the same one can find it."""
     results: Generator[Any]
 
 
 class Database:
-    """An open database. `path` is the original's, even when the connection is to a copy."""
+    """Reads an open database. `path` is the original's, even if the connection is to a copy."""
 
     def __init__(
         self,
@@ -68,46 +72,57 @@ class Database:
     ) -> None:
         self.connection = connection
         self.reopen = reopen
-        """Opens the same moment of the same file again, also in another process."""
+        """Opens the same state of the same file again, in this process or another."""
         self.prove = prove
-        """Set if what is read must be proven to be of one moment."""
+        """Checks that the pages read so far are of one commit. None if that needs no check."""
         self.path = path
-        self.begun: list[BegunScan] = []
-        """The scans that other processes are making ahead of need."""
-        self._lookups: dict[tuple[str, str], str] = {}
+        self.background_scans: list[BackgroundScan] = []
+        """The scans that helper processes have started, and that nobody has asked for yet."""
+        self._lookup_statements: dict[tuple[str, str], str] = {}
 
     def close(self) -> None:
-        while self.begun:
-            self.begun.pop().results.close()
+        """Stops any background scans and closes the connection."""
+        while self.background_scans:
+            self.background_scans.pop().results.close()
         self.connection.close(True)
 
     def query(self, sql: str, bindings: Sequence[Scalar] = ()) -> Iterator[tuple[Any, ...]]:
+        """Yields the rows of an SQL query, and turns SQLite's errors into cursorkit's."""
         try:
             # Not `yield from`, which would close a cursor whose connection may be gone.
             for row in self.connection.execute(sql, tuple(bindings)):  # noqa: UP028
                 yield row
         except (apsw.Error, UnicodeDecodeError) as error:
-            raise self._explained(error) from error
+            raise self._explain_error(error) from error
 
-    def _first(self, sql: str, bindings: Sequence[Scalar]) -> tuple[Any, ...] | None:
-        """Of a query that gives one row at most. It is run to its end, and so holds no lock."""
+    def _single_row(self, sql: str, bindings: Sequence[Scalar]) -> tuple[Any, ...] | None:
+        """Returns the row of a query that gives at most one, or None.
+
+        The query is run to its end, so that it holds no lock.
+        """
         try:
             rows = self.connection.execute(sql, bindings).fetchall()
         except (apsw.Error, UnicodeDecodeError) as error:
-            raise self._explained(error) from error
+            raise self._explain_error(error) from error
         return rows[0] if rows else None
 
-    def _explained(self, error: Exception) -> CursorkitError:
-        """Text that can't be decoded is in a name, or in SQLite's message that quotes one."""
-        return explain(error if isinstance(error, apsw.Error) else apsw.CorruptError(), self.path)
+    def _explain_error(self, error: Exception) -> CursorkitError:
+        """Turns an SQLite error or a decoding error into a `CursorkitError`.
+
+        Undecodable text counts as damage: it comes from a name in the schema, or from an SQLite
+        message that quotes one.
+        """
+        sqlite_error = error if isinstance(error, apsw.Error) else apsw.CorruptError()
+        return explain(sqlite_error, self.path)
 
     def scalar(self, sql: str, bindings: Sequence[Scalar] = ()) -> Any:
-        row = self._first(sql, bindings)
+        """Returns the first column of a query's only row, or None if it gives no row."""
+        row = self._single_row(sql, bindings)
         return row[0] if row else None
 
     @cached_property
     def tables(self) -> dict[str, list[str]]:
-        """The columns of each ordinary table."""
+        """Maps the name of each ordinary table to the names of its columns."""
         names = self.query("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0")
         return {
             name: [row[0] for row in self.query("SELECT name FROM pragma_table_info(?)", [name])]
@@ -116,20 +131,25 @@ class Database:
 
     @cached_property
     def pairs(self) -> dict[str, tuple[str, str]]:
-        """The key and the value column of each table that has such."""
-        return {
-            table: ("key" if "key" in names else names[0], value)
-            for table, names in self.tables.items()
-            if (value := next((each for each in ("value", "data") if each in names[1:]), None))
-        }
+        """Maps each key-value table to the names of its key column and its value column."""
+        pairs: dict[str, tuple[str, str]] = {}
+        for table, names in self.tables.items():
+            value_column = next((name for name in ("value", "data") if name in names[1:]), None)
+            if value_column:
+                key_column = "key" if "key" in names else names[0]
+                pairs[table] = (key_column, value_column)
+        return pairs
 
     def has(self, table: str) -> bool:
+        """Returns True if the database has a key-value table of this name."""
         return table in self.pairs
 
-    def _key(self, table: str) -> str:
+    def _key_column(self, table: str) -> str:
+        """Returns the quoted name of a table's key column."""
         return quoted(self.pairs[table][0])
 
     def other_columns(self, table: str) -> list[str]:
+        """Returns the names of a table's columns other than its key and its value."""
         return [
             name for name in self.tables.get(table, ()) if name not in self.pairs.get(table, ())
         ]
@@ -142,186 +162,244 @@ class Database:
         order: str = "key",
         rowids: tuple[int, int] | None = None,
     ) -> Iterator[tuple[Any, ...]]:
+        """Yields the raw key and further columns of each row whose key starts with `prefix`.
+
+        `columns` is SQL that is empty or starts with a comma, in which `{0}` stands for the value
+        column. `order` is "key" or "rowid". A missing table gives no rows.
+        """
         if not self.has(table):
             return iter(())
-        key, columns = self._key(table), columns.format(self.pairs[table][1])
-        sql = f"SELECT ifnull(CAST({key} AS BLOB), x''){columns} FROM {quoted(table)}"
+        key_column = self._key_column(table)
+        columns = columns.format(self.pairs[table][1])
+        sql = f"SELECT ifnull(CAST({key_column} AS BLOB), x''){columns} FROM {quoted(table)}"
         bounds: list[Scalar] = []
         if prefix:
             low = to_bytes(prefix)
             bounds = [low, after_prefix(low)]
-            # `+` keeps SQLite off the index, from which it would have to sort every value.
-            tested = key if order == "key" else f"+{key}"
-            sql += f" WHERE {tested} >= CAST(? AS TEXT) AND {tested} < CAST(? AS TEXT)"
+            # `+` stops SQLite from using the key index, which would make it sort every value.
+            compared = key_column if order == "key" else f"+{key_column}"
+            sql += f" WHERE {compared} >= CAST(? AS TEXT) AND {compared} < CAST(? AS TEXT)"
         if rowids:
             sql += f" {'AND' if prefix else 'WHERE'} rowid BETWEEN ? AND ?"
             bounds += rowids
-        return self.query(f"{sql} ORDER BY {key if order == 'key' else 'rowid'}", bounds)
+        order_by = key_column if order == "key" else "rowid"
+        return self.query(f"{sql} ORDER BY {order_by}", bounds)
 
-    def _one(self, table: str, columns: str, key: str) -> tuple[Any, ...] | None:
-        if (sql := self._lookups.get((table, columns))) is None:
+    def _select_by_key(self, table: str, columns: str, key: str) -> tuple[Any, ...] | None:
+        """Returns some columns of the row with this key, or None if there is no such row.
+
+        `columns` is SQL in which `{0}` stands for the value column.
+        """
+        sql = self._lookup_statements.get((table, columns))
+        if sql is None:
             if not self.has(table):
                 return None
-            where = f"FROM {quoted(table)} WHERE {self._key(table)} = CAST(? AS TEXT)"
+            where = f"FROM {quoted(table)} WHERE {self._key_column(table)} = CAST(? AS TEXT)"
             sql = f"SELECT {columns.format(self.pairs[table][1])} {where}"
-            self._lookups[table, columns] = sql
-        return self._first(sql, (to_bytes(key),))
+            self._lookup_statements[table, columns] = sql
+        return self._single_row(sql, (to_bytes(key),))
 
     def get(self, table: str, key: str) -> Row | None:
-        found = self._one(table, _VALUE, key)
-        return Row(key, *found) if found else None
+        """Returns the row with this key, or None if the row or the table is missing."""
+        cells = self._select_by_key(table, _VALUE, key)
+        return Row(key, *cells) if cells else None
 
     def size_of(self, table: str, key: str) -> int | None:
-        """None for a row that is absent or NULL. The value is not read."""
-        found = self._one(table, "octet_length({0})", key)
-        return found[0] if found else None
+        """Returns the length of a row's value without reading it. None if it is absent or NULL."""
+        cells = self._select_by_key(table, "octet_length({0})", key)
+        return cells[0] if cells else None
 
     def rows(self, table: str, prefix: str = "") -> Iterator[Row]:
-        """The rows whose key starts with `prefix`, in key order."""
+        """Yields the rows whose key starts with `prefix`, in key order."""
         for key, storage, size, value in self._select(table, f", {_VALUE}", prefix):
             yield Row(to_text(key), storage, size, value)
 
     def rows_as_written(self, table: str, prefix: str) -> Iterator[Row]:
-        """The same rows, oldest write first, which is also the order of the file's pages."""
+        """Yields the rows whose key starts with `prefix`, oldest write first.
+
+        That is also the order of the file's pages.
+        """
         if self.has(table):
-            key, low, name = self._key(table), to_bytes(prefix), quoted(table)
+            key_column = self._key_column(table)
+            low = to_bytes(prefix)
+            quoted_table = quoted(table)
+            value_columns = _VALUE.format(self.pairs[table][1])
             sql = (
-                f"SELECT CAST({key} AS BLOB), {_VALUE.format(self.pairs[table][1])} FROM {name} "
-                f"WHERE rowid IN (SELECT rowid FROM {name} WHERE {key} >= CAST(? AS TEXT) "
-                f"AND {key} < CAST(? AS TEXT)) ORDER BY rowid"
+                f"SELECT CAST({key_column} AS BLOB), {value_columns} FROM {quoted_table} "
+                f"WHERE rowid IN (SELECT rowid FROM {quoted_table} "
+                f"WHERE {key_column} >= CAST(? AS TEXT) AND {key_column} < CAST(? AS TEXT)) "
+                "ORDER BY rowid"
             )
-            for found, storage, size, value in self.query(sql, [low, after_prefix(low)]):
-                yield Row(to_text(found), storage, size, value)
+            for raw_key, storage, size, value in self.query(sql, [low, after_prefix(low)]):
+                yield Row(to_text(raw_key), storage, size, value)
 
     def rowids(self, table: str, prefix: str) -> Iterator[tuple[bytes, int]]:
-        """Each raw key with its rowid, from the index alone."""
+        """Yields the raw key and the rowid of each row under `prefix`, reading only the index."""
         return self._select(table, ", rowid", prefix)
 
     def scan(
         self, table: str, prefix: str = "", rowids: tuple[int, int] | None = None
     ) -> Iterator[Row]:
-        """Every row in the order of the file's pages: the fast way to read a whole table."""
-        for key, storage, size, value in self._select(
-            table, f", {_VALUE}", prefix, "rowid", rowids
-        ):
+        """Yields rows in the order of the file's pages, which is the fast way to read a table."""
+        rows = self._select(table, f", {_VALUE}", prefix, "rowid", rowids)
+        for key, storage, size, value in rows:
             yield Row(to_text(key), storage, size, value)
 
     def scan_past_damage(
         self, table: str, prefix: str, rowids: tuple[int, int], warnings: Warnings
     ) -> Iterator[Row]:
-        """As `scan`, but it names a damaged page, and goes on past it in ever longer steps."""
-        (start, end), step = rowids, 1
+        """Yields the rows in a range of rowids, skipping damaged pages with a warning.
+
+        After each consecutive failure, it skips twice as many rowids as before.
+        """
+        start, end = rowids
+        step = 1
         while start <= end:
             try:
                 rows = self._select(table, f", rowid, {_VALUE}", prefix, "rowid", (start, end))
                 for key, rowid, storage, size, value in rows:
-                    start, step = max(start, rowid + 1), 1
+                    start = max(start, rowid + 1)
+                    step = 1
                     yield Row(to_text(key), storage, size, value)
                 return
             except UnreadableError as error:
                 warnings.add_unreadable(self.path, str(error))
-                start, step = start + step, step * 2
+                start += step
+                step *= 2
 
     def keys(self, table: str, prefix: str = "") -> Iterator[str]:
-        """Keys in order, from the index alone."""
+        """Yields the keys that start with `prefix`, in order, reading only the index."""
         return (to_text(key) for (key,) in self._select(table, "", prefix))
 
     def count(self, table: str, prefix: str) -> int:
-        """The rows under `prefix` that are not NULL."""
+        """Counts the rows whose key starts with `prefix` and whose value is not NULL."""
         return sum(size is not None for _, size in self.sizes(table, prefix))
 
     def prefixes(
         self, table: str, prefix_of: Callable[[str], str | None], under: str = ""
     ) -> Iterator[str]:
-        """Each prefix that some key has, or the key where it has none, by skipping in the index."""
+        """Yields each distinct prefix that `prefix_of` finds in the keys that start with `under`.
+
+        A key that has no prefix is yielded whole. The other keys with a yielded prefix are skipped
+        by seeking in the index.
+        """
         if not self.has(table):
             return
-        key, start = self._key(table), to_bytes(under)
+        key_column = self._key_column(table)
+        start = to_bytes(under)
         sql = (
-            f"SELECT CAST({key} AS BLOB) FROM {quoted(table)} WHERE {key} >= CAST(? AS TEXT) "
-            f"AND {key} < x'' ORDER BY {key} LIMIT 1"  # every text sorts before a BLOB
+            f"SELECT CAST({key_column} AS BLOB) FROM {quoted(table)} "
+            f"WHERE {key_column} >= CAST(? AS TEXT) "
+            f"AND {key_column} < x'' "  # every text sorts before a BLOB
+            f"ORDER BY {key_column} LIMIT 1"
         )
-        while (found := self.scalar(sql, [start])) is not None and to_text(found).startswith(under):
-            prefix = prefix_of(to_text(found))
-            yield prefix or to_text(found)
-            start = after_prefix(to_bytes(prefix)) if prefix else found + b"\0"
+        while (raw_key := self.scalar(sql, [start])) is not None:
+            key = to_text(raw_key)
+            if not key.startswith(under):
+                return
+            prefix = prefix_of(key)
+            yield prefix or key
+            start = after_prefix(to_bytes(prefix)) if prefix else raw_key + b"\0"
 
-    def keys_as_written(self, table: str, prefix: str, but: Container[str] = ()) -> list[str]:
-        """Keys of non-NULL rows, oldest write first. Saving a row again makes it the newest.
+    def keys_as_written(self, table: str, prefix: str, skipped: Container[str] = ()) -> list[str]:
+        """Returns the keys of the non-NULL rows under `prefix`, oldest write first.
 
-        The rows of the keys in `but` are not touched.
+        Saving a row again makes it the newest. Keys in `skipped` are left out, and their rows are
+        not read.
         """
-        found = sorted((rowid, to_text(key)) for key, rowid in self.rowids(table, prefix))
-        return [key for _, key in found if key not in but and self.size_of(table, key) is not None]
+        by_rowid = sorted((rowid, to_text(key)) for key, rowid in self.rowids(table, prefix))
+        return [
+            key
+            for _, key in by_rowid
+            if key not in skipped and self.size_of(table, key) is not None
+        ]
 
     def last_written(self, table: str, prefix: str) -> str | None:
-        """The newest key under `prefix`, from the index alone."""
-        key, low = self._key(table), to_bytes(prefix)
+        """Returns the most recently written key under `prefix`, reading only the index."""
+        key_column = self._key_column(table)
+        low = to_bytes(prefix)
         sql = (
-            f"SELECT CAST({key} AS BLOB), max(+rowid) FROM {quoted(table)} "
-            f"WHERE {key} >= CAST(? AS TEXT) AND {key} < CAST(? AS TEXT)"
+            f"SELECT CAST({key_column} AS BLOB), max(+rowid) FROM {quoted(table)} "
+            f"WHERE {key_column} >= CAST(? AS TEXT) AND {key_column} < CAST(? AS TEXT)"
         )
-        found = self.scalar(sql, [low, after_prefix(low)])
-        return to_text(found) if found else None
+        raw_key = self.scalar(sql, [low, after_prefix(low)])
+        return to_text(raw_key) if raw_key else None
 
     def sizes(self, table: str, prefix: str = "") -> Iterator[tuple[bytes, int | None]]:
-        """Each raw key with its value's length, None for NULL. No value is read."""
+        """Yields each raw key with its value's length, or None for NULL. No value is read."""
         order = "key" if prefix else "rowid"
         return self._select(table, ", octet_length({0})", prefix, order)
 
     def columns(self, table: str, key: str, names: Sequence[str]) -> dict[str, Scalar]:
-        """Those of the named columns that the table has, for one row."""
-        present = names and [name for name in names if name in self.tables.get(table, ())]
-        if not (present and self.has(table)):
+        """Returns one row's values in the named columns, omitting columns the table lacks."""
+        if not names:
             return {}
-        sql = f"SELECT {', '.join(map(quoted, present))} FROM {quoted(table)} "
-        found = self._first(f"{sql} WHERE {self._key(table)} = CAST(? AS TEXT)", (to_bytes(key),))
-        return dict(zip(present, found, strict=True)) if found else {}
+        present = [name for name in names if name in self.tables.get(table, ())]
+        if not present or not self.has(table):
+            return {}
+        select = f"SELECT {', '.join(map(quoted, present))} FROM {quoted(table)} "
+        sql = f"{select} WHERE {self._key_column(table)} = CAST(? AS TEXT)"
+        cells = self._single_row(sql, (to_bytes(key),))
+        return dict(zip(present, cells, strict=True)) if cells else {}
 
     def records(
         self, table: str, column: str | None = None, value: Scalar = None, *, order: str = ""
     ) -> Iterator[dict[str, str | None]]:
-        """The rows of any table, as text; with `column`, those in which it has `value`."""
+        """Yields the rows of a table of any shape, as dictionaries of text.
+
+        With `column`, it yields only the rows in which that column equals `value`. A cell that is
+        NULL, empty or over the size limit becomes None.
+        """
         names = self.tables.get(table, [])
         if not names or (column and column not in names):
             return
-        texts = (
+        expressions = (
             f"CASE WHEN octet_length({name}) <= {MAX_VALUE_BYTES} THEN CAST({name} AS BLOB) END"
             for name in map(quoted, names)
         )
-        sql = f"SELECT {', '.join(texts)} FROM {quoted(table)}"
-        sql += f" WHERE {quoted(column)} = CAST(? AS TEXT)" if column else ""
-        sql += f" ORDER BY {quoted(order)}" if order in names else ""
-        for row in self.query(sql, [to_bytes(str(value))] if column else []):
+        sql = f"SELECT {', '.join(expressions)} FROM {quoted(table)}"
+        bindings = []
+        if column:
+            sql += f" WHERE {quoted(column)} = CAST(? AS TEXT)"
+            bindings.append(to_bytes(str(value)))
+        if order in names:
+            sql += f" ORDER BY {quoted(order)}"
+        for row in self.query(sql, bindings):
             yield {
                 name: to_text(cell) if cell else None for name, cell in zip(names, row, strict=True)
             }
 
     def measure(self, table: str) -> tuple[int, int]:
-        """Rows and bytes of a table of any shape."""
-        lengths = " + ".join(f"ifnull(octet_length({quoted(c)}), 0)" for c in self.tables[table])
+        """Returns the number of rows and the total bytes in a table of any shape."""
+        lengths = " + ".join(
+            f"ifnull(octet_length({quoted(column)}), 0)" for column in self.tables[table]
+        )
         rows, size = next(self.query(f"SELECT count(*), sum({lengths}) FROM {quoted(table)}"))
         return rows, size or 0
 
     @cached_property
     def size(self) -> int:
+        """Returns the size of the database in bytes, including pages that only its WAL holds."""
         return int(self.scalar("PRAGMA page_count") * self.scalar("PRAGMA page_size"))
 
     @property
     def is_small(self) -> bool:
+        """Returns True if reading the whole database costs next to nothing."""
         return self.size <= limits.SMALL_DATABASE_BYTES
 
     def count_keys(self, table: str, prefix: str) -> int:
-        """NULL rows included, from the index alone."""
-        key, low = self._key(table), to_bytes(prefix)
-        where = f"{key} >= CAST(? AS TEXT) AND {key} < CAST(? AS TEXT)"
+        """Counts the keys that start with `prefix`, NULL rows included, reading only the index."""
+        key_column = self._key_column(table)
+        low = to_bytes(prefix)
+        where = f"{key_column} >= CAST(? AS TEXT) AND {key_column} < CAST(? AS TEXT)"
         sql = f"SELECT count(*) FROM {quoted(table)} WHERE {where}"
         return int(self.scalar(sql, [low, after_prefix(low)]))
 
     def free_bytes(self) -> int:
-        """What VACUUM would give back, at least."""
+        """Returns the size of the free pages, which is the least that VACUUM would reclaim."""
         return int(self.scalar("PRAGMA freelist_count") * self.scalar("PRAGMA page_size"))
 
     def integrity_problems(self, *, deep: bool) -> list[str]:
+        """Returns up to five findings of SQLite's quick check, or with `deep` of its full check."""
         check = "integrity_check" if deep else "quick_check"
         return [line for (line,) in self.query(f"PRAGMA {check}(5)") if line != "ok"]

@@ -22,28 +22,34 @@ from cursorkit.system import copying
 from cursorkit.system.files import SIDECARS, plain, real_path, sidecar
 from cursorkit.system.scratch import Scratch, remove_abandoned
 
-_ROOM_TO_SPARE = 50_000_000
+_SPARE_DISK_BYTES = 50_000_000
 _CACHE_KIB = 20_000
-_MOST_OPEN = 24  # macOS allows a process 256 open files
+_MAX_OPEN_DATABASES = 24  # macOS allows a process 256 open files
 
 
 def file_uri(path: Path) -> str:
+    """Returns the `file:` URI by which SQLite opens a path, including a long Windows path."""
     name = os.path.abspath(path)
-    if name != plain(name):
+    if name != plain(name):  # it has Windows's prefix for long paths
         return f"file:{quote(os.fsencode(name), safe='')}"
     if sys.platform == "win32":
         name = name.replace("\\", "/")
-    return f"file://{'' if name.startswith('/') else '/'}{quote(os.fsencode(name), safe='/:')}"
+    if not name.startswith("/"):
+        name = "/" + name
+    return f"file://{quote(os.fsencode(name), safe='/:')}"
 
 
 def connect_immutable(path: Path) -> apsw.Connection:
-    """SQLite takes no lock, creates no file and ignores any WAL."""
+    """Opens a database read-only: SQLite takes no lock, creates no file and ignores any WAL."""
     flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
     return apsw.Connection(file_uri(path) + "?immutable=1", flags=flags)
 
 
 def connect_unlocked(path: Path) -> apsw.Connection:
-    """Like `connect_immutable`, but it reads the WAL too. Nothing may be writing meanwhile."""
+    """Opens a database and its WAL read-only, without taking a lock or creating a file.
+
+    No program may write to the database while the connection is open.
+    """
     if not copying.pending_files(path):
         return connect_immutable(path)
     vfs = "win32-none" if sys.platform == "win32" else "unix-none"
@@ -54,33 +60,45 @@ def connect_unlocked(path: Path) -> apsw.Connection:
 
 
 def open_without_wal(path: Path) -> Database:
-    """A quick look at a copy, as of its last checkpoint. The caller closes the connection."""
+    """Opens a copy of a database as of its last checkpoint, for a quick look.
+
+    The caller closes the connection.
+    """
     try:
         return Database(connect_immutable(path), path)
     except apsw.Error as error:
         raise explain(error, path) from error
 
 
-def _is_fault_of(source: Path, error: OSError) -> bool:
-    """Whether a copy failed on its source, which costs one file, or on its target."""
+def _failed_on_source(source: Path, error: OSError) -> bool:
+    """Returns True if a failed copy was caused by its source, and False if by its target.
+
+    A bad source loses only that one file.
+    """
     if error.filename is None:  # in mid-file: a bad sector, or a range that Windows has locked
         return error.errno in (errno.EIO, errno.EACCES)
     return plain(str(error.filename)).startswith((str(source), str(real_path(source))))
 
 
-def _require_whole_pages(database: Database, size: int) -> None:
-    """SQLite fills a last page that was cut short with zeros, and says nothing."""
-    pages = database.scalar("PRAGMA page_count") or 1
-    if 0 < size < pages * database.scalar("PRAGMA page_size"):
+def _require_whole_pages(database: Database, file_size: int) -> None:
+    """Raises `UnreadableError` if the file is shorter than its pages add up to.
+
+    SQLite itself silently fills a truncated last page with zeros.
+    """
+    page_count = database.scalar("PRAGMA page_count") or 1
+    if 0 < file_size < page_count * database.scalar("PRAGMA page_size"):
         raise explain(apsw.CorruptError(), database.path)
 
 
-def _connect(path: Path, file: Path, has_pending: bool, pages: PagedCopy | None) -> Database:
-    """A function of plain values, so that another process can do the same."""
+def _connect(path: Path, file: Path, has_pending: bool, paged_copy: PagedCopy | None) -> Database:
+    """Opens `file`, which is either the database at `path` or a copy of it, for reading.
+
+    All its arguments can be pickled, so that a helper process can repeat the call.
+    """
     try:
-        if pages:
+        if paged_copy:
             flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
-            connection = apsw.Connection(file_uri(file) + pages.uri_parameters, flags=flags)
+            connection = apsw.Connection(file_uri(file) + paged_copy.uri_parameters, flags=flags)
             connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
             connection.pragma("locking_mode", "exclusive")
             connection.pragma("cache_size", -_CACHE_KIB)
@@ -89,21 +107,22 @@ def _connect(path: Path, file: Path, has_pending: bool, pages: PagedCopy | None)
         elif has_pending:
             connection = apsw.Connection(os.fspath(file), flags=apsw.SQLITE_OPEN_READWRITE)
             connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
-            connection.set_busy_timeout(10_000)  # two of our own may start at once
+            connection.set_busy_timeout(10_000)  # two of our processes may open it at once
         else:
             connection = connect_immutable(file)
         connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
     except apsw.Error as error:
         raise explain(error, path) from error
-    if pages and pages.rereading:
-        # Helpers would each prove only their own pages, and those may be of different commits.
-        return Database(connection, path, None, pages.prove)
-    reopen = partial(_connect, path, file, has_pending, pages)
-    return Database(connection, path, reopen, pages.prove if pages else None)
+    if paged_copy and paged_copy.rereading:
+        # No `reopen`: each helper process would prove only its own pages, and the helpers might
+        # see different commits.
+        return Database(connection, path, None, paged_copy.prove)
+    reopen = partial(_connect, path, file, has_pending, paged_copy)
+    return Database(connection, path, reopen, paged_copy.prove if paged_copy else None)
 
 
 class ReadMode(Enum):
-    """How a database is read without changing it. A small one is always copied whole."""
+    """Says how a database is read without changing it. The copy modes copy a small one whole."""
 
     COPY_PAGES = auto()
     """Copy only the pages that are read. This fails if Cursor changes one of them meanwhile."""
@@ -119,6 +138,7 @@ class ReadMode(Enum):
 
     @property
     def reads_in_place(self) -> bool:
+        """Returns True for the modes that read the original file where they can."""
         return self in (ReadMode.NO_COPY, ReadMode.SNAPSHOT, ReadMode.CLOSED)
 
 
@@ -132,85 +152,100 @@ class DatabaseReader:
         check: Callable[[Path], None] = lambda path: None,
         progress: Progress = no_progress,
     ) -> None:
-        """`check` is called with each file before it is read, and may raise to refuse it."""
+        """Creates a reader. `check` gets each file before it is read, and may raise to stop it."""
         remove_abandoned()
         self.scratch = Scratch()
         self.stamps: dict[Path, list[copying.FileStamp | None]] = {}
-        """How each database stood on disk when we began to read it."""
-        self._usual_mode = self._mode = mode
+        """The size and modification time of each database's files when reading began."""
+        self._configured_mode = self._mode = mode
         self._check = check
         self.paged: dict[Path, PagedCopy] = {}
         """The databases of which only the needed pages are copied."""
         self._progress = progress
-        self._files: dict[Path, Path] = {}
-        self._open: OrderedDict[Path, Database] = OrderedDict()
+        self._readable_files: dict[Path, Path] = {}
+        self._open_databases: OrderedDict[Path, Database] = OrderedDict()
 
     def read_in_place(self) -> None:
         """Makes no more copies until `release`. No other program may have the data open."""
         self._mode = ReadMode.CLOSED
 
     def open(self, path: Path) -> Database:
-        """Raises `UnreadableError` for a file that can't be read as a database."""
-        if path in self._open:
-            self._open.move_to_end(path)
-            return self._open[path]
+        """Opens a database for reading, or returns it if it is open already.
+
+        Raises `UnreadableError` for a file that can't be read as a database.
+        """
+        if path in self._open_databases:
+            self._open_databases.move_to_end(path)
+            return self._open_databases[path]
         file = self.readable_file(path)
         if file != path and not file.exists():
             raise CursorkitError(f"The copy of {path} is gone. Read it before the profile closes.")
-        # An original may have gained a WAL since we looked. Only a copy may replay one.
+        # An original may have gained a WAL since it was checked. Only a copy, or a database that
+        # no other program has open, may replay one.
         may_replay = file != path or self._mode is ReadMode.CLOSED
         has_pending = may_replay and bool(copying.pending_files(file))
-        pages = self.paged.get(path)
-        database = _connect(path, file, has_pending, pages)
+        paged_copy = self.paged.get(path)
+        database = _connect(path, file, has_pending, paged_copy)
         try:
             database.tables  # noqa: B018 (SQLite reads nothing until asked)
             if not has_pending:
-                _require_whole_pages(database, pages.moment.size if pages else file.stat().st_size)
+                file_size = paged_copy.moment.size if paged_copy else file.stat().st_size
+                _require_whole_pages(database, file_size)
         except CursorkitError:
             database.connection.close()
             raise
-        self._open[path] = database
-        if len(self._open) > _MOST_OPEN:
-            idle = next(name for name, each in self._open.items() if not each.begun)
-            del self._open[idle]  # it closes once its last cursor is done
+        self._open_databases[path] = database
+        if len(self._open_databases) > _MAX_OPEN_DATABASES:
+            oldest_idle = next(
+                open_path
+                for open_path, opened in self._open_databases.items()
+                if not opened.background_scans
+            )
+            del self._open_databases[oldest_idle]  # it closes once its last cursor is done
         return database
 
     def readable_file(self, path: Path) -> Path:
-        """The file that stands in for `path`: its private copy, or itself if none is needed."""
-        if path not in self._files:
+        """Returns a database's private copy, made on first use, or `path` if none is needed."""
+        if path not in self._readable_files:
             self._check(path)
             for suffix in copying.PENDING_SUFFIXES:
                 self._check(sidecar(path, suffix))
-            self._files[path] = self._stand_in(path, self._wants_pages)
-        return self._files[path]
+            self._readable_files[path] = self._copy_if_needed(path, self._wants_pages)
+        return self._readable_files[path]
 
     def raw_copy(self, path: Path, *, may_be_paged: bool = False) -> Path:
-        """A new, whole copy, with any WAL or journal beside it, that SQLite has not opened.
+        """Makes a new, whole copy of a database and its WAL or journal, untouched by SQLite.
 
-        The original itself where copies are off and nothing is pending. With `may_be_paged` and
-        no room, only its WAL is copied, and it is among `paged`.
+        Returns the original's path if the mode reads in place and nothing is pending. If
+        `may_be_paged` is set and the disk has no room, only the WAL is copied and the database is
+        added to `paged`.
         """
-        return self._stand_in(
-            path, lambda _, copy: may_be_paged and self._wants_pages(path, copy, True)
-        )
 
-    def _wants_pages(self, path: Path, copy: Path, only_for_room: bool = False) -> bool:
-        """The one choice between the two kinds of copy."""
-        size, pending = path.stat().st_size, copying.pending_files(path)
-        if self._mode is ReadMode.COPY_WHOLE or any(
-            file.name.endswith("-journal") for file in pending
-        ):
+        def wants_pages(_: Path, copy: Path) -> bool:
+            return may_be_paged and self._wants_pages(path, copy, only_if_no_room=True)
+
+        return self._copy_if_needed(path, wants_pages)
+
+    def _wants_pages(self, path: Path, copy: Path, only_if_no_room: bool = False) -> bool:
+        """Returns True if a database should be copied page by page, and False if whole.
+
+        This is the only place where that choice is made.
+        """
+        size = path.stat().st_size
+        has_journal = any(file.name.endswith("-journal") for file in copying.pending_files(path))
+        if self._mode is ReadMode.COPY_WHOLE or has_journal:
             return False
-        has_room = size + _ROOM_TO_SPARE < shutil.disk_usage(copy.parent).free
-        prefers_whole = only_for_room or self._mode is ReadMode.COPY_WHOLE_IF_ROOM
+        has_room = size + _SPARE_DISK_BYTES < shutil.disk_usage(copy.parent).free
+        prefers_whole = only_if_no_room or self._mode is ReadMode.COPY_WHOLE_IF_ROOM
         if has_room and (prefers_whole or size <= limits.SMALL_DATABASE_BYTES):
             return False
-        try:
+        try:  # where the file system can clone, a whole copy costs nothing
             return not copying.clone_file(path, copy)
         finally:
             copy.unlink(missing_ok=True)
 
-    def _stand_in(self, path: Path, wants_pages: Callable[[Path, Path], bool]) -> Path:
+    def _copy_if_needed(self, path: Path, wants_pages: Callable[[Path, Path], bool]) -> Path:
+        """Makes the copy that the read mode calls for, and returns the path of the file to read."""
         try:
             self.stamps.setdefault(path, copying.content_stamps(path))
             pending = copying.pending_files(path)
@@ -231,33 +266,33 @@ class DatabaseReader:
             else:
                 copying.copy_database(path, copy, copy_file)
         except OSError as error:
-            if not _is_fault_of(path, error):
+            if not _failed_on_source(path, error):
                 raise CursorkitError(f"Can't copy {path}. {explain_os_error(error)}") from error
             raise UnreadableError(explain_os_error(error, path)) from error
         return copy
 
     def prove(self) -> None:
-        """Raises `DataChangedError` unless all that was read so far is of one moment."""
-        for each in self.paged.values():
-            each.prove()
+        """Raises `DataChangedError` unless each paged copy has read pages of only one commit."""
+        for paged_copy in self.paged.values():
+            paged_copy.prove()
 
     def discard(self, path: Path) -> None:
-        """Give back the space of one copy. Opening the database again copies it again."""
-        if database := self._open.pop(path, None):
+        """Closes a database and deletes its copy. Opening the database again makes a new copy."""
+        if database := self._open_databases.pop(path, None):
             database.close()
-        if pages := self.paged.get(path):
-            pages.prove()
+        if paged_copy := self.paged.get(path):
+            paged_copy.prove()
             del self.paged[path]
-        file = self._files.get(path, path)
+        file = self._readable_files.get(path, path)
         if file != path:
-            del self._files[path]
+            del self._readable_files[path]
             for suffix in ("", *SIDECARS):
                 sidecar(file, suffix).unlink(missing_ok=True)
 
     def check_unchanged(self) -> None:
-        """Fail if a database that we read in place, or page by page, changed under us."""
+        """Raises an error if a database that is read in place, or page by page, has changed."""
         self.prove()
-        for path, file in self._files.items():
+        for path, file in self._readable_files.items():
             if file == path and copying.content_stamps(path) != self.stamps[path]:
                 raise CursorkitError(
                     f"{path} changed while it was read in place, so the result can't be trusted. "
@@ -265,16 +300,18 @@ class DatabaseReader:
                 )
 
     def release(self) -> None:
-        """Close every database and remove the copies, as before a write."""
-        for path in list(self._files):
+        """Closes every database and removes the copies, as is needed before a write."""
+        for path in list(self._readable_files):
             self.discard(path)
-        self._files.clear()
+        self._readable_files.clear()
         self.stamps.clear()
-        self._mode = self._usual_mode
+        self._mode = self._configured_mode
 
     def close(self) -> None:
+        """Closes every database and removes the scratch directory."""
         try:
-            while self._open:
-                self._open.popitem()[1].close()
+            while self._open_databases:
+                _, database = self._open_databases.popitem()
+                database.close()
         finally:
             self.scratch.close()

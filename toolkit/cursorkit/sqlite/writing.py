@@ -1,4 +1,4 @@
-"""Writes to a database that is cursorkit's own: an archive's, or a private copy."""
+"""Writes to a database that belongs to cursorkit: an archive or a private copy."""
 
 import os
 from collections.abc import Mapping
@@ -12,52 +12,65 @@ from cursorkit.text.jsontext import to_bytes
 
 
 class OwnDatabase(Database):
-    """Never one of Cursor's: only `change` writes to those."""
+    """A writable database that belongs to cursorkit.
+
+    It is never one of Cursor's databases: only the `change` package writes to those.
+    """
 
     def __init__(self, path: Path) -> None:
         try:
-            super().__init__(
-                apsw.Connection(
-                    os.fspath(path), flags=apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_URI
-                ),
-                path,
-            )
+            flags = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_URI
+            super().__init__(apsw.Connection(os.fspath(path), flags=flags), path)
             self.connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
         except apsw.Error as error:
             raise explain(error, path) from error
-        self._inserts: dict[tuple[str, ...], str] = {}
+        self._insert_statements: dict[tuple[str, ...], str] = {}
 
     def run(self, sql: str, *bindings: Scalar) -> None:
+        """Executes SQL to completion and discards any rows that it returns."""
         try:
             self.connection.execute(sql, bindings).fetchall()
         except apsw.Error as error:
             raise explain(error, self.path) from error
 
     def define(self, schema: str) -> None:
+        """Executes SQL that changes the schema, and drops the cached table layouts."""
         self.run(schema)
         for name in ("tables", "pairs"):
             self.__dict__.pop(name, None)
 
     def put(self, table: str, row: Row, columns: Mapping[str, Scalar] | None = None) -> None:
-        """Byte for byte, and in the same storage class."""
+        """Inserts or replaces a row, keeping its exact bytes and its storage class.
+
+        `columns` holds the values of any columns besides the key and the value.
+        """
         columns = columns or {}
-        if (sql := self._inserts.get(shape := (table, row.storage, *columns))) is None:
+        cache_key = (table, row.storage, *columns)
+        sql = self._insert_statements.get(cache_key)
+        if sql is None:
             names = ", ".join(map(quoted, (*self.pairs[table], *columns)))
-            marks = f"CAST(? AS TEXT), CAST(? AS {CASTS[row.storage]}){', ?' * len(columns)}"
-            sql = self._inserts[shape] = f"REPLACE INTO {quoted(table)} ({names}) VALUES ({marks})"
+            placeholders = f"CAST(? AS TEXT), CAST(? AS {CASTS[row.storage]})"
+            placeholders += ", ?" * len(columns)
+            sql = f"REPLACE INTO {quoted(table)} ({names}) VALUES ({placeholders})"
+            self._insert_statements[cache_key] = sql
         self.run(sql, to_bytes(row.key), row.value, *columns.values())
 
     def delete(self, table: str, key: str) -> None:
+        """Deletes the row with this key. Does nothing if the table or the row is missing."""
         if self.has(table):
-            where = f"{self._key(table)} = CAST(? AS TEXT)"
+            where = f"{self._key_column(table)} = CAST(? AS TEXT)"
             self.run(f"DELETE FROM {quoted(table)} WHERE {where}", to_bytes(key))
 
     def close(self) -> None:
+        """Closes the connection, even if cursors are still open."""
         self.connection.close(True)
 
 
 def copy_of(database: Database, target: Path) -> OwnDatabase:
-    """The same moment in one owner-only file, with whatever was pending folded in."""
+    """Copies an open database into one owner-only file, and opens the copy for writing.
+
+    The copy holds the state that `database` sees, including the changes in its WAL.
+    """
     target.touch(mode=0o600)
     copy = OwnDatabase(target)
     try:
@@ -66,7 +79,6 @@ def copy_of(database: Database, target: Path) -> OwnDatabase:
             backup.step()
     except apsw.Error as error:
         copy.close()
-        raise explain(
-            error, target if isinstance(error, apsw.FullError) else database.path
-        ) from error
+        failed_path = target if isinstance(error, apsw.FullError) else database.path
+        raise explain(error, failed_path) from error
     return copy

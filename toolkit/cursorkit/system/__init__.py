@@ -1,1 +1,1 @@
-"""This machine: processes, locks, scratch space, copying, writing and walking files."""
+"""Deals with this machine: processes, locks, scratch space, and reading and writing files."""

@@ -1,4 +1,4 @@
-"""Who else on this machine can read a file, by its mode and those of the directories above."""
+"""Works out which other users can access a file, from its mode and those of its directories."""
 
 import os
 import stat
@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 HAS_MODES = os.name == "posix"
-"""Windows has access lists where others have modes, and we don't read those."""
+"""False on Windows, which has access control lists instead of modes. We don't read those."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,37 +24,52 @@ class Access:
 
 
 def mode_text(status: os.stat_result) -> str:
+    """Formats a file's permission bits as four octal digits, such as `0644`."""
     return f"{stat.S_IMODE(status.st_mode):04o}"
 
 
 def access_of(
     path: Path, status: os.stat_result, status_of: Callable[[Path], os.stat_result] = os.stat
 ) -> Access | None:
-    """None if it is private. `status_of` may remember directories."""
+    """Returns what other users may do with the file at `path`, or None if it is private.
+
+    `status_of` looks up the parent directories, and may cache its answers.
+    """
     return judge(status, [status_of(parent) for parent in path.resolve().parents])
 
 
 def judge(status: os.stat_result, above: list[os.stat_result]) -> Access | None:
-    def rights(of: os.stat_result, group: int | None) -> int:
-        """Those of a user who owns nothing and is in that group alone."""
-        return (of.st_mode >> 3 if of.st_gid == group else of.st_mode) & 0o7
+    """Works out other users' access from the status of a file and of the directories above it.
 
-    shared = sorted({each.st_gid for each in (status, *above) if _is_shared(each.st_gid)})
-    found = [
+    Returns None if the file's mode lets no other user read or write it.
+    """
+
+    def rights(entry: os.stat_result, group: int | None) -> int:
+        """Returns the rwx bits for a user who owns nothing and belongs only to `group`."""
+        mode = entry.st_mode >> 3 if entry.st_gid == group else entry.st_mode
+        return mode & 0o7
+
+    shared_groups = sorted(
+        {entry.st_gid for entry in (status, *above) if _is_shared_group(entry.st_gid)}
+    )
+    accesses = [
         Access(
             "everyone" if group is None else "group",
             writable=bool(rights(status, group) & stat.S_IWOTH),
             exposed=all(rights(directory, group) & stat.S_IXOTH for directory in above),
         )
-        for group in (None, *shared)
+        for group in (None, *shared_groups)
         if rights(status, group) & (stat.S_IROTH | stat.S_IWOTH)
     ]
-    return max(found, key=lambda each: each.exposed, default=None)
+    return max(accesses, key=lambda access: access.exposed, default=None)
 
 
 @cache
-def _is_shared(group_id: int) -> bool:
-    """Many Linux systems give each user a group of the same name, with nobody else in it."""
+def _is_shared_group(group_id: int) -> bool:
+    """Returns True unless a group is one user's personal group.
+
+    Many Linux systems give each user a group of the same name, with nobody else in it.
+    """
     if sys.platform == "win32":
         return False
     import grp
@@ -65,4 +80,5 @@ def _is_shared(group_id: int) -> bool:
         is_personal = pwd.getpwnam(group.gr_name).pw_gid == group_id
     except KeyError:
         return True
-    return not is_personal or bool(set(group.gr_mem) - {group.gr_name})
+    other_members = set(group.gr_mem) - {group.gr_name}
+    return not is_personal or bool(other_members)

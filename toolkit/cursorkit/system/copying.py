@@ -1,4 +1,4 @@
-"""Byte copies of files, and consistent ones of databases that may be in use."""
+"""Copies files byte for byte, and makes consistent copies of databases that may be in use."""
 
 import errno
 import io
@@ -24,18 +24,22 @@ _WAL_HEADER_BYTES = 32
 _KERNEL_CHUNK = 64 * 1024 * 1024
 _STREAM_CHUNK = 1024 * 1024
 _SPARE_BYTES = 1024 * 1024
-_FICLONE = 0x40049409
+_FICLONE = 0x40049409  # Linux's ioctl request for a clone
 _LOCKING_FLAGS = stat.UF_IMMUTABLE | stat.UF_APPEND | stat.SF_IMMUTABLE | stat.SF_APPEND
 
 CopyFile = Callable[[Path, Path], object]
+"""Copies a file, given its path and then the target's."""
 
 
 class FileStamp(NamedTuple):
+    """A file's size and modification time, which are compared to detect a change."""
+
     size: int
     modified_ns: int
 
 
 def stamp(path: Path) -> FileStamp | None:
+    """Returns a file's size and modification time, or None if the file does not exist."""
     try:
         status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -44,23 +48,35 @@ def stamp(path: Path) -> FileStamp | None:
 
 
 def database_stamps(path: Path) -> list[FileStamp | None]:
-    """Changes whenever the database's content may have."""
+    """Returns the stamps of a database, its WAL and its journal, to detect a change of content."""
     return [stamp(path), *(stamp(sidecar(path, suffix)) for suffix in PENDING_SUFFIXES)]
 
 
 def content_stamps(path: Path) -> list[FileStamp | None]:
-    """Like `database_stamps`, but blind to the empty WAL that a mere reader creates."""
-    return [found if found and found.size else None for found in database_stamps(path)]
+    """Returns the stamps of a database, its WAL and its journal, with None for an empty file.
+
+    Unlike `database_stamps`, this ignores the empty WAL that a mere reader creates.
+    """
+    return [
+        file_stamp if file_stamp and file_stamp.size else None
+        for file_stamp in database_stamps(path)
+    ]
 
 
 def pending_files(path: Path) -> list[Path]:
-    """The non-empty WAL or journal beside a database."""
-    beside = (sidecar(path, suffix) for suffix in PENDING_SUFFIXES)
-    return [file for file in beside if (found := stamp(file)) and found.size]
+    """Returns the paths of the non-empty WAL and journal files beside a database."""
+    files = (sidecar(path, suffix) for suffix in PENDING_SUFFIXES)
+    return [file for file in files if _has_content(file)]
+
+
+def _has_content(file: Path) -> bool:
+    """Returns True if a file exists and is not empty."""
+    file_stamp = stamp(file)
+    return file_stamp is not None and file_stamp.size != 0
 
 
 def positioned_reader(file: BinaryIO) -> Callable[[int, int], bytes]:
-    """Reads an amount at an offset."""
+    """Returns a function that reads from `file`, given a number of bytes and then an offset."""
     if sys.platform != "win32" and isinstance(file, io.FileIO):
         return partial(os.pread, file.fileno())
 
@@ -72,11 +88,12 @@ def positioned_reader(file: BinaryIO) -> Callable[[int, int], bytes]:
 
 
 def create_private(path: Path) -> BinaryIO:
-    """Open a new or emptied file that only its owner can read."""
+    """Opens a file for writing and empties it. If it is new, only its owner can read it."""
     return open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
 def require_space(directory: Path, needed: int, purpose: str, advice: str) -> None:
+    """Raises `CursorkitError` unless a directory's disk has `needed` bytes free, plus a margin."""
     free = shutil.disk_usage(directory).free
     if free < needed + _SPARE_BYTES:
         raise CursorkitError(
@@ -86,7 +103,10 @@ def require_space(directory: Path, needed: int, purpose: str, advice: str) -> No
 
 
 def clone_file(source: Path, target: Path) -> bool:
-    """Share the source's blocks, where the file system can. It takes no time and no space."""
+    """Makes a copy-on-write clone of a file. Returns False if the file system can't.
+
+    A clone shares the source's blocks, so it takes no time and no space.
+    """
     if sys.platform == "darwin":
         import ctypes
 
@@ -94,21 +114,29 @@ def clone_file(source: Path, target: Path) -> bool:
         clone = ctypes.CDLL(None, use_errno=True).clonefile
         if clone(os.fsencode(source), os.fsencode(target), 0) != 0:
             return False
-        # A locked original gives a clone that we can't remove. Other flags say how it is stored.
+        # The clone of a locked file is locked too, and could not be removed. Its other flags are
+        # kept, because they say how it is stored.
         os.chflags(target, getattr(os.stat(target), "st_flags", 0) & ~_LOCKING_FLAGS)
         os.chmod(target, 0o600)
         return True
     elif sys.platform == "linux":  # noqa: RET505 (mypy follows only this form)
         import fcntl
 
-        with open_source(source) as reading, create_private(target) as writing, suppress(OSError):
-            fcntl.ioctl(writing.fileno(), _FICLONE, reading.fileno())
+        with (
+            open_source(source) as source_file,
+            create_private(target) as target_file,
+            suppress(OSError),
+        ):
+            fcntl.ioctl(target_file.fileno(), _FICLONE, source_file.fileno())
             return True
     return False
 
 
 def copy_file(source: Path, target: Path, progress: Progress = no_progress) -> None:
-    """Copy to an owner-only file: by clone, else in the kernel, else through a buffer."""
+    """Copies a file to an owner-only target: as a clone, in the kernel, or through a buffer.
+
+    It uses the first of those ways that works.
+    """
     target.unlink(missing_ok=True)
     total = source.stat().st_size
     if total > _STREAM_CHUNK:  # a refused clone costs as much as a small copy
@@ -117,33 +145,37 @@ def copy_file(source: Path, target: Path, progress: Progress = no_progress) -> N
         target.unlink(missing_ok=True)  # ext4 flushes on close a file that was emptied and refilled
     advice = "Free some space, or set CURSORKIT_TMPDIR to another disk."
     require_space(target.parent, total, f"a copy of {source}", advice)
-    with open_source(source) as reading, create_private(target) as writing:
-        _reserve(writing, total)
+    with open_source(source) as source_file, create_private(target) as target_file:
+        _preallocate(target_file, total)
         done = 0
         in_kernel = hasattr(os, "copy_file_range")
         while True:
-            copied = _copy_in_kernel(reading, writing) if in_kernel else 0
+            copied = _copy_in_kernel(source_file, target_file) if in_kernel else 0
             if not copied:
                 in_kernel = False
-                copied = writing.write(reading.read(_STREAM_CHUNK))
+                copied = target_file.write(source_file.read(_STREAM_CHUNK))
             if not copied:
-                writing.truncate(done)  # the source may have shrunk
+                target_file.truncate(done)  # the source may have shrunk
                 return
             done += copied
             progress(f"Copying {source.name}", done, total)
 
 
-def _reserve(file: BinaryIO, size: int) -> None:
-    """Allocating the whole file at once is cheaper than block by block."""
+def _preallocate(file: BinaryIO, size: int) -> None:
+    """Allocates a large file's disk space up front, which is cheaper than block by block."""
     if sys.platform == "linux" and size > _KERNEL_CHUNK:
-        with suppress(OSError):  # a full disk shows again when we write
+        with suppress(OSError):  # if the disk is full, writing will fail too
             os.posix_fallocate(file.fileno(), 0, size)
 
 
-def _copy_in_kernel(reading: BinaryIO, writing: BinaryIO) -> int:
+def _copy_in_kernel(source_file: BinaryIO, target_file: BinaryIO) -> int:
+    """Copies the next chunk with `copy_file_range`, and returns the number of bytes copied.
+
+    Returns 0 at the end of the file, and where the system can't copy that way.
+    """
     if sys.platform == "linux":
         try:
-            return os.copy_file_range(reading.fileno(), writing.fileno(), _KERNEL_CHUNK)
+            return os.copy_file_range(source_file.fileno(), target_file.fileno(), _KERNEL_CHUNK)
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO):
                 raise
@@ -151,6 +183,7 @@ def _copy_in_kernel(reading: BinaryIO, writing: BinaryIO) -> int:
 
 
 def wal_header(database: Path) -> bytes | None:
+    """Returns the header of a database's WAL, or None if the WAL is missing or too short."""
     try:
         with open_source(sidecar(database, "-wal")) as file:
             header = file.read(_WAL_HEADER_BYTES)
@@ -160,23 +193,27 @@ def wal_header(database: Path) -> bytes | None:
 
 
 def copy_pending(source: Path, target: Path, copy: CopyFile = copy_file) -> None:
+    """Copies a database's non-empty WAL and journal beside `target`, removing any old ones."""
     for suffix in PENDING_SUFFIXES:
-        file, beside = sidecar(source, suffix), sidecar(target, suffix)
-        beside.unlink(missing_ok=True)
-        if (found := stamp(file)) and found.size:
-            copy(file, beside)
+        source_sidecar = sidecar(source, suffix)
+        target_sidecar = sidecar(target, suffix)
+        target_sidecar.unlink(missing_ok=True)
+        if _has_content(source_sidecar):
+            copy(source_sidecar, target_sidecar)
 
 
 def copy_database(source: Path, target: Path, copy: CopyFile = copy_file) -> None:
-    """Copy a database with its WAL or journal, as they were at one moment.
+    """Copies a database with its WAL or journal, retrying until they are of one moment.
 
     While the WAL's header stays the same the WAL has not restarted, so it still holds every page
-    that a checkpoint changed under the copy. With no header, nothing may have changed at all.
+    that a checkpoint changed during the copy. With no header, the files must not have changed at
+    all. Raises `BusyError` if every attempt fails.
     """
     for attempt in range(ATTEMPTS):
         if attempt:
             time.sleep(0.05 * attempt)
-        header, stamps = wal_header(source), database_stamps(source)
+        header = wal_header(source)
+        stamps = database_stamps(source)
         copy(source, target)
         try:
             copy_pending(source, target, copy)
@@ -191,4 +228,5 @@ def copy_database(source: Path, target: Path, copy: CopyFile = copy_file) -> Non
 
 
 def size_with_pending(database: Path) -> int:
-    return sum(each.size for each in database_stamps(database) if each)
+    """Returns the combined size of a database, its WAL and its journal."""
+    return sum(file_stamp.size for file_stamp in database_stamps(database) if file_stamp)

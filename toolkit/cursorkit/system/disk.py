@@ -1,4 +1,7 @@
-"""File operations that a crash leaves either done or not done, and that can be run again."""
+"""Writes, moves and removes files so that a crash leaves each step done or not done.
+
+Every operation can safely be run again.
+"""
 
 import errno
 import os
@@ -16,10 +19,11 @@ from cursorkit.system import host
 from cursorkit.system.files import for_tree, is_real_directory, real_path, walk
 
 PARTIAL_SUFFIX = ".cursorkit-partial"
-_PAUSES = (0.02, 0.05, 0.1, 0.3, 0.5, 1.0) if os.name == "nt" else ()
+_RENAME_RETRY_SECONDS = (0.02, 0.05, 0.1, 0.3, 0.5, 1.0) if os.name == "nt" else ()
 
 
 def _sync_descriptor(descriptor: int, fully: bool) -> None:
+    """Flushes an open file to disk. On macOS, `fully` flushes the drive's own cache too."""
     if sys.platform == "darwin" and fully:
         import fcntl
 
@@ -30,7 +34,7 @@ def _sync_descriptor(descriptor: int, fully: bool) -> None:
 
 
 def sync(path: Path, *, fully: bool = False) -> None:
-    """Force a file, or a directory's entries, to disk."""
+    """Forces a file, or a directory's entries, to disk."""
     is_directory = path.is_dir()
     if os.name == "nt" and (is_directory or not os.access(path, os.W_OK)):
         return  # Windows flushes only what can be opened for writing
@@ -46,55 +50,74 @@ def sync(path: Path, *, fully: bool = False) -> None:
         os.close(descriptor)
 
 
-def _tree(path: Path) -> list[Path]:
-    return [path, *(walk(path) if is_real_directory(path) else ())]
+def _tree_entries(path: Path) -> list[Path]:
+    """Returns `path` and, if it is a real directory, everything under it, parents first."""
+    if is_real_directory(path):
+        return [path, *walk(path)]
+    return [path]
 
 
 def sync_tree(path: Path) -> None:
-    for entry in reversed(_tree(path)):
+    """Forces a file or a whole directory tree to disk, children before their parents."""
+    for entry in reversed(_tree_entries(path)):
         if not entry.is_symlink():
             sync(entry, fully=entry == path)
 
 
 def rename(source: Path, target: Path, *, replacing: bool = False) -> None:
-    """Windows refuses while a virus scanner or an indexer looks at a new file, so wait a little."""
-    attempt = os.replace if replacing else os.rename
-    for seconds in _PAUSES:
+    """Renames a file or directory, retrying for about two seconds on Windows.
+
+    Windows refuses while a virus scanner or an indexer looks at a new file.
+    """
+    rename_once = os.replace if replacing else os.rename
+    for seconds in _RENAME_RETRY_SECONDS:
         with suppress(PermissionError):
-            return attempt(source, target)
+            return rename_once(source, target)
         time.sleep(seconds)
-    return attempt(source, target)
+    return rename_once(source, target)
 
 
 def partial_name(path: Path) -> Path:
+    """Returns the hidden temporary path that is used while `path` is written or removed."""
     return path.with_name(f".{path.name[:80]}{PARTIAL_SUFFIX}")
 
 
 def remove(path: Path) -> None:
-    """Only for our own temporary files, and for what has been copied and synced elsewhere."""
-    for entry in _tree(path) if os.name == "nt" and path.exists() else ():
-        entry.chmod(stat.S_IWRITE)
+    """Deletes a file, a link or a whole directory tree, if it exists.
+
+    Use it only for our own temporary files, and for what has been copied and synced elsewhere.
+    """
+    if os.name == "nt" and path.exists():
+        for entry in _tree_entries(path):
+            entry.chmod(stat.S_IWRITE)  # Windows refuses to delete a read-only file
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(for_tree(path))
     elif os.path.lexists(path):
         path.unlink()
 
 
-def _give_owner(path: Path, like: os.stat_result) -> None:
-    """Run as root on someone's home, we must leave nothing that they can't write."""
+def _copy_owner(path: Path, model: os.stat_result) -> None:
+    """Gives `path` the owner and group in `model`, if this process runs as root.
+
+    When run as root on someone's home, we must leave nothing that they can't write.
+    """
     if sys.platform != "win32" and os.geteuid() == 0:
         with suppress(PermissionError):  # some file systems have no owners
-            os.lchown(path, like.st_uid, like.st_gid)
+            os.lchown(path, model.st_uid, model.st_gid)
 
 
 def make_directory(path: Path, mode: int | None = None) -> None:
-    """It gets its name only once it has its owner, which is its parent's."""
+    """Creates a directory with its parent's owner and, by default, its parent's mode.
+
+    It is made under a temporary name, and renamed only once it has its owner.
+    """
     if not path.is_dir():
-        parent, temporary = path.parent.stat(), partial_name(path)
+        parent_status = path.parent.stat()
+        temporary = partial_name(path)
         remove(temporary)
         try:
-            temporary.mkdir(mode=0o777 if os.name == "nt" else stat.S_IMODE(parent.st_mode))
-            _give_owner(temporary, parent)
+            temporary.mkdir(mode=0o777 if os.name == "nt" else stat.S_IMODE(parent_status.st_mode))
+            _copy_owner(temporary, parent_status)
             if mode is not None:
                 temporary.chmod(mode)
             rename(temporary, path)
@@ -104,6 +127,7 @@ def make_directory(path: Path, mode: int | None = None) -> None:
 
 
 def remove_empty_directory(path: Path) -> None:
+    """Removes a directory if it exists and is empty, and syncs its parent."""
     if path.is_dir() and not any(path.iterdir()):
         path.rmdir()
         sync(path.parent)
@@ -111,25 +135,32 @@ def remove_empty_directory(path: Path) -> None:
 
 @dataclass
 class PendingFile:
+    """The temporary file that `atomic_write` hands out, and the path that it will get."""
+
     temporary: Path
     path: Path | None
-    """Where it goes. Its writer may choose another place, or none."""
+    """The final path. The caller may change it, or set it to None to discard the file."""
 
 
 @contextmanager
 def atomic_write(
     path: Path, modified_ns: int | None = None, *, private: bool = False, durable: bool = True
 ) -> Iterator[PendingFile]:
-    """Gives a temporary file to fill, which then takes the place of `path`.
+    """Yields a temporary file to fill, which then atomically replaces `path`.
 
     Unless it is `private`, it keeps the old file's owner and mode, or takes its folder's.
     """
-    path = path if private else real_path(path)
-    # Only Cursor's data is under a lock, so that the next run can remove what a killed one left.
-    temporary = partial_name(path.with_name(f"{os.getpid()}-{path.name}") if private else path)
+    # Only Cursor's data is written under a lock. So only there can the temporary name be fixed,
+    # which lets the next run remove what a killed one left.
+    if private:
+        temporary = partial_name(path.with_name(f"{os.getpid()}-{path.name}"))
+    else:
+        path = real_path(path)
+        temporary = partial_name(path)
     remove(temporary)
-    exists, pending = path.exists(), PendingFile(temporary, path)
-    like = (path if exists else path.parent).stat()
+    exists = path.exists()
+    pending = PendingFile(temporary, path)
+    model = path.stat() if exists else path.parent.stat()
     try:
         temporary.touch(mode=0o600, exist_ok=False)
         yield pending
@@ -138,8 +169,9 @@ def atomic_write(
         if durable:
             sync(temporary)
         if not private:
-            _give_owner(temporary, like)
-            temporary.chmod(stat.S_IMODE(like.st_mode) if exists else like.st_mode & 0o644 | 0o600)
+            _copy_owner(temporary, model)
+            mode = stat.S_IMODE(model.st_mode) if exists else (model.st_mode & 0o644) | 0o600
+            temporary.chmod(mode)
         if pending.path:
             rename(temporary, pending.path, replacing=True)
     finally:
@@ -149,28 +181,35 @@ def atomic_write(
 
 
 def write_file(path: Path, data: bytes, modified_ns: int | None = None) -> None:
+    """Replaces a file's content atomically, and syncs it to disk."""
     with atomic_write(path, modified_ns) as file:
         file.temporary.write_bytes(data)
 
 
 def make_private_directories(directory: Path) -> list[Path]:
-    """Returns those that it made, deepest first."""
+    """Creates a directory and its missing parents, each accessible only to its owner.
+
+    Returns the directories that it created, deepest first.
+    """
     if directory.is_dir():
         return []
-    made = make_private_directories(directory.parent) if directory.parent != directory else []
+    created = []
+    if directory.parent != directory:
+        created = make_private_directories(directory.parent)
     directory.mkdir(host.private_mode(), exist_ok=True)
     sync(directory.parent)
-    return [directory, *made]
+    return [directory, *created]
 
 
 def is_same_entry(first: Path, second: Path) -> bool:
-    """Whether two spellings reach one entry, as after a change of case on macOS or Windows."""
+    """Returns True if two paths name one file, as after a change of case on macOS or Windows."""
     if not (os.path.lexists(first) and os.path.lexists(second)):
         return False
     return os.path.samestat(first.lstat(), second.lstat())
 
 
 def has_same_content(first: Path, second: Path) -> bool:
+    """Returns True if two files, symlinks or directory trees have the same content."""
     import filecmp
 
     if first.is_symlink() or second.is_symlink():
@@ -185,7 +224,11 @@ def has_same_content(first: Path, second: Path) -> bool:
 
 
 def move(source: Path, target: Path, *, may_copy: bool = True) -> None:
-    """Rename, or across volumes copy and then remove. At every moment one side is whole."""
+    """Moves a file or directory by renaming it, or across volumes by copying and removing it.
+
+    At every moment, either the source or the target is complete. Raises `StalePlanError` if
+    something else is at the target, or if neither exists.
+    """
     if os.path.lexists(source):
         if os.path.lexists(target) and not is_same_entry(source, target):
             if not may_copy or not has_same_content(source, target):
@@ -208,10 +251,11 @@ def move(source: Path, target: Path, *, may_copy: bool = True) -> None:
 
 
 def _copy_into_place(source: Path, target: Path) -> None:
+    """Copies a file or tree to a temporary name, syncs it, and renames it to `target`."""
     temporary = partial_name(target)
     remove(temporary)
     try:
-        for entry in _tree(source):
+        for entry in _tree_entries(source):
             copy = temporary / entry.relative_to(source)
             if entry.is_symlink() or entry.is_file():
                 shutil.copy2(entry, copy, follow_symlinks=False)
@@ -220,7 +264,7 @@ def _copy_into_place(source: Path, target: Path) -> None:
                 copy.chmod(stat.S_IMODE(entry.stat().st_mode) | stat.S_IRWXU)
             else:
                 continue  # a socket or a pipe holds no data
-            _give_owner(copy, entry.lstat())
+            _copy_owner(copy, entry.lstat())
         sync_tree(temporary)
         rename(temporary, target)
     finally:
@@ -229,25 +273,26 @@ def _copy_into_place(source: Path, target: Path) -> None:
 
 @contextmanager
 def output_directory(directory: Path, first_file: str) -> Iterator[None]:
-    """Makes a private directory for a command's output, and takes it all back on any failure.
+    """Makes a private directory for a command's output, and undoes everything on any failure.
 
     It creates `first_file` there, exclusively, so that of two runs at once the second stops and
-    removes nothing. That file is also the last to go.
+    removes nothing. That file is also the last to be removed.
     """
-    made = make_private_directories(directory)
-    mode, earlier = directory.stat().st_mode, set(directory.iterdir())
-    claim = directory / first_file
-    os.close(os.open(claim, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+    created = make_private_directories(directory)
+    earlier_mode = directory.stat().st_mode
+    earlier_entries = set(directory.iterdir())
+    claim_file = directory / first_file
+    os.close(os.open(claim_file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
     try:
         with suppress(OSError):  # some file systems have no modes
             directory.chmod(0o700)
         yield
     except BaseException:
         with suppress(OSError):
-            for entry in set(directory.iterdir()) - earlier - {claim}:
+            for entry in set(directory.iterdir()) - earlier_entries - {claim_file}:
                 remove(entry)
-            remove(claim)
-            for path in made:
+            remove(claim_file)
+            for path in created:
                 path.rmdir()
-            directory.chmod(mode)
+            directory.chmod(earlier_mode)
         raise

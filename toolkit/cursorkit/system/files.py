@@ -15,54 +15,87 @@ from cursorkit.reporting import Warnings
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import Json
 
-_LONGEST_PLAIN = 240  # the limit is 260, less room for a short name in a new directory
-_EXTENDED, _EXTENDED_SHARE = "\\\\?\\", "\\\\?\\UNC\\"
+SIDECARS = ("-wal", "-shm", "-journal")
+"""The suffixes of the files that SQLite keeps beside a database."""
+
+ListDirectory = Callable[[Path], list[Path]]
+"""Returns the entries of a directory."""
+
+_MAX_PLAIN_LENGTH = 240  # Windows's limit is 260, less room for a short name in a new directory
+_EXTENDED_PREFIX = "\\\\?\\"
+_EXTENDED_UNC_PREFIX = "\\\\?\\UNC\\"
+_JUNCTION_REPARSE_TAG = 0xA0000003
+
+_LITTER_NAMES = frozenset(
+    {
+        *(".ds_store", ".localized", "icon\r"),  # macOS
+        *("desktop.ini", "thumbs.db"),  # Windows
+        ".directory",  # KDE
+        *(".dropbox", ".dropbox.attr", ".stfolder", ".stignore"),  # Dropbox and Syncthing
+    }
+)
+_APPLE_DOUBLE_PREFIX = "._"  # a Mac puts such a file beside each file on a foreign disk
 
 
 def extended(path: str) -> str:
-    """The form of a full, normalised Windows path to which no limit on length applies."""
-    if path.startswith(_EXTENDED):
+    """Adds the prefix that lifts the length limit to an absolute, normalised Windows path."""
+    if path.startswith(_EXTENDED_PREFIX):
         return path
-    return _EXTENDED_SHARE + path[2:] if path.startswith("\\\\") else _EXTENDED + path
+    if path.startswith("\\\\"):
+        return _EXTENDED_UNC_PREFIX + path[2:]
+    return _EXTENDED_PREFIX + path
 
 
 def plain(path: str) -> str:
-    if path.startswith(_EXTENDED_SHARE):
-        return "\\\\" + path.removeprefix(_EXTENDED_SHARE)
-    return path.removeprefix(_EXTENDED)
+    """Removes the extended-length prefix from a Windows path, if it has one."""
+    if path.startswith(_EXTENDED_UNC_PREFIX):
+        return "\\\\" + path.removeprefix(_EXTENDED_UNC_PREFIX)
+    return path.removeprefix(_EXTENDED_PREFIX)
 
 
 class _LongPath(WindowsPath):
-    """Prints as usual, and is extended where it is handed to the system. So are its children."""
+    """A Windows path that, if long, gains the extended-length prefix when passed to the system.
+
+    It prints without the prefix. Paths derived from it behave the same.
+    """
 
     def __fspath__(self) -> str:
         text = str(self)
-        is_long = len(text) > _LONGEST_PLAIN and self.is_absolute()
+        is_long = len(text) > _MAX_PLAIN_LENGTH and self.is_absolute()
         return extended(os.path.normpath(text)) if is_long else text
 
 
 def native_path(path: str | os.PathLike[str]) -> Path:
-    """Every path that leads into Cursor's data, a journal or an output starts here."""
+    """Returns a `Path` that works at any length, also on Windows.
+
+    Every path that leads into Cursor's data, a journal or an output is created here.
+    """
     return _LongPath(plain(os.fspath(path))) if os.name == "nt" else Path(path)
 
 
 def absolute_path(typed: str | os.PathLike[str]) -> Path:
+    """Makes a path that the user typed absolute, expanding `~` but not resolving symlinks."""
     return native_path(os.path.abspath(os.path.expanduser(typed)))
 
 
 def real_path(path: str | os.PathLike[str]) -> Path:
+    """Returns the absolute path with all symlinks resolved."""
     return native_path(os.path.realpath(path))
 
 
 def for_tree(path: Path) -> str:
-    """For a call such as `shutil.rmtree`, which joins names to the path as text."""
+    """Returns a directory's path as text to which names of any length can be appended.
+
+    Use it for a call such as `shutil.rmtree`, which joins names to the path as text.
+    """
     return extended(os.path.abspath(path)) if os.name == "nt" else os.fspath(path)
 
 
 def open_source(path: Path) -> io.FileIO:
     """Opens a regular file for reading, with no buffer.
 
-    On Linux its access time stays, if we own it. On Windows others may still delete or rename it.
+    On Linux its access time is left unchanged, if we own it. On Windows other programs may still
+    delete or rename it.
     """
     if not stat.S_ISREG(os.stat(path).st_mode):
         raise UnreadableError(f"{path} is not a regular file. Move it aside.")
@@ -70,7 +103,7 @@ def open_source(path: Path) -> io.FileIO:
 
 
 def open_buffered(path: Path) -> io.BufferedReader:
-    """Opens a file as `open_source` does, for reading by lines or in exact amounts."""
+    """Opens a regular file as `open_source` does, but buffered, to read lines or exact amounts."""
     return io.BufferedReader(open_source(path))
 
 
@@ -97,12 +130,15 @@ if sys.platform == "win32":
     )
 
     def _open_descriptor(name: str, flags: int) -> int:
-        """Allows deletion, as Python's own `open` does not. A commit may delete its journal."""
+        """Opens a file for reading so that other programs may still delete it.
+
+        Python's own `open` does not allow that, and a commit may need to delete its journal.
+        """
         handle = _kernel.CreateFileW(
             name, _GENERIC_READ, _SHARE_READ_WRITE_DELETE, None, _OPEN_EXISTING, 0, None
         )
         if handle == _INVALID_HANDLE:
-            # `open` too gives only the C library's number for the error, and not Windows's.
+            # Like `open`, report only the C library's error number, and not the Windows code.
             number = ctypes.WinError(ctypes.get_last_error()).errno or 0
             raise OSError(number, os.strerror(number), name)
         try:
@@ -114,17 +150,14 @@ if sys.platform == "win32":
 else:
 
     def _open_descriptor(name: str, flags: int) -> int:
+        """Opens a file without updating its access time, where the system allows that."""
         with suppress(PermissionError):  # O_NOATIME is for the owner only
             return os.open(name, flags | getattr(os, "O_NOATIME", 0))
         return os.open(name, flags)
 
 
-SIDECARS = ("-wal", "-shm", "-journal")
-_JUNCTION = 0xA0000003
-ListDirectory = Callable[[Path], list[Path]]
-
-
 def read_small(path: Path) -> bytes:
+    """Returns a file's bytes. Raises `UnreadableError` if it is too large or can't be read."""
     try:
         with open_source(path) as file:
             if os.fstat(file.fileno()).st_size > MAX_VALUE_BYTES:
@@ -135,6 +168,7 @@ def read_small(path: Path) -> bytes:
 
 
 def read_json(path: Path) -> Json:
+    """Parses a JSON file. Raises `UnreadableError` with the cause if that fails."""
     try:
         return json.loads(read_small(path), strict=False)
     except UnicodeError:
@@ -145,6 +179,7 @@ def read_json(path: Path) -> Json:
 
 
 def read_object(path: Path) -> dict[str, Json]:
+    """Parses a JSON file that must hold an object. Raises `UnreadableError` otherwise."""
     value = read_json(path)
     if not isinstance(value, dict):
         raise UnreadableError(f"{path}: not a JSON object. Correct it, or move it aside.")
@@ -152,36 +187,43 @@ def read_object(path: Path) -> dict[str, Json]:
 
 
 def walk(directory: Path, warnings: Warnings | None = None) -> Iterator[Path]:
-    """Every entry at any depth, each directory before its content. No link is followed."""
+    """Yields every entry under a directory, each directory before its content. Follows no link."""
     pending = list_directory(directory, warnings)[::-1]
     while pending:
-        yield (path := pending.pop())
+        path = pending.pop()
+        yield path
         if is_real_directory(path):
             pending += list_directory(path, warnings)[::-1]
 
 
 def is_real_directory(path: Path) -> bool:
-    """Neither a symlink nor one of Windows's junctions."""
+    """Returns True for a directory that is neither a symlink nor a Windows junction."""
     try:
         status = os.lstat(path)
     except OSError:
         return False
-    return stat.S_ISDIR(status.st_mode) and getattr(status, "st_reparse_tag", 0) != _JUNCTION
+    return (
+        stat.S_ISDIR(status.st_mode)
+        and getattr(status, "st_reparse_tag", 0) != _JUNCTION_REPARSE_TAG
+    )
 
 
 def files_in(directory: Path) -> list[str]:
-    """All that is no directory, at any depth, by its relative path."""
-    found = (path for path in walk(directory) if not is_real_directory(path))
-    return [path.relative_to(directory).as_posix() for path in found]
+    """Returns the relative path of every entry under a directory, except subdirectories."""
+    files = (path for path in walk(directory) if not is_real_directory(path))
+    return [path.relative_to(directory).as_posix() for path in files]
 
 
 def is_within(path: Path, root: Path) -> bool:
-    """Whether `path`, symlinks resolved, is `root` or lies under it."""
+    """Returns True if `path` is `root` or lies under it, once symlinks are resolved."""
     return real_path(path).is_relative_to(real_path(root))
 
 
 def list_directory(path: Path, warnings: Warnings | None = None) -> list[Path]:
-    """Sorted entries; none if the directory is absent. Other trouble goes to `warnings`."""
+    """Returns a directory's entries, sorted, or an empty list if there is no such directory.
+
+    Other errors are added to `warnings`, or raised if that is None.
+    """
     try:
         return [path / name for name in sorted(os.listdir(path))]
     except (FileNotFoundError, NotADirectoryError):
@@ -196,7 +238,10 @@ def list_directory(path: Path, warnings: Warnings | None = None) -> list[Path]:
 
 
 def may_exist(path: Path) -> bool:
-    """True also when we may not look, so that the later read reports the real cause."""
+    """Returns True if a path exists, or if we lack the permission to check.
+
+    In the second case, the later read reports the real cause.
+    """
     try:
         os.stat(path)
     except PermissionError:
@@ -207,41 +252,38 @@ def may_exist(path: Path) -> bool:
 
 
 def parts_under(path: Path, directory: Path) -> tuple[str, ...]:
-    """The names that lead from `directory` down to `path`; none if it is elsewhere."""
+    """Returns the names that lead from `directory` down to `path`, or none if it is elsewhere."""
     depth = len(directory.parts)
     return path.parts[depth:] if path.parts[:depth] == directory.parts else ()
 
 
 def sidecar(database: Path, suffix: str) -> Path:
-    """Except on Windows, SQLite keeps these beside the file that a symlink leads to."""
+    """Returns the path of a database's companion file with this suffix, such as `-wal`.
+
+    Except on Windows, SQLite keeps these files beside the target of a symlinked database.
+    """
     if os.name != "nt" and os.path.islink(database):
         database = real_path(database)
     return database.with_name(database.name + suffix)
 
 
 def begins_with(file: Path, start: Path) -> bool:
-    """A transcript only grows, so the longer of two such files has all of the other."""
-    with open_buffered(file) as whole, open_buffered(start) as part:
-        while chunk := part.read(1 << 20):
-            if whole.read(len(chunk)) != chunk:
+    """Returns True if the content of `file` starts with the whole content of the file `start`.
+
+    A transcript only grows, so a later version of one begins with each earlier version.
+    """
+    with open_buffered(file) as long_file, open_buffered(start) as short_file:
+        while chunk := short_file.read(1 << 20):
+            if long_file.read(len(chunk)) != chunk:
                 return False
     return True
 
 
-_NAMES = frozenset(
-    {
-        *(".ds_store", ".localized", "icon\r"),  # macOS
-        *("desktop.ini", "thumbs.db"),  # Windows
-        ".directory",  # KDE
-        *(".dropbox", ".dropbox.attr", ".stfolder", ".stignore"),
-    }
-)
-_APPLE_DOUBLE = "._"  # a Mac puts one beside each file on a foreign disk
-
-
 def is_litter(name: str) -> bool:
-    return name.lower() in _NAMES or name.startswith(_APPLE_DOUBLE)
+    """Returns True for the name of a file that a desktop or sync tool leaves, like `.DS_Store`."""
+    return name.lower() in _LITTER_NAMES or name.startswith(_APPLE_DOUBLE_PREFIX)
 
 
 def is_empty_but_for_litter(directory: Path) -> bool:
+    """Returns True if a directory holds nothing but files like `.DS_Store` and `Thumbs.db`."""
     return all(map(is_litter, os.listdir(directory)))

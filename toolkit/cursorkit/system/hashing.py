@@ -1,4 +1,4 @@
-"""SHA-256 of files of any size, alone or while they are copied."""
+"""Computes the SHA-256 of row values and of files of any size, also while copying them."""
 
 import hashlib
 import os
@@ -14,11 +14,15 @@ _ZEROS = bytes(_CHUNK)
 _WRITE_BACK_BYTES = 32 * _CHUNK
 
 Advance = Callable[[int], None]
-"""Called with the length of each piece that has been read."""
+"""Reports progress. It is called with the length of each chunk that has been read."""
 
 
 def _hashed_chunks(file: BinaryIO, update: Callable[[bytes], None]) -> Iterator[bytes]:
-    """A second core hashes each chunk while the caller uses it and the next is read."""
+    """Yields a file's chunks, and passes each one to the hash function `update`.
+
+    For a large file, a second thread hashes each chunk while the caller uses it and the next is
+    read.
+    """
     chunk = file.read(_CHUNK)
     if len(chunk) == _CHUNK:
         from concurrent.futures import ThreadPoolExecutor
@@ -36,6 +40,7 @@ def _hashed_chunks(file: BinaryIO, update: Callable[[bytes], None]) -> Iterator[
 
 
 def hash_file(path: Path, advance: Advance = lambda length: None) -> str:
+    """Returns the SHA-256 of a file in hex."""
     digest = hashlib.sha256()
     with open_source(path) as file:
         for chunk in _hashed_chunks(file, digest.update):
@@ -44,33 +49,33 @@ def hash_file(path: Path, advance: Advance = lambda length: None) -> str:
 
 
 def copy_and_hash(source: Path, target: Path, advance: Advance) -> str:
-    """Copy to an owner-only file, reading the source once. Returns the digest of the copy."""
+    """Copies a file to an owner-only target, reading it once, and returns the copy's SHA-256."""
     target.unlink(missing_ok=True)
     if source.stat().st_size > _CHUNK and clone_file(source, target):
         return hash_file(target, advance)
     target.unlink(missing_ok=True)
     digest = hashlib.sha256()
-    with open_source(source) as reading, create_private(target) as writing:
-        sent = 0
-        for chunk in _hashed_chunks(reading, digest.update):
+    with open_source(source) as source_file, create_private(target) as target_file:
+        written_back = 0
+        for chunk in _hashed_chunks(source_file, digest.update):
             if chunk == _ZEROS:
-                writing.seek(_CHUNK, os.SEEK_CUR)  # a sparse file stays sparse
+                target_file.seek(_CHUNK, os.SEEK_CUR)  # a sparse file stays sparse
             else:
-                writing.write(chunk)
+                target_file.write(chunk)
             advance(len(chunk))
-            if writing.tell() - sent >= _WRITE_BACK_BYTES:
-                _start_write_back(writing, sent)
-                sent = writing.tell()
-        writing.truncate()
+            if target_file.tell() - written_back >= _WRITE_BACK_BYTES:
+                _start_write_back(target_file, written_back)
+                written_back = target_file.tell()
+        target_file.truncate()
     return digest.hexdigest()
 
 
 def _start_write_back(file: BinaryIO, start: int) -> None:
-    """Let the disk work while we hash, so that little is left for the final sync."""
+    """Asks Linux to start writing a file to disk, so that little is left for the final sync."""
     if sys.platform == "linux":
         os.posix_fadvise(file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
 
 
 def digest_of(value: bytes | None) -> bytes:
-    """What a journal or an archive knows a row's value by."""
+    """Returns the 16-byte hash by which a journal or an archive identifies a row's value."""
     return hashlib.sha256(value or b"").digest()[:16]

@@ -11,29 +11,41 @@ from cursorkit.paths import ids
 from cursorkit.paths.location import Platform
 from cursorkit.system.files import native_path
 
+_AT_FDCWD = -100
+_STATX_BTIME = 0x800
+_STATX = struct.Struct("=I76xqI164x")  # stx_mask and stx_btime, as in statx(2)
+
 
 def platform() -> Platform:
+    """Returns this machine's operating system. Anything but Windows and macOS counts as Linux."""
     return {"win32": Platform.WINDOWS, "darwin": Platform.MACOS}.get(sys.platform, Platform.LINUX)
 
 
 def stat(path: str | Path) -> os.stat_result:
+    """Returns `os.stat` of a path. Tests replace it to imitate another system's timestamps."""
     return os.stat(path)
 
 
 def folder_salt(path: str | Path) -> int:
-    """The value that Cursor hashes with a folder's path. A rename on one volume keeps it."""
+    """Returns the number that Cursor hashes with a folder's path to make its workspace id.
+
+    That is the inode on Linux, and the creation time elsewhere. A rename on one volume keeps it.
+    """
     status = stat(path)
     system = platform()
     if system is Platform.LINUX:
         return ids.inode_salt(status.st_ino)
-    born = getattr(status, "st_birthtime_ns", None)
-    if born is None and system is Platform.MACOS:
+    birth_ns = getattr(status, "st_birthtime_ns", None)
+    if birth_ns is None and system is Platform.MACOS:
         return ids.rounded_milliseconds(getattr(status, "st_birthtime", 0) * 1000)
-    return ids.birth_time_salt(status.st_ctime_ns if born is None else born, system)
+    return ids.birth_time_salt(status.st_ctime_ns if birth_ns is None else birth_ns, system)
 
 
 def working_directory() -> str | None:
-    """Symlinks resolved, as the editor resolves `cursor .`."""
+    """Returns the working directory with symlinks resolved, as `cursor .` resolves it.
+
+    Returns None if it can't be determined.
+    """
     try:
         return os.getcwd()
     except OSError:
@@ -41,31 +53,36 @@ def working_directory() -> str | None:
 
 
 def shell_directory() -> str | None:
-    """The working directory as the shell spells it, symlinks kept."""
-    spelled = os.environ.get("PWD", "")
+    """Returns the working directory as the shell spells it, with symlinks kept."""
+    shell_path = os.environ.get("PWD", "")
     with suppress(OSError):
-        if os.path.isabs(spelled) and os.path.samefile(spelled, "."):
-            return spelled
+        if os.path.isabs(shell_path) and os.path.samefile(shell_path, "."):
+            return shell_path
     return working_directory()
 
 
 def private_mode() -> int:
-    """For a new directory. On Windows, 0o700 from an elevated shell locks the user's others out."""
+    """Returns the mode with which to create a private directory.
+
+    On Windows it is not 0o700, which from an elevated shell would lock out the same user's other
+    programs.
+    """
     return 0o777 if platform() is Platform.WINDOWS else 0o700
 
 
 def is_redirected(path: Path) -> bool:
-    """Whether a file made here would land in the private cache of Microsoft Store's Python."""
+    """Returns True if the Microsoft Store's Python would divert this path to its private cache."""
     is_packaged = "\\windowsapps\\pythonsoftwarefoundation." in sys.base_prefix.lower()
     return is_packaged and "appdata" in map(str.lower, path.parts)
 
 
 def file_system(path: Path) -> str | None:
-    """The type of the file system that holds a path, on Linux."""
+    """Returns the type of the file system that holds a path. None if unknown or not on Linux."""
     if sys.platform != "linux":
         return None
     with suppress(OSError), open("/proc/self/mountinfo", "rb") as mounts:
         device = os.stat(path).st_dev
+        # The third field of a line is the device, and the type is the first field after " - ".
         for line in mounts:
             if line.split()[2] == b"%d:%d" % (os.major(device), os.minor(device)):
                 return line.partition(b" - ")[2].split()[0].decode()
@@ -73,24 +90,23 @@ def file_system(path: Path) -> str | None:
 
 
 def variable(name: str) -> Path | None:
-    """An environment variable that names a path. A blank one counts as unset."""
+    """Returns the path in an environment variable, or None if the variable is unset or blank."""
     value = os.environ.get(name, "").strip()
     return native_path(value) if value else None
 
 
-_AT_FDCWD, _STATX_BTIME = -100, 0x800
-_STATX = struct.Struct("=I76xqI164x")  # stx_mask and stx_btime, as in statx(2)
-
-
 def birth_time_ns(path: str) -> int | None:
-    """None on other systems, and where the C library or the file system does not tell."""
+    """Returns a file's creation time on Linux, in nanoseconds.
+
+    Returns None on other systems, and where the C library or the file system does not report it.
+    """
     if sys.platform != "linux" or find_spec("_ctypes") is None:
         return None
     import ctypes
 
     statx = getattr(ctypes.CDLL(None), "statx", None)
-    answer = ctypes.create_string_buffer(_STATX.size)
-    if statx is None or statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, answer) != 0:
+    buffer = ctypes.create_string_buffer(_STATX.size)
+    if statx is None or statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, buffer) != 0:
         return None
-    mask, seconds, nanoseconds = _STATX.unpack(answer.raw)
+    mask, seconds, nanoseconds = _STATX.unpack(buffer.raw)
     return seconds * 10**9 + nanoseconds if mask & _STATX_BTIME else None

@@ -1,4 +1,4 @@
-"""A lock that the operating system releases when its process dies."""
+"""Provides file locks that the operating system releases when their process dies."""
 
 import os
 import sys
@@ -12,19 +12,27 @@ if sys.platform == "win32":
     import msvcrt
 
     def _lock(descriptor: int) -> None:
+        """Locks an open file without waiting. Raises `BlockingIOError` if the lock is held."""
         try:
             msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        except OSError as error:  # only EINVAL says that there are no locks; in doubt it is held
-            raise error if error.errno == errno.EINVAL else BlockingIOError() from None
+        except OSError as error:
+            # Only EINVAL means that locks are unsupported. In doubt, the lock counts as held.
+            if error.errno == errno.EINVAL:
+                raise error from None
+            raise BlockingIOError() from None
 else:
     import fcntl
 
     def _lock(descriptor: int) -> None:
+        """Locks an open file without waiting. Raises `BlockingIOError` if the lock is held."""
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def try_lock(path: Path) -> int | None:
-    """Lock a file, or on POSIX a directory. Close the result to unlock; None if it is held."""
+    """Locks a file, or on POSIX a directory, and returns the descriptor to close for unlocking.
+
+    Returns None if the lock is held already.
+    """
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o600)
     try:
         _lock(descriptor)
@@ -38,14 +46,14 @@ def try_lock(path: Path) -> int | None:
 
 @contextmanager
 def temporary_lock(path: Path) -> Iterator[bool]:
-    """Locks a file that is removed again afterwards. Gives False if another process holds it."""
+    """Locks a file and removes it afterwards. Yields False if another process holds the lock."""
     descriptor = try_lock(path)
     if descriptor is None:
         yield False
         return
     is_held = False
     try:
-        with suppress(FileNotFoundError):  # its last holder has just removed the one we opened
+        with suppress(FileNotFoundError):  # the last holder has just removed the file we opened
             is_held = os.path.samestat(os.fstat(descriptor), path.stat())
         yield is_held
     finally:
@@ -54,6 +62,6 @@ def temporary_lock(path: Path) -> Iterator[bool]:
                 path.unlink(missing_ok=True)
         finally:
             os.close(descriptor)
-        if os.name == "nt":  # it refuses while any process has the file open
+        if os.name == "nt":  # Windows refuses to remove a file that any process has open
             with suppress(OSError):
                 path.unlink()

@@ -11,14 +11,18 @@ from typing import Any, NamedTuple
 
 from cursorkit.system.files import real_path
 
+IsWanted = Callable[[int], bool]
+"""Returns True for the pid of a process that the caller cares about."""
+
+# For the Windows Restart Manager.
 _SUCCESS = 0
 _MORE_DATA = 234
 _SESSION_KEY_LENGTH = 32
-_MOST_TRIES = 5
+_MAX_TRIES = 5
 
 
 class _ProcessInfo(ctypes.Structure):
-    """Mirrors RM_PROCESS_INFO, of which only the pid is read."""
+    """Mirrors the Windows structure RM_PROCESS_INFO, of which only the pid is read."""
 
     _fields_ = (
         ("pid", c_uint32),
@@ -33,9 +37,9 @@ class _ProcessInfo(ctypes.Structure):
 
 
 def processes_using(files: Sequence[Path]) -> list[int]:
-    """Returns the pids of the processes that have any of the files open.
+    """Asks the Windows Restart Manager for the pids that have any of the files open.
 
-    It returns none if Windows won't say. Windows itself still refuses to replace such a file.
+    Returns an empty list if Windows won't say. Windows itself still refuses to replace such a file.
     """
     try:
         library = _load_library()
@@ -56,15 +60,16 @@ def processes_using(files: Sequence[Path]) -> list[int]:
 
 
 def _load_library() -> Any:
+    """Loads the Restart Manager's DLL. Raises `OSError` on systems other than Windows."""
     if sys.platform == "win32":
         return ctypes.WinDLL("rstrtmgr")
     raise OSError("Only Windows has a Restart Manager.")
 
 
 def _listed_pids(library: Any, session: c_uint32) -> list[int]:
-    """Asks again with more room for as long as the list outgrows the room that it was given."""
+    """Returns the pids that a Restart Manager session lists, enlarging the buffer as needed."""
     needed, reboot_reasons = c_uint32(), c_uint32()
-    for _ in range(_MOST_TRIES):
+    for _ in range(_MAX_TRIES):
         processes = (_ProcessInfo * (needed.value + 1))()
         count = c_uint32(len(processes))
         result = library.RmGetList(
@@ -77,38 +82,40 @@ def _listed_pids(library: Any, session: c_uint32) -> list[int]:
     return []
 
 
-IsWanted = Callable[[int], bool]
-"""Says of a pid whether its process is of interest."""
-
-
 class Holding(NamedTuple):
-    """One process has one file open."""
+    """Records that one process has one file open."""
 
     file: Path
     pid: int
 
 
 class _OpenFile(NamedTuple):
+    """One entry in the system's list of open files."""
+
     pid: int
     path: str
-    """As that process sees it, which in a sandbox may be another path than ours."""
-    leads_there: str
+    """The path as that process sees it, which in a sandbox may differ from ours."""
+    reachable_path: str
     """A path by which this process reaches the same file."""
 
 
 def find_holdings(files: Sequence[Path], is_wanted: IsWanted) -> Iterator[Holding]:
-    """Yields each of the files with each wanted process that has it open."""
+    """Yields a `Holding` for each wanted process that has one of the files open."""
     if sys.platform == "win32":
-        return _by_halving(list(filter(os.path.isfile, files)), processes_using, is_wanted)
+        existing_files = list(filter(os.path.isfile, files))
+        return _by_halving(existing_files, processes_using, is_wanted)
     else:  # noqa: RET505 (mypy follows only this form)
-        listing = _listed_in_proc() if sys.platform == "linux" else _listed_by_psutil()
+        listing = _open_files_from_proc() if sys.platform == "linux" else _open_files_from_psutil()
         return _by_matching(files, listing, is_wanted)
 
 
 def _by_halving(
     files: Sequence[Path], ask: Callable[[Sequence[Path]], list[int]], is_wanted: IsWanted
 ) -> Iterator[Holding]:
-    """Narrows down to single files, since `ask` says only who has any of several open."""
+    """Finds which process has which file open, by bisecting the list of files.
+
+    That is needed because `ask` says only which processes have any of several files open.
+    """
     if not files:
         return
     pids = list(filter(is_wanted, ask(files)))
@@ -123,15 +130,18 @@ def _by_halving(
 def _by_matching(
     files: Sequence[Path], listing: Iterable[_OpenFile], is_wanted: IsWanted
 ) -> Iterator[Holding]:
-    """Compares inodes, so that symlinks and bind mounts make no difference.
+    """Finds which process has which file open, by matching `files` against all open files.
 
-    An open file of another name is never touched: it may be on a share that does not answer.
+    It compares inodes, so that symlinks and bind mounts make no difference. An open file with
+    another name is never touched: it may be on a network share that does not answer.
     """
     names = set(map(_real_name, files))
     pids_by_inode: dict[tuple[int, int], list[int]] = {}
-    for opened in listing:
-        if os.path.basename(opened.path) in names and (inode := _inode(opened.leads_there)):
-            pids_by_inode.setdefault(inode, []).append(opened.pid)
+    for open_file in listing:
+        if os.path.basename(open_file.path) not in names:
+            continue
+        if inode := _inode(open_file.reachable_path):
+            pids_by_inode.setdefault(inode, []).append(open_file.pid)
     if not pids_by_inode:
         return
     for file in files:
@@ -141,10 +151,12 @@ def _by_matching(
 
 
 def _real_name(file: Path) -> str:
+    """Returns a file's name, or the name of its target if it is a symlink."""
     return os.path.basename(os.path.realpath(file)) if os.path.islink(file) else file.name
 
 
 def _inode(path: str | Path) -> tuple[int, int] | None:
+    """Returns a file's device and inode numbers, or None if they can't be read."""
     try:
         status = os.stat(path)
     except OSError:
@@ -152,8 +164,11 @@ def _inode(path: str | Path) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
-def _listed_in_proc() -> Iterator[_OpenFile]:
-    """Reads only the links in `/proc`. psutil would also look at each file and its flags."""
+def _open_files_from_proc() -> Iterator[_OpenFile]:
+    """Yields the open files of all visible processes on Linux, from the links in `/proc`.
+
+    psutil is not used, because it would also look at each file and its flags.
+    """
     for pid in filter(str.isdigit, _names_in("/proc")):
         for descriptor in _names_in(f"/proc/{pid}/fd"):
             link = f"/proc/{pid}/fd/{descriptor}"
@@ -165,14 +180,15 @@ def _listed_in_proc() -> Iterator[_OpenFile]:
 
 
 def _names_in(directory: str) -> list[str]:
-    """Gives none for a process that has ended, or that belongs to another user."""
+    """Lists a directory in `/proc`. It is empty if its process has ended or is another user's."""
     try:
         return os.listdir(directory)
     except OSError:
         return []
 
 
-def _listed_by_psutil() -> Iterator[_OpenFile]:
+def _open_files_from_psutil() -> Iterator[_OpenFile]:
+    """Yields the open files of all processes that psutil may inspect."""
     import psutil
 
     for process in psutil.process_iter():

@@ -1,4 +1,4 @@
-"""The processes of this machine, as far as the system lets us see them."""
+"""Finds, inspects and starts processes on this machine, as far as the system allows."""
 
 import os
 import subprocess
@@ -16,21 +16,27 @@ from cursorkit.system.open_files import find_holdings
 
 @dataclass(frozen=True)
 class Process:
+    """A running process, with the details that the system was willing to give."""
+
     pid: int
     executable: str
     arguments: list[str] = field(default_factory=list)
     started: float = 0.0
     environment: dict[str, str] = field(default_factory=dict)
     is_ours: bool = True
-    """It belongs to the current user."""
+    """True if the process belongs to the current user, or if its owner is unknown."""
     open_files: list[str] = field(default_factory=list)
-    """Known only of the process that was asked for by its pid."""
+    """The paths of its open files. Filled in only for a process that was asked for by pid."""
     name: str = ""
 
 
 def _open_files(process: Any) -> list[str]:
-    # Windows can hang while it lists them, and itself refuses to move a file that is open.
-    return [] if os.name == "nt" else [each.path for each in _ask(process, "open_files") or ()]
+    """Returns the paths of the files that a psutil process has open, or none on Windows."""
+    if os.name == "nt":
+        # Windows can hang while it lists them, and itself refuses to move a file that is open.
+        return []
+    open_files = _attribute_of(process, "open_files") or ()
+    return [file.path for file in open_files]
 
 
 def holders(files: Collection[Path]) -> dict[Path, int]:
@@ -44,11 +50,15 @@ def holders(files: Collection[Path]) -> dict[Path, int]:
 
 
 def _is_another_program(pid: int) -> bool:
+    """Returns True unless a pid is that of this process or of one of its helpers."""
     return pid != os.getpid() and not _is_our_helper(pid)
 
 
 def _is_our_helper(pid: int) -> bool:
-    """Looks at all its ancestors, since on Windows a launcher may stand between us and it."""
+    """Returns True if a pid is that of a helper process that this process started.
+
+    It checks all ancestors, since on Windows a launcher may stand between the two.
+    """
     import psutil
 
     with suppress(psutil.Error, OSError):
@@ -67,38 +77,48 @@ def name_of(pid: int) -> str | None:
     return None
 
 
-def _ask(process: Any, detail: str) -> Any:
-    """None if the system won't say. Windows refuses single questions about some processes."""
+def _attribute_of(process: Any, attribute: str) -> Any:
+    """Returns one attribute of a psutil process, or None if the system won't say.
+
+    Windows refuses single attributes of some processes.
+    """
     try:
-        return process.as_dict([detail])[detail]
+        return process.as_dict([attribute])[attribute]
     except OSError:
         return None
 
 
 def find_processes(name_part: str, also: int | None) -> Iterator[Process]:
-    """The live ones whose name holds `name_part`, and the one whose pid is `also`."""
+    """Yields the live processes whose name contains `name_part`, and the one with pid `also`."""
     import psutil
 
     for process in psutil.process_iter():
         with suppress(psutil.NoSuchProcess):
-            name = _ask(process, "name") or (_ask(process, "cmdline") or [""])[0]
+            name = _attribute_of(process, "name")
+            if not name:
+                arguments = _attribute_of(process, "cmdline")
+                name = arguments[0] if arguments else ""
             if process.pid != also and name_part not in name.lower():
                 continue
-            if _ask(process, "status") != psutil.STATUS_ZOMBIE:
+            if _attribute_of(process, "status") != psutil.STATUS_ZOMBIE:
                 yield Process(
-                    process.pid,
-                    _ask(process, "exe") or name,
-                    _ask(process, "cmdline") or [],
-                    _ask(process, "create_time") or 0.0,
-                    _ask(process, "environ") or {},
-                    _ask(process, "username") in (None, psutil.Process().username()),
-                    _open_files(process) if process.pid == also else [],
-                    name,
+                    pid=process.pid,
+                    executable=_attribute_of(process, "exe") or name,
+                    arguments=_attribute_of(process, "cmdline") or [],
+                    started=_attribute_of(process, "create_time") or 0.0,
+                    environment=_attribute_of(process, "environ") or {},
+                    is_ours=_attribute_of(process, "username")
+                    in (None, psutil.Process().username()),
+                    open_files=_open_files(process) if process.pid == also else [],
+                    name=name,
                 )
 
 
 def started_at(pid: int) -> float | None:
-    """None unless the process is alive. With its pid, this tells it from any later one."""
+    """Returns when a process started, or None unless it is alive.
+
+    Together with the pid, this tells the process from any later one.
+    """
     import psutil
 
     with suppress(psutil.Error, OSError):
@@ -113,7 +133,7 @@ def start_detached(
     environment: Mapping[str, str],
     stdin: IO[bytes] | None = None,
 ) -> subprocess.Popen[Any]:
-    """The process outlives this one and its terminal, and has no window."""
+    """Starts a process that has no window, and that outlives this process and its terminal."""
     start = partial(
         subprocess.Popen,
         command,
@@ -125,7 +145,7 @@ def start_detached(
     )
     if sys.platform == "win32":
         flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
-        with suppress(PermissionError):  # a job may forbid leaving it
+        with suppress(PermissionError):  # a Windows job object may forbid breaking away from it
             return start(creationflags=flags | subprocess.CREATE_BREAKAWAY_FROM_JOB)
         return start(creationflags=flags)
     else:  # noqa: RET505 (mypy follows only this form)

@@ -1,1 +1,1 @@
-"""JSON text and splicing, protobuf fields, shell quoting, and shared wording."""
+"""Parses and edits JSON and protobuf, searches bytes, and builds the wording of messages."""

@@ -1,4 +1,7 @@
-"""Searches bytes with StringZilla, which is faster, on the Pythons that it has wheels for."""
+"""Searches and translates bytes with the faster StringZilla, where that is installed.
+
+StringZilla has wheels for only some Pythons. The others use the methods of `bytes`.
+"""
 
 from collections.abc import Callable
 

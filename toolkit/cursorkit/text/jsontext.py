@@ -1,4 +1,4 @@
-"""Parses and spells the JSON that Cursor stores."""
+"""Parses and serialises the JSON that Cursor stores."""
 
 import json
 import re
@@ -12,13 +12,19 @@ from cursorkit.limits import MAX_NESTING
 
 Json = Any
 
+PADDING = "\ufeff \t\r\n"
+"""The characters that may surround a JSON text: a byte order mark and whitespace."""
+
+_ABSENT = object()
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
 
 class BadJsonError(ValueError):
     """A value is not JSON that we can use. The message never quotes the value."""
 
 
 class _SpelledFloat(float):
-    """Remembers its text, so `1.50` survives a trip from one document into another."""
+    """A float that remembers its source text, so that `1.50` is written back as `1.50`."""
 
     spelling: str
 
@@ -29,25 +35,27 @@ class _SpelledFloat(float):
 
 
 class _Verbatim(str):
-    """Text that is JSON already."""
+    """A string that is JSON text already, and that `dumps` outputs unchanged."""
 
 
 _COMMA = _Verbatim(",")
-_FAST = msgspec.json.Decoder()
-_FAST_AND_FAITHFUL = msgspec.json.Decoder(float_hook=_SpelledFloat)
-_ABSENT = object()
-_SKIP = msgspec.json.Decoder(msgspec.Raw)
-FAITHFUL = json.JSONDecoder(parse_float=_SpelledFloat, strict=False)
-_SURROGATE = re.compile("[\ud800-\udfff]")
-PADDING = "\ufeff \t\r\n"
+_FAST_DECODER = msgspec.json.Decoder()
+_FAST_FAITHFUL_DECODER = msgspec.json.Decoder(float_hook=_SpelledFloat)
+_VALIDATING_DECODER = msgspec.json.Decoder(msgspec.Raw)
+LENIENT_DECODER = json.JSONDecoder(parse_float=_SpelledFloat, strict=False)
+"""Accepts lone surrogates and raw control characters, and keeps the spelling of floats."""
 
 
 def to_text(data: bytes) -> str:
-    """Decode so that `to_bytes` gives the same bytes back, valid UTF-8 or not."""
+    """Decodes UTF-8 so that `to_bytes` gives the same bytes back, even if they are invalid."""
     return data.decode("utf-8", "surrogateescape")
 
 
 def to_bytes(text: str) -> bytes:
+    """Encodes text as UTF-8, restoring the bytes that `to_text` escaped.
+
+    Other lone surrogates are encoded as they are.
+    """
     try:
         return text.encode("utf-8", "surrogateescape")
     except UnicodeEncodeError:
@@ -55,32 +63,33 @@ def to_bytes(text: str) -> bytes:
 
 
 def parse(data: bytes | str) -> Json:
-    """Parse for reading."""
+    """Parses JSON that will only be read. Raises `BadJsonError`."""
     try:
-        return _FAST.decode(data)
+        return _FAST_DECODER.decode(data)
     except (ValueError, RecursionError):
         # msgspec rejects the lone surrogates that Cursor does store.
         return _parse_leniently(data)
 
 
 def parse_faithfully(data: bytes | str) -> Json:
-    """Parse a value that may be written again."""
+    """Parses JSON that may be written back, so its floats keep their original spelling."""
     try:
-        return _FAST_AND_FAITHFUL.decode(data)
+        return _FAST_FAITHFUL_DECODER.decode(data)
     except (ValueError, RecursionError):
         return _parse_leniently(data)
 
 
 def _parse_leniently(data: bytes | str) -> Json:
+    """Parses JSON with the slower standard decoder, which accepts more than msgspec does."""
     text = data if isinstance(data, str) else to_text(data)
     try:
-        return FAITHFUL.decode(text.lstrip(PADDING))
+        return LENIENT_DECODER.decode(text.lstrip(PADDING))
     except (ValueError, RecursionError) as error:
         raise explain(error, is_empty=not text) from None
 
 
 def explain(error: Exception, *, is_empty: bool) -> BadJsonError:
-    """An error of the standard loader, in words that quote nothing of the value."""
+    """Turns an error of the standard JSON decoder into a `BadJsonError` that quotes no data."""
     if is_empty:
         return BadJsonError("the value has zero length")
     if isinstance(error, json.JSONDecodeError):
@@ -91,53 +100,61 @@ def explain(error: Exception, *, is_empty: bool) -> BadJsonError:
 
 
 def parse_with_comments(text: str) -> Json:
-    """Parse a file that people edit, in which VS Code allows comments and trailing commas."""
+    """Parses a JSON file that people edit, in which VS Code allows comments and trailing commas."""
     with suppress(BadJsonError):  # most have neither, and json5 reads only 40 kB a second
         return parse_faithfully(text)
     import json5
 
     try:
-        # json5 leaves the halves of an escaped pair apart, and spelling them again joins them.
+        # json5 leaves the halves of an escaped surrogate pair apart. A round trip joins them.
         return parse(json.dumps(json5.loads(text, strict=False)))
     except RecursionError:
         raise too_deep() from None
     except ValueError as error:
-        line = re.match(r"<string>:(\d+)", str(error))  # the rest quotes the text
-        raise BadJsonError("not valid JSON" + (f" (at line {line[1]})" if line else "")) from None
+        message = "not valid JSON"
+        # Only the line number is taken, because the rest of json5's message quotes the text.
+        if line := re.match(r"<string>:(\d+)", str(error)):
+            message += f" (at line {line[1]})"
+        raise BadJsonError(message) from None
 
 
 def too_deep() -> BadJsonError:
+    """Builds the error for JSON that is nested too deeply."""
     return BadJsonError(f"nested more than {MAX_NESTING} levels deep")
 
 
 def parse_members(data: bytes, names: tuple[str, ...]) -> Json:
-    """Like `parse`, but an object may come back with only the named members. Much faster."""
+    """Parses only the named members of a JSON object, which is much faster than `parse`.
+
+    If the fast decoder rejects the data, the whole value is parsed and returned.
+    """
     try:
-        members: Json = msgspec.structs.asdict(_decoder_of(names).decode(data))
+        members: Json = msgspec.structs.asdict(_members_decoder(names).decode(data))
     except (ValueError, RecursionError):
         return parse_faithfully(data)
     return {name: value for name, value in members.items() if value is not _ABSENT}
 
 
 @cache
-def _decoder_of(names: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
-    """A struct skips the other members without building even their names."""
+def _members_decoder(names: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
+    """Returns a decoder for a struct with these members. It skips all others, even their names."""
     fields = [(name, Any, _ABSENT) for name in dict.fromkeys(names)]
     return msgspec.json.Decoder(msgspec.defstruct("Members", fields, gc=False))
 
 
 def check_structure(data: bytes) -> None:
-    """Raise `BadJsonError` unless this is an object or array. It builds no value."""
+    """Raises `BadJsonError` unless `data` is a JSON object or array. Avoids building the value."""
     try:
-        _SKIP.decode(data)
+        _VALIDATING_DECODER.decode(data)
     except (ValueError, RecursionError):
         parse_faithfully(data)
-    if to_text(data[:64]).lstrip(PADDING)[:1] not in ("{", "[", ""):
+    first_character = to_text(data[:64]).lstrip(PADDING)[:1]
+    if first_character not in ("{", "[", ""):
         raise BadJsonError("not a JSON object or array")
 
 
 def try_parse(data: Json) -> Json:
-    """The parsed value of JSON text or bytes; None for anything else."""
+    """Parses JSON text or bytes. Returns None for invalid JSON and for any other type."""
     if not isinstance(data, str | bytes):
         return None
     try:
@@ -147,20 +164,22 @@ def try_parse(data: Json) -> Json:
 
 
 def as_dict(value: Json) -> dict[str, Json]:
+    """Returns `value` if it is a dictionary, and an empty dictionary otherwise."""
     return value if isinstance(value, dict) else {}
 
 
 def as_list(value: Json) -> list[Json]:
+    """Returns `value` if it is a list, and an empty list otherwise."""
     return value if isinstance(value, list) else []
 
 
 def as_text(value: Json) -> str | None:
-    """The value if it is a string with something in it."""
+    """Returns `value` if it is a non-empty string, and None otherwise."""
     return value if isinstance(value, str) and value else None
 
 
 def dig(value: Json, *names: str) -> Json:
-    """Follow member names, giving None as soon as one is missing."""
+    """Looks up a path of member names in nested objects. Returns None if one is missing."""
     for name in names:
         if not isinstance(value, dict):
             return None
@@ -169,9 +188,9 @@ def dig(value: Json, *names: str) -> Json:
 
 
 def dumps(value: Json) -> str:
-    """Spell a value as Cursor does: compact, non-ASCII raw, lone surrogates escaped."""
+    """Serialises a value as Cursor does: compact, non-ASCII unescaped, lone surrogates escaped."""
     pieces: list[str] = []
-    pending = [value]  # not recursive, so that whatever could be parsed can be spelled
+    pending = [value]  # a stack, not recursion, so that whatever could be parsed can be serialised
     while pending:
         item = pending.pop()
         if type(item) is _Verbatim:
@@ -180,18 +199,22 @@ def dumps(value: Json) -> str:
             pieces.append("{")
             pending.append(_Verbatim("}"))
             for index, (name, member) in reversed([*enumerate(item.items())]):
-                pending += [member, _Verbatim(f"{',' if index else ''}{_scalar(name)}:")]
+                separator = "," if index else ""
+                pending += [member, _Verbatim(f"{separator}{_dump_scalar(name)}:")]
         elif isinstance(item, list):
             pieces.append("[")
             pending.append(_Verbatim("]"))
             for index in reversed(range(len(item))):
-                pending += [item[index], _COMMA] if index else [item[index]]
+                pending.append(item[index])
+                if index:
+                    pending.append(_COMMA)
         else:
-            pieces.append(_scalar(item))
+            pieces.append(_dump_scalar(item))
     return "".join(pieces)
 
 
-def _scalar(value: Json) -> str:
+def _dump_scalar(value: Json) -> str:
+    """Serialises a string, a number, a boolean or None as JSON."""
     if isinstance(value, str):
         quoted = json.encoder.encode_basestring(value)
         return _SURROGATE.sub(lambda match: f"\\u{ord(match[0]):04x}", quoted)
@@ -199,18 +222,26 @@ def _scalar(value: Json) -> str:
 
 
 def _plain_float(value: object) -> float:
-    """A number with an unusual spelling is left to `dumps`."""
-    if isinstance(value, _SpelledFloat) and msgspec.json.encode(+value).decode() == value.spelling:
-        return +value
+    """Converts a `_SpelledFloat` to a plain float, if msgspec would spell it the same way.
+
+    Otherwise it raises `TypeError`, which leaves the value to `dumps`.
+    """
+    if isinstance(value, _SpelledFloat):
+        plain = +value  # the unary plus drops the subclass
+        if msgspec.json.encode(plain).decode() == value.spelling:
+            return plain
     raise TypeError(type(value))
 
 
-_QUICK = msgspec.json.Encoder(enc_hook=_plain_float)
+_FAST_ENCODER = msgspec.json.Encoder(enc_hook=_plain_float)
 
 
 def try_dump(value: Json) -> bytes | None:
-    """What `dumps` gives, many times faster; None for the few values that need `dumps`."""
+    """Serialises a value like `dumps`, but as bytes and many times faster.
+
+    Returns None for the few values that only `dumps` can handle.
+    """
     try:
-        return _QUICK.encode(value)
+        return _FAST_ENCODER.encode(value)
     except (ValueError, TypeError, RecursionError, OverflowError):
         return None

@@ -1,4 +1,4 @@
-"""Reads protobuf's wire format without a schema."""
+"""Reads and edits protobuf's wire format without a schema, and decodes Cursor's base64."""
 
 import base64
 import binascii
@@ -8,16 +8,17 @@ from collections.abc import Callable, Iterator, Mapping
 
 DIGEST_BYTES = 32
 _MAX_DEPTH = 12
-_MOST_FIELDS = 200_000
-_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f]")
-_FIXED_SIZES = {1: 8, 5: 4}
+_MAX_FIELDS = 200_000
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f]")
+_FIXED_SIZES = {1: 8, 5: 4}  # by wire type
 
 
 class NotProtobufError(ValueError):
     """The bytes are not a well-formed message."""
 
 
-def _varint(data: memoryview, position: int) -> tuple[int, int]:
+def _read_varint(data: memoryview, position: int) -> tuple[int, int]:
+    """Decodes the varint at `position`, and returns it with the position after it."""
     value = 0
     for index, byte in enumerate(data[position : position + 10]):
         value |= (byte & 0x7F) << (7 * index)
@@ -26,20 +27,26 @@ def _varint(data: memoryview, position: int) -> tuple[int, int]:
     raise NotProtobufError("a number does not end")
 
 
-def _each_field(data: bytes | memoryview) -> Iterator[tuple[int, memoryview | int]]:
-    """Those of a fixed size are passed over."""
-    view, position = memoryview(data), 0
-    for _ in range(_MOST_FIELDS):
+def _iter_fields(data: bytes | memoryview) -> Iterator[tuple[int, memoryview | int]]:
+    """Yields the number and value of each varint or length-delimited field of a message.
+
+    Fixed-size fields are skipped. Raises `NotProtobufError` on reaching a malformed field.
+    """
+    view = memoryview(data)
+    position = 0
+    for _ in range(_MAX_FIELDS):
         if position == len(view):
             return
-        tag, position = _varint(view, position)
-        number, wire_type = tag >> 3, tag & 7
+        tag, position = _read_varint(view, position)
+        number = tag >> 3
+        wire_type = tag & 7
         value: memoryview | int | None = None
-        if wire_type == 2:
-            length, position = _varint(view, position)
-            value, position = view[position : position + length], position + length
-        elif wire_type == 0:
-            value, position = _varint(view, position)
+        if wire_type == 2:  # length-delimited
+            length, position = _read_varint(view, position)
+            value = view[position : position + length]
+            position += length
+        elif wire_type == 0:  # varint
+            value, position = _read_varint(view, position)
         elif wire_type in _FIXED_SIZES:
             position += _FIXED_SIZES[wire_type]
         else:
@@ -52,23 +59,30 @@ def _each_field(data: bytes | memoryview) -> Iterator[tuple[int, memoryview | in
 
 
 def delimited_fields(data: bytes | memoryview) -> list[tuple[int, memoryview]]:
-    """The number and content of each length-delimited field."""
-    return [(number, each) for number, each in _each_field(data) if not isinstance(each, int)]
+    """Returns the number and content of each length-delimited field of a message."""
+    return [(number, value) for number, value in _iter_fields(data) if not isinstance(value, int)]
 
 
 class Fields:
-    """One message. Several numbers are a path: `text(2, 1)` is field 1 within field 2."""
+    """The fields of one protobuf message, looked up by number.
+
+    Several numbers form a path: `text(2, 1)` is field 1 within field 2.
+    """
 
     def __init__(self, data: bytes | memoryview = b"", *, may_be_cut: bool = False) -> None:
-        """With `may_be_cut`, the fields before a flaw are kept, and `flaw` says what it is."""
+        """Parses a message, and raises `NotProtobufError` if it is malformed.
+
+        With `may_be_cut`, it keeps the fields before the error instead, and `flaw` describes the
+        error.
+        """
         self.data = data
         self.flaw: str | None = None
         self._delimited: dict[int, list[memoryview]] = defaultdict(list)
-        self._numbers: dict[int, int] = {}
+        self._varints: dict[int, int] = {}
         try:
-            for number, value in _each_field(data):
+            for number, value in _iter_fields(data):
                 if isinstance(value, int):
-                    self._numbers[number] = value - (value >> 63 << 64)
+                    self._varints[number] = value - (value >> 63 << 64)  # two's complement
                 else:
                     self._delimited[number].append(value)
         except NotProtobufError as error:
@@ -77,50 +91,62 @@ class Fields:
             self.flaw = str(error)
 
     def __iter__(self) -> Iterator[int]:
-        """The numbers of its length-delimited fields."""
+        """Yields the numbers of the message's length-delimited fields."""
         return iter(self._delimited)
 
     def all(self, number: int) -> list[memoryview]:
+        """Returns the content of every length-delimited field with this number, in order."""
         return self._delimited.get(number, [])
 
     def raw(self, *path: int) -> bytes:
-        found = self.inner(*path[:-1]).all(path[-1])
-        return bytes(found[-1]) if found else b""
+        """Returns the bytes of the last field at a path of numbers, or none if it is absent."""
+        occurrences = self.inner(*path[:-1]).all(path[-1])
+        return bytes(occurrences[-1]) if occurrences else b""
 
     def inner(self, *path: int) -> "Fields":
+        """Returns the nested message at a path of numbers, or an empty one if it is absent."""
         message = self
         for number in path:
-            message = Fields(found[-1]) if (found := message.all(number)) else Fields()
+            occurrences = message.all(number)
+            message = Fields(occurrences[-1]) if occurrences else Fields()
         return message
 
     def text(self, *path: int) -> str:
+        """Returns the field at a path of numbers as text, or an empty string if it is absent."""
         return self.raw(*path).decode("utf-8", "replace")
 
     def number(self, number: int) -> int | None:
-        return self._numbers.get(number)
+        """Returns a varint field as a signed 64-bit integer, or None if it is absent."""
+        return self._varints.get(number)
 
 
 def strings_in(data: bytes | memoryview, depth: int = 0) -> Iterator[str]:
-    """The texts of a message whose schema is not known, in order."""
-    for _, field in _fields_if_message(data) or ():
+    """Yields the strings in a message of unknown schema and in its nested messages, in order."""
+    fields = _fields_if_message(data)
+    if fields is None:
+        return
+    for _, field in fields:
         text = bytes(field).decode("utf-8", "replace")
-        is_text = _is_text(field) and not _CONTROL.search(text)
+        is_text = _is_utf8(field) and not _CONTROL_CHARACTER.search(text)
         # A message that begins with field 1 begins with a line feed.
         may_be_message = depth < _MAX_DEPTH and (not is_text or text[:1] == "\n")
-        if may_be_message and (inner := list(strings_in(field, depth + 1))):
-            yield from inner
+        nested_strings = list(strings_in(field, depth + 1)) if may_be_message else None
+        if nested_strings:
+            yield from nested_strings
         elif is_text and text:
             yield text
 
 
 def _fields_if_message(data: bytes | memoryview) -> list[tuple[int, memoryview]] | None:
+    """Returns the length-delimited fields of `data`, or None if it is not a valid message."""
     try:
         return delimited_fields(data)
     except NotProtobufError:
         return None
 
 
-def _is_text(data: memoryview) -> bool:
+def _is_utf8(data: memoryview) -> bool:
+    """Returns True if the bytes are valid UTF-8."""
     try:
         bytes(data).decode("utf-8")
     except UnicodeDecodeError:
@@ -129,10 +155,10 @@ def _is_text(data: memoryview) -> bool:
 
 
 def cited_digests(data: bytes, exists: Callable[[str], bool]) -> Iterator[str]:
-    """Hex digests of the blobs that a message cites, at any depth.
+    """Yields the hex digest of each blob that a message cites, at any depth.
 
-    A citation is a 32-byte field. One that names no stored blob counts only if it is neither
-    text nor a message itself, which a real digest almost never is.
+    A citation is a 32-byte field. One that names no stored blob counts only if it is neither text
+    nor a message itself, which a real digest almost never is.
     """
     pending = [(field, 0) for _, field in reversed(_fields_if_message(data) or [])]
     while pending:
@@ -144,30 +170,43 @@ def cited_digests(data: bytes, exists: Callable[[str], bool]) -> Iterator[str]:
             inner = _fields_if_message(field) if depth < _MAX_DEPTH else None
             if inner is not None:
                 pending += [(child, depth + 1) for _, child in reversed(inner)]
-            elif may_be_digest and not _is_text(field):
+            elif may_be_digest and not _is_utf8(field):
                 yield field.hex()
 
 
-def _encoded_varint(value: int) -> bytes:
+def _encode_varint(value: int) -> bytes:
+    """Encodes a non-negative number as a protobuf varint."""
     groups = [(value >> shift) & 0x7F for shift in range(0, value.bit_length() or 1, 7)]
     return bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]])
 
 
 def rewritten(data: bytes, edits: Mapping[int, Callable[[bytes], bytes | None]]) -> bytes:
-    """With those length-delimited fields changed, or dropped for None. No other byte changes."""
-    view, start, pieces = memoryview(data), 0, []
+    """Returns a message with some length-delimited fields edited, and all other bytes unchanged.
+
+    `edits` maps a field's number to a function that returns its new content, or None to drop the
+    field.
+    """
+    view = memoryview(data)
+    start = 0
+    pieces = []
     delimited_fields(data)  # raises unless it is well formed
     while start < len(data):
-        tag, body = _varint(view, start)
-        if (wire_type := tag & 7) in _FIXED_SIZES:
-            content = end = body + _FIXED_SIZES[wire_type]
+        tag, tag_end = _read_varint(view, start)
+        number = tag >> 3
+        wire_type = tag & 7
+        if wire_type == 2:  # length-delimited
+            length, content_start = _read_varint(view, tag_end)
+            end = content_start + length
+        elif wire_type in _FIXED_SIZES:
+            end = tag_end + _FIXED_SIZES[wire_type]
         else:
-            length, content = _varint(view, body)
-            end = content + length * (wire_type == 2)
-        if wire_type != 2 or tag >> 3 not in edits:
+            _, end = _read_varint(view, tag_end)
+        if wire_type == 2 and number in edits:
+            new_content = edits[number](data[content_start:end])
+            if new_content is not None:
+                pieces += [data[start:tag_end], _encode_varint(len(new_content)), new_content]
+        else:
             pieces.append(data[start:end])
-        elif (changed := edits[tag >> 3](data[content:end])) is not None:
-            pieces += [data[start:body], _encoded_varint(len(changed)), changed]
         start = end
     return b"".join(pieces)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import (
-    FAITHFUL,
+    LENIENT_DECODER,
     PADDING,
     Json,
     dumps,
@@ -21,36 +21,49 @@ from cursorkit.text.jsontext import (
 
 _SEPARATORS = re.compile(r"[ \t\r\n,:]*")
 
+_Part = tuple[int | None, str]
+"""Holds an item's or member's old index, or None if it is new, and then its new text.
+
+The index lets it keep the separator that stood before it.
+"""
+
 
 def splice(text: str, old: Json, new: Json) -> str:
-    """Turn `text`, which parses to `old`, into text that parses to `new`.
+    """Turns `text`, which parses to `old`, into text that parses to `new`.
 
     Whatever the two values share keeps its bytes: order, spacing, escapes, number spellings.
     """
-    if quick := _respelled(to_bytes(text), old, new):
-        return to_text(quick)
-    return _splice_text(text, old, new)
+    if reserialised := _try_reserialise(to_bytes(text), old, new):
+        return to_text(reserialised)
+    return _splice_document(text, old, new)
 
 
 def splice_bytes(data: bytes, old: Json, new: Json) -> bytes:
-    return _respelled(data, old, new) or to_bytes(_splice_text(to_text(data), old, new))
+    """Turns JSON bytes that parse to `old` into bytes that parse to `new`, changing the least."""
+    return _try_reserialise(data, old, new) or to_bytes(_splice_document(to_text(data), old, new))
 
 
-def _respelled(data: bytes, old: Json, new: Json) -> bytes | None:
-    """If we would spell the old value exactly as it is stored, we may just spell the new one."""
+def _try_reserialise(data: bytes, old: Json, new: Json) -> bytes | None:
+    """Serialises `new` from scratch, provided that serialising `old` gives exactly `data`.
+
+    In that case there is no unusual formatting to preserve. Otherwise it returns None.
+    """
     return try_dump(new) if try_dump(old) == data else None
 
 
-def _splice_text(text: str, old: Json, new: Json) -> str:
+def _splice_document(text: str, old: Json, new: Json) -> str:
+    """Splices a whole JSON document, keeping any byte order mark and whitespace around it."""
     start = len(text) - len(text.lstrip(PADDING))
     end = len(text.rstrip(PADDING))
     try:
-        return text[:start] + _splice(text, start, end, old, new) + text[end:]
+        return text[:start] + _splice_value(text, start, end, old, new) + text[end:]
     except RecursionError:
         raise too_deep() from None
 
 
 class _Child(NamedTuple):
+    """The offsets of one array item or object member within a JSON text."""
+
     name: str | None
     start: int  # of the name, in an object
     name_end: int
@@ -59,25 +72,28 @@ class _Child(NamedTuple):
 
 
 def _children(text: str, start: int, end: int) -> Iterator[_Child]:
+    """Yields the offsets of each item or member of the array or object in `text[start:end]`."""
     is_object = text[start] == "{"
-    position = _skip(text, start + 1)
+    position = _skip_separators(text, start + 1)
     while position < end - 1:
-        name, name_end, value_start = None, position, position
+        name = None
+        name_end = value_start = position
         if is_object:
-            name, name_end = FAITHFUL.raw_decode(text, position)
-            value_start = _skip(text, name_end)
-        value_end = FAITHFUL.raw_decode(text, value_start)[1]
+            name, name_end = LENIENT_DECODER.raw_decode(text, position)
+            value_start = _skip_separators(text, name_end)
+        value_end = LENIENT_DECODER.raw_decode(text, value_start)[1]
         yield _Child(name, position, name_end, value_start, value_end)
-        position = _skip(text, value_end)
+        position = _skip_separators(text, value_end)
 
 
-def _skip(text: str, position: int) -> int:
+def _skip_separators(text: str, position: int) -> int:
+    """Returns the first position from `position` on that holds no whitespace, comma or colon."""
     match = _SEPARATORS.match(text, position)
     return match.end() if match else position
 
 
 def _is_same(old: Json, new: Json) -> bool:
-    """Stricter than `==`, to which `[0]` and `[false]` are equal."""
+    """Compares two JSON values more strictly than `==`, to which `[0]` and `[false]` are equal."""
     if old is new:
         return True
     if isinstance(old, dict) and isinstance(new, dict):
@@ -87,7 +103,8 @@ def _is_same(old: Json, new: Json) -> bool:
     return bool(old == new) and isinstance(old, bool) == isinstance(new, bool)
 
 
-def _splice(text: str, start: int, end: int, old: Json, new: Json) -> str:
+def _splice_value(text: str, start: int, end: int, old: Json, new: Json) -> str:
+    """Returns the text for `new`, reusing what it can of `text[start:end]`, which holds `old`."""
     if old is new or (old == new and _is_same(old, new)):
         return text[start:end]
     if not old or type(old) is not type(new) or not isinstance(old, dict | list):
@@ -95,80 +112,95 @@ def _splice(text: str, start: int, end: int, old: Json, new: Json) -> str:
     children = list(_children(text, start, end))
     if isinstance(old, list):
         parts = _item_parts(text, children, old, new)
-    elif len(old) == len(new) and all(
-        before == after or (before not in new and after not in old)
-        for before, after in zip(old, new, strict=True)
+    elif len(old) == len(new) and all(  # each member has kept its place, and is at most renamed
+        old_name == new_name or (old_name not in new and new_name not in old)
+        for old_name, new_name in zip(old, new, strict=True)
     ):
         return _splice_members_in_place(text, start, end, children, old, new)
     else:
         parts = _member_parts(text, children, old, new)
-    gaps = [text[first.end : second.start] for first, second in pairwise(children)] or [","]
-    body = "".join(
-        (gaps[index - 1 if index else 0] if place else "") + part
-        for place, (index, part) in enumerate(parts)
-    )
-    return text[start : children[0].start] + body + text[children[-1].end : end]
-
-
-_Part = tuple[int | None, str]
-"""Which child it was, if any, so that it keeps the separator before it; and its new text."""
+    separators = [text[first.end : second.start] for first, second in pairwise(children)] or [","]
+    pieces: list[str] = []
+    for old_index, part in parts:
+        if pieces:
+            # A new part, or the one that used to come first, borrows the first separator.
+            pieces.append(separators[old_index - 1 if old_index else 0])
+        pieces.append(part)
+    return text[start : children[0].start] + "".join(pieces) + text[children[-1].end : end]
 
 
 def _item_parts(text: str, children: list[_Child], old: Json, new: Json) -> list[_Part]:
-    """An item is the old one if it is that very object; failing that, the one it replaces."""
-    places = defaultdict(list)
+    """Returns the text of each item of a changed array, reusing the old items' text.
+
+    A new item is matched with the old item that is the very same object, or failing that, with the
+    old item whose place it takes.
+    """
+    indexes_by_id = defaultdict(list)
     for index in reversed(range(len(old))):
-        places[id(old[index])].append(index)
-    origins = [places[id(item)].pop() if places[id(item)] else None for item in new]
+        indexes_by_id[id(old[index])].append(index)
+    origins = [indexes_by_id[id(item)].pop() if indexes_by_id[id(item)] else None for item in new]
     taken = set(origins)
     parts: list[_Part] = []
-    following = 0
+    next_index = 0
     for origin, item in zip(origins, new, strict=True):
-        if origin is None and following < len(old) and following not in taken:
-            origin = following
+        if origin is None and next_index < len(old) and next_index not in taken:
+            origin = next_index
         if origin is None:
             parts.append((None, dumps(item)))
         else:
-            child, following = children[origin], origin + 1
-            parts.append((origin, _splice(text, child.start, child.end, old[origin], item)))
+            child = children[origin]
+            next_index = origin + 1
+            parts.append((origin, _splice_value(text, child.start, child.end, old[origin], item)))
     return parts
 
 
 def _member_parts(text: str, children: list[_Child], old: Json, new: Json) -> list[_Part]:
-    """Members were added, removed or reordered. Of two with one name, the last counts."""
-    places = defaultdict(list)
+    """Returns the text of each member of an object whose members were added, removed or reordered.
+
+    Of two members with the same name, the last counts.
+    """
+    indexes_by_name = defaultdict(list)
     for index, child in enumerate(children):
-        places[child.name].append(index)
+        indexes_by_name[child.name].append(index)
     parts: list[_Part] = []
-    for name, item in new.items():
-        if name not in places:
-            parts.append((None, f"{dumps(name)}:{dumps(item)}"))
+    for name, member in new.items():
+        if name not in indexes_by_name:
+            parts.append((None, f"{dumps(name)}:{dumps(member)}"))
             continue
-        *shadowed, last = places[name]
+        *shadowed, last = indexes_by_name[name]
         parts += [(index, text[children[index].start : children[index].end]) for index in shadowed]
         child = children[last]
-        value = _splice(text, child.value_start, child.end, old[name], item)
+        value = _splice_value(text, child.value_start, child.end, old[name], member)
         parts.append((last, text[child.start : child.value_start] + value))
-    if [name for name in old if name in new] != [name for name in new if name in old]:
+    old_order = [name for name in old if name in new]
+    new_order = [name for name in new if name in old]
+    if old_order != new_order:
         return parts
-    in_order = iter(sorted(part for part in parts if part[0] is not None))  # twins stay apart
+    # Nothing was reordered, so members with the same name go back to their separate places.
+    in_order = iter(sorted(part for part in parts if part[0] is not None))
     return [part if part[0] is None else next(in_order) for part in parts]
 
 
 def _splice_members_in_place(
     text: str, start: int, end: int, children: list[_Child], old: Json, new: Json
 ) -> str:
-    """The usual case: the same members in the same order, some perhaps under a new name."""
-    last = {child.name: child for child in children}  # of two with one name, the last counts
+    """Splices an object that has the same members in the same order, some perhaps renamed.
+
+    This is the usual case.
+    """
+    # Of two members with the same name, the last counts.
+    last_by_name = {child.name: child for child in children}
     edits = []
     for (old_name, before), (new_name, after) in zip(old.items(), new.items(), strict=True):
         if old_name != new_name:
-            same_name = (child for child in children if child.name == old_name)
-            twins = same_name if len(last) < len(children) else [last[old_name]]
-            edits += [(twin.start, twin.name_end, dumps(new_name)) for twin in twins]
+            if len(last_by_name) < len(children):  # some name occurs more than once
+                renamed = [child for child in children if child.name == old_name]
+            else:
+                renamed = [last_by_name[old_name]]
+            edits += [(child.start, child.name_end, dumps(new_name)) for child in renamed]
         if before is not after:
-            child = last[old_name]
-            spliced = _splice(text, child.value_start, child.end, before, after)
+            child = last_by_name[old_name]
+            spliced = _splice_value(text, child.value_start, child.end, before, after)
             edits.append((child.value_start, child.end, spliced))
     pieces = []
     for edit_start, edit_end, replacement in sorted(edits):
@@ -178,7 +210,11 @@ def _splice_members_in_place(
 
 
 def edit_file(data: bytes, edit: Callable[[Json], Json]) -> bytes:
-    """A JSON file's bytes with `edit` made. Raises `BadJsonError`."""
+    """Applies `edit` to the value in a JSON file's bytes, keeping the file's formatting.
+
+    Raises `BadJsonError` if the bytes are not JSON.
+    """
     body = data.removeprefix(codecs.BOM_UTF8)
     value = jsontext.parse_faithfully(body)
-    return data[: len(data) - len(body)] + splice_bytes(body, value, edit(value))
+    byte_order_mark = data[: len(data) - len(body)]
+    return byte_order_mark + splice_bytes(body, value, edit(value))

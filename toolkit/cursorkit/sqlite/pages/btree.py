@@ -1,4 +1,4 @@
-"""B-tree pages and their cells: https://www.sqlite.org/fileformat2.html#b_tree_pages"""
+"""Parses b-tree pages and their cells: https://www.sqlite.org/fileformat2.html#b_tree_pages"""
 
 import struct
 from dataclasses import dataclass
@@ -12,7 +12,8 @@ MAX_DEPTH = 20  # as in SQLite
 
 _ZEROS = bytes(65536)
 _PAGE_HEADER = struct.Struct(">BHHH")
-read_pair = struct.Struct(">HH").unpack_from
+read_freeblock_header = struct.Struct(">HH").unpack_from
+"""Reads a free block's header at an offset: the offset of the next block, and this one's size."""
 
 
 @dataclass(slots=True)
@@ -24,111 +25,133 @@ class Cell:
     rowid: int | None
     size: int  # of the whole payload
     local: bytes  # as much of the payload as the page holds
-    overflow: int  # the page with the next part, or 0
+    overflow: int  # the number of the first overflow page, or 0
 
 
 def index_local_limit(usable: int) -> int:
+    """Returns the largest payload that an index page holds without overflow pages."""
     return (usable - 12) * 64 // 255 - 23
 
 
 def is_blank(data: bytes) -> bool:
+    """Returns True if the bytes, at most a page of them, are all zero."""
     return _ZEROS.startswith(data)
 
 
-def local_size(size: int, usable: int, most: int) -> int:
-    """How much of a payload stays in its page, when at most `most` bytes may."""
-    if size <= most:
+def local_size(size: int, usable: int, max_local: int) -> int:
+    """Returns how many bytes of a payload stay in its page, given that at most `max_local` may."""
+    if size <= max_local:
         return size
-    least = (usable - 12) * 32 // 255 - 23
-    fitted = least + (size - least) % (usable - 4)
-    return fitted if fitted <= most else least
+    min_local = (usable - 12) * 32 // 255 - 23
+    fitted = min_local + (size - min_local) % (usable - 4)
+    return fitted if fitted <= max_local else min_local
 
 
-def page_number_at(data: bytes, at: int) -> int:
-    return int.from_bytes(data[at : at + 4])
+def page_number_at(data: bytes, offset: int) -> int:
+    """Reads the four-byte, big-endian page number at an offset."""
+    return int.from_bytes(data[offset : offset + 4])
 
 
 class Page:
-    """One b-tree page whose header makes sense."""
+    """One b-tree page. Creating it raises `MalformedError` if its header is implausible."""
 
     __slots__ = ("content", "data", "first_freeblock", "header", "kind", "offsets", "unallocated")
 
     def __init__(self, data: bytes, number: int) -> None:
-        """`data` is the usable part of the page."""
+        """Parses a page's header and cell pointers. `data` is the usable part of the page."""
         self.data = data
         self.header = header = FILE_HEADER_BYTES if number == 1 else 0
+        """The offset of the page header. On page 1 it follows the file header."""
         if len(data) < header + 12 or data[header] not in PAGE_KINDS:
             raise MalformedError("not a b-tree page")
-        kind, first_freeblock, count, content = _PAGE_HEADER.unpack_from(data, header)
+        kind, first_freeblock, cell_count, content = _PAGE_HEADER.unpack_from(data, header)
         self.kind: int = kind
         self.first_freeblock: int = first_freeblock
         self.content: int = content or 65536
-        pointers = header + (8 if kind >= INDEX_LEAF else 12)
-        self.unallocated: int = pointers + 2 * count
+        """The offset at which the cells begin."""
+        pointers_start = header + (8 if kind >= INDEX_LEAF else 12)
+        self.unallocated: int = pointers_start + 2 * cell_count
+        """The offset of the unused gap between the cell pointers and the cells."""
         if not self.unallocated <= self.content <= len(data):
             raise MalformedError("an impossible cell count")
-        self.offsets: tuple[int, ...] = struct.unpack_from(f">{count}H", data, pointers)
-        if count and (min(self.offsets) < self.content or max(self.offsets) > len(data) - 4):
+        self.offsets: tuple[int, ...] = struct.unpack_from(f">{cell_count}H", data, pointers_start)
+        """The offset of each cell, in key order."""
+        if cell_count and (min(self.offsets) < self.content or max(self.offsets) > len(data) - 4):
             raise MalformedError("a cell pointer leaves the page")
 
     def children(self) -> list[int]:
-        """The pages below this one, from left to right."""
+        """Returns the numbers of this page's child pages, from left to right."""
         if self.kind >= INDEX_LEAF:
             return []
-        return [page_number_at(self.data, at) for at in (*self.offsets, self.header + 8)]
+        return [page_number_at(self.data, offset) for offset in (*self.offsets, self.header + 8)]
 
     def rowids(self) -> list[int]:
-        """The keys of a table page, in order."""
+        """Returns the rowids in a table page, in order."""
         data = self.data
         if self.kind == TABLE_INTERIOR:
-            return [read_varint(data, at + 4)[0] for at in self.offsets]
-        return [read_varint(data, read_varint(data, at)[1])[0] for at in self.offsets]
+            return [read_varint(data, offset + 4)[0] for offset in self.offsets]
+        # In a leaf cell, the rowid follows the varint that gives the payload's size.
+        return [read_varint(data, read_varint(data, offset)[1])[0] for offset in self.offsets]
 
     def cell(self, start: int) -> Cell:
-        """The cell at an offset of any page but a table's interior one, which has no payloads."""
+        """Parses the cell at offset `start`.
+
+        It is not for the interior pages of a table, whose cells have no payload.
+        """
         data = self.data
         usable = len(data)
-        size, at = read_varint(data, start + 4 if self.kind == INDEX_INTERIOR else start)
+        size, payload_start = read_varint(data, start + 4 if self.kind == INDEX_INTERIOR else start)
         rowid = None
         if self.kind == TABLE_LEAF:
-            rowid, at = read_varint(data, at)
-            most = usable - 35
+            rowid, payload_start = read_varint(data, payload_start)
+            max_local = usable - 35
         else:
-            most = index_local_limit(usable)
-        spills = size > most
-        stop = at + (local_size(size, usable, most) if spills else size)
-        end = stop + 4 if spills else stop
+            max_local = index_local_limit(usable)
+        overflows = size > max_local
+        if overflows:
+            payload_end = payload_start + local_size(size, usable, max_local)
+            end = payload_end + 4  # the number of the first overflow page follows the payload
+        else:
+            payload_end = end = payload_start + size
         if end > usable:
             raise MalformedError("a cell leaves the page")
-        overflow = page_number_at(data, stop) if spills else 0
-        return Cell(start, end, rowid, size, data[at:stop], overflow)
+        overflow = page_number_at(data, payload_end) if overflows else 0
+        return Cell(start, end, rowid, size, data[payload_start:payload_end], overflow)
 
     def cells(self) -> list[Cell]:
-        """The readable cells. Those of a real page don't overlap, so together they fit in it."""
-        cells, room = [], 2 * len(self.data)
+        """Parses the page's cells, skipping malformed ones.
+
+        It stops once their payloads add up to twice the page's size. The cells of a real page don't
+        overlap, so together they fit in it.
+        """
+        cells = []
+        bytes_left = 2 * len(self.data)
         for offset in dict.fromkeys(self.offsets):
             try:
                 cells.append(self.cell(offset))
             except MalformedError:
                 continue
-            if (room := room - len(cells[-1].local)) < 0:
+            bytes_left -= len(cells[-1].local)
+            if bytes_left < 0:
                 break
         return cells
 
     def has_remains(self) -> bool:
-        return bool(self.first_freeblock) or not is_blank(
-            self.data[self.unallocated : self.content]
-        )
+        """Returns True if the page has free blocks or non-zero unallocated bytes to search."""
+        if self.first_freeblock:
+            return True
+        return not is_blank(self.data[self.unallocated : self.content])
 
     def free_regions(self) -> list[tuple[int, int]]:
-        """The unallocated gap and each free block, as (start, end)."""
+        """Returns the start and end of the unallocated gap, and then of each free block."""
         regions = [(self.unallocated, self.content)]
-        at, usable = self.first_freeblock, len(self.data)
+        block_start = self.first_freeblock
+        usable = len(self.data)
         # Blocks are chained in rising order, which also rules out a cycle.
-        while regions[-1][1] <= at <= usable - 4:
-            following, size = read_pair(self.data, at)
-            if size < 4 or at + size > usable:
+        while regions[-1][1] <= block_start <= usable - 4:
+            next_block, size = read_freeblock_header(self.data, block_start)
+            if size < 4 or block_start + size > usable:
                 break
-            regions.append((at, at + size))
-            at = following
+            regions.append((block_start, block_start + size))
+            block_start = next_block
         return regions

@@ -1,4 +1,4 @@
-"""The write-ahead log: https://www.sqlite.org/fileformat2.html#the_write_ahead_log
+"""Parses a write-ahead log: https://www.sqlite.org/fileformat2.html#the_write_ahead_log
 
 A log is overwritten from its start after each checkpoint, so frames of earlier generations, with
 other salts, often lie behind the ones that SQLite still honours.
@@ -17,7 +17,7 @@ _FRAME_HEADER = struct.Struct(">II8sII")
 
 
 class Frame(NamedTuple):
-    """A page's image in a log or a journal."""
+    """One stored image of a page: the page's number, and the image's offset in a log or journal."""
 
     number: int
     offset: int
@@ -25,14 +25,22 @@ class Frame(NamedTuple):
 
 @dataclass(eq=False)
 class FrameRun:
-    """Consecutive, committed frames whose checksums hold."""
+    """Consecutive, committed frames with valid checksums.
+
+    A frame's position is its index in `frames`. A moment is the position of a commit frame, and
+    stands for the state of the database just after that commit.
+    """
 
     frames: list[Frame] = field(default_factory=list)
-    commits: list[int] = field(default_factory=list)  # positions of the frames that end one
-    page_count: int = 0  # of the database after the last commit
-    positions: dict[int, list[int]] = field(default_factory=dict)  # by page number
+    commits: list[int] = field(default_factory=list)
+    """The position of the last frame of each transaction."""
+    page_count: int = 0
+    """The size of the database after the last commit."""
+    positions: dict[int, list[int]] = field(default_factory=dict)
+    """The positions of each page's frames, by page number."""
 
     def commit(self, frames: list[Frame], page_count: int) -> None:
+        """Appends one transaction's frames, after which the database has `page_count` pages."""
         for frame in frames:
             self.positions.setdefault(frame.number, []).append(len(self.frames))
             self.frames.append(frame)
@@ -40,35 +48,44 @@ class FrameRun:
         self.page_count = page_count
 
     def latest(self, number: int, moment: int) -> Frame | None:
-        """The page's last frame at or before the position `moment`."""
+        """Returns the last frame for page `number` at or before position `moment`, if any."""
         positions = self.positions.get(number, ())
         index = bisect_right(positions, moment)
         return self.frames[positions[index - 1]] if index else None
 
     def transaction_of(self, position: int) -> tuple[int, int]:
-        """The positions of the first and last frame of the transaction that wrote this one."""
+        """Returns the first and last position of the transaction that holds a given frame."""
         index = bisect_left(self.commits, position)
-        return self.commits[index - 1] + 1 if index else 0, self.commits[index]
+        first = self.commits[index - 1] + 1 if index else 0
+        return first, self.commits[index]
 
     def last_moment(self, number: int, position: int) -> int:
-        """The last commit before a later frame replaced this image. Position -1 is the file."""
+        """Returns the position of the last commit at which a page's image was still current.
+
+        The image is the frame at `position`, or the page in the main file if that is -1.
+        """
         positions = self.positions.get(number, ())
         index = bisect_right(positions, position)
         if index == len(positions):
             return len(self.frames) - 1
-        return self.transaction_of(positions[index])[0] - 1
+        replacing_start, _ = self.transaction_of(positions[index])
+        return replacing_start - 1
 
 
 @dataclass
 class Log:
-    """What a write-ahead log or a rollback journal holds."""
+    """The frames of a WAL or a rollback journal, grouped by how far they can be trusted."""
 
-    current: FrameRun = field(default_factory=FrameRun)  # what SQLite would lay over the database
+    current: FrameRun = field(default_factory=FrameRun)
+    """The frames that SQLite would apply to the database."""
     earlier: list[FrameRun] = field(default_factory=list)
-    unverified: list[Frame] = field(default_factory=list)  # uncommitted, or with a bad checksum
+    """Valid frames that SQLite no longer uses."""
+    unverified: list[Frame] = field(default_factory=list)
+    """Frames that are uncommitted or have a bad checksum."""
 
 
 def checksum(data: bytes, order: str, seed: tuple[int, int]) -> tuple[int, int]:
+    """Continues a WAL's running checksum over `data`. `order` is a `struct` byte order."""
     first, second = seed
     for even, odd in struct.iter_unpack(order + "II", data):
         first = (first + even + second) & 0xFFFFFFFF
@@ -77,6 +94,7 @@ def checksum(data: bytes, order: str, seed: tuple[int, int]) -> tuple[int, int]:
 
 
 def wal_page_size(file: BinaryIO) -> int | None:
+    """Returns the page size that a WAL's header declares, or None if the header is invalid."""
     file.seek(0)
     header = file.read(_HEADER.size)
     if len(header) < _HEADER.size:
@@ -86,33 +104,41 @@ def wal_page_size(file: BinaryIO) -> int | None:
 
 
 def read_wal(file: BinaryIO, page_size: int) -> Log:
-    """Sort every frame of the log by how far it can be trusted."""
+    """Reads every frame of a WAL, and classifies it as current, earlier or unverified."""
     log = Log()
     file.seek(0)
     header = file.read(_HEADER.size)
     if len(header) < _HEADER.size:
         return log
-    magic, _, declared_size, _, salt, first, second = _HEADER.unpack(header)
+    magic, _, declared_size, _, salt, checksum_1, checksum_2 = _HEADER.unpack(header)
     order = _BYTE_ORDERS.get(magic, "<")
-    seed = (first, second)
-    header_holds = declared_size == page_size and checksum(header[:24], order, (0, 0)) == seed
-    run = log.current if header_holds and magic in _BYTE_ORDERS else None
+    seed = (checksum_1, checksum_2)
+    is_header_valid = declared_size == page_size and checksum(header[:24], order, (0, 0)) == seed
+    run = log.current if is_header_valid and magic in _BYTE_ORDERS else None
     pending: list[Frame] = []
-    offset, frame_size = _HEADER.size, _FRAME_HEADER.size + page_size
+    offset = _HEADER.size
+    frame_size = _FRAME_HEADER.size + page_size
     while len(data := file.read(frame_size)) == frame_size:
-        number, page_count, frame_salt, first, second = _FRAME_HEADER.unpack_from(data)
+        number, page_count, frame_salt, checksum_1, checksum_2 = _FRAME_HEADER.unpack_from(data)
         pending.append(Frame(number, offset + _FRAME_HEADER.size))
-        summed = data[:8] + data[_FRAME_HEADER.size :]
-        if not number or frame_salt != salt or checksum(summed, order, seed) != (first, second):
+        checksummed = data[:8] + data[_FRAME_HEADER.size :]
+        if (
+            not number
+            or frame_salt != salt
+            or checksum(checksummed, order, seed) != (checksum_1, checksum_2)
+        ):
             log.unverified += pending
-            pending, run = [], None
-        elif page_count:
+            pending = []
+            run = None
+        elif page_count:  # only a commit frame states the size of the database
             if run is None:
-                log.earlier.append(run := FrameRun())
+                run = FrameRun()
+                log.earlier.append(run)
             run.commit(pending, page_count)
             pending = []
         # A frame that can't be verified still seeds the checksum of the next one.
-        salt, seed = frame_salt, (first, second)
+        salt = frame_salt
+        seed = (checksum_1, checksum_2)
         offset += frame_size
     log.unverified += pending
     return log
