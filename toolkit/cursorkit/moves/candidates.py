@@ -1,4 +1,7 @@
-"""Looks for the folders that a workspace with a missing folder may have moved to."""
+"""Searches the disk for the folders that stranded workspaces may have moved to.
+
+A workspace is stranded if its folder is gone, or would get another id if Cursor opened it now.
+"""
 
 import hashlib
 import os
@@ -29,41 +32,70 @@ _NOT_ENTERED = frozenset(
     usr lib lib64 $RECYCLE.BIN""".split()  # noqa: SIM905
 )
 
+# How many folders to visit under one root, and how deep. A root from `--search` gets more.
+_NEARBY_FOLDERS = 20_000
+_HOME_DEPTH = 4
+_SEARCHED_FOLDERS = 500_000
+_SEARCHED_DEPTH = 32
+# After this many hashes, a folder is tested only against the ids of workspaces with its name.
+_MAX_HASHES = 8_000_000
+# After this many folders, only one with a matching name is also tried with its salt off by one.
+_FOLDERS_WITH_NEIGHBOURING_SALTS = 3_000
+# Bounds on the similar folders kept to probe for each workspace, and the budget that all share.
+_FEWEST_PROBES = 10
+_MOST_PROBES = 200
+_ALL_PROBES = 20_000
+
 
 class Folder(NamedTuple):
+    """Holds the path of a visited folder, and the names in that folder."""
+
     path: str
     names: list[str]
-    """Its entries. Empty where it was not entered."""
+    """The names of the folder's entries. Empty if the folder was not entered."""
 
 
 class Walker:
-    """Visits folders, the nearest first. It enters no symlink, so a loop can't trap it."""
+    """Visits folders breadth first. It enters no symlink, so a loop can't trap it.
+
+    It remembers earlier walks, and does not yield a folder again whose entries it has listed.
+    """
 
     def __init__(self) -> None:
         self._depth_left: dict[str, int] = {}
         self.was_cut_short: list[str] = []
 
-    def walk(self, root: str, depth: int, most: int) -> Iterator[Folder]:
-        queue, visited = deque([(root, depth)]), 0
+    def walk(self, root: str, depth: int, max_folders: int) -> Iterator[Folder]:
+        """Yields `root` and the folders down to `depth` levels under it, the nearest first.
+
+        If there are more than `max_folders`, the walk stops and adds `root` to `was_cut_short`.
+        """
+        queue = deque([(root, depth)])  # a depth of -1 marks a folder that must not be entered
+        visited = 0
         while queue:
-            path, left = queue.popleft()
-            seen = self._depth_left.get(path)
-            if seen is not None and seen >= left:
+            path, depth_left = queue.popleft()
+            earlier_depth = self._depth_left.get(path)
+            if earlier_depth is not None and earlier_depth >= depth_left:
                 continue
-            if (visited := visited + 1) > most:
+            visited += 1
+            if visited > max_folders:
                 self.was_cut_short.append(root)
                 return
-            self._depth_left[path] = left
-            entries = _entries(path) if left >= 0 else []
-            if seen is None or seen < 0:
+            self._depth_left[path] = depth_left
+            entries = _sorted_entries(path) if depth_left >= 0 else []
+            if earlier_depth is None or earlier_depth < 0:
                 yield Folder(path, [entry.name for entry in entries])
-            for entry in entries if left > 0 else ():
+            if depth_left <= 0:
+                continue
+            for entry in entries:
                 with suppress(OSError):
                     if entry.is_dir():
-                        queue.append((entry.path, left - 1 if _may_enter(entry) else -1))
+                        child_depth = depth_left - 1 if _may_enter(entry) else -1
+                        queue.append((entry.path, child_depth))
 
 
-def _entries(path: str) -> list[os.DirEntry[str]]:
+def _sorted_entries(path: str) -> list[os.DirEntry[str]]:
+    """Returns a folder's entries sorted by name, or none if the folder can't be listed."""
     try:
         with os.scandir(path) as entries:
             return sorted(entries, key=lambda entry: entry.name)
@@ -72,21 +104,15 @@ def _entries(path: str) -> list[os.DirEntry[str]]:
 
 
 def _may_enter(entry: os.DirEntry[str]) -> bool:
+    """Returns False for a link, a hidden folder, or a system, build or dependency folder."""
     if entry.name in _NOT_ENTERED or entry.name.startswith(".") or entry.is_symlink():
         return False
     return os.name != "nt" or not getattr(entry.stat(follow_symlinks=False), "st_reparse_tag", 0)
 
 
-_NEARBY_FOLDERS, _HOME_DEPTH = 20_000, 4
-_SEARCHED_FOLDERS, _SEARCHED_DEPTH = 500_000, 32
-_MOST_HASHES = 8_000_000
-_FOLDERS_WITH_NEIGHBOURING_SALTS = 3_000
-_FEWEST_PROBES, _MOST_PROBES, _ALL_PROBES = 10, 200, 20_000
-
-
 @dataclass(eq=False)
 class StrandedWorkspace:
-    """A stranded workspace, and the folders that it may have become."""
+    """Holds a workspace that has lost its folder, and the folders that may be its new place."""
 
     workspace: Workspace
     location: Location
@@ -95,239 +121,300 @@ class StrandedWorkspace:
     same_folder: list[str] = field(default_factory=list)
     """Folders whose inode or birth time, hashed with the old path, gives the old id."""
     alike: dict[str, None] = field(default_factory=dict)
-    """Folders with its name, its git remote or one of its files."""
+    """Folders with the old folder's name, git remote or one of its files, as an ordered set."""
 
 
 @dataclass
-class _Cited:
-    """The cited files of all lost workspaces as one tree, so that a folder is probed once."""
+class _CitedFileTree:
+    """Holds the cited files of all stranded workspaces as one tree, to probe each folder once."""
 
-    by: list[StrandedWorkspace] = field(default_factory=list)
-    within: dict[str, "_Cited"] = field(default_factory=dict)
+    cited_by: list[StrandedWorkspace] = field(default_factory=list)
+    """The workspaces that cite the path which ends at this node."""
+    children: dict[str, "_CitedFileTree"] = field(default_factory=dict)
 
     def add(self, file: tuple[str, ...], lost: StrandedWorkspace) -> None:
+        """Records that a workspace's chats cite a file, which is given as path segments."""
         node = self
         for name in file:
-            node = node.within.setdefault(name, _Cited())
-        node.by.append(lost)
+            node = node.children.setdefault(name, _CitedFileTree())
+        node.cited_by.append(lost)
 
-    def found_in(self, path: str, names: list[str]) -> Iterator[list[StrandedWorkspace]]:
+    def citing_workspaces(self, path: str, names: list[str]) -> Iterator[list[StrandedWorkspace]]:
+        """Yields, for each cited path that exists in a folder, the workspaces that cite it.
+
+        `names` are the folder's entries. The lists are the tree's own, so a caller can prune them.
+        """
         for name in names:
-            if node := self.within.get(name):
-                yield node.by
+            if node := self.children.get(name):
+                yield node.cited_by
                 with suppress(OSError):
-                    inner = os.path.join(path, name)
-                    yield from node.found_in(inner, os.listdir(inner) if node.within else [])
+                    child_path = os.path.join(path, name)
+                    child_names = os.listdir(child_path) if node.children else []
+                    yield from node.citing_workspaces(child_path, child_names)
 
 
 def stranded_workspaces(profile: Profile) -> list[StrandedWorkspace]:
-    """Those with chats, and the folders above them, which may prove where they went."""
+    """Returns the stranded workspaces that have chats, each with the clues to its folder.
+
+    A stranded workspace with no chats is included if it lies above one that has some, since its id
+    may prove where they went.
+    """
     catalog = profile.catalog
-    groups = catalog.by_workspace
-    stranded = [
-        (
-            workspace,
-            workspace.location,
-            [c for c in groups[workspace.id] if c.state in WITH_CONTENT],
-        )
-        for workspace in catalog.workspaces.values()
-        if workspace.location and catalog.is_stranded(workspace)
-    ]
-    stranded += _used_only_by_the_cli(catalog)
+    chats_by_workspace = catalog.by_workspace
+    stranded = []
+    for workspace in catalog.workspaces.values():
+        if workspace.location and catalog.is_stranded(workspace):
+            chats = [
+                chat for chat in chats_by_workspace[workspace.id] if chat.state in WITH_CONTENT
+            ]
+            stranded.append((workspace, workspace.location, chats))
+    stranded += _missing_cli_folders(catalog)
     chats_under: dict[object, list[Conversation]] = defaultdict(list)
     for _, location, chats in stranded:
         key = location.key(catalog.platform)
-        for length in range(3, len(key) + 1):
+        for length in range(3, len(key) + 1):  # a key starts with the scheme and the host
             chats_under[key[:length]] += chats
     remotes = defaultdict(set)
-    if stranded and (database := profile.global_database):
-        for name, place in tracked_repositories(database, catalog.platform):
-            remotes[place.key(catalog.platform)].add(name)
-    lost = []
+    database = profile.global_database if stranded else None
+    if database:
+        for remote, repository in tracked_repositories(database, catalog.platform):
+            remotes[repository.key(catalog.platform)].add(remote)
+    with_clues = []
     for workspace, location, chats in stranded:
         key = location.key(catalog.platform)
-        if witnesses := chats or chats_under[key]:
+        chats_to_read = chats or chats_under[key]
+        if chats_to_read:
             folder = location.parent if workspace.is_file else location
-            clues = Clues(cited_files(profile, workspace, folder, witnesses), remotes[key])
-            lost.append(StrandedWorkspace(workspace, location, chats, clues))
-    return lost
+            clues = Clues(cited_files(profile, workspace, folder, chats_to_read), remotes[key])
+            with_clues.append(StrandedWorkspace(workspace, location, chats, clues))
+    return with_clues
 
 
-def _used_only_by_the_cli(catalog: Catalog) -> list[tuple[Workspace, Location, list[Conversation]]]:
-    """Such a folder has no workspace, and no id to prove where it went."""
-    by_place: dict[Location, list[Conversation]] = defaultdict(list)
+def _missing_cli_folders(catalog: Catalog) -> list[tuple[Workspace, Location, list[Conversation]]]:
+    """Returns the missing folders that only the command-line agent used, each with its chats.
+
+    Such a folder has no workspace, and no id to prove where it went. It gets a stand-in workspace
+    with an empty id.
+    """
+    by_location: dict[Location, list[Conversation]] = defaultdict(list)
     for chat in catalog.by_workspace[None]:
         if chat.format is Format.CLI and chat.location and chat.state in WITH_CONTENT:
-            by_place[chat.location].append(chat)
-    gone = (each for each in by_place if catalog.folders.status(each) is FolderStatus.MISSING)
-    return [(Workspace("", place), place, by_place[place]) for place in gone]
+            by_location[chat.location].append(chat)
+    return [
+        (Workspace("", location), location, chats)
+        for location, chats in by_location.items()
+        if catalog.folders.status(location) is FolderStatus.MISSING
+    ]
 
 
 class FolderSearch:
-    """Walks likely places once, testing each folder against every stranded workspace."""
+    """Walks likely places once, testing each folder against every stranded workspace.
 
-    def __init__(self, profile: Profile, lost: list[StrandedWorkspace]) -> None:
+    The findings go into each workspace's `same_folder` and `alike`.
+    """
+
+    def __init__(self, profile: Profile, stranded: list[StrandedWorkspace]) -> None:
         self._profile = profile
         self._folders = profile.catalog.folders
         self._platform = profile.catalog.platform
-        self._lost = lost
+        self._stranded = stranded
         self._walker = Walker()
-        self._hashes = 0
-        self._seen = 0
+        self._hashes_computed = 0
+        self._folders_examined = 0
         self._by_name: dict[str, list[StrandedWorkspace]] = defaultdict(list)
-        self._cited = _Cited()
-        self._probes = max(_FEWEST_PROBES, min(_MOST_PROBES, _ALL_PROBES // len(lost)))
-        self._unprovable = [
-            each for each in lost if each.workspace.is_file or not each.workspace.id
+        self._cited_files = _CitedFileTree()
+        fair_share = _ALL_PROBES // len(stranded)
+        self._candidate_limit = max(_FEWEST_PROBES, min(_MOST_PROBES, fair_share))
+        self._without_folder_id = [
+            lost for lost in stranded if lost.workspace.is_file or not lost.workspace.id
         ]
         self._by_remote: dict[str, list[StrandedWorkspace]] = defaultdict(list)
-        self._unproven: dict[StrandedWorkspace, bytes] = {}
-        for each in lost:
-            self._by_name[self._platform.fold(each.location.name)].append(each)
-            if each.workspace.is_file:
+        # The old path, as Cursor hashed it, of each workspace whose folder is not yet proven.
+        self._unproven_old_paths: dict[StrandedWorkspace, bytes] = {}
+        for lost in stranded:
+            self._by_name[self._platform.fold(lost.location.name)].append(lost)
+            if lost.workspace.is_file:
                 continue
-            for file in each.clues.telling_files:
-                self._cited.add(file, each)
-            for remote in each.clues.remotes:
-                self._by_remote[remote].append(each)
-            if each.workspace.id:
-                self._unproven[each] = each.location.fs_path(self._platform).encode(
-                    "utf-8", "replace"
-                )
+            for file in lost.clues.distinctive_files:
+                self._cited_files.add(file, lost)
+            for remote in lost.clues.remotes:
+                self._by_remote[remote].append(lost)
+            if lost.workspace.id:
+                old_path = lost.location.fs_path(self._platform)
+                self._unproven_old_paths[lost] = old_path.encode("utf-8", "replace")
 
     def run(self, searched: Sequence[Path]) -> None:
-        cwd = self._look_at_known()
-        roots = self._roots([Path(self._as_stored(each)) for each in searched], cwd)
-        for root, depth, most in roots:
-            for folder in self._walker.walk(root, depth, most):
-                if self._is_settled():
+        """Searches near the old paths and under `searched`, stopping once all folders are found."""
+        cwd = self._examine_known_folders()
+        given_roots = [Path(self._in_cursor_spelling(path)) for path in searched]
+        for root, depth, max_folders in self._search_roots(given_roots, cwd):
+            for folder in self._walker.walk(root, depth, max_folders):
+                if self._has_found_all():
                     return
-                self._look(folder)
-                self._profile.progress("Looking for moved folders", self._seen % most, most)
+                self._examine_folder(folder)
+                self._profile.progress(
+                    "Looking for moved folders", self._folders_examined % max_folders, max_folders
+                )
         for root in self._walker.was_cut_short:
             self._profile.warnings.add(
                 f"{root} has too many folders to look at all of them. Narrow it with --search."
             )
 
     def run_in(self, home: Path) -> None:
-        """For folders whose old paths say nothing about this machine."""
-        self._look_at_known()
-        for folder in self._walker.walk(self._as_stored(home), _HOME_DEPTH, _NEARBY_FOLDERS):
-            self._look(folder)
-            self._profile.progress("Looking for the folders", self._seen, _NEARBY_FOLDERS)
+        """Searches a home directory, for folders whose old paths say nothing about this machine."""
+        self._examine_known_folders()
+        for folder in self._walker.walk(
+            self._in_cursor_spelling(home), _HOME_DEPTH, _NEARBY_FOLDERS
+        ):
+            self._examine_folder(folder)
+            self._profile.progress(
+                "Looking for the folders", self._folders_examined, _NEARBY_FOLDERS
+            )
 
-    def _look_at_known(self) -> str | None:
-        """The folders that Cursor has opened, and the working directory, which it returns."""
-        known = (
-            each.location for each in self._profile.catalog.workspaces.values() if not each.is_file
-        )
-        first = [
-            str(self._folders.native(place)) for place in known if place and not place.is_remote
+    def _examine_known_folders(self) -> str | None:
+        """Examines the working directory, its parents, and the folders that Cursor has opened.
+
+        Returns the working directory.
+        """
+        opened = [
+            str(self._folders.native(workspace.location))
+            for workspace in self._profile.catalog.workspaces.values()
+            if not workspace.is_file and workspace.location and not workspace.location.is_remote
         ]
         cwd = host.working_directory()
-        cwd = cwd and self._as_stored(cwd)
-        first = [*map(str, [Path(cwd), *Path(cwd).parents] if cwd else ()), *first]
-        for path in filter(os.path.isdir, first):
-            self._look(next(self._walker.walk(path, 0, 1), None))
+        cwd_and_parents = []
+        if cwd:
+            cwd = self._in_cursor_spelling(cwd)
+            cwd_and_parents = [str(path) for path in (Path(cwd), *Path(cwd).parents)]
+        for path in filter(os.path.isdir, [*cwd_and_parents, *opened]):
+            folder = next(self._walker.walk(path, depth=0, max_folders=1), None)
+            self._examine_folder(folder)
         return cwd
 
-    def _as_stored(self, path: str | Path) -> str:
-        """With Cursor's lower-case drive letter, or one folder would be found as two."""
+    def _in_cursor_spelling(self, path: str | Path) -> str:
+        """Gives a path Cursor's lower-case drive letter, so that no folder is found twice."""
         location = self._folders.location_of(path)
         return str(self._folders.native(location) if location else path)
 
-    def _is_settled(self) -> bool:
-        return not self._unproven and all(each.alike for each in self._unprovable)
+    def _has_found_all(self) -> bool:
+        """Returns True if every workspace has a proven folder or, lacking an id, a candidate."""
+        return not self._unproven_old_paths and all(lost.alike for lost in self._without_folder_id)
 
-    def _roots(self, searched: Sequence[Path], cwd: str | None) -> Iterator[tuple[str, int, int]]:
-        depths: dict[Path, int] = {}
-        for each in self._lost:
-            path = self._folders.native(each.location)
-            for below, ancestor in enumerate(path.parents, 1):
+    def _search_roots(
+        self, searched: Sequence[Path], cwd: str | None
+    ) -> Iterator[tuple[str, int, int]]:
+        """Yields the folders to search under, likeliest first, each with a depth and a limit.
+
+        The limit is the number of folders to visit under that root.
+        """
+        # The nearest ancestor of each old path that still exists, and how deep to search it.
+        ancestor_depths: dict[Path, int] = {}
+        for lost in self._stranded:
+            path = self._folders.native(lost.location)
+            for levels_up, ancestor in enumerate(path.parents, 1):
                 if os.path.isdir(ancestor):
-                    depths[ancestor] = max(depths.get(ancestor, 0), below + 2)
+                    ancestor_depths[ancestor] = max(ancestor_depths.get(ancestor, 0), levels_up + 2)
                     break
+        # Their parents are searched last, unless that would climb out of a home or near the root.
         homes = (Path.home(), self._profile.layout.home)
-        wider = {
+        min_parts = 3 if os.name == "nt" else 4
+        parent_depths = {
             ancestor.parent: depth
-            for ancestor, depth in depths.items()
-            if ancestor not in homes and len(ancestor.parts) > 3 - (os.name == "nt")
+            for ancestor, depth in ancestor_depths.items()
+            if ancestor not in homes and len(ancestor.parts) >= min_parts
         }
         # With nothing left of a path, as after a change of machine, the home is the best guess.
-        if any(ancestor == ancestor.parent for ancestor in depths):
+        if any(ancestor == ancestor.parent for ancestor in ancestor_depths):
             yield str(Path.home()), _HOME_DEPTH, _NEARBY_FOLDERS
-        for root, depth in depths.items():
+        for root, depth in ancestor_depths.items():
             yield str(root), depth, _NEARBY_FOLDERS
         for root in searched:
             yield str(root), _SEARCHED_DEPTH, _SEARCHED_FOLDERS
         if cwd and len(Path(cwd).parts) > 1:
             yield cwd, 2, _NEARBY_FOLDERS
-        for root, depth in wider.items():
+        for root, depth in parent_depths.items():
             yield str(root), depth, _NEARBY_FOLDERS
 
-    def _look(self, folder: Folder | None) -> None:
+    def _examine_folder(self, folder: Folder | None) -> None:
+        """Records a folder as a candidate for each stranded workspace that it resembles.
+
+        It may match by id, by name, by a cited file, by a workspace file or by a git remote.
+        """
         # Our own scratch directory is new, so it readily takes a freed inode.
         if folder is None or SCRATCH_PREFIX in folder.path:
             return
-        self._seen += 1
-        namesakes = self._by_name.get(self._platform.fold(os.path.basename(folder.path)), [])
-        self._test_identity(folder.path, namesakes)
-        for each in namesakes:
-            if not each.workspace.is_file and len(each.alike) < 2 * self._probes:
-                each.alike[folder.path] = None
-        for citing in self._cited.found_in(folder.path, folder.names):
-            citing[:] = [each for each in citing if len(each.alike) < self._probes]
-            for each in citing:
-                each.alike[folder.path] = None
+        self._folders_examined += 1
+        same_name = self._by_name.get(self._platform.fold(os.path.basename(folder.path)), [])
+        self._match_workspace_ids(folder.path, same_name)
+        for lost in same_name:
+            if not lost.workspace.is_file and len(lost.alike) < 2 * self._candidate_limit:
+                lost.alike[folder.path] = None
+        for citing in self._cited_files.citing_workspaces(folder.path, folder.names):
+            # A workspace that has enough candidates is dropped from the tree's list.
+            citing[:] = [lost for lost in citing if len(lost.alike) < self._candidate_limit]
+            for lost in citing:
+                lost.alike[folder.path] = None
         for name in folder.names:
             if name.endswith(".code-workspace"):
-                for each in self._by_name.get(self._platform.fold(name), ()):
-                    if each.workspace.is_file:
-                        each.alike[os.path.join(folder.path, name)] = None
+                for lost in self._by_name.get(self._platform.fold(name), ()):
+                    if lost.workspace.is_file:
+                        lost.alike[os.path.join(folder.path, name)] = None
             elif name == ".git" and self._by_remote:
                 for remote in git_remotes(folder.path):
-                    for each in self._by_remote.get(remote, ()):
-                        each.alike[folder.path] = None
+                    for lost in self._by_remote.get(remote, ()):
+                        lost.alike[folder.path] = None
 
-    def _test_identity(self, path: str, namesakes: list[StrandedWorkspace]) -> None:
+    def _match_workspace_ids(self, path: str, same_name: list[StrandedWorkspace]) -> None:
+        """Records each stranded workspace whose id shows that this folder is its old one.
+
+        An id is the MD5 of the old path and the folder's salt: its inode or birth time, which a
+        rename keeps. `same_name` has the workspaces whose old folder had this folder's name.
+        """
         try:
             salt = host.folder_salt(path)
         except OSError:
             return
-        suspects = self._unproven
-        if self._hashes > _MOST_HASHES:
+        old_paths = self._unproven_old_paths
+        if self._hashes_computed > _MAX_HASHES:
             self._profile.warnings.add(
                 "So many folders are lost that distant ones were recognised by name only. "
                 "Repair some, or narrow the search with --search."
             )
-            suspects = {each: suspects[each] for each in namesakes if each in suspects}
-        is_near = namesakes or self._seen < _FOLDERS_WITH_NEIGHBOURING_SALTS
-        for each_salt in ids.salts_to_try(salt, self._platform) if is_near else (salt,):
-            suffix = b"%d" % each_salt
-            self._hashes += len(suspects)
-            for lost in [
+            old_paths = {lost: old_paths[lost] for lost in same_name if lost in old_paths}
+        is_likely = same_name or self._folders_examined < _FOLDERS_WITH_NEIGHBOURING_SALTS
+        salts = ids.salts_to_try(salt, self._platform) if is_likely else (salt,)
+        for tried_salt in salts:
+            suffix = b"%d" % tried_salt
+            self._hashes_computed += len(old_paths)
+            matching = [
                 lost
-                for lost, old in suspects.items()
-                if hashlib.md5(old + suffix, usedforsecurity=False).hexdigest() == lost.workspace.id
-            ]:
-                self._accept(lost, path)
+                for lost, old_path in old_paths.items()
+                if hashlib.md5(old_path + suffix, usedforsecurity=False).hexdigest()
+                == lost.workspace.id
+            ]
+            for lost in matching:
+                self._record_id_match(lost, path)
 
-    def _accept(self, lost: StrandedWorkspace, path: str) -> None:
-        if path in lost.same_folder or is_younger(path, lost.workspace):
+    def _record_id_match(self, lost: StrandedWorkspace, path: str) -> None:
+        """Records that a folder fits a workspace's id, unless the folder is too new for that.
+
+        If the folder also has the cited files, the workspace counts as proven.
+        """
+        if path in lost.same_folder or _was_created_after_last_use(path, lost.workspace):
             return
         lost.same_folder.append(path)
-        # A symlink, or a folder born in the same millisecond, passes too.
+        # The id alone is no proof: a symlink, or a folder born in the same millisecond, fits too.
         if not os.path.islink(path) and lost.clues.are_convincing(lost.clues.files_in(path)):
-            self._unproven.pop(lost, None)
+            self._unproven_old_paths.pop(lost, None)
 
 
-def is_younger(folder: str, workspace: Workspace) -> bool:
-    """Whether it was made after Cursor last used the workspace, and so is another folder."""
-    born = birth_time_ns(folder)
-    places = filter(None, (workspace.directory, workspace.database))
+def _was_created_after_last_use(folder: str, workspace: Workspace) -> bool:
+    """Returns True if a folder was made after Cursor last used a workspace, so can't be its own."""
+    created_ns = birth_time_ns(folder)
+    storage_paths = filter(None, (workspace.directory, workspace.database))
     try:
-        # A copy or a restore can set the modification time back, but not this one.
-        times = [place.stat().st_ctime_ns for place in places]
+        # A copy or a restore can set the modification time back, but not the change time.
+        change_times = [path.stat().st_ctime_ns for path in storage_paths]
     except OSError:
         return False
-    return born is not None and born > max(times, default=born)
+    return created_ns is not None and created_ns > max(change_times, default=created_ns)

@@ -13,21 +13,21 @@ from cursorkit.secrets.matching import UserRules, spans_to_mask
 from cursorkit.secrets.rules import any_of, literal
 from cursorkit.text.jsontext import to_bytes, to_text
 
-_SHORTEST_KNOWN = 4
+_MIN_KNOWN_LENGTH = 4
 _PREFIX_LENGTH = 12
 _PREFIXES_PER_PATTERN = 2_000
-_LONGEST_REMEMBERED = 500
-_HIDDEN = HIDDEN.encode()
+_MAX_CACHED_LENGTH = 500
+_HIDDEN_BYTES = HIDDEN.encode()
 
 
-def _shared_length(value: bytes, data: bytes, start: int) -> int:
-    """How much of the beginning of `value` stands at `start`."""
+def _common_prefix_length(value: bytes, data: bytes, start: int) -> int:
+    """Returns how many leading bytes of `value` occur in `data` at the offset `start`."""
     lengths = range(1, len(value) + 1)
     return bisect_left(lengths, True, key=lambda length: not data.startswith(value[:length], start))
 
 
 class Masker:
-    """Masks what the rules match, and the known values wherever they stand.
+    """Masks what the rules match in a text, and known secret values wherever they stand.
 
     A password is recognised by its surroundings in one place, and then turns up bare in a title.
     The beginning of a known value is masked too, since Cursor cuts titles short.
@@ -35,46 +35,54 @@ class Masker:
 
     def __init__(self, known: Iterable[bytes] = (), user_rules: UserRules | None = None) -> None:
         self._user_rules = user_rules
-        self._by_prefix: dict[bytes, list[bytes]] = defaultdict(list)
+        self._known_by_prefix: dict[bytes, list[bytes]] = defaultdict(list)
         for value in known:
-            if len(value) >= _SHORTEST_KNOWN:
-                self._by_prefix[value[:_PREFIX_LENGTH]].append(value)
-        prefixes = sorted(self._by_prefix, key=len, reverse=True)
-        self._patterns = [
+            if len(value) >= _MIN_KNOWN_LENGTH:
+                self._known_by_prefix[value[:_PREFIX_LENGTH]].append(value)
+        prefixes = sorted(self._known_by_prefix, key=len, reverse=True)
+        self._prefix_patterns = [
             any_of(map(literal, prefixes[start : start + _PREFIXES_PER_PATTERN]))
             for start in range(0, len(prefixes), _PREFIXES_PER_PATTERN)
         ]
-        self._remembered = lru_cache(maxsize=8192)(self._mask)
+        self._mask_cached = lru_cache(maxsize=8192)(self._mask)
 
     @overload
     def __call__(self, text: str) -> str: ...
     @overload
     def __call__(self, text: None) -> None: ...
     def __call__(self, text: str | None) -> str | None:
+        """Returns a text with each secret in it replaced by `[hidden]`."""
         if not text:
             return text
-        return self._remembered(text) if len(text) <= _LONGEST_REMEMBERED else self._mask(text)
+        return self._mask_cached(text) if len(text) <= _MAX_CACHED_LENGTH else self._mask(text)
 
-    def excerpt(self, text: str, most: int) -> str:
-        """Masked first and cut afterwards, since half a secret would match no rule."""
+    def excerpt(self, text: str, max_length: int) -> str:
+        """Masks a text and then shortens it, in that order since half a secret matches no rule."""
         masked = self(text)
-        return masked if len(masked) <= most else masked[: most - 3] + "..."
+        return masked if len(masked) <= max_length else masked[: max_length - 3] + "..."
 
     def path(self, path: Path) -> Path:
+        """Returns a path with any secret in it masked."""
         masked = self(str(path))
         return Path(masked) if HIDDEN in masked else path
 
     def source(self, source: Source) -> Source:
+        """Returns a `Source` with any secret in its file, table or key masked."""
         return Source(self.path(source.file), self(source.table), self(source.key))
 
     def _known_spans(self, data: bytes) -> Iterator[tuple[int, int]]:
-        for pattern in self._patterns:
+        """Yields the start and end of each known secret in the data, even one that is cut short."""
+        for pattern in self._prefix_patterns:
             for match in pattern.finditer(data):
                 start = match.span()[0]
-                values = self._by_prefix[match.group()]
-                yield start, start + max(_shared_length(value, data, start) for value in values)
+                values = self._known_by_prefix[match.group()]
+                yield (
+                    start,
+                    start + max(_common_prefix_length(value, data, start) for value in values),
+                )
 
     def _mask(self, text: str) -> str:
+        """Replaces the secrets in a text, with one marker for those that touch or overlap."""
         data = to_bytes(text)
         spans = sorted([*spans_to_mask(data, self._user_rules), *self._known_spans(data)])
         if not spans:
@@ -83,6 +91,6 @@ class Masker:
         position = 0
         for start, end in spans:
             if start > position or not parts:
-                parts += [data[position:start], _HIDDEN]
+                parts += [data[position:start], _HIDDEN_BYTES]
             position = max(position, end)
         return to_text(b"".join(parts) + data[position:])

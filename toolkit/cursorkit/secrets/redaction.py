@@ -1,4 +1,4 @@
-"""Masks secrets in titles and in results. It loads the rules only when they are needed."""
+"""Masks secrets in titles and in results, loading the rules only when they are needed."""
 
 import re
 from collections.abc import Callable
@@ -14,25 +14,29 @@ if TYPE_CHECKING:  # the rules take long to import, and most runs need none
     from cursorkit.secrets.masking import Masker
 
 
-# A secret comes with one of these, and few titles have any.
-_SIGNS = (
-    r"(?<!\S)(?=\S{16})(?:\S*[0-9]|(?:[^\sA-Z]*[A-Z]){5})|[A-Za-z]{32}|npg_",  # long, and no word
+# A title with a secret in it matches one of these cheap patterns, and few other titles do.
+_SECRET_HINTS = (
+    r"(?<!\S)(?=\S{16})(?:\S*[0-9]|(?:[^\sA-Z]*[A-Z]){5})|[A-Za-z]{32}|npg_",  # a long non-word
     r"=\s*\S{4}|:\S+[@:]|/\S+@|</|\s-\w+\s?\S{6}|\s--\w|hooks\.",  # a setting, a URL or a command
     r"(?i:pass|pwd|secret|token|key|credential|auth|login|phrase|mnemonic|basic|identified)(?s:.*)"
     r"(?:[\"']\S{4}|: [a-z ]{47}|(?:[a-z]+-){3}|(?=\S*[A-Za-z])(?=\S*[0-9!#$%^*@])\S{8})",
     r"(?s:(?:default\s+login|machine)\s.*\spassword\s)",
 )
-_LONGEST_TESTED = 200
-_SHORTEST_PIECE = 12
+_MAX_PRECHECKED_LENGTH = 200
+_MIN_BYTES_AFTER_PREFIX = 12
+
+_Result = TypeVar("_Result")
 
 
 @cache
-def _any_sign() -> re.Pattern[str]:
-    return re.compile("|".join(_SIGNS))
+def _secret_hint_pattern() -> re.Pattern[str]:
+    """Compiles the cheap pattern that tells whether a title may hold a secret."""
+    return re.compile("|".join(_SECRET_HINTS))
 
 
 @cache
 def _masker() -> Callable[[str], str]:
+    """Loads the rules, and returns the function that masks the secrets in a chat's title."""
     from cursorkit.secrets.masking import Masker
     from cursorkit.secrets.plausible import is_random_token
     from cursorkit.secrets.rules import compile_bytes, rule_book
@@ -40,30 +44,28 @@ def _masker() -> Callable[[str], str]:
 
     mask = Masker()
 
-    def masked(title: str) -> str:
-        # Cursor cuts a title short, and most of a token is still too much to print.
+    def mask_title(title: str) -> str:
         title = mask(title)
-        last = re.split(r"[^\w.-]", title.rstrip(".\u2026"))[-1]
-        is_cut_token = is_random_token(to_bytes(last)) and compile_bytes(
-            f"{rule_book().any_prefix}.{{{_SHORTEST_PIECE}}}"
-        ).match(to_bytes(last))
-        return title.replace(last, HIDDEN) if is_cut_token else title
+        # Cursor cuts a title short, and most of a token is still too much to print.
+        last_word = re.split(r"[^\w.-]", title.rstrip(".\u2026"))[-1]
+        if is_random_token(to_bytes(last_word)):
+            token_start = compile_bytes(f"{rule_book().any_prefix}.{{{_MIN_BYTES_AFTER_PREFIX}}}")
+            if token_start.match(to_bytes(last_word)):
+                return title.replace(last_word, HIDDEN)
+        return title
 
-    return masked
+    return mask_title
 
 
 def masked_title(title: str | None) -> str | None:
-    """The rules are loaded only once a title might need them."""
-    if title and (len(title) > _LONGEST_TESTED or _any_sign().search(title)):
+    """Masks the secrets in a chat's title, loading the rules only if the title may hold one."""
+    if title and (len(title) > _MAX_PRECHECKED_LENGTH or _secret_hint_pattern().search(title)):
         return _masker()(title)
     return title
 
 
-_Result = TypeVar("_Result")
-
-
 class Redactor:
-    """Without a masker, it leaves everything as it is."""
+    """Masks the secrets throughout a result when called. Without a masker, it changes nothing."""
 
     def __init__(self, mask: "Masker | None" = None) -> None:
         self.mask = mask
@@ -74,7 +76,11 @@ class Redactor:
 
 
 def with_redactor(profile: Profile, redact: bool, work: Callable[[Redactor], _Result]) -> _Result:
-    """A password that is recognised in one chat may stand bare in another, so all are read."""
+    """Calls `work` with a redactor that hides the profile's secrets if `redact` is true.
+
+    The whole profile is searched first, since a password that is recognised in one chat may stand
+    bare in another.
+    """
     if not redact:
         return work(Redactor())
     from cursorkit.secrets.survey import survey_secrets
@@ -104,5 +110,5 @@ class SecretTreeMasker(TreeMasker):
             return self.mask.path(value)
         if is_dataclass(value) and not isinstance(value, type):
             members = {field.name: getattr(value, field.name) for field in fields(value)}
-            return replace(value, **{name: self.masked(item) for name, item in members.items()})
+            return replace(value, **{name: self.masked(member) for name, member in members.items()})
         return value

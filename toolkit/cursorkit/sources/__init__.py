@@ -1,1 +1,1 @@
-"""Where the data is: a home, a data directory, one database or a snapshot."""
+"""Finds Cursor's data in a home, a data directory, a database, a snapshot or a packed file."""

@@ -1,4 +1,4 @@
-"""The stored format of an archive: a small profile, with tables of our own beside Cursor's."""
+"""Defines an archive's stored format: a small profile, with our own tables beside Cursor's."""
 
 import json
 import os
@@ -17,12 +17,14 @@ from cursorkit.system.files import read_small, real_path
 FORMAT = "cursorkit-archive"
 VERSION = 1
 MARKER = "cursorkit-archive.json"
+"""The file that marks a directory as an archive, and holds its `ArchiveDescription`."""
 LOCK = "lock"
 DATABASE = f"User/globalStorage/{DATABASE_NAME}"
 AGENT_FILES = "agent"
 EARLIER_FILES = "earlier"
 
 OWN_TABLES = "cursorkit_"
+"""The prefix of the names of the tables that cursorkit adds to Cursor's."""
 SCHEMA = """
 CREATE TABLE cursorkit_chats (id TEXT PRIMARY KEY, fingerprint BLOB, lists TEXT NOT NULL,
   version_of TEXT, archived_at TEXT NOT NULL);
@@ -44,7 +46,7 @@ UNOWNED_SCHEMA = (
 
 @dataclass(frozen=True)
 class ArchiveDescription:
-    """What an archive's marker file says. It never changes."""
+    """Holds the content of an archive's marker file, which never changes once it is written."""
 
     format: str
     version: int
@@ -56,16 +58,20 @@ class ArchiveDescription:
     user: str | None = None
 
     def encode(self) -> bytes:
+        """Returns the description as the JSON that the marker file stores."""
         return json.dumps(msgspec.to_builtins(self), indent=1).encode() + b"\n"
 
 
 def enclosing_archive(path: Path) -> Path | None:
-    """The archive that `path` is or lies in, symlinks resolved."""
-    places = (path, *real_path(path).parents)
-    return next((each for each in places if os.path.lexists(each / MARKER)), None)
+    """Returns the archive that `path` is or lies in, with symlinks resolved, if there is one."""
+    for directory in (path, *real_path(path).parents):
+        if os.path.lexists(directory / MARKER):
+            return directory
+    return None
 
 
 def read_description(root: Path) -> ArchiveDescription:
+    """Reads an archive's marker file. Raises `CursorkitError` if it is damaged or too new."""
     file = root / MARKER
     try:
         return parse_versioned(file, read_small(file), ArchiveDescription, FORMAT, VERSION)
@@ -78,16 +84,17 @@ def read_description(root: Path) -> ArchiveDescription:
 
 def require_database(root: Path) -> None:
     """Raises `UnreadableError` if an archive's database is missing or empty."""
-    found = stamp(root / DATABASE)
-    if found is None or not found.size:
+    file_stamp = stamp(root / DATABASE)
+    if file_stamp is None or not file_stamp.size:
         raise UnreadableError(
             f"The archive {root} has lost its chats: its database {DATABASE} is "
-            f"{'missing' if found is None else 'empty'}, as after a copy or a sync that did not "
-            "finish. Restore that file from another copy, or use another archive."
+            f"{'missing' if file_stamp is None else 'empty'}, as after a copy or a sync that did "
+            "not finish. Restore that file from another copy, or use another archive."
         )
 
 
 def archive_layout(root: Path, description: ArchiveDescription) -> Layout:
+    """Returns the layout through which an archive is read like any other Cursor profile."""
     return Layout(
         DataKind.ARCHIVE,
         root=root,

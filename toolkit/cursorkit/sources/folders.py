@@ -1,4 +1,4 @@
-"""What this machine can tell about the folders that the data names."""
+"""Checks the project folders that Cursor's data names against this machine's file system."""
 
 import os
 import re
@@ -17,12 +17,12 @@ from cursorkit.sources.layout import Layout
 from cursorkit.system import host
 from cursorkit.system.files import is_within, native_path, real_path
 
-_VOLUME = re.compile(r"/Volumes/[^/]+|/(?:run/)?media/[^/]+(?:/[^/]+)?|/mnt/[^/]+")
-_HOME = re.compile(r"(?:/[a-z]:)?/(?:Users|home)/[^/]+|/root(?=/|$)")
+_MOUNT_POINT = re.compile(r"/Volumes/[^/]+|/(?:run/)?media/[^/]+(?:/[^/]+)?|/mnt/[^/]+")
+_HOME_DIRECTORY = re.compile(r"(?:/[a-z]:)?/(?:Users|home)/[^/]+|/root(?=/|$)")
 
 
 class FolderStatus(StrEnum):
-    """Whether a workspace's folder is on this machine."""
+    """Says whether a workspace's folder is on this machine."""
 
     PRESENT = "present"
     MISSING = "missing"
@@ -31,43 +31,57 @@ class FolderStatus(StrEnum):
 
 
 def guess_platform(layout: Layout, locations: Iterable[Location]) -> Platform:
-    """The system that wrote the data, from the shape of its paths and of its directories."""
+    """Guesses which operating system wrote the data, from its stored paths and its directories."""
     local = [location for location in locations if not location.is_remote]
-    # Chats imported from another system are a minority, and must not change the rules.
-    if 2 * sum(bool(each.has_drive or each.authority) for each in local) > len(local):
+    windows_paths = [location for location in local if location.has_drive or location.authority]
+    # Chats imported from another system are a minority, and must not change the path rules.
+    if 2 * len(windows_paths) > len(local):
         return Platform.WINDOWS
     if layout.platform:
         return layout.platform
-    tops = {location.path.split("/")[1] for location in local}
-    if tops & {"Users", "Volumes"}:
+    top_folders = {location.path.split("/")[1] for location in local}
+    if top_folders & {"Users", "Volumes"}:
         return Platform.MACOS
-    if "home" in tops or (local and host.platform() is Platform.WINDOWS):
+    if "home" in top_folders or (local and host.platform() is Platform.WINDOWS):
         return Platform.LINUX
     return host.platform()
 
 
 def host_spellings(location: Location) -> list[Location]:
-    """A share's host is hashed as it was typed and stored in lower case, so we can only guess."""
-    name = "" if location.is_remote else location.authority
-    if not name:
+    """Returns a network share's location with its host name in each likely letter case.
+
+    Cursor hashes the host name as it was typed but stores it in lower case, so the typed spelling
+    can only be guessed. A location that is not on a share has one spelling.
+    """
+    if location.is_remote or not location.authority:
         return [location]
-    names = (name, name.lower(), name.upper(), name.capitalize())
-    return [replace(location, authority=each) for each in dict.fromkeys(names)]
+    name = location.authority
+    spellings = (name, name.lower(), name.upper(), name.capitalize())
+    return [replace(location, authority=spelling) for spelling in dict.fromkeys(spellings)]
 
 
 class Folders:
-    """The folders that the data names. Unless `is_local`, we claim nothing about them."""
+    """Answers questions about the project folders that Cursor's data names.
+
+    `is_same_system` is true if this kind of operating system wrote the data, and `is_local` if the
+    data also seems to come from this machine. Only then is a folder called present or missing.
+    """
 
     def __init__(self, layout: Layout, platform: Platform, known: list[Location]) -> None:
         self.platform = platform
         self._layout = layout
-        self._known = [location for location in known if not location.is_remote]
-        self._remotes = {(each.scheme, each.authority) for each in known if each.is_remote}
-        self._in_wsl = [each for each in known if each.authority.lower().startswith("wsl+")]
+        self._local_locations = [location for location in known if not location.is_remote]
+        self._remote_hosts = {
+            (location.scheme, location.authority) for location in known if location.is_remote
+        }
+        self._wsl_locations = [
+            location for location in known if location.authority.lower().startswith("wsl+")
+        ]
         self.is_same_system = platform is host.platform()
         self.is_local = self.is_same_system and self._looks_local()
 
     def _looks_local(self) -> bool:
+        """Returns True if the data seems to have been written on this machine."""
         if self._layout.is_own:
             return True
         if self._layout.is_evidence:
@@ -77,109 +91,145 @@ class Folders:
 
             if self._layout.taken_on != socket.gethostname():
                 return False
-        # `/home` or `C:\Users` is on every machine; something two levels down is evidence.
+        # `/home` or `C:\Users` is on every machine, so only a folder one level deeper counts.
         depth = 3 if self.platform is Platform.WINDOWS else 2
         return any(
             os.path.exists(self.native(location.with_segments(location.segments[:depth])))
-            for location in self._known
+            for location in self._local_locations
             if not location.authority
         )
 
     def native(self, location: Location) -> Path:
+        """Converts a location to a path that this machine's file functions accept."""
         path = location.fs_path(self.platform)
         # A bare `c:` would be the current directory on that drive.
         is_drive = self.platform is Platform.WINDOWS and path.endswith(":")
         return native_path(path + "\\" if is_drive else path)
 
     def location_of(self, path: str | Path) -> Location | None:
+        """Converts a path on this machine to a location, or to None for another system's data."""
         return parse_native(str(path), self.platform) if self.is_same_system else None
 
     @property
     def home(self) -> Location | None:
-        """The home directory of the user whose data this is, as that machine spelled it."""
+        """Returns the home directory of the data's owner, as the owner's machine spelled it."""
         if self._layout.is_own:
             return self.location_of(Path.home())
         if self.is_local and self._layout.home:
-            here = self.location_of(self._layout.home)
-            if here and any(here.contains(known, self.platform) for known in self._known):
-                return here
-        homes = Counter(match[0] for known in self._known if (match := _HOME.match(known.path)))
-        return Location(homes.most_common(1)[0][0]) if homes else None
+            home = self.location_of(self._layout.home)
+            if home and self._contains_known_location(home):
+                return home
+        matches = (_HOME_DIRECTORY.match(known.path) for known in self._local_locations)
+        homes = Counter(match[0] for match in matches if match)
+        if not homes:
+            return None
+        commonest_home, _ = homes.most_common(1)[0]
+        return Location(commonest_home)
 
     def parse(self, text: str) -> Location:
-        """Read a path that the user typed."""
-        # Chats imported from Windows with no map keep their paths, whatever this system is.
-        foreign = (
-            None if self.platform is Platform.WINDOWS else parse_native(text, Platform.WINDOWS)
-        )
-        if foreign and (foreign.has_drive or foreign.authority):
-            known = (each for each in self._known if foreign.contains(each, Platform.WINDOWS))
-            if found := next(known, None):
-                return found.with_segments(found.segments[: len(foreign.segments)])
-        real, spelled = (
-            self._parse_from(directory, text)
-            for directory in (host.working_directory(), host.shell_directory())
-        )
-        if self.platform is Platform.WINDOWS and not self._is_known(real):
-            real = spelled = self._through_wsl(real) or (
-                spelled if self._is_known(spelled) else real
-            )
-        is_usual = real.scheme == REMOTE and "+" in real.authority
-        if real.is_remote and not is_usual and (real.scheme, real.authority) not in self._remotes:
+        """Parses a path that the user typed, preferring a spelling that Cursor has opened."""
+        if imported := self._imported_windows_location(text):
+            return imported
+        working_directory = host.working_directory()  # with symlinks resolved
+        shell_directory = host.shell_directory()  # with symlinks kept
+        real = self._parse_relative_to(working_directory, text)
+        via_shell = self._parse_relative_to(shell_directory, text)
+        if self.platform is Platform.WINDOWS and not self._contains_known_location(real):
+            if wsl_location := self._wsl_location_for(real):
+                real = wsl_location
+            elif self._contains_known_location(via_shell):
+                real = via_shell
+            via_shell = real
+        is_usual_remote = real.scheme == REMOTE and "+" in real.authority
+        is_known_remote = (real.scheme, real.authority) in self._remote_hosts
+        if real.is_remote and not is_usual_remote and not is_known_remote:
             raise UsageError(
                 f"'{text}' is no kind of place that Cursor has opened. Give a folder's path, or a "
                 "remote one like ssh-remote+HOST/srv/app or wsl+Ubuntu/home/me/app."
             )
-        if real != spelled and self._is_known(spelled) and not self._is_known(real):
-            return spelled  # Cursor has only ever opened it through the shell's symlink
+        if (
+            real != via_shell
+            and self._contains_known_location(via_shell)
+            and not self._contains_known_location(real)
+        ):
+            return via_shell  # Cursor has only ever opened the folder through the shell's symlink
         return real
 
-    def _through_wsl(self, typed: Location) -> Location | None:
-        """The place in WSL that a Linux path, or one on a distribution's share, stands for."""
-        if shared := in_wsl(typed):
-            is_used = any(shared.with_segments([]).contains(e, self.platform) for e in self._in_wsl)
-            return shared if is_used else None
-        if typed.is_remote or typed.has_drive or typed.authority:
+    def _imported_windows_location(self, text: str) -> Location | None:
+        """Matches a typed Windows path to a stored location in data that is not from Windows.
+
+        Chats imported from Windows with no path map keep their paths, whatever this system is.
+        """
+        if self.platform is Platform.WINDOWS:
             return None
-        hosts = {each.authority.lower(): each.with_segments([]) for each in self._in_wsl}
-        if here := os.environ.get("WSL_DISTRO_NAME"):
-            hosts = {here: Location("/", REMOTE, f"wsl+{here}")}
-        places = [each.join(*typed.segments) for each in hosts.values()]
-        opened = [p for p in places if any(p.contains(e, self.platform) for e in self._in_wsl)]
-        if len(opened) == 1 or (here and places):
-            return (opened or places)[0]
-        if places:
-            named = " or ".join(each.authority + each.path for each in opened or places)
-            raise UsageError(f"{typed.path} has no drive. If it is in WSL, write it as {named}")
+        typed = parse_native(text, Platform.WINDOWS)
+        if typed and (typed.has_drive or typed.authority):
+            for known in self._local_locations:
+                if typed.contains(known, Platform.WINDOWS):
+                    return known.with_segments(known.segments[: len(typed.segments)])
         return None
 
-    def _parse_from(self, directory: str | None, text: str) -> Location:
+    def _wsl_location_for(self, typed: Location) -> Location | None:
+        """Returns the WSL location meant by a Linux path, or by a path on a distribution's share.
+
+        Raises `UsageError` if it is unclear which distribution is meant.
+        """
+        if on_share := in_wsl(typed):
+            distribution_root = on_share.with_segments([])
+            return on_share if self._contains_known_wsl_location(distribution_root) else None
+        if typed.is_remote or typed.has_drive or typed.authority:
+            return None
+        roots = {known.authority.lower(): known.with_segments([]) for known in self._wsl_locations}
+        if current_distribution := os.environ.get("WSL_DISTRO_NAME"):
+            roots = {current_distribution: Location("/", REMOTE, f"wsl+{current_distribution}")}
+        candidates = [root.join(*typed.segments) for root in roots.values()]
+        if not candidates:
+            return None
+        opened = [place for place in candidates if self._contains_known_wsl_location(place)]
+        likeliest = opened or candidates
+        if len(opened) == 1 or current_distribution:
+            return likeliest[0]
+        choices = " or ".join(place.authority + place.path for place in likeliest)
+        raise UsageError(f"{typed.path} has no drive. If it is in WSL, write it as {choices}")
+
+    def _parse_relative_to(self, directory: str | None, text: str) -> Location:
+        """Parses a typed path as if `directory` were the working directory."""
         cwd = self.location_of(directory) if directory else None
         if directory and self.platform is Platform.WINDOWS and "WSL_DISTRO_NAME" in os.environ:
             cwd = cwd or parse_typed(directory, self.platform, cwd=None, home=None)
         home = self.home or self.location_of(Path.home())
         return parse_typed(text, self.platform, cwd=cwd, home=home)
 
-    def _is_known(self, location: Location) -> bool:
-        return any(location.contains(each, self.platform) for each in self._known)
+    def _contains_known_location(self, location: Location) -> bool:
+        """Returns True if the data names a local folder at or under this location."""
+        return any(location.contains(known, self.platform) for known in self._local_locations)
+
+    def _contains_known_wsl_location(self, location: Location) -> bool:
+        """Returns True if the data names a WSL folder at or under this location."""
+        return any(location.contains(known, self.platform) for known in self._wsl_locations)
 
     def resolved(self, location: Location) -> Location:
-        """With this machine's symlinks followed."""
+        """Returns a location with its symlinks resolved, if it is on this machine."""
         if not self.is_local or location.is_remote:
             return location
         return self.location_of(real_path(self.native(location))) or location
 
     def through_links_of(self, model: Location, location: Location) -> Location:
-        """A real path, spelled through the symlink that `model` is, if it lies behind that."""
+        """Respells a real path to go through a symlink among the ancestors of `model`.
+
+        The location comes back unchanged if it lies behind none of those symlinks.
+        """
         for length in range(len(model.segments) - 1, 0, -1):
             link = model.with_segments(model.segments[:length])
-            if not (self.is_local and not link.is_remote and os.path.islink(self.native(link))):
+            if not self.is_local or link.is_remote or not os.path.islink(self.native(link)):
                 continue
-            if (target := self.resolved(link)).contains(location, self.platform):
+            target = self.resolved(link)
+            if target.contains(location, self.platform):
                 return link.join(*location.segments[len(target.segments) :])
         return location
 
     def status(self, location: Location | None) -> FolderStatus:
+        """Returns whether a folder is present, missing, remote or impossible to check from here."""
         if location is not None and location.is_remote:
             return FolderStatus.REMOTE
         if location is None or not self.is_local:
@@ -187,23 +237,31 @@ class Folders:
         try:
             os.stat(self.native(location))
         except (FileNotFoundError, NotADirectoryError):
-            unplugged = self._is_unplugged(location)
-            return FolderStatus.UNCHECKABLE if unplugged else FolderStatus.MISSING
+            if self._is_on_unmounted_volume(location):
+                return FolderStatus.UNCHECKABLE
+            return FolderStatus.MISSING
         except (OSError, ValueError):
             return FolderStatus.UNCHECKABLE
         return FolderStatus.PRESENT
 
-    def _is_unplugged(self, location: Location) -> bool:
+    def _is_on_unmounted_volume(self, location: Location) -> bool:
+        """Returns True if a location's drive is absent, or its mount point is absent or empty."""
         if self.platform is Platform.WINDOWS:
-            return not os.path.exists(self.native(location.with_segments(location.segments[:1])))
-        volume = _VOLUME.match(location.path)
+            drive = location.with_segments(location.segments[:1])
+            return not os.path.exists(self.native(drive))
+        mount_point = _MOUNT_POINT.match(location.path)
+        if mount_point is None:
+            return False
         try:
-            return volume is not None and not os.listdir(volume[0])
+            return not os.listdir(mount_point[0])
         except OSError:
             return True
 
     def salt(self, location: Location) -> int | None:
-        """The salt of the folder that is there now, if we can see one."""
+        """Returns the inode or birth time that Cursor hashes into a folder's workspace id.
+
+        It is read from the folder that is at the location now. None means that none can be seen.
+        """
         if location.is_remote or not self.is_same_system:
             return None
         try:
@@ -212,59 +270,87 @@ class Folders:
             return None
 
     def ids_with_salt(self, location: Location, salt: int) -> list[str]:
-        salts = ids.salts_to_try(salt, self.platform)
-        spellings = host_spellings(location)
-        return [ids.folder_id(place, self.platform, each) for place in spellings for each in salts]
+        """Returns each workspace id that Cursor may compute from a folder's path and salt."""
+        nearby_salts = ids.salts_to_try(salt, self.platform)
+        return [
+            ids.folder_id(spelling, self.platform, nearby_salt)
+            for spelling in host_spellings(location)
+            for nearby_salt in nearby_salts
+        ]
 
     def is_current(self, workspace_id: str, location: Location) -> bool | None:
-        """Whether opening this folder now gives this id. None when we can't tell."""
+        """Returns whether opening a folder now would give this workspace id, or None if unknown."""
         salt = self.salt(location) if self.is_local else None
-        if salt is not None and workspace_id in self.ids_with_salt(location, salt):
+        if salt is None:
+            return None
+        if workspace_id in self.ids_with_salt(location, salt):
             return True
-        return None if salt is None or location.authority else False  # see `host_spellings`
+        if location.authority:
+            return None  # the share's host may have been typed in a case that we did not try
+        return False
 
     def as_on_disk(self, location: Location) -> Location:
-        """With the letter case that a file dialog would give Cursor."""
+        """Respells a location in the disk's letter case, as a file dialog would give Cursor."""
         if self.platform is Platform.LINUX or location.is_remote or not self.is_same_system:
             return location
-        found = location.with_segments(location.segments[: int(location.has_drive)])
-        for segment in location.segments[int(location.has_drive) :]:
+        respelled = _disk_root(location)
+        drive_segments = 1 if location.has_drive else 0
+        for segment in location.segments[drive_segments:]:
             try:
-                names = os.listdir(self.native(found))
+                entries = os.listdir(self.native(respelled))
             except OSError:
-                names = []
-            folded = self.platform.fold(segment)
-            same = (name for name in names if self.platform.fold(name) == folded)
-            name = segment if segment in names else next(same, segment)
-            is_mac = self.platform is Platform.MACOS
-            found = found.join(unicodedata.normalize("NFC", name) if is_mac else name)
-        return found
+                entries = []
+            name = segment
+            if segment not in entries:
+                folded = self.platform.fold(segment)
+                matches = (entry for entry in entries if self.platform.fold(entry) == folded)
+                name = next(matches, segment)
+            if self.platform is Platform.MACOS:
+                name = unicodedata.normalize("NFC", name)
+            respelled = respelled.join(name)
+        return respelled
 
     def is_case_sensitive(self, location: Location) -> bool:
-        """Whether the volume tells `app` from `App` although its system usually does not."""
+        """Returns True if a folder's volume tells `app` from `App` on macOS or Windows.
+
+        Those systems usually do not. On Linux, where it is the rule, the answer is False.
+        """
         if self.platform is Platform.LINUX or not self.is_local or location.is_remote:
             return False
         path = self.native(location)
-        other = path.parent / path.name.swapcase()
-        if other.name == path.name or not os.path.exists(path):
+        other_case = path.parent / path.name.swapcase()
+        if other_case.name == path.name or not os.path.exists(path):
             return False
-        return not os.path.exists(other) or not os.path.samefile(path, other)
+        return not os.path.exists(other_case) or not os.path.samefile(path, other_case)
 
     def inside_data(self, location: Location) -> Path | None:
-        """Where a project folder is to be found. Never outside the data, unless that is our own."""
+        """Returns the path at which a project folder can be read, or None if there is none.
+
+        The path never leads outside the given data, unless that is the current user's own.
+        """
         layout = self._layout
         if location.is_remote:
             return None
-        if self.is_local and os.path.exists(here := self.native(location)):
-            bounds = filter(None, (layout.root, layout.home))
-            if layout.is_own or any(is_within(here, each) for each in bounds):
-                return here
-        home = self.home if layout.home and not layout.is_own else None
-        top = home and home.with_segments(home.segments[: int(home.has_drive)])
-        for place, directory in ((home, layout.home), (top, layout.disk)):
-            if place and directory and place.contains(location, self.platform):
-                rest = location.segments[len(place.segments) :]
-                is_plain = not any(part == ".." or "\\" in part or ":" in part for part in rest)
-                if is_plain and is_within(directory.joinpath(*rest), directory):
-                    return directory.joinpath(*rest)
+        if self.is_local:
+            path = self.native(location)
+            if os.path.exists(path):
+                bounds = filter(None, (layout.root, layout.home))
+                if layout.is_own or any(is_within(path, bound) for bound in bounds):
+                    return path
+        stored_home = self.home if layout.home and not layout.is_own else None
+        if stored_home is None:
+            return None
+        # Each pair is a folder as the data spells it, and the directory here that is its copy.
+        copies = ((stored_home, layout.home), (_disk_root(stored_home), layout.disk))
+        for original, copy in copies:
+            if copy and original.contains(location, self.platform):
+                relative = location.segments[len(original.segments) :]
+                may_escape = any(name == ".." or "\\" in name or ":" in name for name in relative)
+                if not may_escape and is_within(copy.joinpath(*relative), copy):
+                    return copy.joinpath(*relative)
         return None
+
+
+def _disk_root(location: Location) -> Location:
+    """Returns the drive of a location, or its root directory if it has no drive."""
+    return location.with_segments(location.segments[:1] if location.has_drive else [])

@@ -30,11 +30,14 @@ from cursorkit.system.files import absolute_path, may_exist, native_path, real_p
 
 
 def locate(data: str | os.PathLike[str] | None = None) -> Layout:
-    """Resolve a home, a data directory, its `User` folder, one database or a snapshot."""
+    """Returns the layout of the Cursor data at a path, or of the current user's if none is given.
+
+    The path is a home, a data directory, its `User` folder, a database, a snapshot or an archive.
+    """
     if data == "":  # as from an unset shell variable; it must not mean the current directory
         raise UsageError("The path to Cursor's data is empty. Give a path, or leave --data out.")
     try:
-        layout = _own_layout() if data is None else _given_layout(absolute_path(data))
+        layout = _own_layout() if data is None else _layout_of_path(absolute_path(data))
         if layout.kind is DataKind.PROFILE and layout.global_database:
             # A symlink may lead from an ordinary home into a snapshot.
             snapshot = manifest.enclosing_snapshot(layout.global_database)
@@ -47,55 +50,73 @@ def locate(data: str | os.PathLike[str] | None = None) -> Layout:
 
 
 def locate_in_home(home: Path) -> Layout:
-    """For a home that `locate` finds nothing in: its folders may be in another letter case, as
-    after a copy from Windows, or it may hold the agent's configuration alone."""
+    """Looks harder for Cursor's data in a home in which `locate` finds nothing.
+
+    The home's folders may be in another letter case, as after a copy from Windows, or the home may
+    hold only the agent's configuration.
+    """
     for platform, parent in APPLICATION_DATA.items():
-        for name in APPLICATION_NAMES if platform is not Platform.LINUX else ():
-            pattern = re.sub(
-                "[A-Za-z]", lambda m: f"[{m[0].lower()}{m[0].upper()}]", f"{parent / name}"
-            )
-            for found in glob.glob(pattern, root_dir=home):
-                if _holds_data(home / found / "User"):
-                    return _profile(home, [home / found], home)
+        if platform is Platform.LINUX:
+            continue
+        for name in APPLICATION_NAMES:
+            pattern = _case_insensitive_glob(str(parent / name))
+            for data_directory in glob.glob(pattern, root_dir=home):
+                if _holds_data(home / data_directory / "User"):
+                    return _profile_layout(home, [home / data_directory], home)
     if not glob.glob(".cursor/*.json", root_dir=home):
         raise DataNotFoundError(f"{home} holds no Cursor data.")
-    return _profile(home, [], home, user_directory=home / ".cursor" / "User")
+    return _profile_layout(home, [], home, user_directory=home / ".cursor" / "User")
+
+
+def _case_insensitive_glob(path: str) -> str:
+    """Returns a glob pattern that matches a path in any letter case."""
+    return re.sub("[A-Za-z]", lambda letter: f"[{letter[0].lower()}{letter[0].upper()}]", path)
 
 
 def default_data_directories(environment: Mapping[str, str], home: Path) -> list[Path]:
-    """Where a Cursor started with this environment keeps its data, best first."""
+    """Returns where a Cursor started with this environment may keep its data, likeliest first."""
 
-    def variable(name: str) -> Path | None:
-        return native_path(value) if (value := environment.get(name, "").strip()) else None
+    def path_in_variable(name: str) -> Path | None:
+        value = environment.get(name, "").strip()
+        return native_path(value) if value else None
 
     system = host.platform()
     override = {Platform.WINDOWS: "APPDATA", Platform.LINUX: "XDG_CONFIG_HOME"}.get(system, "")
-    parents = [variable("VSCODE_APPDATA"), variable(override), home / APPLICATION_DATA[system]]
-    portable = variable("VSCODE_PORTABLE")
-    found = [portable / "user-data"] if portable else []
-    found += [parent / name for parent in parents if parent for name in APPLICATION_NAMES]
-    return list(dict.fromkeys(found))
+    parents = [
+        path_in_variable("VSCODE_APPDATA"),
+        path_in_variable(override),
+        home / APPLICATION_DATA[system],
+    ]
+    directories = []
+    if portable := path_in_variable("VSCODE_PORTABLE"):
+        directories.append(portable / "user-data")
+    directories += [parent / name for parent in parents if parent for name in APPLICATION_NAMES]
+    return list(dict.fromkeys(directories))
 
 
 def _holds_data(user_directory: Path) -> bool:
+    """Returns True if a `User` folder has a `globalStorage` or a `workspaceStorage` in it."""
     return any(may_exist(user_directory / name) for name in ("globalStorage", "workspaceStorage"))
 
 
 def _own_layout(chosen: Path | None = None) -> Layout:
+    """Returns the layout of the current user's Cursor, in `chosen` or a default data directory."""
     home = native_path(Path.home())
-    xdg = host.variable("XDG_CONFIG_HOME")
+    xdg_config = host.variable("XDG_CONFIG_HOME")
+    xdg_cursor = xdg_config / "cursor" if xdg_config else None
     candidates = default_data_directories(os.environ, home)
-    layout = _profile(
+    layout = _profile_layout(
         home,
         [chosen] if chosen else candidates,
         home,
-        config_roots=[host.variable("CURSOR_CONFIG_DIR"), xdg and xdg / "cursor"],
+        config_roots=[host.variable("CURSOR_CONFIG_DIR"), xdg_cursor],
         project_roots=[host.variable("CURSOR_DATA_DIR")],
     )
     return replace(layout, is_own=True, platform=host.platform(), root=layout.data_directory)
 
 
-def _given_layout(path: Path) -> Layout:
+def _layout_of_path(path: Path) -> Layout:
+    """Works out which kind of Cursor data a path holds, and returns the layout of that data."""
     if not may_exist(path):
         raise DataNotFoundError(
             f"{path} does not exist. Give a home directory, Cursor's data directory, its "
@@ -106,74 +127,85 @@ def _given_layout(path: Path) -> Layout:
     if root := archive.enclosing_archive(path):
         return _archive_layout(root)
     if not path.is_dir():
-        return _single_file(path)
+        return _single_file_layout(path)
     os.listdir(path)  # so that "no permission" is not reported as "no data"
     for user_directory in filter(_holds_data, (path / "User", path)):
-        if own_directory := _own_directory(user_directory):
+        if own_directory := _own_data_directory(user_directory):
             return _own_layout(own_directory)
         # Only the `User` folder of a data directory has `code.lock` and the rest beside it.
         for spelling in (user_directory, real_path(user_directory)):
             if spelling.name.lower() == "user" and _holds_data(spelling.with_name("User")):
                 root = path if spelling is user_directory else spelling
                 home = _home_above(spelling.parent)
-                dots = _dot_directories_in(spelling.parent)
-                return _profile(
-                    root, [spelling.parent], home, config_roots=dots, project_roots=dots
+                dot_cursor = _dot_cursor_in(spelling.parent)
+                return _profile_layout(
+                    root, [spelling.parent], home, config_roots=dot_cursor, project_roots=dot_cursor
                 )
-        dots = _dot_directories_in(path)
-        return _profile(path, [], None, user_directory=path, config_roots=dots, project_roots=dots)
+        dot_cursor = _dot_cursor_in(path)
+        return _profile_layout(
+            path, [], None, user_directory=path, config_roots=dot_cursor, project_roots=dot_cursor
+        )
     if may_exist(path / DATABASE_NAME):
-        return _single_file(path / DATABASE_NAME)
+        return _single_file_layout(path / DATABASE_NAME)
+    # Anything else is taken for a home directory, from any operating system.
     parents = [path / parent for parent in APPLICATION_DATA.values()]
     candidates = [parent / name for name in APPLICATION_NAMES for parent in parents]
-    if _dot_directories_in(path):
+    if _dot_cursor_in(path):
         beside = (path / name for name in APPLICATION_NAMES)
         candidates += [directory for directory in beside if _holds_data(directory / "User")]
-    if _same(path, Path.home()):
-        own = default_data_directories(os.environ, path)
-        if any(_holds_data(directory / "User") for directory in own):
+    if _is_same_path(path, Path.home()):
+        own_directories = default_data_directories(os.environ, path)
+        if any(_holds_data(directory / "User") for directory in own_directories):
             return _own_layout()
-    layout = _profile(path, candidates, path)
-    own_directory = _own_directory(layout.data_directory / "User")
+    layout = _profile_layout(path, candidates, path)
+    own_directory = _own_data_directory(layout.data_directory / "User")
     return _own_layout(own_directory) if own_directory else layout
 
 
-def _dot_directories_in(backup: Path) -> list[Path]:
+def _dot_cursor_in(backup: Path) -> list[Path]:
     """Returns the `.cursor` folder that someone has saved beside the editor's data, if any."""
-    dot = backup / ".cursor"
-    return [dot] if os.path.isdir(dot) and not _same(dot, Path.home() / ".cursor") else []
+    dot_cursor = backup / ".cursor"
+    if os.path.isdir(dot_cursor) and not _is_same_path(dot_cursor, Path.home() / ".cursor"):
+        return [dot_cursor]
+    return []
 
 
-def _same(first: Path, second: Path) -> bool:
+def _is_same_path(first: Path, second: Path) -> bool:
+    """Returns True if two paths are equal once their symlinks are resolved."""
     return real_path(first) == real_path(second)
 
 
-def _own_directory(user_directory: Path) -> Path | None:
-    """This user's data directory, if that is its `User` folder, through whatever symlinks."""
-    own = default_data_directories(os.environ, Path.home())
-    return next((each for each in own if _same(user_directory, each / "User")), None)
+def _own_data_directory(user_directory: Path) -> Path | None:
+    """Returns the current user's data directory that has this `User` folder, symlinks resolved."""
+    for data_directory in default_data_directories(os.environ, Path.home()):
+        if _is_same_path(user_directory, data_directory / "User"):
+            return data_directory
+    return None
 
 
 def _platform_of(data_directory: Path) -> Platform | None:
+    """Returns the operating system whose default data directory this path ends like, if any."""
     for platform, parent in APPLICATION_DATA.items():
-        spelled = platform.fold(data_directory.as_posix())
+        folded_path = platform.fold(data_directory.as_posix())
         endings = (platform.fold(f"/{parent.as_posix()}/{name}") for name in APPLICATION_NAMES)
-        if spelled.endswith(tuple(endings)):
+        if folded_path.endswith(tuple(endings)):
             return platform
     return None
 
 
 def _home_above(data_directory: Path) -> Path | None:
+    """Returns the home above a data directory in a default place, unless it is our own home."""
     platform = _platform_of(data_directory)
     if platform is None:
         return None
     home = data_directory.parents[len(APPLICATION_DATA[platform].parts)]
-    return None if _same(home, Path.home()) else home
+    return None if _is_same_path(home, Path.home()) else home
 
 
-def _single_file(path: Path) -> Layout:
-    in_workspace = may_exist(path.with_name(WORKSPACE_FILE_NAME))
-    in_workspace |= path.parent.parent.name == "workspaceStorage"
+def _single_file_layout(path: Path) -> Layout:
+    """Returns the layout for reading one global or workspace database on its own."""
+    has_workspace_file = may_exist(path.with_name(WORKSPACE_FILE_NAME))
+    in_workspace = has_workspace_file or path.parent.parent.name == "workspaceStorage"
     platforms = (_platform_of(parent) for parent in path.parents)
     return Layout(
         DataKind.FILE,
@@ -186,32 +218,40 @@ def _single_file(path: Path) -> Layout:
 
 
 def _snapshot_layout(root: Path, path: Path) -> Layout:
-    """`path` is the snapshot or lies in it. A database, or its directory, is read on its own."""
-    described = manifest.read_manifest(root)
-    user_directory, home = root / manifest.USER_DIRECTORY, root / manifest.HOME
+    """Returns the layout of the snapshot at `root`, or of one database in that snapshot.
+
+    `path` is the snapshot or lies in it. If it names a database, or the directory of one, that
+    database is read on its own.
+    """
+    snapshot_manifest = manifest.read_manifest(root)
+    user_directory = root / manifest.USER_DIRECTORY
+    home = root / manifest.HOME
     database = user_directory / "globalStorage" / DATABASE_NAME
     layout = Layout(
         DataKind.SNAPSHOT,
         root=root,
         global_database=database,
         user_directory=user_directory,
-        platform=described.platform,
+        platform=snapshot_manifest.platform,
         home=home if may_exist(home) else None,
-        config_roots=tuple(root / place for place in described.config_roots),
-        project_roots=tuple(root / place for place in described.project_roots),
+        config_roots=tuple(root / place for place in snapshot_manifest.config_roots),
+        project_roots=tuple(root / place for place in snapshot_manifest.project_roots),
         searched=(root,),
-        project_stores={owner: root / file for owner, file in described.project_stores.items()},
-        host=described.subject_host,
-        user=described.subject_user,
-        taken_on=described.host,
-        left_out=tuple(skipped.source for skipped in described.skipped if skipped.is_loss),
+        project_stores={
+            workspace_id: root / file
+            for workspace_id, file in snapshot_manifest.project_stores.items()
+        },
+        host=snapshot_manifest.subject_host,
+        user=snapshot_manifest.subject_user,
+        taken_on=snapshot_manifest.host,
+        left_out=tuple(skipped.source for skipped in snapshot_manifest.skipped if skipped.is_loss),
     )
     manifest.refuse_links(root)
     file = path / DATABASE_NAME if path.is_dir() else path
     if not may_exist(file) or path.name == manifest.MANIFEST:
         return layout
     return replace(
-        _single_file(file),
+        _single_file_layout(file),
         kind=layout.kind,
         root=root,
         platform=layout.platform,
@@ -222,6 +262,7 @@ def _snapshot_layout(root: Path, path: Path) -> Layout:
 
 
 def _archive_layout(root: Path) -> Layout:
+    """Returns an archive's layout, refusing an archive that has no database or holds a symlink."""
     layout = archive.archive_layout(root, archive.read_description(root))
     archive.require_database(root)
     if link := next(filter(os.path.islink, walk(root, Warnings())), None):
@@ -232,16 +273,20 @@ def _archive_layout(root: Path) -> Layout:
     return layout
 
 
-def _distinct(paths: Iterable[Path | None]) -> tuple[Path, ...]:
-    """Without repeats: on macOS and Windows two spellings may be one directory."""
-    found: dict[object, Path] = {}
+def _distinct_paths(paths: Iterable[Path | None]) -> tuple[Path, ...]:
+    """Drops None and repeated directories from a list of paths.
+
+    Directories are compared by inode, since on macOS and Windows two spellings may name one.
+    """
+    by_identity: dict[object, Path] = {}
     for path in filter(None, paths):
         status = path.stat() if os.path.isdir(path) else None
-        found.setdefault((status.st_dev, status.st_ino) if status and status.st_ino else path, path)
-    return tuple(found.values())
+        identity = (status.st_dev, status.st_ino) if status and status.st_ino else path
+        by_identity.setdefault(identity, path)
+    return tuple(by_identity.values())
 
 
-def _profile(
+def _profile_layout(
     root: Path,
     candidates: list[Path],
     home: Path | None,
@@ -250,20 +295,28 @@ def _profile(
     config_roots: Iterable[Path | None] = (),
     project_roots: Iterable[Path | None] = (),
 ) -> Layout:
-    dot = home and home / ".cursor"
-    configs = _distinct([*config_roots, dot, home and home / ".config" / "cursor"])
-    projects = _distinct([*project_roots, dot])
-    dot_places = [config / name for config in configs for name in ("chats", "acp-sessions")]
-    dot_places += [project / "projects" for project in projects]
-    found = _distinct(path for path in candidates if _holds_data(path / "User"))
-    if not user_directory and not found and not any(map(may_exist, dot_places)):
-        places = "".join(f"\n  {path}" for path in [*candidates, *dot_places])
+    """Builds an installation's layout around the first candidate data directory that holds data.
+
+    Raises `DataNotFoundError` if no `user_directory` is given, no candidate holds data, and the
+    command-line agent's directories are absent too.
+    """
+    dot_cursor = home / ".cursor" if home else None
+    xdg_cursor = home / ".config" / "cursor" if home else None
+    configs = _distinct_paths([*config_roots, dot_cursor, xdg_cursor])
+    projects = _distinct_paths([*project_roots, dot_cursor])
+    agent_directories = [config / name for config in configs for name in ("chats", "acp-sessions")]
+    agent_directories += [project / "projects" for project in projects]
+    installations = _distinct_paths(path for path in candidates if _holds_data(path / "User"))
+    if not user_directory and not installations and not any(map(may_exist, agent_directories)):
+        places = "".join(f"\n  {path}" for path in [*candidates, *agent_directories])
         raise DataNotFoundError(
             f"No Cursor data was found. Looked in:{places}\nGive --data a home directory, "
             "Cursor's data directory, its User folder, a .vscdb file, a snapshot, or a tree of "
             "homes."
         )
-    user_directory = user_directory or (found or candidates)[0] / "User"
+    if user_directory is None:
+        data_directory = installations[0] if installations else candidates[0]
+        user_directory = data_directory / "User"
     return Layout(
         DataKind.PROFILE,
         root=root,
@@ -273,7 +326,7 @@ def _profile(
         home=home,
         config_roots=configs,
         project_roots=projects,
-        searched=(*(candidates or [root]), *dot_places),
-        other_installations=found[1:],
+        searched=(*(candidates or [root]), *agent_directories),
+        other_installations=installations[1:],
         user=hosts.user_of(home) if home else None,
     )

@@ -1,4 +1,4 @@
-"""The stored format of a snapshot: its manifest, its checksum list and where its files are."""
+"""Defines a snapshot's stored format: its manifest, its checksum list and where its files are."""
 
 import json
 import os
@@ -21,7 +21,7 @@ FORMAT = "cursorkit-snapshot"
 VERSION = 1
 MANIFEST = "cursorkit-manifest.json"
 UNFINISHED = "cursorkit-manifest.unfinished"
-"""Made first. It is renamed to `MANIFEST` once everything else is on disk."""
+"""The file that a snapshot starts with. It is renamed to `MANIFEST` once all else is on disk."""
 CHECKSUMS = "SHA256SUMS"
 CAPTURED = "captured"
 USER_DIRECTORY = f"{CAPTURED}/User"
@@ -29,12 +29,15 @@ HOME = f"{CAPTURED}/home"
 CONFIGURATION = f"{CAPTURED}/configuration"
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
-_ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n", "\r": "\\r"})
+_CHECKSUM_NAME_ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n", "\r": "\\r"})
 
 
 @dataclass(frozen=True, slots=True)
 class CapturedFile:
-    """The times are the source's, in RFC 3339, and null where its system gives none."""
+    """Describes one file that was copied into a snapshot.
+
+    The times are those of the source file, in RFC 3339, and null where its system gives none.
+    """
 
     path: str
     source: str
@@ -45,35 +48,37 @@ class CapturedFile:
     changed_at: str | None
     created_at: str | None
     mode: str | None = None
-    """In octal. None where there are no modes."""
+    """The source file's permission bits, in octal. None on a system that has no modes."""
     access: Access | None = None
-    """None if it was private, or has no `mode`."""
+    """Who else could reach the source file. None if the file was private, or has no `mode`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Skipped:
-    """A path that a snapshot left out."""
+    """Names a path that a snapshot left out, and the reason."""
 
     source: str
     reason: str
     is_loss: bool
-    """It may hold chat data, so the snapshot is partial."""
+    """True if the path may hold chat data, which makes the snapshot partial."""
 
 
 @dataclass(frozen=True, slots=True)
 class NotCollected:
-    """A path that was there, and that a snapshot leaves out on purpose."""
+    """Names a path that existed, and that a snapshot leaves out on purpose."""
 
     source: str
     reason: str
     credential: str | None = None
-    """The kind of credential that it held, as an audit names it."""
+    """The kind of credential that the file held, as an audit names it."""
     mode: str | None = None
     access: Access | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class CapturedConfigurationFile:
+    """Describes one captured file of the agent's configuration, and where that file applied."""
+
     path: str
     kind: str
     scope: str
@@ -83,6 +88,8 @@ class CapturedConfigurationFile:
 
 @dataclass(frozen=True, slots=True)
 class ConfigurationGap:
+    """Names a part of the agent's configuration that could not be examined, and the reason."""
+
     scope: str
     project: str | None
     name: str | None
@@ -91,6 +98,8 @@ class ConfigurationGap:
 
 @dataclass(frozen=True)
 class CapturedConfiguration:
+    """Lists which of the agent's configuration a snapshot holds, and which was not examined."""
+
     is_collected: bool
     files: list[CapturedConfigurationFile]
     projects: list[str]
@@ -99,6 +108,8 @@ class CapturedConfiguration:
 
 @dataclass(frozen=True)
 class Manifest:
+    """Records who took a snapshot, when and from where, and each file that the snapshot holds."""
+
     format: str
     version: int
     tool_version: str
@@ -106,10 +117,10 @@ class Manifest:
     finished_at: str
     host: str
     user: str | None
-    """With `host`, who took the snapshot and where."""
+    """The account on `host` that took the snapshot."""
     host_platform: Platform
     platform: Platform
-    """The system that wrote the data."""
+    """The operating system that wrote the data."""
     source: str
     config_roots: list[str]
     project_roots: list[str]
@@ -119,28 +130,36 @@ class Manifest:
     case: str | None = None
     examiner: str | None = None
     subject_user: str | None = None
+    """The user whose data the snapshot holds, if that is known."""
     subject_host: str | None = None
-    """With `subject_user`, whose data it is, where that is known."""
+    """The machine that the data came from, if that is known."""
     configuration: CapturedConfiguration | None = None
-    """None if it was taken before cursorkit captured any."""
+    """None if the snapshot was taken by a version of cursorkit that captured no configuration."""
     not_collected: list[NotCollected] = field(default_factory=list)
 
     def encode(self) -> bytes:
-        # The standard encoder, since it can spell a file name that is not valid Unicode.
+        """Returns the manifest as the JSON that a snapshot stores."""
+        # Unlike msgspec, `json` can encode a file name that is not valid Unicode.
         return json.dumps(msgspec.to_builtins(self), indent=1).encode() + b"\n"
 
 
 def checksum_line(path: str, digest: str) -> bytes:
-    """As `sha256sum` writes it: a line whose name needs escapes starts with a backslash."""
-    name = path.translate(_ESCAPES)
-    return (b"" if name == path else b"\\") + os.fsencode(f"{digest}  {name}\n")
+    """Formats one file's line of the checksum list, as `sha256sum` writes it."""
+    escaped_path = path.translate(_CHECKSUM_NAME_ESCAPES)
+    line = os.fsencode(f"{digest}  {escaped_path}\n")
+    if escaped_path != path:
+        return b"\\" + line  # a leading backslash says that the name has escapes
+    return line
 
 
 def checksum_lines(files: Iterable[CapturedFile]) -> bytes:
+    """Formats the `sha256sum` lines of all the captured files."""
     return b"".join(checksum_line(file.path, file.sha256) for file in files)
 
 
 def _is_snapshot(directory: Path) -> bool:
+    """Returns True if a directory is a snapshot, even an unfinished one or one with no manifest."""
+
     def has(name: str) -> bool:
         return os.path.lexists(directory / name)
 
@@ -148,14 +167,18 @@ def _is_snapshot(directory: Path) -> bool:
 
 
 def enclosing_snapshot(path: Path) -> Path | None:
-    """The snapshot, whole or not, that `path` is or lies in, symlinks resolved."""
+    """Returns the snapshot, whole or not, that `path` is or lies in, with symlinks resolved."""
     if _is_snapshot(path):
         return path
     return next(filter(_is_snapshot, real_path(path).parents), None)
 
 
 def read_manifest(directory: Path) -> Manifest:
-    """Refuses a snapshot that is unfinished, damaged, too new, or points outside itself."""
+    """Reads and validates a snapshot's manifest.
+
+    Raises `CursorkitError` if the snapshot is unfinished, damaged or too new, or if the manifest
+    names a path outside the snapshot.
+    """
     file = directory / MANIFEST
     if not os.path.lexists(file):
         if os.path.lexists(directory / UNFINISHED):
@@ -163,21 +186,25 @@ def read_manifest(directory: Path) -> Manifest:
                 f"{directory} is an incomplete snapshot: it was interrupted, or is still being "
                 "taken. Delete it, and take a new one."
             )
-        raise _damaged(file, "it is missing")
+        raise _damaged_error(file, "it is missing")
     if file.is_symlink():
-        raise _damaged(file, "it is a symlink")
+        raise _damaged_error(file, "it is a symlink")
     try:
         manifest = parse_versioned(file, read_small(file), Manifest, FORMAT, VERSION)
     except ValueError as error:
-        raise _damaged(file, str(error)) from None
+        raise _damaged_error(file, str(error)) from None
     _check_entries(file, manifest)
     return manifest
 
 
 def refuse_links(directory: Path) -> None:
-    """A snapshot is made with no symlink, and reading through one could leave it."""
+    """Raises `CursorkitError` if there is a symlink among a snapshot's captured files.
+
+    A snapshot is made with no symlink, and reading through one could lead out of the snapshot.
+    """
     captured = directory / CAPTURED
-    if link := next(filter(os.path.islink, chain([captured], walk(captured, Warnings()))), None):
+    paths = chain([captured], walk(captured, Warnings()))
+    if link := next(filter(os.path.islink, paths), None):
         raise CursorkitError(
             f"{link} is a symlink, so the snapshot was altered. `cursorkit verify` lists "
             "what changed. Remove the link, or restore the snapshot from another copy."
@@ -185,33 +212,39 @@ def refuse_links(directory: Path) -> None:
 
 
 def _check_entries(file: Path, manifest: Manifest) -> None:
+    """Raises `CursorkitError` if a manifest has an unsafe, repeated or malformed entry."""
     paths = [entry.path for entry in manifest.files]
     places = [*manifest.config_roots, *manifest.project_roots, *manifest.project_stores.values()]
     for path in (*paths, *places):
         if not _is_captured_path(path):
-            raise _damaged(file, f"it names {path!r}, which is outside the snapshot")
-    configured = manifest.configuration.files if manifest.configuration else []
-    for path in sorted({each.path for each in configured}.difference(paths)):
-        raise _damaged(file, f"it names {path!r}, which is outside the snapshot")
+            raise _damaged_error(file, f"it names {path!r}, which is outside the snapshot")
+    if manifest.configuration:
+        unlisted = {entry.path for entry in manifest.configuration.files}.difference(paths)
+        if unlisted:
+            raise _damaged_error(file, f"it names {min(unlisted)!r}, which is outside the snapshot")
     if len(set(paths)) < len(paths):
-        raise _damaged(file, "it lists a file twice")
+        raise _damaged_error(file, "it lists a file twice")
     for entry in manifest.files:
         if entry.size < 0 or not _DIGEST.fullmatch(entry.sha256):
-            raise _damaged(file, f"the size or SHA-256 of {entry.path!r} is malformed")
+            raise _damaged_error(file, f"the size or SHA-256 of {entry.path!r} is malformed")
 
 
 def _is_captured_path(path: str) -> bool:
-    """On Windows a backslash or a drive inside one name would lead elsewhere too."""
+    """Returns True if a path in a manifest stays inside the snapshot's `captured` directory.
+
+    On Windows, a backslash or a drive inside one name would lead elsewhere too.
+    """
     first, *names = path.split("/")
     try:
-        is_spellable = b"\0" not in os.fsencode(path)
+        is_encodable = b"\0" not in os.fsencode(path)
     except UnicodeError:
         return False
-    are_plain = all(name not in ("", "..") and PurePath(name).name == name for name in names)
-    return first == CAPTURED and bool(names) and are_plain and is_spellable
+    are_names_safe = all(name not in ("", "..") and PurePath(name).name == name for name in names)
+    return first == CAPTURED and bool(names) and are_names_safe and is_encodable
 
 
-def _damaged(file: Path, cause: str) -> CursorkitError:
+def _damaged_error(file: Path, cause: str) -> CursorkitError:
+    """Builds the error that says why a manifest is damaged, and what to do about it."""
     return CursorkitError(
         f"{file} is damaged: {cause}. Restore the snapshot from another copy, or take a new one. "
         f"`sha256sum -c {CHECKSUMS}` in its directory still checks the files."

@@ -1,4 +1,4 @@
-"""Takes Cursor's files out of a zip or tar file, into private scratch space."""
+"""Extracts Cursor's files from a zip or tar file into private scratch space."""
 
 import os
 import re
@@ -23,25 +23,30 @@ from cursorkit.system.copying import create_private, open_source, require_space
 from cursorkit.system.files import is_real_directory, walk
 from cursorkit.text.wording import count, some
 
-_ZIP = {0: (b"PK\x03\x04", b"PK\x05\x06")}
-_TAR = {0: (b"\x1f\x8b", b"BZh", b"\xfd7zXZ"), 257: (b"ustar",)}
-_OTHER_PACKERS = {0: (b"7z\xbc\xaf", b"Rar!", b"\x28\xb5\x2f\xfd")}
-_DISK_IMAGES = {
+# Each table maps an offset in a file to the magic bytes that may stand at that offset.
+_ZIP_SIGNATURES = {0: (b"PK\x03\x04", b"PK\x05\x06")}
+_TAR_SIGNATURES = {0: (b"\x1f\x8b", b"BZh", b"\xfd7zXZ"), 257: (b"ustar",)}
+_UNSUPPORTED_SIGNATURES = {0: (b"7z\xbc\xaf", b"Rar!", b"\x28\xb5\x2f\xfd")}
+_DISK_IMAGE_SIGNATURES = {
     0: (b"EVF", b"vhdxfile", b"conectix", b"KDMV", b"QFI\xfb"),
     32: (b"NXSB",),
     510: (b"\x55\xaa",),
     1080: (b"\x53\xef",),
 }
 _IMAGE_SUFFIXES = (".dd", ".raw", ".img", ".dmg", ".e01", ".vhd", ".vhdx", ".vmdk", ".aff4", ".iso")
-_MOST_FILES = 1_000_000
+_MAX_FILES = 1_000_000
 _BLOCK_BYTES = 4096
-_UNIX_TIMES, _NTFS_TIMES = 0x5455, 0x000A
+# The ids of the extra fields in which a zip entry can hold its times in UTC.
+_UNIX_TIMES = 0x5455
+_NTFS_TIMES = 0x000A
 _SECONDS_FROM_1601 = 11_644_473_600
-# Velociraptor writes its uploads with percent escapes, even for the dot that begins a name.
-_ESCAPED = re.compile(r"(?:^|/)(?:uploads/(?:auto|file|ntfs|ntfs_vss|mft)/|%2E)")
+# Velociraptor, a collection tool, percent-escapes its uploads, even the dot that begins a name.
+_PERCENT_ESCAPED_PATH = re.compile(r"(?:^|/)(?:uploads/(?:auto|file|ntfs|ntfs_vss|mft)/|%2E)")
 
 
 class _Member(NamedTuple):
+    """Describes one file in a zip file, a tar file or a directory."""
+
     name: str
     size: int
     mode: int
@@ -49,26 +54,37 @@ class _Member(NamedTuple):
     open: Callable[[], IO[bytes] | None]
 
 
-def _begins(path: Path, signatures: Mapping[int, tuple[bytes, ...]]) -> bool:
+def _has_signature(path: Path, signatures: Mapping[int, tuple[bytes, ...]]) -> bool:
+    """Returns True if a file has one of these magic byte strings and is no SQLite database."""
     if not os.path.isfile(path):
         return False
     with open_source(path) as file:
         head = file.read(2048)
-    is_marked = any(head.startswith(marks, offset) for offset, marks in signatures.items())
-    return is_marked and not head.startswith(b"SQLite format 3")
+    is_match = any(
+        head.startswith(alternatives, offset) for offset, alternatives in signatures.items()
+    )
+    return is_match and not head.startswith(b"SQLite format 3")
 
 
 def is_packed(path: Path) -> bool:
-    """Raises `CursorkitError` for a container that other programs must open."""
-    if _begins(path, _ZIP) or _begins(path, _TAR):
+    """Returns True if a path is a zip or tar file.
+
+    Raises `CursorkitError` for a disk image or another container that other programs must open.
+    """
+    if _has_signature(path, _ZIP_SIGNATURES) or _has_signature(path, _TAR_SIGNATURES):
         return True
-    if _begins(path, _OTHER_PACKERS):
+    if _has_signature(path, _UNSUPPORTED_SIGNATURES):
         raise CursorkitError(
             f"{path} is packed in a format that cursorkit does not open. Unpack it, and give "
             "that folder."
         )
-    is_named = path.suffix.lower() in _IMAGE_SUFFIXES and _begins(path, {0: (b"",)})
-    if is_named or (".vscdb" not in path.name and _begins(path, _DISK_IMAGES)):
+    # The empty signature matches every file but a SQLite database.
+    is_named_like_image = path.suffix.lower() in _IMAGE_SUFFIXES and _has_signature(
+        path, {0: (b"",)}
+    )
+    if is_named_like_image or (
+        ".vscdb" not in path.name and _has_signature(path, _DISK_IMAGE_SIGNATURES)
+    ):
         raise CursorkitError(
             f"{path} is a disk image. Mount it read-only (with `mount -o ro,loop`, `hdiutil attach "
             "-readonly`, ewfmount or Arsenal Image Mounter), and give --data the mount point."
@@ -76,11 +92,15 @@ def is_packed(path: Path) -> bool:
     return False
 
 
-def _universal_time(extra: bytes) -> float | None:
-    """A zip file's own time field has no zone. Most packers add one of these beside it."""
+def _utc_modified_time(extra: bytes) -> float | None:
+    """Returns the modification time in a zip entry's extra fields, in seconds since 1970.
+
+    The entry's own time field has no time zone, so most zip programs add such a field.
+    """
     while len(extra) >= 4:
         kind, length = struct.unpack_from("<HH", extra)
-        data, extra = extra[4 : 4 + length], extra[4 + length :]
+        data = extra[4 : 4 + length]
+        extra = extra[4 + length :]
         if kind == _UNIX_TIMES and len(data) >= 5 and data[0] & 1:
             return int.from_bytes(data[1:5], "little")
         if kind == _NTFS_TIMES and len(data) >= 16:
@@ -89,55 +109,73 @@ def _universal_time(extra: bytes) -> float | None:
 
 
 def _zip_members(path: Path) -> Iterator[_Member]:
+    """Yields the files in a zip file. Raises `CursorkitError` at an encrypted one."""
     import zipfile
 
     with open_source(path) as file, zipfile.ZipFile(file) as packed:
-        for each in packed.infolist():
-            modified, mode = 0.0, each.external_attr >> 16
+        for entry in packed.infolist():
+            modified = 0.0
             with suppress(ValueError, OverflowError, OSError):
-                modified = _universal_time(each.extra) or datetime(*each.date_time).timestamp()
-            if each.flag_bits & 1:
+                modified = _utc_modified_time(entry.extra) or datetime(*entry.date_time).timestamp()
+            is_encrypted = entry.flag_bits & 1
+            if is_encrypted:
                 raise CursorkitError(
                     f"{path} is encrypted. Unpack it with its password, and give that folder."
                 )
-            if not each.filename.endswith(("/", "\\")):
-                mode |= 0 if stat.S_IFMT(mode) else stat.S_IFREG
-                yield _Member(
-                    each.filename, each.file_size, mode, modified, partial(packed.open, each)
-                )
+            if entry.filename.endswith(("/", "\\")):
+                continue
+            mode = entry.external_attr >> 16
+            if not stat.S_IFMT(mode):  # an entry that states no file type is a regular file
+                mode |= stat.S_IFREG
+            yield _Member(
+                entry.filename, entry.file_size, mode, modified, partial(packed.open, entry)
+            )
 
 
 def _tar_members(path: Path) -> Iterator[_Member]:
+    """Yields the files in a tar file. Any that is not a regular file is marked as a symlink."""
     import tarfile
 
     with open_source(path) as file, tarfile.open(fileobj=file) as packed:
-        while each := packed.next():
-            packed.members.clear()  # type: ignore[attr-defined]  # it would keep them all
-            if not each.isdir():
-                mode = stat.S_IMODE(each.mode) | (stat.S_IFREG if each.isreg() else stat.S_IFLNK)
+        while entry := packed.next():
+            # tarfile would otherwise keep every entry in memory.
+            packed.members.clear()  # type: ignore[attr-defined]
+            if not entry.isdir():
+                file_type = stat.S_IFREG if entry.isreg() else stat.S_IFLNK
+                mode = stat.S_IMODE(entry.mode) | file_type
                 yield _Member(
-                    each.name, each.size, mode, each.mtime, partial(packed.extractfile, each)
+                    entry.name, entry.size, mode, entry.mtime, partial(packed.extractfile, entry)
                 )
 
 
 def _directory_members(path: Path) -> Iterator[_Member]:
-    for file in (each for each in walk(path, Warnings()) if not is_real_directory(each)):
-        status, name = file.lstat(), file.relative_to(path).as_posix()
+    """Yields the files under a directory, as if they were the members of a packed file."""
+    for file in walk(path, Warnings()):
+        if is_real_directory(file):
+            continue
+        status = file.lstat()
+        name = file.relative_to(path).as_posix()
         yield _Member(
             name, status.st_size, status.st_mode, status.st_mtime, partial(open_source, file)
         )
 
 
-def _names(member: _Member) -> list[str]:
-    names = [each for each in re.split(r"[/\\]", member.name) if each not in ("", ".")]
-    if _ESCAPED.search("/".join(names)):
-        plain = map(unquote, names)
-        # A drive stays as it was escaped.
-        return [new if _is_plain(new) else old for old, new in zip(names, plain, strict=True)]
-    return [names[0].removesuffix(":"), *names[1:]] if names else []
+def _path_segments(member: _Member) -> list[str]:
+    """Splits a member's path into names, undoing percent escapes and dropping a drive's colon."""
+    segments = [name for name in re.split(r"[/\\]", member.name) if name not in ("", ".")]
+    if not segments:
+        return []
+    if _PERCENT_ESCAPED_PATH.search("/".join(segments)):
+        # A name that would be unsafe once decoded, such as a drive's, stays escaped.
+        return [
+            decoded if _is_safe_segment(decoded) else escaped
+            for escaped, decoded in zip(segments, map(unquote, segments), strict=True)
+        ]
+    return [segments[0].removesuffix(":"), *segments[1:]]
 
 
-def _is_plain(name: str) -> bool:
+def _is_safe_segment(name: str) -> bool:
+    """Returns True if a name is one ordinary path segment, which can't lead out of a directory."""
     return (
         name not in ("", ".", "..")
         and not re.search(r"[/\\:\0]", name)
@@ -145,21 +183,27 @@ def _is_plain(name: str) -> bool:
     )
 
 
-def _cursors_files() -> re.Pattern[str]:
-    """Other editors have the same files, so a data directory counts by its name or its place."""
-    data, user = map(layout.as_regex, (layout.IN_DATA_DIRECTORY, layout.IN_USER_DIRECTORY))
-    of_machine = (each for platform in Platform for each in layout.on_disk(platform))
-    anywhere = layout.as_regex((*layout.IN_HOME, *layout.IN_PROJECT, *of_machine, *HOST_FILES))
-    ours = layout.as_regex((archive.MARKER, manifest.MANIFEST, manifest.UNFINISHED))
+def _cursor_files_pattern() -> re.Pattern[str]:
+    """Builds the regex that matches the paths of the members worth extracting.
+
+    Other editors have the same files as Cursor, so a data directory counts only if its name begins
+    with `Cursor` or it lies at the top of the packed file.
+    """
+    in_data = layout.as_regex(layout.IN_DATA_DIRECTORY)
+    in_user = layout.as_regex(layout.IN_USER_DIRECTORY)
+    machine_wide = (pattern for platform in Platform for pattern in layout.on_disk(platform))
+    anywhere = layout.as_regex((*layout.IN_HOME, *layout.IN_PROJECT, *machine_wide, *HOST_FILES))
+    markers = layout.as_regex((archive.MARKER, manifest.MANIFEST, manifest.UNFINISHED))
     return re.compile(
-        rf"(?:.*/)?(?:{anywhere}|{ours}|Cursor[^/]*/{data})"
-        rf"|(?:[^/]+/)?(?:{data}|{user}|{re.escape(DATABASE_NAME)}[^/]*)",
+        rf"(?:.*/)?(?:{anywhere}|{markers}|Cursor[^/]*/{in_data})"
+        rf"|(?:[^/]+/)?(?:{in_data}|{in_user}|{re.escape(DATABASE_NAME)}[^/]*)",
         re.IGNORECASE | re.DOTALL,
     )
 
 
 @contextmanager
-def _explaining(path: Path) -> Iterator[None]:
+def _explaining_unpack_errors(path: Path) -> Iterator[None]:
+    """Turns the errors of reading or extracting a packed file into errors that give advice."""
     import lzma
     import tarfile
     import zipfile
@@ -182,31 +226,36 @@ def _explaining(path: Path) -> Iterator[None]:
         cause = str(error).partition("\n")[0].rstrip(":")
         raise UnreadableError(
             f"{path} can't be unpacked ({cause}). It may be cut off or damaged, or no zip or tar "
-            "file. "
-            "Copy it again, or "
-            "unpack it with another program and give that folder."
+            "file. Copy it again, or unpack it with another program and give that folder."
         ) from error
 
 
 def unpack(path: Path, target: Path, warnings: Warnings, progress: Progress) -> None:
-    """`path` may also be a directory whose names are escaped. `target` must not exist."""
-    members = (
-        _directory_members
-        if path.is_dir()
-        else _zip_members
-        if _begins(path, _ZIP)
-        else _tar_members
-    )
+    """Extracts Cursor's files from a zip or tar file into `target`, which must not exist.
+
+    `path` may also be a directory whose names are percent-escaped. It is copied with the names
+    decoded.
+    """
+    if path.is_dir():
+        list_members = _directory_members
+    elif _has_signature(path, _ZIP_SIGNATURES):
+        list_members = _zip_members
+    else:
+        list_members = _tar_members
     target.mkdir()
-    with _explaining(path):
-        is_wanted, total = _survey(path, members, target)
-        done, left_out = 0, []
-        for member in members(path):
-            names = _names(member)
-            if is_wanted("/".join(names)):
-                if not _take(member, names, target):
-                    left_out.append(member.name)
-                progress("Unpacking", done := done + member.size, total)
+    with _explaining_unpack_errors(path):
+        is_wanted, total_bytes = _select_members(path, list_members, target)
+        done_bytes = 0
+        left_out = []
+        for member in list_members(path):
+            segments = _path_segments(member)
+            if not is_wanted("/".join(segments)):
+                continue
+            was_extracted = _take(member, segments, target)
+            if not was_extracted:
+                left_out.append(member.name)
+            done_bytes += member.size
+            progress("Unpacking", done_bytes, total_bytes)
     if left_out:
         warnings.add(
             f"Left out {count(len(left_out), 'member')} of {path}, as a link, a repeat or a name "
@@ -214,58 +263,74 @@ def unpack(path: Path, target: Path, warnings: Warnings, progress: Progress) -> 
         )
 
 
-def _survey(
-    path: Path, members: Callable[[Path], Iterator[_Member]], target: Path
+def _select_members(
+    path: Path, list_members: Callable[[Path], Iterator[_Member]], target: Path
 ) -> tuple[Callable[[str], bool], int]:
-    """Which members to take, and their size. A refusal comes as soon as they can't fit."""
-    pattern, free = _cursors_files(), shutil.disk_usage(target).free
-    roots: tuple[str, ...] = ()
+    """Decides which members to extract, and returns a test for their paths and their total size.
+
+    Raises `CursorkitError` as soon as they are too many or can't fit on the disk, or if there are
+    none.
+    """
+    pattern = _cursor_files_pattern()
+    free_bytes = shutil.disk_usage(target).free
+    whole_directories: tuple[str, ...] = ()
 
     def is_wanted(name: str) -> bool:
-        return "__MACOSX/" not in name and (name.startswith(roots) or bool(pattern.fullmatch(name)))
+        if "__MACOSX/" in name:
+            return False
+        return name.startswith(whole_directories) or bool(pattern.fullmatch(name))
 
-    while True:  # a second time if it holds a snapshot or an archive, which is taken whole
-        files = total = 0
-        found = set()
-        for member in members(path):
-            if is_wanted(name := "/".join(_names(member))):
-                files, total = files + 1, total + member.size
-                directory, slash, last = name.rpartition("/")
-                found |= (
-                    {directory + slash} if last in (archive.MARKER, manifest.MANIFEST) else set()
+    # A snapshot or an archive is extracted whole, so finding one calls for a second pass.
+    while True:
+        file_count = 0
+        total_bytes = 0
+        marked_directories = set()
+        for member in list_members(path):
+            name = "/".join(_path_segments(member))
+            if not is_wanted(name):
+                continue
+            file_count += 1
+            total_bytes += member.size
+            directory, slash, file_name = name.rpartition("/")
+            if file_name in (archive.MARKER, manifest.MANIFEST):
+                marked_directories.add(directory + slash)
+            needed_bytes = total_bytes + file_count * _BLOCK_BYTES
+            if needed_bytes > free_bytes - 2**20:
+                advice = "Free some space, or set CURSORKIT_TMPDIR to another disk."
+                require_space(target.parent.parent, needed_bytes, f"unpacking {path}", advice)
+            if file_count > _MAX_FILES:
+                raise CursorkitError(
+                    f"{path} has over {_MAX_FILES:,} of Cursor's files. Unpack it, and give "
+                    "that folder."
                 )
-                if (needed := total + files * _BLOCK_BYTES) > free - 2**20:
-                    advice = "Free some space, or set CURSORKIT_TMPDIR to another disk."
-                    require_space(target.parent.parent, needed, f"unpacking {path}", advice)
-                if files > _MOST_FILES:
-                    raise CursorkitError(
-                        f"{path} has over {_MOST_FILES:,} of Cursor's files. Unpack it, and give "
-                        "that folder."
-                    )
-        if not files:
+        if not file_count:
             raise DataNotFoundError(
                 f"{path} holds none of Cursor's files. Pack the home directory, or Cursor's data "
                 "directory, whole."
             )
-        if found <= {*roots}:
-            return is_wanted, total
-        roots = tuple(found)
+        if marked_directories.issubset(whole_directories):
+            return is_wanted, total_bytes
+        whole_directories = tuple(marked_directories)
 
 
-def _take(member: _Member, names: list[str], target: Path) -> bool:
-    """No link is ever made, so no name that is plain can lead outside `target`."""
-    checked = names if os.name == "nt" else [name.replace(":", "") for name in names]
-    if not (stat.S_ISREG(member.mode) and all(map(_is_plain, checked))):
+def _take(member: _Member, segments: list[str], target: Path) -> bool:
+    """Extracts one member into `target`. Returns False for a link, a repeat or an unsafe name.
+
+    No link is ever created, so a path of safe segments can't lead outside `target`.
+    """
+    # A colon in a name is unsafe only on Windows.
+    checked = segments if os.name == "nt" else [name.replace(":", "") for name in segments]
+    if not (stat.S_ISREG(member.mode) and all(map(_is_safe_segment, checked))):
         return False
-    file = target.joinpath(*names)
+    file = target.joinpath(*segments)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.touch(mode=0o600, exist_ok=False)
     except (FileExistsError, NotADirectoryError):
         return False
-    if reading := member.open():
-        with reading, create_private(file) as writing:
-            shutil.copyfileobj(reading, writing, 1 << 20)
+    if source := member.open():
+        with source, create_private(file) as destination:
+            shutil.copyfileobj(source, destination, 1 << 20)
     with suppress(OSError, OverflowError):
         os.utime(file, (member.modified, member.modified))
     return True

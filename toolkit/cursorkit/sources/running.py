@@ -26,34 +26,38 @@ _DRIVE_FILE_SYSTEMS = ("drvfs", "9p", "virtiofs")
 _WINDOWS_DATA = re.compile(r"/AppData/Roaming/Cursor( Nightly)?$", re.IGNORECASE)
 LOCK_NAME = "code.lock"
 _CLOCK_SLACK_SECONDS = 5
+_VARIABLES_KEPT_AT_LAUNCH = ("VSCODE_PORTABLE", "VSCODE_APPDATA")
 
 
 def list_processes(also: int | None) -> Iterator[Process]:
+    """Yields the running processes named like Cursor, and the process whose pid is `also`."""
     return find_processes("cursor", also)
 
 
 class CursorLock(NamedTuple):
-    """The process that `code.lock` names, and when it was written."""
+    """Holds the process id in Cursor's `code.lock` file, and the time when the file was written."""
 
     pid: int | None = None
     written: float = 0.0
 
 
 def read_lock(data_directory: Path) -> CursorLock:
-    lock = data_directory / LOCK_NAME
+    """Reads a data directory's `code.lock`. A missing or damaged file gives a lock with no pid."""
+    lock_file = data_directory / LOCK_NAME
     with suppress(OSError, ValueError, TypeError, OverflowError, UnreadableError):
-        return CursorLock(int(read_json(lock)) or None, lock.stat().st_mtime)
+        pid = int(read_json(lock_file)) or None
+        return CursorLock(pid, lock_file.stat().st_mtime)
     return CursorLock()
 
 
 def running_cursor(
     layout: Layout, earlier: CursorLock | None = None, *, any_program: bool = True
 ) -> str | None:
-    """Returns evidence, in words, that this data is in use; None if there is none.
+    """Returns evidence, in words, that Cursor's data is in use, or None if there is none.
 
-    Cursor removes its lock before it ends, so whoever waits for that gives the `earlier` one.
-    Any program that has a database open counts too. Without `any_program`, only the lock and the
-    processes named like Cursor are looked at, which is quicker.
+    Cursor removes its lock before it ends, so a caller that waits for the end passes the lock that
+    it read `earlier`. Any program that has a database open counts too. Without `any_program`, only
+    the lock and the processes named like Cursor are looked at, which is quicker.
     """
     evidence = _evidence_of_cursor(layout, earlier)
     if evidence is None and any_program:
@@ -62,7 +66,7 @@ def running_cursor(
 
 
 def evidence_of_open_database(layout: Layout) -> str | None:
-    """Names another program that has the global database or a workspace's open."""
+    """Describes another program that has the global database or a workspace's open, if any has."""
     directories = layout.workspace_directories(Warnings())
     databases = [layout.workspace_database(directory) for directory in directories]
     if layout.global_database:
@@ -75,41 +79,52 @@ def evidence_of_open_database(layout: Layout) -> str | None:
 
 
 def _evidence_of_cursor(layout: Layout, earlier: CursorLock | None) -> str | None:
-    data = os.path.realpath(layout.data_directory)
-    lock = layout.data_directory / LOCK_NAME
-    present = read_lock(layout.data_directory)
-    locked_by, locked_at = present if present.pid else earlier or present
-    for process in list_processes(locked_by):
-        directories = _data_directories(process) if _is_cursor(process) else []
-        if data in map(os.path.realpath, directories):
+    """Describes a Cursor process that uses this data, judging by the lock and the process list."""
+    data_directory = os.path.realpath(layout.data_directory)
+    lock_file = layout.data_directory / LOCK_NAME
+    lock = read_lock(layout.data_directory)
+    if not lock.pid and earlier is not None:
+        lock = earlier
+    for process in list_processes(lock.pid):
+        is_cursor = _is_cursor_main_process(process)
+        directories = _data_directories_of(process) if is_cursor else []
+        if data_directory in map(os.path.realpath, directories):
             return f"process {process.pid}"
         # A lock that a crash left may name some program that started later.
-        is_later = process.started > locked_at + _CLOCK_SLACK_SECONDS
-        is_holder = process.pid == locked_by and (_is_cursor(process) or not is_later)
-        if is_holder and not _locks_other_data(process, directories, data):
-            return f"process {process.pid}, named in {lock}"
-    if not _is_on_windows_drive(data):
+        started_after_lock = process.started > lock.written + _CLOCK_SLACK_SECONDS
+        holds_lock = process.pid == lock.pid and (is_cursor or not started_after_lock)
+        if holds_lock and not _is_lock_a_copy(process, directories, data_directory):
+            return f"process {process.pid}, named in {lock_file}"
+    if not _is_on_windows_drive(data_directory):
         return None
-    if locked_by:
-        runs = _runs_on_windows_side(f"PID eq {locked_by}")
-        doubt = "; tasklist.exe did not answer, so if Cursor is closed, delete that file"
-        evidence = f"Windows process {locked_by}, named in {lock}{doubt if runs is None else ''}"
-        return None if runs is False else evidence
-    is_running = _WINDOWS_DATA.search(data) and _runs_on_windows_side("IMAGENAME eq Cursor*")
-    return "on the Windows side" if is_running else None
+    if lock.pid:
+        is_running = _runs_on_windows_side(f"PID eq {lock.pid}")
+        if is_running is False:
+            return None
+        evidence = f"Windows process {lock.pid}, named in {lock_file}"
+        if is_running is None:
+            evidence += "; tasklist.exe did not answer, so if Cursor is closed, delete that file"
+        return evidence
+    if _WINDOWS_DATA.search(data_directory) and _runs_on_windows_side("IMAGENAME eq Cursor*"):
+        return "on the Windows side"
+    return None
 
 
-def _locks_other_data(process: Process, directories: list[Path], data: str) -> bool:
-    """Whether the lock is provably a copy: the same lock lies in the data that it does use."""
+def _is_lock_a_copy(process: Process, directories: list[Path], data_directory: str) -> bool:
+    """Returns True if the lock in `data_directory` was provably copied from other data.
+
+    The proof is that the process has no database open there, and that a lock with its pid lies in
+    the data that it does use.
+    """
     databases = [Path(name) for name in process.open_files if Path(name).name == DATABASE_NAME]
-    if any(database.is_relative_to(data) for database in databases):
+    if any(database.is_relative_to(data_directory) for database in databases):
         return False
-    used = [*directories, *(parent for database in databases for parent in database.parents)]
-    return any(read_lock(directory).pid == process.pid for directory in used)
+    in_use = [*directories, *(parent for database in databases for parent in database.parents)]
+    return any(read_lock(directory).pid == process.pid for directory in in_use)
 
 
 def _is_on_windows_drive(path: str) -> bool:
-    """As seen from WSL, where a drive can be mounted anywhere."""
+    """Returns True if a path in WSL lies on a Windows drive, which may be mounted anywhere."""
     if host.platform() is not Platform.LINUX:
         return False
     is_wsl = "microsoft" in platform.release().lower()
@@ -117,21 +132,29 @@ def _is_on_windows_drive(path: str) -> bool:
     return is_mounted or _DRIVE_MOUNT.match(path) is not None
 
 
-def _is_cursors_executable(path: str) -> bool:
-    return _EXECUTABLE.fullmatch(re.split(r"[/\\]", path)[-1]) is not None
+def _is_cursor_executable(path: str) -> bool:
+    """Returns True if a path's file name is that of Cursor's program on any operating system."""
+    file_name = re.split(r"[/\\]", path)[-1]
+    return _EXECUTABLE.fullmatch(file_name) is not None
 
 
-def _is_cursor(process: Process) -> bool:
-    """The editor's main process. Its helpers carry `--type=`, or run as plain Node."""
-    is_helper = any("--type=" in argument for argument in process.arguments)
-    is_helper |= bool(process.environment.get("ELECTRON_RUN_AS_NODE"))
-    return any(map(_is_cursors_executable, (process.executable, process.name))) and not is_helper
+def _is_cursor_main_process(process: Process) -> bool:
+    """Returns True if a process is the editor itself, and not one of its helpers.
+
+    A helper has a `--type=` argument, or runs as plain Node.
+    """
+    if any("--type=" in argument for argument in process.arguments):
+        return False
+    if process.environment.get("ELECTRON_RUN_AS_NODE"):
+        return False
+    return _is_cursor_executable(process.executable) or _is_cursor_executable(process.name)
 
 
-def _data_directories(process: Process) -> list[Path]:
-    """Where this Cursor keeps its data; empty if we can't tell."""
+def _data_directories_of(process: Process) -> list[Path]:
+    """Returns the directories in which a Cursor process may keep its data, or none if unknown."""
     environment: Mapping[str, str] = process.environment
-    if process.is_ours and not _home_in(environment):  # Chromium overwrites its own on Linux
+    # On Linux, Chromium overwrites its environment. Ours stands in if the user is the same.
+    if process.is_ours and not _home_in(environment):
         environment = {**os.environ, **environment}
     executable = Path(process.executable)
     portable = [executable.parent / "data" / "user-data"]
@@ -142,13 +165,16 @@ def _data_directories(process: Process) -> list[Path]:
     ]
     # Portable mode and VSCODE_APPDATA both win over --user-data-dir.
     if not any(map(environment.get, ("VSCODE_PORTABLE", "VSCODE_APPDATA"))):
-        for number, argument in enumerate(process.arguments, 1):
+        for next_index, argument in enumerate(process.arguments, 1):
             name, _, value = argument.partition("=")
             if name == "--user-data-dir":
                 # Chromium joins its arguments on Linux, so a space may or may not end the path.
-                words = filter(None, [value, *process.arguments[number:]])
-                chosen = [Path(each) for each in accumulate(words, lambda a, b: f"{a} {b}")]
-                return [*chosen, *portable] if chosen and chosen[0].is_absolute() else []
+                words = filter(None, [value, *process.arguments[next_index:]])
+                spellings = accumulate(words, lambda joined, word: f"{joined} {word}")
+                candidates = [Path(spelling) for spelling in spellings]
+                if candidates and candidates[0].is_absolute():
+                    return [*candidates, *portable]
+                return []
     home = _home_in(environment)
     if not home and not process.is_ours:
         return []
@@ -156,11 +182,15 @@ def _data_directories(process: Process) -> list[Path]:
 
 
 def _home_in(environment: Mapping[str, str]) -> str | None:
+    """Returns the home directory that a process's environment variables name."""
     return environment.get("USERPROFILE") or environment.get("HOME")
 
 
 def _runs_on_windows_side(condition: str) -> bool | None:
-    """From WSL, Windows processes show only through Windows's own tool. None if that fails."""
+    """Asks `tasklist.exe` whether a Cursor that matches a filter is running on Windows.
+
+    From WSL, Windows processes show only through that tool. Returns None if the tool fails.
+    """
     command = ["tasklist.exe", "/FI", condition, "/NH"]
     try:
         listing = subprocess.run(
@@ -171,28 +201,36 @@ def _runs_on_windows_side(condition: str) -> bool | None:
     return re.search(rb"(?i)cursor( nightly)?\.exe", listing) is not None
 
 
-_KEPT = ("VSCODE_PORTABLE", "VSCODE_APPDATA")
-
-
 def find_launcher() -> Path | None:
-    """On Windows the program itself: its `cursor.cmd` would let a shell read the folder's name."""
-    found = shutil.which("cursor")
-    places = [Path(found)] if found and "remote-cli" not in found else []
+    """Returns the program that starts Cursor on this machine, if one can be found.
+
+    On Windows this is `Cursor.exe` itself, since `cursor.cmd` would let a shell interpret the name
+    of the folder to open.
+    """
+    on_path = shutil.which("cursor")
+    candidates = []
     if host.platform() is Platform.WINDOWS:
-        local = host.variable("LOCALAPPDATA")
-        folders = [*(Path(found).parents[:4] if found else ()), local and local / "Programs/cursor"]
-        places = [folder / "Cursor.exe" for folder in folders if folder]
-    elif host.platform() is Platform.MACOS:
-        inside = "Applications/Cursor.app/Contents/Resources/app/bin/cursor"
-        places += [Path("/", inside), Path.home() / inside]
-    return next(filter(Path.is_file, places), None)
+        folders = list(Path(on_path).parents[:4]) if on_path else []
+        if local_app_data := host.variable("LOCALAPPDATA"):
+            folders.append(local_app_data / "Programs/cursor")
+        candidates = [folder / "Cursor.exe" for folder in folders]
+    elif on_path and "remote-cli" not in on_path:
+        candidates.append(Path(on_path))
+    if host.platform() is Platform.MACOS:
+        in_bundle = "Applications/Cursor.app/Contents/Resources/app/bin/cursor"
+        candidates += [Path("/", in_bundle), Path.home() / in_bundle]
+    return next(filter(Path.is_file, candidates), None)
 
 
 def launch(launcher: Path, arguments: Sequence[str]) -> None:
-    """Without the variables by which a terminal in Cursor talks to the Cursor that has gone."""
+    """Starts Cursor as a detached process.
+
+    Its environment lacks the variables by which a terminal inside Cursor talks to the editor, since
+    they refer to the Cursor that has quit.
+    """
     environment = {
         name: value
         for name, value in os.environ.items()
-        if name in _KEPT or not name.startswith(("VSCODE_", "ELECTRON_"))
+        if name in _VARIABLES_KEPT_AT_LAUNCH or not name.startswith(("VSCODE_", "ELECTRON_"))
     }
     start_detached([os.fspath(launcher), *arguments], Path.home(), environment)

@@ -1,4 +1,4 @@
-"""Finds every user's Cursor in a mounted disk, a collection or a packed file."""
+"""Finds every user's Cursor data in a mounted disk, a forensic collection or a packed file."""
 
 import os
 from collections import deque
@@ -21,93 +21,114 @@ from cursorkit.system.files import absolute_path, is_real_directory, is_within
 from cursorkit.system.scratch import Scratch
 from cursorkit.text.wording import count
 
-_DEEPEST = 8
-_MOST_DIRECTORIES = 100_000
+_MAX_DEPTH = 8
+_MAX_DIRECTORIES = 100_000
+# A directory that has an entry with one of these names, in any letter case, may hold Cursor's data.
 _SIGNS_OF_DATA = {
     *(".cursor", ".config", "library", "appdata"),
     *(archive.MARKER, manifest.MANIFEST, manifest.UNFINISHED),
 }
+# Other editors use these names too, so they count only near the top or in a `Cursor*` folder.
 _SIGNS_NEAR_THE_TOP = {"User", "globalStorage", "workspaceStorage", DATABASE_NAME}
-_NO_HOMES = {
+_FOLDERS_WITHOUT_HOMES = {
     *("windows", "program files", "program files (x86)", "programdata", "applications"),
     *("library", "appdata", "usr", "proc", "sys", "dev", "lib", "node_modules", "__macosx"),
 }
-_PACKED = (".zip", ".tar", ".tar.gz", ".tgz", ".7z", ".vhdx", ".e01")
+_CONTAINER_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".7z", ".vhdx", ".e01")
 _ESCAPED_NAMES = {"%2Ecursor", "%2Econfig"}
 
 
 class _EscapedNamesError(Exception):
-    """The tree has to be copied, with its names spelled out."""
+    """Signals that a tree has percent-escaped names, and must be copied with them decoded."""
 
 
 def find_data(
     data: str | os.PathLike[str] | None, scratch: Scratch, warnings: Warnings, progress: Progress
 ) -> list[Layout]:
-    """One for each user. What had to be unpacked lies in `scratch`."""
+    """Returns a layout for each user's Cursor data in whatever `--data` names.
+
+    A packed file, or a tree with percent-escaped names, is first unpacked into `scratch`.
+    """
     if not data:
         return [locate(data)]
     path = absolute_path(data)
     try:
         if not packed.is_packed(path):
-            return _in_tree(path, warnings, progress)
+            return _layouts_in_tree(path, warnings, progress)
     except _EscapedNamesError:
         pass
     except OSError as error:
         raise UnreadableError(explain_os_error(error, path)) from error
-    place = scratch.new_path("unpacked")
-    packed.unpack(path, place, warnings, progress)
+    unpack_directory = scratch.new_path("unpacked")
+    packed.unpack(path, unpack_directory, warnings, progress)
     try:
-        found = _in_tree(place, warnings, progress)
+        layouts = _layouts_in_tree(unpack_directory, warnings, progress)
     except (DataNotFoundError, _EscapedNamesError):
         raise DataNotFoundError(
             f"{path} holds none of Cursor's databases or transcripts. Pack the home directory, or "
             "Cursor's data directory, whole."
         ) from None
     except CursorkitError as error:
-        error.args = (str(error).replace(str(place), str(path)),)
+        error.args = (str(error).replace(str(unpack_directory), str(path)),)
         raise
-    return [replace(each, unpacked=(path, place), is_evidence=True) for each in found]
+    return [
+        replace(layout, unpacked=(path, unpack_directory), is_evidence=True) for layout in layouts
+    ]
 
 
-def _in_tree(tree: Path, warnings: Warnings, progress: Progress) -> list[Layout]:
+def _layouts_in_tree(tree: Path, warnings: Warnings, progress: Progress) -> list[Layout]:
+    """Returns the layout of the data at a path, or else the layouts of the homes under it."""
     try:
         return [locate(tree)]
     except DataNotFoundError:
-        if found := tree.is_dir() and list(_search(tree, warnings, progress)):
-            return sorted(found, key=lambda layout: layout.root)
-        raise
+        if not tree.is_dir():
+            raise
+        layouts = list(_search_for_homes(tree, warnings, progress))
+        if not layouts:
+            raise
+        return sorted(layouts, key=lambda layout: layout.root)
 
 
-def _search(tree: Path, warnings: Warnings, progress: Progress) -> Iterator[Layout]:
-    pending, seen, homes = deque([(tree, 0)]), 0, set[object]()
-    while pending and (seen := seen + 1) <= _MOST_DIRECTORIES:
+def _search_for_homes(tree: Path, warnings: Warnings, progress: Progress) -> Iterator[Layout]:
+    """Walks a tree breadth first, and yields a layout for each directory with Cursor's data."""
+    pending = deque([(tree, 0)])
+    visited = 0
+    found_homes: set[object] = set()
+    while pending and visited < _MAX_DIRECTORIES:
+        visited += 1
         directory, depth = pending.popleft()
-        progress("Looking for homes", seen, seen + len(pending))
+        progress("Looking for homes", visited, visited + len(pending))
         is_home = depth > 0 and hosts.disk_of(directory, tree.parent) is not None
         try:
-            names, status = set(os.listdir(directory)), directory.stat()
+            names = set(os.listdir(directory))
+            status = directory.stat()
         except OSError as error:
             if hosts.user_of(directory):
                 warnings.add_unreadable(directory, explain_os_error(error, directory))
             continue
         if names & _ESCAPED_NAMES:
             raise _EscapedNamesError
-        # macOS shows each home twice.
-        if (identity := (status.st_dev, status.st_ino or directory)) in homes:
+        identity = (status.st_dev, status.st_ino or directory)
+        if identity in found_homes:  # macOS shows each home under two paths
             continue
-        is_near = depth <= 1 or directory.name.startswith("Cursor")
-        is_likely = {each.lower() for each in names} & _SIGNS_OF_DATA or (
-            is_near and names & _SIGNS_NEAR_THE_TOP
-        )
-        if depth and is_likely and (found := _found_in(directory, tree, is_home, warnings)):
-            homes.add(identity)
-            yield found
-        elif depth < _DEEPEST and not (is_home and (is_likely or not hosts.user_of(directory))):
-            inner = (directory / n for n in sorted(names) if _may_hold_homes(directory / n))
-            pending += [(each, depth + 1) for each in inner]
-            for name in sorted(names) if depth <= 1 and not is_home else ():
-                if name.lower().endswith(_PACKED):
-                    message = f"{directory / name} was not opened. Give it to --data by itself."
+        may_hold_data = _has_signs_of_data(directory, names, depth)
+        if depth > 0 and may_hold_data:
+            layout = _layout_in_directory(directory, tree, is_home, warnings)
+            if layout:
+                found_homes.add(identity)
+                yield layout
+                continue
+        if depth >= _MAX_DEPTH:
+            continue
+        # No home is entered, except a bare /home/NAME, which may be a domain with homes in it.
+        if is_home and (may_hold_data or not hosts.user_of(directory)):
+            continue
+        children = [directory / name for name in sorted(names)]
+        pending += [(child, depth + 1) for child in children if _may_hold_homes(child)]
+        if depth <= 1 and not is_home:
+            for child in children:
+                if child.name.lower().endswith(_CONTAINER_SUFFIXES):
+                    message = f"{child} was not opened. Give it to --data by itself."
                     warnings.add(message, Topic.NOT_SEARCHED)
     if pending:
         warnings.add(
@@ -116,16 +137,41 @@ def _search(tree: Path, warnings: Warnings, progress: Progress) -> Iterator[Layo
         )
 
 
+def _has_signs_of_data(directory: Path, names: set[str], depth: int) -> bool:
+    """Returns True if the names of a directory's entries suggest that it holds Cursor's data."""
+    if {name.lower() for name in names} & _SIGNS_OF_DATA:
+        return True
+    may_be_data_directory = depth <= 1 or directory.name.startswith("Cursor")
+    return may_be_data_directory and bool(names & _SIGNS_NEAR_THE_TOP)
+
+
 def _may_hold_homes(path: Path) -> bool:
-    name, parent = path.name.lower(), path.parent.name.lower()
-    is_other = (
-        name in _NO_HOMES or name.startswith(".") or (parent == "system" and name != "volumes")
+    """Returns True if a path is a directory worth searching for homes.
+
+    Symlinks are not, and neither are system or hidden folders, unless they are homes themselves.
+    """
+    if not is_real_directory(path):
+        return False
+    name = path.name.lower()
+    parent = path.parent.name.lower()
+    if (parent, name) == ("var", "lib"):  # services have their homes there
+        return True
+    is_system_or_hidden = (
+        name in _FOLDERS_WITHOUT_HOMES
+        or name.startswith(".")
+        or (parent == "system" and name != "volumes")
     )
-    is_other &= (parent, name) != ("var", "lib")
-    return is_real_directory(path) and (not is_other or hosts.user_of(path) is not None)
+    return not is_system_or_hidden or hosts.user_of(path) is not None
 
 
-def _found_in(directory: Path, tree: Path, is_home: bool, warnings: Warnings) -> Layout | None:
+def _layout_in_directory(
+    directory: Path, tree: Path, is_home: bool, warnings: Warnings
+) -> Layout | None:
+    """Returns the layout of the Cursor data in one directory of a tree, with its user and host.
+
+    Returns None if there is no data. Data that can't be read, or that links to this machine's own
+    Cursor, gives None and a warning.
+    """
     try:
         try:
             layout = locate(directory)
@@ -144,9 +190,10 @@ def _found_in(directory: Path, tree: Path, is_home: bool, warnings: Warnings) ->
         return None
     if layout.kind is not DataKind.PROFILE or layout.is_own:
         return layout
+    user_from_path = directory.name if is_home and layout.home == directory else None
     return replace(
         layout,
-        user=layout.user or (directory.name if is_home and layout.home == directory else None),
+        user=layout.user or user_from_path,
         host=hosts.host_of(directory, tree),
         tree=tree,
         disk=hosts.disk_of(directory, tree),
@@ -154,29 +201,38 @@ def _found_in(directory: Path, tree: Path, is_home: bool, warnings: Warnings) ->
     )
 
 
-def of_user(found: list[Layout], user: str | None) -> list[Layout]:
-    """`user` is a name, or the folder as a listing gives it."""
+def of_user(layouts: list[Layout], user: str | None) -> list[Layout]:
+    """Returns the layouts that `--user` selects, and raises `UsageError` if there are none.
 
-    def names(layout: Layout) -> tuple[str, str]:
+    `user` is an owner's name, or a folder as the list of owners prints it. None selects them all.
+    """
+
+    def accepted_names(layout: Layout) -> tuple[str, str]:
+        """Returns the two spellings by which `--user` can select a layout."""
         return layout.owner_name.casefold(), layout.as_given(str(layout.root)).casefold()
 
-    chosen = [each for each in found if user is None or user.casefold() in names(each)]
+    chosen = [
+        layout for layout in layouts if user is None or user.casefold() in accepted_names(layout)
+    ]
     if not chosen:
         raise UsageError(
-            f"No Cursor data there is of the user '{user}'. There is:{_listing(found)}"
+            f"No Cursor data there is of the user '{user}'. There is:{_list_owners(layouts)}"
         )
     return chosen
 
 
-def the_only(found: list[Layout]) -> Layout:
-    if len(found) > 1:
+def the_only(layouts: list[Layout]) -> Layout:
+    """Returns the one layout in a list, or raises `UsageError` to make the user choose one."""
+    if len(layouts) > 1:
         raise UsageError(
-            f"That holds {count(len(found), 'set')} of Cursor data. Choose one: give --user its "
-            "name, "
-            f"or its folder:{_listing(found)}"
+            f"That holds {count(len(layouts), 'set')} of Cursor data. Choose one: give --user its "
+            f"name, or its folder:{_list_owners(layouts)}"
         )
-    return found[0]
+    return layouts[0]
 
 
-def _listing(found: list[Layout]) -> str:
-    return "".join(f"\n  {each.owner_name}  {each.as_given(str(each.root))}" for each in found)
+def _list_owners(layouts: list[Layout]) -> str:
+    """Formats each layout's owner and folder as an indented line of an error message."""
+    return "".join(
+        f"\n  {layout.owner_name}  {layout.as_given(str(layout.root))}" for layout in layouts
+    )

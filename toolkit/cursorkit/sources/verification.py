@@ -28,7 +28,7 @@ from cursorkit.text.wording import count
 
 
 class ProblemKind(StrEnum):
-    """How a file differs from its manifest."""
+    """Says how a file differs from its manifest."""
 
     CHANGED = "changed"
     MISSING = "missing"
@@ -38,17 +38,17 @@ class ProblemKind(StrEnum):
 
 @dataclass(frozen=True)
 class FileProblem:
-    """One file that differs from the manifest."""
+    """Describes one file that differs from the manifest."""
 
     kind: ProblemKind
     path: str
-    """Within the snapshot."""
+    """The file's path within the snapshot."""
     detail: str
 
 
 @dataclass(frozen=True)
 class Verification:
-    """Whether a snapshot is as it was taken."""
+    """Reports whether a snapshot is still as it was taken."""
 
     directory: Path
     ok: bool
@@ -62,17 +62,19 @@ class Verification:
     skipped: list[Skipped]
     """What the snapshot left out when it was taken."""
     is_archive: bool = False
-    """Then `manifest_sha256` is that of its database, which holds every other checksum."""
+    """True for an archive. `manifest_sha256` is then the digest of the archive's database, which
+    holds every other checksum."""
     case: str | None = None
     examiner: str | None = None
     taken_by: str | None = None
-    """The account, on `host`, that took it."""
+    """The account on `host` that took the snapshot."""
     subject_user: str | None = None
     subject_host: str | None = None
     not_collected: list[NotCollected] = field(default_factory=list)
 
 
 def parse_digest(text: str) -> str:
+    """Returns the SHA-256 given to `--expect` as lower-case hex, or raises `UsageError`."""
     digest = text.strip().lower().removeprefix("sha256:")
     if not re.fullmatch("[0-9a-f]{64}", digest):
         raise UsageError(
@@ -84,8 +86,9 @@ def parse_digest(text: str) -> str:
 def verify_snapshot(
     directory: str | os.PathLike[str], progress: Progress = no_progress
 ) -> Verification:
-    """Hash every file of the snapshot at, or around, a path. No symlink in it is followed.
+    """Hashes every file of a snapshot and compares the files with the manifest.
 
+    `directory` is the snapshot or a path inside it. No symlink in the snapshot is followed.
     Raises `CursorkitError` if there is no manifest that can be used.
     """
     given = absolute_path(directory)
@@ -96,33 +99,36 @@ def verify_snapshot(
             f"{given} {cause}. Give what `cursorkit snapshot` or `cursorkit archive` made."
         )
     manifest = read_manifest(root)
-    trouble = Warnings()
-    entries = (path for path in walk(root, trouble) if not is_real_directory(path))
-    present = {path.relative_to(root).as_posix(): path.lstat() for path in entries}
+    walk_warnings = Warnings()
+    entries = (path for path in walk(root, walk_warnings) if not is_real_directory(path))
+    unchecked = {path.relative_to(root).as_posix(): path.lstat() for path in entries}
     problems = [
         FileProblem(ProblemKind.UNREADABLE, f"{path.relative_to(root).as_posix()}/", cause)
-        for path, cause in trouble.unreadable.items()
+        for path, cause in walk_warnings.unreadable.items()
     ]
-    total, done = sum(file.size for file in manifest.files), 0
+    total_bytes = sum(file.size for file in manifest.files)
+    hashed_bytes = 0
 
     def advance(length: int) -> None:
-        nonlocal done
-        done += length
-        progress("Verifying", done, total)
+        nonlocal hashed_bytes
+        hashed_bytes += length
+        progress("Verifying", hashed_bytes, total_bytes)
 
     digest = hash_file(root / MANIFEST)
-    present.pop(MANIFEST, None)
-    problems += _check_checksums(root, manifest, digest, present.pop(CHECKSUMS, None))
+    unchecked.pop(MANIFEST, None)
+    checksums_status = unchecked.pop(CHECKSUMS, None)
+    problems += _check_checksums(root, manifest, digest, checksums_status)
     for file in manifest.files:
-        problems += _check_file(root, file, present.pop(file.path, None), advance)
-    extra = (path for path in present if not is_litter(path.rpartition("/")[2]))
+        status = unchecked.pop(file.path, None)
+        problems += _check_file(root, file, status, advance)
+    extra = (path for path in unchecked if not is_litter(path.rpartition("/")[2]))
     problems += [FileProblem(ProblemKind.EXTRA, path, "not in the manifest") for path in extra]
     return Verification(
         root,
         ok=not problems,
         problems=sorted(problems, key=lambda problem: problem.path),
         files=len(manifest.files),
-        bytes=total,
+        bytes=total_bytes,
         manifest_sha256=digest,
         taken_at=manifest.finished_at,
         host=manifest.host,
@@ -137,7 +143,8 @@ def verify_snapshot(
     )
 
 
-def _check_kind(path: str, status: os.stat_result | None) -> list[FileProblem]:
+def _check_is_regular_file(path: str, status: os.stat_result | None) -> list[FileProblem]:
+    """Reports a file that is missing from the snapshot, or is no longer a regular file."""
     if status is None:
         return [FileProblem(ProblemKind.MISSING, path, "not found")]
     if not stat.S_ISREG(status.st_mode):
@@ -148,7 +155,8 @@ def _check_kind(path: str, status: os.stat_result | None) -> list[FileProblem]:
 def _check_file(
     root: Path, file: CapturedFile, status: os.stat_result | None, advance: Advance
 ) -> list[FileProblem]:
-    if problems := _check_kind(file.path, status):
+    """Compares one captured file's type, size and SHA-256 with its manifest entry."""
+    if problems := _check_is_regular_file(file.path, status):
         return problems
     if status and status.st_size != file.size:
         detail = f"{count(status.st_size, 'byte')}, was {file.size:,}"
@@ -164,16 +172,17 @@ def _check_file(
 def _check_checksums(
     root: Path, manifest: Manifest, digest: str, status: os.stat_result | None
 ) -> list[FileProblem]:
-    """The manifest and the checksum list each vouch for the other."""
-    if problems := _check_kind(CHECKSUMS, status):
+    """Checks that the `SHA256SUMS` list and the manifest agree, as each vouches for the other."""
+    if problems := _check_is_regular_file(CHECKSUMS, status):
         return problems
     try:
         stored = read_small(root / CHECKSUMS)
     except UnreadableError as error:
         return [FileProblem(ProblemKind.UNREADABLE, CHECKSUMS, str(error))]
-    own_line = checksum_line(MANIFEST, digest)
-    if stored == checksum_lines(manifest.files) + own_line:
+    manifest_line = checksum_line(MANIFEST, digest)
+    if stored == checksum_lines(manifest.files) + manifest_line:
         return []
-    if own_line not in stored and stored.endswith(own_line[len(digest) :]):
+    ends_with_manifest_name = stored.endswith(manifest_line[len(digest) :])
+    if ends_with_manifest_name and manifest_line not in stored:
         return [FileProblem(ProblemKind.CHANGED, MANIFEST, f"{CHECKSUMS} has another digest")]
     return [FileProblem(ProblemKind.CHANGED, CHECKSUMS, "it disagrees with the manifest")]

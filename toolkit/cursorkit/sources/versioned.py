@@ -1,4 +1,4 @@
-"""Reads the JSON in which one of our own formats states its name and version."""
+"""Parses cursorkit's own JSON files, each of which states its format's name and version."""
 
 import json
 from pathlib import Path
@@ -8,18 +8,22 @@ import msgspec
 
 from cursorkit.errors import CursorkitError
 
-Described = TypeVar("Described")
+_Document = TypeVar("_Document")
 
 
 def parse_versioned(
     file: Path,
     content: bytes,
-    kind: type[Described],
+    kind: type[_Document],
     name: str,
     newest: int,
     too_new: type[CursorkitError] = CursorkitError,
-) -> Described:
-    """Raises `ValueError` with the cause if the file is damaged."""
+) -> _Document:
+    """Parses a JSON file's content into `kind`, after checking its format name and version.
+
+    Raises `ValueError` with the cause if the file is damaged, and `too_new` if its version is
+    above `newest`.
+    """
     try:
         members = json.loads(content)
     except RecursionError as error:
