@@ -1,1 +1,1 @@
-"""`files` and `restore`: earlier versions of the user's files."""
+"""Lists and restores the earlier versions of the user's files, for `files` and `restore`."""

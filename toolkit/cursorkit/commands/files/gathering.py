@@ -12,8 +12,8 @@ from cursorkit.chats.scan import find_candidates
 from cursorkit.commands.files.stored_paths import (
     FileTarget,
     MoveHistory,
+    NameFilter,
     NamesakeTarget,
-    NameTest,
     PastMove,
     inferred_moves,
     spellings_of,
@@ -32,98 +32,131 @@ from cursorkit.sources.folders import FolderStatus
 from cursorkit.sources.layout import Layout
 from cursorkit.text.wording import some
 
-Read = Callable[[], Iterator[FileSighting]]
-_MASKED = "The archive is redacted, and a secret was masked in this text or in its base."
+ReadSightings = Callable[[], Iterator[FileSighting]]
+"""Reads the sightings of one source, with their texts. It can be called again."""
+
+_MASKED_NOTE = "The archive is redacted, and a secret was masked in this text or in its base."
 
 
 class VersionGatherer:
-    """Keeps each text's hash and a way to read it again, never the text."""
+    """Collects the sightings of files from chats and from the profile's other sources.
+
+    It keeps each text's hash and a way to read the text again, never the text itself.
+    """
 
     def __init__(self, profile: Profile, containing: bytes = b"") -> None:
-        self._profile, self._containing = profile, containing
+        self._profile = profile
+        self._containing = containing
         self.sightings: list[FileSighting] = []
         self.searched_everywhere = False
         self._is_redacted = _is_redacted(profile.layout)
-        self._reads: dict[str, Read] = {}
+        self._read_by_digest: dict[str, ReadSightings] = {}
         self._requests: dict[str, tuple[FileMoment, FileMoment]] = {}
-        self._pending: dict[str, list[Source]] = defaultdict(list)
+        """The moments of the first and the last message of each request, by the request's id."""
+        self._pending_edits: dict[str, list[Source]] = defaultdict(list)
+        """The rows that hold edits awaiting review, by the id of their chat."""
 
-    def add_place(self, place: Location, moves: Sequence[PastMove], *, everywhere: bool) -> None:
-        """Reading all the messages of other projects, and all blobs, takes most of the database.
+    def gather_path(self, place: Location, moves: Sequence[PastMove], *, everywhere: bool) -> None:
+        """Collects the sightings of one file, or of all the files in one folder.
 
+        Reading all the messages of other projects, and all blobs, takes most of the database.
         So that is done only if it is asked for, if it is cheap, or if nothing else has a text.
         """
-        profile, catalog = self._profile, self._profile.catalog
-        chats, database = list(catalog.conversations.values()), profile.global_database
-        folders = {chat.location for chat in chats}
-        spellings = spellings_of(catalog, place)
-        folders = {
-            each
-            for each in folders
-            for s in spellings
-            if _overlaps(each, s.stored, catalog.platform)
-        }
-        near = (chat for chat in chats if chat.location in folders)
-        moves = [*moves, *inferred_moves(profile.chats, near, moves)]
-        target = FileTarget(catalog, spellings, MoveHistory(moves, catalog.platform))
+        profile = self._profile
+        chats = list(profile.catalog.conversations.values())
+        database = profile.global_database
+        target = self._build_target(place, moves, chats)
         everywhere = everywhere or database is None or database.is_small
-        wanted = {chat.id for chat in chats if target.holds(chat) or chat.versions}
-        wanted |= self._reviewing_chats(target)
-        around, far, put_off = list[Conversation](), list[Conversation](), list[Conversation]()
-        for chat in (each for each in chats if each.id not in wanted):
+        to_read = {chat.id for chat in chats if target.contains_chat(chat) or chat.versions}
+        to_read |= self._find_chats_with_reviews(target)
+        same_project: list[Conversation] = []
+        other_projects: list[Conversation] = []
+        deferred: list[Conversation] = []
+        for chat in chats:
+            if chat.id in to_read:
+                continue
             has_rows = chat.row_store and chat.record and not chat.is_outside_editor
-            (
-                around
-                if target.is_around(chat)
-                else put_off
-                if has_rows and not everywhere
-                else far
-            ).append(chat)
-        wanted |= self._naming(around, target.by_name) | self._naming(far, target.by_path)
-        self._add_chats(target, wanted)
-        for source in PROFILE_SOURCES:
-            self._add(partial(source.sightings, self._profile_data(target)))
-        self.searched_everywhere = everywhere or not any(seen.is_whole for seen in self.sightings)
+            if target.may_share_project(chat):
+                same_project.append(chat)
+            elif has_rows and not everywhere:
+                deferred.append(chat)
+            else:
+                other_projects.append(chat)
+        to_read |= self._chats_passing(same_project, target.name_filter)
+        to_read |= self._chats_passing(other_projects, target.path_filter)
+        self._add_chats(target, to_read)
+        self._add_profile_sources(target)
+        self.searched_everywhere = everywhere or not any(
+            sighting.is_whole for sighting in self.sightings
+        )
         if database and self.searched_everywhere:
-            self._add_chats(target, self._naming(put_off, target.by_path))
-            known = {seen.moment.event for seen in self.sightings if seen.is_whole} - {None}
-            calls = agent_state.LeftoverCalls(database, target.locator_at(None), known)
-            with self._surviving_damage():
-                for number, key in enumerate(calls.keys(target.by_path, profile.progress)):
-                    self._add(partial(calls.sightings, key, number))
+            self._add_chats(target, self._chats_passing(deferred, target.path_filter))
+            known_events = {
+                sighting.moment.event for sighting in self.sightings if sighting.is_whole
+            }
+            known_events.discard(None)
+            locate = target.locator_without_chat(None)
+            calls = agent_state.LeftoverCalls(database, locate, known_events)
+            with self._warning_on_damage():
+                for number, key in enumerate(calls.keys(target.path_filter, profile.progress)):
+                    self._add_sightings(partial(calls.sightings, key, number))
         if target.unresolved:
             profile.warnings.add(
                 "Left out, since their chats have no one folder that says which file is meant: "
                 f"versions of {some(sorted(target.unresolved))}."
             )
 
-    def add_namesakes(self, target: NamesakeTarget) -> None:
-        chats = self._profile.catalog.conversations.values()
-        wanted = {chat.id for chat in chats if target.holds(chat)} | self._reviewing_chats(target)
-        wanted |= self._naming([chat for chat in chats if chat.id not in wanted], target.by_name)
-        self._add_chats(target, wanted)
-        for source in PROFILE_SOURCES:
-            self._add(partial(source.sightings, self._profile_data(target)))
+    def _build_target(
+        self, place: Location, known_moves: Sequence[PastMove], chats: list[Conversation]
+    ) -> FileTarget:
+        """Builds the target for a path, from its spellings and the known and inferred moves."""
+        catalog = self._profile.catalog
+        chat_folders = {chat.location for chat in chats}
+        spellings = spellings_of(catalog, place)
+        overlapping = {
+            folder
+            for folder in chat_folders
+            if any(_overlaps(folder, spelling.stored, catalog.platform) for spelling in spellings)
+        }
+        nearby_chats = (chat for chat in chats if chat.location in overlapping)
+        moves = [*known_moves, *inferred_moves(self._profile.chats, nearby_chats, known_moves)]
+        return FileTarget(catalog, spellings, MoveHistory(moves, catalog.platform))
 
-    def add_unnamed(self) -> None:
+    def gather_namesakes(self, target: NamesakeTarget) -> None:
+        """Collects the sightings of files at or under the target's name, in any folder."""
+        chats = self._profile.catalog.conversations.values()
+        to_read = {chat.id for chat in chats if target.contains_chat(chat)}
+        to_read |= self._find_chats_with_reviews(target)
+        other_chats = [chat for chat in chats if chat.id not in to_read]
+        to_read |= self._chats_passing(other_chats, target.name_filter)
+        self._add_chats(target, to_read)
+        self._add_profile_sources(target)
+
+    def gather_unnamed(self) -> None:
+        """Collects the stored texts that no record ties to a path."""
         profile = self._profile
-        with self._surviving_damage():
+        with self._warning_on_damage():
             if database := profile.global_database:
-                for number, key in enumerate(
-                    agent_state.uncited_contents(database, profile.progress)
-                ):
-                    self._add(partial(agent_state.content_sighting, database, key, number))
+                content_keys = agent_state.uncited_contents(database, profile.progress)
+                for number, key in enumerate(content_keys):
+                    read = partial(agent_state.content_sighting, database, key, number)
+                    self._add_sightings(read)
         for source in PROFILE_SOURCES:
-            self._add(partial(source.unnamed, ProfileDirectories(profile.layout, profile.warnings)))
+            directories = ProfileDirectories(profile.layout, profile.warnings)
+            self._add_sightings(partial(source.unnamed, directories))
         self.searched_everywhere = True
 
-    def texts(self, digests: Iterable[str]) -> Iterator[tuple[str, bytes]]:
-        """In any order. Each chat is read once, however many of them it has."""
-        by_read: dict[Read, set[str]] = defaultdict(set)
+    def fetch_texts(self, digests: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+        """Reads texts again by their SHA-256, and yields each digest with its bytes, in any order.
+
+        Each chat is read once, however many of the texts it has.
+        """
+        digests_by_read: dict[ReadSightings, set[str]] = defaultdict(set)
         for digest in digests:
-            by_read[self._reads[digest]].add(digest)
-        for done, (read, wanted) in enumerate(by_read.items(), 1):
-            for text in (seen.text for seen in read()):
+            digests_by_read[self._read_by_digest[digest]].add(digest)
+        for done, (read, wanted) in enumerate(digests_by_read.items(), 1):
+            for sighting in read():
+                text = sighting.text
                 if text and text.data is not None and text.sha256 in wanted:
                     wanted.remove(text.sha256)
                     yield text.sha256, text.data
@@ -133,82 +166,102 @@ class VersionGatherer:
                 raise CursorkitError(
                     "Cursor has just removed that version. List the versions again."
                 )
-            self._profile.progress("Fetching texts", done, len(by_read))
+            self._profile.progress("Fetching texts", done, len(digests_by_read))
 
     @contextmanager
-    def _surviving_damage(self) -> Iterator[None]:
-        """A damaged page costs what was being read, and makes the result partial."""
+    def _warning_on_damage(self) -> Iterator[None]:
+        """Turns a damaged page into a warning, which ends the block and marks a partial result."""
         try:
             yield
         except UnreadableError as error:
             layout = self._profile.layout
             self._profile.warnings.add_unreadable(layout.global_database or layout.root, str(error))
 
-    def _add(self, read: Read) -> None:
-        found = []
-        with self._surviving_damage():
-            for seen in read():
-                if self._containing not in ((seen.text and seen.text.data) or b""):
+    def _add_sightings(self, read: ReadSightings) -> None:
+        """Adds one source's sightings without their bytes, and notes how to read those again."""
+        sightings = []
+        with self._warning_on_damage():
+            for sighting in read():
+                data = sighting.text.data if sighting.text else None
+                if self._containing not in (data or b""):
                     continue
-                if seen.text:
-                    self._reads.setdefault(seen.text.sha256, read)
-                    seen.text = seen.text.without_data()
-                    if seen.has_mask and self._is_redacted:
-                        earlier = () if seen.is_whole else seen.notes
-                        seen.grade, seen.notes = Grade.PARTIAL, (_MASKED, *earlier)
-                found.append(seen)
-        self.sightings += _without_repeats(found)
+                if sighting.text:
+                    self._read_by_digest.setdefault(sighting.text.sha256, read)
+                    sighting.text = sighting.text.without_data()
+                    if sighting.has_mask and self._is_redacted:
+                        kept_notes = () if sighting.is_whole else sighting.notes
+                        sighting.grade = Grade.PARTIAL
+                        sighting.notes = (_MASKED_NOTE, *kept_notes)
+                sightings.append(sighting)
+        self.sightings += _without_repeats(sightings)
+
+    def _add_profile_sources(self, target: FileTarget) -> None:
+        """Adds the target's sightings from the sources outside chats, such as local history."""
+        for source in PROFILE_SOURCES:
+            self._add_sightings(partial(source.sightings, self._profile_data(target)))
 
     def _profile_data(self, target: FileTarget) -> ProfileData:
+        """Builds the input that a source outside chats needs to look for the target."""
         profile = self._profile
 
         @cache
-        def locate_in(workspace_id: str | None) -> Locate:
+        def workspace_locator(workspace_id: str | None) -> Locate:
+            """Returns a locator whose relative paths start at a workspace's folder."""
             workspace = profile.catalog.workspaces.get(workspace_id or "")
-            return target.locator_at(workspace.location if workspace else None)
+            return target.locator_without_chat(workspace.location if workspace else None)
 
-        return ProfileData(profile.layout, profile.warnings, locate_in, self._requests)
+        return ProfileData(profile.layout, profile.warnings, workspace_locator, self._requests)
 
-    def _naming(self, chats: list[Conversation], test: NameTest) -> set[str]:
-        candidates = find_candidates(self._profile, chats, test.for_message)
+    def _chats_passing(self, chats: list[Conversation], name_filter: NameFilter) -> set[str]:
+        """Returns the ids of the chats whose raw rows may hold the names in a filter."""
+        candidates = find_candidates(self._profile, chats, name_filter.passes_message)
         return {chat.id for chat in chats if candidates.includes(chat.id)}
 
-    def _reviewing_chats(self, target: FileTarget) -> set[str]:
-        """Those that may have a base text or a pending edit for it, deleted ones included."""
-        found: set[str] = set()
-        with self._surviving_damage():
+    def _find_chats_with_reviews(self, target: FileTarget) -> set[str]:
+        """Returns the ids of the chats that may have a base text or pending edit for the target.
+
+        Deleted chats are included. The pending edits are noted for when their chats are read.
+        """
+        chat_ids: set[str] = set()
+        with self._warning_on_damage():
             if database := self._profile.global_database:
                 owners = review.base_text_owners(database)
-                found.update(chat_id for chat_id, names in owners if target.by_path(names))
+                chat_ids.update(chat_id for chat_id, names in owners if target.path_filter(names))
                 for chat_id, source, uri in review.pending_edits(database):
-                    if target.by_path(uri):
-                        self._pending[chat_id].append(source)
-        return found | self._pending.keys()
+                    if target.path_filter(uri):
+                        self._pending_edits[chat_id].append(source)
+        return chat_ids | self._pending_edits.keys()
 
     def _add_chats(self, target: FileTarget, chat_ids: set[str]) -> None:
+        """Adds the target's sightings from each of the given chats, deleted or not."""
         for done, chat_id in enumerate(sorted(chat_ids), 1):
             chat = self._profile.catalog.conversations.get(chat_id) or Conversation(chat_id)
-            self._add(partial(self._chat_sightings, target, chat))
+            self._add_sightings(partial(self._chat_sightings, target, chat))
             self._profile.progress("Reading chats", done, len(chat_ids))
 
     def _chat_sightings(self, target: FileTarget, chat: Conversation) -> Iterator[FileSighting]:
-        profile, store = self._profile, self._profile.chats
-        copies = [chat, *(each for each in chat.distinct_versions if each is not chat)]
-        tables = [Source(*each) for each in tables_of(chat)]
-        if (database := profile.global_database) and Source(database.path, DISK_KV) not in tables:
-            tables.append(Source(database.path, DISK_KV))
+        """Yields the target's sightings from all the copies of one chat."""
+        profile = self._profile
+        store = profile.chats
+        copies = [chat, *(copy for copy in chat.distinct_versions if copy is not chat)]
+        tables = [Source(*file_and_table) for file_and_table in tables_of(chat)]
+        if database := profile.global_database:
+            global_table = Source(database.path, DISK_KV)
+            if global_table not in tables:
+                tables.append(global_table)
         data = ChatData(
             chat.id,
             store.open,
             target.locator(chat),
             profile.warnings,
-            [store.stored_messages(each) for each in copies],
+            [store.stored_messages(copy) for copy in copies],
             store.record(chat),
             tables,
             profile.catalog.states.get(chat.id, []),
-            self._pending.get(chat.id, []),
+            self._pending_edits.get(chat.id, []),
             chat.created_at,
-            bool if target.holds(chat) else target.by_name,
+            # In a chat that works inside the target, any row may be about a wanted file.
+            bool if target.contains_chat(chat) else target.name_filter,
             chat.record,
         )
         for source in CHAT_SOURCES:
@@ -217,7 +270,10 @@ class VersionGatherer:
 
 
 def _is_redacted(layout: Layout) -> bool:
-    """Also if only a part of the archive was given."""
+    """Returns True if the data is a redacted archive, or a part of one.
+
+    An archive whose description can't be read counts as redacted.
+    """
     root = enclosing_archive(layout.root)
     try:
         return root is not None and read_description(root).is_redacted
@@ -225,58 +281,79 @@ def _is_redacted(layout: Layout) -> bool:
         return True
 
 
-def _event(seen: FileSighting) -> tuple[object, ...]:
-    return seen.place, seen.moment.event, seen.phase >= Phase.AFTER
+def _event_key(sighting: FileSighting) -> tuple[object, ...]:
+    """Returns a key that is equal for sightings of one file on the same side of one tool call."""
+    return sighting.place, sighting.moment.event, sighting.phase >= Phase.AFTER
 
 
-def _without_repeats(found: list[FileSighting]) -> Iterator[FileSighting]:
-    """A call can be stored several times over, with its whole text in only one of them."""
-    told = {_event(seen) for seen in found if seen.is_whole or seen.is_absence}
-    accounts = set()
-    for seen in found:
-        if seen.is_last_resort and seen.moment.event and not seen.is_whole:
-            account = (_event(seen), seen.text, seen.problem)
-            if _event(seen) in told or account in accounts:
+def _without_repeats(sightings: list[FileSighting]) -> Iterator[FileSighting]:
+    """Yields the sightings, without incomplete ones that repeat another record of the same call.
+
+    A tool call can be stored several times over, with its whole text in only one of the records.
+    """
+    complete_events = {
+        _event_key(sighting) for sighting in sightings if sighting.is_whole or sighting.is_absence
+    }
+    already_yielded = set()
+    for sighting in sightings:
+        if sighting.is_last_resort and sighting.moment.event and not sighting.is_whole:
+            event = _event_key(sighting)
+            identity = (event, sighting.text, sighting.problem)
+            if event in complete_events or identity in already_yielded:
                 continue
-            accounts.add(account)
-        yield seen
+            already_yielded.add(identity)
+        yield sighting
 
 
 def _overlaps(folder: Location | None, place: Location, platform: Platform) -> bool:
+    """Returns True if either of two paths is at or under the other."""
     return folder is not None and (
         folder.contains(place, platform) or place.contains(folder, platform)
     )
 
 
 def find_namesakes(profile: Profile, place: Location, moves: Sequence[PastMove]) -> list[Location]:
-    """The likeliest first: the folder's former path, then those that end most like it."""
+    """Returns other paths with a history that the user may have meant, the likeliest first.
+
+    The folder's former path comes first. Paths of the same name follow, sorted by how many of
+    their last segments they share with `place`.
+    """
     if not place.name:
         return []
-    catalog, gathering = profile.catalog, VersionGatherer(profile)
-    former = _former_paths(catalog, place)
-    target = NamesakeTarget(catalog, place, former, MoveHistory(moves, catalog.platform))
-    gathering.add_namesakes(target)
-    places = {seen.place for seen in gathering.sightings if seen.text}
-    found = (target.namesake(each) for each in places if each)
-    distinct = {each.key(catalog.platform): each for each in found if each}
+    catalog = profile.catalog
+    gatherer = VersionGatherer(profile)
+    former_paths = _paths_before_rename(catalog, place)
+    target = NamesakeTarget(catalog, place, former_paths, MoveHistory(moves, catalog.platform))
+    gatherer.gather_namesakes(target)
+    sighted_paths = {sighting.place for sighting in gatherer.sightings if sighting.text}
+    namesakes = (target.namesake_of(path) for path in sighted_paths if path)
+    distinct = {namesake.key(catalog.platform): namesake for namesake in namesakes if namesake}
     distinct.pop(place.key(catalog.platform), None)
 
-    def rank(each: Location) -> tuple[bool, int, str]:
-        pairs = zip(each.segments[::-1], place.segments[::-1], strict=False)
+    def rank(namesake: Location) -> tuple[bool, int, str]:
+        """Orders former paths first, then by the longest shared ending, then by path."""
+        pairs = zip(namesake.segments[::-1], place.segments[::-1], strict=False)
         shared = list(takewhile(lambda pair: pair[0] == pair[1], pairs))
-        return each not in former, -len(shared), each.path
+        return namesake not in former_paths, -len(shared), namesake.path
 
     return sorted(distinct.values(), key=rank)
 
 
-def _former_paths(catalog: Catalog, place: Location) -> list[Location]:
-    """A renamed folder keeps its salt, so with the old path that gives the old workspace's id."""
+def _paths_before_rename(catalog: Catalog, place: Location) -> list[Location]:
+    """Returns the missing workspace folders that were renamed to `place`.
+
+    A workspace's id comes from its folder's path and salt. A renamed folder keeps its salt, so
+    that salt and the old path give the old workspace's id.
+    """
     folders = catalog.folders
-    if not (folders.is_local and "\0" not in place.path and (salt := folders.salt(place))):
+    if not folders.is_local or "\0" in place.path:
+        return []
+    salt = folders.salt(place)
+    if not salt:
         return []
     return [
-        each.location
-        for each in catalog.workspaces.values()
-        if each.location and each.id in folders.ids_with_salt(each.location, salt)
-        if folders.status(each.location) is FolderStatus.MISSING
+        workspace.location
+        for workspace in catalog.workspaces.values()
+        if workspace.location and workspace.id in folders.ids_with_salt(workspace.location, salt)
+        if folders.status(workspace.location) is FolderStatus.MISSING
     ]

@@ -1,4 +1,4 @@
-"""What `files` and `restore` return."""
+"""Defines the results that the `files` and `restore` commands return."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -15,7 +15,7 @@ CHATS_ONLY = (
 
 
 class OnDisk(StrEnum):
-    """How a file compares now with its newest whole version."""
+    """Says how the file on disk compares with its newest whole version."""
 
     MISSING = "missing"
     DIFFERENT = "different"
@@ -25,14 +25,14 @@ class OnDisk(StrEnum):
 
 @dataclass(frozen=True)
 class FileVersion:
-    """One distinct text of a file."""
+    """Describes one distinct text that a file has had, or that was proposed for it."""
 
     id: str
-    """The start of `sha256`."""
+    """The first characters of `sha256`."""
     path: str | None
-    """None for a text that nothing names."""
+    """None for an unnamed text, which no record ties to a path."""
     time: datetime | None
-    """When the file last came to hold it, or was found to."""
+    """When this text was last written to the file, or was found in it."""
     bytes: int
     sha256: str
     grade: Grade
@@ -41,22 +41,22 @@ class FileVersion:
     title: str | None
     message_id: str | None
     prompt: str | None
-    """The start of the one that was being answered. Secrets are masked here and in `title`."""
+    """The start of the prompt being answered. Secrets are masked here and in `title`."""
     applied: bool | None
     """False for a proposal that was turned down or failed. None if that is not recorded."""
     on_disk: bool
-    """The file holds just this now."""
+    """True if the file on disk holds exactly this text now."""
     sources: list[VersionSource]
-    """Every kind of place that has it."""
+    """Every kind of source that has this text."""
     stored_in: Source
     notes: list[str]
     first_line: str | None = None
-    """Of a text that nothing names, masked."""
+    """The first line of an unnamed text, with secrets masked. None if the text has a path."""
 
 
 @dataclass(frozen=True)
 class LostVersion:
-    """A state of a file that is on record, and whose text can't be had."""
+    """Describes a version of a file that is on record, but whose text can't be read."""
 
     path: str | None
     time: datetime | None
@@ -68,53 +68,53 @@ class LostVersion:
 
 @dataclass(frozen=True)
 class KnownFile:
-    """A file that has a history."""
+    """Summarises the history of one file."""
 
     path: str
     name: str
-    """Within the folder that was asked for."""
+    """The file's path within the folder that was asked for."""
     on_disk: OnDisk
     versions: int
-    """Whole ones."""
+    """The number of versions whose whole text is known."""
     newest: str | None
-    """The version that `restore` would write."""
+    """The id of the version that `restore` would write."""
     time: datetime | None
     deleted: bool
-    """The last record says that it did not exist."""
+    """True if the last record says that the file did not exist."""
     overwritten: bool = False
-    """Its present text is one that the agent wrote over `before_prompt`."""
+    """True if the agent wrote the file's present text over the version `before_prompt`."""
     before_prompt: str | None = None
-    """The version from before the latest prompt that changed it."""
+    """The id of the version from before the latest prompt that changed the file."""
     before_prompt_at: datetime | None = None
-    """The time to give `restore` for the tree from before that prompt."""
+    """The time to give `restore --at` to get the files as they were before that prompt."""
 
 
 @dataclass(frozen=True)
 class FileVersions:
-    """The versions of a file, or of all the files in a folder."""
+    """Lists the versions of a file, or of all the files in a folder."""
 
     path: str | None
     is_folder: bool
     files: list[KnownFile]
-    """The missing, the different and the overwritten come first, and of each the last changed."""
+    """Missing, different and overwritten files come first, each group with the newest first."""
     versions: list[FileVersion]
-    """File by file, newest first."""
+    """The versions, grouped by file, with each file's newest first."""
     lost: list[LostVersion]
     searched_everywhere: bool
-    """Whether what deleted chats left behind, and every message of other projects, was searched."""
+    """True if the search covered what deleted chats left, and every message of other projects."""
     moved_to: str | None = None
-    """Where `migrate` took this path, if it has no history of its own."""
+    """The path that `migrate` moved `path` to, if `path` has no history of its own."""
     text: str | None = None
-    """The version or the diff that was asked for."""
+    """The text of the version, or the diff, that was asked for."""
     namesakes: list[str] = field(default_factory=list)
-    """If it has no history: the paths of that name, or the folder's former one, that have."""
+    """If `path` has no history: the paths of the same name, or its former path, that have one."""
     chats_only: bool = False
-    """The data is an archive or a lone database, which lacks the sources outside chats."""
+    """True if the data is an archive or a lone database, which lacks the sources outside chats."""
 
 
 @dataclass(frozen=True)
 class WrittenFile:
-    """A file that `restore` wrote, and read back."""
+    """Describes a file that `restore` wrote, and verified by reading it back."""
 
     path: Path
     version: str
@@ -123,22 +123,22 @@ class WrittenFile:
     time: datetime | None
     bytes: int
     on_disk: bool
-    """The original holds the same now."""
+    """True if the original file holds the same text now."""
     notes: list[str]
     cautions: list[str]
-    """Why it may not be the version that was meant."""
+    """The reasons why this may not be the version that the user meant."""
     alternative: str | None = None
-    """Another version that it may have held at that time. The first caution is about this."""
+    """Another version that the file may have held at that time. The first caution explains it."""
     first_found: bool = False
-    """No record is as early as the time that was asked for, so this is the first known text."""
+    """True if no record is as early as the requested time, so this is the first known text."""
     before_prompt: str | None = None
-    """If this is the agent's text, from the latest prompt that changed it: the one before that."""
+    """If the latest prompt that changed the file wrote this text: the version it replaced."""
     before_prompt_at: datetime | None = None
-    """The time to give `restore` for the tree from before that prompt."""
+    """The time to give `restore --at` to get the files as they were before that prompt."""
 
 
 class Omission(StrEnum):
-    """Why `restore` did not write a file."""
+    """Says why `restore` did not write a file."""
 
     PARTIAL = "partial"
     NO_TEXT = "no-text"
@@ -151,7 +151,7 @@ class Omission(StrEnum):
 
 @dataclass(frozen=True)
 class OmittedFile:
-    """A file with a history, which `restore` did not write."""
+    """Describes a file that has a history, but that `restore` did not write."""
 
     path: str
     name: str
@@ -161,7 +161,7 @@ class OmittedFile:
 
 @dataclass(frozen=True)
 class Restoration:
-    """What `restore` wrote, and what it could not."""
+    """Lists the files that `restore` wrote, and those that it left out."""
 
     path: str | None
     destination: Path
@@ -171,4 +171,4 @@ class Restoration:
     omitted: list[OmittedFile] = field(default_factory=list)
     searched_everywhere: bool = True
     chats_only: bool = False
-    """The data is an archive or a lone database, which lacks the sources outside chats."""
+    """True if the data is an archive or a lone database, which lacks the sources outside chats."""

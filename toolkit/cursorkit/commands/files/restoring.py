@@ -28,7 +28,7 @@ from cursorkit.system.files import absolute_path, is_within
 from cursorkit.system.hashing import hash_file
 from cursorkit.text.wording import count
 
-# On Windows these would name a device, a stream, a drive, or another file.
+# On Windows, a name that matches this would mean a device, a stream, a drive, or another file.
 _NOT_ON_WINDOWS = re.compile(
     r'[\x00-\x1f<>:"\\|?*]|[. ]$|^(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\.|$)',
     re.IGNORECASE,
@@ -36,18 +36,22 @@ _NOT_ON_WINDOWS = re.compile(
 
 
 class NotWrittenError(Exception):
+    """Says why one file is not restored. The other files of a folder are still written."""
+
     def __init__(self, kind: Omission, reason: str) -> None:
         super().__init__(reason.rstrip("."))
         self.kind = kind
 
 
 def is_plain_name(name: str, *, on_windows: bool = os.name == "nt") -> bool:
+    """Returns True if a path segment can only name an ordinary entry of its own directory."""
     if name in ("", ".", "..") or "\0" in name or "/" in name:
         return False
     return not (on_windows and _NOT_ON_WINDOWS.search(name))
 
 
 def check_destination(layout: Layout, target: Path, *, is_folder: bool) -> None:
+    """Raises unless a file, or a folder's files, may be restored to `target`."""
     if not is_folder and os.path.isdir(target):
         raise CursorkitError(f"{target} is a directory. For one file, name a new file in it.")
     if not is_folder and os.path.lexists(target):
@@ -56,21 +60,27 @@ def check_destination(layout: Layout, target: Path, *, is_folder: bool) -> None:
 
 
 class RestoreTarget:
-    def __init__(self, layout: Layout, root: Path) -> None:
-        self._layout, self._root = layout, root
-        self._prepare = cache(self._make_directory)
+    """Writes restored files at or under one root path, and never overwrites a file."""
 
-    def write(self, names: list[str], staged: Path) -> Path:
-        """With no names, the root is the file. `staged` is named by its SHA-256."""
-        if not all(map(is_plain_name, names)):
+    def __init__(self, layout: Layout, root: Path) -> None:
+        self._layout = layout
+        self._root = root
+        self._make_directory_once = cache(self._make_directory)
+
+    def write(self, segments: list[str], staged: Path) -> Path:
+        """Copies a staged file to a path under the root, verifies the copy and returns its path.
+
+        With no segments, the root itself is the file. `staged` is named by its SHA-256.
+        """
+        if not all(map(is_plain_name, segments)):
             raise NotWrittenError(Omission.UNWRITABLE, "its name is not valid on this system")
-        file = self._root.joinpath(*names)
+        file = self._root.joinpath(*segments)
         try:
-            if names and not is_within(file.parent, self._root):
+            if segments and not is_within(file.parent, self._root):
                 raise NotWrittenError(Omission.UNWRITABLE, "a symlink would lead out of DEST")
             if not os.path.lexists(file):
-                self._prepare(file.parent)
-                _create(file, staged)
+                self._make_directory_once(file.parent)
+                _create_without_overwriting(file, staged)
                 if hash_file(file) != staged.name:
                     raise NotWrittenError(
                         Omission.UNWRITABLE, f"{file} reads back wrong. Delete it"
@@ -85,11 +95,13 @@ class RestoreTarget:
         raise NotWrittenError(Omission.EXISTS, "another file is there, and is never overwritten")
 
     def _make_directory(self, directory: Path) -> None:
+        """Checks that output may go into a directory, and creates it for this user alone."""
         require_output_directory(self._layout, directory)
         disk.make_private_directories(directory)
 
 
-def _create(file: Path, staged: Path) -> None:
+def _create_without_overwriting(file: Path, staged: Path) -> None:
+    """Creates `file` atomically as a copy of `staged`, and raises if its name is taken."""
     with disk.atomic_write(file, private=True) as pending:
         shutil.copyfile(staged, pending.temporary)
         disk.sync(pending.temporary)
@@ -104,8 +116,10 @@ def _create(file: Path, staged: Path) -> None:
 
 @dataclass
 class _Choice:
+    """Holds the version chosen for one file, and what its `WrittenFile` will say about it."""
+
     history: FileHistory
-    text: DistinctText
+    version: DistinctText
     cautions: list[str] = field(default_factory=list)
     was_on_disk: bool = False
     alternative: str | None = None
@@ -121,10 +135,10 @@ def restore_files(
     at: datetime | None = None,
     everywhere: bool = False,
 ) -> Restoration:
-    """Write a version of a file to the new file `to`, or a folder's files under the directory `to`.
+    """Writes a version of a file to the new file `to`, or a folder's files into the directory `to`.
 
-    By default each file's newest whole version. No file is overwritten, and no partial text is
-    written. With no path, `version` names an unnamed text.
+    By default it takes each file's newest whole version. No file is overwritten, and no partial
+    text is written. With no path, `version` names an unnamed text.
     """
     if version is not None and at is not None:
         raise UsageError("Give either --version or --at.")
@@ -132,147 +146,180 @@ def restore_files(
         raise UsageError("An unnamed text has only its id. Give that to --version.")
     if not os.fspath(to):
         raise UsageError("DEST is empty. Name a new file, or a directory for a folder.")
-    at = at.replace(tzinfo=UTC) if at and not at.tzinfo else at
-    lookup, target = PathLookup(profile, path, everywhere=everywhere), absolute_path(to)
-    lookup.require_any()
+    if at and not at.tzinfo:
+        at = at.replace(tzinfo=UTC)
+    lookup = PathLookup(profile, path, everywhere=everywhere)
+    target = absolute_path(to)
+    lookup.require_history()
     result = Restoration(
-        lookup.shown,
-        target,
-        lookup.is_folder,
-        at,
-        [],
-        [],
-        lookup.gathering.searched_everywhere,
-        lookup.chats_only,
+        path=lookup.display_path,
+        destination=target,
+        is_folder=lookup.is_folder,
+        at=at,
+        searched_everywhere=lookup.gatherer.searched_everywhere,
+        chats_only=lookup.chats_only,
     )
     choices = []
     for history in lookup.histories:
         try:
-            choices.append(_choose(history, at) if version is None else _named(lookup, version))
+            if version is None:
+                choices.append(_choose_by_time(history, at))
+            else:
+                choices.append(_choose_by_id(lookup, version))
         except NotWrittenError as error:
-            _omit(profile, lookup, result, history, error)
+            _report_omission(profile, lookup, result, history, error)
     check_destination(profile.layout, target, is_folder=lookup.is_folder)
-    staged = _stage(profile, lookup, choices)
+    staging_directory = _stage_versions(profile, lookup, choices)
     destination = RestoreTarget(profile.layout, target)
     for done, choice in enumerate(choices, 1):
-        history, text = choice.history, choice.text
+        staged = staging_directory / choice.version.text.sha256
         try:
-            file = destination.write(lookup.segments(history), staged / text.text.sha256)
+            file = destination.write(lookup.relative_segments(choice.history), staged)
         except NotWrittenError as error:
-            _omit(profile, lookup, result, history, error)
+            _report_omission(profile, lookup, result, choice.history, error)
             continue
-        replaced, change = history.replaced_by(text), history.last_prompted
-        result.written.append(
-            WrittenFile(
-                file,
-                version_id(text),
-                text.best.grade,
-                lookup.path_of(history),
-                text.seen.moment.time,
-                text.text.size,
-                choice.was_on_disk,
-                list(text.best.notes),
-                choice.cautions,
-                choice.alternative,
-                choice.first_found,
-                version_id(replaced) if replaced else None,
-                change.start if change and replaced else None,
-            )
-        )
+        result.written.append(_describe_written(lookup, choice, file))
         profile.progress("Writing files", done, len(choices))
     return result
 
 
-def _stage(profile: Profile, lookup: PathLookup, choices: list[_Choice]) -> Path:
-    """All is read and proven first, since a run that must start again may not have written."""
+def _describe_written(lookup: PathLookup, choice: _Choice, file: Path) -> WrittenFile:
+    """Builds the result entry for a chosen version that was written to `file`."""
+    version = choice.version
+    replaced = choice.history.version_replaced_by(version)
+    change = choice.history.last_prompted_change
+    return WrittenFile(
+        path=file,
+        version=version_id(version),
+        grade=version.best_sighting.grade,
+        original=lookup.path_of(choice.history),
+        time=version.dating_sighting.moment.time,
+        bytes=version.text.size,
+        on_disk=choice.was_on_disk,
+        notes=list(version.best_sighting.notes),
+        cautions=choice.cautions,
+        alternative=choice.alternative,
+        first_found=choice.first_found,
+        before_prompt=version_id(replaced) if replaced else None,
+        before_prompt_at=change.start if change and replaced else None,
+    )
+
+
+def _stage_versions(profile: Profile, lookup: PathLookup, choices: list[_Choice]) -> Path:
+    """Copies the chosen texts into a scratch directory, named by their SHA-256, and returns it.
+
+    Everything is read and checked before the first file is restored, because a run that has to
+    start again must not have written anything.
+    """
     directory = profile.reader.scratch.new_path("versions")
     directory.mkdir()
     for choice in choices:
-        choice.was_on_disk = lookup.is_on_disk(choice.history, choice.text)
-    for digest, data in lookup.gathering.texts({each.text.text.sha256 for each in choices}):
+        choice.was_on_disk = lookup.is_on_disk(choice.history, choice.version)
+    digests = {choice.version.text.sha256 for choice in choices}
+    for digest, data in lookup.gatherer.fetch_texts(digests):
         with create_private(directory / digest) as file:
             file.write(data)
     profile.reader.check_unchanged()
     return directory
 
 
-def _omit(
+def _report_omission(
     profile: Profile,
     lookup: PathLookup,
     result: Restoration,
     history: FileHistory,
     error: NotWrittenError,
 ) -> None:
+    """Adds a file that was not written to the result, or raises if only that file was asked for."""
     if not lookup.is_folder:
-        listing = profile.layout.command("files", lookup.shown or "--unnamed")
-        advice = "" if error.kind is Omission.UNWRITABLE else f" See: {listing}"
-        scope = f" {CHATS_ONLY}" if advice and lookup.chats_only else ""
-        raise CursorkitError(
-            f"Can't restore {lookup.shown or 'that text'}: {error}.{scope}{advice}"
-        )
-    path, name = lookup.path_of(history) or "", lookup.name_of(history)
+        list_command = profile.layout.command("files", lookup.display_path or "--unnamed")
+        message = f"Can't restore {lookup.display_path or 'that text'}: {error}."
+        if error.kind is not Omission.UNWRITABLE:
+            if lookup.chats_only:
+                message += f" {CHATS_ONLY}"
+            message += f" See: {list_command}"
+        raise CursorkitError(message)
+    path = lookup.path_of(history) or ""
+    name = lookup.name_of(history)
     result.omitted.append(OmittedFile(path, name, error.kind, str(error)))
-    if error.kind is Omission.UNWRITABLE:  # which makes the result partial
+    if error.kind is Omission.UNWRITABLE:  # this warning makes the result partial
         profile.warnings.add_unreadable(Path(name), f"Not written: {name}: {error}.")
 
 
-def _named(lookup: PathLookup, name: str) -> _Choice:
-    text = lookup.find(name)
-    if not text.is_whole:
+def _choose_by_id(lookup: PathLookup, name: str) -> _Choice:
+    """Chooses the version that the user named. Raises `NotWrittenError` if it is partial."""
+    version = lookup.find_version(name)
+    if not version.is_whole:
+        reason = version.best_sighting.notes[0]
         raise NotWrittenError(
             Omission.PARTIAL,
-            f"version {version_id(text)} is partial. {text.best.notes[0]} `files --show` prints it",
+            f"version {version_id(version)} is partial. {reason} `files --show` prints it",
         )
-    cautions = ["It was proposed and never applied."] if text.applied is False else []
-    return _Choice(lookup.only(), text, cautions)
+    choice = _Choice(lookup.single_history(), version)
+    if version.applied is False:
+        choice.cautions.append("It was proposed and never applied.")
+    return choice
 
 
-def _choose(history: FileHistory, at: datetime | None) -> _Choice:
-    seen = history.at(at) if at else history.newest()
-    is_known_then = bool(seen and at and seen.moment.not_before and seen.order[0] <= at)
-    other = history.found_after(seen) if seen and is_known_then else None
-    other_id = version_id(history.text_of(other)) if other else None
-    if seen and seen.is_absence and at and not history.missed(seen, at):
-        unless = f", unless it was already {other_id}, found {_when(other)}" if other else ""
-        raise NotWrittenError(Omission.DID_NOT_EXIST, f"it did not exist then{unless}")
-    if seen is None or seen.is_absence:
-        raise _why_not(history, at)
-    choice = _Choice(history, history.text_of(seen), alternative=other_id)
+def _choose_by_time(history: FileHistory, at: datetime | None) -> _Choice:
+    """Chooses the version that a file held at a time, or else its newest, and notes any doubts.
+
+    Raises `NotWrittenError` if the file did not exist then, or has no whole version to restore.
+    """
+    state = history.state_at(at) if at else history.newest()
+    if state is None:
+        raise _no_version_error(history, at)
+    is_known_then = bool(at and state.moment.not_before and state.order[0] <= at)
+    other = history.other_text_found_after(state) if is_known_then else None
+    other_id = version_id(history.version_of(other)) if other else None
+    if state.is_absence:
+        if at is None or history.incomplete_changes_after(state, at):
+            raise _no_version_error(history, at)
+        reason = "it did not exist then"
+        if other:
+            reason += f", unless it was already {other_id}, found {_time_phrase(other)}"
+        raise NotWrittenError(Omission.DID_NOT_EXIST, reason)
+    choice = _Choice(history, history.version_of(state), alternative=other_id)
     if other:
         choice.cautions.append(
-            f"This may be out of date. The file had other text ({other_id}) {_when(other)}, and "
-            "nothing records when that was written."
+            f"This may be out of date. The file had other text ({other_id}) {_time_phrase(other)}, "
+            "and nothing records when that was written."
         )
-    if missed := history.missed(seen, at):
-        edits = count(len(missed), "later edit")
-        choice.cautions.append(f"No whole text is stored of {edits}, the last {_when(missed[-1])}.")
-    choice.first_found = bool(at and not is_known_then and not history.before_prompt_at(at))
-    if at and seen.moment.time is None and not choice.first_found:
+    if changes := history.incomplete_changes_after(state, at):
+        edits = count(len(changes), "later edit")
+        choice.cautions.append(
+            f"No whole text is stored of {edits}, the last {_time_phrase(changes[-1])}."
+        )
+    if at and not is_known_then and not history.state_before_running_prompt(at):
+        choice.first_found = True
+    elif at and state.moment.time is None:
         choice.cautions.append("Its time is not recorded, only its place in its chat.")
     undated = [
-        each
-        for each in history.texts
-        if each.is_whole and each.applied is not False and each is not choice.text
-        if each.seen.moment.not_before is None
+        version
+        for version in history.versions
+        if version.is_whole and version.applied is not False and version is not choice.version
+        if version.dating_sighting.moment.not_before is None
     ]
     if undated:
         choice.cautions.append(f"{count(len(undated), 'undated version')} may be newer.")
     return choice
 
 
-def _when(seen: FileSighting) -> str:
-    time = seen.moment.time
+def _time_phrase(sighting: FileSighting) -> str:
+    """Returns the words that say, in a message, when a sighting was made."""
+    time = sighting.moment.time
     return f"at {time:%Y-%m-%d %H:%M:%S} UTC" if time else "at an unknown time"
 
 
-def _why_not(history: FileHistory, at: datetime | None) -> NotWrittenError:
+def _no_version_error(history: FileHistory, at: datetime | None) -> NotWrittenError:
+    """Builds the error that explains why a file has no version to restore."""
     if at and history.newest():
         return NotWrittenError(
             Omission.NO_TEXT,
             "no whole version is known for that time, only from after the agent changed it",
         )
-    if any(each.is_whole for each in history.texts):
+    if any(version.is_whole for version in history.versions):
         return NotWrittenError(Omission.NEVER_APPLIED, "its only whole versions were never applied")
-    if history.texts:
+    if history.versions:
         return NotWrittenError(Omission.PARTIAL, "only parts of it are stored")
     return NotWrittenError(Omission.NO_TEXT, history.lost[-1].problem or "")

@@ -24,142 +24,192 @@ from cursorkit.system import host
 from cursorkit.text.bytesearch import contains
 from cursorkit.text.jsontext import BadJsonError
 
+_OPENING_MESSAGES = 6  # how many messages are read to learn the folder that a chat began in
+
 
 class Spelling(NamedTuple):
+    """Pairs a path that Cursor may have stored with the path to show the user for it."""
+
     stored: Location
     shown: Location
     """The same file or folder, at or under the path that was asked for."""
 
 
 def spellings_of(catalog: Catalog, place: Location) -> list[Spelling]:
-    """As given, as it really is, and through each link that the shell or a project is behind."""
-    folders, platform = catalog.folders, catalog.platform
-    found = [Spelling(place, place)]
+    """Returns the paths under which Cursor may have stored a file or folder.
+
+    They are the path as given, its real path, and its path through each symlink that leads to a
+    project or to the shell's directory.
+    """
+    folders = catalog.folders
+    platform = catalog.platform
+    spellings = [Spelling(place, place)]
     if not folders.is_local or place.is_remote or "\0" in place.path:
-        return found
+        return spellings
     real = folders.resolved(place)
-    found.append(Spelling(real, place))
-    for link in _possible_links(catalog):
-        if (target := folders.resolved(link)) == link:
+    spellings.append(Spelling(real, place))
+    for link in _possible_symlinks(catalog):
+        target = folders.resolved(link)
+        if target == link:
             continue
-        for each in (place, real):
-            if target.contains(each, platform):
-                found.append(Spelling(link.join(*each.segments[len(target.segments) :]), place))
+        for path in (place, real):
+            if target.contains(path, platform):
+                through_link = link.join(*path.segments[len(target.segments) :])
+                spellings.append(Spelling(through_link, place))
         if real.contains(target, platform):
-            found.append(Spelling(link, place.join(*target.segments[len(real.segments) :])))
-    return list(dict.fromkeys(found))
+            shown = place.join(*target.segments[len(real.segments) :])
+            spellings.append(Spelling(link, shown))
+    return list(dict.fromkeys(spellings))
 
 
-def _possible_links(catalog: Catalog) -> list[Location]:
-    places = {each.location for each in catalog.workspaces.values()}
+def _possible_symlinks(catalog: Catalog) -> list[Location]:
+    """Returns the local folders of all projects, and the shell's directory with its parents."""
+    places = {workspace.location for workspace in catalog.workspaces.values()}
     places |= {chat.location for chat in catalog.conversations.values()}
-    if (directory := host.shell_directory()) and (shell := catalog.folders.location_of(directory)):
-        places |= {shell.with_segments(shell.segments[: n + 1]) for n in range(len(shell.segments))}
-    # A share that is out of reach would take long to answer.
-    local = (e for e in places if e and not (e.is_remote or e.authority or "\0" in e.path))
-    return sorted(local, key=lambda each: each.path)
-
-
-_FIRST_MESSAGES = 6
+    directory = host.shell_directory()
+    if directory and (shell := catalog.folders.location_of(directory)):
+        for depth in range(1, len(shell.segments) + 1):
+            places.add(shell.with_segments(shell.segments[:depth]))
+    # Network shares are left out, since one that is out of reach would take long to answer.
+    local = (
+        place
+        for place in places
+        if place and not (place.is_remote or place.authority or "\0" in place.path)
+    )
+    return sorted(local, key=lambda place: place.path)
 
 
 @dataclass(frozen=True)
 class PastMove:
+    """Records that a folder was moved from one path to another."""
+
     old: Location
     new: Location
     time: datetime | None = None
-    """None for one that is only inferred."""
+    """When `migrate` made the move. None for a move that is only inferred."""
     chats: Collection[str] = ()
-    """Those whose links it rewrote."""
+    """The ids of the chats whose links the move rewrote."""
 
 
-def _moved(place: Location, old: Location, new: Location, platform: Platform) -> Location | None:
-    is_under = old.contains(place, platform)
-    return new.join(*place.segments[len(old.segments) :]) if is_under else None
+def _rebased(place: Location, old: Location, new: Location, platform: Platform) -> Location | None:
+    """Returns a path with its prefix `old` replaced by `new`, or None if it isn't under `old`."""
+    if not old.contains(place, platform):
+        return None
+    return new.join(*place.segments[len(old.segments) :])
 
 
 class MoveHistory:
-    def __init__(self, moves: Sequence[PastMove], platform: Platform) -> None:
-        """`moves` are in the order that they were made."""
-        self.moves, self._platform = list(moves), platform
+    """Follows paths forwards and backwards through folder moves, which are given oldest first."""
 
-    def today(
+    def __init__(self, moves: Sequence[PastMove], platform: Platform) -> None:
+        self.moves = list(moves)
+        self._platform = platform
+
+    def current_path(
         self, place: Location, chat: Conversation, time: datetime | None, *, is_link: bool
     ) -> Location:
-        made_at = None
+        """Returns where a path that a chat stored at `time` is today, after all later moves."""
+        last_moved_at = None
         for move in self.moves:
-            if move.time and move.time == made_at:
+            if move.time and move.time == last_moved_at:
                 continue  # one operation moves a path once
-            moved = _moved(place, move.old, move.new, self._platform)
-            if moved and self._carried(move, chat, time, is_link):
-                place, made_at = moved, move.time
+            moved = _rebased(place, move.old, move.new, self._platform)
+            if moved and self._move_applies(move, chat, time, is_link):
+                place = moved
+                last_moved_at = move.time
         return place
 
-    def _carried(
+    def _move_applies(
         self, move: PastMove, chat: Conversation, time: datetime | None, is_link: bool
     ) -> bool:
+        """Returns True if a stored path under a move's old folder means a file that was moved."""
         if move.time is None:
             return True
         if time and time > move.time:  # another project has taken the old path
             return False
         if chat.id in move.chats or (is_link and not chat.id):
-            return not is_link
-        return not (chat.id and chat.location and move.old.contains(chat.location, self._platform))
+            return not is_link  # the move has rewritten the links already
+        if chat.id and chat.location:  # a chat that stayed at the old path keeps its files there
+            return not move.old.contains(chat.location, self._platform)
+        return True
 
-    def earlier(self, place: Location) -> list[tuple[Location, Location]]:
-        """Each place where files under this one used to be, with the folder that moved."""
-        found = [(place, place)]
+    def former_paths(self, place: Location) -> list[tuple[Location, Location]]:
+        """Returns each former path of the files under `place`, with the moved folder's old path."""
+        paths = [(place, place)]
         for move in reversed(self.moves):
-            for each, _ in found[:]:
-                before = _moved(each, move.new, move.old, self._platform)
-                before = before or (move.old if each.contains(move.new, self._platform) else None)
-                if before and (before, move.old) not in found:
-                    found.append((before, move.old))
-        return found[1:]
+            for path, _ in paths.copy():
+                former = _rebased(path, move.new, move.old, self._platform)
+                if former is None and path.contains(move.new, self._platform):
+                    former = move.old
+                if former and (former, move.old) not in paths:
+                    paths.append((former, move.old))
+        return paths[1:]
 
 
 def inferred_moves(
     store: ChatStore, chats: Iterable[Conversation], known: Sequence[PastMove]
 ) -> list[PastMove]:
-    """For data with no journal, such as a snapshot: the folders that chats began in, and left."""
-    catalog, found = store.catalog, dict[object, PastMove]()
+    """Infers folder moves from the chats that began in one folder and are now in another.
+
+    This serves data that has no journal, such as a snapshot.
+    """
+    catalog = store.catalog
     platform = catalog.platform
+    by_old_folder: dict[object, PastMove] = {}
     for chat in chats:
         workspace = catalog.workspaces.get(chat.workspace_id or "")
         if chat.location is None or (workspace and workspace.is_file):
             continue
-        for old in set(_first_folders(store, chat, chat.location)):
-            is_known = any(each.old.contains(old, platform) for each in known)
+        for old in set(_starting_folders(store, chat, chat.location)):
+            is_known = any(move.old.contains(old, platform) for move in known)
             if not is_known and _is_vacated(catalog, old, chat.location):
-                found.setdefault(old.key(platform), PastMove(old, chat.location))
-    return list(found.values())
+                by_old_folder.setdefault(old.key(platform), PastMove(old, chat.location))
+    return list(by_old_folder.values())
 
 
-def _first_folders(store: ChatStore, chat: Conversation, now: Location) -> Iterator[Location]:
+def _starting_folders(
+    store: ChatStore, chat: Conversation, current: Location
+) -> Iterator[Location]:
+    """Yields the folders that a chat's first messages, or its agent state, say that it began in."""
     platform = store.catalog.platform
 
     def parse(text: str) -> Location | None:
+        """Parses a stored path. In a remote chat, a plain path is on the chat's machine."""
         place = parse_stored(text, platform)
-        is_bare = place and now.is_remote and not place.is_remote and "://" not in text
-        return Location(place.path, now.scheme, now.authority) if place and is_bare else place
+        if place and current.is_remote and not place.is_remote and "://" not in text:
+            return Location(place.path, current.scheme, current.authority)
+        return place
 
-    for stored in islice(store.stored_messages(chat), _FIRST_MESSAGES):
-        yield from filter(None, map(parse, folders_named(stored)))
-        for old, new in (map(parse, pair) for pair in respelled_paths(stored)):
-            rest = new.segments[len(now.segments) :] if new and now.contains(new, platform) else []
-            if old and rest and old.segments[-len(rest) :] == rest:
-                yield old.with_segments(old.segments[: -len(rest)])
-    for open_state in store.catalog.states.get(chat.id, ()) if chat.is_outside_editor else ():
-        with suppress(BadJsonError, UnreadableError):  # reading its texts says so
+    for message in islice(store.stored_messages(chat), _OPENING_MESSAGES):
+        for text in folders_named(message):
+            if folder := parse(text):
+                yield folder
+        for old_text, new_text in respelled_paths(message):
+            old_file = parse(old_text)
+            new_file = parse(new_text)
+            if not (new_file and current.contains(new_file, platform)):
+                continue
+            relative = new_file.segments[len(current.segments) :]
+            if old_file and relative and old_file.segments[-len(relative) :] == relative:
+                yield old_file.with_segments(old_file.segments[: -len(relative)])
+    if not chat.is_outside_editor:
+        return
+    for open_state in store.catalog.states.get(chat.id, ()):
+        with suppress(BadJsonError, UnreadableError):  # reported when the state's texts are read
             state = open_state(store.open)
-            named = state.workspaces() if state else []
-            # Several may be the members of one workspace, unless the chat is in none of them.
-            if len(named) == 1 or now not in map(parse, named):
-                yield from filter(None, map(parse, named[:1]))
+            workspaces = state.workspaces() if state else []
+            # Several folders may be the members of one workspace, unless the chat is in none.
+            if len(workspaces) > 1 and current in map(parse, workspaces):
+                continue
+            if workspaces and (folder := parse(workspaces[0])):
+                yield folder
 
 
 def _is_vacated(catalog: Catalog, old: Location, new: Location) -> bool:
-    """A folder that is still in use is another project, or a worktree, and keeps its history."""
+    """Returns True if the folder `old` is out of use, so that it may have been moved to `new`.
+
+    A folder that is still in use is another project, or a worktree, and keeps its history.
+    """
     platform = catalog.platform
     if old.contains(new, platform) or new.contains(old, platform) or ".cursor" in old.segments:
         return False
@@ -168,20 +218,25 @@ def _is_vacated(catalog: Catalog, old: Location, new: Location) -> bool:
 
 
 @dataclass(frozen=True)
-class NameTest:
-    """Whether raw bytes hold all the words of any one group. It can be pickled."""
+class NameFilter:
+    """Tests whether raw bytes hold all the words of any one group. It can be pickled."""
 
     groups: Sequence[Sequence[bytes]]
-    folds: bool
+    ignores_case: bool
 
     @classmethod
-    def of(cls, groups: Sequence[Sequence[Location]], platform: Platform) -> "NameTest":
-        folds = platform is not Platform.LINUX
-        words = [dict.fromkeys(_word(each.name, folds) for each in group) for group in groups]
-        return cls([*dict.fromkeys(tuple(filter(None, each)) for each in words)], folds)
+    def for_paths(cls, groups: Sequence[Sequence[Location]], platform: Platform) -> "NameFilter":
+        """Builds a filter that looks for one word from the last name of each path."""
+        ignores_case = platform is not Platform.LINUX
+        word_groups = []
+        for group in groups:
+            words = dict.fromkeys(_search_word(path.name, ignores_case) for path in group)
+            word_groups.append(tuple(word for word in words if word))
+        return cls(list(dict.fromkeys(word_groups)), ignores_case)
 
     def __call__(self, data: bytes) -> bool:
-        data = data.lower() if self.folds else data
+        if self.ignores_case:
+            data = data.lower()
         for words in self.groups:
             for word in words:
                 if not contains(data, word):
@@ -190,103 +245,132 @@ class NameTest:
                 return True
         return False
 
-    def for_message(self, data: bytes) -> bool:
+    def passes_message(self, data: bytes) -> bool:
+        """Returns True if a stored message holds the words, or may hide a path in base64."""
         return self(data) or may_hide_path(data)
 
 
-def _word(name: str, folds: bool) -> bytes:
-    """The longest part of a name that is spelled alike in a path, a URI and JSON."""
+def _search_word(name: str, ignores_case: bool) -> bytes:
+    """Returns the longest part of a file name that is spelled alike in a path, a URI and JSON."""
     runs = re.findall("[A-Za-z0-9._-]+", unicodedata.normalize("NFC", name))
     word: bytes = max(runs, key=len, default="").encode()
-    return word.lower() if folds else word
+    return word.lower() if ignores_case else word
 
 
 class FileTarget:
+    """Recognises the requested file or folder, the target, in the paths that Cursor stored."""
+
     def __init__(self, catalog: Catalog, spellings: Sequence[Spelling], moves: MoveHistory) -> None:
-        place, self._spellings = spellings[0].stored, spellings
-        self.place, self._moves, self._platform = place, moves, catalog.platform
+        self.place = spellings[0].stored
+        self._spellings = spellings
+        self._moves = moves
+        self._platform = catalog.platform
         self._workspaces = catalog.workspaces
         self._resolver = PathResolver(catalog)
         self.unresolved: set[str] = set()
-        """Relative paths that end in its name, of chats with no one folder."""
+        """Relative paths that end in the target's name, from chats that have no single folder."""
         self._contains = lru_cache(maxsize=8192)(
             partial(Location.contains, platform=self._platform)
         )
-        around = {chat.location for chat in catalog.conversations.values()}
-        self._roots: list[tuple[Location, Location]] = []
-        """Each spelling, after its project. A chat that works elsewhere has to name that too."""
+        chat_folders = {chat.location for chat in catalog.conversations.values()}
+        self._projects_and_paths: list[tuple[Location, Location]] = []
+        """For each spelling of the target: the innermost project that holds it, and its path."""
         for stored, _ in spellings:
-            roots = [each for each in around if each and self._contains(each, stored)]
-            self._roots.append((max(roots, key=lambda e: len(e.segments), default=stored), stored))
-        paths = [*self._roots, *(e[::-1] for stored, _ in spellings for e in moves.earlier(stored))]
-        self.by_name = NameTest.of([[each] for _, each in paths], self._platform)
-        self.by_path = NameTest.of(paths, self._platform)
+            projects = [
+                folder for folder in chat_folders if folder and self._contains(folder, stored)
+            ]
+            innermost = max(projects, key=lambda folder: len(folder.segments), default=stored)
+            self._projects_and_paths.append((innermost, stored))
+        pairs = list(self._projects_and_paths)
+        for stored, _ in spellings:
+            for former_path, moved_folder in moves.former_paths(stored):
+                pairs.append((moved_folder, former_path))
+        self.name_filter = NameFilter.for_paths([[path] for _, path in pairs], self._platform)
+        """Passes the bytes that hold the target's name."""
+        self.path_filter = NameFilter.for_paths(pairs, self._platform)
+        """Also requires the project's name, which a chat that works elsewhere has to spell out."""
 
-    def is_around(self, chat: Conversation) -> bool:
-        """Whether its project may be the chat's own, which a relative path need not name."""
-        place = chat.location
+    def may_share_project(self, chat: Conversation) -> bool:
+        """Returns True if a chat may work in the target's project, and so use relative paths."""
+        chat_folder = chat.location
         workspace = self._workspaces.get(chat.workspace_id or "")
-        if place is None or (workspace and workspace.is_file):
+        if chat_folder is None or (workspace and workspace.is_file):
             return True
         return any(
-            self._contains(place, each) or self._contains(root, place) for root, each in self._roots
+            self._contains(chat_folder, path) or self._contains(project, chat_folder)
+            for project, path in self._projects_and_paths
         )
 
-    def holds(self, chat: Conversation) -> bool:
-        return chat.location is not None and self._wanted(chat.location) is not None
+    def contains_chat(self, chat: Conversation) -> bool:
+        """Returns True if a chat's folder is at or under the target."""
+        return chat.location is not None and self._path_to_show(chat.location) is not None
 
-    def _wanted(self, place: Location) -> Location | None:
-        """In the spelling that was asked for. None if it lies elsewhere."""
+    def _path_to_show(self, place: Location) -> Location | None:
+        """Returns a path in the spelling that the user gave, or None if it's outside the target."""
         for stored, shown in self._spellings:
             if self._contains(stored, place):
-                rest = place.segments[len(stored.segments) :]
-                return place if stored == shown else shown.join(*rest)
+                relative = place.segments[len(stored.segments) :]
+                return place if stored == shown else shown.join(*relative)
         return None
 
     def locator(self, chat: Conversation) -> Locate:
+        """Returns a function that maps a chat's stored paths to today's paths within the target."""
         platform = self._platform
 
         @lru_cache(maxsize=4096)
-        def parsed(path: str) -> tuple[Location | None, bool]:
-            # A URI names its own machine. The resolver would put it on the chat's.
+        def resolve(path: str) -> tuple[Location | None, bool]:
+            """Returns the absolute form of a stored path, and whether the path was relative."""
+            # A URI names its own machine. The resolver would put it on the chat's machine.
             is_uri = parse_uri(path) is not None
-            shown = self._resolver.resolve(Conversation("") if is_uri else chat, path).path
-            place = parse_stored(shown.replace("%", "%25") if "://" in shown else shown, platform)
+            resolved = self._resolver.resolve(Conversation("") if is_uri else chat, path).path
+            if "://" in resolved:
+                resolved = resolved.replace("%", "%25")
+            place = parse_stored(resolved, platform)
             if place is None and re.split(r"[/\\]", path)[-1] == self.place.name:
                 self.unresolved.add(path)
-            return place, parse_stored(path, platform) is None
+            is_relative = parse_stored(path, platform) is None
+            return place, is_relative
 
         def locate(path: str, moment: FileMoment, *, is_link: bool) -> Location | None:
-            place, is_relative = parsed(path)
-            if place and self._moves.moves and not is_relative:
+            """Returns where a stored path is today, or None if that is outside the target."""
+            place, is_relative = resolve(path)
+            if place is None:
+                return None
+            if self._moves.moves and not is_relative:
                 time = moment.not_before or chat.created_at
-                place = self._moves.today(place, chat, time, is_link=is_link)
-            return place and self._wanted(place)
+                place = self._moves.current_path(place, chat, time, is_link=is_link)
+            return self._path_to_show(place)
 
         return locate
 
-    def locator_at(self, folder: Location | None) -> Locate:
-        """For what belongs to no chat."""
+    def locator_without_chat(self, folder: Location | None) -> Locate:
+        """Returns a locator for records of no chat, whose relative paths start at `folder`."""
         return self.locator(Conversation("", location=folder))
 
 
 class NamesakeTarget(FileTarget):
-    """Whatever lies at or under the same name in any folder, or under one of `folders`."""
+    """Recognises any path at or under the target's name in any folder, or under `folders`."""
 
     def __init__(
         self, catalog: Catalog, place: Location, folders: Sequence[Location], moves: MoveHistory
     ) -> None:
-        super().__init__(catalog, [Spelling(each, each) for each in (place, *folders)], moves)
-        self.by_path = self.by_name
+        super().__init__(catalog, [Spelling(path, path) for path in (place, *folders)], moves)
+        self.path_filter = self.name_filter
 
-    def namesake(self, place: Location) -> Location | None:
-        """The path that it is wanted for: itself, or a folder above it."""
+    def namesake_of(self, place: Location) -> Location | None:
+        """Returns the part of a path that matches the target: the path, or a folder above it."""
         for folder, _ in self._spellings[1:]:
             if self._contains(folder, place):
                 return folder
-        name, segments = self._platform.fold(self.place.name), place.segments
-        ends = [n for n, each in enumerate(segments, 1) if self._platform.fold(each) == name]
-        return place.with_segments(segments[: ends[-1]]) if ends else None
+        name = self._platform.fold(self.place.name)
+        segments = place.segments
+        depths = [
+            depth
+            for depth, segment in enumerate(segments, 1)
+            if self._platform.fold(segment) == name
+        ]
+        return place.with_segments(segments[: depths[-1]]) if depths else None
 
-    def _wanted(self, place: Location) -> Location | None:
-        return place if self.namesake(place) else None
+    def _path_to_show(self, place: Location) -> Location | None:
+        """Returns a path unchanged if it is at or under a namesake of the target, or else None."""
+        return place if self.namesake_of(place) else None

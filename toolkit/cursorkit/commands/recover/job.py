@@ -1,4 +1,4 @@
-"""Which databases are searched, where their rows go, and the result."""
+"""Runs a recovery: chooses the databases to search and where their rows go, and sums it up."""
 
 import os
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ from cursorkit.system import copying
 from cursorkit.system.files import absolute_path, may_exist, read_small
 from cursorkit.text import jsontext
 
-_MAIN = Path(DATABASE_NAME)
+_MAIN_DATABASE = Path(DATABASE_NAME)
 LIMITS = (
     "Rows can't come back once their bytes were vacuumed away, zeroed by secure delete or "
     "overwritten by later writes."
@@ -41,7 +41,7 @@ LIMITS = (
 
 @dataclass(frozen=True)
 class RowCounts:
-    """The rows that were found, by grade."""
+    """Counts the rows that were found, by grade."""
 
     exact: int
     derived: int
@@ -52,7 +52,7 @@ class RowCounts:
 
 @dataclass(frozen=True)
 class RecoveredChat:
-    """A chat of which some rows came back."""
+    """Describes a chat of which some rows were recovered."""
 
     id: str
     messages: int
@@ -61,7 +61,7 @@ class RecoveredChat:
 
 @dataclass(frozen=True)
 class Recovery:
-    """What was recovered, and where it was written."""
+    """Says what was recovered, and where it was written."""
 
     directory: Path
     database: Path
@@ -78,7 +78,7 @@ class Recovery:
 def recover_rows(
     profile: Profile, directory: str | os.PathLike[str], *, include_doubtful: bool = False
 ) -> Recovery:
-    """Search the profile's databases and write what is found under `directory`.
+    """Searches the profile's databases for lost rows, and writes those under `directory`.
 
     `include_doubtful` fills gaps with whole rows whose overflow pages may have been reused.
     """
@@ -90,23 +90,27 @@ def recover_rows(
     chats = job.chats
     return Recovery(
         directory=destination,
-        database=destination / _MAIN,
+        database=destination / _MAIN_DATABASE,
         workspace_databases=job.workspace_databases,
         set_aside=destination / SET_ASIDE_NAME,
         provenance=destination / PROVENANCE_NAME,
         rows=RowCounts(**{status.value: output.counts[status] for status in RowStatus}),
         doubtful_included=output.doubtful_included,
         conversations=[
-            RecoveredChat(chat, messages, chat in chats.with_record)
-            for chat, messages in sorted(chats.messages.items())
+            RecoveredChat(chat_id, message_count, chat_id in chats.with_record)
+            for chat_id, message_count in sorted(chats.message_counts.items())
         ],
         sources=job.sources,
     )
 
 
 class _Job:
+    """Searches a profile's main database and then each workspace's, and writes what they hold."""
+
     def __init__(self, profile: Profile, output: RecoveryOutput, include_doubtful: bool) -> None:
-        self._layout, self._warnings, self._output = profile.layout, profile.warnings, output
+        self._layout = profile.layout
+        self._warnings = profile.warnings
+        self._output = output
         self._context = RecoveryContext(
             profile.reader, output, profile.warnings, profile.progress, include_doubtful
         )
@@ -115,8 +119,9 @@ class _Job:
         self.workspace_databases: list[Path] = []
 
     def run(self) -> None:
+        """Recovers every database, adds the missing chat headers and finishes the main database."""
         layout = self._layout
-        self._output.database(_MAIN)
+        self._output.database(_MAIN_DATABASE)  # it is created even if no row is found
         if layout.kind is DataKind.FILE:
             self._search_main([layout.root])
             if backup_files(layout.root):
@@ -125,72 +130,84 @@ class _Job:
                     "data directory to include them."
                 )
             if layout.global_database is None:
-                self._copy_description(layout.root.parent, Path())
+                self._copy_workspace_file(layout.root.parent, Path())
         else:
             if layout.global_database:
-                self._search_main(_with_spares(layout.global_database))
+                self._search_main(_with_backups(layout.global_database))
             for directory in layout.workspace_directories(self._warnings):
                 self._search_workspace(directory)
         if not self.sources:
-            self._fail()
-        self.chats.write_headers(self._output, _MAIN)
-        self._output.finish(_MAIN)
+            self._raise_nothing_searched()
+        self.chats.write_headers(self._output, _MAIN_DATABASE)
+        self._output.finish(_MAIN_DATABASE)
 
-    def _fail(self) -> None:
-        for message in self._warnings.unreadable.values():
-            raise UnreadableError(message)
+    def _raise_nothing_searched(self) -> None:
+        """Raises the first error from reading a database, or else says that none was found."""
+        if self._warnings.unreadable:
+            first_message = next(iter(self._warnings.unreadable.values()))
+            raise UnreadableError(first_message)
         raise DataNotFoundError(
             f"There is no {DATABASE_NAME} under {self._layout.root}. Give --data the file itself."
         )
 
     def _search_main(self, paths: list[Path]) -> None:
+        """Recovers the main database and its backups, and notes which chats came back."""
+
         def observe(is_written: bool, table: str, row: RawRow, origin: Origin) -> None:
+            """Notes the chat that a written row belongs to, and the headers in any whole row."""
             if is_written:
                 self.chats.note_recovered(table, row)
-            self.chats.note_index(table, row, origin)
+            self.chats.note_headers(table, row, origin)
 
-        family = DatabaseWithBackups(paths, _MAIN, self._context, observe)
-        with family.recovered():
+        database = DatabaseWithBackups(paths, _MAIN_DATABASE, self._context, observe)
+        with database.recovered():
             # A chat that lost only some rows, or only its body, is still in the live index.
-            wanted = [(HEADERS, jsontext.to_bytes(chat)) for chat in self.chats.without_header]
-            for table, key in [*wanted, *((ITEMS, key) for key in INDEX_KEYS)] if wanted else ():
-                if live := family.live_row(table, key):
-                    self.chats.note_index(table, *live)
-        self.sources += family.reports.values()
+            if chat_ids := self.chats.without_header:
+                index_rows = [(HEADERS, jsontext.to_bytes(chat_id)) for chat_id in chat_ids]
+                index_rows += [(ITEMS, key) for key in INDEX_KEYS]
+                for table, key in index_rows:
+                    if row_and_origin := database.live_row(table, key):
+                        self.chats.note_headers(table, *row_and_origin)
+        self.sources += database.reports.values()
 
     def _search_workspace(self, directory: Path) -> None:
+        """Recovers one workspace's database, and notes the headers it has for recovered chats."""
         workspace: Workspace = read_workspace(self._layout, directory, self._warnings)
         locations = [workspace.location] if workspace.location else []
         owner = (workspace, guess_platform(self._layout, locations))
 
         def observe(is_written: bool, table: str, row: RawRow, origin: Origin) -> None:
-            self.chats.note_index(table, row, origin, owner)
+            """Notes the headers in a whole row, as those of this workspace's chats."""
+            self.chats.note_headers(table, row, origin, owner)
 
         target = Path("workspaces", directory.name, DATABASE_NAME)
-        paths = _with_spares(self._layout.workspace_database(directory))
-        family = DatabaseWithBackups(paths, target, self._context, observe)
-        with family.recovered():
-            for key in INDEX_KEYS if self.chats.messages else ():
-                if live := family.live_row(ITEMS, key):
-                    self.chats.note_index(ITEMS, *live, owner)
-        self.sources += family.reports.values()
+        paths = _with_backups(self._layout.workspace_database(directory))
+        database = DatabaseWithBackups(paths, target, self._context, observe)
+        with database.recovered():
+            if self.chats.message_counts:
+                for key in INDEX_KEYS:
+                    if row_and_origin := database.live_row(ITEMS, key):
+                        self.chats.note_headers(ITEMS, *row_and_origin, owner)
+        self.sources += database.reports.values()
         if self._output.finish(target):
             self.workspace_databases.append(self._output.directory / target)
-            self._copy_description(directory, target.parent)
+            self._copy_workspace_file(directory, target.parent)
 
-    def _copy_description(self, source: Path, target: Path) -> None:
-        """So that the chats of a recovered workspace database know their folder."""
+    def _copy_workspace_file(self, source: Path, target: Path) -> None:
+        """Copies the file that names a workspace's folder, so that its chats keep that folder."""
         try:
-            description = read_small(source / WORKSPACE_FILE_NAME)
+            content = read_small(source / WORKSPACE_FILE_NAME)
         except UnreadableError:
             return
         with copying.create_private(self._output.directory / target / WORKSPACE_FILE_NAME) as file:
-            file.write(description)
+            file.write(content)
 
 
-def _with_spares(database: Path) -> list[Path]:
-    """The database, then its spare copies from the newest. Nothing if none of them exists."""
+def _with_backups(database: Path) -> list[Path]:
+    """Returns a database's path, then its backups, newest first. Empty if none of them exists."""
     stamps = {path: copying.stamp(path) for path in backup_files(database)}
-    ages = {path: -stamp.modified_ns for path, stamp in stamps.items() if stamp}
-    spares = sorted(ages, key=ages.__getitem__)
-    return [database, *spares] if spares or may_exist(database) else []
+    modified = {path: stamp.modified_ns for path, stamp in stamps.items() if stamp}
+    backups = sorted(modified, key=lambda path: -modified[path])
+    if backups or may_exist(database):
+        return [database, *backups]
+    return []

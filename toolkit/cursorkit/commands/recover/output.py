@@ -32,38 +32,46 @@ from cursorkit.text.jsontext import Json
 
 PROVENANCE_NAME = "provenance.jsonl"
 SET_ASIDE_NAME = "set-aside.sqlite"
-_UNFINISHED = ".unfinished"
+INDEX_KEYS = (indexes.GLOBAL_LIST.key.encode(), indexes.WORKSPACE_LIST.key.encode())
+"""The keys of the rows that hold a list of chats."""
+_CONTENT_PREFIXES = (keys.MESSAGE.prefix.encode(), keys.RECORD.prefix.encode())
+_UNFINISHED_SUFFIX = ".unfinished"
 
 Origin = dict[str, Any]
-"""Where a row was found, in the provenance file's fields."""
+"""The fields of the provenance file that say where a row was found."""
 
-_encode = msgspec.json.Encoder().encode
+_encode_json = msgspec.json.Encoder().encode
 
 
-def printable(path: Path) -> str:
-    """A file name that is not valid Unicode can't go into JSON as it is."""
+def printable_path(path: Path) -> str:
+    """Returns a path as text that JSON can hold, with anything that isn't valid Unicode escaped."""
     return str(path).encode("utf-8", "backslashreplace").decode()
 
 
 class RecoveryOutput:
+    """Writes a recovery's new databases, its set-aside rows and its provenance file.
+
+    As a context manager, it removes all of them again if the block fails.
+    """
+
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.counts: Counter[RowStatus] = Counter()
         self.doubtful_included = 0
         self._databases: dict[Path, RecoveredDatabase] = {}
-        self._stack = ExitStack()
+        self._open_files = ExitStack()
 
     def __enter__(self) -> Self:
         require_empty(self.directory)
-        with ExitStack() as opening:
-            opening.enter_context(disk.output_directory(self.directory, PROVENANCE_NAME))
-            opening.push(self._close_files)
+        with ExitStack() as cleanup:
+            cleanup.enter_context(disk.output_directory(self.directory, PROVENANCE_NAME))
+            cleanup.push(self._close_files)
             provenance = create_private(self.directory / PROVENANCE_NAME)
-            self._provenance = self._stack.enter_context(provenance)
-            self._log({"format": "cursorkit-recovery", "version": FORMAT_VERSION})
+            self._provenance = self._open_files.enter_context(provenance)
+            self._write_provenance({"format": "cursorkit-recovery", "version": FORMAT_VERSION})
             self._set_aside = SetAsideDatabase(self.directory / SET_ASIDE_NAME)
-            self._stack.callback(self._set_aside.close)
-            self._closing = opening.pop_all()
+            self._open_files.callback(self._set_aside.close)
+            self._cleanup = cleanup.pop_all()
         return self
 
     def __exit__(
@@ -73,30 +81,30 @@ class RecoveryOutput:
         trace: TracebackType | None,
     ) -> None:
         if kind is not None:
-            self._closing.__exit__(kind, error, trace)
+            self._cleanup.__exit__(kind, error, trace)
             return
-        with self._closing:
+        with self._cleanup:
             self._set_aside.commit()
-            self._stack.close()
+            self._open_files.close()
             disk.sync(self.directory / PROVENANCE_NAME)
 
     def _close_files(self, *error: object) -> None:
-        """Closes whatever a failure has left open, so that it can be removed."""
+        """Closes the files that a failure has left open, so that they can be removed."""
         with suppress(OSError):
-            self._stack.close()
+            self._open_files.close()
 
     def database(self, target: Path) -> RecoveredDatabase:
-        """The new database at this path within the directory, made on first use."""
+        """Returns the new database at a path within the directory, and creates it on first use."""
         if target not in self._databases:
             make_private_directories((self.directory / target).parent)
             # It gets its name only once verified, so a killed run leaves nothing that looks whole.
-            database = RecoveredDatabase(self.directory / f"{target}{_UNFINISHED}")
-            self._stack.callback(database.close)
+            database = RecoveredDatabase(self.directory / f"{target}{_UNFINISHED_SUFFIX}")
+            self._open_files.callback(database.close)
             self._databases[target] = database
         return self._databases[target]
 
     def finish(self, target: Path) -> bool:
-        """Verify the database and give it its name. False if it was never needed."""
+        """Verifies a new database and gives it its name. Returns False if it was never created."""
         database = self._databases.pop(target, None)
         if database:
             database.finish()
@@ -112,12 +120,14 @@ class RecoveryOutput:
         origin: Origin,
         reason: Reason | None = None,
     ) -> bool:
+        """Adds a row to a new database and logs its origin. Returns False if its key is taken."""
         sha256 = value_sha256(row.value)
         added = self.database(target).add(table, row, sha256)
         if added:
             stored = {"stored_in": target.as_posix(), "id": None}
-            self.doubtful_included += status is RowStatus.DOUBTFUL
-            self._describe(status, reason, table, row.key, row.value, sha256, stored | origin)
+            if status is RowStatus.DOUBTFUL:
+                self.doubtful_included += 1
+            self._record_row(status, reason, table, row.key, row.value, sha256, stored | origin)
         return added
 
     def set_aside(
@@ -129,11 +139,12 @@ class RecoveryOutput:
         value: Value,
         origin: Origin,
     ) -> None:
-        number = self._set_aside.add(status, reason, origin["source"], table, key, value)
-        stored = {"stored_in": SET_ASIDE_NAME, "id": number}
-        self._describe(status, reason, table, key, value, value_sha256(value), stored | origin)
+        """Stores an older, doubtful or partial row in the set-aside file, and logs its origin."""
+        row_id = self._set_aside.add(status, reason, origin["source"], table, key, value)
+        stored = {"stored_in": SET_ASIDE_NAME, "id": row_id}
+        self._record_row(status, reason, table, key, value, value_sha256(value), stored | origin)
 
-    def _describe(
+    def _record_row(
         self,
         status: RowStatus,
         reason: Reason | None,
@@ -141,10 +152,11 @@ class RecoveryOutput:
         key: bytes | None,
         value: Value,
         sha256: bytes,
-        whereabouts: Origin,
+        location_fields: Origin,
     ) -> None:
+        """Counts a row under its grade, and writes its line of the provenance file."""
         self.counts[status] += 1
-        self._log(
+        self._write_provenance(
             {
                 "status": status,
                 "reason": reason,
@@ -152,93 +164,103 @@ class RecoveryOutput:
                 "key": None if key is None else key.decode("utf-8", "backslashreplace"),
                 "bytes": len(value) if isinstance(value, bytes) else 0,
                 "sha256": sha256.hex(),
-                **whereabouts,
+                **location_fields,
             }
         )
 
-    def _log(self, line: dict[str, Any]) -> None:
-        self._provenance.write(_encode(line) + b"\n")
+    def _write_provenance(self, line: dict[str, Any]) -> None:
+        """Appends one line of JSON to the provenance file."""
+        self._provenance.write(_encode_json(line) + b"\n")
 
 
-_CONTENT = (keys.MESSAGE.prefix.encode(), keys.RECORD.prefix.encode())
-INDEX_KEYS = (indexes.GLOBAL_LIST.key.encode(), indexes.WORKSPACE_LIST.key.encode())
+class _IndexEntry(NamedTuple):
+    """Holds a chat's header as some index had it, and where that index was found."""
 
-
-class _Entry(NamedTuple):
     rank: tuple[bool, float]
+    """Whether the header names a workspace, then how recent it is. The highest rank is kept."""
     header: dict[str, Json]
     origin: Origin
 
 
 class RecoveredChats:
-    """Watches the rows go by, and notes which chats came back and what lists them."""
+    """Tracks which chats the recovered rows belong to, and the best header found for each."""
 
     def __init__(self) -> None:
-        self.messages: Counter[str] = Counter()  # by chat; 0 for a chat with only its record
+        self.message_counts: Counter[str] = Counter()  # by chat; 0 for a chat with only its record
         self.with_record: set[str] = set()
         self._with_header: set[str] = set()
-        self._entries: dict[str, _Entry] = {}
+        self._best_entries: dict[str, _IndexEntry] = {}
 
     @property
     def without_header(self) -> list[str]:
-        return [chat for chat in self.messages if chat not in self._with_header]
+        """Returns the ids of the recovered chats that no recovered index lists."""
+        return [chat_id for chat_id in self.message_counts if chat_id not in self._with_header]
 
     def note_recovered(self, table: str, row: RawRow) -> None:
-        """A row that went into the main new database."""
+        """Notes which chat a row in the new main database belongs to, or which chats it lists."""
         if row.value is None:
             return
         if table == HEADERS:
             self._with_header.add(jsontext.to_text(row.key))
-        elif row.key.startswith(_CONTENT):
+        elif row.key.startswith(_CONTENT_PREFIXES):
             key = jsontext.to_text(row.key)
-            if chat := keys.chat_of(key):
-                is_message = keys.MESSAGE.has(key)
-                self.messages[chat] += is_message
-                if not is_message:
-                    self.with_record.add(chat)
+            if chat_id := keys.chat_of(key):
+                if keys.MESSAGE.has(key):
+                    self.message_counts[chat_id] += 1
+                else:
+                    self.message_counts.setdefault(chat_id, 0)
+                    self.with_record.add(chat_id)
         elif row.key in INDEX_KEYS:
-            self._with_header.update(chat for chat, _ in _listed(row))
+            self._with_header.update(chat_id for chat_id, _ in _headers_in_list(row))
 
-    def note_index(
+    def note_headers(
         self,
         table: str,
         row: RawRow,
         origin: Origin,
         workspace: tuple[Workspace, Platform] | None = None,
     ) -> None:
-        """A whole row of any age, which may be a header or a list of them."""
+        """Keeps the best header of each chat, from a whole row of any age that holds headers.
+
+        For a row of a workspace's database, only recovered chats count, and a header that names
+        no workspace is bound to `workspace`.
+        """
         if table == HEADERS:
             header = jsontext.as_dict(jsontext.try_parse(row.value))
-            listed = [(jsontext.to_text(row.key), header)] if header else []
+            headers = [(jsontext.to_text(row.key), header)] if header else []
         elif row.key in INDEX_KEYS:
-            listed = _listed(row)
+            headers = _headers_in_list(row)
         else:
             return
-        for chat, header in listed:
+        for chat_id, header in headers:
             if workspace:
-                if chat not in self.messages:
+                if chat_id not in self.message_counts:
                     continue
-                header = header if bound_to(header) else bound(header, *workspace)
+                if not bound_to(header):
+                    header = bound(header, *workspace)
             rank = (bound_to(header) is not None, recency(header))
-            if chat not in self._entries or rank > self._entries[chat].rank:
-                self._entries[chat] = _Entry(rank, header, origin)
+            if chat_id not in self._best_entries or rank > self._best_entries[chat_id].rank:
+                self._best_entries[chat_id] = _IndexEntry(rank, header, origin)
 
     def write_headers(self, output: RecoveryOutput, target: Path) -> None:
-        for chat in self.without_header:
-            if entry := self._entries.get(chat):
-                columns = derived_columns(chat, entry.header)
-                values = tuple(_stored(columns[name]) for name in DERIVED_COLUMNS)
+        """Adds a derived header row for each recovered chat that lacks one, if an index had it."""
+        for chat_id in self.without_header:
+            if entry := self._best_entries.get(chat_id):
+                columns = derived_columns(chat_id, entry.header)
+                values = tuple(_as_sqlite_value(columns[name]) for name in DERIVED_COLUMNS)
                 try:
-                    value = _stored(jsontext.dumps(entry.header))
+                    value = _as_sqlite_value(jsontext.dumps(entry.header))
                 except RecursionError:
                     continue
-                row = RawRow(Text(jsontext.to_bytes(chat)), value, values)
+                row = RawRow(Text(jsontext.to_bytes(chat_id)), value, values)
                 output.add_row(target, RowStatus.DERIVED, HEADERS, row, entry.origin)
 
 
-def _listed(row: RawRow) -> list[tuple[str, dict[str, Json]]]:
+def _headers_in_list(row: RawRow) -> list[tuple[str, dict[str, Json]]]:
+    """Returns the id and the header of each chat in a row that holds a list of chats."""
     return list(indexes.GLOBAL_LIST.headers_in(jsontext.try_parse(row.value)))
 
 
-def _stored(value: str | Value) -> Value:
+def _as_sqlite_value(value: str | Value) -> Value:
+    """Encodes a string as SQLite text, and returns any other value unchanged."""
     return Text(jsontext.to_bytes(value)) if isinstance(value, str) else value

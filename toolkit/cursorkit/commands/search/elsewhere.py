@@ -1,4 +1,4 @@
-"""Searches what is no message: prompt logs, plans, copies of files, blobs and the like."""
+"""Searches the text outside messages: prompt logs, plans, copies of files, blobs and the like."""
 
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from cursorkit.format.messages.texts import TextPlace, texts_in
 from cursorkit.format.model import Source
 from cursorkit.secrets.redaction import Redactor
 
+# What a search leaves out, unless it is told to look everywhere.
 NOT_SEARCHED = (
     "the prompt log",
     "plans",
@@ -25,10 +26,13 @@ NOT_SEARCHED = (
 
 @dataclass(frozen=True)
 class OtherMatch:
-    """The first hit in a row or file that is no message."""
+    """Describes the first hit in a row or file that is not a message."""
 
     kind: str
-    """Such as `prompt log`, `plan`, `search index`, `file copy`, `blob` or `transcript`."""
+    """The kind of row or file that holds the hit.
+
+    Examples are `prompt log`, `plan`, `search index`, `file copy`, `blob` and `transcript`.
+    """
     source: Source
     conversation_id: str | None
     snippet: str
@@ -39,32 +43,45 @@ class OtherMatch:
 def other_matches(
     profile: Profile,
     patterns: Sequence[Pattern],
-    chats: Container[str] | None,
-    but: Container[str],
-    redacted: Redactor,
+    only_chats: Container[str] | None,
+    matched_chats: Container[str],
+    redactor: Redactor,
 ) -> Iterator[OtherMatch]:
-    """Those that hold every pattern, and are none of the chats in `but`, which match anyway."""
-    prefilters, seen = [Prefilter(each.required) for each in patterns], set[Source]()
+    """Yields a match for each row or file outside the messages that holds every pattern.
+
+    It skips whatever belongs to `matched_chats`, which are in the result anyway.
+    """
+    prefilters = [Prefilter(pattern.required) for pattern in patterns]
+    reported: set[Source] = set()
     for kind, source, chat_id, value in stored_texts(profile, "Searching everywhere"):
         if kind is None:
             continue
-        if chat_id in but or source in seen or (chats is not None and chat_id not in chats):
+        if chat_id in matched_chats or source in reported:
             continue
-        if all(each.passes(value) for each in prefilters) and (hit := _first_hit(value, patterns)):
-            seen.add(source)
-            snippet = snippet_of(hit[0], patterns[0], hit[1], redacted)
-            yield OtherMatch(kind, redacted(source), chat_id, *snippet)
+        if only_chats is not None and chat_id not in only_chats:
+            continue
+        if not all(prefilter.passes(value) for prefilter in prefilters):
+            continue
+        if hit := _first_hit(value, patterns):
+            reported.add(source)
+            text, span = hit
+            snippet = snippet_of(text, patterns[0], span, redactor)
+            yield OtherMatch(kind, redactor(source), chat_id, *snippet)
 
 
 def _first_hit(value: bytes, patterns: Sequence[Pattern]) -> tuple[str, Span] | None:
-    found: dict[int, tuple[str, Span]] = {}
+    """Returns the text and span of the first pattern's hit, if a stored value holds every pattern.
+
+    The JSON members that hold secrets are not searched.
+    """
+    hits_by_pattern: dict[int, tuple[str, Span]] = {}
     for place, data in texts_in(value, TextPlace(), ()):
         text = data.decode(errors="replace")
         if any(map(is_secret_member, place.members)) or names_secret_member(text):
             continue
-        for number, pattern in enumerate(patterns):
-            if number not in found and text and (span := pattern.find(text)):
-                found[number] = text, span
-        if len(found) == len(patterns):
-            return found[0]
+        for index, pattern in enumerate(patterns):
+            if index not in hits_by_pattern and text and (span := pattern.find(text)):
+                hits_by_pattern[index] = text, span
+        if len(hits_by_pattern) == len(patterns):
+            return hits_by_pattern[0]
     return None

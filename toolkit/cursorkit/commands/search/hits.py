@@ -15,14 +15,14 @@ from cursorkit.format.messages.tool_outline import tool_strings
 from cursorkit.format.model import Conversation, Message
 from cursorkit.secrets.redaction import Redactor
 
-_CONTEXT = 50
+_CONTEXT_LENGTH = 50  # the characters that a snippet shows on each side of a hit
 _LONGEST_MATCH = 200
 _SPACES = re.compile(r"\s+")
 
 
 @dataclass(frozen=True, slots=True)
 class SearchMatch:
-    """The first hit in a title or in one message."""
+    """Describes the first hit in a chat's title or in one message."""
 
     conversation_id: str
     title: str | None
@@ -34,74 +34,93 @@ class SearchMatch:
     role: str | None
     created_at: datetime | None
     field: str
-    """`title`, `text`, `thinking`, `tool`, `code`, `context` or `error`."""
+    """Where the hit is: `title`, `text`, `thinking`, `tool`, `code`, `context` or `error`."""
     snippet: str
     start: int
     end: int
     """The hit is `snippet[start:end]`, counted in code points."""
     updated_at: datetime | None = None
-    """The chat's last activity."""
+    """The time of the chat's last activity."""
     copy: int = 1
     """Which of the chat's copies has the message."""
 
 
 class TextHit(NamedTuple):
-    """The text of a title or a message that holds the most of the patterns."""
+    """Holds the text of a title or a message in which the most patterns were found."""
 
     chat: Conversation
     message: Message | None
+    """None for a hit in the title."""
     field: str
     text: str
     pattern: Pattern
+    """The pattern that occurs first in `text`, at `span`."""
     span: Span
-    together: int
-    """How many of the patterns that text holds."""
-    found: frozenset[int]
-    """Those that any text of the message holds."""
+    patterns_in_text: int
+    """How many of the patterns `text` holds."""
+    patterns_in_message: frozenset[int]
+    """The indexes of the patterns that any text of the message holds."""
 
 
-def snippet_of(text: str, pattern: Pattern, span: Span, redacted: Redactor) -> tuple[str, int, int]:
-    """Masked first and cut afterwards, since half a secret would match no rule."""
-    if (masked := redacted(text)) != text:
-        hidden = max(masked.find(HIDDEN), 0)
-        text, span = masked, pattern.find(masked) or (hidden, hidden + len(HIDDEN))
-    start, end = span[0], min(span[1], span[0] + _LONGEST_MATCH)
-    before = _SPACES.sub(" ", text[max(start - _CONTEXT, 0) : start]).lstrip()
-    after = _SPACES.sub(" ", text[end : end + _CONTEXT]).rstrip()
-    before = "..." + before if start > _CONTEXT else before
-    after += "..." if end + _CONTEXT < len(text) else ""
+def snippet_of(text: str, pattern: Pattern, span: Span, redactor: Redactor) -> tuple[str, int, int]:
+    """Returns a hit with some text around it, and the hit's start and end in that snippet.
+
+    The text is masked first and cut afterwards, since half a secret would match no rule.
+    """
+    masked = redactor(text)
+    if masked != text:
+        # If masking hid the hit itself, the snippet shows the first mask instead.
+        mask_start = max(masked.find(HIDDEN), 0)
+        text = masked
+        span = pattern.find(masked) or (mask_start, mask_start + len(HIDDEN))
+    start = span[0]
+    end = min(span[1], start + _LONGEST_MATCH)
+    before = _SPACES.sub(" ", text[max(start - _CONTEXT_LENGTH, 0) : start]).lstrip()
+    after = _SPACES.sub(" ", text[end : end + _CONTEXT_LENGTH]).rstrip()
+    if start > _CONTEXT_LENGTH:
+        before = "..." + before
+    if end + _CONTEXT_LENGTH < len(text):
+        after += "..."
     return before + text[start:end] + after, len(before), len(before) + end - start
 
 
 @dataclass
 class Searcher:
+    """Searches one chat at a time, and reads only the messages that may hold a match."""
+
     store: ChatStore
     patterns: Sequence[Pattern]
     candidates: SearchCandidates
-    redacted: Redactor
+    redactor: Redactor
 
     def hits(self, chat: Conversation) -> Iterator[TextHit]:
-        """In every copy that has something of its own. What two of them share comes once."""
-        if (
-            chat.title
-            and chat.is_named
-            and (hit := self._best(chat, None, [("title", chat.title)]))
-        ):
-            yield hit
-        earlier: Counter[int] = Counter()
-        versions = chat.distinct_versions
-        if len(versions) == 1:
-            yield from self._in_messages(versions[0], is_one_of_several=False)
-            return
-        for version in versions:
-            seen: Counter[int] = Counter()
-            for hit in self._in_messages(version, is_one_of_several=True):
-                seen[mark := hash(hit.text.strip())] += 1
-                if seen[mark] > earlier[mark]:
-                    yield hit
-            earlier |= seen
+        """Yields a hit for a chat's title and for each message, where they hold any pattern.
 
-    def _in_messages(self, chat: Conversation, is_one_of_several: bool) -> Iterator[TextHit]:
+        Every distinct copy of the chat is searched. A hit that two copies share comes once.
+        """
+        if chat.title and chat.is_named:
+            title_hit = self._best_hit(chat, None, [("title", chat.title)])
+            if title_hit:
+                yield title_hit
+        copies = chat.distinct_versions
+        if len(copies) == 1:
+            yield from self._message_hits(copies[0], is_one_of_several=False)
+            return
+        in_earlier_copies: Counter[int] = Counter()
+        for copy in copies:
+            in_this_copy: Counter[int] = Counter()
+            for hit in self._message_hits(copy, is_one_of_several=True):
+                text_hash = hash(hit.text.strip())
+                in_this_copy[text_hash] += 1
+                if in_this_copy[text_hash] > in_earlier_copies[text_hash]:
+                    yield hit
+            in_earlier_copies |= in_this_copy  # keeps the higher count of each text
+
+    def _message_hits(self, chat: Conversation, is_one_of_several: bool) -> Iterator[TextHit]:
+        """Yields the hits in the messages of one copy of a chat.
+
+        One of several copies is read in full. Of an only copy, just the candidate rows are read.
+        """
         if not (is_one_of_several or self.candidates.includes(chat.id)):
             return
         rows = None if is_one_of_several else self.candidates.rows_of(chat.id)
@@ -110,53 +129,63 @@ class Searcher:
                 self.store.warnings.add(
                     f"Chat {chat.id} has messages that can't be searched. `show` marks each."
                 )
-            if hit := self._best(chat, message, _texts(message)):
+            if hit := self._best_hit(chat, message, _searchable_texts(message)):
                 yield hit
 
-    def _best(
+    def _best_hit(
         self, chat: Conversation, message: Message | None, texts: Iterable[tuple[str, str]]
     ) -> TextHit | None:
-        best, found = None, frozenset[int]()
+        """Returns a hit for the first of the texts that holds the most patterns, or None."""
+        best = None
+        patterns_in_message: frozenset[int] = frozenset()
         for field, text in texts:
             spans = {
-                n: s for n, each in enumerate(self.patterns) if text and (s := each.find(text))
+                index: span
+                for index, pattern in enumerate(self.patterns)
+                if text and (span := pattern.find(text))
             }
-            found = found.union(spans)
-            if len(spans) > (best.together if best else 0):
-                first = min(spans, key=spans.__getitem__)
+            patterns_in_message = patterns_in_message.union(spans)
+            most_so_far = best.patterns_in_text if best else 0
+            if len(spans) > most_so_far:
+                earliest = min(spans, key=spans.__getitem__)
                 best = TextHit(
                     chat,
                     message,
                     field,
                     text,
-                    self.patterns[first],
-                    spans[first],
+                    self.patterns[earliest],
+                    spans[earliest],
                     len(spans),
-                    found,
+                    patterns_in_message,
                 )
             if len(spans) == len(self.patterns):
                 break
-        return best and best._replace(found=found)
+        if best is None:
+            return None
+        return best._replace(patterns_in_message=patterns_in_message)
 
-    def match(self, hit: TextHit) -> SearchMatch:
-        chat, message = hit.chat, hit.message
+    def to_match(self, hit: TextHit) -> SearchMatch:
+        """Turns a hit into a search result with a snippet, redacted if that was asked for."""
+        chat = hit.chat
+        message = hit.message
         return SearchMatch(
             chat.id,
-            self.redacted(chat.title),
+            self.redactor(chat.title),
             chat.workspace_id,
-            self.redacted(self.store.catalog.display(chat.location)),
+            self.redactor(self.store.catalog.display(chat.location)),
             message.id if message else None,
             message.position + 1 if message else None,
             message.role if message else None,
             message.created_at if message else None,
             hit.field,
-            *snippet_of(hit.text, hit.pattern, hit.span, self.redacted),
+            *snippet_of(hit.text, hit.pattern, hit.span, self.redactor),
             chat.updated_at or chat.created_at,
             chat.copy_number,
         )
 
 
-def _texts(message: Message) -> Iterator[tuple[str, str]]:
+def _searchable_texts(message: Message) -> Iterator[tuple[str, str]]:
+    """Yields each text of a message that is searched, after the name of its field."""
     yield "text", message.text
     yield "thinking", message.thinking
     for call in message.tool_calls:

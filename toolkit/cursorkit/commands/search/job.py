@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
 from cursorkit.chats.profile import Profile
@@ -21,101 +22,128 @@ from cursorkit.commands.search.patterns import Pattern, compile_patterns
 from cursorkit.format.model import Conversation, State
 from cursorkit.secrets.redaction import Redactor, with_redactor
 
-_FEW_HITS = 3
-_WEIGHTS = {"title": 12, "user": 6, "assistant": 4, "thinking": 2}
+_HITS_PER_CHAT = 3  # how many a ranked chat shows, unless it takes more to show every word
+_WEIGHTS = {"title": 12, "user": 6, "assistant": 4, "thinking": 2}  # any other text weighs 1
+# A chat with this many candidate rows is worth another process, and its matches fit in memory.
+_ROWS_FOR_HELPER_PROCESS = range(3, 5000)
 
 
 @dataclass(frozen=True)
 class RankedChat:
-    """A chat that holds every word."""
+    """Describes a chat that holds every word of the search."""
 
     conversation_id: str
     hits: int
-    """How many of its messages, and its title, hold any of them."""
+    """How many of the chat's messages, and its title, hold any of the words."""
     score: float
 
 
+class _ScoredHit(NamedTuple):
+    """Pairs a hit with the score that it adds to its chat."""
+
+    score: float
+    hit: TextHit
+
+
 def rarest_first(patterns: Sequence[Pattern]) -> list[Pattern]:
-    """The longest word is likely to be the rarest, and leaves the others less to read."""
-    return sorted(patterns, key=lambda each: -min(map(len, each.required), default=0))
+    """Sorts patterns by the length of the text that they require, longest first.
+
+    The longest word is likely to be the rarest, and so leaves the others less to read.
+    """
+    return sorted(patterns, key=lambda pattern: -min(map(len, pattern.required), default=0))
 
 
-def _narrowed(
+def _narrow_down(
     profile: Profile, chats: list[Conversation], patterns: Sequence[Pattern]
 ) -> tuple[list[Conversation], SearchCandidates]:
-    joined = SearchCandidates()
+    """Returns the chats that may hold every pattern, and the rows that may hold any of them."""
+    all_candidates = SearchCandidates()
     for pattern in rarest_first(patterns):
-        found = find_candidates(profile, chats, pattern.row_test)
+        candidates = find_candidates(profile, chats, pattern.row_test)
         chats = [
             chat
             for chat in chats
-            if found.includes(chat.id) or chat.versions or pattern.find(chat.title or "")
+            if candidates.includes(chat.id) or chat.versions or pattern.find(chat.title or "")
         ]
-        joined.add(found)
-    return chats, joined
+        all_candidates.add(candidates)
+    return chats, all_candidates
 
 
-def _worth(hit: TextHit, words: int) -> float:
-    """Words that stand together count for far more, and what was said for more than output."""
+def _score_hit(hit: TextHit, word_count: int) -> float:
+    """Scores a hit by the kind of text that it is in, and by how many of the words it has.
+
+    Words that stand together count for far more, and what was said for more than tool output.
+    """
     kind = hit.message.role if hit.message and hit.field == "text" else hit.field
-    return _WEIGHTS.get(kind, 1) * (hit.together / words) ** 3
+    return _WEIGHTS.get(kind, 1) * (hit.patterns_in_text / word_count) ** 3
 
 
 def rank_chats(
-    profile: Profile, chats: list[Conversation], patterns: Sequence[Pattern], redacted: Redactor
+    profile: Profile, chats: list[Conversation], patterns: Sequence[Pattern], redactor: Redactor
 ) -> list[tuple[RankedChat, list[SearchMatch]]]:
-    """Each with its best few hits. Of equals, the newer comes first."""
-    chats, candidates = _narrowed(profile, chats, patterns)
+    """Returns the chats that hold every pattern, best first, each with its best few matches.
+
+    Chats with equal scores keep their order in `chats`, which has the newer first.
+    """
+    chats, candidates = _narrow_down(profile, chats, patterns)
     items = [(chat, candidates.of(chat.id)) for chat in in_reading_order(chats)]
-    results = map_chats(profile, partial(_ranked, patterns, redacted), items, "Ranking chats")
-    ranked = {chat.id: result for result, (chat, _) in zip(results, items, strict=True)}
-    found = filter(None, (ranked[chat.id] for chat in chats))
-    return sorted(found, key=lambda pair: -pair[0].score)
+    results = map_chats(profile, partial(_rank_chat, patterns, redactor), items, "Ranking chats")
+    result_by_chat = {chat.id: result for result, (chat, _) in zip(results, items, strict=True)}
+    ranked = [result for chat in chats if (result := result_by_chat[chat.id])]
+    return sorted(ranked, key=lambda chat_and_matches: -chat_and_matches[0].score)
 
 
-def _ranked(
+def _rank_chat(
     patterns: Sequence[Pattern],
-    redacted: Redactor,
+    redactor: Redactor,
     store: ChatStore,
     chat: Conversation,
-    rows: SearchCandidates,
+    candidates: SearchCandidates,
 ) -> tuple[RankedChat, list[SearchMatch]] | None:
-    searcher = Searcher(store, patterns, rows, redacted)
-    words, hits, total = len(searcher.patterns), 0, 0.0
-    best: list[tuple[float, TextHit]] = []
-    best_for_word: dict[int, tuple[float, TextHit]] = {}
+    """Scores one chat and picks its matches to show. Returns None unless it holds every word."""
+    searcher = Searcher(store, patterns, candidates, redactor)
+    word_count = len(patterns)
+    hit_count = 0
+    total_score = 0.0
+    best: list[_ScoredHit] = []
+    best_for_word: dict[int, _ScoredHit] = {}
     for hit in searcher.hits(chat):
-        worth = _worth(hit, words)
-        hits, total = hits + 1, total + worth
-        best = sorted([*best, (worth, hit)], key=lambda pair: -pair[0])[:_FEW_HITS]
-        for word in hit.found:
-            if word not in best_for_word or worth > best_for_word[word][0]:
-                best_for_word[word] = worth, hit
-    if len(best_for_word) < words:
+        scored = _ScoredHit(_score_hit(hit, word_count), hit)
+        hit_count += 1
+        total_score += scored.score
+        best = _best_first([*best, scored])[:_HITS_PER_CHAT]
+        for word in hit.patterns_in_message:
+            if word not in best_for_word or scored.score > best_for_word[word].score:
+                best_for_word[word] = scored
+    if len(best_for_word) < word_count:
         return None
-    shown = {id(hit): (worth, hit) for worth, hit in best_for_word.values()}
-    for worth, hit in best:
-        shown |= {id(hit): (worth, hit)} if len(shown) < _FEW_HITS else {}
-    in_order = sorted(shown.values(), key=lambda pair: -pair[0])
-    score = round(best[0][0] + math.log1p(total) / 2, 3)
-    return RankedChat(chat.id, hits, score), [searcher.match(hit) for _, hit in in_order]
+    # Each word's best hit is shown, and the best hits overall fill any room that is left.
+    shown = {id(scored.hit): scored for scored in best_for_word.values()}
+    for scored in best:
+        if len(shown) < _HITS_PER_CHAT:
+            shown[id(scored.hit)] = scored
+    chat_score = round(best[0].score + math.log1p(total_score) / 2, 3)
+    matches = [searcher.to_match(scored.hit) for scored in _best_first(shown.values())]
+    return RankedChat(chat.id, hit_count, chat_score), matches
 
 
-_SHARED = range(3, 5000)  # rows in a chat: worth another process, and few enough to hold
+def _best_first(hits: Iterable[_ScoredHit]) -> list[_ScoredHit]:
+    """Sorts hits by their score, highest first. Equal hits keep their order."""
+    return sorted(hits, key=lambda scored: -scored.score)
 
 
 @dataclass(frozen=True)
 class SearchResult:
-    """The matches. For a phrase with no limit, they are found as they are taken."""
+    """Holds the matches of a search. For a phrase with no limit, iterating is what finds them."""
 
     matches: Iterable[SearchMatch]
-    """For a phrase every one, the newest chat's first. For words, the best few of each chat."""
+    """For a phrase, every match, the newest chat's first. For words, each chat's best few."""
     truncated: bool
-    """There are more than the limit."""
+    """True if there are more results than the limit."""
     chats: list[RankedChat] = field(default_factory=list)
     """For several words: the chats that hold all of them, best first."""
     elsewhere: Iterable[OtherMatch] = field(default_factory=list)
-    """Take these after `matches`."""
+    """The matches outside messages. Iterate over these after `matches`."""
     not_searched: list[str] = field(default_factory=list)
 
 
@@ -129,78 +157,101 @@ def search_chats(
     everywhere: bool = False,
     redact: bool = False,
 ) -> SearchResult:
-    """Find text in titles, messages, thinking, tool calls and code, in any letter case.
+    """Finds text in titles, messages, thinking, tool calls and code, in any letter case.
 
     One text is a phrase. Given several, a chat must hold each, and `limit` counts chats.
-    `everywhere` also looks in what is no message.
+    `everywhere` also searches the text outside messages, such as plans and prompt logs.
     """
     patterns = compile_patterns([text] if isinstance(text, str) else text, regex=regex)
 
-    def search(redacted: Redactor) -> SearchResult:
+    def search(redactor: Redactor) -> SearchResult:
+        """Runs the search, and passes what the result shows through the redactor."""
         if not chosen.is_set and (row_test := rarest_first(patterns)[0].row_test):
             begin_candidates(profile, row_test)
-        chats, matched, best = chosen.select(profile.catalog), set[str](), []
+        chats = chosen.select(profile.catalog)
+        matched_chats: set[str] = set()
+        best_chats = []
         matches: Iterable[SearchMatch]
-        if patterns[1:]:
-            ranked = rank_chats(profile, chats, patterns, redacted)
-            matched.update(chat.conversation_id for chat, _ in ranked)
-            best, truncated = (
-                [chat for chat, _ in ranked[:limit]],
-                len(ranked[:limit]) < len(ranked),
-            )
-            matches = [match for _, found in ranked[:limit] for match in found]
+        if len(patterns) > 1:
+            ranked = rank_chats(profile, chats, patterns, redactor)
+            matched_chats.update(chat.conversation_id for chat, _ in ranked)
+            within_limit = ranked[:limit]
+            best_chats = [chat for chat, _ in within_limit]
+            truncated = len(within_limit) < len(ranked)
+            matches = [match for _, chat_matches in within_limit for match in chat_matches]
         else:
-            found = _matches(profile, patterns[0], chats, redacted, matched)
-            matches = found if limit is None else list(islice(found, limit))
-            truncated = limit is not None and next(found, None) is not None
+            all_matches = _phrase_matches(profile, patterns[0], chats, redactor, matched_chats)
+            matches = all_matches if limit is None else list(islice(all_matches, limit))
+            truncated = limit is not None and next(all_matches, None) is not None
         if not everywhere:
-            return SearchResult(matches, truncated, best, [], _not_searched(profile, chosen))
-        only = {chat.id for chat in chats} if chosen.is_set else None
-        others = other_matches(profile, patterns, only, matched, redacted)
+            return SearchResult(matches, truncated, best_chats, [], _not_searched(profile, chosen))
+        only_chats = {chat.id for chat in chats} if chosen.is_set else None
+        others = other_matches(profile, patterns, only_chats, matched_chats, redactor)
         if limit is None:
-            return SearchResult(matches, truncated, best, others)
-        few = [] if truncated else list(islice(others, limit))
-        return SearchResult(matches, truncated or next(others, None) is not None, best, few)
+            return SearchResult(matches, truncated, best_chats, others)
+        first_others = []
+        if not truncated:
+            first_others = list(islice(others, limit))
+            truncated = next(others, None) is not None
+        return SearchResult(matches, truncated, best_chats, first_others)
 
     return with_redactor(profile, redact, search)
 
 
 def _not_searched(profile: Profile, chosen: ChatFilter) -> list[str]:
+    """Names the kinds of text that a search of only the messages has left out."""
     chats = profile.catalog.conversations.values()
-    has_remains = not chosen.states and any(c.state is State.DELETED and c.versions for c in chats)
-    return [*NOT_SEARCHED, *["deleted chats (--state deleted)"] * has_remains]
+    left_out = list(NOT_SEARCHED)
+    if not chosen.states and any(chat.state is State.DELETED and chat.versions for chat in chats):
+        left_out.append("deleted chats (--state deleted)")
+    return left_out
 
 
-def _matches(
+def _phrase_matches(
     profile: Profile,
     pattern: Pattern,
     chats: list[Conversation],
-    redacted: Redactor,
-    matched: set[str],
+    redactor: Redactor,
+    matched_chats: set[str],
 ) -> Iterator[SearchMatch]:
+    """Yields one pattern's matches chat by chat, and adds each chat's id to `matched_chats`."""
     candidates = find_candidates(profile, chats, pattern.row_test)
-    early = {
-        chat.id: _in_chat(pattern, redacted, profile.chats, chat, candidates)
+    # Chats that share one row are searched first and side by side, so that it is read only once.
+    searched_ahead = {
+        chat.id: _matches_in_chat(pattern, redactor, profile.chats, chat, candidates)
         for chat in in_reading_order(filter(shares_a_row, chats))
     }
-    many = [c for c in chats if c.id not in early and len(candidates.rows.get(c.id, ())) in _SHARED]
-    items = [(chat, candidates.of(chat.id)) for chat in many]
-    later = map_chats(profile, partial(_in_chat, pattern, redacted), items, "Reading matches")
-    searcher = Searcher(profile.chats, [pattern], candidates, redacted)
-    shared = {chat.id for chat in many}
+    helper_chats = [
+        chat
+        for chat in chats
+        if chat.id not in searched_ahead
+        if len(candidates.rows.get(chat.id, ())) in _ROWS_FOR_HELPER_PROCESS
+    ]
+    items = [(chat, candidates.of(chat.id)) for chat in helper_chats]
+    search_chat = partial(_matches_in_chat, pattern, redactor)
+    helper_results = map_chats(profile, search_chat, items, "Reading matches")
+    searcher = Searcher(profile.chats, [pattern], candidates, redactor)
+    helper_chat_ids = {chat.id for chat in helper_chats}
     for chat in chats:
-        found = next(later) if chat.id in shared else early.pop(chat.id, None)
-        for match in map(searcher.match, searcher.hits(chat)) if found is None else found:
-            matched.add(chat.id)
+        matches: Iterable[SearchMatch]
+        if chat.id in helper_chat_ids:
+            matches = next(helper_results)
+        elif chat.id in searched_ahead:
+            matches = searched_ahead.pop(chat.id)
+        else:
+            matches = map(searcher.to_match, searcher.hits(chat))
+        for match in matches:
+            matched_chats.add(chat.id)
             yield match
 
 
-def _in_chat(
+def _matches_in_chat(
     pattern: Pattern,
-    redacted: Redactor,
+    redactor: Redactor,
     store: ChatStore,
     chat: Conversation,
-    rows: SearchCandidates,
+    candidates: SearchCandidates,
 ) -> list[SearchMatch]:
-    searcher = Searcher(store, [pattern], rows, redacted)
-    return list(map(searcher.match, searcher.hits(chat)))
+    """Returns all the matches of one pattern in one chat."""
+    searcher = Searcher(store, [pattern], candidates, redactor)
+    return [searcher.to_match(hit) for hit in searcher.hits(chat)]

@@ -50,16 +50,21 @@ from cursorkit.system.hashing import copy_and_hash
 from cursorkit.version import __version__
 
 _SYNCS_AT_ONCE = 8
+_NOT_KEPT_IN_PACKED_FILES = ("accessed_at", "changed_at", "created_at", "mode", "access")
+
+_Entry = TypeVar("_Entry", CapturedFile, Skipped, NotCollected)
 
 
-def check_place(directory: Path, layout: Layout) -> None:
+def check_destination(directory: Path, layout: Layout) -> None:
+    """Raises unless a directory is new or empty, and lies outside the data to be captured."""
     sources = [layout.root, layout.user_directory, *layout.config_roots, *layout.project_roots]
-    sources += [layout.home and layout.home / ".cursor-agents"]
+    if layout.home:
+        sources.append(layout.home / ".cursor-agents")
     if layout.user_directory is None:
         storage = ("globalStorage", "workspaceStorage")
         sources += [parent for parent in layout.root.parents[:2] if parent.name in storage]
-    for source in filter(None, sources):
-        if is_within(directory, source):
+    for source in sources:
+        if source and is_within(directory, source):
             raise CursorkitError(
                 f"{directory} is inside {source}, the data to be captured. Choose a directory "
                 "outside it."
@@ -69,13 +74,14 @@ def check_place(directory: Path, layout: Layout) -> None:
 
 
 def check_space(directory: Path, needed: int) -> None:
+    """Raises unless the disk that will hold a directory has room for `needed` more bytes."""
     existing = next(path for path in (directory, *directory.parents) if path.exists())
     require_space(existing, needed, "the snapshot", "Free some space, or choose another disk.")
 
 
 @contextmanager
-def unfinished(directory: Path) -> Iterator[None]:
-    """Marks the directory as an unfinished snapshot, and takes all of it back on any failure."""
+def unfinished_snapshot(directory: Path) -> Iterator[None]:
+    """Marks a directory as an unfinished snapshot, and removes the snapshot on any failure."""
     with disk.output_directory(directory, UNFINISHED):
         try:
             yield
@@ -85,8 +91,11 @@ def unfinished(directory: Path) -> Iterator[None]:
             raise
 
 
-def finish(directory: Path, manifest: Manifest) -> str:
-    """Put everything on disk, and only then name the manifest. Returns the manifest's SHA-256."""
+def finish_snapshot(directory: Path, manifest: Manifest) -> str:
+    """Writes the checksums and the manifest, and returns the manifest's SHA-256.
+
+    The manifest gets its name only after every file has been synced to disk.
+    """
     data = manifest.encode()
     digest = hashlib.sha256(data).hexdigest()
     checksums = checksum_lines(manifest.files) + checksum_line(MANIFEST, digest)
@@ -101,12 +110,9 @@ def finish(directory: Path, manifest: Manifest) -> str:
     return digest
 
 
-_Entry = TypeVar("_Entry", CapturedFile, Skipped, NotCollected)
-
-
 @dataclass(frozen=True)
 class Snapshot:
-    """A snapshot that has been taken."""
+    """Describes a snapshot that has been taken."""
 
     directory: Path
     source: Path
@@ -124,7 +130,7 @@ class Snapshot:
     examiner: str | None = None
     subject_user: str | None = None
     subject_host: str | None = None
-    """With `subject_user`, whose data it is. `host` is where the snapshot was taken."""
+    """With `subject_user`, says whose data this is. `host` is where the snapshot was taken."""
     configuration_files: int = 0
     not_collected: list[NotCollected] = field(default_factory=list)
 
@@ -136,34 +142,36 @@ def take_snapshot(
     case: str | None = None,
     examiner: str | None = None,
 ) -> Snapshot:
-    """Copy the chats and the agent's configuration into a new or empty directory.
+    """Copies the chats and the agent's configuration into a new or empty directory.
 
     Cursor may be running. `case` and `examiner` go into the manifest.
     """
-    layout, target = profile.layout, absolute_path(directory)
+    layout = profile.layout
+    target = absolute_path(directory)
     if layout.kind is DataKind.SNAPSHOT:
         raise CursorkitError(
             f"{layout.root} belongs to a snapshot already. Copy that snapshot's directory, and "
             "check the copy with `cursorkit verify`."
         )
     try:
-        check_place(target, layout)
-        started_at, selection = _time_text(time.time_ns()), Selection(layout)
+        check_destination(target, layout)
+        started_at = _time_text(time.time_ns())
+        selection = Selection(layout)
         copier = _Copier(target, selection, profile.progress)
-        copier.expect(selection.items)
-        with unfinished(target):
+        copier.add_to_total(selection.items)
+        with unfinished_snapshot(target):
             manifest = _capture(layout, target, selection, copier, started_at or "")
             manifest = replace(manifest, case=case or None, examiner=examiner or None)
-            digest = finish(target, manifest)
+            digest = finish_snapshot(target, manifest)
     except OSError as error:
         raise CursorkitError(f"No snapshot was taken. {explain_os_error(error, target)}") from error
-    _warn(profile.warnings, target, manifest, copier.unsteady)
+    _add_warnings(profile.warnings, target, manifest, copier.kept_changing)
     return Snapshot(
-        target,
-        layout.root,
-        manifest.finished_at,
-        manifest.host,
-        manifest.platform,
+        directory=target,
+        source=layout.root,
+        taken_at=manifest.finished_at,
+        host=manifest.host,
+        platform=manifest.platform,
         files=len(manifest.files),
         bytes=sum(file.size for file in manifest.files),
         manifest_sha256=digest,
@@ -173,7 +181,7 @@ def take_snapshot(
         examiner=manifest.examiner,
         subject_user=manifest.subject_user,
         subject_host=manifest.subject_host,
-        configuration_files=len(manifest.configuration.files if manifest.configuration else ()),
+        configuration_files=len(manifest.configuration.files) if manifest.configuration else 0,
         not_collected=manifest.not_collected,
     )
 
@@ -181,21 +189,27 @@ def take_snapshot(
 def _capture(
     layout: Layout, target: Path, selection: Selection, copier: "_Copier", started_at: str
 ) -> Manifest:
+    """Copies the selected files, project databases and configuration, and builds the manifest."""
     copier.copy(selection.items)
     workspaces = _captured_workspaces(target)
-    known = [workspace.location for workspace in workspaces if workspace.location]
-    folders = Folders(layout, guess_platform(layout, known), known)
-    stores = selection.add_project_stores(workspaces, folders)
-    copier.expect(stores)
-    copier.copy(stores)
+    locations = [workspace.location for workspace in workspaces if workspace.location]
+    folders = Folders(layout, guess_platform(layout, locations), locations)
+    store_items = selection.add_project_stores(workspaces, folders)
+    copier.add_to_total(store_items)
+    copier.copy(store_items)
     if not copier.files:
         if not selection.skipped:
             raise DataNotFoundError(f"{layout.root} holds no file to capture. Check --data.")
         first = selection.skipped[0]
         raise UnreadableError(f"No snapshot was taken. Can't copy {first.source}: {first.reason}.")
     configuration = ConfigurationCapture(layout, folders, workspaces)
-    copier.expect(configuration.items)
+    copier.add_to_total(configuration.items)
     copier.copy(configuration.items)
+    copied_stores = {
+        workspace_id: path
+        for workspace_id, path in selection.project_stores.items()
+        if path in copier.files
+    }
     return Manifest(
         FORMAT,
         VERSION,
@@ -209,87 +223,102 @@ def _capture(
         source=layout.as_given(str(layout.root)),
         config_roots=selection.config_roots,
         project_roots=selection.project_roots,
-        project_stores={w: p for w, p in selection.project_stores.items() if p in copier.files},
-        files=_as_given(layout, copier.files.values()),
-        skipped=_as_given(layout, selection.skipped),
+        project_stores=copied_stores,
+        files=_adjusted_for_packed_file(layout, copier.files.values()),
+        skipped=_adjusted_for_packed_file(layout, selection.skipped),
         subject_user=layout.user or (account_name() if layout.is_own else None),
         subject_host=layout.host or (socket.gethostname() if layout.is_own else None),
-        configuration=configuration.described(copier.files),
-        not_collected=_as_given(layout, not_collected(layout, selection.items)),
+        configuration=configuration.manifest_entry(copier.files),
+        not_collected=_adjusted_for_packed_file(layout, not_collected(layout, selection.items)),
     )
 
 
-def _as_given(layout: Layout, entries: Iterable[_Entry]) -> list[_Entry]:
-    """A packed file's members have no modes, and of their times only the one that it keeps."""
+def _adjusted_for_packed_file(layout: Layout, entries: Iterable[_Entry]) -> list[_Entry]:
+    """Rewrites manifest entries to name the packed file that the data came from, if there is one.
+
+    A packed file's members have no modes, and of their times only the time of last modification.
+    The other fields would describe the unpacked copies, so they are cleared.
+    """
     if not layout.unpacked:
         return list(entries)
-    lost: dict[str, Any] = dict.fromkeys(
-        ("accessed_at", "changed_at", "created_at", "mode", "access")
-    )
-    return [
-        replace(
-            each,
-            source=layout.as_given(each.source),
-            **{name: none for name, none in lost.items() if hasattr(each, name)},
-        )
-        for each in entries
-    ]
+    adjusted = []
+    for entry in entries:
+        cleared: dict[str, Any] = {
+            name: None for name in _NOT_KEPT_IN_PACKED_FILES if hasattr(entry, name)
+        }
+        adjusted.append(replace(entry, source=layout.as_given(entry.source), **cleared))
+    return adjusted
 
 
 def _captured_workspaces(target: Path) -> list[Workspace]:
-    """From the copies, and with no catalog, which would cost a second copy of the database."""
-    user = target / USER_DIRECTORY
-    database = user / "globalStorage" / DATABASE_NAME
-    return quick.workspaces(Layout(DataKind.SNAPSHOT, target, database, user))
+    """Reads the workspaces from the files that were just copied into the snapshot.
+
+    It builds no catalog, which would cost a second copy of the database.
+    """
+    user_directory = target / USER_DIRECTORY
+    database = user_directory / "globalStorage" / DATABASE_NAME
+    return quick.workspaces(Layout(DataKind.SNAPSHOT, target, database, user_directory))
 
 
-def _warn(warnings: Warnings, target: Path, manifest: Manifest, unsteady: list[Path]) -> None:
+def _add_warnings(
+    warnings: Warnings, target: Path, manifest: Manifest, kept_changing: list[Path]
+) -> None:
+    """Warns of skipped files, files that kept changing, and a snapshot open to other users."""
     for skipped in manifest.skipped:
         message = f"Left out {skipped.source}: {skipped.reason}."
         if skipped.is_loss:
             warnings.add_unreadable(Path(skipped.source), message)
         else:
             warnings.add(message)
-    for file in unsteady:
+    for file in kept_changing:
         warnings.add(f"{file} kept changing while it was copied. Its copy may end mid-line.")
     if os.name == "posix" and target.stat().st_mode & 0o077:
         warnings.add(f"The file system of {target} can't keep other users out. Guard the disk.")
 
 
 def _time_text(nanoseconds: int | None) -> str | None:
-    """RFC 3339 in UTC, with every digit that the file system gave."""
+    """Formats a time as RFC 3339 in UTC, to the nanosecond. None if it's unknown or invalid."""
     if nanoseconds is None:
         return None
-    seconds, rest = divmod(nanoseconds, 10**9)
+    seconds, fraction = divmod(nanoseconds, 10**9)
     try:
-        return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{rest:09}Z"
+        return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{fraction:09}Z"
     except (OverflowError, OSError, ValueError):
         return None
 
 
 def _birth_time(status: os.stat_result) -> int | None:
-    if (seconds := getattr(status, "st_birthtime", None)) is not None:
+    """Returns when a file was created, in nanoseconds, or None if the system does not say."""
+    seconds = getattr(status, "st_birthtime", None)
+    if seconds is not None:
         return int(getattr(status, "st_birthtime_ns", round(seconds * 10**6) * 1000))
     return status.st_ctime_ns if os.name == "nt" else None
 
 
 class _Copier:
+    """Copies files into a snapshot, and records each one's hash, times and permissions."""
+
     def __init__(self, directory: Path, selection: Selection, progress: Progress) -> None:
         self.files: dict[str, CapturedFile] = {}
-        self.unsteady: list[Path] = []
+        """The files that were copied, by their path in the snapshot."""
+        self.kept_changing: list[Path] = []
+        """The files that changed during every attempt to copy them."""
         self._directory = directory
         self._selection = selection
         self._progress = progress
-        self._done = self._total = 0
-        self._status_of = cache(os.stat)
+        self._bytes_done = 0
+        self._bytes_total = 0
+        self._cached_stat = cache(os.stat)
 
-    def expect(self, items: list[SnapshotItem]) -> None:
+    def add_to_total(self, items: list[SnapshotItem]) -> None:
+        """Checks that the disk has room for the items, and adds them to the progress total."""
         size = sum(item.size() for item in items)
         if items:
             check_space(self._directory, size)
-        self._total += size
+        self._bytes_total += size
 
     def copy(self, items: list[SnapshotItem]) -> None:
+        """Copies each item into the snapshot, and records as skipped any that can't be read."""
         for item in items:
             target = self._directory / item.path
             make_private_directories(target.parent)
@@ -309,12 +338,14 @@ class _Copier:
                 self._leave_out(item, error.strerror or str(error), is_loss=not is_gone)
 
     def _leave_out(self, item: SnapshotItem, reason: str, *, is_loss: bool) -> None:
+        """Records an item as skipped, and removes whatever part of it was copied."""
         self._selection.skip(item.source, reason, is_loss=is_loss and item.may_hold_chats)
-        for suffix in ("", *copying.PENDING_SUFFIXES) if item.is_database else ("",):
+        for suffix in item.suffixes:
             self.files.pop(item.path + suffix, None)
             (self._directory / (item.path + suffix)).unlink(missing_ok=True)
 
     def _copy_item(self, item: SnapshotItem, target: Path) -> None:
+        """Copies a database with its logs, or a plain file, and retries if the source changes."""
         if item.is_database:
             copying.copy_database(item.source, target, self._copy_file)
             for suffix in copying.PENDING_SUFFIXES:
@@ -326,11 +357,12 @@ class _Copier:
             self._copy_file(item.source, target)
             if copying.stamp(item.source) == before:
                 return
-        self.unsteady.append(item.source)
+        self.kept_changing.append(item.source)
 
     def _copy_file(self, source: Path, target: Path) -> None:
+        """Copies and hashes one file, and records its entry for the manifest."""
         status = source.stat()
-        digest = copy_and_hash(source, target, self._advance)
+        digest = copy_and_hash(source, target, self._report_progress)
         with suppress(OSError):  # the manifest has the times in any case
             os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
         path = target.relative_to(self._directory).as_posix()
@@ -344,9 +376,12 @@ class _Copier:
             changed_at=None if os.name == "nt" else _time_text(status.st_ctime_ns),
             created_at=_time_text(_birth_time(status)),
             mode=access.mode_text(status) if access.HAS_MODES else None,
-            access=access.access_of(source, status, self._status_of) if access.HAS_MODES else None,
+            access=access.access_of(source, status, self._cached_stat)
+            if access.HAS_MODES
+            else None,
         )
 
-    def _advance(self, length: int) -> None:
-        self._done += length
-        self._progress("Copying and hashing", self._done, self._total)
+    def _report_progress(self, length: int) -> None:
+        """Counts `length` more bytes as copied, and reports the progress."""
+        self._bytes_done += length
+        self._progress("Copying and hashing", self._bytes_done, self._bytes_total)
