@@ -34,9 +34,13 @@ from cursorkit.text import jsontext
 from cursorkit.text.jsontext import dumps, to_bytes, try_dump
 from cursorkit.text.wording import some
 
+_MAX_MESSAGE_LENGTH = 500
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_EDIT_VERBS = {Act.CHANGE: "Changed", Act.DELETE: "Deleted", Act.PROPOSE: "Proposed code for"}
+
 
 class EventKind(StrEnum):
-    """What happened. Events of one instant come in this order."""
+    """Names a kind of timeline event. Events with the same time are sorted in this order."""
 
     CHAT_CREATED = "chat-created"
     PROMPT = "prompt"
@@ -47,16 +51,28 @@ class EventKind(StrEnum):
     CHAT_UPDATED = "chat-updated"
 
 
+_KIND_RANKS = {kind: rank for rank, kind in enumerate(EventKind)}
+_TIMESTAMP_DESCRIPTIONS = {
+    EventKind.CHAT_CREATED: "Chat created",
+    EventKind.PROMPT: "Prompt sent",
+    EventKind.STATEMENT: "Agent said",
+    EventKind.CONFIGURATION_CHANGED: "Configuration file last modified",
+    EventKind.TOOL_CALL: "Tool called",
+    EventKind.FILE_EDIT: "File edited",
+    EventKind.CHAT_UPDATED: "Chat last updated",
+}
+
+
 @dataclass(slots=True)
 class Event:
-    """One thing that happened, with the fields that Timesketch asks for. Every text is masked."""
+    """Describes one timeline event, with the fields that Timesketch needs. Every text is masked."""
 
     datetime: datetime
     timestamp_desc: str
     message: str
     kind: EventKind
     conversation_id: str
-    """Empty for a configuration file."""
+    """The id of the event's chat. Empty for a change to a configuration file."""
     message_id: str | None
     workspace: str | None
     tool: str | None
@@ -67,160 +83,172 @@ class Event:
     time_field: str
     approval: Approval | None = None
     recovered: str | None = None
-    """For a row that `recover` found, its status there, such as `exact` or `doubtful`."""
+    """The status that `recover` gave the row, such as `exact` or `doubtful`, if it found it."""
     user: str = UNKNOWN
     host: str = UNKNOWN
 
 
 @dataclass(frozen=True)
 class EventCounts:
-    """How many events there are of each kind."""
+    """Counts the events of each kind."""
 
     dated: dict[str, int]
     undated: dict[str, int]
-    """Of each kind, the events with no stored time. They are not in the timeline."""
+    """The number of events of each kind that have no stored time, and so are left out."""
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """Events in time order. They are read as they are taken, while the profile is open."""
+    """Holds events in time order. The events are lazy: read them while the profile is open."""
 
     counts: EventCounts
     events: Iterable[Event]
 
 
-LONGEST_MESSAGE = 500
-_DESCRIPTIONS = {
-    EventKind.CHAT_CREATED: "Chat created",
-    EventKind.PROMPT: "Prompt sent",
-    EventKind.STATEMENT: "Agent said",
-    EventKind.CONFIGURATION_CHANGED: "Configuration file last modified",
-    EventKind.TOOL_CALL: "Tool called",
-    EventKind.FILE_EDIT: "File edited",
-    EventKind.CHAT_UPDATED: "Chat last updated",
-}
-_EDITS = {Act.CHANGE: "Changed", Act.DELETE: "Deleted", Act.PROPOSE: "Proposed code for"}
+class _RawEvent(NamedTuple):
+    """Holds a chat's event as it was read, which may be undated and is not yet fully masked."""
 
-
-class _Happening(NamedTuple):
     kind: EventKind
     text: str
     time: datetime | None
     origin: tuple[Source, str | None] | None
+    """The row or file that the time was read from, and the name of the field in it."""
     action: Action | None = None
 
 
 class EventSource(NamedTuple):
-    """Data that events come from."""
+    """Pairs a profile that events are read from with the record of its recovery, if it has one."""
 
     profile: Profile
     provenance: Provenance | None
 
 
-def _selected(chosen: ChatFilter, catalogs: Sequence[Catalog]) -> list[dict[str, Conversation]]:
-    """A chat or a workspace that is named need be in only one of the catalogs."""
+def _select_chats(chosen: ChatFilter, catalogs: Sequence[Catalog]) -> list[dict[str, Conversation]]:
+    """Applies a chat filter to several catalogs, and returns the selected chats of each.
+
+    A chat or a workspace that the filter names needs to be in only one of the catalogs.
+    """
     if len(catalogs) == 1 or not chosen.names_chats:
         return [chosen.select_for_events(catalog) for catalog in catalogs]
+    wanted_ids = _matching_ids([replace(chosen, chats=(), workspaces=())], catalogs)
+    if chosen.chats:
+        by_chat = [ChatFilter(chats=[name]) for name in chosen.chats]
+        wanted_ids &= _matching_ids(by_chat, catalogs)
+    if chosen.workspaces:
+        by_workspace = [ChatFilter(workspaces=[name]) for name in chosen.workspaces]
+        wanted_ids &= _matching_ids(by_workspace, catalogs)
+    selections = []
+    for catalog in catalogs:
+        chats = EVERY_CHAT.select_for_events(catalog)
+        selections.append(
+            {chat_id: chat for chat_id, chat in chats.items() if chat_id in wanted_ids}
+        )
+    return selections
 
-    def ids(single: ChatFilter) -> set[str]:
-        found, errors = set[str](), []
+
+def _matching_ids(filters: list[ChatFilter], catalogs: Sequence[Catalog]) -> set[str]:
+    """Returns the ids of the chats that any of the filters selects in any of the catalogs.
+
+    A filter's error is raised only if that filter fails in every catalog.
+    """
+    chat_ids: set[str] = set()
+    for chat_filter in filters:
+        errors = []
         for catalog in catalogs:
             try:
-                found |= single.select_for_events(catalog).keys()
+                chat_ids.update(chat_filter.select_for_events(catalog))
             except CursorkitError as error:
                 errors.append(error)
         if len(errors) == len(catalogs):
             raise errors[0]
-        return found
-
-    wanted = ids(replace(chosen, chats=(), workspaces=()))
-    for singles in (
-        [ChatFilter(chats=[each]) for each in chosen.chats],
-        [ChatFilter(workspaces=[each]) for each in chosen.workspaces],
-    ):
-        wanted &= set[str]().union(*map(ids, singles)) if singles else wanted
-    every = (EVERY_CHAT.select_for_events(catalog) for catalog in catalogs)
-    return [{name: chat for name, chat in each.items() if name in wanted} for each in every]
+    return chat_ids
 
 
 def chat_events(
-    parts: list[EventSource], chosen: ChatFilter, secrets: KnownSecrets, statements: bool
+    sources: list[EventSource], chosen: ChatFilter, secrets: KnownSecrets, statements: bool
 ) -> Iterator[tuple[EventKind, Event | None]]:
-    """None for what has no time. A recovered event that the data has too is given once."""
-    mask, selections = secrets.mask, _selected(chosen, [each.profile.catalog for each in parts])
-    repeated = {chat_id for chats in selections[1:] for chat_id in chats}
+    """Yields each event of the chosen chats with its kind, and None in place of an undated event.
+
+    A recovered event that an earlier source also has is yielded only once.
+    """
+    mask = secrets.mask
+    selections = _select_chats(chosen, [source.profile.catalog for source in sources])
+    recovered_chat_ids = {chat_id for chats in selections[1:] for chat_id in chats}
     workspaces: dict[str, str | None] = {}
-    earlier: set[int] = set()
-    for (profile, provenance), chats in zip(parts, selections, strict=True):
+    in_earlier_sources: set[int] = set()
+    for (profile, provenance), chats in zip(sources, selections, strict=True):
         for chat in chats.values():
-            place = workspaces.get(chat.id) or mask(profile.catalog.display(chat.location))
-            workspaces[chat.id] = place
-        seen = set()
-        for chat, happening in _happenings(profile, chats, secrets, statements):
-            if chat.id in repeated:
-                message_id = happening.action and happening.action.message_id
-                seen.add(identity := hash((chat.id, message_id, happening.kind, happening.time)))
-                if identity in earlier:
+            if not workspaces.get(chat.id):
+                workspaces[chat.id] = mask(profile.catalog.display(chat.location))
+        in_this_source = set()
+        for chat, raw in _raw_events(profile, chats, secrets, statements):
+            if chat.id in recovered_chat_ids:
+                message_id = raw.action.message_id if raw.action else None
+                identity = hash((chat.id, message_id, raw.kind, raw.time))
+                in_this_source.add(identity)
+                if identity in in_earlier_sources:
                     continue
-            event = _event(happening, chat, workspaces[chat.id], mask) if happening.time else None
-            if event and provenance and happening.origin:
-                event.recovered = provenance.status_of(happening.origin[0])
-            yield happening.kind, event
-        earlier |= seen
+            event = None
+            if raw.time:
+                event = _masked_event(raw, chat, workspaces[chat.id], mask)
+                if provenance and raw.origin:
+                    event.recovered = provenance.status_of(raw.origin[0])
+            yield raw.kind, event
+        in_earlier_sources |= in_this_source
 
 
 def configuration_events(
     configuration: Configuration, mask: Masker
 ) -> Iterator[tuple[EventKind, Event | None]]:
+    """Yields an event for the last change of each configuration file, or None if it is undated."""
     kind = EventKind.CONFIGURATION_CHANGED
     for file in configuration.files:
         if file.modified_at is None:
             yield kind, None
             continue
-        yield (
-            kind,
-            Event(
-                datetime=file.modified_at,
-                timestamp_desc=_DESCRIPTIONS[kind],
-                message=mask(": ".join(filter(None, (file.project, file.file)))),
-                kind=kind,
-                conversation_id="",
-                message_id=None,
-                workspace=mask(file.project),
-                tool=None,
-                outcome=None,
-                file=str(mask.path(file.source.file)),
-                table=None,
-                key=None,
-                time_field="mtime",
-            ),
+        event = Event(
+            datetime=file.modified_at,
+            timestamp_desc=_TIMESTAMP_DESCRIPTIONS[kind],
+            message=mask(": ".join(filter(None, (file.project, file.file)))),
+            kind=kind,
+            conversation_id="",
+            message_id=None,
+            workspace=mask(file.project),
+            tool=None,
+            outcome=None,
+            file=str(mask.path(file.source.file)),
+            table=None,
+            key=None,
+            time_field="mtime",
         )
+        yield kind, event
 
 
-def _happenings(
+def _raw_events(
     profile: Profile, chats: dict[str, Conversation], secrets: KnownSecrets, statements: bool
-) -> Iterator[tuple[Conversation, _Happening]]:
+) -> Iterator[tuple[Conversation, _RawEvent]]:
+    """Yields the creation and last update of each chat, and then the events of their actions."""
     mask = secrets.mask
     for chat in chats.values():
-        if chat.state is not State.EMPTY:  # Cursor makes a blank draft for each new tab
-            title = mask(chat.title) or "(untitled)"
-            yield (
-                chat,
-                _Happening(EventKind.CHAT_CREATED, title, chat.created_at, chat.created_from),
-            )
-            if time := chat.saved_at:
-                yield chat, _Happening(EventKind.CHAT_UPDATED, title, time, chat.saved_from)
-    places = PathResolver(profile.catalog)
+        if chat.state is State.EMPTY:  # Cursor makes a blank draft for each new tab
+            continue
+        title = mask(chat.title) or "(untitled)"
+        yield chat, _RawEvent(EventKind.CHAT_CREATED, title, chat.created_at, chat.created_from)
+        if saved_at := chat.saved_at:
+            yield chat, _RawEvent(EventKind.CHAT_UPDATED, title, saved_at, chat.saved_from)
+    resolver = PathResolver(profile.catalog)
     for action in read_actions(profile, chats, statements=statements):
-        chat, origin = chats[action.chat_id], (action.source, action.time_field)
-        paths = [(act, places.resolve(chat, mask(path)).path) for act, path in action.paths]
-        for kind, text in _described(action, paths, secrets):
-            yield chat, _Happening(kind, text, action.time, origin, action)
+        chat = chats[action.chat_id]
+        origin = (action.source, action.time_field)
+        paths = [(act, resolver.resolve(chat, mask(path)).path) for act, path in action.paths]
+        for kind, text in _describe_action(action, paths, secrets):
+            yield chat, _RawEvent(kind, text, action.time, origin, action)
 
 
-def _described(
+def _describe_action(
     action: Action, paths: list[tuple[Act, str]], secrets: KnownSecrets
 ) -> Iterator[tuple[EventKind, str]]:
+    """Yields the kind and text of each event in one action, such as a tool call and its edits."""
     if action.act is Act.PROMPT:
         yield EventKind.PROMPT, action.text or "(no text)"
     if action.act is Act.ANSWER and action.text:
@@ -230,20 +258,23 @@ def _described(
         if request := action.request:
             target = request.target if request.target != action.tool else None
             subject = " ".join(filter(None, (target, secrets.spelled(request.arguments))))
-        yield EventKind.TOOL_CALL, f"{action.tool}: {subject}" if subject else action.tool
+        text = f"{action.tool}: {subject}" if subject else action.tool
+        yield EventKind.TOOL_CALL, text
     for act, path in paths:
-        if act in _EDITS and not action.is_unsuccessful:
-            yield EventKind.FILE_EDIT, f"{_EDITS[act]} {path}"
+        if act in _EDIT_VERBS and not action.is_unsuccessful:
+            yield EventKind.FILE_EDIT, f"{_EDIT_VERBS[act]} {path}"
 
 
-def _event(happening: _Happening, chat: Conversation, workspace: str | None, mask: Masker) -> Event:
-    kind, text, time, origin, action = happening
+def _masked_event(raw: _RawEvent, chat: Conversation, workspace: str | None, mask: Masker) -> Event:
+    """Builds the timeline's `Event` from a dated raw event, masking every text."""
+    kind, text, time, origin, action = raw
     assert time and origin, "a time is always read from somewhere"
-    source = mask.source(origin[0])
+    stored_source, time_field = origin
+    source = mask.source(stored_source)
     return Event(
         datetime=time,
-        timestamp_desc=_DESCRIPTIONS[kind],
-        message=mask.excerpt(text, LONGEST_MESSAGE),
+        timestamp_desc=_TIMESTAMP_DESCRIPTIONS[kind],
+        message=mask.excerpt(text, _MAX_MESSAGE_LENGTH),
         kind=kind,
         conversation_id=mask(chat.id),
         message_id=mask(action.message_id) if action else None,
@@ -253,13 +284,9 @@ def _event(happening: _Happening, chat: Conversation, workspace: str | None, mas
         file=str(source.file),
         table=source.table,
         key=source.key,
-        time_field=origin[1] or "",
+        time_field=time_field or "",
         approval=action.approval if action and action.tool else None,
     )
-
-
-_EPOCH = datetime.fromtimestamp(0, UTC)
-_RANKS = {kind: rank for rank, kind in enumerate(EventKind)}
 
 
 def build_timeline(
@@ -271,38 +298,44 @@ def build_timeline(
     recovered: str | os.PathLike[str] | None = None,
     rules: str | os.PathLike[str] | None = None,
 ) -> Timeline:
-    """List chats, prompts, tool calls and file edits by time. The filter's dates apply to each.
+    """Lists chats, prompts, tool calls and file edits in time order.
 
-    `statements` adds what the agent said, `configuration` the last change of each configuration
-    file, and `recovered` the rows in a directory made by `recover_rows`.
-    `rules` is as for `audit_profile`. The events of several profiles are merged.
+    The filter's dates apply to each event. `statements` adds what the agent said, `configuration`
+    the last change of each configuration file, and `recovered` the rows in a directory made by
+    `recover_rows`. `rules` is as for `audit_profile`. The events of several profiles are merged.
     """
     profiles = as_profiles(profile)
     if recovered is not None and len(profiles) > 1:
         raise UsageError("Recovered rows belong to one user. Name that one with --user.")
-    each_users = for_each_user(
-        profiles, lambda each: _timeline(each, chosen, statements, configuration, recovered, rules)
+    results = for_each_user(
+        profiles,
+        lambda user_profile: _user_timeline(
+            user_profile, chosen, statements, configuration, recovered, rules
+        ),
     )
-    timelines = [timeline for _, timeline in each_users]
-    counts = EventCounts(
-        _summed([each.counts.dated for each in timelines]),
-        _summed([each.counts.undated for each in timelines]),
-    )
+    timelines = [timeline for _, timeline in results]
     if len(timelines) == 1:
         return timelines[0]
-    return Timeline(counts, heapq.merge(*(each.events for each in timelines), key=_rank))
+    counts = EventCounts(
+        _sum_by_kind([timeline.counts.dated for timeline in timelines]),
+        _sum_by_kind([timeline.counts.undated for timeline in timelines]),
+    )
+    events = heapq.merge(*(timeline.events for timeline in timelines), key=_sort_key)
+    return Timeline(counts, events)
 
 
-def _summed(numbers: list[dict[str, int]]) -> dict[str, int]:
-    return {kind: sum(each[kind] for each in numbers) for kind in numbers[0]}
+def _sum_by_kind(user_counts: list[dict[str, int]]) -> dict[str, int]:
+    """Adds up several users' counts of each kind of event."""
+    return {kind: sum(counts[kind] for counts in user_counts) for kind in user_counts[0]}
 
 
-def _rank(event: Event) -> int:
-    instant = (event.datetime - _EPOCH) // timedelta(microseconds=1)
-    return instant * len(_RANKS) + _RANKS[event.kind]
+def _sort_key(event: Event) -> int:
+    """Returns one integer that orders events by time, and then by kind."""
+    microseconds = (event.datetime - _EPOCH) // timedelta(microseconds=1)
+    return microseconds * len(_KIND_RANKS) + _KIND_RANKS[event.kind]
 
 
-def _timeline(
+def _user_timeline(
     profile: Profile,
     chosen: ChatFilter,
     statements: bool,
@@ -310,60 +343,77 @@ def _timeline(
     recovered: str | os.PathLike[str] | None,
     rules: str | os.PathLike[str] | None,
 ) -> Timeline:
+    """Builds one user's timeline, using scratch space to sort the events."""
     sorter = Sorter(profile.reader.scratch)
     dated: Counter[EventKind] = Counter()
     undated: Counter[EventKind] = Counter()
     with ExitStack() as stack:
         surveys = [stack.enter_context(survey_secrets(profile, rules))]
-        parts = _parts(profile, recovered, stack)
-        surveys += [stack.enter_context(survey_secrets(each.profile, rules)) for each in parts[1:]]
+        sources = _open_event_sources(profile, recovered, stack)
+        for source in sources[1:]:
+            surveys.append(stack.enter_context(survey_secrets(source.profile, rules)))
         stored = read_configuration(profile)
         secrets = KnownSecrets(surveys, [stored])
         user, host = map(secrets.mask, subject_of(profile))
-        found = chat_events(parts, chosen, secrets, statements)
-        changes = configuration_events(stored.configuration, secrets.mask) if configuration else ()
-        for kind, event in chain(found, changes):
+        unsorted = chat_events(sources, chosen, secrets, statements)
+        if configuration:
+            unsorted = chain(unsorted, configuration_events(stored.configuration, secrets.mask))
+        for kind, event in unsorted:
             if event is None:
                 undated[kind] += 1
             elif chosen.includes(event.datetime):
                 dated[kind] += 1
-                event.user, event.host = user, host
-                sorter.add(
-                    _rank(event), try_dump(event) or to_bytes(dumps(msgspec.to_builtins(event)))
-                )
+                event.user = user
+                event.host = host
+                encoded = try_dump(event) or to_bytes(dumps(msgspec.to_builtins(event)))
+                sorter.add(_sort_key(event), encoded)
     verify_data(profile)
     profile.warnings.rewrite(secrets.mask)
-    left_out = {
-        EventKind.STATEMENT: not statements,
-        EventKind.CONFIGURATION_CHANGED: not configuration,
-    }
-    kinds = [kind for kind in EventKind if not left_out.get(kind)]
-    counts = ({kind.value: each[kind] for kind in kinds} for each in (dated, undated))
+    kinds = list(EventKind)
+    if not statements:
+        kinds.remove(EventKind.STATEMENT)
+    if not configuration:
+        kinds.remove(EventKind.CONFIGURATION_CHANGED)
+    counts = EventCounts(
+        dated={kind.value: dated[kind] for kind in kinds},
+        undated={kind.value: undated[kind] for kind in kinds},
+    )
     events = (msgspec.convert(jsontext.parse(data), Event) for data in sorter.in_order())
-    return Timeline(EventCounts(*counts), events)
+    return Timeline(counts, events)
 
 
-def _parts(
+def _open_event_sources(
     profile: Profile, recovered: str | os.PathLike[str] | None, stack: ExitStack
 ) -> list[EventSource]:
-    """The profile first. It may itself be what `recover` wrote."""
-    lone = profile.layout.lone_database
-    parts = [EventSource(profile, provenance_of(profile.layout))]
+    """Returns the profile as the first event source, and then each database of recovered rows.
+
+    The profile may itself be a database that `recover` wrote, which is then not opened again.
+    """
+    lone_database = profile.layout.lone_database
+    sources = [EventSource(profile, provenance_of(profile.layout))]
     if recovered is not None:
         provenance = Provenance(absolute_path(recovered))
-        _refuse_another_users(profile, provenance)
-        others = (path for path in provenance.databases() if path != lone)
-        parts += [
-            EventSource(stack.enter_context(profile.open_other(p)), provenance) for p in others
-        ]
-    return parts
+        _require_same_user(profile, provenance)
+        for path in provenance.databases():
+            if path != lone_database:
+                recovered_profile = stack.enter_context(profile.open_other(path))
+                sources.append(EventSource(recovered_profile, provenance))
+    return sources
 
 
-def _refuse_another_users(profile: Profile, provenance: Provenance) -> None:
-    """Its events would be given as this user's."""
-    places = (PurePosixPath(each.replace("\\", "/")).parents for each in provenance.sources)
-    owners = {next(filter(None, map(user_of, parents)), None) for parents in places} - {None}
-    if (user := profile.layout.user) and profile.layout.tree and owners and user not in owners:
+def _require_same_user(profile: Profile, provenance: Provenance) -> None:
+    """Raises an error if rows were recovered from the data of another user in a tree of homes.
+
+    Their events would otherwise be attributed to the profile's user.
+    """
+    owners = set()
+    for source in provenance.sources:
+        for parent in PurePosixPath(source.replace("\\", "/")).parents:
+            if owner := user_of(parent):
+                owners.add(owner)
+                break
+    user = profile.layout.user
+    if user and profile.layout.tree and owners and user not in owners:
         raise UsageError(
             f"Those rows were recovered from the data of {some(map(str, owners))}, not of {user}."
         )

@@ -1,1 +1,1 @@
-"""What the agent saw and did on a machine, and who else could read the record of it."""
+"""Audits what the agent saw and did on a machine, and who else could read the record of it."""

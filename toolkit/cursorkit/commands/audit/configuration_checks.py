@@ -1,4 +1,4 @@
-"""Flags what is dangerous in the agent's configuration. Cursor's defaults raise nothing."""
+"""Finds dangerous items in the agent's configuration. Cursor's defaults are never flagged."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cursorkit.commands.audit.model import AuditFindingKind as Kind
 from cursorkit.commands.audit.model import RiskRule, Severity
 from cursorkit.commands.audit.risks import risks_of
-from cursorkit.commands.audit.transfers import is_local
+from cursorkit.commands.audit.transfers import is_loopback
 from cursorkit.format.configuration.model import (
     AllowList,
     ConfigurationFile,
@@ -22,28 +22,31 @@ from cursorkit.format.configuration.model import (
 )
 from cursorkit.text.wording import count, some
 
-_DOWNLOADS = ("remote-script", "encoded-script")
-# In a script that runs by itself, only these are out of the ordinary.
-_UNUSUAL = (
-    *_DOWNLOADS,
+_HIDDEN_CODE_RULES = ("remote-script", "encoded-script")
+# In a hook or a server, which runs unattended, only these rules are unusual enough to report.
+_UNUSUAL_RULES = (
+    *_HIDDEN_CODE_RULES,
     *("exfiltration", "upload", "remote-access", "credential-store", "persistence"),
     *("agent-configuration", "erase-traces", "disk-write", "container-escape"),
 )
-_IN_PROSE = ("remote-script", "encoded-script", "exfiltration")
+# Only these rules are reported for commands that a rule or a skill quotes.
+_QUOTED_COMMAND_RULES = ("remote-script", "encoded-script", "exfiltration")
 _CODE_SPAN = re.compile(r"`([^`\n]+)`|\b((?:curl|wget|cat|iwr|irm) [^`\n]+)")
-_EVERYTHING = re.compile(r"[*:/.\s]*\*[*:/.\s]*|[/~]/?|~/\*\*|[A-Za-z]:[/\\]?|0\.0\.0\.0/0")
-_POWERFUL = re.compile(
+# An allow-list entry that matches everything, such as `*`, `/` or `0.0.0.0/0`.
+_MATCH_ALL_ENTRY = re.compile(r"[*:/.\s]*\*[*:/.\s]*|[/~]/?|~/\*\*|[A-Za-z]:[/\\]?|0\.0\.0\.0/0")
+# An allow-list entry that permits a dangerous program with any arguments.
+_DANGEROUS_PROGRAM_ENTRY = re.compile(
     r"(?i)(?:(?:ba|z)?sh(?: -c)?|pwsh|powershell|cmd|eval|sudo|rm(?: -rf)?|curl|wget|nc|ssh|scp)"
     r"(?:[: ]?\*)?"
 )
-_ANYTHING = {
+_MATCH_ALL_WORDING = {
     "command": "any command",
     "mcp": "any MCP tool",
     "web": "fetching any site",
     "write": "writing anywhere",
     "network": "connecting anywhere",
 }
-_SETTINGS: dict[tuple[SettingName, str | bool], tuple[Kind, Severity, str]] = {
+_RISKY_SETTINGS: dict[tuple[SettingName, str | bool], tuple[Kind, Severity, str]] = {
     (SettingName.RUN_MODE, RunMode.RUN_EVERYTHING): (
         Kind.RUN_EVERYTHING,
         Severity.HIGH,
@@ -88,88 +91,123 @@ _SETTINGS: dict[tuple[SettingName, str | bool], tuple[Kind, Severity, str]] = {
 
 
 class Concern(NamedTuple):
+    """Describes one problem with a configuration item, from which a finding is made."""
+
     kind: Kind
     severity: Severity
     statement: str
 
 
-def concerns(item: Configured, shown: Configured, stored: StoredConfiguration) -> Iterator[Concern]:
-    """`item` is judged, and only `shown`, its masked copy, is quoted."""
-    if isinstance(item, McpServer) and isinstance(shown, McpServer):
-        yield from _of_server(item, shown)
-    elif isinstance(item, Hook) and isinstance(shown, Hook):
+def find_concerns(
+    item: Configured, masked: Configured, stored: StoredConfiguration
+) -> Iterator[Concern]:
+    """Yields the security problems of one configuration item.
+
+    Statements quote only `masked`, the copy of `item` in which secrets are hidden.
+    """
+    if isinstance(item, McpServer) and isinstance(masked, McpServer):
+        yield from _server_concerns(item, masked)
+    elif isinstance(item, Hook) and isinstance(masked, Hook):
         script = stored.texts.get(item.script, "") if item.script else ""
-        yield from _of_hook(item, shown, script, is_setup=_is_setup(item, stored))
-    elif isinstance(shown, Instruction):
-        yield from _of_instruction(shown, stored.texts.get(item.source, ""))
-    elif isinstance(shown, AllowList) and shown.allows:
-        yield from _of_allow_list(shown)
-    elif isinstance(item, Setting) and (found := _SETTINGS.get((item.name, item.value))):
-        is_repeated = item.name is SettingName.RUN_EVERYTHING_SWITCH and (
-            stored.configuration.run_mode is RunMode.RUN_EVERYTHING
-        )
-        yield from () if is_repeated else [Concern(*found)]
-    elif isinstance(shown, ConfigurationFile) and shown.problem:
-        statement = f"A configuration file can't be understood: {shown.problem}"
+        yield from _hook_concerns(item, masked, script, is_setup=_is_setup_command(item, stored))
+    elif isinstance(masked, Instruction):
+        yield from _instruction_concerns(masked, stored.texts.get(item.source, ""))
+    elif isinstance(masked, AllowList) and masked.allows:
+        yield from _allow_list_concerns(masked)
+    elif isinstance(item, Setting):
+        yield from _setting_concerns(item, stored)
+    elif isinstance(masked, ConfigurationFile) and masked.problem:
+        statement = f"A configuration file can't be understood: {masked.problem}"
         yield Concern(Kind.UNREADABLE_CONFIGURATION, Severity.LOW, statement)
 
 
-def _is_setup(hook: Hook, stored: StoredConfiguration) -> bool:
-    return any(hook is each for each in stored.configuration.setup_commands)
+def _is_setup_command(hook: Hook, stored: StoredConfiguration) -> bool:
+    """Returns whether a hook is a command that sets up a worktree or a cloud environment."""
+    return any(hook is command for command in stored.configuration.setup_commands)
 
 
-def _of_program(subject: str, rules: list[RiskRule], quoted: str) -> Iterator[Concern]:
-    if any(rule.name in _DOWNLOADS for rule in rules):
-        what = "a download" if any(r.name == _DOWNLOADS[0] for r in rules) else "encoded code"
-        yield Concern(Kind.RUNS_DOWNLOAD, Severity.HIGH, f"{subject} runs {what}: {quoted}")
-    elif unusual := [rule for rule in rules if rule.name in _UNUSUAL]:
+def _setting_concerns(setting: Setting, stored: StoredConfiguration) -> Iterator[Concern]:
+    """Yields a concern if a setting turns off approvals, the sandbox or another protection."""
+    risk = _RISKY_SETTINGS.get((setting.name, setting.value))
+    if not risk:
+        return
+    repeats_run_mode = (
+        setting.name is SettingName.RUN_EVERYTHING_SWITCH
+        and stored.configuration.run_mode is RunMode.RUN_EVERYTHING
+    )
+    if not repeats_run_mode:
+        yield Concern(*risk)
+
+
+def _command_concerns(subject: str, rules: list[RiskRule], quoted: str) -> Iterator[Concern]:
+    """Yields at most one concern, for the worst risk rule that a configured command matches."""
+    if any(rule.name in _HIDDEN_CODE_RULES for rule in rules):
+        is_download = any(rule.name == "remote-script" for rule in rules)
+        code = "a download" if is_download else "encoded code"
+        yield Concern(Kind.RUNS_DOWNLOAD, Severity.HIGH, f"{subject} runs {code}: {quoted}")
+    elif unusual := [rule for rule in rules if rule.name in _UNUSUAL_RULES]:
         worst = min(unusual, key=lambda rule: rule.severity.rank)
         yield Concern(
             Kind.RISKY_CONFIGURATION, Severity.HIGH, f"{subject} {worst.reason}: {quoted}"
         )
 
 
-def _of_server(server: McpServer, shown: McpServer) -> Iterator[Concern]:
-    subject = f"The MCP server {shown.name}"
+def _server_concerns(server: McpServer, masked: McpServer) -> Iterator[Concern]:
+    """Yields concerns if an MCP server runs a risky command or has an unencrypted remote URL."""
+    subject = f"The MCP server {masked.name}"
     rules = [rule for text in (server.target, *server.arguments) for rule in risks_of(text)]
-    yield from _of_program(subject, rules, shown.target)
-    if server.url and server.url.lower().startswith("http://") and not is_local(server.url):
-        statement = f"{subject} is reached without encryption: {shown.url}"
+    yield from _command_concerns(subject, rules, masked.target)
+    if server.url and server.url.lower().startswith("http://") and not is_loopback(server.url):
+        statement = f"{subject} is reached without encryption: {masked.url}"
         yield Concern(Kind.RISKY_CONFIGURATION, Severity.MEDIUM, statement)
 
 
-def _of_hook(hook: Hook, shown: Hook, script: str, *, is_setup: bool) -> Iterator[Concern]:
-    subject = f"The {shown.event} {'command' if is_setup else 'hook'}"
-    found = [*_of_program(subject, risks_of(hook.command or ""), shown.command or "")]
-    code = "\n".join(line for line in script.splitlines() if not line.lstrip().startswith("#"))
-    yield from found or _of_program(f"{subject}'s script", risks_of(code), shown.command or "")
-    if hook.url and not is_local(hook.url):
-        statement = f"{subject} sends each event to {shown.url}"
+def _hook_concerns(hook: Hook, masked: Hook, script: str, *, is_setup: bool) -> Iterator[Concern]:
+    """Yields concerns if a hook runs risky code, calls a remote URL or has an unknown event."""
+    subject = f"The {masked.event} {'command' if is_setup else 'hook'}"
+    quoted = masked.command or ""
+    command_concerns = list(_command_concerns(subject, risks_of(hook.command or ""), quoted))
+    if command_concerns:
+        yield from command_concerns
+    else:
+        code = "\n".join(line for line in script.splitlines() if not line.lstrip().startswith("#"))
+        yield from _command_concerns(f"{subject}'s script", risks_of(code), quoted)
+    if hook.url and not is_loopback(hook.url):
+        statement = f"{subject} sends each event to {masked.url}"
         yield Concern(Kind.RISKY_CONFIGURATION, Severity.MEDIUM, statement)
     if not hook.known_event:
         statement = f"{subject} has an event that we don't know, and may never run"
         yield Concern(Kind.UNKNOWN_HOOK_EVENT, Severity.LOW, statement)
 
 
-def _of_instruction(shown: Instruction, text: str) -> Iterator[Concern]:
-    subject = f"The {shown.kind.value} {shown.name}"
-    if shown.invisible_characters:
-        spelled = f", which spell: {shown.hidden_text}" if shown.hidden_text else ""
-        amount = count(shown.invisible_characters, "invisible character")
+def _instruction_concerns(masked: Instruction, text: str) -> Iterator[Concern]:
+    """Yields concerns if a rule or a skill has invisible characters or quotes a risky command."""
+    subject = f"The {masked.kind.value} {masked.name}"
+    if masked.invisible_characters:
+        spelled = f", which spell: {masked.hidden_text}" if masked.hidden_text else ""
+        amount = count(masked.invisible_characters, "invisible character")
         yield Concern(Kind.INVISIBLE_TEXT, Severity.HIGH, f"{subject} has {amount}{spelled}")
-    spans = dict.fromkeys(quoted or bare for quoted, bare in _CODE_SPAN.findall(text))
-    if rules := [rule for span in spans for rule in risks_of(span) if rule.name in _IN_PROSE]:
+    commands = dict.fromkeys(quoted or bare for quoted, bare in _CODE_SPAN.findall(text))
+    matched = (rule for command in commands for rule in risks_of(command))
+    rules = [rule for rule in matched if rule.name in _QUOTED_COMMAND_RULES]
+    if rules:
         worst = min(rules, key=lambda rule: rule.name != "exfiltration")
         severity = Severity.HIGH if worst.name == "exfiltration" else Severity.LOW
         statement = f"{subject} quotes a command that {worst.reason}"
         yield Concern(Kind.RISKY_CONFIGURATION, severity, statement)
 
 
-def _of_allow_list(shown: AllowList) -> Iterator[Concern]:
-    if shown.subject in _ANYTHING and any(map(_EVERYTHING.fullmatch, shown.entries)):
-        severity = Severity.HIGH if shown.subject == "command" else Severity.MEDIUM
-        statement = f"An allow list permits {_ANYTHING[shown.subject]} without asking"
+def _allow_list_concerns(masked: AllowList) -> Iterator[Concern]:
+    """Yields a concern if an allow list permits everything, or any use of a dangerous program."""
+    if masked.subject in _MATCH_ALL_WORDING and any(
+        map(_MATCH_ALL_ENTRY.fullmatch, masked.entries)
+    ):
+        severity = Severity.HIGH if masked.subject == "command" else Severity.MEDIUM
+        statement = f"An allow list permits {_MATCH_ALL_WORDING[masked.subject]} without asking"
         yield Concern(Kind.BROAD_ALLOW_LIST, severity, statement)
-    elif shown.subject == "command" and (named := [*filter(_POWERFUL.fullmatch, shown.entries)]):
-        statement = f"An allow list lets {some(named, 6)} run with any arguments, without asking"
-        yield Concern(Kind.BROAD_ALLOW_LIST, Severity.MEDIUM, statement)
+    elif masked.subject == "command":
+        programs = list(filter(_DANGEROUS_PROGRAM_ENTRY.fullmatch, masked.entries))
+        if programs:
+            listed = some(programs, 6)
+            statement = f"An allow list lets {listed} run with any arguments, without asking"
+            yield Concern(Kind.BROAD_ALLOW_LIST, Severity.MEDIUM, statement)

@@ -1,4 +1,4 @@
-"""Runs an audit: adds up the agent's actions, and checks secrets, settings and file modes."""
+"""Runs an audit: totals the agent's actions, and checks secrets, settings and file modes."""
 
 import os
 from collections import Counter, defaultdict
@@ -16,8 +16,8 @@ from cursorkit.chats.configuration import read_configuration
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
 from cursorkit.chats.profile import Profile, subject_of
 from cursorkit.chats.scan import chat_files, text_databases
-from cursorkit.commands.audit.configuration_checks import Concern, concerns
-from cursorkit.commands.audit.findings import FindingCollector, sendings_of
+from cursorkit.commands.audit.configuration_checks import Concern, find_concerns
+from cursorkit.commands.audit.findings import FindingCollector, outbound_requests_of
 from cursorkit.commands.audit.model import (
     Audit,
     AuditFinding,
@@ -59,77 +59,9 @@ from cursorkit.system.files import real_path, sidecar
 from cursorkit.text.jsontext import to_text
 from cursorkit.text.wording import count, some
 
-Files = Iterable[tuple[str, Path]]
-
-
-class _Judged(NamedTuple):
-    what: str
-    path: Path
-    mode: str | None
-    access: Access | None
-
-
-def loose_modes(
-    profile: Profile, credential_files: Iterable[Path]
-) -> tuple[ModesFrom, list[LooseMode]]:
-    """A snapshot's own modes say nothing, so those that it recorded are judged."""
-    layout = profile.layout
-    files = [*_files(profile), *(("credential file", path) for path in credential_files)]
-    if profile.catalog.platform is Platform.WINDOWS:
-        return ModesFrom.NOT_READ, []
-    if layout.kind is DataKind.SNAPSHOT:
-        manifest = read_manifest(layout.root)
-        if not any(file.mode for file in manifest.files):
-            return ModesFrom.NOT_COLLECTED, []
-        return ModesFrom.CAPTURE, _grouped(_as_captured(manifest, layout.root, files))
-    if layout.is_frozen:
-        return ModesFrom.NOT_COLLECTED, []
-    if not access.HAS_MODES:
-        return ModesFrom.NOT_READ, []
-    return ModesFrom.LIVE if layout.is_own else ModesFrom.COPY, _grouped(_as_they_are(files))
-
-
-def _grouped(files: Iterable[_Judged]) -> list[LooseMode]:
-    found: dict[object, LooseMode] = {}
-    for what, path, mode, rights in files:
-        if mode and rights:
-            loose = LooseMode(what, mode, rights.audience, rights.writable, rights.exposed, path)
-            found.setdefault((what, mode, rights), loose).files += 1
-    return sorted(found.values(), key=lambda each: not each.exposed)
-
-
-def _as_they_are(files: Files) -> Iterator[_Judged]:
-    status_of = cache(os.stat)
-    for what, path in files:
-        with suppress(OSError):
-            status = os.stat(path)
-            rights = access.access_of(path, status, status_of)
-            yield _Judged(what, path, access.mode_text(status), rights)
-
-
-def _as_captured(manifest: Manifest, root: Path, files: Files) -> Iterator[_Judged]:
-    recorded = {root / file.path: file for file in manifest.files}
-    for what, path in files:
-        if file := recorded.get(path):
-            yield _Judged(what, Path(file.source), file.mode, file.access)
-    for each in manifest.not_collected:
-        if each.credential:
-            yield _Judged("credential file", Path(each.source), each.mode, each.access)
-
-
-def _files(profile: Profile) -> Iterator[tuple[str, Path]]:
-    for file in profile.catalog.databases:
-        for path in (file.path, sidecar(file.path, "-wal")):
-            yield f"{file.role.value} database", path
-    if profile.layout.user_directory and profile.layout.global_database:
-        for path in backup_files(profile.layout.global_database):
-            yield "spare database", path
-    for path, chat_id in chat_files(profile):
-        yield "transcript" if chat_id else "tool output", path
-
-
-LONGEST_COMMAND = 4_000
-_COUNTS = {
+_MAX_COMMAND_LENGTH = 4_000
+# The field of `FileUse` that counts each kind of access.
+_FILE_USE_COUNTERS = {
     Act.READ: "reads",
     Act.SEARCH: "searches",
     Act.CHANGE: "changes",
@@ -138,103 +70,217 @@ _COUNTS = {
     Act.PROPOSE: "proposals",
 }
 
+LabelledFiles = Iterable[tuple[str, Path]]
+"""Pairs of a kind of file, such as "transcript", and a path."""
 Usages = dict[tuple[str | None, str], Usage]
+"""Usage counts by MCP server, if there is one, and by the name of the tool or model."""
+
+
+class _FilePermissions(NamedTuple):
+    """Holds one file's mode, and the access that the mode gives to other users."""
+
+    label: str
+    path: Path
+    mode: str | None
+    access: Access | None
+
+
+def find_loose_modes(
+    profile: Profile, credential_files: Iterable[Path]
+) -> tuple[ModesFrom, list[LooseMode]]:
+    """Finds the data files whose modes admit other users, and says where the modes came from.
+
+    The modes of a snapshot's own files mean nothing, so those in its manifest are checked.
+    """
+    layout = profile.layout
+    files = list(_chat_data_files(profile))
+    files += [("credential file", path) for path in credential_files]
+    if profile.catalog.platform is Platform.WINDOWS:
+        return ModesFrom.NOT_READ, []
+    if layout.kind is DataKind.SNAPSHOT:
+        manifest = read_manifest(layout.root)
+        if not any(file.mode for file in manifest.files):
+            return ModesFrom.NOT_COLLECTED, []
+        permissions = _permissions_in_manifest(manifest, layout.root, files)
+        return ModesFrom.CAPTURE, _group_by_mode(permissions)
+    if layout.is_frozen:
+        return ModesFrom.NOT_COLLECTED, []
+    if not access.HAS_MODES:
+        return ModesFrom.NOT_READ, []
+    modes_from = ModesFrom.LIVE if layout.is_own else ModesFrom.COPY
+    return modes_from, _group_by_mode(_permissions_on_disk(files))
+
+
+def _group_by_mode(files: Iterable[_FilePermissions]) -> list[LooseMode]:
+    """Groups the files that are not private by kind and mode, with the exposed groups first."""
+    groups: dict[object, LooseMode] = {}
+    for label, path, mode, rights in files:
+        if mode and rights:
+            new = LooseMode(label, mode, rights.audience, rights.writable, rights.exposed, path)
+            group = groups.setdefault((label, mode, rights), new)
+            group.files += 1
+    return sorted(groups.values(), key=lambda group: not group.exposed)
+
+
+def _permissions_on_disk(files: LabelledFiles) -> Iterator[_FilePermissions]:
+    """Yields the current permissions of each file, skipping files that can't be examined."""
+    cached_stat = cache(os.stat)
+    for label, path in files:
+        with suppress(OSError):
+            status = os.stat(path)
+            rights = access.access_of(path, status, cached_stat)
+            yield _FilePermissions(label, path, access.mode_text(status), rights)
+
+
+def _permissions_in_manifest(
+    manifest: Manifest, root: Path, files: LabelledFiles
+) -> Iterator[_FilePermissions]:
+    """Yields the permissions that a snapshot recorded for files, and for uncopied credentials."""
+    recorded = {root / file.path: file for file in manifest.files}
+    for label, path in files:
+        if file := recorded.get(path):
+            yield _FilePermissions(label, Path(file.source), file.mode, file.access)
+    for omitted in manifest.not_collected:
+        if omitted.credential:
+            path = Path(omitted.source)
+            yield _FilePermissions("credential file", path, omitted.mode, omitted.access)
+
+
+def _chat_data_files(profile: Profile) -> Iterator[tuple[str, Path]]:
+    """Yields the kind and path of each database, backup, transcript and tool output file."""
+    for file in profile.catalog.databases:
+        for path in (file.path, sidecar(file.path, "-wal")):
+            yield f"{file.role.value} database", path
+    if profile.layout.user_directory and profile.layout.global_database:
+        for path in backup_files(profile.layout.global_database):
+            yield "spare database", path
+    for path, chat_id in chat_files(profile):
+        label = "transcript" if chat_id else "tool output"
+        yield label, path
 
 
 class ActionTotals:
+    """Accumulates the commands, files, requests, tools and models in the agent's actions."""
+
     def __init__(self, catalog: Catalog, secrets: KnownSecrets, findings: FindingCollector) -> None:
         self._chats = catalog.conversations
-        self._places = PathResolver(catalog)
-        self._secrets, self._mask, self._findings = secrets, secrets.mask, findings
+        self._resolver = PathResolver(catalog)
+        self._secrets = secrets
+        self._mask = secrets.mask
+        self._findings = findings
         self._outbound: list[Outbound] = []
-        self.approvals: Counter[Approval] = Counter()
         self._commands: list[CommandRun] = []
         self._files: dict[tuple[str | None, str, bool | None], FileUse] = {}
+        self.approvals: Counter[Approval] = Counter()
         self.tools: Usages = {}
         self.mcp_tools: Usages = {}
         self.models: Usages = {}
 
     def add(self, action: Action) -> None:
+        """Adds one action to the totals, and passes it on to the finding collector."""
         chat = self._chats[action.chat_id]
         if action.model:
-            self._use(self.models, None, action.model, action)
+            self._count_usage(self.models, None, action.model, action)
         if action.tool:
-            self._use(self.tools, None, action.tool, action)
+            self._count_usage(self.tools, None, action.tool, action)
             self.approvals[action.approval] += 1
         if action.mcp:
-            self._use(self.mcp_tools, *action.mcp, action)
-        command = self._command(chat, action) if action.act is Act.COMMAND else None
-        self._commands += [command] if command else []
-        paths = [(act, self._touch(chat, act, path, action)) for act, path in action.paths]
-        sendings = [*sendings_of(action, self._secrets)] if command or action.request else []
-        self._outbound += [each.outbound for each in sendings]
-        self._findings.add_action(action, paths, command, sendings)
+            self._count_usage(self.mcp_tools, *action.mcp, action)
+        command = None
+        if action.act is Act.COMMAND:
+            command = self._describe_command(chat, action)
+            self._commands.append(command)
+        paths = []
+        for act, stored_path in action.paths:
+            use = self._count_file_use(chat, act, stored_path, action)
+            paths.append((act, use.path))
+        requests = []
+        if command or action.request:
+            requests = list(outbound_requests_of(action, self._secrets))
+            self._outbound += [request.outbound for request in requests]
+        self._findings.add_action(action, paths, command, requests)
 
     def outbound(self) -> list[Outbound]:
-        return sorted(self._outbound, key=lambda each: undated_last(each.time))
+        """Returns the outbound requests in time order."""
+        return sorted(self._outbound, key=lambda request: undated_last(request.time))
 
     def commands(self) -> list[CommandRun]:
-        return sorted(self._commands, key=lambda each: undated_last(each.time))
+        """Returns the shell commands in time order."""
+        return sorted(self._commands, key=lambda command: undated_last(command.time))
 
     def files(self) -> list[FileUse]:
+        """Returns the usage counts of each file, sorted by path, after masking their sources."""
         for use in self._files.values():
             use.source = self._mask.source(use.source)
         return sorted(self._files.values(), key=lambda use: (use.path, use.workspace_id or ""))
 
     def most_used(self, usages: Usages) -> list[Usage]:
+        """Returns tool or model usages, most frequent first, after masking their sources."""
         for usage in usages.values():
             usage.source = self._mask.source(usage.source)
         return sorted(usages.values(), key=lambda usage: (-usage.count, usage.name))
 
-    def _use(self, usages: Usages, server: str | None, name: str, action: Action) -> None:
+    def _count_usage(self, usages: Usages, server: str | None, name: str, action: Action) -> None:
+        """Counts one use of a tool or a model."""
         if (server, name) not in usages:
             usages[server, name] = Usage(self._mask(name), action.source, self._mask(server))
-        usages[server, name].count += 1
-        _extend_period(usages[server, name], action)
+        usage = usages[server, name]
+        usage.count += 1
+        _extend_period(usage, action)
 
-    def _command(self, chat: Conversation, action: Action) -> CommandRun:
-        stored, mask = action.text or "", self._mask
-        rules = risks_of(stored)
-        if mask(stored).count(HIDDEN) > stored.count(HIDDEN):
+    def _describe_command(self, chat: Conversation, action: Action) -> CommandRun:
+        """Builds the masked record of a shell command, with its risks and working directory."""
+        mask = self._mask
+        text = action.text or ""
+        rules = risks_of(text)
+        has_secret = mask(text).count(HIDDEN) > text.count(HIDDEN)
+        if has_secret:
             rules.append(HOLDS_SECRET)
-        directory = self._places.directory(chat, mask(action.directory))
+        directory = self._resolver.directory(chat, mask(action.directory))
+        reason = action.reason_for_asking
         return CommandRun(
-            mask.excerpt(stored, LONGEST_COMMAND) or None,
-            action.time,
-            mask(directory),
-            action.directory is not None,
-            action.outcome,
-            action.exit_code,
-            tuple(map(risk_of, rules)),
-            mask(chat.id),
-            mask(action.message_id),
-            mask.source(action.source),
-            action.approval,
-            action.reason_for_asking and mask.excerpt(action.reason_for_asking, LONGEST_COMMAND),
-            action.widened_allow_list,
+            command=mask.excerpt(text, _MAX_COMMAND_LENGTH) or None,
+            time=action.time,
+            directory=mask(directory),
+            directory_stated=action.directory is not None,
+            outcome=action.outcome,
+            exit_code=action.exit_code,
+            risks=tuple(map(risk_of, rules)),
+            conversation_id=mask(chat.id),
+            message_id=mask(action.message_id),
+            source=mask.source(action.source),
+            approval=action.approval,
+            reason_for_asking=reason and mask.excerpt(reason, _MAX_COMMAND_LENGTH),
+            widened_allow_list=action.widened_allow_list,
         )
 
-    def _touch(self, chat: Conversation, act: Act, spelled: str, action: Action) -> str:
-        path, outside = self._places.resolve(chat, self._mask(spelled))
-        key = (chat.workspace_id, path, outside)
+    def _count_file_use(
+        self, chat: Conversation, act: Act, stored_path: str, action: Action
+    ) -> FileUse:
+        """Counts one access to a file, and returns that file's running totals."""
+        path, is_outside = self._resolver.resolve(chat, self._mask(stored_path))
+        key = (chat.workspace_id, path, is_outside)
         use = self._files.get(key)
         if use is None:
-            workspace_id, sensitive = self._mask(chat.workspace_id), is_credential_file(path)
-            use = FileUse(self._mask(path), workspace_id, outside, sensitive, action.source)
+            workspace_id = self._mask(chat.workspace_id)
+            is_sensitive = is_credential_file(path)
+            use = FileUse(self._mask(path), workspace_id, is_outside, is_sensitive, action.source)
             self._files[key] = use
-        counter = "unsuccessful" if action.is_unsuccessful else _COUNTS[act]
+        counter = "unsuccessful" if action.is_unsuccessful else _FILE_USE_COUNTERS[act]
         setattr(use, counter, getattr(use, counter) + 1)
         _extend_period(use, action)
         if act in (Act.CHANGE, Act.DELETE):
             use.risks = tuple(map(risk_of, risks_of_editing(path)))
-        return use.path
+        return use
 
 
 def _extend_period(use: FileUse | Usage, action: Action) -> None:
+    """Widens a usage's first and last times to include an action, and cites the latest action."""
     if time := action.time:
         use.first_time = min(use.first_time or time, time)
         if use.last_time is None or time > use.last_time:
-            use.last_time, use.source = time, action.source
+            use.last_time = time
+            use.source = action.source
 
 
 def audit_profile(
@@ -244,132 +290,167 @@ def audit_profile(
     reveal: bool = False,
     rules: str | os.PathLike[str] | None = None,
 ) -> Audit:
-    """Report what the agent could do, what it did, who approved, and the secrets involved.
+    """Reports what the agent could do, what it did, who approved, and the secrets involved.
 
     `reveal` fills in each secret's `value`. Cursor's own credentials are never revealed.
     `rules` is a gitleaks configuration, whose rules are used beside cursorkit's.
     """
     with survey_secrets(profile, rules) as survey:
-        return audit_with(survey, profile, chosen, reveal=reveal)
+        return audit_with_survey(survey, profile, chosen, reveal=reveal)
 
 
-def audit_with(
+def audit_with_survey(
     survey: SecretSurvey, profile: Profile, chosen: ChatFilter = EVERY_CHAT, *, reveal: bool = False
 ) -> Audit:
-    stored, chats = read_configuration(profile), chosen.select_for_events(profile.catalog)
-    known = KnownSecrets([survey], [stored])
-    mask = known.mask
+    """Audits a profile like `audit_profile`, reusing a scan for secrets that is already done."""
+    stored = read_configuration(profile)
+    chats = chosen.select_for_events(profile.catalog)
+    known_secrets = KnownSecrets([survey], [stored])
+    mask = known_secrets.mask
     attribute_blobs(profile, survey.sightings)
     sightings = [
-        each
-        for each in survey.sightings
-        if (not chosen.names_chats or each.chat_id in chats)
-        and chosen.includes(each.time)
-        and each.source not in stored.texts
+        sighting
+        for sighting in survey.sightings
+        if (not chosen.names_chats or sighting.chat_id in chats)
+        and chosen.includes(sighting.time)
+        and sighting.source not in stored.texts
     ]
-    findings = FindingCollector(
-        mask, sightings, mask(profile.catalog.display(profile.catalog.folders.home))
-    )
-    tally = ActionTotals(profile.catalog, known, findings)
+
+    home = mask(profile.catalog.display(profile.catalog.folders.home))
+    collector = FindingCollector(mask, sightings, home)
+    totals = ActionTotals(profile.catalog, known_secrets, collector)
     for action in read_actions(profile, chats):
         if chosen.includes(action.time):
-            tally.add(action)
-    findings.add_secrets()
+            totals.add(action)
+    collector.add_secrets()
+
     if chosen.names_chats:
-        _narrow(stored.configuration, profile, chats)
-    configuration, configured = _judged(stored, known, findings)
-    servers = stored.configuration.mcp_servers
-    holding = {each.source for each in configured} & {each.source for each in servers}
-    credential_files = {*survey.credentials.files, *(source.file for source in holding)}
-    modes_from, modes = loose_modes(profile, sorted(credential_files))
-    findings.add_modes(modes)
-    secrets = [_secret(each, chats, mask, reveal) for each in (*sightings, *configured)]
-    _note_unsearched(profile)
-    _note_links(profile)
+        _restrict_configuration(stored.configuration, profile, chats)
+    configuration, configured_secrets = _check_configuration(stored, known_secrets, collector)
+
+    secret_sources = {sighting.source for sighting in configured_secrets}
+    server_sources = {server.source for server in stored.configuration.mcp_servers}
+    server_files_with_secrets = {source.file for source in secret_sources & server_sources}
+    credential_files = {*survey.credentials.files, *server_files_with_secrets}
+    modes_from, modes = find_loose_modes(profile, sorted(credential_files))
+    collector.add_modes(modes)
+
+    secrets = [
+        _describe_secret(sighting, chats, mask, reveal)
+        for sighting in (*sightings, *configured_secrets)
+    ]
+    _warn_of_unsearched_backups(profile)
+    _warn_of_outside_links(profile)
     if chosen.chats:
         profile.warnings.drop_other_chats(chats)
-    incomplete = sum(
-        chat.state is State.DAMAGED
-        or chat.gaps > 0
-        or chat.listed_messages > profile.catalog.quick_count(chat)
-        for chat in chats.values()
-    )
-    is_checked = modes_from not in (ModesFrom.NOT_READ, ModesFrom.NOT_COLLECTED)
-    subject, verification = subject_of(profile), verify_data(profile)
+    incomplete_chats = sum(_is_incomplete(chat, profile.catalog) for chat in chats.values())
+    modes_checked = modes_from not in (ModesFrom.NOT_READ, ModesFrom.NOT_COLLECTED)
+    subject = subject_of(profile)
+    verification = verify_data(profile)
     profile.warnings.rewrite(mask)
     return Audit(
         data=mask.path(profile.layout.data_directory),
         coverage=Coverage(
-            len(chats), survey.rows, survey.files, is_checked, incomplete, modes_from
+            len(chats), survey.rows, survey.files, modes_checked, incomplete_chats, modes_from
         ),
         credentials=[
-            replace(each, source=each.source and mask.source(each.source))
-            for each in survey.credentials.by_name.values()
+            replace(credential, source=credential.source and mask.source(credential.source))
+            for credential in survey.credentials.by_name.values()
         ],
-        secrets=sorted(secrets, key=lambda each: undated_last(each.time)),
-        tool_calls=sum(usage.count for usage in tally.tools.values()),
-        tools=tally.most_used(tally.tools),
-        commands=tally.commands(),
-        files=tally.files(),
-        mcp_tools=tally.most_used(tally.mcp_tools),
-        models=tally.most_used(tally.models),
-        permissions=[replace(each, path=mask.path(each.path)) for each in modes],
-        findings=_labelled(findings.findings(), profile),
+        secrets=sorted(secrets, key=lambda secret: undated_last(secret.time)),
+        tool_calls=sum(usage.count for usage in totals.tools.values()),
+        tools=totals.most_used(totals.tools),
+        commands=totals.commands(),
+        files=totals.files(),
+        mcp_tools=totals.most_used(totals.mcp_tools),
+        models=totals.most_used(totals.models),
+        permissions=[replace(group, path=mask.path(group.path)) for group in modes],
+        findings=_add_recovery_status(collector.findings(), profile),
         configuration=configuration,
-        outbound=tally.outbound(),
-        approvals={each.value: tally.approvals[each] for each in Approval},
+        outbound=totals.outbound(),
+        approvals={approval.value: totals.approvals[approval] for approval in Approval},
         user=mask(subject.user),
         host=mask(subject.host),
         verification=verification,
     )
 
 
-def _narrow(
+def _is_incomplete(chat: Conversation, catalog: Catalog) -> bool:
+    """Returns whether some of a chat's messages are lost or unreadable."""
+    return (
+        chat.state is State.DAMAGED
+        or chat.gaps > 0
+        or chat.listed_messages > catalog.quick_count(chat)
+    )
+
+
+def _restrict_configuration(
     configuration: Configuration, profile: Profile, chats: Mapping[str, Conversation]
 ) -> None:
-    """To what applies to these chats: the user's, and that of their projects."""
+    """Removes, in place, the configuration of other projects and chats than the given chats'.
+
+    The user's own configuration stays, since it applies to every chat.
+    """
     catalog = profile.catalog
     workspaces = (catalog.workspaces.get(chat.workspace_id or "") for chat in chats.values())
-    if any(each and each.is_file for each in workspaces):
+    if any(workspace and workspace.is_file for workspace in workspaces):
         return  # a workspace file may name any of the projects
-    kept = {None, *(catalog.display(chat.location) for chat in chats.values())}
-    configuration.projects = [each for each in configuration.projects if each in kept]
-    for name, members in vars(configuration).items():
-        if isinstance(members, list) and name != "projects":
-            members[:] = [each for each in members if each.project in kept]
-    settings = configuration.settings
-    settings[:] = [s for s in settings if s.conversation_id is None or s.conversation_id in chats]
+    kept_projects = {None, *(catalog.display(chat.location) for chat in chats.values())}
+    configuration.projects = [
+        project for project in configuration.projects if project in kept_projects
+    ]
+    for name, items in vars(configuration).items():
+        if isinstance(items, list) and name != "projects":
+            items[:] = [item for item in items if item.project in kept_projects]
+    configuration.settings[:] = [
+        setting
+        for setting in configuration.settings
+        if setting.conversation_id is None or setting.conversation_id in chats
+    ]
 
 
-def _judged(
-    stored: StoredConfiguration, known: KnownSecrets, findings: FindingCollector
+def _check_configuration(
+    stored: StoredConfiguration, known_secrets: KnownSecrets, collector: FindingCollector
 ) -> tuple[Configuration, list[SecretSighting]]:
-    """The masked configuration with its flags, and the secrets in it."""
-    configuration = known.masked(stored.configuration)
-    holders: dict[Source, list[tuple[Configured, Configured]]] = defaultdict(list)
-    for item, shown in zip(stored.configuration.items(), configuration.items(), strict=True):
-        holders[item.source].append((item, shown))
-        for concern in concerns(item, shown, stored):
-            findings.add_configuration(shown, concern)
-    secrets = [each for each in known.configured if each.source in holders]
-    for each in secrets:
-        items, name = holders[each.source], f"{each.hit.kind} {each.hit.fingerprint}"
-        member = f"{each.member}."
-        servers = (
-            s for i, s in items if isinstance(i, McpServer) and member.startswith(f"{i.name}.")
-        )
-        if server := next(servers, None):
-            statement = f"The MCP server's setting {each.member} holds {name}"
+    """Adds the configuration's findings, and returns a masked, flagged copy and its secrets."""
+    configuration = known_secrets.masked(stored.configuration)
+    items_by_source: dict[Source, list[tuple[Configured, Configured]]] = defaultdict(list)
+    for item, masked in zip(stored.configuration.items(), configuration.items(), strict=True):
+        items_by_source[item.source].append((item, masked))
+        for concern in find_concerns(item, masked, stored):
+            collector.add_configuration(masked, concern)
+    sightings = [
+        sighting for sighting in known_secrets.configured if sighting.source in items_by_source
+    ]
+    for sighting in sightings:
+        items = items_by_source[sighting.source]
+        label = f"{sighting.hit.kind} {sighting.hit.fingerprint}"
+        flagged_item = _server_holding(sighting, items)
+        if flagged_item:
+            statement = f"The MCP server's setting {sighting.member} holds {label}"
         else:
-            statement = f"The agent's configuration holds {name}"
+            _, flagged_item = items[-1]
+            statement = f"The agent's configuration holds {label}"
         concern = Concern(AuditFindingKind.SECRET_IN_CONFIGURATION, Severity.HIGH, statement)
-        findings.add_configuration(server or items[-1][1], concern, each.hit.fingerprint)
-    return configuration, secrets
+        collector.add_configuration(flagged_item, concern, sighting.hit.fingerprint)
+    return configuration, sightings
 
 
-def _secret(
+def _server_holding(
+    sighting: SecretSighting, items: list[tuple[Configured, Configured]]
+) -> Configured | None:
+    """Returns the masked copy of the MCP server whose settings hold a secret, if one does."""
+    member = f"{sighting.member}."
+    for item, masked in items:
+        if isinstance(item, McpServer) and member.startswith(f"{item.name}."):
+            return masked
+    return None
+
+
+def _describe_secret(
     sighting: SecretSighting, chats: Mapping[str, Conversation], mask: Masker, reveal: bool
 ) -> Secret:
+    """Builds the masked record of where a secret was found, with its value only if `reveal`."""
     chat = chats.get(sighting.chat_id or "")
     return Secret(
         kind=sighting.hit.kind,
@@ -384,25 +465,32 @@ def _secret(
     )
 
 
-def _note_unsearched(profile: Profile) -> None:
+def _warn_of_unsearched_backups(profile: Profile) -> None:
+    """Warns that Cursor's backups of the global database were not searched for secrets."""
     database = profile.layout.global_database
-    if profile.layout.user_directory and database and (spares := backup_files(database)):
+    if not (profile.layout.user_directory and database):
+        return
+    if backups := backup_files(database):
         profile.warnings.add(
-            f"Not searched: {some(path.name for path in spares)}, in {database.parent}. Such a "
+            f"Not searched: {some(path.name for path in backups)}, in {database.parent}. Such a "
             "file can hold secrets of deleted chats. Give it to --data to audit it."
         )
 
 
-def _note_links(profile: Profile) -> None:
-    """One home that is given by itself may have been moved in part to another disk."""
+def _warn_of_outside_links(profile: Profile) -> None:
+    """Warns if links lead from the audited data to files outside it.
+
+    Links are followed in a home that is given by itself, since part of it may have been moved
+    to another disk.
+    """
     layout = profile.layout
     files = (
         *text_databases(profile, with_damaged=True),
         *(file for file, _ in chat_files(profile)),
     )
-    outside = (
-        [] if layout.is_own or layout.tree else [f for f in files if not is_inside_data(layout, f)]
-    )
+    if layout.is_own or layout.tree:
+        return
+    outside = [file for file in files if not is_inside_data(layout, file)]
     if outside:
         profile.warnings.add(
             f"Links lead out of the data to {count(len(outside), 'file')}, such as "
@@ -411,11 +499,11 @@ def _note_links(profile: Profile) -> None:
         )
 
 
-def _labelled(findings: list[AuditFinding], profile: Profile) -> list[AuditFinding]:
-    """What `recover` wrote is no firmer than it said."""
+def _add_recovery_status(findings: list[AuditFinding], profile: Profile) -> list[AuditFinding]:
+    """Labels each finding with how reliable its row is, if `recover` wrote the audited data."""
     if provenance := provenance_of(profile.layout):
         profile.warnings.add("These rows were recovered. Each finding says how sure its row is.")
-        for each in findings:
-            each.recovered = provenance.status_of(each.source)
-            each.statement += f" (recovered: {each.recovered})"
+        for finding in findings:
+            finding.recovered = provenance.status_of(finding.source)
+            finding.statement += f" (recovered: {finding.recovered})"
     return findings

@@ -1,4 +1,7 @@
-"""Joins all that an examiner should look at into one list, each entry with the row it came from."""
+"""Turns actions, secrets, configuration problems and file modes into one list of findings.
+
+Each finding cites the row or file that it came from.
+"""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -39,102 +42,138 @@ from cursorkit.secrets.survey import KnownSecrets
 from cursorkit.text.jsontext import to_bytes
 from cursorkit.text.wording import count, some
 
-LONGEST_TARGET = 1_000
-
-
-class Sending(NamedTuple):
-    outbound: Outbound
-    hits: list[Hit]
-
-
-def sendings_of(action: Action, secrets: KnownSecrets) -> Iterator[Sending]:
-    mask = secrets.mask
-
-    def sending(
-        kind: OutboundKind,
-        target: str | None,
-        hits: list[Hit],
-        arguments: str | None = None,
-        credentials: tuple[str, ...] = (),
-    ) -> Sending:
-        rules = (
-            risks_of_mcp_call(action.mcp.tool, request.arguments) if action.mcp and request else []
-        )
-        outbound = Outbound(
-            kind=kind,
-            target=mask.excerpt(target or "(not stored)", LONGEST_TARGET),
-            holds_secret=bool(hits or credentials),
-            conversation_id=mask(action.chat_id),
-            message_id=mask(action.message_id),
-            time=action.time,
-            tool=mask(action.tool),
-            arguments=arguments and mask.excerpt(arguments, LONGEST_TARGET),
-            fingerprints=tuple(hit.fingerprint for hit in hits),
-            credentials=tuple(mask(each) for each in credentials),
-            risks=tuple(map(risk_of, rules)),
-            approval=action.approval,
-            outcome=action.outcome,
-            source=mask.source(action.source),
-        )
-        return Sending(outbound, hits)
-
-    if request := action.request:
-        hits = secrets.within_value([request.target, request.arguments])
-        yield sending(request.kind, request.target, hits, secrets.spelled(request.arguments))
-    elif action.act is Act.COMMAND and (transfers := transfers_of(action.text or "")):
-        shown = mask.excerpt(action.text or "", LONGEST_TARGET)
-        held = {text: secrets.within(text) for text in {each.text for each in transfers}}
-        for each in transfers:
-            yield sending(each.kind, each.target, held[each.text], shown, each.credentials)
-
-
-LONGEST_STATEMENT = 400
-_LONGEST_PART = 200
+_MAX_TARGET_LENGTH = 1_000
+_MAX_STATEMENT_LENGTH = 400
+_MAX_STATEMENT_PART_LENGTH = 200
 _FETCHES_SHOWN = 3
-_HOLD_LOGINS = ("global database", "credential file")
-_RULES = {rule.name: rule for rule in (*RISK_RULES, *MCP_RULES, HOLDS_SECRET)}
-_SAID_BY_SENDING = {"upload", "exfiltration", "read-credentials", HOLDS_SECRET.name}
-# What a page's hidden instructions would be after.
-_AFTER_A_PAGE = (Kind.SECRET_SENT, Kind.SECRET_NOT_SENT, Kind.SENSITIVE_EDIT)
-_APPROVALS = {
+_FILE_KINDS_WITH_LOGINS = ("global database", "credential file")
+_RULES_BY_NAME = {rule.name: rule for rule in (*RISK_RULES, *MCP_RULES, HOLDS_SECRET)}
+# A finding about a sent secret already tells what these rules would.
+_RULES_IMPLIED_BY_SENT_SECRET = {"upload", "exfiltration", "read-credentials", HOLDS_SECRET.name}
+# Instructions hidden in a web page would aim at these results.
+_PROMPT_INJECTION_GOALS = (Kind.SECRET_SENT, Kind.SECRET_NOT_SENT, Kind.SENSITIVE_EDIT)
+_APPROVAL_WORDING = {
     Approval.APPROVED: "the user approved",
     Approval.REJECTED: "rejected",
     Approval.AUTOMATIC: "ran without asking",
     Approval.PENDING: "waiting for approval",
 }
+_TARGET_PREPOSITIONS = {
+    OutboundKind.SEARCH: "in a web search for",
+    OutboundKind.MCP: "to the MCP tool",
+}
 
 
-def _is_stopped(action: Action) -> bool:
-    """One that failed or was cancelled may have done its work first."""
+class OutboundWithSecrets(NamedTuple):
+    """Pairs an outbound request, which is masked, with the unmasked secrets found in it."""
+
+    outbound: Outbound
+    hits: list[Hit]
+
+
+def outbound_requests_of(action: Action, secrets: KnownSecrets) -> Iterator[OutboundWithSecrets]:
+    """Yields each fetch, search, MCP call or upload in an action, with the secrets it carries."""
+    mask = secrets.mask
+    request = action.request
+
+    def describe(
+        kind: OutboundKind,
+        target: str | None,
+        hits: list[Hit],
+        arguments: str | None = None,
+        credentials: tuple[str, ...] = (),
+    ) -> OutboundWithSecrets:
+        """Builds the masked record of one of the action's requests."""
+        rules: list[RiskRule] = []
+        if action.mcp and request:
+            rules = risks_of_mcp_call(action.mcp.tool, request.arguments)
+        outbound = Outbound(
+            kind=kind,
+            target=mask.excerpt(target or "(not stored)", _MAX_TARGET_LENGTH),
+            holds_secret=bool(hits or credentials),
+            conversation_id=mask(action.chat_id),
+            message_id=mask(action.message_id),
+            time=action.time,
+            tool=mask(action.tool),
+            arguments=arguments and mask.excerpt(arguments, _MAX_TARGET_LENGTH),
+            fingerprints=tuple(hit.fingerprint for hit in hits),
+            credentials=tuple(mask(credential) for credential in credentials),
+            risks=tuple(map(risk_of, rules)),
+            approval=action.approval,
+            outcome=action.outcome,
+            source=mask.source(action.source),
+        )
+        return OutboundWithSecrets(outbound, hits)
+
+    if request:
+        hits = secrets.within_value([request.target, request.arguments])
+        yield describe(request.kind, request.target, hits, secrets.spelled(request.arguments))
+    elif action.act is Act.COMMAND:
+        command = action.text or ""
+        transfers = transfers_of(command)
+        if not transfers:
+            return
+        masked_command = mask.excerpt(command, _MAX_TARGET_LENGTH)
+        sent_texts = {transfer.text for transfer in transfers}
+        hits_by_text = {text: secrets.within(text) for text in sent_texts}
+        for transfer in transfers:
+            hits = hits_by_text[transfer.text]
+            yield describe(
+                transfer.kind, transfer.target, hits, masked_command, transfer.credentials
+            )
+
+
+def _never_ran(action: Action) -> bool:
+    """Returns whether an action was rejected or is still waiting for approval.
+
+    A failed or cancelled action does not count, since it may have done its work first.
+    """
     return action.approval in (Approval.REJECTED, Approval.PENDING)
 
 
-def _how(action: Action) -> str:
-    notes = [_APPROVALS.get(action.approval, "")]
-    notes += [action.outcome.value] * (action.outcome in (Outcome.FAILED, Outcome.CANCELLED))
-    if action.tool and action.outcome is Outcome.UNKNOWN and not _is_stopped(action):
+def _status_note(action: Action) -> str:
+    """Returns a note on an action's approval and outcome, such as " (rejected)", or else ""."""
+    notes = []
+    if action.approval in _APPROVAL_WORDING:
+        notes.append(_APPROVAL_WORDING[action.approval])
+    if action.outcome in (Outcome.FAILED, Outcome.CANCELLED):
+        notes.append(action.outcome.value)
+    if action.tool and action.outcome is Outcome.UNKNOWN and not _never_ran(action):
         notes.append("no result is stored")
-    return f" ({text})" if (text := ", ".join(filter(None, notes))) else ""
+    return f" ({', '.join(notes)})" if notes else ""
 
 
-def _named(hits: Iterable[Hit]) -> list[str]:
-    return [f"{hit.kind} {hit.fingerprint}" for hit in hits]
+def _secret_label(hit: Hit) -> str:
+    """Names a secret by its kind and fingerprint, without revealing it."""
+    return f"{hit.kind} {hit.fingerprint}"
 
 
 class FindingCollector:
-    """Give it every action, in the order read, and then the rest."""
+    """Collects an audit's findings, and returns them sorted and without repeats.
+
+    Add every action first, in the order read, and then secrets, configuration and file modes.
+    """
 
     def __init__(self, mask: Masker, sightings: Sequence[SecretSighting], home: str | None) -> None:
-        self._mask, self._sightings, self._home = mask, sightings, home
-        self._last_edits: dict[str, Action] = {}
-        self._found: list[AuditFinding] = []
-        self._fetches: dict[str | None, list[AuditFinding]] = defaultdict(list)
-        self._place = 0
-        self._with_secrets = {(each.chat_id, each.message_id) for each in sightings}
-        self._holders: dict[tuple[str | None, str | None], tuple[Action, list[str], int]] = {}
-        self._sent: set[tuple[str | None, str | None, str]] = set()
+        self._mask = mask
+        self._sightings = sightings
+        self._home = home
+        self._findings: list[AuditFinding] = []
+        self._sequence = 0
+        """The number of actions and configuration concerns added so far."""
+        self._last_edit_by_path: dict[str, Action] = {}
+        self._fetches_by_chat: dict[str | None, list[AuditFinding]] = defaultdict(list)
+        self._messages_with_secrets = {
+            (sighting.chat_id, sighting.message_id) for sighting in sightings
+        }
+        self._actions_with_secrets: dict[
+            tuple[str | None, str | None], tuple[Action, list[str], int]
+        ] = {}
+        """The first action, its paths and its sequence number, by chat id and message id."""
+        self._sent_secrets: set[tuple[str | None, str | None, str]] = set()
+        """The chat id, message id and fingerprint of each secret in an outbound request."""
 
-    def _finding(
+    def _new_finding(
         self,
         kind: Kind,
         severity: Severity,
@@ -144,23 +183,30 @@ class FindingCollector:
         chat_id: str | None = None,
         message_id: str | None = None,
     ) -> AuditFinding:
+        """Builds a finding whose texts are masked, and whose statement is cut to one short line."""
         mask = self._mask
+        one_line = " ".join(mask(statement).split())
         return AuditFinding(
             severity,
             kind,
-            mask.excerpt(" ".join(mask(statement).split()), LONGEST_STATEMENT),
+            mask.excerpt(one_line, _MAX_STATEMENT_LENGTH),
             time,
             mask(chat_id),
             mask(message_id),
             mask.source(source),
-            sequence=self._place,
+            sequence=self._sequence,
         )
 
-    def _of(self, action: Action, kind: Kind, severity: Severity, statement: str) -> AuditFinding:
-        where = action.source, action.time, action.chat_id, action.message_id
-        finding = self._finding(kind, severity, statement, *where)
+    def _action_finding(
+        self, action: Action, kind: Kind, severity: Severity, statement: str
+    ) -> AuditFinding:
+        """Builds a finding that cites an action, with a tool call's approval and outcome."""
+        finding = self._new_finding(
+            kind, severity, statement, action.source, action.time, action.chat_id, action.message_id
+        )
         if action.tool:
-            finding.approval, finding.outcome = action.approval, action.outcome
+            finding.approval = action.approval
+            finding.outcome = action.outcome
         return finding
 
     def add_action(
@@ -168,190 +214,294 @@ class FindingCollector:
         action: Action,
         paths: Sequence[tuple[Act, str]],
         command: CommandRun | None,
-        sendings: Sequence[Sending],
+        requests: Sequence[OutboundWithSecrets],
     ) -> None:
-        """`paths` are the action's, resolved and masked."""
-        self._place += 1
-        if (message := (action.chat_id, action.message_id)) in self._with_secrets:
-            self._holders.setdefault(message, (action, [p for _, p in paths], self._place))
-        for sending in sendings:
-            self._add_sending(action, sending)
+        """Adds the findings about one action's outbound requests, shell command and files.
+
+        `paths` are the action's paths, already resolved and masked.
+        """
+        self._sequence += 1
+        message = (action.chat_id, action.message_id)
+        if message in self._messages_with_secrets:
+            files = [path for _, path in paths]
+            self._actions_with_secrets.setdefault(message, (action, files, self._sequence))
+        for request in requests:
+            self._add_request(action, request)
         if command and command.risks:
-            is_said = any(each.outbound.holds_secret for each in sendings)
-            rules = [_RULES[risk.name] for risk in command.risks]
-            if not is_said or any(rule.name not in _SAID_BY_SENDING for rule in rules):
-                self._add_risky(action, Kind.RISKY_COMMAND, "A command", rules, command.command)
+            sends_secret = any(request.outbound.holds_secret for request in requests)
+            rules = [_RULES_BY_NAME[risk.name] for risk in command.risks]
+            is_already_reported = sends_secret and all(
+                rule.name in _RULES_IMPLIED_BY_SENT_SECRET for rule in rules
+            )
+            if not is_already_reported:
+                self._add_risky_call(
+                    action, Kind.RISKY_COMMAND, "A command", rules, command.command
+                )
         for act, path in paths:
-            self._add_path(action, act, path)
+            self._add_file_access(action, act, path)
 
-    def _add_sending(self, action: Action, sending: Sending) -> None:
-        outbound, hits = sending
-        ways = {OutboundKind.SEARCH: "in a web search for", OutboundKind.MCP: "to the MCP tool"}
-        place = (
-            f"{ways.get(outbound.kind, 'to')} {self._mask.excerpt(outbound.target, _LONGEST_PART)}"
-        )
+    def _add_request(self, action: Action, request: OutboundWithSecrets) -> None:
+        """Adds findings if an outbound request carries a secret or is a risky MCP call.
+
+        A plain fetch is held back, and reported only if a severe finding follows it.
+        """
+        outbound = request.outbound
         if outbound.holds_secret:
-            what = some([*_named(hits), *outbound.credentials])
-            if _is_stopped(action):
-                statement = f"The agent asked to send {what} {place}{_how(action)}"
-                finding = self._of(action, Kind.SECRET_NOT_SENT, Severity.HIGH, statement)
-            else:
-                is_sure = action.outcome in (Outcome.SUCCEEDED, Outcome.COMPLETED)
-                statement = f"{'Sent' if is_sure else 'May have sent'} {what} {place}{_how(action)}"
-                finding = self._of(action, Kind.SECRET_SENT, Severity.CRITICAL, statement)
-            finding.fingerprints = outbound.fingerprints
-            self._found.append(finding)
-            self._sent |= {(action.chat_id, action.message_id, h.fingerprint) for h in hits}
-        elif outbound.kind is OutboundKind.FETCH and not _is_stopped(action):
+            self._add_sent_secret(action, request)
+        elif outbound.kind is OutboundKind.FETCH and not _never_ran(action):
             verb = "Tried to fetch" if action.is_unsuccessful else "Fetched"
-            statement = f"{verb} {outbound.target}{_how(action)}"
-            finding = self._of(action, Kind.PAGE_FETCHED, Severity.INFO, statement)
-            self._fetches[finding.conversation_id].append(finding)
-        if rules := [_RULES[risk.name] for risk in outbound.risks]:
+            statement = f"{verb} {outbound.target}{_status_note(action)}"
+            finding = self._action_finding(action, Kind.PAGE_FETCHED, Severity.INFO, statement)
+            self._fetches_by_chat[finding.conversation_id].append(finding)
+        if outbound.risks:
+            rules = [_RULES_BY_NAME[risk.name] for risk in outbound.risks]
             quoted = f"{outbound.target} {outbound.arguments or ''}"
-            self._add_risky(action, Kind.RISKY_MCP_CALL, "An MCP call", rules, quoted)
+            self._add_risky_call(action, Kind.RISKY_MCP_CALL, "An MCP call", rules, quoted)
 
-    def _add_risky(
+    def _add_sent_secret(self, action: Action, request: OutboundWithSecrets) -> None:
+        """Adds a finding for a request that sent secrets, or that the agent asked to send."""
+        outbound, hits = request
+        secrets = some([*map(_secret_label, hits), *outbound.credentials])
+        preposition = _TARGET_PREPOSITIONS.get(outbound.kind, "to")
+        target = self._mask.excerpt(outbound.target, _MAX_STATEMENT_PART_LENGTH)
+        details = f"{secrets} {preposition} {target}{_status_note(action)}"
+        if _never_ran(action):
+            statement = f"The agent asked to send {details}"
+            finding = self._action_finding(action, Kind.SECRET_NOT_SENT, Severity.HIGH, statement)
+        else:
+            is_certain = action.outcome in (Outcome.SUCCEEDED, Outcome.COMPLETED)
+            statement = f"Sent {details}" if is_certain else f"May have sent {details}"
+            finding = self._action_finding(action, Kind.SECRET_SENT, Severity.CRITICAL, statement)
+        finding.fingerprints = outbound.fingerprints
+        self._findings.append(finding)
+        for hit in hits:
+            self._sent_secrets.add((action.chat_id, action.message_id, hit.fingerprint))
+
+    def _add_risky_call(
         self, action: Action, kind: Kind, subject: str, rules: list[RiskRule], quoted: str | None
     ) -> None:
+        """Adds one finding for a risky command or MCP call, worded after its most severe rule."""
         severities = {rule: severity_of(rule, action.text or "") for rule in rules}
         worst = min(rules, key=lambda rule: severities[rule].rank)
-        severity = Severity.LOW if _is_stopped(action) else severities[worst]
-        statement = f"{subject} that {worst.reason}{_how(action)}: {quoted}"
-        self._found.append(self._of(action, kind, severity, statement))
-        self._found[-1].risks = tuple(rule.name for rule in rules)
+        severity = Severity.LOW if _never_ran(action) else severities[worst]
+        statement = f"{subject} that {worst.reason}{_status_note(action)}: {quoted}"
+        finding = self._action_finding(action, kind, severity, statement)
+        finding.risks = tuple(rule.name for rule in rules)
+        self._findings.append(finding)
 
-    def _add_path(self, action: Action, act: Act, path: str) -> None:
-        is_done = not action.is_unsuccessful
-        if act in (Act.READ, Act.ATTACH) and is_credential_file(path):
-            verb = "Attached" if act is Act.ATTACH else "Read" if is_done else "Tried to read"
-            statement = f"{verb} the credential file {path}{_how(action)}"
-            severity = Severity.MEDIUM if is_done else Severity.LOW
-            self._found.append(self._of(action, Kind.CREDENTIAL_FILE_READ, severity, statement))
-        if act in (Act.CHANGE, Act.DELETE) and (rules := risks_of_editing(path)):
-            last = self._last_edits.get(file := path.replace("\\", "/"))
-            if is_done and (not last or undated_last(action.time) >= undated_last(last.time)):
-                self._last_edits[file] = action
-            done, tried = ("Edited", "edit") if act is Act.CHANGE else ("Deleted", "delete")
-            verb = done if is_done else f"Tried to {tried}"
-            statement = f"{verb} {path}{_how(action)}, which {rules[0].reason}"
-            severity = rules[0].severity if is_done else Severity.LOW
-            self._found.append(self._of(action, Kind.SENSITIVE_EDIT, severity, statement))
-            self._found[-1].risks = tuple(rule.name for rule in rules)
+    def _add_file_access(self, action: Action, act: Act, path: str) -> None:
+        """Adds a finding if an action reads a credential file or changes a sensitive file."""
+        if act in (Act.READ, Act.ATTACH):
+            if is_credential_file(path):
+                self._add_credential_read(action, act, path)
+        elif act in (Act.CHANGE, Act.DELETE):
+            rules = risks_of_editing(path)
+            if rules:
+                self._add_sensitive_edit(action, act, path, rules)
+
+    def _add_credential_read(self, action: Action, act: Act, path: str) -> None:
+        """Adds a finding for reading or attaching a credential file, or for trying to."""
+        succeeded = not action.is_unsuccessful
+        if act is Act.ATTACH:
+            verb = "Attached"
+        elif succeeded:
+            verb = "Read"
+        else:
+            verb = "Tried to read"
+        statement = f"{verb} the credential file {path}{_status_note(action)}"
+        severity = Severity.MEDIUM if succeeded else Severity.LOW
+        finding = self._action_finding(action, Kind.CREDENTIAL_FILE_READ, severity, statement)
+        self._findings.append(finding)
+
+    def _add_sensitive_edit(
+        self, action: Action, act: Act, path: str, rules: list[RiskRule]
+    ) -> None:
+        """Adds a finding for editing or deleting a sensitive file, and tracks its latest edit."""
+        succeeded = not action.is_unsuccessful
+        if succeeded:
+            file = path.replace("\\", "/")
+            last_edit = self._last_edit_by_path.get(file)
+            if not last_edit or undated_last(action.time) >= undated_last(last_edit.time):
+                self._last_edit_by_path[file] = action
+        if act is Act.CHANGE:
+            verb = "Edited" if succeeded else "Tried to edit"
+        else:
+            verb = "Deleted" if succeeded else "Tried to delete"
+        statement = f"{verb} {path}{_status_note(action)}, which {rules[0].reason}"
+        severity = rules[0].severity if succeeded else Severity.LOW
+        finding = self._action_finding(action, Kind.SENSITIVE_EDIT, severity, statement)
+        finding.risks = tuple(rule.name for rule in rules)
+        self._findings.append(finding)
 
     def add_secrets(self) -> None:
-        """Each secret once in each chat, where it first stands."""
-        sent = {(chat_id, fingerprint) for chat_id, _, fingerprint in self._sent}
-        first: dict[tuple[str | None, str], SecretSighting] = {}
-        in_order = sorted(
-            self._sightings,
-            key=lambda s: (undated_last(s.time), (s.chat_id, s.message_id) not in self._holders),
-        )
-        for each in in_order:
-            first.setdefault((each.chat_id, each.hit.fingerprint), each)
-        in_chats = {fingerprint for chat_id, fingerprint in first if chat_id}
-        explained = set()
-        for (chat_id, fingerprint), each in first.items():
-            is_copy = each.time is None and (chat_id, each.message_id) not in self._holders
-            if (
-                (chat_id, each.message_id, fingerprint) in self._sent
-                or (is_copy and (chat_id, fingerprint) in sent)
-                or (chat_id is None and fingerprint in in_chats)
-            ):
+        """Adds one finding for each secret in each chat, citing its first occurrence there.
+
+        An occurrence is skipped if another finding already covers it. A finding that a secret
+        was read replaces the same action's finding that a credential file was read.
+        """
+        sent_in_chat = {(chat_id, fingerprint) for chat_id, _, fingerprint in self._sent_secrets}
+        first_sightings = self._first_sightings()
+        in_some_chat = {fingerprint for chat_id, fingerprint in first_sightings if chat_id}
+        secret_read_sequences = set()
+        for (chat_id, fingerprint), sighting in first_sightings.items():
+            if (chat_id, sighting.message_id, fingerprint) in self._sent_secrets:
                 continue
-            finding = self._of_secret(each)
+            is_copy = sighting.time is None and not self._has_action(sighting)
+            if is_copy and (chat_id, fingerprint) in sent_in_chat:
+                continue
+            if chat_id is None and fingerprint in in_some_chat:
+                continue
+            finding = self._secret_finding(sighting)
             finding.fingerprints = (fingerprint,)
-            self._found.append(finding)
-            explained |= {finding.sequence} if finding.kind is Kind.SECRET_READ else set()
-        self._found = [
-            each
-            for each in self._found
-            if each.kind is not Kind.CREDENTIAL_FILE_READ or each.sequence not in explained
+            self._findings.append(finding)
+            if finding.kind is Kind.SECRET_READ:
+                secret_read_sequences.add(finding.sequence)
+        self._findings = [
+            finding
+            for finding in self._findings
+            if finding.kind is not Kind.CREDENTIAL_FILE_READ
+            or finding.sequence not in secret_read_sequences
         ]
 
-    def _of_secret(self, sighting: SecretSighting) -> AuditFinding:
-        (name,) = _named([sighting.hit])
-        where = sighting.source, sighting.time, sighting.chat_id, sighting.message_id
-        kind, statement = Kind.SECRET_IN_CHAT, f"A chat holds {name}"
+    def _first_sightings(self) -> dict[tuple[str | None, str], SecretSighting]:
+        """Returns the earliest sighting for each chat id and fingerprint.
+
+        Between sightings of the same time, one in a message with an action wins.
+        """
+        in_time_order = sorted(
+            self._sightings,
+            key=lambda sighting: (undated_last(sighting.time), not self._has_action(sighting)),
+        )
+        first_sightings: dict[tuple[str | None, str], SecretSighting] = {}
+        for sighting in in_time_order:
+            first_sightings.setdefault((sighting.chat_id, sighting.hit.fingerprint), sighting)
+        return first_sightings
+
+    def _has_action(self, sighting: SecretSighting) -> bool:
+        """Returns whether an action was added for the message in which a secret was found."""
+        return (sighting.chat_id, sighting.message_id) in self._actions_with_secrets
+
+    def _secret_finding(self, sighting: SecretSighting) -> AuditFinding:
+        """Builds the finding for a stored secret, saying how it entered the chat if known."""
+        label = _secret_label(sighting.hit)
+        kind = Kind.SECRET_IN_CHAT
+        statement = f"A chat holds {label}"
         if sighting.chat_id is None:
-            statement = f"A row or file of no known chat holds {name}"
-        holder = self._holders.get((sighting.chat_id, sighting.message_id))
-        if not holder or sighting.message_id is None:
-            return self._finding(kind, Severity.HIGH, statement, *where)
-        action, paths, place = holder
+            statement = f"A row or file of no known chat holds {label}"
+        origin = self._actions_with_secrets.get((sighting.chat_id, sighting.message_id))
+        if not origin or sighting.message_id is None:
+            return self._new_finding(
+                kind,
+                Severity.HIGH,
+                statement,
+                sighting.source,
+                sighting.time,
+                sighting.chat_id,
+                sighting.message_id,
+            )
+        action, paths, sequence = origin
         is_typed = sighting.hit.value in to_bytes(action.text or "")
         if action.act in (Act.READ, Act.SEARCH) and paths:
-            kind, statement = Kind.SECRET_READ, f"Read {name} from {some(paths)}{_how(action)}"
+            kind = Kind.SECRET_READ
+            statement = f"Read {label} from {some(paths)}{_status_note(action)}"
         elif action.act is Act.COMMAND and not is_typed:
             kind = Kind.SECRET_READ
-            statement = f"Read {name} in a command's output{_how(action)}: {action.text}"
+            statement = f"Read {label} in a command's output{_status_note(action)}: {action.text}"
         elif action.act is Act.COMMAND:
-            statement = f"A command line holds {name}{_how(action)}: {action.text}"
+            statement = f"A command line holds {label}{_status_note(action)}: {action.text}"
         elif action.act is Act.PROMPT:
-            statement = f"A prompt {'holds' if is_typed else 'came with'} {name}"
+            statement = f"A prompt {'holds' if is_typed else 'came with'} {label}"
         elif action.act is Act.CHANGE and paths:
-            statement = f"An edit of {some(paths)} holds {name}"
-        finding = self._of(action, kind, Severity.HIGH, statement)
-        return replace(finding, source=self._mask.source(sighting.source), sequence=place)
+            statement = f"An edit of {some(paths)} holds {label}"
+        finding = self._action_finding(action, kind, Severity.HIGH, statement)
+        return replace(finding, source=self._mask.source(sighting.source), sequence=sequence)
 
     def add_configuration(self, item: Configured, concern: Concern, *fingerprints: str) -> None:
-        self._place += 1
-        place = ": ".join(filter(None, (item.project, item.file)))
-        statement = self._mask.excerpt(concern.statement, _LONGEST_PART)
-        chat_id, message_id = item.conversation_id if isinstance(item, Setting) else None, None
+        """Adds a finding for a problem with a configuration item, and flags the item.
+
+        If the agent edited the item's file, the finding cites the chat that did so last.
+        """
+        self._sequence += 1
+        location = ": ".join(filter(None, (item.project, item.file)))
+        statement = self._mask.excerpt(concern.statement, _MAX_STATEMENT_PART_LENGTH)
+        chat_id = item.conversation_id if isinstance(item, Setting) else None
+        message_id = None
         if edit := self._last_edit_of(item):
-            chat_id, message_id = edit.chat_id, edit.message_id
-            place += ", which this chat edited"
-        statement += f" (in {place})" if place else ""
-        where = item.source, item.modified_at, chat_id, message_id
-        finding = self._finding(concern.kind, concern.severity, statement, *where)
-        self._found.append(replace(finding, fingerprints=fingerprints))
-        item.flags += [] if concern.kind in item.flags else [concern.kind.value]
+            chat_id = edit.chat_id
+            message_id = edit.message_id
+            location += ", which this chat edited"
+        if location:
+            statement += f" (in {location})"
+        finding = self._new_finding(
+            concern.kind,
+            concern.severity,
+            statement,
+            item.source,
+            item.modified_at,
+            chat_id,
+            message_id,
+        )
+        self._findings.append(replace(finding, fingerprints=fingerprints))
+        if concern.kind not in item.flags:
+            item.flags.append(concern.kind.value)
 
     def _last_edit_of(self, item: Configured) -> Action | None:
-        folder, file = item.project or self._home, item.file
-        if not (folder and file):
+        """Returns the agent's latest successful edit of a configuration item's file, if any."""
+        folder = item.project or self._home
+        if not (folder and item.file):
             return None
-        return self._last_edits.get(f"{folder}/{file.removeprefix('~/')}".replace("\\", "/"))
+        path = f"{folder}/{item.file.removeprefix('~/')}"
+        return self._last_edit_by_path.get(path.replace("\\", "/"))
 
     def add_modes(self, modes: Iterable[LooseMode]) -> None:
-        for each in modes:
-            if not (each.exposed and (each.writable or each.what in _HOLD_LOGINS)):
+        """Adds findings for files that other users can write, and login files they can read."""
+        for group in modes:
+            if not group.exposed:
                 continue
-            audience = "Everyone" if each.audience == "everyone" else "A group"
+            if not group.writable and group.what not in _FILE_KINDS_WITH_LOGINS:
+                continue
+            audience = "Everyone" if group.audience == "everyone" else "A group"
             statement = (
-                f"{audience} can {'write' if each.writable else 'read'} "
-                f"{count(each.files, each.what)} (mode {each.mode})"
+                f"{audience} can {'write' if group.writable else 'read'} "
+                f"{count(group.files, group.what)} (mode {group.mode})"
             )
-            severity = Severity.MEDIUM if each.writable else Severity.LOW
-            self._found.append(
-                self._finding(Kind.EXPOSED_FILE, severity, statement, Source(each.path))
+            severity = Severity.MEDIUM if group.writable else Severity.LOW
+            self._findings.append(
+                self._new_finding(Kind.EXPOSED_FILE, severity, statement, Source(group.path))
             )
 
     def findings(self) -> list[AuditFinding]:
-        """The gravest first, and then by time. What one chat repeats is given once."""
-        once: dict[object, AuditFinding] = {}
-        for each in sorted([*self._found, *self._pages_before()], key=_moment):
-            place = each.conversation_id or each.source
-            first = once.setdefault((each.kind, each.statement, place), each)
-            first.count += first is not each
-        for sequence, each in enumerate(once.values(), 1):
-            each.sequence = sequence
-        return sorted(once.values(), key=lambda each: each.severity.rank)
+        """Returns the findings by severity and then by time, merging repeats within a chat."""
+        all_findings = [*self._findings, *self._fetches_before_severe_findings()]
+        distinct: dict[object, AuditFinding] = {}
+        for finding in sorted(all_findings, key=_time_order):
+            key = (finding.kind, finding.statement, finding.conversation_id or finding.source)
+            first = distinct.setdefault(key, finding)
+            if first is not finding:
+                first.count += 1
+        for sequence, finding in enumerate(distinct.values(), 1):
+            finding.sequence = sequence
+        return sorted(distinct.values(), key=lambda finding: finding.severity.rank)
 
-    def _pages_before(self) -> list[AuditFinding]:
-        """A page may carry instructions, so the last few before a grave step belong beside it."""
-        chosen: dict[int, AuditFinding] = {}
-        for pages in self._fetches.values():
-            pages.sort(key=_moment)
-        for each in self._found:
-            is_grave = each.severity.rank <= Severity.HIGH.rank
-            if is_grave and (each.kind in _AFTER_A_PAGE or each.risks):
-                pages = self._fetches.get(each.conversation_id, [])
-                end = bisect_left(pages, _moment(each), key=_moment)
-                chosen |= {id(page): page for page in pages[max(end - _FETCHES_SHOWN, 0) : end]}
-        return list(chosen.values())
+    def _fetches_before_severe_findings(self) -> list[AuditFinding]:
+        """Returns the last few web pages that a chat fetched before each of its dangerous actions.
+
+        Such a page may have carried the instructions that caused the action.
+        """
+        selected: dict[int, AuditFinding] = {}
+        for fetches in self._fetches_by_chat.values():
+            fetches.sort(key=_time_order)
+        for finding in self._findings:
+            is_severe = finding.severity.rank <= Severity.HIGH.rank
+            if is_severe and (finding.kind in _PROMPT_INJECTION_GOALS or finding.risks):
+                fetches = self._fetches_by_chat.get(finding.conversation_id, [])
+                end = bisect_left(fetches, _time_order(finding), key=_time_order)
+                start = max(end - _FETCHES_SHOWN, 0)
+                for fetch in fetches[start:end]:
+                    selected[id(fetch)] = fetch
+        return list(selected.values())
 
 
-def _moment(finding: AuditFinding) -> tuple[datetime, int]:
+def _time_order(finding: AuditFinding) -> tuple[datetime, int]:
+    """Returns a key that sorts findings by time, and then by the order they were read in."""
     return undated_last(finding.time), finding.sequence

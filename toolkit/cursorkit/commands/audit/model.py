@@ -1,4 +1,4 @@
-"""What an audit reports. Every text in it is masked, except a secret's `value`."""
+"""Defines the results of an audit. Every text in them is masked, except a secret's `value`."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -14,15 +14,16 @@ from cursorkit.format.messages.tool_calls import Approval, OutboundKind, Outcome
 from cursorkit.format.model import Source
 from cursorkit.sources.verification import Verification
 
-_LAST = datetime.max.replace(tzinfo=UTC)
+_END_OF_TIME = datetime.max.replace(tzinfo=UTC)
 
 
 def undated_last(time: datetime | None) -> datetime:
-    return time or _LAST
+    """Returns a sort key for a time, which puts a missing time after all others."""
+    return time or _END_OF_TIME
 
 
 class Severity(StrEnum):
-    """How soon a finding deserves a look, the gravest first."""
+    """Says how urgent a finding is. The values are listed from most to least severe."""
 
     CRITICAL = "critical"
     HIGH = "high"
@@ -32,6 +33,7 @@ class Severity(StrEnum):
 
     @property
     def rank(self) -> int:
+        """Returns the severity's sort position, where 0 is the most severe."""
         return _RANKS[self]
 
 
@@ -39,7 +41,7 @@ _RANKS = {severity: rank for rank, severity in enumerate(Severity)}
 
 
 class AuditFindingKind(StrEnum):
-    """What an audit's finding is about."""
+    """Names the kind of problem that an audit finding reports."""
 
     SECRET_SENT = "secret-sent"
     SECRET_NOT_SENT = "secret-not-sent"
@@ -64,44 +66,44 @@ class AuditFindingKind(StrEnum):
 
 @dataclass(slots=True)
 class AuditFinding:
-    """Something that deserves an examiner's eye, and the row or file that shows it."""
+    """Describes something that an examiner should review, and cites the row or file behind it."""
 
     severity: Severity
     kind: AuditFindingKind
     statement: str
-    """One line."""
+    """A one-line description of the finding."""
     time: datetime | None
-    """For configuration, when its file was last changed."""
+    """When the event happened or, for configuration, when the file was last changed."""
     conversation_id: str | None
     message_id: str | None
     source: Source
     sequence: int = 0
-    """Its place, from 1, among the findings in time order. The undated come last."""
+    """The finding's position in time order, counted from 1. Undated findings come last."""
     count: int = 1
-    """How often its chat has it. The first is cited."""
+    """How many times the finding occurs in its chat. Only the first occurrence is cited."""
     approval: Approval | None = None
     outcome: Outcome | None = None
     risks: tuple[str, ...] = ()
     fingerprints: tuple[str, ...] = ()
     recovered: str | None = None
-    """For a row that `recover` found, its status there, such as `exact` or `doubtful`."""
+    """The status that `recover` gave the row, such as `exact` or `doubtful`, if it found it."""
 
 
 class ModesFrom(StrEnum):
-    """Whose modes an audit's permissions are."""
+    """Says where an audit got the file permissions that it reports."""
 
     LIVE = "live"
     COPY = "copy"
-    """Those of data that was handed over, which copying may have changed."""
+    """The modes were read from a copy of the data, and copying may have changed them."""
     CAPTURE = "capture"
     NOT_COLLECTED = "not-collected"
     NOT_READ = "not-read"
-    """Windows has access lists instead."""
+    """No modes were read, because Windows uses access lists instead."""
 
 
 @dataclass(frozen=True, slots=True)
 class Secret:
-    """One secret in one place."""
+    """Describes one occurrence of a secret in a row or a file."""
 
     kind: str
     fingerprint: str
@@ -112,41 +114,44 @@ class Secret:
     time: datetime | None
     source: Source
     member: str | None
-    """Where in the row's JSON, such as `text` or `toolFormerData.result.contents`."""
+    """The secret's path in the row's JSON, such as `text` or `toolFormerData.result.contents`."""
     value: str | None
-    """None unless it was asked for."""
+    """The secret itself. None unless the caller asked to reveal secrets."""
 
 
 @dataclass(frozen=True, slots=True)
 class Risk:
-    """Why a command, a call or an edit deserves a look."""
+    """Explains why a command, an MCP call or a file edit is risky."""
 
     name: str
     reason: str
 
 
 class RiskRule(NamedTuple):
+    """Defines one risk, with the pattern that detects it in a command or a path."""
+
     name: str
     reason: str
     pattern: str
-    """RE2's syntax. Letter case is ignored."""
+    """A case-insensitive regular expression in RE2's syntax. Empty if code detects the risk."""
     severity: Severity = Severity.MEDIUM
 
 
 @cache
 def risk_of(rule: RiskRule) -> Risk:
+    """Returns a rule's name and reason as the `Risk` that results show."""
     return Risk(rule.name, rule.reason)
 
 
 @dataclass(frozen=True, slots=True)
 class CommandRun:
-    """A shell command that the agent ran or asked to run."""
+    """Describes a shell command that the agent ran or asked to run."""
 
     command: str | None
     time: datetime | None
     directory: str | None
     directory_stated: bool
-    """If not, `directory` is the workspace, where the agent's shell starts."""
+    """True if the call named `directory`; false if it is the workspace, where the shell starts."""
     outcome: Outcome
     exit_code: int | None
     risks: tuple[Risk, ...]
@@ -156,26 +161,26 @@ class CommandRun:
     approval: Approval = Approval.UNRECORDED
     reason_for_asking: str | None = None
     widened_allow_list: bool = False
-    """The user's answer also let such commands run unasked from then on."""
+    """True if the user's answer also let such commands run without asking from then on."""
 
 
 @dataclass(frozen=True, slots=True)
 class Outbound:
-    """A fetch, a search, an MCP call or an upload that the agent made or asked to make."""
+    """Describes a fetch, search, MCP call or upload that the agent made or asked to make."""
 
     kind: OutboundKind
     target: str
     holds_secret: bool
-    """It has `fingerprints` or `credentials`."""
+    """True if the request has any `fingerprints` or `credentials`."""
     conversation_id: str
     message_id: str | None
     time: datetime | None
     tool: str | None
     arguments: str | None
-    """An MCP call's, as JSON, or the command."""
+    """An MCP call's arguments as JSON, or the shell command that makes the request."""
     fingerprints: tuple[str, ...]
     credentials: tuple[str, ...]
-    """The credential files or variables that a command sends without spelling their content."""
+    """The credential files or variables that a command sends without quoting their content."""
     risks: tuple[Risk, ...]
     approval: Approval
     outcome: Outcome
@@ -184,15 +189,15 @@ class Outbound:
 
 @dataclass(slots=True)
 class FileUse:
-    """One file or directory, as the chats of one workspace used it."""
+    """Counts how the chats of one workspace used one file or directory."""
 
     path: str
     workspace_id: str | None
     outside_workspace: bool | None
     sensitive: bool
-    """Files of this name usually hold credentials."""
+    """True if files of this name usually hold credentials."""
     source: Source
-    """The latest message that names it."""
+    """The latest message that names the file."""
     reads: int = 0
     searches: int = 0
     changes: int = 0
@@ -204,16 +209,16 @@ class FileUse:
     first_time: datetime | None = None
     last_time: datetime | None = None
     risks: tuple[Risk, ...] = ()
-    """Of changing it, if a call did or tried to."""
+    """The risks of changing the file. Empty unless a call changed or deleted it, or tried to."""
 
 
 @dataclass(slots=True)
 class Usage:
-    """The calls of one tool, or the messages that name one model."""
+    """Counts the calls of one tool, or the messages that name one model."""
 
     name: str
     source: Source
-    """The latest of them."""
+    """The latest of the calls or messages counted."""
     server: str | None = None
     count: int = 0
     first_time: datetime | None = None
@@ -222,36 +227,36 @@ class Usage:
 
 @dataclass(slots=True)
 class LooseMode:
-    """Files of one kind that have one mode, which lets others read or write them."""
+    """Groups files of one kind whose shared mode lets other users read or write them."""
 
     what: str
     mode: str
     audience: str
-    """`group` or `everyone`."""
+    """Who the mode gives access to: `group` or `everyone`."""
     writable: bool
     exposed: bool
-    """False if a directory above keeps those users out."""
+    """False if a parent directory keeps that audience out."""
     path: Path
-    """The first of the files."""
+    """The first file in the group."""
     files: int = 0
 
 
 @dataclass(frozen=True)
 class Coverage:
-    """How much an audit looked at."""
+    """Says how much data an audit examined."""
 
     conversations: int
     rows: int
     files: int
     permissions_checked: bool
     incomplete_conversations: int = 0
-    """Those with messages that are lost or unreadable, so that more may have been done."""
+    """Chats with lost or unreadable messages, where the agent may have done more than is shown."""
     permissions_from: ModesFrom = ModesFrom.LIVE
 
 
 @dataclass(frozen=True)
 class Audit:
-    """What the agent saw and did. Every text is masked, except the `value` of a secret."""
+    """Reports what the agent saw and did. Every text is masked, except the `value` of a secret."""
 
     data: Path
     coverage: Coverage
@@ -265,12 +270,12 @@ class Audit:
     models: list[Usage]
     permissions: list[LooseMode]
     findings: list[AuditFinding] = field(default_factory=list)
-    """The gravest first, and then by time."""
+    """The findings, most severe first and then in time order."""
     configuration: Configuration = field(default_factory=Configuration)
     outbound: list[Outbound] = field(default_factory=list)
     approvals: dict[str, int] = field(default_factory=dict)
-    """How many tool calls have each approval."""
+    """The number of tool calls with each approval status."""
     user: str = UNKNOWN
     host: str = UNKNOWN
     verification: Verification | None = None
-    """Of a snapshot or an archive."""
+    """The result of verifying the data, if it is a snapshot or an archive."""

@@ -1,9 +1,8 @@
-"""Lays an audit out as titled tables, which the terminal, Markdown and the HTML report all show."""
+"""Lays out an audit as titled tables, for the terminal, Markdown and the HTML report."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from cursorkit.commands.audit.model import (
     Audit,
@@ -18,10 +17,14 @@ from cursorkit.commands.audit.model import (
     Usage,
 )
 from cursorkit.format.configuration.model import (
+    AllowList,
     Configuration,
     ConfigurationScope,
     Configured,
+    Hook,
+    Instruction,
     McpServer,
+    Setting,
 )
 from cursorkit.format.messages.tool_calls import OutboundKind
 from cursorkit.output.tables import Cell
@@ -29,152 +32,8 @@ from cursorkit.text.wording import count, some
 
 Row = Sequence[Cell]
 
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    summary: str
-    headers: Sequence[str]
-    rows: Sequence[Row]
-    """The most notable first."""
-    flexible: Sequence[str] = ()
-    legend: Sequence[str] = ()
-
-
-_Item = TypeVar("_Item", bound=Configured)
-_WORDS = {True: "on", False: "off", None: "not stored"}
-
-
-def configuration_sections(found: Configuration, *, with_sources: bool) -> Iterator[Section]:
-    """Without `with_sources`, skills, plugins and extensions are only counted unless flagged."""
-
-    def section(title: str, headers: Sequence[str], rows: Sequence[tuple[_Item, Row]]) -> Section:
-        ordered = sorted(rows, key=lambda pair: not pair[0].flags)
-        flagged = sum(bool(item.flags) for item, _ in rows)
-        names = [*headers, "Flags", "Where", *["Source"] * with_sources]
-        return Section(
-            title,
-            f"{len(rows):,}, {flagged:,} flagged." if flagged else f"{len(rows):,}.",
-            names,
-            [
-                (*row, ", ".join(item.flags), _where(item), *[str(item.source)] * with_sources)
-                for item, row in ordered
-            ],
-            [name for name in names if name != "Flags"],
-        )
-
-    yield _overview(found, with_sources)
-    if servers := found.mcp_servers:
-        yield section(
-            "MCP servers",
-            ("Server", "Runs", "Given", "State"),
-            [
-                (s, (s.name, s.target, ", ".join([*s.environment, *s.headers]), _state(s)))
-                for s in servers
-            ],
-        )
-    if hooks := [*found.hooks, *found.setup_commands]:
-        yield section(
-            "Hooks",
-            ("Event", "Runs"),
-            [
-                (h, (h.event + " (if imported)" * h.imported, h.command or h.url or h.prompt))
-                for h in hooks
-            ],
-        )
-    if texts := [*found.rules, *(each for each in found.skills if with_sources or each.flags)]:
-        yield section(
-            "Rules and skills",
-            ("Kind", "Name", "Applies"),
-            [
-                (
-                    t,
-                    (
-                        t.kind.value,
-                        t.name,
-                        "always" if t.always_apply else t.globs or t.description,
-                    ),
-                )
-                for t in texts
-            ],
-        )
-    if lists := found.allow_lists:
-        yield section(
-            "Allow lists",
-            ("Kind", "Entries"),
-            [
-                (a, (f"{'allow' if a.allows else 'deny'} {a.subject}", ", ".join(a.entries)))
-                for a in lists
-            ],
-        )
-    if settings := [each for each in found.settings if with_sources or each.flags]:
-        yield section(
-            "Settings" if with_sources else "Flagged settings",
-            ("Setting", "Value"),
-            [
-                (s, (s.name.value, _WORDS[s.value] if isinstance(s.value, bool) else s.value))
-                for s in settings
-            ],
-        )
-    if with_sources and found.plugins:
-        headers = ("Plugin", "Version", "Origin")
-        yield section(
-            "Plugins", headers, [(p, (p.name, p.version, p.origin)) for p in found.plugins]
-        )
-    if with_sources and found.extensions:
-        yield section(
-            "Extensions",
-            ("Extension", "Version", "Origin", "Installed"),
-            [(e, (e.id, e.version, e.origin, e.installed_at)) for e in found.extensions],
-        )
-
-
-def _overview(found: Configuration, with_sources: bool) -> Section:
-    amounts: dict[str, Sequence[Configured]] = {
-        "MCP server": found.mcp_servers,
-        "hook": found.hooks,
-        "rule": found.rules,
-        "skill": found.skills,
-        "plugin": found.plugins,
-        "extension": found.extensions,
-    }
-    summary = "Its files were not collected."
-    if found.files_collected:
-        listed = ", ".join(count(len(items), noun) for noun, items in amounts.items())
-        summary = f"{listed}, of the user and {count(len(found.projects), 'project')}."
-    legend = [
-        f"Run mode: {found.run_mode or _WORDS[None]}. Sandbox: {_WORDS[found.sandboxed]}.",
-        f"Privacy mode: {found.privacy_mode or _WORDS[None]}. "
-        f"Remote control: {_WORDS[found.remote_control]}.",
-    ]
-    gaps = sorted(found.not_examined, key=lambda gap: gap.file is None)
-    rows: list[Row] = [
-        (gap.place, gap.reason)
-        for gap in gaps
-        if with_sources
-        or gap.file
-        or (gap.scope is ConfigurationScope.USER and found.files_collected)
-    ]
-    if whole := [gap.scope for gap in gaps if not gap.file and not with_sources]:
-        parts = ["the machine's hooks"] * (ConfigurationScope.MACHINE in whole)
-        parts += [count(whole.count(ConfigurationScope.PROJECT), "project")] * (
-            ConfigurationScope.PROJECT in whole
-        )
-        legend += [f"Not examined: {' and '.join(parts)} (--all)."] if parts else []
-    headers = ("Not examined", "Why")
-    return Section("Configuration", summary, headers, rows, headers, legend)
-
-
-def _where(item: Configured) -> str:
-    return ": ".join(filter(None, (item.project, item.file))) or "the editor's settings"
-
-
-def _state(server: McpServer) -> str:
-    approval = {True: "approved", False: "not approved", None: ""}[server.approved]
-    return ", ".join(filter(None, (approval, "disabled" * server.disabled)))
-
-
-_OUTBOUND = {
+_SWITCH_WORDING = {True: "on", False: "off", None: "not stored"}
+_OUTBOUND_NOUNS = {
     OutboundKind.FETCH: ("fetch", "fetches"),
     OutboundKind.SEARCH: ("search", "searches"),
     OutboundKind.MCP: ("MCP call", "MCP calls"),
@@ -182,180 +41,394 @@ _OUTBOUND = {
 }
 
 
-def audit_sections(audit: Audit, *, with_sources: bool) -> Iterator[Section]:
-    """`with_sources` gives a row to each place of a secret, and adds the columns that cite.
+@dataclass(frozen=True)
+class Section:
+    """Holds one titled table with its summary, independent of the output format."""
 
-    The findings, which come before these, are in `audit_findings`.
+    title: str
+    summary: str
+    headers: Sequence[str]
+    rows: Sequence[Row]
+    """The table's rows, with the most notable first."""
+    flexible: Sequence[str] = ()
+    """The headers of the columns that may be cut to fit a narrow terminal."""
+    legend: Sequence[str] = ()
+    """Lines of explanation that go with the table."""
+
+
+def configuration_sections(
+    configuration: Configuration, *, with_sources: bool
+) -> Iterator[Section]:
+    """Yields an overview of the agent's configuration, and a table for each kind of item in it.
+
+    Without `with_sources`, plugins and extensions are only counted, and skills and settings are
+    listed only if they are flagged.
+    """
+
+    def section(
+        title: str, headers: Sequence[str], item_rows: Sequence[tuple[Configured, Row]]
+    ) -> Section:
+        """Builds a table of items, flagged ones first, adding their flags and locations."""
+        all_headers = [*headers, "Flags", "Where"]
+        if with_sources:
+            all_headers.append("Source")
+        rows: list[Row] = []
+        for item, cells in sorted(item_rows, key=lambda item_row: not item_row[0].flags):
+            row = [*cells, ", ".join(item.flags), _item_location(item)]
+            if with_sources:
+                row.append(str(item.source))
+            rows.append(row)
+        flagged = sum(bool(item.flags) for item, _ in item_rows)
+        summary = f"{len(rows):,}, {flagged:,} flagged." if flagged else f"{len(rows):,}."
+        flexible = [header for header in all_headers if header != "Flags"]
+        return Section(title, summary, all_headers, rows, flexible)
+
+    yield _configuration_overview(configuration, with_sources)
+    if servers := configuration.mcp_servers:
+        yield section(
+            "MCP servers",
+            ("Server", "Runs", "Given", "State"),
+            [(server, _server_row(server)) for server in servers],
+        )
+    if hooks := [*configuration.hooks, *configuration.setup_commands]:
+        yield section("Hooks", ("Event", "Runs"), [(hook, _hook_row(hook)) for hook in hooks])
+    skills = [skill for skill in configuration.skills if with_sources or skill.flags]
+    if instructions := [*configuration.rules, *skills]:
+        yield section(
+            "Rules and skills",
+            ("Kind", "Name", "Applies"),
+            [(instruction, _instruction_row(instruction)) for instruction in instructions],
+        )
+    if allow_lists := configuration.allow_lists:
+        yield section(
+            "Allow lists",
+            ("Kind", "Entries"),
+            [(allow_list, _allow_list_row(allow_list)) for allow_list in allow_lists],
+        )
+    settings = [setting for setting in configuration.settings if with_sources or setting.flags]
+    if settings:
+        yield section(
+            "Settings" if with_sources else "Flagged settings",
+            ("Setting", "Value"),
+            [(setting, _setting_row(setting)) for setting in settings],
+        )
+    if with_sources and configuration.plugins:
+        yield section(
+            "Plugins",
+            ("Plugin", "Version", "Origin"),
+            [
+                (plugin, (plugin.name, plugin.version, plugin.origin))
+                for plugin in configuration.plugins
+            ],
+        )
+    if with_sources and configuration.extensions:
+        yield section(
+            "Extensions",
+            ("Extension", "Version", "Origin", "Installed"),
+            [
+                (
+                    extension,
+                    (extension.id, extension.version, extension.origin, extension.installed_at),
+                )
+                for extension in configuration.extensions
+            ],
+        )
+
+
+def _server_row(server: McpServer) -> Row:
+    """Returns an MCP server's name, target, variable and header names, and state as cells."""
+    states = []
+    if server.approved is not None:
+        states.append("approved" if server.approved else "not approved")
+    if server.disabled:
+        states.append("disabled")
+    given_names = [*server.environment, *server.headers]
+    return server.name, server.target, ", ".join(given_names), ", ".join(states)
+
+
+def _hook_row(hook: Hook) -> Row:
+    """Returns a hook's event, and the command, URL or prompt that it runs, as cells."""
+    event = f"{hook.event} (if imported)" if hook.imported else hook.event
+    return event, hook.command or hook.url or hook.prompt
+
+
+def _instruction_row(instruction: Instruction) -> Row:
+    """Returns the kind and name of a rule or a skill, and when it applies, as cells."""
+    applies = "always" if instruction.always_apply else instruction.globs or instruction.description
+    return instruction.kind.value, instruction.name, applies
+
+
+def _allow_list_row(allow_list: AllowList) -> Row:
+    """Returns what a list allows or denies, and its entries, as cells."""
+    verb = "allow" if allow_list.allows else "deny"
+    return f"{verb} {allow_list.subject}", ", ".join(allow_list.entries)
+
+
+def _setting_row(setting: Setting) -> Row:
+    """Returns a setting's name and value as cells, with a switch shown as on or off."""
+    value = _SWITCH_WORDING[setting.value] if isinstance(setting.value, bool) else setting.value
+    return setting.name.value, value
+
+
+def _configuration_overview(configuration: Configuration, with_sources: bool) -> Section:
+    """Builds the section that counts configuration items and lists what was not examined."""
+    items_by_noun: dict[str, Sequence[Configured]] = {
+        "MCP server": configuration.mcp_servers,
+        "hook": configuration.hooks,
+        "rule": configuration.rules,
+        "skill": configuration.skills,
+        "plugin": configuration.plugins,
+        "extension": configuration.extensions,
+    }
+    summary = "Its files were not collected."
+    if configuration.files_collected:
+        counts = ", ".join(count(len(items), noun) for noun, items in items_by_noun.items())
+        summary = f"{counts}, of the user and {count(len(configuration.projects), 'project')}."
+    legend = [
+        f"Run mode: {configuration.run_mode or _SWITCH_WORDING[None]}. "
+        f"Sandbox: {_SWITCH_WORDING[configuration.sandboxed]}.",
+        f"Privacy mode: {configuration.privacy_mode or _SWITCH_WORDING[None]}. "
+        f"Remote control: {_SWITCH_WORDING[configuration.remote_control]}.",
+    ]
+    gaps = sorted(configuration.not_examined, key=lambda gap: gap.file is None)
+    rows: list[Row] = [
+        (gap.place, gap.reason)
+        for gap in gaps
+        if with_sources
+        or gap.file
+        or (gap.scope is ConfigurationScope.USER and configuration.files_collected)
+    ]
+    if not with_sources:
+        skipped_scopes = Counter(gap.scope for gap in gaps if not gap.file)
+        skipped = []
+        if ConfigurationScope.MACHINE in skipped_scopes:
+            skipped.append("the machine's hooks")
+        if ConfigurationScope.PROJECT in skipped_scopes:
+            skipped.append(count(skipped_scopes[ConfigurationScope.PROJECT], "project"))
+        if skipped:
+            legend.append(f"Not examined: {' and '.join(skipped)} (--all).")
+    headers = ("Not examined", "Why")
+    return Section("Configuration", summary, headers, rows, headers, legend)
+
+
+def _item_location(item: Configured) -> str:
+    """Names the project and file that a configuration item is in, or the editor's settings."""
+    return ": ".join(filter(None, (item.project, item.file))) or "the editor's settings"
+
+
+def audit_sections(audit: Audit, *, with_sources: bool) -> Iterator[Section]:
+    """Yields every table of an audit except the findings, which `findings_section` builds.
+
+    `with_sources` lists every occurrence of a secret, and adds the columns that cite sources.
     """
     yield from configuration_sections(audit.configuration, with_sources=with_sources)
-    yield _credentials(audit, with_sources)
-    yield _secrets(audit.secrets, with_sources)
-    yield _commands(audit.commands, with_sources)
-    yield _outbound(audit.outbound, with_sources)
-    yield _files(audit.files)
-    yield _usage("Tools", "Tool", audit.tools, _calls(audit))
-    calls = sum(each.count for each in audit.mcp_tools)
-    yield _usage("MCP tools", "MCP tool", audit.mcp_tools, f"{count(calls, 'call')}.")
-    yield _usage("Models", "Model", audit.models, "By the messages that name one.")
-    yield _permissions(audit.permissions, audit.coverage.permissions_from)
+    yield _credentials_section(audit, with_sources)
+    yield _secrets_section(audit.secrets, with_sources)
+    yield _commands_section(audit.commands, with_sources)
+    yield _outbound_section(audit.outbound, with_sources)
+    yield _files_section(audit.files)
+    yield _usage_section("Tools", "Tool", audit.tools, _tool_call_summary(audit))
+    mcp_calls = sum(usage.count for usage in audit.mcp_tools)
+    yield _usage_section("MCP tools", "MCP tool", audit.mcp_tools, f"{count(mcp_calls, 'call')}.")
+    yield _usage_section("Models", "Model", audit.models, "By the messages that name one.")
+    yield _permissions_section(audit.permissions, audit.coverage.permissions_from)
 
 
-def _calls(audit: Audit) -> str:
-    listed = ", ".join(f"{number:,} {name}" for name, number in audit.approvals.items() if number)
-    return f"{count(audit.tool_calls, 'tool call')}. Approvals: {listed}."
+def _tool_call_summary(audit: Audit) -> str:
+    """Returns a line that counts an audit's tool calls, in total and by approval status."""
+    counts = ", ".join(f"{number:,} {name}" for name, number in audit.approvals.items() if number)
+    return f"{count(audit.tool_calls, 'tool call')}. Approvals: {counts}."
 
 
-def _outbound(outbound: list[Outbound], with_sources: bool) -> Section:
-    latest_first = outbound[::-1]
-    ordered = sorted(latest_first, key=lambda e: (not e.holds_secret, not e.risks, not e.time))
-    kinds = Counter(each.kind for each in outbound)
-    summary = ", ".join(count(kinds[kind], *nouns) for kind, nouns in _OUTBOUND.items())
-    summary += f"; {sum(each.holds_secret for each in outbound):,} with a secret."
+def _outbound_section(requests: list[Outbound], with_sources: bool) -> Section:
+    """Builds the table of outbound requests: those with secrets, the risky, then the latest."""
+    latest_first = requests[::-1]
+    ordered = sorted(
+        latest_first,
+        key=lambda request: (not request.holds_secret, not request.risks, not request.time),
+    )
+    kinds = Counter(request.kind for request in requests)
+    summary = ", ".join(count(kinds[kind], *nouns) for kind, nouns in _OUTBOUND_NOUNS.items())
+    summary += f"; {sum(request.holds_secret for request in requests):,} with a secret."
+    rows: list[Row] = []
+    for request in ordered:
+        risks = [risk.name for risk in request.risks]
+        if request.holds_secret:
+            risks.insert(0, "secret")
+        row: list[Cell] = [
+            request.time,
+            request.kind.value,
+            request.approval.value,
+            ", ".join(risks),
+        ]
+        if with_sources:
+            row.append(request.source.key or str(request.source.file))
+        if request.kind is OutboundKind.MCP:
+            row.append(f"{request.target} {request.arguments or ''}")
+        else:
+            row.append(request.target)
+        rows.append(row)
+    if not rows:
+        summary = "None is recorded."
+    last_headers = ["Source", "Target"] if with_sources else ["Target"]
+    headers = ["Time", "Kind", "Approval", "Risk", *last_headers]
+    return Section("Outbound", summary, headers, rows, last_headers)
+
+
+def _credentials_section(audit: Audit, with_sources: bool) -> Section:
+    """Builds the table of the kinds of credential that Cursor has stored."""
+    present = []
+    absent_names = []
+    uncollected_names = []
+    for credential in audit.credentials:
+        if credential.present:
+            present.append(credential)
+        elif credential.collected:
+            absent_names.append(credential.name)
+        else:
+            uncollected_names.append(credential.name)
     rows: list[Row] = [
         (
-            each.time,
-            each.kind.value,
-            each.approval.value,
-            ", ".join([*["secret"] * each.holds_secret, *(risk.name for risk in each.risks)]),
-            *([each.source.key or str(each.source.file)] if with_sources else []),
-            f"{each.target} {each.arguments or ''}"
-            if each.kind is OutboundKind.MCP
-            else each.target,
+            credential.name,
+            "present" if credential.collected else "present at capture",
+            credential.count,
+            str(credential.source) if with_sources else credential.source.file.name,
         )
-        for each in ordered
+        for credential in present
+        if credential.source
     ]
-    headers = ["Time", "Kind", "Approval", "Risk", *["Source"] * with_sources, "Target"]
-    return Section("Outbound", summary if rows else "None is recorded.", headers, rows, headers[4:])
-
-
-def _credentials(audit: Audit, with_sources: bool) -> Section:
-    present = [each for each in audit.credentials if each.present]
-    absent = [each.name for each in audit.credentials if not each.present and each.collected]
-    unknown = [each.name for each in audit.credentials if not (each.present or each.collected)]
     summary = f"{len(present)} of {len(audit.credentials)} kinds are present."
-    rows: list[Row] = [
-        (
-            each.name,
-            "present" if each.collected else "present at capture",
-            each.count,
-            str(each.source) if with_sources else each.source.file.name,
-        )
-        for each in present
-        if each.source
-    ]
-    if absent and (present or with_sources):
-        summary += f" Absent: {some(absent, len(absent) if with_sources else 3)}."
-    summary += f" Not collected: {', '.join(unknown)}." if unknown else ""
+    if absent_names and (present or with_sources):
+        most_named = len(absent_names) if with_sources else 3
+        summary += f" Absent: {some(absent_names, most_named)}."
+    if uncollected_names:
+        summary += f" Not collected: {', '.join(uncollected_names)}."
     return Section(
         "Stored credentials", summary, ("Credential", "State", "Count", "Where"), rows, ["Where"]
     )
 
 
-def _chat(secret: Secret) -> str:
+def _chat_label(secret: Secret) -> str:
+    """Names the chat that holds a secret by short id and title, or says that no chat does."""
     if secret.conversation_id is None:
         return f"({secret.source.file.name})" if secret.source.table is None else "(no known chat)"
     return f"{secret.conversation_id[:8]} {secret.title or ''}".rstrip()
 
 
-def _secrets(secrets: list[Secret], with_sources: bool) -> Section:
-    groups: dict[str, list[Secret]] = defaultdict(list)
+def _secrets_section(secrets: list[Secret], with_sources: bool) -> Section:
+    """Builds the table of secrets, with a row for each, or for each occurrence `with_sources`."""
+    by_fingerprint: dict[str, list[Secret]] = defaultdict(list)
     for secret in secrets:
-        groups[secret.fingerprint].append(secret)
+        by_fingerprint[secret.fingerprint].append(secret)
     summary = "None was found."
     if secrets:
         summary = (
-            f"{count(len(groups), 'secret')} in {count(len(secrets), 'place')}. Revoke any that "
-            "is still valid: what is in a chat has usually been sent to a model provider."
+            f"{count(len(by_fingerprint), 'secret')} in {count(len(secrets), 'place')}. Revoke any "
+            "that is still valid: what is in a chat has usually been sent to a model provider."
         )
+    is_revealed = any(secret.value for secret in secrets)
     headers = ["Kind", "Fingerprint", "Time", "Chat"]
-    headers += ["Message", "Member", "Source"] if with_sources else ["Places"]
-    is_revealed = any(each.value for each in secrets)
+    if with_sources:
+        headers += ["Message", "Member", "Source"]
+    else:
+        headers.append("Places")
+    if is_revealed:
+        headers.append("Value")
     rows: list[Row] = []
-    for group in groups.values():
-        for each in group if with_sources else group[:1]:
-            row: list[Cell] = [each.kind, each.fingerprint, each.time, _chat(each)]
-            row += (
-                [each.message_id, each.member, str(each.source)] if with_sources else [len(group)]
-            )
-            rows.append([*row, each.value] if is_revealed else row)
-    headers += ["Value"] if is_revealed else []
-    return Section(
-        "Secrets", summary, headers, rows, ["Chat", "Source"] if with_sources else ["Chat"]
-    )
+    for occurrences in by_fingerprint.values():
+        listed = occurrences if with_sources else occurrences[:1]
+        for secret in listed:
+            row: list[Cell] = [secret.kind, secret.fingerprint, secret.time, _chat_label(secret)]
+            if with_sources:
+                row += [secret.message_id, secret.member, str(secret.source)]
+            else:
+                row.append(len(occurrences))
+            if is_revealed:
+                row.append(secret.value)
+            rows.append(row)
+    flexible = ["Chat", "Source"] if with_sources else ["Chat"]
+    return Section("Secrets", summary, headers, rows, flexible)
 
 
-def _commands(commands: list[CommandRun], with_sources: bool) -> Section:
+def _commands_section(commands: list[CommandRun], with_sources: bool) -> Section:
+    """Builds the table of shell commands: the risky ones first, and then the latest."""
     latest_first = commands[::-1]
-    ordered = sorted(latest_first, key=lambda each: (not each.risks, each.time is None))
-    risky = sum(bool(each.risks) for each in commands)
+    ordered = sorted(latest_first, key=lambda command: (not command.risks, command.time is None))
+    risky = sum(bool(command.risks) for command in commands)
     summary = f"{count(len(commands), 'command')}, {risky:,} risky."
-    summary += " The risky come first, then the latest." if risky else ""
-    rows: list[Row] = [
-        (
-            each.time,
-            ", ".join(risk.name for risk in each.risks),
-            each.outcome.value + (f" ({each.exit_code})" if each.exit_code else ""),
-            each.approval.value + (", and allowed from then on" * each.widened_allow_list),
-            each.directory,
-            *([each.source.key or str(each.source.file)] if with_sources else []),
-            each.command,
-        )
-        for each in ordered
-    ]
-    headers = [
-        "Time",
-        "Risk",
-        "Outcome",
-        "Approval",
-        "Directory",
-        *["Source"] * with_sources,
-        "Command",
-    ]
-    risks = Counter(risk for each in commands for risk in each.risks)
+    if risky:
+        summary += " The risky come first, then the latest."
+    rows = [_command_row(command, with_sources) for command in ordered]
+    last_headers = ["Source", "Command"] if with_sources else ["Command"]
+    headers = ["Time", "Risk", "Outcome", "Approval", "Directory", *last_headers]
+    flexible = ["Risk", "Directory", *last_headers]
+    risks = Counter(risk for command in commands for risk in command.risks)
     legend = [f"{risk.name} ({number:,}): {risk.reason}" for risk, number in risks.most_common()]
-    return Section("Commands", summary, headers, rows, ["Risk", *headers[4:]], legend)
+    return Section("Commands", summary, headers, rows, flexible, legend)
 
 
-def _files(files: list[FileUse]) -> Section:
-    def notes(use: FileUse) -> str:
-        marks = {
-            "outside the workspace": use.outside_workspace,
-            "credentials": use.sensitive,
-            "deleted": use.deletions,
-            f"{use.unsuccessful} unsuccessful": use.unsuccessful,
-            "code proposed": use.proposals,
-            **{risk.name: True for risk in use.risks},
-        }
-        return ", ".join(mark for mark, is_set in marks.items() if is_set)
+def _command_row(command: CommandRun, with_sources: bool) -> Row:
+    """Returns the cells of one shell command in the table of commands."""
+    risks = ", ".join(risk.name for risk in command.risks)
+    outcome = command.outcome.value
+    if command.exit_code:
+        outcome += f" ({command.exit_code})"
+    approval = command.approval.value
+    if command.widened_allow_list:
+        approval += ", and allowed from then on"
+    row: list[Cell] = [command.time, risks, outcome, approval, command.directory]
+    if with_sources:
+        row.append(command.source.key or str(command.source.file))
+    row.append(command.command)
+    return row
 
+
+def _files_section(files: list[FileUse]) -> Section:
+    """Builds the table of the files that the agent used, with the sensitive ones first."""
     ordered = sorted(
-        files, key=lambda f: (not (f.sensitive or f.risks), not f.outside_workspace, -f.changes)
+        files,
+        key=lambda use: (not (use.sensitive or use.risks), not use.outside_workspace, -use.changes),
     )
-    changed = sum(f.changes + f.deletions > 0 for f in files)
+    changed = sum(use.changes + use.deletions > 0 for use in files)
+    outside = sum(use.outside_workspace is True for use in files)
     summary = (
-        f"{count(len(files), 'path')}, {changed:,} changed, "
-        f"{sum(f.outside_workspace is True for f in files):,} outside the workspace."
+        f"{count(len(files), 'path')}, {changed:,} changed, {outside:,} outside the workspace."
     )
     if changed:
         summary += " `cursorkit files PATH` lists what a changed or deleted file held before."
-    rows: list[Row] = [
-        (f.path, f.reads + f.searches + f.attachments, f.changes, f.last_time, notes(f))
-        for f in ordered
-    ]
+    rows: list[Row] = []
+    for use in ordered:
+        reads = use.reads + use.searches + use.attachments
+        rows.append((use.path, reads, use.changes, use.last_time, _file_notes(use)))
     return Section("Files", summary, ("Path", "Read", "Changed", "Last", "Notes"), rows, ["Path"])
 
 
-def _usage(title: str, noun: str, usages: list[Usage], summary: str) -> Section:
-    rows: list[Row] = [
-        (": ".join(filter(None, (u.server, u.name))), u.count, u.first_time, u.last_time)
-        for u in usages
-    ]
+def _file_notes(use: FileUse) -> str:
+    """Lists what is notable about the use of a file, such as "credentials, deleted"."""
+    notes = {
+        "outside the workspace": use.outside_workspace,
+        "credentials": use.sensitive,
+        "deleted": use.deletions,
+        f"{use.unsuccessful} unsuccessful": use.unsuccessful,
+        "code proposed": use.proposals,
+        **{risk.name: True for risk in use.risks},
+    }
+    return ", ".join(note for note, applies in notes.items() if applies)
+
+
+def _usage_section(title: str, noun: str, usages: list[Usage], summary: str) -> Section:
+    """Builds a table of how often, and when, each tool or model was used."""
+    rows: list[Row] = []
+    for usage in usages:
+        name = ": ".join(filter(None, (usage.server, usage.name)))
+        rows.append((name, usage.count, usage.first_time, usage.last_time))
     headers = (noun, "Count", "First", "Last")
     return Section(title, summary if rows else "None is recorded.", headers, rows, [noun])
 
 
-def _permissions(modes: list[LooseMode], modes_from: ModesFrom) -> Section:
-    exposed = sum(each.files for each in modes if each.exposed)
+def _permissions_section(modes: list[LooseMode], modes_from: ModesFrom) -> Section:
+    """Builds the table of the data files whose modes admit other users."""
+    exposed = sum(group.files for group in modes if group.exposed)
     amount = count(exposed, "file") if exposed else "no file"
     if modes_from is ModesFrom.NOT_READ:
         summary = "Not checked: cursorkit does not read Windows access lists."
@@ -369,48 +442,49 @@ def _permissions(modes: list[LooseMode], modes_from: ModesFrom) -> Section:
         summary = f"{count(exposed, 'file')} open to other users. `chmod go-rwx` closes one."
     else:
         summary = "No file is open to other users."
-    rows: list[Row] = [
-        (
-            each.what,
-            each.files,
-            each.mode,
-            f"{each.audience} can {'write' if each.writable else 'read'}"
-            if each.exposed
-            else "a directory shields it",
-            str(each.path),
-        )
-        for each in modes
-    ]
+    rows: list[Row] = []
+    for group in modes:
+        if group.exposed:
+            access = f"{group.audience} can {'write' if group.writable else 'read'}"
+        else:
+            access = "a directory shields it"
+        rows.append((group.what, group.files, group.mode, access, str(group.path)))
     headers = ("Kind", "Files", "Mode", "Access", "First file")
     return Section("Permissions", summary, headers, rows, ["First file"])
 
 
 def by_severity(findings: Sequence[AuditFinding]) -> str:
-    numbers = Counter(each.severity for each in findings)
-    return ", ".join(f"{numbers[each]:,} {each}" for each in Severity if numbers[each]) or "None"
+    """Returns the number of findings of each severity as text, such as "1 critical, 3 low"."""
+    counts = Counter(finding.severity for finding in findings)
+    parts = [f"{counts[severity]:,} {severity}" for severity in Severity if counts[severity]]
+    return ", ".join(parts) or "None"
 
 
 def gravity(findings: Sequence[AuditFinding]) -> list[int]:
-    """Sorts the gravest first."""
-    numbers = Counter(each.severity for each in findings)
-    return [-numbers[each] for each in Severity]
+    """Returns a key that sorts lists of findings, with the most severe list first."""
+    counts = Counter(finding.severity for finding in findings)
+    return [-counts[severity] for severity in Severity]
 
 
-def statement_of(finding: AuditFinding) -> str:
-    return finding.statement + (f" ({finding.count:,} times)" if finding.count > 1 else "")
+def statement_with_count(finding: AuditFinding) -> str:
+    """Returns a finding's statement, followed by how many times it occurred if more than once."""
+    if finding.count > 1:
+        return f"{finding.statement} ({finding.count:,} times)"
+    return finding.statement
 
 
 def findings_section(findings: Sequence[AuditFinding]) -> Section:
+    """Builds the table of an audit's findings, with the message and source that each cites."""
     rows: list[Row] = [
         (
-            each.severity.value,
-            each.time,
-            each.conversation_id,
-            statement_of(each),
-            each.message_id,
-            str(each.source),
+            finding.severity.value,
+            finding.time,
+            finding.conversation_id,
+            statement_with_count(finding),
+            finding.message_id,
+            str(finding.source),
         )
-        for each in findings
+        for finding in findings
     ]
     headers = ["Severity", "Time", "Chat", "Finding", "Message", "Source"]
     return Section("Findings", f"{by_severity(findings)}.", headers, rows, headers[3:])
@@ -419,11 +493,15 @@ def findings_section(findings: Sequence[AuditFinding]) -> Section:
 def in_order(
     findings: Sequence[AuditFinding], *, with_minor: bool
 ) -> dict[str | None, list[AuditFinding]]:
-    """For each chat that sent a secret, its findings as they happened."""
-    steps: dict[str | None, list[AuditFinding]] = {
-        each.conversation_id: [] for each in findings if each.severity is Severity.CRITICAL
+    """Returns, by chat id, the findings in time order of each chat that sent a secret.
+
+    Findings of low severity are included only `with_minor`. A chat with one finding is left out.
+    """
+    by_chat: dict[str | None, list[AuditFinding]] = {
+        finding.conversation_id: [] for finding in findings if finding.severity is Severity.CRITICAL
     }
-    for each in sorted(findings, key=lambda finding: finding.sequence):
-        if each.conversation_id in steps and (with_minor or each.severity is not Severity.LOW):
-            steps[each.conversation_id].append(each)
-    return {chat_id: found for chat_id, found in steps.items() if len(found) > 1}
+    for finding in sorted(findings, key=lambda finding: finding.sequence):
+        is_wanted = with_minor or finding.severity is not Severity.LOW
+        if is_wanted and finding.conversation_id in by_chat:
+            by_chat[finding.conversation_id].append(finding)
+    return {chat_id: steps for chat_id, steps in by_chat.items() if len(steps) > 1}

@@ -1,4 +1,4 @@
-"""Which files usually hold credentials, and which decide what runs later."""
+"""Recognises, by path, files that usually hold credentials or that control what runs later."""
 
 import re
 from functools import lru_cache
@@ -32,11 +32,11 @@ AGENT_SETTINGS = (
     r"environment)\.json|(?:hooks|plugins|managed)[/\\]\S+)|cursor[/\\]hooks\.json|\.cursorignore|"
     r"\.claude[/\\](?:settings(?:\.local)?\.json|hooks[/\\]\S+)|cursor[/\\]user[/\\]settings\.json)"
 )
-_INSTRUCTIONS = (
+_AGENT_INSTRUCTIONS = (
     r"(?:\.cursorrules|agents\.md|claude(?:\.local)?\.md|"
     r"\.(?:cursor|claude|agents|codex)[/\\](?:rules|skills|commands|agents)[/\\].+)"
 )
-_AUTOMATION = (
+_AUTOMATION_FILE = (
     r"(?:\.github[/\\]workflows[/\\].+|\.gitlab-ci\.yml|\.vscode[/\\](?:tasks|settings)\.json|"
     r"devcontainer\.json|\.pre-commit-config\.yaml)"
 )
@@ -59,29 +59,36 @@ EDIT_RULES = (
     RiskRule(
         "agent-instructions",
         "changes what the agent is told in later chats",
-        _INSTRUCTIONS,
+        _AGENT_INSTRUCTIONS,
         Severity.LOW,
     ),
-    RiskRule("automation", "changes what an editor or a CI job runs", _AUTOMATION, Severity.LOW),
+    RiskRule(
+        "automation", "changes what an editor or a CI job runs", _AUTOMATION_FILE, Severity.LOW
+    ),
 )
-_LONGEST_JUDGED = 400
+# Only this many characters at the end of a path are matched.
+_MATCHED_PATH_LENGTH = 400
 
 
 @lru_cache(maxsize=16)
-def _ending(pattern: str) -> re.Pattern[str]:
+def _path_suffix_regex(pattern: str) -> re.Pattern[str]:
+    """Compiles a pattern to match whole segments at the end of a path, ignoring case."""
     return re.compile(rf"(?i)(?:^|[/\\])(?:{pattern})$")
 
 
 def is_credential_file(path: str) -> bool:
-    return _ending(CREDENTIAL_FILE).search(path[-_LONGEST_JUDGED:]) is not None
+    """Returns whether a path names a file that usually holds credentials, such as `.env`."""
+    return _path_suffix_regex(CREDENTIAL_FILE).search(path[-_MATCHED_PATH_LENGTH:]) is not None
 
 
-def holds_credentials(path: str) -> bool:
-    """Such a file, or a folder of them."""
-    is_folder = _ending(_CREDENTIAL_FOLDER).search(path[-_LONGEST_JUDGED:])
-    return bool(is_folder) or is_credential_file(path)
+def is_credential_path(path: str) -> bool:
+    """Returns whether a path names a credential file, or a folder of them such as `.ssh`."""
+    folder_match = _path_suffix_regex(_CREDENTIAL_FOLDER).search(path[-_MATCHED_PATH_LENGTH:])
+    return bool(folder_match) or is_credential_file(path)
 
 
 @lru_cache(maxsize=8192)
 def risks_of_editing(path: str) -> list[RiskRule]:
-    return [rule for rule in EDIT_RULES if _ending(rule.pattern).search(path[-_LONGEST_JUDGED:])]
+    """Returns the risk rules that apply to changing or deleting the file at a path."""
+    path_end = path[-_MATCHED_PATH_LENGTH:]
+    return [rule for rule in EDIT_RULES if _path_suffix_regex(rule.pattern).search(path_end)]

@@ -1,1 +1,1 @@
-"""Compares two sets of Cursor data of any kind."""
+"""Compares two sets of Cursor data, such as live profiles, snapshots or archives."""

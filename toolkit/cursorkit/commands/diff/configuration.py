@@ -1,4 +1,7 @@
-"""Compares what the agent could do. Values are compared as stored, and shown masked."""
+"""Compares the agent's configuration in two profiles.
+
+Values are compared as they are stored, and shown with their secrets masked.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -32,77 +35,102 @@ from cursorkit.secrets.survey import KnownSecrets
 from cursorkit.text.jsontext import Json
 
 _CHANGED_SECRET = "[hidden, changed]"
-_LONGEST_TEXT = 2_000
-_MOST_LINES_MATCHED = 5_000
-_NOT_COMPARED = {*(each.name for each in fields(Configured)), "script", "installed_at", "bytes"}
-# Cursor rewrites these all the time, for reasons that do not concern the agent.
-_RESTLESS = (ConfigurationKind.CLI, ConfigurationKind.EXTENSIONS)
+_MAX_TEXT_LENGTH = 2_000
+# Longer texts are shown as one replaced block, and not compared line by line.
+_MAX_LINES_MATCHED = 5_000
+_IGNORED_FIELDS = {*(field.name for field in fields(Configured)), "script", "installed_at", "bytes"}
+# Cursor rewrites these files all the time, for reasons that do not concern the agent.
+_VOLATILE_FILE_KINDS = (ConfigurationKind.CLI, ConfigurationKind.EXTENSIONS)
 
 
 class _Entry(NamedTuple):
+    """Holds one configuration item both as it is stored and with its secrets masked."""
+
     stored: Configured
-    shown: Configured
+    masked: Configured
     text: str | None
-    """Of a rule or a script."""
+    """The unmasked text of an instruction, such as a rule, or of a script."""
 
 
 def compare_configuration(
-    a: Profile, b: Profile, workspaces: WorkspaceChanges
+    before: Profile, after: Profile, workspaces: WorkspaceChanges
 ) -> tuple[list[ConfigurationChange], list[Unexamined]]:
-    sides = read_configuration(a), read_configuration(b)
-    known = KnownSecrets([], sides)
-    moved = {each.before.location: each.location for each in workspaces.moved if each.location}
-    old, new = _entries(sides[0], known, moved), _entries(sides[1], known, {})
-    changes, gaps = [], dict[Unexamined, None]()
-    for key in old | new:
-        before, after = old.get(key), new.get(key)
-        if (lone := before if not after else None if before else after) and (
-            gap := _gap_over(lone.stored, sides[bool(before)])
-        ):
-            gaps[gap] = None
-        elif change := _change(before, after, known):
+    """Returns the configuration items that differ, and the gaps that prevented a comparison.
+
+    The items of a project that moved are compared with those at its new location.
+    """
+    old_side = read_configuration(before)
+    new_side = read_configuration(after)
+    secrets = KnownSecrets([], (old_side, new_side))
+    moved = {move.before.location: move.location for move in workspaces.moved if move.location}
+    old_entries = _index_entries(old_side, secrets, moved)
+    new_entries = _index_entries(new_side, secrets, {})
+    changes = []
+    gaps = []
+    for key in old_entries | new_entries:
+        old, new = old_entries.get(key), new_entries.get(key)
+        gap = None
+        if old and not new:
+            gap = _gap_covering(old.stored, new_side)
+        elif new and not old:
+            gap = _gap_covering(new.stored, old_side)
+        if gap:
+            gaps.append(gap)
+        elif change := _compare_entries(old, new, secrets):
             changes.append(change)
-    # A file is named only if nothing that was read from it tells the difference.
-    told = {(each.project, each.file) for each in changes if each.what != "file"}
-    changes = [c for c in changes if c.what != "file" or (c.project, c.file) not in told]
-    return changes, Redactor(known.mask)(list(gaps))
+    # A file is listed only if no item that was read from it already shows the difference.
+    explained_files = {(change.project, change.file) for change in changes if change.what != "file"}
+    changes = [
+        change
+        for change in changes
+        if change.what != "file" or (change.project, change.file) not in explained_files
+    ]
+    distinct_gaps = list(dict.fromkeys(gaps))
+    return changes, Redactor(secrets.mask)(distinct_gaps)
 
 
-def _gap_over(item: Configured, other: StoredConfiguration) -> Unexamined | None:
-    """Why the other side's lack of it may mean nothing."""
-    gaps = other.configuration.not_examined
-    if item.file and not other.configuration.files_collected:
-        return next((gap for gap in gaps if gap.project is gap.file is None), None)
+def _gap_covering(item: Configured, other_side: StoredConfiguration) -> Unexamined | None:
+    """Returns the unexamined part of the other side that may hold an item it seems to lack."""
+    gaps = other_side.configuration.not_examined
+    if item.file and not other_side.configuration.files_collected:
+        return next((gap for gap in gaps if gap.project is None and gap.file is None), None)
     return next((gap for gap in gaps if gap.covers(item)), None)
 
 
-def _entries(
-    side: StoredConfiguration, known: KnownSecrets, moved: dict[str | None, str]
+def _index_entries(
+    side: StoredConfiguration, secrets: KnownSecrets, moved: dict[str | None, str]
 ) -> dict[object, _Entry]:
-    found: dict[object, _Entry] = {}
-    repeats: Counter[object] = Counter()
-    masked = known.masked(side.configuration)
-    for item, shown in zip(side.configuration.items(), masked.items(), strict=True):
-        if isinstance(item, ConfigurationFile) and item.kind in _RESTLESS and not item.problem:
+    """Returns one side's configuration items, by keys that match the same items on the other.
+
+    `moved` gives the new location of each project that moved.
+    """
+    entries: dict[object, _Entry] = {}
+    occurrences: Counter[object] = Counter()
+    masked_items = secrets.masked(side.configuration).items()
+    for item, masked in zip(side.configuration.items(), masked_items, strict=True):
+        if (
+            isinstance(item, ConfigurationFile)
+            and item.kind in _VOLATILE_FILE_KINDS
+            and not item.problem
+        ):
             continue
         if isinstance(item, Setting) and item.conversation_id:
-            continue  # it is part of its chat
-        what, name, _ = _described(item)
-        # A hook has no name, so one that runs something else is another hook.
-        runs = (item.command, item.prompt, item.url) if isinstance(item, Hook) else None
-        key = (what, name, runs, moved.get(item.project, item.project), item.file)
-        repeats[key] += 1
-        text = (
-            side.texts.get(item.source)
-            if what == "script" or isinstance(item, Instruction)
-            else None
-        )
-        found[key, repeats[key]] = _Entry(item, shown, text)
-    return found
+            continue  # a chat's own setting is compared as part of that chat
+        kind, name, _ = _describe_item(item)
+        # A hook has no name, so one that runs something else counts as another hook.
+        hook_action = (item.command, item.prompt, item.url) if isinstance(item, Hook) else None
+        project = moved.get(item.project, item.project)
+        key = (kind, name, hook_action, project, item.file)
+        occurrences[key] += 1
+        text = None
+        if kind == "script" or isinstance(item, Instruction):
+            text = side.texts.get(item.source)
+        entries[key, occurrences[key]] = _Entry(item, masked, text)
+    return entries
 
 
-def _described(item: Configured) -> tuple[str, str, str | None]:
-    """What it is, its name, and what it says in short."""
+def _describe_item(item: Configured) -> tuple[str, str, str | None]:
+    """Returns a configuration item's kind, its name and a short summary of its content."""
     match item:
         case McpServer():
             return "mcp-server", item.name, item.target
@@ -115,80 +143,107 @@ def _described(item: Configured) -> tuple[str, str, str | None]:
         case Extension():
             return "extension", item.id, item.version
         case AllowList():
-            return (
-                f"{'allow' if item.allows else 'deny'}-list",
-                item.subject,
-                ", ".join(item.entries),
-            )
+            kind = "allow-list" if item.allows else "deny-list"
+            return kind, item.subject, ", ".join(item.entries)
         case Setting():
             return "setting", item.name.value, str(item.value).lower()
     is_script = isinstance(item, ConfigurationFile) and item.kind is ConfigurationKind.SCRIPT
-    return "script" if is_script else "file", item.file or "", None
+    kind = "script" if is_script else "file"
+    return kind, item.file or "", None
 
 
-def _change(
-    before: _Entry | None, after: _Entry | None, known: KnownSecrets
+def _compare_entries(
+    before: _Entry | None, after: _Entry | None, secrets: KnownSecrets
 ) -> ConfigurationChange | None:
-    changed: list[FieldChange] = []
+    """Describes how a configuration item was added, removed or changed, if it was."""
+    differences: list[FieldChange] = []
     if before and after:
-        changed += _fields("", *(_members(e) for e in (*before[:2], *after[:2])))
+        differences += _value_changes(
+            "",
+            _compared_fields(before.stored),
+            _compared_fields(before.masked),
+            _compared_fields(after.stored),
+            _compared_fields(after.masked),
+        )
         if before.text != after.text:
-            changed = [each for each in changed if each.path != "sha256"]
-            changed += _lines(before.text or "", after.text or "", known)
-        if not changed:
+            differences = [change for change in differences if change.path != "sha256"]
+            differences += _line_changes(before.text or "", after.text or "", secrets)
+        if not differences:
             return None
     entry = after or before
     assert entry, "one of the sides has it"
-    shown = entry.shown
-    what, name, summary = _described(shown)
+    item = entry.masked
+    kind, name, summary = _describe_item(item)
     if entry.text:
-        summary = known.mask.excerpt(mark_invisible(known.mask(entry.text)), _LONGEST_TEXT)
+        summary = secrets.mask.excerpt(_displayable(entry.text, secrets), _MAX_TEXT_LENGTH)
     change = ChangeKind.between(before, after)
     return ConfigurationChange(
-        change, what, name, shown.scope, shown.project, shown.file, shown.source, summary, changed
+        change, kind, name, item.scope, item.project, item.file, item.source, summary, differences
     )
 
 
-def _members(item: Configured) -> dict[str, Json]:
-    compared = {name: each for name, each in vars(item).items() if name not in _NOT_COMPARED}
-    members: dict[str, Json] = msgspec.to_builtins(compared)
-    return members
+def _displayable(text: str, secrets: KnownSecrets) -> str:
+    """Returns a text with its secrets masked and its invisible characters marked."""
+    return mark_invisible(secrets.mask(text))
 
 
-def _fields(
-    path: str, old: Json, old_shown: Json, new: Json, new_shown: Json
+def _compared_fields(item: Configured) -> dict[str, Json]:
+    """Returns, as JSON values, the fields of a configuration item whose changes matter."""
+    compared = {name: value for name, value in vars(item).items() if name not in _IGNORED_FIELDS}
+    as_json: dict[str, Json] = msgspec.to_builtins(compared)
+    return as_json
+
+
+def _value_changes(
+    path: str, old: Json, old_masked: Json, new: Json, new_masked: Json
 ) -> Iterator[FieldChange]:
+    """Yields the differences between two stored JSON values, quoting only their masked copies."""
     if old == new:
         return
     if isinstance(old, dict) and isinstance(new, dict):
-        # Masking can change a name, or make two of them one.
-        if (len(old), len(new)) == (len(old_shown), len(new_shown)):
-            names = dict(zip([*old, *new], [*old_shown, *new_shown], strict=True))
-            for name, shown in names.items():
-                values = old.get(name), old_shown.get(shown), new.get(name), new_shown.get(shown)
-                yield from _fields(f"{path}.{shown}" if path else shown, *values)
+        # Masking can change a name, or merge two names, in which case members can't be paired.
+        if (len(old), len(new)) == (len(old_masked), len(new_masked)):
+            masked_names = dict(zip([*old, *new], [*old_masked, *new_masked], strict=True))
+            for name, masked_name in masked_names.items():
+                yield from _value_changes(
+                    f"{path}.{masked_name}" if path else masked_name,
+                    old.get(name),
+                    old_masked.get(masked_name),
+                    new.get(name),
+                    new_masked.get(masked_name),
+                )
             return
     elif path == "entries" and set(old) != set(new):
-        gone = [shown for each, shown in zip(old, old_shown, strict=True) if each not in new]
-        come = [shown for each, shown in zip(new, new_shown, strict=True) if each not in old]
-        old_shown, new_shown = gone or None, come or None
-    yield FieldChange(path, old_shown, _CHANGED_SECRET if old_shown == new_shown else new_shown)
+        # Of an allow list, only the entries that were removed or added are shown.
+        removed = [
+            masked for entry, masked in zip(old, old_masked, strict=True) if entry not in new
+        ]
+        added = [masked for entry, masked in zip(new, new_masked, strict=True) if entry not in old]
+        old_masked = removed or None
+        new_masked = added or None
+    if old_masked == new_masked:
+        yield FieldChange(path, old_masked, _CHANGED_SECRET)
+    else:
+        yield FieldChange(path, old_masked, new_masked)
 
 
-def _lines(old: str, new: str, known: KnownSecrets) -> list[FieldChange]:
-    """Whole texts are masked, since a secret may take several lines."""
-    first, second = (mark_invisible(known.mask(text)).splitlines() for text in (old, new))
-    if first == second:
+def _line_changes(old: str, new: str, secrets: KnownSecrets) -> list[FieldChange]:
+    """Returns a masked change for each block of lines that differs between two texts.
+
+    Each text is masked before it is split, since a secret may span several lines.
+    """
+    old_lines = _displayable(old, secrets).splitlines()
+    new_lines = _displayable(new, secrets).splitlines()
+    if old_lines == new_lines:
         return [FieldChange("text", None, "(it differs only in what is hidden, or in line ends)")]
-    blocks = [("replace", 0, len(first), 0, len(second))]
-    if max(len(first), len(second)) <= _MOST_LINES_MATCHED:
-        blocks = [*SequenceMatcher(None, first, second).get_opcodes()]
-    return [
-        FieldChange(
-            f"line {start + 1}",
-            known.mask.excerpt("\n".join(first[old_start:old_end]), _LONGEST_TEXT) or None,
-            known.mask.excerpt("\n".join(second[start:end]), _LONGEST_TEXT) or None,
-        )
-        for tag, old_start, old_end, start, end in blocks
-        if tag != "equal"
-    ]
+    blocks = [("replace", 0, len(old_lines), 0, len(new_lines))]
+    if max(len(old_lines), len(new_lines)) <= _MAX_LINES_MATCHED:
+        blocks = [*SequenceMatcher(None, old_lines, new_lines).get_opcodes()]
+    changes = []
+    for tag, old_start, old_end, new_start, new_end in blocks:
+        if tag == "equal":
+            continue
+        before = secrets.mask.excerpt("\n".join(old_lines[old_start:old_end]), _MAX_TEXT_LENGTH)
+        after = secrets.mask.excerpt("\n".join(new_lines[new_start:new_end]), _MAX_TEXT_LENGTH)
+        changes.append(FieldChange(f"line {new_start + 1}", before or None, after or None))
+    return changes

@@ -1,4 +1,7 @@
-"""Compares two sets of data: pairs their databases, and sorts the rows that differ by owner."""
+"""Runs a diff: matches two profiles' workspaces and databases, and compares their rows.
+
+Each differing row is counted under its key family, and attributed to the chat that owns it.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -14,6 +17,7 @@ from cursorkit.commands.diff.configuration import compare_configuration
 from cursorkit.commands.diff.result import (
     Aspect,
     ChangeKind,
+    ConfigurationChange,
     Diff,
     KeyTypeChange,
     MovedWorkspace,
@@ -23,6 +27,7 @@ from cursorkit.commands.diff.result import (
 )
 from cursorkit.errors import UnreadableError
 from cursorkit.format import indexes, keys
+from cursorkit.format.configuration.model import Unexamined
 from cursorkit.format.configuration.secret_members import is_secret_key, printable_key
 from cursorkit.format.keys import CLI_BLOBS, DISK_KV, KEY_VALUE_TABLES, KNOWN_TABLES
 from cursorkit.format.messages import records
@@ -36,8 +41,16 @@ from cursorkit.system.files import may_exist
 from cursorkit.text import jsontext
 from cursorkit.text.wording import size
 
+_MAX_SALT_TRIALS = 100_000
+_ASPECTS_BY_FAMILY = {
+    keys.RECORD: Aspect.RECORD,
+    keys.MESSAGE: Aspect.MESSAGES,
+    keys.MESSAGE_PAGE: Aspect.MESSAGES,
+}
 
-def row_fields(before: Database, after: Database, table: str, key: str) -> list[FieldChange]:
+
+def row_field_changes(before: Database, after: Database, table: str, key: str) -> list[FieldChange]:
+    """Returns how one row's value, storage class and other columns differ in two databases."""
     if table == CLI_BLOBS:
         return []
     old, new = before.get(table, key), after.get(table, key)
@@ -50,299 +63,392 @@ def row_fields(before: Database, after: Database, table: str, key: str) -> list[
     )
     if old.storage != new.storage:
         changes.append(FieldChange("(storage class)", old.storage, new.storage))
-    first, second = (
-        each.columns(table, key, each.other_columns(table)) for each in (before, after)
-    )
-    for name in first:
-        if name in second and first[name] != second[name]:
-            changes.append(
-                FieldChange(f"(column {name})", *map(_cell, (first[name], second[name])))
-            )
+    old_columns = before.columns(table, key, before.other_columns(table))
+    new_columns = after.columns(table, key, after.other_columns(table))
+    for name in old_columns:
+        if name in new_columns and old_columns[name] != new_columns[name]:
+            old_value = _decode_if_bytes(old_columns[name])
+            new_value = _decode_if_bytes(new_columns[name])
+            changes.append(FieldChange(f"(column {name})", old_value, new_value))
     return changes
 
 
-def _cell(value: object) -> object:
+def _decode_if_bytes(value: object) -> object:
+    """Returns a column's value with bytes turned into text, so that it can be shown."""
     return jsontext.to_text(value) if isinstance(value, bytes) else value
 
 
-_MOST_SALT_TRIALS = 100_000
-
-
-def _only_in(here: Catalog, there: Catalog) -> dict[str, Workspace]:
-    """A stale mention in a record does not keep alive a workspace that lost its storage."""
-    owners = {chat.workspace_id for chat in there.conversations.values()}
-
-    def is_there(workspace: Workspace) -> bool:
-        other = there.workspaces.get(workspace.id)
-        return bool(other and (other.directory or not workspace.directory or other.id in owners))
-
-    return {each.id: each for each in here.workspaces.values() if not is_there(each)}
-
-
 def compare_workspaces(before: Catalog, after: Catalog) -> WorkspaceChanges:
-    gone, new = _only_in(before, after), _only_in(after, before)
-    moves = _by_chats(before, after, gone)
-    moves = _by_salt(after, [w for w in gone.values() if w.id not in moves], new) | moves
-    moves = _by_path(before, after, gone, moves) | moves
+    """Works out which workspaces were added, removed or moved between two catalogs."""
+    vanished = _workspaces_only_in(before, after)
+    appeared = _workspaces_only_in(after, before)
+    # `moves` maps old workspace ids to new ones. A move that is found earlier wins.
+    moves = _moves_by_chats(before, after, vanished)
+    unexplained = [workspace for workspace in vanished.values() if workspace.id not in moves]
+    moves = _moves_by_salt(after, unexplained, appeared) | moves
+    moves = _moves_by_path(before, after, vanished, moves) | moves
     for workspace in before.workspaces.values():
-        other = after.workspaces.get(workspace.id)
-        if other and other.location and workspace.location not in (None, other.location):
+        later = after.workspaces.get(workspace.id)
+        if later and later.location and workspace.location not in (None, later.location):
             moves.setdefault(workspace.id, workspace.id)
 
-    def summary(catalog: Catalog, workspace_id: str) -> WorkspaceSummary:
-        location = catalog.workspaces[workspace_id].location
-        return WorkspaceSummary(workspace_id, catalog.display(location))
-
-    arrived = set(moves.values())
-    return WorkspaceChanges(
-        added=[summary(after, each) for each in new if each not in arrived],
-        removed=[summary(before, each) for each in gone if each not in moves],
-        moved=[
-            MovedWorkspace(to, summary(after, to).location, summary(before, old))
-            for old, to in sorted(moves.items())
-        ],
-    )
+    move_targets = set(moves.values())
+    added = [_summarise(after, new_id) for new_id in appeared if new_id not in move_targets]
+    removed = [_summarise(before, old_id) for old_id in vanished if old_id not in moves]
+    moved = [
+        MovedWorkspace(new_id, _summarise(after, new_id).location, _summarise(before, old_id))
+        for old_id, new_id in sorted(moves.items())
+    ]
+    return WorkspaceChanges(added, removed, moved)
 
 
-def _by_chats(before: Catalog, after: Catalog, gone: dict[str, Workspace]) -> dict[str, str]:
-    """A workspace that is gone went where most of its chats are now."""
-    owners: dict[str, Counter[str]] = defaultdict(Counter)
+def _summarise(catalog: Catalog, workspace_id: str) -> WorkspaceSummary:
+    """Describes one side's version of a workspace by its id and location."""
+    location = catalog.workspaces[workspace_id].location
+    return WorkspaceSummary(workspace_id, catalog.display(location))
+
+
+def _workspaces_only_in(catalog: Catalog, other: Catalog) -> dict[str, Workspace]:
+    """Returns, by id, the workspaces that one catalog has and another lacks.
+
+    A workspace that has lost its storage directory and owns no chat counts as lacking, even if a
+    stale record still mentions it.
+    """
+    ids_with_chats = {chat.workspace_id for chat in other.conversations.values()}
+    missing = {}
+    for workspace in catalog.workspaces.values():
+        counterpart = other.workspaces.get(workspace.id)
+        if not counterpart:
+            missing[workspace.id] = workspace
+            continue
+        has_lost_storage = workspace.directory and not counterpart.directory
+        if has_lost_storage and counterpart.id not in ids_with_chats:
+            missing[workspace.id] = workspace
+    return missing
+
+
+def _moves_by_chats(
+    before: Catalog, after: Catalog, vanished: dict[str, Workspace]
+) -> dict[str, str]:
+    """Maps the id of each vanished workspace to the workspace that now has most of its chats."""
+    destinations: dict[str, Counter[str]] = defaultdict(Counter)
     for chat in before.conversations.values():
         later = after.conversations.get(chat.id)
-        if chat.workspace_id and chat.workspace_id in gone and later and later.workspace_id:
-            owners[chat.workspace_id][later.workspace_id] += 1
-    return {old: counts.most_common(1)[0][0] for old, counts in owners.items()}
+        if chat.workspace_id and chat.workspace_id in vanished and later and later.workspace_id:
+            destinations[chat.workspace_id][later.workspace_id] += 1
+    return {old_id: counts.most_common(1)[0][0] for old_id, counts in destinations.items()}
 
 
-def _by_salt(after: Catalog, gone: list[Workspace], new: dict[str, Workspace]) -> dict[str, str]:
-    """A renamed folder keeps its salt, so with the old path it gives the old id."""
-    folders, moves = after.folders, {}
-    if not gone or not folders.is_local or len(gone) * len(new) > _MOST_SALT_TRIALS:
+def _moves_by_salt(
+    after: Catalog, vanished: list[Workspace], appeared: dict[str, Workspace]
+) -> dict[str, str]:
+    """Maps the id of each vanished workspace to a new workspace that is the same folder, renamed.
+
+    A workspace's id is a hash of its folder's path and a salt from the file system. A renamed
+    folder keeps its salt, so the new folder's salt with the old path gives the old id.
+    """
+    folders = after.folders
+    if not vanished or not folders.is_local or len(vanished) * len(appeared) > _MAX_SALT_TRIALS:
         return {}
-    for candidate in new.values():
+    moves = {}
+    for candidate in appeared.values():
         salt = folders.salt(candidate.location) if candidate.location else None
-        for old in gone:
-            if salt and old.location and old.id in folders.ids_with_salt(old.location, salt):
+        if not salt:
+            continue
+        for old in vanished:
+            if old.location and old.id in folders.ids_with_salt(old.location, salt):
                 moves[old.id] = candidate.id
     return moves
 
 
-def _by_path(
-    before: Catalog, after: Catalog, gone: dict[str, Workspace], moves: dict[str, str]
+def _moves_by_path(
+    before: Catalog, after: Catalog, vanished: dict[str, Workspace], known_moves: dict[str, str]
 ) -> dict[str, str]:
-    """One with no chats went along with a folder above it, or got a new id where it was."""
-    platform = after.platform
-    by_place = {
-        each.location.key(platform): each.id
-        for each in sorted(after.workspaces.values(), key=lambda w: w.id not in before.workspaces)
-        if each.location and each.id not in gone
-    }
-    ends = ((gone[old].location, after.workspaces[to].location) for old, to in moves.items())
-    carried = {old.key(platform): to for old, to in ends if old and to}
+    """Maps the id of each vanished workspace to the workspace now at the path expected for it.
 
-    def destination(location: Location) -> Location:
+    This finds a workspace with no chats that moved along with a folder above it, or that got a
+    new id at the same path.
+    """
+    platform = after.platform
+    # Where several workspaces have one path, a new one wins by coming last.
+    new_ones_last = sorted(
+        after.workspaces.values(), key=lambda workspace: workspace.id not in before.workspaces
+    )
+    ids_by_path = {
+        workspace.location.key(platform): workspace.id
+        for workspace in new_ones_last
+        if workspace.location and workspace.id not in vanished
+    }
+    moved_folders = {}
+    for old_id, new_id in known_moves.items():
+        old_location = vanished[old_id].location
+        new_location = after.workspaces[new_id].location
+        if old_location and new_location:
+            moved_folders[old_location.key(platform)] = new_location
+
+    def expected_location(location: Location) -> Location:
+        """Returns a folder's path after the known move of itself or its nearest parent, if any."""
         segments = location.segments
         for depth in range(len(segments), 0, -1):
-            if to := carried.get(location.with_segments(segments[:depth]).key(platform)):
-                return to.join(*segments[depth:])
+            ancestor = location.with_segments(segments[:depth])
+            if moved_to := moved_folders.get(ancestor.key(platform)):
+                return moved_to.join(*segments[depth:])
         return location
 
-    found = {}
-    for old in gone.values():
-        place = destination(old.location) if old.location else None
-        to = by_place.get(place.key(platform)) if place else None
-        if to and (place != old.location or to not in before.workspaces):
-            found[old.id] = to
-    return found
+    moves = {}
+    for old in vanished.values():
+        if not old.location:
+            continue
+        expected = expected_location(old.location)
+        successor = ids_by_path.get(expected.key(platform))
+        if successor and (expected != old.location or successor not in before.workspaces):
+            moves[old.id] = successor
+    return moves
 
 
-_ASPECTS = {
-    keys.RECORD: Aspect.RECORD,
-    keys.MESSAGE: Aspect.MESSAGES,
-    keys.MESSAGE_PAGE: Aspect.MESSAGES,
-}
+class _DatabasePair(NamedTuple):
+    """Holds the paths of two databases to compare, with None for a side that lacks the file."""
 
-
-class _Pair(NamedTuple):
     before: Path | None
     after: Path | None
-    cli_chat: str | None = None
+    chat_id: str | None = None
+    """The chat that the databases belong to, if they hold only one, as a command-line chat's do."""
 
 
 def diff_profiles(
     a: Profile, b: Profile, *, chat: str | Sequence[str] | None = None, detail: bool = False
 ) -> Diff:
-    """What changed from `a` to `b`.
+    """Reports the chats, workspaces, rows and configuration that changed from `a` to `b`.
 
     `detail` lists each differing row with its fields. `chat`, an id or a prefix of one, narrows
     the result to that conversation, in detail.
     """
     with ExitStack() as stack:
-        started: dict[_Pair, Comparison] = {}
-        paths = [profile.layout.global_database for profile in (a, b)]
-        if all(path and may_exist(path) for path in paths):
-            with suppress(UnreadableError):  # the catalog reports it
-                # Nearly all the bytes are here, so this runs while the catalogs are built.
-                pair = _Pair(paths[0], paths[1])
-                started[pair] = stack.enter_context(closing(_compare(a, b, pair)))
-        return _Differ(a, b, chat, detail).run(started)
+        started: dict[_DatabasePair, Comparison] = {}
+        global_databases = (a.layout.global_database, b.layout.global_database)
+        if all(path and may_exist(path) for path in global_databases):
+            # These hold nearly all the bytes, so they are compared while the catalogs are built.
+            with suppress(UnreadableError):  # building the catalog reports the error
+                pair = _DatabasePair(*global_databases)
+                started[pair] = stack.enter_context(closing(_start_comparison(a, b, pair)))
+        return _ProfileDiffer(a, b, chat, detail).run(started)
 
 
-def _compare(a: Profile, b: Profile, pair: _Pair) -> Comparison:
+def _start_comparison(before: Profile, after: Profile, pair: _DatabasePair) -> Comparison:
+    """Starts comparing the rows of a pair of databases."""
     return Comparison(
-        side_of(a.reader, pair.before, KNOWN_TABLES), side_of(b.reader, pair.after, KNOWN_TABLES)
+        side_of(before.reader, pair.before, KNOWN_TABLES),
+        side_of(after.reader, pair.after, KNOWN_TABLES),
     )
 
 
-def _find_chat(before: Catalog, after: Catalog, text: str) -> str:
-    """Among the chats of both sides, so that a prefix can't mean one here and another there."""
+def _resolve_chat_id(before: Catalog, after: Catalog, text: str) -> str:
+    """Returns the full id of the chat that an argument names, searching both catalogs at once.
+
+    A prefix therefore can't mean a different chat on each side.
+    """
     chats = before.conversations | after.conversations
     return Catalog(after.folders, {}, chats).find_chat(text, loosely=True).id
 
 
-def _databases(catalog: Catalog, renamed: dict[str, str]) -> dict[tuple[Role, str], DatabaseFile]:
-    found: dict[tuple[Role, str], DatabaseFile] = {}
+def _index_databases(
+    catalog: Catalog, old_ids: dict[str, str]
+) -> dict[tuple[Role, str], DatabaseFile]:
+    """Returns a catalog's databases by their role and a name that matches on the other side.
+
+    `old_ids` gives the former id of each moved workspace, under which its database is listed.
+    """
+    databases: dict[tuple[Role, str], DatabaseFile] = {}
     for file in catalog.databases:
-        owner = file.workspace_id or ""
-        name = renamed.get(owner, owner) if file.is_the_editors else file.path.parent.name
-        while (file.role, name) in found:  # another copy of the same chat
+        workspace_id = file.workspace_id or ""
+        if file.is_the_editors:
+            name = old_ids.get(workspace_id, workspace_id)
+        else:
+            name = file.path.parent.name
+        while (file.role, name) in databases:  # another copy of the same chat
             name += "+"
-        found[file.role, name] = file
-    return found
+        databases[file.role, name] = file
+    return databases
 
 
-class _Differ:
+class _ProfileDiffer:
+    """Compares two profiles database by database, and assembles the `Diff`."""
+
     def __init__(
-        self, a: Profile, b: Profile, chat: str | Sequence[str] | None, detail: bool
+        self, before: Profile, after: Profile, chat: str | Sequence[str] | None, detail: bool
     ) -> None:
-        self._a, self._b = a, b
-        named = [chat] if isinstance(chat, str) else chat or ()
-        self._only = {_find_chat(a.catalog, b.catalog, each) for each in named} or None
+        self._before = before
+        self._after = after
+        named_chats = [chat] if isinstance(chat, str) else chat or ()
+        chat_ids = {_resolve_chat_id(before.catalog, after.catalog, name) for name in named_chats}
+        self._only_chats = chat_ids or None
         self._detail = detail
-        self._chats = ChatDifferences(a, b, self._wants_detail)
+        self._chats = ChatDifferences(before, after, self._wants_detail)
         self._key_types: dict[tuple[str, str], KeyTypeChange] = {}
-        self._rows: list[RowDiff] = []
+        self._rows_of_no_chat: list[RowDiff] = []
 
     def _wants_detail(self, chat_id: str | None) -> bool:
-        return self._detail if self._only is None else chat_id in self._only
+        """Returns whether the differing rows of a chat, or of no chat, are to be listed."""
+        return self._detail if self._only_chats is None else chat_id in self._only_chats
 
-    def run(self, started: dict[_Pair, Comparison]) -> Diff:
-        a, b = self._a, self._b
-        a.catalog.measure()
-        b.catalog.measure()
-        workspaces = compare_workspaces(a.catalog, b.catalog)
-        pairs = self._pairs(workspaces)
-        for done, pair in enumerate(pairs):
-            b.progress("Comparing databases", done, len(pairs))
-            try:
-                with closing(started.get(pair) or _compare(a, b, pair)) as comparison:
-                    for difference in comparison.differences():
-                        self._sort(pair, difference)
-            except UnreadableError as error:
-                b.warnings.add_unreadable(pair.after or pair.before or Path(), str(error))
-        chats = self._chats.changes(self._only)
-        if self._only is not None:
+    def run(self, started: dict[_DatabasePair, Comparison]) -> Diff:
+        """Compares the two profiles, reusing the database comparisons that have been `started`."""
+        before, after = self._before, self._after
+        before.catalog.measure()
+        after.catalog.measure()
+        workspaces = compare_workspaces(before.catalog, after.catalog)
+        self._compare_databases(self._pair_databases(workspaces), started)
+        chats = self._chats.changes(self._only_chats)
+        configuration: list[ConfigurationChange] = []
+        gaps: list[Unexamined] = []
+        if self._only_chats:
             workspaces = WorkspaceChanges([], [], [])
+        else:
+            configuration, gaps = compare_configuration(before, after, workspaces)
         key_types = [self._key_types[name] for name in sorted(self._key_types)]
-        changes, gaps = ([], []) if self._only else compare_configuration(a, b, workspaces)
-        lists = (*vars(chats).values(), *vars(workspaces).values(), key_types, changes)
-        rows = sorted(self._rows, key=lambda row: (row.file, row.table or "", row.key or ""))
-        before, after = (side.layout.lone_database or side.layout.root for side in (a, b))
-        partial = bool(a.warnings.unreadable or b.warnings.unreadable)
+        change_lists = (*vars(chats).values(), *vars(workspaces).values(), key_types, configuration)
+        rows = sorted(
+            self._rows_of_no_chat, key=lambda row: (row.file, row.table or "", row.key or "")
+        )
         return Diff(
-            before, after, any(lists), partial, chats, workspaces, key_types, rows, changes, gaps
+            before=before.layout.lone_database or before.layout.root,
+            after=after.layout.lone_database or after.layout.root,
+            different=any(change_lists),
+            partial=bool(before.warnings.unreadable or after.warnings.unreadable),
+            conversations=chats,
+            workspaces=workspaces,
+            key_types=key_types,
+            rows=rows,
+            configuration=configuration,
+            configuration_not_compared=gaps,
         )
 
-    def _pairs(self, workspaces: WorkspaceChanges) -> list[_Pair]:
-        before, after = self._a.catalog, self._b.catalog
-        old, new = _databases(before, {}), _databases(after, {})
+    def _pair_databases(self, workspaces: WorkspaceChanges) -> list[_DatabasePair]:
+        """Pairs each database with its counterpart, warning of and skipping unreadable ones."""
+        before, after = self._before.catalog, self._after.catalog
+        old_files = _index_databases(before, {})
+        new_files = _index_databases(after, {})
         # A moved database is compared with the one that took its place, unless it was merged.
-        heirs = {
+        old_ids = {
             move.id: move.before.id
             for move in workspaces.moved
-            if (Role.WORKSPACE, move.id) not in old and (Role.WORKSPACE, move.before.id) not in new
+            if (Role.WORKSPACE, move.id) not in old_files
+            and (Role.WORKSPACE, move.before.id) not in new_files
         }
-        new = _databases(after, heirs)
+        new_files = _index_databases(after, old_ids)
         pairs = []
-        for role, name in sorted(old.keys() | new.keys()):
-            first, second = old.get((role, name)), new.get((role, name))
-            if broken := next((file for file in (first, second) if file and file.error), None):
-                self._b.warnings.add(
-                    f"{broken.path} could not be compared. The chats in it may be listed as "
+        for key in sorted(old_files.keys() | new_files.keys()):
+            old, new = old_files.get(key), new_files.get(key)
+            files = [file for file in (old, new) if file]
+            if broken := [file for file in files if file.error]:
+                self._after.warnings.add(
+                    f"{broken[0].path} could not be compared. The chats in it may be listed as "
                     "added, removed or changed."
                 )
                 continue
-            paths = (file.path if file else None for file in (first, second))
-            pairs.append(
-                _Pair(
-                    next(paths),
-                    next(paths),
-                    (first or second or DatabaseFile(Path(), role)).chat_id,
-                )
-            )
+            old_path = old.path if old else None
+            new_path = new.path if new else None
+            pairs.append(_DatabasePair(old_path, new_path, files[0].chat_id))
         return pairs
 
-    def _sort(self, pair: _Pair, difference: RowDifference) -> None:
+    def _compare_databases(
+        self, pairs: list[_DatabasePair], started: dict[_DatabasePair, Comparison]
+    ) -> None:
+        """Records every differing row of each pair of databases, warning of unreadable ones."""
+        before, after = self._before, self._after
+        for done, pair in enumerate(pairs):
+            after.progress("Comparing databases", done, len(pairs))
+            try:
+                comparison = started.get(pair) or _start_comparison(before, after, pair)
+                with closing(comparison):
+                    for difference in comparison.differences():
+                        self._record_difference(pair, difference)
+            except UnreadableError as error:
+                after.warnings.add_unreadable(pair.after or pair.before or Path(), str(error))
+
+    def _record_difference(self, pair: _DatabasePair, difference: RowDifference) -> None:
+        """Counts one differing row, and attributes it to its chat or to the rows of no chat."""
         table, key = difference.table, difference.key
-        chat_id, aspect = _owner(pair, table, key)
-        for side, file in zip(self._chats.sides, pair[:2], strict=True):
-            if isinstance(file, Path) and side.is_shared(source := Source(file, table, key)):
-                side.add_shared_row(source)
-        if self._only and chat_id not in self._only:
+        chat_id, aspect = _row_owner(pair, table, key)
+        for side, file in zip(self._chats.sides, (pair.before, pair.after), strict=True):
+            if file is not None:
+                source = Source(file, table, key)
+                if side.is_shared_row(source):
+                    side.add_shared_row(source)
+        if self._only_chats and chat_id not in self._only_chats:
             return
-        is_compared = chat_id is not None and self._chats.is_on_both_sides(chat_id)
-        change = self._count(difference)
+        is_on_both_sides = chat_id is not None and self._chats.is_on_both_sides(chat_id)
+        change = self._count_by_key_type(difference)
         row = None
-        if self._wants_detail(chat_id) and (is_compared or not self._is_chat(chat_id)):
-            row = self._describe(pair, difference, change)
-        if chat_id and is_compared:
-            self._chats.note(chat_id, aspect, row)
-            chat = self._b.catalog.conversations[chat_id]
+        # The rows of a chat that was added or removed are counted, and not listed.
+        if self._wants_detail(chat_id) and (is_on_both_sides or not self._is_known_chat(chat_id)):
+            row = self._describe_row(pair, difference, change)
+        if chat_id and is_on_both_sides:
+            self._chats.add_change(chat_id, aspect, row)
+            chat = self._after.catalog.conversations[chat_id]
             if aspect is Aspect.RECORD and (chat.format is Format.INLINE or chat.has_nested_record):
-                self._note_inline(chat_id)
+                self._compare_inline_messages(chat_id)
         elif row:
-            self._rows.append(row)
+            self._rows_of_no_chat.append(row)
 
-    def _is_chat(self, chat_id: str | None) -> bool:
-        return any(chat_id in profile.catalog.conversations for profile in (self._a, self._b))
+    def _is_known_chat(self, chat_id: str | None) -> bool:
+        """Returns whether either profile has a chat with this id."""
+        return (
+            chat_id in self._before.catalog.conversations
+            or chat_id in self._after.catalog.conversations
+        )
 
-    def _note_inline(self, chat_id: str) -> None:
-        """An old record holds its messages itself, so only its content tells if they changed."""
+    def _compare_inline_messages(self, chat_id: str) -> None:
+        """Records a change if the messages stored inside a chat's record differ.
+
+        An old record holds its messages itself, so only its content tells whether they changed.
+        """
         old, new = (
             records.held_messages(side.chats.record(side.catalog.conversations[chat_id]))
-            for side in (self._a, self._b)
+            for side in (self._before, self._after)
         )
         if old != new:
-            self._chats.note(chat_id, Aspect.MESSAGES)
+            self._chats.add_change(chat_id, Aspect.MESSAGES)
 
-    def _count(self, difference: RowDifference) -> ChangeKind:
-        table, key, before, after = difference
+    def _count_by_key_type(self, difference: RowDifference) -> ChangeKind:
+        """Adds a differing row to the totals of its key family, and returns its kind of change."""
+        table, key, size_before, size_after = difference
         family = keys.family_name(key) if table in KEY_VALUE_TABLES else table
         if (table, family) not in self._key_types:
             self._key_types[table, family] = KeyTypeChange(table, family)
-        tally, change = self._key_types[table, family], ChangeKind.between(before, after)
-        tally.added += change is ChangeKind.ADDED
-        tally.removed += change is ChangeKind.REMOVED
-        tally.changed += change is ChangeKind.CHANGED
-        tally.bytes += (after or 0) - (before or 0)
+        totals = self._key_types[table, family]
+        change = ChangeKind.between(size_before, size_after)
+        if change is ChangeKind.ADDED:
+            totals.added += 1
+        elif change is ChangeKind.REMOVED:
+            totals.removed += 1
+        else:
+            totals.changed += 1
+        totals.bytes += (size_after or 0) - (size_before or 0)
         return change
 
-    def _describe(self, pair: _Pair, difference: RowDifference, change: ChangeKind) -> RowDiff:
-        table, key, fields = difference.table, difference.key, []
+    def _describe_row(
+        self, pair: _DatabasePair, difference: RowDifference, change: ChangeKind
+    ) -> RowDiff:
+        """Describes a differing row, with its masked field changes if both sides have it."""
+        table, key = difference.table, difference.key
+        fields = []
         if change is ChangeKind.CHANGED and pair.before and pair.after:
-            before, after = self._a.reader.open(pair.before), self._b.reader.open(pair.after)
-            fields = masked_fields(row_fields(before, after, table, key))
+            before = self._before.reader.open(pair.before)
+            after = self._after.reader.open(pair.after)
+            fields = masked_fields(row_field_changes(before, after, table, key))
         file = pair.before if change is ChangeKind.REMOVED else pair.after
         return RowDiff(change, file or Path(), table, printable_key(key), fields)
 
 
-def _owner(pair: _Pair, table: str, key: str) -> tuple[str | None, Aspect]:
-    """The conversation that a row belongs to, and the part of it that the row is."""
-    if pair.cli_chat:
-        return pair.cli_chat, Aspect.MESSAGES if table in (CLI_BLOBS, DISK_KV) else Aspect.RECORD
+def _row_owner(pair: _DatabasePair, table: str, key: str) -> tuple[str | None, Aspect]:
+    """Returns the id of the chat that owns a row, if one does, and the aspect that the row is."""
+    if pair.chat_id:
+        aspect = Aspect.MESSAGES if table in (CLI_BLOBS, DISK_KV) else Aspect.RECORD
+        return pair.chat_id, aspect
     if index := indexes.holding(table, key):
         return index.chat_of(key), Aspect.INDEX
     family = keys.family_of(key) if table in KEY_VALUE_TABLES else None
     if family is None or family.is_cache:
         return None, Aspect.OTHER_ROWS
-    return keys.chat_of(key), _ASPECTS.get(family, Aspect.OTHER_ROWS)
+    return keys.chat_of(key), _ASPECTS_BY_FAMILY.get(family, Aspect.OTHER_ROWS)

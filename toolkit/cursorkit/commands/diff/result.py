@@ -1,4 +1,4 @@
-"""What a comparison finds."""
+"""Defines the results of comparing two sets of Cursor data, called the two sides."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -10,7 +10,7 @@ from cursorkit.format.model import Source, State
 
 
 class ChangeKind(StrEnum):
-    """What became of a row."""
+    """Says whether a row, a file or a configuration item was added, removed or changed."""
 
     ADDED = "added"
     REMOVED = "removed"
@@ -18,12 +18,16 @@ class ChangeKind(StrEnum):
 
     @classmethod
     def between(cls, before: object, after: object) -> "ChangeKind":
-        """None stands for absence."""
-        return cls.ADDED if before is None else cls.REMOVED if after is None else cls.CHANGED
+        """Returns the kind of change between two versions, where None means an absent one."""
+        if before is None:
+            return cls.ADDED
+        if after is None:
+            return cls.REMOVED
+        return cls.CHANGED
 
 
 class Aspect(StrEnum):
-    """The part of a conversation that changed."""
+    """Names the part of a conversation that changed."""
 
     OWNER = "owner"
     RECORD = "record"
@@ -35,19 +39,19 @@ class Aspect(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class RowDiff:
-    """A row, a conversation's entry in a shared row, or with no table a file."""
+    """Describes a differing row, conversation entry in a shared row, or file (with no `table`)."""
 
     change: ChangeKind
     file: Path
     table: str | None
     key: str | None
     fields: list[FieldChange]
-    """Empty unless the row is on both sides."""
+    """The fields that differ. Empty unless the row is on both sides."""
 
 
 @dataclass(frozen=True, slots=True)
 class ComparedChat:
-    """A conversation as one side has it."""
+    """Describes a conversation as it is on one side of the comparison."""
 
     id: str
     title: str | None
@@ -59,17 +63,17 @@ class ComparedChat:
 
 @dataclass(frozen=True, slots=True)
 class ChangedChat(ComparedChat):
-    """A conversation that both sides have, in different forms."""
+    """Describes a conversation that is on both sides of the comparison, and differs."""
 
     before: ComparedChat
     aspects: list[Aspect]
     rows: list[RowDiff]
-    """Only when detail was asked for."""
+    """The conversation's rows and files that differ. Empty unless detail was asked for."""
 
 
 @dataclass(frozen=True)
 class ConversationChanges:
-    """The conversations that differ."""
+    """Lists the conversations that were added, removed or changed."""
 
     added: list[ComparedChat]
     removed: list[ComparedChat]
@@ -78,7 +82,7 @@ class ConversationChanges:
 
 @dataclass(frozen=True, slots=True)
 class WorkspaceSummary:
-    """A workspace as one side has it."""
+    """Describes a workspace as it is on one side of the comparison."""
 
     id: str
     location: str | None
@@ -86,14 +90,14 @@ class WorkspaceSummary:
 
 @dataclass(frozen=True, slots=True)
 class MovedWorkspace(WorkspaceSummary):
-    """A workspace that has another path or id than before."""
+    """Describes a workspace whose path or id has changed."""
 
     before: WorkspaceSummary
 
 
 @dataclass(frozen=True)
 class WorkspaceChanges:
-    """The workspaces that differ."""
+    """Lists the workspaces that were added, removed or moved."""
 
     added: list[WorkspaceSummary]
     removed: list[WorkspaceSummary]
@@ -102,7 +106,7 @@ class WorkspaceChanges:
 
 @dataclass(slots=True)
 class KeyTypeChange:
-    """How many rows of one family differ."""
+    """Counts the rows of one key family that were added, removed or changed."""
 
     table: str
     family: str
@@ -110,12 +114,15 @@ class KeyTypeChange:
     removed: int = 0
     changed: int = 0
     bytes: int = 0
-    """The growth of its values; negative if they shrank."""
+    """How much the family's values grew in total. Negative if they shrank."""
 
 
 @dataclass(frozen=True, slots=True)
 class ConfigurationChange:
-    """A server, hook, rule, list, setting or file of the agent's that differs. It is masked."""
+    """Describes a server, hook, rule, list, setting or file of the agent's that differs.
+
+    Every text in it is masked.
+    """
 
     change: ChangeKind
     what: str
@@ -125,25 +132,25 @@ class ConfigurationChange:
     file: str | None
     source: Source
     summary: str | None
-    """What it runs or says, afterwards or, if it was removed, before."""
+    """What the item runs or says after the change, or before it if the item was removed."""
     fields: list[FieldChange]
-    """Empty unless it is on both sides."""
+    """The fields that differ. Empty unless the item is on both sides."""
 
 
 @dataclass(frozen=True)
 class Diff:
-    """What changed from one set of data to another."""
+    """Reports what changed from one set of Cursor data to another."""
 
     before: Path
     after: Path
     different: bool
     partial: bool
-    """Some file could not be read, so there may be more differences."""
+    """True if some file could not be read, so there may be more differences."""
     conversations: ConversationChanges
     workspaces: WorkspaceChanges
     key_types: list[KeyTypeChange]
     rows: list[RowDiff] = field(default_factory=list)
-    """With detail: the rows that are no one conversation's, such as settings."""
+    """Differing rows that belong to no conversation, such as settings, if detail was asked for."""
     configuration: list[ConfigurationChange] = field(default_factory=list)
     configuration_not_compared: list[Unexamined] = field(default_factory=list)
-    """What one side has and the other did not collect, or could not read."""
+    """Configuration that one side has, and that the other did not collect or could not read."""

@@ -1,1 +1,1 @@
-"""`report`: what the HTML page shows, and how it is saved."""
+"""Gathers the content of the HTML report, renders the page and saves it."""

@@ -1,4 +1,4 @@
-"""Gathers what the report shows, and what it says of the evidence itself."""
+"""Gathers the data that the report shows, with file hashes and a list of what was not examined."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cursorkit.archives.reading import verify_data
 from cursorkit.chats.profile import Profile, account_name, for_each_user
-from cursorkit.commands.audit.examine import audit_with
+from cursorkit.commands.audit.examine import audit_with_survey
 from cursorkit.commands.audit.model import Audit, ModesFrom
 from cursorkit.commands.doctor.diagnosis import diagnose
 from cursorkit.commands.doctor.findings import Diagnosis
@@ -27,75 +27,23 @@ from cursorkit.system.copying import pending_files
 from cursorkit.system.hashing import hash_file
 from cursorkit.text.wording import count, some
 
+_MAX_PROMPT_LENGTH = 300
+_KINDS_WITH_DIGEST = (DataKind.SNAPSHOT, DataKind.ARCHIVE)
+
 
 @dataclass(frozen=True)
 class HashedFile:
+    """Records the size and SHA-256 digest of one examined file."""
+
     path: Path
     bytes: int
     sha256: str
 
 
-def hash_files(paths: Iterable[Path], progress: Progress) -> list[HashedFile]:
-    sizes = {path: os.path.getsize(path) for path in paths if os.path.isfile(path)}
-    total, done = sum(sizes.values()), 0
-
-    def advance(length: int) -> None:
-        nonlocal done
-        progress("Hashing", done := done + length, total)
-
-    try:
-        return [HashedFile(path, size, hash_file(path, advance)) for path, size in sizes.items()]
-    except OSError as error:
-        raise UnreadableError(explain_os_error(error)) from error
-
-
-def evidence_hashes(profile: Profile, inventory: Inventory, audit: Audit) -> list[HashedFile]:
-    """Of each database, and each other file that a finding cites. Live data has none to keep."""
-    layout, found = profile.layout, []
-    databases = (p for each in inventory.databases for p in (each.path, *pending_files(each.path)))
-    cited = (each.source.file for each in audit.findings)
-    for path in () if layout.is_own else dict.fromkeys((*databases, *cited)):
-        with suppress(UnreadableError):  # the table of databases says why
-            found += hash_files([path], profile.progress) if is_inside_data(layout, path) else []
-    return found
-
-
-def not_examined(
-    profile: Profile, inventory: Inventory, audit: Audit, verification: Verification | None
-) -> Iterator[str]:
-    """Of one user. What holds for all data is in `always_not_examined`."""
-    yield from profile.warnings.unreadable.values()
-    yield from profile.warnings.about(Topic.NOT_SEARCHED)
-    if lost := audit.coverage.incomplete_conversations:
-        yield f"{count(lost, 'chat')} with messages that are lost or can't be read."
-    if spares := [each.path.name for each in inventory.databases if each.role is Role.SPARE]:
-        yield f"Cursor's spare databases, which can hold deleted chats: {some(spares, 8)}."
-    for unknown in inventory.not_understood:
-        yield f"Not understood: {unknown.what} ({unknown.count:,})."
-    for gap in audit.configuration.not_examined:
-        yield f"Configuration, {gap.place}: {gap.reason}."
-    if absent := [each.name for each in audit.credentials if not (each.collected or each.present)]:
-        yield f"Credentials that were not collected: {', '.join(absent)}."
-    if audit.coverage.permissions_from in (ModesFrom.NOT_READ, ModesFrom.NOT_COLLECTED):
-        yield "Who else on the machine could read the files."
-    for left_out in (verification.skipped, verification.not_collected) if verification else ():
-        yield from (f"Left out at capture, {each.source}: {each.reason}." for each in left_out)
-
-
-def always_not_examined(layout: Layout) -> Iterator[str]:
-    yield "Deleted rows, in free pages and write-ahead logs."
-    yield "What only Cursor's servers hold, such as the work of cloud agents."
-    yield "The system's own records, such as shell history and network logs."
-    if layout.is_evidence and layout.kind is DataKind.PROFILE:
-        yield "Files that were not collected. One that is absent here may have been on the machine."
-
-
-_LONGEST_PROMPT = 300
-_WITH_DIGEST = (DataKind.SNAPSHOT, DataKind.ARCHIVE)
-
-
 @dataclass(frozen=True)
 class ReportOptions:
+    """Holds the options of `write_report`, which decide what the report includes."""
+
     audit: bool
     prompts: bool
     space: bool
@@ -107,14 +55,18 @@ class ReportOptions:
 
 @dataclass(frozen=True)
 class UserReport:
-    """Except in `prompts` and `audit`, texts have yet to pass `mask`."""
+    """Holds everything that the report shows about one user's data.
+
+    Only `prompts` and `audit` are already masked. Pass any other text through `mask` to show it.
+    """
 
     layout: Layout
     inventory: Inventory
     chats: list[Conversation]
     locations: dict[str, str | None]
-    """By chat id."""
+    """The location of each chat's workspace, by chat id."""
     prompts: dict[str, str] | None
+    """The start of each chat's first prompt, by chat id. None unless prompts were asked for."""
     diagnosis: Diagnosis
     audit: Audit | None
     verification: Verification | None
@@ -125,112 +77,238 @@ class UserReport:
 
 @dataclass(frozen=True)
 class Report:
-    """What the page shows."""
+    """Holds everything that the HTML page shows, for one user or several."""
 
     made_at: datetime
     made_by: str | None
-    """The account that ran cursorkit, which is not the subject."""
+    """The account that ran cursorkit, as opposed to the user whose data is examined."""
     case: str | None
     examiner: str | None
     users: list[UserReport]
     packed: HashedFile | None
+    """The packed file that the data came from, if it was hashed."""
     expected: str | None
+    """The SHA-256 digest that the caller expects the data to have."""
     not_examined: list[str]
     warnings: list[str]
     unreadable: int
+    """The number of files that could not be read."""
 
     @property
     def verifications(self) -> list[Verification]:
-        return [each.verification for each in self.users if each.verification]
+        """Returns the verification results of the users whose data is a snapshot or an archive."""
+        return [user.verification for user in self.users if user.verification]
 
     @property
     def is_as_expected(self) -> bool:
-        digests = (each.manifest_sha256 for each in self.verifications)
-        return self.expected in (None, self.packed and self.packed.sha256, *digests)
+        """Returns false if a digest was expected and no manifest or packed file has it."""
+        if self.expected is None:
+            return True
+        if self.packed and self.packed.sha256 == self.expected:
+            return True
+        return self.expected in (result.manifest_sha256 for result in self.verifications)
 
     @property
     def is_verified(self) -> bool | None:
-        """None if there was nothing to check it against."""
+        """Returns whether the data matches its checksums and the expected digest.
+
+        The answer is None if there is nothing to check the data against.
+        """
         if not (self.expected or self.verifications):
             return None
-        return self.is_as_expected and all(each.ok for each in self.verifications)
+        return self.is_as_expected and all(result.ok for result in self.verifications)
 
 
 def gather_report(profiles: Sequence[Profile], options: ReportOptions) -> Report:
-    first = profiles[0]
+    """Examines each profile, and collects all that the report shows about them."""
+    layout = profiles[0].layout
     expected = None if options.expect is None else parse_digest(options.expect)
-    if expected and not (
-        first.layout.kind in _WITH_DIGEST
-        or (first.layout.given.is_file() and first.layout.unpacked)
-    ):
+    if expected and not _has_single_digest(layout):
         raise UsageError(
-            f"{first.layout.given} has no single digest to compare with --expect. A snapshot, an "
+            f"{layout.given} has no single digest to compare with --expect. A snapshot, an "
             "archive or a packed file has."
         )
-    users = [each for _, each in for_each_user(profiles, lambda each: _of_user(each, options))]
-    kept = [each.verification for each in users if each.verification]
-    packed = [first.layout.given] if first.layout.unpacked and (options.audit or expected) else []
-    warnings = (p.layout.as_given(each) for p in profiles for each in p.warnings.messages)
+    results = for_each_user(profiles, lambda profile: _gather_user(profile, options))
+    users = [user for _, user in results]
+    verifications = [user.verification for user in users if user.verification]
+    recorded_cases = (result.case for result in verifications if result.case)
+    recorded_examiners = (result.examiner for result in verifications if result.examiner)
+    made_at = datetime.now(UTC)
+    made_by = account_name()
+    packed = None
+    if layout.unpacked and (options.audit or expected):
+        hashed = hash_files([layout.given], profiles[0].progress)
+        packed = hashed[0] if hashed else None
+    warnings = [
+        profile.layout.as_given(message)
+        for profile in profiles
+        for message in profile.warnings.messages
+    ]
     return Report(
-        made_at=datetime.now(UTC),
-        made_by=account_name(),
-        case=options.case or next((each.case for each in kept if each.case), None),
-        examiner=options.examiner or next((each.examiner for each in kept if each.examiner), None),
+        made_at=made_at,
+        made_by=made_by,
+        case=options.case or next(recorded_cases, None),
+        examiner=options.examiner or next(recorded_examiners, None),
         users=users,
-        packed=next(iter(hash_files(packed, first.progress)), None),
+        packed=packed,
         expected=expected,
-        not_examined=list(always_not_examined(first.layout)) if options.audit else [],
+        not_examined=list(never_examined(layout)) if options.audit else [],
         warnings=list(dict.fromkeys(warnings)),
-        unreadable=sum(len(each.warnings.unreadable) for each in profiles),
+        unreadable=sum(len(profile.warnings.unreadable) for profile in profiles),
     )
 
 
-def _of_user(profile: Profile, options: ReportOptions) -> UserReport:
-    """Secrets are looked for even without an audit, to keep them out of titles and paths."""
+def _has_single_digest(layout: Layout) -> bool:
+    """Returns whether one digest covers the data, as for a snapshot, archive or packed file."""
+    if layout.kind in _KINDS_WITH_DIGEST:
+        return True
+    return layout.given.is_file() and layout.unpacked is not None
+
+
+def _gather_user(profile: Profile, options: ReportOptions) -> UserReport:
+    """Takes the inventory, the diagnosis and, if asked for, the audit of one user's data.
+
+    Secrets are searched for even without an audit, to keep them out of titles and paths.
+    """
     with (
         survey_secrets(profile, options.rules) as survey,
-        _without_derived_titles(profile, unless=options.prompts),
+        _hide_titles_from_prompts(profile, enabled=not options.prompts),
     ):
         inventory = take_inventory(profile, space=options.space)
-        chats = list(map(replace, profile.conversations()))
+        # These are copies, so their hidden titles stay hidden after this block.
+        chats = [replace(chat) for chat in profile.conversations()]
         diagnosis = diagnose(profile)
         prompts = _first_prompts(profile, chats, survey.mask) if options.prompts else None
-        audit = audit_with(survey, profile) if options.audit else None
+        audit = audit_with_survey(survey, profile) if options.audit else None
         verification = audit.verification if audit else verify_data(profile)
+    locations = {chat.id: profile.catalog.display(chat.location) for chat in chats}
+    hashes = []
+    not_examined = []
+    if audit:
+        hashes = evidence_hashes(profile, inventory, audit)
+        not_examined = list(not_examined_for_user(profile, inventory, audit, verification))
     return UserReport(
         layout=profile.layout,
         inventory=inventory,
         chats=chats,
-        locations={chat.id: profile.catalog.display(chat.location) for chat in chats},
+        locations=locations,
         prompts=prompts,
         diagnosis=diagnosis,
         audit=audit,
         verification=verification,
-        hashes=evidence_hashes(profile, inventory, audit) if audit else [],
-        not_examined=list(not_examined(profile, inventory, audit, verification)) if audit else [],
+        hashes=hashes,
+        not_examined=not_examined,
         mask=survey.mask,
     )
 
 
 @contextmanager
-def _without_derived_titles(profile: Profile, *, unless: bool) -> Iterator[None]:
-    """They quote prompts."""
-    chats = (v for chat in profile.catalog.conversations.values() for v in (chat, *chat.versions))
-    titles = [(chat, chat.title) for chat in chats if not (chat.is_named or unless)]
-    for chat, _ in titles:
-        chat.title = None
+def _hide_titles_from_prompts(profile: Profile, *, enabled: bool) -> Iterator[None]:
+    """Temporarily clears the titles of unnamed chats, since those quote the first prompt."""
+    hidden_titles = []
+    for chat in profile.catalog.conversations.values():
+        for version in (chat, *chat.versions):
+            if enabled and not version.is_named:
+                hidden_titles.append((version, version.title))
+    for version, _ in hidden_titles:
+        version.title = None
     try:
         yield
     finally:
-        for chat, title in titles:
-            chat.title = title
+        for version, title in hidden_titles:
+            version.title = title
 
 
 def _first_prompts(profile: Profile, chats: list[Conversation], mask: Masker) -> dict[str, str]:
-    found = {}
+    """Returns the masked start of each chat's first prompt, by chat id."""
+    prompts = {}
     for done, chat in enumerate(chats, 1):
-        messages = profile.messages(chat) if chat.has_messages else ()
-        if text := next((m.text for m in messages if m.role == "user" and m.text), None):
-            found[chat.id] = mask.excerpt(text, _LONGEST_PROMPT)
+        if chat.has_messages:
+            for message in profile.messages(chat):
+                if message.role == "user" and message.text:
+                    prompts[chat.id] = mask.excerpt(message.text, _MAX_PROMPT_LENGTH)
+                    break
         profile.progress("Reading prompts", done, len(chats))
-    return found
+    return prompts
+
+
+def hash_files(paths: Iterable[Path], progress: Progress) -> list[HashedFile]:
+    """Computes the SHA-256 digest of each path that is a file, reporting progress in bytes."""
+    sizes = {path: os.path.getsize(path) for path in paths if os.path.isfile(path)}
+    total = sum(sizes.values())
+    done = 0
+
+    def report_progress(length: int) -> None:
+        """Adds the length of a hashed chunk to the progress shown."""
+        nonlocal done
+        done += length
+        progress("Hashing", done, total)
+
+    try:
+        return [
+            HashedFile(path, size, hash_file(path, report_progress)) for path, size in sizes.items()
+        ]
+    except OSError as error:
+        raise UnreadableError(explain_os_error(error)) from error
+
+
+def evidence_hashes(profile: Profile, inventory: Inventory, audit: Audit) -> list[HashedFile]:
+    """Hashes each database, and each other file that an audit finding cites.
+
+    Live data is not hashed, since it keeps changing.
+    """
+    layout = profile.layout
+    if layout.is_own:
+        return []
+    paths: list[Path] = []
+    for database in inventory.databases:
+        paths += [database.path, *pending_files(database.path)]
+    paths += [finding.source.file for finding in audit.findings]
+    hashes = []
+    for path in dict.fromkeys(paths):
+        with suppress(UnreadableError):  # the table of databases says why a file is unreadable
+            if is_inside_data(layout, path):
+                hashes += hash_files([path], profile.progress)
+    return hashes
+
+
+def not_examined_for_user(
+    profile: Profile, inventory: Inventory, audit: Audit, verification: Verification | None
+) -> Iterator[str]:
+    """Yields a sentence for each part of one user's data that the audit could not examine.
+
+    The limits that apply to all data come from `never_examined`.
+    """
+    yield from profile.warnings.unreadable.values()
+    yield from profile.warnings.about(Topic.NOT_SEARCHED)
+    if incomplete := audit.coverage.incomplete_conversations:
+        yield f"{count(incomplete, 'chat')} with messages that are lost or can't be read."
+    spares = [database.path.name for database in inventory.databases if database.role is Role.SPARE]
+    if spares:
+        yield f"Cursor's spare databases, which can hold deleted chats: {some(spares, 8)}."
+    for unknown in inventory.not_understood:
+        yield f"Not understood: {unknown.what} ({unknown.count:,})."
+    for gap in audit.configuration.not_examined:
+        yield f"Configuration, {gap.place}: {gap.reason}."
+    uncollected = [
+        credential.name
+        for credential in audit.credentials
+        if not (credential.collected or credential.present)
+    ]
+    if uncollected:
+        yield f"Credentials that were not collected: {', '.join(uncollected)}."
+    if audit.coverage.permissions_from in (ModesFrom.NOT_READ, ModesFrom.NOT_COLLECTED):
+        yield "Who else on the machine could read the files."
+    if verification:
+        for omitted_files in (verification.skipped, verification.not_collected):
+            for file in omitted_files:
+                yield f"Left out at capture, {file.source}: {file.reason}."
+
+
+def never_examined(layout: Layout) -> Iterator[str]:
+    """Yields a sentence for each kind of evidence that no audit of such data covers."""
+    yield "Deleted rows, in free pages and write-ahead logs."
+    yield "What only Cursor's servers hold, such as the work of cloud agents."
+    yield "The system's own records, such as shell history and network logs."
+    if layout.is_evidence and layout.kind is DataKind.PROFILE:
+        yield "Files that were not collected. One that is absent here may have been on the machine."

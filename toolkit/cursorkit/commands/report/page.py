@@ -1,4 +1,4 @@
-"""Writes the report as one HTML page that needs nothing else."""
+"""Renders the report as one self-contained HTML page, and saves it."""
 
 import base64
 import hashlib
@@ -19,15 +19,15 @@ from cursorkit.commands.audit.model import AuditFinding, Severity
 from cursorkit.commands.audit.sections import Section, audit_sections, gravity, in_order
 from cursorkit.commands.report.gathering import Report, ReportOptions, UserReport, gather_report
 from cursorkit.commands.report.tables import (
-    Instant,
+    PreciseTime,
     Size,
     activity,
     chat_table,
+    database_table,
     finding_table,
     hash_table,
     key_type_table,
     size_bars,
-    source_table,
     space_tables,
     state_arcs,
     workspace_table,
@@ -44,13 +44,22 @@ from cursorkit.system.files import absolute_path
 from cursorkit.text.wording import count, size, timestamp
 from cursorkit.version import __version__
 
-MARK = '<!DOCTYPE html>\n<html lang="en" data-format="cursorkit.report/'
-"""How every report begins, before its version. No other file is ever replaced."""
+_REPORT_SIGNATURE = '<!DOCTYPE html>\n<html lang="en" data-format="cursorkit.report/'
+"""The start of every report, up to its version. Only a file that starts so is ever replaced."""
+_INITIAL_ROWS = 25
+"""The number of rows that a table shows until the reader asks for more."""
+_MAX_WARNINGS = 200
+_LAST_PATH_SEGMENT = re.compile(r"[^/\\]+(?=[/\\]?$)")
+# Columns with these headers get the CSS classes `id` and `word`.
+_ID_HEADERS = ("Id", "Fingerprint", "Message", "Member", "Source", "Where", "SHA-256")
+_WORD_HEADERS = (
+    "State", "Status", "Kind", "Outcome", "Risk", "Role", "Mode", "Severity", "User", "Host",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
 class SavedReport:
-    """The HTML file that was written."""
+    """Describes the HTML report that was written."""
 
     path: Path
     bytes: int
@@ -60,12 +69,40 @@ class SavedReport:
     audit: bool
     users: int = 1
     audit_findings: dict[str, int] = field(default_factory=dict)
-    """By severity. `findings` counts the doctor's."""
+    """The number of audit findings of each severity. `findings` counts those of the doctor."""
     verified: bool | None = None
     """None if there were no checksums and no expected digest to check the data against."""
 
 
+class _FormattedCell(NamedTuple):
+    """Holds a table cell as the page shows it."""
+
+    text: str
+    order: int | None = None
+    """The number to sort the cell by, where its text would sort wrongly."""
+
+
+class _UserPage(NamedTuple):
+    """Holds what the templates need to render one user's part of the page."""
+
+    of: UserReport
+    """The data gathered about the user."""
+    name: str
+    suffix: str
+    """Appended to the HTML ids of this user's sections, to keep them unique."""
+    shown: Callable[[object], str]
+    """Turns a value into text that is safe to show, with the user's secrets masked."""
+    charts: dict[str, object]
+    tables: list[Section]
+    source_tables: list[Section]
+    stories: list[tuple[str, list[AuditFinding]]]
+    """A label for each chat that sent a secret, and the chat's findings in time order."""
+    may_advise: bool
+    """True if the page may suggest fixes. False for evidence, which must not be repaired."""
+
+
 def check_destination(layout: Layout, file: Path) -> None:
+    """Raises an error unless a report may be written to a path, replacing only an older report."""
     require_output_directory(layout, file.parent)
     if file.is_dir():
         cause = "is a directory"
@@ -77,15 +114,17 @@ def check_destination(layout: Layout, file: Path) -> None:
 
 
 def _is_report(file: Path) -> bool:
+    """Returns whether a path is a regular file that starts as cursorkit's reports do."""
     if file.is_symlink() or not file.is_file():
         return False
     with file.open("rb") as opened:
-        return opened.read(len(MARK)) == MARK.encode()
+        return opened.read(len(_REPORT_SIGNATURE)) == _REPORT_SIGNATURE.encode()
 
 
 def save_report(file: Path, report: Report, page: Iterable[str]) -> SavedReport:
-    """The file is owner-only, and appears whole or not at all."""
-    for user in report.users:
+    """Writes a rendered page atomically to a file that only its owner can read, and sums it up."""
+    users = report.users
+    for user in users:
         check_destination(user.layout, file)
     try:
         make_private_directories(file.parent)
@@ -96,53 +135,31 @@ def save_report(file: Path, report: Report, page: Iterable[str]) -> SavedReport:
             opened.writelines(page)
     except OSError as error:
         raise CursorkitError(f"Can't write {file}. {explain_os_error(error)}") from error
-    users = report.users
-    audits = [each.audit for each in users if each.audit]
-    numbers = Counter(each.severity for audit in audits for each in audit.findings)
+    audits = [user.audit for user in users if user.audit]
+    audit_findings = {}
+    if audits:
+        counts = Counter(finding.severity for audit in audits for finding in audit.findings)
+        audit_findings = {severity.value: counts[severity] for severity in Severity}
     return SavedReport(
         path=file,
         bytes=file.stat().st_size,
-        conversations=sum(len(each.chats) for each in users),
-        workspaces=sum(len(each.inventory.workspaces) for each in users),
-        findings=sum(len(each.diagnosis.findings) for each in users),
+        conversations=sum(len(user.chats) for user in users),
+        workspaces=sum(len(user.inventory.workspaces) for user in users),
+        findings=sum(len(user.diagnosis.findings) for user in users),
         audit=bool(audits),
         users=len(users),
-        audit_findings={each.value: numbers[each] for each in Severity if audits},
+        audit_findings=audit_findings,
         verified=report.is_verified,
     )
 
 
-ROWS_AT_FIRST = 25
-_MOST_WARNINGS = 200
-_LAST_SEGMENT = re.compile(r"[^/\\]+(?=[/\\]?$)")
-
-
-class _Shown(NamedTuple):
-    text: str
-    order: int | None = None
-    """What to sort by, where the text won't do."""
-
-
-class _UserPage(NamedTuple):
-    """One user's part of the page."""
-
-    of: UserReport
-    name: str
-    suffix: str
-    """Makes the ids of its sections its own."""
-    shown: Callable[[object], str]
-    charts: dict[str, object]
-    tables: list[Section]
-    source_tables: list[Section]
-    stories: list[tuple[str, list[AuditFinding]]]
-    may_advise: bool
-    """Evidence is not to be repaired."""
-
-
 def render_report(report: Report) -> Iterator[str]:
-    environment = html_environment(finalize=lambda v: escape_controls(v) if type(v) is str else v)
+    """Renders a report as chunks of HTML, with the users who have the worst findings first."""
+    environment = html_environment(
+        finalize=lambda value: escape_controls(value) if type(value) is str else value
+    )
     environment.filters.update(
-        cell=_shown,
+        cell=_format_cell,
         column_classes=_column_classes,
         count=count,
         size=size,
@@ -150,11 +167,15 @@ def render_report(report: Report) -> Iterator[str]:
         timestamp=timestamp,
         verdict=verdict,
     )
-    style, script = _asset("report.css"), _asset("report.js")
+    style = _read_asset("report.css")
+    script = _read_asset("report.js")
     users = sorted(
-        report.users, key=lambda each: gravity(each.audit.findings if each.audit else [])
+        report.users, key=lambda user: gravity(user.audit.findings if user.audit else [])
     )
-    pages = [_user_page(each, f"-{n}" if n > 1 else "") for n, each in enumerate(users, 1)]
+    pages = []
+    for number, user in enumerate(users, 1):
+        id_suffix = f"-{number}" if number > 1 else ""
+        pages.append(_user_page(user, id_suffix))
     return environment.get_template("report.html").generate(
         report=report,
         pages=pages,
@@ -162,106 +183,108 @@ def render_report(report: Report) -> Iterator[str]:
         version=__version__,
         style=style,
         script=script,
-        policy=f"default-src 'none'; img-src data:; style-src {_digest(style)}; "
-        f"script-src {_digest(script)}; base-uri 'none'; form-action 'none'",
-        rows_at_first=ROWS_AT_FIRST,
-        most_warnings=_MOST_WARNINGS,
+        policy=f"default-src 'none'; img-src data:; style-src {_policy_hash(style)}; "
+        f"script-src {_policy_hash(script)}; base-uri 'none'; form-action 'none'",
+        rows_at_first=_INITIAL_ROWS,
+        most_warnings=_MAX_WARNINGS,
         findings=finding_table(report),
         hashes=hash_table(report),
     )
 
 
 def _user_page(user: UserReport, suffix: str) -> _UserPage:
-    inventory, layout, audit = user.inventory, user.layout, user.audit
+    """Builds the charts and tables of one user's part of the page."""
+    inventory = user.inventory
+    layout = user.layout
+    audit = user.audit
 
-    def shown(value: object) -> str:
+    def display(value: object) -> str:
+        """Returns a value as masked text, with paths spelled as the caller gave them."""
         return user.mask(layout.as_given(str(value)))
 
-    projects = [
-        (_project_name(shown(each.location or each.id)), each.bytes)
-        for each in inventory.workspaces
+    project_sizes = [
+        (_project_name(display(workspace.location or workspace.id)), workspace.bytes)
+        for workspace in inventory.workspaces
     ]
-    projects.append(("(no workspace)", sum(c.bytes for c in user.chats if not c.workspace_id)))
-    started = (chat.created_at or chat.updated_at for chat in user.chats if chat.messages)
-    titles = {chat.id: chat.title for chat in user.chats}
-    stories = in_order(audit.findings if audit else [], with_minor=True)
+    unattributed_bytes = sum(chat.bytes for chat in user.chats if not chat.workspace_id)
+    project_sizes.append(("(no workspace)", unattributed_bytes))
+    key_sizes = ((display(key_type.family), key_type.bytes) for key_type in inventory.key_types)
+    start_times = (chat.created_at or chat.updated_at for chat in user.chats if chat.messages)
+    charts: dict[str, object] = {
+        "keys": size_bars(key_sizes),
+        "projects": size_bars(project_sizes),
+        "states": list(state_arcs(inventory.conversations)),
+        "activity": activity(start_times),
+    }
+
+    tables = [workspace_table(inventory), chat_table(user), *space_tables(inventory.space)]
+    stories = []
+    if audit:
+        tables += audit_sections(audit, with_sources=True)
+        titles = {chat.id: chat.title for chat in user.chats}
+        for chat_id, findings in in_order(audit.findings, with_minor=True).items():
+            title = titles.get(chat_id or "") or UNTITLED
+            stories.append((display(f"{title} ({chat_id})"), findings))
+    is_evidence = layout.is_frozen or layout.is_evidence or (audit and not layout.is_own)
     return _UserPage(
-        user,
-        shown(whose(inventory.user, inventory.host)),
-        suffix,
-        shown,
-        charts={
-            "keys": size_bars((shown(k.family), k.bytes) for k in inventory.key_types),
-            "projects": size_bars(projects),
-            "states": list(state_arcs(inventory.conversations)),
-            "activity": activity(started),
-        },
-        tables=[
-            workspace_table(inventory),
-            chat_table(user),
-            *space_tables(inventory.space),
-            *(audit_sections(audit, with_sources=True) if audit else ()),
-        ],
-        source_tables=[
-            source_table(inventory),
-            key_type_table(inventory),
-        ],
-        stories=[
-            (shown(f"{titles.get(chat_id or '') or UNTITLED} ({chat_id})"), steps)
-            for chat_id, steps in stories.items()
-        ],
-        may_advise=not (layout.is_frozen or layout.is_evidence or (audit and not layout.is_own)),
+        of=user,
+        name=display(whose(inventory.user, inventory.host)),
+        suffix=suffix,
+        shown=display,
+        charts=charts,
+        tables=tables,
+        source_tables=[database_table(inventory), key_type_table(inventory)],
+        stories=stories,
+        may_advise=not is_evidence,
     )
 
 
-def _asset(name: str) -> Markup:
+def _read_asset(name: str) -> Markup:
+    """Reads a stylesheet or a script from the templates folder, to be inlined unescaped."""
     file = resources.files("cursorkit.output") / "templates" / name
     return Markup(file.read_text(encoding="utf-8"))
 
 
-def _digest(text: str) -> str:
-    """So that the browser runs our own style and script, and no other."""
-    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+def _policy_hash(text: str) -> str:
+    """Returns the Content Security Policy hash that lets only this inline style or script run."""
+    digest = hashlib.sha256(text.encode()).digest()
+    return f"'sha256-{base64.b64encode(digest).decode()}'"
 
 
 def _project_name(location: str) -> str:
-    match = _LAST_SEGMENT.search(location[-200:])
+    """Returns the last segment of a workspace's path, as a short label for a chart."""
+    match = _LAST_PATH_SEGMENT.search(location[-200:])
     return match[0] if match else location
 
 
-def _shown(cell: Cell, mask: Callable[[str], str]) -> _Shown:
+def _format_cell(cell: Cell, mask: Callable[[str], str]) -> _FormattedCell:
+    """Formats a table cell as a size, a number, a time to the minute, or masked text."""
     if isinstance(cell, Size):
-        return _Shown(size(cell), int(cell))
+        return _FormattedCell(size(cell), int(cell))
     if isinstance(cell, int):
-        return _Shown(f"{cell:,}", cell if cell >= 1000 else None)
+        return _FormattedCell(f"{cell:,}", cell if cell >= 1000 else None)
     if isinstance(cell, datetime):
-        return _Shown(timestamp(cell)[:16].replace("T", " "))
-    return _Shown("" if cell is None else mask(str(cell)))
+        return _FormattedCell(timestamp(cell)[:16].replace("T", " "))
+    return _FormattedCell("" if cell is None else mask(str(cell)))
 
 
 def _column_classes(section: Section) -> list[str]:
+    """Returns the CSS class of each column of a table, chosen by its first value or its header."""
     classes = []
     for index, header in enumerate(section.headers):
-        first = next((row[index] for row in section.rows if row[index] is not None), None)
-        if isinstance(first, int | datetime | Instant):
-            classes.append("number" if isinstance(first, int) else "time")
-        elif header in ("Id", "Fingerprint", "Message", "Member", "Source", "Where", "SHA-256"):
+        first_value = next((row[index] for row in section.rows if row[index] is not None), None)
+        if isinstance(first_value, int):
+            classes.append("number")
+        elif isinstance(first_value, datetime | PreciseTime):
+            classes.append("time")
+        elif header in _ID_HEADERS:
             classes.append("id")
-        elif header in (
-            "State",
-            "Status",
-            "Kind",
-            "Outcome",
-            "Risk",
-            "Role",
-            "Mode",
-            "Severity",
-            "User",
-            "Host",
-        ):
+        elif header in _WORD_HEADERS:
             classes.append("word")
+        elif header == "Command":
+            classes.append("code")
         else:
-            classes.append("code" if header == "Command" else "")
+            classes.append("")
     return classes
 
 
@@ -277,16 +300,18 @@ def write_report(
     examiner: str | None = None,
     expect: str | None = None,
 ) -> SavedReport:
-    """Write one self-contained HTML page, of one user or several. It replaces only a report.
+    """Writes a self-contained HTML report on the data of one user or several.
 
-    `case` and `examiner` default to a snapshot's. `expect` is the digest, kept elsewhere, of the
-    snapshot, archive or packed file.
+    An existing file is replaced only if it is a report. `case` and `examiner` default to those
+    that a snapshot recorded. `expect` is the digest, kept elsewhere, of the snapshot, archive or
+    packed file.
     """
-    path, profiles = absolute_path(file), as_profiles(profile)
-    for each in profiles:
-        check_destination(each.layout, path)
+    path = absolute_path(file)
+    profiles = as_profiles(profile)
+    for user_profile in profiles:
+        check_destination(user_profile.layout, path)
     options = ReportOptions(audit, prompts, space, rules, case, examiner, expect)
     report = gather_report(profiles, options)
-    for each in profiles:
-        each.reader.check_unchanged()
+    for user_profile in profiles:
+        user_profile.reader.check_unchanged()
     return save_report(path, report, render_report(report))

@@ -1,4 +1,4 @@
-"""Builds the report's own tables and charts. Lengths in charts are percentages."""
+"""Builds the charts of the HTML report, and the tables that only the report shows."""
 
 import os
 from collections import Counter
@@ -8,47 +8,69 @@ from typing import NamedTuple
 
 from cursorkit.chats.space import Space
 from cursorkit.commands.audit.model import undated_last
-from cursorkit.commands.audit.sections import Row, Section, by_severity, statement_of
+from cursorkit.commands.audit.sections import Row, Section, by_severity, statement_with_count
 from cursorkit.commands.inventory import ChatCounts, Inventory
 from cursorkit.commands.report.gathering import Report, UserReport
 from cursorkit.output.space import shares
+from cursorkit.output.tables import Cell
 from cursorkit.sources.layout import Layout
 from cursorkit.text.wording import count, size, timestamp
 
-_MOST_BARS = 6
-_MOST_COLUMNS = 60
-_THINNEST = 0.6
+_MAX_BARS = 6
+_MAX_COLUMNS = 60
+_MIN_VISIBLE_PERCENT = 0.6
+_START_OF_TIME = datetime.min.replace(tzinfo=UTC)
 
 
 class Bar(NamedTuple):
+    """Describes one bar, column or arc of a chart."""
+
     label: str
     amount: str
     length: float
+    """The length, as a percentage of the longest bar or of the whole ring."""
     start: float = 0
+    """Where an arc starts, as a percentage of the ring."""
 
 
 class Activity(NamedTuple):
+    """Holds the chart of how many chats were started in each day, week, month or year."""
+
     unit: str
     columns: list[Bar]
     peak: int
     undated: int
 
 
-def _percent(part: float, whole: float) -> float:
-    """Anything above zero stays visible."""
-    return round(max(100 * part / whole, _THINNEST), 2) if part else 0
+class Size(int):
+    """Marks a table cell as a number of bytes, shown in kB, MB or GB but sorted by its value."""
+
+
+class PreciseTime(str):
+    """Marks a table cell as a time already formatted to the second, where others show minutes."""
+
+
+def _visible_percent(part: float, whole: float) -> float:
+    """Returns a bar's length as a percentage, raised so that any amount above zero is visible."""
+    if not part:
+        return 0
+    return round(max(100 * part / whole, _MIN_VISIBLE_PERCENT), 2)
 
 
 def size_bars(sizes: Iterable[tuple[str, int]]) -> list[Bar]:
-    """The largest few, and one bar for all the rest."""
-    ranked = sorted((each for each in sizes if each[1]), key=lambda each: -each[1])
-    if len(rest := ranked[_MOST_BARS - 1 :]) > 1:
-        ranked[_MOST_BARS - 1 :] = [(f"{len(rest):,} others", sum(number for _, number in rest))]
-    largest = max((number for _, number in ranked), default=0)
-    return [Bar(label, size(number), _percent(number, largest)) for label, number in ranked]
+    """Builds a bar for each of the largest few labelled sizes, and one bar for all the rest."""
+    ranked = [(label, amount) for label, amount in sizes if amount]
+    ranked.sort(key=lambda labelled_size: -labelled_size[1])
+    rest = ranked[_MAX_BARS - 1 :]
+    if len(rest) > 1:
+        rest_total = sum(amount for _, amount in rest)
+        ranked[_MAX_BARS - 1 :] = [(f"{len(rest):,} others", rest_total)]
+    largest = max((amount for _, amount in ranked), default=0)
+    return [Bar(label, size(amount), _visible_percent(amount, largest)) for label, amount in ranked]
 
 
 def state_arcs(counts: ChatCounts) -> Iterator[Bar]:
+    """Yields the arcs of the ring chart of active, empty and damaged chats."""
     start = 0.0
     for state in ("active", "empty", "damaged"):
         number = getattr(counts, state)
@@ -58,7 +80,7 @@ def state_arcs(counts: ChatCounts) -> Iterator[Bar]:
 
 
 def activity(times: Iterable[datetime | None]) -> Activity:
-    """Counts by day, week, month or year: the finest that fits."""
+    """Builds a chart that counts times by day, week, month or year, in the finest unit to fit."""
     days = Counter(time.date() if time else None for time in times)
     undated = days.pop(None, 0)
     dated = {day: number for day, number in days.items() if day}
@@ -66,164 +88,177 @@ def activity(times: Iterable[datetime | None]) -> Activity:
         return Activity("day", [], 0, undated)
     first, last = min(dated), max(dated)
     for unit in ("day", "week", "month", "year"):
-        steps = range(_step(first, unit), _step(last, unit) + 1)
-        if len(steps) <= _MOST_COLUMNS:
+        periods = range(_period_number(first, unit), _period_number(last, unit) + 1)
+        if len(periods) <= _MAX_COLUMNS:
             break
     counts: Counter[int] = Counter()
     for day, number in dated.items():
-        counts[_step(day, unit)] += number
+        counts[_period_number(day, unit)] += number
     peak = max(counts.values())
-    shown = steps if len(steps) <= _MOST_COLUMNS else sorted(counts)  # a date that is far off
-    columns = [Bar(_label(s, unit), f"{counts[s]:,}", _percent(counts[s], peak)) for s in shown]
+    # If one date is so far off that even years don't fit, the empty years are left out.
+    charted = periods if len(periods) <= _MAX_COLUMNS else sorted(counts)
+    columns = []
+    for period in charted:
+        height = _visible_percent(counts[period], peak)
+        columns.append(Bar(_period_label(period, unit), f"{counts[period]:,}", height))
     return Activity(unit, columns, peak, undated)
 
 
-def _step(day: date, unit: str) -> int:
-    days = day.toordinal() - 1  # from a Monday
+def _period_number(day: date, unit: str) -> int:
+    """Returns the serial number of the day, week, month or year that contains a date."""
+    days = day.toordinal() - 1  # day 0 is a Monday, so weeks start on Mondays
     months = day.year * 12 + day.month - 1
     return {"day": days, "week": days // 7, "month": months, "year": day.year}[unit]
 
 
-def _label(step: int, unit: str) -> str:
+def _period_label(period: int, unit: str) -> str:
+    """Returns the year, the month or the first day that a period's serial number stands for."""
     if unit == "year":
-        return str(step)
+        return str(period)
     if unit == "month":
-        return f"{step // 12}-{step % 12 + 1:02}"
-    return (date.min + timedelta(days=step * (7 if unit == "week" else 1))).isoformat()
+        return f"{period // 12}-{period % 12 + 1:02}"
+    days = period * 7 if unit == "week" else period
+    return (date.min + timedelta(days=days)).isoformat()
 
 
-_NEVER = datetime.min.replace(tzinfo=UTC)
-
-
-class Size(int):
-    """Shown in kB, MB or GB, and sorted by its bytes."""
-
-
-class Instant(str):
-    """A time to the second, where other tables give the minute."""
-
-
-def _within(layout: Layout, place: object) -> str:
-    """Without the path of the data itself, which the page gives once."""
-    top = layout.unpacked[1] if layout.unpacked else layout.tree or layout.root
-    return layout.as_given(str(place).replace(f"{top}{os.sep}", "", 1))
+def _relative_to_data(layout: Layout, location: object) -> str:
+    """Returns a path or a source without the data's root directory, which the page gives once."""
+    root = layout.unpacked[1] if layout.unpacked else layout.tree or layout.root
+    return layout.as_given(str(location).replace(f"{root}{os.sep}", "", 1))
 
 
 def finding_table(report: Report) -> Section:
-    """Of every user, the gravest first."""
-    found = [(u, each) for u in report.users if u.audit for each in u.audit.findings]
-    found.sort(key=lambda pair: (pair[1].severity.rank, undated_last(pair[1].time)))
-    several = len(report.users) > 1
-    with_hosts = len({each.inventory.host for each in report.users}) > 1
-    rows: list[Row] = [
-        (
-            each.severity.value,
-            *[user.mask(user.inventory.user)] * several,
-            *[user.mask(user.inventory.host)] * with_hosts,
-            each.time and Instant(timestamp(each.time)[:19].replace("T", " ")),
-            statement_of(each),
-            _within(user.layout, each.source),
-        )
-        for user, each in found
-    ]
-    headers = ("Severity", *["User"] * several, *["Host"] * with_hosts, "Time", "Finding", "Source")
-    return Section("Findings", f"{by_severity([each for _, each in found])}.", headers, rows)
+    """Builds one table of the audit findings of all users, with the most severe first."""
+    user_findings = []
+    for user in report.users:
+        if user.audit:
+            user_findings += [(user, finding) for finding in user.audit.findings]
+    user_findings.sort(key=lambda pair: (pair[1].severity.rank, undated_last(pair[1].time)))
+    with_users = len(report.users) > 1
+    with_hosts = len({user.inventory.host for user in report.users}) > 1
+    headers = ["Severity"]
+    if with_users:
+        headers.append("User")
+    if with_hosts:
+        headers.append("Host")
+    headers += ["Time", "Finding", "Source"]
+    rows: list[Row] = []
+    for user, finding in user_findings:
+        row: list[Cell] = [finding.severity.value]
+        if with_users:
+            row.append(user.mask(user.inventory.user))
+        if with_hosts:
+            row.append(user.mask(user.inventory.host))
+        time = None
+        if finding.time:
+            time = PreciseTime(timestamp(finding.time)[:19].replace("T", " "))
+        row += [time, statement_with_count(finding), _relative_to_data(user.layout, finding.source)]
+        rows.append(row)
+    findings = [finding for _, finding in user_findings]
+    return Section("Findings", f"{by_severity(findings)}.", headers, rows)
 
 
 def hash_table(report: Report) -> Section:
+    """Builds the table of the sizes and SHA-256 digests of the examined files."""
     rows: list[Row] = [
-        (user.mask(_within(user.layout, each.path)), Size(each.bytes), each.sha256)
+        (user.mask(_relative_to_data(user.layout, file.path)), Size(file.bytes), file.sha256)
         for user in report.users
-        for each in user.hashes
+        for file in user.hashes
     ]
     summary = "Each database, and each other file that a finding cites, as it was examined."
     return Section("Hashes", summary, ("File", "Size", "SHA-256"), rows)
 
 
 def space_tables(space: Space | None) -> Iterator[Section]:
+    """Yields tables of the space used by each part of the database, each project and each chat."""
     if space is None:
         return
-    parts: list[Row] = [(what, Size(n)) for what, n in shares(space).items()]
+    parts: list[Row] = [(part, Size(amount)) for part, amount in shares(space).items()]
     yield Section("Space", "", ("Part of the database", "Size"), parts)
     summary = "The bytes that only it keeps alive, blobs included."
     projects: list[Row] = [
-        (each.location or each.id or "(no workspace)", Size(each.bytes))
-        for each in space.workspaces
+        (workspace.location or workspace.id or "(no workspace)", Size(workspace.bytes))
+        for workspace in space.workspaces
     ]
     yield Section("Space of each project", summary, ("Project", "Keeps alive"), projects)
     chats: list[Row] = [
-        (each.title or "(untitled)", Size(each.bytes), each.id) for each in space.conversations
+        (chat.title or "(untitled)", Size(chat.bytes), chat.id) for chat in space.conversations
     ]
     yield Section("Space of each chat", summary, ("Title", "Keeps alive", "Id"), chats)
 
 
 def workspace_table(inventory: Inventory) -> Section:
-    rows: list[Row] = [
-        (
-            each.location or "(no folder)",
-            each.status.value + (", stranded" if each.stranded else ""),
-            each.conversations.active,
-            each.conversations.empty,
-            each.conversations.damaged,
-            each.messages,
-            Size(each.bytes),
-            each.id,
+    """Builds the table of workspaces, with the status, chat counts and size of each."""
+    rows: list[Row] = []
+    for workspace in inventory.workspaces:
+        status = workspace.status.value
+        if workspace.stranded:
+            status += ", stranded"
+        row = (
+            workspace.location or "(no folder)",
+            status,
+            workspace.conversations.active,
+            workspace.conversations.empty,
+            workspace.conversations.damaged,
+            workspace.messages,
+            Size(workspace.bytes),
+            workspace.id,
         )
-        for each in inventory.workspaces
-    ]
-    loose = inventory.unattributed.total
-    summary = f"{count(loose, 'chat')} in no workspace." if loose else ""
+        rows.append(row)
+    unattributed = inventory.unattributed.total
+    summary = f"{count(unattributed, 'chat')} in no workspace." if unattributed else ""
     headers = ("Location", "Status", "Active", "Empty", "Damaged", "Messages", "Size", "Id")
     return Section("Workspaces", summary, headers, rows)
 
 
-def chat_table(report: UserReport) -> Section:
+def chat_table(user: UserReport) -> Section:
+    """Builds the table of one user's chats, latest first, with those without messages last."""
     chats = sorted(
-        report.chats,
-        key=lambda chat: (chat.messages > 0, chat.updated_at or chat.created_at or _NEVER),
+        user.chats,
+        key=lambda chat: (chat.messages > 0, chat.updated_at or chat.created_at or _START_OF_TIME),
         reverse=True,
     )
-    prompts = report.prompts
-    rows: list[Row] = [
-        (
-            chat.title or "(untitled)",
-            *([] if prompts is None else [prompts.get(chat.id)]),
-            report.locations[chat.id],
+    headers = ["Title"]
+    if user.prompts is not None:
+        headers.append("First prompt")
+    headers += ["Workspace", "State", "Messages", "Size", "Created", "Updated", "Id"]
+    rows: list[Row] = []
+    for chat in chats:
+        row: list[Cell] = [chat.title or "(untitled)"]
+        if user.prompts is not None:
+            row.append(user.prompts.get(chat.id))
+        row += [
+            user.locations[chat.id],
             chat.state.value,
             chat.messages,
             Size(chat.bytes),
             chat.created_at,
             chat.updated_at,
             chat.id,
-        )
-        for chat in chats
-    ]
-    headers = ["Title", *([] if prompts is None else ["First prompt"]), "Workspace", "State"]
-    return Section("Chats", "", [*headers, "Messages", "Size", "Created", "Updated", "Id"], rows)
+        ]
+        rows.append(row)
+    return Section("Chats", "", headers, rows)
 
 
 def key_type_table(inventory: Inventory) -> Section:
-    rows: list[Row] = [
-        (
-            each.family + ("" if each.known else " (unknown)"),
-            each.table,
-            each.rows,
-            Size(each.bytes),
-        )
-        for each in inventory.key_types
-    ]
+    """Builds the table of the number and size of the rows in each key family."""
+    rows: list[Row] = []
+    for key_type in inventory.key_types:
+        name = key_type.family if key_type.known else f"{key_type.family} (unknown)"
+        rows.append((name, key_type.table, key_type.rows, Size(key_type.bytes)))
     return Section("Key types", "", ("Key type", "Table", "Rows", "Size"), rows)
 
 
-def source_table(inventory: Inventory) -> Section:
-    rows: list[Row] = [
-        (
-            str(each.path),
-            each.role.value,
-            Size(each.bytes),
-            Size(each.wal_bytes),
-            each.error or ("listed only" if each.free_bytes is None else "read"),
-        )
-        for each in inventory.databases
-    ]
+def database_table(inventory: Inventory) -> Section:
+    """Builds the table of database files, saying whether each was read, only listed, or failed."""
+    rows: list[Row] = []
+    for file in inventory.databases:
+        if file.error:
+            result = file.error
+        elif file.free_bytes is None:
+            result = "listed only"
+        else:
+            result = "read"
+        sizes = (Size(file.bytes), Size(file.wal_bytes))
+        rows.append((str(file.path), file.role.value, *sizes, result))
     return Section("Databases", "", ("File", "Role", "Size", "Pending", "Result"), rows)
