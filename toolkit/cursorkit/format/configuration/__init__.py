@@ -1,1 +1,4 @@
-"""What configures the agent: where it is kept, and what it says. Nothing in it is ever run."""
+"""Finds and reads what configures Cursor's agent: MCP servers, hooks, rules, settings and logins.
+
+Nothing that the configuration names is ever run.
+"""

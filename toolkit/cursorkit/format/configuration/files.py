@@ -1,4 +1,4 @@
-"""Reads what each kind of configuration file says, and finds invisible characters in it."""
+"""Parses each kind of configuration file, and finds the invisible characters in its text."""
 
 import hashlib
 import re
@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple, TypedDict
 
 from cursorkit.errors import UnreadableError
-from cursorkit.format.configuration.finding import OFFERED_PLUGINS, PLUGINS, FoundFile
+from cursorkit.format.configuration.finding import MARKETPLACE_FOLDER, PLUGINS, FoundFile
 from cursorkit.format.configuration.model import (
     AllowList,
     Configuration,
@@ -30,47 +30,34 @@ from cursorkit.system.files import read_small
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import BadJsonError, Json, as_dict, as_list, as_text, dig
 
-_TAGS = "\U000e0000-\U000e007f"
-_NEVER_SEEN = f"\u180e\u200b\u202a-\u202e\u2060-\u2064\u2066-\u2069\u3164\ufeff{_TAGS}"
+_TAG_CHARACTERS = "\U000e0000-\U000e007f"
+_ALWAYS_INVISIBLE = (
+    f"\u180e\u200b\u202a-\u202e\u2060-\u2064\u2066-\u2069\u3164\ufeff{_TAG_CHARACTERS}"
+)
 _JOINERS = "\u200c-\u200f"
-_SELECTORS = "\ufe00-\ufe0f\U000e0100-\U000e01ef"
-_FLAG = "\U0001f3f4[\U000e0061-\U000e007a]{5}\U000e007f"
-# Emoji and several scripts need one joiner or selector beside a letter of their own.
-_INVISIBLE = re.compile(
-    f"{_FLAG}|((?:[{_NEVER_SEEN}]|[{_JOINERS}]{{2,}}|[{_SELECTORS}]{{2,}}"
+_VARIATION_SELECTORS = "\ufe00-\ufe0f\U000e0100-\U000e01ef"
+_FLAG_EMOJI = "\U0001f3f4[\U000e0061-\U000e007a]{5}\U000e007f"
+# Group 1 is a run of invisible characters. A flag emoji is made of tag characters, so it is matched
+# outside the group. Emoji and several scripts need one joiner or selector beside a letter of their
+# own. So those count only in runs of two or more, though one joiner between ASCII counts too.
+_INVISIBLE_RUN = re.compile(
+    f"{_FLAG_EMOJI}|((?:[{_ALWAYS_INVISIBLE}]|[{_JOINERS}]{{2,}}|[{_VARIATION_SELECTORS}]{{2,}}"
     f"|(?<![^\x00-\x7f])[{_JOINERS}](?![^\x00-\x7f]))+)"
 )
 
-
-class Invisible(NamedTuple):
-    characters: int
-    spelled: str
-    """Each Unicode tag stands for an ASCII character."""
-
-
-def find_invisible(text: str) -> Invisible:
-    found = "" if text.isascii() else "".join(_INVISIBLE.findall(text))
-    codes = (ord(each) - 0xE0000 for each in found)
-    return Invisible(len(found), "".join(chr(code) for code in codes if 0x20 <= code < 0x7F))
-
-
-def mark_invisible(text: str) -> str:
-    """With each run of them replaced by its length."""
-    return _INVISIBLE.sub(lambda m: f"<{len(m[1])} invisible>" if m[1] else m[0], text)
-
-
-_EVENTS = frozenset({
+_KNOWN_HOOK_EVENTS = frozenset({
     "sessionStart", "sessionEnd", "stop", "preCompact", "preToolUse", "postToolUse",
     "postToolUseFailure", "beforeShellExecution", "afterShellExecution", "beforeMCPExecution",
     "afterMCPExecution", "beforeReadFile", "afterFileEdit", "beforeSubmitPrompt",
     "afterAgentResponse", "afterAgentThought", "subagentStart", "subagentStop", "beforeTabFileRead",
     "afterTabFileEdit", "workspaceOpen",
 })  # fmt: skip
-_INSTRUCTIONS = (Kind.RULE, Kind.SKILL, Kind.COMMAND, Kind.SUBAGENT)
-_ALWAYS_READ = (".cursorrules", "AGENTS.md", "CLAUDE.md", "CLAUDE.local.md")
+_INSTRUCTION_KINDS = (Kind.RULE, Kind.SKILL, Kind.COMMAND, Kind.SUBAGENT)
+_ALWAYS_APPLIED_FILES = (".cursorrules", "AGENTS.md", "CLAUDE.md", "CLAUDE.local.md")
 _FRONT_MATTER = re.compile(r"---[ \t]*\r?\n(.*?)^---", re.DOTALL | re.MULTILINE)
-_FRONT_MEMBER = re.compile(r"^([\w-]+):(.*(?:\n[ \t-].*)*)", re.MULTILINE)
-_CLI_RULE = re.compile(r"(\w+)\((.*)\)", re.DOTALL)
+_FRONT_MATTER_FIELD = re.compile(r"^([\w-]+):(.*(?:\n[ \t-].*)*)", re.MULTILINE)
+# Matches a permission of the command-line agent, such as `Shell(git)`.
+_CLI_PERMISSION = re.compile(r"(\w+)\((.*)\)", re.DOTALL)
 _CLI_SUBJECTS = {
     "Shell": "command",
     "Read": "read",
@@ -78,15 +65,17 @@ _CLI_SUBJECTS = {
     "WebFetch": "web",
     "Mcp": "mcp",
 }
-# A member's path, what it lists, and whether it allows that.
-Lists = dict[str, tuple[str, bool]]
-_PERMISSION_LISTS: Lists = {
+
+AllowListMembers = dict[str, tuple[str, bool]]
+"""Maps the dotted path of a JSON member to what it lists, and whether it allows or denies that."""
+
+_PERMISSION_LISTS: AllowListMembers = {
     "terminalAllowlist": ("command", True),
     "mcpAllowlist": ("mcp", True),
     "autoRun.allow_instructions": ("review", True),
     "autoRun.block_instructions": ("review", False),
 }
-_SANDBOX_LISTS: Lists = {
+_SANDBOX_LISTS: AllowListMembers = {
     "additionalReadwritePaths": ("write", True),
     "additionalReadonlyPaths": ("read", True),
     "additionalReadPaths": ("read", True),
@@ -104,12 +93,37 @@ _CLI_SETTINGS = {
     "sandbox.mode": SettingName.CLI_SANDBOX,
     "sandbox.networkAccess": SettingName.CLI_NETWORK,
 }
-_SCRIPT = re.compile(
+_SCRIPT_IN_COMMAND = re.compile(
     r"""(?:^|[\s"'])((?:\.{1,2}|~)/[^\s"';&|]+|[\w$./{}-]+\.(?:sh|py|m?js|ts|rb|ps1|bat|cmd)\b)"""
 )
 
 
-class Whereabouts(TypedDict):
+class InvisibleText(NamedTuple):
+    """Says how many invisible characters a text has, and what they spell."""
+
+    characters: int
+    spelled: str
+    """The ASCII text that the Unicode tag characters stand for, one character each."""
+
+
+def find_invisible(text: str) -> InvisibleText:
+    """Counts the invisible characters in a text, and decodes any message that they hide."""
+    invisible = "" if text.isascii() else "".join(_INVISIBLE_RUN.findall(text))
+    ascii_codes = (ord(character) - 0xE0000 for character in invisible)
+    spelled = "".join(chr(code) for code in ascii_codes if 0x20 <= code < 0x7F)
+    return InvisibleText(len(invisible), spelled)
+
+
+def mark_invisible(text: str) -> str:
+    """Returns a text in which each run of invisible characters is replaced by `<N invisible>`."""
+    return _INVISIBLE_RUN.sub(
+        lambda match: f"<{len(match[1])} invisible>" if match[1] else match[0], text
+    )
+
+
+class ItemLocation(TypedDict):
+    """Holds the keyword arguments that tell a `Configured` item where it is stored."""
+
     scope: ConfigurationScope
     project: str | None
     file: str | None
@@ -117,9 +131,15 @@ class Whereabouts(TypedDict):
 
 
 def read_file(found: FoundFile, into: StoredConfiguration) -> str | None:
-    """Returns why it could not be understood, if so."""
-    configuration, source = into.configuration, Source(found.path)
-    where = Whereabouts(scope=found.scope, project=found.project, file=found.name, source=source)
+    """Adds one configuration file, and all that it configures, to `into`.
+
+    Returns a warning if the file can't be read or parsed, and otherwise None.
+    """
+    configuration = into.configuration
+    source = Source(found.path)
+    location = ItemLocation(
+        scope=found.scope, project=found.project, file=found.name, source=source
+    )
     try:
         data = read_small(found.path)
     except UnreadableError as error:
@@ -127,15 +147,17 @@ def read_file(found: FoundFile, into: StoredConfiguration) -> str | None:
             Unexamined(found.scope, found.project, found.name, "it can't be read")
         )
         return str(error)
-    text, digest = data.decode("utf-8-sig", "replace"), hashlib.sha256(data).hexdigest()
+    text = data.decode("utf-8-sig", "replace")
+    digest = hashlib.sha256(data).hexdigest()
     file = ConfigurationFile(
-        **where, modified_at=found.modified_at, kind=found.kind, bytes=len(data), sha256=digest
+        **location, modified_at=found.modified_at, kind=found.kind, bytes=len(data), sha256=digest
     )
     configuration.files.append(file)
-    if found.kind not in (Kind.CLI, Kind.EXTENSIONS):  # Cursor writes those, its login included
+    # Cursor itself writes these two kinds of file, and puts its login in one of them.
+    if found.kind not in (Kind.CLI, Kind.EXTENSIONS):
         into.texts[source] = text
     try:
-        _read_text(found.kind, text, where, configuration)
+        _read_text(found.kind, text, location, configuration)
     except BadJsonError as error:
         file.problem = str(error)
         configuration.not_examined.append(
@@ -145,187 +167,247 @@ def read_file(found: FoundFile, into: StoredConfiguration) -> str | None:
     return None
 
 
-def _read_text(kind: Kind, text: str, where: Whereabouts, into: Configuration) -> None:
-    if kind in _INSTRUCTIONS:
-        (into.rules if kind is Kind.RULE else into.skills).append(instruction(kind, text, where))
+def _read_text(kind: Kind, text: str, location: ItemLocation, into: Configuration) -> None:
+    """Parses a configuration file's text according to its kind, and adds the result to `into`."""
+    if kind is Kind.RULE:
+        into.rules.append(parse_instruction(kind, text, location))
+    elif kind in _INSTRUCTION_KINDS:
+        into.skills.append(parse_instruction(kind, text, location))
     elif kind is Kind.IGNORE:
-        lines = [line for line in map(str.strip, text.splitlines()) if line[:1] not in ("", "#")]
-        into.allow_lists.append(AllowList(**where, subject="read", allows=False, entries=lines))
+        lines = map(str.strip, text.splitlines())
+        patterns = [line for line in lines if line and not line.startswith("#")]
+        deny_list = AllowList(**location, subject="read", allows=False, entries=patterns)
+        into.allow_lists.append(deny_list)
     elif kind is Kind.EXTENSIONS:
-        into.extensions += _extensions(jsontext.parse(text), where)
-    elif kind in _READERS and text.strip():
-        if not isinstance(value := jsontext.parse_with_comments(text), dict):
+        into.extensions += _extensions(jsontext.parse(text), location)
+    elif kind in _JSON_READERS and text.strip():
+        value = jsontext.parse_with_comments(text)
+        if not isinstance(value, dict):
             raise BadJsonError("not a JSON object")
-        _READERS[kind](value, where, into)
+        _JSON_READERS[kind](value, location, into)
 
 
-def instruction(kind: Kind, text: str, where: Whereabouts) -> Instruction:
-    """Front matter is read by lines: a rule's `globs: *.ts` is not YAML."""
-    front = _FRONT_MATTER.match(text)
-    members = {
-        name: " ".join(value.split()).removeprefix(">-").lstrip(">| ").strip("\"'")
-        for name, value in _FRONT_MEMBER.findall(front[1] if front else "")
-    }
-    path, invisible = PurePosixPath(where["file"] or "User rules"), find_invisible(text)
-    always = {"true": True, "false": False}.get(members.get("alwaysApply", "").lower())
+def parse_instruction(kind: Kind, text: str, location: ItemLocation) -> Instruction:
+    """Describes a rule, skill, command or subagent from its text and its front matter."""
+    fields = _front_matter(text)
+    path = PurePosixPath(location["file"] or "User rules")
+    default_name = path.parent.name if kind is Kind.SKILL else path.name
+    invisible = find_invisible(text)
+    always_apply = {"true": True, "false": False}.get(fields.get("alwaysApply", "").lower())
+    if path.name in _ALWAYS_APPLIED_FILES or not location["file"]:
+        always_apply = True
     return Instruction(
-        **where,
+        **location,
         kind=kind,
-        name=members.get("name") or (path.parent.name if kind is Kind.SKILL else path.name),
-        description=members.get("description") or None,
-        globs=members.get("globs") or members.get("paths") or None,
-        always_apply=True if path.name in _ALWAYS_READ or not where["file"] else always,
+        name=fields.get("name") or default_name,
+        description=fields.get("description") or None,
+        globs=fields.get("globs") or fields.get("paths") or None,
+        always_apply=always_apply,
         invisible_characters=invisible.characters,
         hidden_text=invisible.spelled or None,
     )
 
 
-def _spelled(value: Json) -> str:
+def _front_matter(text: str) -> dict[str, str]:
+    """Returns the fields of a Markdown file's front matter, each as one line of text.
+
+    They are read line by line, because a rule's `globs: *.ts` is not valid YAML.
+    """
+    match = _FRONT_MATTER.match(text)
+    if not match:
+        return {}
+    fields = {}
+    for name, raw_value in _FRONT_MATTER_FIELD.findall(match[1]):
+        one_line = " ".join(raw_value.split())
+        without_block_marker = one_line.removeprefix(">-").lstrip(">| ")
+        fields[name] = without_block_marker.strip("\"'")
+    return fields
+
+
+def _stringify(value: Json) -> str:
+    """Returns a string as it is, and any other value as JSON text."""
     return value if isinstance(value, str) else jsontext.dumps(value)
 
 
-def _text(value: Json) -> str | None:
-    """A member of the wrong type is shown all the same."""
+def _optional_string(value: Json) -> str | None:
+    """Returns a member that should be a string as text, whatever its type, or None if it is empty.
+
+    The items of a list are joined with spaces.
+    """
     if isinstance(value, list):
-        return " ".join(map(_spelled, value)) or None
-    return None if value in (None, "") else _spelled(value)
+        return " ".join(map(_stringify, value)) or None
+    return None if value in (None, "") else _stringify(value)
 
 
-def _texts(value: Json) -> list[str]:
-    return [_spelled(each) for each in (value if isinstance(value, list) else [value]) if each]
+def _string_list(value: Json) -> list[str]:
+    """Returns a list's non-empty items as strings. Any other value counts as a list of one."""
+    items = value if isinstance(value, list) else [value]
+    return [_stringify(item) for item in items if item]
 
 
-def _pairs(value: Json) -> dict[str, str]:
-    return {name: _spelled(each) for name, each in as_dict(value).items()}
+def _string_dict(value: Json) -> dict[str, str]:
+    """Returns a JSON object with its values as strings, or an empty dict for any other value."""
+    return {name: _stringify(item) for name, item in as_dict(value).items()}
 
 
-def mcp_servers(value: Json, where: Whereabouts) -> Iterator[McpServer]:
-    listed = as_dict(dig(value, "mcpServers") or dig(value, "servers"))
-    if (
-        not listed and where["scope"] is ConfigurationScope.PLUGIN
-    ):  # a plugin may leave the wrapper out
-        listed = {n: v for n, v in value.items() if dig(v, "command") or dig(v, "url")}
-    for name, server in listed.items():
+def mcp_servers(value: Json, location: ItemLocation) -> Iterator[McpServer]:
+    """Yields the MCP servers that a parsed `mcp.json` defines."""
+    servers = as_dict(dig(value, "mcpServers") or dig(value, "servers"))
+    if not servers and location["scope"] is ConfigurationScope.PLUGIN:
+        # A plugin may list its servers at the top level of the file.
+        servers = {
+            name: member
+            for name, member in value.items()
+            if dig(member, "command") or dig(member, "url")
+        }
+    for name, server in servers.items():
         yield McpServer(
-            **where,
+            **location,
             name=name,
-            command=_text(dig(server, "command")),
-            arguments=_texts(dig(server, "args")),
-            url=_text(dig(server, "url") or dig(server, "serverUrl")),
-            environment=_pairs(dig(server, "env")),
-            headers=_pairs(dig(server, "headers")),
-            auth=_pairs(dig(server, "auth")),
-            environment_file=_text(dig(server, "envFile")),
+            command=_optional_string(dig(server, "command")),
+            arguments=_string_list(dig(server, "args")),
+            url=_optional_string(dig(server, "url") or dig(server, "serverUrl")),
+            environment=_string_dict(dig(server, "env")),
+            headers=_string_dict(dig(server, "headers")),
+            auth=_string_dict(dig(server, "auth")),
+            environment_file=_optional_string(dig(server, "envFile")),
             disabled=dig(server, "disabled") is True,
         )
 
 
-def _read_mcp(value: Json, where: Whereabouts, into: Configuration) -> None:
-    into.mcp_servers += mcp_servers(value, where)
+def _read_mcp(value: Json, location: ItemLocation, into: Configuration) -> None:
+    """Adds the servers in a parsed `mcp.json` to `into`."""
+    into.mcp_servers += mcp_servers(value, location)
 
 
-def _hooks(value: Json, where: Whereabouts, *, imported: bool) -> Iterator[Hook]:
-    for event, entries in as_dict(value.get("hooks")).items():
-        for entry in entries if isinstance(entries, list) else [entries]:
-            # Other agents group hooks under a matcher, and have events of their own.
-            grouped = as_list(dig(entry, "hooks"))
-            for each in grouped or [entry]:
+def _hooks(value: Json, location: ItemLocation, *, imported: bool) -> Iterator[Hook]:
+    """Yields the hooks that a parsed file lists, by event, in its `hooks` member."""
+    for event, stored in as_dict(value.get("hooks")).items():
+        entries = stored if isinstance(stored, list) else [stored]
+        for entry in entries:
+            # Other coding agents group hooks under a matcher, and have events of their own.
+            grouped_hooks = as_list(dig(entry, "hooks"))
+            for hook in grouped_hooks or [entry]:
+                command = dig(hook, "command") if isinstance(hook, dict) else hook
                 yield Hook(
-                    **where,
+                    **location,
                     event=event,
-                    command=_text(dig(each, "command") if isinstance(each, dict) else each),
-                    prompt=_text(dig(each, "prompt")),
-                    url=_text(dig(each, "url")),
-                    matcher=_text(dig(entry, "matcher")),
-                    fail_closed=dig(each, "failClosed") is True,
-                    known_event=imported or bool(grouped) or event in _EVENTS,
+                    command=_optional_string(command),
+                    prompt=_optional_string(dig(hook, "prompt")),
+                    url=_optional_string(dig(hook, "url")),
+                    matcher=_optional_string(dig(entry, "matcher")),
+                    fail_closed=dig(hook, "failClosed") is True,
+                    known_event=imported or bool(grouped_hooks) or event in _KNOWN_HOOK_EVENTS,
                     imported=imported,
                 )
 
 
-def _read_hooks(value: Json, where: Whereabouts, into: Configuration) -> None:
-    into.hooks += _hooks(value, where, imported=False)
+def _read_hooks(value: Json, location: ItemLocation, into: Configuration) -> None:
+    """Adds the hooks in a parsed `hooks.json` to `into`."""
+    into.hooks += _hooks(value, location, imported=False)
 
 
-def _read_imported_hooks(value: Json, where: Whereabouts, into: Configuration) -> None:
-    into.hooks += _hooks(value, where, imported=True)
+def _read_imported_hooks(value: Json, location: ItemLocation, into: Configuration) -> None:
+    """Adds the hooks in another coding agent's parsed settings to `into`."""
+    into.hooks += _hooks(value, location, imported=True)
 
 
-def _read_setup(value: Json, where: Whereabouts, into: Configuration) -> None:
-    for name, stored in value.items():
+def _read_setup(value: Json, location: ItemLocation, into: Configuration) -> None:
+    """Adds the setup commands in a parsed `worktrees.json` or `environment.json` to `into`."""
+    for name, commands in value.items():
         if name == "terminals":
-            stored = [dig(each, "command") for each in as_list(stored)]
+            commands = [dig(terminal, "command") for terminal in as_list(commands)]
         if name.startswith("setup-worktree") or name in ("install", "start", "terminals"):
-            into.setup_commands += [Hook(**where, event=name, command=c) for c in _texts(stored)]
+            for command in _string_list(commands):
+                into.setup_commands.append(Hook(**location, event=name, command=command))
 
 
-def _read_plugin(value: Json, where: Whereabouts, into: Configuration) -> None:
-    path = PurePosixPath(where["file"] or "")
-    origin = (where["file"] or "").partition(f"/{PLUGINS}/")[2].partition("/")[0]
-    name, version = _text(value.get("name")) or path.parent.parent.name, _text(value.get("version"))
-    into.plugins.append(Plugin(**where, name=name, version=version, origin=origin or None))
-    if origin != OFFERED_PLUGINS:  # a manifest may hold these in place of a path to them
-        into.mcp_servers += mcp_servers({"mcpServers": value.get("mcpServers")}, where)
-        inner = as_dict(value.get("hooks"))
-        into.hooks += _hooks(inner if "hooks" in inner else value, where, imported=False)
+def _read_plugin(value: Json, location: ItemLocation, into: Configuration) -> None:
+    """Adds a plugin to `into` from its parsed manifest, with its servers and hooks if installed."""
+    file = location["file"] or ""
+    path_under_plugins = file.partition(f"/{PLUGINS}/")[2]
+    origin = path_under_plugins.partition("/")[0]
+    name = _optional_string(value.get("name")) or PurePosixPath(file).parent.parent.name
+    version = _optional_string(value.get("version"))
+    into.plugins.append(Plugin(**location, name=name, version=version, origin=origin or None))
+    if origin == MARKETPLACE_FOLDER:
+        return
+    # A manifest may hold its servers and hooks itself, instead of the paths of their files.
+    into.mcp_servers += mcp_servers({"mcpServers": value.get("mcpServers")}, location)
+    hooks_member = as_dict(value.get("hooks"))
+    hooks_holder = hooks_member if "hooks" in hooks_member else value
+    into.hooks += _hooks(hooks_holder, location, imported=False)
 
 
-def _extensions(value: Json, where: Whereabouts) -> Iterator[Extension]:
+def _extensions(value: Json, location: ItemLocation) -> Iterator[Extension]:
+    """Yields the editor extensions that a parsed `extensions.json` lists."""
     if not isinstance(value, list):
         raise BadJsonError("not a JSON array")
-    for each in value:
+    for entry in value:
+        stored_id = dig(entry, "identifier", "id") or dig(entry, "relativeLocation")
         yield Extension(
-            **where,
-            id=_text(dig(each, "identifier", "id") or dig(each, "relativeLocation")) or "(no id)",
-            version=_text(dig(each, "version")),
-            origin=as_text(dig(each, "metadata", "source")),
-            installed_at=parse_time(dig(each, "metadata", "installedTimestamp")),
+            **location,
+            id=_optional_string(stored_id) or "(no id)",
+            version=_optional_string(dig(entry, "version")),
+            origin=as_text(dig(entry, "metadata", "source")),
+            installed_at=parse_time(dig(entry, "metadata", "installedTimestamp")),
         )
 
 
-def allow_lists(value: Json, lists: Lists, where: Whereabouts) -> Iterator[AllowList]:
-    entries: dict[tuple[str, bool], list[str]] = {}
-    for member, meaning in lists.items():
-        entries.setdefault(meaning, []).extend(_texts(dig(value, *member.split("."))))
-    for (subject, allows), listed in entries.items():
-        if listed:
-            yield AllowList(**where, subject=subject, allows=allows, entries=listed)
+def allow_lists(
+    value: Json, members: AllowListMembers, location: ItemLocation
+) -> Iterator[AllowList]:
+    """Yields the non-empty allow and deny lists in a JSON value, joining those of one meaning."""
+    entries_by_meaning: dict[tuple[str, bool], list[str]] = {}
+    for member_path, meaning in members.items():
+        stored = dig(value, *member_path.split("."))
+        entries_by_meaning.setdefault(meaning, []).extend(_string_list(stored))
+    for (subject, allows), entries in entries_by_meaning.items():
+        if entries:
+            yield AllowList(**location, subject=subject, allows=allows, entries=entries)
 
 
-def settings(value: Json, names: dict[str, SettingName], where: Whereabouts) -> Iterator[Setting]:
-    for member, name in names.items():
-        if (stored := dig(value, *member.split("."))) is not None:
-            shown = stored if isinstance(stored, bool) else _spelled(stored)
-            yield Setting(**where, name=name, value=shown)
+def settings(
+    value: Json, members: dict[str, SettingName], location: ItemLocation
+) -> Iterator[Setting]:
+    """Yields a `Setting` for each of the `members`, given by dotted path, that a JSON value has."""
+    for member_path, name in members.items():
+        stored = dig(value, *member_path.split("."))
+        if stored is not None:
+            shown = stored if isinstance(stored, bool) else _stringify(stored)
+            yield Setting(**location, name=name, value=shown)
 
 
-def _read_permissions(value: Json, where: Whereabouts, into: Configuration) -> None:
-    into.allow_lists += allow_lists(value, _PERMISSION_LISTS, where)
-    into.settings += settings(value, _APPROVAL_SETTINGS, where)
+def _read_permissions(value: Json, location: ItemLocation, into: Configuration) -> None:
+    """Adds the allow lists and the approval mode in a parsed `permissions.json` to `into`."""
+    into.allow_lists += allow_lists(value, _PERMISSION_LISTS, location)
+    into.settings += settings(value, _APPROVAL_SETTINGS, location)
 
 
-def _read_sandbox(value: Json, where: Whereabouts, into: Configuration) -> None:
-    into.allow_lists += allow_lists(value, _SANDBOX_LISTS, where)
-    into.settings += settings(value, _SANDBOX_SETTINGS, where)
+def _read_sandbox(value: Json, location: ItemLocation, into: Configuration) -> None:
+    """Adds the path lists, network lists and settings in a parsed `sandbox.json` to `into`."""
+    into.allow_lists += allow_lists(value, _SANDBOX_LISTS, location)
+    into.settings += settings(value, _SANDBOX_SETTINGS, location)
 
 
-def _read_cli(value: Json, where: Whereabouts, into: Configuration) -> None:
-    into.settings += settings(value, _CLI_SETTINGS, where)
+def _read_cli(value: Json, location: ItemLocation, into: Configuration) -> None:
+    """Adds the settings and permissions in the command-line agent's parsed file to `into`."""
+    into.settings += settings(value, _CLI_SETTINGS, location)
     for effect in ("allow", "deny"):
-        by_subject: dict[str, list[str]] = {}
-        for rule in _texts(dig(value, "permissions", effect)):
-            match = _CLI_RULE.fullmatch(rule)
-            subject = _CLI_SUBJECTS.get(match[1]) if match else None
-            by_subject.setdefault(subject or "other", []).append(
-                match[2] if match and subject else rule
-            )
+        entries_by_subject: dict[str, list[str]] = {}
+        for permission in _string_list(dig(value, "permissions", effect)):
+            match = _CLI_PERMISSION.fullmatch(permission)
+            if match and match[1] in _CLI_SUBJECTS:
+                entries_by_subject.setdefault(_CLI_SUBJECTS[match[1]], []).append(match[2])
+            else:
+                entries_by_subject.setdefault("other", []).append(permission)
         into.allow_lists += [
-            AllowList(**where, subject=subject, allows=effect == "allow", entries=entries)
-            for subject, entries in by_subject.items()
+            AllowList(**location, subject=subject, allows=effect == "allow", entries=entries)
+            for subject, entries in entries_by_subject.items()
         ]
 
 
-_READERS: dict[Kind, Callable[[Json, Whereabouts, Configuration], None]] = {
+_JSON_READERS: dict[Kind, Callable[[Json, ItemLocation, Configuration], None]] = {
     Kind.MCP: _read_mcp,
     Kind.HOOKS: _read_hooks,
     Kind.IMPORTED_HOOKS: _read_imported_hooks,
@@ -338,29 +420,34 @@ _READERS: dict[Kind, Callable[[Json, Whereabouts, Configuration], None]] = {
 
 
 def complete(configuration: Configuration) -> None:
-    """Once all files are read: gives items their file's time, and hooks their scripts."""
+    """Gives each item its file's modification time, and links each hook to the script it runs.
+
+    Call it once all the files are read. A script that was not read is added to `not_examined`.
+    """
     times = {file.source: file.modified_at for file in configuration.files}
     for item in configuration.items():
         item.modified_at = times.get(item.source)
     scripts = [file for file in configuration.files if file.kind is Kind.SCRIPT]
     for hook in configuration.hooks:
         command = (hook.command or "").replace("\\", "/")
-        named = [
+        named_scripts = [
             script
             for script in scripts
             if script.project == hook.project
             and script.scope is hook.scope
-            and _names(command, hook.file or "", script.file or "")
+            and _command_names_script(command, hook.file or "", script.file or "")
         ]
-        hook.script = named[0].source if named else None
-        if not named and (script := _SCRIPT.search(command)):
+        hook.script = named_scripts[0].source if named_scripts else None
+        if not named_scripts and (unread_script := _SCRIPT_IN_COMMAND.search(command)):
             reason = "a hook runs it, and only scripts in a hooks folder are read"
-            gap = Unexamined(hook.scope, hook.project, script[1], reason)
-            configuration.not_examined += [gap] * (gap not in configuration.not_examined)
+            gap = Unexamined(hook.scope, hook.project, unread_script[1], reason)
+            if gap not in configuration.not_examined:
+                configuration.not_examined.append(gap)
 
 
-def _names(command: str, hooks_file: str, script: str) -> bool:
-    owner, _, inner = f"/{script}".rpartition("/hooks/")
-    if not f"/{hooks_file}".startswith(f"{owner}/"):
+def _command_names_script(command: str, hooks_file: str, script: str) -> bool:
+    """Returns True if a hook's command names a script in the `hooks` folder of the hook's file."""
+    parent, _, path_in_hooks_folder = f"/{script}".rpartition("/hooks/")
+    if not f"/{hooks_file}".startswith(f"{parent}/"):
         return False
-    return re.search(rf"hooks/{re.escape(inner)}(?![\w.-])", command) is not None
+    return re.search(rf"hooks/{re.escape(path_in_hooks_folder)}(?![\w.-])", command) is not None

@@ -1,4 +1,4 @@
-"""The agent's configuration, the same wherever it was read from."""
+"""Defines the types that describe the agent's configuration, whichever file or row it is from."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from cursorkit.format.model import Source
 
 
 class ConfigurationScope(StrEnum):
-    """Whom a piece of configuration belongs to."""
+    """Says whom a piece of configuration belongs to."""
 
     USER = "user"
     PROJECT = "project"
@@ -19,12 +19,12 @@ class ConfigurationScope(StrEnum):
 
 
 class ConfigurationKind(StrEnum):
-    """What a configuration file is for. The names are part of a snapshot's manifest."""
+    """Says what a configuration file is for. A snapshot's manifest stores these values."""
 
     MCP = "mcp"
     HOOKS = "hooks"
     IMPORTED_HOOKS = "imported-hooks"
-    """Another agent's settings, whose hooks Cursor runs if it is told to."""
+    """The settings of another coding agent, whose hooks Cursor runs if it is set to import them."""
     SCRIPT = "script"
     SETUP = "setup"
     RULE = "rule"
@@ -40,18 +40,18 @@ class ConfigurationKind(StrEnum):
 
 
 class RunMode(StrEnum):
-    """When the editor's agent asks before it runs a command."""
+    """Says when the editor's agent asks the user before it runs a command."""
 
     RUN_EVERYTHING = "run-everything"
     ASK_EVERY_TIME = "ask-every-time"
     AUTO_REVIEW = "auto-review"
     ALLOWLIST = "allowlist"
     AUTO_RUN = "auto-run"
-    """The one switch of old builds."""
+    """Automatic running is on in an old build, which has one switch instead of these modes."""
 
 
 class SettingName(StrEnum):
-    """A switch or a mode."""
+    """Names one of the agent's switches or modes."""
 
     RUN_MODE = "run-mode"
     RUN_EVERYTHING_SWITCH = "run-everything-switch"
@@ -72,33 +72,34 @@ class SettingName(StrEnum):
 
 @dataclass(kw_only=True)
 class Configured:
-    """Where a piece of configuration stands."""
+    """Says where a piece of configuration is stored, and whom it belongs to."""
 
     scope: ConfigurationScope
     project: str | None
     file: str | None
-    """Like `~/.cursor/mcp.json`, or relative to the project. None for a database's row."""
+    """The file's name, like `~/.cursor/mcp.json` or relative to the project. None for a row in a
+    database."""
     source: Source
     modified_at: datetime | None = None
-    """The file's, which a careless copy changes."""
+    """The file's modification time, which a careless copy of the file changes."""
     flags: list[str] = field(default_factory=list)
-    """The kinds of the findings about it."""
+    """The kinds of the audit's findings about this piece of configuration."""
 
 
 @dataclass(kw_only=True)
 class ConfigurationFile(Configured):
-    """A file that configures the agent."""
+    """Describes a file that configures the agent."""
 
     kind: ConfigurationKind
     bytes: int
     sha256: str
     problem: str | None = None
-    """Why what it says could not be read."""
+    """Why the file's content could not be parsed."""
 
 
 @dataclass(kw_only=True)
 class McpServer(Configured):
-    """A program or an address that gives the agent tools."""
+    """Describes an MCP server, which is a program or a URL that gives the agent tools."""
 
     name: str
     command: str | None
@@ -109,19 +110,24 @@ class McpServer(Configured):
     auth: dict[str, str]
     environment_file: str | None
     approved: bool | None = None
-    """Of a project's server: whether an approval is stored. None if no list of them is."""
+    """Whether an approval of a project's server is stored. None if no list of approvals is."""
     disabled: bool = False
-    """In its file, or in some workspace."""
+    """True if the server is disabled in its own file, or in any workspace."""
 
     @property
     def target(self) -> str:
-        started = " ".join([self.command, *self.arguments]) if self.command else None
-        return " ".join(filter(None, (started, self.url)))
+        """Returns the server's command line, its URL, or both, as one string."""
+        words = []
+        if self.command:
+            words += [self.command, *self.arguments]
+        if self.url:
+            words.append(self.url)
+        return " ".join(words)
 
 
 @dataclass(kw_only=True)
 class Hook(Configured):
-    """A command, or a prompt, that is run at some event."""
+    """Describes a command or a prompt that Cursor runs when some event occurs."""
 
     event: str
     command: str | None
@@ -131,14 +137,14 @@ class Hook(Configured):
     fail_closed: bool = False
     known_event: bool = True
     imported: bool = False
-    """It is another agent's, and runs only if Cursor is set to import those."""
+    """True for another coding agent's hook, which runs only if Cursor is set to import those."""
     script: Source | None = None
-    """The file in a `hooks` folder that its command names."""
+    """The file in a `hooks` folder that the hook's command names."""
 
 
 @dataclass(kw_only=True)
 class Instruction(Configured):
-    """A rule, a skill, a command or a subagent: text that the model is given."""
+    """Describes text that the model is given: a rule, a skill, a command or a subagent."""
 
     kind: ConfigurationKind
     name: str
@@ -147,22 +153,22 @@ class Instruction(Configured):
     always_apply: bool | None
     invisible_characters: int
     hidden_text: str | None
-    """What those characters spell, if they are Unicode tags."""
+    """The text that the invisible characters spell, if they are Unicode tag characters."""
 
 
 @dataclass(kw_only=True)
 class Plugin(Configured):
-    """A plugin's manifest, or an id in the list of those installed."""
+    """Describes a plugin, from its manifest or from its id in the list of installed plugins."""
 
     name: str
     version: str | None = None
     origin: str | None = None
-    """`local`, `cache` or `marketplaces` by its folder, or `installed` for an id."""
+    """The manifest's folder (`local`, `cache` or `marketplaces`), or `installed` for a bare id."""
 
 
 @dataclass(kw_only=True)
 class Extension(Configured):
-    """An editor extension."""
+    """Describes an extension that is installed in the editor."""
 
     id: str
     version: str | None
@@ -172,17 +178,17 @@ class Extension(Configured):
 
 @dataclass(kw_only=True)
 class AllowList(Configured):
-    """What the agent may, or may not, do without asking."""
+    """Lists what the agent may do, or may not do, without asking."""
 
     subject: str
-    """`command`, `mcp`, `web`, `read`, `write`, `network`, `review` or `other`."""
+    """What is listed: `command`, `mcp`, `web`, `read`, `write`, `network`, `review` or `other`."""
     allows: bool
     entries: list[str]
 
 
 @dataclass(kw_only=True)
 class Setting(Configured):
-    """One stored value of a switch or a mode."""
+    """Holds one stored value of one of the agent's switches or modes."""
 
     name: SettingName
     value: str | bool
@@ -191,66 +197,70 @@ class Setting(Configured):
 
 @dataclass(frozen=True)
 class Unexamined:
-    """Configuration that may exist and was not read."""
+    """Describes configuration that may exist but was not read, and says why."""
 
     scope: ConfigurationScope
     project: str | None
     file: str | None
-    """A file or a folder. None for all of the scope or the project."""
+    """The file or folder that was not read. None for the whole scope or the whole project."""
     reason: str
 
     @property
     def place(self) -> str:
+        """Returns the words that tell the user which project or file was not read."""
         parts = filter(None, (self.project, self.file))
         return ": ".join(parts) or f"the {self.scope.value}'s configuration files"
 
     def covers(self, item: Configured) -> bool:
+        """Returns True if an item's file is among the files that were not read."""
         if item.file is None or item.project != self.project:
             return False
         if self.file is None:
-            return (item.scope is ConfigurationScope.MACHINE) == (
-                self.scope is ConfigurationScope.MACHINE
-            )
+            is_item_of_machine = item.scope is ConfigurationScope.MACHINE
+            is_gap_of_machine = self.scope is ConfigurationScope.MACHINE
+            return is_item_of_machine == is_gap_of_machine
         return f"{item.file}/".startswith(f"{self.file}/")
 
 
 @dataclass
 class Configuration:
-    """What the agent could do. A null is a value that is not stored."""
+    """Describes all that the agent is configured to do. A null is a value that is not stored."""
 
     run_mode: RunMode | None = None
     privacy_mode: str | None = None
     sandboxed: bool | None = None
-    """Whether commands that run without asking do so in a sandbox."""
+    """True if the commands that the agent runs without asking are run in a sandbox."""
     remote_control: bool | None = None
     mcp_servers: list[McpServer] = field(default_factory=list)
     hooks: list[Hook] = field(default_factory=list)
     setup_commands: list[Hook] = field(default_factory=list)
-    """Run when a worktree or a cloud environment is made."""
+    """The commands that are run when a worktree or a cloud environment is made."""
     rules: list[Instruction] = field(default_factory=list)
     skills: list[Instruction] = field(default_factory=list)
-    """With commands and subagents."""
+    """The skills, together with the commands and the subagents."""
     plugins: list[Plugin] = field(default_factory=list)
     extensions: list[Extension] = field(default_factory=list)
     allow_lists: list[AllowList] = field(default_factory=list)
     settings: list[Setting] = field(default_factory=list)
     files: list[ConfigurationFile] = field(default_factory=list)
     files_collected: bool = True
-    """False for one database, and for a snapshot that was taken without these files."""
+    """False if the data has no configuration files: it is a single database, an archive, or a
+    snapshot that was taken without them."""
     projects: list[str] = field(default_factory=list)
-    """Those whose folders were looked in."""
+    """The projects whose folders were searched for configuration files."""
     not_examined: list[Unexamined] = field(default_factory=list)
 
     def items(self) -> Iterator[Configured]:
-        for members in vars(self).values():
-            if isinstance(members, list):
-                yield from (each for each in members if isinstance(each, Configured))
+        """Yields every piece of configuration, from all of the lists."""
+        for field_value in vars(self).values():
+            if isinstance(field_value, list):
+                yield from (item for item in field_value if isinstance(item, Configured))
 
 
 @dataclass
 class StoredConfiguration:
-    """As it is stored, secrets and all."""
+    """Holds the agent's configuration as it is stored, with its secrets not yet masked."""
 
     configuration: Configuration = field(default_factory=Configuration)
     texts: dict[Source, str] = field(default_factory=dict)
-    """Of the files and rows that people write."""
+    """The full text of each file or row that people write, as opposed to those Cursor writes."""

@@ -1,4 +1,4 @@
-"""The secrets that Cursor itself stores, which no output may show."""
+"""Recognises and hides the secrets that Cursor itself stores, which no output may show."""
 
 import re
 from typing import Any
@@ -17,36 +17,39 @@ _SECRET_MEMBERS = re.compile(
     r"(EncryptionKey|apiKey|accessKey|secretKey|accessToken|refreshToken|openAIBaseUrl|authInfo)$"
     r"|^telemetry\."
 )
+_KEYS_WITH_PRIVATE_NAMES = ("secret://", "mcpOAuth.", ENROLLED)
 _MEMBER_NAME = re.compile(r'\b(\w{1,60})\\*"\s*:')
 
 
 def is_secret_key(key: str) -> bool:
-    """Whether a row's whole value is secret."""
+    """Returns True if the whole value of the row with this key is secret."""
     return _SECRET_KEYS.match(key) is not None
 
 
 def is_secret_member(name: object) -> bool:
+    """Returns True if Cursor keeps a secret in the JSON members that have this name."""
     return isinstance(name, str) and _SECRET_MEMBERS.search(name) is not None
 
 
 def names_secret_member(text: str) -> bool:
-    """For JSON that is too damaged, or too deep, to be taken apart."""
+    """Returns True if the name of a secret member appears in unparsed JSON.
+
+    This is for JSON that is too damaged, or too deeply nested, to be parsed.
+    """
     return any(map(is_secret_member, _MEMBER_NAME.findall(text)))
 
 
 def printable_key(key: str) -> str:
-    """Some key names hold server names and account ids."""
-    return (
-        f"{family_name(key)}{HIDDEN}"
-        if key.startswith(("secret://", "mcpOAuth.", ENROLLED))
-        else key
-    )
+    """Returns a row's key, with its end hidden if that holds a server's name or an account id."""
+    if key.startswith(_KEYS_WITH_PRIVATE_NAMES):
+        return f"{family_name(key)}{HIDDEN}"
+    return key
 
 
 class TreeMasker:
     """Makes a masked copy of a JSON value, and of any JSON that is nested in its strings.
 
-    This class is the walk. A subclass says what to mask.
+    This class only walks the value. A subclass overrides the other methods to say what to mask.
     """
 
     def hides_member(self, name: str) -> bool:
@@ -58,6 +61,7 @@ class TreeMasker:
         return text[:1] in ("{", "[")
 
     def masked_name(self, name: str) -> str:
+        """Masks the name of an object's member."""
         return name
 
     def masked_string(self, text: str, member: str) -> str:
@@ -65,15 +69,16 @@ class TreeMasker:
         return text
 
     def masked_object(self, value: Any) -> Any:
-        """Masks a value that is no string, array or JSON object."""
+        """Masks a value that is not a string, an array or a JSON object."""
         return value
 
     def masked(self, value: Any, member: str = "") -> Any:
+        """Returns a masked copy of a value. `member` is the name of the member that holds it."""
         if isinstance(value, dict):
             return {
-                self.masked_name(name): HIDDEN
-                if self.hides_member(name)
-                else self.masked(item, name)
+                self.masked_name(name): (
+                    HIDDEN if self.hides_member(name) else self.masked(item, name)
+                )
                 for name, item in value.items()
             }
         if isinstance(value, list):
@@ -88,6 +93,8 @@ class TreeMasker:
 
 
 class _MemberHider(TreeMasker):
+    """Hides the values of Cursor's own secret members, and nothing else."""
+
     def hides_member(self, name: str) -> bool:
         return is_secret_member(name)
 

@@ -1,4 +1,4 @@
-"""Lists every source of earlier versions of files."""
+"""Lists every place in which Cursor keeps earlier versions of the user's files."""
 
 from cursorkit.format.file_versions.agent_state import AgentStateTexts
 from cursorkit.format.file_versions.calls import ToolCallTexts
@@ -16,7 +16,7 @@ from cursorkit.format.file_versions.review import (
     PendingEdits,
 )
 
-# The first reads the messages, by which the others are dated.
+# `ToolCallTexts` must come first. It reads the chat's messages, whose times the others use.
 CHAT_SOURCES: list[ChatSource] = [
     ToolCallTexts(),
     AgentStateTexts(),

@@ -1,4 +1,4 @@
-"""What one source says about one file at one moment."""
+"""Defines a sighting: what one record in Cursor's data says about one file at one moment."""
 
 import hashlib
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _MASK = to_bytes(HIDDEN)
 
 
 class Grade(StrEnum):
-    """How much of a file a version is: stored whole, put together whole, or not known whole."""
+    """Says whether a version of a file was stored whole, was rebuilt whole, or may be partial."""
 
     EXACT = "exact"
     REBUILT = "rebuilt"
@@ -27,7 +27,7 @@ class Grade(StrEnum):
 
 
 class VersionSource(StrEnum):
-    """Where Cursor kept a version of a file."""
+    """Says where Cursor kept a version of a file."""
 
     EDIT = "edit"
     BEFORE_EDIT = "before-edit"
@@ -46,7 +46,11 @@ class VersionSource(StrEnum):
 
 
 class Phase(IntEnum):
-    """Orders the sightings of one moment. Before `AFTER`, a text was found there, not put there."""
+    """Orders the sightings that share one moment.
+
+    `FIRST` and `BEFORE` are for a text that the file already had. `AFTER` and `LAST` are for a text
+    that was written to it at that moment.
+    """
 
     FIRST = 0
     BEFORE = 1
@@ -55,46 +59,57 @@ class Phase(IntEnum):
 
 
 class FileMoment(NamedTuple):
+    """Says when a file was seen: at what time, and where in which chat."""
+
     time: datetime | None = None
-    """Only one that is stored."""
+    """The time that Cursor stored for this moment. It is never an estimate."""
     not_before: datetime | None = None
-    """That, or else the last time before it in its chat. None if it has no known place."""
+    """`time`, or else the last earlier time in the chat. None if the moment can't be placed."""
     position: tuple[int, int] = (0, 0)
+    """Orders moments of the same time: by the message's position, then by that within it."""
     chat_id: str | None = None
     message_id: str | None = None
     prompt: str | None = None
     event: str | None = None
-    """The same for all records of one tool call."""
+    """An id that all the records of one tool call share."""
     turn: int | None = None
-    """The same for all that answers one prompt of its chat."""
+    """A number that a chat's prompt shares with everything that answers it."""
     asked_at: datetime | None = None
-    """When that prompt was sent, if that is stored."""
+    """When the turn's prompt was sent, if that is stored."""
 
     @classmethod
     def at(cls, time: datetime | None) -> "FileMoment":
+        """Returns a moment that has only a time, and belongs to no chat."""
         return cls(time, time)
 
 
 class FileText(NamedTuple):
+    """Identifies one version of a file's content by its hash and size, and may hold its bytes."""
+
     sha256: str
     size: int
     data: bytes | None = None
-    """Dropped as soon as possible, so that memory does not grow with the history."""
+    """The content. It is dropped as soon as possible, so memory does not grow with the history."""
 
     @classmethod
     def of(cls, data: bytes) -> "FileText":
+        """Returns a file's content together with its hash and size."""
         return cls(hashlib.sha256(data).hexdigest(), len(data), data)
 
     def without_data(self) -> "FileText":
+        """Returns a copy that keeps the hash and the size, but not the content."""
         return FileText(self.sha256, self.size)
 
 
 @dataclass(slots=True)
 class FileSighting:
-    """With neither a text nor a problem, it says that the file did not exist."""
+    """Holds what one record in Cursor's data says that a file contained at one moment.
+
+    A sighting with neither a text nor a problem says that the file did not exist.
+    """
 
     place: Location | None
-    """None for a text that nothing names."""
+    """The file's location. None for a text whose file is not named anywhere."""
     source: VersionSource
     stored_in: Source
     moment: FileMoment
@@ -103,55 +118,70 @@ class FileSighting:
     grade: Grade = Grade.EXACT
     notes: tuple[str, ...] = (NO_ENCODING,)
     problem: str | None = None
-    """Why there is no text."""
+    """Why the sighting has no text."""
     applied: bool | None = True
-    """False for a proposal that was turned down. None if the outcome is not stored."""
+    """False for a proposed edit that was turned down. None if the outcome is not stored."""
     is_weak: bool = False
-    """Its moment is a guess, which counts only if nothing else dates the same text."""
+    """True if the moment is a guess, which counts only if nothing else dates the same text."""
     is_last_resort: bool = False
-    """It says nothing new if another record of the same event has the whole text."""
+    """True if this sighting adds nothing when another record of its event has the whole text."""
     has_mask: bool = False
-    """It, or the base that it was built on, holds what `--redact` puts in place of a secret."""
+    """True if the text, or the base it was rebuilt from, has the mask that `--redact` writes."""
 
     @property
     def is_whole(self) -> bool:
+        """Returns True if the sighting has the file's complete text."""
         return self.text is not None and self.grade is not Grade.PARTIAL
 
     @property
     def is_absence(self) -> bool:
+        """Returns True if the sighting says that the file did not exist."""
         return self.text is None and self.problem is None
 
     @property
     def order(self) -> tuple[datetime, tuple[int, int], Phase]:
+        """Returns the key that sorts sightings from oldest to newest, with undated ones first."""
         return self.moment.not_before or LONG_AGO, self.moment.position, self.phase
 
-    def holding(self, data: bytes, grade: Grade = Grade.EXACT, *notes: str) -> "FileSighting":
-        self.text, self.grade = FileText.of(data), grade
-        self.has_mask |= holds_mask(data)
-        endings = (NO_LINE_ENDINGS,) if grade is Grade.REBUILT else ()
-        self.notes = (*notes, *endings, *self.notes)
+    def set_text(self, data: bytes, grade: Grade = Grade.EXACT, *notes: str) -> "FileSighting":
+        """Gives this sighting a text, a grade and any further notes, and returns the sighting."""
+        self.text = FileText.of(data)
+        self.grade = grade
+        if contains_mask(data):
+            self.has_mask = True
+        if grade is Grade.REBUILT:
+            notes = (*notes, NO_LINE_ENDINGS)
+        self.notes = (*notes, *self.notes)
         return self
 
-    def in_part(self, data: bytes, reason: str) -> "FileSighting":
+    def set_partial_text(self, data: bytes, reason: str) -> "FileSighting":
+        """Gives this sighting a partial text with `reason` as its only note, and returns it."""
         self.notes = ()
-        return self.holding(data, Grade.PARTIAL, reason)
+        return self.set_text(data, Grade.PARTIAL, reason)
 
-    def lost(self, reason: object) -> "FileSighting":
+    def set_problem(self, reason: object) -> "FileSighting":
+        """Records why this sighting's text can't be read, and returns the sighting."""
         self.problem = str(reason)
         return self
 
 
 class Locate(Protocol):
-    def __call__(self, path: str, moment: FileMoment, *, is_link: bool) -> Location | None:
-        """Where a stored path is today, or None if that file is not wanted.
+    """Resolves a path in Cursor's data to a file's present location, if that file is wanted."""
 
-        `migrate` rewrites a link, and leaves any other path as it was.
+    def __call__(self, path: str, moment: FileMoment, *, is_link: bool) -> Location | None:
+        """Returns where the file at a stored path is today, or None if that file is not wanted.
+
+        `is_link` is true for a path that `migrate` rewrites. It leaves any other path as it was.
         """
 
 
-def holds_mask(data: bytes) -> bool:
+def contains_mask(data: bytes) -> bool:
+    """Returns True if a text contains the mask that `--redact` puts in place of a secret."""
     return contains(data, _MASK)
 
 
 def text_bytes(value: Json) -> bytes | None:
-    return to_bytes(value) if isinstance(value, str) else value if type(value) is bytes else None
+    """Returns a string or bytes value as bytes, and None for a value of any other type."""
+    if isinstance(value, str):
+        return to_bytes(value)
+    return value if type(value) is bytes else None

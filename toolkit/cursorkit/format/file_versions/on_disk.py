@@ -1,4 +1,7 @@
-"""The texts that Cursor keeps in plain files, which outlive any chat."""
+"""Finds the versions of files that Cursor keeps in plain files, which outlive any chat.
+
+They are in the editor's local history, its backups of unsaved editors, and checkpoint folders.
+"""
 
 import os
 import re
@@ -11,7 +14,12 @@ from pathlib import Path
 
 from cursorkit.errors import UnreadableError
 from cursorkit.format.blobs.cited_files import CHECKPOINT_FOLDERS
-from cursorkit.format.file_versions.chat import BaseLines, count_lines, count_units, folder_hunks
+from cursorkit.format.file_versions.chat import (
+    BaseLines,
+    count_lines,
+    count_utf16_units,
+    folder_hunks,
+)
 from cursorkit.format.file_versions.model import (
     FileMoment,
     FileSighting,
@@ -45,21 +53,27 @@ from cursorkit.text.jsontext import (
     try_parse,
 )
 
-HISTORY, BACKUPS = "History", "Backups"
-_SAVED_COPY = re.compile(r"[A-Za-z0-9]{4}(\.[^.]*)?")
-_RESOURCE = re.compile(rb'"resource"\s*:\s*"(?:[^"\\]|\\.)*"')
-_ENTRY = re.compile(rb"\{[^{}]*\}")
-_LONGEST_HEADER = 40_000  # 10,000 characters
-_UNSAVED = "It was in an editor, and may never have been saved."
+HISTORY = "History"
+BACKUPS = "Backups"
+_HISTORY_COPY_NAME = re.compile(r"[A-Za-z0-9]{4}(\.[^.]*)?")
+_RESOURCE_MEMBER = re.compile(rb'"resource"\s*:\s*"(?:[^"\\]|\\.)*"')
+_FLAT_JSON_OBJECT = re.compile(rb"\{[^{}]*\}")
+_MAX_BACKUP_HEADER_BYTES = 40_000  # 10,000 characters of up to four bytes each
+_UNSAVED_NOTE = "It was in an editor, and may never have been saved."
 
 
 @dataclass
 class ProfileDirectories:
+    """Lists a profile's directories and reads its files, without following links out of it."""
+
     layout: Layout
     warnings: Warnings
 
-    def entries(self, directory: Path) -> list[Path]:
-        """In a home that was handed over, a link may lead to the files of whoever reads it."""
+    def list_directory(self, directory: Path) -> list[Path]:
+        """Returns a directory's entries, or none and a warning if it is a link out of the data.
+
+        In a home that someone handed over, a link may lead to the files of whoever reads it.
+        """
         layout = self.layout
         if not (layout.is_own or is_within(directory, layout.home or layout.root)):
             if may_exist(directory):
@@ -67,10 +81,10 @@ class ProfileDirectories:
             return []
         return list_directory(directory, self.warnings)
 
-    def description(self, file: Path) -> dict[str, Json]:
-        """Empty, after a warning, if it can't be read."""
+    def read_json_object(self, file: Path) -> dict[str, Json]:
+        """Returns the JSON object in a file, or an empty one and a warning if it is unreadable."""
         try:
-            return read_object(_unlinked(file))
+            return read_object(_refuse_symlink(file))
         except UnreadableError as error:
             self.warnings.add(f"Skipped {error}")
             return {}
@@ -78,40 +92,45 @@ class ProfileDirectories:
 
 @dataclass
 class ProfileData(ProfileDirectories):
+    """Adds to `ProfileDirectories` what a source needs to pick out and date the wanted files."""
+
     locate_in: Callable[[str | None], Locate]
-    """For the paths of a workspace, given its id."""
+    """Takes a workspace's id, and returns the function that resolves that workspace's paths."""
     requests: Mapping[str, tuple[FileMoment, FileMoment]]
-    """The first and the last message of each request, in the chats that were read."""
+    """The moments of the first and the last message of each request in the chats that were read."""
 
 
 class ProfileSource(ABC):
-    """One place outside any chat that keeps the texts of files."""
+    """Finds the versions of files in one place that is outside any chat."""
 
     @abstractmethod
-    def sightings(self, data: ProfileData) -> Iterator[FileSighting]: ...
+    def sightings(self, profile: ProfileData) -> Iterator[FileSighting]:
+        """Yields each version of a wanted file that this source has."""
 
     @abstractmethod
-    def unnamed(self, data: ProfileDirectories) -> Iterator[FileSighting]:
-        """The texts that never had a file's name, or whose record of it is damaged."""
+    def unnamed(self, profile: ProfileDirectories) -> Iterator[FileSighting]:
+        """Yields the texts that never had a file name, or whose record of that name is damaged."""
 
 
-def _unlinked(file: Path) -> Path:
+def _refuse_symlink(file: Path) -> Path:
+    """Returns a path unchanged, or raises `UnreadableError` if it is a symlink."""
     if os.path.islink(file):
         raise UnreadableError(f"{file} is a symlink, which Cursor does not make there.")
     return file
 
 
-def _read(file: Path) -> bytes:
-    """Raises `BadJsonError`, with the reason."""
+def _read_copy(file: Path) -> bytes:
+    """Returns the bytes of a file that Cursor saved, or raises `BadJsonError` with the reason."""
     if not os.path.lexists(file):
         raise BadJsonError("its copy is no longer there")
     try:
-        return read_small(_unlinked(file))
+        return read_small(_refuse_symlink(file))
     except UnreadableError as error:
         raise BadJsonError(str(error).rstrip(".")) from error
 
 
-def _modified(file: Path) -> datetime | None:
+def _modification_time(file: Path) -> datetime | None:
+    """Returns when a file was last modified, or None if that can't be read."""
     try:
         return parse_time(file.lstat().st_mtime)
     except OSError:
@@ -119,120 +138,165 @@ def _modified(file: Path) -> datetime | None:
 
 
 class LocalHistory(ProfileSource):
-    def sightings(self, data: ProfileData) -> Iterator[FileSighting]:
-        locate = data.locate_in(None)
-        for directory, history, _ in self._histories(data):
+    """Finds the copies that the editor's local history makes of a file when it is saved.
+
+    Each file has a directory of copies, with an `entries.json` that names the file and dates them.
+    """
+
+    def sightings(self, profile: ProfileData) -> Iterator[FileSighting]:
+        """Yields each copy of a wanted file in the editor's local history."""
+        locate = profile.locate_in(None)
+        for directory, history, _ in self._histories(profile):
             uri = history_resource(history)
-            if uri and parse_uri(uri) and (place := locate(uri, FileMoment(), is_link=True)):
-                yield from self._copies(data, directory, history, place)
+            if not (uri and parse_uri(uri)):
+                continue
+            if location := locate(uri, FileMoment(), is_link=True):
+                yield from self._copy_sightings(profile, directory, history, location)
 
-    def unnamed(self, data: ProfileDirectories) -> Iterator[FileSighting]:
-        for directory, history, is_intact in self._histories(data):
+    def unnamed(self, profile: ProfileDirectories) -> Iterator[FileSighting]:
+        """Yields the copies in each history directory whose `entries.json` is damaged or gone."""
+        for directory, history, is_intact in self._histories(profile):
             if not is_intact:
-                yield from self._copies(data, directory, history, None)
+                yield from self._copy_sightings(profile, directory, history, None)
 
-    def _histories(self, data: ProfileDirectories) -> Iterator[tuple[Path, dict[str, Json], bool]]:
-        """Each directory, what can be read of its list, and whether that is intact."""
-        user = data.layout.user_directory
-        for directory in data.entries(user / HISTORY) if user else ():
-            file, history = directory / HISTORY_ENTRIES, {}
+    def _histories(
+        self, profile: ProfileDirectories
+    ) -> Iterator[tuple[Path, dict[str, Json], bool]]:
+        """Yields each history directory, what is readable of its list, and whether that is intact.
+
+        A damaged list causes a warning.
+        """
+        user_directory = profile.layout.user_directory
+        if not user_directory:
+            return
+        for directory in profile.list_directory(user_directory / HISTORY):
+            file = directory / HISTORY_ENTRIES
+            history = {}
             with suppress(UnreadableError):
-                history = read_object(_unlinked(file))
+                history = read_object(_refuse_symlink(file))
             if history_resource(history):
                 yield directory, history, True
             elif os.path.isdir(directory) and any(
-                _SAVED_COPY.fullmatch(each.name) for each in data.entries(directory)
+                _HISTORY_COPY_NAME.fullmatch(entry.name)
+                for entry in profile.list_directory(directory)
             ):
-                history = history or _salvaged(file)
-                named = "under their file's name and " * bool(history_resource(history))
-                data.warnings.add(
-                    f"{file} is damaged or missing. The copies beside it are listed {named}by: "
-                    f"{data.layout.command('files', '--unnamed')}"
+                history = history or _salvage_history(file)
+                also_by_name = "under their file's name and " if history_resource(history) else ""
+                profile.warnings.add(
+                    f"{file} is damaged or missing. "
+                    f"The copies beside it are listed {also_by_name}by: "
+                    f"{profile.layout.command('files', '--unnamed')}"
                 )
                 yield directory, history, False
             elif may_exist(file):
-                data.warnings.add(f"Skipped {file}: it is damaged, and has no copies beside it.")
+                profile.warnings.add(f"Skipped {file}: it is damaged, and has no copies beside it.")
 
-    def _copies(
+    def _copy_sightings(
         self,
-        data: ProfileDirectories,
+        profile: ProfileDirectories,
         directory: Path,
         history: dict[str, Json],
-        place: Location | None,
+        location: Location | None,
     ) -> Iterator[FileSighting]:
-        # An id is looked up among the files that are there, and never joined to a path.
-        files = {each.name: each for each in data.entries(directory)}
-        times = {
-            name: parse_time(entry.get("timestamp"))
-            for entry in as_list(history.get("entries"))
-            if (name := as_text(dig(entry, "id")))
-        }
-        unlisted = (n for n in files if n not in times and _SAVED_COPY.fullmatch(n))
-        times |= {name: _modified(files[name]) for name in unlisted}
+        """Yields a sighting for each copy that a history lists, then for each that it does not."""
+        # An entry's id is looked up among the files that are there, and never joined to a path.
+        files = {file.name: file for file in profile.list_directory(directory)}
+        times = {}
+        for entry in as_list(history.get("entries")):
+            if name := as_text(dig(entry, "id")):
+                times[name] = parse_time(entry.get("timestamp"))
+        for name, file in files.items():
+            if name not in times and _HISTORY_COPY_NAME.fullmatch(name):
+                times[name] = _modification_time(file)
         for number, (name, time) in enumerate(times.items()):
             stored_in = Source(files.get(name, directory / HISTORY_ENTRIES))
             moment = FileMoment(time, time, (0, number))
-            seen = FileSighting(place, VersionSource.LOCAL_HISTORY, stored_in, moment, Phase.AFTER)
-            seen.notes = ()
+            sighting = FileSighting(
+                location, VersionSource.LOCAL_HISTORY, stored_in, moment, Phase.AFTER
+            )
+            sighting.notes = ()  # a copy keeps the file's own encoding
             try:
                 if name not in files:
                     raise BadJsonError("its copy is no longer there")
-                yield seen.holding(_read(files[name]))
+                yield sighting.set_text(_read_copy(files[name]))
             except BadJsonError as error:
-                yield seen.lost(error)
+                yield sighting.set_problem(error)
 
 
-def _salvaged(file: Path) -> dict[str, Json]:
-    """The name and the entries that are still whole in a list that does not parse."""
+def _salvage_history(file: Path) -> dict[str, Json]:
+    """Returns the file URI and the entries that are still whole in a damaged `entries.json`."""
     try:
-        data = _read(file)
+        data = _read_copy(file)
     except BadJsonError:
         return {}
-    named = as_dict(try_parse(b"{%s}" % match[0])) if (match := _RESOURCE.search(data)) else {}
-    return named | {"entries": [try_parse(each) for each in _ENTRY.findall(data)]}
+    history = {}
+    if resource := _RESOURCE_MEMBER.search(data):
+        history = as_dict(try_parse(b"{%s}" % resource[0]))
+    history["entries"] = [try_parse(entry) for entry in _FLAT_JSON_OBJECT.findall(data)]
+    return history
 
 
 class UnsavedEditors(ProfileSource):
-    def sightings(self, data: ProfileData) -> Iterator[FileSighting]:
-        locate = data.locate_in(None)
-        for file, uri in self._backups(data):
-            moment = FileMoment.at(_modified(file))
-            if parse_uri(uri) and (place := locate(uri, moment, is_link=False)):
-                yield self._sighting(place, file)
+    """Finds the backups that Cursor keeps of editors with unsaved changes.
 
-    def unnamed(self, data: ProfileDirectories) -> Iterator[FileSighting]:
-        backups = self._backups(data)
-        return (self._sighting(None, file) for file, uri in backups if uri.startswith("untitled:"))
+    A backup is a header line, which holds the file's URI, followed by the editor's text.
+    """
 
-    def _sighting(self, place: Location | None, file: Path) -> FileSighting:
-        moment = FileMoment.at(_modified(file))
-        seen = FileSighting(place, VersionSource.UNSAVED_EDITOR, Source(file), moment, Phase.AFTER)
+    def sightings(self, profile: ProfileData) -> Iterator[FileSighting]:
+        """Yields the backed-up text of each unsaved editor of a wanted file."""
+        locate = profile.locate_in(None)
+        for file, uri in self._backups(profile):
+            moment = FileMoment.at(_modification_time(file))
+            if parse_uri(uri) and (location := locate(uri, moment, is_link=False)):
+                yield self._backup_sighting(location, file)
+
+    def unnamed(self, profile: ProfileDirectories) -> Iterator[FileSighting]:
+        """Yields the backed-up text of each untitled editor."""
+        for file, uri in self._backups(profile):
+            if uri.startswith("untitled:"):
+                yield self._backup_sighting(None, file)
+
+    def _backup_sighting(self, location: Location | None, file: Path) -> FileSighting:
+        """Returns the text in one backup file, dated by when the backup was last written."""
+        moment = FileMoment.at(_modification_time(file))
+        sighting = FileSighting(
+            location, VersionSource.UNSAVED_EDITOR, Source(file), moment, Phase.AFTER
+        )
         try:
-            return seen.holding(_read(file).partition(b"\n")[2], Grade.EXACT, _UNSAVED)
+            _header, _, text = _read_copy(file).partition(b"\n")
         except BadJsonError as error:
-            return seen.lost(error)
+            return sighting.set_problem(error)
+        return sighting.set_text(text, Grade.EXACT, _UNSAVED_NOTE)
 
-    def _backups(self, data: ProfileDirectories) -> Iterator[tuple[Path, str]]:
-        layout = data.layout
-        # A bare `User` folder has no data directory around it.
-        is_whole = layout.user_directory and layout.user_directory != layout.root
-        for window in data.entries(layout.data_directory / BACKUPS) if is_whole else ():
-            for file in (each for scheme in data.entries(window) for each in data.entries(scheme)):
-                if file.name.startswith(".") or not os.path.isfile(file) or file.is_symlink():
-                    continue
-                try:
-                    with file.open("rb") as opened:
-                        header = opened.readline(_LONGEST_HEADER)
-                except OSError as error:
-                    data.warnings.add(f"Skipped {file}: {error.strerror}.")
-                    continue
-                if not header.endswith(b"\n"):
-                    data.warnings.add(f"Skipped {file}: it does not begin with a file's name.")
-                    continue
-                uri, _, about = to_text(header[:-1]).partition(" ")
-                # With a type, it is a notebook's or a custom editor's own form, and not the file.
-                if not re.search(r'"typeId":"[^"]', about):
-                    yield file, uri
+    def _backups(self, profile: ProfileDirectories) -> Iterator[tuple[Path, str]]:
+        """Yields each backup file of a text editor, with the URI that its header line names."""
+        for file in self._backup_files(profile):
+            try:
+                with file.open("rb") as stream:
+                    header = stream.readline(_MAX_BACKUP_HEADER_BYTES)
+            except OSError as error:
+                profile.warnings.add(f"Skipped {file}: {error.strerror}.")
+                continue
+            if not header.endswith(b"\n"):
+                profile.warnings.add(f"Skipped {file}: it does not begin with a file's name.")
+                continue
+            uri, _, metadata = to_text(header[:-1]).partition(" ")
+            # A backup with a type is in a notebook's or a custom editor's format, not the file's.
+            if not re.search(r'"typeId":"[^"]', metadata):
+                yield file, uri
+
+    def _backup_files(self, profile: ProfileDirectories) -> Iterator[Path]:
+        """Yields the regular files under `Backups/<window>/<URI scheme>` that are not hidden."""
+        layout = profile.layout
+        # A bare `User` folder has no data directory around it, and so no backups.
+        if not layout.user_directory or layout.user_directory == layout.root:
+            return
+        for window_directory in profile.list_directory(layout.data_directory / BACKUPS):
+            for scheme_directory in profile.list_directory(window_directory):
+                for file in profile.list_directory(scheme_directory):
+                    is_hidden = file.name.startswith(".")
+                    if not is_hidden and os.path.isfile(file) and not file.is_symlink():
+                        yield file
 
 
 def checkpoint_folders(layout: Layout, list_directory: ListDirectory) -> Iterator[Path]:
@@ -243,77 +307,111 @@ def checkpoint_folders(layout: Layout, list_directory: ListDirectory) -> Iterato
 
 
 class CheckpointFolders(ProfileSource):
-    def sightings(self, data: ProfileData) -> Iterator[FileSighting]:
-        for folder, about in self._folders(data):
-            yield from self._request(data, folder, about)
+    """Finds the versions of files in the folder that Cursor keeps for each request to the agent.
 
-    def unnamed(self, data: ProfileDirectories) -> Iterator[FileSighting]:
-        for folder, about in self._folders(data):
-            for file in () if about else data.entries(folder / "files"):
-                moment = FileMoment.at(_modified(file))
-                seen = FileSighting(None, VersionSource.CHECKPOINT_FOLDER, Source(file), moment)
-                try:
-                    if base := _read(file):
-                        yield seen.holding(base)
-                except BadJsonError as error:
-                    yield seen.lost(error)
+    In such a folder, `files/` has each file's text before the request, `diffs/` has what the
+    request changed, and `metadata.json` names the files.
+    """
 
-    def _folders(self, data: ProfileDirectories) -> Iterator[tuple[Path, dict[str, Json]]]:
-        """Each with its description, which is empty if that is damaged or missing."""
-        for folder in checkpoint_folders(data.layout, data.entries):
-            file = folder / "metadata.json"
-            about = data.description(file) if may_exist(file) else {}
-            if not about and data.entries(folder / "files"):
-                data.warnings.add(
-                    f"{file} is damaged or missing. The copies beside it are listed by: "
-                    f"{data.layout.command('files', '--unnamed')}"
-                )
-            yield folder, about
+    def sightings(self, profile: ProfileData) -> Iterator[FileSighting]:
+        """Yields the wanted files' texts before and after each request with a checkpoint folder."""
+        for folder, metadata in self._folders_with_metadata(profile):
+            yield from self._request_sightings(profile, folder, metadata)
 
-    def _request(
-        self, data: ProfileData, folder: Path, about: dict[str, Json]
-    ) -> Iterator[FileSighting]:
-        alone = FileMoment.at(parse_time(about.get("startTrackingDateUnixMilliseconds")))
-        first, last = data.requests.get(folder.name, (alone, alone))
-        locate = data.locate_in(as_text(about.get("workspaceId")))
-        paths = {
-            name: as_text(each.get("fsPath"))
-            for each in as_list(about.get("requestFiles"))
-            if (name := as_text(dig(each, "fileUuid")))
-        }
-        diffs = {each.name: each for each in data.entries(folder / "diffs")}
-        bases: dict[str, Path] = {}
-        for name in dict.fromkeys([*paths, *diffs]):
-            diff = data.description(diffs[name]) if not paths.get(name) and name in diffs else None
-            path = paths.get(name) or as_text(dig(diff, "fsPath"))
-            if not (path and (place := locate(path, first, is_link=False))):
+    def unnamed(self, profile: ProfileDirectories) -> Iterator[FileSighting]:
+        """Yields the base texts in each checkpoint folder whose metadata is damaged or gone."""
+        for folder, metadata in self._folders_with_metadata(profile):
+            if metadata:
                 continue
-            bases = bases or {each.name: each for each in data.entries(folder / "files")}
-            file = bases.get(name)
-            source = VersionSource.CHECKPOINT_FOLDER
-            before = FileSighting(place, source, Source(file or folder), first)
-            after = replace(before, moment=last, phase=Phase.LAST, is_weak=first is last)
+            for file in profile.list_directory(folder / "files"):
+                moment = FileMoment.at(_modification_time(file))
+                sighting = FileSighting(None, VersionSource.CHECKPOINT_FOLDER, Source(file), moment)
+                try:
+                    if base_text := _read_copy(file):
+                        yield sighting.set_text(base_text)
+                except BadJsonError as error:
+                    yield sighting.set_problem(error)
+
+    def _folders_with_metadata(
+        self, profile: ProfileDirectories
+    ) -> Iterator[tuple[Path, dict[str, Json]]]:
+        """Yields each checkpoint folder with its metadata, which is empty if damaged or missing."""
+        for folder in checkpoint_folders(profile.layout, profile.list_directory):
+            file = folder / "metadata.json"
+            metadata = profile.read_json_object(file) if may_exist(file) else {}
+            if not metadata and profile.list_directory(folder / "files"):
+                profile.warnings.add(
+                    f"{file} is damaged or missing. The copies beside it are listed by: "
+                    f"{profile.layout.command('files', '--unnamed')}"
+                )
+            yield folder, metadata
+
+    def _request_sightings(
+        self, profile: ProfileData, folder: Path, metadata: dict[str, Json]
+    ) -> Iterator[FileSighting]:
+        """Yields each wanted file's text before and after the request of one checkpoint folder."""
+        own_moment = FileMoment.at(parse_time(metadata.get("startTrackingDateUnixMilliseconds")))
+        start, end = profile.requests.get(folder.name, (own_moment, own_moment))
+        is_weak = start is end  # the chats that were read don't show when the request ended
+        locate = profile.locate_in(as_text(metadata.get("workspaceId")))
+        paths_by_id = {}
+        for entry in as_list(metadata.get("requestFiles")):
+            if file_id := as_text(dig(entry, "fileUuid")):
+                paths_by_id[file_id] = as_text(entry.get("fsPath"))
+        diff_files = {file.name: file for file in profile.list_directory(folder / "diffs")}
+        base_files: dict[str, Path] = {}  # listed only once a file turns out to be wanted
+        for file_id in dict.fromkeys([*paths_by_id, *diff_files]):
+            path = paths_by_id.get(file_id)
+            diff_file = diff_files.get(file_id)
+            diff = None
+            if not path and diff_file:  # a diff names its file too
+                diff = profile.read_json_object(diff_file)
+                path = as_text(dig(diff, "fsPath"))
+            if not path:
+                continue
+            location = locate(path, start, is_link=False)
+            if not location:
+                continue
+            if not base_files:
+                base_files = {file.name: file for file in profile.list_directory(folder / "files")}
+            base_file = base_files.get(file_id)
+            stored_in = Source(base_file or folder)
+            before = FileSighting(
+                location, VersionSource.CHECKPOINT_FOLDER, stored_in, start, is_weak=is_weak
+            )
+            after = replace(before, moment=end, phase=Phase.LAST)
             try:
-                if base := _read(file) if file else b"":
-                    yield replace(before, is_weak=first is last).holding(base)
-                if name in diffs:
-                    after.stored_in = Source(diffs[name])
-                    if diff := diff or data.description(diffs[name]):
-                        yield _after_request(after, base, diff)
+                base_text = _read_copy(base_file) if base_file else b""
+                if base_text:
+                    yield before.set_text(base_text)
+                if diff_file:
+                    after.stored_in = Source(diff_file)
+                    if not diff:
+                        diff = profile.read_json_object(diff_file)
+                    if diff:
+                        yield _fill_from_folder_diff(after, base_text, diff)
             except BadJsonError as error:
-                yield after.lost(error)
+                yield after.set_problem(error)
 
 
-def _after_request(seen: FileSighting, base: bytes, diff: dict[str, Json]) -> FileSighting:
-    """The base is often left empty, so the result counts only if it has the stated length."""
+def _fill_from_folder_diff(
+    sighting: FileSighting, base_text: bytes, diff: dict[str, Json]
+) -> FileSighting:
+    """Gives a sighting the text that a checkpoint folder's diff makes of a base, and returns it.
+
+    Cursor often leaves the base text empty, so the result counts only if it has the length that the
+    diff states. Raises `BadJsonError` if its number of lines is wrong.
+    """
     if diff.get("kind") == "KIND_DELETED":
-        return seen
-    data = BaseLines(base).changed(folder_hunks(diff.get("diffChanges") or []))
+        return sighting
+    data = BaseLines(base_text).with_hunks(folder_hunks(diff.get("diffChanges") or []))
     if count_lines(data) != diff.get("numLines"):
         raise BadJsonError("its diff does not give a text of the stated number of lines")
-    sizes = [
-        size + extra for size in (len(data), count_units(data)) for extra in (0, data.count(b"\n"))
-    ]
-    if diff.get("fileSizeBytes") not in (None, *sizes):
-        return seen.in_part(data, "It does not have the size that was recorded.")
-    return seen.holding(data, Grade.REBUILT)
+    # The stated size may count bytes or UTF-16 units, with or without a "\r" for each newline.
+    newlines = data.count(b"\n")
+    plausible_sizes = []
+    for size in (len(data), count_utf16_units(data)):
+        plausible_sizes += [size, size + newlines]
+    if diff.get("fileSizeBytes") not in (None, *plausible_sizes):
+        return sighting.set_partial_text(data, "It does not have the size that was recorded.")
+    return sighting.set_text(data, Grade.REBUILT)

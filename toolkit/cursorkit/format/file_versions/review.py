@@ -1,4 +1,7 @@
-"""The texts that the editor keeps so that a chat's edits can be reviewed and taken back."""
+"""Finds the versions of files that the editor keeps so that a user can review and undo edits.
+
+Most are stored as a line diff against a base text: the file's text when the chat first touched it.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cursorkit.format import keys
-from cursorkit.format.file_versions.calls import NO_OUTCOME, NOT_ITS_HASH
+from cursorkit.format.file_versions.calls import HASH_MISMATCH_NOTE, UNKNOWN_OUTCOME_NOTE
 from cursorkit.format.file_versions.chat import BaseLines, ChatData, ChatSource, review_hunks
 from cursorkit.format.file_versions.model import (
     FileMoment,
@@ -34,223 +37,315 @@ from cursorkit.text.jsontext import (
     try_parse,
 )
 
-_BASES_KEPT = 32
-_APPLIED = ("accepted", "completed")
-_NEVER_APPLIED = ("rejected", "cancelled", "aborted")
-_FINISHED = (*_APPLIED, "rejected")
-_TAKEN_BACK = "It is the work that restoring a checkpoint took back."
+_MAX_CACHED_BASE_TEXTS = 32
+_APPLIED_STATUSES = ("accepted", "completed")
+_NEVER_APPLIED_STATUSES = ("rejected", "cancelled", "aborted")
+_FINISHED_STATUSES = (*_APPLIED_STATUSES, "rejected")
+_TAKEN_BACK_NOTE = "It is the work that restoring a checkpoint took back."
 
 
-class _Base(NamedTuple):
+class _BaseText(NamedTuple):
+    """Holds a file's text from when a chat first touched it."""
+
     stored_in: Source
     data: bytes | None
-    """None if the chat made the file."""
+    """None if the chat created the file."""
     is_intact: bool = True
+    """False if the text does not match the hash that it is stored under."""
 
 
-def _uri(value: Json) -> str | None:
-    """In the one spelling that keys have."""
+def _canonical_uri(value: Json) -> str | None:
+    """Returns a stored URI, a string or an object, in the one spelling that row keys use."""
     location = parse_uri_object(value) or parse_uri(value)
     return location.uri() if location else None
 
 
-def _original_states(chat: ChatData) -> dict[str, Json]:
+def _original_file_states(chat: ChatData) -> dict[str, Json]:
+    """Returns the entries, by URI, in which a chat's record holds or cites its base texts."""
     return as_dict(chat.record.get("originalFileStates"))
 
 
-def _base(chat: ChatData, uri: str) -> _Base:
-    """A file's text when the chat first touched it. Raises `BadJsonError`."""
-    states = _original_states(chat)
-    name = uri if uri in states else next((each for each in states if _uri(each) == uri), uri)
-    state, record = as_dict(states.get(name)), chat.record_source or Source(Path())
-    inline, cited = text_bytes(state.get("content")), as_text(state.get("contentKey")) or ""
-    is_new = state.get("isNewlyCreated")
-    if inline or (inline is not None and not cited):
-        return _Base(record, None if is_new and not inline else inline)
-    if keys.CONTENT.has(cited):
-        data, is_intact = chat.content(cited)
-        return _Base(record, None if is_new and not data else data, is_intact)
-    for key in filter(keys.ORIGINAL_FILE.has, (cited, keys.ORIGINAL_FILE.key(chat.id, name))):
-        if found := chat.get(key):
-            data = found[1].data()
-            return _Base(found[0], data if data or (state and not is_new) else None)
-    if is_new:
-        return _Base(record, None)
+def _read_base_text(chat: ChatData, uri: str) -> _BaseText:
+    """Returns a file's text from when a chat first touched it, or raises `BadJsonError`.
+
+    The text is in the chat's record, in a row named by its hash, or in a row named by its URI.
+    """
+    states = _original_file_states(chat)
+    stored_uri = uri
+    if uri not in states:
+        stored_uri = next((other for other in states if _canonical_uri(other) == uri), uri)
+    state = as_dict(states.get(stored_uri))
+    record_source = chat.record_source or Source(Path())
+    inline_text = text_bytes(state.get("content"))
+    cited_key = as_text(state.get("contentKey")) or ""
+    is_new_file = state.get("isNewlyCreated")
+    if inline_text or (inline_text is not None and not cited_key):
+        return _BaseText(record_source, None if is_new_file and not inline_text else inline_text)
+    if keys.CONTENT.has(cited_key):
+        data, is_intact = chat.read_content(cited_key)
+        return _BaseText(record_source, None if is_new_file and not data else data, is_intact)
+    candidate_keys = (cited_key, keys.ORIGINAL_FILE.key(chat.id, stored_uri))
+    for key in filter(keys.ORIGINAL_FILE.has, candidate_keys):
+        if source_and_row := chat.find_row(key):
+            source, row = source_and_row
+            data = row.data()
+            file_existed = data or (state and not is_new_file)
+            return _BaseText(source, data if file_existed else None)
+    if is_new_file:
+        return _BaseText(record_source, None)
     raise BadJsonError("its base text is no longer stored")
 
 
-def _rebuilt(chat: ChatData, seen: FileSighting, uri: str, diff: Json) -> FileSighting:
+def _fill_from_diff(chat: ChatData, sighting: FileSighting, uri: str, diff: Json) -> FileSighting:
+    """Gives a sighting the text that a diff makes of its file's base text, and returns it.
+
+    If the text can't be rebuilt, the sighting gets the reason as its problem instead.
+    """
     try:
-        if uri not in chat.bases:
-            base = _base(chat, uri)
+        if uri not in chat.base_text_cache:
+            base = _read_base_text(chat, uri)
             if not base.is_intact:
                 raise BadJsonError("its base text does not match its hash")
-            if len(chat.bases) >= _BASES_KEPT:
-                chat.bases.clear()
-            chat.bases[uri] = BaseLines(base.data or b"")
-        data = chat.bases[uri].changed(review_hunks(diff))
-        seen.has_mask = chat.bases[uri].has_mask
-        return seen.holding(data, Grade.REBUILT) if data or _existed(chat, uri, diff) else seen
+            if len(chat.base_text_cache) >= _MAX_CACHED_BASE_TEXTS:
+                chat.base_text_cache.clear()
+            chat.base_text_cache[uri] = BaseLines(base.data or b"")
+        base_lines = chat.base_text_cache[uri]
+        data = base_lines.with_hunks(review_hunks(diff))
+        sighting.has_mask = base_lines.has_mask
+        # With no text, no diff and no base text, the file did not exist.
+        if data or diff or _read_base_text(chat, uri).data is not None:
+            sighting.set_text(data, Grade.REBUILT)
     except BadJsonError as error:
-        return seen.lost(error)
-
-
-def _existed(chat: ChatData, uri: str, diff: Json) -> bool:
-    return bool(diff) or _base(chat, uri).data is not None
+        sighting.set_problem(error)
+    return sighting
 
 
 class BaseTexts(ChatSource):
+    """Finds the text that each file had when a chat first touched it."""
+
     def sightings(self, chat: ChatData) -> Iterator[FileSighting]:
-        states = _original_states(chat)
-        stored = (keys.parse(key).rest for key in chat.keys(keys.ORIGINAL_FILE))
-        for uri in {_uri(each): each for each in (*stored, *states)}.values():
-            first = chat.moment_of(dig(states, uri, "firstEditBubbleId"))
-            if not (place := chat.locate(uri, first or chat.undated(), is_link=True)):
+        """Yields the base text of each wanted file, dated by the chat's first edit of it."""
+        states = _original_file_states(chat)
+        uris_in_keys = [keys.parse(key).rest for key in chat.keys(keys.ORIGINAL_FILE)]
+        # Of several spellings of one URI, the record's is kept.
+        distinct_uris = {_canonical_uri(uri): uri for uri in (*uris_in_keys, *states)}.values()
+        for uri in distinct_uris:
+            stated_moment = chat.moment_of(dig(states, uri, "firstEditBubbleId"))
+            location = chat.locate(uri, stated_moment or chat.undated_moment(), is_link=True)
+            if not location:
                 continue
-            moment = first or chat.edits.get(place, (chat.undated(),))[0]
+            moment = stated_moment or chat.first_edit(location, default=chat.undated_moment())
             stored_in = chat.record_source or Source(Path())
-            seen = FileSighting(place, VersionSource.BASE_TEXT, stored_in, moment, Phase.FIRST)
-            seen.is_weak = first is None
+            sighting = FileSighting(
+                location, VersionSource.BASE_TEXT, stored_in, moment, Phase.FIRST
+            )
+            sighting.is_weak = stated_moment is None
             try:
-                seen.stored_in, data, is_intact = _base(chat, uri)
+                base = _read_base_text(chat, uri)
             except BadJsonError as error:
-                seen.is_last_resort = True
-                yield seen.lost(error)
+                sighting.is_last_resort = True
+                yield sighting.set_problem(error)
                 continue
-            if data is None:
-                yield seen
+            sighting.stored_in = base.stored_in
+            if base.data is None:
+                yield sighting
+            elif base.is_intact:
+                yield sighting.set_text(base.data)
             else:
-                yield seen.holding(data) if is_intact else seen.in_part(data, NOT_ITS_HASH)
+                yield sighting.set_partial_text(base.data, HASH_MISMATCH_NOTE)
 
 
 class Checkpoints(ChatSource):
+    """Finds the versions of files in a chat's checkpoints, to which the user can restore them."""
+
     def sightings(self, chat: ChatData) -> Iterator[FileSighting]:
-        previous: dict[str, tuple[Json, FileSighting]] = {}
+        """Yields the state of each wanted file at each of a chat's checkpoints."""
+        # Each checkpoint repeats every file, and most files have not changed since the last one.
+        # So each file's last diff is kept here with its sighting, to avoid rebuilding the text.
+        last_rebuilt: dict[str, tuple[Json, FileSighting]] = {}
         for number, key in enumerate(chat.keys(keys.CHECKPOINT), 1):
-            if not (found := chat.get(key)):
+            source_and_row = chat.find_row(key)
+            if not source_and_row:
                 continue
-            (stored_in, row), name = found, keys.parse(key).rest
+            stored_in, row = source_and_row
+            checkpoint_id = keys.parse(key).rest
             try:
-                value = row.json() if chat.may_name(row.data()) else None
+                checkpoint = row.json() if chat.may_name(row.data()) else None
             except BadJsonError as error:
                 chat.warnings.add(f"Skipped {stored_in}: {error}.")
                 continue
-            moment, phase = chat.checkpoints.get(name, (chat.undated(number), Phase.AFTER))
-            for uri, diff, is_shown in _checkpoint_files(value):
-                if not (place := chat.locate(uri, moment, is_link=True)):
+            undated = (chat.undated_moment(number), Phase.AFTER)
+            moment, phase = chat.checkpoints.get(checkpoint_id, undated)
+            is_latest = checkpoint_id == chat.record.get("latestCheckpointId")
+            for uri, diff, was_shown in _checkpoint_files(checkpoint):
+                location = chat.locate(uri, moment, is_link=True)
+                if not location:
                     continue
-                seen = FileSighting(place, VersionSource.CHECKPOINT, stored_in, moment, phase)
-                # Each checkpoint repeats every file, and most have not changed since the last.
-                if diff is not None and uri in previous and previous[uri][0] == diff:
-                    same = previous[uri][1]
-                    seen = replace(
-                        same, place=place, stored_in=stored_in, moment=moment, phase=phase
-                    )
-                elif diff is not None:
-                    text = _rebuilt(chat, seen, uri, diff).text
-                    previous[uri] = diff, replace(seen, text=text and text.without_data())
-                if not is_shown:
-                    seen.is_weak, seen.phase = True, Phase.FIRST
-                if name == chat.record.get("latestCheckpointId") and not moment.not_before:
-                    seen.notes = (_TAKEN_BACK, *seen.notes)
-                yield seen
+                sighting = FileSighting(
+                    location, VersionSource.CHECKPOINT, stored_in, moment, phase
+                )
+                if diff is not None:
+                    last_diff, last_sighting = last_rebuilt.get(uri, (None, None))
+                    if last_sighting and last_diff == diff:
+                        sighting = replace(
+                            last_sighting,
+                            place=location,
+                            stored_in=stored_in,
+                            moment=moment,
+                            phase=phase,
+                        )
+                    else:
+                        _fill_from_diff(chat, sighting, uri, diff)
+                        text_without_data = sighting.text and sighting.text.without_data()
+                        last_rebuilt[uri] = (diff, replace(sighting, text=text_without_data))
+                if not was_shown:
+                    sighting.is_weak = True
+                    sighting.phase = Phase.FIRST
+                if is_latest and not moment.not_before:
+                    sighting.notes = (_TAKEN_BACK_NOTE, *sighting.notes)
+                yield sighting
 
 
-def _checkpoint_files(value: Json) -> Iterator[tuple[str, Json, bool]]:
-    """Each file, its diff or None if it did not exist, and whether the editor showed that text."""
-    pending = set()
-    for entry in as_list(dig(value, "activeInlineDiffs")):
-        for member, is_shown in (("originalTextDiffWrtV0", False), ("newTextDiffWrtV0", True)):
-            if (uri := _uri(dig(entry, "uri"))) and entry.get(member) is not None:
-                pending.add(uri)
-                yield uri, entry[member], is_shown
-    for entry in as_list(dig(value, "files")):
-        if (uri := _uri(dig(entry, "uri"))) and uri not in pending:
-            if entry.get("isNewlyCreated"):
-                yield uri, None, True
-            elif (diff := entry.get("originalModelDiffWrtV0")) is not None:
-                yield uri, diff, True
-    for entry in as_list(dig(value, "nonExistentFiles")):
-        if (uri := _uri(dig(entry, "uri"))) and uri not in pending:
+def _checkpoint_files(checkpoint: Json) -> Iterator[tuple[str, Json, bool]]:
+    """Yields each file in a checkpoint: the URI, the diff, and whether the editor showed it.
+
+    The diff is None if the file did not exist. A file with an edit still under review comes twice:
+    as it would be if the edit were rejected, which was not shown, and as it is with the edit.
+    """
+    uris_under_review = set()
+    for entry in as_list(dig(checkpoint, "activeInlineDiffs")):
+        uri = _canonical_uri(dig(entry, "uri"))
+        for member, was_shown in (("originalTextDiffWrtV0", False), ("newTextDiffWrtV0", True)):
+            if uri and entry.get(member) is not None:
+                uris_under_review.add(uri)
+                yield uri, entry[member], was_shown
+    for entry in as_list(dig(checkpoint, "files")):
+        uri = _canonical_uri(dig(entry, "uri"))
+        if not uri or uri in uris_under_review:
+            continue
+        diff = entry.get("originalModelDiffWrtV0")
+        if entry.get("isNewlyCreated"):
+            yield uri, None, True
+        elif diff is not None:
+            yield uri, diff, True
+    for entry in as_list(dig(checkpoint, "nonExistentFiles")):
+        uri = _canonical_uri(dig(entry, "uri"))
+        if uri and uri not in uris_under_review:
             yield uri, None, True
 
 
 class CodeBlockDiffs(ChatSource):
+    """Finds the versions of files before and after each code block that an answer proposed."""
+
     def sightings(self, chat: ChatData) -> Iterator[FileSighting]:
-        for name, blocks in as_dict(chat.record.get("codeBlockData")).items():
-            listed = map(as_dict, as_list(blocks) or as_dict(blocks).values())
-            in_message: Counter[str | None] = Counter()  # one answer can hold several for a file
-            for block in listed if (uri := _uri(name)) else ():
+        """Yields the wanted files' texts before and after each code block in a chat's record."""
+        for stored_uri, stored_blocks in as_dict(chat.record.get("codeBlockData")).items():
+            uri = _canonical_uri(stored_uri)
+            if not uri:
+                continue
+            blocks = as_list(stored_blocks) or as_dict(stored_blocks).values()
+            # One answer can hold several blocks for a file, so they are numbered within it.
+            blocks_per_message: Counter[str | None] = Counter()
+            for block in map(as_dict, blocks):
                 time = parse_time(block.get("createdAt"))
                 moment = chat.moment_of(block.get("bubbleId"))
-                moment = moment or FileMoment(time, time, chat_id=chat.id)
-                moment = moment._replace(
-                    position=(moment.position[0], in_message[moment.message_id])
-                )
-                in_message[moment.message_id] += 1
-                if place := chat.locate(name, moment, is_link=True):
+                if moment is None:
+                    moment = FileMoment(time, time, chat_id=chat.id)
+                position = (moment.position[0], blocks_per_message[moment.message_id])
+                moment = moment._replace(position=position)
+                blocks_per_message[moment.message_id] += 1
+                if location := chat.locate(stored_uri, moment, is_link=True):
                     stored_in = chat.record_source or Source(Path())
-                    seen = FileSighting(
-                        place, VersionSource.CODE_BLOCK, stored_in, moment, Phase.AFTER
+                    after = FileSighting(
+                        location, VersionSource.CODE_BLOCK, stored_in, moment, Phase.AFTER
                     )
-                    yield from self._block(chat, seen, uri or "", block)
+                    yield from self._block_sightings(chat, after, uri, block)
 
-    def _block(
-        self, chat: ChatData, seen: FileSighting, uri: str, block: dict[str, Json]
+    def _block_sightings(
+        self, chat: ChatData, after: FileSighting, uri: str, block: dict[str, Json]
     ) -> Iterator[FileSighting]:
-        status, diffs = block.get("status"), block
-        seen.applied = True if status in _APPLIED else False if status in _NEVER_APPLIED else None
-        if name := as_text(block.get("diffId")):
+        """Yields a file's text before one code block, then fills in and yields `after`."""
+        status = block.get("status")
+        if status in _APPLIED_STATUSES:
+            after.applied = True
+        elif status in _NEVER_APPLIED_STATUSES:
+            after.applied = False
+        else:
+            after.applied = None
+        diffs = block  # they are in the block itself, unless it names a row
+        if diff_id := as_text(block.get("diffId")):
             try:
-                if not (found := chat.get(keys.CODE_BLOCK_DIFF.key(chat.id, name))):
+                source_and_row = chat.find_row(keys.CODE_BLOCK_DIFF.key(chat.id, diff_id))
+                if not source_and_row:
                     raise BadJsonError("its diff is no longer stored")
-                seen.stored_in, diffs = found[0], as_dict(found[1].json())
+                source, row = source_and_row
+                diffs = as_dict(row.json())
             except BadJsonError as error:
-                seen.is_last_resort = True
-                yield seen.lost(error)
+                after.is_last_resort = True
+                yield after.set_problem(error)
                 return
-        if (diff := diffs.get("originalModelDiffWrtV0")) is not None:
+            after.stored_in = source
+        diff_before = diffs.get("originalModelDiffWrtV0")
+        if diff_before is not None:
             before = replace(
-                seen, source=VersionSource.BEFORE_EDIT, phase=Phase.BEFORE, applied=True
+                after, source=VersionSource.BEFORE_EDIT, phase=Phase.BEFORE, applied=True
             )
-            yield _rebuilt(chat, before, uri, diff)
-        if (diff := diffs.get("newModelDiffWrtV0")) is not None:
-            seen.notes += (NO_OUTCOME,) if seen.applied is None else ()
-            text = _rebuilt(chat, seen, uri, diff).text
-            if text and status not in _FINISHED:
-                seen.in_part(text.data or b"", "The edit did not finish.")
-            yield seen
+            yield _fill_from_diff(chat, before, uri, diff_before)
+        diff_after = diffs.get("newModelDiffWrtV0")
+        if diff_after is not None:
+            if after.applied is None:
+                after.notes += (UNKNOWN_OUTCOME_NOTE,)
+            _fill_from_diff(chat, after, uri, diff_after)
+            if after.text and status not in _FINISHED_STATUSES:
+                after.set_partial_text(after.text.data or b"", "The edit did not finish.")
+            yield after
 
 
 class PendingEdits(ChatSource):
+    """Finds the text that a file had before an edit that is not yet accepted or rejected."""
+
     def sightings(self, chat: ChatData) -> Iterator[FileSighting]:
+        """Yields the original text of each wanted file that has an edit awaiting review."""
         for stored_in in chat.pending_edits:
             row = chat.open(stored_in.file).get(DISK_KV, stored_in.key or "")
-            value = as_dict(try_parse(row and row.value))
-            uri, lines = _uri(value.get("uri")), value.get("originalTextLines")
-            call = chat.moment_of(dig(value, "composerMetadata", "toolCallId"))
-            time = parse_time(value.get("createdAt"))
-            alone = FileMoment(time, time, chat_id=chat.id or None)
-            if not (uri and lines and (place := chat.locate(uri, call or alone, is_link=True))):
+            edit = as_dict(try_parse(row and row.value))
+            uri = _canonical_uri(edit.get("uri"))
+            lines = edit.get("originalTextLines")
+            call_moment = chat.moment_of(dig(edit, "composerMetadata", "toolCallId"))
+            time = parse_time(edit.get("createdAt"))
+            own_moment = FileMoment(time, time, chat_id=chat.id or None)
+            if not (uri and lines):
                 continue
-            moment = call or chat.edits.get(place, (alone,))[0]
-            seen = FileSighting(place, VersionSource.PENDING_EDIT, stored_in, moment, is_weak=True)
+            location = chat.locate(uri, call_moment or own_moment, is_link=True)
+            if not location:
+                continue
+            moment = call_moment or chat.first_edit(location, default=own_moment)
+            sighting = FileSighting(
+                location, VersionSource.PENDING_EDIT, stored_in, moment, is_weak=True
+            )
             if not (isinstance(lines, list) and all(type(line) is str for line in lines)):
-                yield seen.lost("its lines are malformed")
+                yield sighting.set_problem("its lines are malformed")
             elif data := to_bytes("\n".join(lines)):
-                yield seen.holding(data, Grade.REBUILT)
+                yield sighting.set_text(data, Grade.REBUILT)
 
 
 def pending_edits(database: Database) -> Iterator[tuple[str, Source, bytes]]:
-    """Each with the id of its chat, or an empty one. Their keys don't name it."""
+    """Yields the chat id, row and file URI of each edit that is not yet accepted or rejected.
+
+    The keys of these rows name no chat, so the id is read from the value. It is empty if absent.
+    """
     for row in database.rows(DISK_KV, keys.INLINE_DIFF.prefix):
-        if isinstance(value := try_parse(row.value), dict):
-            uri = to_bytes(_uri(value.get("uri")) or "")
-            yield pending_edit_owner(value) or "", Source(database.path, DISK_KV, row.key), uri
+        edit = try_parse(row.value)
+        if isinstance(edit, dict):
+            uri = to_bytes(_canonical_uri(edit.get("uri")) or "")
+            yield pending_edit_owner(edit) or "", Source(database.path, DISK_KV, row.key), uri
 
 
 def base_text_owners(database: Database) -> Iterator[tuple[str, bytes]]:
-    """Chats, each with bytes that name the files of which it has a base text."""
+    """Yields chat ids, each with bytes to search for the files that the chat has base texts of.
+
+    The bytes are the URI in the key of a base text's row, or else a chat's whole unparsed record.
+    """
     for key in database.keys(DISK_KV, keys.ORIGINAL_FILE.prefix):
         _, chat_id, uri = keys.parse(key)
         yield chat_id, to_bytes(uri)

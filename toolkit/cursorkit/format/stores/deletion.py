@@ -1,10 +1,12 @@
-"""Takes a chat out of the places that mention it: lists, the search index and code tracking.
+"""Removes a deleted chat's traces from chat lists, prompt logs, search and code tracking.
 
-It holds summaries of chats and the text of files, and Cursor's own delete leaves them there.
+The code-tracking database holds summaries of chats and the text of files, and Cursor's own delete
+leaves them there.
 """
 
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 
@@ -24,129 +26,164 @@ _KEPT_IN_TOMBSTONE = (
     "workspaceIdentifier",
     "subagentInfo",
 )
+# Maps the key of each prompt log to the member that holds a prompt's text in the log's entries.
 _PROMPT_LOGS = {"aiService.prompts": "text", "aiService.generations": "textDescription"}
+
+# These are the tables of the search index, and the column that ties a chat to its indexed text.
+_CHATS_TABLE = "conversations"
+_TEXT_TABLE = "conversation_fts"
+_CANDIDATES_TABLE = "conversation_search_candidates"
+_TEXT_ROWID = "fts_rowid"
+
+_TRACKING_DATABASE = Path("ai-tracking", "ai-code-tracking.db")
+_CHAT_ID_COLUMNS = ("conversationId", "composerId")
+
+SavedRows = dict[str, dict[str, list[dict[str, Json]]]]
+"""Rows of the search index, by chat id and then by table. Each row maps columns to values."""
 
 
 def tombstone(header: Json, now_ms: int) -> dict[str, Json]:
-    """The entry that stops an old workspace list from reviving the chat."""
-    kept = {name: item for name, item in header.items() if name in _KEPT_IN_TOMBSTONE}
+    """Returns the blank index entry that stops an old workspace list from reviving a chat."""
+    kept = {name: value for name, value in header.items() if name in _KEPT_IN_TOMBSTONE}
     return {**kept, "lastUpdatedAt": now_ms, "isArchived": True}
 
 
 def forget_prompts(editor: RowWriter, prompts: Collection[str]) -> None:
-    """From a workspace's log of prompts, which names no chat."""
-
-    def without(member: str) -> Callable[[Json], Json]:
-        return lambda log: (
-            [e for e in log if (as_text(dig(e, member)) or "").strip() not in prompts]
-            if as_list(log)
-            else log
-        )
-
-    for key, member in _PROMPT_LOGS.items():
-        editor.edit_json(ITEMS, key, without(member))
+    """Removes prompts from a workspace's prompt logs, by their text, as the logs name no chat."""
+    for key, text_member in _PROMPT_LOGS.items():
+        editor.edit_json(ITEMS, key, partial(_log_without, prompts, text_member))
 
 
-_CHATS, _TEXT, _CANDIDATES = "conversations", "conversation_fts", "conversation_search_candidates"
-_ROWID = "fts_rowid"
+def _log_without(prompts: Collection[str], text_member: str, log: Json) -> Json:
+    """Returns a prompt log without the entries whose text is one of `prompts`."""
+    if not as_list(log):
+        return log
+    kept_entries = []
+    for entry in log:
+        text = as_text(dig(entry, text_member)) or ""
+        if text.strip() not in prompts:
+            kept_entries.append(entry)
+    return kept_entries
 
-SavedRows = dict[str, dict[str, list[dict[str, Json]]]]
-"""For each chat and table, its rows by column."""
 
-
-def _columns(index: Database, table: str) -> list[str]:
+def _column_names(index: Database, table: str) -> list[str]:
+    """Returns the names of a table's columns, or an empty list if there is no such table."""
     return [name for (name,) in index.query("SELECT name FROM pragma_table_info(?)", [table])]
 
 
-def _rows(index: Database, table: str, column: str, value: Json) -> Iterator[dict[str, Json]]:
-    if names := _columns(index, table):
+def _rows_where(index: Database, table: str, column: str, value: Json) -> Iterator[dict[str, Json]]:
+    """Yields the rows of a table in which `column` has `value`, each as a dict by column name."""
+    if names := _column_names(index, table):
         for cells in index.query(f"SELECT * FROM {quoted(table)} WHERE {column} = ?", [value]):
             yield dict(zip(names, cells, strict=True))
 
 
+def _is_local(chat_row: dict[str, Json]) -> bool:
+    """Returns True if a row of the search index is a local chat's, and not a cloud agent's."""
+    return bool(chat_row.get("source", "local") == "local")
+
+
 def indexed_rows(index: Database, chat_ids: Collection[str]) -> SavedRows:
-    """Never those of a cloud agent, whose text is nowhere else."""
-    listed = {row.get("id") for table in (_CHATS, _CANDIDATES) for row in index.records(table)}
+    """Returns the rows that the search index has for the given chats.
+
+    A cloud agent's chat and text rows are never included, because its text is nowhere else.
+    """
+    indexed_ids = {
+        row.get("id") for table in (_CHATS_TABLE, _CANDIDATES_TABLE) for row in index.records(table)
+    }
     saved: SavedRows = {}
-    for chat_id in sorted(filter(listed.__contains__, chat_ids)):
-        chats = [
-            row
-            for row in _rows(index, _CHATS, "id", chat_id)
-            if row.get("source", "local") == "local"
-        ]
-        texts = [text for row in chats for text in _rows(index, _TEXT, "rowid", row.get(_ROWID))]
-        candidates = list(_rows(index, _CANDIDATES, "id", chat_id))
-        if chats or candidates:
-            saved[chat_id] = {_CHATS: chats, _TEXT: texts, _CANDIDATES: candidates}
+    for chat_id in sorted(chat_id for chat_id in chat_ids if chat_id in indexed_ids):
+        chat_rows = list(filter(_is_local, _rows_where(index, _CHATS_TABLE, "id", chat_id)))
+        text_rows: list[dict[str, Json]] = []
+        for chat_row in chat_rows:
+            text_rows += _rows_where(index, _TEXT_TABLE, "rowid", chat_row.get(_TEXT_ROWID))
+        candidate_rows = list(_rows_where(index, _CANDIDATES_TABLE, "id", chat_id))
+        if chat_rows or candidate_rows:
+            saved[chat_id] = {
+                _CHATS_TABLE: chat_rows,
+                _TEXT_TABLE: text_rows,
+                _CANDIDATES_TABLE: candidate_rows,
+            }
     return saved
 
 
 def has_cloud_copy(index: Database, chat_ids: Collection[str]) -> bool:
-    rows = index.records(_CHATS)
-    return any(row.get("id") in chat_ids and row.get("source", "local") != "local" for row in rows)
+    """Returns True if the search index lists any of the given chats as a cloud agent's."""
+    rows = index.records(_CHATS_TABLE)
+    return any(row.get("id") in chat_ids and not _is_local(row) for row in rows)
 
 
 def take_out(index: OwnDatabase, chat_ids: Collection[str]) -> None:
-    has_text = bool(_columns(index, _TEXT))
-    for chat_id, tables in indexed_rows(index, chat_ids).items():
-        for row in tables[_CHATS]:
-            if has_text:
-                index.run(f"DELETE FROM {_TEXT} WHERE rowid = ?", row.get(_ROWID))
-            local = " AND source = 'local'" if "source" in row else ""
-            index.run(f"DELETE FROM {_CHATS} WHERE id = ?{local}", chat_id)
-        if tables[_CANDIDATES]:
-            index.run(f"DELETE FROM {_CANDIDATES} WHERE id = ?", chat_id)
-    if has_text:  # a deleted row's words would outlive even VACUUM
-        index.run(f"INSERT INTO {_TEXT} ({_TEXT}) VALUES ('rebuild')")
+    """Deletes the given chats' local rows from the search index, and rebuilds its word index."""
+    has_text_table = bool(_column_names(index, _TEXT_TABLE))
+    for chat_id, rows_by_table in indexed_rows(index, chat_ids).items():
+        for chat_row in rows_by_table[_CHATS_TABLE]:
+            if has_text_table:
+                index.run(f"DELETE FROM {_TEXT_TABLE} WHERE rowid = ?", chat_row.get(_TEXT_ROWID))
+            only_local = " AND source = 'local'" if "source" in chat_row else ""
+            index.run(f"DELETE FROM {_CHATS_TABLE} WHERE id = ?{only_local}", chat_id)
+        if rows_by_table[_CANDIDATES_TABLE]:
+            index.run(f"DELETE FROM {_CANDIDATES_TABLE} WHERE id = ?", chat_id)
+    if has_text_table:  # without a rebuild, a deleted row's words would outlive even VACUUM
+        index.run(f"INSERT INTO {_TEXT_TABLE} ({_TEXT_TABLE}) VALUES ('rebuild')")
 
 
 def put_back(index: OwnDatabase, saved: SavedRows) -> None:
-    """Except for a chat that Cursor has indexed again."""
-
-    def insert(table: str, row: dict[str, Json]) -> None:
-        known = {n: cell for n, cell in row.items() if n in ("rowid", *_columns(index, table))}
-        names, marks = ", ".join(map(quoted, known)), ", ".join("?" * len(known))
-        index.run(f"INSERT OR IGNORE INTO {table} ({names}) VALUES ({marks})", *known.values())
-
-    present, moved = indexed_rows(index, saved), list[tuple[dict[str, Json], Json]]()
-    for tables in (each for chat_id, each in saved.items() if chat_id not in present):
-        for row in tables[_CANDIDATES]:
-            insert(_CANDIDATES, row)
-        moved += zip_longest(tables[_CHATS], tables[_TEXT])
-    for row, text in moved:
-        number = row.get(_ROWID)
-        if number is not None and list(_rows(index, _CHATS, _ROWID, number)):
-            number = index.scalar(f"SELECT max({_ROWID}) + 1 FROM {_CHATS}")
-        insert(_CHATS, row | {_ROWID: number})
-        if text:
-            insert(_TEXT, {"rowid": number, **text})
+    """Restores saved rows to the search index, except for chats that Cursor has indexed again."""
+    indexed_again = indexed_rows(index, saved)
+    chat_and_text_rows: list[tuple[dict[str, Json], Json]] = []
+    for chat_id, rows_by_table in saved.items():
+        if chat_id in indexed_again:
+            continue
+        for candidate_row in rows_by_table[_CANDIDATES_TABLE]:
+            _insert_row(index, _CANDIDATES_TABLE, candidate_row)
+        chat_and_text_rows += zip_longest(rows_by_table[_CHATS_TABLE], rows_by_table[_TEXT_TABLE])
+    for chat_row, text_row in chat_and_text_rows:
+        rowid = chat_row.get(_TEXT_ROWID)
+        if rowid is not None and list(_rows_where(index, _CHATS_TABLE, _TEXT_ROWID, rowid)):
+            # Another chat has taken that rowid since.
+            rowid = index.scalar(f"SELECT max({_TEXT_ROWID}) + 1 FROM {_CHATS_TABLE}")
+        _insert_row(index, _CHATS_TABLE, chat_row | {_TEXT_ROWID: rowid})
+        if text_row:
+            _insert_row(index, _TEXT_TABLE, {"rowid": rowid, **text_row})
 
 
-_DATABASE = Path("ai-tracking", "ai-code-tracking.db")
-_CHAT_COLUMNS = ("conversationId", "composerId")
+def _insert_row(index: OwnDatabase, table: str, row: dict[str, Json]) -> None:
+    """Inserts a saved row into the search index, without the columns that the table lacks now."""
+    columns = ("rowid", *_column_names(index, table))
+    cells = {name: cell for name, cell in row.items() if name in columns}
+    names = ", ".join(map(quoted, cells))
+    placeholders = ", ".join("?" * len(cells))
+    index.run(f"INSERT OR IGNORE INTO {table} ({names}) VALUES ({placeholders})", *cells.values())
 
 
 def tracking_databases(layout: Layout) -> list[Path]:
-    return [root / _DATABASE for root in layout.project_roots if os.path.exists(root / _DATABASE)]
+    """Returns the paths of the databases in which Cursor tracks the code that the AI wrote."""
+    paths = (root / _TRACKING_DATABASE for root in layout.project_roots)
+    return [path for path in paths if os.path.exists(path)]
 
 
-def _chat_columns(database: Database) -> Iterator[tuple[str, str]]:
-    """Yields each table and column that names a chat, in tables that are new to us too."""
+def _chat_id_columns(database: Database) -> Iterator[tuple[str, str]]:
+    """Yields the quoted table and the name of each column of chat ids, even in unknown tables."""
     for table, columns in database.tables.items():
-        yield from ((quoted(table), name) for name in _CHAT_COLUMNS if name in columns)
+        for name in _CHAT_ID_COLUMNS:
+            if name in columns:
+                yield quoted(table), name
 
 
 def tracks_any(database: Database, chat_ids: Collection[str]) -> bool:
-    for table, column in _chat_columns(database):
-        tracked = database.query(f"SELECT DISTINCT {column} FROM {table}")
-        if any(chat_id in chat_ids for (chat_id,) in list(tracked)):
+    """Returns True if a code-tracking database has a row about any of the given chats."""
+    for table, column in _chat_id_columns(database):
+        tracked = list(database.query(f"SELECT DISTINCT {column} FROM {table}"))
+        if any(chat_id in chat_ids for (chat_id,) in tracked):
             return True
     return False
 
 
 def untrack(database: OwnDatabase, chat_ids: Collection[str]) -> None:
-    wanted = set(chat_ids)
-    for table, column in list(_chat_columns(database)):
+    """Deletes every row about the given chats from a code-tracking database."""
+    ids_to_delete = set(chat_ids)
+    for table, column in list(_chat_id_columns(database)):
         for (chat_id,) in list(database.query(f"SELECT DISTINCT {column} FROM {table}")):
-            if chat_id in wanted:
+            if chat_id in ids_to_delete:
                 database.run(f"DELETE FROM {table} WHERE {column} = ?", chat_id)

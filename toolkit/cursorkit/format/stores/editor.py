@@ -1,4 +1,8 @@
-"""Finds and reads the chats in the editor's databases: global, per workspace and per project."""
+"""Finds and reads the chats in the editor's databases: global, per workspace and per project.
+
+A chat has a record, which is the row that describes it, and usually an entry in an index of chats.
+Its messages are either inside the record, or in rows of their own that the record lists.
+"""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -65,28 +69,48 @@ from cursorkit.text.jsontext import (
     try_parse,
 )
 
-_LAST_MESSAGES = 2
-_BULK = (records.MESSAGE_LIST, records.STATE_MEMBER)
+PASSED_OVER = StoredMessage(None, None, Source(Path()))
+"""Stands in for a message whose row the caller did not ask for, so that positions stay right."""
+
+_FIRST_MESSAGE_COUNT = 3
+"""How many of a chat's first messages are searched for a title or a folder that it lacks."""
+_LAST_MESSAGE_COUNT = 2
+"""How many of a chat's last messages are searched for the time of its last activity."""
+_BULKY_MEMBERS = (records.MESSAGE_LIST, records.STATE_MEMBER)
+_TOP_LEVEL_TIME_MEMBERS = tuple(name.partition(".")[0] for name in TIME_MEMBERS)
+_ATTRIBUTION_BY_ROLE = {
+    Role.WORKSPACE: Attribution.WORKSPACE_DATABASE,
+    Role.PROJECT: Attribution.PROJECT_STORE,
+}
+_ON_DAMAGED_PAGE = "a part of its record is on a damaged page"
+_CHAT_VIEW_PREFIX = "workbench.panel.aichat.view."
 
 
 class RecordSummary(NamedTuple):
+    """Holds what the catalog needs from a chat's record, without the record's bulky members."""
+
     key: str
     header: dict[str, Json]
-    """The record, less its message list and its state."""
+    """The record without its message list and its agent state."""
     format: Format
-    listed: int
-    """Entries of its message list."""
-    prompts: int | None
-    """Among those. None if it has no list."""
-    last_messages: list[str]
-    inline: int
+    listed_count: int
+    """The number of entries in the record's message list."""
+    listed_prompt_count: int | None
+    """The number of prompts in the message list. None if the record has no list."""
+    last_message_ids: list[str]
+    inline_count: int
+    """The number of messages that are stored inside the record."""
     has_state: bool
     has_container: bool
+    """True if the record has any of the members that list or hold messages, even an empty one."""
     problem: str | None
 
 
 def parse_record(row: Row) -> Json:
-    """Of Cursor's own, only `SUMMARY_MEMBERS`. Raises `BadJsonError`."""
+    """Parses a chat's record: only its `SUMMARY_MEMBERS` if it is in one of Cursor's own formats.
+
+    Any other record is parsed whole. Raises `BadJsonError` unless it is a JSON object or array.
+    """
     record = parse_members(row.data(), records.SUMMARY_MEMBERS)
     if not isinstance(record, dict | list):
         raise BadJsonError("not a JSON object or array")
@@ -94,30 +118,40 @@ def parse_record(row: Row) -> Json:
 
 
 def is_fallback_record(record: Json) -> bool:
+    """Returns True if a record is in a fallback layout, and not in one of Cursor's own formats."""
     return not records.is_cursors_own(record) and fallback.is_fallback(record)
 
 
 def summarise_record(database: Database, table: str, key: str, record: Json) -> RecordSummary:
-    inline = len(records.held_messages(record)) if records.is_cursors_own(record) else 0
-    entries = records.message_list(database, table, key.removeprefix(keys.RECORD.prefix), record)
-    listed, form = len(entries), Format.MESSAGE_ROWS
-    misshapen = records.misshapen_member(record)
-    problem = misshapen and f"its '{misshapen}' has a shape that cursorkit does not know"
+    """Returns the format, message counts and any damage of a chat's parsed record."""
+    inline_count = len(records.held_messages(record)) if records.is_cursors_own(record) else 0
+    chat_id = key.removeprefix(keys.RECORD.prefix)
+    entries = records.message_list(database, table, chat_id, record)
+    listed_count = len(entries)
+    chat_format = Format.MESSAGE_ROWS
+    problem = None
+    if misshapen := records.misshapen_member(record):
+        problem = f"its '{misshapen}' has a shape that cursorkit does not know"
     if record.get("headerLog") is not None and not as_list(record.get(records.MESSAGE_LIST)):
-        lost = [str(entry) for entry in entries if type(entry) is records.LostPage]
-        listed, form, problem = listed - len(lost), Format.PAGED, lost[0] if lost else problem
+        chat_format = Format.PAGED
+        lost_pages = [str(entry) for entry in entries if type(entry) is records.LostPage]
+        listed_count -= len(lost_pages)
+        if lost_pages:
+            problem = lost_pages[0]
         if not entries and dig(record, "headerLog", "count"):
             problem = "the pages of its message list are absent"
-    if not listed and (inline or (records.MESSAGE_LIST not in record and "conversation" in record)):
-        form = Format.INLINE
+    has_inline_layout = records.MESSAGE_LIST not in record and "conversation" in record
+    if not listed_count and (inline_count or has_inline_layout):
+        chat_format = Format.INLINE
+    last_ids = map(records.message_id, entries[-_LAST_MESSAGE_COUNT:])
     return RecordSummary(
         key=key,
-        header={name: value for name, value in record.items() if name not in _BULK},
-        format=form,
-        listed=listed,
-        prompts=records.count_prompts(entries) if entries else None,
-        last_messages=list(filter(None, map(records.message_id, entries[-_LAST_MESSAGES:]))),
-        inline=inline,
+        header={name: value for name, value in record.items() if name not in _BULKY_MEMBERS},
+        format=chat_format,
+        listed_count=listed_count,
+        listed_prompt_count=records.count_prompts(entries) if entries else None,
+        last_message_ids=list(filter(None, last_ids)),
+        inline_count=inline_count,
         has_state=len(as_text(record.get(records.STATE_MEMBER)) or "") > 1,
         has_container=any(name in record for name in records.CONTAINERS),
         problem=problem,
@@ -127,304 +161,383 @@ def summarise_record(database: Database, table: str, key: str, record: Json) -> 
 def stored_records(
     database: Database, table: str, prefix: str, count: int
 ) -> Iterator[Row | RecordSummary]:
-    """In key order. Of very many, most come already summarised."""
+    """Yields the chat records whose keys start with `prefix`, in key order.
+
+    If there are very many, helper processes summarise most of them, and those come as summaries.
+    """
     if not is_worth_sharing(database, count):
         yield from database.rows(table, prefix)
         return
-    names = list(database.keys(table, prefix))
-    summaries = map_many(database, partial(_summary_if_small, table), names)
-    for key, summary in zip(names, summaries, strict=True):
-        yield from filter(None, [summary or database.get(table, key)])
+    record_keys = list(database.keys(table, prefix))
+    summaries = map_many(database, partial(_try_summarise_record, table), record_keys)
+    for key, summary in zip(record_keys, summaries, strict=True):
+        if summary:
+            yield summary
+        elif row := database.get(table, key):
+            yield row
 
 
-def _summary_if_small(table: str, database: Database, key: str) -> RecordSummary | None:
-    """None also for whatever needs a warning."""
+def _try_summarise_record(table: str, database: Database, key: str) -> RecordSummary | None:
+    """Reads and summarises one chat record, or returns None if the caller has to read it itself.
+
+    That is so for a record that holds its messages, is in a fallback layout or needs a warning.
+    """
     with suppress(BadJsonError, UnreadableError):
-        record = (row := database.get(table, key)) and parse_record(row)
+        row = database.get(table, key)
+        if row is None:
+            return None
+        record = parse_record(row)
         if records.is_cursors_own(record) and not records.held_messages(record):
             return summarise_record(database, table, key, record)
     return None
 
 
-def measure_database(found: Discovery, file: DatabaseFile) -> None:
-    """Count every row and byte, which takes a pass over the tables."""
-    database = found.open(file.path)
-    for table in (each for each in database.tables if not each.startswith(OWN_TABLES)):
+def measure_database(discovery: Discovery, file: DatabaseFile) -> None:
+    """Counts the rows and bytes of a database's tables into `file`, and warns about large rows.
+
+    This takes a full pass over the tables.
+    """
+    database = discovery.open(file.path)
+    for table in database.tables:
+        if table.startswith(OWN_TABLES):
+            continue
         if not (table in KEY_VALUE_TABLES and database.has(table)):
             file.other_tables[table] = database.measure(table)
             continue
-        file.censuses[table] = take_census(database, table, found.progress)
+        file.censuses[table] = take_census(database, table, discovery.progress)
         for key, size in file.censuses[table].large_rows.items():
-            fate = "past the size limit, so it is skipped" if size > MAX_VALUE_BYTES else "large"
+            verdict = "past the size limit, so it is skipped" if size > MAX_VALUE_BYTES else "large"
             source = Source(file.path, table, printable_key(key))
-            found.warnings.add(f"{source} is {fate}: {size / 1e6:,.0f} MB.")
+            discovery.warnings.add(f"{source} is {verdict}: {size / 1e6:,.0f} MB.")
 
 
-def count_rows(found: Discovery, rows: Source) -> int:
-    return found.open(rows.file).count(rows.table or DISK_KV, rows.key or "")
+def count_rows(discovery: Discovery, rows: Source) -> int:
+    """Counts a chat's message rows. `rows` names their table and the prefix of their keys."""
+    return discovery.open(rows.file).count(rows.table or DISK_KV, rows.key or "")
 
 
-_HELD_IN = {Role.WORKSPACE: Attribution.WORKSPACE_DATABASE, Role.PROJECT: Attribution.PROJECT_STORE}
+class _ChatCollector:
+    """Merges the index entries, records and message rows of one editor database into chats."""
 
+    def __init__(self, discovery: Discovery, file: DatabaseFile) -> None:
+        self._discovery = discovery
+        self._file = file
+        self._warnings = discovery.warnings
 
-class EditorChats:
-    def __init__(self, found: Discovery, file: DatabaseFile) -> None:
-        self._found, self._file, self._warnings = found, file, found.warnings
-
-    def add_entry(self, index: Index, entry: Entry, *, is_global: bool) -> None:
-        chat_id, header, owner, source, _ = entry
+    def add_index_entry(self, index: Index, entry: Entry, *, is_global: bool) -> None:
+        """Adds the chat that an index entry names, with its workspace and any messages in it."""
+        chat_id, header, workspace_id, source, _ = entry
         is_project = self._file.role is Role.PROJECT
-        reason = Attribution.PROJECT_STORE if is_project else index.attribution
-        chat = self._found.chat(chat_id, source)
-        chat.links.append(
-            WorkspaceLink(reason, owner, source, recency(header), is_entry=not is_project)
+        attribution = Attribution.PROJECT_STORE if is_project else index.attribution
+        chat = self._discovery.add_chat(chat_id, source)
+        link = WorkspaceLink(
+            attribution, workspace_id, source, recency(header), is_entry=not is_project
         )
+        chat.links.append(link)
         describe(chat, header, source)
         if is_global:
-            self._learn(workspace_of(header))
-            chat.is_tombstone |= is_blanked(header)
+            self._add_workspace(workspace_of(header))
+            if is_blanked(header):
+                chat.is_tombstone = True
         elif holds_messages(header):
-            held = records.held_messages(header)
-            if self._take_content(chat, source, index.format, len(held)):
+            inline_messages = records.held_messages(header)
+            if self._adopt_record(chat, source, index.format, len(inline_messages)):
                 chat.bytes += len(to_bytes(dumps(header)))
-                self._note_messages(chat, source, held)
+                self._describe_from_messages(chat, source, inline_messages)
 
-    def add_summary(self, chat: Conversation, source: Source, record: RecordSummary) -> None:
-        if not self._take_content(chat, source, record.format, record.inline, record.listed > 0):
+    def add_summary(self, chat: Conversation, source: Source, summary: RecordSummary) -> None:
+        """Takes a chat's format and counts from a summarised record, unless it has a better one."""
+        has_list = summary.listed_count > 0
+        if not self._adopt_record(chat, source, summary.format, summary.inline_count, has_list):
             return
-        chat.listed_messages, chat.problem = record.listed, record.problem
-        self._note_messages(chat, source, records.held_messages(record.header), record.prompts)
-        self._found.last_messages[chat.id] = record.last_messages
-        if record.has_state:
-            self._found.with_state.add(chat.id)
-        if records.has_unknown_version(record.header):
-            self._note_unknown_version(chat, record)
-        elif not record.has_container:
+        chat.listed_messages = summary.listed_count
+        chat.problem = summary.problem
+        inline_messages = records.held_messages(summary.header)
+        self._describe_from_messages(chat, source, inline_messages, summary.listed_prompt_count)
+        self._discovery.last_message_ids[chat.id] = summary.last_message_ids
+        if summary.has_state:
+            self._discovery.chats_with_state.add(chat.id)
+        if records.has_unknown_version(summary.header):
+            self._report_unknown_version(chat, summary)
+        elif not summary.has_container:
             self._warnings.add(f"Chat {chat.id} in {source} has no message list.", chat.id)
 
-    def add_damaged(self, source: Source, problem: str | None) -> None:
-        """With no `problem`, the record is NULL."""
-        chat = self._found.chat((source.key or "").removeprefix(keys.RECORD.prefix), source)
+    def add_unreadable_record(self, source: Source, problem: str | None) -> None:
+        """Adds a chat whose record is damaged or, if `problem` is None, NULL and so deleted."""
+        chat_id = (source.key or "").removeprefix(keys.RECORD.prefix)
+        chat = self._discovery.add_chat(chat_id, source)
         if chat.record is None:
-            chat.record, chat.problem = source, problem
+            chat.record = source
+            chat.problem = problem
             chat.state = State.DAMAGED if problem else State.DELETED
-        self._link_by_place(chat, source)
+        self._link_to_database_workspace(chat, source)
         if problem:
             self._warnings.add(f"Chat {chat.id} is damaged: {problem} ({source}).", chat.id)
 
-    def add_fallback(self, source: Source, value: Json, key_id: str | None) -> None:
-        for found in fallback.conversations_in(value, key_id):
-            chat = self.described(found.id, source, found.value)
-            if self._take_content(chat, source, Format.FALLBACK, len(found.messages or ())):
-                self._note_messages(chat, source, found.messages or [])
-            if not found.has_own_id:
-                self._warnings.add(f"A chat in {source} has no id; it is called {found.id}.")
-            if found.messages is None:
-                self._warnings.add(f"Chat {found.id} in {source} has no message list.")
+    def add_fallback_chats(self, source: Source, value: Json, key_id: str | None) -> None:
+        """Adds each chat that a row holds in a fallback layout, and warns about what is missing."""
+        for nested in fallback.conversations_in(value, key_id):
+            chat = self.add_chat_from_record(nested.id, source, nested.value)
+            messages = nested.messages or []
+            if self._adopt_record(chat, source, Format.FALLBACK, len(messages)):
+                self._describe_from_messages(chat, source, messages)
+            if not nested.has_own_id:
+                self._warnings.add(f"A chat in {source} has no id; it is called {nested.id}.")
+            if nested.messages is None:
+                self._warnings.add(f"Chat {nested.id} in {source} has no message list.")
         if fallback.has_skipped_items(value):
             self._warnings.add(f"Skipped items of {source} that are not JSON objects.")
 
-    def add_rows_of(self, chat_id: str, source: Source) -> None:
-        chat = self._found.conversations.get(chat_id)
+    def add_message_rows(self, chat_id: str, source: Source) -> None:
+        """Records that a table has a chat's message rows, unless a copy as full is known."""
+        chat = self._discovery.conversations.get(chat_id)
         if chat is None or chat.record is None or chat.record.file != self._file.path:
-            chat = self._found.chat(chat_id, source)
-            self._link_by_place(chat, source)
-        # Rows are counted now only if there is another copy to compare them with.
-        known = self._counted(chat)
-        count = count_rows(self._found, source) if known else 1
-        if count > known or (chat.listed_messages and not chat.row_store):
-            chat.messages, chat.row_store = count, source
-            self._found.uncounted |= {} if known else {chat_id: source}
+            chat = self._discovery.add_chat(chat_id, source)
+            self._link_to_database_workspace(chat, source)
+        # The rows are counted now only if there is another copy to compare them with.
+        # Otherwise 1 stands for "some", and they are counted when the number is needed.
+        known_count = self._count_messages(chat)
+        count = count_rows(self._discovery, source) if known_count else 1
+        if count > known_count or (chat.listed_messages and not chat.row_store):
+            chat.messages = count
+            chat.row_store = source
+            if not known_count:
+                self._discovery.uncounted[chat_id] = source
             if chat.format not in (Format.PAGED, Format.INLINE):
                 chat.format = Format.MESSAGE_ROWS
 
-    def note_tabs(self, chat_ids: list[str], source: Source) -> None:
-        """That a workspace shows a chat is weak evidence that it owns it."""
+    def add_open_tabs(self, chat_ids: list[str], source: Source) -> None:
+        """Records the chats that this workspace shows, which is weak evidence that it owns them."""
         if self._file.workspace_id:
             link = WorkspaceLink(Attribution.OPEN_TAB, self._file.workspace_id, source)
-            self._found.open_tabs += [(chat_id, link) for chat_id in chat_ids]
+            self._discovery.open_tabs += [(chat_id, link) for chat_id in chat_ids]
 
-    def described(self, chat_id: str, source: Source, record: Json) -> Conversation:
-        chat = self._found.chat(chat_id, source)
-        self._link_by_place(chat, source)
+    def add_chat_from_record(self, chat_id: str, source: Source, record: Json) -> Conversation:
+        """Adds and returns a chat, with the title, times and workspace that its record states."""
+        chat = self._discovery.add_chat(chat_id, source)
+        self._link_to_database_workspace(chat, source)
         describe(chat, record, source)
         if workspace := workspace_of(record):
-            self._learn(workspace)
+            self._add_workspace(workspace)
             chat.links.append(WorkspaceLink(Attribution.RECORD, workspace.id, source))
         return chat
 
-    def _take_content(
-        self, chat: Conversation, source: Source, form: Format, count: int, has_list: bool = False
-    ) -> bool:
-        """The first readable record wins, unless it is empty and a later one is not."""
-        is_readable = chat.record is not None and chat.state is State.EMPTY
-        if is_readable and (chat.messages or chat.listed_messages or not (count or has_list)):
-            return False
-        if chat.record is not None and not is_readable and not (count or has_list):
-            return False
-        chat.record, chat.state, chat.problem = source, State.EMPTY, None
-        if count or has_list or not chat.messages:  # else rows that were found earlier say more
-            chat.format = form
-        chat.has_nested_record = form is Format.FALLBACK
-        chat.messages = max(count, self._counted(chat)) if count else chat.messages
-        return True
-
-    def _counted(self, chat: Conversation) -> int:
-        if source := self._found.uncounted.pop(chat.id, None):
-            chat.messages = count_rows(self._found, source)
-        return chat.messages
-
-    def _note_messages(
+    def _adopt_record(
         self,
         chat: Conversation,
         source: Source,
-        held: list[Json],
-        listed_prompts: int | None = None,
-    ) -> None:
-        chat.prompts = records.count_prompts(held) if listed_prompts is None else listed_prompts
-        for message in held:
-            chat.note_activity(first_time(message, TIME_MEMBERS)[0])
-        if not chat.title and listed_prompts is None:
-            MessageTotals().add(StoredMessage(None, each, source) for each in held[:3]).describe(
-                chat
-            )
+        chat_format: Format,
+        inline_count: int,
+        has_list: bool = False,
+    ) -> bool:
+        """Makes `source` the chat's record and returns True, unless the chat has a better record.
 
-    def _note_unknown_version(self, chat: Conversation, record: RecordSummary) -> None:
-        version = dumps(record.header["_v"])[:20]
-        self._found.unknown[f"chat record version {kind_name(record.header['_v'])}"].append(chat.id)
+        The first readable record wins, unless it is empty and a later one is not.
+        """
+        has_messages = inline_count > 0 or has_list
+        if chat.record is not None:
+            is_current_readable = chat.state is State.EMPTY
+            if is_current_readable and (chat.messages or chat.listed_messages):
+                return False
+            if not has_messages:
+                return False
+        chat.record = source
+        chat.state = State.EMPTY
+        chat.problem = None
+        # An empty record does not override the format of message rows that were found earlier.
+        if has_messages or not chat.messages:
+            chat.format = chat_format
+        chat.has_nested_record = chat_format is Format.FALLBACK
+        if inline_count:
+            chat.messages = max(inline_count, self._count_messages(chat))
+        return True
+
+    def _count_messages(self, chat: Conversation) -> int:
+        """Returns a chat's number of messages, first counting its rows if that was put off."""
+        if source := self._discovery.uncounted.pop(chat.id, None):
+            chat.messages = count_rows(self._discovery, source)
+        return chat.messages
+
+    def _describe_from_messages(
+        self,
+        chat: Conversation,
+        source: Source,
+        inline_messages: list[Json],
+        listed_prompt_count: int | None = None,
+    ) -> None:
+        """Sets a chat's prompt count, last activity and missing title from its inline messages.
+
+        If the chat has a message list, that list's prompt count is used, and the title is left.
+        """
+        if listed_prompt_count is None:
+            chat.prompts = records.count_prompts(inline_messages)
+        else:
+            chat.prompts = listed_prompt_count
+        for message in inline_messages:
+            chat.note_activity(first_time(message, TIME_MEMBERS)[0])
+        if not chat.title and listed_prompt_count is None:
+            first_values = inline_messages[:_FIRST_MESSAGE_COUNT]
+            first_messages = (StoredMessage(None, value, source) for value in first_values)
+            MessageTotals().add(first_messages).describe(chat)
+
+    def _report_unknown_version(self, chat: Conversation, summary: RecordSummary) -> None:
+        """Warns of an unknown record version, and notes a problem if the chat can't be empty."""
+        stored_version = summary.header["_v"]
+        version = dumps(stored_version)[:20]
+        self._discovery.unknown[f"chat record version {kind_name(stored_version)}"].append(chat.id)
         self._warnings.add(
             f"Some chat records have version {version}, which cursorkit does not know. "
             "They are read by their shape."
         )
-        # Cursor names a chat after its first message, so a named one is not an empty draft.
-        if chat.title or not record.has_container:
+        # Cursor names a chat after its first message, so a named chat is not an empty draft.
+        if chat.title or not summary.has_container:
             chat.problem = f"no message was found in a record of unknown version {version}"
 
-    def _link_by_place(self, chat: Conversation, source: Source) -> None:
-        if reason := _HELD_IN.get(self._file.role):
-            chat.links.append(WorkspaceLink(reason, self._file.workspace_id, source))
+    def _link_to_database_workspace(self, chat: Conversation, source: Source) -> None:
+        """Links a chat to the workspace that this database belongs to, if it belongs to one."""
+        if attribution := _ATTRIBUTION_BY_ROLE.get(self._file.role):
+            chat.links.append(WorkspaceLink(attribution, self._file.workspace_id, source))
 
-    def _learn(self, described: Workspace | None) -> None:
-        if described:
-            known = self._found.workspaces.setdefault(described.id, described)
-            if known.location is None and described.location:
-                known.location, known.is_file = described.location, described.is_file
+    def _add_workspace(self, workspace: Workspace | None) -> None:
+        """Adds a workspace that a header or record describes, or fills in its missing location."""
+        if not workspace:
+            return
+        known = self._discovery.workspaces.setdefault(workspace.id, workspace)
+        if known.location is None and workspace.location:
+            known.location = workspace.location
+            known.is_file = workspace.is_file
 
 
-_ON_DAMAGED_PAGE = "a part of its record is on a damaged page"
-_VIEW_MEMBER = "workbench.panel.aichat.view."
-
-
-def scan_databases(found: Discovery) -> None:
-    layout = found.layout
-    for directory in layout.workspace_directories(found.warnings):
-        found.workspaces[directory.name] = read_workspace(layout, directory, found.warnings)
-    on_disk = list(found.workspaces.values())
+def scan_databases(discovery: Discovery) -> None:
+    """Reads the workspaces, then the chats in the global, workspace and project databases."""
+    layout = discovery.layout
+    for directory in layout.workspace_directories(discovery.warnings):
+        discovery.workspaces[directory.name] = read_workspace(layout, directory, discovery.warnings)
+    workspaces_on_disk = list(discovery.workspaces.values())
     if layout.global_database and may_exist(layout.global_database):
-        _scan(found, DatabaseFile(layout.global_database, Role.GLOBAL))
-    for done, workspace in enumerate(on_disk, 1):
+        _scan_database(discovery, DatabaseFile(layout.global_database, Role.GLOBAL))
+    for done, workspace in enumerate(workspaces_on_disk, 1):
         if workspace.database:
-            _scan(found, DatabaseFile(workspace.database, Role.WORKSPACE, workspace.id))
-        found.progress("Reading workspaces", done, len(on_disk))
-    seen = set()
-    for workspace, location in found.located:
+            file = DatabaseFile(workspace.database, Role.WORKSPACE, workspace.id)
+            _scan_database(discovery, file)
+        discovery.progress("Reading workspaces", done, len(workspaces_on_disk))
+    scanned_paths = set()
+    for workspace, location in discovery.located_workspaces:
         path = layout.project_stores.get(workspace.id)
         if layout.kind is DataKind.PROFILE and not workspace.is_file:
-            folder = found.folders.inside_data(location)
+            folder = discovery.folders.inside_data(location)
             path = folder / PROJECT_STORE if folder and may_exist(folder / ".cursor") else None
-        if path and may_exist(path) and path not in seen:
-            seen.add(path)
-            _scan(found, DatabaseFile(path, Role.PROJECT, workspace.id))
+        if path and may_exist(path) and path not in scanned_paths:
+            scanned_paths.add(path)
+            _scan_database(discovery, DatabaseFile(path, Role.PROJECT, workspace.id))
 
 
-def _scan(found: Discovery, file: DatabaseFile) -> None:
-    found.databases.append(file)
+def _scan_database(discovery: Discovery, file: DatabaseFile) -> None:
+    """Adds one editor database and its chats to `discovery`, and records any error in reading."""
+    discovery.databases.append(file)
     try:
-        database = found.open(file.path)
+        database = discovery.open(file.path)
         if not any(map(database.has, (*KEY_VALUE_TABLES, HEADERS))):
-            _note_no_tables(found, file, database)
-        _DatabaseScan(found, file, database).run()
+            _report_missing_tables(discovery, file, database)
+        _DatabaseScan(discovery, file, database).run()
     except UnreadableError as error:
-        found.fail(file, error)
+        discovery.fail(file, error)
 
 
-def _note_no_tables(found: Discovery, file: DatabaseFile, database: Database) -> None:
+def _report_missing_tables(discovery: Discovery, file: DatabaseFile, database: Database) -> None:
+    """Warns that a database has none of Cursor's chat tables.
+
+    Raises instead if it is a global database of zero length, or the only data that was given.
+    """
     if file.role is Role.GLOBAL and not database.scalar("PRAGMA page_count"):
         raise UnreadableError(
             f"{file.path} has zero length. `cursorkit doctor` looks for a backup of it."
         )
     cause = f"{file.path} has none of the tables that Cursor keeps chats in."
-    if found.layout.lone_database:
+    if discovery.layout.lone_database:
         raise DataNotFoundError(f"{cause} Give --data a state.vscdb, or a home directory.")
-    found.warnings.add(cause)
+    discovery.warnings.add(cause)
 
 
 class _DatabaseScan:
-    def __init__(self, found: Discovery, file: DatabaseFile, database: Database) -> None:
-        self._found, self._file, self._database = found, file, database
-        self._warnings = found.warnings
-        self._chats = EditorChats(found, file)
-        self._damage: UnreadableError | None = None
+    """Walks one editor database's indexes, records and message keys, even past damaged pages."""
+
+    def __init__(self, discovery: Discovery, file: DatabaseFile, database: Database) -> None:
+        self._discovery = discovery
+        self._file = file
+        self._database = database
+        self._warnings = discovery.warnings
+        self._collector = _ChatCollector(discovery, file)
+        self._deferred_error: UnreadableError | None = None
 
     def run(self) -> None:
-        """A damaged page costs only the chats on it. Its error is raised at the end."""
+        """Adds all of the database's chats to the discovery.
+
+        A damaged page loses only the chats on that page, and its error is raised at the end.
+        """
         self._file.free_bytes = self._database.free_bytes()
         if self._file.role is Role.GLOBAL:
-            with self._going_on():
+            with self._deferring_errors():
                 self._add_indexes(is_global=True)
-                self._found.active_index = indexes.active_index(self._database)
+                self._discovery.active_index = indexes.active_index(self._database)
         for table in (DISK_KV, ITEMS):
             self._add_records(table)
             self._add_message_rows(table)
         for family in (keys.STATE, keys.STATE_POINTER):
-            self._found.with_state.update(
-                keys.owners(self._database, DISK_KV, family, self._found.only)
-            )
-        self._add_workspace_keys()
+            chat_ids = keys.owners(self._database, DISK_KV, family, self._discovery.only)
+            self._discovery.chats_with_state.update(chat_ids)
+        self._add_workspace_lists()
+        self._add_view_panes()
         self._add_indexes(is_global=False)
-        if self._damage:
-            raise self._damage
+        if self._deferred_error:
+            raise self._deferred_error
 
     @contextmanager
-    def _going_on(self) -> Iterator[None]:
+    def _deferring_errors(self) -> Iterator[None]:
+        """Catches an `UnreadableError` and saves it for `run` to raise at the end of the scan."""
         try:
             yield
         except UnreadableError as error:
-            self._damage = error
+            self._deferred_error = error
 
     def _add_indexes(self, *, is_global: bool) -> None:
+        """Adds the chats that the global indexes list, or those that the workspace indexes list."""
         for index in indexes.in_database(is_global=is_global):
-            if not self._found.only:
+            if not self._discovery.only:
                 index.note_skipped(self._database, self._warnings)
-            for entry in self._entries(index):
-                self._chats.add_entry(index, entry, is_global=is_global)
+            for entry in self._wanted_entries(index):
+                self._collector.add_index_entry(index, entry, is_global=is_global)
 
-    def _entries(self, index: Index) -> Iterator[Entry]:
-        only = self._found.only
-        wanted = index.chats_beginning(self._database, only) if only else None
-        entries = index.entries(self._database, self._file.workspace_id, wanted)
-        return (each for each in entries if each.chat_id.startswith(only))
+    def _wanted_entries(self, index: Index) -> Iterator[Entry]:
+        """Yields an index's entries for the chats whose ids start with `Discovery.only`."""
+        id_prefix = self._discovery.only
+        wanted_ids = index.chats_beginning(self._database, id_prefix) if id_prefix else None
+        entries = index.entries(self._database, self._file.workspace_id, wanted_ids)
+        return (entry for entry in entries if entry.chat_id.startswith(id_prefix))
 
     def _add_records(self, table: str) -> None:
-        prefix, deleted = keys.RECORD.key(self._found.only), []
-        total = len(self._found.conversations) or 1  # a guess, should the key index be damaged
-        with self._going_on():
+        """Adds the chat of each record in a table, and warns once about the deleted chats."""
+        prefix = keys.RECORD.key(self._discovery.only)
+        total = len(self._discovery.conversations) or 1  # a guess, in case the key index is damaged
+        with self._deferring_errors():
             total = self._database.count_keys(table, prefix) if self._database.has(table) else 0
-        for done, row in enumerate(
-            self._readable_records(table, prefix, total) if total else (), 1
-        ):
-            deleted += [row.key] if isinstance(row, Row) and row.is_null else []
+        if not total:
+            return
+        deleted_keys = []
+        for done, row in enumerate(self._readable_records(table, prefix, total), 1):
+            if isinstance(row, Row) and row.is_null:
+                deleted_keys.append(row.key)
             source = Source(self._file.path, table, row.key)
             try:
                 self._add_record(source, row)
-            except UnreadableError as error:  # in a page of its message list
-                self._damage = error
-                self._chats.add_damaged(source, _ON_DAMAGED_PAGE)
-            self._found.progress("Reading chats", done, total)
-        if deleted:  # these are normal and many, so they share a warning
+            except UnreadableError as error:  # a row of the record's message list is unreadable
+                self._deferred_error = error
+                self._collector.add_unreadable_record(source, _ON_DAMAGED_PAGE)
+            self._discovery.progress("Reading chats", done, total)
+        if deleted_keys:  # deleted chats are normal and many, so they share one warning
             self._warnings.add(
-                f"{wording.count(len(deleted), 'deleted chat')} left a NULL record in "
-                f"{self._file.path}: {wording.some(deleted)}. "
+                f"{wording.count(len(deleted_keys), 'deleted chat')} left a NULL record in "
+                f"{self._file.path}: {wording.some(deleted_keys)}. "
                 "`cursorkit chats --state deleted` lists them.",
                 Topic.DELETED_CHATS,
             )
@@ -432,120 +545,161 @@ class _DatabaseScan:
     def _readable_records(
         self, table: str, prefix: str, count: int
     ) -> Iterator[Row | RecordSummary]:
-        """Past a damaged page, those of the chats that any index names are read one by one."""
-        passed = set()
-        try:
-            for row in stored_records(self._database, table, prefix, count):
-                passed.add(row.key)
-                yield row
-        except UnreadableError as error:
-            self._damage, named = error, set(map(keys.RECORD.key, self._found.conversations))
-            with self._going_on():
-                named.update(self._database.keys(table, prefix))
-            for key in sorted(named - passed):
-                try:
-                    yield from filter(None, [self._database.get(table, key)])
-                except UnreadableError:
-                    self._chats.add_damaged(Source(self._file.path, table, key), _ON_DAMAGED_PAGE)
+        """Yields every chat record in a table that can be read.
 
-    def _has_rows(self, table: str, prefix: str) -> bool:
+        Once the scan meets a damaged page, the remaining records are looked up one by one: those
+        of the chats found so far, and those that SQLite's index of keys names.
+        """
+        yielded_keys = set()
+        try:
+            for stored in stored_records(self._database, table, prefix, count):
+                yielded_keys.add(stored.key)
+                yield stored
+        except UnreadableError as error:
+            self._deferred_error = error
+            known_keys = set(map(keys.RECORD.key, self._discovery.conversations))
+            with self._deferring_errors():
+                known_keys.update(self._database.keys(table, prefix))
+            for key in sorted(known_keys - yielded_keys):
+                try:
+                    if row := self._database.get(table, key):
+                        yield row
+                except UnreadableError:
+                    source = Source(self._file.path, table, key)
+                    self._collector.add_unreadable_record(source, _ON_DAMAGED_PAGE)
+
+    def _may_have_rows(self, table: str, prefix: str) -> bool:
+        """Returns True if a row under a key prefix is not NULL, or if the rows can't be read."""
         try:
             return any(size is not None for _, size in self._database.sizes(table, prefix))
         except UnreadableError as error:
-            self._damage = error
+            self._deferred_error = error
             return True
 
     def _add_message_rows(self, table: str) -> None:
+        """Adds each chat that has message rows in a table, whether or not it has a record."""
+        # Each of these is a chat's id with the colon that follows it in a message's key.
         try:
-            heads = keys.owners(self._database, table, keys.MESSAGE, self._found.only)
-        except UnreadableError as error:  # in the key index
-            self._damage, chats = error, self._found.conversations.values()
-            heads = [f"{chat.id}:" for chat in chats if chat.listed_messages and not chat.row_store]
-        for head in heads:
-            key = keys.MESSAGE.key(head)
+            id_segments = keys.owners(self._database, table, keys.MESSAGE, self._discovery.only)
+        except UnreadableError as error:  # SQLite's index of keys is damaged
+            self._deferred_error = error
+            id_segments = [
+                f"{chat.id}:"
+                for chat in self._discovery.conversations.values()
+                if chat.listed_messages and not chat.row_store
+            ]
+        for id_segment in id_segments:
+            key = keys.MESSAGE.key(id_segment)
             source = Source(self._file.path, table, key)
-            if not head.endswith(":"):  # one id, where Cursor writes two
+            if not id_segment.endswith(":"):  # the key has one id, where Cursor writes two
                 value = read_value(self._database.get(table, key), source, self._warnings)
-                if value is not None:
-                    value = value if fallback.is_fallback(value) else {"messages": [value]}
-                    self._chats.add_fallback(source, value, head)
-            elif self._has_rows(table, key):
-                self._chats.add_rows_of(head[:-1], source)
+                if value is None:
+                    continue
+                if not fallback.is_fallback(value):
+                    value = {"messages": [value]}
+                self._collector.add_fallback_chats(source, value, id_segment)
+            elif self._may_have_rows(table, key):
+                self._collector.add_message_rows(id_segment.removesuffix(":"), source)
 
     def _add_record(self, source: Source, row: Row | RecordSummary) -> None:
+        """Adds the chat, or the fallback chats, in one record that is raw or already summarised."""
         chat_id = row.key.removeprefix(keys.RECORD.prefix)
         if isinstance(row, RecordSummary):
-            self._chats.add_summary(self._chats.described(chat_id, source, row.header), source, row)
+            chat = self._collector.add_chat_from_record(chat_id, source, row.header)
+            self._collector.add_summary(chat, source, row)
             return
         try:
             record = parse_record(row)
         except BadJsonError as error:
-            self._chats.add_damaged(source, None if row.is_null else str(error))
+            self._collector.add_unreadable_record(source, None if row.is_null else str(error))
             return
         if is_fallback_record(record):
-            self._chats.add_fallback(source, record, chat_id)
+            self._collector.add_fallback_chats(source, record, chat_id)
             return
-        chat = self._chats.described(chat_id, source, record)
+        chat = self._collector.add_chat_from_record(chat_id, source, record)
         summary = summarise_record(self._database, source.table or DISK_KV, row.key, record)
-        self._chats.add_summary(chat, source, summary)
+        self._collector.add_summary(chat, source, summary)
 
-    def _add_workspace_keys(self) -> None:
-        workspace = self._found.workspaces.get(self._file.workspace_id or "")
+    def _add_workspace_lists(self) -> None:
+        """Adds the open tabs and any fallback chats in a workspace's lists of chats and of tabs.
+
+        Also records on the workspace which chats it shows, and whether Cursor 3 removed its list.
+        """
+        workspace = self._discovery.workspaces.get(self._file.workspace_id or "")
         for index in (indexes.WORKSPACE_LIST, indexes.CHAT_TABS):
-            source, value = Source(self._file.path, ITEMS, index.key), index.value(self._database)
+            source = Source(self._file.path, ITEMS, index.key)
+            value = index.value(self._database)
             if fallback.is_fallback(value):
-                self._chats.add_fallback(source, value, None)
+                self._collector.add_fallback_chats(source, value, None)
             if index is indexes.WORKSPACE_LIST and workspace and self._file.role is Role.WORKSPACE:
-                workspace.has_left_list, workspace.pointers = (
-                    was_upgraded(value),
-                    pointed_chats(value),
-                )
-            self._chats.note_tabs(pointed_chats(value), source)
+                workspace.has_left_list = was_upgraded(value)
+                workspace.pointers = pointed_chats(value)
+            self._collector.add_open_tabs(pointed_chats(value), source)
+
+    def _add_view_panes(self) -> None:
+        """Records the chats that the workspace's view panes show as open tabs."""
         for row in self._database.rows(ITEMS, VIEW_PANE):
-            if not row.key.endswith(".hidden"):
-                source = Source(self._file.path, ITEMS, row.key)
-                names = as_dict(read_value(row, source, self._warnings))
-                shown = [n.removeprefix(_VIEW_MEMBER) for n in names if n.startswith(_VIEW_MEMBER)]
-                self._chats.note_tabs(shown, source)
-
-
-PASSED_OVER = StoredMessage(None, None, Source(Path()))
-"""Keeps the place of a message row that was not asked for."""
-_FIRST_MESSAGES = 3
-_TIME_HOLDERS = tuple(name.partition(".")[0] for name in TIME_MEMBERS)
+            if row.key.endswith(".hidden"):
+                continue
+            source = Source(self._file.path, ITEMS, row.key)
+            views = as_dict(read_value(row, source, self._warnings))
+            chat_ids = [
+                name.removeprefix(_CHAT_VIEW_PREFIX)
+                for name in views
+                if name.startswith(_CHAT_VIEW_PREFIX)
+            ]
+            self._collector.add_open_tabs(chat_ids, source)
 
 
 class EditorDatabases(Store):
-    def find(self, found: Discovery) -> None:
-        scan_databases(found)
-        chats = [c for c in found.conversations.values() if c.messages and c.state is State.EMPTY]
-        _note_last_activity(chats, found)
-        for chat in chats:
-            # Whoever reads that part of the database is told that it is damaged.
-            with suppress(UnreadableError):
-                self._look_at_start(chat, found)
+    """Finds the chats in the editor's databases, and reads their records, messages and rows."""
 
-    def _look_at_start(self, chat: Conversation, found: Discovery) -> None:
-        """Its first messages stand in for a name or a place that its record lacks."""
-        is_placed = any(link.workspace_id for link in chat.links)
-        if (chat.title and is_placed) or not (chat.row_store or _has_own_row(chat)):
+    def find(self, discovery: Discovery) -> None:
+        """Adds the chats in all of the editor's databases, completed from their messages."""
+        scan_databases(discovery)
+        # A readable chat keeps the state EMPTY until all the stores have been searched.
+        chats = [
+            chat
+            for chat in discovery.conversations.values()
+            if chat.messages and chat.state is State.EMPTY
+        ]
+        _update_last_activity(chats, discovery)
+        for chat in chats:
+            # Any damage is reported later, to whoever reads that part of the database.
+            with suppress(UnreadableError):
+                self._describe_from_first_messages(chat, discovery)
+
+    def _describe_from_first_messages(self, chat: Conversation, discovery: Discovery) -> None:
+        """Takes a title or a folder that a chat's record lacks from the chat's first messages."""
+        has_workspace = any(link.workspace_id for link in chat.links)
+        if chat.title and has_workspace:
             return
-        first = list(islice(self.messages(chat, found.open), _FIRST_MESSAGES))
-        MessageTotals().add(first).describe(chat)
-        for each in () if is_placed else first:
-            if len(folders := stated_folders(each.value)) == 1:
-                place = parse_stored(folders[0], found.folders.platform)
-                link = WorkspaceLink(Attribution.MESSAGE_FOLDER, None, each.source, location=place)
+        if not (chat.row_store or _is_inline_in_own_row(chat)):
+            return
+        first_messages = list(islice(self.messages(chat, discovery.open), _FIRST_MESSAGE_COUNT))
+        MessageTotals().add(first_messages).describe(chat)
+        if has_workspace:
+            return
+        for message in first_messages:
+            folders = stated_folders(message.value)
+            if len(folders) == 1:
+                location = parse_stored(folders[0], discovery.folders.platform)
+                link = WorkspaceLink(
+                    Attribution.MESSAGE_FOLDER, None, message.source, location=location
+                )
                 chat.links.append(link)
                 break
 
     def messages(self, chat: Conversation, open_database: OpenDatabase) -> Iterator[StoredMessage]:
-        """To read many chats, use `ChatStore`, which parses a shared row once."""
+        """Yields the messages of one editor chat, after parsing its record.
+
+        To read many chats, use `ChatStore`, which parses a row that they share only once.
+        """
         record = as_dict(self.records(chat, open_database).get(chat.id))
         return self.read(chat, record, open_database)
 
     def records(self, chat: Conversation, open_database: OpenDatabase) -> dict[str, Json]:
-        """The object of each chat in the row that holds this one's, by id."""
+        """Parses the row that holds a chat's record, and returns every record in it, by chat id."""
         source = chat.record
         if source is None or source.table is None or source.key is None:
             return {}
@@ -557,11 +711,13 @@ class EditorDatabases(Store):
             return {chat.id: {"messages": [value]}}
         if keys.RECORD.has(source.key) and not chat.has_nested_record:
             return {chat.id: as_dict(value)}
-        return dict(reversed(chats_in_row(source.key, value)))  # of twins, the first counts
+        # The order is reversed so that the first of two chats with the same id wins.
+        return dict(reversed(chats_in_row(source.key, value)))
 
     def message_list(
         self, chat: Conversation, record: Json, open_database: OpenDatabase
     ) -> list[Json]:
+        """Returns a chat's ordered message list, from its record or from the list's own rows."""
         source = chat.record
         if source is None or source.table is None:
             return []
@@ -575,32 +731,41 @@ class EditorDatabases(Store):
         only_rows: Container[str] | None = None,
         warnings: Warnings | None = None,
     ) -> Iterator[StoredMessage]:
-        """Listed messages in order, each gap marked; then the rows that no list names.
+        """Yields a chat's listed messages in order, then the message rows that no list names.
 
-        Given `warnings`, a listed one on a damaged page is a gap too.
+        A listed message that is missing yields a gap. If `warnings` is given, so does one on a
+        damaged page. If `only_rows` is given, the row of any other id yields `PASSED_OVER`.
         """
         source = chat.record or chat.row_store
         if source is None:
             return
-        listed, held = self.message_list(chat, record, open_database), records.held_messages(record)
-        rows, by_id = MessageRows.of(chat, open_database), {records.message_id(e): e for e in held}
-        for entry in listed:
-            name = records.message_id(entry)
-            if name is None:
-                is_page = isinstance(entry, records.LostPage)
-                cause = entry if is_page else "a list entry names no message"
+        entries = self.message_list(chat, record, open_database)
+        inline_messages = records.held_messages(record)
+        rows = MessageRows.of(chat, open_database)
+        inline_by_id = {records.message_id(message): message for message in inline_messages}
+        for entry in entries:
+            message_id = records.message_id(entry)
+            if message_id is None:
+                is_lost_page = isinstance(entry, records.LostPage)
+                cause = entry if is_lost_page else "a list entry names no message"
                 yield StoredMessage(None, BadJsonError(cause), source)
-            elif name in by_id and not rows.get(name):
-                yield StoredMessage(name, by_id[name], source)
-            elif only_rows is None or name in only_rows:
-                yield rows.read(name) if warnings is None else rows.read_or_gap(name, warnings)
+            elif message_id in inline_by_id and not rows.get(message_id):
+                yield StoredMessage(message_id, inline_by_id[message_id], source)
+            elif only_rows is not None and message_id not in only_rows:
+                yield PASSED_OVER
+            elif warnings is None:
+                yield rows.read(message_id)
+            else:
+                yield rows.read_or_gap(message_id, warnings)
+        if not entries:
+            for value in inline_messages:
+                yield StoredMessage(None, value, source)
+        unlisted_ids, _ = rows.unlisted(map(records.message_id, entries or inline_messages))
+        for message_id in unlisted_ids:
+            if only_rows is None or message_id in only_rows:
+                yield rows.read(message_id)._replace(listed=False)
             else:
                 yield PASSED_OVER
-        if not listed:
-            yield from (StoredMessage(None, value, source) for value in held)
-        for name in rows.unlisted(map(records.message_id, listed or held))[0]:
-            is_wanted = only_rows is None or name in only_rows
-            yield rows.read(name)._replace(listed=False) if is_wanted else PASSED_OVER
 
     def parts(
         self,
@@ -609,7 +774,11 @@ class EditorDatabases(Store):
         only: Sequence[Family] | None = None,
         also: Iterable[tuple[Path, str]] = (),
     ) -> Iterator[tuple[Source, Family, Row]]:
-        """Yields its rows in the tables of its record and its messages, and in `also`."""
+        """Yields the source, key family and row of each of a chat's rows.
+
+        It looks in the tables of the chat's record and messages, and in the tables in `also`.
+        `only` limits it to some key families.
+        """
         for file, table in dict.fromkeys([*tables_of(chat), *also]):
             for family, row in keys.chat_rows(open_database(file), table, chat.id, only):
                 yield Source(file, table, row.key), family, row
@@ -628,94 +797,129 @@ def chats_in_row(key: str, value: Json) -> list[tuple[str, dict[str, Json]]]:
     return [*indexes.headers_in(key, value), *nested_records(key, value)]
 
 
-def _note_last_activity(chats: Iterable[Conversation], found: Discovery) -> None:
-    """A record's own time can be weeks behind its last message."""
-    by_table = defaultdict(list)
+def _update_last_activity(chats: Iterable[Conversation], discovery: Discovery) -> None:
+    """Moves each chat's last activity up to the time of its last message row.
+
+    The time in a chat's record can be weeks behind its last message.
+    """
+    chats_by_table = defaultdict(list)
     for chat in chats:
         if chat.row_store:
-            by_table[chat.row_store.file, chat.row_store.table or DISK_KV].append(chat)
-    for (file, table), held in by_table.items():
-        ends = [(chat.id, found.last_messages.get(chat.id, [])) for chat in held]
+            chats_by_table[chat.row_store.file, chat.row_store.table or DISK_KV].append(chat)
+    for (file, table), table_chats in chats_by_table.items():
+        endings = [(chat.id, discovery.last_message_ids.get(chat.id, [])) for chat in table_chats]
         with suppress(UnreadableError):
-            times = map_many(found.open(file), partial(_last_activity, table), ends)
-            for chat, time in zip(held, times, strict=True):
+            times = map_many(discovery.open(file), partial(_last_message_time, table), endings)
+            for chat, time in zip(table_chats, times, strict=True):
                 chat.note_activity(time)
 
 
-def _last_activity(table: str, database: Database, end: tuple[str, list[str]]) -> datetime | None:
-    """Of the last listed message that has a time, or of the row written last."""
-    chat_id, last_listed = end
+def _last_message_time(
+    table: str, database: Database, ending: tuple[str, list[str]]
+) -> datetime | None:
+    """Returns the time of a chat's last message, or None if no time can be read.
+
+    That is the later of the last listed message that has a time, and the row that was written last.
+    `ending` is the chat's id, with the ids at the end of its message list.
+    """
+    chat_id, last_listed_ids = ending
     rows = MessageRows(database, table, chat_id)
-    time_of = cache(lambda name: first_time(rows.read(name, _TIME_HOLDERS).value, TIME_MEMBERS)[0])
+
+    @cache
+    def time_of(message_id: str) -> datetime | None:
+        """Returns the time that a message's row stores, if it has one."""
+        message = rows.read(message_id, _TOP_LEVEL_TIME_MEMBERS)
+        return first_time(message.value, TIME_MEMBERS)[0]
+
     with suppress(UnreadableError):
-        listed = next(filter(None, map(time_of, reversed(last_listed))), None)
-        return max(filter(None, (listed, *map(time_of, rows.last_written()))), default=None)
+        listed_times = map(time_of, reversed(last_listed_ids))
+        last_listed_time = next(filter(None, listed_times), None)
+        times = (last_listed_time, *map(time_of, rows.last_written()))
+        return max(filter(None, times), default=None)
     return None
 
 
-def _has_own_row(chat: Conversation) -> bool:
-    return chat.format is Format.INLINE and keys.RECORD.has((chat.record and chat.record.key) or "")
+def _is_inline_in_own_row(chat: Conversation) -> bool:
+    """Returns True if a chat's messages are inside its record, and that record is a whole row."""
+    if chat.format is not Format.INLINE or chat.record is None:
+        return False
+    return keys.RECORD.has(chat.record.key or "")
 
 
 def tables_of(chat: Conversation) -> list[tuple[Path, str]]:
+    """Returns the database file and table of a chat's message rows and of its record, each once."""
     sources = (chat.row_store, chat.record)
     tables = ((source.file, source.table) for source in sources if source and source.table)
     return list(dict.fromkeys(tables))
 
 
 class MessageRows:
-    """The message rows of one chat."""
+    """Reads one chat's message rows from one table, by message id."""
 
     def __init__(self, database: Database, table: str, chat_id: str) -> None:
-        self._database, self._table, self._prefix = database, table, keys.MESSAGE.under(chat_id)
+        self._database = database
+        self._table = table
+        self._prefix = keys.MESSAGE.under(chat_id)
 
     @classmethod
     def of(cls, chat: Conversation, open_database: OpenDatabase) -> "MessageRows":
-        place = chat.row_store or chat.record or Source(Path())
-        return cls(open_database(place.file), place.table or DISK_KV, chat.id)
+        """Returns a reader of the table that has a chat's message rows, or else its record."""
+        source = chat.row_store or chat.record or Source(Path())
+        return cls(open_database(source.file), source.table or DISK_KV, chat.id)
 
-    def get(self, name: str) -> Row | None:
-        return self._database.get(self._table, self._prefix + name)
+    def get(self, message_id: str) -> Row | None:
+        """Returns a message's unparsed row, or None if there is no such row."""
+        return self._database.get(self._table, self._prefix + message_id)
 
     def last_written(self) -> list[str]:
+        """Returns a list of the id of the most recently written message row, or an empty list."""
         key = self._database.last_written(self._table, self._prefix)
         return [key.removeprefix(self._prefix)] if key else []
 
-    def read(self, name: str, members: tuple[str, ...] = ()) -> StoredMessage:
-        """Given `members`, the others may be left out."""
-        source, row = self._source(name), self.get(name)
+    def read(self, message_id: str, members: tuple[str, ...] = ()) -> StoredMessage:
+        """Returns a parsed message, or a gap if its row is absent, deleted or not valid JSON.
+
+        If `members` is given, the message's other members may be left out.
+        """
+        source = self._source_of(message_id)
+        row = self.get(message_id)
         if row is None or row.is_null:
             cause = "its row was deleted" if row else "its row is absent"
-            return StoredMessage(name, BadJsonError(cause), source)
+            return StoredMessage(message_id, BadJsonError(cause), source)
         try:
-            return StoredMessage(
-                name, parse_members(row.data(), members) if members else row.json(), source
-            )
+            value = parse_members(row.data(), members) if members else row.json()
         except BadJsonError as error:
-            return StoredMessage(name, BadJsonError(f"its row is damaged: {error}"), source)
+            return StoredMessage(message_id, BadJsonError(f"its row is damaged: {error}"), source)
+        return StoredMessage(message_id, value, source)
 
-    def read_or_gap(self, name: str, warnings: Warnings) -> StoredMessage:
+    def read_or_gap(self, message_id: str, warnings: Warnings) -> StoredMessage:
+        """Returns a message as `read` does, but turns a damaged page into a gap and a warning."""
         try:
-            return self.read(name)
+            return self.read(message_id)
         except UnreadableError as error:
             warnings.add_unreadable(self._database.path, str(error))
-            return StoredMessage(
-                name, BadJsonError("its row is on a damaged page"), self._source(name)
-            )
+            gap = BadJsonError("its row is on a damaged page")
+            return StoredMessage(message_id, gap, self._source_of(message_id))
 
-    def _source(self, name: str) -> Source:
-        return Source(self._database.path, self._table, self._prefix + name)
+    def _source_of(self, message_id: str) -> Source:
+        """Returns the `Source` that names a message's row."""
+        return Source(self._database.path, self._table, self._prefix + message_id)
 
-    def unlisted(self, named: Iterable[str | None] = ()) -> tuple[list[str], str]:
-        """The best order for those that are not `named`, and in words how it was found."""
-        skipped = {self._prefix + name for name in named if name is not None}
-        written = self._database.keys_as_written(self._table, self._prefix, skipped)
-        names = [key.removeprefix(self._prefix) for key in written]
+    def unlisted(self, listed_ids: Iterable[str | None] = ()) -> tuple[list[str], str]:
+        """Returns the ids of the rows not in `listed_ids`, and a phrase for how they are ordered.
+
+        They are ordered by time if all of them have one, and otherwise as they were written.
+        """
+        listed_keys = {
+            self._prefix + message_id for message_id in listed_ids if message_id is not None
+        }
+        unlisted_keys = self._database.keys_as_written(self._table, self._prefix, listed_keys)
+        message_ids = [key.removeprefix(self._prefix) for key in unlisted_keys]
         times = {}
-        for name in names:
-            if (time := first_time(self.read(name).value, TIME_MEMBERS)[0]) is None:
-                return names, "in the order that their rows were written"
-            times[name] = time
-        return sorted(
-            times, key=times.__getitem__
-        ), "by their times, then as their rows were written"
+        for message_id in message_ids:
+            time = first_time(self.read(message_id).value, TIME_MEMBERS)[0]
+            if time is None:
+                return message_ids, "in the order that their rows were written"
+            times[message_id] = time
+        ids_by_time = sorted(times, key=times.__getitem__)
+        return ids_by_time, "by their times, then as their rows were written"

@@ -1,4 +1,7 @@
-"""Recognises Cursor's rows without their table, and judges whether their bytes are whole."""
+"""Recognises Cursor's rows in raw SQLite pages, and checks whether their values are intact.
+
+Such a row comes without the name of its table.
+"""
 
 import hashlib
 import json
@@ -27,23 +30,39 @@ _DISK_KV_KEY = re.compile(
     rb"(?!agentHostDaemon:)[A-Za-z-]+:(?!//)|composer\.content\.|composer\.autoAccept\.|inlineDiff"
     rb"|expectedContent-|composer\.composerHeaders\.migratedToTable"
 )
+# Matches a key that ends with the SHA-256 of its value.
+_HASHED_KEY = re.compile(
+    b"(?:%b)([0-9a-f]{64})"
+    % b"|".join(
+        re.escape(family.prefix.encode()) for family in keys.families(value=ValueKind.HASHED)
+    )
+)
+_JSON_KEY_PREFIXES = tuple(
+    family.prefix.encode() for family in keys.families(value=ValueKind.JSON, is_setting=False)
+)
+_CONTROL_BYTES = bytes(set(range(0x20)) - set(b"\t\n\r\f\x1b"))
 
 
 class RawRow(NamedTuple):
+    """Holds one of Cursor's rows as it was decoded from a page, without the name of its table."""
+
     key: Text
     value: Value
-    # Of a composerHeaders row: workspaceId to checkpointAt, then subagentTypeName.
     columns: tuple[Value, ...] = ()
+    """The other columns of a composerHeaders row: workspaceId to checkpointAt, and then
+    subagentTypeName. Empty for a key-value row."""
 
     @property
     def evident_table(self) -> str | None:
-        """The table that the row's shape or the form of its key gives away."""
+        """Returns the table that the row's columns or the form of its key imply, if they do."""
         if self.columns:
             return HEADERS
         return DISK_KV if _DISK_KV_KEY.match(self.key) else None
 
 
 def is_header_shape(types: list[int]) -> bool:
+    """Returns True if a record's SQLite serial types fit a row of the composerHeaders table."""
+    # Serial type 0 is NULL, 1 to 9 are numbers, and 12 and above are blobs and texts.
     return (
         len(types) in (9, 10)
         and all(serial_type <= 9 for serial_type in types[2:8])
@@ -52,11 +71,14 @@ def is_header_shape(types: list[int]) -> bool:
 
 
 def read_row(payload: bytes, size: int) -> RawRow:
-    """The row in a payload, or in the start of one, that has `size` bytes when it is whole."""
-    types, body = read_header(payload)
+    """Decodes one of Cursor's rows from a cell's payload, or from just the start of the payload.
+
+    `size` is the length of the whole payload. Raises `MalformedError` for any other record.
+    """
+    types, header_size = read_header(payload)
     if not (len(types) == 2 or is_header_shape(types)) or not is_text(types[0]):
         raise MalformedError("not a row of Cursor's")
-    if body + sum(map(value_size, types)) != size:
+    if header_size + sum(map(value_size, types)) != size:
         raise MalformedError("a record's values don't fill it")
     key, *rest = read_record(payload)
     assert isinstance(key, Text)
@@ -65,22 +87,19 @@ def read_row(payload: bytes, size: int) -> RawRow:
     if len(types) == 9:
         return RawRow(key, rest[7], (*rest[:7], None))
     # subagentTypeName is before `value` in a fresh table and after it in an upgraded one.
-    value, type_name = (rest[7], rest[8]) if types[8] > types[9] else (rest[8], rest[7])
-    return RawRow(key, value, (*rest[:7], type_name))
-
-
-_HASHED_KEY = re.compile(
-    b"(?:%b)([0-9a-f]{64})"
-    % b"|".join(re.escape(each.prefix.encode()) for each in keys.families(value=ValueKind.HASHED))
-)
-_JSON_FAMILIES = tuple(
-    each.prefix.encode() for each in keys.families(value=ValueKind.JSON, is_setting=False)
-)
-_CONTROL_BYTES = bytes(set(range(0x20)) - set(b"\t\n\r\f\x1b"))
+    # The longer of the two, which has the larger serial type, is taken to be the value.
+    if types[8] > types[9]:
+        value, subagent_type_name = rest[7], rest[8]
+    else:
+        subagent_type_name, value = rest[7], rest[8]
+    return RawRow(key, value, (*rest[:7], subagent_type_name))
 
 
 class RowEvidence(StrEnum):
-    """From the strongest check that a value passed to the ways of failing one."""
+    """Names the strongest check that a row's value passed, from the best result to the worst.
+
+    No check applies to an `OPAQUE` value. A `BROKEN` value failed a check that it should pass.
+    """
 
     HASH = "hash"
     JSON = "json"
@@ -90,12 +109,18 @@ class RowEvidence(StrEnum):
 
 
 class RowVerdict(NamedTuple):
+    """Holds the result of checking a raw row's value."""
+
     evidence: RowEvidence
     names_other_key: bool = False
+    """True if the value states a message id or chat id that is not the one in the row's key."""
     updated: float | None = None
+    """The value's `lastUpdatedAt`, if it has one."""
 
 
 class _Identity(msgspec.Struct, rename="camel"):
+    """Holds the members of a JSON value that say which message or chat it is, and how recent."""
+
     bubble_id: Any = None
     composer_id: Any = None
     last_updated_at: Any = None
@@ -105,25 +130,27 @@ _decode_identity = msgspec.json.Decoder(_Identity | list[msgspec.Raw]).decode
 
 
 def examine(row: RawRow) -> RowVerdict:
+    """Checks whether a raw row's value is intact: by its hash, as JSON, or as clean text."""
     value = row.value
     if not isinstance(value, bytes):
         return RowVerdict(RowEvidence.OPAQUE)
-    if hashed := _HASHED_KEY.fullmatch(row.key):
-        return RowVerdict(
-            RowEvidence.HASH if _has_hash(value, hashed[1].decode()) else RowEvidence.BROKEN
-        )
-    if value[:1] in (b"{", b"[") and (identity := _parse(value)):
-        stamp = identity.last_updated_at
-        updated = float(stamp) if isinstance(stamp, int) and abs(stamp) < 1 << 62 else None
+    if hashed_key := _HASHED_KEY.fullmatch(row.key):
+        is_intact = _matches_hash(value, hashed_key[1].decode())
+        return RowVerdict(RowEvidence.HASH if is_intact else RowEvidence.BROKEN)
+    if value[:1] in (b"{", b"[") and (identity := _parse_identity(value)):
+        timestamp = identity.last_updated_at
+        is_plausible = isinstance(timestamp, int) and abs(timestamp) < 1 << 62
+        updated = float(timestamp) if is_plausible else None
         return RowVerdict(RowEvidence.JSON, _names_other_key(row, identity), updated)
-    if value and (row.columns or row.key.startswith(_JSON_FAMILIES)):
+    if value and (row.columns or row.key.startswith(_JSON_KEY_PREFIXES)):
         return RowVerdict(RowEvidence.BROKEN)
     if is_clean_text(value):
         return RowVerdict(RowEvidence.TEXT)
     return RowVerdict(RowEvidence.BROKEN if isinstance(value, Text) else RowEvidence.OPAQUE)
 
 
-def _has_hash(value: bytes, expected: str) -> bool:
+def _matches_hash(value: bytes, expected: str) -> bool:
+    """Returns True if a value has the expected SHA-256, as it is or once decoded from hex."""
     if hashlib.sha256(value).hexdigest() == expected:
         return True
     try:  # some builds store a blob as hex text
@@ -132,8 +159,12 @@ def _has_hash(value: bytes, expected: str) -> bool:
         return False
 
 
-def _parse(value: bytes) -> _Identity | None:
-    """Strictly, unlike the project's other JSON readers: a control byte marks an overwrite."""
+def _parse_identity(value: bytes) -> _Identity | None:
+    """Returns the ids and the update time in a JSON value, or None if it is not valid JSON.
+
+    This is stricter than the project's other JSON readers, because a control byte is a sign that
+    a part of the value was overwritten.
+    """
     try:
         text = value if value.isascii() else value.decode("utf-8")
     except UnicodeDecodeError:
@@ -145,21 +176,28 @@ def _parse(value: bytes) -> _Identity | None:
         members = json.loads(text)
     except (ValueError, RecursionError):
         return None
-    get = members.get if isinstance(members, dict) else {}.get
-    return _Identity(get("bubbleId"), get("composerId"), get("lastUpdatedAt"))
+    if not isinstance(members, dict):
+        return _Identity()
+    return _Identity(
+        members.get("bubbleId"), members.get("composerId"), members.get("lastUpdatedAt")
+    )
 
 
 def _names_other_key(row: RawRow, identity: _Identity) -> bool:
+    """Returns True if the id inside a message, record or header is not the id in its row's key."""
     if row.key.startswith(keys.MESSAGE.prefix.encode()):
-        named = identity.bubble_id
+        stated_id = identity.bubble_id
     elif row.columns or row.key.startswith(keys.RECORD.prefix.encode()):
-        named = identity.composer_id
+        stated_id = identity.composer_id
     else:
         return False
-    return isinstance(named, str) and not row.key.endswith(named.encode("utf-8", "replace"))
+    if not isinstance(stated_id, str):
+        return False
+    return not row.key.endswith(stated_id.encode("utf-8", "replace"))
 
 
 def is_clean_text(value: bytes) -> bool:
+    """Returns True if bytes are valid UTF-8, with no control bytes that are unusual in text."""
     try:
         value.decode("utf-8")
     except UnicodeDecodeError:

@@ -21,7 +21,12 @@ from cursorkit.system.files import list_directory
 from cursorkit.text.jsontext import as_dict, as_text, try_parse
 
 FORMAT_VERSION = 1
+PROVENANCE_NAME = "provenance.jsonl"
+UNLISTED = "unlisted"
+"""The status of a row that the provenance file does not list."""
 
+_FORMAT_NAME = "cursorkit-recovery"
+_WORKSPACES_FOLDER = "workspaces"
 _CURSOR_SCHEMA = """
 PRAGMA user_version = 1;
 CREATE TABLE ItemTable (key TEXT UNIQUE ON CONFLICT REPLACE, value BLOB);
@@ -35,36 +40,40 @@ PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE rows (id INTEGER PRIMARY KEY, status TEXT NOT NULL, reason TEXT NOT NULL,
   source TEXT NOT NULL, table_name TEXT, key TEXT, value BLOB);
 """
-_STORED_VALUE = "iif(typeof(value) = 'text', CAST(value AS BLOB), value)"
+_VALUE_WITH_TEXT_AS_BYTES = "iif(typeof(value) = 'text', CAST(value AS BLOB), value)"
 _KEY_COLUMNS = {ITEMS: "key", DISK_KV: "key", HEADERS: "composerId"}
 
 
 @contextmanager
 def write_failures(place: Path) -> Iterator[None]:
-    """Explain a failure to write, such as a full disk."""
+    """Turns a failure to write to `place`, such as a full disk, into an error with advice."""
     try:
         yield
     except (apsw.FullError, apsw.IOError, apsw.CantOpenError, apsw.ReadOnlyError) as error:
-        raise _cannot_write(place, error) from error
+        raise _write_error(place, error) from error
     except OSError as error:
         if error.filename or error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        raise _cannot_write(place, error.strerror) from error
+        raise _write_error(place, error.strerror) from error
 
 
-def _cannot_write(place: Path, cause: object) -> CursorkitError:
+def _write_error(path: Path, cause: object) -> CursorkitError:
+    """Returns the error that tells the user why a write failed, and how to make room."""
     return CursorkitError(
-        f"Can't write to {place} or to the working directory: {cause}. Free some disk space, "
+        f"Can't write to {path} or to the working directory: {cause}. Free some disk space, "
         "or set CURSORKIT_TMPDIR to another disk, and run the command again."
     )
 
 
 def _placeholder(value: Value) -> str:
+    """Returns the SQL placeholder that stores a value under its original SQLite type."""
     # The cast keeps bytes that are not valid UTF-8, which a Python string could not.
     return "CAST(? AS TEXT)" if isinstance(value, Text) else "?"
 
 
 class _NewDatabase:
+    """Creates a database that only the user can read, and fills it in a single transaction."""
+
     def __init__(self, path: Path, schema: str) -> None:
         self.path = path
         create_private(path).close()
@@ -74,59 +83,72 @@ class _NewDatabase:
         self._connection.execute(f"{pragmas} BEGIN; {schema}").fetchall()
 
     def _insert(self, table: str, values: tuple[Value, ...]) -> bool:
-        marks = ", ".join(map(_placeholder, values))
-        self._connection.execute(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", values)
+        """Inserts a row and returns True, or returns False if a constraint rejects the row."""
+        placeholders = ", ".join(map(_placeholder, values))
+        self._connection.execute(f"INSERT OR IGNORE INTO {table} VALUES ({placeholders})", values)
         return self._connection.changes() == 1
 
     def commit(self) -> None:
+        """Commits the transaction that holds the schema and all the rows."""
         self._connection.execute("COMMIT")
 
     def close(self) -> None:
+        """Closes the connection without committing, and ignores any error in closing it."""
         self._connection.close(True)
 
 
 class RecoveredDatabase(_NewDatabase):
-    """A new `state.vscdb`, laid out as Cursor's own."""
+    """Writes recovered rows to a new `state.vscdb` that has Cursor's own tables."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path, _CURSOR_SCHEMA)
-        self._expected = 0
+        self._expected_checksum = 0  # the XOR of the fingerprints of all the rows
 
     def add(self, table: str, row: RawRow, sha256: bytes) -> bool:
-        """False, and nothing written, if the key is taken."""
-        added = self._insert(table, (row.key, *row.columns, row.value))
-        if added:
-            self._expected ^= _fingerprint(table, row.key, sha256)
-        return added
+        """Inserts a recovered row. Returns False, and writes nothing, if its key is taken."""
+        was_added = self._insert(table, (row.key, *row.columns, row.value))
+        if was_added:
+            self._expected_checksum ^= _fingerprint(table, row.key, sha256)
+        return was_added
 
     def finish(self) -> None:
-        """Commit, then read every row back from the file and compare it with what was found."""
+        """Commits the rows, then reads them all back and checks that they are what was added."""
         self.commit()
         self.close()
         self._connection = apsw.Connection(os.fspath(self.path), flags=apsw.SQLITE_OPEN_READONLY)
-        found = 0
+        checksum = 0
         for table, key_column in _KEY_COLUMNS.items():
-            query = f"SELECT CAST({key_column} AS BLOB), {_STORED_VALUE} FROM {table}"
+            query = f"SELECT CAST({key_column} AS BLOB), {_VALUE_WITH_TEXT_AS_BYTES} FROM {table}"
             for key, value in self._connection.execute(query):
-                found ^= _fingerprint(table, key, value_sha256(value))
+                checksum ^= _fingerprint(table, key, value_sha256(value))
         self.close()
-        if found != self._expected:
+        if checksum != self._expected_checksum:
             raise VerificationError(
                 f"{self.path} does not hold what was written to it. Try another disk."
             )
 
 
 def value_sha256(value: Value) -> bytes:
-    """Of a string's bytes; of a number's decimal spelling; of nothing for NULL."""
-    data = value if isinstance(value, bytes) else b"" if value is None else repr(value).encode()
+    """Returns the SHA-256 of an SQLite value.
+
+    It hashes the bytes of a text or blob, the decimal spelling of a number, or nothing for NULL.
+    """
+    if isinstance(value, bytes):
+        data = value
+    elif value is None:
+        data = b""
+    else:
+        data = repr(value).encode()
     return hashlib.sha256(data).digest()
 
 
 def _fingerprint(table: str, key: bytes, sha256: bytes) -> int:
+    """Hashes a row's table, key and value digest into a number that can go into a checksum."""
     return int.from_bytes(hashlib.sha256(table.encode() + sha256 + key).digest())
 
 
 def _is_utf8(data: bytes) -> bool:
+    """Returns True if the bytes are valid UTF-8."""
     try:
         data.decode("utf-8")
     except UnicodeDecodeError:
@@ -135,7 +157,7 @@ def _is_utf8(data: bytes) -> bool:
 
 
 class SetAsideDatabase(_NewDatabase):
-    """Older versions, doubtful rows and fragments, each with its label."""
+    """Writes what `recover` sets aside: older versions, doubtful rows and fragments, labelled."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path, _SET_ASIDE_SCHEMA)
@@ -143,37 +165,36 @@ class SetAsideDatabase(_NewDatabase):
     def add(
         self, status: str, reason: str, source: str, table: str | None, key: Value, value: Value
     ) -> int:
-        """Returns the row's id."""
+        """Stores one set-aside row with its status, reason and source, and returns its new id."""
         if isinstance(value, Text) and not _is_utf8(value):
-            value = bytes(value)  # most SQLite clients fail on such text
-        labels = (
-            Text(text.encode("utf-8", "backslashreplace")) for text in (status, reason, source)
-        )
-        self._insert("rows", (None, *labels, Text(table.encode()) if table else None, key, value))
+            value = bytes(value)  # as a blob, since most SQLite clients fail on such text
+        labels = [
+            Text(label.encode("utf-8", "backslashreplace")) for label in (status, reason, source)
+        ]
+        table_name = Text(table.encode()) if table else None
+        self._insert("rows", (None, *labels, table_name, key, value))
         return self._connection.last_insert_rowid()
 
 
-PROVENANCE_NAME = "provenance.jsonl"
-UNLISTED = "unlisted"
-_FORMAT = "cursorkit-recovery"
-_WORKSPACES = "workspaces"
-
-
 def provenance_of(layout: Layout) -> "Provenance | None":
-    """None unless the data is a database that `recover` wrote."""
+    """Returns the provenance of a database that `recover` wrote, or None for any other data."""
     if layout.lone_database is None:
         return None
     directory = layout.lone_database.parent
-    directory = directory.parents[1] if directory.parent.name == _WORKSPACES else directory
+    if directory.parent.name == _WORKSPACES_FOLDER:
+        directory = directory.parents[1]
     return Provenance(directory) if (directory / PROVENANCE_NAME).is_file() else None
 
 
 class Provenance:
+    """Reads the provenance file of a `recover` directory, which gives each row's status."""
+
     def __init__(self, directory: Path) -> None:
         self._directory = directory
-        self._statuses: dict[int, str] = {}  # by hash, as there may be millions of keys
+        # The key is the hash of a row's file, table and key, as there may be millions of rows.
+        self._statuses: dict[int, str] = {}
         self.sources: set[str] = set()
-        """The files that the rows were found in."""
+        """The files that the recovered rows were found in."""
         file = directory / PROVENANCE_NAME
         if not file.is_file():
             raise CursorkitError(
@@ -183,19 +204,26 @@ class Provenance:
         try:
             with file.open("rb") as lines:
                 _check_header(file, lines.readline(1000))
-                for row in (as_dict(try_parse(line)) for line in lines):
-                    place = tuple(as_text(row.get(name)) for name in ("stored_in", "table", "key"))
-                    if (status := as_text(row.get("status"))) and row.get("id") is None:
-                        self._statuses[hash(place)] = status
+                for line in lines:
+                    row = as_dict(try_parse(line))
+                    address = tuple(
+                        as_text(row.get(name)) for name in ("stored_in", "table", "key")
+                    )
+                    status = as_text(row.get("status"))
+                    if status and row.get("id") is None:  # only a set-aside row has an id
+                        self._statuses[hash(address)] = status
                         self.sources.add(as_text(row.get("source")) or "")
         except OSError as error:
             raise UnreadableError(explain_os_error(error, file)) from error
 
     def databases(self) -> list[Path]:
-        folders = [self._directory, *list_directory(self._directory / _WORKSPACES)]
-        return [each / DATABASE_NAME for each in folders if (each / DATABASE_NAME).is_file()]
+        """Returns the recovered databases in the directory: the global one and each workspace's."""
+        folders = [self._directory, *list_directory(self._directory / _WORKSPACES_FOLDER)]
+        files = (folder / DATABASE_NAME for folder in folders)
+        return [file for file in files if file.is_file()]
 
     def status_of(self, source: Source) -> str:
+        """Returns the status that `recover` gave a row, or `UNLISTED` if it gave none."""
         if not source.file.is_relative_to(self._directory):
             return UNLISTED
         stored_in = source.file.relative_to(self._directory).as_posix()
@@ -203,7 +231,8 @@ class Provenance:
 
 
 def _check_header(file: Path, line: bytes) -> None:
+    """Raises unless the first line of a provenance file names a format that this version reads."""
     try:
-        parse_versioned(file, line, dict, _FORMAT, FORMAT_VERSION)
+        parse_versioned(file, line, dict, _FORMAT_NAME, FORMAT_VERSION)
     except ValueError:
         raise CursorkitError(f"{file} is damaged. Run `cursorkit recover` again.") from None

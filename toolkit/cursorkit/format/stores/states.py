@@ -1,4 +1,8 @@
-"""Chats that only an agent's state holds, and what the stores of such states share."""
+"""Finds the chats that survive only in an agent state, and reads such states for other stores.
+
+An agent state is the protobuf that the agent saves so that it can continue a chat. It refers to
+its messages by the hashes of their blobs.
+"""
 
 import binascii
 from collections.abc import Iterator
@@ -16,11 +20,11 @@ from cursorkit.format.model import Conversation, Format, OpenDatabase, Source, S
 from cursorkit.format.stores.base import Discovery, Store, StoredContent
 from cursorkit.text.jsontext import BadJsonError, Json, as_text, dig, to_bytes, try_parse
 
-_DEEPEST_SUBAGENT = 8
+_MAX_SUBAGENT_DEPTH = 8
 
 
-def root_digest(stored: Json) -> bytes:
-    """From hex. Empty if it is anything else."""
+def digest_from_hex(stored: Json) -> bytes:
+    """Decodes a blob's digest from a hex string. Returns empty bytes for any other value."""
     with suppress(binascii.Error):
         return binascii.unhexlify(to_bytes(as_text(stored) or ""))
     return b""
@@ -29,88 +33,121 @@ def root_digest(stored: Json) -> bytes:
 def state_messages(
     open_state: OpenState, source: Source, open_database: OpenDatabase
 ) -> Iterator[StoredMessage]:
+    """Yields the messages of an agent state, or a single gap if the state can't be read."""
     try:
         state = open_state(open_database)
     except BadJsonError as error:
         yield StoredMessage(None, BadJsonError(f"its state can't be read: {error}"), source)
-    else:
-        yield from state.messages() if state else ()
+        return
+    if state:
+        yield from state.messages()
 
 
-def note_state(
-    found: Discovery, chat: Conversation, open_state: OpenState, source: Source
+def add_state(
+    discovery: Discovery, chat: Conversation, open_state: OpenState, source: Source
 ) -> AgentState | None:
-    """Take a state's times and subagents. Reading its messages tells of any flaw."""
+    """Records a chat's agent state, with the state's times and subagents, and returns the state.
+
+    Returns None if the state is absent or unreadable. Reading its messages reports any damage.
+    """
     try:
-        state = open_state(found.open)
+        state = open_state(discovery.open)
     except (BadJsonError, UnreadableError):
         return None
     if state:
-        found.states[chat.id].append(open_state)
+        discovery.states[chat.id].append(open_state)
         started, latest = state.times()
         chat.note_start(started, source, "conversation_started_timestamp_ms")
         chat.note_save(latest, source, "turn_timings")
-        _note_subagents(found, [chat.id], state, open_state, source, {chat.id})
+        _add_subagents(discovery, [chat.id], state, open_state, source, {chat.id})
     return state
 
 
-def _note_subagents(
-    found: Discovery,
+def _add_subagents(
+    discovery: Discovery,
     lineage: list[str],
     state: AgentState,
     open_state: OpenState,
     source: Source,
-    seen: set[str],
+    visited_ids: set[str],
 ) -> None:
-    for child_id in state.subagents() if len(lineage) < _DEEPEST_SUBAGENT else ():
-        if child_id in seen:
+    """Records the subagents inside an agent state, and their subagents in turn.
+
+    `lineage` holds the chat ids from the top-level chat down to the owner of `state`.
+    """
+    if len(lineage) >= _MAX_SUBAGENT_DEPTH:
+        return
+    for child_id in state.subagents():
+        if child_id in visited_ids:
             continue
-        seen.add(child_id)
-        open_child = partial(_open_subagent, open_state, child_id)
-        found.states[child_id].append(open_child)
-        content = StoredContent(
-            Format.AGENT_STATE, source, partial(state_messages, open_child, source)
-        )
-        found.subagents.append((child_id, lineage[-1], content))
+        visited_ids.add(child_id)
+        open_child = partial(_open_subagent_state, open_state, child_id)
+        discovery.states[child_id].append(open_child)
+        read = partial(state_messages, open_child, source)
+        content = StoredContent(Format.AGENT_STATE, source, read)
+        discovery.subagents.append((child_id, lineage[-1], content))
         with suppress(BadJsonError):
             child = state.subagent(child_id)
-            _note_subagents(found, [*lineage, child_id], child, open_child, source, seen)
+            _add_subagents(discovery, [*lineage, child_id], child, open_child, source, visited_ids)
 
 
-def _open_subagent(open_parent: OpenState, chat_id: str, opener: OpenDatabase) -> AgentState | None:
-    parent = open_parent(opener)
-    return parent and parent.subagent(chat_id)
+def _open_subagent_state(
+    open_parent: OpenState, chat_id: str, open_database: OpenDatabase
+) -> AgentState | None:
+    """Returns a subagent's state from inside its parent's, or None if the parent has no state."""
+    parent = open_parent(open_database)
+    return parent.subagent(chat_id) if parent else None
 
 
-def _editor_state(record: Source, chat_id: str, open_database: OpenDatabase) -> AgentState | None:
+def _open_editor_state(
+    record: Source, chat_id: str, open_database: OpenDatabase
+) -> AgentState | None:
+    """Returns the agent state of an editor chat, or None if the chat has none.
+
+    The state is in the chat's record, in a row of its own, or in a blob that a pointer row names.
+    """
     database = open_database(record.file)
     blobs = BlobSource(database, DISK_KV, keys.BLOB.prefix)
-    row = database.get(record.table or DISK_KV, record.key or "")
-    inline = as_text(dig(try_parse(row and row.value), records.STATE_MEMBER)) or ""
-    if data := decode_state(to_bytes(inline)):
+    record_row = database.get(record.table or DISK_KV, record.key or "")
+    record_value = try_parse(record_row and record_row.value)
+    inline_state = as_text(dig(record_value, records.STATE_MEMBER)) or ""
+    if data := decode_state(to_bytes(inline_state)):
         return AgentState(data, blobs, record)
-    if (row := database.get(DISK_KV, keys.STATE.key(chat_id))) and row.value:
-        return AgentState(decode_state(row.value), blobs, Source(record.file, DISK_KV, row.key))
-    row = database.get(DISK_KV, keys.STATE_POINTER.key(chat_id))
-    return AgentState.at(decode_state(row.value), blobs) if row and row.value else None
+    state_row = database.get(DISK_KV, keys.STATE.key(chat_id))
+    if state_row and state_row.value:
+        source = Source(record.file, DISK_KV, state_row.key)
+        return AgentState(decode_state(state_row.value), blobs, source)
+    pointer_row = database.get(DISK_KV, keys.STATE_POINTER.key(chat_id))
+    if pointer_row and pointer_row.value:
+        return AgentState.at(decode_state(pointer_row.value), blobs)
+    return None
 
 
 class AgentStates(Store):
-    """An editor's chat whose message rows are gone, or a subagent with no store of its own."""
+    """Finds the chats whose messages have to be read from an agent state.
 
-    def find(self, found: Discovery) -> None:
-        for chat_id in sorted(found.with_state):
-            chat = found.conversations.get(chat_id)
+    They are the editor's chats whose message rows are gone, and subagents with no store of their
+    own.
+    """
+
+    def find(self, discovery: Discovery) -> None:
+        """Uses agent states as the content of the chats and subagents that have no better copy."""
+        for chat_id in sorted(discovery.chats_with_state):
+            chat = discovery.conversations.get(chat_id)
             if not (chat and chat.record and chat.record.table):
                 continue
-            found.states[chat_id].append(open_state := partial(_editor_state, chat.record, chat_id))
+            open_state = partial(_open_editor_state, chat.record, chat_id)
+            discovery.states[chat_id].append(open_state)
             if not chat.messages:
                 read = partial(state_messages, open_state, chat.record)
-                found.contents[chat_id].append(StoredContent(Format.AGENT_STATE, chat.record, read))
-        for chat_id, parent_id, content in found.subagents:
-            known = found.conversations.get(chat_id)
-            others = found.contents.get(chat_id, ())
-            if not (known and known.messages) and all(each.read_prompts for each in others):
-                chat = found.chat(chat_id, content.source)
+                content = StoredContent(Format.AGENT_STATE, chat.record, read)
+                discovery.contents[chat_id].append(content)
+        for chat_id, parent_id, content in discovery.subagents:
+            known_chat = discovery.conversations.get(chat_id)
+            if known_chat and known_chat.messages:
+                continue
+            # Only a copy with less detail than a state, such as a transcript, has `read_prompts`.
+            if all(other.read_prompts for other in discovery.contents.get(chat_id, ())):
+                chat = discovery.add_chat(chat_id, content.source)
                 chat.parent_id = chat.parent_id or parent_id
-                found.contents[chat_id].insert(0, content)
+                discovery.contents[chat_id].insert(0, content)

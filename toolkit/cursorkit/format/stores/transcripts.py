@@ -1,4 +1,7 @@
-"""Reads the agent's transcript files, under `.cursor/projects/<slug>/agent-transcripts`."""
+"""Finds and reads the agent's transcripts, under `.cursor/projects/<slug>/agent-transcripts`.
+
+A transcript is either JSON lines (`.jsonl`) or plain text (`.txt`).
+"""
 
 import io
 import re
@@ -30,16 +33,28 @@ from cursorkit.system.files import ListDirectory, open_buffered, parts_under, re
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import BadJsonError, Json, as_list, as_text, dig
 
-_SPEAKER = re.compile(r"(user|assistant):\s*")
-_BLOCK = re.compile(
+# These name the other entries of a project's folder, beside its transcripts.
+TOOL_OUTPUT_FOLDERS = ("agent-tools", "terminals")
+CITED_BY_CHATS = (*PROJECT_FOLDERS, "terminals", "repo.json")
+TRUST = ".workspace-trusted"
+# The user gave trust and approvals to one path, and only the user may give them to another.
+GIVEN_TO_THE_PATH = (TRUST, "mcp-approvals.json", "worker.sock")
+
+_SPEAKER_LINE = re.compile(r"(user|assistant):\s*")
+# Group 1 is the label of a block in brackets. Group 2 is set instead for the end of a turn.
+_BLOCK_HEADING = re.compile(
     r"^(?:\[(Thinking|Tool call|Tool result)\] ?|(Turn ended): (?=success\.|error|aborted))",
     re.MULTILINE,
 )
-_ARGUMENT = re.compile(r"^  (\w+):(?: |$)", re.MULTILINE)
-_UNINDENTED = re.compile(r"\n(?=\S)")
+_ARGUMENT_NAME = re.compile(r"^  (\w+):(?: |$)", re.MULTILINE)
+_BEFORE_UNINDENTED_LINE = re.compile(r"\n(?=\S)")
 
 
 def json_messages(lines: Iterable[str]) -> Iterator[Json]:
+    """Yields the messages of a JSON-lines transcript.
+
+    A damaged line yields a `BadJsonError`, and an unknown kind of event a `NotUnderstood`.
+    """
     for number, line in enumerate(lines, 1):
         try:
             value = jsontext.parse(line) if line.strip() else {}
@@ -47,7 +62,7 @@ def json_messages(lines: Iterable[str]) -> Iterator[Json]:
             yield BadJsonError(f"line {number} is {error}")
             continue
         if isinstance(value, dict) and "role" in value:
-            yield _with_thinking_apart(value) if REDACTED in line else value
+            yield _split_off_redacted_thinking(value) if REDACTED in line else value
         elif dig(value, "type") == "turn_ended":
             if value.get("status") == "error" or value.get("error"):
                 yield {"role": "system", "error": value.get("error") or "no reason is stored"}
@@ -57,9 +72,14 @@ def json_messages(lines: Iterable[str]) -> Iterator[Json]:
             yield BadJsonError(f"line {number} is neither a message nor an event")
 
 
-def _with_thinking_apart(message: Json) -> Json:
-    """A mark at the end of an answer stands for thinking that was removed."""
-    parts = as_list(dig(message, "message", "content")) if message["role"] == "assistant" else []
+def _split_off_redacted_thinking(message: Json) -> Json:
+    """Turns a redaction mark at the end of an answer into a part of its own, in place.
+
+    Such a mark stands for thinking that was removed. Returns the message.
+    """
+    if message["role"] != "assistant":
+        return message
+    parts = as_list(dig(message, "message", "content"))
     for part in list(parts):
         lines = (as_text(dig(part, "text")) or "").split("\n")
         if lines[-1] == REDACTED:
@@ -71,74 +91,86 @@ def _with_thinking_apart(message: Json) -> Json:
 
 
 def plain_messages(lines: Iterable[str]) -> Iterator[Json]:
+    """Yields the messages of a plain-text transcript, split at `user:` and `assistant:` lines."""
     role = "unknown"
-    body: list[str] = []
+    section_lines: list[str] = []
     for line in lines:
-        if speaker := _SPEAKER.fullmatch(line):
-            yield from _section(role, "".join(body))
-            role, body = speaker[1], []
+        if speaker := _SPEAKER_LINE.fullmatch(line):
+            yield from _section_messages(role, "".join(section_lines))
+            role = speaker[1]
+            section_lines = []
         else:
-            body.append(line)
-    yield from _section(role, "".join(body))
+            section_lines.append(line)
+    yield from _section_messages(role, "".join(section_lines))
 
 
-def _section(role: str, text: str) -> Iterator[Json]:
-    """One speaker's lines. A user may have pasted anything, so only the end of a turn counts."""
-    heads = [each for each in _BLOCK.finditer(text) if role != "user" or each[2]]
-    parts: list[Json] = [
-        {"type": "text", "text": text[: heads[0].start() if heads else None].strip()}
-    ]
-    waiting: dict[str, list[Json]] = {}
-    failures = []
-    for head, following in pairwise([*heads, None]):
-        assert head
-        block = text[head.end() : following.start() if following else None].rstrip()
-        # The lines of a long argument are not indented, so only a result shows where it ends.
-        is_closed = head[1] == "Tool call" and following and following[1] == "Tool result"
-        block, *said = [block] if is_closed else _UNINDENTED.split(block, maxsplit=1)
-        name, _, body = block.partition("\n")
-        if head[2]:
-            failures += (
-                [] if block.endswith(("success.", "aborted.")) else [block.partition(": ")[2]]
-            )
-        elif head[1] == "Thinking":
+def _section_messages(role: str, text: str) -> Iterator[Json]:
+    """Yields the message in one speaker's section of a plain transcript, then any failed turns."""
+    headings = list(_BLOCK_HEADING.finditer(text))
+    if role == "user":  # a user may have pasted anything, so only the end of a turn counts
+        headings = [heading for heading in headings if heading[2]]
+    opening_text = text[: headings[0].start()] if headings else text
+    parts: list[Json] = [{"type": "text", "text": opening_text.strip()}]
+    unanswered_calls: dict[str, list[Json]] = {}  # by the name of the tool
+    errors = []
+    for heading, next_heading in pairwise([*headings, None]):
+        assert heading
+        label, turn_end = heading.groups()
+        block_end = next_heading.start() if next_heading else None
+        block = text[heading.end() : block_end].rstrip()
+        # A block ends at its first unindented line. But the lines of a long argument are not
+        # indented, so a tool call that a result follows runs up to that result.
+        runs_to_result = label == "Tool call" and next_heading and next_heading[1] == "Tool result"
+        texts_after_block: list[str] = []
+        if not runs_to_result:
+            block, *texts_after_block = _BEFORE_UNINDENTED_LINE.split(block, maxsplit=1)
+        first_line, _, body = block.partition("\n")
+        tool_name = first_line.strip()
+        if turn_end:
+            if not block.endswith(("success.", "aborted.")):
+                errors.append(block.partition(": ")[2])
+        elif label == "Thinking":
             parts.append({"type": "reasoning", "text": _dedented(block).strip() or REDACTED})
-        elif head[1] == "Tool call":
-            parts.append({"type": "tool_use", "name": name.strip(), "input": _arguments(body)})
-            waiting.setdefault(name.strip(), []).append(parts[-1])
-        elif calls := waiting.get(name.strip()):
-            calls.pop(0)["result"] = _dedented(body).strip()
+        elif label == "Tool call":
+            call = {"type": "tool_use", "name": tool_name, "input": _parse_arguments(body)}
+            parts.append(call)
+            unanswered_calls.setdefault(tool_name, []).append(call)
+        elif calls := unanswered_calls.get(tool_name):
+            oldest_call = calls.pop(0)
+            oldest_call["result"] = _dedented(body).strip()
         else:
-            parts.append({"type": "tool_result", "name": name.strip(), "result": _dedented(body)})
-        parts += [{"type": "text", "text": each.strip()} for each in said]
-    if parts[1:] or parts[0]["text"]:
+            parts.append({"type": "tool_result", "name": tool_name, "result": _dedented(body)})
+        for text_after_block in texts_after_block:
+            parts.append({"type": "text", "text": text_after_block.strip()})
+    if len(parts) > 1 or parts[0]["text"]:
         yield {"role": role, "content": parts}
-    yield from ({"role": "system", "error": each or "no reason is stored"} for each in failures)
+    for error in errors:
+        yield {"role": "system", "error": error or "no reason is stored"}
 
 
 def _dedented(text: str) -> str:
+    """Removes one level of indentation, two spaces, from each line that has it."""
     return re.sub("^  ", "", text, flags=re.MULTILINE)
 
 
-def _arguments(body: str) -> Json:
-    before, *pieces = _ARGUMENT.split(body)
-    named: dict[str, str] = {}
-    for name, value in zip(pieces[::2], pieces[1::2], strict=True):
-        if name in named:  # a line of a long value that only looks like an argument
-            named[next(reversed(named))] += f"  {name}: {value}"
+def _parse_arguments(body: str) -> Json:
+    """Parses a tool call's `name: value` lines into a dict. With no such line, returns the text."""
+    leading_text, *names_and_values = _ARGUMENT_NAME.split(body)
+    arguments: dict[str, str] = {}
+    for name, value in zip(names_and_values[::2], names_and_values[1::2], strict=True):
+        if name in arguments:  # this line of a long value only looks like an argument
+            last_name = next(reversed(arguments))
+            arguments[last_name] += f"  {name}: {value}"
         else:
-            named[name] = value
-    return {name: value.rstrip() for name, value in named.items()} or before.strip()
-
-
-TOOL_OUTPUT_FOLDERS = ("agent-tools", "terminals")
-CITED_BY_CHATS = (*PROJECT_FOLDERS, "terminals", "repo.json")
-# Trust and approvals were given to one path, and are the user's to give again.
-TRUST = ".workspace-trusted"
-GIVEN_TO_THE_PATH = (TRUST, "mcp-approvals.json", "worker.sock")
+            arguments[name] = value
+    if not arguments:
+        return leading_text.strip()
+    return {name: value.rstrip() for name, value in arguments.items()}
 
 
 class Transcripts(FileStore):
+    """Finds and reads the transcript files that the agent writes for chats and their subagents."""
+
     format = Format.TRANSCRIPT
     attribution = Attribution.TRANSCRIPT_FOLDER
     description = "Transcripts"
@@ -151,8 +183,10 @@ class Transcripts(FileStore):
         return ids.project_slugs(location)
 
     def parts(self, entry: Path, folder: Path, list_directory: ListDirectory) -> Iterator[Copy]:
+        """Yields a `Copy` for each transcript of one chat, and of each of its subagents."""
         chat_id = self.chat_id_of(entry)
-        for file in list_directory(entry) or [entry]:
+        files = list_directory(entry) or [entry]  # an entry is a directory or a single file
+        for file in files:
             if is_transcript(file):
                 yield Copy(self.format, chat_id, file, entry, folder)
             elif file.name == "subagents":
@@ -162,24 +196,31 @@ class Transcripts(FileStore):
     def copies(
         self, layout: Layout, list_directory: ListDirectory, only: Container[str] | None = None
     ) -> Iterator[Copy]:
+        """Yields the transcripts in each project's folder, then those that have no project."""
         yield from super().copies(layout, list_directory, only)
-        for root in self.roots(layout):  # chats of a window with no folder
+        # The chats of a window with no folder are kept outside any project's folder.
+        for root in self.roots(layout):
             for entry in list_directory(root / self.inner):
-                if (chat_id := self.chat_id_of(entry)) and (only is None or chat_id in only):
-                    found = self.parts(entry, root, list_directory)
-                    yield from (replace(each, is_loose=True) for each in found)
+                chat_id = self.chat_id_of(entry)
+                if chat_id and (only is None or chat_id in only):
+                    for copy in self.parts(entry, root, list_directory):
+                        yield replace(copy, is_loose=True)
 
     def owner_of(self, layout: Layout, path: Path) -> str | None:
-        loose = (parts_under(path, root / self.inner) for root in self.roots(layout))
-        name = next((names[0] for names in loose if names), None)
-        return self.chat_id_of(Path(name)) if name else super().owner_of(layout, path)
+        """Returns the id of the chat whose transcript, or directory of them, `path` belongs to."""
+        for root in self.roots(layout):
+            if names := parts_under(path, root / self.inner):  # the chat has no project
+                return self.chat_id_of(Path(names[0]))
+        return super().owner_of(layout, path)
 
-    def stated_place(self, folder: Path, platform: Platform) -> Location | None:
-        with suppress(UnreadableError):  # older versions leave it empty
+    def stated_location(self, folder: Path, platform: Platform) -> Location | None:
+        """Returns the project path that the folder's `.workspace-trusted` file names."""
+        with suppress(UnreadableError):  # older versions of Cursor leave the file empty
             return parse_stored(dig(read_json(folder / TRUST), "workspacePath"), platform)
         return None
 
     def content(self, file: Path) -> StoredContent:
+        """Returns a transcript's content, with a quick reader of just its prompts."""
         return replace(
             super().content(file), read_prompts=lambda _: read_transcript(file, only_prompts=True)
         )
@@ -188,30 +229,42 @@ class Transcripts(FileStore):
         return read_transcript(file)
 
     def flaw(self, file: Path) -> str | None:
+        """Returns a problem if a transcript is not valid UTF-8, and otherwise None."""
         try:
-            deque(transcript_lines(file, errors="strict"), maxlen=0)
+            deque(transcript_lines(file, errors="strict"), maxlen=0)  # decodes, and keeps nothing
         except UnicodeError:
             return "is not UTF-8, so it can't be read as written. Save it as UTF-8"
         return None
 
 
 def read_transcript(file: Path, *, only_prompts: bool = False) -> Iterator[StoredMessage]:
-    lines, is_plain, source = transcript_lines(file), file.suffix == ".txt", Source(file)
+    """Yields the messages of a transcript file, in either format.
+
+    With `only_prompts`, it saves time by skipping the JSON lines that can't be a user's.
+    """
+    lines = transcript_lines(file)
+    is_plain = file.suffix == ".txt"
+    source = Source(file)
     if only_prompts and not is_plain:
         lines = (line for line in lines if '"user"' in line)
+    parse_lines = plain_messages if is_plain else json_messages
     try:
-        for value in plain_messages(lines) if is_plain else json_messages(lines):
+        for value in parse_lines(lines):
             yield StoredMessage(None, value, source)
     except OSError as error:
         raise UnreadableError(explain_os_error(error, file)) from error
 
 
 def is_transcript(file: Path) -> bool:
-    """A Mac leaves a `._name` beside each file in archives and on foreign disks."""
+    """Returns True if a file is named like a transcript.
+
+    Hidden files are not: a Mac leaves a `._name` beside each file in archives and on foreign disks.
+    """
     return file.suffix in (".jsonl", ".txt") and not file.name.startswith(".")
 
 
 def transcript_lines(file: Path, errors: str = "replace") -> Iterator[str]:
+    """Yields a transcript's lines, decoded as UTF-8. A line past the size limit comes in pieces."""
     if not file.is_file():
         raise UnreadableError(f"{file} is not a regular file. Move it aside.")
     with io.TextIOWrapper(open_buffered(file), encoding="utf-8-sig", errors=errors) as text:
