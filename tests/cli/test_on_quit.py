@@ -88,7 +88,7 @@ def test_undo_cancels_it_and_only_one_waits(sample, home, renamed, run):
 
 
 def test_it_gives_up_at_its_time(sample, renamed, run, monkeypatch):
-    monkeypatch.setattr(waiting, "HOURS", 0)
+    monkeypatch.setattr(waiting, "MAX_WAIT_HOURS", 0)
     with cursor(sample):
         run("migrate", "--on-quit")
         until(lambda: json.loads(record().read_bytes())["stage"] == "failed")

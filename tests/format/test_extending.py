@@ -7,7 +7,7 @@ import pytest
 
 from cursorkit.format import indexes, stores
 from cursorkit.format.indexes.base import Entry, Index
-from cursorkit.format.indexes.headers import bound_to
+from cursorkit.format.indexes.headers import workspace_id_in
 from cursorkit.format.model import Source, StoredMessage
 from cursorkit.format.stores.base import FileStore
 from cursorkit.sample.builder import SampleHome
@@ -47,7 +47,7 @@ class ChatCards(Index):
     def put(self, editor, headers):
         for chat_id, header in headers.items():
             editor.set_index_row(
-                "chatCards", text_row(chat_id, header), {"place": bound_to(header)}
+                "chatCards", text_row(chat_id, header), {"place": workspace_id_in(header)}
             )
         return True
 

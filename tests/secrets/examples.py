@@ -4,7 +4,7 @@ import uuid
 
 from cursorkit.format.messages.texts import TextPlace, texts_in
 from cursorkit.secrets.matching import find_hits
-from cursorkit.secrets.scan import sift
+from cursorkit.secrets.scan import sift_rows
 from tests.secrets.made_up import HEX, UPPER, jwt, noise, password, private_key
 
 
@@ -67,7 +67,7 @@ def hits(text):
 
 def hits_in_row(value):
     """As a scan does it: through the filter, then taken apart."""
-    suspects = [row for sifted in sift([("key", value)]) for _, row in sifted.suspects]
+    suspects = [row for sifted in sift_rows([("key", value)]) for _, row in sifted.suspects]
     texts = (text for row in suspects for _, text in texts_in(row, TextPlace(), ()))
     return [hit for text in texts for hit in find_hits(text)]
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cursorkit.secrets.masking import Masker
-from cursorkit.secrets.scan import sift
+from cursorkit.secrets.scan import sift_rows
 from tests.secrets.examples import EXAMPLES, hits, hits_in_row
 from tests.secrets.made_up import HEX, github_token, noise, private_key
 
@@ -50,7 +50,7 @@ def test_the_filter_names_the_right_rows_of_a_batch():
     secret = github_token().encode()
     values = [b"", secret, b"plain", b"ends with " + secret, secret, b"gh", secret[2:], b""]
     rows = [(str(number), value) for number, value in enumerate(values)]
-    assert [key for sifted in sift(rows) for key, _ in sifted.suspects] == ["1", "3", "4"]
+    assert [key for sifted in sift_rows(rows) for key, _ in sifted.suspects] == ["1", "3", "4"]
 
 
 def test_a_length_byte_that_reads_as_a_letter_hides_no_token_in_a_protobuf():

@@ -12,7 +12,7 @@ from cursorkit.reporting import Warnings
 from cursorkit.sample import builder as rows
 from cursorkit.secrets import rules as patterns
 from cursorkit.secrets.gitleaks import for_python, read_gitleaks
-from cursorkit.secrets.scan import sift
+from cursorkit.secrets.scan import sift_rows
 from cursorkit.secrets.survey import survey_secrets
 from cursorkit.sqlite import parallel
 from cursorkit.system import workers
@@ -121,7 +121,7 @@ def test_a_rule_for_plain_text_finds_its_row_under_escapes(load, keywords):
         {"toolCallBinary": base64.b64encode(b'\n\npin "1234"').decode()}, separators=",:"
     )
     values = [once, json.dumps({"result": once}), binary, '{"text":"pin"}']
-    sifted = sift([(str(n), value.encode()) for n, value in enumerate(values)], rules)
+    sifted = sift_rows([(str(n), value.encode()) for n, value in enumerate(values)], rules)
     assert [key for each in sifted for key, _ in each.suspects] == ["0", "1", "2"]
 
 

@@ -25,6 +25,7 @@ from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import SampleHome, put
 from cursorkit.sample.demo import HOOK, TOKEN, build_collection
 from cursorkit.sources import layout as locations
+from cursorkit.sources.hosts import host_of
 from cursorkit.sources.locate import locate
 from tests.homes import write
 from tests.support import ROOT, file_bytes, posix_only, sql
@@ -427,3 +428,11 @@ def test_a_script_that_is_not_read_is_named_and_an_account_id_is_not(sample, run
 
     assert [each["file"] for each in gaps] == ["~/bin/check.sh"]
     assert "someone" not in run("inventory", "--json").stdout
+
+
+def test_a_damaged_list_of_preferences_leaves_the_host_unknown(tmp_path):
+    home = tmp_path / "Users" / "me"
+    home.mkdir(parents=True)
+    preferences = tmp_path / "Library/Preferences/SystemConfiguration/preferences.plist"
+    write(preferences, "<plist><dict><key>Saved</key><date>last May</date></dict></plist>")
+    assert host_of(home, tmp_path) is None

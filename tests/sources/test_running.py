@@ -12,7 +12,7 @@ import pytest
 from cursorkit.sources import running
 from cursorkit.sources.layout import APPLICATION_DATA
 from cursorkit.sources.locate import locate
-from cursorkit.sources.running import running_cursor
+from cursorkit.sources.running import find_running_cursor
 from cursorkit.system import host
 from cursorkit.system.processes import Process
 from tests.homes import Home, write
@@ -36,7 +36,7 @@ def other(tmp_path):
 def blocks(monkeypatch):
     def blocks(home, *processes):
         monkeypatch.setattr(running, "list_processes", lambda also: iter(processes))
-        return running_cursor(locate(home.data)) is not None
+        return find_running_cursor(locate(home.data)) is not None
 
     return blocks
 
@@ -108,21 +108,21 @@ def test_a_copied_lock_does_not_block_the_copy(own, other, blocks):
 @pytest.mark.parametrize("encoding", ["ascii", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
 def test_a_lock_that_names_a_live_process_however_it_was_saved(other, encoding):
     write(other.data / "code.lock", f"\r\n{os.getpid()} \r\n".encode(encoding))
-    assert f"process {os.getpid()}, named in" in running_cursor(locate(other.data))
+    assert f"process {os.getpid()}, named in" in find_running_cursor(locate(other.data))
 
 
 @pytest.mark.parametrize("content", ["", "0", "-1", "pid", "9" * 30, b"\xff\xfe\xff"])
 def test_a_lock_that_names_no_process(other, content):
     write(other.data / "code.lock", content)
-    assert running_cursor(locate(other.data)) is None
+    assert find_running_cursor(locate(other.data)) is None
 
 
 def test_a_lock_goes_stale_when_its_process_ends(other):
     command = [sys.executable, "-S", "-c", "import sys; sys.stdin.read()"]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
         write(other.data / "code.lock", str(process.pid))
-        assert running_cursor(locate(other.data))
-    assert running_cursor(locate(other.data)) is None
+        assert find_running_cursor(locate(other.data))
+    assert find_running_cursor(locate(other.data)) is None
 
 
 @linux_only
@@ -131,7 +131,7 @@ def test_a_real_portable_process_is_found_by_its_executable(other, tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(["sh", "-c", "echo; read x"], executable=program, **pipes) as process:
         process.stdout.readline()
-        assert running_cursor(locate(other.data)) == f"process {process.pid}"
+        assert find_running_cursor(locate(other.data)) == f"process {process.pid}"
 
 
 @pytest.mark.parametrize(
@@ -171,7 +171,7 @@ def test_from_wsl_windows_is_asked_about_any_drive(
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     layout = locate(other.data)
     monkeypatch.setattr(os.path, "realpath", lambda path: place)
-    assert bool(running_cursor(layout)) == is_running
+    assert bool(find_running_cursor(layout)) == is_running
 
 
 @linux_only
@@ -179,9 +179,9 @@ def test_in_wsl_a_drive_may_be_mounted_anywhere(other, monkeypatch):
     write(other.data / "code.lock", "4000007")
     monkeypatch.setenv("PATH", "")
     monkeypatch.setattr("platform.release", lambda: "6.6.87.2-microsoft-standard-WSL2")
-    assert running_cursor(locate(other.data)) is None
+    assert find_running_cursor(locate(other.data)) is None
     monkeypatch.setattr(host, "file_system", lambda path: "9p")
-    assert "delete that file" in running_cursor(locate(other.data))
+    assert "delete that file" in find_running_cursor(locate(other.data))
 
 
 @sees_open_files
@@ -193,14 +193,14 @@ def test_an_idle_program_of_any_name_counts_while_it_has_a_database_open(other, 
     layout = locate(other.data)
     with held_open(database) as pid:
         name = psutil.Process(pid).name()
-        assert running_cursor(layout) == f"process {pid}, {name}, has {database} open"
-        assert running_cursor(layout, any_program=False) is None
-    assert running_cursor(layout) is None
+        assert find_running_cursor(layout) == f"process {pid}, {name}, has {database} open"
+        assert find_running_cursor(layout, any_program=False) is None
+    assert find_running_cursor(layout) is None
 
 
 def test_a_program_that_has_other_data_open_does_not_count(own, other):
     with held_open(own.database):
-        assert running_cursor(locate(other.data)) is None
+        assert find_running_cursor(locate(other.data)) is None
 
 
 @sees_open_files
@@ -209,17 +209,17 @@ def test_a_database_counts_wherever_a_symlink_leads(other, tmp_path, linked):
     link = other.data / linked
     link.symlink_to(link.rename(tmp_path / "moved"))
     with held_open(other.database.resolve()) as pid:
-        assert running_cursor(locate(other.data)).startswith(f"process {pid}, ")
+        assert find_running_cursor(locate(other.data)).startswith(f"process {pid}, ")
 
 
 @sees_open_files
 def test_our_own_connection_counts_only_for_a_process_that_we_start(other):
     script = (
         "import sys; from cursorkit.sources import locate, running;"
-        "print(running.running_cursor(locate.locate(sys.argv[1])))"
+        "print(running.find_running_cursor(locate.locate(sys.argv[1])))"
     )
     with closing(sqlite3.connect(other.database)) as connection:
         connection.execute("SELECT count(*) FROM ItemTable").fetchall()
-        assert running_cursor(locate(other.data)) is None
+        assert find_running_cursor(locate(other.data)) is None
         answer = subprocess.check_output([sys.executable, "-c", script, other.data], text=True)
     assert answer.startswith(f"process {os.getpid()}, ")

@@ -80,8 +80,7 @@ from cursorkit.commands.recover.job import RecoveredChat, Recovery, RowCounts, r
 from cursorkit.commands.recover.with_backups import SourceReport
 from cursorkit.commands.repair import plan_repair
 from cursorkit.commands.report.page import SavedReport, write_report
-from cursorkit.commands.search.elsewhere import OtherMatch
-from cursorkit.commands.search.hits import SearchMatch
+from cursorkit.commands.search.hits import OtherMatch, SearchMatch
 from cursorkit.commands.search.job import RankedChat, SearchResult, search_chats
 from cursorkit.commands.show import ShownChat, show_chat
 from cursorkit.commands.snapshot.capture import Snapshot, take_snapshot

@@ -43,7 +43,7 @@ def search(main, log=None, journal=None):
         closing(CandidateStore(Path(":memory:"), Path(directory, "spool"))) as candidates,
     ):
         CandidateCollector(0, scanner, None if scanner.damaged else scanner, candidates).run(None)
-        list(scanner.spare.strays())
+        list(scanner.spare_pages.strays())
         for finds in candidates.by_key():
             chosen = [
                 each for each in choose_version(finds, candidates.payload, True) if each.is_chosen

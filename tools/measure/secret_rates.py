@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from cursorkit.format.messages.texts import TextPlace, texts_in
 from cursorkit.secrets.matching import find_hits
-from cursorkit.secrets.scan import sift
+from cursorkit.secrets.scan import sift_rows
 from tests.secrets.samples import samples
 
 
@@ -30,7 +30,7 @@ class Rates:
 def alarms(text):
     """As a scan meets it: in a message's row, through the filter."""
     row = json.dumps({"text": text}).encode()
-    suspects = [value for sifted in sift([("key", row)]) for _, value in sifted.suspects]
+    suspects = [value for sifted in sift_rows([("key", row)]) for _, value in sifted.suspects]
     texts = (each for value in suspects for _, each in texts_in(value, TextPlace(), ()))
     return [hit.value.decode() for each in texts for hit in find_hits(each)]
 

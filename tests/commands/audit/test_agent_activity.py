@@ -295,6 +295,6 @@ def test_exposure_depends_on_the_directories_above(file, directory, verdict):
     def status(mode):
         return os.stat_result((mode, 0, 0, 1, 501, 987_654, 0, 0, 0, 0))
 
-    loose = access.judge(status(file), [status(stat.S_IFDIR | directory)])
+    loose = access.access_from_status(status(file), [status(stat.S_IFDIR | directory)])
 
     assert (loose.audience, loose.exposed) == verdict

@@ -209,7 +209,7 @@ def test_a_token_in_mcp_json_is_found_and_masked_wherever_it_stands(sample, app,
 
 
 def test_what_is_too_large_or_too_many_is_named(app, run, monkeypatch):
-    monkeypatch.setattr(finding, "MOST_FILES", 2)
+    monkeypatch.setattr(finding, "MAX_FILES_PER_PATTERN", 2)
     write(app / "AGENTS.md", "a" * 2_000_001)
     for name in "abc":
         write(app / f".cursor/rules/{name}.mdc", "Hi")

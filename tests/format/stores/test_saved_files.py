@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from cursorkit.format.stores.transcripts import plain_messages
 from tests.homes import APP, Reading, transcript_lines, write
 
 SAVED = {
@@ -93,3 +94,18 @@ def test_a_transcript_in_utf_16_is_named(other):
     assert f"{file} is not UTF-8" in found.warnings
     assert "Save it as UTF-8" in found.chats["a"].problem
     assert "Skipped" not in found.warnings
+
+
+@pytest.mark.parametrize(
+    ("ending", "errors"),
+    [
+        ("success.", []),
+        ("aborted.", []),
+        ("error: Rate limit", ["Rate limit"]),
+        ("error: The request was aborted.", ["The request was aborted."]),
+    ],
+)
+def test_a_failed_turn_of_a_plain_transcript_keeps_its_error(ending, errors):
+    lines = f"assistant:\nWorking.\nTurn ended: {ending}\n".splitlines(keepends=True)
+    _, *failures = plain_messages(lines)
+    assert [failure["error"] for failure in failures] == errors

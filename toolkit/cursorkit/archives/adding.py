@@ -292,7 +292,7 @@ class Archiver:
         """Archives the blobs and other rows that no chat owns, from the editor's databases."""
         profile = self._profile
         for file in profile.catalog.databases:
-            if not file.is_the_editors or file.error:
+            if not file.is_editor_database or file.error:
                 continue
             database = profile.reader.open(file.path)
             if file.role is not Role.GLOBAL:
@@ -367,7 +367,7 @@ class Archiver:
         for workspace_id in dict.fromkeys([chat.workspace_id, *listing_workspaces]):
             self._files.describe(self._profile.catalog.workspaces.get(workspace_id or ""))
         is_changed |= self._files.write(files, has_version=has_version) | rows.is_changed
-        for store in set(chat.unwritten) - {host.DESCRIPTION}:
+        for store in set(chat.read_only_stores) - {host.DESCRIPTION}:
             self._profile.warnings.add(
                 f"Of chat {chat.id}, the {store} is not archived: it shares its files with other "
                 "chats. `cursorkit snapshot` captures it."

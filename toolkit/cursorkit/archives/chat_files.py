@@ -29,8 +29,8 @@ from cursorkit.system.copying import open_source, stamp
 from cursorkit.system.files import begins_with, is_within
 
 _CHUNK_BYTES = 1 << 20
-_DATABASES = (cli.STORE, host.SESSION)
-_DESCRIPTIONS = (cli.META, cli.PROMPT_HISTORY)
+_DATABASES = (cli.STORE_FILE, host.SESSION)
+_DESCRIPTIONS = (cli.META_FILE, cli.PROMPT_HISTORY)
 
 
 @dataclass
@@ -57,7 +57,7 @@ class FileUpdate:
         """
         if self.chat.is_outside_editor:
             return bool(self.lost)
-        return any(Path(name).name == cli.STORE for name in self.lost)
+        return any(Path(name).name == cli.STORE_FILE for name in self.lost)
 
 
 def _has_all_content_of(new: Path, old: Path) -> bool:
@@ -202,7 +202,7 @@ class FileArchiver:
         chat_id = update.chat.id
         for name in update.archived:
             file, new_name = self._archive.root / name, renumbering.path(Path(name)).as_posix()
-            if file.name == cli.STORE:
+            if file.name == cli.STORE_FILE:
                 with (
                     closing((old := open_without_wal(file)).connection),
                     closing(copy_of(old, self._new_path(file.name))) as copy,

@@ -18,7 +18,7 @@ from cursorkit.format import indexes, keys
 from cursorkit.format.blobs import citations
 from cursorkit.format.indexes import pins, plans
 from cursorkit.format.indexes.base import Index, RowWriter
-from cursorkit.format.indexes.headers import bound, holds_messages, with_id
+from cursorkit.format.indexes.headers import holds_messages, with_id, with_workspace
 from cursorkit.format.indexes.plans import RegisteredPlan
 from cursorkit.format.indexes.workspaces import is_plain_id
 from cursorkit.format.keys import DISK_KV, ITEMS, Family
@@ -311,7 +311,7 @@ class RowArchiver:
         if not (update.arriving or vanished or entries_differ):
             return
         old_record = self._old_record(update)
-        if records.held_messages(old_record) or any(map(keys.MESSAGE.has, update.archived)):
+        if records.embedded_messages(old_record) or any(map(keys.MESSAGE.has, update.archived)):
             archived = version_in(self._archive.database, update.chat.id, old_record)
             vanished -= self._compare_versions(update, archived, old_record)
         if not update.keeps_archived_version:
@@ -330,7 +330,7 @@ class RowArchiver:
         if workspace and not (
             update.entries or chat.is_outside_editor or chat.attribution in _NEEDS_NO_ENTRY
         ):
-            header = bound(self._store.header(chat), workspace, catalog.platform)
+            header = with_workspace(self._store.header(chat), workspace, catalog.platform)
             update.entries[indexes.HEADER_TABLE.attribution, ""] = self._masking.value(header)
 
     def _old_record(self, update: RowUpdate) -> dict[str, Json]:

@@ -20,10 +20,10 @@ from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.reader import DatabaseReader, ReadMode
 from cursorkit.sqlite.rows import Row, Scalar
 from cursorkit.system.disk import PARTIAL_SUFFIX
-from cursorkit.system.files import SIDECARS, is_litter, is_real_directory, walk
+from cursorkit.system.files import SIDECARS, is_desktop_litter, is_real_directory, walk
 from cursorkit.system.hashing import digest_of, hash_file
 from cursorkit.text.jsontext import to_bytes, to_text
-from cursorkit.text.wording import count, some
+from cursorkit.text.wording import count, first_few
 
 _MOST_PROBLEMS = 1_000
 _NOT_CONTENT = {archive.MARKER, archive.LOCK, *(archive.DATABASE + end for end in ("", *SIDECARS))}
@@ -177,7 +177,7 @@ def content_files(root: Path) -> Iterator[str]:
     """Yields the names of an archive's files, less its marker, its database and leftovers."""
     for path in walk(root, Warnings()):
         name = path.relative_to(root).as_posix()
-        is_left_over = name.endswith(PARTIAL_SUFFIX) or any(map(is_litter, name.split("/")))
+        is_left_over = name.endswith(PARTIAL_SUFFIX) or any(map(is_desktop_litter, name.split("/")))
         if not (is_real_directory(path) or is_left_over or name in _NOT_CONTENT):
             yield name
 
@@ -230,7 +230,9 @@ def verify_data(profile: Profile) -> Verification | None:
     result = verify(layout.root, profile.progress)
     result = replace(result, directory=Path(layout.as_given(str(result.directory))))
     if not result.ok:
-        problems = some(f"{problem.path} ({problem.kind.value})" for problem in result.problems)
+        problems = first_few(
+            f"{problem.path} ({problem.kind.value})" for problem in result.problems
+        )
         profile.warnings.add(
             f"{result.directory} FAILED verification, with {count(len(result.problems), 'problem')}"
             f": {problems}. What follows may not be what was captured."

@@ -15,14 +15,14 @@ from cursorkit.archives.writing import write_archive
 from cursorkit.change.journal import list_journals
 from cursorkit.change.plan.model import Intent, Plan, Removal
 from cursorkit.change.state_directory import kept_directory
-from cursorkit.chats.profile import Profile
-from cursorkit.chats.spares import (
+from cursorkit.chats.backups import (
     BackupExcess,
     chats_with_lost_parts,
     excess_in_backup,
     has_lost_draft,
     has_lost_entry,
 )
+from cursorkit.chats.profile import Profile
 from cursorkit.errors import (
     BusyError,
     CursorkitError,
@@ -87,12 +87,12 @@ def kept_files(layout: Layout) -> list[Path]:
     return [file for file in entries if file.suffix == _KEPT_SUFFIX]
 
 
-def keep_chats(layout: Layout, spare: Profile, chats: Iterable[Conversation]) -> Path:
+def keep_chats(layout: Layout, backup_profile: Profile, chats: Iterable[Conversation]) -> Path:
     """Adds some chats of a backup, with their subagents, to its archive, and returns that."""
-    root = kept_directory(layout) / spare.layout.root.parent.name
-    whole = spare.catalog.with_families(chat.id for chat in chats)
-    with write_archive(root, describe_archive(spare, root)) as writer:
-        Archiver(spare, writer).add_chats(list(whole.values()))
+    root = kept_directory(layout) / backup_profile.layout.root.parent.name
+    whole = backup_profile.catalog.with_families(chat.id for chat in chats)
+    with write_archive(root, describe_archive(backup_profile, root)) as writer:
+        Archiver(backup_profile, writer).add_chats(list(whole.values()))
     return root
 
 
@@ -208,8 +208,8 @@ def _keep_from_backups(
         with telling_not_to_quit(backups[0]):
             live = readable_or_none(profile)
         for backup in backups:
-            with telling_not_to_quit(backup), profile.looking_at(backup) as spare:
-                news += _keep_from_backup(profile.layout, spare, live, unwanted)
+            with telling_not_to_quit(backup), profile.looking_at(backup) as backup_profile:
+                news += _keep_from_backup(profile.layout, backup_profile, live, unwanted)
     return news
 
 
@@ -223,15 +223,17 @@ def readable_or_none(profile: Profile) -> Profile | None:
         return None
 
 
-def _endangered_chats(spare: Profile, live: Profile | None) -> Iterator[tuple[Conversation, bool]]:
+def _endangered_chats(
+    backup_profile: Profile, live: Profile | None
+) -> Iterator[tuple[Conversation, bool]]:
     """Yields each chat of a backup that is worth keeping, and whether some of it is surely lost."""
-    with_lost_parts = chats_with_lost_parts(spare, live) if live else set()
-    for chat in spare.catalog.conversations.values():
+    with_lost_parts = chats_with_lost_parts(backup_profile, live) if live else set()
+    for chat in backup_profile.catalog.conversations.values():
         present = live.catalog.conversations.get(chat.id) if live else None
         if present and present.state is State.DELETED:
             continue
-        surplus = excess_in_backup(spare, chat, live)
-        has_lost_part = chat.id in with_lost_parts or has_lost_draft(spare, chat, live)
+        surplus = excess_in_backup(backup_profile, chat, live)
+        has_lost_part = chat.id in with_lost_parts or has_lost_draft(backup_profile, chat, live)
         if surplus is BackupExcess.LOST_MESSAGES or has_lost_part:
             yield chat, True
         elif surplus is not BackupExcess.NOTHING or has_lost_entry(chat, live):
@@ -239,20 +241,20 @@ def _endangered_chats(spare: Profile, live: Profile | None) -> Iterator[tuple[Co
 
 
 def _keep_from_backup(
-    layout: Layout, spare: Profile, live: Profile | None, unwanted: _UnwantedCopies
+    layout: Layout, backup_profile: Profile, live: Profile | None, unwanted: _UnwantedCopies
 ) -> list[str]:
     """Keeps one backup's endangered chats, and all of its file if it is damaged."""
-    backup, news = spare.layout.root, []
-    is_readable = readable_or_none(spare) is not None
-    found = _endangered_chats(spare, live) if is_readable else ()
+    backup, news = backup_profile.layout.root, []
+    is_readable = readable_or_none(backup_profile) is not None
+    found = _endangered_chats(backup_profile, live) if is_readable else ()
     wanted = [(chat, is_lost) for chat, is_lost in found if not unwanted.covers(backup, chat.id)]
-    root = keep_chats(layout, spare, (chat for chat, _ in wanted)) if wanted else None
+    root = keep_chats(layout, backup_profile, (chat for chat, _ in wanted)) if wanted else None
     if lost := sum(is_lost and chat.id not in unwanted.arriving for chat, is_lost in wanted):
         news.append(
             f"Only {backup} had all of {count(lost, 'chat')}, and Cursor overwrites that file when "
             f"it quits, so a copy is kept. To bring them back: {layout.command('import', root)}"
         )
-    is_damaged = not is_readable or bool(spare.warnings.unreadable)
+    is_damaged = not is_readable or bool(backup_profile.warnings.unreadable)
     if is_damaged and not unwanted.holds_destroyed_text(backup):
         news.append(
             f"{backup} is damaged, and Cursor overwrites it when it quits. In case it holds lost "

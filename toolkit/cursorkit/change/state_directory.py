@@ -11,7 +11,7 @@ from cursorkit.system.files import absolute_path, may_exist, real_path
 
 def journals_directory(layout: Layout) -> Path:
     """Returns the folder with one data directory's journals. Each has its own."""
-    state = host.variable("CURSORKIT_STATE_DIR")
+    state = host.path_from_environment("CURSORKIT_STATE_DIR")
     if state is None:
         import platformdirs
 

@@ -113,7 +113,7 @@ def _string_in(piece: bytes) -> str | None:
 
 def swap_links(table: str, row: Row, replacements: dict[str, str]) -> Row:
     """Replaces whole links in a row, and leaves its history alone as the first rewrite did."""
-    is_known = keys.family_of(row.key) or indexes.holding(table, row.key)
+    is_known = keys.family_of(row.key) or indexes.index_of_row(table, row.key)
     with suppress(BadJsonError):
         if replacements:
             scope = scope_of(row.key) if is_known else Scope.LINKS

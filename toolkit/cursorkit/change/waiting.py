@@ -25,11 +25,11 @@ from cursorkit.sources.versioned import parse_versioned
 from cursorkit.system import disk, host
 from cursorkit.system.locks import try_lock
 from cursorkit.system.processes import started_at
-from cursorkit.text.wording import command_line, some
+from cursorkit.text.wording import command_line, first_few
 
 FORMAT = "cursorkit-waiting"
 VERSION = 1
-HOURS = 24
+MAX_WAIT_HOURS = 24
 _NAME = "waiting.json"
 
 Planner = Callable[[Profile], Plan]
@@ -146,12 +146,12 @@ def plan_again(change: WaitingChange, planner: Planner, profile: Profile) -> Pla
         raise
     except CursorkitError as error:
         if chats := change.chats_gone_from_source(None):
-            error.add_note(f"So it did not bring {some(chat.name for chat in chats)}.")
+            error.add_note(f"So it did not bring {first_few(chat.name for chat in chats)}.")
         raise
     if gone := change.chats_gone_from_source(plan):
         raise StalePlanError(
-            f"Its source no longer has {some(chat.name for chat in gone)}, so nothing was changed. "
-            "Run the command again for a new preview."
+            f"Its source no longer has {first_few(chat.name for chat in gone)}, so nothing "
+            "was changed. Run the command again for a new preview."
         )
     if not (plan.is_empty or change.covers(plan)):
         raise StalePlanError(
@@ -226,7 +226,7 @@ def record_waiting(plan: Plan, words: list[str]) -> WaitingChange:
             words,
             host.working_directory(),
             now,
-            now + timedelta(hours=HOURS),
+            now + timedelta(hours=MAX_WAIT_HOURS),
             read_lock(layout.data_directory),
             pid=os.getpid(),
             pid_started=started_at(os.getpid()) or 0,

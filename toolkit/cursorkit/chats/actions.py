@@ -24,7 +24,7 @@ from cursorkit.format.messages.parsing import (
 )
 from cursorkit.format.messages.tool_calls import (
     UNSUCCESSFUL,
-    Act,
+    ActionKind,
     Approval,
     McpTool,
     OutboundKind,
@@ -104,7 +104,7 @@ class PathResolver:
 class Action:
     """Describes a prompt, a tool call or an answer. Its texts are not masked."""
 
-    act: Act
+    act: ActionKind
     chat_id: str
     message_id: str | None
     source: Source
@@ -116,7 +116,7 @@ class Action:
     text: str | None = None
     """A prompt, a command, or what the agent said."""
     directory: str | None = None
-    paths: Sequence[tuple[Act, str]] = ()
+    paths: Sequence[tuple[ActionKind, str]] = ()
     mcp: McpTool | None = None
     outcome: Outcome = Outcome.UNKNOWN
     exit_code: int | None = None
@@ -131,7 +131,7 @@ class Action:
         return self.outcome in UNSUCCESSFUL or self.approval is Approval.PENDING
 
 
-def _new_action(act: Act, message: Message) -> Action:
+def _new_action(act: ActionKind, message: Message) -> Action:
     return Action(
         act,
         message.conversation_id,
@@ -150,11 +150,11 @@ def _call_action(call: ToolCall, message: Message, *, is_editors: bool) -> Actio
     action.outcome, action.exit_code = tool_calls.outcome_of(call, act)
     action.approval = approval_of(call, act, action.outcome, is_editors=is_editors)
     action.request = request_of(call, act)
-    if act is Act.COMMAND:
+    if act is ActionKind.COMMAND:
         action.reason_for_asking = reason_for_asking(call)
         action.widened_allow_list = widened_allow_list(call)
         action.text, action.directory = tool_calls.command_of(call), tool_calls.directory_of(call)
-    elif act is Act.MCP:
+    elif act is ActionKind.MCP:
         action.mcp = tool_calls.mcp_tool_of(call)
     return action
 
@@ -167,17 +167,17 @@ def actions_of(message: Message, value: Json, *, statements: bool = False) -> li
     is_editors = is_editors_call(value)
     actions = [_call_action(call, message, is_editors=is_editors) for call in message.tool_calls]
     if message.role == "user" and (message.text or not actions):
-        prompt = _new_action(Act.PROMPT, message)
+        prompt = _new_action(ActionKind.PROMPT, message)
         prompt.text = message.text
-        prompt.paths = [(Act.ATTACH, uri) for uri in dict.fromkeys(attached_files(value))]
+        prompt.paths = [(ActionKind.ATTACH, uri) for uri in dict.fromkeys(attached_files(value))]
         actions.append(prompt)
     elif not actions:
         paths = dict.fromkeys(block.path for block in message.code_blocks if block.path)
         if paths or message.model:
-            actions.append(_new_action(Act.ANSWER, message))
-            actions[0].paths = [(Act.PROPOSE, path) for path in paths]
+            actions.append(_new_action(ActionKind.ANSWER, message))
+            actions[0].paths = [(ActionKind.PROPOSE, path) for path in paths]
     if statements and message.role == "assistant" and message.text.strip() not in ("", REDACTED):
-        actions.append(_new_action(Act.ANSWER, message))
+        actions.append(_new_action(ActionKind.ANSWER, message))
         actions[-1].text = message.text
     if actions:
         actions[0].model = message.model
@@ -241,7 +241,7 @@ def read_actions(
 
 def _deduplication_key(action: Action) -> tuple[str, int] | None:
     """Returns a key by which a command or a web request is recognised in any store."""
-    if action.act is Act.COMMAND:
+    if action.act is ActionKind.COMMAND:
         # Cursor may store a command without the `cd` that the model put before it.
         return action.chat_id, hash(_FIRST_CD.sub("", action.text or "").strip())
     if action.request and action.request.kind is not OutboundKind.MCP:
@@ -280,7 +280,7 @@ def _without_repeats_across_copies(copies: Iterable[list[Action]]) -> Iterator[A
             names = tuple(path.replace("\\", "/").rpartition("/")[2] for _, path in action.paths)
             is_web = action.request and action.request.kind is not OutboundKind.MCP
             text = action.request.target if action.request and is_web else action.text
-            action_key = action.act, text, () if action.act is Act.PROMPT else names
+            action_key = action.act, text, () if action.act is ActionKind.PROMPT else names
             seen[action_key] += 1
             if seen[action_key] > earlier[action_key]:
                 yield action
@@ -294,7 +294,7 @@ def _has_only_rows(profile: Profile, chat: Conversation) -> bool:
     if chat.listed_messages > profile.catalog.quick_count(chat):
         return False
     with suppress(UnreadableError):
-        return not records.held_messages(profile.chats.record(chat))
+        return not records.embedded_messages(profile.chats.record(chat))
     return True
 
 

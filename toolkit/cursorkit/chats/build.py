@@ -125,10 +125,10 @@ def _warn_of_flaws(discovery: Discovery, chat: Conversation, copy: CountedCopy) 
     totals, source, store = copy.totals, copy.content.source, stores.file_store(copy.content.format)
     for what, number in totals.unknown.items():
         discovery.unknown[what] += repeat(chat.id, number)
-    flaw = store.flaw(source.file) if store and not copy.problem else None
-    if flaw:
-        discovery.warnings.add(f"{source} {flaw}.", chat.id)
-        copy.problem = None if totals.messages else f"its file {flaw}"
+    encoding_problem = store.encoding_problem(source.file) if store and not copy.problem else None
+    if encoding_problem:
+        discovery.warnings.add(f"{source} {encoding_problem}.", chat.id)
+        copy.problem = None if totals.messages else f"its file {encoding_problem}"
     if totals.first_gap and not copy.problem:
         more = f", and {count(totals.gaps - 1, 'other part')}" if totals.gaps > 1 else ""
         discovery.warnings.add(f"Skipped part of {source}: {totals.first_gap}{more}.", chat.id)
@@ -204,7 +204,7 @@ class Measurer:
         self._unmeasured = {chat.id: chat for chat in chats}
         self._most_singly = max(_SHARE_BY_KEY * len(chats), 4)
         self._singly, self._is_done = 0, False
-        self._files = [file for file in discovery.databases if file.is_the_editors]
+        self._files = [file for file in discovery.databases if file.is_editor_database]
         self._is_small = True
         for file in self._files:
             if file.role is Role.GLOBAL and not file.error:
@@ -269,7 +269,7 @@ class Measurer:
                 if not file.error:
                     measure_database(discovery, file)
             except UnreadableError as error:
-                discovery.fail(file, error)
+                discovery.mark_unreadable(file, error)
             for table, census in file.censuses.items():
                 censuses[file.path, table] = census
                 sizes.update(census.chat_sizes)

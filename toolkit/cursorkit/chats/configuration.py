@@ -20,7 +20,7 @@ def read_configuration(profile: Profile) -> StoredConfiguration:
         if problem := files.read_file(file, stored):
             profile.warnings.add(problem)
         profile.progress("Reading configuration", done, len(found.files))
-    files.complete(configuration)
+    files.add_times_and_scripts(configuration)
     servers = configuration.mcp_servers
     for database in (file for file in catalog.databases if not file.error):
         try:

@@ -13,7 +13,7 @@ from cursorkit.errors import UsageError
 from cursorkit.format import stores
 from cursorkit.format.messages.times import MONTHS
 from cursorkit.format.model import Conversation, State
-from cursorkit.text.wording import count, folded, pointing_at, some
+from cursorkit.text.wording import count, first_few, folded, pointing_at
 
 # Every part is optional, so that the match ends where the text stops being a date.
 _DATE = re.compile(
@@ -152,7 +152,8 @@ class ChatFilter:
         ]
         if undated and (self.since or self.until):
             catalog.warnings.add(
-                f"Left out for having no date: {count(len(undated), 'chat')} ({some(undated)})."
+                f"Left out for having no date: {count(len(undated), 'chat')} "
+                f"({first_few(undated)})."
             )
         return list(filter(self._in_period, chats))
 

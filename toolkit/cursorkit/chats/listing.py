@@ -86,7 +86,7 @@ def counts_for_listing(table: str, key: str) -> bool:
 
 def lists_chats(table: str, key: str) -> bool:
     """Returns True if a row is an index entry, the list of pins or the registry of plans."""
-    return indexes.holding(table, key) is not None or key in (pins.PINS, plans.REGISTRY)
+    return indexes.index_of_row(table, key) is not None or key in (pins.PINS, plans.REGISTRY)
 
 
 def pinned_or_planned(rows: Rows) -> set[tuple[str, str]]:
@@ -147,12 +147,14 @@ def _read_indexes(
             if is_blanked(entry.header):
                 listing.tombstones |= entry.workspaces
             listing.repeats = max(listing.repeats, seen[entry.chat_id])
-            listing.held |= Counter(map(records.message_hash, records.held_messages(entry.header)))
+            listing.held |= Counter(
+                map(records.message_hash, records.embedded_messages(entry.header))
+            )
             _note_message_count(listing, listing.held.total())
             seen[entry.chat_id] += 1
     for chat_id, record in _nested_records_in(rows):
         if chat_id in chat_ids:
-            _note_message_count(listings[chat_id], len(records.held_messages(record)))
+            _note_message_count(listings[chat_id], len(records.embedded_messages(record)))
 
 
 def _nested_records_in(rows: Rows) -> Iterator[tuple[str, Json]]:
@@ -178,7 +180,7 @@ def _count_messages_and_drafts(rows: Rows, chat_id: str, listing: Listing) -> No
         except BadJsonError:
             record = {}
         listing.drafts |= drafts_of(rows if table == DISK_KV else None, chat_id, record)
-        _note_message_count(listing, len(records.held_messages(record)))
+        _note_message_count(listing, len(records.embedded_messages(record)))
         named = records.message_list(rows, table, chat_id, record)
         count = sum(isinstance(header, dict) for header in named)
         listing.listed_messages = max(listing.listed_messages, min(count, listing.messages))

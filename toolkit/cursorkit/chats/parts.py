@@ -32,7 +32,7 @@ from cursorkit.format.stores.transcripts import transcript_lines
 from cursorkit.paths import ids
 from cursorkit.sources.layout import Layout
 from cursorkit.sqlite.rows import Row
-from cursorkit.system.files import SIDECARS, is_litter, is_real_directory, walk
+from cursorkit.system.files import SIDECARS, is_desktop_litter, is_real_directory, walk
 from cursorkit.text.jsontext import dumps, to_bytes, try_parse
 
 
@@ -160,7 +160,7 @@ class PartFinder:
     def _editor_files(self) -> list[DatabaseFile]:
         """Returns the editor's databases that can be read."""
         files = self.store.catalog.databases
-        return [file for file in files if file.is_the_editors and not file.error]
+        return [file for file in files if file.is_editor_database and not file.error]
 
     @cached_property
     def pending_edits(self) -> dict[str, list[tuple[Family, Source]]]:
@@ -355,7 +355,7 @@ class Parts:
         """Yields the chat's sessions in the agent host."""
         for source in self.chat.sources:
             if source.file.name == host.SESSION:
-                files = (source.file, source.file.with_name(cli.META))
+                files = (source.file, source.file.with_name(cli.META_FILE))
                 yield SessionPart(list(filter(os.path.isfile, files)))
 
     def _links_in(self, copy: Copy) -> set[FileLink]:
@@ -404,5 +404,5 @@ def folders_of(chat: Conversation) -> list[str]:
 
 def _is_content(file: Path) -> bool:
     """Returns True for a store's real file, and False for a sidecar, litter or a directory."""
-    is_passed_over = file.name.endswith(SIDECARS) or is_litter(file.name)
+    is_passed_over = file.name.endswith(SIDECARS) or is_desktop_litter(file.name)
     return not (is_passed_over or is_real_directory(file))

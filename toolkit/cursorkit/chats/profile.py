@@ -19,7 +19,7 @@ from cursorkit.format.stores.base import begin_census
 from cursorkit.reporting import Progress, Warnings, no_progress
 from cursorkit.sources.layout import Layout
 from cursorkit.sources.locate import locate
-from cursorkit.sources.trees import find_data, of_user, the_only
+from cursorkit.sources.trees import find_data, layouts_of_user, single_layout
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.reader import DatabaseReader, ReadMode
 from cursorkit.system.scratch import Scratch
@@ -216,7 +216,7 @@ def _open_one(
     """Finds the data of one user, unpacking it if need be, and opens it as a profile."""
     with ExitStack() as stack:
         scratch, warnings = stack.enter_context(closing(Scratch())), Warnings()
-        layout = the_only(of_user(find_data(data, scratch, warnings, progress), user))
+        layout = single_layout(layouts_of_user(find_data(data, scratch, warnings, progress), user))
         profile = Profile(layout, mode, progress=progress)
         profile.warnings.update(warnings)
         profile.reader.scratch.on_close(stack.pop_all().close)
@@ -237,7 +237,7 @@ def open_every_user(
         scratch, warnings = stack.enter_context(closing(Scratch())), Warnings()
         profiles = [
             stack.enter_context(Profile(layout, _read_mode(no_copy, full_copy), progress=progress))
-            for layout in of_user(find_data(data, scratch, warnings, progress), user)
+            for layout in layouts_of_user(find_data(data, scratch, warnings, progress), user)
         ]
         profiles[0].warnings.update(warnings)
         yield profiles

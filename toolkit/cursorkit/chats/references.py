@@ -77,7 +77,7 @@ class References:
             for number, digest in enumerate(self.digests)
             if not citations.can_be_traced(digest)
         )
-        for table in database.pairs:
+        for table in database.key_value_columns:
             self._add_table(database, table)
         self._add_other_databases()
 
@@ -87,12 +87,12 @@ class References:
         paths = [
             file.path
             for file in profile.catalog.databases
-            if file.is_the_editors and file.role is not Role.GLOBAL
+            if file.is_editor_database and file.role is not Role.GLOBAL
         ]
         for path in (*paths, *profile.layout.agent_host_stores()):
             try:
                 other = profile.reader.open(path)
-                for table in other.pairs:
+                for table in other.key_value_columns:
                     self._add_table(other, table)
             except UnreadableError:
                 self.flaws[None] = f"{path} can't be read"
@@ -258,7 +258,7 @@ def _belongs_to_a_chat(table: str, key: str) -> bool:
 
     The editor's own lists of open and recent files also link to plans, and need none of them.
     """
-    return bool(keys.chat_of(key) or indexes.holding(table, key) or key == plans.REGISTRY)
+    return bool(keys.chat_of(key) or indexes.index_of_row(table, key) or key == plans.REGISTRY)
 
 
 def still_cited(
@@ -282,7 +282,7 @@ def still_cited(
     for table, row in arriving:
         cited.add_row(table, row, digests, wants_links)
     for database in _readable_databases(layout, reader):
-        for table in database.pairs:
+        for table in database.key_value_columns:
             gone = frozenset(leaving.get((database.path, table), ()))
             scan = partial(_scan_for_citations, table, gone, digests, wants_links)
             for part in map_parts(database, table, scan, "Looking for shared parts", progress):

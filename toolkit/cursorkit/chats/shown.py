@@ -9,8 +9,14 @@ from typing import TypeVar
 
 from cursorkit.chats.catalog import Catalog
 from cursorkit.chats.profile import Profile
-from cursorkit.format.messages.tool_calls import UNSUCCESSFUL, Act, act_of, outcome_of, paths_of
-from cursorkit.format.messages.tool_outline import ShownCall, code_change, opened
+from cursorkit.format.messages.tool_calls import (
+    UNSUCCESSFUL,
+    ActionKind,
+    act_of,
+    outcome_of,
+    paths_of,
+)
+from cursorkit.format.messages.tool_outline import ShownCall, code_change, parsed_call_value
 from cursorkit.format.model import (
     Attribution,
     CodeBlock,
@@ -21,7 +27,7 @@ from cursorkit.format.model import (
     State,
     ToolCall,
 )
-from cursorkit.text.wording import count, some
+from cursorkit.text.wording import count, first_few
 
 _Shown = TypeVar("_Shown")
 
@@ -143,14 +149,14 @@ def shown_message(profile: Profile, message: Message) -> ShownMessage:
 
 def _shown_call(profile: Profile, message: Message, call: ToolCall) -> ShownCall:
     """Converts a tool call for a result: nested JSON is parsed, and an edit gets its diff."""
-    result, details = opened(call.result), opened(call.details)
+    result, details = parsed_call_value(call.result), parsed_call_value(call.details)
     return ShownCall(
         call.name,
         call.id,
         call.status,
         call.decision,
-        opened(call.arguments),
-        None if call.raw_arguments == call.arguments else opened(call.raw_arguments),
+        parsed_call_value(call.arguments),
+        None if call.raw_arguments == call.arguments else parsed_call_value(call.raw_arguments),
         result,
         details,
         code_change(result, details, partial(profile.chats.content, message.source)),
@@ -159,11 +165,15 @@ def _shown_call(profile: Profile, message: Message, call: ToolCall) -> ShownCall
 
 
 _COUNTED = {
-    Act.COMMAND: ("ran {}", "command", None),
-    Act.READ: ("read {}", "file", None),
-    Act.SEARCH: ("{}", "search", "searches"),
+    ActionKind.COMMAND: ("ran {}", "command", None),
+    ActionKind.READ: ("read {}", "file", None),
+    ActionKind.SEARCH: ("{}", "search", "searches"),
 }
-_NAMED = {Act.CHANGE: "edited", Act.DELETE: "deleted", Act.PROPOSE: "proposed code for"}
+_NAMED = {
+    ActionKind.CHANGE: "edited",
+    ActionKind.DELETE: "deleted",
+    ActionKind.PROPOSE: "proposed code for",
+}
 _LONGEST_NAME = 40
 
 
@@ -172,8 +182,8 @@ class _ToolCallRun:
     """Sums up consecutive tool calls with nothing said between them."""
 
     first: Message
-    counts: Counter[Act] = field(default_factory=Counter)
-    files: dict[Act, dict[str, None]] = field(default_factory=dict)
+    counts: Counter[ActionKind] = field(default_factory=Counter)
+    files: dict[ActionKind, dict[str, None]] = field(default_factory=dict)
     failures: int = 0
 
     def add(self, call: ToolCall) -> None:
@@ -186,9 +196,9 @@ class _ToolCallRun:
         for kind, path in named:
             self.add_file(kind, path)
         if not (named or call.is_result):
-            self.counts[act if act in _COUNTED else Act.OTHER] += 1
+            self.counts[act if act in _COUNTED else ActionKind.OTHER] += 1
 
-    def add_file(self, act: Act, path: str) -> None:
+    def add_file(self, act: ActionKind, path: str) -> None:
         name = path.replace("\\", "/").rpartition("/")[2]
         self.files.setdefault(act, {})[name if len(name) <= _LONGEST_NAME else "a file"] = None
 
@@ -199,8 +209,8 @@ class _ToolCallRun:
             for act, (form, one, many) in _COUNTED.items()
             if self.counts[act]
         ]
-        parts += [f"{_NAMED[act]} {some(names)}" for act, names in self.files.items()]
-        if others := self.counts[Act.OTHER]:
+        parts += [f"{_NAMED[act]} {first_few(names)}" for act, names in self.files.items()]
+        if others := self.counts[ActionKind.OTHER]:
             parts.append(count(others, "other tool call" if parts else "tool call"))
         line = ", ".join(parts)
         if self.failures:
@@ -246,6 +256,6 @@ def dialogue_of(messages: Iterable[Message]) -> Iterator[ShownMessage]:
                 run.add(call)
             if not message.tool_calls:
                 for path in code:
-                    run.add_file(Act.PROPOSE, path)
+                    run.add_file(ActionKind.PROPOSE, path)
     if run:
         yield from run.message()

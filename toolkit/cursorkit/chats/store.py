@@ -11,7 +11,7 @@ from cursorkit.format import indexes, keys, stores
 from cursorkit.format.blobs.citations import original_file_keys
 from cursorkit.format.blobs.completeness import BlobClosure
 from cursorkit.format.indexes.base import Entry, Index
-from cursorkit.format.indexes.headers import made_header
+from cursorkit.format.indexes.headers import build_header
 from cursorkit.format.keys import Family
 from cursorkit.format.messages import records
 from cursorkit.format.messages.parsing import checkpoints_of, parse_message, with_named_results
@@ -25,7 +25,7 @@ from cursorkit.format.model import (
     WorkspaceLink,
 )
 from cursorkit.format.stores.base import DatabaseFile, Role
-from cursorkit.format.stores.editor import PASSED_OVER, MessageRows
+from cursorkit.format.stores.editor import SKIPPED_MESSAGE, MessageRows
 from cursorkit.reporting import Warnings
 from cursorkit.text.jsontext import BadJsonError, Json, as_dict
 
@@ -70,7 +70,7 @@ class ChatStore:
     def entries(self, chat: Conversation) -> Iterator[tuple[Index, Entry]]:
         """Yields a chat's entry in each index, first the one that decides its workspace."""
         for link in chat.links:
-            index = indexes.holding(link.source.table, link.source.key)
+            index = indexes.index_of_row(link.source.table, link.source.key)
             if link.is_entry and index and (entry := self._entry(index, link, chat.id)):
                 yield index, entry
 
@@ -91,7 +91,7 @@ class ChatStore:
 
     def header(self, chat: Conversation) -> dict[str, Json]:
         """Returns a header that an index can take for a chat, made from its record if need be."""
-        return made_header(chat, self.stored_header(chat), partial(self.record, chat))
+        return build_header(chat, self.stored_header(chat), partial(self.record, chat))
 
     def record(self, chat: Conversation) -> dict[str, Json]:
         """Returns a chat's parsed record, even from a row that it shares, or an empty object.
@@ -110,7 +110,7 @@ class ChatStore:
 
     def message_ids(self, chat: Conversation) -> set[str]:
         """Returns the ids of the messages that a chat's record lists or holds."""
-        entries = self.message_list(chat) or records.held_messages(self.record(chat))
+        entries = self.message_list(chat) or records.embedded_messages(self.record(chat))
         return {records.message_identity(entry, place) for place, entry in enumerate(entries)}
 
     def named_keys(self, chat: Conversation) -> set[str]:
@@ -142,7 +142,7 @@ class ChatStore:
     def rebuilt_record(self, chat: Conversation, record: Json) -> tuple[dict[str, Json], str]:
         """Returns a chat's record with a list built from its rows, and how they were ordered."""
         entries, how = self.list_rows(chat)
-        record = record or records.made_record(chat.id, self.header(chat))
+        record = record or records.build_record(chat.id, self.header(chat))
         return records.with_list(record, entries), how
 
     def stored_messages(
@@ -192,7 +192,7 @@ class ChatStore:
                 listed=stored.listed,
             )
             for position, stored in enumerate(self.stored_messages(chat, only_rows))
-            if stored is not PASSED_OVER
+            if stored is not SKIPPED_MESSAGE
         )
         for message in with_named_results(parsed) if chat.is_outside_editor else parsed:
             self.note_unknown(message.unknown)

@@ -14,7 +14,7 @@ from cursorkit.cli.run import Run
 from cursorkit.commands.archive import Archived, HeldSecret, archive_chats
 from cursorkit.errors import CursorkitError
 from cursorkit.output.text import one_line, with_tilde
-from cursorkit.text.wording import command_line, count, size, some
+from cursorkit.text.wording import command_line, count, first_few, size
 
 _EXAMPLE = "cursorkit archive ~/cursor-archive\ncursorkit archive fix.zip --chat 00812842 --redact"
 
@@ -26,8 +26,8 @@ def render_secrets(secrets: list[HeldSecret]) -> Iterator[str]:
         return
     kinds = Counter(secret.kind for secret in secrets)
     chats = sorted({chat_id[:8] for secret in secrets for chat_id in secret.conversations})
-    where = f", in {count(len(chats), 'chat')} ({some(chats)})" if chats else ""
-    kind_counts = some((f"{number} {kind}" for kind, number in kinds.most_common()), 6)
+    where = f", in {count(len(chats), 'chat')} ({first_few(chats)})" if chats else ""
+    kind_counts = first_few((f"{number} {kind}" for kind, number in kinds.most_common()), 6)
     yield one_line(f"These chats hold {count(len(secrets), 'secret')}: {kind_counts}{where}.")
     yield "Whoever gets the file can read them. --redact masks them."
 
@@ -36,7 +36,8 @@ def render_earlier_chats(file: str, chat_ids: list[str]) -> Iterator[str]:
     """Yields a warning that a zip archive also keeps chats from earlier runs."""
     yield one_line(
         f"{file} also keeps {count(len(chat_ids), 'chat')} from earlier runs, or earlier versions "
-        f"({some(chat_id[:8] for chat_id in chat_ids)}). To hand over only these, name a new file."
+        f"({first_few(chat_id[:8] for chat_id in chat_ids)}). To hand over only these, "
+        "name a new file."
     )
 
 
@@ -64,13 +65,13 @@ def _result_lines(result: Archived) -> Iterator[str]:
     if versions := [chat_id[:8] for chat_id in result.earlier_versions.values()]:
         yield (
             f"Cut short or rewritten since the last run: {count(len(versions), 'chat')}. "
-            f"The earlier text is kept as {some(versions)}."
+            f"The earlier text is kept as {first_few(versions)}."
         )
     if result.redacted:
         yield "The secrets that cursorkit recognises are masked, and a second search found none."
     if chats := [chat_id[:8] for chat_id in result.may_not_continue]:
         yield (
-            f"{count(len(chats), 'chat')} ({some(chats)}) can be read, but may not continue: "
+            f"{count(len(chats), 'chat')} ({first_few(chats)}) can be read, but may not continue: "
             "what could not be masked without breaking its hash was left out."
         )
     if result.added and not (result.updated or result.unchanged):

@@ -19,20 +19,20 @@ from cursorkit.commands.audit.model import Audit, AuditFinding
 from cursorkit.commands.audit.sections import (
     Row,
     audit_sections,
-    by_severity,
+    describe_severity_counts,
     findings_section,
-    gravity,
-    in_order,
+    findings_to_show,
+    severity_sort_key,
 )
 from cursorkit.output.tables import Table
 from cursorkit.output.text import (
+    describe_owner,
+    describe_verification,
     markdown_text,
     one_line,
     shorten,
     terminal_width,
     user_heading,
-    verdict,
-    whose,
 )
 from cursorkit.text.wording import count, timestamp
 
@@ -49,10 +49,12 @@ def render_audits(audits: Sequence[Audit], form: str, *, everything: bool) -> It
 
     With several users, an overview table comes first.
     """
-    audits = sorted(audits, key=lambda audit: gravity(audit.findings))
+    audits = sorted(audits, key=lambda audit: severity_sort_key(audit.findings))
     has_several_users = len(audits) > 1
     if has_several_users:
-        rows = [(audit.user, audit.host, by_severity(audit.findings)) for audit in audits]
+        rows = [
+            (audit.user, audit.host, describe_severity_counts(audit.findings)) for audit in audits
+        ]
         yield from Table(("User", "Host", "Findings"), rows).lines(form)
     for audit in audits:
         if has_several_users:
@@ -83,9 +85,9 @@ def render_audit(audit: Audit, form: str, *, everything: bool) -> Iterator[str]:
     yield f"\n{secrets} found. {count(len(audit.commands), 'command')}, {risky:,} of them risky."
     if incomplete := coverage.incomplete_conversations:
         yield f"There may be more: {count(incomplete, 'chat')} can't be read in full."
-    yield escape(f"Cursor data of {whose(audit.user, audit.host)}, in {audit.data}")
+    yield escape(f"Cursor data of {describe_owner(audit.user, audit.host)}, in {audit.data}")
     if audit.verification:
-        yield escape(verdict(audit.verification))
+        yield escape(describe_verification(audit.verification))
     yield (
         f"Searched {count(coverage.rows, 'row')} and {count(coverage.files, 'file')}, and read "
         f"{count(coverage.conversations, 'chat')}. Times are UTC."
@@ -138,7 +140,7 @@ def _sequence_lines(
     findings: Sequence[AuditFinding], is_markdown: bool, everything: bool
 ) -> Iterator[str]:
     """Yields, for each chat with a critical finding, its findings in the order they happened."""
-    sequences = list(in_order(findings, with_minor=everything).items())
+    sequences = list(findings_to_show(findings, with_minor=everything).items())
     escape = markdown_text if is_markdown else one_line
     if not everything:
         sequences = sequences[:_MAX_SEQUENCES]

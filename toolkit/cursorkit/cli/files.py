@@ -29,7 +29,7 @@ from cursorkit.format.file_versions.model import NO_ENCODING, NO_LINE_ENDINGS, G
 from cursorkit.output.tables import Cell, Table
 from cursorkit.output.text import abbreviate_paths, escape_controls, one_line, shorten
 from cursorkit.text.jsontext import to_bytes
-from cursorkit.text.wording import count, size, some
+from cursorkit.text.wording import count, first_few, size
 
 Suggest = Callable[..., str]
 """Builds a cursorkit command for the user to paste, as `Run.suggest` does."""
@@ -307,7 +307,7 @@ def _suggest_folder_before_prompt(
     times = {name: file.before_prompt_at for name, file in files if file.before_prompt_at}
     if times:
         latest = max(times.values())
-        names = some(name for name in times if times[name] == latest)
+        names = first_few(name for name in times if times[name] == latest)
         command = suggest(
             "restore", typed_path, "--at", f"{latest:%Y-%m-%dT%H:%M:%SZ}", "--to", destination
         )
@@ -395,7 +395,7 @@ def _restored_folder_lines(
     if overwritten := [(name, file) for name, file in named_files if file.before_prompt]:
         yield one_line(
             f"{count(len(overwritten), 'file has', 'files have')} text that the agent wrote over "
-            f"an earlier one: {some(name for name, _ in overwritten)}."
+            f"an earlier one: {first_few(name for name, _ in overwritten)}."
         )
         yield from _suggest_folder_before_prompt(
             overwritten, typed_path, "restored-before", suggest
@@ -407,7 +407,7 @@ def _restored_folder_lines(
     if first_found := [name for name, file in named_files if file.first_found]:
         yield one_line(
             f"No record is that early for {count(len(first_found), 'file')}, written as first "
-            f"found: {some(first_found, len(first_found) if everything else _MAX_LINES)}."
+            f"found: {first_few(first_found, len(first_found) if everything else _MAX_LINES)}."
         )
     omitted = [file for file in restoration.omitted if file.kind is not Omission.ALREADY_THERE]
     if omitted:

@@ -4,7 +4,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
 
-from cursorkit.commands.doctor.findings import Diagnosis, Finding, FindingKind, is_repaired
+from cursorkit.commands.doctor.findings import Diagnosis, Finding, FindingKind, plain_repair_fixes
 from cursorkit.moves.evidence import MoveSummary
 from cursorkit.output.text import abbreviate_paths, one_line, terminal_width, with_tilde
 from cursorkit.text.wording import count
@@ -82,7 +82,7 @@ def _brief_lines(diagnosis: Diagnosis) -> Iterator[str]:
     for finding in diagnosis.findings:
         if finding.old not in by_old_path:
             yield _wrapped(abbreviate_paths(finding.message), "  - ", "    ")
-            if finding.fix not in (None, diagnosis.next) and not is_repaired(finding):
+            if finding.fix not in (None, diagnosis.next) and not plain_repair_fixes(finding):
                 yield f"    Fix: {one_line(finding.fix or '')}"
     if any(candidates[0].kind is FindingKind.MISSING for candidates in by_old_path.values()):
         yield "If you know where a missing folder is, `cursorkit migrate OLD NEW` moves its chats."

@@ -8,10 +8,10 @@ from cursorkit.chats.profile import for_each_user
 from cursorkit.cli.options import data_command, format_option
 from cursorkit.cli.run import Run
 from cursorkit.commands.inventory import DatabaseInfo, Inventory, WorkspaceInfo, take_inventory
-from cursorkit.output.space import shares, space_tables
+from cursorkit.output.space import bytes_by_category, space_tables
 from cursorkit.output.tables import Cell, Table
 from cursorkit.output.text import abbreviate_paths, markdown_text, one_line, user_heading
-from cursorkit.text.wording import count, size, some
+from cursorkit.text.wording import count, first_few, size
 
 _CSV_HEADERS = ("section", "name", "kind", "detail", "count", "bytes", "active", "empty")
 # How many rows of each table are shown without `--all`. The other tables are then left out.
@@ -133,7 +133,9 @@ def _storage_lines(inventory: Inventory) -> Iterator[str]:
     if by_format := inventory.conversations.by_format:
         yield "Formats: " + ", ".join(f"{number:,} {name}" for name, number in by_format.items())
     if inventory.tables:
-        yield "Tables: " + some(f"{table.name} {size(table.bytes)}" for table in inventory.tables)
+        yield "Tables: " + first_few(
+            f"{table.name} {size(table.bytes)}" for table in inventory.tables
+        )
 
 
 def _free_bytes(databases: list[DatabaseInfo]) -> int | None:
@@ -270,7 +272,7 @@ def _csv_rows(inventory: Inventory) -> Iterator[Sequence[Cell]]:
         )
         yield *row, counts.active, counts.empty
     if space := inventory.space:
-        for category, byte_count in shares(space).items():
+        for category, byte_count in bytes_by_category(space).items():
             yield "space", category, None, None, None, byte_count, None, None
         for owner in space.workspaces:
             yield "workspace_space", owner.location, None, owner.id, None, owner.bytes, None, None

@@ -17,7 +17,7 @@ from cursorkit.errors import CursorkitError, UsageError
 from cursorkit.format.model import State
 from cursorkit.output.text import escape_controls
 from cursorkit.sources.locate import locate
-from cursorkit.text.wording import some
+from cursorkit.text.wording import first_few
 
 _MAX_COMPLETIONS = 200
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -105,8 +105,8 @@ def data_command(
             run = Run(name, data_path, json, no_copy, quiet, full_copy, user)
             if ignored := [path for path in data if path != run.data]:
                 run.printer.print_notice(
-                    f"Only the last --data is used, not {some(ignored)}. A folder that holds them "
-                    "all is read whole."
+                    f"Only the last --data is used, not {first_few(ignored)}. A folder that "
+                    "holds them all is read whole."
                 )
             run.retry_until_consistent(lambda: function(run, **own_options))
 

@@ -139,7 +139,11 @@ class Printer:
             if copies and held_characters < _MOST_HELD_CHARACTERS:
                 continue
             # These are the databases that Cursor may still be writing to.
-            live = [copy.moment for copy in copies if copy.moment.wal_header or copy.rereading]
+            live = [
+                copy.consistency
+                for copy in copies
+                if copy.consistency.wal_header or copy.reread_check
+            ]
             if live and self.may_ask_for_whole_copy and not self.has_printed:
                 raise LongOutputError(live[0].changed())
             yield from self._release(held)

@@ -14,10 +14,10 @@ from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
 from cursorkit.commands.prune.planner import (
     Pruning,
     PruningAdvice,
+    advice_result,
     advise_pruning,
-    no_pruning,
     plan_prune,
-    pruning_of,
+    prune_result,
 )
 from cursorkit.output.space import space_tables
 from cursorkit.output.text import one_line
@@ -82,7 +82,7 @@ def command(
         with run.open() as profile:
             advice = advise_pruning(profile)
         row_limit = None if options.verbose else _MAX_ROWS
-        run.finish(no_pruning(advice), lambda: render_advice(advice, run.suggest, row_limit))
+        run.finish(advice_result(advice), lambda: render_advice(advice, run.suggest, row_limit))
         return
     if options.dry_run and not (archive or no_archive):
         archive = "cursor-archive"
@@ -100,5 +100,5 @@ def command(
         return partial(planner, archive=confirmed.intent.archive, confirmed=confirmed.removals)
 
     run_write_command(
-        run, options, planner, planner_for_later=planner_for_later, document=pruning_of
+        run, options, planner, planner_for_later=planner_for_later, document=prune_result
     )

@@ -12,7 +12,7 @@ from cursorkit.cli.findings import describe_move
 from cursorkit.cli.options import data_command
 from cursorkit.cli.run import Run
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
-from cursorkit.commands.repair import plan_repair, plan_repair_within
+from cursorkit.commands.repair import plan_confirmed_repair, plan_repair
 from cursorkit.edits.arguments import absolute_argument
 from cursorkit.moves.evidence import MoveSummary
 
@@ -45,7 +45,7 @@ def command(
     def planner_for_later(confirmed: Plan) -> Planner:
         """Returns a planner to run once Cursor quits, limited to the confirmed repairs."""
         return partial(
-            plan_repair_within,
+            plan_confirmed_repair,
             confirmed.intent,
             search=[absolute_argument(folder) for folder in search],
             add_headers=add_headers,

@@ -9,8 +9,7 @@ from cursorkit.chats.filter import ChatFilter
 from cursorkit.cli.chats import short_ids
 from cursorkit.cli.options import data_command, filter_options, redact_option
 from cursorkit.cli.run import Run
-from cursorkit.commands.search.elsewhere import OtherMatch
-from cursorkit.commands.search.hits import SearchMatch
+from cursorkit.commands.search.hits import OtherMatch, SearchMatch
 from cursorkit.commands.search.job import SearchResult, search_chats
 from cursorkit.commands.search.patterns import compile_patterns
 from cursorkit.output.chat_parts import UNTITLED

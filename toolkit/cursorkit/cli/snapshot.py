@@ -8,9 +8,9 @@ import click
 from cursorkit.cli.options import data_command
 from cursorkit.cli.run import Run
 from cursorkit.commands.snapshot.capture import Snapshot, take_snapshot
-from cursorkit.output.text import one_line, verdict
+from cursorkit.output.text import describe_verification, one_line
 from cursorkit.sources.verification import Verification
-from cursorkit.text.wording import command_line, count, size, some
+from cursorkit.text.wording import command_line, count, first_few, size
 
 
 def render_snapshot(snapshot: Snapshot) -> Iterator[str]:
@@ -42,14 +42,14 @@ def _custody_lines(snapshot: Snapshot | Verification) -> Iterator[str]:
         names = dict.fromkeys(
             re.split(r"[/\\]", item.source)[-1] for item in snapshot.not_collected
         )
-        yield one_line(f"Not collected, on purpose: {some(names, 6)} (--json says why).")
+        yield one_line(f"Not collected, on purpose: {first_few(names, 6)} (--json says why).")
 
 
 def render_verification(result: Verification) -> Iterator[str]:
     """Yields the problems that `verify` found, its verdict, and where the data came from."""
     for problem in result.problems:
         yield one_line(f"{problem.kind.value:<10}  {problem.path} ({problem.detail})")
-    yield one_line(verdict(result))
+    yield one_line(describe_verification(result))
     yield one_line(
         f"{'Begun' if result.is_archive else 'Taken'} {result.taken_at[:19]}Z on {result.host}."
     )

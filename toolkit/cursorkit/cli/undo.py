@@ -13,7 +13,7 @@ from cursorkit.cli.options import data_command
 from cursorkit.cli.run import Run
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
 from cursorkit.commands.undo import plan_undo
-from cursorkit.sources.running import running_cursor
+from cursorkit.sources.running import find_running_cursor
 
 
 @data_command("undo", example="cursorkit undo", result=Preview)
@@ -35,7 +35,7 @@ def command(run: Run, options: WriteOptions, operation: str | None, abandon: boo
         """Plans the undo, or for `--abandon` plans to give the operation up."""
         if abandon:
             return plan_abandonment(profile, operation)
-        is_preview_only = options.dry_run or running_cursor(profile.layout) is not None
+        is_preview_only = options.dry_run or find_running_cursor(profile.layout) is not None
         return plan_undo(profile, operation, dry_run=is_preview_only)
 
     later_planner: Planner = partial(plan_undo, operation=operation)

@@ -12,7 +12,7 @@ from pathlib import Path
 from cursorkit.change.apply.applying import apply_plan, describe_applied
 from cursorkit.change.plan.model import Plan
 from cursorkit.change.waiting import (
-    HOURS,
+    MAX_WAIT_HOURS,
     Planner,
     Stage,
     WaitingChange,
@@ -30,7 +30,7 @@ from cursorkit.cli.exits import termination_as_interrupt
 from cursorkit.errors import CursorkitError, CursorRunningError, DataChangedError
 from cursorkit.sources.layout import Layout
 from cursorkit.sources.locate import locate
-from cursorkit.sources.running import find_launcher, launch, read_lock, running_cursor
+from cursorkit.sources.running import find_launcher, find_running_cursor, launch, read_lock
 from cursorkit.system.files import native_path
 from cursorkit.system.processes import start_detached, started_at
 
@@ -102,7 +102,7 @@ def _wait_for_cursor_to_quit(
                 return False
             if lock.pid:
                 change.lock = lock
-            if running_cursor(layout, change.lock) is not None:
+            if find_running_cursor(layout, change.lock) is not None:
                 closed_since = None
                 delay = _SECONDS_BETWEEN_CHECKS if lock.pid else _SECONDS_BETWEEN_CHECKS_WITHOUT_PID
                 next_check = now + delay
@@ -177,7 +177,7 @@ def wait_and_apply(planner: Planner, file: Path, change_id: str, data: str | Non
         if current.reopen is not None and (launcher := find_launcher()):
             launch(launcher, list(filter(os.path.exists, current.reopen)))
         return
-    result = f"Cursor did not quit within {HOURS} hours. Run the command again."
+    result = f"Cursor did not quit within {MAX_WAIT_HOURS} hours. Run the command again."
     update_waiting(file, change_id, stage=Stage.FAILED, result=result)
 
 

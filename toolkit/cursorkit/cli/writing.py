@@ -16,7 +16,7 @@ from cursorkit.change.plan.builder import require_writable
 from cursorkit.change.plan.model import Plan
 from cursorkit.change.plan.preview import Preview, preview_plan, preview_without_rows, row_previews
 from cursorkit.change.waiting import (
-    HOURS,
+    MAX_WAIT_HOURS,
     Planner,
     same_waiting_change,
     update_waiting,
@@ -29,7 +29,7 @@ from cursorkit.cli.preview import render_details, render_preview
 from cursorkit.cli.run import Run
 from cursorkit.errors import CursorkitError
 from cursorkit.output.text import one_line
-from cursorkit.sources.running import find_launcher, running_cursor
+from cursorkit.sources.running import find_launcher, find_running_cursor
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def run_write_command(
     with run.open() as profile:
         layout = profile.layout
         require_writable(layout)
-        must_wait = not options.dry_run and running_cursor(layout) is not None
+        must_wait = not options.dry_run and find_running_cursor(layout) is not None
         # Cursor is running, and the user neither chose to wait for it nor can be asked to.
         is_blocked = must_wait and not (options.on_quit or options.may_ask)
         try:
@@ -242,7 +242,7 @@ def _apply_when_cursor_quits(run: Run, options: WriteOptions, plan: Plan, planne
         advice = f"Give it {delay} before you open it again"
     run.printer.echo(f"Now quit Cursor from its menu. {advice}.", err=run.json)
     run.printer.echo(
-        one_line(f"This waits for up to {HOURS} hours. To cancel: {run.suggest('undo')}"),
+        one_line(f"This waits for up to {MAX_WAIT_HOURS} hours. To cancel: {run.suggest('undo')}"),
         err=run.json,
     )
 

@@ -35,7 +35,7 @@ from cursorkit.sources.outputs import require_output_directory
 from cursorkit.system import disk
 from cursorkit.system.files import absolute_path
 from cursorkit.system.locks import temporary_lock
-from cursorkit.text.wording import some
+from cursorkit.text.wording import first_few
 
 _UNSUPPORTED_SUFFIXES = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar")
 
@@ -117,7 +117,7 @@ def archive_chats(
             )
             secrets = _find_held_secrets(profile, root, path) if is_zip or redact else None
             if redact and secrets:
-                chat_ids = some(
+                chat_ids = first_few(
                     chat_id for secret in secrets for chat_id in secret.conversations or ["none"]
                 )
                 consequence = "was not written" if is_zip else "must be kept private"

@@ -7,7 +7,7 @@ from cursorkit.chats.profile import Profile
 from cursorkit.chats.shown import ChatSummary, summarise
 from cursorkit.format.model import State
 from cursorkit.secrets.redaction import masked_title
-from cursorkit.text.wording import count, some
+from cursorkit.text.wording import count, first_few
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def list_chats(
     if diverged_ids:
         profile.warnings.add(
             f"Copies of {count(len(diverged_ids), 'chat')} went on separately "
-            f"({some(diverged_ids)}). The fullest is listed; `show` names the others."
+            f"({first_few(diverged_ids)}). The fullest is listed; `show` names the others."
         )
     return ChatList(listed, len(chats) - len(listed))
 

@@ -24,7 +24,7 @@ from cursorkit.format.messages.renumbering import (
 )
 from cursorkit.format.model import Conversation, Format, State, Workspace
 from cursorkit.paths.location import Location, parse_uri
-from cursorkit.text.wording import count, some
+from cursorkit.text.wording import count, first_few
 
 _TITLE_NUMBER = re.compile(r"^\(\d+\) ")
 
@@ -61,8 +61,8 @@ def plan_copy(
 
 def _obstacle_to_copying(chat: Conversation) -> str | None:
     """Returns the reason why a chat can't be copied, or None if it can."""
-    if chat.unwritten:
-        return f"it has a store that cursorkit never writes ({some(chat.unwritten)})"
+    if chat.read_only_stores:
+        return f"it has a store that cursorkit never writes ({first_few(chat.read_only_stores)})"
     if chat.has_nested_record or (chat.is_outside_editor and chat.format is not Format.CLI):
         return "Cursor can't open a chat of its kind"
     return None if chat.state is State.ACTIVE else f"it is {chat.state.value}"
@@ -256,5 +256,5 @@ class _Copier:
             if outside:
                 self._builder.note(
                     f"Restoring a checkpoint of copy {chat_id} would still write outside its "
-                    f"folder, to {some(file.display(platform) for file in outside)}."
+                    f"folder, to {first_few(file.display(platform) for file in outside)}."
                 )

@@ -24,11 +24,11 @@ from cursorkit.errors import CursorkitError, UsageError, explain_os_error
 from cursorkit.format.model import Conversation, Message
 from cursorkit.output.chat_files import (
     IndexEntry,
-    _html,
-    _html_index,
-    _json,
-    _markdown,
-    _markdown_index,
+    render_html,
+    render_html_index,
+    render_json,
+    render_markdown,
+    render_markdown_index,
 )
 from cursorkit.reporting import Warnings
 from cursorkit.secrets.redaction import Redactor, with_redactor
@@ -504,12 +504,12 @@ class _ChatWriter:
 
 FORMATS = {
     "markdown": FileFormat(
-        ".md", {1: "<!-- %s -->", 2: "---\nstamp: %s"}, _markdown, _markdown_index
+        ".md", {1: "<!-- %s -->", 2: "---\nstamp: %s"}, render_markdown, render_markdown_index
     ),
     "html": FileFormat(
-        ".html", dict.fromkeys((1, 2), "<!doctype html><!-- %s -->"), _html, _html_index
+        ".html", dict.fromkeys((1, 2), "<!doctype html><!-- %s -->"), render_html, render_html_index
     ),
-    "json": FileFormat(".json", dict.fromkeys((1, 2), '{"stamp": "%s",'), _json),
+    "json": FileFormat(".json", dict.fromkeys((1, 2), '{"stamp": "%s",'), render_json),
 }
 
 

@@ -25,7 +25,7 @@ from cursorkit.secrets.redaction import masked_title
 from cursorkit.sources.folders import FolderStatus
 from cursorkit.sources.layout import backup_files
 from cursorkit.system.copying import pending_files, stamp
-from cursorkit.text.wording import some
+from cursorkit.text.wording import first_few
 
 # If the editor's chats are larger than this, only a sample is checked for unknown formats.
 _BYTES_READ_WHOLE = 32 << 20
@@ -169,7 +169,9 @@ def take_inventory(profile: Profile, *, deep: bool = False, space: bool = False)
     unknown_types = [key_type for key_type in key_types if not key_type.known]
     if unknown_types:
         families = [key_type.family for key_type in unknown_types]
-        profile.warnings.add(f"Unknown key families, counted but not read: {some(families, 8)}.")
+        profile.warnings.add(
+            f"Unknown key families, counted but not read: {first_few(families, 8)}."
+        )
     not_understood, sampled = find_unknown_data(profile, deep=deep)
     not_understood += [
         Unknown(f"key family '{key_type.family}'", key_type.rows, key_type.table)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.store import in_reading_order
-from cursorkit.format.messages.tool_outline import opened
+from cursorkit.format.messages.tool_outline import parsed_call_value
 from cursorkit.format.model import Conversation, Message, State, ToolCall, Workspace
 from cursorkit.sqlite.sql_engine import Column, View, select, storable
 from cursorkit.text.jsontext import Json
@@ -58,7 +58,7 @@ def _time_text(time: datetime | None) -> str | None:
 
 def _json_text(stored: Json) -> str | None:
     """Formats a tool call's arguments or result as compact JSON, with secret members hidden."""
-    value = opened(stored)
+    value = parsed_call_value(stored)
     return None if value is None else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 

@@ -17,7 +17,7 @@ from cursorkit.format.messages import records
 from cursorkit.format.messages.records import MESSAGE_LIST
 from cursorkit.format.model import Conversation, Workspace
 from cursorkit.moves.evidence import FoundMove, MoveSummary, find_moves
-from cursorkit.moves.planning import add_found_moves, is_among
+from cursorkit.moves.planning import add_found_moves, was_confirmed
 from cursorkit.paths.location import parse_stored
 from cursorkit.text.jsontext import Json, as_dict
 from cursorkit.text.wording import count
@@ -32,10 +32,10 @@ def plan_repair(
     accept: Callable[[MoveSummary], bool] = lambda move: False,
 ) -> Plan:
     """Plans the fixes that lose nothing. `accept` decides on each move that is only likely."""
-    return plan_repair_within(None, profile, search, add_headers, add_lists, accept)
+    return plan_confirmed_repair(None, profile, search, add_headers, add_lists, accept)
 
 
-def plan_repair_within(
+def plan_confirmed_repair(
     confirmed: Intent | None,
     profile: Profile,
     search: Sequence[str | os.PathLike[str]],
@@ -160,7 +160,7 @@ class _Repairer:
         With `confirmed`, the moves of that earlier plan take the place of the certain ones.
         """
         if confirmed:
-            chosen = [move for move in moves if is_among(move, confirmed)]
+            chosen = [move for move in moves if was_confirmed(move, confirmed)]
         else:
             chosen = [move for move in moves if move.is_certain]
         placed_workspaces = {stranded for move in chosen for stranded in move.lost}

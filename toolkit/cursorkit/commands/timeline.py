@@ -22,7 +22,7 @@ from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
 from cursorkit.chats.profile import UNKNOWN, Profile, as_profiles, for_each_user, subject_of
 from cursorkit.errors import CursorkitError, UsageError
 from cursorkit.format.configuration.model import Configuration
-from cursorkit.format.messages.tool_calls import Act, Approval, Outcome
+from cursorkit.format.messages.tool_calls import ActionKind, Approval, Outcome
 from cursorkit.format.model import Conversation, Source, State
 from cursorkit.format.stores.recovered import Provenance, provenance_of
 from cursorkit.secrets.masking import Masker
@@ -32,11 +32,15 @@ from cursorkit.sqlite.sorting import Sorter
 from cursorkit.system.files import absolute_path
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import dumps, to_bytes, try_dump
-from cursorkit.text.wording import some
+from cursorkit.text.wording import first_few
 
 _MAX_MESSAGE_LENGTH = 500
 _EPOCH = datetime.fromtimestamp(0, UTC)
-_EDIT_VERBS = {Act.CHANGE: "Changed", Act.DELETE: "Deleted", Act.PROPOSE: "Proposed code for"}
+_EDIT_VERBS = {
+    ActionKind.CHANGE: "Changed",
+    ActionKind.DELETE: "Deleted",
+    ActionKind.PROPOSE: "Proposed code for",
+}
 
 
 class EventKind(StrEnum):
@@ -246,12 +250,12 @@ def _raw_events(
 
 
 def _describe_action(
-    action: Action, paths: list[tuple[Act, str]], secrets: KnownSecrets
+    action: Action, paths: list[tuple[ActionKind, str]], secrets: KnownSecrets
 ) -> Iterator[tuple[EventKind, str]]:
     """Yields the kind and text of each event in one action, such as a tool call and its edits."""
-    if action.act is Act.PROMPT:
+    if action.act is ActionKind.PROMPT:
         yield EventKind.PROMPT, action.text or "(no text)"
-    if action.act is Act.ANSWER and action.text:
+    if action.act is ActionKind.ANSWER and action.text:
         yield EventKind.STATEMENT, action.text
     if action.tool:
         subject = secrets.mask(action.text) or ", ".join(path for _, path in paths)
@@ -415,5 +419,6 @@ def _require_same_user(profile: Profile, provenance: Provenance) -> None:
     user = profile.layout.user
     if user and profile.layout.tree and owners and user not in owners:
         raise UsageError(
-            f"Those rows were recovered from the data of {some(map(str, owners))}, not of {user}."
+            f"Those rows were recovered from the data of {first_few(map(str, owners))}, "
+            f"not of {user}."
         )

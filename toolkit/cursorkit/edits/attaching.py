@@ -16,14 +16,14 @@ from cursorkit.errors import CursorkitError
 from cursorkit.format import indexes, keys
 from cursorkit.format.indexes import pins
 from cursorkit.format.indexes.base import Index
-from cursorkit.format.indexes.headers import bound, bound_to
-from cursorkit.format.indexes.json_lists import fuller, unbound
+from cursorkit.format.indexes.headers import with_workspace, workspace_id_in
+from cursorkit.format.indexes.json_lists import fuller_entry, without_workspace
 from cursorkit.format.indexes.workspaces import is_plain_id
 from cursorkit.format.keys import DISK_KV, KEY_VALUE_TABLES
 from cursorkit.format.model import Attribution, Conversation, Format, State, Workspace
 from cursorkit.sources.layout import DATABASE_NAME
 from cursorkit.text.jsontext import Json
-from cursorkit.text.wording import count, some
+from cursorkit.text.wording import count, first_few
 
 
 class IndexEditor:
@@ -33,7 +33,7 @@ class IndexEditor:
         """`is_newer` says that this is Cursor 3's data, where the data itself can't."""
         self._builder, catalog = builder, builder.profile.catalog
         # Cursor 3 with no index yet, as after it replaced its database. Every 3.x reads the list.
-        is_newer |= any(workspace.has_left_list for workspace in catalog.workspaces.values())
+        is_newer |= any(workspace.has_lost_chat_list for workspace in catalog.workspaces.values())
         self.index = catalog.active_index or (
             indexes.GLOBAL_LIST if is_newer else indexes.WORKSPACE_LIST
         )
@@ -51,15 +51,15 @@ class IndexEditor:
         """Plans to list a chat under a workspace, by default in the index of the data's era."""
         builder, index = self._builder, index or self.index
         if index.is_global:
-            header = bound(header, workspace, builder.profile.catalog.platform)
+            header = with_workspace(header, workspace, builder.profile.catalog.platform)
             self._headers[self.global_rows().path, index][chat_id] = header
             return
         if not is_plain_id(workspace.id):
             raise CursorkitError(f"'{workspace.id}' is not a workspace id. Use `cursorkit attach`.")
         require_readable(builder, workspace.database)
         editor = builder.rows(ensure_workspace(builder, workspace) / DATABASE_NAME)
-        headers, header = self._headers[editor.path, index], unbound(header)
-        headers[chat_id] = fuller(headers.get(chat_id, header), header)
+        headers, header = self._headers[editor.path, index], without_workspace(header)
+        headers[chat_id] = fuller_entry(headers.get(chat_id, header), header)
 
     def finish(self) -> None:
         """Plans the gathered entries into their indexes, or raises if an index is damaged."""
@@ -67,7 +67,7 @@ class IndexEditor:
             editor = self._builder.rows(database)
             if not index.is_global:  # such an entry may hold messages
                 for entry in list(index.entries(editor, only=headers)):
-                    headers[entry.chat_id] = fuller(entry.header, headers[entry.chat_id])
+                    headers[entry.chat_id] = fuller_entry(entry.header, headers[entry.chat_id])
             if not index.put(editor, headers):
                 raise CursorkitError(
                     f"The chat list in {database} is damaged, so no chat can be added to it. "
@@ -102,7 +102,7 @@ def attach_chats(builder: PlanBuilder, named: Sequence[Conversation], target: Wo
         {catalog.display(chat.location) or "a window with no folder" for chat in losing}
     )
     if places:
-        summary.append(f"  They leave {some(places)}: a chat belongs to one workspace.")
+        summary.append(f"  They leave {first_few(places)}: a chat belongs to one workspace.")
 
 
 def obstacle_to_attaching(chat: Conversation) -> str | None:
@@ -132,7 +132,7 @@ def _give_to_workspace(
         _bind_record(builder, editor, chat, target)
         _move_pin(builder, chat, target)
         for link in chat.links:
-            index = indexes.holding(link.source.table, link.source.key)
+            index = indexes.index_of_row(link.source.table, link.source.key)
             is_shown = link.is_entry or link.attribution is Attribution.OPEN_TAB
             if index and not index.is_global and is_shown and link.workspace_id != target.id:
                 leaving[link.source.file, index].add(chat.id)
@@ -140,7 +140,7 @@ def _give_to_workspace(
             PlannedChat(chat.id, chat.title, chat.workspace_id, target.id, is_listed)
         )
     if damaged := indexes.rebind(
-        editor, owners, lambda entry: bound(entry.header, target, platform)
+        editor, owners, lambda entry: with_workspace(entry.header, target, platform)
     ):
         raise CursorkitError(
             f"The header of chat {min(damaged)} is damaged, so it can't be attached. See "
@@ -192,5 +192,7 @@ def _bind_record(
         editor.edit_json(
             table,
             key,
-            lambda record: bound(record, target, platform) if bound_to(record) else record,
+            lambda record: (
+                with_workspace(record, target, platform) if workspace_id_in(record) else record
+            ),
         )

@@ -122,7 +122,7 @@ def require_readable(builder: PlanBuilder, *databases: Path | None) -> None:
 def relink_row(relinker: Relinker, editor: RowWriter, table: str, row: Row) -> Row:
     """Returns a row with its links moved. A chat's damaged row is noted, and stays as it is."""
     family, scope = keys.family_of(row.key), scope_of(row.key)
-    if row.is_null or not (family.has_links if family else indexes.holding(table, row.key)):
+    if row.is_null or not (family.has_links if family else indexes.index_of_row(table, row.key)):
         return row
     try:
         value = relinker.data(row.data(), scope)

@@ -237,9 +237,10 @@ class Relinker(LinkRewriter):
 
     def workspace_key(self, key: str) -> str:
         """Returns a key with the new workspace id in place of an old one after its prefix."""
-        family, workspace_id, rest = keys.parse(key)
+        family, workspace_id, _ = keys.parse(key)
         if family and family.owner is keys.Owner.WORKSPACE and workspace_id in self.workspaces:
-            return family.key(self.workspaces[workspace_id].id, rest)
+            after_id = key.removeprefix(family.key(workspace_id))
+            return family.key(self.workspaces[workspace_id].id) + after_id
         return key
 
     def _rewrite_uri_object(self, value: dict[str, Json]) -> dict[str, Json]:

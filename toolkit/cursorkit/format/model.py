@@ -94,9 +94,9 @@ class Workspace:
     directory: Path | None = None
     """The directory under `workspaceStorage`. None if only a chat's header names the workspace."""
     database: Path | None = None
-    has_left_list: bool = False
+    has_lost_chat_list: bool = False
     """True if Cursor 3 has opened the workspace and removed the chat list from its database."""
-    pointers: list[str] = field(default_factory=list)
+    tab_chat_ids: list[str] = field(default_factory=list)
     """The ids of the chats that the workspace's tabs refer to."""
 
 
@@ -174,7 +174,7 @@ class Conversation:
     """The number of lost parts, for a chat whose content is outside the editor's rows."""
     is_tombstone: bool = False
     """True if the user deleted the chat, which left only a blank index entry."""
-    unwritten: list[str] = field(default_factory=list)
+    read_only_stores: list[str] = field(default_factory=list)
     """Descriptions of the stores that hold the chat and that cursorkit never writes to."""
     versions: list["Conversation"] = field(default_factory=list, repr=False, compare=False)
     """The chat as each of its copies has it, the fullest first. Empty if it has no other copy."""

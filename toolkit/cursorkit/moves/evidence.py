@@ -17,12 +17,18 @@ from cursorkit.chats.profile import Profile
 from cursorkit.errors import CursorkitError
 from cursorkit.format.indexes.workspaces import container_source, last_used
 from cursorkit.format.model import Conversation, State, Workspace
-from cursorkit.moves.candidates import FolderSearch, StrandedWorkspace, stranded_workspaces
-from cursorkit.moves.clues import Clues, file_matching_local_history, git_remotes
+from cursorkit.moves.candidates import (
+    Clues,
+    FolderSearch,
+    StrandedWorkspace,
+    file_matching_local_history,
+    git_remotes,
+    stranded_workspaces,
+)
 from cursorkit.paths.location import Location, LocationKey
 from cursorkit.system import host
 from cursorkit.system.files import absolute_path
-from cursorkit.text.wording import some
+from cursorkit.text.wording import first_few
 
 _CONTAINER_PREFIXES = ("dev-container+", "attached-container+")
 _HOUR_NS = 3600 * 10**9
@@ -225,7 +231,7 @@ def _rank_guesses(
 
     def weigh_all(paths: list[str]) -> list[FoundMove]:
         """Returns a move for each path that may be the workspace's new place."""
-        weighed = (weigh(catalog, lost, path, in_use) for path in paths)
+        weighed = (weigh_candidate(catalog, lost, path, in_use) for path in paths)
         return [move for move in weighed if move]
 
     moves = weigh_all(id_matches)
@@ -269,7 +275,7 @@ def _was_renamed_as_backup(lost: StrandedWorkspace, moves: list[FoundMove], old_
     return os.path.isdir(old_path) and any(map(_BACKUP_SUFFIX.fullmatch, additions))
 
 
-def weigh(
+def weigh_candidate(
     catalog: Catalog, lost: StrandedWorkspace, path: str, in_use: set[LocationKey]
 ) -> FoundMove | None:
     """Scores one path as the new place of a stranded workspace, and words the evidence.
@@ -302,7 +308,7 @@ def weigh(
     if remote:
         move.evidence.append(f"it has the same git remote, {remote}")
     if clues.files:
-        names = f" ({some('/'.join(file) for file in files)})" if files else ""
+        names = f" ({first_few('/'.join(file) for file in files)})" if files else ""
         move.evidence.append(
             f"it holds {len(files)} of {len(clues.files)} files that the chats cite{names}"
         )

@@ -113,7 +113,7 @@ def plan_nothing_found(profile: Profile) -> Plan:
     )
 
 
-def is_among(move: FoundMove, confirmed: Intent) -> bool:
+def was_confirmed(move: FoundMove, confirmed: Intent) -> bool:
     """Returns True if a move's old and new paths are a pair that the user has confirmed."""
     return (move.old.uri(), move.new.uri()) in confirmed.path_pairs
 
@@ -122,7 +122,7 @@ def plan_confirmed_move(profile: Profile, confirmed: Intent) -> Plan:
     """Plans the move that the user confirmed earlier, from the data as it is now."""
     to_here, elsewhere = moves_to_here(profile)
     moves = [*to_here, *elsewhere]
-    chosen = next((move for move in moves if is_among(move, confirmed)), None)
+    chosen = next((move for move in moves if was_confirmed(move, confirmed)), None)
     if chosen is None:
         return plan_nothing_found(profile)
     others = [move for move in moves if move is not chosen]

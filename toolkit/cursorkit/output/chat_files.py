@@ -175,7 +175,7 @@ def _front_matter(**properties: str | int | datetime | None) -> str:
     return f"{''.join(lines)}---\n\n"
 
 
-def _markdown_index(entries: list[IndexEntry]) -> Iterator[str]:
+def render_markdown_index(entries: list[IndexEntry]) -> Iterator[str]:
     """Yields a Markdown page that links to the exported chats, grouped by project."""
     yield _front_matter(title=_INDEX_TITLE) + f"# {_INDEX_TITLE}\n"
     for project, chats in groupby(entries, lambda entry: entry.project):
@@ -185,7 +185,7 @@ def _markdown_index(entries: list[IndexEntry]) -> Iterator[str]:
             yield f"- {day}[{markdown_text(title)}]({quote(os.fsencode(link))})\n"
 
 
-def _markdown(chat: ChatSummary, messages: Iterable[ShownMessage]) -> Iterator[str]:
+def render_markdown(chat: ChatSummary, messages: Iterable[ShownMessage]) -> Iterator[str]:
     """Yields a chat as a Markdown document: front matter, title, and then each message."""
     yield _front_matter(
         title=chat.title,
@@ -262,7 +262,7 @@ def _template(name: str) -> "Template":
     return environment.get_template(name)
 
 
-def _html(chat: ChatSummary, messages: Iterable[ShownMessage]) -> Iterator[str]:
+def render_html(chat: ChatSummary, messages: Iterable[ShownMessage]) -> Iterator[str]:
     """Yields a chat as a self-contained HTML page."""
     title = chat.title or UNTITLED
     return _template("chat.html").generate(
@@ -270,14 +270,14 @@ def _html(chat: ChatSummary, messages: Iterable[ShownMessage]) -> Iterator[str]:
     )
 
 
-def _html_index(entries: list[IndexEntry]) -> Iterator[str]:
+def render_html_index(entries: list[IndexEntry]) -> Iterator[str]:
     """Yields an HTML page that links to the exported chats, grouped by project."""
     linked = (entry._replace(link=quote(os.fsencode(entry.link))) for entry in entries)
     projects = groupby(linked, lambda entry: entry.project or _NO_PROJECT)
     return _template("chat_index.html").generate(title=_INDEX_TITLE, projects=projects)
 
 
-def _json(chat: ChatSummary, messages: Iterable[ShownMessage]) -> Iterator[str]:
+def render_json(chat: ChatSummary, messages: Iterable[ShownMessage]) -> Iterator[str]:
     """Yields a chat's summary and messages as the rest of a JSON object that the stamp opens."""
     yield from json_members({"conversation": chat, "messages": iter(messages)})
     yield "\n}\n"

@@ -9,7 +9,7 @@ from cursorkit.output.text import abbreviate_paths
 from cursorkit.text.wording import size
 
 
-def shares(space: Space) -> dict[str, int]:
+def bytes_by_category(space: Space) -> dict[str, int]:
     """Returns the bytes that each kind of content takes up, keyed by the label to show."""
     return {
         "Chats, with the blobs that only each needs": sum(
@@ -29,7 +29,11 @@ def space_tables(space: Space, row_limit: int | None) -> Iterator[tuple[str, Tab
     `row_limit` cuts the last two.
     """
     header = f"Database of {size(space.database_bytes)}"
-    kinds = [(label, size(byte_count)) for label, byte_count in shares(space).items() if byte_count]
+    kinds = [
+        (label, size(byte_count))
+        for label, byte_count in bytes_by_category(space).items()
+        if byte_count
+    ]
     yield "Space", Table((header, "Size"), kinds, [header])
     projects = [
         (

@@ -118,7 +118,7 @@ def abbreviate_paths(text: str) -> str:
     return with_tilde(text) if terminal_width() else text
 
 
-def whose(user: str, host: str) -> str:
+def describe_owner(user: str, host: str) -> str:
     """Returns the phrase "USER on HOST", which says so if either is unknown."""
     user_name = "an unknown user" if user == UNKNOWN else user
     host_name = "an unknown host" if host == UNKNOWN else host
@@ -128,11 +128,11 @@ def whose(user: str, host: str) -> str:
 def user_heading(user: str, host: str, form: str) -> list[str]:
     """Returns the heading lines that go above one user's results when there are several users."""
     if form == "markdown":
-        return ["", "---", "", f"**{markdown_text(whose(user, host))}**", ""]
-    return ["", one_line(f"== {whose(user, host)} ==")]
+        return ["", "---", "", f"**{markdown_text(describe_owner(user, host))}**", ""]
+    return ["", one_line(f"== {describe_owner(user, host)} ==")]
 
 
-def verdict(result: Verification) -> str:
+def describe_verification(result: Verification) -> str:
     """Returns a sentence that says whether a snapshot or an archive passed verification."""
     if result.ok:
         amount = f"{count(result.files, 'file')} ({size(result.bytes)})"

@@ -13,8 +13,8 @@ import msgspec
 from cursorkit.errors import UsageError, explain_os_error
 from cursorkit.reporting import Warnings
 from cursorkit.secrets.matching import Allowlist, UserRule, UserRules
-from cursorkit.secrets.rules import PatternError, compile_bytes, is_slow, literal
-from cursorkit.text.wording import some
+from cursorkit.secrets.rules import PatternError, compile_bytes, lacks_re2, literal
+from cursorkit.text.wording import first_few
 
 # One piece of a Go regex: quoted text, an escape, a character class, the start of a named group,
 # inline flags, or any other single character.
@@ -261,14 +261,14 @@ class _GitleaksReader:
 
 def _checked_pattern(source: str) -> str:
     """Returns a gitleaks regex in the syntax of the engine in use, or raises `PatternError`."""
-    pattern = for_python(source) if is_slow() else source
+    pattern = for_python(source) if lacks_re2() else source
     compile_bytes(pattern)
     return pattern
 
 
 def _compile_failure(error: PatternError) -> str:
     """Returns the part of a warning that says why a pattern could not be compiled."""
-    if is_slow():
+    if lacks_re2():
         return f"it does not compile without google-re2 ({error})."
     return f"it does not compile ({error})."
 
@@ -294,7 +294,7 @@ def read_gitleaks(file: str | os.PathLike[str], warnings: Warnings) -> UserRules
         warnings.add(f"{path}: {note}")
     for name, places in reader.ignored.items():
         effect = _IGNORED_SETTING_NOTES.get(name.lower(), "")
-        warnings.add(f"{path}: `{name}` is ignored, in {some(places)}. {effect}".rstrip())
+        warnings.add(f"{path}: `{name}` is ignored, in {first_few(places)}. {effect}".rstrip())
     if not rules:
         warnings.add(f"{path} has no rule that can be used, so only cursorkit's own were.")
     return UserRules(rules) if rules else None

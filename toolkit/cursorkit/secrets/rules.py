@@ -61,7 +61,7 @@ def _re2() -> Any:
     return re2
 
 
-def is_slow() -> bool:
+def lacks_re2() -> bool:
     """Returns True if RE2 is not installed, so that patterns run on Python's slower `re`."""
     return _re2() is None
 
@@ -84,7 +84,7 @@ def compile_bytes(pattern: str, *, capture: bool = True) -> BytePattern:
     source = pattern.encode()
     engine = _re2() or re
     try:
-        options = 0 if is_slow() else _re2_options(capture=capture)
+        options = 0 if lacks_re2() else _re2_options(capture=capture)
         compiled_pattern = engine.compile(source, options)
     except (engine.error, OverflowError, RecursionError) as error:
         cause = error.args[0]
@@ -110,7 +110,7 @@ class MatchEndFinder:
 
     def __init__(self, patterns: Iterable[str]) -> None:
         alternation = "|".join(f"(?:{pattern})" for pattern in patterns)
-        if is_slow():
+        if lacks_re2():
             self._find = compile_bytes(alternation).search
         else:
             self._find = compile_bytes(f"(?s:.*?)(?:{alternation})", capture=False).match
@@ -130,7 +130,7 @@ class PatternSet:
 
     def __init__(self, patterns: Iterable[str]) -> None:
         self._separate_patterns: list[BytePattern] = []
-        if is_slow():
+        if lacks_re2():
             self._separate_patterns = list(map(compile_bytes, patterns))
         else:
             self._set = _re2().Set.SearchSet(_re2_options(capture=False))
@@ -140,7 +140,7 @@ class PatternSet:
 
     def matching(self, text: bytes) -> list[int]:
         """Returns the indexes, in ascending order, of the patterns that occur in a text."""
-        if is_slow():
+        if lacks_re2():
             return [
                 index
                 for index, pattern in enumerate(self._separate_patterns)

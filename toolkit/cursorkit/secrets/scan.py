@@ -181,7 +181,7 @@ def _may_match_user_rules(user_rules: UserRules, value: bytes) -> bool:
     return any(map(user_rules.may_match, {value, *_unescaped_forms(value)}))
 
 
-def sift(
+def sift_rows(
     rows: Iterable[KeyedValue], user_rules: UserRules | None = None
 ) -> Iterator[PrefilterResult]:
     """Prefilters raw rows in batches, and yields for each batch the rows that may hold a secret."""
@@ -219,7 +219,7 @@ def _sift_rowid_range(
     """
     combined = PrefilterResult(0)
     warnings = Warnings()
-    for result in sift(plain_values(database, table, warnings, rowids), user_rules):
+    for result in sift_rows(plain_values(database, table, warnings, rowids), user_rules):
         combined.rows += result.rows
         combined.citations += result.citations
         for key, value in result.suspects:
@@ -319,7 +319,7 @@ class SecretScanner:
         family, _, message_id = keys.parse(key)
         if chat_id not in self._chats and chats_in_row:
             chat_id = None  # the chats in the row have ids of their own
-            if len(chats_in_row) == 1 and not indexes.holding(table, key):
+            if len(chats_in_row) == 1 and not indexes.index_of_row(table, key):
                 chat_id = chats_in_row[0]
         if chat_id and family and family.is_per_message:
             row = database.get(table, keys.MESSAGE.key(chat_id, message_id))

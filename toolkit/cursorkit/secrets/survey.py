@@ -12,10 +12,10 @@ from cursorkit.chats.profile import Profile
 from cursorkit.errors import CursorkitError
 from cursorkit.format.configuration.credentials import (
     StoredCredentials,
-    distinctive_literals,
-    named_literals,
+    distinctive_secrets,
+    named_secrets,
     read_credentials,
-    without_literals,
+    without_secrets,
 )
 from cursorkit.format.configuration.model import Configuration, StoredConfiguration
 from cursorkit.format.configuration.secret_members import HIDDEN
@@ -25,7 +25,7 @@ from cursorkit.secrets.gitleaks import read_gitleaks
 from cursorkit.secrets.masking import Masker
 from cursorkit.secrets.matching import Hit, UserRules, find_hits
 from cursorkit.secrets.redaction import Redactor
-from cursorkit.secrets.rules import is_slow
+from cursorkit.secrets.rules import lacks_re2
 from cursorkit.secrets.scan import SecretScanner, SecretSighting
 from cursorkit.text.jsontext import Json, dumps, to_bytes, to_text
 
@@ -63,7 +63,7 @@ def survey_secrets(
     """
     user_rules = None if rules is None else read_gitleaks(rules, profile.warnings)
     mask = Masker((), user_rules)
-    if is_slow():
+    if lacks_re2():
         profile.warnings.add("google-re2 is not installed, so looking for secrets is slow.")
     try:
         scanner = SecretScanner(profile, user_rules)
@@ -101,7 +101,7 @@ class KnownSecrets:
         servers = (
             server for stored in configurations for server in stored.configuration.mcp_servers
         )
-        server_values = {value for server in servers for value in distinctive_literals(server)}
+        server_values = {value for server in servers for value in distinctive_secrets(server)}
         credential_values = {value for survey in surveys for value in survey.credentials.values}
         surveyed = [sighting for survey in surveys for sighting in survey.sightings]
         # The account's email address is masked with the login, but sending it leaks no secret.
@@ -159,7 +159,7 @@ class KnownSecrets:
         """Returns a copy of a configuration with its secrets and MCP servers' values hidden."""
         # The rules run first, since they would not recognise a token that is partly hidden.
         masked = Redactor(self.mask)(configuration)
-        return replace(masked, mcp_servers=list(map(without_literals, masked.mcp_servers)))
+        return replace(masked, mcp_servers=list(map(without_secrets, masked.mcp_servers)))
 
 
 def _hide_secret_members(value: Json) -> Json:
@@ -202,7 +202,7 @@ def _sightings_in_configuration(
             sightings.setdefault((source, hit.fingerprint), sighting)
 
     for server in stored.configuration.mcp_servers:
-        for member, value in named_literals(server):
+        for member, value in named_secrets(server):
             # Written as an assignment, so that the rules judge whether the value is a real secret.
             scan_text(server.source, member, f'SECRET="{value}"')
         scan_text(server.source, server.name, server.target)

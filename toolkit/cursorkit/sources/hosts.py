@@ -72,7 +72,8 @@ def host_of(home: Path, tree: Path) -> str | None:
             continue
         step_towards_disk = disk.relative_to(directory).parts[:1]
         for name, parse in HOST_FILES.items():
-            with suppress(UnreadableError, ValueError, ExpatError):
+            # plistlib raises AttributeError for a malformed date.
+            with suppress(UnreadableError, ValueError, ExpatError, AttributeError):
                 file = directory / name
                 describes_disk = step_towards_disk == _DISK_FOLDER_BESIDE.get(name, ())
                 if describes_disk and is_within(file, tree):

@@ -274,7 +274,7 @@ def backup_files(database: Path) -> list[Path]:
     ]
 
 
-def spare_files(layout: Layout) -> list[Path]:
+def all_backup_files(layout: Layout) -> list[Path]:
     """Returns the `.backup` and `.corrupted` files of the global and the workspace databases."""
     if layout.user_directory is None or layout.global_database is None:
         return []

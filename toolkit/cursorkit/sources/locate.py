@@ -102,15 +102,15 @@ def _holds_data(user_directory: Path) -> bool:
 def _own_layout(chosen: Path | None = None) -> Layout:
     """Returns the layout of the current user's Cursor, in `chosen` or a default data directory."""
     home = native_path(Path.home())
-    xdg_config = host.variable("XDG_CONFIG_HOME")
+    xdg_config = host.path_from_environment("XDG_CONFIG_HOME")
     xdg_cursor = xdg_config / "cursor" if xdg_config else None
     candidates = default_data_directories(os.environ, home)
     layout = _profile_layout(
         home,
         [chosen] if chosen else candidates,
         home,
-        config_roots=[host.variable("CURSOR_CONFIG_DIR"), xdg_cursor],
-        project_roots=[host.variable("CURSOR_DATA_DIR")],
+        config_roots=[host.path_from_environment("CURSOR_CONFIG_DIR"), xdg_cursor],
+        project_roots=[host.path_from_environment("CURSOR_DATA_DIR")],
     )
     return replace(layout, is_own=True, platform=host.platform(), root=layout.data_directory)
 

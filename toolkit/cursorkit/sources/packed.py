@@ -21,7 +21,7 @@ from cursorkit.sources.hosts import HOST_FILES
 from cursorkit.sources.layout import DATABASE_NAME
 from cursorkit.system.copying import create_private, open_source, require_space
 from cursorkit.system.files import is_real_directory, walk
-from cursorkit.text.wording import count, some
+from cursorkit.text.wording import count, first_few
 
 # Each table maps an offset in a file to the magic bytes that may stand at that offset.
 _ZIP_SIGNATURES = {0: (b"PK\x03\x04", b"PK\x05\x06")}
@@ -259,7 +259,7 @@ def unpack(path: Path, target: Path, warnings: Warnings, progress: Progress) -> 
     if left_out:
         warnings.add(
             f"Left out {count(len(left_out), 'member')} of {path}, as a link, a repeat or a name "
-            f"that leads elsewhere: {some(left_out)}."
+            f"that leads elsewhere: {first_few(left_out)}."
         )
 
 

@@ -50,7 +50,7 @@ def read_lock(data_directory: Path) -> CursorLock:
     return CursorLock()
 
 
-def running_cursor(
+def find_running_cursor(
     layout: Layout, earlier: CursorLock | None = None, *, any_program: bool = True
 ) -> str | None:
     """Returns evidence, in words, that Cursor's data is in use, or None if there is none.
@@ -211,7 +211,7 @@ def find_launcher() -> Path | None:
     candidates = []
     if host.platform() is Platform.WINDOWS:
         folders = list(Path(on_path).parents[:4]) if on_path else []
-        if local_app_data := host.variable("LOCALAPPDATA"):
+        if local_app_data := host.path_from_environment("LOCALAPPDATA"):
             folders.append(local_app_data / "Programs/cursor")
         candidates = [folder / "Cursor.exe" for folder in folders]
     elif on_path and "remote-cli" not in on_path:

@@ -201,7 +201,7 @@ def _layout_in_directory(
     )
 
 
-def of_user(layouts: list[Layout], user: str | None) -> list[Layout]:
+def layouts_of_user(layouts: list[Layout], user: str | None) -> list[Layout]:
     """Returns the layouts that `--user` selects, and raises `UsageError` if there are none.
 
     `user` is an owner's name, or a folder as the list of owners prints it. None selects them all.
@@ -221,7 +221,7 @@ def of_user(layouts: list[Layout], user: str | None) -> list[Layout]:
     return chosen
 
 
-def the_only(layouts: list[Layout]) -> Layout:
+def single_layout(layouts: list[Layout]) -> Layout:
     """Returns the one layout in a list, or raises `UsageError` to make the user choose one."""
     if len(layouts) > 1:
         raise UsageError(

@@ -22,7 +22,13 @@ from cursorkit.sources.manifest import (
     enclosing_snapshot,
     read_manifest,
 )
-from cursorkit.system.files import absolute_path, is_litter, is_real_directory, read_small, walk
+from cursorkit.system.files import (
+    absolute_path,
+    is_desktop_litter,
+    is_real_directory,
+    read_small,
+    walk,
+)
 from cursorkit.system.hashing import Advance, hash_file
 from cursorkit.text.wording import count
 
@@ -121,7 +127,7 @@ def verify_snapshot(
     for file in manifest.files:
         status = unchecked.pop(file.path, None)
         problems += _check_file(root, file, status, advance)
-    extra = (path for path in unchecked if not is_litter(path.rpartition("/")[2]))
+    extra = (path for path in unchecked if not is_desktop_litter(path.rpartition("/")[2]))
     problems += [FileProblem(ProblemKind.EXTRA, path, "not in the manifest") for path in extra]
     return Verification(
         root,

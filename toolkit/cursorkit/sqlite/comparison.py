@@ -51,7 +51,7 @@ def side_of(
         return None
     database = reader.open(path)
     columns = {
-        name: [*database.pairs[name], *database.other_columns(name)]
+        name: [*database.key_value_columns[name], *database.other_columns(name)]
         for name in tables
         if database.has(name)
     }

@@ -21,7 +21,7 @@ _VALUE = (
 """Selects the storage class, size and bytes of a `Row`. `{0}` stands for the value column."""
 
 
-def explain(error: apsw.Error, path: Path) -> CursorkitError:
+def explain_sqlite_error(error: apsw.Error, path: Path) -> CursorkitError:
     """Turns an SQLite error into one that names the file, the cause and the next step."""
     if isinstance(error, apsw.BusyError | apsw.LockedError):
         return CursorRunningError(
@@ -113,7 +113,7 @@ class Database:
         message that quotes one.
         """
         sqlite_error = error if isinstance(error, apsw.Error) else apsw.CorruptError()
-        return explain(sqlite_error, self.path)
+        return explain_sqlite_error(sqlite_error, self.path)
 
     def scalar(self, sql: str, bindings: Sequence[Scalar] = ()) -> Any:
         """Returns the first column of a query's only row, or None if it gives no row."""
@@ -130,7 +130,7 @@ class Database:
         }
 
     @cached_property
-    def pairs(self) -> dict[str, tuple[str, str]]:
+    def key_value_columns(self) -> dict[str, tuple[str, str]]:
         """Maps each key-value table to the names of its key column and its value column."""
         pairs: dict[str, tuple[str, str]] = {}
         for table, names in self.tables.items():
@@ -142,16 +142,18 @@ class Database:
 
     def has(self, table: str) -> bool:
         """Returns True if the database has a key-value table of this name."""
-        return table in self.pairs
+        return table in self.key_value_columns
 
     def _key_column(self, table: str) -> str:
         """Returns the quoted name of a table's key column."""
-        return quoted(self.pairs[table][0])
+        return quoted(self.key_value_columns[table][0])
 
     def other_columns(self, table: str) -> list[str]:
         """Returns the names of a table's columns other than its key and its value."""
         return [
-            name for name in self.tables.get(table, ()) if name not in self.pairs.get(table, ())
+            name
+            for name in self.tables.get(table, ())
+            if name not in self.key_value_columns.get(table, ())
         ]
 
     def _select(
@@ -170,7 +172,7 @@ class Database:
         if not self.has(table):
             return iter(())
         key_column = self._key_column(table)
-        columns = columns.format(self.pairs[table][1])
+        columns = columns.format(self.key_value_columns[table][1])
         sql = f"SELECT ifnull(CAST({key_column} AS BLOB), x''){columns} FROM {quoted(table)}"
         bounds: list[Scalar] = []
         if prefix:
@@ -195,7 +197,7 @@ class Database:
             if not self.has(table):
                 return None
             where = f"FROM {quoted(table)} WHERE {self._key_column(table)} = CAST(? AS TEXT)"
-            sql = f"SELECT {columns.format(self.pairs[table][1])} {where}"
+            sql = f"SELECT {columns.format(self.key_value_columns[table][1])} {where}"
             self._lookup_statements[table, columns] = sql
         return self._single_row(sql, (to_bytes(key),))
 
@@ -223,7 +225,7 @@ class Database:
             key_column = self._key_column(table)
             low = to_bytes(prefix)
             quoted_table = quoted(table)
-            value_columns = _VALUE.format(self.pairs[table][1])
+            value_columns = _VALUE.format(self.key_value_columns[table][1])
             sql = (
                 f"SELECT CAST({key_column} AS BLOB), {value_columns} FROM {quoted_table} "
                 f"WHERE rowid IN (SELECT rowid FROM {quoted_table} "

@@ -33,14 +33,14 @@ class PagedCopy:
     Nothing that was read through it may be used before `prove` has returned.
     """
 
-    def __init__(self, moment: ConsistencyCheck, file: Path) -> None:
-        self.moment = moment
+    def __init__(self, consistency: ConsistencyCheck, file: Path) -> None:
+        self.consistency = consistency
         """The state of the original when the copy was made, against which reads are checked."""
         self.file = file
         """The empty placeholder that SQLite opens."""
         self.unproven_offsets: list[int] = []
         """The offsets that were read since the last proof."""
-        self.rereading = RereadCheck(moment) if moment.needs_rereading else None
+        self.reread_check = RereadCheck(consistency) if consistency.needs_rereading else None
         self._has_failed = False
         self._next_proof_time = 0.0
         self.name = hashlib.sha256(os.fsencode(file)).hexdigest()[:16]
@@ -52,18 +52,18 @@ class PagedCopy:
 
         Raises `DataChangedError` if a concurrent write has made that copy unusable.
         """
-        moment = ConsistencyCheck.begin(path)
+        consistency = ConsistencyCheck.begin(path)
         copying.create_private(file).close()
         try:
             copying.copy_pending(path, file, copy)
         except FileNotFoundError:
-            raise moment.changed() from None
-        if not moment.holds_for(()):
-            raise moment.changed()
-        return cls(moment, file)
+            raise consistency.changed() from None
+        if not consistency.holds_for(()):
+            raise consistency.changed()
+        return cls(consistency, file)
 
     def __reduce__(self) -> tuple[Callable[..., "PagedCopy"], tuple[ConsistencyCheck, Path]]:
-        return PagedCopy, (self.moment, self.file)
+        return PagedCopy, (self.consistency, self.file)
 
     @property
     def uri_parameters(self) -> str:
@@ -81,21 +81,21 @@ class PagedCopy:
         Raises `DataChangedError` if they may not, and then does so on every later call.
         """
         self._prove_new_pages()
-        if self.rereading and not self.rereading.holds():
+        if self.reread_check and not self.reread_check.holds():
             self._has_failed = True
-            raise self.moment.changed()
+            raise self.consistency.changed()
 
     def _prove_new_pages(self) -> None:
         """Checks the pages read since the last proof, and schedules the next proof."""
         if self.unproven_offsets and not self._has_failed:
             started = time.monotonic()
             offsets = self.unproven_offsets[:]
-            self._has_failed = not self.moment.holds_for(offsets)
+            self._has_failed = not self.consistency.holds_for(offsets)
             del self.unproven_offsets[: len(offsets)]
             duration = time.monotonic() - started
             self._next_proof_time = started + _PROOF_INTERVAL_FACTOR * duration
         if self._has_failed:
-            raise self.moment.changed()
+            raise self.consistency.changed()
 
     def prove_if_due(self) -> None:
         """Checks the newly read pages if there are many, or if the next proof is due.
@@ -117,11 +117,11 @@ class _PagedFile:
     def __init__(self, copy: PagedCopy) -> None:
         self._copy = copy
         self._unproven_offsets = copy.unproven_offsets
-        self._original = copy.moment.open()
+        self._original = copy.consistency.open()
         self._read_at = copying.positioned_reader(self._original)
-        if copy.rereading:
-            self._read_at = partial(copy.rereading.fetch, self._read_at)
-        self._first_page = copy.moment.first_page
+        if copy.reread_check:
+            self._read_at = partial(copy.reread_check.fetch, self._read_at)
+        self._first_page = copy.consistency.first_page
         self._first_page_size = len(self._first_page)
 
     def xRead(self, amount: int, offset: int) -> bytes:
@@ -131,7 +131,7 @@ class _PagedFile:
         try:
             data = self._read_at(amount, offset)
         except OSError as error:
-            raise UnreadableError(explain_os_error(error, self._copy.moment.path)) from error
+            raise UnreadableError(explain_os_error(error, self._copy.consistency.path)) from error
         self._unproven_offsets.append(offset)
         if not len(self._unproven_offsets) % _READS_PER_DUE_CHECK:
             self._copy.prove_if_due()
@@ -139,7 +139,7 @@ class _PagedFile:
 
     def xFileSize(self) -> int:
         """Returns the size that the original had when the copy was made."""
-        return self._copy.moment.size
+        return self._copy.consistency.size
 
     def xClose(self) -> None:
         """Closes the original database file."""

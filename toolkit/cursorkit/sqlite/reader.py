@@ -16,10 +16,10 @@ import apsw
 from cursorkit import limits
 from cursorkit.errors import CursorkitError, UnreadableError, explain_os_error
 from cursorkit.reporting import Progress, no_progress
-from cursorkit.sqlite.database import Database, explain
+from cursorkit.sqlite.database import Database, explain_sqlite_error
 from cursorkit.sqlite.paged_copy import PagedCopy
 from cursorkit.system import copying
-from cursorkit.system.files import SIDECARS, plain, real_path, sidecar
+from cursorkit.system.files import SIDECARS, real_path, sidecar, without_long_path_prefix
 from cursorkit.system.scratch import Scratch, remove_abandoned
 
 _SPARE_DISK_BYTES = 50_000_000
@@ -30,7 +30,7 @@ _MAX_OPEN_DATABASES = 24  # macOS allows a process 256 open files
 def file_uri(path: Path) -> str:
     """Returns the `file:` URI by which SQLite opens a path, including a long Windows path."""
     name = os.path.abspath(path)
-    if name != plain(name):  # it has Windows's prefix for long paths
+    if name != without_long_path_prefix(name):  # it has Windows's prefix for long paths
         return f"file:{quote(os.fsencode(name), safe='')}"
     if sys.platform == "win32":
         name = name.replace("\\", "/")
@@ -67,7 +67,7 @@ def open_without_wal(path: Path) -> Database:
     try:
         return Database(connect_immutable(path), path)
     except apsw.Error as error:
-        raise explain(error, path) from error
+        raise explain_sqlite_error(error, path) from error
 
 
 def _failed_on_source(source: Path, error: OSError) -> bool:
@@ -77,7 +77,9 @@ def _failed_on_source(source: Path, error: OSError) -> bool:
     """
     if error.filename is None:  # in mid-file: a bad sector, or a range that Windows has locked
         return error.errno in (errno.EIO, errno.EACCES)
-    return plain(str(error.filename)).startswith((str(source), str(real_path(source))))
+    return without_long_path_prefix(str(error.filename)).startswith(
+        (str(source), str(real_path(source)))
+    )
 
 
 def _require_whole_pages(database: Database, file_size: int) -> None:
@@ -87,7 +89,7 @@ def _require_whole_pages(database: Database, file_size: int) -> None:
     """
     page_count = database.scalar("PRAGMA page_count") or 1
     if 0 < file_size < page_count * database.scalar("PRAGMA page_size"):
-        raise explain(apsw.CorruptError(), database.path)
+        raise explain_sqlite_error(apsw.CorruptError(), database.path)
 
 
 def _connect(path: Path, file: Path, has_pending: bool, paged_copy: PagedCopy | None) -> Database:
@@ -112,8 +114,8 @@ def _connect(path: Path, file: Path, has_pending: bool, paged_copy: PagedCopy | 
             connection = connect_immutable(file)
         connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
     except apsw.Error as error:
-        raise explain(error, path) from error
-    if paged_copy and paged_copy.rereading:
+        raise explain_sqlite_error(error, path) from error
+    if paged_copy and paged_copy.reread_check:
         # No `reopen`: each helper process would prove only its own pages, and the helpers might
         # see different commits.
         return Database(connection, path, None, paged_copy.prove)
@@ -189,7 +191,7 @@ class DatabaseReader:
         try:
             database.tables  # noqa: B018 (SQLite reads nothing until asked)
             if not has_pending:
-                file_size = paged_copy.moment.size if paged_copy else file.stat().st_size
+                file_size = paged_copy.consistency.size if paged_copy else file.stat().st_size
                 _require_whole_pages(database, file_size)
         except CursorkitError:
             database.connection.close()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import apsw
 
-from cursorkit.sqlite.database import Database, explain
+from cursorkit.sqlite.database import Database, explain_sqlite_error
 from cursorkit.system.scratch import Scratch
 
 _BATCH_SIZE = 1000
@@ -35,7 +35,7 @@ class Sorter:
         try:
             self._connection.executemany("INSERT INTO items VALUES (?, ?)", self._buffer)
         except apsw.Error as error:
-            raise explain(error, self._path) from error
+            raise explain_sqlite_error(error, self._path) from error
         self._buffer.clear()
 
     def in_order(self) -> Iterator[bytes]:

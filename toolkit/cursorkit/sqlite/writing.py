@@ -6,7 +6,7 @@ from pathlib import Path
 
 import apsw
 
-from cursorkit.sqlite.database import Database, explain, quoted
+from cursorkit.sqlite.database import Database, explain_sqlite_error, quoted
 from cursorkit.sqlite.rows import CASTS, Row, Scalar
 from cursorkit.text.jsontext import to_bytes
 
@@ -23,7 +23,7 @@ class OwnDatabase(Database):
             super().__init__(apsw.Connection(os.fspath(path), flags=flags), path)
             self.connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
         except apsw.Error as error:
-            raise explain(error, path) from error
+            raise explain_sqlite_error(error, path) from error
         self._insert_statements: dict[tuple[str, ...], str] = {}
 
     def run(self, sql: str, *bindings: Scalar) -> None:
@@ -31,12 +31,12 @@ class OwnDatabase(Database):
         try:
             self.connection.execute(sql, bindings).fetchall()
         except apsw.Error as error:
-            raise explain(error, self.path) from error
+            raise explain_sqlite_error(error, self.path) from error
 
     def define(self, schema: str) -> None:
         """Executes SQL that changes the schema, and drops the cached table layouts."""
         self.run(schema)
-        for name in ("tables", "pairs"):
+        for name in ("tables", "key_value_columns"):
             self.__dict__.pop(name, None)
 
     def put(self, table: str, row: Row, columns: Mapping[str, Scalar] | None = None) -> None:
@@ -48,7 +48,7 @@ class OwnDatabase(Database):
         cache_key = (table, row.storage, *columns)
         sql = self._insert_statements.get(cache_key)
         if sql is None:
-            names = ", ".join(map(quoted, (*self.pairs[table], *columns)))
+            names = ", ".join(map(quoted, (*self.key_value_columns[table], *columns)))
             placeholders = f"CAST(? AS TEXT), CAST(? AS {CASTS[row.storage]})"
             placeholders += ", ?" * len(columns)
             sql = f"REPLACE INTO {quoted(table)} ({names}) VALUES ({placeholders})"
@@ -80,5 +80,5 @@ def copy_of(database: Database, target: Path) -> OwnDatabase:
     except apsw.Error as error:
         copy.close()
         failed_path = target if isinstance(error, apsw.FullError) else database.path
-        raise explain(error, failed_path) from error
+        raise explain_sqlite_error(error, failed_path) from error
     return copy

@@ -35,10 +35,10 @@ def access_of(
 
     `status_of` looks up the parent directories, and may cache its answers.
     """
-    return judge(status, [status_of(parent) for parent in path.resolve().parents])
+    return access_from_status(status, [status_of(parent) for parent in path.resolve().parents])
 
 
-def judge(status: os.stat_result, above: list[os.stat_result]) -> Access | None:
+def access_from_status(status: os.stat_result, above: list[os.stat_result]) -> Access | None:
     """Works out other users' access from the status of a file and of the directories above it.
 
     Returns None if the file's mode lets no other user read or write it.

@@ -46,7 +46,7 @@ def extended(path: str) -> str:
     return _EXTENDED_PREFIX + path
 
 
-def plain(path: str) -> str:
+def without_long_path_prefix(path: str) -> str:
     """Removes the extended-length prefix from a Windows path, if it has one."""
     if path.startswith(_EXTENDED_UNC_PREFIX):
         return "\\\\" + path.removeprefix(_EXTENDED_UNC_PREFIX)
@@ -70,7 +70,7 @@ def native_path(path: str | os.PathLike[str]) -> Path:
 
     Every path that leads into Cursor's data, a journal or an output is created here.
     """
-    return _LongPath(plain(os.fspath(path))) if os.name == "nt" else Path(path)
+    return _LongPath(without_long_path_prefix(os.fspath(path))) if os.name == "nt" else Path(path)
 
 
 def absolute_path(typed: str | os.PathLike[str]) -> Path:
@@ -174,7 +174,7 @@ def read_json(path: Path) -> Json:
     except UnicodeError:
         raise UnreadableError(f"{path}: not UTF-8. Save it as UTF-8, or move it aside.") from None
     except (ValueError, RecursionError) as error:
-        cause = jsontext.explain(error, is_empty=not path.stat().st_size)
+        cause = jsontext.to_bad_json_error(error, is_empty=not path.stat().st_size)
         raise UnreadableError(f"{path}: {cause}. Correct it, or move it aside.") from None
 
 
@@ -279,11 +279,11 @@ def begins_with(file: Path, start: Path) -> bool:
     return True
 
 
-def is_litter(name: str) -> bool:
+def is_desktop_litter(name: str) -> bool:
     """Returns True for the name of a file that a desktop or sync tool leaves, like `.DS_Store`."""
     return name.lower() in _LITTER_NAMES or name.startswith(_APPLE_DOUBLE_PREFIX)
 
 
 def is_empty_but_for_litter(directory: Path) -> bool:
     """Returns True if a directory holds nothing but files like `.DS_Store` and `Thumbs.db`."""
-    return all(map(is_litter, os.listdir(directory)))
+    return all(map(is_desktop_litter, os.listdir(directory)))

@@ -89,7 +89,7 @@ def file_system(path: Path) -> str | None:
     return None
 
 
-def variable(name: str) -> Path | None:
+def path_from_environment(name: str) -> Path | None:
     """Returns the path in an environment variable, or None if the variable is unset or blank."""
     value = os.environ.get(name, "").strip()
     return native_path(value) if value else None

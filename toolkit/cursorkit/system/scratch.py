@@ -25,7 +25,7 @@ def scratch_parent() -> Path:
     That is CURSORKIT_TMPDIR if it is set, else a writable temporary directory that is not held in
     memory, else the user's cache directory.
     """
-    if chosen := host.variable("CURSORKIT_TMPDIR"):
+    if chosen := host.path_from_environment("CURSORKIT_TMPDIR"):
         return chosen
     for directory in (Path(tempfile.gettempdir()), Path("/var/tmp")):
         if os.access(directory, os.W_OK) and host.file_system(directory) not in ("tmpfs", "ramfs"):

@@ -85,10 +85,10 @@ def _parse_leniently(data: bytes | str) -> Json:
     try:
         return LENIENT_DECODER.decode(text.lstrip(PADDING))
     except (ValueError, RecursionError) as error:
-        raise explain(error, is_empty=not text) from None
+        raise to_bad_json_error(error, is_empty=not text) from None
 
 
-def explain(error: Exception, *, is_empty: bool) -> BadJsonError:
+def to_bad_json_error(error: Exception, *, is_empty: bool) -> BadJsonError:
     """Turns an error of the standard JSON decoder into a `BadJsonError` that quotes no data."""
     if is_empty:
         return BadJsonError("the value has zero length")

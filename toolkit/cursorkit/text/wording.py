@@ -73,7 +73,7 @@ def size(byte_count: float) -> str:
     return f"{byte_count:,.0f} B" if unit == "B" else f"{byte_count:,.1f} {unit}"
 
 
-def some(names: Iterable[str], most: int = 3) -> str:
+def first_few(names: Iterable[str], most: int = 3) -> str:
     """Lists the first few names and counts the rest: `a, b, c and 4 more`."""
     names = list(names)
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""

@@ -54,7 +54,13 @@ from cursorkit.errors import (
     StalePlanError,
     VerificationError,
 )
-from cursorkit.format.stores.deletion import indexed_rows, put_back, take_out, tracks_any, untrack
+from cursorkit.format.stores.deletion import (
+    indexed_rows,
+    remove_from_search_index,
+    restore_to_search_index,
+    tracks_any,
+    untrack,
+)
 from cursorkit.reporting import Progress
 from cursorkit.sources.layout import DATABASE_NAME, Layout
 from cursorkit.sqlite.reader import DatabaseReader, ReadMode
@@ -62,7 +68,7 @@ from cursorkit.system import disk
 from cursorkit.system.copying import size_with_pending
 from cursorkit.system.files import SIDECARS, real_path, sidecar
 from cursorkit.system.hashing import hash_file
-from cursorkit.text.wording import count, size, some
+from cursorkit.text.wording import count, first_few, size
 
 
 def verify(journal: Journal, layout: Layout, outcome: ExpectedListings, is_resumed: bool) -> None:
@@ -76,7 +82,7 @@ def verify(journal: Journal, layout: Layout, outcome: ExpectedListings, is_resum
             *outcome_problems(layout, reader, outcome),
         ]
     if problems:
-        raise VerificationError(f"The change did not read back as planned: {some(problems)}.")
+        raise VerificationError(f"The change did not read back as planned: {first_few(problems)}.")
 
 
 def _step_problems(journal: Journal, reader: DatabaseReader, is_resumed: bool) -> Iterator[str]:
@@ -316,7 +322,12 @@ def _run_step(
                 (journal.directory / PAYLOAD / step.payload).read_bytes()
             )
             compacting.replace_with_edited(
-                live, lambda index: put_back(index, rows) if rows else take_out(index, step.chats)
+                live,
+                lambda index: (
+                    restore_to_search_index(index, rows)
+                    if rows
+                    else remove_from_search_index(index, step.chats)
+                ),
             )
         case UntrackChats() if step.path.exists():
             compacting.replace_with_edited(live, partial(untrack, chat_ids=step.chats))

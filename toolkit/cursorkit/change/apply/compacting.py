@@ -125,7 +125,7 @@ def rebuild(live: LiveDatabase, changes: Iterable[RowChange], progress: Progress
 def _note_removal(old: Database, new: OwnDatabase, planned: RowChange, is_resumed: bool) -> bool:
     """Marks a row as not to be copied. Returns True if a NULL is to take its place."""
     if remaining_change(planned, old, is_resumed=is_resumed)[1]:
-        where = f"{quoted(old.pairs[planned.table][0])} = CAST(? AS TEXT)"
+        where = f"{quoted(old.key_value_columns[planned.table][0])} = CAST(? AS TEXT)"
         new.run(
             f"INSERT INTO gone SELECT ?, rowid FROM old.{quoted(planned.table)} WHERE {where}",
             planned.table,

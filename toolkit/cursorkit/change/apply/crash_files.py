@@ -16,7 +16,7 @@ from typing import Any
 import apsw
 
 from cursorkit.errors import StalePlanError
-from cursorkit.sqlite.database import explain
+from cursorkit.sqlite.database import explain_sqlite_error
 from cursorkit.system import disk
 from cursorkit.system.copying import PENDING_SUFFIXES, FileStamp, stamp
 from cursorkit.system.files import real_path, sidecar
@@ -65,7 +65,7 @@ def require_unused(path: Path) -> None:
         with closing(FileLock(path)) as lock:
             lock.acquire()
     except apsw.Error as error:
-        raise explain(error, path) from error
+        raise explain_sqlite_error(error, path) from error
 
 
 class _ShortLocks:
@@ -201,7 +201,7 @@ def fold_in_pending_files(path: Path, before_lock: Callable[[], None]) -> None:
             for file in filter(os.path.exists, pending):  # deleting a large file takes long
                 disk.rename(file, disk.partial_name(file), replacing=True)
     except apsw.Error as error:
-        raise explain(error, path) from error
+        raise explain_sqlite_error(error, path) from error
     disk.sync(real_path(path).parent)
     for file in pending:
         disk.remove(disk.partial_name(file))

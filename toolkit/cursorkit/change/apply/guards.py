@@ -55,7 +55,7 @@ _SECONDS_BETWEEN_LOOKS = 0.2
 
 def require_cursor_closed(layout: Layout) -> None:
     """Raises `CursorRunningError`, with advice, if any program is using the data."""
-    if evidence := running.running_cursor(layout):
+    if evidence := running.find_running_cursor(layout):
         raise CursorRunningError(
             f"Cursor is running ({evidence}), so nothing was changed.\n"
             "Add --on-quit, and the change is made as soon as you quit Cursor.\n"
@@ -78,12 +78,12 @@ class CursorWatch:
         """
         seen = stamp(self._lock)
         if now or seen != self._seen or time.monotonic() >= self._next_look:
-            self._stop_for(running.running_cursor(self._layout, any_program=False))
+            self._stop_for(running.find_running_cursor(self._layout, any_program=False))
             self._seen, self._next_look = seen, time.monotonic() + _SECONDS_BETWEEN_LOOKS
 
     def require_closed(self, database: Path) -> None:
         """Raises if a program of any name has a database open. This is slower than `look`."""
-        self._stop_for(running.running_cursor(self._layout))
+        self._stop_for(running.find_running_cursor(self._layout))
         for pid in holders([database]).values():
             self._stop_for(f"process {pid} has {database} open")
 
@@ -189,7 +189,7 @@ def require_stores_closed(layout: Layout, steps: Iterable[Step], *, quickly: boo
         if not isinstance(step, Move | RemoveFile):
             continue
         if chat_id := stores.CLI.owner_of(layout, step.path):
-            store = step.path if step.path.name == cli.STORE else step.path / cli.STORE
+            store = step.path if step.path.name == cli.STORE_FILE else step.path / cli.STORE_FILE
             if store.is_file():
                 chats[store] = chat_id
     busy = [] if quickly else list(holders(chats))

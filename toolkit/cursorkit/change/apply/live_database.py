@@ -26,7 +26,7 @@ from cursorkit.change.plan.rows import RowChange
 from cursorkit.errors import JournalError, StalePlanError
 from cursorkit.format import keys
 from cursorkit.format.keys import KEY_VALUE_SCHEMA, KEY_VALUE_TABLES
-from cursorkit.sqlite.database import Database, explain, quoted
+from cursorkit.sqlite.database import Database, explain_sqlite_error, quoted
 from cursorkit.sqlite.reader import connect_unlocked
 from cursorkit.sqlite.rows import CASTS, Scalar
 from cursorkit.system import disk
@@ -64,7 +64,7 @@ def open_live(path: Path) -> Iterator[Database]:
             yield Database(connection, path)
             connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
     except apsw.Error as error:
-        raise explain(error, path) from error
+        raise explain_sqlite_error(error, path) from error
 
 
 def recover(path: Path, before_lock: Callable[[], None]) -> None:
@@ -86,7 +86,7 @@ def open_unlocked(path: Path) -> Iterator[Database]:
         with closing(connect_unlocked(path)) as connection:
             yield Database(connection, path)
     except apsw.Error as error:
-        raise explain(error, path) from error
+        raise explain_sqlite_error(error, path) from error
 
 
 def create_database(path: Path) -> None:
@@ -98,7 +98,7 @@ def create_database(path: Path) -> None:
             for table in KEY_VALUE_TABLES:
                 connection.execute(KEY_VALUE_SCHEMA.format(table))
     except apsw.Error as error:
-        raise explain(error, path) from error
+        raise explain_sqlite_error(error, path) from error
 
 
 class _RowWrite(NamedTuple):
@@ -138,7 +138,7 @@ def write_to_copy(copy: Database, changes: Iterable[RowChange], is_resumed: bool
                 _write(copy, write)
         copy.connection.execute("COMMIT")
     except apsw.Error as error:
-        raise explain(error, copy.path) from error
+        raise explain_sqlite_error(error, copy.path) from error
 
 
 @dataclass
@@ -250,9 +250,9 @@ def _write(database: Database, write: _RowWrite) -> None:
     change, execute = write.change, database.connection.execute
     if change.table in KEY_VALUE_TABLES and not database.has(change.table):
         execute(KEY_VALUE_SCHEMA.format(change.table))
-        database.pairs[change.table] = ("key", "value")
-    table, key = quoted(change.table), quoted(database.pairs[change.table][0])
-    value = quoted(database.pairs[change.table][1])
+        database.key_value_columns[change.table] = ("key", "value")
+    table, key = quoted(change.table), quoted(database.key_value_columns[change.table][0])
+    value = quoted(database.key_value_columns[change.table][1])
     unchanged = f"WHERE {key} = CAST(? AS TEXT) AND CAST({value} AS BLOB) IS ?"
     cells: dict[str, tuple[str, Scalar]] = {}
     if change.before is None or change.new_key:

@@ -40,7 +40,7 @@ from cursorkit.reporting import Progress, Warnings, no_progress
 from cursorkit.sources.layout import DATABASE_NAME, Layout
 from cursorkit.sqlite.reader import DatabaseReader
 from cursorkit.system import disk
-from cursorkit.text.wording import some
+from cursorkit.text.wording import first_few
 
 
 def lost_shared_parts(layout: Layout, planned: PlannedData, progress: Progress) -> Iterator[str]:
@@ -147,7 +147,7 @@ def check_conservation(
         *unplanned_parts(layout, planned, required),
     ]
     if problems:
-        raise ChatLossError(f"This can't be done safely: {some(problems)}.")
+        raise ChatLossError(f"This can't be done safely: {first_few(problems)}.")
     intent.chats[:] = [
         replace(
             chat,
@@ -312,7 +312,7 @@ def outcome_problems(
     for chat_id, expected in outcome.listings.items():
         now = found[chat_id]
         if (now.workspaces, now.cli_folders) != (expected.workspaces, expected.cli_folders):
-            places = some(sorted(now.workspaces | now.cli_folders)) or "nothing"
+            places = first_few(sorted(now.workspaces | now.cli_folders)) or "nothing"
             yield f"chat {chat_id} is listed under {places}"
         elif now.repeats > expected.repeats or _has_less_content(now, expected):
             yield f"chat {chat_id} is not whole"

@@ -37,7 +37,7 @@ def merge_rows(
                     "for one value, so that workspace can't be merged. Nothing was changed."
                 )
             row = relink(table, stored)
-            if indexes.holding(table, row.key) or is_united(row.key):
+            if indexes.index_of_row(table, row.key) or is_united(row.key):
                 _merge_list(builder, source, editor, table, row)
             elif not editor.is_taken(table, row.key):
                 editor.put(table, row, None)
@@ -67,7 +67,7 @@ def _merge_list(
         if not row.is_null:
             _note_kept_in_journal(builder, source, row, str(error))
         return
-    index = indexes.holding(table, row.key)
+    index = indexes.index_of_row(table, row.key)
     if index and type(jsontext.try_parse(present.value)) is not type(incoming):
         raise CursorkitError(
             f"{editor.path}, {table} '{row.key}' is damaged or of another shape, so the "

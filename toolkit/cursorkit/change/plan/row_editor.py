@@ -275,7 +275,7 @@ class RowEditor:
 
     def finish(self) -> None:
         """Writes out the held rows, index entries last, so that only a whole chat is listed."""
-        entries_last = sorted(self._held, key=lambda name: bool(indexes.holding(*name)))
+        entries_last = sorted(self._held, key=lambda name: bool(indexes.index_of_row(*name)))
         for table, key in entries_last:
             held = self._held[table, key]
             after = held.row and RowValue.of(held.row, held.columns)

@@ -74,7 +74,7 @@ class RowChange(msgspec.Struct, omit_defaults=True):
     @property
     def is_in_index(self) -> bool:
         """Returns True if the row is, or holds, index entries."""
-        return indexes.holding(self.table, to_text(self.key)) is not None
+        return indexes.index_of_row(self.table, to_text(self.key)) is not None
 
     @property
     def is_guard(self) -> bool:

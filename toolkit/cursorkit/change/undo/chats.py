@@ -20,7 +20,7 @@ from cursorkit.chats.profile import Profile
 from cursorkit.errors import ChatLossError, UnreadableError
 from cursorkit.format import keys
 from cursorkit.format.indexes.base import Entry, Index
-from cursorkit.format.indexes.json_lists import fuller
+from cursorkit.format.indexes.json_lists import fuller_entry
 from cursorkit.format.indexes.workspaces import is_plain_id
 from cursorkit.format.keys import DISK_KV
 from cursorkit.format.model import Source
@@ -353,7 +353,9 @@ class UndoDecisions:
                     old.header if is_twin else merge_value(ours.header, old.header, used.header)
                 )
                 if present and source != location:
-                    header = present.header if used == ours else fuller(header, present.header)
+                    header = (
+                        present.header if used == ours else fuller_entry(header, present.header)
+                    )
                 wanted[location] = old._replace(header=header)
             elif present:
                 wanted[location] = present
@@ -410,7 +412,7 @@ class UndoDecisions:
             if (
                 isinstance(step, RemoveFile)
                 and step.chat
-                and step.path.name in (cli.STORE, cli.META)
+                and step.path.name in (cli.STORE_FILE, cli.META_FILE)
             ):
                 folders[step.chat].append(step.path.parent.parent.name)
             elif isinstance(step, Move) and step.path.name in self._journal.intent.also_listed:

@@ -168,7 +168,7 @@ class RowReverser:
                 key, old = to_text(change.key), change.before
                 if old and old.value is not None and not self._decisions.stays(change.owner):
                     yield change.table, Row(key, old.storage, len(old.value), old.value)
-                if index := indexes.holding(change.table, key):
+                if index := indexes.index_of_row(change.table, key):
                     if index.chat_of(key) is None:
                         entries = (
                             entry

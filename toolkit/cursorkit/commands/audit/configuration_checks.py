@@ -20,7 +20,7 @@ from cursorkit.format.configuration.model import (
     SettingName,
     StoredConfiguration,
 )
-from cursorkit.text.wording import count, some
+from cursorkit.text.wording import count, first_few
 
 _HIDDEN_CODE_RULES = ("remote-script", "encoded-script")
 # In a hook or a server, which runs unattended, only these rules are unusual enough to report.
@@ -208,6 +208,6 @@ def _allow_list_concerns(masked: AllowList) -> Iterator[Concern]:
     elif masked.subject == "command":
         programs = list(filter(_DANGEROUS_PROGRAM_ENTRY.fullmatch, masked.entries))
         if programs:
-            listed = some(programs, 6)
+            listed = first_few(programs, 6)
             statement = f"An allow list lets {listed} run with any arguments, without asking"
             yield Concern(Kind.BROAD_ALLOW_LIST, Severity.MEDIUM, statement)

@@ -44,7 +44,7 @@ from cursorkit.format.configuration.model import (
     StoredConfiguration,
 )
 from cursorkit.format.configuration.secret_members import HIDDEN
-from cursorkit.format.messages.tool_calls import Act, Approval
+from cursorkit.format.messages.tool_calls import ActionKind, Approval
 from cursorkit.format.model import Conversation, Source, State
 from cursorkit.format.stores.recovered import provenance_of
 from cursorkit.paths.location import Platform
@@ -57,17 +57,17 @@ from cursorkit.system import access
 from cursorkit.system.access import Access
 from cursorkit.system.files import real_path, sidecar
 from cursorkit.text.jsontext import to_text
-from cursorkit.text.wording import count, some
+from cursorkit.text.wording import count, first_few
 
 _MAX_COMMAND_LENGTH = 4_000
 # The field of `FileUse` that counts each kind of access.
 _FILE_USE_COUNTERS = {
-    Act.READ: "reads",
-    Act.SEARCH: "searches",
-    Act.CHANGE: "changes",
-    Act.DELETE: "deletions",
-    Act.ATTACH: "attachments",
-    Act.PROPOSE: "proposals",
+    ActionKind.READ: "reads",
+    ActionKind.SEARCH: "searches",
+    ActionKind.CHANGE: "changes",
+    ActionKind.DELETE: "deletions",
+    ActionKind.ATTACH: "attachments",
+    ActionKind.PROPOSE: "proposals",
 }
 
 LabelledFiles = Iterable[tuple[str, Path]]
@@ -187,7 +187,7 @@ class ActionTotals:
         if action.mcp:
             self._count_usage(self.mcp_tools, *action.mcp, action)
         command = None
-        if action.act is Act.COMMAND:
+        if action.act is ActionKind.COMMAND:
             command = self._describe_command(chat, action)
             self._commands.append(command)
         paths = []
@@ -255,7 +255,7 @@ class ActionTotals:
         )
 
     def _count_file_use(
-        self, chat: Conversation, act: Act, stored_path: str, action: Action
+        self, chat: Conversation, act: ActionKind, stored_path: str, action: Action
     ) -> FileUse:
         """Counts one access to a file, and returns that file's running totals."""
         path, is_outside = self._resolver.resolve(chat, self._mask(stored_path))
@@ -269,7 +269,7 @@ class ActionTotals:
         counter = "unsuccessful" if action.is_unsuccessful else _FILE_USE_COUNTERS[act]
         setattr(use, counter, getattr(use, counter) + 1)
         _extend_period(use, action)
-        if act in (Act.CHANGE, Act.DELETE):
+        if act in (ActionKind.CHANGE, ActionKind.DELETE):
             use.risks = tuple(map(risk_of, risks_of_editing(path)))
         return use
 
@@ -472,8 +472,8 @@ def _warn_of_unsearched_backups(profile: Profile) -> None:
         return
     if backups := backup_files(database):
         profile.warnings.add(
-            f"Not searched: {some(path.name for path in backups)}, in {database.parent}. Such a "
-            "file can hold secrets of deleted chats. Give it to --data to audit it."
+            f"Not searched: {first_few(path.name for path in backups)}, in {database.parent}. "
+            "Such a file can hold secrets of deleted chats. Give it to --data to audit it."
         )
 
 

@@ -33,14 +33,14 @@ from cursorkit.commands.audit.risks import (
 from cursorkit.commands.audit.sensitive_files import is_credential_file, risks_of_editing
 from cursorkit.commands.audit.transfers import transfers_of
 from cursorkit.format.configuration.model import Configured, Setting
-from cursorkit.format.messages.tool_calls import Act, Approval, OutboundKind, Outcome
+from cursorkit.format.messages.tool_calls import ActionKind, Approval, OutboundKind, Outcome
 from cursorkit.format.model import Source
 from cursorkit.secrets.masking import Masker
 from cursorkit.secrets.matching import Hit
 from cursorkit.secrets.scan import SecretSighting
 from cursorkit.secrets.survey import KnownSecrets
 from cursorkit.text.jsontext import to_bytes
-from cursorkit.text.wording import count, some
+from cursorkit.text.wording import count, first_few
 
 _MAX_TARGET_LENGTH = 1_000
 _MAX_STATEMENT_LENGTH = 400
@@ -108,7 +108,7 @@ def outbound_requests_of(action: Action, secrets: KnownSecrets) -> Iterator[Outb
     if request:
         hits = secrets.within_value([request.target, request.arguments])
         yield describe(request.kind, request.target, hits, secrets.spelled(request.arguments))
-    elif action.act is Act.COMMAND:
+    elif action.act is ActionKind.COMMAND:
         command = action.text or ""
         transfers = transfers_of(command)
         if not transfers:
@@ -212,7 +212,7 @@ class FindingCollector:
     def add_action(
         self,
         action: Action,
-        paths: Sequence[tuple[Act, str]],
+        paths: Sequence[tuple[ActionKind, str]],
         command: CommandRun | None,
         requests: Sequence[OutboundWithSecrets],
     ) -> None:
@@ -261,7 +261,7 @@ class FindingCollector:
     def _add_sent_secret(self, action: Action, request: OutboundWithSecrets) -> None:
         """Adds a finding for a request that sent secrets, or that the agent asked to send."""
         outbound, hits = request
-        secrets = some([*map(_secret_label, hits), *outbound.credentials])
+        secrets = first_few([*map(_secret_label, hits), *outbound.credentials])
         preposition = _TARGET_PREPOSITIONS.get(outbound.kind, "to")
         target = self._mask.excerpt(outbound.target, _MAX_STATEMENT_PART_LENGTH)
         details = f"{secrets} {preposition} {target}{_status_note(action)}"
@@ -289,20 +289,20 @@ class FindingCollector:
         finding.risks = tuple(rule.name for rule in rules)
         self._findings.append(finding)
 
-    def _add_file_access(self, action: Action, act: Act, path: str) -> None:
+    def _add_file_access(self, action: Action, act: ActionKind, path: str) -> None:
         """Adds a finding if an action reads a credential file or changes a sensitive file."""
-        if act in (Act.READ, Act.ATTACH):
+        if act in (ActionKind.READ, ActionKind.ATTACH):
             if is_credential_file(path):
                 self._add_credential_read(action, act, path)
-        elif act in (Act.CHANGE, Act.DELETE):
+        elif act in (ActionKind.CHANGE, ActionKind.DELETE):
             rules = risks_of_editing(path)
             if rules:
                 self._add_sensitive_edit(action, act, path, rules)
 
-    def _add_credential_read(self, action: Action, act: Act, path: str) -> None:
+    def _add_credential_read(self, action: Action, act: ActionKind, path: str) -> None:
         """Adds a finding for reading or attaching a credential file, or for trying to."""
         succeeded = not action.is_unsuccessful
-        if act is Act.ATTACH:
+        if act is ActionKind.ATTACH:
             verb = "Attached"
         elif succeeded:
             verb = "Read"
@@ -314,7 +314,7 @@ class FindingCollector:
         self._findings.append(finding)
 
     def _add_sensitive_edit(
-        self, action: Action, act: Act, path: str, rules: list[RiskRule]
+        self, action: Action, act: ActionKind, path: str, rules: list[RiskRule]
     ) -> None:
         """Adds a finding for editing or deleting a sensitive file, and tracks its latest edit."""
         succeeded = not action.is_unsuccessful
@@ -323,7 +323,7 @@ class FindingCollector:
             last_edit = self._last_edit_by_path.get(file)
             if not last_edit or undated_last(action.time) >= undated_last(last_edit.time):
                 self._last_edit_by_path[file] = action
-        if act is Act.CHANGE:
+        if act is ActionKind.CHANGE:
             verb = "Edited" if succeeded else "Tried to edit"
         else:
             verb = "Deleted" if succeeded else "Tried to delete"
@@ -401,18 +401,18 @@ class FindingCollector:
             )
         action, paths, sequence = origin
         is_typed = sighting.hit.value in to_bytes(action.text or "")
-        if action.act in (Act.READ, Act.SEARCH) and paths:
+        if action.act in (ActionKind.READ, ActionKind.SEARCH) and paths:
             kind = Kind.SECRET_READ
-            statement = f"Read {label} from {some(paths)}{_status_note(action)}"
-        elif action.act is Act.COMMAND and not is_typed:
+            statement = f"Read {label} from {first_few(paths)}{_status_note(action)}"
+        elif action.act is ActionKind.COMMAND and not is_typed:
             kind = Kind.SECRET_READ
             statement = f"Read {label} in a command's output{_status_note(action)}: {action.text}"
-        elif action.act is Act.COMMAND:
+        elif action.act is ActionKind.COMMAND:
             statement = f"A command line holds {label}{_status_note(action)}: {action.text}"
-        elif action.act is Act.PROMPT:
+        elif action.act is ActionKind.PROMPT:
             statement = f"A prompt {'holds' if is_typed else 'came with'} {label}"
-        elif action.act is Act.CHANGE and paths:
-            statement = f"An edit of {some(paths)} holds {label}"
+        elif action.act is ActionKind.CHANGE and paths:
+            statement = f"An edit of {first_few(paths)} holds {label}"
         finding = self._action_finding(action, kind, Severity.HIGH, statement)
         return replace(finding, source=self._mask.source(sighting.source), sequence=sequence)
 

@@ -28,7 +28,7 @@ from cursorkit.format.configuration.model import (
 )
 from cursorkit.format.messages.tool_calls import OutboundKind
 from cursorkit.output.tables import Cell
-from cursorkit.text.wording import count, some
+from cursorkit.text.wording import count, first_few
 
 Row = Sequence[Cell]
 
@@ -300,7 +300,7 @@ def _credentials_section(audit: Audit, with_sources: bool) -> Section:
     summary = f"{len(present)} of {len(audit.credentials)} kinds are present."
     if absent_names and (present or with_sources):
         most_named = len(absent_names) if with_sources else 3
-        summary += f" Absent: {some(absent_names, most_named)}."
+        summary += f" Absent: {first_few(absent_names, most_named)}."
     if uncollected_names:
         summary += f" Not collected: {', '.join(uncollected_names)}."
     return Section(
@@ -453,14 +453,14 @@ def _permissions_section(modes: list[LooseMode], modes_from: ModesFrom) -> Secti
     return Section("Permissions", summary, headers, rows, ["First file"])
 
 
-def by_severity(findings: Sequence[AuditFinding]) -> str:
+def describe_severity_counts(findings: Sequence[AuditFinding]) -> str:
     """Returns the number of findings of each severity as text, such as "1 critical, 3 low"."""
     counts = Counter(finding.severity for finding in findings)
     parts = [f"{counts[severity]:,} {severity}" for severity in Severity if counts[severity]]
     return ", ".join(parts) or "None"
 
 
-def gravity(findings: Sequence[AuditFinding]) -> list[int]:
+def severity_sort_key(findings: Sequence[AuditFinding]) -> list[int]:
     """Returns a key that sorts lists of findings, with the most severe list first."""
     counts = Counter(finding.severity for finding in findings)
     return [-counts[severity] for severity in Severity]
@@ -487,10 +487,10 @@ def findings_section(findings: Sequence[AuditFinding]) -> Section:
         for finding in findings
     ]
     headers = ["Severity", "Time", "Chat", "Finding", "Message", "Source"]
-    return Section("Findings", f"{by_severity(findings)}.", headers, rows, headers[3:])
+    return Section("Findings", f"{describe_severity_counts(findings)}.", headers, rows, headers[3:])
 
 
-def in_order(
+def findings_to_show(
     findings: Sequence[AuditFinding], *, with_minor: bool
 ) -> dict[str | None, list[AuditFinding]]:
     """Returns, by chat id, the findings in time order of each chat that sent a secret.

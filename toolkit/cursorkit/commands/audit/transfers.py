@@ -25,6 +25,17 @@ _WRAPPERS = frozenset({
     "sudo", "doas", "env", "nohup", "time", "timeout", "exec", "command", "xargs", "npx", "then",
     "do", "else", "if", "while", "!", "{",
 })  # fmt: skip
+# The word after one of these options is the option's value, and not the program to run.
+_WRAPPER_OPTIONS_WITH_VALUE = {
+    "sudo": ("-u", "--user", "-g", "--group", "-D", "--chdir", "-p", "--prompt"),
+    "doas": ("-u",),
+    "env": ("-u", "--unset", "-C", "--chdir"),
+    "timeout": ("-s", "--signal"),
+    "time": ("-f", "--format", "-o", "--output"),
+    "exec": ("-a",),
+    "xargs": ("-I", "-a", "-d", "-E"),
+    "npx": ("-p", "--package"),
+}
 _SCRIPT_OPTION = re.compile(r"(?i)-l?c|-command|/c")
 _SHELLS = frozenset({
     "sh", "bash", "zsh", "dash", "ksh", "fish", "pwsh", "powershell", "cmd",
@@ -195,10 +206,15 @@ def _nested_scripts(words: list[str], stage: Invocation | None) -> Iterator[str]
 
 def _parse_invocation(words: list[str]) -> Invocation | None:
     """Finds the program that shell words run, past wrappers such as `sudo` and assignments."""
+    wrapper = ""
     for index, word in enumerate(words):
+        if index and words[index - 1] in _WRAPPER_OPTIONS_WITH_VALUE.get(wrapper, ()):
+            continue
         program = re.split(r"[/\\]", word)[-1].lower().removesuffix(".exe")
-        is_prefix = program in _WRAPPERS or word[:1] in "-0123456789" or _ASSIGNMENT.match(word)
-        if not is_prefix:
+        is_option_or_number = word[:1] in "-0123456789"
+        if program in _WRAPPERS:
+            wrapper = program
+        elif not is_option_or_number and not _ASSIGNMENT.match(word):
             return Invocation(program, words[index + 1 :])
     return Invocation("env", []) if words == ["env"] else None
 

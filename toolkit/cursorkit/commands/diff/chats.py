@@ -125,8 +125,8 @@ class ChatSide:
         for copy in chat.copies:
             if copy.format is not Format.CLI:
                 files.append((Aspect.TRANSCRIPT, copy.file))
-            elif may_exist(copy.entry / cli.META):
-                files.append((Aspect.RECORD, copy.entry / cli.META))
+            elif may_exist(copy.entry / cli.META_FILE):
+                files.append((Aspect.RECORD, copy.entry / cli.META_FILE))
         for aspect, file in files:
             try:
                 keeps_content = aspect is Aspect.RECORD and self._wants_detail(chat.id)
@@ -142,7 +142,7 @@ class ChatSide:
 
 def _split_shared_row(table: str, row: Row) -> Iterator[tuple[str, Aspect, Json]]:
     """Yields each chat's entry in a shared row, with any messages in it as a separate item."""
-    index = indexes.holding(table, row.key)
+    index = indexes.index_of_row(table, row.key)
     for chat_id, entry in chats_in_row(row.key, jsontext.try_parse(row.value)):
         messages = {
             name: entry[name] for name in records.MESSAGE_MEMBERS if as_list(entry.get(name))

@@ -59,7 +59,9 @@ def row_field_changes(before: Database, after: Database, table: str, key: str) -
     if any(row.value is None and not row.is_null for row in (old, new)):
         return [FieldChange("", f"({size(old.size)})", f"({size(new.size)})")]
     changes = field_changes(
-        cli.decoded(table, old.value), cli.decoded(table, new.value), secret=is_secret_key(key)
+        cli.decode_row_value(table, old.value),
+        cli.decode_row_value(table, new.value),
+        secret=is_secret_key(key),
     )
     if old.storage != new.storage:
         changes.append(FieldChange("(storage class)", old.storage, new.storage))
@@ -261,7 +263,7 @@ def _index_databases(
     databases: dict[tuple[Role, str], DatabaseFile] = {}
     for file in catalog.databases:
         workspace_id = file.workspace_id or ""
-        if file.is_the_editors:
+        if file.is_editor_database:
             name = old_ids.get(workspace_id, workspace_id)
         else:
             name = file.path.parent.name
@@ -404,7 +406,7 @@ class _ProfileDiffer:
         An old record holds its messages itself, so only its content tells whether they changed.
         """
         old, new = (
-            records.held_messages(side.chats.record(side.catalog.conversations[chat_id]))
+            records.embedded_messages(side.chats.record(side.catalog.conversations[chat_id]))
             for side in (self._before, self._after)
         )
         if old != new:
@@ -446,7 +448,7 @@ def _row_owner(pair: _DatabasePair, table: str, key: str) -> tuple[str | None, A
     if pair.chat_id:
         aspect = Aspect.MESSAGES if table in (CLI_BLOBS, DISK_KV) else Aspect.RECORD
         return pair.chat_id, aspect
-    if index := indexes.holding(table, key):
+    if index := indexes.index_of_row(table, key):
         return index.chat_of(key), Aspect.INDEX
     family = keys.family_of(key) if table in KEY_VALUE_TABLES else None
     if family is None or family.is_cache:

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cursorkit.change.perishable import kept_archive, kept_archives, kept_files
-from cursorkit.chats.filter import ChatFilter
-from cursorkit.chats.profile import Profile
-from cursorkit.chats.scan import find_candidates
-from cursorkit.chats.spares import (
+from cursorkit.chats.backups import (
     BackupExcess,
     chats_with_lost_parts,
     excess_in_backup,
     has_lost_draft,
 )
+from cursorkit.chats.filter import ChatFilter
+from cursorkit.chats.profile import Profile
+from cursorkit.chats.scan import find_candidates
 from cursorkit.errors import CursorkitError, DataChangedError, UnreadableError
 from cursorkit.format import keys, stores
 from cursorkit.format.indexes.headers import is_expected_here
 from cursorkit.format.model import Conversation, Format, State
-from cursorkit.sources.layout import BACKUP_NAME, spare_files
+from cursorkit.sources.layout import BACKUP_NAME, all_backup_files
 from cursorkit.text.jsontext import BadJsonError, check_structure
 
 _BLOBS_OPENED_WITHOUT_DEEP = 3_000
@@ -149,7 +149,7 @@ class BackupSearch:
         archives that cursorkit kept.
         """
         layout = self._profile.layout
-        files = sorted(spare_files(layout), key=lambda path: -path.lstat().st_mtime)
+        files = sorted(all_backup_files(layout), key=lambda path: -path.lstat().st_mtime)
         files += kept_files(layout)
         archives = kept_archives(layout)
         for search, paths in ((self._search_file, files), (self._search_kept_archive, archives)):

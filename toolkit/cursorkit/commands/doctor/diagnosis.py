@@ -18,7 +18,7 @@ from cursorkit.commands.doctor.findings import (
     FindingKind,
     finding_about,
     first_command,
-    verdict,
+    summarise_findings,
 )
 from cursorkit.errors import BusyError, UnreadableError
 from cursorkit.format.indexes.workspaces import own_workspace_file
@@ -26,7 +26,7 @@ from cursorkit.format.model import Conversation, State
 from cursorkit.format.stores.base import Role
 from cursorkit.moves.evidence import FoundMove, MoveSearchResult, find_moves
 from cursorkit.sources.layout import BACKUP_NAME, DATABASE_NAME, DataKind
-from cursorkit.sources.running import running_cursor
+from cursorkit.sources.running import find_running_cursor
 from cursorkit.system.files import absolute_path
 from cursorkit.text.wording import command_line, count
 
@@ -130,7 +130,7 @@ class _Doctor:
         search_flags = [word for folder in search for word in ("--search", absolute_path(folder))]
         repair = self._fix("repair", *search_flags)
         if findings:
-            summary = verdict(findings)
+            summary = summarise_findings(findings)
         else:
             summary = f"Found no problems in {count(chat_count, 'chat')}."
             if _ONLY_LISTS_READ in self.notes:
@@ -199,7 +199,7 @@ class _Doctor:
     @cached_property
     def _is_running(self) -> bool:
         """Returns True if Cursor is running on this profile's data."""
-        return running_cursor(self._profile.layout) is not None
+        return find_running_cursor(self._profile.layout) is not None
 
     def check_backups(self, live: Profile | None, ownerless: Container[str]) -> Iterator[Finding]:
         """Yields a finding for each backup that has chats, or parts of them, which `live` lost.

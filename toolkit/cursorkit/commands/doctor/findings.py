@@ -98,7 +98,7 @@ def finding_about(
     return Finding(kind, message, fix, len(chat_ids), chat_ids)
 
 
-def verdict(findings: list[Finding]) -> str:
+def summarise_findings(findings: list[Finding]) -> str:
     """Sums the findings up, with a sentence for each class of problem that was found."""
 
     def of_kind(*kinds: FindingKind) -> list[Finding]:
@@ -167,12 +167,12 @@ def _describe_moves(moves: list[Finding]) -> Iterator[str]:
 def first_command(findings: list[Finding], repair: str) -> str | None:
     """Returns the command to run first: an urgent fix, else `repair` if it helps, else any fix."""
     urgent = (finding.fix for kind in _URGENT for finding in findings if finding.kind is kind)
-    repairs = (repair for finding in findings if is_repaired(finding))
+    repairs = (repair for finding in findings if plain_repair_fixes(finding))
     all_fixes = (finding.fix for finding in findings)
     return next(filter(None, chain(urgent, repairs, all_fixes)), None)
 
 
-def is_repaired(finding: Finding) -> bool:
+def plain_repair_fixes(finding: Finding) -> bool:
     """Returns True if running `repair` with no flag deals with a finding."""
     words = (finding.fix or "").split()
     is_repair = words[1:2] == ["repair"]

@@ -30,7 +30,7 @@ from cursorkit.paths.location import Location, Platform
 from cursorkit.sources.archive import enclosing_archive, read_description
 from cursorkit.sources.folders import FolderStatus
 from cursorkit.sources.layout import Layout
-from cursorkit.text.wording import some
+from cursorkit.text.wording import first_few
 
 ReadSightings = Callable[[], Iterator[FileSighting]]
 """Reads the sightings of one source, with their texts. It can be called again."""
@@ -103,7 +103,7 @@ class VersionGatherer:
         if target.unresolved:
             profile.warnings.add(
                 "Left out, since their chats have no one folder that says which file is meant: "
-                f"versions of {some(sorted(target.unresolved))}."
+                f"versions of {first_few(sorted(target.unresolved))}."
             )
 
     def _build_target(
@@ -225,7 +225,7 @@ class VersionGatherer:
         chat_ids: set[str] = set()
         with self._warning_on_damage():
             if database := self._profile.global_database:
-                owners = review.base_text_owners(database)
+                owners = review.base_text_mentions(database)
                 chat_ids.update(chat_id for chat_id, names in owners if target.path_filter(names))
                 for chat_id, source, uri in review.pending_edits(database):
                     if target.path_filter(uri):

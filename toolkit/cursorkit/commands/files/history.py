@@ -111,7 +111,7 @@ class FileHistory:
             sighting
             for sighting in sightings
             if not (sighting.is_whole or sighting.is_absence) and sighting.applied is not False
-            if sighting.phase >= Phase.AFTER and not sighting.is_weak
+            if sighting.phase >= Phase.AFTER and not sighting.is_time_guessed
         ]
         """The changes to the file whose result is not stored whole."""
         self._moments_with_damaged_base = {
@@ -265,8 +265,10 @@ def _build_timeline(sightings: list[FileSighting]) -> list[FileSighting]:
     ]
     dated = {_digest(state) for state in states if state.moment.not_before}
     states = [state for state in states if state.moment.not_before or _digest(state) not in dated]
-    not_guessed = {_digest(state) for state in states if not state.is_weak}
-    return [state for state in states if not state.is_weak or _digest(state) not in not_guessed]
+    not_guessed = {_digest(state) for state in states if not state.is_time_guessed}
+    return [
+        state for state in states if not state.is_time_guessed or _digest(state) not in not_guessed
+    ]
 
 
 def _distinct_texts(
@@ -308,7 +310,7 @@ def _agent_edits(sightings: list[FileSighting], timeline: list[FileSighting]) ->
         if sighting.applied is not False
     ]
     in_timeline = set(map(id, timeline))
-    reliable = [edit for edit in edits if not edit.is_weak or id(edit) in in_timeline]
+    reliable = [edit for edit in edits if not edit.is_time_guessed or id(edit) in in_timeline]
     return reliable or edits
 
 

@@ -31,7 +31,7 @@ from cursorkit.sources.layout import DataKind
 from cursorkit.system.files import is_within, read_small
 from cursorkit.system.hashing import hash_file
 from cursorkit.text.jsontext import to_bytes, to_text
-from cursorkit.text.wording import some
+from cursorkit.text.wording import first_few
 
 ID_LENGTH = 12
 NEWEST = "newest"
@@ -159,8 +159,8 @@ class PathLookup:
             problem = f"Cursor kept no version of {self.display_path}."
         if namesakes := self.namesakes():
             raise CursorkitError(
-                f"{problem} There are versions of {some(namesakes)}. Give that path. If the folder "
-                f"was renamed or moved, its history follows after: {command('migrate')}"
+                f"{problem} There are versions of {first_few(namesakes)}. Give that path. If the "
+                f"folder was renamed or moved, its history follows after: {command('migrate')}"
             )
         parent = self._catalog.display(self.place.parent)
         raise CursorkitError(f"{problem} Check the path with: {command('files', parent)}")
@@ -179,7 +179,7 @@ class PathLookup:
             return matching[0]
         if matching:
             raise CursorkitError(
-                f"'{name}' begins several versions: {some(map(version_id, matching))}."
+                f"'{name}' begins several versions: {first_few(map(version_id, matching))}."
             )
         list_command = self._profile.layout.command("files", self.display_path or "--unnamed")
         raise CursorkitError(f"There is no version '{name}'. To list them: {list_command}")

@@ -15,7 +15,7 @@ from cursorkit.chats.catalog import Catalog
 from cursorkit.chats.store import ChatStore
 from cursorkit.errors import UnreadableError
 from cursorkit.format.file_versions.calls import may_hide_path
-from cursorkit.format.file_versions.chat import folders_named, respelled_paths
+from cursorkit.format.file_versions.chat import folders_named, rewritten_paths
 from cursorkit.format.file_versions.model import FileMoment, Locate
 from cursorkit.format.model import Conversation
 from cursorkit.paths.location import Location, Platform, parse_stored, parse_uri
@@ -184,7 +184,7 @@ def _starting_folders(
         for text in folders_named(message):
             if folder := parse(text):
                 yield folder
-        for old_text, new_text in respelled_paths(message):
+        for old_text, new_text in rewritten_paths(message):
             old_file = parse(old_text)
             new_file = parse(new_text)
             if not (new_file and current.contains(new_file, platform)):

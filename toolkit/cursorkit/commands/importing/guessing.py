@@ -7,9 +7,8 @@ from pathlib import Path
 from cursorkit.chats.profile import Profile
 from cursorkit.format.indexes.editor_state import tracked_repositories
 from cursorkit.format.model import Conversation, Workspace
-from cursorkit.moves.candidates import FolderSearch, StrandedWorkspace
-from cursorkit.moves.clues import Clues, cited_files
-from cursorkit.moves.evidence import FoundMove, MoveSummary, weigh
+from cursorkit.moves.candidates import Clues, FolderSearch, StrandedWorkspace, cited_files
+from cursorkit.moves.evidence import FoundMove, MoveSummary, weigh_candidate
 from cursorkit.system.files import is_within
 
 
@@ -84,7 +83,7 @@ def _best_match(
     for path in project.alike:
         if is_within(Path(path), source_root) and not is_within(home, source_root):
             continue
-        move = weigh(profile.catalog, project, path, set())
+        move = weigh_candidate(profile.catalog, project, path, set())
         if move and not move.is_contradicted:
             moves.append(move)
     moves.sort(key=lambda move: -move.weight)

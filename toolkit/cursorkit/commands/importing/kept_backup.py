@@ -18,12 +18,12 @@ from cursorkit.change.perishable import (
     readable_or_none,
     telling_not_to_quit,
 )
+from cursorkit.chats.backups import has_part_missing_from
 from cursorkit.chats.parts import BlobWalk
 from cursorkit.chats.profile import Profile
-from cursorkit.chats.spares import has_part_missing_from
 from cursorkit.errors import CursorkitError
 from cursorkit.format.model import Conversation, State
-from cursorkit.sources.running import running_cursor
+from cursorkit.sources.running import find_running_cursor
 from cursorkit.system.files import absolute_path
 from cursorkit.text.wording import command_line
 
@@ -59,7 +59,7 @@ def keep_backup(
                 f"An earlier, damaged state of that backup was kept. Salvage it with: {salvage}"
             )
     withdrawn = _deleted_since_import(profile, backup)
-    if not (running_cursor(layout) or _has_unimported_chats(profile, backup, withdrawn)):
+    if not (find_running_cursor(layout) or _has_unimported_chats(profile, backup, withdrawn)):
         return None
     if os.path.exists(backup):
         with telling_not_to_quit(backup), profile.looking_at(backup) as backup_data:

@@ -31,7 +31,7 @@ from cursorkit.secrets.redaction import masked_title
 from cursorkit.sources.archive import read_description
 from cursorkit.sources.layout import DataKind
 from cursorkit.sources.verification import verify_snapshot
-from cursorkit.text.wording import command_line, count, some
+from cursorkit.text.wording import command_line, count, first_few
 
 
 @dataclass(frozen=True)
@@ -249,7 +249,8 @@ def _note_source(builder: PlanBuilder, choice: ImportChoice, kept: KeptBackup | 
     if versions := choice.earlier_versions:
         builder.note(
             f"The archive also has {count(len(versions), 'earlier version')} of these chats "
-            f"({some(version_id[:8] for version_id in versions)}). --chat brings one by its id."
+            f"({first_few(version_id[:8] for version_id in versions)}). "
+            "--chat brings one by its id."
         )
 
 
@@ -264,7 +265,7 @@ def _require_intact(source: Profile) -> None:
     if layout.kind is DataKind.SNAPSHOT:
         problems = verify_snapshot(layout.root, source.progress).problems
         if problems:
-            failures = some(f"{problem.path} ({problem.kind.value})" for problem in problems)
+            failures = first_few(f"{problem.path} ({problem.kind.value})" for problem in problems)
             raise CursorkitError(
                 f"The snapshot {layout.root} fails verification: {failures}. Nothing was changed. "
                 "`cursorkit verify` gives the details; import from an intact copy."
@@ -411,9 +412,9 @@ class _Importer:
             builder.note(note)
         if self._adder.ownerless:
             builder.note(
-                f"The source names no workspace for {some(self._adder.ownerless)}. Afterwards, "
-                "`cursorkit doctor` looks for one in the workspaces' backups, or give each one "
-                "with `cursorkit attach CHAT --to PATH`."
+                f"The source names no workspace for {first_few(self._adder.ownerless)}. "
+                "Afterwards, `cursorkit doctor` looks for one in the workspaces' backups, or give "
+                "each one with `cursorkit attach CHAT --to PATH`."
             )
         self._write_summary(chosen, root)
 
@@ -454,7 +455,7 @@ class _Importer:
         ):
             if number:
                 names = (masked_title(chat.title) or chat.id for chat in chats)
-                titles = f" ({some(names)})" if chats else ""
+                titles = f" ({first_few(names)})" if chats else ""
                 intent.summary.append(f"{label}: {count(number, 'chat')}{titles}.")
 
     def report_hidden_chats(self, suggested: list[MoveSummary]) -> None:
@@ -479,6 +480,6 @@ class _Importer:
         new_folder = guesses.get(folders[0], "NEW")
         command = builder.profile.layout.command("migrate", folders[0], new_folder)
         builder.intent.afterword = (
-            f"Still hidden: {count(len(hidden), 'chat')} of {some(folders)}, which no window "
+            f"Still hidden: {count(len(hidden), 'chat')} of {first_few(folders)}, which no window "
             f"here can open. To bring {which} to a folder: {command}"
         )

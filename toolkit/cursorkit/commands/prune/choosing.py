@@ -101,8 +101,8 @@ class PruneChoice:
 
 def _obstacle_to_pruning(chat: Conversation) -> str | None:
     """Returns the reason why cursorkit is unable to remove a chat, or None if it is able to."""
-    if chat.unwritten:
-        return f"having a store that cursorkit never writes ({chat.unwritten[0]})"
+    if chat.read_only_stores:
+        return f"having a store that cursorkit never writes ({chat.read_only_stores[0]})"
     if chat.has_nested_record:
         return "being stored in a layout that cursorkit never writes"
     return None
@@ -122,7 +122,9 @@ class PruneChooser:
         self._reasons_to_spare: dict[str, str | None] = {}
         self._last_uses: dict[str, datetime | None] = {}
         files = self._catalog.databases
-        self._unreadable_databases = [file for file in files if file.is_the_editors and file.error]
+        self._unreadable_databases = [
+            file for file in files if file.is_editor_database and file.error
+        ]
 
     def removals(self, choice: PruneChoice) -> set[str]:
         """Returns a name for each chat and blob that a choice removes, for the user to confirm.

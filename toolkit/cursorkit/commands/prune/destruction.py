@@ -33,9 +33,9 @@ from cursorkit.format.configuration.secret_members import printable_key
 from cursorkit.format.messages.renumbering import fork_origin, forked_from, lineage
 from cursorkit.format.model import Conversation, Source, State
 from cursorkit.reporting import Warnings
-from cursorkit.sources.layout import DATABASE_NAME, spare_files
+from cursorkit.sources.layout import DATABASE_NAME, all_backup_files
 from cursorkit.system.files import SIDECARS, list_directory, walk
-from cursorkit.text.wording import count, some
+from cursorkit.text.wording import count, first_few
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class BackupCleaner:
         self._unreadable_backups: dict[Path, str] = {}
         self._destroyed_blobs: set[bytes] = set()
         profile = builder.profile
-        for path in spare_files(profile.layout):
+        for path in all_backup_files(profile.layout):
             backup = profile.of_file(path)
             try:
                 if backup.catalog and not backup.warnings.unreadable:
@@ -131,7 +131,7 @@ class BackupCleaner:
             and not is_leftover(backup, chat_id)
         ]
         if intact_ids:
-            short_ids = some(chat_id[:8] for chat_id in intact_ids)
+            short_ids = first_few(chat_id[:8] for chat_id in intact_ids)
             self._builder.note(
                 f"{path} keeps {count(len(intact_ids), 'chat')} from before they were deleted "
                 f"({short_ids}). Name one with --chat to destroy it there."
@@ -205,11 +205,13 @@ def note_what_stays(builder: PlanBuilder, traces: ChatTraces) -> None:
     profile = builder.profile
     chat_ids = traces.chat_ids
     if copies := _remaining_copies(profile, chat_ids):
-        builder.note(f"Copies stay, with the same text: {some(copies)}.")
+        builder.note(f"Copies stay, with the same text: {first_few(copies)}.")
     if traces.secrets:
         places = list(dict.fromkeys(_places_with_secrets(builder, traces)))
         if places:
-            builder.note(f"A secret of theirs also stands in {some(places, 6)}, which this leaves.")
+            builder.note(
+                f"A secret of theirs also stands in {first_few(places, 6)}, which this leaves."
+            )
     layout = profile.layout
     for path in (*layout.settings_databases(profile.warnings), *layout.agent_host_stores()):
         with suppress(OSError):
@@ -277,7 +279,7 @@ def _journals_with_chats(profile: Profile, chat_ids: set[str]) -> list[Journal]:
 
 def _archives_and_import_sources(profile: Profile, journals: list[Journal]) -> Iterator[Path]:
     """Yields the existing paths that these operations archived chats to, or imported them from."""
-    cleaned_backups = spare_files(profile.layout)
+    cleaned_backups = all_backup_files(profile.layout)
     for journal in journals:
         intent = journal.intent
         name = intent.archive
@@ -296,7 +298,7 @@ def _database_copies_with_traces(profile: Profile, traces: ChatTraces) -> Iterat
     paths = list_directory(kept_directory(layout), Warnings())
     if database := layout.global_database:
         siblings = list_directory(database.parent, Warnings())
-        cursors_own = {database, *spare_files(layout)}
+        cursors_own = {database, *all_backup_files(layout)}
         paths += [file for file in siblings if ".vscdb" in file.name and file not in cursors_own]
     for path in paths:
         if path.is_dir():
@@ -361,7 +363,7 @@ def _add_unreferenced_blobs(
     secrets_clause = ""
     if with_secrets:
         all_kinds = sorted(set().union(*with_secrets))
-        secrets_clause = f", {len(with_secrets):,} with a secret ({some(all_kinds)})"
+        secrets_clause = f", {len(with_secrets):,} with a secret ({first_few(all_kinds)})"
     builder.note(
         f"What Cursor deleted earlier may stay in {count(len(remaining), 'unreferenced blob')}"
         f"{secrets_clause}. Add --unreferenced to destroy those too."

@@ -37,7 +37,7 @@ from cursorkit.secrets.redaction import masked_title
 from cursorkit.sources.layout import backup_files
 from cursorkit.system.copying import require_space, size_with_pending
 from cursorkit.system.files import absolute_path, real_path
-from cursorkit.text.wording import count, size, some
+from cursorkit.text.wording import count, first_few, size
 
 _ADVISED_AGES = ("1y", "180d", "90d", "30d")
 _SIZE_MARGIN = 1.1
@@ -113,7 +113,7 @@ def _describe_other_files(steps: list[Step], database: Path) -> list[str]:
     removals = [step for step in steps if isinstance(step, RemoveFile)]
     lines = []
     if names:
-        lines.append(f"Also cleaned: {some(sorted(names), 6)}.")
+        lines.append(f"Also cleaned: {first_few(sorted(names), 6)}.")
     if removals:
         lines.append(
             f"Also deleted: {count(len(removals), 'file')} of theirs, such as transcripts."
@@ -236,7 +236,7 @@ class _Pruner:
         for reason, chat_ids in choice.spared.items():
             builder.note(
                 f"Spared for {reason}: {count(len(chat_ids), 'chat')} "
-                f"({some(chat_id[:8] for chat_id in chat_ids)})."
+                f"({first_few(chat_id[:8] for chat_id in chat_ids)})."
             )
         if choice.doubt:
             builder.note(
@@ -373,7 +373,7 @@ class Pruning(Preview):
     """What a few ways to prune would free. Only a bare `prune` gives them."""
 
 
-def pruning_of(plan: Plan, preview: Preview) -> Pruning:
+def prune_result(plan: Plan, preview: Preview) -> Pruning:
     """Returns a prune's result: its preview, the removed chats and the database's sizes."""
     intent = plan.intent
     removed = [chat.id for chat in intent.chats if chat.removes is Removal.CHAT]
@@ -385,7 +385,7 @@ def pruning_of(plan: Plan, preview: Preview) -> Pruning:
     )
 
 
-def no_pruning(advice: PruningAdvice) -> Pruning:
+def advice_result(advice: PruningAdvice) -> Pruning:
     """Returns the result of a bare `prune`, which changes nothing and only gives advice."""
     notes = [advice.doubt] if advice.doubt else []
     database_bytes = advice.space.database_bytes

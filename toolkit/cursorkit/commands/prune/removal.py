@@ -28,7 +28,7 @@ from cursorkit.format import indexes, keys, stores
 from cursorkit.format.blobs.cited_files import CitedFile
 from cursorkit.format.indexes import pins
 from cursorkit.format.indexes.base import Index
-from cursorkit.format.indexes.headers import bound, is_blanked
+from cursorkit.format.indexes.headers import is_blanked, with_workspace
 from cursorkit.format.indexes.plans import RegisteredPlan
 from cursorkit.format.keys import DISK_KV, Owner
 from cursorkit.format.messages.texts import search_index
@@ -136,7 +136,7 @@ class Remover:
         catalog = self._profile.catalog
         active_index = self._active_index
         for link in chat.links:
-            index = indexes.holding(link.source.table, link.source.key)
+            index = indexes.index_of_row(link.source.table, link.source.key)
             if index and index is not active_index:
                 self._entries_to_remove[link.source.file, index].add(chat.id)
         if active_index is None or not chat.is_indexed:
@@ -147,7 +147,7 @@ class Remover:
             return True
         header = self._profile.chats.header(chat)
         if workspace := catalog.workspaces.get(chat.workspace_id or ""):
-            header = bound(header, workspace, catalog.platform)
+            header = with_workspace(header, workspace, catalog.platform)
         self._tombstones[chat.id] = tombstone(header, int(time.time() * 1000))
         return True
 

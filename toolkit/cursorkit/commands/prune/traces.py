@@ -29,7 +29,7 @@ from cursorkit.format.indexes import plans
 from cursorkit.format.keys import DISK_KV, ITEMS
 from cursorkit.format.messages.parsing import parse_message
 from cursorkit.format.messages.texts import TextPlace, texts_in
-from cursorkit.format.messages.tool_calls import Act, act_of, paths_of
+from cursorkit.format.messages.tool_calls import ActionKind, act_of, paths_of
 from cursorkit.format.model import Conversation, Message, State
 from cursorkit.format.stores.deletion import forget_prompts, tracking_databases, tracks_any
 from cursorkit.secrets.matching import find_hits
@@ -38,7 +38,7 @@ from cursorkit.sqlite.database import Database
 from cursorkit.system.copying import open_source, pending_files, size_with_pending
 from cursorkit.system.files import real_path
 from cursorkit.text.jsontext import dumps, to_bytes
-from cursorkit.text.wording import size, some
+from cursorkit.text.wording import first_few, size
 
 _MIN_DISTINCTIVE_BYTES = 16
 """A shorter message could be anybody's, so it is not searched for."""
@@ -159,7 +159,7 @@ class ChatTraces:
             self._message_starts |= {text_bytes[:_PIECE_BYTES], escaped[:_PIECE_BYTES]}
         for call in message.tool_calls:
             for act, path in paths_of(call, act_of(call)):
-                if act is Act.CHANGE:
+                if act is ActionKind.CHANGE:
                     self.written_files |= file_links(to_bytes(path))
         tool_call_texts = (
             to_bytes(dumps([call.arguments, call.result])) for call in message.tool_calls
@@ -259,11 +259,11 @@ def destroy_cited_files(
     checkpoints = {_checkpoint_folder(file) for file in files if file.folder in CHECKPOINT_FOLDERS}
     remover.remove_emptied_directories(checkpoints)
     if removed_names := _document_names(files):
-        builder.note(f"Plans and canvases that go too: {some(removed_names, 6)}.")
+        builder.note(f"Plans and canvases that go too: {first_few(removed_names, 6)}.")
     if kept_names := _document_names(remover.cited_files - files):
         builder.note(
             "Plans and canvases that stay, since nothing shows them to be theirs alone: "
-            f"{some(kept_names, 6)}."
+            f"{first_few(kept_names, 6)}."
         )
 
 

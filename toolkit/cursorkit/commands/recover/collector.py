@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable
 
-from cursorkit.commands.recover.reasons import Reason
+from cursorkit.commands.recover.output import Reason
 from cursorkit.commands.recover.scan import Area, ChainTrust, FoundCell, PageScanner
 from cursorkit.format import keys
 from cursorkit.format.keys import DISK_KV, HEADERS, ITEMS
@@ -12,7 +12,7 @@ from cursorkit.format.stores.raw_rows import (
     RawRow,
     RowEvidence,
     RowVerdict,
-    examine,
+    check_value,
     is_clean_text,
     read_row,
 )
@@ -100,7 +100,7 @@ class CandidateCollector:
         if not is_in_table and self._is_copy_of_own_row(found_cell, table, row_start):
             return
         chain = self._follow_chain(found_cell)
-        spare_view = self._scanner.spare.view_for(found_cell.image.place)
+        spare_view = self._scanner.spare_pages.view_for(found_cell.image.place)
         is_from_log = not is_in_table and found_cell.view != spare_view
         if is_from_log and not chain.complete:
             return  # the same cell comes again, to be followed through the free pages
@@ -127,9 +127,9 @@ class CandidateCollector:
             candidate.written = write_now(candidate, row)
         claimed_places = [] if is_in_table or candidate.overtaken else chain.places
         if is_from_log:
-            claimed_places = list({*claimed_places, *self._scanner.spare.copies_of(chain)})
+            claimed_places = list({*claimed_places, *self._scanner.spare_pages.copies_of(chain)})
         if candidate.problem is None or not candidate.overtaken:
-            self._scanner.spare.claim(chain.numbers)
+            self._scanner.spare_pages.claim(chain.numbers)
         if found_cell.image.unverified or candidate.problem == Reason.UNVERIFIABLE:
             fingerprint = None  # the same cell may come again in a better state, and must count
         claims = [offset * 4 + _FILE_CODES[file] for file, offset in claimed_places]
@@ -213,7 +213,7 @@ class CandidateCollector:
         cell = found_cell.cell
         image = found_cell.image
         carved = found_cell.carved
-        verdict = examine(row) if chain.complete else RowVerdict(RowEvidence.BROKEN)
+        verdict = check_value(row) if chain.complete else RowVerdict(RowEvidence.BROKEN)
         is_verified = verdict.evidence in (RowEvidence.HASH, RowEvidence.JSON)
         if found_cell.area is not Area.TABLE and not is_clean_text(row.key):
             return None
@@ -246,7 +246,7 @@ class CandidateCollector:
             chain.places = []
             return candidate
         if candidate.link == ChainTrust.INFERRED:
-            spare = self._scanner.spare
+            spare = self._scanner.spare_pages
             has_wrong_content = verdict.evidence is RowEvidence.BROKEN or verdict.names_other_key
             candidate.overtaken = (
                 chain.misshapen

@@ -12,8 +12,8 @@ from cursorkit.commands.recover.output import (
     Origin,
     RecoveredChats,
     RecoveryOutput,
+    RowStatus,
 )
-from cursorkit.commands.recover.reasons import RowStatus
 from cursorkit.commands.recover.with_backups import (
     DatabaseWithBackups,
     RecoveryContext,
@@ -24,7 +24,7 @@ from cursorkit.format.indexes.workspaces import read_workspace
 from cursorkit.format.keys import HEADERS, ITEMS
 from cursorkit.format.model import Workspace
 from cursorkit.format.stores.raw_rows import RawRow
-from cursorkit.format.stores.recovered import write_failures
+from cursorkit.format.stores.recovered import explaining_write_errors
 from cursorkit.sources.folders import guess_platform
 from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME, DataKind, backup_files
 from cursorkit.sources.outputs import require_output_directory
@@ -84,7 +84,7 @@ def recover_rows(
     """
     destination = absolute_path(directory)
     require_output_directory(profile.layout, destination)
-    with write_failures(destination), RecoveryOutput(destination) as output:
+    with explaining_write_errors(destination), RecoveryOutput(destination) as output:
         job = _Job(profile, output, include_doubtful)
         job.run()
     chats = job.chats

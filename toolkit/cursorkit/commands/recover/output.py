@@ -1,17 +1,20 @@
-"""Writes the recovered rows under the destination directory, each chat with its workspace."""
+"""Grades the recovered rows and writes them to the destination, each chat with its workspace.
+
+The codes are part of the stored format.
+"""
 
 from collections import Counter
 from contextlib import ExitStack, suppress
+from enum import StrEnum
 from pathlib import Path
 from types import TracebackType
 from typing import Any, NamedTuple, Self
 
 import msgspec
 
-from cursorkit.commands.recover.reasons import Reason, RowStatus
 from cursorkit.format import indexes, keys
 from cursorkit.format.indexes.header_table import DERIVED_COLUMNS, derived_columns
-from cursorkit.format.indexes.headers import bound, bound_to, recency
+from cursorkit.format.indexes.headers import recency, with_workspace, workspace_id_in
 from cursorkit.format.keys import HEADERS
 from cursorkit.format.model import Workspace
 from cursorkit.format.stores.raw_rows import RawRow
@@ -29,6 +32,30 @@ from cursorkit.system.copying import create_private
 from cursorkit.system.disk import make_private_directories
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import Json
+
+
+class RowStatus(StrEnum):
+    """Grades how far a recovered row can be trusted."""
+
+    EXACT = "exact"  # whole, and the newest version that was found
+    DERIVED = "derived"  # a chat's header, built from its entry in an index
+    OLDER = "older"  # whole, but the key has a newer version
+    DOUBTFUL = "doubtful"  # every byte was found, but some may not be the row's own
+    PARTIAL = "partial"  # some of the bytes are missing
+
+
+class Reason(StrEnum):
+    """Says why a row is not graded exact."""
+
+    NEWER_VERSION = "newer-version"
+    MAYBE_REUSED = "pages-maybe-reused"  # its overflow pages may have served another row since
+    BAD_CONTENT = "bad-content"  # its value fails the check for its kind, such as a hash
+    UNVERIFIABLE = "unverifiable"  # nothing can confirm its bytes
+    UNCOMMITTED = "uncommitted"  # its page is from a write that was not shown to be committed
+    OVERWRITTEN = "overwritten"  # other data has replaced a part of it
+    PAGES_MISSING = "pages-missing"  # its chain of overflow pages can't be followed to the end
+    NO_KEY = "no-key"  # it is text from overflow pages whose cell is gone
+
 
 PROVENANCE_NAME = "provenance.jsonl"
 SET_ASIDE_NAME = "set-aside.sqlite"
@@ -236,9 +263,9 @@ class RecoveredChats:
             if workspace:
                 if chat_id not in self.message_counts:
                     continue
-                if not bound_to(header):
-                    header = bound(header, *workspace)
-            rank = (bound_to(header) is not None, recency(header))
+                if not workspace_id_in(header):
+                    header = with_workspace(header, *workspace)
+            rank = (workspace_id_in(header) is not None, recency(header))
             if chat_id not in self._best_entries or rank > self._best_entries[chat_id].rank:
                 self._best_entries[chat_id] = _IndexEntry(rank, header, origin)
 

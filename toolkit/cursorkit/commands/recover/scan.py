@@ -100,7 +100,7 @@ class PageScanner:
         self.database = database
         self.page_map = map_pages(database, progress)
         self.lookup = LiveRowLookup(database, self.page_map)
-        self.spare = SparePages(database, self.page_map)
+        self.spare_pages = SparePages(database, self.page_map)
         self._progress = progress
         self._view_at = lru_cache(1024)(
             partial(database.view_at, database.overlay_file, database.overlay)
@@ -315,7 +315,7 @@ class PageScanner:
         )
         trust = ChainTrust.WITNESSED if is_live else ChainTrust.INFERRED
         for cell in _listed_cells(image):
-            yield FoundCell(cell, image, image.area, self.spare.view_for(image.place), trust)
+            yield FoundCell(cell, image, image.area, self.spare_pages.view_for(image.place), trust)
         for start, end in page.free_regions():
             yield from self._carve_region(image, start, image.area, end)
 
@@ -331,7 +331,7 @@ class PageScanner:
         carve_cells = carve_among_entries if data[0] in (INDEX_INTERIOR, INDEX_LEAF) else carve
         for carved in carve_cells(data.ljust(self.database.usable, b"\0"), start, end):
             yield FoundCell(
-                carved.cell, image, area, self.spare.view_for(image.place), carved=carved
+                carved.cell, image, area, self.spare_pages.view_for(image.place), carved=carved
             )
 
 

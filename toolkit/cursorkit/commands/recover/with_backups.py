@@ -9,8 +9,13 @@ from typing import NamedTuple
 import msgspec
 
 from cursorkit.commands.recover.collector import CandidateCollector, places_json
-from cursorkit.commands.recover.output import Origin, RecoveryOutput, printable_path
-from cursorkit.commands.recover.reasons import Reason, RowStatus
+from cursorkit.commands.recover.output import (
+    Origin,
+    Reason,
+    RecoveryOutput,
+    RowStatus,
+    printable_path,
+)
 from cursorkit.commands.recover.scan import Area, PageScanner
 from cursorkit.errors import CursorkitError, UnreadableError
 from cursorkit.format.stores.raw_rows import RawRow, read_row
@@ -343,7 +348,7 @@ class DatabaseWithBackups:
 
     def _set_aside_strays(self, source: int, scanner: PageScanner) -> None:
         """Sets aside the text in one file's overflow pages that belongs to no found row."""
-        for first_page, places, text in scanner.spare.strays():
+        for first_page, places, text in scanner.spare_pages.strays():
             suffix, offset = places[0]
             file = self._printable_paths[source] + suffix
             area = Area.LOST_PAGE if scanner.page_map.is_lost(first_page) else Area.FREELIST
@@ -405,7 +410,7 @@ def _open_raw(reader: DatabaseReader, path: Path) -> Iterator[RawDatabase]:
         yield RawDatabase(main, wal, journal)
     if paged_copy:
         # Replaced pages are read too, so here no checkpoint at all may have run.
-        check = paged_copy.moment
+        check = paged_copy.consistency
         if not (check.holds_for(()) and copying.stamp(path) == check.stamps[0]):
             raise check.changed()
     if copy == path and copying.content_stamps(path) != reader.stamps[path]:

@@ -25,7 +25,7 @@ from cursorkit.sources.layout import DataKind, Layout
 from cursorkit.sources.verification import Verification, parse_digest
 from cursorkit.system.copying import pending_files
 from cursorkit.system.hashing import hash_file
-from cursorkit.text.wording import count, some
+from cursorkit.text.wording import count, first_few
 
 _MAX_PROMPT_LENGTH = 300
 _KINDS_WITH_DIGEST = (DataKind.SNAPSHOT, DataKind.ARCHIVE)
@@ -283,9 +283,12 @@ def not_examined_for_user(
     yield from profile.warnings.about(Topic.NOT_SEARCHED)
     if incomplete := audit.coverage.incomplete_conversations:
         yield f"{count(incomplete, 'chat')} with messages that are lost or can't be read."
-    spares = [database.path.name for database in inventory.databases if database.role is Role.SPARE]
-    if spares:
-        yield f"Cursor's spare databases, which can hold deleted chats: {some(spares, 8)}."
+    backup_names = [
+        database.path.name for database in inventory.databases if database.role is Role.SPARE
+    ]
+    if backup_names:
+        listed = first_few(backup_names, 8)
+        yield f"Cursor's spare databases, which can hold deleted chats: {listed}."
     for unknown in inventory.not_understood:
         yield f"Not understood: {unknown.what} ({unknown.count:,})."
     for gap in audit.configuration.not_examined:

@@ -16,7 +16,12 @@ from markupsafe import Markup
 
 from cursorkit.chats.profile import Profile, as_profiles
 from cursorkit.commands.audit.model import AuditFinding, Severity
-from cursorkit.commands.audit.sections import Section, audit_sections, gravity, in_order
+from cursorkit.commands.audit.sections import (
+    Section,
+    audit_sections,
+    findings_to_show,
+    severity_sort_key,
+)
 from cursorkit.commands.report.gathering import Report, ReportOptions, UserReport, gather_report
 from cursorkit.commands.report.tables import (
     PreciseTime,
@@ -35,7 +40,12 @@ from cursorkit.commands.report.tables import (
 from cursorkit.errors import CursorkitError, explain_os_error
 from cursorkit.output.chat_parts import UNTITLED
 from cursorkit.output.tables import Cell
-from cursorkit.output.text import escape_controls, html_environment, verdict, whose
+from cursorkit.output.text import (
+    describe_owner,
+    describe_verification,
+    escape_controls,
+    html_environment,
+)
 from cursorkit.sources.layout import Layout
 from cursorkit.sources.outputs import require_output_directory
 from cursorkit.system import disk
@@ -165,12 +175,12 @@ def render_report(report: Report) -> Iterator[str]:
         size=size,
         slug=lambda title: title.lower().replace(" ", "-"),
         timestamp=timestamp,
-        verdict=verdict,
+        describe_verification=describe_verification,
     )
     style = _read_asset("report.css")
     script = _read_asset("report.js")
     users = sorted(
-        report.users, key=lambda user: gravity(user.audit.findings if user.audit else [])
+        report.users, key=lambda user: severity_sort_key(user.audit.findings if user.audit else [])
     )
     pages = []
     for number, user in enumerate(users, 1):
@@ -222,13 +232,13 @@ def _user_page(user: UserReport, suffix: str) -> _UserPage:
     if audit:
         tables += audit_sections(audit, with_sources=True)
         titles = {chat.id: chat.title for chat in user.chats}
-        for chat_id, findings in in_order(audit.findings, with_minor=True).items():
+        for chat_id, findings in findings_to_show(audit.findings, with_minor=True).items():
             title = titles.get(chat_id or "") or UNTITLED
             stories.append((display(f"{title} ({chat_id})"), findings))
     is_evidence = layout.is_frozen or layout.is_evidence or (audit and not layout.is_own)
     return _UserPage(
         of=user,
-        name=display(whose(inventory.user, inventory.host)),
+        name=display(describe_owner(inventory.user, inventory.host)),
         suffix=suffix,
         shown=display,
         charts=charts,

@@ -8,10 +8,15 @@ from typing import NamedTuple
 
 from cursorkit.chats.space import Space
 from cursorkit.commands.audit.model import undated_last
-from cursorkit.commands.audit.sections import Row, Section, by_severity, statement_with_count
+from cursorkit.commands.audit.sections import (
+    Row,
+    Section,
+    describe_severity_counts,
+    statement_with_count,
+)
 from cursorkit.commands.inventory import ChatCounts, Inventory
 from cursorkit.commands.report.gathering import Report, UserReport
-from cursorkit.output.space import shares
+from cursorkit.output.space import bytes_by_category
 from cursorkit.output.tables import Cell
 from cursorkit.sources.layout import Layout
 from cursorkit.text.wording import count, size, timestamp
@@ -155,7 +160,7 @@ def finding_table(report: Report) -> Section:
         row += [time, statement_with_count(finding), _relative_to_data(user.layout, finding.source)]
         rows.append(row)
     findings = [finding for _, finding in user_findings]
-    return Section("Findings", f"{by_severity(findings)}.", headers, rows)
+    return Section("Findings", f"{describe_severity_counts(findings)}.", headers, rows)
 
 
 def hash_table(report: Report) -> Section:
@@ -173,7 +178,7 @@ def space_tables(space: Space | None) -> Iterator[Section]:
     """Yields tables of the space used by each part of the database, each project and each chat."""
     if space is None:
         return
-    parts: list[Row] = [(part, Size(amount)) for part, amount in shares(space).items()]
+    parts: list[Row] = [(part, Size(amount)) for part, amount in bytes_by_category(space).items()]
     yield Section("Space", "", ("Part of the database", "Size"), parts)
     summary = "The bytes that only it keeps alive, blobs included."
     projects: list[Row] = [

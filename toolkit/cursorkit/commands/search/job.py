@@ -16,8 +16,14 @@ from cursorkit.chats.scan import (
     map_chats,
 )
 from cursorkit.chats.store import ChatStore, in_reading_order, shares_a_row
-from cursorkit.commands.search.elsewhere import NOT_SEARCHED, OtherMatch, other_matches
-from cursorkit.commands.search.hits import Searcher, SearchMatch, TextHit
+from cursorkit.commands.search.hits import (
+    NOT_SEARCHED,
+    OtherMatch,
+    Searcher,
+    SearchMatch,
+    TextHit,
+    other_matches,
+)
 from cursorkit.commands.search.patterns import Pattern, compile_patterns
 from cursorkit.format.model import Conversation, State
 from cursorkit.secrets.redaction import Redactor, with_redactor

@@ -45,7 +45,7 @@ from cursorkit.sources.outputs import require_empty, require_output_directory
 from cursorkit.system import access, copying, disk, host
 from cursorkit.system.copying import create_private, require_space
 from cursorkit.system.disk import make_private_directories
-from cursorkit.system.files import absolute_path, is_within, plain, sidecar, walk
+from cursorkit.system.files import absolute_path, is_within, sidecar, walk, without_long_path_prefix
 from cursorkit.system.hashing import copy_and_hash
 from cursorkit.version import __version__
 
@@ -332,7 +332,7 @@ class _Copier:
                 self._leave_out(item, str(error), is_loss=True)
             except OSError as error:
                 # Trouble with the destination ends the snapshot; one bad source does not.
-                if not plain(str(error.filename)).startswith(str(item.source)):
+                if not without_long_path_prefix(str(error.filename)).startswith(str(item.source)):
                     raise
                 is_gone = isinstance(error, FileNotFoundError)
                 self._leave_out(item, error.strerror or str(error), is_loss=not is_gone)

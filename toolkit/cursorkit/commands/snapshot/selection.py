@@ -19,7 +19,7 @@ from cursorkit.format.file_versions.on_disk import (
 from cursorkit.format.messages.texts import PLANS, SEARCH_INDEX
 from cursorkit.format.model import Workspace
 from cursorkit.format.stores import cli, sdk
-from cursorkit.format.stores.transcripts import CITED_BY_CHATS, TRUST
+from cursorkit.format.stores.transcripts import CITED_BY_CHATS, TRUST_FILE
 from cursorkit.reporting import Warnings
 from cursorkit.sources.folders import Folders
 from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME, Layout
@@ -61,7 +61,7 @@ _PROJECT_ROOT_TREE: Tree = {
     # Not the whole of a project's directory: it also holds MCP tokens and a socket.
     "projects": {
         stores.TRANSCRIPTS.inner: None,
-        "*": dict.fromkeys((stores.TRANSCRIPTS.inner, sdk.FOLDER, TRUST, *CITED_BY_CHATS)),
+        "*": dict.fromkeys((stores.TRANSCRIPTS.inner, sdk.FOLDER, TRUST_FILE, *CITED_BY_CHATS)),
     },
     sdk.FOLDER: None,
     PLANS: None,

@@ -51,7 +51,7 @@ from cursorkit.paths.location import Location
 from cursorkit.secrets.redaction import masked_title
 from cursorkit.sources.layout import DataKind
 from cursorkit.text.jsontext import BadJsonError, Json
-from cursorkit.text.wording import count, some
+from cursorkit.text.wording import count, first_few
 
 _CONFLICTS = {
     Relation.IS_BEHIND: "the destination's copy is newer",
@@ -299,7 +299,7 @@ class ChatAdder:
         """Returns True if a chat's messages are in a workspace's list, and must stay so."""
         if chat.record is None or chat.has_nested_record:
             return False
-        is_in_list = indexes.holding(chat.record.table, chat.record.key) is not None
+        is_in_list = indexes.index_of_row(chat.record.table, chat.record.key) is not None
         return is_in_list and (
             chat.format is not Format.INLINE or not self._indexer.index.is_global
         )
@@ -319,7 +319,7 @@ class ChatAdder:
         arriving.is_listed = arriving.is_changed = True
         if chat.record and self._stays_in_its_list(chat):
             entry = self._relinked_entry(arriving, self._source.chats.record(chat))
-            own_index = indexes.holding(chat.record.table, chat.record.key)
+            own_index = indexes.index_of_row(chat.record.table, chat.record.key)
             self._indexer.add(incoming.id, entry, target, own_index)
             return
         header = self._relinked_entry(arriving, self._source.chats.header(chat))
@@ -377,7 +377,7 @@ class ChatAdder:
         """Notes the stores, blobs and images of a chat that can't come with it."""
         incoming, note = arriving.incoming, self._builder.note
         chat = incoming.chat
-        for store in chat.unwritten:
+        for store in chat.read_only_stores:
             note(
                 f"Chat {chat.id} has a store that cursorkit never writes ({store}), which is left "
                 "out. `cursorkit export` saves its text."
@@ -385,7 +385,7 @@ class ChatAdder:
         if absent := sorted(key for key in arriving.absent_blobs if not self._has_row(key)):
             note(
                 f"Chat {chat.id} cites {count(len(absent), 'blob')} absent from the source "
-                f"({some(absent, 1)}). It can be read, but continuing it may fail."
+                f"({first_few(absent, 1)}). It can be read, but continuing it may fail."
             )
         for name in sorted(arriving.lacking_images):
             if incoming.target and not self._has_image(incoming.target, name):

@@ -158,7 +158,7 @@ class StoreImporter:
                 continue
             if file == copy.file:
                 self._add_store(copy, place, renumbering)
-            elif file == copy.entry / cli.META:
+            elif file == copy.entry / cli.META_FILE:
                 self._add_description(copy, place, location, renumbering)
             else:
                 builder.add_file(file, place, new_id)
@@ -167,7 +167,7 @@ class StoreImporter:
         """Plans a store's `store.db` with any WAL, under the chat's new id if it has one."""
         builder, new_id = self._builder, renumbering.id_of(copy.chat_id)
         if renumbering.ids:
-            staged = self._profile.reader.scratch.new_path(cli.STORE)
+            staged = self._profile.reader.scratch.new_path(cli.STORE_FILE)
             with closing(copy_of(self._source.reader.open(copy.file), staged)) as store:
                 if row := cli.edited_meta(store, partial(renumbering.header, copy.chat_id)):
                     store.put(CLI_META, row)
@@ -191,9 +191,9 @@ class StoreImporter:
         meta = renumbering.header(copy.chat_id, stored)
         if location:
             meta = cli.with_cwd(meta, location.fs_path(self._profile.catalog.platform))
-        staged = copy.entry / cli.META
+        staged = copy.entry / cli.META_FILE
         if meta != stored:
-            staged = self._profile.reader.scratch.new_path(cli.META)
+            staged = self._profile.reader.scratch.new_path(cli.META_FILE)
             staged.write_bytes(to_bytes(jsontext.dumps(meta)))
         self._builder.add_file(staged, target, renumbering.id_of(copy.chat_id))
 

@@ -10,7 +10,7 @@ from cursorkit.edits.workspaces import original_file_renames, relink_row, rename
 from cursorkit.format import indexes, keys
 from cursorkit.format.blobs import citations
 from cursorkit.format.indexes.base import Entry
-from cursorkit.format.indexes.headers import bound, bound_to, pending_edit_owner
+from cursorkit.format.indexes.headers import pending_edit_owner, with_workspace, workspace_id_in
 from cursorkit.format.keys import DISK_KV, ITEMS, Owner
 from cursorkit.format.links import Relinker
 from cursorkit.format.model import Conversation, Workspace
@@ -140,8 +140,8 @@ def rewrite_entries(
     def relinked(entry: Entry) -> Json:
         """Returns an entry's header with its links moved, and bound to its new workspace."""
         header, owner = relinker.value(entry.header), owners.get(entry.chat_id)
-        if owner and not bound_to(header) and entry.workspace_id in relinker.workspaces:
-            return bound(header, owner, relinker.paths.target)
+        if owner and not workspace_id_in(header) and entry.workspace_id in relinker.workspaces:
+            return with_workspace(header, owner, relinker.paths.target)
         return header
 
     return indexes.rebind(editor, chat_ids, relinked)

@@ -13,7 +13,7 @@ from cursorkit.errors import UnreadableError
 from cursorkit.format import stores
 from cursorkit.format.model import Conversation, Workspace, WorkspaceLink
 from cursorkit.format.stores import cli, sdk
-from cursorkit.format.stores.transcripts import GIVEN_TO_THE_PATH
+from cursorkit.format.stores.transcripts import PATH_BOUND_FILES
 from cursorkit.paths import ids
 from cursorkit.paths.location import Location
 from cursorkit.paths.mapping import PathMap
@@ -85,10 +85,10 @@ def _move_contents(builder: PlanBuilder, old: Path, new: Path) -> dict[Path, Pat
         if entry.name == stores.TRANSCRIPTS.inner:
             for left in filter(builder.pending.locate, list_directory(entry)):
                 chat = chats.get(stores.TRANSCRIPTS.chat_id_of(left))
-                if chat is None or (chat.workspace_id is None and not chat.unwritten):
+                if chat is None or (chat.workspace_id is None and not chat.read_only_stores):
                     merge_files(builder, left, new / entry.name / left.name, keep_both=True)
             builder.remove_if_emptied(entry)
-        elif entry.name not in (*GIVEN_TO_THE_PATH, sdk.FOLDER):
+        elif entry.name not in (*PATH_BOUND_FILES, sdk.FOLDER):
             renamed |= merge_files(builder, entry, new / entry.name, keep_both=True, is_shared=True)
     builder.remove_if_emptied(old)
     return renamed
@@ -206,7 +206,7 @@ def move_cli_chat(builder: PlanBuilder, copy: CliCopy) -> CliMove | None:
         return None
     if replaces:
         builder.note(f"{target} is a copy with no message of its own, and goes into the journal.")
-        builder.rely_on(target / cli.STORE)
+        builder.rely_on(target / cli.STORE_FILE)
         builder.displace(target)
     if target != directory:
         builder.move(directory, target)
@@ -214,7 +214,7 @@ def move_cli_chat(builder: PlanBuilder, copy: CliCopy) -> CliMove | None:
     cwd = new.fs_path(platform)
     if new.has_drive and not has_lower_drive:
         cwd = cwd[0].upper() + cwd[1:]
-    builder.edit_json_file(target / cli.META, partial(cli.with_cwd, cwd=cwd))
+    builder.edit_json_file(target / cli.META_FILE, partial(cli.with_cwd, cwd=cwd))
     return CliMove(copy, target, replaces)
 
 
@@ -223,7 +223,7 @@ def _can_replace_store(builder: PlanBuilder, directory: Path, other: Path) -> bo
 
     def version(place: Path) -> ChatVersion:
         """Reads the messages of the store in a chat's directory."""
-        store = place / cli.STORE
+        store = place / cli.STORE_FILE
         return (
             version_of_store(builder.profile.reader.open(store))
             if store.exists()
@@ -234,5 +234,5 @@ def _can_replace_store(builder: PlanBuilder, directory: Path, other: Path) -> bo
         ours, theirs = version(directory), version(other)
     except UnreadableError:
         return False
-    is_unread = not any(theirs.messages.values()) and (other / cli.STORE).exists()
+    is_unread = not any(theirs.messages.values()) and (other / cli.STORE_FILE).exists()
     return builder.pending.locate(other) == other and ours.holds_whole(theirs) and not is_unread

@@ -31,7 +31,7 @@ from cursorkit.paths.location import Location, parse_uri
 from cursorkit.paths.mapping import MentionCounter, PathMap
 from cursorkit.sources.layout import PROJECT_STORE
 from cursorkit.sqlite.database import Database
-from cursorkit.text.wording import count, some
+from cursorkit.text.wording import count, first_few
 
 
 def describe(
@@ -114,13 +114,13 @@ def unwritten_under(builder: PlanBuilder, relocation: Relocation) -> str | None:
     platform = relocation.catalog.platform
     left = [
         f"{store} {chat.id}"
-        for chat in lookups(builder).unwritten
-        for store in chat.unwritten
+        for chat in lookups(builder).chats_in_read_only_stores
+        for store in chat.read_only_stores
         if chat.location and relocation.old.contains(chat.location, platform)
     ]
     if not left:
         return None
-    return f"Left as they are, since cursorkit never writes such stores: {some(left)}."
+    return f"Left as they are, since cursorkit never writes such stores: {first_few(left)}."
 
 
 def _is_listed(chat: Conversation) -> bool:
@@ -147,10 +147,11 @@ def _describe_workspaces(
         old, new = catalog.display(source.location), catalog.display(target.location)
         builder.intent.moves.append(PlannedMove(old, new, source.id, target.id, counts[source.id]))
         if stale := [
-            chat_id for chat_id in source.pointers if chat_id not in catalog.conversations
+            chat_id for chat_id in source.tab_chat_ids if chat_id not in catalog.conversations
         ]:
             builder.note(
-                f"Stale pointer in {old}: a tab names {some(stale)}, but there is no such chat."
+                f"Stale pointer in {old}: a tab names {first_few(stale)}, "
+                "but there is no such chat."
             )
 
 

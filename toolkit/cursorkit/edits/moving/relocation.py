@@ -274,13 +274,13 @@ class MoveLookups:
                         self.cli_by_name[name].append((chat, link))
         self.cli_by_place = PlaceIndex(placed, catalog.platform)
         chats = catalog.conversations.values()
-        self.unwritten = [chat for chat in chats if chat.unwritten]
+        self.chats_in_read_only_stores = [chat for chat in chats if chat.read_only_stores]
         loose = [
             chat
             for chat in self.linked[None]
             if chat.format is Format.TRANSCRIPT and not chat.parent_id
         ]
-        loose = [chat for chat in loose if chat.workspace_id is None and not chat.unwritten]
+        loose = [chat for chat in loose if chat.workspace_id is None and not chat.read_only_stores]
         self.transcripts_by_place = PlaceIndex(
             ((chat.location, chat) for chat in loose), catalog.platform
         )

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 from cursorkit.reporting import Warnings
 from cursorkit.sources.layout import Layout
-from cursorkit.system.files import is_litter, is_real_directory
+from cursorkit.system.files import is_desktop_litter, is_real_directory
 from cursorkit.text import bytesearch
 from cursorkit.text.jsontext import to_text
 
@@ -230,7 +230,7 @@ class CitedFiles:
         for path in self._layout.list_directory(directory, self._warnings):
             if is_real_directory(path):
                 yield from self._files_under(path)
-            elif os.path.isfile(path) and not is_litter(path.name):
+            elif os.path.isfile(path) and not is_desktop_litter(path.name):
                 yield path
 
     def linked(self, link: FileLink, own_folders: Iterable[str]) -> list[CitedFile]:

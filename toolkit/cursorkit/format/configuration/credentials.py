@@ -95,7 +95,7 @@ def is_secret_name(name: str) -> bool:
     return _SECRET_NAME.search(name[-16:]) is not None
 
 
-def named_literals(server: McpServer) -> Iterator[tuple[str, str]]:
+def named_secrets(server: McpServer) -> Iterator[tuple[str, str]]:
     """Yields the dotted name and the value of each secret written into an MCP server's settings.
 
     A secret is a value that is named like one, and is neither a path nor a variable's reference.
@@ -109,13 +109,13 @@ def named_literals(server: McpServer) -> Iterator[tuple[str, str]]:
         yield f"{server.name}.{section}.{name.lstrip('-')}", value
 
 
-def distinctive_literals(server: McpServer) -> set[bytes]:
+def distinctive_secrets(server: McpServer) -> set[bytes]:
     """Returns those of an MCP server's secrets that are distinctive enough to mask everywhere.
 
     A plain word, such as a project's key, is not.
     """
     distinctive = set()
-    for _, value in named_literals(server):
+    for _, value in named_secrets(server):
         min_length = 8 if re.search(r"\d", value) else 16
         if len(value) >= min_length:
             distinctive.add(to_bytes(value))
@@ -142,13 +142,13 @@ def _named_values(server: McpServer) -> Iterator[tuple[str, str, str]]:
         yield "url", name, value
 
 
-def without_literals(server: McpServer) -> McpServer:
+def without_secrets(server: McpServer) -> McpServer:
     """Returns a copy of an MCP server's settings that is safe to show.
 
     The secrets in its command and URL are hidden. Its variables and headers keep their names, but
     not their values, except for those that `_may_show_value` allows.
     """
-    secrets = sorted({value for _, value in named_literals(server)}, key=len, reverse=True)
+    secrets = sorted({value for _, value in named_secrets(server)}, key=len, reverse=True)
 
     def hide_secrets(text: str) -> str:
         """Hides the server's named secrets in a text, and anything that looks like a token."""
@@ -312,7 +312,7 @@ def _read_settings_files(layout: Layout, credentials: StoredCredentials) -> None
             credentials.values.update(_token_values(settings))
         location = ItemLocation(scope=file.scope, project=None, file=file.name, source=source)
         for server in mcp_servers(settings, location):
-            credentials.values.update(distinctive_literals(server))
+            credentials.values.update(distinctive_secrets(server))
     for gap in gaps:
         if (gap.file or "").endswith(("/mcp.json", "/.cursor")):
             credentials.by_name[_MCP_SETTINGS].collected = False

@@ -419,7 +419,7 @@ _JSON_READERS: dict[Kind, Callable[[Json, ItemLocation, Configuration], None]] =
 }
 
 
-def complete(configuration: Configuration) -> None:
+def add_times_and_scripts(configuration: Configuration) -> None:
     """Gives each item its file's modification time, and links each hook to the script it runs.
 
     Call it once all the files are read. A script that was not read is added to `not_examined`.

@@ -92,7 +92,7 @@ IN_PLUGIN: Patterns = {
 }
 
 MAX_FILE_BYTES = 2_000_000
-MOST_FILES = 2_000
+MAX_FILES_PER_PATTERN = 2_000
 """The largest number of files that one pattern may match under one directory."""
 _MAX_DEPTH = 8
 _SKIPPED_DIRECTORIES = ("node_modules", ".git", "__pycache__", ".venv")
@@ -361,7 +361,7 @@ class _Finder:
         for pattern, kind in patterns.items():
             matches = self._glob(root, root.directory, pattern.split("/"), ())
             for count, (path, status) in enumerate(matches):
-                if count == MOST_FILES:
+                if count == MAX_FILES_PER_PATTERN:
                     folder = root.directory / pattern.partition("/*")[0]
                     self._note_skipped(root, folder, f"only its first {count:,} files were read")
                     break

@@ -23,7 +23,7 @@ from cursorkit.format.file_versions.model import (
 from cursorkit.format.keys import DISK_KV
 from cursorkit.format.messages.parsing import parse_message
 from cursorkit.format.messages.times import parse_time
-from cursorkit.format.messages.tool_calls import Act, act_of
+from cursorkit.format.messages.tool_calls import ActionKind, act_of
 from cursorkit.format.model import Source, ToolCall
 from cursorkit.reporting import Progress
 from cursorkit.sqlite.database import Database
@@ -114,7 +114,12 @@ class AgentStateTexts(ChatSource):
                     continue
                 stored_in = blobs.source(digest)
                 sighting = FileSighting(
-                    location, VersionSource.AGENT_STATE, stored_in, moment, phase, is_weak=True
+                    location,
+                    VersionSource.AGENT_STATE,
+                    stored_in,
+                    moment,
+                    phase,
+                    is_time_guessed=True,
                 )
                 try:
                     if data := blobs.data(digest):
@@ -151,18 +156,22 @@ def step_sightings(
         yield FileSighting(location, VersionSource.READ, stored_in, moment).set_problem(error)
         return
     act = act_of(call)
-    if act in (Act.READ, Act.CHANGE, Act.DELETE):
+    if act in (ActionKind.READ, ActionKind.CHANGE, ActionKind.DELETE):
         yield from FileCall(call, act, location, stored_in, moment, result).sightings()
 
 
-def _may_hold_call(may_name: Callable[[bytes], bool], blob: bytes) -> bool:
+def _may_hold_call(may_name_wanted_file: Callable[[bytes], bool], blob: bytes) -> bool:
     """Returns True if an unparsed blob may be a tool call, or a tool's result, on a wanted file."""
     if blob[:2] in _HEX_BLOB_STARTS:
         with suppress(ValueError):  # the global database may keep a blob as hex text
             blob = bytes.fromhex(blob.decode())
     if blob[:1] == _CALL_STEP_TAG:
-        return may_name(blob[:_PATH_SEARCH_BYTES])
-    return blob[:1] == b"{" and contains(blob, _STRUCTURED_RESULT_MEMBER) and may_name(blob)
+        return may_name_wanted_file(blob[:_PATH_SEARCH_BYTES])
+    return (
+        blob[:1] == b"{"
+        and contains(blob, _STRUCTURED_RESULT_MEMBER)
+        and may_name_wanted_file(blob)
+    )
 
 
 class LeftoverCalls:
@@ -174,9 +183,9 @@ class LeftoverCalls:
         self._locate = locate
         self._known_call_ids = known
 
-    def keys(self, may_name: Callable[[bytes], bool], progress: Progress) -> list[str]:
+    def keys(self, may_name_wanted_file: Callable[[bytes], bool], progress: Progress) -> list[str]:
         """Scans all blobs, and returns the keys of those that may be a call on a wanted file."""
-        test = partial(_may_hold_call, may_name)
+        test = partial(_may_hold_call, may_name_wanted_file)
         return list(keys_passing(self._blobs.database, DISK_KV, [keys.BLOB.prefix], test, progress))
 
     def sightings(self, key: str, position: int) -> Iterator[FileSighting]:
@@ -192,7 +201,7 @@ class LeftoverCalls:
                 sightings = self._sightings_in_result(digest, data, moment)
             for sighting in sightings:
                 if sighting.is_whole or sighting.is_absence:
-                    yield replace(sighting, is_weak=True)
+                    yield replace(sighting, is_time_guessed=True)
 
     def _sightings_in_step(
         self, digest: bytes, data: bytes, moment: FileMoment
@@ -219,7 +228,11 @@ class LeftoverCalls:
             return
         call = calls[0]
         act = act_of(call)
-        if call.id in self._known_call_ids or act not in (Act.READ, Act.CHANGE, Act.DELETE):
+        if call.id in self._known_call_ids or act not in (
+            ActionKind.READ,
+            ActionKind.CHANGE,
+            ActionKind.DELETE,
+        ):
             return
         if path and (location := self._locate(path, moment, is_link=False)):
             call = replace(call, status=call.status or "completed")

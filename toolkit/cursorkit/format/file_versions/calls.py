@@ -20,7 +20,7 @@ from cursorkit.format.keys import DISK_KV
 from cursorkit.format.messages.texts import ENCODED_MEMBER
 from cursorkit.format.messages.tool_calls import (
     UNSUCCESSFUL,
-    Act,
+    ActionKind,
     Outcome,
     act_of,
     outcome_of,
@@ -37,7 +37,7 @@ UNKNOWN_OUTCOME_NOTE = "Whether it was applied is not recorded."
 _UNFINISHED_NOTE = "The call did not finish, so its text may be cut short."
 
 _FINISHED_STATUSES = ("completed", "success", "rejected")
-_FILE_ACTS = (Act.READ, Act.CHANGE, Act.DELETE)
+_FILE_ACTS = (ActionKind.READ, ActionKind.CHANGE, ActionKind.DELETE)
 _WRITE_TOOL_NAME = re.compile(r"(write|write_?file|create_?file)(_v\d+)?", re.IGNORECASE)
 _TEXT_BEFORE_MEMBERS = ("contentsBeforeEdit", "beforeFullFileContent")
 _TEXT_AFTER_MEMBERS = ("contentsAfterEdit", "afterFullFileContent")
@@ -68,7 +68,7 @@ class FileCall:
     """Turns one tool call on one file into sightings, whichever format the call is stored in."""
 
     call: ToolCall
-    act: Act
+    act: ActionKind
     location: Location
     stored_in: Source
     moment: FileMoment
@@ -102,14 +102,14 @@ class FileCall:
 
     def sightings(self) -> Iterator[FileSighting]:
         """Yields what the call shows of its file: before and after a change, or as it was read."""
-        if self.act is Act.CHANGE:
+        if self.act is ActionKind.CHANGE:
             before = self._sighting_before_edit()
             after = self._sighting_after_edit()
             if before:
                 yield before
             if after:
                 yield after
-        elif self._applied and self.act is Act.DELETE:
+        elif self._applied and self.act is ActionKind.DELETE:
             yield from self._sightings_of_deletion()
         elif self._applied and (sighting := self._sighting_of_read()):
             yield sighting
@@ -315,7 +315,7 @@ def _weak_whole_sightings(file_call: FileCall) -> Iterator[FileSighting]:
     """
     for sighting in file_call.sightings():
         if sighting.is_whole:
-            yield replace(sighting, is_weak=True)
+            yield replace(sighting, is_time_guessed=True)
 
 
 def _with_result(file_call: FileCall, answer: ToolCall, answer_message: Json) -> FileCall:
@@ -353,7 +353,7 @@ def _file_calls(
         result = {}
         if len(paths) == 1:  # with several files, the result can't be tied to one of them
             result = _protobuf_result(chat, tool_data, stored_in) | _parsed_result(call)
-        if act is not Act.READ:
+        if act is not ActionKind.READ:
             chat.record_edit(location, moment)
         yield FileCall(
             call,
@@ -367,7 +367,9 @@ def _file_calls(
         )
 
 
-def _paths_of_call(call: ToolCall, act: Act, tool_data: Json) -> tuple[list[tuple[Act, str]], bool]:
+def _paths_of_call(
+    call: ToolCall, act: ActionKind, tool_data: Json
+) -> tuple[list[tuple[ActionKind, str]], bool]:
     """Returns the act and path of each file that a call names, and whether the paths are links.
 
     A link is a path that is rewritten when the chat's project is moved.

@@ -152,7 +152,7 @@ class ChatData:
     pending_edits: list[Source]
     """The rows of the chat's edits that the user has not yet accepted or rejected."""
     started: datetime | None
-    may_name: Callable[[bytes], bool]
+    may_name_wanted_file: Callable[[bytes], bool]
     """Tests a row's bytes, and returns False if the row can't be about a wanted file."""
     record_source: Source | None = None
     moments: dict[str, FileMoment] = field(default_factory=dict)
@@ -303,7 +303,7 @@ def folders_named(stored: StoredMessage) -> Iterator[str]:
         yield match[1]
 
 
-def respelled_paths(stored: StoredMessage) -> Iterator[tuple[str, str]]:
+def rewritten_paths(stored: StoredMessage) -> Iterator[tuple[str, str]]:
     """Yields the old and the new path of each file whose link in a tool call has been rewritten.
 
     The old path is the one that the model sent. Only the calls that name one file are considered.

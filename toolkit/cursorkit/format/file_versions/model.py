@@ -121,7 +121,7 @@ class FileSighting:
     """Why the sighting has no text."""
     applied: bool | None = True
     """False for a proposed edit that was turned down. None if the outcome is not stored."""
-    is_weak: bool = False
+    is_time_guessed: bool = False
     """True if the moment is a guess, which counts only if nothing else dates the same text."""
     is_last_resort: bool = False
     """True if this sighting adds nothing when another record of its event has the whole text."""

@@ -352,7 +352,7 @@ class CheckpointFolders(ProfileSource):
         """Yields each wanted file's text before and after the request of one checkpoint folder."""
         own_moment = FileMoment.at(parse_time(metadata.get("startTrackingDateUnixMilliseconds")))
         start, end = profile.requests.get(folder.name, (own_moment, own_moment))
-        is_weak = start is end  # the chats that were read don't show when the request ended
+        is_time_guessed = start is end  # the chats that were read don't show when the request ended
         locate = profile.locate_in(as_text(metadata.get("workspaceId")))
         paths_by_id = {}
         for entry in as_list(metadata.get("requestFiles")):
@@ -377,7 +377,11 @@ class CheckpointFolders(ProfileSource):
             base_file = base_files.get(file_id)
             stored_in = Source(base_file or folder)
             before = FileSighting(
-                location, VersionSource.CHECKPOINT_FOLDER, stored_in, start, is_weak=is_weak
+                location,
+                VersionSource.CHECKPOINT_FOLDER,
+                stored_in,
+                start,
+                is_time_guessed=is_time_guessed,
             )
             after = replace(before, moment=end, phase=Phase.LAST)
             try:

@@ -139,7 +139,7 @@ class BaseTexts(ChatSource):
             sighting = FileSighting(
                 location, VersionSource.BASE_TEXT, stored_in, moment, Phase.FIRST
             )
-            sighting.is_weak = stated_moment is None
+            sighting.is_time_guessed = stated_moment is None
             try:
                 base = _read_base_text(chat, uri)
             except BadJsonError as error:
@@ -170,7 +170,7 @@ class Checkpoints(ChatSource):
             stored_in, row = source_and_row
             checkpoint_id = keys.parse(key).rest
             try:
-                checkpoint = row.json() if chat.may_name(row.data()) else None
+                checkpoint = row.json() if chat.may_name_wanted_file(row.data()) else None
             except BadJsonError as error:
                 chat.warnings.add(f"Skipped {stored_in}: {error}.")
                 continue
@@ -199,7 +199,7 @@ class Checkpoints(ChatSource):
                         text_without_data = sighting.text and sighting.text.without_data()
                         last_rebuilt[uri] = (diff, replace(sighting, text=text_without_data))
                 if not was_shown:
-                    sighting.is_weak = True
+                    sighting.is_time_guessed = True
                     sighting.phase = Phase.FIRST
                 if is_latest and not moment.not_before:
                     sighting.notes = (_TAKEN_BACK_NOTE, *sighting.notes)
@@ -321,7 +321,7 @@ class PendingEdits(ChatSource):
                 continue
             moment = call_moment or chat.first_edit(location, default=own_moment)
             sighting = FileSighting(
-                location, VersionSource.PENDING_EDIT, stored_in, moment, is_weak=True
+                location, VersionSource.PENDING_EDIT, stored_in, moment, is_time_guessed=True
             )
             if not (isinstance(lines, list) and all(type(line) is str for line in lines)):
                 yield sighting.set_problem("its lines are malformed")
@@ -341,7 +341,7 @@ def pending_edits(database: Database) -> Iterator[tuple[str, Source, bytes]]:
             yield pending_edit_owner(edit) or "", Source(database.path, DISK_KV, row.key), uri
 
 
-def base_text_owners(database: Database) -> Iterator[tuple[str, bytes]]:
+def base_text_mentions(database: Database) -> Iterator[tuple[str, bytes]]:
     """Yields chat ids, each with bytes to search for the files that the chat has base texts of.
 
     The bytes are the URI in the key of a base text's row, or else a chat's whole unparsed record.

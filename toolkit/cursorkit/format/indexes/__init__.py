@@ -29,7 +29,7 @@ def in_database(*, is_global: bool) -> list[Index]:
     return [index for index in INDEXES if index.is_global is is_global]
 
 
-def holding(table: str | None, key: str | None) -> Index | None:
+def index_of_row(table: str | None, key: str | None) -> Index | None:
     """Returns the index that a row is part of, or None."""
     return next((index for index in INDEXES if index.holds(table or "", key or "")), None)
 
@@ -57,7 +57,7 @@ def owner_of(table: str, key: str) -> str | None:
     """Returns the id of the chat that a chat row or index row belongs to, judging by its key."""
     if chat_id := keys.chat_of(key):
         return chat_id
-    index = holding(table, key)
+    index = index_of_row(table, key)
     return index.chat_of(key) if index else None
 
 

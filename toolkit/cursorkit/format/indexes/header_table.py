@@ -6,7 +6,7 @@ from functools import partial
 from cursorkit.errors import UnreadableError
 from cursorkit.format import keys
 from cursorkit.format.indexes.base import Entry, HeaderEdit, Index, RowWriter
-from cursorkit.format.indexes.headers import bound_to, number, parent_id, recency
+from cursorkit.format.indexes.headers import number, parent_id, recency, workspace_id_in
 from cursorkit.format.indexes.json_lists import GlobalList
 from cursorkit.format.keys import HEADERS, KEY_VALUE_TABLES
 from cursorkit.format.messages.records import warn_if_damaged
@@ -34,7 +34,7 @@ def derived_columns(chat_id: str, header: Json) -> dict[str, Scalar]:
     is_child = chat_id.startswith("task-") or parent_id(header) is not None
     is_subagent = is_child and not header.get("isBestOfNSubcomposer")
     return {
-        "workspaceId": bound_to(header),
+        "workspaceId": workspace_id_in(header),
         "createdAt": number(header.get("createdAt")),
         "lastUpdatedAt": number(header.get("lastUpdatedAt")),
         "isArchived": int(bool(header.get("isArchived"))),
@@ -76,7 +76,7 @@ class HeaderTable(Index):
             listed_under = None
             if cells:
                 listed_under = as_text(cells[_WORKSPACE_COLUMN]) or ""
-            owner_id = bound_to(header) or listed_under or None
+            owner_id = workspace_id_in(header) or listed_under or None
             source = Source(rows.path, HEADERS, row.key)
             yield Entry(row.key, header, owner_id, source, listed_under)
 
@@ -127,7 +127,7 @@ class HeaderTable(Index):
             if not editor.edit_json(HEADERS, entry.chat_id, partial(_edit_header, entry, edit)):
                 damaged.add(entry.chat_id)
             elif row := editor.get(HEADERS, entry.chat_id):
-                workspace_id = bound_to(try_parse(row.value))
+                workspace_id = workspace_id_in(try_parse(row.value))
                 if workspace_id and workspace_id != entry.listed_under:
                     editor.set_index_row(HEADERS, row, {_WORKSPACE_COLUMN: workspace_id})
         return damaged

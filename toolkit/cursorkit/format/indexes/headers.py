@@ -68,14 +68,14 @@ def is_blanked(header: Json) -> bool:
     return not (dig(header, "name") or dig(header, "subtitle"))
 
 
-def bound_to(header: Json) -> str | None:
+def workspace_id_in(header: Json) -> str | None:
     """Returns the id of the workspace that a chat's header or record names."""
     return as_text(dig(header, "workspaceIdentifier", "id"))
 
 
-def bound(value: Json, workspace: Workspace, platform: Platform) -> Json:
+def with_workspace(value: Json, workspace: Workspace, platform: Platform) -> Json:
     """Returns a chat's header or record assigned to a workspace, with no file path changed."""
-    if not isinstance(value, dict) or bound_to(value) == workspace.id:
+    if not isinstance(value, dict) or workspace_id_in(value) == workspace.id:
         return value
     identifier = to_identifier(workspace, platform)
     result = {**value, "workspaceIdentifier": identifier}
@@ -125,7 +125,7 @@ def with_id(record: Json, chat_id: str) -> dict[str, Json]:
     return {**record, "composerId": chat_id}
 
 
-def made_header(chat: Conversation, stored: Json, record: Callable[[], Json]) -> dict[str, Json]:
+def build_header(chat: Conversation, stored: Json, record: Callable[[], Json]) -> dict[str, Json]:
     """Builds an index header for a chat, with no messages in it.
 
     It starts from the `stored` header, or if there is none from the record that `record` loads. A

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 
 from cursorkit.format.indexes.base import Entry, HeaderEdit, Index, RowWriter
-from cursorkit.format.indexes.headers import bound_to, recency
+from cursorkit.format.indexes.headers import recency, workspace_id_in
 from cursorkit.format.keys import ITEMS
 from cursorkit.format.messages import records
 from cursorkit.format.messages.records import identity, read_value
@@ -58,7 +58,7 @@ class JsonList(Index):
         source = Source(rows.path, ITEMS, self.key)
         for chat_id, header in self.headers_in(self.value(rows)):
             if only is None or chat_id in only:
-                owner = bound_to(header) if self.is_global else workspace_id
+                owner = workspace_id_in(header) if self.is_global else workspace_id
                 yield Entry(chat_id, header, owner, source)
 
     def note_skipped(self, rows: Rows, warnings: Warnings) -> None:
@@ -98,7 +98,7 @@ class JsonList(Index):
             chat_id = self._chat_id(header)
             if chat_id and chat_id in chat_ids:
                 try:
-                    return edit(Entry(chat_id, header, bound_to(header), source))
+                    return edit(Entry(chat_id, header, workspace_id_in(header), source))
                 except BadJsonError as error:
                     editor.note_damaged(ITEMS, f"{self.key}[{chat_id}]", error)
                     damaged.add(chat_id)
@@ -162,7 +162,7 @@ class ChatTabs(JsonList):
     id_member = "tabId"
 
 
-def unbound(header: Json) -> dict[str, Json]:
+def without_workspace(header: Json) -> dict[str, Json]:
     """Returns a header without the members that name its workspace and folders.
 
     That is the form for a workspace's own list, where the database itself says who owns the chat.
@@ -190,7 +190,9 @@ def unite(present: Json, incoming: Json, member: str = "") -> Json:
     if isinstance(present, list) and isinstance(incoming, list):
         incoming_by_id = {identity(entry): entry for entry in incoming}
         present_ids = {identity(entry) for entry in present}
-        kept = [fuller(entry, incoming_by_id.get(identity(entry), entry)) for entry in present]
+        kept = [
+            fuller_entry(entry, incoming_by_id.get(identity(entry), entry)) for entry in present
+        ]
         added = [entry for entry in incoming if identity(entry) not in present_ids]
         return kept + added
     if not isinstance(present, dict) or not isinstance(incoming, dict):
@@ -204,7 +206,7 @@ def unite(present: Json, incoming: Json, member: str = "") -> Json:
     return merged
 
 
-def fuller(present: Json, incoming: Json) -> Json:
+def fuller_entry(present: Json, incoming: Json) -> Json:
     """Picks, of two copies of a chat's entry, the one with more messages, or else the later one.
 
     If the copies diverged, the messages that only the other copy has are appended to the result.
@@ -212,12 +214,13 @@ def fuller(present: Json, incoming: Json) -> Json:
     if not isinstance(present, dict) or not isinstance(incoming, dict):
         return present
     other, chosen = sorted(
-        (incoming, present), key=lambda entry: (len(records.held_messages(entry)), recency(entry))
+        (incoming, present),
+        key=lambda entry: (len(records.embedded_messages(entry)), recency(entry)),
     )
-    messages = records.held_messages(chosen)
+    messages = records.embedded_messages(chosen)
     unmatched = Counter(map(records.message_hash, messages))
     only_in_other = []
-    for message in records.held_messages(other):
+    for message in records.embedded_messages(other):
         message_hash = records.message_hash(message)
         unmatched[message_hash] -= 1
         if unmatched[message_hash] < 0:

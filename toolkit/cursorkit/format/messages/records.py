@@ -75,7 +75,7 @@ def loose_message_list(value: Json) -> list[Json] | None:
     return max(arrays, key=bool, default=None)
 
 
-def is_cursors_own(record: Json) -> bool:
+def has_confirmed_format(record: Json) -> bool:
     """Returns True if a record has a format that real Cursor data confirms.
 
     Only the members in `SUMMARY_MEMBERS` are needed.
@@ -110,7 +110,7 @@ def _tab_messages(tab: Json) -> list[Json]:
     return bubbles
 
 
-def held_messages(record: Json) -> list[Json]:
+def embedded_messages(record: Json) -> list[Json]:
     """Returns the messages that are stored inside a record, an index entry or a chat tab itself."""
     return _inline_messages(record) or _tab_messages(record) or loose_message_list(record) or []
 
@@ -214,7 +214,7 @@ def is_same_message(*messages: Json) -> bool:
     return essentials.count(essentials[0]) == len(essentials)
 
 
-def made_record(chat_id: str, header: Json) -> dict[str, Json]:
+def build_record(chat_id: str, header: Json) -> dict[str, Json]:
     """Builds a minimal record, with no messages, from a chat's index header."""
     copied = {name: header[name] for name in HEADER_MEMBERS if name in header}
     return {"_v": _FIRST_VERSION_WITH_ROWS, "composerId": chat_id, **copied, "conversationMap": {}}
@@ -233,7 +233,9 @@ def extended(record: Json, listed: list[Json], later: list[Json]) -> dict[str, J
 
     If `listed` is empty, the list starts with the messages that the record itself holds.
     """
-    inline_entries = [list_entry(message_id(message), message) for message in held_messages(record)]
+    inline_entries = [
+        list_entry(message_id(message), message) for message in embedded_messages(record)
+    ]
     return with_list(record, [*(listed or inline_entries), *later])
 
 

@@ -20,7 +20,7 @@ from cursorkit.text.jsontext import (
 )
 
 
-class Act(StrEnum):
+class ActionKind(StrEnum):
     """Says what kind of action a tool call or a message performed."""
 
     COMMAND = "command"
@@ -63,15 +63,15 @@ class McpTool(NamedTuple):
 # The tools of each kind, as `_normalized_name` spells them. `tool15` and the like are for calls
 # that are stored with a number and no name.
 _TOOL_NAMES = {
-    Act.COMMAND: "runterminalcmd runterminalcommand runterminal shell bash terminal tool15",
-    Act.READ: "readfile read readlints tool5 tool40",
-    Act.SEARCH: "grep grepsearch rg ripgrep ripgrepsearch ripgreprawsearch codebasesearch "
+    ActionKind.COMMAND: "runterminalcmd runterminalcommand runterminal shell bash terminal tool15",
+    ActionKind.READ: "readfile read readlints tool5 tool40",
+    ActionKind.SEARCH: "grep grepsearch rg ripgrep ripgrepsearch ripgreprawsearch codebasesearch "
     "semanticsearch semanticsearchfull filesearch glob globfilesearch listdir ls "
     "tool3 tool6 tool8 tool9 tool39 tool41 tool42",
-    Act.CHANGE: "editfile edit write writefile createfile searchreplace strreplace multiedit "
-    "multistrreplace applypatch editnotebook reapply tool7 tool38",
-    Act.DELETE: "deletefile delete tool11",
-    Act.MCP: "callmcptool tool19 tool49",
+    ActionKind.CHANGE: "editfile edit write writefile createfile searchreplace strreplace "
+    "multiedit multistrreplace applypatch editnotebook reapply tool7 tool38",
+    ActionKind.DELETE: "deletefile delete tool11",
+    ActionKind.MCP: "callmcptool tool19 tool49",
 }
 _ACTS_BY_NAME = {name: act for act, names in _TOOL_NAMES.items() for name in names.split()}
 _VERSION_OR_SEPARATOR = re.compile(r"_v\d+$|[_ -]")
@@ -106,20 +106,20 @@ def _normalized_name(name: str) -> str:
     return _VERSION_OR_SEPARATOR.sub("", name.lower())
 
 
-def _act_by_name(name: str) -> Act | None:
+def _act_by_name(name: str) -> ActionKind | None:
     """Returns the kind of action that a tool's name stands for, or None for an unknown tool."""
     name = _normalized_name(name)
-    return Act.MCP if name.startswith("mcp") else _ACTS_BY_NAME.get(name)
+    return ActionKind.MCP if name.startswith("mcp") else _ACTS_BY_NAME.get(name)
 
 
-def act_of(call: ToolCall) -> Act:
+def act_of(call: ToolCall) -> ActionKind:
     """Returns the kind of action that a tool call performed.
 
     An unknown tool that was given a command is taken to have run it.
     """
     if act := _act_by_name(call.name):
         return act
-    return Act.COMMAND if command_of(call) else Act.OTHER
+    return ActionKind.COMMAND if command_of(call) else ActionKind.OTHER
 
 
 def is_understood(call: ToolCall) -> bool:
@@ -135,9 +135,9 @@ def is_understood(call: ToolCall) -> bool:
         return not call.name.startswith(("tool ", UNKNOWN_TOOL, "unknown"))
     if not call.arguments:
         return True
-    if act is Act.COMMAND:
+    if act is ActionKind.COMMAND:
         return command_of(call) is not None
-    if act in (Act.CHANGE, Act.DELETE):
+    if act in (ActionKind.CHANGE, ActionKind.DELETE):
         return bool(paths_of(call, act))
     return True
 
@@ -163,16 +163,17 @@ def directory_of(call: ToolCall) -> str | None:
     return argument(call, *_DIRECTORY_MEMBERS)
 
 
-def paths_of(call: ToolCall, act: Act) -> list[tuple[Act, str]]:
+def paths_of(call: ToolCall, act: ActionKind) -> list[tuple[ActionKind, str]]:
     """Returns each path that a call names, as it is written there, with what was done to it."""
-    if act not in (Act.READ, Act.SEARCH, Act.CHANGE, Act.DELETE):
+    if act not in (ActionKind.READ, ActionKind.SEARCH, ActionKind.CHANGE, ActionKind.DELETE):
         return []
-    if act is Act.CHANGE:
+    if act is ActionKind.CHANGE:
         texts = (argument(call, "patch", "input"), call.raw_arguments, call.arguments)
         patch = next(filter(None, map(as_text, texts)), "")
         if patched_files := _PATCHED_FILE.findall(patch):
             return [
-                (Act.DELETE if deleted else act, path.strip()) for deleted, path in patched_files
+                (ActionKind.DELETE if deleted else act, path.strip())
+                for deleted, path in patched_files
             ]
     for arguments in (call.arguments, call.raw_arguments):
         if not isinstance(arguments, dict):
@@ -200,9 +201,9 @@ def mcp_tool_of(call: ToolCall) -> McpTool:
     return McpTool(server, tool or call.name)
 
 
-def outcome_of(call: ToolCall, act: Act) -> tuple[Outcome, int | None]:
+def outcome_of(call: ToolCall, act: ActionKind) -> tuple[Outcome, int | None]:
     """Returns how a tool call ended, and a command's exit code if one was stored."""
-    result = _result_status(call.result) if act is Act.COMMAND else {}
+    result = _result_status(call.result) if act is ActionKind.COMMAND else {}
     exit_code = None
     for name in _EXIT_CODE_MEMBERS:
         exit_code = _integer(result.get(name))
@@ -252,11 +253,11 @@ def _has_not_begun(call: ToolCall) -> bool:
     return awaits_approval(call) and not has_ended and call.result in (None, "", "null", "{}")
 
 
-def _was_rejected(call: ToolCall, act: Act) -> bool:
+def _was_rejected(call: ToolCall, act: ActionKind) -> bool:
     """Returns True if the user skipped or rejected a call, by its review data or its result."""
     if chosen_option(call).startswith(("skip", "reject")):
         return True
-    if act in (Act.COMMAND, Act.READ, Act.SEARCH):
+    if act in (ActionKind.COMMAND, ActionKind.READ, ActionKind.SEARCH):
         return False
     is_long = isinstance(call.result, str) and len(call.result) > _MAX_REJECTION_LENGTH
     return not is_long and _result_status(call.result).get("rejected") is True
@@ -293,7 +294,7 @@ class Approval(StrEnum):
     UNRECORDED = "unrecorded"
 
 
-def approval_of(call: ToolCall, act: Act, outcome: Outcome, *, is_editors: bool) -> Approval:
+def approval_of(call: ToolCall, act: ActionKind, outcome: Outcome, *, is_editors: bool) -> Approval:
     """Returns who let a tool call run. `is_editors` says that the editor stored the call.
 
     Only the editor stores its requests for approval, and only for commands does it store them all.
@@ -309,7 +310,12 @@ def approval_of(call: ToolCall, act: Act, outcome: Outcome, *, is_editors: bool)
     if option == "accept" and (review.get("status") == "Done" or _is_approved_by_user(call)):
         return Approval.APPROVED  # otherwise "accept" is only the preselected button
     was_asked = review or reason_for_asking(call)
-    if act is Act.COMMAND and is_editors and outcome in _OUTCOMES_AFTER_RUNNING and not was_asked:
+    if (
+        act is ActionKind.COMMAND
+        and is_editors
+        and outcome in _OUTCOMES_AFTER_RUNNING
+        and not was_asked
+    ):
         return Approval.AUTOMATIC
     return Approval.UNRECORDED
 
@@ -353,15 +359,15 @@ class Request(NamedTuple):
     arguments: Json = None
 
 
-def request_of(call: ToolCall, act: Act) -> Request | None:
+def request_of(call: ToolCall, act: ActionKind) -> Request | None:
     """Returns what a call to a fetch, web search or MCP tool sent, or None for any other call.
 
     Shell commands are not covered here: what one sends is in the command's text.
     """
-    if act is Act.MCP:
+    if act is ActionKind.MCP:
         target = ": ".join(filter(None, mcp_tool_of(call)))
         return Request(OutboundKind.MCP, target, _mcp_arguments(call))
-    if act is not Act.OTHER:
+    if act is not ActionKind.OTHER:
         return None
     name = _normalized_name(call.name)
     if name in _FETCH_TOOLS:

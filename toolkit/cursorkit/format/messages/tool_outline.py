@@ -59,7 +59,7 @@ ReadContent = Callable[[str], bytes | None]
 """Takes the key of a stored file content, and returns its bytes or None if it is gone."""
 
 
-def opened(value: Json) -> Json:
+def parsed_call_value(value: Json) -> Json:
     """Returns a call's arguments or result, parsed from JSON text, with secret members hidden."""
     return _cleaned_copy(_parse_if_json(value), 0, for_display=False)
 
@@ -67,8 +67,8 @@ def opened(value: Json) -> Json:
 def readable(value: Json) -> Json:
     """Returns a call's arguments or result for display, without secret or bookkeeping members.
 
-    Unlike `opened`, it also parses JSON in nested strings. Nested JSON of several lines is a file
-    or a command's output, so that stays text.
+    Unlike `parsed_call_value`, it also parses JSON in nested strings. Nested JSON of several
+    lines is a file or a command's output, so that stays text.
     """
     return _cleaned_copy(_parse_if_json(value), 0, for_display=True)
 

@@ -148,7 +148,7 @@ class DatabaseFile:
     """The id of the chat, if the database holds just one."""
 
     @property
-    def is_the_editors(self) -> bool:
+    def is_editor_database(self) -> bool:
         """Returns True for the editor's global, workspace and project databases."""
         return self.role in (Role.GLOBAL, Role.WORKSPACE, Role.PROJECT)
 
@@ -179,7 +179,7 @@ class Discovery:
     open: OpenDatabase
     warnings: Warnings
     progress: Progress
-    only: str = ""
+    id_prefix: str = ""
     """A prefix of chat ids. A store may skip the chats whose ids don't start with it."""
     workspaces: dict[str, Workspace] = field(default_factory=dict)
     conversations: dict[str, Conversation] = field(default_factory=dict)
@@ -258,20 +258,20 @@ class Discovery:
             database = self.open(file.path)
             file.free_bytes = database.free_bytes()
         except UnreadableError as error:
-            self.fail(file, error)
+            self.mark_unreadable(file, error)
             return None
         return database
 
     def copies_in(self, store: "FileStore") -> list[Copy]:
         """Returns a file store's copies of the chats whose ids start with `only`."""
         copies = store.copies(self.layout, self.list_directory)
-        return [copy for copy in copies if copy.chat_id.startswith(self.only)]
+        return [copy for copy in copies if copy.chat_id.startswith(self.id_prefix)]
 
     def list_directory(self, path: Path) -> list[Path]:
         """Returns a directory's entries, and warns if the directory can't be read."""
         return self.layout.list_directory(path, self.warnings)
 
-    def fail(self, file: DatabaseFile, error: UnreadableError) -> None:
+    def mark_unreadable(self, file: DatabaseFile, error: UnreadableError) -> None:
         """Marks a database file as unreadable, and warns about it."""
         file.error = str(error)
         file.is_busy = isinstance(error, BusyError)
@@ -415,6 +415,6 @@ class FileStore(Store):
             size = file.stat().st_size
         return StoredContent(self.format, Source(file), partial(self.read, file), size)
 
-    def flaw(self, file: Path) -> str | None:
+    def encoding_problem(self, file: Path) -> str | None:
         """Returns why `read` can't reproduce a chat file as it was written, or None if it can."""
         return None

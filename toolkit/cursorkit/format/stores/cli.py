@@ -34,8 +34,8 @@ from cursorkit.sqlite.rows import Row
 from cursorkit.system.files import ListDirectory, may_exist, parts_under, read_object
 from cursorkit.text.jsontext import Json, as_dict, as_text, dig, dumps, to_bytes, try_parse
 
-STORE = "store.db"
-META = "meta.json"
+STORE_FILE = "store.db"
+META_FILE = "meta.json"
 PROMPT_HISTORY = "prompt_history.json"
 ACP_FOLDER = "acp-sessions"
 """The folder of the chats that were run over the Agent Client Protocol, whatever their project."""
@@ -76,8 +76,8 @@ class CliChats(FileStore):
 
     def parts(self, entry: Path, folder: Path, list_directory: ListDirectory) -> Iterator[Copy]:
         """Yields one `Copy` for a chat's directory, if it has a `store.db` or a `meta.json`."""
-        if any(file.name in (STORE, META) for file in list_directory(entry)):
-            yield Copy(self.format, entry.name, entry / STORE, entry, folder)
+        if any(file.name in (STORE_FILE, META_FILE) for file in list_directory(entry)):
+            yield Copy(self.format, entry.name, entry / STORE_FILE, entry, folder)
 
     def read(self, file: Path, open_database: OpenDatabase) -> Iterator[StoredMessage]:
         return store_messages(open_database(file)) if may_exist(file) else iter(())
@@ -106,7 +106,7 @@ class CliChats(FileStore):
             meta = read_meta_file(copy.entry, discovery.warnings)
             chat = discovery.add_chat(copy.chat_id, source)
             chat.copies.append(copy)
-            describe(chat, meta, Source(copy.entry / META))
+            describe(chat, meta, Source(copy.entry / META_FILE))
             if meta.get("schemaVersion") not in (None, 1):
                 version = kind_name(meta["schemaVersion"])
                 discovery.unknown[f"command-line chat version {version}"].append(str(copy.entry))
@@ -139,7 +139,7 @@ def store_content(
         describe(chat, read_store_meta(store), meta_source(file.path))
         blob_count, size = store.measure(CLI_BLOBS) if store.has(CLI_BLOBS) else (0, 0)
     except UnreadableError as error:
-        discovery.fail(file, error)
+        discovery.mark_unreadable(file, error)
         return StoredContent(chat_format, source, lambda _: iter(()), problem=file.error)
 
     def open_state(open_database: OpenDatabase) -> AgentState | None:
@@ -177,7 +177,7 @@ def read_meta_file(directory: Path, warnings: Warnings) -> dict[str, Json]:
 
     The result is empty if the file is absent or, with a warning, unreadable.
     """
-    file = directory / META
+    file = directory / META_FILE
     try:
         return read_object(file) if may_exist(file) else {}
     except UnreadableError as error:
@@ -190,7 +190,7 @@ def meta_source(store: Path) -> Source:
     return Source(store, CLI_META, "0")
 
 
-def decoded(table: str, value: bytes | None) -> bytes | None:
+def decode_row_value(table: str, value: bytes | None) -> bytes | None:
     """Returns the value of a row in a `store.db`, decoded from hex if it is the metadata.
 
     A store keeps its metadata as hex-encoded JSON. Any other value is returned unchanged.
@@ -207,7 +207,7 @@ def read_store_meta(store: Database) -> dict[str, Json]:
     The metadata holds an encryption key, so take its members by name and never print it whole.
     """
     row = store.get(CLI_META, "0")
-    return as_dict(try_parse(decoded(CLI_META, row and row.value)))
+    return as_dict(try_parse(decode_row_value(CLI_META, row and row.value)))
 
 
 def message_digests(store: Database) -> list[str | None]:
@@ -263,7 +263,7 @@ def edited_meta(store: Database, edit: Callable[[Json], Json]) -> Row | None:
     if new_meta == meta:
         return row
     data = to_bytes(dumps(new_meta))
-    is_hex_encoded = decoded(CLI_META, row.value) != row.value
+    is_hex_encoded = decode_row_value(CLI_META, row.value) != row.value
     if is_hex_encoded:
         data = data.hex().encode()
     return row._replace(value=data, size=len(data))

@@ -113,7 +113,7 @@ def has_cloud_copy(index: Database, chat_ids: Collection[str]) -> bool:
     return any(row.get("id") in chat_ids and not _is_local(row) for row in rows)
 
 
-def take_out(index: OwnDatabase, chat_ids: Collection[str]) -> None:
+def remove_from_search_index(index: OwnDatabase, chat_ids: Collection[str]) -> None:
     """Deletes the given chats' local rows from the search index, and rebuilds its word index."""
     has_text_table = bool(_column_names(index, _TEXT_TABLE))
     for chat_id, rows_by_table in indexed_rows(index, chat_ids).items():
@@ -128,7 +128,7 @@ def take_out(index: OwnDatabase, chat_ids: Collection[str]) -> None:
         index.run(f"INSERT INTO {_TEXT_TABLE} ({_TEXT_TABLE}) VALUES ('rebuild')")
 
 
-def put_back(index: OwnDatabase, saved: SavedRows) -> None:
+def restore_to_search_index(index: OwnDatabase, saved: SavedRows) -> None:
     """Restores saved rows to the search index, except for chats that Cursor has indexed again."""
     indexed_again = indexed_rows(index, saved)
     chat_and_text_rows: list[tuple[dict[str, Json], Json]] = []

@@ -69,7 +69,7 @@ from cursorkit.text.jsontext import (
     try_parse,
 )
 
-PASSED_OVER = StoredMessage(None, None, Source(Path()))
+SKIPPED_MESSAGE = StoredMessage(None, None, Source(Path()))
 """Stands in for a message whose row the caller did not ask for, so that positions stay right."""
 
 _FIRST_MESSAGE_COUNT = 3
@@ -114,17 +114,19 @@ def parse_record(row: Row) -> Json:
     record = parse_members(row.data(), records.SUMMARY_MEMBERS)
     if not isinstance(record, dict | list):
         raise BadJsonError("not a JSON object or array")
-    return record if records.is_cursors_own(record) else row.json()
+    return record if records.has_confirmed_format(record) else row.json()
 
 
 def is_fallback_record(record: Json) -> bool:
     """Returns True if a record is in a fallback layout, and not in one of Cursor's own formats."""
-    return not records.is_cursors_own(record) and fallback.is_fallback(record)
+    return not records.has_confirmed_format(record) and fallback.is_fallback(record)
 
 
 def summarise_record(database: Database, table: str, key: str, record: Json) -> RecordSummary:
     """Returns the format, message counts and any damage of a chat's parsed record."""
-    inline_count = len(records.held_messages(record)) if records.is_cursors_own(record) else 0
+    inline_count = (
+        len(records.embedded_messages(record)) if records.has_confirmed_format(record) else 0
+    )
     chat_id = key.removeprefix(keys.RECORD.prefix)
     entries = records.message_list(database, table, chat_id, record)
     listed_count = len(entries)
@@ -187,7 +189,7 @@ def _try_summarise_record(table: str, database: Database, key: str) -> RecordSum
         if row is None:
             return None
         record = parse_record(row)
-        if records.is_cursors_own(record) and not records.held_messages(record):
+        if records.has_confirmed_format(record) and not records.embedded_messages(record):
             return summarise_record(database, table, key, record)
     return None
 
@@ -240,7 +242,7 @@ class _ChatCollector:
             if is_blanked(header):
                 chat.is_tombstone = True
         elif holds_messages(header):
-            inline_messages = records.held_messages(header)
+            inline_messages = records.embedded_messages(header)
             if self._adopt_record(chat, source, index.format, len(inline_messages)):
                 chat.bytes += len(to_bytes(dumps(header)))
                 self._describe_from_messages(chat, source, inline_messages)
@@ -252,7 +254,7 @@ class _ChatCollector:
             return
         chat.listed_messages = summary.listed_count
         chat.problem = summary.problem
-        inline_messages = records.held_messages(summary.header)
+        inline_messages = records.embedded_messages(summary.header)
         self._describe_from_messages(chat, source, inline_messages, summary.listed_prompt_count)
         self._discovery.last_message_ids[chat.id] = summary.last_message_ids
         if summary.has_state:
@@ -441,7 +443,7 @@ def _scan_database(discovery: Discovery, file: DatabaseFile) -> None:
             _report_missing_tables(discovery, file, database)
         _DatabaseScan(discovery, file, database).run()
     except UnreadableError as error:
-        discovery.fail(file, error)
+        discovery.mark_unreadable(file, error)
 
 
 def _report_missing_tables(discovery: Discovery, file: DatabaseFile, database: Database) -> None:
@@ -484,7 +486,7 @@ class _DatabaseScan:
             self._add_records(table)
             self._add_message_rows(table)
         for family in (keys.STATE, keys.STATE_POINTER):
-            chat_ids = keys.owners(self._database, DISK_KV, family, self._discovery.only)
+            chat_ids = keys.owners(self._database, DISK_KV, family, self._discovery.id_prefix)
             self._discovery.chats_with_state.update(chat_ids)
         self._add_workspace_lists()
         self._add_view_panes()
@@ -503,21 +505,21 @@ class _DatabaseScan:
     def _add_indexes(self, *, is_global: bool) -> None:
         """Adds the chats that the global indexes list, or those that the workspace indexes list."""
         for index in indexes.in_database(is_global=is_global):
-            if not self._discovery.only:
+            if not self._discovery.id_prefix:
                 index.note_skipped(self._database, self._warnings)
             for entry in self._wanted_entries(index):
                 self._collector.add_index_entry(index, entry, is_global=is_global)
 
     def _wanted_entries(self, index: Index) -> Iterator[Entry]:
-        """Yields an index's entries for the chats whose ids start with `Discovery.only`."""
-        id_prefix = self._discovery.only
+        """Yields an index's entries for the chats whose ids start with `Discovery.id_prefix`."""
+        id_prefix = self._discovery.id_prefix
         wanted_ids = index.chats_beginning(self._database, id_prefix) if id_prefix else None
         entries = index.entries(self._database, self._file.workspace_id, wanted_ids)
         return (entry for entry in entries if entry.chat_id.startswith(id_prefix))
 
     def _add_records(self, table: str) -> None:
         """Adds the chat of each record in a table, and warns once about the deleted chats."""
-        prefix = keys.RECORD.key(self._discovery.only)
+        prefix = keys.RECORD.key(self._discovery.id_prefix)
         total = len(self._discovery.conversations) or 1  # a guess, in case the key index is damaged
         with self._deferring_errors():
             total = self._database.count_keys(table, prefix) if self._database.has(table) else 0
@@ -537,7 +539,7 @@ class _DatabaseScan:
         if deleted_keys:  # deleted chats are normal and many, so they share one warning
             self._warnings.add(
                 f"{wording.count(len(deleted_keys), 'deleted chat')} left a NULL record in "
-                f"{self._file.path}: {wording.some(deleted_keys)}. "
+                f"{self._file.path}: {wording.first_few(deleted_keys)}. "
                 "`cursorkit chats --state deleted` lists them.",
                 Topic.DELETED_CHATS,
             )
@@ -580,7 +582,9 @@ class _DatabaseScan:
         """Adds each chat that has message rows in a table, whether or not it has a record."""
         # Each of these is a chat's id with the colon that follows it in a message's key.
         try:
-            id_segments = keys.owners(self._database, table, keys.MESSAGE, self._discovery.only)
+            id_segments = keys.owners(
+                self._database, table, keys.MESSAGE, self._discovery.id_prefix
+            )
         except UnreadableError as error:  # SQLite's index of keys is damaged
             self._deferred_error = error
             id_segments = [
@@ -632,8 +636,8 @@ class _DatabaseScan:
             if fallback.is_fallback(value):
                 self._collector.add_fallback_chats(source, value, None)
             if index is indexes.WORKSPACE_LIST and workspace and self._file.role is Role.WORKSPACE:
-                workspace.has_left_list = was_upgraded(value)
-                workspace.pointers = pointed_chats(value)
+                workspace.has_lost_chat_list = was_upgraded(value)
+                workspace.tab_chat_ids = pointed_chats(value)
             self._collector.add_open_tabs(pointed_chats(value), source)
 
     def _add_view_panes(self) -> None:
@@ -734,13 +738,13 @@ class EditorDatabases(Store):
         """Yields a chat's listed messages in order, then the message rows that no list names.
 
         A listed message that is missing yields a gap. If `warnings` is given, so does one on a
-        damaged page. If `only_rows` is given, the row of any other id yields `PASSED_OVER`.
+        damaged page. If `only_rows` is given, the row of any other id yields `SKIPPED_MESSAGE`.
         """
         source = chat.record or chat.row_store
         if source is None:
             return
         entries = self.message_list(chat, record, open_database)
-        inline_messages = records.held_messages(record)
+        inline_messages = records.embedded_messages(record)
         rows = MessageRows.of(chat, open_database)
         inline_by_id = {records.message_id(message): message for message in inline_messages}
         for entry in entries:
@@ -752,7 +756,7 @@ class EditorDatabases(Store):
             elif message_id in inline_by_id and not rows.get(message_id):
                 yield StoredMessage(message_id, inline_by_id[message_id], source)
             elif only_rows is not None and message_id not in only_rows:
-                yield PASSED_OVER
+                yield SKIPPED_MESSAGE
             elif warnings is None:
                 yield rows.read(message_id)
             else:
@@ -765,7 +769,7 @@ class EditorDatabases(Store):
             if only_rows is None or message_id in only_rows:
                 yield rows.read(message_id)._replace(listed=False)
             else:
-                yield PASSED_OVER
+                yield SKIPPED_MESSAGE
 
     def parts(
         self,

@@ -15,7 +15,7 @@ from cursorkit.format.keys import DISK_KV, ITEMS
 from cursorkit.format.messages.parsing import kind_name
 from cursorkit.format.model import Attribution, Format, OpenDatabase, Source, WorkspaceLink
 from cursorkit.format.stores.base import DatabaseFile, Discovery, Role, Store, StoredContent
-from cursorkit.format.stores.cli import META, read_meta_file
+from cursorkit.format.stores.cli import META_FILE, read_meta_file
 from cursorkit.format.stores.states import add_state, digest_from_hex, state_messages
 from cursorkit.paths.location import parse_stored
 from cursorkit.sqlite.database import Database
@@ -52,14 +52,14 @@ def _add_session(discovery: Discovery, file: DatabaseFile) -> None:
     directory = file.path.parent
     chat = discovery.add_chat(directory.name, source)
     meta = read_meta_file(directory, discovery.warnings)
-    chat.unwritten.append(DESCRIPTION)
-    describe(chat, meta, Source(directory / META))
+    chat.read_only_stores.append(DESCRIPTION)
+    describe(chat, meta, Source(directory / META_FILE))
     try:
         session = discovery.add_database(file)
         manifest = _read_manifest(session) if session else {}
         size = session.measure(DISK_KV)[1] if session and session.has(DISK_KV) else 0
     except UnreadableError as error:
-        discovery.fail(file, error)
+        discovery.mark_unreadable(file, error)
     if file.error:
         unreadable = StoredContent(Format.AGENT_HOST, source, lambda _: iter(()), 0, file.error)
         discovery.contents[chat.id].append(unreadable)

@@ -129,7 +129,7 @@ class _Identity(msgspec.Struct, rename="camel"):
 _decode_identity = msgspec.json.Decoder(_Identity | list[msgspec.Raw]).decode
 
 
-def examine(row: RawRow) -> RowVerdict:
+def check_value(row: RawRow) -> RowVerdict:
     """Checks whether a raw row's value is intact: by its hash, as JSON, or as clean text."""
     value = row.value
     if not isinstance(value, bytes):

@@ -45,7 +45,7 @@ _KEY_COLUMNS = {ITEMS: "key", DISK_KV: "key", HEADERS: "composerId"}
 
 
 @contextmanager
-def write_failures(place: Path) -> Iterator[None]:
+def explaining_write_errors(place: Path) -> Iterator[None]:
     """Turns a failure to write to `place`, such as a full disk, into an error with advice."""
     try:
         yield

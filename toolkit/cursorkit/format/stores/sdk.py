@@ -62,7 +62,7 @@ def _add_agents_in(discovery: Discovery, directory: Path) -> None:
         try:
             agents = list(index.records(_AGENTS))
         except UnreadableError as error:
-            discovery.fail(index_file, error)
+            discovery.mark_unreadable(index_file, error)
         if not index_file.error and "agent_id" not in index.tables.get(_AGENTS, ()):
             discovery.unknown["store"].append(str(index_file.path))
     for agent in agents:
@@ -74,9 +74,9 @@ def _add_agents_in(discovery: Discovery, directory: Path) -> None:
         agent_directory = next((path for path in candidates if path in unclaimed), candidates[0])
         unclaimed = [path for path in unclaimed if path != agent_directory]
         index_row = Source(index_file.path, _AGENTS, chat_id)
-        _add_agent(discovery, chat_id, agent_directory / cli.STORE, agent, index_row)
+        _add_agent(discovery, chat_id, agent_directory / cli.STORE_FILE, agent, index_row)
     for agent_directory in unclaimed:
-        store = agent_directory / cli.STORE
+        store = agent_directory / cli.STORE_FILE
         if not may_exist(store):
             continue
         try:
@@ -92,7 +92,7 @@ def _add_agent(
     """Adds one SDK agent as a chat, from its `store.db` and any row that it has in the index."""
     source = index_row or Source(store)
     chat = discovery.add_chat(chat_id, source)
-    chat.unwritten.append(DESCRIPTION)
+    chat.read_only_stores.append(DESCRIPTION)
     describe(chat, agent, source)
     checkpoint = try_parse(agent.get("latest_checkpoint_ref_json"))
     root_digest = digest_from_hex(dig(checkpoint, "blobId"))

@@ -36,9 +36,9 @@ from cursorkit.text.jsontext import BadJsonError, Json, as_list, as_text, dig
 # These name the other entries of a project's folder, beside its transcripts.
 TOOL_OUTPUT_FOLDERS = ("agent-tools", "terminals")
 CITED_BY_CHATS = (*PROJECT_FOLDERS, "terminals", "repo.json")
-TRUST = ".workspace-trusted"
+TRUST_FILE = ".workspace-trusted"
 # The user gave trust and approvals to one path, and only the user may give them to another.
-GIVEN_TO_THE_PATH = (TRUST, "mcp-approvals.json", "worker.sock")
+PATH_BOUND_FILES = (TRUST_FILE, "mcp-approvals.json", "worker.sock")
 
 _SPEAKER_LINE = re.compile(r"(user|assistant):\s*")
 # Group 1 is the label of a block in brackets. Group 2 is set instead for the end of a turn.
@@ -127,7 +127,7 @@ def _section_messages(role: str, text: str) -> Iterator[Json]:
         first_line, _, body = block.partition("\n")
         tool_name = first_line.strip()
         if turn_end:
-            if not block.endswith(("success.", "aborted.")):
+            if block.startswith("error"):
                 errors.append(block.partition(": ")[2])
         elif label == "Thinking":
             parts.append({"type": "reasoning", "text": _dedented(block).strip() or REDACTED})
@@ -216,7 +216,7 @@ class Transcripts(FileStore):
     def stated_location(self, folder: Path, platform: Platform) -> Location | None:
         """Returns the project path that the folder's `.workspace-trusted` file names."""
         with suppress(UnreadableError):  # older versions of Cursor leave the file empty
-            return parse_stored(dig(read_json(folder / TRUST), "workspacePath"), platform)
+            return parse_stored(dig(read_json(folder / TRUST_FILE), "workspacePath"), platform)
         return None
 
     def content(self, file: Path) -> StoredContent:
@@ -228,7 +228,7 @@ class Transcripts(FileStore):
     def read(self, file: Path, open_database: OpenDatabase) -> Iterator[StoredMessage]:
         return read_transcript(file)
 
-    def flaw(self, file: Path) -> str | None:
+    def encoding_problem(self, file: Path) -> str | None:
         """Returns a problem if a transcript is not valid UTF-8, and otherwise None."""
         try:
             deque(transcript_lines(file, errors="strict"), maxlen=0)  # decodes, and keeps nothing
