@@ -325,6 +325,7 @@ class Archiver:
             self._profile.progress("Archiving", done, len(chats))
 
     def _commit_if_due(self) -> None:
+        """Commits the archive once enough bytes have been written since the last commit."""
         if self._archive.uncommitted_bytes > COMMIT_BYTES:
             self._commit()
 
@@ -458,6 +459,7 @@ class _UntilDamage(Generic[_Item]):
         self.is_whole = True
 
     def __iter__(self) -> Iterator[_Item]:
+        """Yields the items until a damaged page ends them, and then warns instead of raising."""
         try:
             yield from self._items
         except UnreadableError as error:

@@ -43,6 +43,7 @@ def workspace_directory(workspace_id: str) -> str:
 
 
 def _index_named_by(index_key: IndexKey) -> Index:
+    """Returns the kind of chat index that an archive's stored key stands for."""
     return next(index for index in indexes.INDEXES if index.attribution == index_key[0])
 
 
@@ -53,15 +54,18 @@ class _ListWriter:
         self.path, self._database, self._archive = database.path, database, archive
 
     def __getattr__(self, name: str) -> Any:
+        """Passes every read on to the database that is being written."""
         return getattr(self._database, name)
 
     def set_index_row(self, table: str, row: Row, columns: dict[str, Scalar] | None = None) -> None:
+        """Writes a row of a chat index to the archive's database at once."""
         if self._archive:
             self._archive.put_row(table, row, indexes.owner_of(table, row.key), columns)
         else:
             self._database.put(table, row, columns)
 
     def drop(self, table: str, key: str) -> None:
+        """Deletes a row of a chat index from the archive's database at once."""
         if self._archive:
             self._archive.remove_row(table, key)
         else:
@@ -70,6 +74,7 @@ class _ListWriter:
     def edit_json(
         self, table: str, key: str, edit: Callable[[Json], Json], *, create: bool = False
     ) -> bool:
+        """Replaces a row's JSON value with `edit(value)`. `create` adds the row if it is absent."""
         row = self.get(table, key)
         try:
             if row or create:
@@ -80,6 +85,7 @@ class _ListWriter:
         return True
 
     def note_damaged(self, table: str, key: str, error: BadJsonError) -> None:
+        """Raises an error, since a chat list that the archive itself holds must be sound."""
         raise CursorkitError(
             f"A chat list of the archive is damaged: {error}. See `cursorkit verify`."
         )

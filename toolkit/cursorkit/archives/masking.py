@@ -29,6 +29,7 @@ class ArchiveMasking:
         """How many things it has left out, because they could not be masked."""
 
     def _has_secret(self, data: bytes) -> bool:
+        """Returns True if masking is on, and would change any text in a stored value."""
         texts = (to_text(text) for _, text in texts_in(data, TextPlace(), ()))
         return self.mask is not None and any(self.mask(text) != text for text in texts)
 

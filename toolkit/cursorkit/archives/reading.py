@@ -44,6 +44,7 @@ class ArchiveReader:
         self.root, self._database = root, database
 
     def _query(self, sql: str, *bindings: Scalar) -> Iterator[tuple[Any, ...]]:
+        """Runs a query on the archive's database, and yields no rows if there is none."""
         return self._database.query(sql, bindings) if self._database else iter(())
 
     def has_row(self, table: str, key: str, storage: str, digest: bytes) -> bool:
@@ -87,6 +88,7 @@ class ArchiveReader:
         return dict(self._query(f"SELECT id, version_of FROM cursorkit_chats WHERE {where}"))
 
     def chat_ids(self) -> set[str]:
+        """Returns the ids of all the chats in the archive."""
         return {chat_id for (chat_id,) in self._query("SELECT id FROM cursorkit_chats")}
 
     def recorded_files(self) -> dict[str, list[tuple[str, str | None, bool]]]:
@@ -108,6 +110,7 @@ class ArchiveReader:
             yield FileProblem(ProblemKind.UNREADABLE, archive.DATABASE, str(error))
 
     def _row_problems(self, progress: Progress, only: TakenParts | None) -> Iterator[FileProblem]:
+        """Yields a problem for each row of the archive that is missing, changed or not recorded."""
         if (database := self._database) is None:
             return
 
@@ -142,6 +145,7 @@ class ArchiveReader:
             yield FileProblem(ProblemKind.CHANGED, archive.DATABASE, line.splitlines()[-1])
 
     def _file_problems(self, only: TakenParts | None) -> Iterator[FileProblem]:
+        """Yields a problem for each file of the archive that differs from what was recorded."""
         recorded = self.recorded_files()
         for name, accepted in recorded.items():
             file = self.root / name

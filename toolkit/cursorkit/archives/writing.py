@@ -84,6 +84,7 @@ class ArchiveWriter(ArchiveReader):
         }
 
     def put_chat(self, chat_id: str, chat: ArchivedChat) -> None:
+        """Records in the archive's table of chats that it holds this version of a chat."""
         cells = chat.fingerprint, json.dumps(chat.lists), chat.version_of, self._now
         self.database.run("REPLACE INTO cursorkit_chats VALUES (?, ?, ?, ?, ?)", chat_id, *cells)
 
@@ -95,6 +96,7 @@ class ArchiveWriter(ArchiveReader):
         }
 
     def has_key(self, table: str, key: str) -> bool:
+        """Returns True if the archive has recorded a row under this table and key."""
         sql = "SELECT 1 FROM cursorkit_rows WHERE name = ? AND key = ?"
         return bool(self.database.scalar(sql, [table, to_bytes(key)]))
 
@@ -110,6 +112,7 @@ class ArchiveWriter(ArchiveReader):
         return bytes(self.database.scalar(f"SELECT fingerprint FROM {archive.UNOWNED_TABLE}"))
 
     def set_unowned_fingerprint(self, fingerprint: bytes) -> None:
+        """Records a hash of the rows that no chat owns, by which the next run sees a change."""
         if fingerprint != self.unowned_fingerprint():
             self.database.define(archive.UNOWNED_SCHEMA)
             self.database.run(f"REPLACE INTO {archive.UNOWNED_TABLE} VALUES (1, ?)", fingerprint)
@@ -130,6 +133,7 @@ class ArchiveWriter(ArchiveReader):
         self.uncommitted_bytes += row.size
 
     def remove_row(self, table: str, key: str) -> None:
+        """Deletes a row from the archive, and the checksum that was recorded for it."""
         self.database.delete(table, key)
         self.database.run(
             "DELETE FROM cursorkit_rows WHERE name = ? AND key = ?", table, to_bytes(key)
@@ -211,6 +215,7 @@ class ArchiveWriter(ArchiveReader):
         self._arriving, self._leaving, self.uncommitted_bytes = {}, set(), 0
 
     def _sync_directories(self) -> None:
+        """Flushes to disk each directory that has gained a file since the last commit."""
         while self._unsynced:
             disk.sync(self._unsynced.pop())
 
@@ -259,6 +264,7 @@ def write_archive(
 
 
 def _create_archive(root: Path, description: archive.ArchiveDescription) -> None:
+    """Creates an empty archive in a directory, which only its owner can read."""
     with suppress(OSError):  # some file systems have no modes
         root.chmod(0o700)
     disk.make_private_directories((root / archive.DATABASE).parent)

@@ -181,18 +181,22 @@ class Journal:
 
     @property
     def intent(self) -> Intent:
+        """Returns what the operation was for, and where it meant to leave each chat."""
         return self._stored.intent
 
     @property
     def steps(self) -> list[Step]:
+        """Returns all the steps of the operation, whether or not they have run."""
         return self._stored.steps
 
     @property
     def is_abandoned(self) -> bool:
+        """Returns True if the user gave the operation up, so it can't be finished or undone."""
         return (self.directory / _ABANDONED).exists()
 
     @property
     def _readable_header(self) -> JournalHeader | None:
+        """Returns the operation's name, time and status, or None if that file is damaged."""
         with suppress(JournalError):
             return self.header
         return None

@@ -72,6 +72,7 @@ class WaitingChange:
 
     @property
     def summary(self) -> str:
+        """Returns one line that says what the waiting change will do."""
         return self.intent.summary[0] if self.intent.summary else self.intent.command
 
     @property

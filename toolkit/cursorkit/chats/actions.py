@@ -132,6 +132,7 @@ class Action:
 
 
 def _new_action(act: ActionKind, message: Message) -> Action:
+    """Builds the record of something that the agent did, with its message's id and time."""
     return Action(
         act,
         message.conversation_id,
@@ -336,6 +337,7 @@ def _actions_from_rows(
 
 
 def _actions_of_one_chat(table: str, statements: bool, database: Database, chat_id: str) -> _Batch:
+    """Reads one chat's message rows, and returns what the agent did in them."""
     batch = _Batch()
     try:
         written = database.keys_as_written(table, keys.MESSAGE.under(chat_id))
@@ -349,6 +351,7 @@ def _actions_of_one_chat(table: str, statements: bool, database: Database, chat_
 def _actions_in_rowid_range(
     table: str, statements: bool, chats: set[str], database: Database, rowids: Rowids
 ) -> _Batch:
+    """Reads the message rows in a range of rowids, and returns what the agent did in them."""
     batch = _Batch()
     rows = database.scan_past_damage(table, keys.MESSAGE.prefix, rowids, batch.warnings)
     _add_actions(batch, rows, Source(database.path, table), chats, statements)

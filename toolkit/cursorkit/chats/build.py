@@ -371,7 +371,7 @@ def _set_owner(chat: Conversation, ranks: Mapping[Attribution, int]) -> None:
     own = next(
         (link for link in chat.links if chat.is_outside_editor and link.source == chat.record), best
     )
-    # Of copies_by_chat files, the fullest shows where the chat went on.
+    # Of several files, the fullest shows where the chat went on.
     is_elsewhere = own.workspace_id != best.workspace_id or own.attribution is best.attribution
     if is_elsewhere and not best.source.table and (own.workspace_id or own.location):
         best = own

@@ -104,6 +104,7 @@ class Catalog:
 
     @property
     def platform(self) -> Platform:
+        """Returns the operating system that wrote this data."""
         return self.folders.platform
 
     def display(self, location: Location | None) -> str | None:

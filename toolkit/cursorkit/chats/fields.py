@@ -48,6 +48,7 @@ def field_changes(
 
 
 def _size_in_words(data: bytes | None) -> str | None:
+    """Returns a value's size for display, such as "(2 kB)", or None if there is no value."""
     return None if data is None else f"({size(len(data))})"
 
 

@@ -27,11 +27,14 @@ _RECORD_MEMBERS = (*records.SUMMARY_MEMBERS, *DRAFT_MEMBERS)
 class DataView(Protocol):
     """Gives an installation's files and rows, as they are or as a plan would leave them."""
 
-    def list_directory(self, path: Path) -> list[Path]: ...
+    def list_directory(self, path: Path) -> list[Path]:
+        """Returns the entries of a directory."""
 
-    def size(self, path: Path) -> int: ...
+    def size(self, path: Path) -> int:
+        """Returns a file's size in bytes, or 0 if there is no such file."""
 
-    def rows(self, path: Path) -> Rows | None: ...
+    def rows(self, path: Path) -> Rows | None:
+        """Returns a reader of the rows in the database at a path, or None if there is none."""
 
     def database(self, path: Path) -> Database | None:
         """Opens a small database that holds a single chat."""

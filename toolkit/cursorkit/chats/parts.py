@@ -349,6 +349,7 @@ class Parts:
 
     @property
     def has_pending_edits(self) -> bool:
+        """Returns True if the chat has made edits to files that still await the user's review."""
         return self.chat.id in self._finder.pending_edits
 
     def _sessions(self) -> Iterator[SessionPart]:

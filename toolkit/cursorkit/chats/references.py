@@ -128,6 +128,7 @@ class References:
             self._rows[table] = owners, key_sizes, sizes
 
     def _add_citations(self, owner: RowOwner, cited: set[bytes]) -> None:
+        """Records that a chat or a blob cites each of the given blobs."""
         numbers = map(self._numbers.__getitem__, cited)
         if isinstance(owner, int):
             self._edges.setdefault(owner, array("I")).extend(numbers)
@@ -241,6 +242,7 @@ class _Citations:
     links: set[FileLink] = field(default_factory=set)
 
     def add_row(self, table: str, row: Row, digests: frozenset[bytes], wants_links: bool) -> None:
+        """Collects the blobs, file texts and files that one row cites."""
         self.keys |= citations.original_file_keys(row)
         if digests:
             self.digests |= citations.cited_by(row) & digests
@@ -248,6 +250,7 @@ class _Citations:
             self.links |= file_links(row.value or b"")
 
     def update(self, other: "_Citations") -> None:
+        """Adds all the citations that another collection has found to this one."""
         self.digests |= other.digests
         self.keys |= other.keys
         self.links |= other.links

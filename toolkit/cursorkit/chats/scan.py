@@ -45,6 +45,7 @@ class SearchCandidates:
     """Chats whose every message must be read."""
 
     def add(self, other: "SearchCandidates") -> None:
+        """Adds the rows that another part of the scan has found to these."""
         self.records |= other.records
         self.unscanned |= other.unscanned
         for chat_id, names in other.rows.items():
@@ -71,6 +72,7 @@ class _OrCutShort:
     passes: Callable[[bytes], bool]
 
     def __call__(self, value: bytes) -> bool:
+        """Returns True if a value passes the test, or seems to be JSON that was cut off."""
         return self.passes(value) or not value.endswith(b"}")
 
 

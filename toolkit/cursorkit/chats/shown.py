@@ -199,6 +199,7 @@ class _ToolCallRun:
             self.counts[act if act in _COUNTED else ActionKind.OTHER] += 1
 
     def add_file(self, act: ActionKind, path: str) -> None:
+        """Notes the name of a file that a tool call read, changed or deleted, for a summary."""
         name = path.replace("\\", "/").rpartition("/")[2]
         self.files.setdefault(act, {})[name if len(name) <= _LONGEST_NAME else "a file"] = None
 

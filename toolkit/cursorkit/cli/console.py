@@ -83,6 +83,7 @@ class ProgressBar:
         self._drawn_length = 0
 
     def __call__(self, label: str, done: int, total: int) -> None:
+        """Redraws the progress bar, unless it was drawn a moment ago."""
         now = time.monotonic()
         if now < self._next_update:
             return

@@ -62,7 +62,7 @@ class IndexEditor:
         headers[chat_id] = fuller_entry(headers.get(chat_id, header), header)
 
     def finish(self) -> None:
-        """Plans the gathered entries into their indexes, or raises if an index is damaged."""
+        """Plans to put the gathered entries into their indexes, or raises if one is damaged."""
         for (database, index), headers in self._headers.items():
             editor = self._builder.rows(database)
             if not index.is_global:  # such an entry may hold messages
@@ -182,7 +182,7 @@ def _move_pin(builder: PlanBuilder, chat: Conversation, target: Workspace) -> No
 def _bind_record(
     builder: PlanBuilder, editor: RowEditor, chat: Conversation, target: Workspace
 ) -> None:
-    """Plans to name the new workspace in a chat's record, and makes a record if it has none."""
+    """Plans to name the new workspace in a chat's record, which is created if it is absent."""
     key, platform = keys.RECORD.key(chat.id), builder.profile.catalog.platform
     if chat.record is None and chat.row_store and chat.row_store.file == editor.path:
         record, how = builder.profile.chats.rebuilt_record(chat, {})

@@ -94,7 +94,7 @@ def storage_directory(builder: PlanBuilder, workspace: Workspace) -> Path:
 
 
 def ensure_workspace(builder: PlanBuilder, workspace: Workspace) -> Path:
-    """Plans the storage folder that Cursor would make for a workspace, and returns it."""
+    """Plans to create the storage folder that Cursor would make for a workspace, and returns it."""
     directory = storage_directory(builder, workspace)
     if workspace.location and not builder.pending.exists(directory / WORKSPACE_FILE_NAME):
         builder.write_file(
@@ -152,7 +152,7 @@ def relink_in_place(builder: PlanBuilder, relinker: Relinker, path: Path) -> Non
 
 
 def open_destination(builder: PlanBuilder, source: Workspace, target: Workspace) -> None:
-    """Plans the storage folder and the database of the workspace that `source` moves to."""
+    """Plans to create the storage folder and database of the workspace that `source` moves to."""
     if source.directory:
         require_readable(builder, source.database, target.database)
         directory = ensure_workspace(builder, target)

@@ -65,6 +65,7 @@ class Source:
     key: str | None = None
 
     def __str__(self) -> str:
+        """Names the file, and the table and key if there are any, for a message."""
         return f"{self.file}, {self.table} '{self.key}'" if self.table else str(self.file)
 
 

@@ -14,6 +14,7 @@ from cursorkit.paths.location import Location, Platform
 
 
 def _md5(text: str) -> str:
+    """Returns the MD5 hash of a text in hex, as Cursor computes it for a workspace id."""
     return hashlib.md5(text.encode("utf-8", "replace"), usedforsecurity=False).hexdigest()
 
 

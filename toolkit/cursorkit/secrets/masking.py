@@ -47,11 +47,15 @@ class Masker:
         self._mask_cached = lru_cache(maxsize=8192)(self._mask)
 
     @overload
-    def __call__(self, text: str) -> str: ...
+    def __call__(self, text: str) -> str:
+        """Returns a text with its secrets replaced by a marker. None stays None."""
+
     @overload
-    def __call__(self, text: None) -> None: ...
+    def __call__(self, text: None) -> None:
+        """Returns a text with its secrets replaced by a marker. None stays None."""
+
     def __call__(self, text: str | None) -> str | None:
-        """Returns a text with each secret in it replaced by `[hidden]`."""
+        """Returns a text with its secrets replaced by a marker. None stays None."""
         if not text:
             return text
         return self._mask_cached(text) if len(text) <= _MAX_CACHED_LENGTH else self._mask(text)

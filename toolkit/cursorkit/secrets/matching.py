@@ -69,6 +69,7 @@ class UserRule(Rule):
     allowlists: tuple[Allowlist, ...]
 
     def values(self, text: bytes) -> Iterator[tuple[int, bytes]]:
+        """Yields each secret that this rule of the user's finds in a text."""
         pattern = compiled(self.pattern)
         groups = [self.group] if self.group else [*range(1, pattern.groups + 1), 0]
         for match in pattern.finditer(text):
@@ -90,6 +91,7 @@ class UserRules:
         self.rules = rules
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Tells pickle to send only the rules to a helper process, which compiles them again."""
         return UserRules, (self.rules,)
 
     @cached_property

@@ -71,6 +71,7 @@ class Redactor:
         self.mask = mask
 
     def __call__(self, value: _Result) -> _Result:
+        """Returns a value with the secrets in all its texts masked, if masking is on."""
         result: _Result = SecretTreeMasker(self.mask).masked(value) if self.mask else value
         return result
 

@@ -36,19 +36,31 @@ class ByteMatch(Protocol):
     """Declares what the match objects of RE2 and of `re` have in common."""
 
     @property
-    def lastindex(self) -> int | None: ...
-    def span(self, group: int = 0, /) -> tuple[int, int]: ...
-    def group(self, group: int = 0, /) -> bytes: ...
+    def lastindex(self) -> int | None:
+        """Returns the number of the last group that matched, if any."""
+
+    def span(self, group: int = 0, /) -> tuple[int, int]:
+        """Returns where a group of the match starts and ends."""
+
+    def group(self, group: int = 0, /) -> bytes:
+        """Returns the bytes that a group matched."""
 
 
 class BytePattern(Protocol):
     """Declares what the compiled patterns of RE2 and of `re` have in common."""
 
     @property
-    def groups(self) -> int: ...
-    def search(self, text: bytes, pos: int = 0, /) -> ByteMatch | None: ...
-    def match(self, text: bytes, pos: int = 0, /) -> ByteMatch | None: ...
-    def finditer(self, text: bytes, /) -> Iterator[ByteMatch]: ...
+    def groups(self) -> int:
+        """Returns how many groups the regular expression has."""
+
+    def search(self, text: bytes, pos: int = 0, /) -> ByteMatch | None:
+        """Returns the first match anywhere in the bytes, or None."""
+
+    def match(self, text: bytes, pos: int = 0, /) -> ByteMatch | None:
+        """Returns the match that begins at a position in the bytes, or None."""
+
+    def finditer(self, text: bytes, /) -> Iterator[ByteMatch]:
+        """Yields every match in the bytes."""
 
 
 @cache
@@ -116,6 +128,7 @@ class MatchEndFinder:
             self._find = compile_bytes(f"(?s:.*?)(?:{alternation})", capture=False).match
 
     def __call__(self, text: bytes, position: int = 0) -> int | None:
+        """Returns where the pattern's next match in a text ends, or None if there is none."""
         match = self._find(text, position)
         return match.span()[1] if match else None
 
@@ -183,14 +196,17 @@ class BuiltInRule(Rule):
     """True if the rule knows a secret by the text before it, and not by the secret's own shape."""
 
     def values(self, text: bytes) -> Iterator[tuple[int, bytes]]:
+        """Yields each possible secret that this rule's pattern finds in a text."""
         return _matched_values(compiled(self.pattern), text, 0)
 
     def is_real(self, text: bytes, start: int, value: bytes) -> bool:
+        """Returns True if a match looks like a real secret, and not like a placeholder."""
         before = text[max(0, start - _CONTEXT_BYTES) : start]
         is_false_alarm = is_harmless_in_context if self.is_placed else is_in_base64
         return self.check(value) and not is_false_alarm(before, value)
 
     def is_masked(self, text: bytes, start: int, value: bytes) -> bool:
+        """Returns True if a match is to be masked, which some rules do even when in doubt."""
         if not value or is_reference(value):
             return False
         return self.masks_doubtful or self.is_real(text, start, value)

@@ -270,7 +270,7 @@ class Folders:
             return None
 
     def ids_with_salt(self, location: Location, salt: int) -> list[str]:
-        """Returns each workspace id that Cursor may compute from a folder's path and salt."""
+        """Returns the possible workspace ids of a folder, from its path and inode or birth time."""
         nearby_salts = ids.salts_to_try(salt, self.platform)
         return [
             ids.folder_id(spelling, self.platform, nearby_salt)

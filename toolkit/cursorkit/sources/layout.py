@@ -184,6 +184,7 @@ class Layout:
 
     @property
     def workspace_storage(self) -> Path | None:
+        """Returns the directory with a storage folder for each workspace, if the data has one."""
         return self.user_directory / "workspaceStorage" if self.user_directory else None
 
     def command(self, *arguments: object) -> str:

@@ -129,6 +129,7 @@ class ConsistencyCheck:
 
     @property
     def _is_in_wal_mode(self) -> bool:
+        """Returns True if the database's header says that it uses a write-ahead log."""
         return self.first_page[_WRITE_VERSION] == _WAL_MODE
 
     def open(self) -> BinaryIO:

@@ -63,6 +63,7 @@ class PagedCopy:
         return cls(consistency, file)
 
     def __reduce__(self) -> tuple[Callable[..., "PagedCopy"], tuple[ConsistencyCheck, Path]]:
+        """Tells pickle to send a helper process only what it needs to open the same copy."""
         return PagedCopy, (self.consistency, self.file)
 
     @property

@@ -32,6 +32,7 @@ class _HelperTask(Generic[Item, Result]):
         self._database: Database | None = None
 
     def __call__(self, item: Item) -> Result:
+        """Runs the work on one item in a helper process, opening the database on first use."""
         if self._database is None:
             self._database = self._reopen()
         database = self._database

@@ -26,6 +26,7 @@ class Row(NamedTuple):
 
     @property
     def is_null(self) -> bool:
+        """Returns True if the row's value is SQL's NULL, as Cursor leaves a deleted chat's."""
         return self.storage == "null"
 
     def data(self) -> bytes:

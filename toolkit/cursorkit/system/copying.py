@@ -53,7 +53,7 @@ def database_stamps(path: Path) -> list[FileStamp | None]:
 
 
 def content_stamps(path: Path) -> list[FileStamp | None]:
-    """Returns the stamps of a database, its WAL and its journal, with None for an empty file.
+    """Returns the size and time of a database, its WAL and its journal, or None for an empty one.
 
     Unlike `database_stamps`, this ignores the empty WAL that a mere reader creates.
     """

@@ -60,6 +60,7 @@ class _LongPath(WindowsPath):
     """
 
     def __fspath__(self) -> str:
+        """Returns the path as text, with the prefix that Windows needs if it is long."""
         text = str(self)
         is_long = len(text) > _MAX_PLAIN_LENGTH and self.is_absolute()
         return extended(os.path.normpath(text)) if is_long else text

@@ -29,6 +29,7 @@ class _SpelledFloat(float):
     spelling: str
 
     def __new__(cls, spelling: str) -> "_SpelledFloat":
+        """Makes a float that remembers how it was written in the JSON text."""
         number = super().__new__(cls, spelling)
         number.spelling = spelling
         return number

@@ -53,9 +53,11 @@ class FileLock:
                 time.sleep(BUSY_SECONDS / 10)
 
     def release(self) -> None:
+        """Gives up SQLite's lock on the database file."""
         self.file.xUnlock(apsw.SQLITE_LOCK_NONE)
 
     def close(self) -> None:
+        """Closes the database file, which also drops any lock on it."""
         self.file.xClose()
 
 
@@ -78,6 +80,7 @@ class _ShortLocks:
         self._released_at = 0.0
 
     def _pending_stamps(self) -> list[FileStamp | None]:
+        """Returns the size and time of the database's WAL and of its rollback journal."""
         return [stamp(sidecar(self._path, suffix)) for suffix in PENDING_SUFFIXES]
 
     def hold(self) -> None:
@@ -94,6 +97,7 @@ class _ShortLocks:
             raise StalePlanError(f"{self._path} changed after the preview.")
 
     def release(self) -> None:
+        """Unlocks the database if it is locked, and remembers when."""
         if self._locked_at is not None:
             self._lock.release()
             self._locked_at, self._released_at = None, time.monotonic()
@@ -109,14 +113,17 @@ class _MainFile:
         self.xDeviceCharacteristics = file.xDeviceCharacteristics
 
     def xWrite(self, data: bytes, offset: int) -> None:
+        """Writes bytes to the database file for SQLite, under a short lock."""
         self._locks.hold()
         self._file.xWrite(data, offset)
 
     def xTruncate(self, size: int) -> None:
+        """Shortens the database file for SQLite, under a short lock."""
         self._locks.hold()
         self._file.xTruncate(size)
 
     def xSync(self, flags: int) -> None:
+        """Flushes the database file to disk, after giving up the lock, since that can be slow."""
         self._locks.release()
         self._file.xSync(flags)
 
@@ -126,9 +133,11 @@ class _MainFile:
     xUnlock = xLock
 
     def xCheckReservedLock(self) -> bool:
+        """Tells SQLite that no other connection is writing to the database."""
         return False
 
     def xFileControl(self, operation: int, pointer: int) -> bool:
+        """Tells SQLite that this file handles no special request."""
         return False
 
     def xClose(self) -> None:
@@ -139,13 +148,13 @@ class _PendingFile(apsw.VFSFile):
     """Stands for the WAL or journal, and ignores writes until all of it has taken effect."""
 
     def xWrite(self, data: Any, offset: int) -> None:
-        pass
+        """Ignores SQLite's write, so that the WAL or journal stays as it is."""
 
     def xTruncate(self, newsize: int) -> None:
-        pass
+        """Ignores SQLite's request to shorten the WAL or journal."""
 
     def xSync(self, flags: int) -> None:
-        pass
+        """Ignores SQLite's request to flush, since nothing was written."""
 
 
 class _Vfs(apsw.VFS):
@@ -156,6 +165,7 @@ class _Vfs(apsw.VFS):
         self._main = main
 
     def xOpen(self, name: Any, flags: list[int]) -> Any:
+        """Gives SQLite our wrapper for the database file, or for its WAL or journal."""
         if flags[0] & apsw.SQLITE_OPEN_MAIN_DB:
             flags[1] = apsw.SQLITE_OPEN_READWRITE
             return self._main

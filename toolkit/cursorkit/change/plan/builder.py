@@ -153,7 +153,7 @@ class PlanBuilder:
         self._relied_on.add(database)
 
     def make_directory(self, path: Path, mode: int | None = None) -> None:
-        """Plans a directory and its parents, unless they will exist."""
+        """Plans to make a directory and its parents, unless they will exist."""
         if not self.pending.exists(path):
             self.make_directory(path.parent)
             self.add(MakeDirectory(path, mode))
@@ -205,7 +205,7 @@ class PlanBuilder:
     def add_file(
         self, source: Path, target: Path, chat: str | None = None, rows_sha256: str | None = None
     ) -> None:
-        """Plans a new file.
+        """Plans to create a file as a copy of `source`.
 
         It is copied now, so that the operation can finish without its source.
         """
@@ -256,6 +256,7 @@ class PlanBuilder:
         return self._editors[database]
 
     def steps_so_far(self) -> list[Step]:
+        """Returns the steps that have been added to the plan, in the order of adding."""
         return [step for _, step in self._steps]
 
     def rows_so_far(self) -> RowsSoFar:

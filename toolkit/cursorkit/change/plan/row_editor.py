@@ -38,6 +38,7 @@ class _Spool:
         self._added_bytes = self.new_size = 0
 
     def write(self, change: RowChange, size: int, payload: bytes | None = None) -> None:
+        """Appends one row change to the step's file, with the row's new value if it is given."""
         self.step.count += 1
         if not change.is_guard:
             self.step.changed += 1
@@ -84,6 +85,7 @@ class RowEditor:
 
     @property
     def database(self) -> Database | None:
+        """Opens the database as it is now, or returns None if the plan is to create it."""
         return self._open() if self._open else None
 
     def get(self, table: str, key: str) -> Row | None:
@@ -93,20 +95,25 @@ class RowEditor:
         return self._open().get(table, key) if self._open else None
 
     def has(self, table: str) -> bool:
+        """Returns True if the database has a key-value table of this name."""
         return bool(self._open and self._open().has(table))
 
     def keys(self, table: str, prefix: str = "") -> Iterator[str]:
+        """Yields a table's keys under a prefix, counting the planned changes to index rows."""
         held = (key for name, key in self._held if name == table and key.startswith(prefix))
         stored = self._open().keys(table, prefix) if self._open else ()
         return (key for key in dict.fromkeys([*stored, *held]) if self.get(table, key))
 
     def scan(self, table: str) -> Iterator[Row]:
+        """Yields every row of a table, counting the planned changes to index rows."""
         return filter(None, (self.get(table, key) for key in self.keys(table)))
 
     def count(self, table: str, prefix: str) -> int:
+        """Counts the rows that are stored now under a key prefix. No planned change counts."""
         return self._open().count(table, prefix) if self._open else 0
 
     def columns(self, table: str, key: str, names: Sequence[str]) -> dict[str, Scalar]:
+        """Returns the named columns of a row, as the planned changes to index rows leave them."""
         if held := self._held.get((table, key)):
             return {name: cell for name, cell in held.columns.items() if name in names}
         return self._open().columns(table, key, names) if self._open else {}

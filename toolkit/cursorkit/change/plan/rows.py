@@ -184,6 +184,7 @@ class SpoolWriter:
             self.flush()
 
     def flush(self) -> None:
+        """Compresses the buffered row changes, and appends them to their file."""
         if self._frames:
             with self._changes.open("ab") as file:
                 file.write(gzip.compress(self._frames, compresslevel=4, mtime=0))

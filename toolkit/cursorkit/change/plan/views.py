@@ -41,15 +41,19 @@ class PresentData:
         self.reader = reader
 
     def list_directory(self, path: Path) -> list[Path]:
+        """Returns the entries of a directory, or none if it can't be read."""
         return list_directory(path, Warnings())
 
     def size(self, path: Path) -> int:
+        """Returns a file's size in bytes, or 0 if there is no such file."""
         return os.path.getsize(path) if os.path.isfile(path) else 0
 
     def database(self, path: Path) -> Database | None:
+        """Opens the database at a path for reading, or returns None if there is none."""
         return self.reader.open(path) if os.path.exists(path) else None
 
     def rows(self, path: Path) -> Rows | None:
+        """Returns a reader of the rows in the database at a path, or None if there is none."""
         return self.database(path)
 
 
@@ -82,9 +86,11 @@ class ChangedRows:
             self._by_prefix[table, prefix].add(key)
 
     def has(self, table: str) -> bool:
+        """Returns True if a table exists, or the plan puts rows into it."""
         return bool(self._rows[table]) or bool(self._open_base and self._open_base().has(table))
 
     def get(self, table: str, key: str) -> Row | None:
+        """Returns a row as the plan would leave it, or None if it would be absent."""
         if key not in self._rows[table]:
             return self._open_base().get(table, key) if self._open_base else None
         if (changed := self._rows[table][key]) is None:
@@ -99,13 +105,16 @@ class ChangedRows:
         yield from filter(self._rows[table].get, sorted(self._by_prefix[table, prefix]))
 
     def scan(self, table: str) -> Iterator[Row]:
+        """Yields every row of a table as the plan would leave it."""
         return filter(None, (self.get(table, key) for key in self.keys(table)))
 
     def count(self, table: str, prefix: str) -> int:
+        """Counts the rows that the plan would leave under a key prefix."""
         stored = self._open_base().count(table, prefix) if self._open_base else 0
         return stored + self.counts[table, prefix]
 
     def columns(self, table: str, key: str, names: Sequence[str]) -> dict[str, Scalar]:
+        """Returns the named columns of a row as the plan would leave them."""
         stored = self._open_base().columns(table, key, names) if self._open_base else {}
         changed = self._rows[table].get(key)
         planned = changed[0].columns if changed else {}
@@ -177,6 +186,7 @@ class PlannedData(PresentData):
         self.removed_files.update(filter(self._files.locate, files))
 
     def exists(self, path: Path) -> bool:
+        """Returns True if a file or folder would be at a path after the plan's steps."""
         return self._files.exists(path)
 
     def _take_rows(self, step: EditRows) -> None:
@@ -269,6 +279,7 @@ class PlannedData(PresentData):
         return read if size or delta is not None else None
 
     def list_directory(self, path: Path) -> list[Path]:
+        """Returns the entries that a directory would have after the plan's steps."""
         found = self._files.locate(path)
         names = {entry.name for entry in super().list_directory(found)} if found else set()
         if path not in self._arriving:
@@ -284,6 +295,7 @@ class PlannedData(PresentData):
         return self._files.locate(path)
 
     def size(self, path: Path) -> int:
+        """Returns the size that a file would have after the plan's steps, or 0 if it is absent."""
         if isinstance(step := self._made.get(path), WriteFile):
             return len(step.after)
         origin = self._content_source(path)
@@ -313,6 +325,7 @@ class PlannedData(PresentData):
         return super().database(origin) if origin else None
 
     def rows(self, path: Path) -> Rows | None:
+        """Returns a database's rows as the plan would leave them, or None if it would be absent."""
         found = self._files.locate(path)
         if found is None and path not in self._made:
             return None

@@ -290,6 +290,7 @@ class UndoDecisions:
         }
 
     def _has_two_cli_copies(self, chat: PlannedChat) -> bool:
+        """Returns True if a moved command-line chat is now in both its old and its new folder."""
         return self._journal.is_applied and len(self._cli_folders(chat.id)) > 1
 
     @staticmethod

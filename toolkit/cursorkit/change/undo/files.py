@@ -82,6 +82,7 @@ class FileReverser:
         return {file for file in files if not is_other_version(file.name)}
 
     def _belongs_to_staying_chat(self, path: Path) -> bool:
+        """Returns True if a file belongs to a chat that the undo leaves as it is."""
         return self._decisions.stays(chat_of_file(self._layout, path))
 
     @cached_property
@@ -131,7 +132,7 @@ class FileReverser:
             self._merge_back(target, step.path, is_displaced=step.target is None)
 
     def _added_since(self, step: Move, moved: Path) -> set[str]:
-        """Returns the files that chats have saved in a project's shared folder since its move."""
+        """Returns the files saved in a project's folder under `~/.cursor` since it was moved."""
         roots = stores.TRANSCRIPTS.roots(self._layout)
         is_shared = any(parts_under(step.path, root) for root in roots)
         if not (is_shared and step.target) or chat_of_file(self._layout, step.path):

@@ -86,6 +86,7 @@ def keep_pins_and_plans(builder: PlanBuilder, journal: Journal, decisions: UndoD
 
 
 def _is_readable(builder: PlanBuilder, database: Path) -> bool:
+    """Returns True if SQLite can open the database."""
     with suppress(UnreadableError):
         builder.profile.reader.open(database)
         return True
@@ -238,6 +239,7 @@ def _check_displaced(profile: Profile, journal: Journal) -> None:
 
 
 def _path_of_uri(uri: str) -> Path:
+    """Converts a file URI from a journal to a path on this machine."""
     return Path((parse_uri(uri) or Location("/")).fs_path(host.platform()))
 
 
@@ -254,6 +256,7 @@ class Reversal:
 
     @property
     def builder(self) -> PlanBuilder:
+        """Returns the builder of the undo's plan, to which a caller may add steps."""
         return self._builder
 
     @cached_property

@@ -235,6 +235,7 @@ class NameFilter:
         return cls(list(dict.fromkeys(word_groups)), ignores_case)
 
     def __call__(self, data: bytes) -> bool:
+        """Returns True if stored bytes hold the words of a wanted file's name."""
         if self.ignores_case:
             data = data.lower()
         for words in self.groups:

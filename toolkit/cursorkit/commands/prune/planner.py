@@ -84,7 +84,7 @@ def _count_undeleted(choice: PruneChoice) -> int:
 
 
 def _as_removed(chat: Conversation) -> PlannedChat:
-    """Returns the entry that records a chat's removal in the plan's expected outcome."""
+    """Returns the statement, for a plan's intent, that the plan removes this chat."""
     folder = None
     if chat.record and chat.format is Format.CLI:
         folder = chat.record.file.parent.parent.name

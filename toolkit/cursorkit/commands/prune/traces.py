@@ -60,6 +60,7 @@ class ByteSearch:
         ]
 
     def __bool__(self) -> bool:
+        """Returns True if there is anything to search for."""
         return bool(self._patterns)
 
     def are_in(self, data: bytes) -> bool:

@@ -373,7 +373,7 @@ class SparePages:
                 self._flags[following] = _POINTED_TO
 
     def locate(self, number: int) -> Place | None:
-        """Finds a spare page, and prefers the main file's old copy of one that the log reused."""
+        """Returns where a free page's bytes are: in the main file, even if the WAL reused it."""
         if number in self._free_before_log:
             return self._database.in_file(number)
         return self.locate_now(number)

@@ -134,7 +134,7 @@ class ChatAdder:
         self.edited_files: dict[str, list[str]] = {}
 
     def add(self, incoming: IncomingChat) -> None:
-        """Plans all of a chat but its subagents, which the caller adds like any chat."""
+        """Plans to import all of a chat but its subagents, which the caller adds like any chat."""
         chat = incoming.chat
         arriving = self._begin(incoming)
         comparison, present = arriving.comparison, arriving.present
@@ -168,7 +168,7 @@ class ChatAdder:
         self._state_outcome(arriving, imported_stores)
 
     def add_shared_parts(self, incoming: IncomingChat) -> None:
-        """Plans only what a chat may share with others. Its own parts come another way."""
+        """Plans to import only the blobs, files and plans that a chat may share with others."""
         self._read.add(incoming.chat.id)
         relinker = self._places.relinker(incoming.chat, incoming.target, incoming.place)
         arriving = _ChatInProgress(incoming, None, VersionComparison(Relation.CONTINUES), relinker)
@@ -177,7 +177,7 @@ class ChatAdder:
                 self._take_part(arriving, part)
 
     def add_document(self, file: CitedFile, folder: str) -> bool:
-        """Plans a plan or a canvas that no chat is known to cite."""
+        """Plans to import a plan file or a canvas that no chat is known to cite."""
         return self._files.add_cited_file(file, folder, None, None)
 
     def _begin(self, incoming: IncomingChat) -> _ChatInProgress:
@@ -201,7 +201,7 @@ class ChatAdder:
         return arriving
 
     def _take_part(self, arriving: _ChatInProgress, part: Part) -> None:
-        """Plans one part of an arriving chat, according to its kind."""
+        """Plans to import one part of an arriving chat, according to its kind."""
         incoming = arriving.incoming
         if not isinstance(part, RowPart):
             self._finish_rows(arriving)
@@ -229,7 +229,7 @@ class ChatAdder:
                 assert_never(part)
 
     def _take_row(self, arriving: _ChatInProgress, part: RowPart) -> None:
-        """Plans one of the chat's own rows, and notes the images and blobs that it cites."""
+        """Plans to import one of the chat's own rows, and notes the images and blobs it cites."""
         if arriving.rows is None:
             return
         arriving.rows.take(part)
@@ -252,7 +252,7 @@ class ChatAdder:
                 self._builder.note(note)
 
     def _take_cited_file(self, arriving: _ChatInProgress, file: CitedFile) -> None:
-        """Plans an image, a plan or the like that the chat links to, in its folder here."""
+        """Plans to copy an image, a plan file or the like that the chat links to."""
         incoming = arriving.incoming
         arriving.lacking_images.discard(file.name)
         if not arriving.takes_removed_parts:
@@ -274,7 +274,7 @@ class ChatAdder:
             arriving.is_changed |= is_added
 
     def _take_pin(self, arriving: _ChatInProgress, part: PinPart) -> None:
-        """Plans the chat's pin in its workspace here. A pin of the Agents window stays there."""
+        """Plans to pin the chat in its workspace here. A pin of the Agents window stays there."""
         incoming = arriving.incoming
         is_copy = incoming.id != incoming.chat.id
         is_branch = is_copy and self._source is not self._profile
@@ -305,7 +305,7 @@ class ChatAdder:
         )
 
     def _list_in_index(self, arriving: _ChatInProgress) -> None:
-        """Plans an index entry for the chat, if the source had one and it is needed here."""
+        """Plans to add an index entry for the chat, if the source had one and it is needed here."""
         incoming, present = arriving.incoming, arriving.present
         chat, target = incoming.chat, incoming.target
         if chat.parent_id and not chat.is_indexed:
@@ -347,7 +347,7 @@ class ChatAdder:
             return entry
 
     def _add_copies(self, arriving: _ChatInProgress) -> ImportedStores:
-        """Plans the chat's transcripts and command-line stores. For one place, the fuller wins."""
+        """Plans to copy the chat's transcripts and command-line stores, the fullest first."""
         incoming = arriving.incoming
         chat, offered = incoming.chat, []
         for part in sorted(arriving.copies, key=lambda part: _fullness(chat, part), reverse=True):
@@ -402,10 +402,12 @@ class ChatAdder:
             )
 
     def _has_row(self, key: str) -> bool:
+        """Returns True if the destination's global database has a value under this key."""
         row = self._editor.get(DISK_KV, key)
         return row is not None and not row.is_null
 
     def _has_image(self, workspace: Workspace, name: str) -> bool:
+        """Returns True if a workspace's storage will hold an image of this name."""
         directories = directories_of(self._profile.layout, images_folder(workspace.id))
         return self._builder.pending.exists(directories[0] / name)
 
@@ -463,7 +465,7 @@ class ChatAdder:
             self._moves[old or new, new, chat.workspace_id or target.id, target.id] += 1
 
     def finish(self) -> None:
-        """Plans the gathered index entries, and checks what was read of an archive."""
+        """Plans to write the gathered index entries, and checks what was read of an archive."""
         self._indexer.finish()
         moves = self._moves.items()
         self._builder.intent.moves += [PlannedMove(*route, chats) for route, chats in moves]

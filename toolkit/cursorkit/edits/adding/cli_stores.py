@@ -1,4 +1,4 @@
-"""Plans the command-line stores that come with a chat. It can have one in several folders."""
+"""Plans to import a chat's command-line stores. It can have one in several folders."""
 
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
@@ -64,7 +64,7 @@ def whole_version(profile: Profile, chat: Conversation) -> ChatVersion:
 
 
 class StoreImporter:
-    """Plans the command-line stores that come with an arriving chat."""
+    """Plans to import the command-line stores that come with an arriving chat."""
 
     def __init__(
         self, source: Profile, builder: PlanBuilder, files: FileImporter, *, may_replace: bool
@@ -75,7 +75,7 @@ class StoreImporter:
     def add(
         self, offered: list[tuple[CopyPart, Location | None]], renumbering: Renumbering
     ) -> ImportedStores:
-        """Plans each offered store: as a new one, or as the continuation of one that is here.
+        """Plans to import each store: as a new one, or as the continuation of one that is here.
 
         `offered` has the chat's stores, the fullest first, each with its working directory here.
         """
@@ -164,7 +164,7 @@ class StoreImporter:
                 builder.add_file(file, place, new_id)
 
     def _add_store(self, copy: Copy, target: Path, renumbering: Renumbering) -> None:
-        """Plans a store's `store.db` with any WAL, under the chat's new id if it has one."""
+        """Plans to copy a store's `store.db` with any WAL, under any new id of the chat."""
         builder, new_id = self._builder, renumbering.id_of(copy.chat_id)
         if renumbering.ids:
             staged = self._profile.reader.scratch.new_path(cli.STORE_FILE)
@@ -186,7 +186,7 @@ class StoreImporter:
     def _add_description(
         self, copy: Copy, target: Path, location: Location | None, renumbering: Renumbering
     ) -> None:
-        """Plans a store's `meta.json`, with the chat's new id and working directory."""
+        """Plans to write a store's `meta.json`, with the chat's new id and working directory."""
         stored = cli.read_meta_file(copy.entry, self._source.warnings)
         meta = renumbering.header(copy.chat_id, stored)
         if location:

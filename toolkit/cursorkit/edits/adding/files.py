@@ -1,4 +1,4 @@
-"""Plans the files that come with a chat: its transcripts, and the images and plans it cites."""
+"""Plans to import a chat's files: its transcripts, and the images and plans that it cites."""
 
 from pathlib import Path
 
@@ -29,7 +29,7 @@ from cursorkit.text.jsontext import to_text
 
 
 class FileImporter:
-    """Plans a chat's files. Each method returns whether it planned anything."""
+    """Plans to import a chat's files. Each method returns whether it planned anything."""
 
     def __init__(self, source: Profile, builder: PlanBuilder, *, may_replace: bool) -> None:
         self._source, self._builder, self._may_replace = source, builder, may_replace
@@ -61,7 +61,7 @@ class FileImporter:
     def add_transcript(
         self, store: FileStore, part: CopyPart, location: Location | None, renumbering: Renumbering
     ) -> bool:
-        """Plans a chat's transcript, unless the destination has all of it or a different one."""
+        """Plans to copy a transcript, unless the destination has all of it or a different one."""
         builder, copy = self._builder, part.copy
         root = self.writable(store.roots(self._layout), store.description)
         if not (root and self.is_source_file(copy.file, copy.root)):
@@ -110,7 +110,7 @@ class FileImporter:
         return True
 
     def _add_other_version(self, file: Path, target: Path, chat_id: str | None) -> bool:
-        """Plans the source's version of a file that exists here: in its place, or beside it.
+        """Plans to import a file that differs here: in place of the local one, or beside it.
 
         A plan can be edited on both sides, and nothing in it says which version is the later.
         """

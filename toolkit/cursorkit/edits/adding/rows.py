@@ -1,4 +1,4 @@
-"""Plans the rows that an arriving chat brings, never replacing newer content or an unsent draft."""
+"""Plans to import a chat's rows, never replacing newer content or an unsent draft."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -64,7 +64,7 @@ def compare_with_destination(
 
 @dataclass
 class RowImporter:
-    """Plans the rows of one chat. Give it each with `take`, and then call `finish`."""
+    """Plans to import the rows of one chat. Give it each with `take`, and then call `finish`."""
 
     source: ChatStore
     destination: ChatStore
@@ -90,7 +90,7 @@ class RowImporter:
             self._new_record = self._with_later_messages(present) or self._new_record
 
     def take(self, part: RowPart) -> None:
-        """Plans one of the source's rows, unless it is too large or is superseded."""
+        """Plans to import one of the source's rows, unless it is too large or is superseded."""
         row = part.row
         if row.value is None and not row.is_null:
             self.notes.append(f"'{row.key}' is past the size limit, and is left out.")
@@ -102,7 +102,7 @@ class RowImporter:
             self._add_row(part.family, row)
 
     def finish(self) -> None:
-        """Plans any record that had to be made, and records the rows that were there before."""
+        """Plans to write any record that had to be made, and notes the rows that were there."""
         if self._new_record:
             self._add_row(keys.RECORD, text_row(keys.RECORD.key(self.chat.id), self._new_record))
         database = self.editor.database
@@ -112,7 +112,7 @@ class RowImporter:
                     self.editor.record_existing(DISK_KV, row, self._new_id)
 
     def _add_row(self, family: Family, stored: Row) -> None:
-        """Plans a row under its new id and links, if it is absent here or may replace ours."""
+        """Plans to write a row with its new id and links, if it is absent or may be replaced."""
         renumbered = self.renumbering.row(self.chat.id, family, stored)
         if renumbered is None:
             return
@@ -145,6 +145,7 @@ class RowImporter:
 
     @cached_property
     def _named_keys(self) -> set[str]:
+        """Returns the keys of the rows that the destination's version of the chat refers to."""
         return self.destination.named_keys(self._present) if self._present else set()
 
     def _may_replace(self, family: Family, existing: Row, row: Row) -> bool:
@@ -169,6 +170,7 @@ class RowImporter:
         return self.comparison.replaces or unsent_text(ours) != unsent_text(theirs)
 
     def _note_two_drafts(self, ours: Json, theirs: Json) -> None:
+        """Notes in the preview that the source's unsent draft differs, and is not taken."""
         if loses_draft(theirs, ours):
             self.notes.append(
                 f"Chat {self._new_id} has an unsent draft here and another in the source. It "
@@ -238,7 +240,7 @@ class RowImporter:
 
 
 class SharedRowImporter:
-    """Plans the rows that arriving chats cite and do not own: blobs, and files' texts."""
+    """Plans to import the rows that arriving chats cite and do not own: blobs, and files' texts."""
 
     def __init__(self, source: Profile, builder: PlanBuilder, editor: RowEditor) -> None:
         self._source, self._builder, self._editor = source, builder, editor
@@ -250,7 +252,7 @@ class SharedRowImporter:
     def add(
         self, part: SharedRowPart, chat_id: str, relinker: Relinker, renumbering: Renumbering
     ) -> None:
-        """Plans a blob or a borrowed text, for the chat with `chat_id` in the destination."""
+        """Plans to import a blob, or another chat's copy of a file, for the chat `chat_id`."""
         if keys.is_shared(part.row.key):
             self._add_blob(part.row)
             return
@@ -260,7 +262,7 @@ class SharedRowImporter:
             self._put(part.row._replace(key=key), None, chat_id)
 
     def add_cited_by(self, chat: Conversation, rows: Iterable[RowPart]) -> None:
-        """Plans the source's blobs that some rows of the destination cite."""
+        """Plans to import those of the source's blobs that the destination's `rows` cite."""
         if self.walk is None:
             return
         digests = set[bytes]().union(*(citations.cited_by(part.row) for part in rows))
@@ -269,13 +271,13 @@ class SharedRowImporter:
             self._add_blob(blob.row)
 
     def add_every_blob(self) -> None:
-        """Plans all of the source's blobs, cited or not, as Cursor may have a use for them."""
+        """Plans to import all of the source's blobs, cited or not, as Cursor may need them."""
         if self.walk and (database := self._source.global_database):
             for blob in self.walk.follow(set(citations.stored_digests(database))):
                 self._add_blob(blob.row)
 
     def _add_blob(self, row: Row) -> None:
-        """Plans a blob, unless the destination has it already and sound."""
+        """Plans to import a blob, unless the destination has it already and sound."""
         if row.value is None or self._editor.is_arriving(DISK_KV, row.key):
             return
         self._builder.required.rows.add(row.key)
@@ -285,6 +287,7 @@ class SharedRowImporter:
             self.blobs.add(row.key)
 
     def _put(self, row: Row, existing: Row | None, chat_id: str | None = None) -> None:
+        """Plans to write a shared row, and remembers its key so that it is written only once."""
         self._editor.put(DISK_KV, row, existing, chat_id)
         self._editor.reserve(DISK_KV, row.key)
 

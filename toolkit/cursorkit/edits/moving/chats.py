@@ -60,7 +60,7 @@ class ChatRewriter:
                     self._pending_edits[owner].append((row.key, new + row.key[len(old) :]))
 
     def rewrite_chat(self, chat: Conversation, mentions: MentionCounter) -> int:
-        """Plans the new links in one chat's rows.
+        """Plans to rewrite the links in one chat's rows.
 
         Returns how often its history names the old path.
         """
@@ -91,12 +91,13 @@ class ChatRewriter:
         return not all(chat_id in self._moving for chat_id in users)
 
     def rewrite_other_pending_edits(self) -> None:
-        """Plans the pending edits of a moving workspace whose chat is gone or stays."""
+        """Plans to relink a moving workspace's unreviewed edits whose chat is gone or stays."""
         left = chain.from_iterable(self._pending_edits.values())
         renames = ((key, new_key) for key, new_key in left if keys.INLINE_DIFF.has(key))
         self._rewrite_pending_edits(renames, None)
 
     def _rewrite_pending_edits(self, renames: Iterable[tuple[str, str]], chat: str | None) -> None:
+        """Plans to give the rows of unreviewed file edits their new keys and links."""
         for key, new_key in renames:
             if row := self._database.get(DISK_KV, key):
                 self.rewrite_row(DISK_KV, row, new_key, chat)
@@ -104,7 +105,7 @@ class ChatRewriter:
     def rewrite_row(
         self, table: str, row: Row, new_key: str | None = None, chat: str | None = None
     ) -> bytes | None:
-        """Plans a row's new links and any new key, and returns its new value."""
+        """Plans to rewrite a row's links and perhaps its key, and returns its new value."""
         editor = self._editor
         row = (editor.get(table, row.key) if editor.is_held(table, row.key) else None) or row
         value = relink_row(self._relinker, editor, table, row).value
@@ -135,7 +136,7 @@ def rewrite_entries(
     chat_ids: Collection[str],
     owners: Mapping[str, Workspace],
 ) -> set[str]:
-    """Plans the new links and workspace in the chats' global entries. Returns the damaged ones."""
+    """Plans to relink the chats' entries in the global index. Returns the damaged ones."""
 
     def relinked(entry: Entry) -> Json:
         """Returns an entry's header with its links moved, and bound to its new workspace."""

@@ -73,7 +73,7 @@ def move_project_files(builder: PlanBuilder, relocation: Relocation) -> dict[str
 
 
 def _link_to(path: Path, root: Path) -> str:
-    """Spells a path under `.cursor/projects` as a chat's link to it does."""
+    """Returns a path under `.cursor/projects` as text that starts with that folder's name."""
     return f".cursor/projects/{path.relative_to(root).as_posix()}"
 
 

@@ -311,7 +311,7 @@ class _MovePlanner:
         return None if self.relocation.is_inward else found
 
     def plan(self, moving: Collection[str]) -> None:
-        """Plans the move's folder, files and rows.
+        """Plans to move the project's folder and files, and to rewrite its rows.
 
         `moving` has the old ids of all the plan's moves.
         """
@@ -419,7 +419,7 @@ class _MovePlanner:
     def _rewrite_chats(
         self, editor: RowEditor, database: Database, relinker: Relinker, staying: list[Workspace]
     ) -> None:
-        """Plans the new links in each affected chat, and the keys that hold a workspace id."""
+        """Plans to rewrite the links in each affected chat, and the keys with a workspace id."""
         builder, relocation = self._builder, self.relocation
         chat_ids = self._linked_chats(database, relinker, staying)
         self.linked = chat_ids

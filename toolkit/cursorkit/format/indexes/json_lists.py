@@ -50,6 +50,7 @@ class JsonList(Index):
                 yield chat_id, header
 
     def _chat_id(self, header: Json) -> str | None:
+        """Returns the id of the chat that an entry of this list names, if any."""
         return as_text(dig(header, self.id_member))
 
     def entries(
