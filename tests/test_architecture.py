@@ -28,7 +28,7 @@ OUTPUT_WRITERS = (
         "cli/exits.py",
         "commands/export.py",
         "commands/query.py",
-        "commands/recover/",
+        "salvage/",
     ),
     *(
         "commands/report/page.py",

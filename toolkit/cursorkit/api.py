@@ -76,8 +76,6 @@ from cursorkit.commands.log import Operation, OperationLog, read_log
 from cursorkit.commands.migrate import plan_migration
 from cursorkit.commands.prune.planner import PruningAdvice, Saving, advise_pruning, plan_prune
 from cursorkit.commands.query import QueryResult, run_query
-from cursorkit.commands.recover.job import RecoveredChat, Recovery, RowCounts, recover_rows
-from cursorkit.commands.recover.with_backups import SourceReport
 from cursorkit.commands.repair import plan_repair
 from cursorkit.commands.report.page import SavedReport, write_report
 from cursorkit.commands.search.hits import OtherMatch, SearchMatch
@@ -134,6 +132,8 @@ from cursorkit.format.stores.base import Role
 from cursorkit.moves.evidence import MoveSummary
 from cursorkit.paths.location import Platform
 from cursorkit.reporting import Warnings
+from cursorkit.salvage.job import RecoveredChat, Recovery, RowCounts, recover_rows
+from cursorkit.salvage.with_backups import SourceReport
 from cursorkit.sources.folders import FolderStatus
 from cursorkit.sources.manifest import NotCollected, Skipped
 from cursorkit.sources.verification import FileProblem, ProblemKind, Verification

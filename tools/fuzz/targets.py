@@ -8,20 +8,20 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from cursorkit.commands.recover.collector import CandidateCollector
-from cursorkit.commands.recover.scan import PageScanner
-from cursorkit.commands.recover.with_backups import choose_version
 from cursorkit.format.stores.raw_rows import read_row
 from cursorkit.paths import location
 from cursorkit.paths.location import Platform
 from cursorkit.reporting import no_progress
+from cursorkit.salvage.collector import CandidateCollector
+from cursorkit.salvage.scan import PageScanner
+from cursorkit.salvage.with_backups import choose_version
 from cursorkit.sqlite.pages import wal
 from cursorkit.sqlite.pages.candidates import CandidateStore
 from cursorkit.sqlite.pages.carve import carve
 from cursorkit.sqlite.pages.database import RawDatabase
 from cursorkit.sqlite.pages.record import MalformedError
 from cursorkit.text import protobuf
-from tests.commands.recover.truth import Store
+from tests.salvage.truth import Store
 from tools.fuzz.agents import fuzz_states, fuzz_transcripts, state_seeds, transcript_seeds
 
 PAGE = 512

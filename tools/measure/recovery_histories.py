@@ -10,7 +10,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from tests.commands.recover.truth import HEADERS, ITEMS, KV, Score, Store, compact, score
+from tests.salvage.truth import HEADERS, ITEMS, KV, Score, Store, compact, score
 from tools.measure.recovery_rates import table
 
 _OTHER_DIGITS = str.maketrans("123456789", "234567891")

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from tests.commands.recover import scenarios
-from tests.commands.recover.truth import Score, Store, score
+from tests.salvage import scenarios
+from tests.salvage.truth import Score, Store, score
 
 PAGE_SIZES = (1024, 4096, 16384, 65536)
 HEADERS = ("Rows lost", "Bytes survive", "Exact", "Exact or set aside", "Stale", "Claimed", "Wrong")

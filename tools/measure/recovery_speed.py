@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.commands.recover.truth import Store
+from tests.salvage.truth import Store
 
 
 class _Forgetful(Store):

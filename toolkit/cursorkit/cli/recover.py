@@ -6,10 +6,10 @@ import click
 
 from cursorkit.cli.options import data_command
 from cursorkit.cli.run import Run
-from cursorkit.commands.recover.job import Recovery, recover_rows
-from cursorkit.commands.recover.with_backups import SourceReport
 from cursorkit.output.tables import Cell, Table
 from cursorkit.output.text import one_line
+from cursorkit.salvage.job import Recovery, recover_rows
+from cursorkit.salvage.with_backups import SourceReport
 from cursorkit.sources.layout import DataKind
 from cursorkit.text.wording import command_line, count, size
 

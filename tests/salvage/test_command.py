@@ -6,9 +6,9 @@ import apsw
 import pytest
 
 from cursorkit.chats.profile import open_data
-from cursorkit.commands.recover.job import recover_rows
+from cursorkit.salvage.job import recover_rows
 from cursorkit.sample.builder import Era, SampleHome
-from tests.commands.recover.truth import ITEMS, KV, provenance_of, rows_of, set_aside_of
+from tests.salvage.truth import ITEMS, KV, provenance_of, rows_of, set_aside_of
 from tests.support import file_bytes, posix_only
 
 

@@ -5,7 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cursorkit.chats.profile import Profile
-from cursorkit.commands.recover.output import (
+from cursorkit.errors import DataNotFoundError, UnreadableError
+from cursorkit.format.indexes.workspaces import read_workspace
+from cursorkit.format.keys import HEADERS, ITEMS
+from cursorkit.format.model import Workspace
+from cursorkit.format.stores.raw_rows import RawRow
+from cursorkit.format.stores.recovered import explaining_write_errors
+from cursorkit.salvage.output import (
     INDEX_KEYS,
     PROVENANCE_NAME,
     SET_ASIDE_NAME,
@@ -14,17 +20,11 @@ from cursorkit.commands.recover.output import (
     RecoveryOutput,
     RowStatus,
 )
-from cursorkit.commands.recover.with_backups import (
+from cursorkit.salvage.with_backups import (
     DatabaseWithBackups,
     RecoveryContext,
     SourceReport,
 )
-from cursorkit.errors import DataNotFoundError, UnreadableError
-from cursorkit.format.indexes.workspaces import read_workspace
-from cursorkit.format.keys import HEADERS, ITEMS
-from cursorkit.format.model import Workspace
-from cursorkit.format.stores.raw_rows import RawRow
-from cursorkit.format.stores.recovered import explaining_write_errors
 from cursorkit.sources.folders import guess_platform
 from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME, DataKind, backup_files
 from cursorkit.sources.outputs import require_output_directory

@@ -7,7 +7,8 @@ from enum import IntEnum, StrEnum
 from functools import lru_cache, partial
 from itertools import chain
 
-from cursorkit.commands.recover.page_map import (
+from cursorkit.reporting import Progress
+from cursorkit.salvage.page_map import (
     FREE,
     LOST,
     OVERFLOW_END,
@@ -18,7 +19,6 @@ from cursorkit.commands.recover.page_map import (
     is_used_by_pointer_map,
     map_pages,
 )
-from cursorkit.reporting import Progress
 from cursorkit.sqlite.pages.btree import (
     INDEX_INTERIOR,
     INDEX_LEAF,

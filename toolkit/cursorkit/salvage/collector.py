@@ -4,8 +4,6 @@ import hashlib
 import re
 from collections.abc import Callable
 
-from cursorkit.commands.recover.output import Reason
-from cursorkit.commands.recover.scan import Area, ChainTrust, FoundCell, PageScanner
 from cursorkit.format import keys
 from cursorkit.format.keys import DISK_KV, HEADERS, ITEMS
 from cursorkit.format.stores.raw_rows import (
@@ -16,6 +14,8 @@ from cursorkit.format.stores.raw_rows import (
     is_clean_text,
     read_row,
 )
+from cursorkit.salvage.output import Reason
+from cursorkit.salvage.scan import Area, ChainTrust, FoundCell, PageScanner
 from cursorkit.sqlite.pages.btree import Cell
 from cursorkit.sqlite.pages.candidates import CandidateRow, CandidateStore
 from cursorkit.sqlite.pages.carve import Carved

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.commands.recover.truth import (
+from tests.salvage.truth import (
     HEADERS,
     ITEMS,
     KV,

@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 import msgspec
 
-from cursorkit.commands.recover.collector import CandidateCollector, places_json
-from cursorkit.commands.recover.output import (
+from cursorkit.errors import CursorkitError, UnreadableError
+from cursorkit.format.stores.raw_rows import RawRow, read_row
+from cursorkit.reporting import Progress, Warnings
+from cursorkit.salvage.collector import CandidateCollector, places_json
+from cursorkit.salvage.output import (
     Origin,
     Reason,
     RecoveryOutput,
     RowStatus,
     printable_path,
 )
-from cursorkit.commands.recover.scan import Area, PageScanner
-from cursorkit.errors import CursorkitError, UnreadableError
-from cursorkit.format.stores.raw_rows import RawRow, read_row
-from cursorkit.reporting import Progress, Warnings
+from cursorkit.salvage.scan import Area, PageScanner
 from cursorkit.sqlite.pages.candidates import CandidateRow, CandidateStore
 from cursorkit.sqlite.pages.database import JOURNAL, WAL, RawDatabase
 from cursorkit.sqlite.pages.record import MalformedError, Text

@@ -8,7 +8,7 @@ import apsw
 import pytest
 
 from cursorkit.paths.location import Location, Platform
-from tests.commands.recover.truth import KV, compact, rows_of, run_recovery, set_aside_of
+from tests.salvage.truth import KV, compact, rows_of, run_recovery, set_aside_of
 from tests.support import sql
 from tools.fuzz.targets import TARGETS
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.commands.recover.truth import Store
+from tests.salvage.truth import Store
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from pathlib import Path
 import apsw
 
 from cursorkit.chats.profile import open_data
-from cursorkit.commands.recover.job import recover_rows
+from cursorkit.salvage.job import recover_rows
 
 KV, ITEMS, HEADERS = "cursorDiskKV", "ItemTable", "composerHeaders"
 SCHEMA = """

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from tests.commands.recover import scenarios
-from tests.commands.recover.truth import (
+from tests.salvage import scenarios
+from tests.salvage.truth import (
     ITEMS,
     KV,
     compact,
