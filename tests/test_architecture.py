@@ -38,7 +38,7 @@ OUTPUT_WRITERS = (
     ),
     *("sqlite/reader.py", "sqlite/paged_copy.py", "sqlite/writing.py", "sources/packed.py"),
     *("archives/", "commands/archive.py", "commands/prune/removal.py"),
-    "commands/files/",
+    *("commands/files/", "rescue/rebuilt_database.py"),
 )
 TABLES = {"ItemTable", "cursorDiskKV", "composerHeaders", "remoteAgentHeaders"}
 # Cursor writes its member names in camel case, and we write none so. These are the names of

@@ -1,7 +1,15 @@
 """Lists the public API: a function for each command, and every type that their results hold."""
 
 from cursorkit.change.apply.applying import apply_plan
-from cursorkit.change.plan.model import Arrival, CopiedChat, Plan, PlannedChat, PlannedMove, Removal
+from cursorkit.change.plan.model import (
+    Arrival,
+    CopiedChat,
+    Plan,
+    PlannedChat,
+    PlannedMove,
+    Removal,
+    RestoredChat,
+)
 from cursorkit.change.plan.preview import FilePreview, Preview, RowPreview, preview_plan
 from cursorkit.change.undo.planner import plan_abandonment
 from cursorkit.chats.fields import FieldChange
@@ -76,7 +84,7 @@ from cursorkit.commands.log import Operation, OperationLog, read_log
 from cursorkit.commands.migrate import plan_migration
 from cursorkit.commands.prune.planner import PruningAdvice, Saving, advise_pruning, plan_prune
 from cursorkit.commands.query import QueryResult, run_query
-from cursorkit.commands.repair import plan_repair
+from cursorkit.commands.repair.planner import plan_repair
 from cursorkit.commands.report.page import SavedReport, write_report
 from cursorkit.commands.search.hits import OtherMatch, SearchMatch
 from cursorkit.commands.search.job import RankedChat, SearchResult, search_chats
@@ -152,6 +160,7 @@ __all__ = [  # noqa: RUF022
     # Changes
     "plan_migration", "plan_repair", "plan_attachment", "plan_import", "plan_undo",
     "plan_abandonment", "preview_plan", "apply_plan", "Plan", "Preview", "PlannedChat",
+    "RestoredChat",
     "PlannedMove", "Removal", "RowPreview", "FilePreview", "FieldChange", "MoveSummary", "read_log",
     "OperationLog", "Operation", "diagnose", "Diagnosis", "Finding", "FindingKind", "Confidence",
     # Keeping and sharing

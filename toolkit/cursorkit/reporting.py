@@ -54,6 +54,11 @@ class Warnings:
         self.unreadable.setdefault(path, message)
         self.add(message)
 
+    def clear(self) -> None:
+        """Removes every warning, as when the damaged file that they describe is being replaced."""
+        self.unreadable.clear()
+        self._messages.clear()
+
     def update(self, other: "Warnings") -> None:
         """Adds all the warnings and unreadable files that `other` has collected."""
         self.unreadable |= other.unreadable

@@ -12,9 +12,10 @@ from pathlib import Path
 from cursorkit import limits
 from cursorkit.archives.adding import Archiver, describe_archive
 from cursorkit.archives.writing import write_archive
-from cursorkit.change.journal import list_journals
-from cursorkit.change.plan.model import Intent, Plan, Removal
-from cursorkit.change.state_directory import kept_directory
+from cursorkit.change.free_pages import keep_lost_rows
+from cursorkit.change.plan.model import Intent, Plan
+from cursorkit.change.removed_chats import read_chat_history
+from cursorkit.change.state_directory import KEPT_SUFFIX, kept_directory
 from cursorkit.chats.backups import (
     BackupExcess,
     chats_with_lost_parts,
@@ -33,18 +34,18 @@ from cursorkit.errors import (
     explain_os_error,
 )
 from cursorkit.format import keys
+from cursorkit.format.indexes.pins import pinned_chats
+from cursorkit.format.indexes.workspaces import is_plain_id
 from cursorkit.format.keys import DISK_KV
-from cursorkit.format.model import Conversation, State
+from cursorkit.format.model import Conversation, Format, State
 from cursorkit.reporting import Warnings
 from cursorkit.sources import archive
-from cursorkit.sources.layout import BACKUP_NAME, DATABASE_NAME, Layout
+from cursorkit.sources.layout import BACKUP_NAME, DATABASE_NAME, Layout, backup_files
 from cursorkit.sqlite.reader import DatabaseReader, ReadMode
 from cursorkit.system import disk
 from cursorkit.system.copying import copy_file, pending_files, stamp
 from cursorkit.system.files import list_directory, real_path
 from cursorkit.text.wording import count
-
-_KEPT_SUFFIX = ".vscdb"
 
 
 def perishable_backups(layout: Layout) -> list[Path]:
@@ -82,9 +83,23 @@ def kept_archives(layout: Layout) -> list[Path]:
 
 
 def kept_files(layout: Layout) -> list[Path]:
-    """Returns the copies of backups that were too damaged to take chats from."""
+    """Returns the kept databases: whole copies of backups, and rows from free pages."""
     entries = list_directory(kept_directory(layout), Warnings())
-    return [file for file in entries if file.suffix == _KEPT_SUFFIX]
+    return [file for file in entries if file.suffix == KEPT_SUFFIX]
+
+
+def pins_in_backups(profile: Profile, workspace_id: str) -> set[str]:
+    """Returns the chats that a workspace's backups, or the kept copies of those, have pinned."""
+    layout = profile.layout
+    if layout.workspace_storage is None or not is_plain_id(workspace_id):
+        return set()
+    files = backup_files(layout.workspace_storage / workspace_id / DATABASE_NAME)
+    files += [file for file in kept_files(layout) if file.name.startswith(workspace_id)]
+    pinned: set[str] = set()
+    for file in files:
+        with suppress(UnreadableError):
+            pinned.update(pinned_chats(profile.reader.open(file)))
+    return pinned
 
 
 def keep_chats(layout: Layout, backup_profile: Profile, chats: Iterable[Conversation]) -> Path:
@@ -115,7 +130,7 @@ def telling_not_to_quit(backup: Path) -> Iterator[None]:
 def keep_endangered_chats(profile: Profile, plan: Plan | None = None) -> list[str]:
     """Keeps what every backup has and the live data lacks. Returns what to tell the user of it."""
     layout = profile.layout
-    backups = list(filter(_may_have_more, perishable_backups(layout)))
+    backups = list(filter(may_have_more, perishable_backups(layout)))
     if not backups:
         return []
     unwanted = _UnwantedCopies(layout, plan)
@@ -126,12 +141,32 @@ def keep_endangered_chats(profile: Profile, plan: Plan | None = None) -> list[st
         return _keep_from_backups(Profile(layout, progress=profile.progress), backups, unwanted)
 
 
+def keep_rows_in_free_pages(profile: Profile, plan: Plan, *, is_about_to_write: bool) -> list[str]:
+    """Keeps lost rows that a write would overwrite. Returns what to tell the user of it.
+
+    A failure is only something to tell, as it must not stop the change itself.
+    """
+    layout = profile.layout
+    # The plan's own profile may have been narrowed, or may read a rebuilt database.
+    mode = ReadMode.CLOSED if is_about_to_write else ReadMode.COPY_PAGES
+    try:
+        with Profile(layout, mode, progress=profile.progress) as live:
+            if readable_or_none(live) is None:
+                return []
+            return keep_lost_rows(live, plan.intent, is_about_to_write=is_about_to_write)
+    except (CursorkitError, OSError) as error:
+        cause = explain_os_error(error) if isinstance(error, OSError) else error
+        return [f"Lost rows that may lie in free pages could not be kept: {cause}"]
+
+
 def keep_before_writing(plan: Plan) -> None:
-    """Keeps what only the backups have before a write, since the user starts Cursor next.
+    """Keeps what only free pages and backups have, which a write and then Cursor will overwrite.
 
     A failure is only a warning, as it must not stop the change itself.
     """
     warnings = plan.profile.warnings
+    for news in keep_rows_in_free_pages(plan.profile, plan, is_about_to_write=True):
+        warnings.add(news)
     try:
         for news in keep_endangered_chats(plan.profile, plan):
             warnings.add(news)
@@ -176,7 +211,7 @@ class _UnwantedCopies:
         return chat_id in self._unwanted or (backup == self._source and chat_id in self._imported)
 
 
-def _may_have_more(backup: Path) -> bool:
+def may_have_more(backup: Path) -> bool:
     """Returns False if a backup is the copy that a clean close made of the present database."""
     database = backup.with_name(DATABASE_NAME)
     theirs, ours = stamp(backup), stamp(database)
@@ -192,11 +227,8 @@ def _may_have_more(backup: Path) -> bool:
 
 def _removed_on_purpose(layout: Layout) -> set[str]:
     """Returns the ids of the chats that our own last operation on them took away."""
-    removals: dict[str, Removal | None] = {}
-    for journal in list_journals(layout):
-        if journal.is_applied and journal.is_readable:
-            removals |= {chat.id: chat.removes for chat in journal.intent.chats}
-    return {chat_id for chat_id, removal in removals.items() if removal is Removal.CHAT}
+    history = read_chat_history(layout)
+    return {*history.pruned, *history.withdrawn}
 
 
 def _keep_from_backups(
@@ -248,12 +280,15 @@ def _keep_from_backup(
     is_readable = readable_or_none(backup_profile) is not None
     found = _endangered_chats(backup_profile, live) if is_readable else ()
     wanted = [(chat, is_lost) for chat, is_lost in found if not unwanted.covers(backup, chat.id)]
-    root = keep_chats(layout, backup_profile, (chat for chat, _ in wanted)) if wanted else None
+    if wanted:
+        keep_chats(layout, backup_profile, (chat for chat, _ in wanted))
     if lost := sum(is_lost and chat.id not in unwanted.arriving for chat, is_lost in wanted):
         news.append(
             f"Only {backup} had all of {count(lost, 'chat')}, and Cursor overwrites that file when "
-            f"it quits, so a copy is kept. To bring them back: {layout.command('import', root)}"
+            f"it quits, so a copy is kept. To bring them back: {layout.command('repair')}"
         )
+    if is_readable and _has_pin_of_lost_chat(backup_profile, live, unwanted):
+        _keep_whole_file(layout, backup)
     is_damaged = not is_readable or bool(backup_profile.warnings.unreadable)
     if is_damaged and not unwanted.holds_destroyed_text(backup):
         news.append(
@@ -263,10 +298,30 @@ def _keep_from_backup(
     return news
 
 
+def _has_pin_of_lost_chat(
+    backup_profile: Profile, live: Profile | None, unwanted: _UnwantedCopies
+) -> bool:
+    """Returns True if a workspace's backup pins a chat that only the global backup may have."""
+    backup = backup_profile.layout.root
+    if backup_profile.layout.global_database or live is None:
+        return False
+    pinned = set(backup_profile.parts.pins) - live.parts.pins.keys()
+    chats = live.catalog.conversations
+    return any(
+        not unwanted.covers(backup, chat_id)
+        and (chat_id not in chats or chats[chat_id].format is Format.TRANSCRIPT)
+        for chat_id in pinned
+    )
+
+
+def kept_copy(layout: Layout, backup: Path) -> Path:
+    """Returns where a whole copy of a backup goes. Each state of the file has its own."""
+    return kept_directory(layout) / f"{backup.parent.name}-{backup.stat().st_mtime_ns}{KEPT_SUFFIX}"
+
+
 def _keep_whole_file(layout: Layout, backup: Path) -> Path:
-    """Copies a damaged backup into the state directory, and returns the copy."""
-    name = f"{backup.parent.name}-{backup.stat().st_mtime_ns}{_KEPT_SUFFIX}"
-    copy = kept_directory(layout) / name
+    """Copies a backup into the state directory, and returns the copy."""
+    copy = kept_copy(layout, backup)
     if not copy.exists():
         disk.make_private_directories(copy.parent)
         with disk.atomic_write(copy, private=True) as written:
@@ -278,7 +333,7 @@ def warn_of_chats_in_backup(profile: Profile) -> None:
     """Warns if the global backup has chats that the data lacks, reading only its key index."""
     layout = profile.layout
     backup = layout.global_database and layout.global_database.with_name(BACKUP_NAME)
-    if not (backup and layout.user_directory and _may_have_more(backup)):
+    if not (backup and layout.user_directory and may_have_more(backup)):
         return
     known = {*profile.catalog.conversations, *_removed_on_purpose(layout)}
     with (
@@ -295,6 +350,6 @@ def warn_of_chats_in_backup(profile: Profile) -> None:
         lost = sum(messages > 0 for messages in counts)
         if lost:
             profile.warnings.add(
-                f"Left out: {count(lost, 'chat')} that only {backup} has. Give that file to "
-                "`cursorkit import`."
+                f"Left out: {count(lost, 'chat')} that only {backup} has. To bring them back: "
+                f"{layout.command('repair')}"
             )

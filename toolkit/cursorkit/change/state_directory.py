@@ -8,6 +8,10 @@ from cursorkit.sources.layout import Layout
 from cursorkit.system import host
 from cursorkit.system.files import absolute_path, may_exist, real_path
 
+KEPT_SUFFIX = ".vscdb"
+FREE_PAGES_PREFIX = "free-pages-"
+"""Begins the name of a kept database that holds lost rows from free pages."""
+
 
 def journals_directory(layout: Layout) -> Path:
     """Returns the folder with one data directory's journals. Each has its own."""

@@ -15,7 +15,7 @@ from cursorkit.format import stores
 from cursorkit.format.configuration.secret_members import HIDDEN
 from cursorkit.format.indexes.headers import saved_at
 from cursorkit.format.keys import CLI_BLOBS, CLI_META, DISK_KV
-from cursorkit.format.messages import records
+from cursorkit.format.messages import rebuilt, records
 from cursorkit.format.messages.parsing import parse_message
 from cursorkit.format.messages.renumbering import names_a_chat
 from cursorkit.format.messages.tool_calls import command_of
@@ -102,13 +102,19 @@ class ChatVersion:
 
     @classmethod
     def of_rows(cls, stored: Iterable[StoredMessage], record: Json) -> Self:
-        """Builds the version of an editor's chat. A row that its list does not name is left out."""
+        """Builds the version of an editor's chat. A row that its list does not name is left out.
+
+        What cursorkit has rebuilt from text counts as lost, so that any real version is ahead.
+        """
         listed: dict[str, MessageTexts | None] = {}
         unlisted: dict[str, MessageTexts | None] = {}
         for place, message in enumerate(stored):
+            if rebuilt.has_new_id(message.value):
+                continue
             name = message.id or records.message_identity(message.value, place)
             (listed if message.listed else unlisted)[name] = _texts_of(message)
-        return cls(listed or unlisted, saved_at(record), has_list=bool(listed))
+        saved_ms = 0 if rebuilt.is_rebuilt(record) else saved_at(record)
+        return cls(listed or unlisted, saved_ms, has_list=bool(listed))
 
     @classmethod
     def of_file(cls, stored: Iterable[StoredMessage]) -> Self:
@@ -155,7 +161,7 @@ class ChatVersion:
 def _texts_of(stored: StoredMessage) -> MessageTexts | None:
     """Returns the comparable texts of a stored message, or None if it is lost."""
     message = parse_message(stored.value, "", stored.id, stored.source)
-    return None if message.gap else MessageTexts.of(message)
+    return None if message.gap or rebuilt.is_rebuilt(stored.value) else MessageTexts.of(message)
 
 
 def compare(version: ChatVersion, other: ChatVersion) -> Relation:

@@ -53,6 +53,8 @@ class Listing:
     messages: int = 0
     listed_messages: int = 0
     """How many stored messages its record or pages name, and so Cursor shows."""
+    absent_messages: int = 0
+    """How many more messages its record or pages name than are stored."""
     cli_folders: set[str] = field(default_factory=set)
     """The folders that the command-line agent finds it in."""
     held: Counter[int] = field(default_factory=Counter)
@@ -187,3 +189,5 @@ def _count_messages_and_drafts(rows: Rows, chat_id: str, listing: Listing) -> No
         named = records.message_list(rows, table, chat_id, record)
         count = sum(isinstance(header, dict) for header in named)
         listing.listed_messages = max(listing.listed_messages, min(count, listing.messages))
+        if count:
+            listing.absent_messages = max(count - listing.messages, 0)

@@ -3,7 +3,7 @@
 import getpass
 import os
 import socket
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -118,6 +118,32 @@ class Profile:
         finally:
             other.warnings.rewrite(other.layout.as_given)
             self.warnings.update(other.warnings)
+
+    def open_beside(self, layout: Layout) -> "Profile":
+        """Opens a layout in the same read mode, with its own warnings, until this one closes."""
+        other = Profile(layout, self._mode, progress=self.progress)
+        self.reader.scratch.on_close(other.close)
+        return other
+
+    def with_stand_ins(self, stand_ins: Mapping[Path, Path]) -> "Profile":
+        """Opens this data again, reading another file in the place of each of some databases.
+
+        The two profiles share their warnings, which start afresh.
+        """
+        self.forget()
+        self.warnings.clear()
+        other = self.open_beside(self.layout)
+        self.warnings.update(other.warnings)
+        other.warnings = self.warnings
+        for path, file in stand_ins.items():
+            other.reader.substitute(path, file)
+        return other
+
+    def open_until_closed(self, data: str | os.PathLike[str]) -> "Profile":
+        """Opens whatever `--data` accepts, with its own warnings, until this profile closes."""
+        other = _open_one(data, None, self._mode, self.progress)
+        self.reader.scratch.on_close(other.close)
+        return other
 
     def of_file(self, database: Path) -> "Profile":
         """Opens one other database, such as a backup, through this profile's private copies."""

@@ -1,6 +1,7 @@
 """Reads a chat's messages, its record and its header. All other code reads them through here."""
 
 from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -11,10 +12,11 @@ from cursorkit.format import indexes, keys, stores
 from cursorkit.format.blobs.citations import original_file_keys
 from cursorkit.format.blobs.completeness import BlobClosure
 from cursorkit.format.indexes.base import Entry, Index
-from cursorkit.format.indexes.headers import build_header
+from cursorkit.format.indexes.headers import build_header, is_blanked, saved_at, unblanked
 from cursorkit.format.keys import Family
 from cursorkit.format.messages import records
 from cursorkit.format.messages.parsing import checkpoints_of, parse_message, with_named_results
+from cursorkit.format.messages.times import parse_time
 from cursorkit.format.model import (
     Conversation,
     Message,
@@ -93,6 +95,15 @@ class ChatStore:
         """Returns a header that an index can take for a chat, made from its record if need be."""
         return build_header(chat, self.stored_header(chat), partial(self.record, chat))
 
+    def undeleted_header(self, chat: Conversation) -> dict[str, Json]:
+        """Returns `header`, but as it was before the chat was deleted if its entry is blank."""
+        stored = self.stored_header(chat)
+        if not is_blanked(stored):
+            return self.header(chat)
+        record = self.record(chat)
+        before_deletion = replace(chat, updated_at=parse_time(saved_at(record)))
+        return build_header(before_deletion, unblanked(stored), lambda: record)
+
     def record(self, chat: Conversation) -> dict[str, Json]:
         """Returns a chat's parsed record, even from a row that it shares, or an empty object.
 
@@ -142,7 +153,7 @@ class ChatStore:
     def rebuilt_record(self, chat: Conversation, record: Json) -> tuple[dict[str, Json], str]:
         """Returns a chat's record with a list built from its rows, and how they were ordered."""
         entries, how = self.list_rows(chat)
-        record = record or records.build_record(chat.id, self.header(chat))
+        record = record or records.build_record(chat.id, self.undeleted_header(chat))
         return records.with_list(record, entries), how
 
     def stored_messages(

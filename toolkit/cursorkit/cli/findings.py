@@ -61,6 +61,7 @@ def render_diagnosis(diagnosis: Diagnosis, *, verbose: bool) -> Iterator[str]:
             yield from _finding_lines(number, finding)
     else:
         yield from _brief_lines(diagnosis)
+    yield from (_wrapped(abbreviate_paths(hint), "", "") for hint in diagnosis.hints)
     if verbose or any(finding.kind is FindingKind.INTEGRITY for finding in findings):
         yield from (_wrapped(note, "Note: ", "      ") for note in notes)
     elif findings and notes:

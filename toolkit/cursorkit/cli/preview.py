@@ -59,7 +59,8 @@ def _summary_lines(preview: Preview, everything: bool, is_undoable: bool) -> Ite
         yield from _title_lines(ordinary_chats, everything)
     for arrival, heading in _ARRIVAL_HEADINGS.items():
         if chats := [chat for chat in preview.chats if chat.arrival is arrival]:
-            yield heading
+            is_undeletion = arrival is Arrival.RESTORED and preview.restored
+            yield "Deleted, and brought back:" if is_undeletion else heading
             yield from _title_lines(chats, everything)
     yield from _working_directory_lines(preview, everything)
     yield from (with_tilde(line.strip()) for line in preview.summary[1:])
@@ -69,10 +70,14 @@ def _summary_lines(preview: Preview, everything: bool, is_undoable: bool) -> Ite
     if is_undoable:
         damaged = sum(chat.is_damaged for chat in preview.chats)
         keeps_chats = any(chat.removes is None for chat in preview.chats)
-        if not keeps_chats:
+        lacking = [chat.missing_messages for chat in preview.chats if chat.missing_messages]
+        if not keeps_chats or preview.restored:  # a repair's summary says what is whole
             yield "This can be undone."
         elif damaged:
             yield f"{count(damaged, 'chat')} can't be read, before or after. This can be undone."
+        elif lacking:
+            messages = count(sum(lacking), "message")
+            yield f"{count(len(lacking), 'chat')} will still lack {messages}. This can be undone."
         else:
             yield "The chats are intact. This can be undone."
 

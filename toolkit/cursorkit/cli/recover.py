@@ -34,7 +34,7 @@ def render_recovery(recovery: Recovery, *, import_command: str) -> str:
             table += f"\n... and {hidden:,} more (--json)"
         blocks.append(table)
     blocks.append(recovery.limits)
-    if recovery.conversations:
+    if recovery.conversations or recovery.rows.doubtful:
         list_command = command_line("chats", "--data", recovery.directory)
         blocks.append(
             f"To list the chats:   {one_line(list_command)}\n"
@@ -70,8 +70,8 @@ def _summary_lines(recovery: Recovery) -> Iterator[str]:
         yield f"Set aside {older}, {doubtful} and {fragments}: {recovery.set_aside}"
     if rows.doubtful and not included:
         yield (
-            "A long row in free pages can't be proven whole, though most are. To get chats back "
-            "with theirs, recover again with --include-doubtful."
+            "A long row in free pages can't be proven whole, though most are. `cursorkit import` "
+            "also takes those that fit their chat."
         )
     if rows.exact or rows.derived or rows.older or rows.doubtful or rows.partial:
         yield f"Where each row was found: {recovery.provenance}"
@@ -111,6 +111,9 @@ def command(run: Run, directory: str, include_doubtful: bool) -> None:
     with run.open() as profile:
         recovery = recover_rows(profile, directory, include_doubtful=include_doubtful)
     # A lone file or a snapshot is evidence, not somewhere to import into.
-    suggest = run.suggest if profile.layout.kind is DataKind.PROFILE else command_line
+    is_live = profile.layout.kind is DataKind.PROFILE
+    suggest = run.suggest if is_live else command_line
     import_command = suggest("import", recovery.directory)
+    if is_live and any(source.damage for source in recovery.sources):
+        import_command = suggest("repair")  # no import can be made into a damaged database
     run.finish(recovery, lambda: render_recovery(recovery, import_command=import_command))

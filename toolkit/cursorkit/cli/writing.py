@@ -11,7 +11,7 @@ import click
 
 from cursorkit.change.apply.applying import apply_plan, describe_applied
 from cursorkit.change.apply.guards import require_cursor_closed
-from cursorkit.change.perishable import keep_endangered_chats
+from cursorkit.change.perishable import keep_endangered_chats, keep_rows_in_free_pages
 from cursorkit.change.plan.builder import require_writable
 from cursorkit.change.plan.model import Plan
 from cursorkit.change.plan.preview import Preview, preview_plan, preview_without_rows, row_previews
@@ -145,6 +145,8 @@ def run_write_command(
                 )
             preview.operation = apply_plan(plan)
             preview.applied = True
+        elif plan.is_empty and not options.dry_run:
+            apply_plan(plan)  # it changes nothing of Cursor's, but may have something to remember
     if run.json:
         run.printer.hold_document(document(plan, preview))
         run.printer.print_document()
@@ -168,7 +170,10 @@ def _keep_endangered_chats(run: Run, profile: Profile, plan: Plan | None) -> Non
 
     This must come before any advice to quit Cursor, which overwrites its backups as it quits.
     """
-    for notice in keep_endangered_chats(profile, plan):
+    notices = keep_endangered_chats(profile, plan)
+    if plan and plan.intent.restored:
+        notices += keep_rows_in_free_pages(profile, plan, is_about_to_write=False)
+    for notice in notices:
         run.printer.print_notice(notice, prefix="")
 
 

@@ -11,6 +11,7 @@ from cursorkit.change.apply.guards import require_cursor_closed
 from cursorkit.change.perishable import keeping_before_advice
 from cursorkit.change.plan.model import Plan, PlannedChat
 from cursorkit.change.undo.planner import Reversal, choose_operation, reversing
+from cursorkit.change.undo.replaced_databases import plan_undo_of_swaps, put_ruined_databases_back
 from cursorkit.change.waiting import plan_cancellation
 from cursorkit.chats.profile import Profile
 from cursorkit.edits.adding.chats import ChatAdder, IncomingChat
@@ -43,6 +44,8 @@ def plan_undo(profile: Profile, operation: str | None = None, *, dry_run: bool =
     profile.forget()
     if not dry_run:
         profile.reader.read_in_place()
+    if swaps := plan_undo_of_swaps(profile, journal):
+        return swaps
     with reversing(profile, journal) as reversal:
         archive_root = journal.intent.archive and native_path(journal.intent.archive)
         if archive_root and os.path.exists(archive_root / MARKER):
@@ -51,7 +54,9 @@ def plan_undo(profile: Profile, operation: str | None = None, *, dry_run: bool =
                 archive.warnings.drop_other_chats(())
         elif archive_root and reversal.changed_chats and journal.is_applied:
             raise not_in_archive(journal.intent, f"chat {min(reversal.changed_chats)}")
-        return reversal.finish()
+        plan = reversal.finish()
+    put_ruined_databases_back(plan, journal)
+    return plan
 
 
 def _restore_from_archive(reversal: Reversal, archive: Profile) -> None:

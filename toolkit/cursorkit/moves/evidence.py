@@ -5,7 +5,6 @@ time. The folder's name, its git remote and the files that its chats cite suppor
 """
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -26,6 +25,7 @@ from cursorkit.moves.candidates import (
     stranded_workspaces,
 )
 from cursorkit.paths.location import Location, LocationKey
+from cursorkit.sources.layout import is_named_as_backup
 from cursorkit.system import host
 from cursorkit.system.files import absolute_path
 from cursorkit.text.wording import first_few
@@ -33,9 +33,6 @@ from cursorkit.text.wording import first_few
 _CONTAINER_PREFIXES = ("dev-container+", "attached-container+")
 _HOUR_NS = 3600 * 10**9
 _MAX_GUESSES = 3
-_BACKUP_SUFFIX = re.compile(
-    r"[\W_]*(old|bak|backup|orig|original|broken|copy|prev|save|tmp)[\W_\d]*"
-)
 
 
 def _recreated_containers(catalog: Catalog) -> Iterator[tuple[Workspace, Workspace]]:
@@ -270,9 +267,8 @@ def _was_renamed_as_backup(lost: StrandedWorkspace, moves: list[FoundMove], old_
 
     People do that before a fresh clone. The chats may then belong with either folder.
     """
-    old_name = lost.location.name.lower()
-    additions = (move.new.name.lower().replace(old_name, "", 1) for move in moves)
-    return os.path.isdir(old_path) and any(map(_BACKUP_SUFFIX.fullmatch, additions))
+    is_backup = any(is_named_as_backup(move.new.name, lost.location.name) for move in moves)
+    return is_backup and os.path.isdir(old_path)
 
 
 def weigh_candidate(

@@ -14,7 +14,7 @@ import msgspec
 
 from cursorkit.format import indexes, keys
 from cursorkit.format.indexes.header_table import DERIVED_COLUMNS, derived_columns
-from cursorkit.format.indexes.headers import recency, with_workspace, workspace_id_in
+from cursorkit.format.indexes.headers import is_blanked, recency, with_workspace, workspace_id_in
 from cursorkit.format.keys import HEADERS
 from cursorkit.format.model import Workspace
 from cursorkit.format.stores.raw_rows import RawRow
@@ -58,6 +58,8 @@ class Reason(StrEnum):
 
 
 PROVENANCE_NAME = "provenance.jsonl"
+BEST_GUESS = "best_guess"
+"""Marks in the provenance a set-aside row that is whole, fits its key, and is the best found."""
 SET_ASIDE_NAME = "set-aside.sqlite"
 INDEX_KEYS = (indexes.GLOBAL_LIST.key.encode(), indexes.WORKSPACE_LIST.key.encode())
 """The keys of the rows that hold a list of chats."""
@@ -203,8 +205,8 @@ class RecoveryOutput:
 class _IndexEntry(NamedTuple):
     """Holds a chat's header as some index had it, and where that index was found."""
 
-    rank: tuple[bool, float]
-    """Whether the header names a workspace, then how recent it is. The highest rank is kept."""
+    rank: tuple[bool, bool, float]
+    """Whether it names a workspace, is from before any deletion, and its time. The highest wins."""
     header: dict[str, Json]
     origin: Origin
 
@@ -265,7 +267,7 @@ class RecoveredChats:
                     continue
                 if not workspace_id_in(header):
                     header = with_workspace(header, *workspace)
-            rank = (workspace_id_in(header) is not None, recency(header))
+            rank = (workspace_id_in(header) is not None, not is_blanked(header), recency(header))
             if chat_id not in self._best_entries or rank > self._best_entries[chat_id].rank:
                 self._best_entries[chat_id] = _IndexEntry(rank, header, origin)
 

@@ -13,6 +13,7 @@ from cursorkit.format.stores.raw_rows import RawRow, read_row
 from cursorkit.reporting import Progress, Warnings
 from cursorkit.salvage.collector import CandidateCollector, places_json
 from cursorkit.salvage.output import (
+    BEST_GUESS,
     Origin,
     Reason,
     RecoveryOutput,
@@ -44,6 +45,7 @@ class GradedVersion(NamedTuple):
     status: RowStatus
     reason: Reason | None
     is_chosen: bool = False  # True if it goes into the new database
+    is_best_guess: bool = False  # True if it is doubtful, and the best that there is for its key
 
 
 def choose_version(
@@ -76,14 +78,16 @@ def choose_version(
     chosen = _newest(sound)
     if chosen and _is_superseded(chosen, flawed):
         chosen = None
-    if include_doubtful and (chosen is None or chosen.is_null):
+    best_guess = None
+    if chosen is None or chosen.is_null:
         plausible = [
             candidate
             for candidate in flawed
             if _is_plausible(candidate) and not candidate.has_live_row
         ]
-        if plausible:
-            chosen = _newest(plausible)
+        best_guess = _newest(plausible)
+    if include_doubtful and best_guess:
+        chosen = best_guess
     for candidate in sound:
         if candidate is chosen:
             yield GradedVersion(candidate, RowStatus.EXACT, None, is_chosen=True)
@@ -91,7 +95,8 @@ def choose_version(
             yield GradedVersion(candidate, RowStatus.OLDER, Reason.NEWER_VERSION)
     for candidate in flawed:
         status = RowStatus.PARTIAL if candidate.partial else RowStatus.DOUBTFUL
-        yield GradedVersion(candidate, status, Reason(candidate.problem or ""), candidate is chosen)
+        reason = Reason(candidate.problem or "")
+        yield GradedVersion(candidate, status, reason, candidate is chosen, candidate is best_guess)
 
 
 def _is_plausible(candidate: CandidateRow) -> bool:
@@ -310,7 +315,7 @@ class DatabaseWithBackups:
             done += sum(1 for version in versions if not version.written)
             self._context.progress("Writing rows", done, candidates.unwritten)
             graded = choose_version(versions, candidates.payload, self._context.include_doubtful)
-            for candidate, status, reason, is_chosen in graded:
+            for candidate, status, reason, is_chosen, is_best_guess in graded:
                 if candidate.written:
                     continue
                 try:
@@ -322,6 +327,8 @@ class DatabaseWithBackups:
                     self._write_row(candidate, row, status, reason)
                 elif reason:
                     origin = self._origin_of(candidate)
+                    if is_best_guess:
+                        origin[BEST_GUESS] = True
                     self._context.output.set_aside(
                         status, reason, candidate.table, row.key, row.value, origin
                     )

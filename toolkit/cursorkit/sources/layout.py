@@ -20,6 +20,8 @@ from cursorkit.system.files import SIDECARS, is_within, list_directory, may_exis
 from cursorkit.text.wording import command_line
 
 DATABASE_NAME = "state.vscdb"
+_RUINED_MARK = ".ruined."
+_BACKUP_WORD = re.compile(r"[\W_]*(old|bak|backup|orig|original|broken|copy|prev|save|tmp)[\W_\d]*")
 BACKUP_NAME = f"{DATABASE_NAME}.backup"
 WORKSPACE_FILE_NAME = "workspace.json"
 PROJECT_STORE = Path(".cursor", DATABASE_NAME)
@@ -282,6 +284,43 @@ def all_backup_files(layout: Layout) -> list[Path]:
     directories = layout.workspace_directories(Warnings())
     databases = [layout.global_database, *(directory / DATABASE_NAME for directory in directories)]
     return [backup for database in databases for backup in backup_files(database)]
+
+
+def ruined_name(database: Path, time_ms: int) -> Path:
+    """Returns the name under which `repair` keeps a ruined database that it has replaced."""
+    return database.with_name(f"{database.name}{_RUINED_MARK}{time_ms}")
+
+
+def is_named_as_backup(name: str, original: str) -> bool:
+    """Returns True for the name that people give a spare copy, such as `app.old` for `app`."""
+    addition = name.lower().replace(original.lower(), "", 1)
+    return _BACKUP_WORD.fullmatch(addition) is not None
+
+
+def handmade_copies(layout: Layout) -> list[Path]:
+    """Returns the copies of the global database that someone made beside it or its folders.
+
+    Examples are `state.vscdb.old`, `state copy.vscdb` and the one in `globalStorage.bak`.
+    """
+    database = layout.global_database
+    if layout.user_directory is None or database is None:
+        return []
+    cursors_own = {database, *backup_files(database)}
+    files = [
+        path
+        for path in list_directory(database.parent, Warnings())
+        if database.suffix in path.name and path not in cursors_own
+        if not (path.name.endswith(SIDECARS) or path.name.startswith("."))
+        if _RUINED_MARK not in path.name
+    ]
+    for folder in database.parents[:3]:
+        if layout.is_own or folder.parent.is_relative_to(layout.root):
+            files += [
+                sibling / database.relative_to(folder)
+                for sibling in list_directory(folder.parent, Warnings())
+                if folder.name in sibling.name and is_named_as_backup(sibling.name, folder.name)
+            ]
+    return [file for file in files if os.path.isfile(file) and not os.path.islink(file)]
 
 
 def in_home(platform: Platform) -> list[str]:

@@ -127,7 +127,7 @@ def _layout_of_path(path: Path) -> Layout:
     if root := archive.enclosing_archive(path):
         return _archive_layout(root)
     if not path.is_dir():
-        return _single_file_layout(path)
+        return layout_of_database(path)
     os.listdir(path)  # so that "no permission" is not reported as "no data"
     for user_directory in filter(_holds_data, (path / "User", path)):
         if own_directory := _own_data_directory(user_directory):
@@ -146,7 +146,7 @@ def _layout_of_path(path: Path) -> Layout:
             path, [], None, user_directory=path, config_roots=dot_cursor, project_roots=dot_cursor
         )
     if may_exist(path / DATABASE_NAME):
-        return _single_file_layout(path / DATABASE_NAME)
+        return layout_of_database(path / DATABASE_NAME)
     # Anything else is taken for a home directory, from any operating system.
     parents = [path / parent for parent in APPLICATION_DATA.values()]
     candidates = [parent / name for name in APPLICATION_NAMES for parent in parents]
@@ -202,7 +202,7 @@ def _home_above(data_directory: Path) -> Path | None:
     return None if _is_same_path(home, Path.home()) else home
 
 
-def _single_file_layout(path: Path) -> Layout:
+def layout_of_database(path: Path) -> Layout:
     """Returns the layout for reading one global or workspace database on its own."""
     has_workspace_file = may_exist(path.with_name(WORKSPACE_FILE_NAME))
     in_workspace = has_workspace_file or path.parent.parent.name == "workspaceStorage"
@@ -251,7 +251,7 @@ def _snapshot_layout(root: Path, path: Path) -> Layout:
     if not may_exist(file) or path.name == manifest.MANIFEST:
         return layout
     return replace(
-        _single_file_layout(file),
+        layout_of_database(file),
         kind=layout.kind,
         root=root,
         platform=layout.platform,

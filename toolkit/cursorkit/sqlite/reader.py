@@ -165,11 +165,18 @@ class DatabaseReader:
         """The databases of which only the needed pages are copied."""
         self._progress = progress
         self._readable_files: dict[Path, Path] = {}
+        self._stand_ins: dict[Path, Path] = {}
         self._open_databases: OrderedDict[Path, Database] = OrderedDict()
 
     def read_in_place(self) -> None:
         """Makes no more copies until `release`. No other program may have the data open."""
         self._mode = ReadMode.CLOSED
+
+    def substitute(self, path: Path, stand_in: Path) -> None:
+        """Reads another file wherever the database at `path` is asked for, until `release`."""
+        self.discard(path)
+        self.stamps.setdefault(path, copying.content_stamps(path))
+        self._stand_ins[path] = stand_in
 
     def open(self, path: Path) -> Database:
         """Opens a database for reading, or returns it if it is open already.
@@ -208,6 +215,8 @@ class DatabaseReader:
 
     def readable_file(self, path: Path) -> Path:
         """Returns a database's private copy, made on first use, or `path` if none is needed."""
+        if path in self._stand_ins:
+            return self._stand_ins[path]
         if path not in self._readable_files:
             self._check(path)
             for suffix in copying.PENDING_SUFFIXES:
@@ -303,8 +312,9 @@ class DatabaseReader:
 
     def release(self) -> None:
         """Closes every database and removes the copies, as is needed before a write."""
-        for path in list(self._readable_files):
+        for path in [*self._readable_files, *self._stand_ins]:
             self.discard(path)
+        self._stand_ins.clear()
         self._readable_files.clear()
         self.stamps.clear()
         self._mode = self._configured_mode

@@ -180,6 +180,11 @@ def _encode_varint(value: int) -> bytes:
     return bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]])
 
 
+def encode_field(number: int, content: bytes) -> bytes:
+    """Encodes bytes or a nested message as one length-delimited field."""
+    return _encode_varint(number << 3 | 2) + _encode_varint(len(content)) + content
+
+
 def rewritten(data: bytes, edits: Mapping[int, Callable[[bytes], bytes | None]]) -> bytes:
     """Returns a message with some length-delimited fields edited, and all other bytes unchanged.
 

@@ -16,6 +16,7 @@ from cursorkit.change.apply.guards import (
     require_stores_closed,
     write_lock,
 )
+from cursorkit.change.apply.replacing import is_replaced, replace_database
 from cursorkit.change.apply.resuming import remaining_step
 from cursorkit.change.journal import (
     Journal,
@@ -25,6 +26,7 @@ from cursorkit.change.journal import (
     naming_the_way_out,
     unfinished_journal,
 )
+from cursorkit.change.memory import remember
 from cursorkit.change.perishable import keep_before_writing, keeping_before_advice
 from cursorkit.change.plan.conservation import outcome_problems
 from cursorkit.change.plan.model import ExpectedListings, Plan
@@ -39,6 +41,7 @@ from cursorkit.change.plan.steps import (
     Move,
     RemoveDirectory,
     RemoveFile,
+    ReplaceDatabase,
     Shrink,
     Step,
     UntrackChats,
@@ -95,6 +98,8 @@ def _step_problems(journal: Journal, reader: DatabaseReader, is_resumed: bool) -
             if later.locate(target) is None and (not is_resumed or later.locate(step.path)):
                 yield f"{target} is missing"
             later.record(Move(target, step.path))
+        elif isinstance(step, ReplaceDatabase) and not is_replaced(step):
+            yield f"{step.path} was not replaced"
         elif isinstance(step, RemoveFile) and step.path.exists():
             yield f"{step.path} is still there"
         elif isinstance(step, EditSearchIndex) and step.path.exists():
@@ -150,8 +155,14 @@ def plan_resumption(profile: Profile, command: str, arguments: list[str]) -> Pla
 
 def apply_plan(plan: Plan) -> str | None:
     """Makes the change and verifies it. Returns the operation's id, if there is one."""
-    if plan.is_empty:
-        return None
+    operation = None if plan.is_empty else _apply_steps(plan)
+    if plan.learned:
+        remember(plan.profile.layout, plan.learned, plan.profile.warnings)
+    return operation
+
+
+def _apply_steps(plan: Plan) -> str | None:
+    """Carries out a plan that is not empty, and returns the id of its operation, if any."""
     layout = plan.profile.layout
     if plan.cancels:
         cancel_waiting(layout, plan.cancels)
@@ -312,6 +323,8 @@ def _run_step(
         case CreateDatabase() if not step.path.exists():
             with disk.atomic_write(step.path) as file:
                 live_database.create_database(file.temporary)
+        case ReplaceDatabase():
+            replace_database(step, journal.directory / PAYLOAD / step.payload, live.before_swap)
         case RemoveFile() if step.path.exists():
             if hash_file(step.path) != step.sha256:
                 raise StalePlanError(f"{step.path} changed after the preview.")

@@ -9,6 +9,7 @@ from pathlib import Path
 from cursorkit.change.apply.archiving import require_archived
 from cursorkit.change.apply.crash_files import require_unused
 from cursorkit.change.apply.live_database import open_unlocked, recover
+from cursorkit.change.apply.replacing import pending_replacements
 from cursorkit.change.apply.resuming import remaining_change, remaining_step
 from cursorkit.change.journal import Journal
 from cursorkit.change.plan.builder import require_writable
@@ -23,6 +24,7 @@ from cursorkit.change.plan.steps import (
     EditSearchIndex,
     Move,
     RemoveFile,
+    ReplaceDatabase,
     Shrink,
     Step,
     UntrackChats,
@@ -152,6 +154,8 @@ def check_resumption(layout: Layout, journal: Journal) -> ExpectedListings:
     if journal.intent.archive:
         require_archived(native_path(journal.intent.archive), steps, journal.directory, no_progress)
     with closing(DatabaseReader(ReadMode.CLOSED)) as reader:
+        for path, rebuilt in pending_replacements(steps, journal.directory).items():
+            reader.substitute(path, rebuilt)
         # New chats in a workspace that has been merged must not be set aside with it.
         for origin, digest in journal.origins().items():
             if origin.exists() and digest not in (None, indexes.lists_digest(reader.open(origin))):
@@ -171,8 +175,16 @@ def _check_steps(layout: Layout, steps: list[Step], spool: Path, *, is_resumed: 
     """Checks each step against the data as the steps before it will leave it."""
     require_stores_closed(layout, steps)
     pending = PlannedFilesystem()
+    rebuilt = pending_replacements(steps, spool)
     for step in steps:
-        if isinstance(step, EditRows):
+        if isinstance(step, EditRows) and step.path in rebuilt:
+            require_space(
+                step.path.parent,
+                rebuilt[step.path].stat().st_size + step.space_needed,
+                f"rebuilding {step.path}",
+                "Free some space.",
+            )
+        elif isinstance(step, EditRows):
             _check_rows(layout, step, pending, spool, is_resumed)
         else:
             _check_file(step, pending, spool, is_resumed)
@@ -263,7 +275,7 @@ def _check_file(step: Step, pending: PlannedFilesystem, spool: Path, is_resumed:
         require_unused(found)
     elif isinstance(step, AddFile | CreateDatabase) and found and not is_resumed:
         raise StalePlanError(f"{step.path} appeared after the preview.")
-    if isinstance(step, AddFile):
+    if isinstance(step, AddFile | ReplaceDatabase):
         staged = spool / PAYLOAD / step.payload
         if not staged.is_file() or hash_file(staged) != step.sha256:
             raise damaged_journal(staged, "it does not match its checksum")

@@ -21,6 +21,7 @@ from cursorkit.change.plan.steps import (
     MakeDirectory,
     Move,
     RemoveDirectory,
+    ReplaceDatabase,
     Step,
     WriteArchive,
     WriteFile,
@@ -42,6 +43,7 @@ class _Stage(IntEnum):
     """Orders the steps of a plan, so that Cursor can use the data after a stop at any of them."""
 
     ARCHIVE = auto()
+    REPLACE = auto()
     EARLY = auto()
     CONTENT = auto()
     INDEX = auto()
@@ -227,6 +229,16 @@ class PlanBuilder:
             step.payload = f"file-{len(self._steps)}"
             copy_file(rows, self._spool / PAYLOAD / step.payload)
         self._add(step, _Stage.LAST if rows else _Stage.EARLY)
+
+    def replace_database(self, path: Path, rebuilt: Path, kept: Path) -> None:
+        """Plans to put the file `rebuilt` in place of a ruined database, which becomes `kept`.
+
+        The profile must already read `rebuilt` in the database's place.
+        """
+        name = f"file-{len(self._steps)}"
+        copy_file(rebuilt, self._spool / PAYLOAD / name)
+        self._add(ReplaceDatabase(path, name, hash_file(rebuilt), kept), _Stage.REPLACE)
+        self.rely_on(path)
 
     def write_archive(self, step: WriteArchive) -> None:
         """Plans to fill an archive before any other step runs. It may lie outside the data."""

@@ -152,6 +152,7 @@ def check_conservation(
         replace(
             chat,
             messages=_message_count(after[chat.id]),
+            missing_messages=after[chat.id].absent_messages,
             was_listed=bool(before[chat.id].workspaces),
         )
         for chat in intent.chats

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 from typing import TypedDict
 
+from cursorkit.change.memory import Memory
 from cursorkit.change.plan.steps import EditRows, Step, WriteArchive
 from cursorkit.chats.listing import Listing
 from cursorkit.chats.profile import Profile
@@ -70,11 +72,30 @@ class PlannedChat:
     arrival: Arrival | None = None
     working_directories: list[str] = field(default_factory=list)
     """The folders that its command-line stores are filed under."""
+    missing_messages: int = 0
+    """How many of the messages that it lists afterwards are not stored."""
 
     @property
     def name(self) -> str:
         """Names the chat for a message, by its masked title and its id."""
         return f"'{masked_title(self.title)}' ({self.id})" if self.title else self.id
+
+
+@dataclass(frozen=True)
+class RestoredChat:
+    """Says what a repair brings back of one chat, and from where."""
+
+    id: str
+    sources: list[str]
+    """The files and archives that its parts are taken from."""
+    messages: int
+    """How many it has afterwards."""
+    missing_messages: int
+    """How many it lists that no source has."""
+    rebuilt: bool
+    """Some of it is made from text alone: its messages, or what the agent remembers of them."""
+    doubtful_messages: int = 0
+    """How many were found in free pages and fit the chat, but can't be proven exact."""
 
 
 @dataclass
@@ -111,6 +132,17 @@ class Intent:
     bytes_before: int | None = None
     bytes_after: int | None = None
     """The global database's size if it is to shrink, which is an estimate until it has."""
+    restored: list[RestoredChat] = field(default_factory=list)
+    """The chats that a repair brings back. It may move others, which it does not bring."""
+
+    @cached_property
+    def _restored_ids(self) -> set[str]:
+        """Returns the ids of the chats in `restored`. Ask only once the plan is complete."""
+        return {chat.id for chat in self.restored}
+
+    def brings(self, chat_id: str | None) -> bool:
+        """Returns True if the operation takes this chat's content from outside the data."""
+        return bool(self.brings_chats) and (not self.restored or chat_id in self._restored_ids)
 
 
 @dataclass
@@ -155,6 +187,8 @@ class Plan:
     """The chats that its source has, whether or not the data needs them."""
     removals: set[str] = field(default_factory=set)
     """A name for each thing that it removes for good, which changes if that thing grows."""
+    learned: Memory | None = None
+    """What cursorkit is to remember once the plan is applied, even if the plan is empty."""
 
     def require_spool(self) -> Path:
         """Returns the folder with the plan's row changes, or raises if the plan is used up."""

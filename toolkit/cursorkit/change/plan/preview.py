@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
-from cursorkit.change.plan.model import CopiedChat, Plan, PlannedChat, PlannedMove
+from cursorkit.change.plan.model import CopiedChat, Plan, PlannedChat, PlannedMove, RestoredChat
 from cursorkit.change.plan.pending import PlannedFilesystem
 from cursorkit.change.plan.rows import RowChange, read_spool
 from cursorkit.change.plan.steps import (
@@ -16,6 +16,7 @@ from cursorkit.change.plan.steps import (
     EditSearchIndex,
     Move,
     RemoveFile,
+    ReplaceDatabase,
     UntrackChats,
     WriteArchive,
     WriteFile,
@@ -76,6 +77,8 @@ class Preview:
     """The chats that get a copy under a new id."""
     uncleaned: list[str] = field(default_factory=list)
     """Why some of Cursor's files still hold a chat that is destroyed. The exit code is then 3."""
+    restored: list[RestoredChat] = field(default_factory=list)
+    """The lost chats that `repair` brings back, or makes more whole."""
 
 
 def preview_plan(plan: Plan, *, verbose: bool = False) -> Preview:
@@ -103,6 +106,7 @@ def preview_without_rows(plan: Plan, *, verbose: bool = False) -> Preview:
         resumes=plan.resumes,
         copies=intent.copies,
         uncleaned=intent.uncleaned,
+        restored=intent.restored,
     )
 
 
@@ -117,6 +121,9 @@ def _file_previews(plan: Plan, verbose: bool) -> Iterator[FilePreview]:
                 "change", step.path, None, _outlined_field_changes(*texts) if verbose else []
             )
         elif isinstance(step, WriteFile | AddFile | CreateDatabase):
+            yield FilePreview("create", step.path)
+        elif isinstance(step, ReplaceDatabase):
+            yield FilePreview("move", step.path, step.kept)
             yield FilePreview("create", step.path)
         elif isinstance(step, RemoveFile):
             yield FilePreview("remove", step.path)

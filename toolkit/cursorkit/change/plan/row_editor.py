@@ -1,13 +1,14 @@
 """Collects the planned changes to one database's rows."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from cursorkit.change.plan.rows import RowChange, RowValue, SpoolWriter, make_delta
 from cursorkit.change.plan.steps import EditRows, Shrink
 from cursorkit.format import indexes
+from cursorkit.format.keys import DISK_KV, chat_rows
 from cursorkit.format.model import Source
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.rows import Row, Scalar, text_row
@@ -125,6 +126,11 @@ class RowEditor:
         rows_before = sum(held.before is not None for held in self._held.values())
         return self._streamed_gain + rows_after - rows_before
 
+    @property
+    def changed_rows(self) -> int:
+        """Returns how many streamed changes have been planned so far."""
+        return sum(spool.step.changed for spool in self._spools)
+
     def is_held(self, table: str, key: str) -> bool:
         """Returns True if a row has a change that is held in memory."""
         return (table, key) in self._held
@@ -234,6 +240,12 @@ class RowEditor:
             self._streamed_gain += 1
         self._spools[_STREAMED].write(change, row.size, row.value)
 
+    def put_and_reserve(self, row: Row, chat: str | None) -> None:
+        """Plans to add or replace a row of a chat or a blob, unless its key is reserved already."""
+        if not self.is_arriving(DISK_KV, row.key):
+            self.put(DISK_KV, row, self.get(DISK_KV, row.key), chat)
+            self.reserve(DISK_KV, row.key)
+
     def remove(self, table: str, row: Row) -> None:
         """Plans to remove a row, whose value the journal keeps."""
         self.write(RowChange(table, to_bytes(row.key), RowValue.of(row), None), row.size)
@@ -271,6 +283,14 @@ class RowEditor:
         """Records that a chat had this row already, so that an undo does not take it for new."""
         version = RowValue.of(row).bare()
         self.write(RowChange(table, to_bytes(row.key), version, version, chat=chat), 0)
+
+    def record_other_rows(self, chat: str, written: Container[str] = ()) -> None:
+        """Calls `record_existing` for each row of a chat that is neither `written` nor reserved."""
+        if self.database is None:
+            return
+        for _, row in chat_rows(self.database, DISK_KV, chat):
+            if row.key not in written and not self.is_arriving(DISK_KV, row.key):
+                self.record_existing(DISK_KV, row, chat)
 
     def write(self, change: RowChange, size: int, *, last: bool = False) -> None:
         """Streams a row change. With `last`, it is applied after the index has changed."""

@@ -97,6 +97,18 @@ class CreateDatabase(_Step, tag="create-database"):
     """Creates an empty database with Cursor's two key-value tables."""
 
 
+class ReplaceDatabase(_Step, tag="replace-database"):
+    """Puts a rebuilt database from the journal's payload in place of a ruined one.
+
+    The ruined file is renamed to `kept`. These steps come first, and all others are planned as
+    though they had run.
+    """
+
+    payload: str
+    sha256: str
+    kept: Path
+
+
 class EditRows(_Step, tag="edit-rows"):
     """Changes rows of one database. The changes are in the file that `spool` names."""
 
@@ -120,6 +132,7 @@ Step = (
     | AddFile
     | Move
     | CreateDatabase
+    | ReplaceDatabase
     | EditRows
     | RemoveFile
     | EditSearchIndex

@@ -17,6 +17,7 @@ from cursorkit.change.plan.steps import (
     EditRows,
     Move,
     RemoveFile,
+    ReplaceDatabase,
     Step,
     WriteArchive,
     WriteFile,
@@ -163,7 +164,7 @@ class PlannedData(PresentData):
 
     def _take_step(self, step: Step) -> None:
         """Applies one step to this view."""
-        if isinstance(step, WriteArchive):
+        if isinstance(step, WriteArchive | ReplaceDatabase):  # the reader has the new file already
             return
         if isinstance(step, RemoveFile) or (isinstance(step, Move) and step.target is None):
             self._note_removal(step.path)

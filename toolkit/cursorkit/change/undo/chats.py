@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cursorkit.change.journal import Journal
 from cursorkit.change.plan.builder import PlanBuilder
-from cursorkit.change.plan.model import PlannedChat, Removal
+from cursorkit.change.plan.model import Arrival, PlannedChat, Removal
 from cursorkit.change.plan.rows import read_spool
 from cursorkit.change.plan.steps import EditRows, Move, RemoveFile
 from cursorkit.change.plan.views import index_versions
@@ -245,7 +245,7 @@ class UndoDecisions:
         if self._was_deleted(chat_id):
             entries.now.clear()
             decision, why = UndoDecision.DELETED, "has been removed since, and does not come back."
-            if not self._journal.is_applied and self._journal.intent.brings_chats:
+            if not self._journal.is_applied and self._journal.intent.brings(chat_id):
                 return UndoDecision.GOES_BACK
         elif self._is_listed_anew(entries, chat):
             self._builder.note(
@@ -260,7 +260,7 @@ class UndoDecisions:
         elif self._was_removed(chat_id):
             return UndoDecision.GOES_BACK
         elif entries.is_used_since and (
-            self._journal.intent.brings_chats
+            self._journal.intent.brings(chat_id)
             or not any(entry.workspaces for entry in entries.before.values())
         ):
             why = "has been used since, so it stays, whole."
@@ -442,12 +442,16 @@ class UndoDecisions:
             return
         chat = chat or PlannedChat(chat_id, None, None, None, listed=False)
         removes = None
-        if decision is UndoDecision.DELETED or (
-            self._journal.intent.brings_chats
-            and not (home or places or is_rolled_back or chat.old_cli_folder)
+        if (
+            decision is UndoDecision.DELETED
+            or chat.arrival is Arrival.RESTORED
+            or (
+                self._journal.intent.brings(chat_id)
+                and not (home or places or is_rolled_back or chat.old_cli_folder)
+            )
         ):
             removes = Removal.CHAT
-        elif is_rolled_back or self._journal.intent.brings_chats:
+        elif is_rolled_back or self._journal.intent.brings(chat_id):
             removes = Removal.ADDITIONS
         elif (
             not any(entry.workspaces for entry in self._entries[chat_id].before.values())
@@ -459,7 +463,7 @@ class UndoDecisions:
                 chat,
                 old_workspace_id=chat.workspace_id,
                 workspace_id=home,
-                listed=home in places,
+                listed=home in places and removes is not Removal.CHAT,
                 messages=0,
                 cli_folder=chat.old_cli_folder,
                 old_cli_folder=chat.cli_folder,

@@ -62,7 +62,8 @@ class FileReverser:
                     self._decisions.keep(step.chat)
             elif isinstance(step, WriteFile) and (owner := chat_of_file(self._layout, step.path)):
                 content = self._builder.read_file(step.path)
-                if content not in (None, step.before, step.after):
+                is_changed = content not in (None, step.before, step.after)
+                if is_changed and self._journal.intent.brings(owner):
                     self._decisions.keep(owner)
 
     def _has_same_rows(self, step: AddFile) -> bool:

@@ -75,7 +75,7 @@ class RowReverser:
             return
         journalled: Counter[str] = Counter()
         for change in self._changes(step):
-            if change.chat and not change.is_in_index:
+            if change.chat and self._journal.intent.brings(change.chat) and not change.is_in_index:
                 row, is_before, is_after = change.find(database)
                 is_counted_below = change.table != DISK_KV or _names_chat(change, change.chat)
                 journalled[change.chat] += bool(row) and is_counted_below
@@ -218,7 +218,8 @@ class RowReverser:
         """
         row, is_before, is_after = change.find(database)
         was_there = change.before is not None and change.before.storage != "null"
-        is_extended = was_there if self._journal.intent.brings_chats else _lengthens_list(change)
+        is_brought = self._journal.intent.brings(change.owner)
+        is_extended = was_there if is_brought else _lengthens_list(change)
         if change.owner and is_extended and (is_after or is_before):
             self.rolled_back.add(change.owner)
         if is_before:

@@ -1,16 +1,16 @@
 """Runs the doctor's checks, and says in plain words what each one found."""
 
 import os
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
+from cursorkit import limits
 from cursorkit.change.journal import unfinished_journal, unfinished_warning
+from cursorkit.change.memory import recall
 from cursorkit.chats.index_faults import IndexFaults, find_index_faults
+from cursorkit.chats.losses import is_intact
 from cursorkit.chats.profile import Profile
-from cursorkit.commands.doctor import content_checks
-from cursorkit.commands.doctor.content_checks import BackupSearch, RecoverableChats
 from cursorkit.commands.doctor.findings import (
     Confidence,
     Diagnosis,
@@ -20,27 +20,32 @@ from cursorkit.commands.doctor.findings import (
     first_command,
     summarise_findings,
 )
+from cursorkit.commands.doctor.lost_chats import LossReport
 from cursorkit.errors import BusyError, UnreadableError
+from cursorkit.format.indexes.editor_state import hidden_workspaces
 from cursorkit.format.indexes.workspaces import own_workspace_file
 from cursorkit.format.model import Conversation, State
 from cursorkit.format.stores.base import Role
 from cursorkit.moves.evidence import FoundMove, MoveSearchResult, find_moves
-from cursorkit.sources.layout import BACKUP_NAME, DATABASE_NAME, DataKind
-from cursorkit.sources.running import find_running_cursor
+from cursorkit.reporting import Warnings
+from cursorkit.rescue.rebuilt_database import editor_databases, empty_database, why_ruined
+from cursorkit.rescue.survey import LossSurvey, RescueRequest, survey_losses
+from cursorkit.sources.layout import DataKind
 from cursorkit.system.files import absolute_path
-from cursorkit.text.wording import command_line, count
+from cursorkit.text.wording import command_line, count, first_few
 
 _ONLY_LISTS_READ = "Only the pages with lists of chats were read. --deep checks all."
-_DO_NOT_QUIT = "Don't quit Cursor yet: quitting overwrites that backup."
-_DO_NOT_START = "Don't start Cursor yet: it overwrites that backup when it closes."
 
 
 def diagnose(
     profile: Profile, *, search: Sequence[str | os.PathLike[str]] = (), deep: bool = False
 ) -> Diagnosis:
     """Finds out why chats are not showing. `deep` checks every page, message and blob."""
+    profile, ruin = _without_ruined_database(profile)
     doctor = _Doctor(profile)
     findings = list(doctor.check_unfinished())
+    if ruin:
+        findings.append(doctor.unreadable_finding(*ruin))
     try:
         catalog = profile.catalog
         database = profile.global_database
@@ -52,8 +57,6 @@ def diagnose(
         path = profile.layout.global_database or profile.layout.root
         is_busy = isinstance(error, BusyError)
         findings.append(doctor.unreadable_finding(path, str(error), is_busy=is_busy))
-        if not is_busy:
-            findings += doctor.check_backups(None, ())
         return doctor.conclude(findings, search, 0)
     broken = [file for file in catalog.databases if file.error]
     for file in broken:
@@ -63,8 +66,8 @@ def diagnose(
     if any(file.is_busy and file.role is Role.GLOBAL for file in broken):
         return doctor.conclude(findings, search, 0)  # every chat would look damaged
     if deep:
-        for path, problem in content_checks.integrity_problems(profile):
-            findings.append(doctor.unreadable_finding(path, problem))
+        for path, problem in _integrity_problems(profile):
+            findings.append(doctor.unreadable_finding(path, problem, deep=True))
     try:
         for finding in doctor.examine(search, deep=deep):
             findings.append(finding)
@@ -79,13 +82,31 @@ def diagnose(
     return doctor.conclude(findings, search, chat_count)
 
 
+def _without_ruined_database(profile: Profile) -> tuple[Profile, tuple[Path, str] | None]:
+    """Returns the data as Cursor sees it if its global database is ruined, and the file and cause.
+
+    Cursor then starts with an empty database. Nothing is salvaged here, since that takes long.
+    """
+    path = profile.layout.global_database
+    if path is None or profile.layout.user_directory is None or not path.is_file():
+        return profile, None
+    try:
+        cause = why_ruined(profile, path)
+    except BusyError:
+        return profile, None
+    if cause is None:
+        return profile, None
+    return profile.with_stand_ins({path: empty_database(profile)}), (path, cause)
+
+
 class _Doctor:
     """Runs each check on a profile, and turns the results into findings and notes."""
 
     def __init__(self, profile: Profile) -> None:
         self._profile = profile
         self.notes: list[str] = []
-        self._has_endangered_chats = False
+        self._losses: LossReport | None = None
+        self.hints: list[str] = []
         self._command = profile.layout.command
         # A snapshot or a lone file can't be changed, so a fix is for the live data.
         self._fix = self._command if profile.layout.kind is DataKind.PROFILE else command_line
@@ -110,12 +131,22 @@ class _Doctor:
             file.error and file.role is Role.GLOBAL for file in profile.catalog.databases
         )
         faults = find_index_faults(profile) if is_undamaged else IndexFaults()
-        ownerless_ids = {chat.id for chat in faults.ownerless}
-        backup_findings = list(self.check_backups(profile, ownerless_ids))
-        restorable_ids = {chat_id for finding in backup_findings for chat_id in finding.chat_ids}
-        faults.ownerless = [chat for chat in faults.ownerless if chat.id not in restorable_ids]
-        yield from backup_findings
-        yield from self.check_content(backup_findings, deep)
+        survey = survey_losses(profile, RescueRequest(deep=deep))
+        self._losses = LossReport(profile, survey, deep=deep)
+        if deleted := survey.recently_deleted:
+            self.hints.append(
+                f"{count(len(deleted), 'chat was', 'chats were')} deleted in the last days "
+                f"({first_few(chat_id[:8] for chat_id in deleted)}). What is left in the database "
+                f"is soon overwritten, so to get one back, run now: "
+                f"{self._fix('repair', '--chat', deleted[0][:8])}"
+            )
+        yield from self._losses.findings()
+        yield from self.check_other_stores()
+        if not survey.losses.followed_all_blobs:
+            self.notes.append("Blobs were followed for the newest chats only. --deep follows all.")
+        for lost in (faults.ownerless, faults.unreadable_rows):
+            lost[:] = [chat for chat in lost if not _is_helped(survey, chat)]
+        self.note_removed_projects()
         yield from self.check_indexes(faults)
         if is_undamaged:
             yield from self.check_duplicates()
@@ -130,22 +161,31 @@ class _Doctor:
         search_flags = [word for folder in search for word in ("--search", absolute_path(folder))]
         repair = self._fix("repair", *search_flags)
         if findings:
-            summary = summarise_findings(findings)
+            losses = list(self._losses.sentences()) if self._losses else []
+            summary = summarise_findings(findings, losses)
         else:
             summary = f"Found no problems in {count(chat_count, 'chat')}."
             if _ONLY_LISTS_READ in self.notes:
                 summary += f" {_ONLY_LISTS_READ}"
-        if self._has_endangered_chats:
-            warning = _DO_NOT_QUIT if self._is_running else _DO_NOT_START
-            summary += f" {warning}"
-        return Diagnosis(summary, first_command(findings, repair), findings, self.notes, chat_count)
+        if self._losses and self._losses.warning:
+            summary += f" {self._losses.warning}"
+        first = first_command(findings, repair)
+        return Diagnosis(summary, first, findings, self.notes, chat_count, self.hints)
 
-    def unreadable_finding(self, path: Path, cause: str, *, is_busy: bool = False) -> Finding:
-        """Returns the finding for a database that is busy or damaged."""
+    def unreadable_finding(
+        self, path: Path, cause: str, *, is_busy: bool = False, deep: bool = False
+    ) -> Finding:
+        """Returns the finding for a busy or damaged database, which only `deep` may have found."""
+        layout = self._profile.layout
         if is_busy:
             return Finding(FindingKind.BUSY, cause, self._command("doctor"))
-        salvage = command_line("recover", "recovered", "--data", path)
-        return Finding(FindingKind.INTEGRITY, cause, salvage)
+        fix: str | None = command_line("recover", "recovered", "--data", path)
+        if not os.access(path, os.R_OK):
+            fix = None
+        elif not layout.is_frozen and path in editor_databases(self._profile):
+            is_large = path.stat().st_size > limits.SMALL_DATABASE_BYTES
+            fix = self._command("repair", *(["--deep"] if deep or is_large else []))
+        return Finding(FindingKind.INTEGRITY, cause, fix)
 
     def check_moves(
         self, move_search: MoveSearchResult, *, has_searched: bool
@@ -196,117 +236,32 @@ class _Doctor:
             projects=len({stranded.location for stranded in move.lost if stranded.chats}),
         )
 
-    @cached_property
-    def _is_running(self) -> bool:
-        """Returns True if Cursor is running on this profile's data."""
-        return find_running_cursor(self._profile.layout) is not None
-
-    def check_backups(self, live: Profile | None, ownerless: Container[str]) -> Iterator[Finding]:
-        """Yields a finding for each backup that has chats, or parts of them, which `live` lost.
-
-        `live` is None if the profile's chats can't be read.
-        """
-        present = live.catalog.conversations if live else {}
-        backup_search = BackupSearch(self._profile, live, ownerless)
-        for recoverable in backup_search.find(self._note_damaged_backup):
-            chats = recoverable.chats
-            file = recoverable.file
-            message = (
-                f"{count(len(chats), 'chat')} can be recovered from {file}, and from nowhere else."
-            )
-            live_versions = (present[chat.id] for chat in chats if chat.id in present)
-            if any(map(content_checks.is_intact, live_versions)):
-                message += (
-                    " Of some, only the latest messages, some parts or the index entry are lost."
-                )
-            message = " ".join([message, *self._precautions(recoverable)])
-            fix = self._fix("import", file)
-            yield finding_about(chats, FindingKind.ONLY_IN_BACKUP, message, fix)
-
-    def _precautions(self, recoverable: RecoverableChats) -> Iterator[str]:
-        """Yields the advice to follow before importing a backup, in an order that loses nothing."""
-        profile = self._profile
-        is_endangered = recoverable.is_endangered and not (
-            profile.layout.is_frozen or profile.layout.is_evidence
-        )
-        if is_endangered:
-            self._has_endangered_chats = True
-        if is_endangered and self._is_running:
-            yield f"{_DO_NOT_QUIT} The command keeps a copy of them, and says when to quit."
-        elif is_endangered:
-            yield _DO_NOT_START
-        databases = (profile.layout.global_database, recoverable.file.with_name(DATABASE_NAME))
-        unreadable = next((path for path in databases if path in profile.warnings.unreadable), None)
-        if unreadable:
-            when = "Once Cursor is closed," if self._is_running else "First"
-            yield (
-                f"{when} move {unreadable} and any -wal and -shm file of it to another folder. "
-                "Keep them."
-            )
-
-    def _note_damaged_backup(self, backup: Path) -> None:
-        """Notes that a damaged backup may hold missing chats, and says how to salvage it."""
-        when = ""
-        if backup.name == BACKUP_NAME and self._is_running:
-            when = " before you quit Cursor"
-            self._profile.warnings.add(
-                f"If chats are missing, don't quit Cursor yet: it overwrites {backup}."
-            )
-        self.notes.append(
-            f"If chats are missing, they may be in {backup.name}, which is damaged. Salvage it"
-            f"{when} with: {command_line('recover', 'recovered', '--data', backup)}"
-        )
-
-    def check_content(self, backup_findings: list[Finding], deep: bool) -> Iterator[Finding]:
-        """Yields findings for chats with no content, unreadable content, gaps or absent blobs."""
-        salvage = self._command("recover", "recovered")
-
-        def loss_finding(lost: list[Conversation], kind: FindingKind, message: str) -> Finding:
-            """Returns a finding for lost chats, whose fix is a backup if one has any of them."""
-            lost_ids = {chat.id for chat in lost}
-            for backup in backup_findings:
-                if saved := len(lost_ids.intersection(backup.chat_ids)):
-                    message += f" A backup holds {saved:,} of them."
-                    return finding_about(lost, kind, message, backup.fix)
-            if all(chat.is_outside_editor and kind is FindingKind.DAMAGED for chat in lost):
-                return finding_about(lost, kind, message, None)
-            message += " What is left of them may be in free pages."
-            return finding_about(lost, kind, message, salvage)
-
-        if without_content := content_checks.without_content(self._profile):
-            message = f"The index lists {count(len(without_content), 'chat')} without content."
-            with_transcripts = [chat for chat in without_content if chat.transcripts]
-            if with_transcripts:
-                message += (
-                    f" `cursorkit export` saves the transcripts of {len(with_transcripts):,}."
-                )
-            yield loss_finding(without_content, FindingKind.NO_CONTENT, message)
-        chats = self._profile.catalog.conversations.values()
-        damaged = [chat for chat in chats if chat.state is State.DAMAGED]
+    def check_other_stores(self) -> Iterator[Finding]:
+        """Yields findings for damaged transcripts and command-line chats, which have no repair."""
+        catalog = self._profile.catalog
+        declined = recall(self._profile.layout, Warnings()).declined
+        chats = [chat for chat in catalog.conversations.values() if not declined.get(chat.id)]
+        damaged = [chat for chat in chats if chat.state is State.DAMAGED and chat.is_outside_editor]
         if damaged:
             example = f"{damaged[0].id}: {damaged[0].problem}"
             message = f"{count(len(damaged), 'chat')} can't be read ({example})."
-            yield loss_finding(damaged, FindingKind.DAMAGED, message)
-        broken_ids = content_checks.with_broken_rows(self._profile) if deep else set()
-        with_gaps = [
-            chat
-            for chat in chats
-            if (chat.fullest.gaps or chat.id in broken_ids) and chat.state is State.ACTIVE
-        ]
+            yield finding_about(damaged, FindingKind.DAMAGED, message, None)
+        with_gaps = [chat for chat in chats if chat.fullest.gaps and chat.state is State.ACTIVE]
         if with_gaps:
             message = f"Parts of {count(len(with_gaps), 'chat')} are lost. `show` marks each gap."
             yield finding_about(with_gaps, FindingKind.DAMAGED, message, None)
-        affected, absent_count, is_complete = content_checks.absent_blobs(self._profile, deep=deep)
-        if affected:
-            message = (
-                f"The agent's state in {count(len(affected), 'chat')} cites "
-                f"{count(absent_count, 'absent blob')}. "
-                "The messages can be read, but continuing such a chat may fail. Importing a "
-                "backup or a snapshot also brings blobs back."
-            )
-            yield finding_about(affected, FindingKind.ABSENT_BLOBS, message, salvage)
-        if not is_complete:
-            self.notes.append("Blobs were followed for the newest chats only. --deep follows all.")
+
+    def note_removed_projects(self) -> None:
+        """Adds a hint for each project with chats that was removed from the Agents window."""
+        catalog, database = self._profile.catalog, self._profile.global_database
+        for workspace_id in sorted(filter(None, hidden_workspaces(database) if database else ())):
+            chats = [chat for chat in catalog.by_workspace[workspace_id] if is_intact(chat)]
+            if chats:
+                folder = catalog.display(chats[0].location) or workspace_id
+                self.hints.append(
+                    f"{folder} was removed from the Agents window, which hides its "
+                    f"{count(len(chats), 'chat')} there. Add the folder to that window again."
+                )
 
     def check_duplicates(self) -> Iterator[Finding]:
         """Yields a finding for each chat whose copies have diverged, and notes other copies."""
@@ -338,8 +293,8 @@ class _Doctor:
             (
                 faults.unreadable_rows,
                 FindingKind.DAMAGED,
-                "No message of {} can be read. Earlier versions may be in free pages.",
-                self._command("recover", "recovered"),
+                "No message of {} can be read, and no backup has them.",
+                None,
             ),
             (
                 faults.mismatched,
@@ -393,3 +348,21 @@ class _Doctor:
                 f"{count(len(faults.older), 'chat')}. "
                 f"If Cursor 3 does not list them, run: {self._fix('repair', '--add-headers')}"
             )
+
+
+def _integrity_problems(profile: Profile) -> Iterator[tuple[Path, str]]:
+    """Yields the path and a message for each opened database that fails SQLite's full check."""
+    files = [file for file in profile.catalog.databases if not file.error]
+    for done, file in enumerate(files):
+        profile.progress("Checking integrity", done, len(files))
+        try:
+            if problem := profile.integrity_problem(file.path, deep=True):
+                yield file.path, f"{file.path} fails SQLite's integrity check: {problem}"
+        except UnreadableError as error:
+            yield file.path, f"The integrity check failed: {error}"
+
+
+def _is_helped(survey: LossSurvey, chat: Conversation) -> bool:
+    """Returns True if another finding covers a chat's fault, or the user has given it up."""
+    is_in_a_source = any(chat.id in chat_ids for chat_ids in survey.needed.values())
+    return is_in_a_source or survey.memory.declined.get(chat.id, False)

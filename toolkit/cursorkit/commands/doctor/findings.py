@@ -18,6 +18,8 @@ class FindingKind(StrEnum):
     MOVED = "moved"
     MISSING = "missing"
     ONLY_IN_BACKUP = "only-in-backup"
+    UNSEARCHED = "unsearched"
+    ONLY_TRANSCRIPT = "only-transcript"
     NO_CONTENT = "no-content"
     DAMAGED = "damaged"
     LOST_MESSAGE_LIST = "lost-message-list"
@@ -64,6 +66,8 @@ class Diagnosis:
     notes: list[str]
     """Remarks that are worth knowing, but describe no problem."""
     conversations: int
+    hints: list[str] = field(default_factory=list)
+    """What the user did on purpose that may explain a missing chat, such as a recent deletion."""
 
 
 _LOSSES = (FindingKind.NO_CONTENT, FindingKind.DAMAGED)
@@ -78,14 +82,16 @@ _POSSIBLE_LOSSES = (
     FindingKind.BUSY,
     FindingKind.INTEGRITY,
     FindingKind.ONLY_IN_BACKUP,
+    FindingKind.UNSEARCHED,
+    FindingKind.ONLY_TRANSCRIPT,
     FindingKind.ABSENT_BLOBS,
 )
 """The kinds that keep the verdict from saying that nothing is lost."""
 _URGENT = (
     FindingKind.UNFINISHED,
     FindingKind.BUSY,
-    FindingKind.ONLY_IN_BACKUP,
     FindingKind.INTEGRITY,
+    FindingKind.ONLY_IN_BACKUP,
 )
 """The kinds whose fixes come before `repair`, the most urgent first."""
 
@@ -98,8 +104,11 @@ def finding_about(
     return Finding(kind, message, fix, len(chat_ids), chat_ids)
 
 
-def summarise_findings(findings: list[Finding]) -> str:
-    """Sums the findings up, with a sentence for each class of problem that was found."""
+def summarise_findings(findings: list[Finding], losses: list[str]) -> str:
+    """Sums the findings up, with a sentence for each class of problem that was found.
+
+    `losses` are the sentences on the editor's lost chats, which come first.
+    """
 
     def of_kind(*kinds: FindingKind) -> list[Finding]:
         """Returns the findings of the given kinds."""
@@ -126,8 +135,14 @@ def summarise_findings(findings: list[Finding]) -> str:
             "busy, not damaged, and could not be checked",
         ),
         (len(of_kind(FindingKind.INTEGRITY)), "database", "is", "are", "damaged"),
-        (count_chats(FindingKind.ONLY_IN_BACKUP), "chat", "needs", "need", "a backup to be whole"),
-        (count_chats(*_LOSSES), "chat", "is", "are", "damaged or gone"),
+        (
+            len(of_kind(FindingKind.UNSEARCHED)),
+            "damaged backup",
+            "has",
+            "have",
+            "not been searched",
+        ),
+        (0 if losses else count_chats(*_LOSSES), "chat", "is", "are", "damaged or gone"),
         (len(of_kind(FindingKind.MISSING)), "project", "was", "were", "not found"),
         (count_chats(*_HIDDEN), "chat", "is", "are", "intact but hidden"),
         (
@@ -139,8 +154,8 @@ def summarise_findings(findings: list[Finding]) -> str:
         ),
         (count_chats(FindingKind.DUPLICATE), "chat", "has", "have", "copies that differ"),
     )
-    sentences = []
-    if not of_kind(*_POSSIBLE_LOSSES):
+    sentences = list(losses)
+    if not losses and not of_kind(*_POSSIBLE_LOSSES):
         sentences.append("Nothing is lost.")
     sentences += _describe_moves(of_kind(FindingKind.MOVED))
     for number, noun, singular, plural, ending in amounts:
@@ -176,5 +191,5 @@ def plain_repair_fixes(finding: Finding) -> bool:
     """Returns True if running `repair` with no flag deals with a finding."""
     words = (finding.fix or "").split()
     is_repair = words[1:2] == ["repair"]
-    needs_flag = "--add-headers" in words or "--add-lists" in words
+    needs_flag = not {"--add-headers", "--add-lists", "--deep"}.isdisjoint(words)
     return finding.kind is FindingKind.MOVED or (is_repair and not needs_flag)

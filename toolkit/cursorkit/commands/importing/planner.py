@@ -27,6 +27,7 @@ from cursorkit.format.model import Conversation, Format, State
 from cursorkit.moves.evidence import MoveSummary
 from cursorkit.paths import ids
 from cursorkit.reporting import Topic
+from cursorkit.salvage.reading import open_recovered
 from cursorkit.secrets.redaction import masked_title
 from cursorkit.sources.archive import read_description
 from cursorkit.sources.layout import DataKind
@@ -160,6 +161,11 @@ def plan_import(
         if isinstance(source, Profile)
         else profile.open_other(source, source_user) as origin
     ):
+        if not isinstance(source, Profile) and (doubtful := open_recovered(origin).doubtful_keys):
+            builder.note(
+                f"Doubtful: {count(len(doubtful), 'row')} from free pages. Each fits its chat, but "
+                "can't be proven exact."
+            )
         warn_of_chats_in_backup(origin)
         if plan := _plan_from(origin, builder, request, None):
             return plan

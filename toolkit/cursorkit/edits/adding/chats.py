@@ -1,12 +1,14 @@
 """Plans the arrival of whole chats, from other data or from the same, under any ids."""
 
 from collections import Counter
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import assert_never
 
 from cursorkit.archives.reading import ArchiveReader, TakenParts
+from cursorkit.change.perishable import pins_in_backups
 from cursorkit.change.plan.builder import PlanBuilder
-from cursorkit.change.plan.model import Arrival, PlannedChat, PlannedMove
+from cursorkit.change.plan.model import Arrival, PlannedChat, PlannedMove, Removal
 from cursorkit.chats.compare import Relation
 from cursorkit.chats.parts import (
     CitedFilePart,
@@ -29,6 +31,7 @@ from cursorkit.edits.adding.rows import (
     SharedRowImporter,
     VersionComparison,
     compare_with_destination,
+    relinked_row,
 )
 from cursorkit.edits.attaching import IndexEditor
 from cursorkit.edits.workspaces import workspace_rows
@@ -42,14 +45,17 @@ from cursorkit.format.blobs.cited_files import (
     linked_images,
 )
 from cursorkit.format.indexes import pins, plans
-from cursorkit.format.indexes.headers import is_blanked, recency
+from cursorkit.format.indexes.headers import is_blanked, recency, with_name_of
 from cursorkit.format.keys import DISK_KV
 from cursorkit.format.links import Relinker, Scope
+from cursorkit.format.messages.rebuilt import is_rebuilt_title
 from cursorkit.format.messages.renumbering import SAME_IDS, Renumbering
 from cursorkit.format.model import Conversation, Format, Source, State, Workspace
+from cursorkit.format.stores.recovered import recovery_directory
 from cursorkit.paths.location import Location
 from cursorkit.secrets.redaction import masked_title
 from cursorkit.sources.layout import DataKind
+from cursorkit.sqlite.rows import Row
 from cursorkit.text.jsontext import BadJsonError, Json
 from cursorkit.text.wording import count, first_few
 
@@ -71,6 +77,10 @@ class IncomingChat:
     renumbering: Renumbering = SAME_IDS
     is_settled: bool = False
     """The destination has all that it says, so a difference is no conflict."""
+    record_members: Mapping[str, Json] = field(default_factory=dict)
+    """Members that its record gets, as from a repair that has rebuilt some of it."""
+    passed_over: Container[str] = ()
+    """The keys of rows that are not taken, since the destination's are better."""
 
     @property
     def id(self) -> str:
@@ -101,6 +111,7 @@ class _ChatInProgress:
     absent_blobs: set[str] = field(default_factory=set)
     is_changed: bool = False
     is_listed: bool = False
+    replaces_rebuilt: bool = False
 
 
 class ChatAdder:
@@ -131,6 +142,9 @@ class ChatAdder:
         self._read: set[str] = set()
         self.ownerless: list[str] = []
         self.left_out = 0
+        self.with_new_rows: set[str] = set()
+        """The chats for which `add` has planned rows, and has recorded the rows that they had."""
+        self._is_recovered = recovery_directory(source.layout) is not None
         self.edited_files: dict[str, list[str]] = {}
 
     def add(self, incoming: IncomingChat) -> None:
@@ -151,6 +165,8 @@ class ChatAdder:
                 comparison,
                 arriving.relinker,
                 incoming.renumbering,
+                incoming.record_members,
+                incoming.passed_over,
             )
         blobs = None if comparison.is_outdated else self.shared_rows.walk
         for part in self._source.parts.of(chat).stream(blobs):
@@ -158,6 +174,7 @@ class ChatAdder:
         self._finish_rows(arriving)
         if takes_content:
             self._list_in_index(arriving)
+            self._take_pin_from_backup(arriving)
         if present and (comparison.is_outdated or arriving.has_differing_rows):
             self._note_conflict(incoming, _CONFLICTS[comparison.relation])
             # The version that is kept may cite blobs that only the source still has.
@@ -175,6 +192,13 @@ class ChatAdder:
         for part in self._source.parts.of(incoming.chat).stream(self.shared_rows.walk):
             if isinstance(part, SharedRowPart | CitedFilePart | PlanPart):
                 self._take_part(arriving, part)
+
+    def add_row(self, incoming: IncomingChat, row: Row) -> None:
+        """Plans to import one of a chat's rows, which no later `add` of that chat replaces."""
+        self._read.add(incoming.chat.id)
+        relinker = self._places.relinker(incoming.chat, incoming.target, incoming.place)
+        row = relinked_row(row, relinker, self._builder.note)
+        self._editor.put_and_reserve(row, incoming.id)
 
     def add_document(self, file: CitedFile, folder: str) -> bool:
         """Plans to import a plan file or a canvas that no chat is known to cite."""
@@ -247,6 +271,9 @@ class ChatAdder:
             rows.finish()
             arriving.has_differing_rows = bool(rows.differing)
             arriving.is_changed |= bool(rows.written)
+            arriving.replaces_rebuilt = bool(rows.replaced_entries)
+            if rows.written:
+                self.with_new_rows.add(arriving.incoming.id)
             self.edited_files[arriving.incoming.id] = rows.edited_files
             for note in rows.notes:
                 self._builder.note(note)
@@ -289,6 +316,17 @@ class ChatAdder:
         if editor:
             arriving.is_changed |= pins.pin(editor, incoming.id)
 
+    def _take_pin_from_backup(self, arriving: _ChatInProgress) -> None:
+        """Plans to pin a lost chat again, if only the backup of its workspace has the pin."""
+        chat_id, target = arriving.incoming.id, arriving.incoming.target
+        if target is None or not arriving.comparison.is_only_version:
+            return
+        pinned = self._builder.once(
+            f"pins of {target.id}", lambda: pins_in_backups(self._profile, target.id)
+        )
+        if chat_id in pinned and (editor := workspace_rows(self._builder, target)):
+            pins.pin(editor, chat_id)
+
     def _has_own_record(self, present: Conversation | None) -> bool:
         """Returns True if the destination keeps a chat's record where the source's would go."""
         if present is None:
@@ -322,11 +360,16 @@ class ChatAdder:
             own_index = indexes.index_of_row(chat.record.table, chat.record.key)
             self._indexer.add(incoming.id, entry, target, own_index)
             return
-        header = self._relinked_entry(arriving, self._source.chats.header(chat))
+        # The index that `recover` rebuilds may have only the blank entry of the deleted chat.
+        store = self._source.chats
+        header = store.undeleted_header(chat) if self._is_recovered else store.header(chat)
+        header = self._relinked_entry(arriving, with_name_of(header, incoming.record_members))
         links = {link.attribution: link for link in present.links} if present else {}
         link = links.get(self._indexer.index.attribution)
         is_current = link and link.updated_ms >= recency(header) and link.workspace_id == target.id
-        if not is_current or (present and self._is_blank(present)):
+        is_renamed = present is not None and is_rebuilt_title(present.title)
+        is_stale = is_renamed or (present is not None and self._is_blank(present))
+        if not is_current or is_stale or incoming.record_members:
             self._indexer.add(incoming.id, header, target)
 
     def _is_blank(self, present: Conversation) -> bool:
@@ -456,6 +499,7 @@ class ChatAdder:
             old_cli_folder=cli_folder if cli_folder in imported.present_folders else None,
             cli_folder=cli_folder,
             is_damaged=chat.state is State.DAMAGED,
+            removes=Removal.ADDITIONS if arriving.replaces_rebuilt else None,
             arrival=arrival,
             working_directories=list(filter(None, map(display, imported.folders.values()))),
         )

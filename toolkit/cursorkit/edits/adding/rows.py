@@ -1,6 +1,6 @@
 """Plans to import a chat's rows, never replacing newer content or an unsent draft."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -14,9 +14,9 @@ from cursorkit.chats.store import ChatStore
 from cursorkit.format import keys
 from cursorkit.format.blobs import citations
 from cursorkit.format.indexes.headers import with_id
-from cursorkit.format.keys import DISK_KV, Family, chat_rows
+from cursorkit.format.keys import DISK_KV, Family
 from cursorkit.format.links import Relinker
-from cursorkit.format.messages import records
+from cursorkit.format.messages import rebuilt, records
 from cursorkit.format.messages.records import loses_draft, unsent_text, with_draft_of
 from cursorkit.format.messages.renumbering import Renumbering
 from cursorkit.format.model import Conversation, State
@@ -59,7 +59,27 @@ def compare_with_destination(
         return only_version
     if not source.message_ids(chat):
         return VersionComparison(Relation.EQUALS)
+    if _replaced_rebuilt_entries(source, chat, destination, present):
+        return only_version
     return VersionComparison(compare(source.version(chat), destination.version(present)))
+
+
+def _replaced_rebuilt_entries(
+    source: ChatStore, chat: Conversation, destination: ChatStore, present: Conversation
+) -> list[Json]:
+    """Returns the entries of the messages that were rebuilt here, in turns that the source has."""
+    entries = destination.message_list(present)
+    if not any(map(rebuilt.has_new_id, entries)):
+        return []
+    real = [entry for entry in source.message_list(chat) if not rebuilt.has_new_id(entry)]
+    prompts_left = records.count_prompts(real or records.embedded_messages(source.record(chat)))
+    replaced = []
+    for entry in entries:
+        if rebuilt.is_prompt_entry(entry):
+            prompts_left -= 1
+        if prompts_left >= 0 and rebuilt.has_new_id(entry):
+            replaced.append(entry)
+    return replaced
 
 
 @dataclass
@@ -74,6 +94,10 @@ class RowImporter:
     relinker: Relinker
     renumbering: Renumbering
 
+    record_members: Mapping[str, Json] = field(default_factory=dict)
+    """Members that the record gets, if the source's record is taken."""
+    passed_over: Container[str] = ()
+    """The keys of rows that are not taken from this source."""
     written: set[str] = field(default_factory=set)
     differing: int = 0
     """Rows that both sides have in different forms, and that stay as they are."""
@@ -86,8 +110,18 @@ class RowImporter:
         self._present = present = self.destination.catalog.conversations.get(self._new_id)
         self._seen: set[str] = set()
         self._new_record = self._record_to_make()
+        self.replaced_entries: list[Json] = []
+        """The entries of the rebuilt messages that the source's real ones take the place of."""
         if present and self.comparison.is_only_version:
-            self._new_record = self._with_later_messages(present) or self._new_record
+            sides = (self.source, self.chat, self.destination, present)
+            self.replaced_entries = _replaced_rebuilt_entries(*sides)
+            merge = (
+                self._in_place_of_rebuilt if self.replaced_entries else self._with_later_messages
+            )
+            self._new_record = merge(present) or self._new_record
+        if self.record_members and self.comparison.replaces:
+            record = self._new_record or self.source.record(self.chat)
+            self._new_record = {**record, **self.record_members}
 
     def take(self, part: RowPart) -> None:
         """Plans to import one of the source's rows, unless it is too large or is superseded."""
@@ -105,19 +139,20 @@ class RowImporter:
         """Plans to write any record that had to be made, and notes the rows that were there."""
         if self._new_record:
             self._add_row(keys.RECORD, text_row(keys.RECORD.key(self.chat.id), self._new_record))
-        database = self.editor.database
-        if database and self.written:
-            for _, row in chat_rows(database, DISK_KV, self._new_id):
-                if row.key not in self.written:
-                    self.editor.record_existing(DISK_KV, row, self._new_id)
+        for name in map(records.message_id, self.replaced_entries):
+            if row := self.editor.get(DISK_KV, keys.MESSAGE.key(self._new_id, name or "")):
+                self.editor.remove(DISK_KV, row)
+                self.written.add(row.key)
+        if self.written:
+            self.editor.record_other_rows(self._new_id, self.written)
 
     def _add_row(self, family: Family, stored: Row) -> None:
         """Plans to write a row with its new id and links, if it is absent or may be replaced."""
         renumbered = self.renumbering.row(self.chat.id, family, stored)
         if renumbered is None:
             return
-        row = self._relinked(renumbered)
-        if not self._is_still_wanted(family, row.key):
+        row = relinked_row(renumbered, self.relinker, self.notes.append)
+        if row.key in self.passed_over or not self._is_still_wanted(family, row.key):
             return
         if row.key in self._seen or self.editor.is_arriving(DISK_KV, row.key):
             return
@@ -152,6 +187,10 @@ class RowImporter:
         """Returns True if the source's row may overwrite the different one that is here."""
         if existing.value is None or existing.value == row.value or records.is_damaged(row):
             return False
+        if family is keys.MESSAGE and rebuilt.is_rebuilt_row(existing):
+            return not rebuilt.is_rebuilt_row(row)
+        if family is keys.MESSAGE and rebuilt.is_rebuilt_row(row):
+            return records.is_damaged(existing)
         if family is keys.DRAFT:
             return self._may_replace_draft(try_parse(existing.value), try_parse(row.value))
         if not self.comparison.is_only_version:
@@ -205,6 +244,19 @@ class RowImporter:
         )
         return record
 
+    def _in_place_of_rebuilt(self, present: Conversation) -> dict[str, Json] | None:
+        """Returns a record that lists the source's messages, and then those that only ours has."""
+        theirs = self.source.message_list(self.chat)
+        known = set(map(records.message_id, [*theirs, *self.replaced_entries]))
+        ours = self.destination.message_list(present)
+        later: list[Json] = [entry for entry in ours if records.message_id(entry) not in known]
+        self.notes.append(f"The real messages of chat {self.chat.id} replace the rebuilt ones.")
+        if not later:
+            return None
+        record = self._new_record or self.source.record(self.chat)
+        continued = rebuilt.continued_members(self.destination.record(present))
+        return records.extended(record | continued, list(theirs), later)
+
     def _with_later_messages(self, present: Conversation) -> dict[str, Json] | None:
         """Returns a record that also lists the messages added here since our list was lost."""
         if present.row_store is None:
@@ -224,19 +276,20 @@ class RowImporter:
         surviving = {name: value for name, value in ours.items() if value}
         return records.extended(record | surviving, self.source.message_list(chat) or stored, later)
 
-    def _relinked(self, row: Row) -> Row:
-        """Returns a row with the paths in its key and value mapped to the destination's."""
-        family = keys.family_of(row.key)
-        if family is keys.ORIGINAL_FILE:
-            return row._replace(key=self.relinker.content_key(row.key))
-        if family is None or not family.has_links:
-            return row
-        try:
-            value = self.relinker.data(row.data())
-        except BadJsonError as error:
-            self.notes.append(f"'{row.key}' is copied as it is: {error}.")
-            return row
-        return row._replace(key=self.relinker.workspace_key(row.key), value=value, size=len(value))
+
+def relinked_row(row: Row, relinker: Relinker, note: Callable[[str], None]) -> Row:
+    """Returns a row with the paths in its key and value mapped to the destination's."""
+    family = keys.family_of(row.key)
+    if family is keys.ORIGINAL_FILE:
+        return row._replace(key=relinker.content_key(row.key))
+    if family is None or not family.has_links:
+        return row
+    try:
+        value = relinker.data(row.data())
+    except BadJsonError as error:
+        note(f"'{row.key}' is copied as it is: {error}.")
+        return row
+    return row._replace(key=relinker.workspace_key(row.key), value=value, size=len(value))
 
 
 class SharedRowImporter:
@@ -254,7 +307,7 @@ class SharedRowImporter:
     ) -> None:
         """Plans to import a blob, or another chat's copy of a file, for the chat `chat_id`."""
         if keys.is_shared(part.row.key):
-            self._add_blob(part.row)
+            self.add_blob(part.row)
             return
         _, owner_id, uri = keys.parse(part.row.key)
         key = relinker.content_key(keys.ORIGINAL_FILE.key(renumbering.id_of(owner_id), uri))
@@ -268,15 +321,15 @@ class SharedRowImporter:
         digests = set[bytes]().union(*(citations.cited_by(part.row) for part in rows))
         databases = [source.file for source in (chat.record, chat.row_store) if source]
         for blob in self.walk.follow(digests, databases if not chat.is_outside_editor else ()):
-            self._add_blob(blob.row)
+            self.add_blob(blob.row)
 
     def add_every_blob(self) -> None:
         """Plans to import all of the source's blobs, cited or not, as Cursor may need them."""
         if self.walk and (database := self._source.global_database):
             for blob in self.walk.follow(set(citations.stored_digests(database))):
-                self._add_blob(blob.row)
+                self.add_blob(blob.row)
 
-    def _add_blob(self, row: Row) -> None:
+    def add_blob(self, row: Row) -> None:
         """Plans to import a blob, unless the destination has it already and sound."""
         if row.value is None or self._editor.is_arriving(DISK_KV, row.key):
             return

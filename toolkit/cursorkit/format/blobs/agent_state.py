@@ -27,7 +27,7 @@ USER_SHELL = "UserShell"
 _MAX_STEP_DEPTH = 8
 
 # The fields of a state.
-_CONTEXT, _TURNS, _WORKSPACES, _OLD_ARCHIVE, _ARCHIVES, _TIMINGS = 1, 8, 9, 11, 13, 14
+CONTEXT, TURNS, WORKSPACES, _OLD_ARCHIVE, _ARCHIVES, _TIMINGS = 1, 8, 9, 11, 13, 14
 _OLD_FILES, _FILES, _SUBAGENTS, _STARTED_AT, _STORED_SUBAGENTS = 12, 15, 16, 26, 31
 # The fields of a turn, and those of its two kinds.
 _AGENT_TURN, _SHELL_TURN = 1, 2
@@ -223,8 +223,8 @@ class AgentState:
         self._fields = _parse_leniently(data)
         self._blobs = blobs
         self._source = source
-        self.context = list(map(bytes, self._fields.all(_CONTEXT)))
-        self.turns = list(map(bytes, self._fields.all(_TURNS)))
+        self.context = list(map(bytes, self._fields.all(CONTEXT)))
+        self.turns = list(map(bytes, self._fields.all(TURNS)))
         archives = chain(self._fields.all(_OLD_ARCHIVE), self._fields.all(_ARCHIVES))
         self.archives = list(map(bytes, archives))
         self.flaw: str | None = None
@@ -246,7 +246,7 @@ class AgentState:
 
     def workspaces(self) -> list[str]:
         """Returns the URIs of the workspaces that the state records for the chat."""
-        return [bytes(uri).decode(errors="replace") for uri in self._fields.all(_WORKSPACES)]
+        return [bytes(uri).decode(errors="replace") for uri in self._fields.all(WORKSPACES)]
 
     def blobs(self) -> BlobSource:
         """Returns a reader of the state's blobs, with its count of repeated reads reset."""

@@ -5,7 +5,7 @@ It parses protobuf fields. `citations` has the looser search that decides what m
 
 import binascii
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from cursorkit.format import keys
@@ -28,13 +28,35 @@ def decode_state(data: bytes) -> bytes:
 
 
 @dataclass
+class FirstOfDatabases:
+    """Reads each row from the first of several databases that has a value for it."""
+
+    databases: Sequence[Database]
+
+    def holder(self, table: str, key: str) -> Database | None:
+        """Returns the first database that has a value under a key."""
+        having = (rows for rows in self.databases if rows.size_of(table, key) is not None)
+        return next(having, None)
+
+    def size_of(self, table: str, key: str) -> int | None:
+        """Returns the size of a row's value, or None if no database has one."""
+        holder = self.holder(table, key)
+        return holder.size_of(table, key) if holder else None
+
+    def get(self, table: str, key: str) -> Row | None:
+        """Returns a row, or None if no database has a value for it."""
+        holder = self.holder(table, key)
+        return holder.get(table, key) if holder else None
+
+
+@dataclass
 class BlobClosure:
     """Follows citations from rows to blobs and on to other blobs, and notes which are stored.
 
     Each blob is visited once. `present` and `absent` collect the keys over all calls.
     """
 
-    database: Database
+    database: Database | FirstOfDatabases
     present: set[str] = field(default_factory=set)
     absent: set[str] = field(default_factory=set)
 

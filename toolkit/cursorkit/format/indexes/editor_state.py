@@ -212,7 +212,7 @@ def _copy_project(project: Json, workspace: Workspace, platform: Platform) -> di
     }
 
 
-def hidden_workspaces(editor: RowWriter) -> set[str | None]:
+def hidden_workspaces(editor: Rows) -> set[str | None]:
     """Returns the ids of the workspaces that the user removed from the Agents window.
 
     That window hides the chats of these workspaces.

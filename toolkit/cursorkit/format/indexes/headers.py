@@ -4,7 +4,7 @@ A header is the JSON object in an index entry. A chat's record repeats most of i
 of these functions accept either.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from cursorkit.format.indexes.workspaces import from_identifier, to_identifier
 from cursorkit.format.messages.times import epoch_ms, first_time
@@ -68,6 +68,12 @@ def is_blanked(header: Json) -> bool:
     return not (dig(header, "name") or dig(header, "subtitle"))
 
 
+def unblanked(header: Json) -> dict[str, Json]:
+    """Returns a header without what Cursor set in deleting its chat: the flag and the time."""
+    marks = ("isArchived", "lastUpdatedAt") if is_blanked(header) else ()
+    return {name: value for name, value in header.items() if name not in marks}
+
+
 def workspace_id_in(header: Json) -> str | None:
     """Returns the id of the workspace that a chat's header or record names."""
     return as_text(dig(header, "workspaceIdentifier", "id"))
@@ -123,6 +129,11 @@ def holds_messages(header: Json) -> bool:
 def with_id(record: Json, chat_id: str) -> dict[str, Json]:
     """Returns a copy of a chat's record or header with its `composerId` set to `chat_id`."""
     return {**record, "composerId": chat_id}
+
+
+def with_name_of(header: dict[str, Json], record: Mapping[str, Json]) -> dict[str, Json]:
+    """Returns a header with the title that a record has, or unchanged if that has none."""
+    return {**header, "name": record["name"]} if "name" in record else header
 
 
 def build_header(chat: Conversation, stored: Json, record: Callable[[], Json]) -> dict[str, Json]:

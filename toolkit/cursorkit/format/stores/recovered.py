@@ -176,14 +176,20 @@ class SetAsideDatabase(_NewDatabase):
         return self._connection.last_insert_rowid()
 
 
-def provenance_of(layout: Layout) -> "Provenance | None":
-    """Returns the provenance of a database that `recover` wrote, or None for any other data."""
+def recovery_directory(layout: Layout) -> Path | None:
+    """Returns the directory of a database that `recover` wrote, or None for any other data."""
     if layout.lone_database is None:
         return None
     directory = layout.lone_database.parent
     if directory.parent.name == _WORKSPACES_FOLDER:
         directory = directory.parents[1]
-    return Provenance(directory) if (directory / PROVENANCE_NAME).is_file() else None
+    return directory if (directory / PROVENANCE_NAME).is_file() else None
+
+
+def provenance_of(layout: Layout) -> "Provenance | None":
+    """Returns the provenance of a database that `recover` wrote, or None for any other data."""
+    directory = recovery_directory(layout)
+    return Provenance(directory) if directory else None
 
 
 class Provenance:

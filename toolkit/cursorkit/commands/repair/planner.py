@@ -1,8 +1,8 @@
-"""Plans `repair`, which makes the doctor's lossless fixes as one operation."""
+"""Plans `repair` as one operation: lost chats, moved projects, and faults in lists and indexes."""
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from cursorkit.change.apply.applying import plan_resumption
@@ -10,7 +10,9 @@ from cursorkit.change.plan.builder import PlanBuilder, require_writable
 from cursorkit.change.plan.model import Intent, Plan, PlannedChat
 from cursorkit.chats.index_faults import IndexFaults, find_index_faults
 from cursorkit.chats.profile import Profile
+from cursorkit.commands.repair.lost_chats import LostChats, plan_declining, with_rebuilt_databases
 from cursorkit.edits.attaching import IndexEditor
+from cursorkit.errors import BusyError, UnreadableError
 from cursorkit.format import indexes, keys
 from cursorkit.format.keys import DISK_KV
 from cursorkit.format.messages import records
@@ -19,8 +21,22 @@ from cursorkit.format.model import Conversation, Workspace
 from cursorkit.moves.evidence import FoundMove, MoveSummary, find_moves
 from cursorkit.moves.planning import add_found_moves, was_confirmed
 from cursorkit.paths.location import parse_stored
+from cursorkit.rescue.survey import RescueRequest
+from cursorkit.system.files import absolute_path
 from cursorkit.text.jsontext import Json, as_dict
 from cursorkit.text.wording import count
+
+
+@dataclass(frozen=True)
+class RepairOptions:
+    """Holds the arguments of `plan_repair` that say where to look, and what else to fix."""
+
+    search: Sequence[str | os.PathLike[str]] = ()
+    add_headers: bool = False
+    add_lists: bool = False
+    sources: Sequence[str | os.PathLike[str]] = ()
+    chats: Sequence[str] = ()
+    deep: bool = False
 
 
 def plan_repair(
@@ -30,17 +46,28 @@ def plan_repair(
     add_headers: bool = False,
     add_lists: bool = False,
     accept: Callable[[MoveSummary], bool] = lambda move: False,
+    sources: Sequence[str | os.PathLike[str]] = (),
+    chats: Sequence[str] = (),
+    deep: bool = False,
+    decline: Sequence[str] = (),
 ) -> Plan:
-    """Plans the fixes that lose nothing. `accept` decides on each move that is only likely."""
-    return plan_confirmed_repair(None, profile, search, add_headers, add_lists, accept)
+    """Plans to bring back all lost chats, and to make the other fixes that lose nothing.
+
+    `sources` are more places to take chats from. `chats` names those to bring back although they
+    were deleted or pruned. `accept` decides on each move that is only likely. `deep` reads every
+    page, message and blob first. With `decline`, the plan does nothing but give those chats up.
+    """
+    if decline:
+        require_writable(profile.layout)
+        return plan_declining(profile, decline)
+    options = RepairOptions(search, add_headers, add_lists, sources, chats, deep)
+    return plan_confirmed_repair(None, profile, options, accept)
 
 
 def plan_confirmed_repair(
     confirmed: Intent | None,
     profile: Profile,
-    search: Sequence[str | os.PathLike[str]],
-    add_headers: bool,
-    add_lists: bool,
+    options: RepairOptions,
     accept: Callable[[MoveSummary], bool] = lambda move: False,
 ) -> Plan:
     """Plans a repair, limited to the chats and moves of an earlier `confirmed` one if it is given.
@@ -50,40 +77,84 @@ def plan_confirmed_repair(
     require_writable(profile.layout)
     if resumption := plan_resumption(profile, "repair", []):
         return resumption
+    try:
+        return _plan(confirmed, profile, options, accept)
+    except UnreadableError as error:
+        if options.deep or isinstance(error, BusyError):
+            raise
+    # Planning has run into a damaged page of a large database.
+    return _plan(confirmed, profile, replace(options, deep=True), accept)
+
+
+def _plan(
+    confirmed: Intent | None,
+    profile: Profile,
+    options: RepairOptions,
+    accept: Callable[[MoveSummary], bool],
+) -> Plan:
+    """Plans the rebuilt databases, the moves, the lost chats and then the lists and indexes."""
+    profile, rebuilt = with_rebuilt_databases(profile, deep=options.deep)
     builder = PlanBuilder(profile, Intent("repair"))
+    intent = builder.intent
+    confirmed_ids = {chat.id for chat in confirmed.chats} if confirmed else None
+    sources = list(map(absolute_path, options.sources))
+    request = RescueRequest(True, options.deep, sources, options.chats)
+    lost_chats = LostChats(builder, request, rebuilt, confirmed_ids)
     faults = find_index_faults(profile)
-    move_search = find_moves(profile, search)
-    if confirmed:
-        faults = _faults_of_chats(faults, {chat.id for chat in confirmed.chats})
+    if confirmed_ids is not None:
+        faults = _faults_of_chats(faults, confirmed_ids)
+    move_search = find_moves(profile, options.search)
+    # A row can be changed only once in a plan, so chats are made whole first, and moved next time.
+    in_repair = lost_chats.workspace_ids if move_search.moves else set()
+    later_moves = [
+        move
+        for move in move_search.moves
+        if any(stranded.workspace.id in in_repair for stranded in move.lost)
+    ]
     repairer = _Repairer(builder)
-    repairer.rebuild_lists(faults.lost_lists)
-    repairer.add_moves(move_search.moves, accept, confirmed)
-    repairer.expect_unmoved(faults.lost_lists)
-    repairer.align_columns(faults.mismatched)
-    needing_headers = [*faults.unindexed, *faults.in_stale_index]
-    if add_headers:
-        needing_headers += [*faults.dropped_by_upgrade, *faults.older]
-    repairer.add_entries(needing_headers, to_lists=False)
-    needing_list_entries = faults.newer if add_lists else []
-    repairer.add_entries(needing_list_entries, to_lists=True)
-    unrepaired = [*move_search.missing, *faults.ownerless, *faults.unreadable_rows]
-    if not add_headers:
-        unrepaired += faults.dropped_by_upgrade
-    if not add_lists:
-        unrepaired += faults.hidden_by_downgrade
-    _add_headline(builder.intent)
+    rescued_ids = lost_chats.listed_ids
+    lost_lists = [chat for chat in faults.lost_lists if chat.id not in rescued_ids]
+    repairer.rebuild_lists(lost_lists)
+    moves = [move for move in move_search.moves if move not in later_moves]
+    repairer.add_moves(moves, accept, confirmed, later_moves)
+    lost_chats.add()
+    listed_ids = {chat.id for chat in intent.chats if chat.arrival and chat.listed}
+    faults = _faults_of_chats(faults, profile.catalog.conversations.keys() - listed_ids)
+    repairer.expect_unmoved(lost_lists)
+    unrepaired = [*move_search.missing, *repairer.fix_indexes(faults, options)]
+    _add_headline(intent)
+    intent.summary[:0] = lost_chats.summary()
     plan = builder.finish()
-    if plan.is_empty and unrepaired:
-        plan.intent.summary.append("There is nothing that repair can fix on its own.")
-    elif plan.is_empty:
-        plan.intent.summary.append("Nothing needs repair.")
-    if unrepaired or plan.is_empty:
-        opening = "For what is left" if unrepaired else "If chats are still missing"
-        plan.intent.notes.append(f"{opening}, run: {profile.layout.command('doctor')}")
+    plan.learned = lost_chats.learned()
+    plan.offered = {*profile.catalog.conversations, *(chat.id for chat in intent.chats)}
+    _conclude(plan, lost_chats.outcome(), bool(unrepaired), bool(later_moves))
     return plan
 
 
-def _faults_of_chats(faults: IndexFaults, chat_ids: set[str]) -> IndexFaults:
+def _conclude(plan: Plan, outcome: str | None, has_unrepaired: bool, has_later_moves: bool) -> None:
+    """Adds to a repair what it comes to, and what is left to do afterwards."""
+    intent, command = plan.intent, plan.profile.layout.command
+    if has_later_moves:
+        again = f"Their folder has moved too. To make them follow it, run: {command('repair')}"
+        outcome = f"{outcome} {again}" if outcome else again
+    if not plan.is_empty:
+        intent.afterword = outcome
+    elif outcome:
+        intent.summary.append(f"Nothing can be brought back. {outcome}")
+    elif has_unrepaired:
+        intent.summary.append("There is nothing that repair can fix on its own.")
+    else:
+        intent.summary.append("Nothing needs repair.")
+    if has_unrepaired:
+        intent.notes.append(f"For what is left, run: {command('doctor')}")
+    elif plan.is_empty and not outcome:
+        intent.notes.append(
+            f"For a chat that you deleted, run: {command('repair', '--chat', 'CHAT')}. For chats "
+            f"in a copy elsewhere: {command('repair', '--from', 'SOURCE')}"
+        )
+
+
+def _faults_of_chats(faults: IndexFaults, chat_ids: Container[str]) -> IndexFaults:
     """Returns the index faults with every chat but the given ones left out."""
     chats_by_fault = {
         fault: [chat for chat in chats if chat.id in chat_ids]
@@ -154,6 +225,7 @@ class _Repairer:
         moves: list[FoundMove],
         accept: Callable[[MoveSummary], bool],
         confirmed: Intent | None,
+        later_moves: list[FoundMove],
     ) -> None:
         """Plans the project moves that are certain or accepted, and notes those that are declined.
 
@@ -179,7 +251,7 @@ class _Repairer:
             )
         chosen_set = set(chosen)
         not_chosen = [move for move in moves if move not in chosen_set]
-        add_found_moves(self._builder, chosen, not_chosen)
+        add_found_moves(self._builder, chosen, [*not_chosen, *later_moves])
         for planned in self._builder.intent.moves:
             location = parse_stored(planned.new, self._catalog.platform)
             source = self._catalog.workspaces.get(planned.old_id)
@@ -208,6 +280,22 @@ class _Repairer:
             for chat in chats
             if chat.id not in planned_ids
         ]
+
+    def fix_indexes(self, faults: IndexFaults, options: RepairOptions) -> list[Conversation]:
+        """Plans the missing and wrong index entries. Returns the chats that stay unlisted."""
+        self.align_columns(faults.mismatched)
+        needing_headers = [*faults.unindexed, *faults.in_stale_index]
+        unrepaired = [*faults.ownerless, *faults.unreadable_rows]
+        if options.add_headers:
+            needing_headers += [*faults.dropped_by_upgrade, *faults.older]
+        else:
+            unrepaired += faults.dropped_by_upgrade
+        self.add_entries(needing_headers, to_lists=False)
+        if options.add_lists:
+            self.add_entries(faults.newer, to_lists=True)
+        else:
+            unrepaired += faults.hidden_by_downgrade
+        return unrepaired
 
     def align_columns(self, chats: list[Conversation]) -> None:
         """Plans making the workspace column of each chat's header agree with the header's JSON.

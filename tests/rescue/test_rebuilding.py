@@ -1,0 +1,131 @@
+"""A chat is rebuilt from its transcript, and a state from its messages, until real ones turn up."""
+
+import base64
+import hashlib
+import shutil
+
+import pytest
+
+from cursorkit.format.messages.rebuilt import PlainMessage, build_state
+from cursorkit.sample.builder import Era
+from tests.homes import put
+from tests.rescue.losing import ERAS, WHOLE, Victim, said
+from tests.rich import edit_record, say, texts, titles
+from tests.support import file_bytes, sql
+
+pytestmark = pytest.mark.usefixtures("quick_writes")
+
+
+def test_a_state_matches_the_published_test_vector():
+    messages = [PlainMessage("b1", True, "hi"), PlainMessage("b2", False, "ok")]
+    state, blobs = build_state(messages, "file:///srv/app")
+    data = base64.b64decode(state[1:])
+    assert (len(data), hashlib.sha256(data).hexdigest()[:8]) == (119, "41906801")
+    starts = {blob.key.removeprefix("agentKv:blob:")[:8] for blob in blobs}
+    assert starts == {"734a8cb6", "d98eb4e4", "3761222f", "d9536fef", "94ba1ca3"}
+
+
+def wipe(victim):
+    victim.start_afresh()
+
+
+def clean_out(victim):
+    victim.delete_rows("bubbleId:*")
+    victim.delete_rows("agentKv:*")
+
+
+def lose_some(victim):
+    victim.delete_rows("bubbleId:*:m[12]")
+
+
+@pytest.mark.parametrize("era", ERAS)
+@pytest.mark.parametrize("lose", [wipe, clean_out, lose_some])
+def test_text_comes_from_the_transcript_and_a_real_copy_replaces_it(home, run, tmp_path, era, lose):
+    victim = Victim(home, era, transcripts=True, blobs=True)
+    real = shutil.copyfile(victim.database, tmp_path / "real.vscdb")
+    record = victim.stored("composerData:beta")
+    lose(victim)
+    shown = victim.shown()
+    assert "3 can come back as text only" in run("doctor", code=4).stdout
+    assert "Cursor has not been seen to continue" in run("repair", "--yes").stdout
+    assert victim.shown() == WHOLE
+    assert all(title.endswith(" (rebuilt)") for title in titles(run).values())
+    run("doctor", "--deep")
+    repaired = file_bytes(home)
+    run("repair", "--yes")
+    assert file_bytes(home) == repaired
+
+    run("repair", "--from", real, "--yes")
+    assert victim.stored("composerData:beta") == record
+    assert texts(run, "beta") == said("beta")
+    assert sorted(titles(run).values()) == ["Alpha", "Beta", "Gamma"]
+    assert not sql(victim.database, "SELECT key FROM cursorDiskKV WHERE instr(value, 'Rebuilt')")
+
+    run("undo", "--yes")
+    assert victim.shown() == WHOLE
+    run("undo", "--yes")
+    assert victim.shown() == shown
+
+
+@pytest.mark.parametrize("command", [["repair", "--from"], ["import"]])
+@pytest.mark.parametrize("lose", [wipe, clean_out])
+def test_what_was_said_since_survives_the_real_copy(home, run, tmp_path, lose, command):
+    victim = Victim(home, Era.GLOBAL_LIST, transcripts=True)
+    put(victim.database, {"bubbleId:beta:m1": {"bubbleId": "m1", "type": 2, "text": "in full"}})
+    real = shutil.copyfile(victim.database, tmp_path / "real.vscdb")
+    lose(victim)
+    run("repair", "--yes")
+    say(victim.database, "beta", "new", "said since", 1_800_000_000_000)
+    run(*command, real, "--yes")
+    expected = ["beta question", "in full", "beta follow-up", "beta last word", "said since"]
+    assert victim.shown()["beta"] == texts(run, "beta") == expected
+
+
+def test_an_archive_keeps_the_real_chat_when_the_live_one_is_rebuilt(home, run, tmp_path):
+    victim = Victim(home, transcripts=True)
+    put(victim.database, {"bubbleId:beta:m1": {"bubbleId": "m1", "type": 2, "text": "in full"}})
+    run("archive", "vault")
+    (tmp_path / "vault").rename(tmp_path / "away")
+    clean_out(victim)
+    run("repair", "--yes")
+    (tmp_path / "away").rename(tmp_path / "vault")
+    run("archive", "vault")
+    assert "3 can come back whole" in run("doctor", code=4).stdout
+    run("repair", "--yes")
+    assert victim.shown()["beta"][1] == "in full"
+
+
+def test_a_transcript_that_does_not_line_up_fills_no_gap(home, run):
+    victim = Victim(home)
+    victim.sample.transcript(victim.workspace, "beta", "another start", "a", "beta follow-up", "b")
+    victim.delete_rows("bubbleId:beta:m1")
+    assert "1 chat still lacks 1 message" in run("repair", "--yes").stdout
+    assert victim.shown()["beta"][1] is None
+
+
+def test_a_new_record_takes_the_settings_of_the_users_own_and_none_of_its_content(home, run):
+    victim = Victim(home, transcripts=True)
+    victim.delete_rows("*:beta*")
+    own = {"_v": 18, "modelConfig": {"modelName": "mine"}, "queueItems": ["private"]}
+    edit_record(victim.database, "gamma", **own, blobEncryptionKey="private", text="private")
+    run("repair", "--yes")
+    record = victim.stored("composerData:beta")
+    assert {name: record[name] for name in own} == {**own, "queueItems": []}
+    assert "private" not in str(record)
+
+
+def test_a_lost_state_is_rebuilt_from_the_messages_until_its_blobs_turn_up(home, run, tmp_path):
+    victim = Victim(home, blobs=True)
+    real = shutil.copyfile(victim.database, tmp_path / "real.vscdb")
+    record = victim.stored("composerData:beta")
+    victim.delete_rows("agentKv:*")
+    victim.close_cursor()
+    assert all(chat["rebuilt"] for chat in run.json("repair", "--yes")["restored"])
+    remembered = b'{"role":"user","content":[{"type":"text","text":"beta question"}]}'
+    state = base64.b64decode(victim.stored("composerData:beta")["conversationState"][1:])
+    assert state.startswith(b"\x0a\x20" + hashlib.sha256(remembered).digest())
+    assert titles(run)["beta"] == "Beta"
+    run("doctor", "--deep")
+    assert "Nothing needs repair" in run("repair", "--yes").stdout
+    run("repair", "--from", real, "--yes")
+    assert victim.stored("composerData:beta") == record

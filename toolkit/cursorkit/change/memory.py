@@ -1,0 +1,102 @@
+"""Keeps what cursorkit remembers about a data directory besides its journals.
+
+That is the archives that it wrote, what it has searched for lost chats, and the chats that the
+user has declined. The file holds ids, paths and counts, and none of a chat's text.
+"""
+
+import os
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+
+import msgspec
+
+from cursorkit.change.state_directory import journals_directory
+from cursorkit.errors import CursorkitError, explain_os_error
+from cursorkit.format.messages.times import epoch_ms
+from cursorkit.format.model import Conversation
+from cursorkit.reporting import Warnings
+from cursorkit.sources.layout import Layout
+from cursorkit.sources.versioned import parse_versioned
+from cursorkit.system import disk
+from cursorkit.system.copying import stamp
+from cursorkit.text.jsontext import dumps, to_bytes
+
+_FORMAT = "cursorkit-memory"
+_VERSION = 1
+_NAME = "memory.json"
+
+
+@dataclass
+class Memory:
+    """Holds what is remembered, or what is to be added to that."""
+
+    archives: dict[str, dict[str, int]] = field(default_factory=dict)
+    """By archive, the chats that this data gave it, each with its last use in milliseconds."""
+    salvaged_files: dict[str, dict[str, int]] = field(default_factory=dict)
+    """By `file_signature`, the chats that a damaged file was found to hold, in the same form."""
+    searched_chats: dict[str, int] = field(default_factory=dict)
+    """By chat, how many messages it still lacked once a repair had tried every source."""
+    secured_chats: dict[str, int] = field(default_factory=dict)
+    """By chat, how many messages it lacked when what the free pages had of it was kept."""
+    declined: dict[str, bool] = field(default_factory=dict)
+    """By chat, whether the user has given it up."""
+
+
+def last_use_ms(chat: Conversation) -> int:
+    """Returns when a chat was last saved, in milliseconds, or 0 if that is not known."""
+    return epoch_ms(chat.saved_at) if chat.saved_at else 0
+
+
+def file_signature(path: Path) -> str:
+    """Returns a name for a file's present state, which changes if the file is written to."""
+    found = stamp(path)
+    return f"{path}:{found.size}:{found.modified_ns}" if found else str(path)
+
+
+def recall(layout: Layout, warnings: Warnings) -> Memory:
+    """Reads what is remembered about a data directory. A damaged file is a warning."""
+    file = journals_directory(layout) / _NAME
+    try:
+        return parse_versioned(file, file.read_bytes(), Memory, _FORMAT, _VERSION)
+    except (FileNotFoundError, NotADirectoryError):
+        return Memory()
+    except (OSError, ValueError) as error:
+        cause = explain_os_error(error) if isinstance(error, OSError) else error
+        warnings.add_unreadable(
+            file,
+            f"Your archives were not checked, since {file} can't be read: {cause}. Run "
+            "`cursorkit archive` into each of them again, or give one to "
+            "`cursorkit repair --from`.",
+        )
+        return Memory()
+
+
+def remember(layout: Layout, learned: Memory, warnings: Warnings) -> None:
+    """Adds to what is remembered. A failure is only a warning, as the work itself is done."""
+    try:
+        known = recall(layout, Warnings())
+    except CursorkitError as error:  # a later release has written the file
+        warnings.add(str(error))
+        return
+    merged = {
+        kind.name: getattr(known, kind.name) | getattr(learned, kind.name)
+        for kind in fields(Memory)
+    }
+    for root, chats in learned.archives.items():
+        merged["archives"][root] = known.archives.get(root, {}) | chats
+    if merged == msgspec.to_builtins(known):
+        return
+    file = journals_directory(layout) / _NAME
+    try:
+        disk.make_private_directories(file.parent)
+        with disk.atomic_write(file, private=True) as written:
+            document = {"format": _FORMAT, "version": _VERSION, **merged}
+            written.temporary.write_bytes(to_bytes(dumps(document)))
+    except OSError as error:
+        warnings.add(f"`cursorkit doctor` won't know of this: {explain_os_error(error, file)}")
+
+
+def remember_archive(layout: Layout, root: Path, chats: dict[str, int], warnings: Warnings) -> None:
+    """Remembers that an archive holds these chats, unless the data is only a copy to examine."""
+    if layout.user_directory and not (layout.is_frozen or layout.is_evidence):
+        remember(layout, Memory(archives={os.fspath(root): chats}), warnings)

@@ -1,0 +1,149 @@
+"""Finds what Cursor's data shows to be lost: chats without content, messages and blobs.
+
+It looks at the data alone. `rescue` compares the data with its backups and archives.
+"""
+
+from dataclasses import dataclass, field
+
+from cursorkit.chats.filter import ChatFilter
+from cursorkit.chats.profile import Profile
+from cursorkit.chats.scan import find_candidates
+from cursorkit.format import keys, stores
+from cursorkit.format.indexes.headers import is_expected_here
+from cursorkit.format.messages import records
+from cursorkit.format.model import Conversation, Format, State
+from cursorkit.text.jsontext import BadJsonError, check_structure
+
+_BLOBS_OPENED_WITHOUT_DEEP = 3_000
+_CURRENT_STATE_FAMILIES = [keys.RECORD, keys.STATE, keys.STATE_POINTER]
+
+
+@dataclass
+class Losses:
+    """Holds the editor's chats that lack something, by what they lack."""
+
+    without_content: list[Conversation] = field(default_factory=list)
+    """An index lists them, and the database holds nothing of them."""
+    unreadable: list[Conversation] = field(default_factory=list)
+    absent_messages: dict[str, int] = field(default_factory=dict)
+    """By chat, how many of the messages that it lists are absent or unreadable."""
+    without_blobs: list[Conversation] = field(default_factory=list)
+    absent_blobs: int = 0
+    followed_all_blobs: bool = True
+
+    @property
+    def chat_ids(self) -> set[str]:
+        """Returns the ids of all the chats that lack something."""
+        chats = (*self.without_content, *self.unreadable, *self.without_blobs)
+        return {chat.id for chat in chats} | self.absent_messages.keys()
+
+
+def find_losses(profile: Profile, *, deep: bool = False) -> Losses:
+    """Finds the editor's chats that lack something. `deep` reads every message and blob."""
+    if profile.layout.global_database in (None, *profile.warnings.unreadable):
+        return Losses()
+    chats = profile.catalog.conversations.values()
+    losses = Losses(_without_content(profile))
+    losses.unreadable = [
+        chat for chat in chats if chat.state is State.DAMAGED and not chat.is_outside_editor
+    ]
+    broken_ids = _with_broken_rows(profile) if deep else set()
+    for chat in chats:
+        if chat.state is State.DELETED or not chat.listed_messages:
+            continue
+        if absent := _count_absent_messages(profile, chat, reads_rows=chat.id in broken_ids):
+            losses.absent_messages[chat.id] = absent
+    _follow_blobs(profile, losses, deep)
+    return losses
+
+
+def _count_absent_messages(profile: Profile, chat: Conversation, *, reads_rows: bool) -> int:
+    """Counts the messages that a chat lists and lacks. It reads only keys unless `reads_rows`."""
+    if reads_rows:
+        return sum(message.gap is not None for message in profile.chats.messages(chat))
+    if chat.row_store is None:
+        return 0 if chat.has_messages else chat.listed_messages
+    database = profile.chats.open(chat.row_store.file)
+    # In a large database equal counts pass for the same messages, which saves parsing every list.
+    if not database.is_small and profile.catalog.quick_count(chat) == chat.listed_messages:
+        return 0
+    table = chat.row_store.table or keys.DISK_KV
+    held = set(map(records.message_id, records.embedded_messages(profile.chats.record(chat))))
+    listed = set(map(records.message_id, profile.chats.message_list(chat))) - held
+    listed_keys = (keys.MESSAGE.key(chat.id, name) for name in listed if name)
+    return sum(database.size_of(table, key) is None for key in listed_keys)
+
+
+def is_intact(chat: Conversation) -> bool:
+    """Returns True if a chat is active and is more than a transcript, which has only part of it."""
+    return chat.state is State.ACTIVE and chat.format is not Format.TRANSCRIPT
+
+
+def _without_content(profile: Profile) -> list[Conversation]:
+    """Returns the chats that an index lists, but of which the database holds nothing.
+
+    An untitled chat does not count, because it was never saved.
+    """
+    return [
+        chat
+        for chat in profile.catalog.conversations.values()
+        if (chat.record is None or stores.file_store(chat.format))
+        and chat.state is not State.DELETED
+        and chat.is_indexed
+        and chat.title
+        and chat.is_named
+        and not (chat.row_store or chat.parent_id)
+        and is_expected_here(chat.id, profile.chats.stored_header(chat))
+    ]
+
+
+def _with_broken_rows(profile: Profile) -> set[str]:
+    """Returns the ids of the chats with a message row that is not valid JSON.
+
+    SQLite's own integrity check can't see such damage.
+    """
+    chats = [chat for chat in profile.catalog.conversations.values() if chat.row_store]
+    broken_rows = find_candidates(profile, chats, _is_broken).rows
+    return {
+        chat.id
+        for chat in chats
+        if chat.id in broken_rows
+        and any(message.gap for message in profile.chats.messages(chat, broken_rows[chat.id]))
+    }
+
+
+def _is_broken(value: bytes) -> bool:
+    """Returns True if a row's value is not well-formed JSON."""
+    try:
+        check_structure(value)
+    except BadJsonError:
+        return True
+    return False
+
+
+def _follow_blobs(profile: Profile, losses: Losses, deep: bool) -> None:
+    """Adds to `losses` the active chats that cite a blob which is not stored.
+
+    Without `deep`, only each chat's current state is checked, up to a limit of blobs.
+    """
+    database = profile.global_database
+    if database is None:
+        return
+    profile.chats.closures.clear()  # an earlier walk would hide what lies past the blobs it saw
+    reached = profile.chats.reached(database.path)
+    blob_limit = _BLOBS_OPENED_WITHOUT_DEEP
+    if not database.is_small:
+        blob_limit //= 6
+    chats = ChatFilter(states=frozenset({State.ACTIVE})).select(profile.catalog)
+    for done, chat in enumerate(chats, 1):
+        follows_blobs = deep or len(reached.present) < blob_limit
+        if not follows_blobs:
+            losses.followed_all_blobs = False
+            if not database.is_small:
+                break
+        families = None if deep else _CURRENT_STATE_FAMILIES
+        stored_chat = profile.catalog.conversations[chat.id]
+        if profile.chats.absent_blobs(stored_chat, families, deep=follows_blobs, contents=False):
+            losses.without_blobs.append(chat)
+        profile.progress("Following blobs", done, len(chats))
+    losses.absent_blobs = sum(len(closure.absent) for closure in profile.chats.closures.values())

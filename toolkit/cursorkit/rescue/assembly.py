@@ -1,0 +1,368 @@
+"""Works out the best version of one chat that the data and all sources together can give.
+
+One version supplies the record, and with it the list of messages. Each listed message then comes
+from whichever place has it in the best state. A transcript fills what is left.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum, auto
+from functools import cached_property
+from pathlib import Path
+
+from cursorkit.chats.compare import Relation
+from cursorkit.chats.profile import Profile
+from cursorkit.edits.adding.rows import VersionComparison, compare_with_destination
+from cursorkit.format import keys
+from cursorkit.format.blobs.completeness import FirstOfDatabases
+from cursorkit.format.indexes.headers import saved_at
+from cursorkit.format.keys import DISK_KV
+from cursorkit.format.messages import rebuilt, records
+from cursorkit.format.messages.parsing import parse_message
+from cursorkit.format.model import Conversation, Format, Message, Source, State
+from cursorkit.rescue.from_transcript import RebuiltText, text_from_transcript
+from cursorkit.rescue.sources import ChatSupply
+from cursorkit.sqlite.rows import Row
+from cursorkit.text.jsontext import Json, try_parse
+
+
+class RowQuality(IntEnum):
+    """Ranks the states in which a place can have a row."""
+
+    ABSENT = auto()
+    """It has no such row, or one that can't be read."""
+    REBUILT = auto()
+    DOUBTFUL = auto()
+    """It was found in free pages, or its secrets are masked."""
+    SOUND = auto()
+
+
+@dataclass(eq=False)
+class ChatOffer:
+    """Holds a chat as one place has it. `supply` is None for the live data."""
+
+    supply: ChatSupply | None
+    profile: Profile
+    chat: Conversation
+
+    @cached_property
+    def record(self) -> dict[str, Json]:
+        """Returns the chat's record in the editor, or an empty object if it has none."""
+        return {} if self.chat.is_outside_editor else self.profile.chats.record(self.chat)
+
+    @cached_property
+    def entries(self) -> list[dict[str, Json]]:
+        """Returns the entries of the chat's list of message rows."""
+        return self.profile.chats.message_list(self.chat) if self.record else []
+
+    @property
+    def knows_its_messages(self) -> bool:
+        """Returns True if this version lists its messages, or holds them in its record."""
+        return bool(self.entries or records.embedded_messages(self.record))
+
+    @property
+    def has_content(self) -> bool:
+        """Returns True if this version has more than an index entry or a transcript."""
+        is_stored = bool(self.chat.record or self.chat.row_store)
+        return is_stored and self.chat.format is not Format.TRANSCRIPT
+
+    @property
+    def preference(self) -> tuple[object, ...]:
+        """Returns a sort key by which the version that should supply the record is the largest."""
+        is_real = not (rebuilt.is_rebuilt(self.record) or (self.supply and self.supply.is_redacted))
+        has_whole_list = len(self.entries) >= self.chat.listed_messages
+        return (
+            self.knows_its_messages,
+            is_real,
+            has_whole_list,
+            saved_at(self.record),
+            len(self.entries),
+            self.chat.state is State.ACTIVE,
+            -self.supply.kind if self.supply else 0,
+        )
+
+    def row(self, key: str) -> Row | None:
+        """Reads one of the chat's rows from where this place keeps its messages."""
+        source = self._table
+        row = self.profile.chats.open(source.file).get(source.table or "", key) if source else None
+        return row if row and row.value is not None else None
+
+    @cached_property
+    def _table(self) -> Source | None:
+        """Returns the table that has the chat's rows, or would have them."""
+        database = self.profile.global_database
+        return self.chat.row_store or (Source(database.path, DISK_KV) if database else None)
+
+    def quality(self, key: str, *, reads_value: bool) -> RowQuality:
+        """Says in what state this place has a row. Without `reads_value`, any value is sound."""
+        source = self._table
+        if source is None:
+            return RowQuality.ABSENT
+        if reads_value:
+            row = self.row(key)
+            if row is None or records.is_damaged(row):
+                return RowQuality.ABSENT
+            if rebuilt.is_rebuilt_row(row):
+                return RowQuality.REBUILT
+        elif self.profile.chats.open(source.file).size_of(source.table or "", key) is None:
+            return RowQuality.ABSENT
+        if self.supply and (key in self.supply.doubtful_keys or self.supply.is_redacted):
+            return RowQuality.DOUBTFUL
+        return RowQuality.SOUND
+
+
+@dataclass(eq=False)
+class Assembly:
+    """Says where each part of a chat comes from, and what the chat will still lack."""
+
+    chat_id: str
+    live: ChatOffer | None
+    offers: list[ChatOffer]
+    """The versions in the sources, the most preferred first."""
+    main: ChatOffer | None = None
+    """The version that is imported, for its record or for whatever else the live one lacks."""
+    takes_record: bool = False
+    has_diverged: bool = False
+    """A source has a later version that went its own way, which can come only as a copy."""
+    entries: list[Json] = field(default_factory=list)
+    is_new_list: bool = False
+    """No version lists the messages, so `entries` were made from their rows."""
+    holders: dict[str, tuple[ChatOffer, RowQuality]] = field(default_factory=dict)
+    """By key, the place with the best version of each message, and of each other lost row."""
+    text: RebuiltText | None = None
+    rebuilds_state: bool = False
+
+    @property
+    def base(self) -> ChatOffer | None:
+        """Returns the version whose record the chat will have."""
+        return self.main if self.takes_record else self.live
+
+    @property
+    def fills(self) -> dict[str, ChatOffer]:
+        """Returns the rows that come from elsewhere than the record, each with its place."""
+        return {
+            key: offer
+            for key, (offer, _) in self.holders.items()
+            if offer is not self.base and offer is not self.live
+        }
+
+    @cached_property
+    def message_keys(self) -> list[str]:
+        """Returns the keys of the message rows that the chat lists. Ask once `entries` is set."""
+        record = self.base.record if self.base else {}
+        held = set(map(records.message_id, records.embedded_messages(record)))
+        names = (name for name in map(records.message_id, self.entries) if name not in held)
+        return [keys.MESSAGE.key(self.chat_id, name) for name in names if name]
+
+    def count_messages(self, quality: RowQuality) -> int:
+        """Counts the listed messages whose best version is in this state."""
+        found = (self.holders.get(key, (None, RowQuality.ABSENT)) for key in self.message_keys)
+        return sum(own is quality for _, own in found)
+
+    @property
+    def missing_messages(self) -> int:
+        """Returns how many listed messages neither a source nor the transcript has."""
+        if self.text and self.text.is_new_list:
+            return 0
+        from_text = len(self.text.messages) if self.text else 0
+        return self.count_messages(RowQuality.ABSENT) - from_text
+
+    @property
+    def messages(self) -> int:
+        """Returns how many messages the chat will have."""
+        if self.text and self.text.is_new_list:
+            return len(self.text.messages)
+        if self.entries:
+            return len(self.entries) - self.missing_messages
+        base = self.base
+        return base.profile.catalog.measured(base.chat).messages if base and base.has_content else 0
+
+    @property
+    def is_text_only(self) -> bool:
+        """Returns True if some of the chat's messages will be text from its transcript."""
+        return self.text is not None or self.count_messages(RowQuality.REBUILT) > 0
+
+    @property
+    def is_gone(self) -> bool:
+        """Returns True if nothing is left of the chat but its title."""
+        is_empty_anyway = self.base is not None and self.base.chat.state is State.EMPTY
+        has_record = self.base is not None and bool(self.base.record)
+        return not self.messages and not (is_empty_anyway and has_record)
+
+    @property
+    def is_whole(self) -> bool:
+        """Returns True if the sources have all of the chat, so that nothing has to be rebuilt."""
+        return not (self.missing_messages or self.is_gone or self.text or self.rebuilds_state)
+
+    @property
+    def gains(self) -> bool:
+        """Returns True if the chat gets messages or a record that the live data lacks."""
+        return bool(self.fills or self.text or (self.takes_record and not self.is_gone))
+
+    def read_message(self, name: str) -> Message | None:
+        """Reads and parses the best version of a listed message, if any place has one."""
+        key = keys.MESSAGE.key(self.chat_id, name)
+        offer, _ = self.holders.get(key, (None, None))
+        row = offer.row(key) if offer else None
+        return row and parse_message(try_parse(row.value), self.chat_id, name, Source(Path()))
+
+
+def assemble(
+    chat_id: str,
+    live: ChatOffer | None,
+    offers: Sequence[ChatOffer],
+    blobs: FirstOfDatabases,
+    *,
+    reads_values: bool,
+) -> Assembly:
+    """Chooses the record and each message of one chat from the live data and the sources.
+
+    `blobs` reads the blobs of all of them. Without `reads_values`, a source's rows are only
+    looked up, which is enough for an estimate.
+    """
+    ranked = sorted(offers, key=lambda offer: offer.preference, reverse=True)
+    assembly = Assembly(chat_id, live, ranked)
+    _choose_record(assembly, blobs)
+    _choose_list(assembly)
+    _choose_rows(assembly, assembly.message_keys, reads_values)
+    if len(ranked) > 1 or not assembly.takes_record:
+        _choose_rows(assembly, _other_lost_rows(assembly), reads_values)
+    if assembly.missing_messages or assembly.is_gone:
+        assembly.text = _text_for(assembly)
+    record = assembly.base.record if assembly.base else {}
+    has_messages = bool(assembly.text or assembly.holders)
+    assembly.rebuilds_state = has_messages and not _has_state(record, blobs)
+    return assembly
+
+
+def _has_state(record: Json, blobs: FirstOfDatabases) -> bool:
+    """Returns False if a record's agent state needs a blob that no place has."""
+    return all(blobs.holder(DISK_KV, key) for key in rebuilt.state_blobs(record))
+
+
+def _choose_record(assembly: Assembly, blobs: FirstOfDatabases) -> None:
+    """Picks the source's version to import, and decides whether to take its record."""
+    live = assembly.live
+    live_knows = live is not None and live.knows_its_messages
+    candidates = [
+        offer
+        for offer in assembly.offers
+        if offer.has_content and (offer.knows_its_messages or not live_knows)
+    ]
+    for offer in candidates:
+        comparison = _compare(offer, live)
+        if comparison.replaces and _improves_on_rebuilt(offer, live, comparison, blobs):
+            assembly.main, assembly.takes_record = offer, True
+            return
+        is_later = live is not None and saved_at(offer.record) > saved_at(live.record)
+        assembly.has_diverged |= comparison.relation is Relation.DIVERGED and is_later
+    if live is None or not rebuilt.is_rebuilt(live.record):
+        with_entry = (offer for offer in assembly.offers if offer.chat.is_indexed)
+        assembly.main = next(iter(candidates), None) or (next(with_entry, None) if live else None)
+
+
+def _compare(offer: ChatOffer, live: ChatOffer | None) -> VersionComparison:
+    """Compares a source's version of a chat with the live one, as `import` will."""
+    if live is None or offer.chat.is_outside_editor:
+        is_new = live is None or live.chat.state is State.DELETED
+        return VersionComparison(Relation.CONTINUES if is_new else Relation.EQUALS)
+    comparison = compare_with_destination(
+        offer.profile.chats, offer.chat, live.profile.chats, live.chat
+    )
+    is_masked = offer.supply is not None and offer.supply.is_redacted
+    if is_masked and not comparison.is_only_version:
+        return VersionComparison(Relation.EQUALS)
+    return comparison
+
+
+def _improves_on_rebuilt(
+    offer: ChatOffer, live: ChatOffer | None, comparison: VersionComparison, blobs: FirstOfDatabases
+) -> bool:
+    """Returns False for a version that lacks all that the live one was rebuilt for lack of."""
+    if live is None or not rebuilt.is_rebuilt(live.record):
+        return True
+    if rebuilt.is_rebuilt(offer.record) or offer.chat.state is not State.ACTIVE:
+        return False
+    if comparison.is_only_version:
+        return True
+    if not rebuilt.is_rebuilt_title(live.chat.title):
+        return _has_state(offer.record, blobs)
+    names = filter(None, map(records.message_id, live.entries))
+    return all(
+        offer.quality(key, reads_value=True) > RowQuality.REBUILT
+        for key in (keys.MESSAGE.key(live.chat.id, name) for name in names)
+        if live.quality(key, reads_value=True) is RowQuality.REBUILT
+    )
+
+
+def _places(assembly: Assembly) -> list[ChatOffer]:
+    """Returns every version of the chat, first the one that supplies its record."""
+    return list(dict.fromkeys(filter(None, [assembly.base, assembly.live, *assembly.offers])))
+
+
+def _choose_list(assembly: Assembly) -> None:
+    """Takes the chosen record's list of messages, or else another's, or makes one from the rows."""
+    base = assembly.base
+    if base and base.knows_its_messages:
+        assembly.entries = list(base.entries)
+        return
+    places = [offer for offer in _places(assembly) if not offer.chat.is_outside_editor]
+    if listing := next((offer for offer in places if offer.entries), None):
+        assembly.entries, assembly.is_new_list = list(listing.entries), True
+        return
+    lists = [(offer, offer.profile.chats.list_rows(offer.chat)[0]) for offer in places]
+    times: dict[str, tuple[Json, float | None]] = {}
+    for offer, entries in lists:
+        for entry in entries:
+            name = records.message_id(entry) or ""
+            row = offer.row(keys.MESSAGE.key(assembly.chat_id, name))
+            sent = parse_message(try_parse(row and row.value), "", name, Source(Path())).created_at
+            times.setdefault(name, (entry, sent.timestamp() if sent else None))
+    dated = list(times.values())
+    if all(sent for _, sent in dated):
+        dated.sort(key=lambda pair: pair[1] or 0)
+    assembly.entries = [entry for entry, _ in dated]
+    assembly.is_new_list = any(entries for offer, entries in lists if offer is not base)
+
+
+def _choose_rows(assembly: Assembly, row_keys: Sequence[str], reads_values: bool) -> None:
+    """Notes for each key the first place that has its row in the best state, if any has it."""
+    places = _places(assembly)
+    for key in row_keys:
+        best = RowQuality.ABSENT
+        for offer in places:
+            quality = offer.quality(key, reads_value=reads_values or offer is assembly.live)
+            if quality > best:
+                best = quality
+                assembly.holders[key] = offer, quality
+            if best is RowQuality.SOUND:
+                break
+
+
+def _other_lost_rows(assembly: Assembly) -> list[str]:
+    """Returns the keys of the checkpoints and the like that the chat names, and may have lost."""
+    used = dict.fromkeys([assembly.base, *(offer for offer, _ in assembly.holders.values())])
+    named: set[str] = set()
+    for offer in filter(None, used):
+        if not offer.chat.is_outside_editor:
+            named |= offer.profile.chats.named_keys(offer.chat)
+    own = (key for key in named if keys.chat_of(key) == assembly.chat_id)
+    return sorted(key for key in own if not keys.MESSAGE.has(key))
+
+
+def _text_for(assembly: Assembly) -> RebuiltText | None:
+    """Returns what the chat's longest transcript adds to the messages that survive."""
+
+    def read_survivor(name: str) -> str | None:
+        """Returns the text of a message that some place has."""
+        message = assembly.read_message(name)
+        return message.text if message else None
+
+    file = max(_transcripts(assembly), key=lambda path: path.stat().st_size, default=None)
+    return text_from_transcript(file, assembly.entries, read_survivor) if file else None
+
+
+def _transcripts(assembly: Assembly) -> Iterator[Path]:
+    """Yields the chat's transcripts in the live data and in the sources."""
+    for offer in _places(assembly):
+        yield from filter(Path.is_file, offer.chat.transcripts)

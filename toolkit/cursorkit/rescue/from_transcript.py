@@ -1,0 +1,109 @@
+"""Turns a chat's transcript into messages: for the gaps in its list, or for a whole new list."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cursorkit.format.messages import rebuilt
+from cursorkit.format.messages.parsing import parse_message
+from cursorkit.format.messages.rebuilt import PlainMessage
+from cursorkit.format.messages.records import message_id
+from cursorkit.format.model import NotUnderstood
+from cursorkit.format.stores.transcripts import read_transcript
+from cursorkit.text.jsontext import Json
+
+Turn = list[PlainMessage]
+"""A prompt, and then the answers to it."""
+ReadSurvivor = Callable[[str], str | None]
+"""Returns the text of the message with an id, or None if no source has that message."""
+
+
+@dataclass(frozen=True)
+class RebuiltText:
+    """Holds the messages that a transcript gives a chat."""
+
+    file: Path
+    messages: list[PlainMessage]
+    is_new_list: bool
+    """If not, the messages have the ids of lost ones, and the chat's list stays as it is."""
+
+
+def text_from_transcript(
+    file: Path, entries: Sequence[Json], read_survivor: ReadSurvivor
+) -> RebuiltText | None:
+    """Returns what a transcript can add to a chat with these list entries, or None for nothing.
+
+    A transcript has no message ids, so it is matched with the list turn by turn. If a surviving
+    prompt differs from the transcript's, the two don't line up, and no gap is filled.
+    """
+    turns = _read_turns(file)
+    slots = _slots_by_turn(entries)
+    survivors = {name: read_survivor(name) for turn in slots for name in turn}
+    has_survivor = any(text is not None for text in survivors.values())
+    if not turns:
+        return None
+    if not has_survivor and len(slots) != len(turns):
+        return RebuiltText(file, [message for turn in turns for message in turn], True)
+    pairs = list(zip(slots, turns, strict=False))
+    prompts = [(survivors[names[0]], turn[0].text) for names, turn in pairs]
+    agreements = [_is_same_text(ours, theirs) for ours, theirs in prompts if ours is not None]
+    if not all(agreements) or not (agreements or len(slots) == len(turns)):
+        return None
+    messages = [message for names, turn in pairs for message in _fill(names, turn, survivors)]
+    return RebuiltText(file, messages, False) if messages else None
+
+
+def _read_turns(file: Path) -> list[Turn]:
+    """Reads a transcript as plain messages with new ids. What precedes any prompt is left out."""
+    turns: list[Turn] = []
+    for position, stored in enumerate(read_transcript(file)):
+        if isinstance(stored.value, NotUnderstood):
+            continue
+        parsed = parse_message(stored.value, "", stored.id, stored.source)
+        message = rebuilt.as_plain(parsed, rebuilt.new_id(position))
+        if message and message.is_prompt:
+            turns.append([message])
+        elif message and turns:
+            turns[-1].append(message)
+    return turns
+
+
+def _slots_by_turn(entries: Sequence[Json]) -> list[list[str]]:
+    """Groups the ids in a list of messages into turns, each of which begins with a prompt."""
+    turns: list[list[str]] = []
+    for entry in entries:
+        name = message_id(entry)
+        if name and rebuilt.is_prompt_entry(entry):
+            turns.append([name])
+        elif name and turns:
+            turns[-1].append(name)
+    return turns
+
+
+def _is_same_text(stored: str, transcribed: str) -> bool:
+    """Returns True if a transcript's text says what a stored message does, spacing aside."""
+    return " ".join(stored.split()) in " ".join(transcribed.split())
+
+
+def _fill(names: list[str], turn: Turn, survivors: dict[str, str | None]) -> list[PlainMessage]:
+    """Gives the lost messages of one turn the texts that no surviving message has.
+
+    The transcript splits an answer otherwise than the editor does. So the last lost message takes
+    any texts that are left over, and a lost message with no text left for it becomes empty.
+    """
+    prompt_id, *answer_ids = names
+    prompt, *answers = turn
+    filled = [prompt._replace(id=prompt_id)] if survivors[prompt_id] is None else []
+    lost_ids = [name for name in answer_ids if survivors[name] is None]
+    surviving = [text for name in answer_ids if (text := survivors[name])]
+    texts = [
+        answer.text
+        for answer in answers
+        if not any(_is_same_text(text, answer.text) for text in surviving)
+    ]
+    if not texts:
+        return filled
+    for place, name in enumerate(lost_ids):
+        own_texts = texts[place:] if name == lost_ids[-1] else texts[place : place + 1]
+        filled.append(PlainMessage(name, False, "\n\n".join(own_texts)))
+    return filled

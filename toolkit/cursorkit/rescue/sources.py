@@ -1,0 +1,136 @@
+"""Finds and opens the places that may still hold what Cursor's data has lost."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum, auto
+from functools import cached_property
+from pathlib import Path
+
+from cursorkit.archives.reading import ArchiveReader, verify_archive
+from cursorkit.change.perishable import kept_archives, kept_files
+from cursorkit.change.state_directory import FREE_PAGES_PREFIX
+from cursorkit.chats.profile import Profile
+from cursorkit.errors import CursorkitError, UnreadableError
+from cursorkit.format.keys import DISK_KV
+from cursorkit.format.model import Conversation
+from cursorkit.salvage.reading import Salvage, open_recovered, salvage_database
+from cursorkit.sources.archive import read_description
+from cursorkit.sources.layout import DataKind, Layout, all_backup_files, handmade_copies
+from cursorkit.sources.locate import layout_of_database
+from cursorkit.sources.verification import verify_snapshot
+from cursorkit.text.wording import first_few
+
+
+class SourceKind(IntEnum):
+    """Says what a source is. Of two that hold the same, the earlier kind is used."""
+
+    ARCHIVE = auto()
+    GIVEN = auto()
+    """The user has named it with `--from`."""
+    BACKUP = auto()
+    """One of Cursor's own `.backup` and `.corrupted` files, or what cursorkit kept of one."""
+    HANDMADE_COPY = auto()
+    DAMAGED_FILE = auto()
+    """What could be read of a damaged file."""
+    FREE_PAGES = auto()
+    """The deleted rows of a sound database, among them those that the user deleted on purpose."""
+
+
+@dataclass(eq=False)
+class ChatSupply:
+    """Holds one place that has versions of chats, open for reading."""
+
+    path: Path
+    """The file or archive, as the user knows it."""
+    kind: SourceKind
+    profile: Profile
+    doubtful_keys: set[str] = field(default_factory=set)
+    former_rows: set[tuple[str, str]] = field(default_factory=set)
+    """These two are as in `Salvage`."""
+
+    @classmethod
+    def of_salvage(cls, path: Path, kind: SourceKind, salvage: Salvage) -> "ChatSupply":
+        """Wraps what was recovered from the file at `path`."""
+        return cls(path, kind, salvage.profile, salvage.doubtful_keys, salvage.former_rows)
+
+    @cached_property
+    def chats(self) -> dict[str, Conversation]:
+        """Returns its chats by id, without the earlier versions that an archive keeps."""
+        chats = self.profile.catalog.conversations
+        layout = self.profile.layout
+        if layout.kind is not DataKind.ARCHIVE:
+            return chats
+        earlier = ArchiveReader(layout.root, self.profile.global_database).earlier_versions()
+        return {chat_id: chat for chat_id, chat in chats.items() if chat_id not in earlier}
+
+    @cached_property
+    def is_redacted(self) -> bool:
+        """Returns True for an archive with masked secrets, whose text must replace no other."""
+        layout = self.profile.layout
+        return layout.kind is DataKind.ARCHIVE and read_description(layout.root).is_redacted
+
+    def had_deleted(self, chat: Conversation) -> bool:
+        """Returns True if a salvaged chat had been deleted before its file was damaged."""
+        if self.kind is SourceKind.FREE_PAGES:
+            return True
+        if not self.former_rows:
+            return False
+        keys = [part.row.key for part in self.profile.parts.of(chat).rows()]
+        return all((DISK_KV, key) in self.former_rows for key in keys)
+
+
+def spare_databases(layout: Layout) -> Iterator[tuple[Path, SourceKind]]:
+    """Yields each copy of this data's databases that lies in or beside it, or that was kept."""
+    backups = sorted(all_backup_files(layout), key=lambda path: -path.lstat().st_mtime)
+    yield from ((file, SourceKind.BACKUP) for file in backups)
+    yield from ((root, SourceKind.BACKUP) for root in kept_archives(layout))
+    for file in kept_files(layout):
+        is_from_free_pages = file.name.startswith(FREE_PAGES_PREFIX)
+        yield file, SourceKind.FREE_PAGES if is_from_free_pages else SourceKind.BACKUP
+    yield from ((file, SourceKind.HANDMADE_COPY) for file in handmade_copies(layout))
+
+
+def open_supply(profile: Profile, path: Path, kind: SourceKind) -> ChatSupply:
+    """Opens a source and reads its catalog. Raises `UnreadableError` if it is damaged."""
+    is_database = kind not in (SourceKind.ARCHIVE, SourceKind.GIVEN) and not os.path.isdir(path)
+    if is_database:
+        source = profile.open_beside(layout_of_database(path))
+    else:
+        source = profile.open_until_closed(path)
+    supply = ChatSupply.of_salvage(path, kind, open_recovered(source))
+    _ = supply.chats
+    database = source.global_database
+    if database and database.is_small:
+        source.catalog.measure()  # this pass over the rows is what runs into a damaged page
+    if source.layout.lone_database and source.warnings.unreadable:
+        raise UnreadableError(next(iter(source.warnings.unreadable.values())))
+    return supply
+
+
+def require_sound(supply: ChatSupply) -> None:
+    """Reads all of a source that is about to be used, and raises if it is damaged or altered.
+
+    The error is an `UnreadableError` for a database, which can then be salvaged.
+    """
+    source, layout = supply.profile, supply.profile.layout
+    if layout.kind in (DataKind.ARCHIVE, DataKind.SNAPSHOT):
+        verify = verify_archive if layout.kind is DataKind.ARCHIVE else verify_snapshot
+        if problems := verify(layout.root, source.progress).problems:
+            failures = first_few(f"{problem.path} ({problem.kind.value})" for problem in problems)
+            raise CursorkitError(
+                f"{supply.path} fails verification: {failures}. `cursorkit import` with --chat "
+                "can still take the chats that are sound."
+            )
+        return
+    if source.warnings.unreadable:
+        raise UnreadableError(next(iter(source.warnings.unreadable.values())))
+    database = layout.lone_database or layout.global_database
+    if database and database.exists() and (cause := source.integrity_problem(database, deep=False)):
+        raise UnreadableError(f"{database} fails SQLite's integrity check: {cause}")
+
+
+def salvage_supply(profile: Profile, path: Path, kind: SourceKind) -> ChatSupply | None:
+    """Opens what can be recovered from a database file, or returns None if that is nothing."""
+    salvage = salvage_database(profile, path)
+    return ChatSupply.of_salvage(path, kind, salvage) if salvage else None
