@@ -109,7 +109,7 @@ def test_any_other_advice_to_quit_keeps_them_first(sample, home, backup, run, co
     with cursor_until_it_overwrites(sample):
         assert "so a copy is kept" in run(*words, code=11).stderr
     diagnosis = run.json("doctor", code=4)
-    assert diagnosis["next"].startswith("cursorkit import")
+    assert diagnosis["next"] == "cursorkit repair"
     run("import", backup, "--yes")
     assert texts(run, "lost") == ["Words of lost"]
 

@@ -19,6 +19,7 @@ LISTS = {
     LIST: ("composer.composerData", "allComposers", "composerId"),
     GLOBAL_LIST: ("composer.composerHeaders", "allComposers", "composerId"),
 }
+LOSSES = ("messages", "blobs", "rows", "ruined header", "zero bytes", "replaced")
 PINS = "cursor/pinnedComposers"
 TWINS_WORDS = "In the terminal "
 _SHARED_PROMPTS = 2
@@ -60,6 +61,10 @@ class Editor:
         self.home, self.era, self.clock = home, era, 1_790_000_000_000
         self.storage = data / "User/workspaceStorage"
         self.database = data / "User/globalStorage/state.vscdb"
+        self._create_database()
+
+    def _create_database(self):
+        era = self.era
         with connect(self.database) as connection:
             if era == TABLE:
                 connection.execute(_HEADERS)
@@ -223,6 +228,21 @@ class Editor:
         self._change_entries(chat, workspace, lambda entry: None)
         with connect(self.database) as connection:
             connection.execute("DELETE FROM cursorDiskKV WHERE instr(key, ?)", (f":{chat}",))
+
+    def suffer(self, loss):
+        """Does to the global database one of the things that users have reported."""
+        if loss in ("messages", "blobs", "rows"):
+            pattern = {"messages": "bubbleId:*", "blobs": "agentKv:*", "rows": "*:chat*"}[loss]
+            with connect(self.database) as connection:
+                statement = "DELETE FROM cursorDiskKV WHERE key GLOB ? AND value NOT NULL"
+                connection.execute(statement, (pattern,))
+        elif loss == "ruined header":
+            self.database.write_bytes(b"\xff" * 100 + self.database.read_bytes()[100:])
+        elif loss == "zero bytes":
+            self.database.write_bytes(b"")
+        else:
+            self.database.unlink()
+            self._create_database()
 
     def close(self):
         """At every clean close, each database is copied over its backup."""

@@ -26,7 +26,7 @@ from hypothesis.stateful import (
 from cursorkit.sources import running
 from tests.change.crashing import Fault, Trap, invoke
 from tests.machine.choices import SEQUENCES, choose, pick
-from tests.machine.editor import CLI, GLOBAL_LIST, LIST, TAB, TABLE, TWINS_WORDS, Editor
+from tests.machine.editor import CLI, GLOBAL_LIST, LIST, LOSSES, TAB, TABLE, TWINS_WORDS, Editor
 from tests.support import cursor_id, data_directory, file_bytes, md5, rows
 
 SEEDS = 4
@@ -325,6 +325,9 @@ class Machine(RuleBasedStateMachine):
     @rule(at=stop)
     @when_idle
     def repair(self, at):
+        self._command(["repair"], self._repair_judge(), at)
+
+    def _repair_judge(self):
         current = {cursor_id(folder) for folder in self.folders}
 
         def judge(name, before, after):
@@ -337,7 +340,7 @@ class Machine(RuleBasedStateMachine):
                 or before.place is None
             )
 
-        self._command(["repair"], judge, at)
+        return judge
 
     @rule(which=pick, where=pick, at=stop)
     @when_idle
@@ -473,6 +476,26 @@ class Machine(RuleBasedStateMachine):
             return after == (whole if other == name else before)
 
         self._command(command, judge, at)
+
+    @rule(loss=st.sampled_from(LOSSES), at=stop)
+    @when_idle
+    def suffer_a_loss_and_repair(self, loss, at):
+        """Cursor can't show the chats meanwhile, so a stopped repair is finished at once."""
+        if self.damaged or not self._usable(without=(TAB, CLI)):
+            return
+        self.editor.close()
+        self.editor.suffer(loss)
+        assert invoke(["doctor"], yes=False)[0] == 4
+        operation = Operation(["repair"], dict(self.chats), self._repair_judge())
+        with Trap(Fault.INTERRUPT, at).set():
+            code, output = invoke(["repair"])
+        seen[f"rescue exit {code}"] += 1
+        if code == 130:
+            code, output = invoke(["repair"])
+        assert code == 0, output
+        # Undoing it would bring the loss back, which `tests/rescue` covers.
+        self.final.update(each["id"] for each in self._log())
+        self._settle(operation, self._log())
 
     @rule(which=st.sampled_from([0, 0, 0, 1, 1, 2, 3]), at=stop)
     @when_idle

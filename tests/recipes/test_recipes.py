@@ -43,7 +43,7 @@ EXPECTED = {
         r"notes.md is back: Ask about VAT",
     ],
     "corrupted-database.sh": [
-        r"4 chats can be recovered",
+        r"4 chats are missing. 4 can come back whole.",
         r"\n4 chats\.",
         r"Import 4 chats from \S+salvaged",
     ],

@@ -9,7 +9,7 @@ from contextlib import closing
 from cursorkit.sample.builder import Era, SampleHome, assistant, user
 from tests.homes import put
 from tests.rich import give_blobs
-from tests.support import cursor_id, listed, sql
+from tests.support import cursor_id, link, listed, sql
 
 ERAS = [Era.WORKSPACE_LIST, Era.GLOBAL_LIST, Era.HEADER_TABLE]
 NAMES = ("alpha", "beta", "gamma")
@@ -37,6 +37,7 @@ class Victim:
     def chat(self, name, *, transcript=False, **members):
         kinds = (user, assistant, user, assistant)
         messages = [kind(text) for kind, text in zip(kinds, said(name), strict=True)]
+        messages[0]["context"] = {"fileSelections": [{"uri": link(self.folder / "main.py")}]}
         self.sample.chat(self.workspace, name.title(), messages, chat_id=name, **members)
         if transcript:
             self.sample.transcript(self.workspace, name, *said(name))

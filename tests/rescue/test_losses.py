@@ -156,7 +156,7 @@ def test_one_repair_gives_back_all_that_any_source_held(home, run, era, lose):
         assert not list(victim.database.parent.glob("*ruined*"))
     elif shown is not None:
         assert victim.shown() == shown
-    run("doctor", code=4)
+    run("doctor", code=0 if lose is blobs_deleted else 4)  # no undo removes a blob that is cited
 
 
 @pytest.mark.parametrize("lose", [replaced_beside_its_backup, each_source_has_a_part])

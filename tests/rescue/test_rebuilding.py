@@ -82,13 +82,14 @@ def test_what_was_said_since_survives_the_real_copy(home, run, tmp_path, lose, c
 
 
 def test_an_archive_keeps_the_real_chat_when_the_live_one_is_rebuilt(home, run, tmp_path):
-    victim = Victim(home, transcripts=True)
+    victim = Victim(home, Era.GLOBAL_LIST, transcripts=True)
     put(victim.database, {"bubbleId:beta:m1": {"bubbleId": "m1", "type": 2, "text": "in full"}})
     run("archive", "vault")
     (tmp_path / "vault").rename(tmp_path / "away")
     clean_out(victim)
     run("repair", "--yes")
     (tmp_path / "away").rename(tmp_path / "vault")
+    say(victim.database, "beta", "new", "said since", 1_800_000_000_000)
     run("archive", "vault")
     assert "3 can come back whole" in run("doctor", code=4).stdout
     run("repair", "--yes")

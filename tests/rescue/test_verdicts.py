@@ -271,3 +271,44 @@ class TestTheMemoryFile:
         self.file(tmp_path).write_text(newer)
         assert "Upgrade cursorkit" in run("archive", "vault").stderr
         assert self.file(tmp_path).read_text() == newer
+
+
+class TestPrunedChats:
+    @pytest.fixture(autouse=True)
+    def pruned(self, victim, run):
+        run("prune", "--chat", "beta", "--archive", "vault", "--yes")
+
+    @pytest.mark.parametrize("name", ["beta", "Beta"])
+    def test_show_reads_one_from_its_archive(self, run, name):
+        shown = run("show", name)
+        assert "beta last word" in shown.stdout
+        assert "To bring it back: cursorkit repair --chat beta" in shown.stderr
+
+    @pytest.mark.parametrize("words", [["last word"], ["last", "follow-up"]])
+    def test_search_finds_it_after_the_live_ones(self, run, words):
+        matches = run.json("search", *words)["matches"]
+        found = {match["conversation_id"]: match["archived"] for match in matches}
+        assert list(found) == ["gamma", "alpha", "beta"]
+        assert found["alpha"] is None and found["beta"].endswith("cursorkit repair --chat beta")
+
+    def test_a_limit_and_a_filter_hold_for_it_too(self, run):
+        limited = run.json("search", "last word", "--limit", 2)
+        assert (len(limited["matches"]), limited["truncated"]) == (2, True)
+        assert len(run.json("search", "last word", "--title", "Alpha")["matches"]) == 1
+
+    def test_it_is_found_once_when_it_is_back(self, run):
+        run("undo", "--yes")
+        assert [each["archived"] for each in run.json("search", "beta answer")["matches"]] == [None]
+
+    def test_an_absent_archive_is_named(self, run, tmp_path):
+        shutil.rmtree(tmp_path / "vault")
+        assert "Not read: 1 pruned chat" in run("search", "beta").stderr
+
+
+def test_a_deletion_that_an_archive_run_saw_outlasts_the_database(victim, run):
+    run("archive", "vault")
+    victim.delete_in_cursor("beta")
+    run("archive", "vault")
+    victim.start_afresh()
+    run("repair", "--yes")
+    assert set(victim.shown()) == {"alpha", "gamma"}

@@ -82,6 +82,7 @@ from cursorkit.commands.inventory import (
 )
 from cursorkit.commands.log import Operation, OperationLog, read_log
 from cursorkit.commands.migrate import plan_migration
+from cursorkit.commands.prune.in_archive import ArchiveRemoval, remove_from_archive
 from cursorkit.commands.prune.planner import PruningAdvice, Saving, advise_pruning, plan_prune
 from cursorkit.commands.query import QueryResult, run_query
 from cursorkit.commands.repair.planner import plan_repair
@@ -166,7 +167,7 @@ __all__ = [  # noqa: RUF022
     # Keeping and sharing
     "archive_chats", "Archived", "HeldSecret", "plan_copy", "CopiedChat", "Arrival",
     "plan_prune", "advise_pruning", "PruningAdvice", "Saving", "Space", "ChatSpace",
-    "WorkspaceSpace",
+    "WorkspaceSpace", "remove_from_archive", "ArchiveRemoval",
     # Reading
     "list_chats", "ChatList", "ChatSummary", "show_chat", "ShownChat", "ShownMessage", "ShownCall",
     "search_chats", "SearchResult", "SearchMatch", "export_chats", "Export", "ExportedFile",

@@ -371,7 +371,8 @@ def test_it_is_whole_after_a_kill_at_any_point(home, run, vault, tmp_path, monke
     monkeypatch.setattr(adding, "COMMIT_BYTES", 0)
 
     def attempt(trap):
-        shutil.rmtree(vault, ignore_errors=True)
+        for directory in (vault, tmp_path / "state"):
+            shutil.rmtree(directory, ignore_errors=True)
         if not is_first:
             shutil.copytree(tmp_path / "start", vault)
         if trap is counter or (child := os.fork()) == 0:

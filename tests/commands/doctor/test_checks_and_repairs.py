@@ -150,8 +150,8 @@ def test_chats_that_survive_only_in_a_backup(home, run, suffix, era):
     sql(sample.database, "DELETE FROM cursorDiskKV WHERE key LIKE '%:%'")
     found = findings(run)
     assert (found["no-content"]["chats"], found["only-in-backup"]["chats"]) == (3, 2)
-    assert found["only-in-backup"]["fix"].startswith("cursorkit import ")
-    assert backup in found["only-in-backup"]["fix"]
+    assert found["only-in-backup"]["fix"] == "cursorkit repair"
+    assert backup in found["only-in-backup"]["message"]
     assert {chat["id"] for chat in run.json("import", backup, "--yes")["chats"]} == saved
     assert run.json("inventory")["messages"] == 6
     assert {kind: each["chats"] for kind, each in findings(run).items()} == {"no-content": 1}
@@ -193,5 +193,5 @@ def test_a_ruined_database_still_gets_its_backup_looked_at(sample, run):
     shutil.copy(sample.database, f"{sample.database}.backup")
     sample.database.write_bytes(b"ruined" * 1000)
     found = findings(run)
-    assert "recover" in found["integrity"]["fix"]
+    assert found["integrity"]["fix"] == "cursorkit repair"
     assert found["only-in-backup"]["chat_ids"] == [chat]

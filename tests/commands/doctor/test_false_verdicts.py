@@ -79,7 +79,8 @@ def test_the_steps_for_a_ruined_database_work(sample, home, run):
     chat = sample.chat(sample.project("app"))
     backup = shutil.copy(sample.database, f"{sample.database}.backup")
     sample.database.write_bytes(b"junk" * 999)
-    assert f"move {sample.database}" in run.json("doctor", code=4)["findings"][1]["message"]
+    assert run.json("doctor", code=4)["next"] == "cursorkit repair"
+    assert "cursorkit repair" in run("import", backup, "--yes", code=1).stderr
     sample.database.rename(home / "kept")
     run("import", backup, "--yes")
     (header,) = value(sample.database, "composer.composerHeaders", "ItemTable")["allComposers"]
@@ -88,8 +89,8 @@ def test_the_steps_for_a_ruined_database_work(sample, home, run):
 
 def test_a_damaged_spare_gets_its_command(sample, run):
     sample.database.with_name("state.vscdb.corrupted.1").write_bytes(b"junk" * 999)
-    (note,) = run.json("doctor")["notes"]
-    assert "cursorkit recover" in note and "corrupted.1" in note
+    (finding,) = run.json("doctor", code=4)["findings"]
+    assert finding["fix"] == "cursorkit repair" and "corrupted.1" in finding["message"]
 
 
 def test_a_transcript_does_not_hide_lost_content_and_a_draft_is_no_loss(sample, run):

@@ -50,7 +50,7 @@ def test_log_and_undo_speak_of_the_whole_repair(reorganised, run):
 def test_damage_is_never_called_nothing_lost(sample, run):
     chat = sample.chat(sample.project("app"))
     sql(sample.database, "DELETE FROM cursorDiskKV WHERE instr(key, ?)", chat)
-    assert run.json("doctor", code=4)["verdict"] == "1 chat is damaged or gone."
+    assert run.json("doctor", code=4)["verdict"].startswith("1 chat is missing.")
 
 
 @pytest.mark.parametrize("which", ["global", "workspace"])

@@ -81,7 +81,7 @@ def test_a_workspaces_backup_gives_back_its_index(home, run):
     backup = shutil.copy(app.database, f"{app.database}.backup")
     put(app.database, "ItemTable", {"composer.composerData": {"allComposers": []}})
     (finding,) = run.json("doctor", code=4)["findings"]
-    assert finding["fix"].startswith("cursorkit import ") and backup in finding["fix"]
+    assert finding["fix"] == "cursorkit repair" and backup in finding["message"]
     run("import", backup, "--yes")
     assert listed(sample.data, home / "app") == {chat}
     run("doctor")

@@ -1,7 +1,7 @@
 """Brings one chat's rows, index entries, pins and plans in an archive up to date."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -23,6 +23,7 @@ from cursorkit.format.indexes.plans import RegisteredPlan
 from cursorkit.format.indexes.workspaces import is_plain_id
 from cursorkit.format.keys import DISK_KV, ITEMS, Family
 from cursorkit.format.messages import records
+from cursorkit.format.messages.rebuilt import is_rebuilt_row
 from cursorkit.format.messages.records import unsent_text
 from cursorkit.format.messages.renumbering import Renumbering
 from cursorkit.format.model import Attribution, Conversation, Source, State
@@ -140,6 +141,11 @@ class ArchiveLists:
     def put_plan(self, plan: RegisteredPlan) -> bool:
         """Updates a plan's entry in the archive's registry. Returns whether anything changed."""
         return plans.follow(_ListWriter(self._archive.database, self._archive), plan)
+
+    def remove_plans(self, plan_ids: Collection[str]) -> None:
+        """Takes plans out of the archive's registry."""
+        if plan_ids:
+            plans.unregister(_ListWriter(self._archive.database, self._archive), plan_ids)
 
     @cached_property
     def _pins(self) -> dict[str, list[str]]:
@@ -460,6 +466,11 @@ class RowArchiver:
         """Returns True if a row of the source should take the place of the archive's."""
         old = self._archive.database.get(DISK_KV, row.key)
         family = keys.family_of(row.key)
+        if old and family is keys.MESSAGE:  # text that was rebuilt ranks below a real message
+            if is_rebuilt_row(row) and not is_rebuilt_row(old):
+                return records.is_damaged(old)
+            if is_rebuilt_row(old) and not is_rebuilt_row(row):
+                return not records.is_damaged(row)
         if not update.keeps_archived_version:
             return old is None or not records.is_damaged(row) or records.is_damaged(old)
         if family is keys.DRAFT:

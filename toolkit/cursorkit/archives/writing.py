@@ -14,6 +14,7 @@ from pathlib import Path
 
 from cursorkit.archives.reading import ArchiveReader, content_files
 from cursorkit.errors import CursorkitError
+from cursorkit.format import indexes
 from cursorkit.format.keys import HEADER_SCHEMA, HEADERS, KEY_VALUE_SCHEMA, KEY_VALUE_TABLES
 from cursorkit.sources import archive
 from cursorkit.sqlite.rows import Row, Scalar
@@ -87,6 +88,18 @@ class ArchiveWriter(ArchiveReader):
         """Records in the archive's table of chats that it holds this version of a chat."""
         cells = chat.fingerprint, json.dumps(chat.lists), chat.version_of, self._now
         self.database.run("REPLACE INTO cursorkit_chats VALUES (?, ?, ?, ?, ?)", chat_id, *cells)
+
+    def forget_chat(self, chat_id: str) -> None:
+        """Deletes what the archive records about a chat, and the earlier values of its rows."""
+        self.database.run("DELETE FROM cursorkit_chats WHERE id = ?", chat_id)
+        earlier = list(self._query("SELECT rowid, name, key FROM cursorkit_earlier"))
+        for rowid, table, key in earlier:
+            if indexes.owner_of(table, to_text(key)) == chat_id:
+                self.database.run("DELETE FROM cursorkit_earlier WHERE rowid = ?", rowid)
+
+    def vacuum(self) -> None:
+        """Commits, and rewrites the database so that its free pages keep nothing."""
+        self.database.run("COMMIT; VACUUM; BEGIN IMMEDIATE")
 
     def checksums(self, table: str, chat_id: str) -> dict[str, tuple[str, bytes]]:
         """Returns the storage class and digest of each of a chat's rows, by key."""

@@ -5,15 +5,19 @@ user has declined. The file holds ids, paths and counts, and none of a chat's te
 """
 
 import os
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 import msgspec
 
 from cursorkit.change.state_directory import journals_directory
+from cursorkit.chats.losses import is_intact
+from cursorkit.chats.profile import Profile
 from cursorkit.errors import CursorkitError, explain_os_error
 from cursorkit.format.messages.times import epoch_ms
-from cursorkit.format.model import Conversation
+from cursorkit.format.model import Conversation, State
 from cursorkit.reporting import Warnings
 from cursorkit.sources.layout import Layout
 from cursorkit.sources.versioned import parse_versioned
@@ -40,6 +44,8 @@ class Memory:
     """By chat, how many messages it lacked when what the free pages had of it was kept."""
     declined: dict[str, bool] = field(default_factory=dict)
     """By chat, whether the user has given it up."""
+    deleted: dict[str, bool] = field(default_factory=dict)
+    """By chat, whether the user had deleted it. The sign of that is lost with the database."""
 
 
 def last_use_ms(chat: Conversation) -> int:
@@ -96,7 +102,28 @@ def remember(layout: Layout, learned: Memory, warnings: Warnings) -> None:
         warnings.add(f"`cursorkit doctor` won't know of this: {explain_os_error(error, file)}")
 
 
-def remember_archive(layout: Layout, root: Path, chats: dict[str, int], warnings: Warnings) -> None:
-    """Remembers that an archive holds these chats, unless the data is only a copy to examine."""
-    if layout.user_directory and not (layout.is_frozen or layout.is_evidence):
-        remember(layout, Memory(archives={os.fspath(root): chats}), warnings)
+def remember_archive(profile: Profile, root: Path, chats: Iterable[Conversation]) -> None:
+    """Remembers that an archive holds these chats, and which of its chats were deleted since.
+
+    Nothing is remembered of data that is only a copy to examine.
+    """
+    layout = profile.layout
+    if layout.user_directory is None or layout.is_frozen or layout.is_evidence:
+        return
+    in_editor = (chat for chat in chats if is_intact(chat) and not chat.is_outside_editor)
+    learned = Memory(archives={os.fspath(root): {chat.id: last_use_ms(chat) for chat in in_editor}})
+    known = _recall_quietly(layout)
+    archived_ids = {chat_id for chat_ids in known.archives.values() for chat_id in chat_ids}
+    for chat in profile.catalog.conversations.values():
+        if chat.state is State.DELETED and chat.id in archived_ids:
+            learned.deleted[chat.id] = True
+        elif known.deleted.get(chat.id) and is_intact(chat):
+            learned.deleted[chat.id] = False
+    remember(layout, learned, profile.warnings)
+
+
+def _recall_quietly(layout: Layout) -> Memory:
+    """Reads what is remembered, or gives an empty memory if that fails for any reason."""
+    with suppress(CursorkitError):
+        return recall(layout, Warnings())
+    return Memory()

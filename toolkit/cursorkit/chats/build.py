@@ -300,6 +300,9 @@ def build_catalog(
     discovery = Discovery(layout, open_database, warnings, progress, only)
     for store in stores.STORES:
         store.find(discovery)
+    for file in discovery.databases:
+        if file.is_busy and file.role is Role.GLOBAL:  # without it, every chat would look damaged
+            raise BusyError(file.error)
     chats = discovery.conversations
     for chat_id, link in discovery.open_tabs:
         if chat_id in chats:
@@ -412,8 +415,6 @@ def _note_unread_content(discovery: Discovery) -> None:
         chat.problem = "its content is in the global database, which was not read"
     if unread:
         cause = "is unreadable" if file else "is not in this data"
-        if file and file.is_busy:
-            cause = "was only busy. That is no sign of damage"
         discovery.warnings.add(
             f"Counted as damaged: {count(len(unread), 'listed chat')} whose content is in the "
             f"global database, which {cause}.",

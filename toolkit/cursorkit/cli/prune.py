@@ -1,24 +1,30 @@
 """Defines the `prune` command, and formats its advice on what to prune."""
 
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import click
 
-from cursorkit.change.plan.model import Plan
+from cursorkit.change.plan.model import Plan, PlannedChat
 from cursorkit.change.waiting import Planner
 from cursorkit.chats.filter import ChatFilter
+from cursorkit.cli import exits
 from cursorkit.cli.options import data_command, filter_options
 from cursorkit.cli.run import Run
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
+from cursorkit.commands.prune.in_archive import remove_from_archive
 from cursorkit.commands.prune.planner import (
     Pruning,
     PruningAdvice,
     advice_result,
     advise_pruning,
+    archive_removal_result,
     plan_prune,
     prune_result,
 )
+from cursorkit.errors import CursorkitError, UsageError
 from cursorkit.output.space import space_tables
 from cursorkit.output.text import one_line
 from cursorkit.text.wording import count, size
@@ -62,6 +68,12 @@ def render_advice(
     "--archive", metavar="DIR", type=click.Path(readable=False), help="Where the chats go first."
 )
 @click.option("--no-archive", is_flag=True, help="Destroy the chats. This can't be undone.")
+@click.option(
+    "--in-archive",
+    metavar="DIR",
+    type=click.Path(readable=False),
+    help="Destroy the chats named by --chat in this archive, and leave Cursor's data alone.",
+)
 @filter_options
 @write_options
 def command(
@@ -71,6 +83,7 @@ def command(
     unreferenced: bool,
     archive: str | None,
     no_archive: bool,
+    in_archive: str | None,
     chat_filter: ChatFilter,
 ) -> None:
     """Move chats out of Cursor into an archive, and give their space back.
@@ -78,6 +91,12 @@ def command(
     With no option, it shows where the space is, and changes nothing. Pinned chats, and those with
     an unsent draft or edits to review, are spared unless --chat names them.
     """
+    if in_archive:
+        has_other_filter = replace(chat_filter, chats=()).is_set
+        if older_than or unreferenced or archive or has_other_filter or not chat_filter.chats:
+            raise UsageError("--in-archive destroys chats for good, so name each one with --chat.")
+        _prune_archive(run, options, in_archive, chat_filter.chats)
+        return
     if not (older_than or unreferenced or archive or no_archive or chat_filter.is_set):
         with run.open() as profile:
             advice = advise_pruning(profile)
@@ -102,3 +121,32 @@ def command(
     run_write_command(
         run, options, planner, planner_for_later=planner_for_later, document=prune_result
     )
+
+
+def _prune_archive(run: Run, options: WriteOptions, archive: str, names: Sequence[str]) -> None:
+    """Previews destroying chats in an archive, asks, and reports what came of it."""
+
+    def summary(chats: list[PlannedChat]) -> str:
+        """Returns the line that says what is destroyed."""
+        return f"Destroy {count(len(chats), 'chat')} in {archive}. This can't be undone."
+
+    def confirm(chats: list[PlannedChat]) -> bool:
+        """Lists the chats, and returns whether to go ahead."""
+        for line in (summary(chats), *(f"  {chat.name}" for chat in chats)):
+            run.printer.echo(one_line(line), err=run.json)
+        if options.dry_run or not options.may_ask:
+            return options.yes and not options.dry_run
+        return click.confirm("Go ahead?", err=True)
+
+    removal = remove_from_archive(archive, names, confirm=confirm)
+    if not (removal.applied or options.dry_run):
+        raise CursorkitError("Nothing was changed. Add --yes to go ahead without a question.")
+    lines = [f"Not cleaned: {cause}" for cause in removal.uncleaned]
+    if not lines:
+        done = "Done, and checked: their text is no longer in the archive."
+        lines = [done if removal.applied else "Dry run: nothing was changed."]
+    run.finish(
+        archive_removal_result(removal, summary(removal.chats)), lambda: map(one_line, lines)
+    )
+    if removal.uncleaned:
+        sys.exit(exits.PARTIAL)

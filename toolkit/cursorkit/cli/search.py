@@ -38,8 +38,10 @@ def render_matches(
         for match in matches:
             if shown == 0:
                 blank_line = "\n" if chat_count else ""
-                shown_id = id_prefixes[chat_id] if width else chat_id
+                shown_id = id_prefixes.get(chat_id, chat_id) if width else chat_id
                 yield blank_line + _chat_heading(match, shown_id, colour)
+                if match.archived:
+                    yield one_line(abbreviate_paths(match.archived))
             kind = match.role if match.field == "text" else match.field
             label = f"{match.position or '':>5}  {kind:<9}  "
             if match.copy > 1:

@@ -42,6 +42,8 @@ def command(
             profile.narrow_to(chat_id)
         shown = show_chat(profile, chat_id, copy=copy, dialogue=dialogue, redact=redact)
         profile.warnings.drop_other_chats([shown.conversation.id])
+        if shown.archived and not run.json:
+            run.printer.print_notice(shown.archived, prefix="")
         renderer = TerminalChat(colour=run.printer.colour, width=terminal_width(), full=full)
         pieces = renderer.render(shown.conversation, shown.messages)
         if has_pager() and not (no_pager or run.json):

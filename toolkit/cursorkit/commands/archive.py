@@ -14,10 +14,9 @@ from cursorkit.archives.adding import ArchiveAdditions, Archiver, describe_archi
 from cursorkit.archives.masking import ArchiveMasking
 from cursorkit.archives.reading import content_files, open_archive
 from cursorkit.archives.writing import write_archive
-from cursorkit.change.memory import last_use_ms, remember_archive
+from cursorkit.change.memory import remember_archive
 from cursorkit.change.perishable import warn_of_chats_in_backup
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
-from cursorkit.chats.losses import is_intact
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import (
     CursorkitError,
@@ -136,12 +135,7 @@ def archive_chats(
     except OSError as error:
         raise CursorkitError(f"Can't archive to {path}. {explain_os_error(error)}") from error
     if not redact:
-        in_editor = {
-            chat.id: last_use_ms(chat)
-            for chat in chats
-            if is_intact(chat) and not chat.is_outside_editor
-        }
-        remember_archive(profile.layout, path, in_editor, profile.warnings)
+        remember_archive(profile, path, chats)
     files = [path] if is_zip else [root / name for name in (archive.DATABASE, *content_files(root))]
     return Archived(
         path,

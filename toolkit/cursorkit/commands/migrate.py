@@ -63,6 +63,7 @@ def plan_migration(
         source is None
         or old_workspace.is_file != new_path.endswith(WORKSPACE_FILE_SUFFIX)
         or (new_workspace and not new_workspace.location)
+        or (new_workspace and _are_one_remote_folder(catalog, old_workspace, new_workspace))
     ):
         return _plan_handover(builder, old_workspace, destinations.require(os.fspath(new)))
     assert source is not None
@@ -92,11 +93,18 @@ def plan_migration(
     return plan
 
 
+def _are_one_remote_folder(catalog: Catalog, old: Workspace, new: Workspace) -> bool:
+    """Returns True for two workspaces of one remote folder, whose host is written in two ways."""
+    if old.id == new.id or not (old.location and new.location and old.location.is_remote):
+        return False
+    return old.location.key(catalog.platform) == new.location.key(catalog.platform)
+
+
 def _plan_handover(builder: PlanBuilder, source: Workspace, target: Workspace) -> Plan:
     """Plans attaching the chats of one workspace to another, in cases where no file has moved.
 
-    Those cases are chats that leave or enter an empty window, or that pass between a folder and a
-    workspace file.
+    Those cases are chats that leave or enter an empty window, that pass between a folder and a
+    workspace file, or between two spellings of a remote host.
     """
     owned = builder.profile.catalog.by_workspace[source.id]
     chats = [chat for chat in owned if chat.state is State.ACTIVE and not chat.parent_id]

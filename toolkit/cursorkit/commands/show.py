@@ -1,11 +1,14 @@
 """Implements `show`, which reads one conversation with its messages."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.shown import ChatSummary, ShownMessage, dialogue_of, shown_messages, summarise
-from cursorkit.errors import UsageError
+from cursorkit.errors import CursorkitError, UsageError
+from cursorkit.format.model import State
+from cursorkit.rescue.archived_chats import archives_with_pruned_chats, how_to_bring_back
 from cursorkit.secrets.redaction import Redactor, with_redactor
 from cursorkit.text.wording import count
 
@@ -16,6 +19,8 @@ class ShownChat:
 
     conversation: ChatSummary
     messages: Iterable[ShownMessage]
+    archived: str | None = None
+    """For a pruned chat, the archive that it is read from and the command that brings it back."""
 
 
 def show_chat(
@@ -24,8 +29,12 @@ def show_chat(
     """Reads one conversation, named by its id, a prefix of its id, or words of its title.
 
     `copy` chooses among the chat's stored copies, of which 1 is the fullest. `dialogue` gives only
-    what the user and the assistant said.
+    what the user and the assistant said. A chat that was pruned is read from its archive.
     """
+    if found := _find_in_archive(profile, chat):
+        archive, chat_id = found
+        shown = show_chat(archive, chat_id, copy=copy, dialogue=dialogue, redact=redact)
+        return replace(shown, archived=how_to_bring_back(profile, archive, chat_id))
 
     def show(redactor: Redactor) -> ShownChat:
         """Finds the chosen copy of the chat, and passes it through the redactor."""
@@ -42,3 +51,18 @@ def show_chat(
         return ShownChat(summary, map(redactor, messages))
 
     return with_redactor(profile, redact, show)
+
+
+def _find_in_archive(profile: Profile, name: str) -> tuple[Profile, str] | None:
+    """Returns the archive and id of the pruned chat that a name fits, unless a live one fits it."""
+    with suppress(CursorkitError):
+        present = profile.catalog.find_chat(name, loosely=True)
+        if present.state is not State.DELETED:
+            return None
+        name = present.id
+    for archive, chat_ids in archives_with_pruned_chats(profile):
+        chats = {chat_id: archive.catalog.conversations[chat_id] for chat_id in chat_ids}
+        with suppress(CursorkitError):
+            pruned = replace(archive.catalog, conversations=chats)
+            return archive, pruned.find_chat(name, loosely=True).id
+    return None

@@ -116,7 +116,10 @@ def require_readable(builder: PlanBuilder, *databases: Path | None) -> None:
     """Raises `CursorkitError` if any of these databases could not be read."""
     for database in databases:
         if database and (cause := builder.profile.warnings.unreadable.get(database)):
-            raise CursorkitError(f"{cause} Nothing was changed, since the chats depend on it.")
+            raise CursorkitError(
+                f"{cause} Nothing was changed, since the chats depend on it. To rebuild it first: "
+                f"{builder.profile.layout.command('repair')}"
+            )
 
 
 def relink_row(relinker: Relinker, editor: RowWriter, table: str, row: Row) -> Row:

@@ -162,10 +162,12 @@ def file_matching_local_history(profile: Profile, workspace: Workspace, folder: 
 # Each of these could be a project itself, so it is looked at; nothing under it is.
 _NOT_ENTERED = frozenset(
     """node_modules bower_components vendor venv site-packages __pycache__ target build dist out
-    Pods DerivedData Library AppData Applications Windows System Caches cache snap proc sys dev
-    usr lib lib64 $RECYCLE.BIN""".split()  # noqa: SIM905
+    Pods DerivedData Library AppData Caches $RECYCLE.BIN""".split()  # noqa: SIM905
 )
-
+# These are the system's only at the top of a disk. In a home, `dev` is a folder of projects.
+_NOT_ENTERED_AT_ROOT = frozenset(
+    "Applications Windows System cache snap proc sys dev usr lib lib64".split()  # noqa: SIM905
+)
 # How many folders to visit under one root, and how deep. A root from `--search` gets more.
 _NEARBY_FOLDERS = 20_000
 _HOME_DEPTH = 4
@@ -240,6 +242,9 @@ def _sorted_entries(path: str) -> list[os.DirEntry[str]]:
 def _may_enter(entry: os.DirEntry[str]) -> bool:
     """Returns False for a link, a hidden folder, or a system, build or dependency folder."""
     if entry.name in _NOT_ENTERED or entry.name.startswith(".") or entry.is_symlink():
+        return False
+    parent = os.path.dirname(entry.path)
+    if entry.name in _NOT_ENTERED_AT_ROOT and os.path.dirname(parent) == parent:
         return False
     return os.name != "nt" or not getattr(entry.stat(follow_symlinks=False), "st_reparse_tag", 0)
 
@@ -455,19 +460,31 @@ class FolderSearch:
         parent_depths = {
             ancestor.parent: depth
             for ancestor, depth in ancestor_depths.items()
-            if ancestor not in homes and len(ancestor.parts) >= min_parts
+            if ancestor not in (*homes, *Path.home().parents) and len(ancestor.parts) >= min_parts
         }
         # With nothing left of a path, as after a change of machine, the home is the best guess.
-        if any(ancestor == ancestor.parent for ancestor in ancestor_depths):
+        # What is left may also be a folder of everyone's, such as `/home`, which is not searched.
+        shared = [
+            ancestor
+            for ancestor in ancestor_depths
+            if ancestor == ancestor.parent or ancestor in Path.home().parents
+        ]
+        if shared:
             yield str(Path.home()), _HOME_DEPTH, _NEARBY_FOLDERS
         for root, depth in ancestor_depths.items():
-            yield str(root), depth, _NEARBY_FOLDERS
+            if root not in shared or self._held_a_lost_folder(root):
+                yield str(root), depth, _NEARBY_FOLDERS
         for root in searched:
             yield str(root), _SEARCHED_DEPTH, _SEARCHED_FOLDERS
         if cwd and len(Path(cwd).parts) > 1:
             yield cwd, 2, _NEARBY_FOLDERS
         for root, depth in parent_depths.items():
             yield str(root), depth, _NEARBY_FOLDERS
+
+    def _held_a_lost_folder(self, ancestor: Path) -> bool:
+        """Returns True if a lost folder lay directly in `ancestor`, so may be renamed there."""
+        paths = (self._folders.native(lost.location) for lost in self._stranded)
+        return any(path.parent == ancestor for path in paths)
 
     def _examine_folder(self, folder: Folder | None) -> None:
         """Records a folder as a candidate for each stranded workspace that it resembles.

@@ -5,7 +5,7 @@ time. The folder's name, its git remote and the files that its chats cite suppor
 """
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -386,9 +386,15 @@ def _group_by_parent(catalog: Catalog, moves: list[FoundMove]) -> list[FoundMove
     groups: dict[tuple[Location, Location], list[FoundMove]] = defaultdict(list)
     for move in moves:
         groups[_parent_move(catalog, move)].append(move)
+    destinations = Counter(
+        old for (old, _), members in groups.items() if any(each.is_identified for each in members)
+    )
     grouped = []
     for (old, new), members in groups.items():
-        if len(members) == 1:
+        projects = {member.old for member in members}
+        # A parent whose projects went to several places has not moved as a whole.
+        is_split = destinations[old] > 1 and len(projects) > 1 and old not in projects
+        if len(members) == 1 or is_split:
             grouped += members
             continue
         proven = {member.old for member in members if member.is_same_folder}

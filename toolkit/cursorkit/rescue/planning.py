@@ -1,12 +1,13 @@
 """Adds to a plan the steps that give each lost chat what its assembly has found for it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
 from cursorkit.change.journal import list_journals
 from cursorkit.change.plan.builder import PlanBuilder
-from cursorkit.change.plan.model import Arrival, PlannedChat, RestoredChat
+from cursorkit.change.plan.model import Arrival, PlannedChat, PlannedMove, RestoredChat
 from cursorkit.chats.index_faults import is_in_editor
 from cursorkit.edits.adding.chats import ChatAdder, IncomingChat
 from cursorkit.edits.adding.places import ImportPlaces
@@ -37,6 +38,7 @@ class Rescuer:
         self._profile = builder.profile
         self._catalog = builder.profile.catalog
         self._adders: dict[ChatSupply, tuple[ChatAdder, ImportPlaces]] = {}
+        self._chats_by_project: Counter[tuple[str, str | None]] = Counter()
         self._lacks_blobs = {chat.id for chat in survey.losses.without_blobs}
         self.with_absent_blobs: set[str] = set()
         """The chats that cite a blob which no source has, and whose state was not rebuilt."""
@@ -281,15 +283,23 @@ class Rescuer:
             planned, listed=planned.listed or has_entry, is_damaged=False, arrival=arrival
         )
         self._builder.intent.chats.append(planned)
+        if target:
+            self._chats_by_project[target.id, self._catalog.display(target.location)] += 1
 
     def finish(self) -> None:
         """Plans the gathered index entries, and adds the importers' notes to the plan."""
+        intent = self._builder.intent
+        migrations = list(intent.moves)
         for adder, places in self._adders.values():
             adder.finish()
             for note in places.notes:
                 self._builder.note(note)
-        if self._builder.intent.restored:
+        if intent.restored:
             self._indexer.finish()
+        # An importer counts only its own source's chats, so the projects are counted again here.
+        intent.moves[:] = migrations
+        for (workspace_id, place), chats in self._chats_by_project.items():
+            intent.moves.append(PlannedMove(place, place, workspace_id, workspace_id, chats))
 
 
 def _title_of(assembly: Assembly) -> str | None:

@@ -311,8 +311,9 @@ class _Surveyor:
         if present is not None and present.state is State.DELETED:
             return True
         is_back = present is not None and is_intact(present)
-        was_pruned = chat_id in self._history.pruned and not is_back
-        return was_pruned or self._survey.memory.declined.get(chat_id, False)
+        memory = self._survey.memory
+        was_removed = chat_id in self._history.pruned or memory.deleted.get(chat_id, False)
+        return (was_removed and not is_back) or memory.declined.get(chat_id, False)
 
     def _was_deleted_before_the_loss(self, chat_id: str) -> bool:
         """Returns True if a source shows that the user had deleted a chat, or the chat's parent."""
@@ -347,10 +348,21 @@ class _Surveyor:
             for chat_id in chat_ids
             if not (self._is_unwanted(chat_id) or self._was_deleted_before_the_loss(chat_id))
         }
+        self._learn_deletions()
         for supply in survey.supplies:
             catalog = supply.profile.catalog
             lost.update(catalog.with_families(self._named_ids & supply.chats.keys()))
         return sorted(lost | self._named_ids)
+
+    def _learn_deletions(self) -> None:
+        """Notes the deletions that only a source still shows, since Cursor may overwrite that."""
+        survey = self._survey
+        for supply in survey.supplies:
+            for chat in supply.chats.values():
+                if chat.state is State.DELETED and not self._is_unwanted(chat.id):
+                    survey.learned.deleted[chat.id] = self._was_deleted_before_the_loss(chat.id)
+        for chat_id in self._named_ids & survey.memory.deleted.keys():
+            survey.learned.deleted[chat_id] = False
 
     def _is_lost_transcript(self, chat: Conversation) -> bool:
         """Returns True if only a transcript is left of a chat that this editor seems to have had.
@@ -427,6 +439,10 @@ class _Surveyor:
             is_only_rebuilt = chat_id in self._rebuilt_ids - self._lacking_ids
             if assembly.gains or not is_only_rebuilt:
                 survey.assemblies[chat_id] = assembly
+            if assembly.gains and is_only_rebuilt:
+                offer = next(iter(assembly.fills.values()), assembly.main)
+                if offer and offer.supply:
+                    survey.needed.setdefault(offer.supply, []).append(chat_id)
 
     def _recently_deleted(self) -> Iterator[str]:
         """Yields the chats that the user deleted in Cursor in the last days."""

@@ -38,7 +38,10 @@ def explain_sqlite_error(error: apsw.Error, path: Path) -> CursorkitError:
         return UnreadableError(
             f"{path}: {error}. Check the file's permissions and the disk's free space."
         )
-    return UnreadableError(f"{path} {cause}. `cursorkit recover` salvages the rows that are left.")
+    return UnreadableError(
+        f"{path} {cause}. `cursorkit repair` rebuilds it for Cursor, and `cursorkit recover` saves "
+        "the rows that are left."
+    )
 
 
 def after_prefix(prefix: bytes) -> bytes:

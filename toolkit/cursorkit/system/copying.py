@@ -211,7 +211,7 @@ def copy_database(source: Path, target: Path, copy: CopyFile = copy_file) -> Non
     """
     for attempt in range(ATTEMPTS):
         if attempt:
-            time.sleep(0.05 * attempt)
+            _wait_until_quiet(source, 0.05 * attempt)
         header = wal_header(source)
         stamps = database_stamps(source)
         copy(source, target)
@@ -225,6 +225,15 @@ def copy_database(source: Path, target: Path, copy: CopyFile = copy_file) -> Non
         f"{source} kept changing while it was copied ({ATTEMPTS} tries). Wait until Cursor is "
         "idle, and run the command again."
     )
+
+
+def _wait_until_quiet(database: Path, seconds: float) -> None:
+    """Waits until nothing has been written to a database for so long, or for two seconds."""
+    for _ in range(round(2 / seconds)):
+        before = database_stamps(database)
+        time.sleep(seconds)
+        if database_stamps(database) == before:
+            return
 
 
 def size_with_pending(database: Path) -> int:

@@ -13,6 +13,7 @@ from cursorkit.change.apply.guards import (
     CursorWatch,
     check_plan,
     check_resumption,
+    require_cursor_closed,
     require_stores_closed,
     write_lock,
 )
@@ -227,6 +228,7 @@ def _resume(plan: Plan) -> tuple[Journal, ExpectedListings]:
         raise StalePlanError(f"Operation {plan.resumes} is no longer unfinished.")
     try:
         with naming_the_way_out(journal, layout):
+            _finish_swaps(journal, layout)
             outcome = check_resumption(layout, journal)
     except (StalePlanError, ChatLossError) as error:
         undo = layout.command("undo")
@@ -234,6 +236,14 @@ def _resume(plan: Plan) -> tuple[Journal, ExpectedListings]:
         raise StalePlanError(f"{error} {advice}") from None
     plan.intent.chats[:] = journal.intent.chats
     return journal, outcome
+
+
+def _finish_swaps(journal: Journal, layout: Layout) -> None:
+    """Puts a rebuilt database in place if the operation stopped just after renaming the old one."""
+    for step in journal.steps:
+        if isinstance(step, ReplaceDatabase) and step.kept.exists() and not step.path.exists():
+            rebuilt = journal.directory / PAYLOAD / step.payload
+            replace_database(step, rebuilt, partial(require_cursor_closed, layout))
 
 
 def _run_steps(

@@ -12,7 +12,7 @@ from cursorkit.change.plan.conservation import check_conservation
 from cursorkit.change.plan.model import Intent, Plan, RequiredParts
 from cursorkit.change.plan.pending import PlannedFilesystem
 from cursorkit.change.plan.row_editor import RowEditor
-from cursorkit.change.plan.rows import PAYLOAD
+from cursorkit.change.plan.rows import PAYLOAD, checksum_rows, row_digests
 from cursorkit.change.plan.steps import (
     AddFile,
     CreateDatabase,
@@ -237,7 +237,8 @@ class PlanBuilder:
         """
         name = f"file-{len(self._steps)}"
         copy_file(rebuilt, self._spool / PAYLOAD / name)
-        self._add(ReplaceDatabase(path, name, hash_file(rebuilt), kept), _Stage.REPLACE)
+        rows = checksum_rows(row_digests(self.profile.reader.open(path)))
+        self._add(ReplaceDatabase(path, name, hash_file(rebuilt), kept, rows), _Stage.REPLACE)
         self.rely_on(path)
 
     def write_archive(self, step: WriteArchive) -> None:

@@ -82,6 +82,7 @@ class RowEditor:
         self._held: dict[tuple[str, str], _HeldRow] = {}
         self._arriving: set[tuple[str, str]] = set()
         self._discarded: dict[str, set[str]] = defaultdict(set)
+        self._put_ahead: dict[str, set[str]] = defaultdict(set)
         self._streamed_gain = 0
 
     @property
@@ -245,6 +246,8 @@ class RowEditor:
         if not self.is_arriving(DISK_KV, row.key):
             self.put(DISK_KV, row, self.get(DISK_KV, row.key), chat)
             self.reserve(DISK_KV, row.key)
+            if chat:
+                self._put_ahead[chat].add(row.key)
 
     def remove(self, table: str, row: Row) -> None:
         """Plans to remove a row, whose value the journal keeps."""
@@ -285,11 +288,11 @@ class RowEditor:
         self.write(RowChange(table, to_bytes(row.key), version, version, chat=chat), 0)
 
     def record_other_rows(self, chat: str, written: Container[str] = ()) -> None:
-        """Calls `record_existing` for each row of a chat that is neither `written` nor reserved."""
+        """Calls `record_existing` for a chat's rows, except those `written` or put already."""
         if self.database is None:
             return
         for _, row in chat_rows(self.database, DISK_KV, chat):
-            if row.key not in written and not self.is_arriving(DISK_KV, row.key):
+            if row.key not in written and row.key not in self._put_ahead.get(chat, ()):
                 self.record_existing(DISK_KV, row, chat)
 
     def write(self, change: RowChange, size: int, *, last: bool = False) -> None:

@@ -3,7 +3,7 @@
 import gzip
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import compress
 from operator import ne
@@ -17,7 +17,7 @@ from cursorkit.format.configuration.secret_members import printable_key
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.rows import Row, Scalar
 from cursorkit.system.hashing import digest_of
-from cursorkit.text.jsontext import to_text
+from cursorkit.text.jsontext import to_bytes, to_text
 
 PAYLOAD = "payload"
 _LENGTH = struct.Struct("<I")
@@ -228,3 +228,18 @@ def damaged_journal(path: Path, cause: object) -> JournalError:
         f"The journal file {path} is damaged ({cause}), so its operation can't be finished or "
         "undone. Nothing was changed. Restore that file from a backup if you have one."
     )
+
+
+def checksum_rows(rows: Iterable[tuple[str, bytes, bytes]]) -> str:
+    """Sums rows up in any order. Each is given as its table, its key and its value's digest."""
+    total = 0
+    for table, key, digest in rows:
+        total ^= int.from_bytes(digest_of(to_bytes(table) + digest + key))
+    return f"{total:032x}"
+
+
+def row_digests(database: Database) -> Iterator[tuple[str, bytes, bytes]]:
+    """Yields each row of a database's key-value tables, in the form that `checksum_rows` takes."""
+    for table in database.key_value_columns:
+        for row in database.scan(table):
+            yield table, to_bytes(row.key), digest_of(row.value)

@@ -107,6 +107,8 @@ class ReplaceDatabase(_Step, tag="replace-database"):
     payload: str
     sha256: str
     kept: Path
+    rows_checksum: str
+    """Sums up the new file's rows, so that an undo can tell whether it has been used since."""
 
 
 class EditRows(_Step, tag="edit-rows"):

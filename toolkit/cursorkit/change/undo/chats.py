@@ -20,6 +20,7 @@ from cursorkit.chats.profile import Profile
 from cursorkit.errors import ChatLossError, UnreadableError
 from cursorkit.format import keys
 from cursorkit.format.indexes.base import Entry, Index
+from cursorkit.format.indexes.headers import is_blanked
 from cursorkit.format.indexes.json_lists import fuller_entry
 from cursorkit.format.indexes.workspaces import is_plain_id
 from cursorkit.format.keys import DISK_KV
@@ -441,10 +442,12 @@ class UndoDecisions:
         if chat is None and not is_rolled_back:
             return
         chat = chat or PlannedChat(chat_id, None, None, None, listed=False)
+        is_unlisted = all(is_blanked(entry.header) for entry in wanted.values())
+        is_deleted_again = chat.arrival is Arrival.RESTORED and is_unlisted
         removes = None
         if (
             decision is UndoDecision.DELETED
-            or chat.arrival is Arrival.RESTORED
+            or is_deleted_again
             or (
                 self._journal.intent.brings(chat_id)
                 and not (home or places or is_rolled_back or chat.old_cli_folder)

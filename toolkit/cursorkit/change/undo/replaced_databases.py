@@ -6,12 +6,22 @@ That happens only if nothing has used the rebuilt one since. It goes into the un
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
+from pathlib import Path
 
 from cursorkit.change.journal import Journal, list_journals
 from cursorkit.change.plan.model import ExpectedListings, Intent, Plan
-from cursorkit.change.plan.steps import Move, ReplaceDatabase, Step
+from cursorkit.change.plan.rows import (
+    RowChange,
+    RowValue,
+    checksum_rows,
+    read_spool,
+    row_digests,
+)
+from cursorkit.change.plan.steps import EditRows, Move, ReplaceDatabase, Step
 from cursorkit.chats.profile import Profile
-from cursorkit.system.copying import pending_files, stamp
+from cursorkit.errors import UnreadableError
+from cursorkit.system.copying import content_stamps
 from cursorkit.system.files import SIDECARS, sidecar
 
 
@@ -20,11 +30,29 @@ def _replacements(journal: Journal) -> list[ReplaceDatabase]:
     return [step for step in journal.steps if isinstance(step, ReplaceDatabase)]
 
 
-def _is_unused_since(step: ReplaceDatabase, journal: Journal) -> bool:
-    """Returns True if the rebuilt database has not been written to since the operation."""
-    written = stamp(step.path)
-    is_unchanged = written is not None and written.modified_ns <= journal.last_written_ns
-    return is_unchanged and not pending_files(step.path)
+def _row_changes(journal: Journal, database: Path) -> Iterator[RowChange]:
+    """Yields the changes that an operation planned to the rows of one database."""
+    for step in journal.steps:
+        if isinstance(step, EditRows) and step.path == database:
+            yield from read_spool(journal.directory, step.spool, step.count)
+
+
+def _is_unused_since(profile: Profile, step: ReplaceDatabase, journal: Journal) -> bool:
+    """Returns True if the rebuilt database holds nothing but what the operation put there."""
+    try:
+        present = profile.reader.open(step.path)
+        # Where a row is as the operation wrote or found it, its value from before counts.
+        earlier: dict[tuple[str, bytes], RowValue | None] = {}
+        for change in _row_changes(journal, step.path):
+            _, is_before, is_after = change.find(present)
+            if is_before or is_after:
+                earlier[change.table, change.new_key or change.key] = None
+                earlier[change.table, change.key] = change.before
+        others = (row for row in row_digests(present) if row[:2] not in earlier)
+        before = ((table, key, old.digest) for (table, key), old in earlier.items() if old)
+        return checksum_rows(chain(others, before)) == step.rows_checksum
+    except UnreadableError:
+        return False
 
 
 def _moves_back(step: ReplaceDatabase) -> Iterator[Step]:
@@ -39,13 +67,14 @@ def put_ruined_databases_back(plan: Plan, journal: Journal) -> None:
     for step in _replacements(journal):
         if not os.path.lexists(step.kept):
             continue
-        if not _is_unused_since(step, journal):
+        if not _is_unused_since(plan.profile, step, journal):
             plan.intent.notes.append(
                 f"The rebuilt {step.path} stays, since it has been used. "
                 f"The old file is {step.kept}."
             )
             continue
         plan.steps += [Move(step.path), *_moves_back(step)]
+        plan.stamps.setdefault(step.path, content_stamps(step.path))
         plan.intent.summary.append(f"The ruined {step.path} goes back in its place.")
         # No chat can be looked up in it afterwards. The rows are still read back, in the journal.
         plan.outcome = ExpectedListings()
@@ -58,7 +87,7 @@ def plan_undo_of_swaps(profile: Profile, journal: Journal) -> Plan | None:
     That is so if the repair stopped before it had replaced its databases, or if an undo stopped
     while it was putting them back. In both cases a database may be absent or unreadable.
     """
-    replacements = _replacements(journal)
+    replacements = _replacements(journal) if journal.is_readable else []
     if not replacements:
         return None
     is_cut_short = not journal.is_applied and journal.steps_done < len(replacements)
@@ -72,11 +101,10 @@ def plan_undo_of_swaps(profile: Profile, journal: Journal) -> Plan | None:
     )
     if not (is_cut_short or has_begun_swapping):
         return None
-    last_run = max([journal, *undos], key=lambda other: other.number)
     steps: list[Step] = []
     for step in replacements:
         is_rebuilt_in_place = os.path.lexists(step.kept) and os.path.lexists(step.path)
-        if is_rebuilt_in_place and not _is_unused_since(step, last_run):
+        if is_rebuilt_in_place and not _is_unused_since(profile, step, journal):
             continue
         if is_rebuilt_in_place:
             steps.append(Move(step.path))

@@ -1,6 +1,7 @@
 """Runs the doctor's checks, and says in plain words what each one found."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +24,7 @@ from cursorkit.commands.doctor.findings import (
 from cursorkit.commands.doctor.lost_chats import LossReport
 from cursorkit.errors import BusyError, UnreadableError
 from cursorkit.format.indexes.editor_state import hidden_workspaces
-from cursorkit.format.indexes.workspaces import own_workspace_file
+from cursorkit.format.indexes.workspaces import last_used, own_workspace_file
 from cursorkit.format.model import Conversation, State
 from cursorkit.format.stores.base import Role
 from cursorkit.moves.evidence import FoundMove, MoveSearchResult, find_moves
@@ -63,8 +64,6 @@ def diagnose(
         findings.append(
             doctor.unreadable_finding(file.path, file.error or "", is_busy=file.is_busy)
         )
-    if any(file.is_busy and file.role is Role.GLOBAL for file in broken):
-        return doctor.conclude(findings, search, 0)  # every chat would look damaged
     if deep:
         for path, problem in _integrity_problems(profile):
             findings.append(doctor.unreadable_finding(path, problem, deep=True))
@@ -147,6 +146,7 @@ class _Doctor:
         for lost in (faults.ownerless, faults.unreadable_rows):
             lost[:] = [chat for chat in lost if not _is_helped(survey, chat)]
         self.note_removed_projects()
+        yield from self.check_split_hosts()
         yield from self.check_indexes(faults)
         if is_undamaged:
             yield from self.check_duplicates()
@@ -250,6 +250,28 @@ class _Doctor:
         if with_gaps:
             message = f"Parts of {count(len(with_gaps), 'chat')} are lost. `show` marks each gap."
             yield finding_about(with_gaps, FindingKind.DAMAGED, message, None)
+
+    def check_split_hosts(self) -> Iterator[Finding]:
+        """Yields a finding for each remote folder whose chats are under an older form of its host.
+
+        Cursor writes an SSH host by its name or in an encoded form, and each has its own workspace.
+        """
+        catalog = self._profile.catalog
+        by_folder = defaultdict(list)
+        for workspace in catalog.workspaces.values():
+            if workspace.location and workspace.location.is_remote:
+                by_folder[workspace.location.key(catalog.platform)].append(workspace)
+        for workspaces in by_folder.values():
+            newest = max(workspaces, key=last_used)
+            for older in workspaces:
+                chats = [chat for chat in catalog.by_workspace[older.id] if is_intact(chat)]
+                if chats and last_used(older) < last_used(newest):
+                    message = (
+                        f"Cursor last opened {catalog.display(older.location)} under another form "
+                        f"of the host's name, which does not list {count(len(chats), 'chat')}."
+                    )
+                    fix = self._fix("migrate", older.id, newest.id)
+                    yield finding_about(chats, FindingKind.SPLIT_WORKSPACE, message, fix)
 
     def note_removed_projects(self) -> None:
         """Adds a hint for each project with chats that was removed from the Agents window."""

@@ -26,6 +26,7 @@ class FindingKind(StrEnum):
     HEADER_MISMATCH = "header-mismatch"
     UNINDEXED = "unindexed"
     OTHER_INDEX_FORMAT = "other-index-format"
+    SPLIT_WORKSPACE = "split-workspace"
     ABSENT_BLOBS = "absent-blobs"
     DUPLICATE = "duplicate"
 
@@ -76,6 +77,7 @@ _HIDDEN = (
     FindingKind.HEADER_MISMATCH,
     FindingKind.UNINDEXED,
     FindingKind.OTHER_INDEX_FORMAT,
+    FindingKind.SPLIT_WORKSPACE,
 )
 _POSSIBLE_LOSSES = (
     *_LOSSES,

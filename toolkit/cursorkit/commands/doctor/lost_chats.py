@@ -245,7 +245,8 @@ class LossReport:
         searched = list(filter(self._survey.was_searched_for, lost))
         if untried := [each for each in lost if each not in searched]:
             message = describe(untried)
-            if from_text := sum(each.text is not None for each in untried):
+            from_text = sum(each.text is not None for each in untried)
+            if from_text and kind is not FindingKind.ONLY_TRANSCRIPT:
                 message += f" Transcripts have the text of {from_text:,}."
             yield _finding(kind, message, self._repair, [each.chat_id for each in untried])
         if searched:

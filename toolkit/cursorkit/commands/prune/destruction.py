@@ -9,8 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from cursorkit.archives.reading import open_archive
 from cursorkit.change.apply.compacting import can_rebuild
 from cursorkit.change.journal import Journal, list_journals
+from cursorkit.change.memory import recall
 from cursorkit.change.plan.builder import PlanBuilder
 from cursorkit.change.state_directory import kept_directory
 from cursorkit.chats.profile import Profile
@@ -33,9 +35,10 @@ from cursorkit.format.configuration.secret_members import printable_key
 from cursorkit.format.messages.renumbering import fork_origin, forked_from, lineage
 from cursorkit.format.model import Conversation, Source, State
 from cursorkit.reporting import Warnings
+from cursorkit.sources.archive import MARKER
 from cursorkit.sources.layout import DATABASE_NAME, all_backup_files
 from cursorkit.system.files import SIDECARS, list_directory, walk
-from cursorkit.text.wording import count, first_few
+from cursorkit.text.wording import command_line, count, first_few
 
 
 @dataclass(frozen=True)
@@ -224,12 +227,38 @@ def note_what_stays(builder: PlanBuilder, traces: ChatTraces) -> None:
         builder.note(f"The journal {journal.directory} still holds some of them.")
     copy_paths = list(_archives_and_import_sources(profile, journals))
     copy_paths += _database_copies_with_traces(profile, traces)
+    copy_paths += [
+        Path(name)
+        for name, chats in recall(layout, profile.warnings).archives.items()
+        if not chat_ids.isdisjoint(chats)
+    ]
     for path in dict.fromkeys(copy_paths):
-        builder.note(f"The copy {path} still holds some of them.")
+        if note := _describe_copy(path, chat_ids):
+            builder.note(note)
     builder.note(
         "Snapshots, archives and exports that you made, file history and the disk's own free "
         "space are not touched. Revoke any key that was leaked."
     )
+
+
+def _describe_copy(path: Path, chat_ids: set[str]) -> str | None:
+    """Says that a copy still holds destroyed chats, and for an archive how to remove them there.
+
+    Returns None for an archive that no longer has any of them.
+    """
+    if not os.path.lexists(path):
+        return f"The archive {path}, which is not there now, had some of them."
+    if not os.path.isfile(path / MARKER):
+        return f"The copy {path} still holds some of them."
+    try:
+        with open_archive(path) as archive:
+            held = sorted(archive.chat_ids() & chat_ids)
+    except CursorkitError as error:
+        return f"The archive {path} may still hold some of them, and can't be read: {error}"
+    flags = [word for chat_id in held for word in ("--chat", chat_id)]
+    command = command_line("prune", *flags, "--in-archive", path)
+    advice = f"The copy {path} still holds some of them. To destroy them there: {command}"
+    return advice if held else None
 
 
 def _remaining_copies(profile: Profile, chat_ids: set[str]) -> list[str]:

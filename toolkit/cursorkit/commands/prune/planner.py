@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -29,6 +29,7 @@ from cursorkit.chats.references import References, RowOwner
 from cursorkit.chats.space import Space, measure_space
 from cursorkit.commands.prune.choosing import PruneChoice, PruneChooser
 from cursorkit.commands.prune.destruction import destroy_everywhere
+from cursorkit.commands.prune.in_archive import ArchiveRemoval
 from cursorkit.commands.prune.removal import Remover
 from cursorkit.edits.arguments import filter_arguments
 from cursorkit.errors import CursorkitError, UsageError
@@ -397,3 +398,11 @@ def advice_result(advice: PruningAdvice) -> Pruning:
         space=advice.space,
         choices=advice.choices,
     )
+
+
+def archive_removal_result(removal: ArchiveRemoval, summary: str) -> Pruning:
+    """Returns the result of destroying chats in an archive, in the form of any other prune's."""
+    chats = [replace(chat, title=masked_title(chat.title)) for chat in removal.chats]
+    preview = Preview([summary], [], [], chats, 0, 0, [], [], [], None, removal.applied)
+    preview.uncleaned = removal.uncleaned
+    return Pruning(**vars(preview), removed=[chat.id for chat in chats])

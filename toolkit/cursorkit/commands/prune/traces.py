@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from cursorkit.change.plan.builder import PlanBuilder
@@ -32,6 +33,7 @@ from cursorkit.format.messages.texts import TextPlace, texts_in
 from cursorkit.format.messages.tool_calls import ActionKind, act_of, paths_of
 from cursorkit.format.model import Conversation, Message, State
 from cursorkit.format.stores.deletion import forget_prompts, tracking_databases, tracks_any
+from cursorkit.format.stores.transcripts import read_transcript
 from cursorkit.secrets.matching import find_hits
 from cursorkit.secrets.rules import any_of, literal
 from cursorkit.sqlite.database import Database
@@ -135,6 +137,10 @@ class ChatTraces:
         for version in chat.versions or [chat]:
             for stored in profile.chats.stored_messages(version):
                 self._add_message(parse_message(stored.value, chat.id, stored.id, stored.source))
+        # A transcript that has no more prompts than the chat is not among its versions.
+        readable = (file for file in chat.transcripts if os.access(file, os.R_OK))
+        for stored in chain.from_iterable(map(read_transcript, readable)):
+            self._add_message(parse_message(stored.value, chat.id, stored.id, stored.source))
 
     def add_cited_parts(self, backup: Profile, chat: Conversation, live: Profile) -> None:
         """Collects the blobs and files that a backup's version of a chat cites.

@@ -49,6 +49,8 @@ class SearchMatch:
     """The time of the chat's last activity."""
     copy: int = 1
     """Which of the chat's copies has the message."""
+    archived: str | None = None
+    """For a pruned chat, the archive that it is read from and the command that brings it back."""
 
 
 class TextHit(NamedTuple):

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
@@ -25,7 +25,9 @@ from cursorkit.commands.search.hits import (
     other_matches,
 )
 from cursorkit.commands.search.patterns import Pattern, compile_patterns
+from cursorkit.errors import CursorkitError
 from cursorkit.format.model import Conversation, State
+from cursorkit.rescue.archived_chats import archives_with_pruned_chats, how_to_bring_back
 from cursorkit.secrets.redaction import Redactor, with_redactor
 
 _HITS_PER_CHAT = 3  # how many a ranked chat shows, unless it takes more to show every word
@@ -166,9 +168,57 @@ def search_chats(
     """Finds text in titles, messages, thinking, tool calls and code, in any letter case.
 
     One text is a phrase. Given several, a chat must hold each, and `limit` counts chats.
-    `everywhere` also searches the text outside messages, such as plans and prompt logs.
+    `everywhere` also searches the text outside messages, such as plans and prompt logs. Chats that
+    were pruned are searched in their archives, and come after the others.
     """
     patterns = compile_patterns([text] if isinstance(text, str) else text, regex=regex)
+    result = _search_one(profile, patterns, chosen, limit, everywhere=everywhere, redact=redact)
+    for archive, pruned in _pruned_selections(profile, chosen):
+        room = None
+        if limit is not None:
+            room = limit - len(result.chats if len(patterns) > 1 else list(result.matches))
+        more = _search_one(archive, patterns, pruned, room, everywhere=False, redact=redact)
+        matches = chain(result.matches, _marked_as_archived(profile, archive, more.matches))
+        result = replace(
+            result,
+            matches=matches if limit is None else list(matches),
+            truncated=result.truncated or more.truncated,
+            chats=[*result.chats, *more.chats],
+        )
+    return result
+
+
+def _pruned_selections(
+    profile: Profile, chosen: ChatFilter
+) -> Iterator[tuple[Profile, ChatFilter]]:
+    """Yields each archive that has pruned chats that pass a filter, with a filter for those."""
+    for archive, chat_ids in archives_with_pruned_chats(profile):
+        try:
+            passing = {chat.id for chat in chosen.select(archive.catalog)}
+        except CursorkitError:  # it names a chat or a folder that this archive does not have
+            continue
+        if wanted := sorted(passing.intersection(chat_ids)):
+            yield archive, ChatFilter(chats=wanted)
+
+
+def _marked_as_archived(
+    profile: Profile, archive: Profile, matches: Iterable[SearchMatch]
+) -> Iterator[SearchMatch]:
+    """Yields an archive's matches, each with the advice on how to bring its chat back."""
+    for match in matches:
+        yield replace(match, archived=how_to_bring_back(profile, archive, match.conversation_id))
+
+
+def _search_one(
+    profile: Profile,
+    patterns: Sequence[Pattern],
+    chosen: ChatFilter,
+    limit: int | None,
+    *,
+    everywhere: bool,
+    redact: bool,
+) -> SearchResult:
+    """Searches the chats of one profile, which is the live data or an archive."""
 
     def search(redactor: Redactor) -> SearchResult:
         """Runs the search, and passes what the result shows through the redactor."""
@@ -195,10 +245,10 @@ def search_chats(
         others = other_matches(profile, patterns, only_chats, matched_chats, redactor)
         if limit is None:
             return SearchResult(matches, truncated, best_chats, others)
-        first_others = []
-        if not truncated:
-            first_others = list(islice(others, limit))
-            truncated = next(others, None) is not None
+        if truncated:
+            return SearchResult(matches, truncated, best_chats, [], _not_searched(profile, chosen))
+        first_others = list(islice(others, limit))
+        truncated = next(others, None) is not None
         return SearchResult(matches, truncated, best_chats, first_others)
 
     return with_redactor(profile, redact, search)

@@ -28,6 +28,7 @@ from cursorkit.paths import ids
 from cursorkit.paths.location import Location
 from cursorkit.paths.mapping import PathMap
 from cursorkit.sources.layout import APPLICATION_DATA
+from cursorkit.text.wording import first_few
 
 _STARTS_A_PATH = re.compile(r"=(?=[/\\~.]|[A-Za-z][\w+.-]*:)")
 
@@ -63,7 +64,9 @@ class ImportPlaces:
         self._is_own_backup = is_own_backup(profile.layout, source.layout.root)
         self._relinkers: dict[object, Relinker] = {}
         self._home = self._catalog.folders.home
-        self.notes: list[str] = []
+        self._notes: list[str] = []
+        self._absent_folders: dict[bool, list[Location]] = {False: [], True: []}
+        """The folders that chats go to and that are not here, by whether a map gave them."""
         self.unseen: dict[str, Location] = {}
         """The workspaces that are not here, so that no window will list their chats."""
         here = profile.layout.workspace_storage or profile.layout.root
@@ -74,6 +77,26 @@ class ImportPlaces:
             and os.path.isdir(workspace.directory / IMAGES)
             and not os.path.isdir(here / workspace.id / IMAGES)
         }
+
+    @property
+    def notes(self) -> list[str]:
+        """Returns the notes on where chats go. All the folders that are absent share one."""
+        notes = list(self._notes)
+        for is_mapped, folders in self._absent_folders.items():
+            if not folders:
+                continue
+            catalog = self._catalog if is_mapped else self._source
+            names = first_few(catalog.display(folder) or "" for folder in folders)
+            problem = "is not a folder here, so no window will list its chats"
+            remedy = "Put it there first" if is_mapped else "Map it with --map OLD=NEW"
+            if len(folders) > 1:
+                problem = "are not folders here, so no window will list their chats"
+                remedy = remedy.replace(" it ", " each ")
+            migrate = self._profile.layout.command(
+                "migrate", self._catalog.display(folders[0]), "NEW"
+            )
+            notes.append(f"{names} {problem}. {remedy}, or afterwards run: {migrate}")
+        return notes
 
     def folder_for(
         self, folder: str, chat: Conversation, target: Workspace | None, place: Location | None
@@ -164,7 +187,7 @@ class ImportPlaces:
         platform = self._catalog.platform
         if owner.location and wanted and owner.location.key(platform) != wanted.key(platform):
             old, new = owner.location.display(platform), wanted.display(platform)
-            self.notes.append(
+            self._notes.append(
                 f"--map moves no chat that is here already, so some stay with {old}. "
                 "`cursorkit attach` moves single ones. To move all of that folder's: "
                 f"{self._profile.layout.command('migrate', old, new)}"
@@ -183,13 +206,8 @@ class ImportPlaces:
         if mapped and any(mapped == new for _, new in self._rules):
             raise self._destinations.unknown(mapped)
         if place:
-            old, self.unseen[workspace.id] = self._catalog.display(place), place
-            remedy = "Put it there first" if mapped else "Map it with --map OLD=NEW"
-            self.notes.append(
-                f"{old if mapped else self._source.display(place)} is not a folder here, so no "
-                f"window will list its chats. {remedy}, or afterwards run: "
-                f"{self._profile.layout.command('migrate', old, 'NEW')}"
-            )
+            self.unseen[workspace.id] = place
+            self._absent_folders[mapped is not None].append(place)
         return Workspace(workspace.id, place, workspace.is_file)
 
     def relinker(

@@ -11,6 +11,7 @@ from cursorkit.change.plan.builder import PlanBuilder
 from cursorkit.change.plan.model import PlannedChat, PlannedMove
 from cursorkit.change.plan.row_editor import RowEditor
 from cursorkit.change.plan.steps import Move
+from cursorkit.chats.filter import WITH_CONTENT
 from cursorkit.chats.profile import Profile
 from cursorkit.edits import workspaces
 from cursorkit.edits.moving import dot_directory, editor_state
@@ -75,7 +76,8 @@ def describe(
         _state_once(builder, planned, moves_in_editor=chat.id in owners)
     _describe_workspaces(builder, relocation, movable)
     builder.intent.path_pairs.append((relocation.old.uri(), relocation.new.uri()))
-    builder.intent.summary.append(_summary(relocation, len(movable)))
+    with_content = sum(chat.state in WITH_CONTENT for chat in movable)  # as `doctor` counts them
+    builder.intent.summary.append(_summary(relocation, with_content or len(movable)))
     if relocation.evidence:
         builder.intent.summary.append(f"  {relocation.evidence}")
     for note in relocation.notes:
