@@ -45,7 +45,7 @@ EXPECTED = {
     "corrupted-database.sh": [
         r"4 chats are missing. 4 can come back whole.",
         r"\n4 chats\.",
-        r"Import 4 chats from \S+salvaged",
+        r"(?s)4 chats are whole\..*4 chats are whole\.",
     ],
     "audit-with-custody.sh": [r"rm -rf dist", r"[1-9]\d* timeline.jsonl", r"(?i)intact|unchanged"],
     "collected-incident.sh": [

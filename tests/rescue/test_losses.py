@@ -8,7 +8,7 @@ from cursorkit.sources import running
 from tests.homes import put
 from tests.rescue.losing import ERAS, LOGIN, NAMES, WHOLE, Victim, ruin_header, ruin_page_with
 from tests.rich import edit_record
-from tests.support import file_bytes, value
+from tests.support import file_bytes, rows, value
 
 
 def replaced_beside_its_backup(victim, run):
@@ -209,11 +209,20 @@ def test_an_undo_leaves_a_rebuilt_database_that_has_been_used(home, run):
 
 def test_a_ruined_workspace_database_is_rebuilt_too(home, run):
     victim = Victim(home, ERAS[0])
+    put(victim.workspace.database, {"notepads": "my notes"}, "ItemTable")
     ruin_header(victim.workspace.database)
     assert run.json("doctor", code=4)["next"] == "cursorkit repair"
     run("repair", "--yes")
     assert victim.shown() == WHOLE
+    assert rows(victim.workspace.database)["ItemTable", "notepads"] == ("my notes",)
     run("doctor")
+
+
+def test_a_new_database_is_not_marked_as_having_a_table_of_headers(home, run):
+    victim = Victim(home)
+    database_deleted(victim, run)
+    run("repair", "--yes")
+    assert not [key for _, key in rows(victim.database) if "migratedToTable" in key]
 
 
 @pytest.mark.parametrize("era", ERAS)

@@ -130,3 +130,40 @@ def test_a_lost_state_is_rebuilt_from_the_messages_until_its_blobs_turn_up(home,
     assert "Nothing needs repair" in run("repair", "--yes").stdout
     run("repair", "--from", real, "--yes")
     assert victim.stored("composerData:beta") == record
+
+
+@pytest.mark.parametrize("era", ERAS)
+def test_what_was_said_after_the_backup_comes_from_the_transcript(home, run, era):
+    victim = Victim(home, era, transcripts=True)
+    victim.close_cursor()
+    longer = [*said("beta"), "late question", "late answer"]
+    victim.sample.transcript(victim.workspace, "beta", *longer)
+    wipe(victim)
+    assert "2 can come back whole, and 1 as text only" in run("doctor", code=4).stdout
+    run("repair", "--yes")
+    assert victim.shown() == WHOLE | {"beta": longer}
+    run("doctor")
+    run("import", victim.backup, "--yes")
+    assert "Nothing needs repair" in run("repair", "--yes").stdout
+    assert victim.shown() == WHOLE | {"beta": longer}
+
+
+def test_a_short_transcript_leaves_the_other_messages_counted_as_lost(home, run):
+    victim = Victim(home)
+    victim.sample.transcript(victim.workspace, "beta", *said("beta")[:2])
+    victim.delete_rows("bubbleId:beta:*")
+    assert "1 chat still lacks 2 messages" in run("repair", "--yes").stdout
+    assert victim.shown()["beta"] == [*said("beta")[:2], None, None]
+    run("doctor", code=4)
+
+
+def test_a_subagent_is_rebuilt_with_its_parent(home, run):
+    victim = Victim(home)
+    parent = victim.sample.transcript(victim.workspace, "beta", *said("beta"))
+    (parent.parent / "subagents").mkdir()
+    shutil.copyfile(parent, parent.parent / "subagents/helper.jsonl")
+    wipe(victim)
+    run("repair", "--yes")
+    assert victim.stored("composerData:helper")["subagentInfo"] == {"parentComposerId": "beta"}
+    assert set(victim.shown()) == {"beta"}
+    run("doctor")

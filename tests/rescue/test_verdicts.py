@@ -312,3 +312,32 @@ def test_a_deletion_that_an_archive_run_saw_outlasts_the_database(victim, run):
     victim.start_afresh()
     run("repair", "--yes")
     assert set(victim.shown()) == {"alpha", "gamma"}
+
+
+def test_a_source_that_the_user_gives_brings_back_a_declined_chat(victim, run, tmp_path):
+    found = shutil.copyfile(victim.database, tmp_path / "found.vscdb")
+    victim.delete_rows("bubbleId:beta:*")
+    run("repair", "--decline", "all")
+    run("repair", "--from", found, "--yes")
+    assert victim.shown() == WHOLE
+    victim.delete_rows("bubbleId:beta:*")
+    run("doctor", code=4)
+
+
+def test_a_deleted_chat_stays_deleted_beside_its_command_line_store(victim, run):
+    victim.sample.cli_chat(victim.workspace.location, "beta")
+    victim.close_cursor()
+    victim.delete_in_cursor("beta")
+    run("doctor")
+    assert "Nothing needs repair" in run("repair", "--yes").stdout
+
+
+def test_no_chat_is_called_text_only_before_a_ruined_database_is_searched(home, run):
+    ruin_header(Victim(home, transcripts=True).database)
+    assert "3 can come back as text at least." in first_line(run)
+
+
+def test_a_destroyed_chat_is_gone_and_needs_no_declining(victim, run):
+    run("prune", "--chat", "beta", "--no-archive", "--yes")
+    told = run("repair", "--chat", "beta", "--yes").stdout
+    assert "1 chat is gone" in told and "--decline" not in told

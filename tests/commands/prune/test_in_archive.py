@@ -63,3 +63,13 @@ def test_text_that_another_chat_shares_is_reported(sample, vault, run):
     result = run.json("prune", "--chat", "gone", "--in-archive", vault, "--yes", code=3)
     assert result["uncleaned"]
     assert texts(run, "twin", "--data", vault) == [SECRET]
+
+
+def test_the_file_that_a_prune_kept_for_its_undo_goes_too(sample, vault, run):
+    app = sample.project("app")
+    sample.chat(app, chat_id="gone")
+    sample.cli_chat(app.location, "gone", "hunter2")
+    run("prune", "--chat", "gone", "--archive", vault, "--yes")
+    run("prune", "--chat", "gone", "--in-archive", vault, "--yes")
+    assert not [name for name, data in file_bytes(vault).items() if b"hunter2" in (data or b"")]
+    assert run.json("verify", vault)["ok"]

@@ -186,7 +186,7 @@ class FileArchiver:
                 if (name := self._name_of(place)) not in arriving:
                     arriving[name] = self._staged_copy(file)
                 elif file.name not in _DESCRIPTIONS:  # the same place, under another root
-                    self._archive.keep_file(self._staged_copy(file))
+                    self._archive.keep_file(self._staged_copy(file), update.chat.id)
         update.archived = self._archive.files_of(update.chat.id)
         for old in update.archived:
             namesakes = (file for new, file in arriving.items() if Path(new).name == Path(old).name)
@@ -225,7 +225,7 @@ class FileArchiver:
                 if is_transcript(archived) and transcript_contains(archived, update.arriving[name]):
                     del update.arriving[name]  # it was cut short, and has nothing new
                 else:
-                    archive.keep_file(archived)
+                    archive.keep_file(archived, update.chat.id)
         for name, file in update.arriving.items():
             is_changed |= archive.put_file(name, file, update.chat.id)
         for name in update.moved:

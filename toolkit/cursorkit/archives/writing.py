@@ -39,6 +39,11 @@ class ArchivedChat:
     version_of: str | None = None
 
 
+def _former_owner(chat_id: str) -> str:
+    """Returns what an archive records as the owner of an earlier file that came from a chat."""
+    return f"{archive.EARLIER_FILES}/{chat_id}"
+
+
 def create_tables(database: OwnDatabase) -> None:
     """Creates Cursor's two key-value tables in a database of the archive."""
     schema = "; ".join(KEY_VALUE_SCHEMA.format(table) for table in KEY_VALUE_TABLES)
@@ -196,10 +201,18 @@ class ArchiveWriter(ArchiveReader):
         self.uncommitted_bytes += status.st_size
         return True
 
-    def keep_file(self, source: Path) -> None:
-        """Saves a file's content among the earlier files, since no chat here has it or will."""
+    def keep_file(self, source: Path, chat_id: str | None = None) -> None:
+        """Saves a file's content among the earlier files, since no chat here has it or will.
+
+        `chat_id` is the chat that it came from, if that is known.
+        """
         if self.keeps_earlier:
-            self.put_file(f"{archive.EARLIER_FILES}/{hash_file(source)}", source)
+            owner = chat_id and _former_owner(chat_id)
+            self.put_file(f"{archive.EARLIER_FILES}/{hash_file(source)}", source, owner)
+
+    def earlier_files_of(self, chat_id: str) -> list[str]:
+        """Returns the names of the earlier files that are known to have come from a chat."""
+        return self.files_of(_former_owner(chat_id))
 
     def remove_file(self, name: str) -> None:
         """Has the next commit delete a file."""

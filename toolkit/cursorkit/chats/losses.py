@@ -9,7 +9,7 @@ from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.scan import find_candidates
 from cursorkit.format import keys, stores
-from cursorkit.format.indexes.headers import is_expected_here
+from cursorkit.format.indexes.headers import is_blanked, is_expected_here
 from cursorkit.format.messages import records
 from cursorkit.format.model import Conversation, Format, State
 from cursorkit.text.jsontext import BadJsonError, check_structure
@@ -79,6 +79,13 @@ def is_intact(chat: Conversation) -> bool:
     return chat.state is State.ACTIVE and chat.format is not Format.TRANSCRIPT
 
 
+def is_deleted_in_editor(profile: Profile, chat: Conversation) -> bool:
+    """Returns True if the user deleted a chat in the editor, even if another store still has it."""
+    if chat.state is State.DELETED:
+        return True
+    return chat.is_outside_editor and is_blanked(profile.chats.stored_header(chat))
+
+
 def _without_content(profile: Profile) -> list[Conversation]:
     """Returns the chats that an index lists, but of which the database holds nothing.
 
@@ -88,8 +95,8 @@ def _without_content(profile: Profile) -> list[Conversation]:
         chat
         for chat in profile.catalog.conversations.values()
         if (chat.record is None or stores.file_store(chat.format))
-        and chat.state is not State.DELETED
         and chat.is_indexed
+        and not is_deleted_in_editor(profile, chat)
         and chat.title
         and chat.is_named
         and not (chat.row_store or chat.parent_id)

@@ -143,7 +143,7 @@ def _prune_archive(run: Run, options: WriteOptions, archive: str, names: Sequenc
         raise CursorkitError("Nothing was changed. Add --yes to go ahead without a question.")
     lines = [f"Not cleaned: {cause}" for cause in removal.uncleaned]
     if not lines:
-        done = "Done, and checked: their text is no longer in the archive."
+        done = "Done, and checked: a search of the archive for their longer messages finds none."
         lines = [done if removal.applied else "Dry run: nothing was changed."]
     run.finish(
         archive_removal_result(removal, summary(removal.chats)), lambda: map(one_line, lines)

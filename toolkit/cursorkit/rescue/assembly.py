@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from cursorkit.chats.compare import Relation
+from cursorkit.chats.losses import is_intact
 from cursorkit.chats.profile import Profile
 from cursorkit.edits.adding.rows import VersionComparison, compare_with_destination
 from cursorkit.format import keys
@@ -162,18 +163,15 @@ class Assembly:
     @property
     def missing_messages(self) -> int:
         """Returns how many listed messages neither a source nor the transcript has."""
-        if self.text and self.text.is_new_list:
-            return 0
-        from_text = len(self.text.messages) if self.text else 0
+        from_text = len(self.text.fills) if self.text else 0
         return self.count_messages(RowQuality.ABSENT) - from_text
 
     @property
     def messages(self) -> int:
         """Returns how many messages the chat will have."""
-        if self.text and self.text.is_new_list:
-            return len(self.text.messages)
-        if self.entries:
-            return len(self.entries) - self.missing_messages
+        later = len(self.text.later) if self.text else 0
+        if self.entries or later:
+            return len(self.entries) - self.missing_messages + later
         base = self.base
         return base.profile.catalog.measured(base.chat).messages if base and base.has_content else 0
 
@@ -214,11 +212,12 @@ def assemble(
     blobs: FirstOfDatabases,
     *,
     reads_values: bool,
+    is_named: bool,
 ) -> Assembly:
     """Chooses the record and each message of one chat from the live data and the sources.
 
     `blobs` reads the blobs of all of them. Without `reads_values`, a source's rows are only
-    looked up, which is enough for an estimate.
+    looked up, which is enough for an estimate. `is_named` says that the user asked for this chat.
     """
     ranked = sorted(offers, key=lambda offer: offer.preference, reverse=True)
     assembly = Assembly(chat_id, live, ranked)
@@ -227,9 +226,13 @@ def assemble(
     _choose_rows(assembly, assembly.message_keys, reads_values)
     if len(ranked) > 1 or not assembly.takes_record:
         _choose_rows(assembly, _other_lost_rows(assembly), reads_values)
-    if assembly.missing_messages or assembly.is_gone:
-        assembly.text = _text_for(assembly)
     record = assembly.base.record if assembly.base else {}
+    # A chat that is still in Cursor may end before its transcript because the user went back in it.
+    was_lost = live is None or not is_intact(live.chat)
+    has_rows = not records.embedded_messages(record) and (assembly.entries or assembly.is_gone)
+    adds_later = bool(has_rows) and (was_lost or is_named)
+    if assembly.missing_messages or adds_later:
+        assembly.text = _text_for(assembly, adds_later=adds_later)
     has_messages = bool(assembly.text or assembly.holders)
     assembly.rebuilds_state = has_messages and not _has_state(record, blobs)
     return assembly
@@ -350,7 +353,7 @@ def _other_lost_rows(assembly: Assembly) -> list[str]:
     return sorted(key for key in own if not keys.MESSAGE.has(key))
 
 
-def _text_for(assembly: Assembly) -> RebuiltText | None:
+def _text_for(assembly: Assembly, *, adds_later: bool) -> RebuiltText | None:
     """Returns what the chat's longest transcript adds to the messages that survive."""
 
     def read_survivor(name: str) -> str | None:
@@ -359,7 +362,9 @@ def _text_for(assembly: Assembly) -> RebuiltText | None:
         return message.text if message else None
 
     file = max(_transcripts(assembly), key=lambda path: path.stat().st_size, default=None)
-    return text_from_transcript(file, assembly.entries, read_survivor) if file else None
+    if file is None:
+        return None
+    return text_from_transcript(file, assembly.entries, read_survivor, adds_later=adds_later)
 
 
 def _transcripts(assembly: Assembly) -> Iterator[Path]:

@@ -1,4 +1,4 @@
-"""Turns a chat's transcript into messages: for the gaps in its list, or for a whole new list."""
+"""Turns a chat's transcript into messages: for the gaps in its list, and past the list's end."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,34 +23,32 @@ class RebuiltText:
     """Holds the messages that a transcript gives a chat."""
 
     file: Path
-    messages: list[PlainMessage]
-    is_new_list: bool
-    """If not, the messages have the ids of lost ones, and the chat's list stays as it is."""
+    fills: list[PlainMessage]
+    """These have the ids of messages that the chat lists and has lost."""
+    later: list[PlainMessage]
+    """These have new ids, and go after all that the chat lists."""
 
 
 def text_from_transcript(
-    file: Path, entries: Sequence[Json], read_survivor: ReadSurvivor
+    file: Path, entries: Sequence[Json], read_survivor: ReadSurvivor, *, adds_later: bool
 ) -> RebuiltText | None:
     """Returns what a transcript can add to a chat with these list entries, or None for nothing.
 
-    A transcript has no message ids, so it is matched with the list turn by turn. If a surviving
-    prompt differs from the transcript's, the two don't line up, and no gap is filled.
+    A transcript has no message ids, so it is matched with the list turn by turn, from the start.
+    If a surviving prompt differs from the transcript's, the two don't line up, and nothing is
+    added. `adds_later` also takes the turns that the transcript has past the end of the list.
     """
     turns = _read_turns(file)
     slots = _slots_by_turn(entries)
     survivors = {name: read_survivor(name) for turn in slots for name in turn}
-    has_survivor = any(text is not None for text in survivors.values())
-    if not turns:
-        return None
-    if not has_survivor and len(slots) != len(turns):
-        return RebuiltText(file, [message for turn in turns for message in turn], True)
     pairs = list(zip(slots, turns, strict=False))
-    prompts = [(survivors[names[0]], turn[0].text) for names, turn in pairs]
-    agreements = [_is_same_text(ours, theirs) for ours, theirs in prompts if ours is not None]
-    if not all(agreements) or not (agreements or len(slots) == len(turns)):
-        return None
-    messages = [message for names, turn in pairs for message in _fill(names, turn, survivors)]
-    return RebuiltText(file, messages, False) if messages else None
+    for names, turn in pairs:
+        prompt = survivors[names[0]]
+        if prompt is not None and not _is_same_text(prompt, turn[0].text):
+            return None
+    fills = [message for names, turn in pairs for message in _fill(names, turn, survivors)]
+    later = [message for turn in turns[len(slots) :] for message in turn] if adds_later else []
+    return RebuiltText(file, fills, later) if fills or later else None
 
 
 def _read_turns(file: Path) -> list[Turn]:

@@ -181,15 +181,15 @@ class Rescuer:
         if assembly.is_new_list:
             members[MESSAGE_LIST] = assembly.entries
         if text:
-            for message in text.messages:
+            for message in (*text.fills, *text.later):
                 key = keys.MESSAGE.key(assembly.chat_id, message.id)
                 editor.put_and_reserve(
                     text_row(key, rebuilt.build_message(message)), assembly.chat_id
                 )
             members["name"] = rebuilt.rebuilt_title(_title_of(assembly))
             members |= rebuilt.state_members(record, None)
-            if text.is_new_list:
-                members[MESSAGE_LIST] = rebuilt.build_list(text.messages)
+            if text.later:
+                members[MESSAGE_LIST] = [*assembly.entries, *rebuilt.build_list(text.later)]
         if assembly.rebuilds_state or (text and not record):
             uri = target.location.uri() if target and target.location else None
             state, blobs = rebuilt.build_state(list(_plain_messages(assembly)), uri)
@@ -208,7 +208,10 @@ class Rescuer:
         header = with_name_of(described.profile.chats.undeleted_header(described.chat), members)
         if target:
             header = with_workspace(header, target, self._catalog.platform)
-        record = (live and live.record) or rebuilt.build_record(header, self._model_record)
+        parent_id = described.chat.parent_id
+        record = (live and live.record) or rebuilt.build_record(
+            header, self._model_record, parent_id
+        )
         row = text_row(keys.RECORD.key(chat_id), {**record, **members})
         self._indexer.global_rows().put_and_reserve(row, chat_id)
         is_listed = (
@@ -313,15 +316,13 @@ def _title_of(assembly: Assembly) -> str | None:
 def _plain_messages(assembly: Assembly) -> Iterator[PlainMessage]:
     """Yields the text of each message that a chat will have, in order."""
     text = assembly.text
-    if text and text.is_new_list:
-        yield from text.messages
-        return
-    from_text = {message.id: message for message in text.messages} if text else {}
+    from_text = {message.id: message for message in text.fills} if text else {}
     for name in filter(None, map(message_id, assembly.entries)):
         stored = assembly.read_message(name)
         message = rebuilt.as_plain(stored, name) if stored else from_text.get(name)
         if message:
             yield message
+    yield from text.later if text else ()
 
 
 def _has_absent_blobs(offer: ChatOffer) -> bool:

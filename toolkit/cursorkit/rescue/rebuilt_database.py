@@ -127,9 +127,7 @@ def rebuild_database(profile: Profile, path: Path) -> RebuiltDatabase:
 
 def _copy_rows_in_use(salvaged: ChatSupply, target: OwnDatabase) -> int:
     """Copies the salvaged rows that had not been deleted, and returns how many there are."""
-    source = salvaged.profile.global_database
-    if source is None:
-        return 0
+    source = salvaged.profile.reader.open(salvaged.profile.layout.root)
     number = 0
     for table in (*KEY_VALUE_TABLES, HEADERS):
         others = source.other_columns(table)

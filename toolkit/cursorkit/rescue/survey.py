@@ -20,7 +20,7 @@ from cursorkit.chats.backups import (
     excess_in_backup,
     has_lost_draft,
 )
-from cursorkit.chats.losses import Losses, find_losses, is_intact
+from cursorkit.chats.losses import Losses, find_losses, is_deleted_in_editor, is_intact
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.store import shares_a_row
 from cursorkit.errors import BusyError, CursorkitError, DataChangedError, UnreadableError
@@ -73,6 +73,8 @@ class LossSurvey:
     """The sources that can't be read at all now, each with the cause."""
     in_unread_source: dict[str, Path] = field(default_factory=dict)
     """The lost chats that an unreachable archive or a damaged file is known to hold."""
+    reconsidered: set[str] = field(default_factory=set)
+    """The declined chats that the user has asked for again, by name or by giving a source."""
     recently_deleted: list[str] = field(default_factory=list)
     learned: Memory = field(default_factory=Memory)
     """What the survey has found out that is worth remembering."""
@@ -126,6 +128,7 @@ class _Surveyor:
                 self._salvage_free_pages()
         self._note_unread_sources()
         self._named_ids = set(map(self._id_of_named_chat, self._request.chats))
+        self._reconsider(self._named_ids & survey.memory.declined.keys())
         wanted = self._lost_chat_ids()
         self._assemble(wanted)
         incomplete = [each.chat_id for each in survey.assemblies.values() if not each.is_whole]
@@ -192,10 +195,19 @@ class _Surveyor:
 
     def _add(self, supply: ChatSupply) -> None:
         """Adds an open source, with the chats for which it holds something that is lost."""
+        if supply.kind is SourceKind.GIVEN:
+            self._reconsider(supply.chats.keys() & self._survey.memory.declined.keys())
         needed = [] if supply.kind is SourceKind.FREE_PAGES else list(self._chats_that_need(supply))
         self._survey.supplies.append(supply)
         if needed:
             self._survey.needed[supply] = needed
+
+    def _reconsider(self, declined_ids: set[str]) -> None:
+        """Takes up declined chats again for this survey."""
+        survey = self._survey
+        survey.reconsidered |= declined_ids
+        survey.memory.declined |= dict.fromkeys(declined_ids, False)
+        self._lacking_ids |= declined_ids & survey.losses.chat_ids
 
     def _chats_that_need(self, supply: ChatSupply) -> Iterator[str]:
         """Yields a source's chats whose messages, parts or index entry the live data has lost."""
@@ -269,6 +281,8 @@ class _Surveyor:
             except UnreadableError as error:
                 survey.unusable[path] = str(error)
                 continue
+            if supply and path in self._request.sources:
+                self._reconsider(supply.chats.keys() & survey.memory.declined.keys())
             chat_ids: list[str] = []
             if supply:
                 self._add(supply)
@@ -308,7 +322,7 @@ class _Surveyor:
     def _is_unwanted(self, chat_id: str) -> bool:
         """Returns True for a chat that the user has deleted, pruned or declined."""
         present = self._chats.get(chat_id)
-        if present is not None and present.state is State.DELETED:
+        if present is not None and is_deleted_in_editor(self._profile, present):
             return True
         is_back = present is not None and is_intact(present)
         memory = self._survey.memory
@@ -348,6 +362,10 @@ class _Surveyor:
             for chat_id in chat_ids
             if not (self._is_unwanted(chat_id) or self._was_deleted_before_the_loss(chat_id))
         }
+        subagents = self._profile.catalog.with_families(
+            (lost | self._named_ids) & self._chats.keys()
+        )
+        lost.update(chat.id for chat in subagents.values() if self._is_lost_subagent(chat))
         self._learn_deletions()
         for supply in survey.supplies:
             catalog = supply.profile.catalog
@@ -363,6 +381,13 @@ class _Surveyor:
                     survey.learned.deleted[chat.id] = self._was_deleted_before_the_loss(chat.id)
         for chat_id in self._named_ids & survey.memory.deleted.keys():
             survey.learned.deleted[chat_id] = False
+
+    def _is_lost_subagent(self, chat: Conversation) -> bool:
+        """Returns True if only a transcript is left of a subagent whose parent is lost too."""
+        parent = self._chats.get(chat.parent_id or "")
+        is_only_transcript = chat.format is Format.TRANSCRIPT and chat.state is State.ACTIVE
+        is_orphan = parent is not None and not is_intact(parent)
+        return is_only_transcript and is_orphan and not self._is_unwanted(chat.id)
 
     def _is_lost_transcript(self, chat: Conversation) -> bool:
         """Returns True if only a transcript is left of a chat that this editor seems to have had.
@@ -435,6 +460,7 @@ class _Surveyor:
                 offers,
                 survey.blobs,
                 reads_values=self._request.salvages,
+                is_named=chat_id in self._named_ids,
             )
             is_only_rebuilt = chat_id in self._rebuilt_ids - self._lacking_ids
             if assembly.gains or not is_only_rebuilt:

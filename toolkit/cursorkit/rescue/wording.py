@@ -34,12 +34,16 @@ class RescueTally:
                 tally.whole += 1
         return tally
 
-    def ways_back(self) -> list[tuple[int, str]]:
-        """Returns how many chats come back in each way, with the words for that way."""
+    def ways_back(self, *, may_be_more: bool = False) -> list[tuple[int, str]]:
+        """Returns how many chats come back in each way, with the words for that way.
+
+        `may_be_more` says that a damaged file, which may have the rest, has yet to be searched.
+        """
+        lacking = count(self.missing_messages, "message")
         ways = (
             (self.whole, "whole"),
-            (self.text_only, "as text only"),
-            (self.partial, f"without {count(self.missing_messages, 'message')}"),
+            (self.text_only, "as text at least" if may_be_more else "as text only"),
+            (self.partial, f"without {lacking} at most" if may_be_more else f"without {lacking}"),
         )
         return [(number, way) for number, way in ways if number]
 
@@ -66,9 +70,9 @@ def join_clauses(clauses: list[str]) -> str:
     return ", ".join([*first, f"and {last}"]) if first else last
 
 
-def what_else_to_try(repair_from: str, decline: str) -> str:
-    """Returns the advice for chats of which no known source has more, given the two commands."""
+def what_else_to_try(repair_from: str) -> str:
+    """Returns the advice for chats of which no known source has more, given the command."""
     return (
         "No backup, archive, free page or transcript here has the rest. If there is a copy "
-        f"elsewhere, as in a backup of this machine, run: {repair_from}. To give them up: {decline}"
+        f"elsewhere, as in a backup of this machine, give it to `{repair_from}`."
     )

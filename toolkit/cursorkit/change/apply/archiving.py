@@ -32,7 +32,7 @@ def fill_archive(plan: Plan, step: WriteArchive) -> None:
         _add_other_rows(plan, archive)
         for removal in plan.steps:
             if isinstance(removal, RemoveFile) and not archive.file(removal.sha256):
-                archive.keep_file(removal.path)
+                archive.keep_file(removal.path, removal.chat)
         for file in step.other_files:
             archive.keep_file(file)
     _require_readable_there(profile, step.path, chats)

@@ -161,7 +161,8 @@ class _Doctor:
         search_flags = [word for folder in search for word in ("--search", absolute_path(folder))]
         repair = self._fix("repair", *search_flags)
         if findings:
-            losses = list(self._losses.sentences()) if self._losses else []
+            is_damaged = any(finding.kind is FindingKind.INTEGRITY for finding in findings)
+            losses = list(self._losses.sentences(is_damaged=is_damaged)) if self._losses else []
             summary = summarise_findings(findings, losses)
         else:
             summary = f"Found no problems in {count(chat_count, 'chat')}."

@@ -63,8 +63,11 @@ class LossReport:
             return None
         return _DO_NOT_QUIT if self._is_running else _DO_NOT_START
 
-    def sentences(self) -> Iterator[str]:
-        """Yields how many chats are missing or incomplete, and how many of them can come back."""
+    def sentences(self, *, is_damaged: bool) -> Iterator[str]:
+        """Yields how many chats are missing or incomplete, and how many of them can come back.
+
+        `is_damaged` says that one of the data's own databases has yet to be salvaged.
+        """
         in_backups = {chat_id for chat_ids in self._from_backups.values() for chat_id in chat_ids}
         lost = [
             assembly
@@ -83,7 +86,8 @@ class LossReport:
             return
         yield f"{join_clauses(clauses)}."
         returning = [each for each in lost if each.gains or each.chat_id in in_backups]
-        ways = RescueTally.of(returning).ways_back()
+        may_be_more = is_damaged or bool(self._survey.unsearched or self._survey.in_unread_source)
+        ways = RescueTally.of(returning).ways_back(may_be_more=may_be_more)
         if ways:
             (number, way), *others = ways
             parts = [f"{number:,} can come back {way}", *(f"{n:,} {way}" for n, way in others)]
@@ -250,9 +254,8 @@ class LossReport:
                 message += f" Transcripts have the text of {from_text:,}."
             yield _finding(kind, message, self._repair, [each.chat_id for each in untried])
         if searched:
-            advice = what_else_to_try(
-                self._fix("repair", "--from", "SOURCE"), self._fix("repair", "--decline", "all")
-            )
+            advice = what_else_to_try(self._fix("repair", "--from", "SOURCE"))
+            advice += f" To give them up: {self._fix('repair', '--decline', 'all')}"
             chat_ids = [each.chat_id for each in searched]
             yield _finding(kind, f"{describe(searched)} {advice}", None, chat_ids)
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from cursorkit.archives.chat_rows import ArchiveLists
 from cursorkit.archives.reading import content_files
@@ -20,6 +20,7 @@ from cursorkit.format.model import Conversation
 from cursorkit.reporting import Progress, no_progress
 from cursorkit.sources import archive as stored
 from cursorkit.sources.locate import locate
+from cursorkit.system import disk
 from cursorkit.system.files import absolute_path
 
 
@@ -131,23 +132,27 @@ def _blobs_that_leave(references: References, traces: ChatTraces) -> list[str]:
 def _remove(writer: ArchiveWriter, lists: ArchiveLists, leaving: _Leaving) -> None:
     """Takes the chats out of the archive in one commit, and then out of its free pages."""
     known = writer.chats()
+    names = [name for chat in leaving.chats for name in writer.files_of(chat.id)]
+    names += [name for chat in leaving.chats for name in writer.earlier_files_of(chat.id)]
+    names += [file.relative_to(writer.root).as_posix() for file in leaving.files]
+    folders = {folder for name in names for folder in PurePosixPath(name).parents[:-1]}
     for chat in leaving.chats:
         for index_key in known[chat.id].lists if chat.id in known else ():
             lists.remove(index_key, chat.id)
         lists.set_pins(chat.id, set())
         for key in writer.checksums(DISK_KV, chat.id).keys() - leaving.borrowed_keys:
             writer.remove_row(DISK_KV, key)
-        for name in writer.files_of(chat.id):
-            writer.remove_file(name)
         writer.forget_chat(chat.id)
     for key in leaving.blob_keys:
         writer.remove_row(DISK_KV, key)
-    for file in leaving.files:
-        writer.remove_file(file.relative_to(writer.root).as_posix())
+    for name in names:
+        writer.remove_file(name)
     lists.remove_plans(leaving.plan_ids)
     lists.commit()
     writer.commit()
     writer.vacuum()
+    for folder in sorted(folders, reverse=True):  # a chat's folders are named after its id
+        disk.remove_empty_directory(writer.root / folder)
 
 
 def _remove_earlier_files(writer: ArchiveWriter, traces: ChatTraces) -> list[str]:

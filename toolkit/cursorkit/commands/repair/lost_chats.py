@@ -9,7 +9,8 @@ from cursorkit.change.plan.builder import PlanBuilder
 from cursorkit.change.plan.model import Intent, Plan
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import BusyError, DataNotFoundError, UnreadableError
-from cursorkit.format.model import Conversation
+from cursorkit.format.indexes.header_table import is_table_flag
+from cursorkit.format.model import Conversation, State
 from cursorkit.rescue.assembly import Assembly
 from cursorkit.rescue.planning import Rescuer
 from cursorkit.rescue.rebuilt_database import (
@@ -65,7 +66,6 @@ class LostChats:
             for assembly in self._survey.assemblies.values()
             if only is None or assembly.chat_id in only
         ]
-        self._named = bool(request.chats)
         for database in rebuilt:
             builder.replace_database(database.path, database.file, database.kept)
 
@@ -106,7 +106,9 @@ class LostChats:
         backup = newest_backup(self._profile, path) if path and not path.exists() else None
         if path and backup:
             for table, row in settings_in(backup):
-                self._builder.rows(path).put(table, row, None)
+                # The new file has no table of headers, so Cursor must be left to make that.
+                if not is_table_flag(row.key):
+                    self._builder.rows(path).put(table, row, None)
 
     def summary(self) -> list[str]:
         """Returns the lines that say what is rebuilt and brought back, and adds the notes."""
@@ -182,11 +184,10 @@ class LostChats:
             sentences.append(f"{count(without_blobs, 'chat')} can be read, but may not continue.")
         if lacking:
             command = self._profile.layout.command
-            sentences.append(
-                what_else_to_try(
-                    command("repair", "--from", "SOURCE"), command("repair", "--decline", ALL)
-                )
-            )
+            sentences.append(what_else_to_try(command("repair", "--from", "SOURCE")))
+            # `doctor` is quiet about a deleted chat anyway.
+            if any(each.live and each.live.chat.state is not State.DELETED for each in lacking):
+                sentences.append(f"To give them up: {command('repair', '--decline', ALL)}")
         return " ".join(sentences)
 
     def learned(self) -> Memory:
@@ -197,7 +198,7 @@ class LostChats:
         for assembly in self._assemblies:
             if assembly in lacking or assembly.chat_id not in restored_ids:
                 learned.searched_chats[assembly.chat_id] = assembly.missing_messages
-            if self._named and self._survey.memory.declined.get(assembly.chat_id):
+            if assembly.chat_id in restored_ids & self._survey.reconsidered:
                 learned.declined[assembly.chat_id] = False
         return learned
 

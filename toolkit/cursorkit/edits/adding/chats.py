@@ -438,7 +438,8 @@ class ChatAdder:
         """Notes both titles if an update renames a chat, as either side may have renamed it."""
         incoming, present = arriving.incoming, arriving.present
         title = incoming.renumbering.titles.get(incoming.chat.id, incoming.chat.title)
-        if present and present.is_named and arriving.comparison.replaces and present.title != title:
+        is_titled = present is not None and present.is_named and bool(present.title)
+        if present and is_titled and arriving.comparison.replaces and present.title != title:
             self._builder.note(
                 f"Chat {present.id} is called '{masked_title(present.title)}' here, and takes the "
                 f"title of the source's later version: '{masked_title(title)}'."

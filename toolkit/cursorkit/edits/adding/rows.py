@@ -61,6 +61,8 @@ def compare_with_destination(
         return VersionComparison(Relation.EQUALS)
     if _replaced_rebuilt_entries(source, chat, destination, present):
         return only_version
+    if any(map(rebuilt.has_new_id, destination.message_list(present))):
+        return VersionComparison(Relation.EQUALS)  # it lacks the later turns that were rebuilt
     return VersionComparison(compare(source.version(chat), destination.version(present)))
 
 

@@ -140,3 +140,8 @@ class HeaderTable(Index):
 def _edit_header(entry: Entry, edit: HeaderEdit, header: Json) -> Json:
     """Applies `edit` to an entry, with `header` in place of the entry's own header."""
     return edit(entry._replace(header=header))
+
+
+def is_table_flag(key: str) -> bool:
+    """Returns True for a setting that tells Cursor that its chats are listed in the table."""
+    return key in (_GATE_FLAG, keys.TABLE_RULES_FLAG.key())

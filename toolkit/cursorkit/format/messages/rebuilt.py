@@ -133,7 +133,7 @@ def _empty_context() -> dict[str, Json]:
     return {**{name: [] for name in _ATTACHMENT_LISTS}, "extraContext": [], "mentions": mentions}
 
 
-def build_record(header: dict[str, Json], model: Json) -> dict[str, Json]:
+def build_record(header: dict[str, Json], model: Json, parent_id: str | None) -> dict[str, Json]:
     """Builds a record with no messages for the chat that `header` describes.
 
     `model` is another record of the user's Cursor, or None. Its settings and the names of its lists
@@ -172,6 +172,8 @@ def build_record(header: dict[str, Json], model: Json) -> dict[str, Json]:
         for kind in own_kinds or (15, *_CAPABILITIES)
     ]
     described = {name: value for name, value in header.items() if name != "type"}
+    if parent_id:
+        described.setdefault("subagentInfo", {"parentComposerId": parent_id})
     return {**record, **described, "context": _empty_context(), MESSAGE_LIST: []}
 
 
