@@ -119,6 +119,7 @@ def chats_with_lost_parts(spare: Profile, live: Profile) -> set[str]:
         return set()
     chats = live.catalog.conversations
     living = {chat.id for chat in chats.values() if chat.state is not State.DELETED}
+    is_large = not ours.is_small
     found: set[str] = set()
     absent_blobs: set[str] = set()
     absent_rows: dict[str, set[str]] = defaultdict(set)
@@ -130,6 +131,8 @@ def chats_with_lost_parts(spare: Profile, live: Profile) -> set[str]:
             continue
         elif not is_in_live:
             absent_rows[owner].add(key)
+        elif is_large and ours.size_of(DISK_KV, key) == theirs.size_of(DISK_KV, key):
+            continue  # as after a repair, which gives every row a new rowid
         elif _is_sound_only_in(theirs, ours, key):
             found.add(owner)
     for chat_id, absent in absent_rows.items():

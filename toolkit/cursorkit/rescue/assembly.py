@@ -4,6 +4,7 @@ One version supplies the record, and with it the list of messages. Each listed m
 from whichever place has it in the best state. A transcript fills what is left.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
@@ -105,11 +106,36 @@ class ChatOffer:
                 return RowQuality.ABSENT
             if rebuilt.is_rebuilt_row(row):
                 return RowQuality.REBUILT
-        elif self.profile.chats.open(source.file).size_of(source.table or "", key) is None:
+        elif not self._has_row(source, key):
             return RowQuality.ABSENT
         if self.supply and (key in self.supply.doubtful_keys or self.supply.is_redacted):
             return RowQuality.DOUBTFUL
         return RowQuality.SOUND
+
+    def _has_row(self, source: Source, key: str) -> bool:
+        """Returns True if this place has a row. In a large database, a message's key will do."""
+        if keys.MESSAGE.has(key) and self._is_large:
+            return key in self._message_keys
+        return self.profile.chats.open(source.file).size_of(source.table or "", key) is not None
+
+    @cached_property
+    def _is_large(self) -> bool:
+        """Returns True if the database with the chat's rows is a large one."""
+        return self._table is not None and not self.profile.chats.open(self._table.file).is_small
+
+    @cached_property
+    def _message_keys(self) -> set[str]:
+        """Returns the keys of the chat's message rows, which takes only the table's index."""
+        source = self._table
+        if source is None:
+            return set()
+        database = self.profile.chats.open(source.file)
+        return set(database.keys(source.table or "", keys.MESSAGE.under(self.chat.id)))
+
+    def release(self) -> None:
+        """Frees what has been read of the chat, which is read again if it is needed."""
+        for name in ("record", "entries", "_message_keys"):
+            self.__dict__.pop(name, None)
 
 
 @dataclass(eq=False)
@@ -132,6 +158,12 @@ class Assembly:
     """By key, the place with the best version of each message, and of each other lost row."""
     text: RebuiltText | None = None
     rebuilds_state: bool = False
+    message_counts: Counter[RowQuality] = field(default_factory=Counter)
+    """How many of the listed messages have their best version in each state."""
+    messages: int = 0
+    """How many messages the chat will have."""
+    is_gone: bool = False
+    """Nothing is left of the chat but its title."""
 
     @property
     def base(self) -> ChatOffer | None:
@@ -147,45 +179,16 @@ class Assembly:
             if offer is not self.base and offer is not self.live
         }
 
-    @cached_property
-    def message_keys(self) -> list[str]:
-        """Returns the keys of the message rows that the chat lists. Ask once `entries` is set."""
-        record = self.base.record if self.base else {}
-        held = set(map(records.message_id, records.embedded_messages(record)))
-        names = (name for name in map(records.message_id, self.entries) if name not in held)
-        return [keys.MESSAGE.key(self.chat_id, name) for name in names if name]
-
-    def count_messages(self, quality: RowQuality) -> int:
-        """Counts the listed messages whose best version is in this state."""
-        found = (self.holders.get(key, (None, RowQuality.ABSENT)) for key in self.message_keys)
-        return sum(own is quality for _, own in found)
-
     @property
     def missing_messages(self) -> int:
         """Returns how many listed messages neither a source nor the transcript has."""
         from_text = len(self.text.fills) if self.text else 0
-        return self.count_messages(RowQuality.ABSENT) - from_text
-
-    @property
-    def messages(self) -> int:
-        """Returns how many messages the chat will have."""
-        later = len(self.text.later) if self.text else 0
-        if self.entries or later:
-            return len(self.entries) - self.missing_messages + later
-        base = self.base
-        return base.profile.catalog.measured(base.chat).messages if base and base.has_content else 0
+        return self.message_counts[RowQuality.ABSENT] - from_text
 
     @property
     def is_text_only(self) -> bool:
         """Returns True if some of the chat's messages will be text from its transcript."""
-        return self.text is not None or self.count_messages(RowQuality.REBUILT) > 0
-
-    @property
-    def is_gone(self) -> bool:
-        """Returns True if nothing is left of the chat but its title."""
-        is_empty_anyway = self.base is not None and self.base.chat.state is State.EMPTY
-        has_record = self.base is not None and bool(self.base.record)
-        return not self.messages and not (is_empty_anyway and has_record)
+        return self.text is not None or self.message_counts[RowQuality.REBUILT] > 0
 
     @property
     def is_whole(self) -> bool:
@@ -196,6 +199,15 @@ class Assembly:
     def gains(self) -> bool:
         """Returns True if the chat gets messages or a record that the live data lacks."""
         return bool(self.fills or self.text or (self.takes_record and not self.is_gone))
+
+    def release(self) -> None:
+        """Frees what planning this chat does not need, so that many chats fit in memory."""
+        for offer in _places(self):
+            offer.release()
+        if self.is_new_list or self.text or self.rebuilds_state:
+            return
+        self.entries = []
+        self.holders = {key: held for key, held in self.holders.items() if held[0] is not self.base}
 
     def read_message(self, name: str) -> Message | None:
         """Reads and parses the best version of a listed message, if any place has one."""
@@ -223,8 +235,12 @@ def assemble(
     assembly = Assembly(chat_id, live, ranked)
     _choose_record(assembly, blobs)
     _choose_list(assembly)
-    _choose_rows(assembly, assembly.message_keys, reads_values)
-    if len(ranked) > 1 or not assembly.takes_record:
+    message_keys = _message_keys(assembly)
+    _choose_rows(assembly, message_keys, reads_values)
+    assembly.message_counts.update(quality for _, quality in assembly.holders.values())
+    assembly.message_counts[RowQuality.ABSENT] = len(message_keys) - len(assembly.holders)
+    _count_messages(assembly)
+    if reads_values and (len(ranked) > 1 or not assembly.takes_record):
         _choose_rows(assembly, _other_lost_rows(assembly), reads_values)
     record = assembly.base.record if assembly.base else {}
     # A chat that is still in Cursor may end before its transcript because the user went back in it.
@@ -233,9 +249,31 @@ def assemble(
     adds_later = bool(has_rows) and (was_lost or is_named)
     if assembly.missing_messages or adds_later:
         assembly.text = _text_for(assembly, adds_later=adds_later)
+        _count_messages(assembly)
     has_messages = bool(assembly.text or assembly.holders)
     assembly.rebuilds_state = has_messages and not _has_state(record, blobs)
+    assembly.release()
     return assembly
+
+
+def _message_keys(assembly: Assembly) -> list[str]:
+    """Returns the keys of the message rows that the chat lists, each once."""
+    record = assembly.base.record if assembly.base else {}
+    held = set(map(records.message_id, records.embedded_messages(record)))
+    names = dict.fromkeys(map(records.message_id, assembly.entries))
+    return [keys.MESSAGE.key(assembly.chat_id, name) for name in names if name and name not in held]
+
+
+def _count_messages(assembly: Assembly) -> None:
+    """Works out how many messages the chat will have, and whether anything is left of it."""
+    base = assembly.base
+    later = len(assembly.text.later) if assembly.text else 0
+    if assembly.entries or later:
+        assembly.messages = len(assembly.entries) - assembly.missing_messages + later
+    elif base and base.has_content:
+        assembly.messages = base.profile.catalog.measured(base.chat).messages
+    is_empty_anyway = base is not None and base.chat.state is State.EMPTY and bool(base.record)
+    assembly.is_gone = not (assembly.messages or is_empty_anyway)
 
 
 def _has_state(record: Json, blobs: FirstOfDatabases) -> bool:

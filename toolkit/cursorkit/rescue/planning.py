@@ -145,7 +145,7 @@ class Rescuer:
                 assembly.messages,
                 assembly.missing_messages,
                 rebuilt=assembly.is_text_only or assembly.rebuilds_state,
-                doubtful_messages=assembly.count_messages(RowQuality.DOUBTFUL),
+                doubtful_messages=assembly.message_counts[RowQuality.DOUBTFUL],
             )
         )
 

@@ -85,7 +85,7 @@ class LossReport:
         if not clauses:
             return
         yield f"{join_clauses(clauses)}."
-        returning = [each for each in lost if each.gains or each.chat_id in in_backups]
+        returning = {each for each in lost if each.gains or each.chat_id in in_backups}
         may_be_more = is_damaged or bool(self._survey.unsearched or self._survey.in_unread_source)
         ways = RescueTally.of(returning).ways_back(may_be_more=may_be_more)
         if ways:

@@ -95,6 +95,7 @@ class LostChats:
         for done, assembly in enumerate(self._assemblies, 1):
             self._profile.progress("Planning", done, len(self._assemblies))
             self._rescuer.add(assembly)
+            assembly.release()
         self._rescuer.finish()
         self._builder.intent.brings_chats = bool(self._builder.intent.restored)
         for supply in self._survey.supplies:
@@ -160,15 +161,15 @@ class LostChats:
             if not path.exists():
                 note(f"The archive {path} had some of the missing chats, and is not there now.")
 
-    def _still_lacking(self) -> list[Assembly]:
+    def _still_lacking(self) -> set[Assembly]:
         """Returns the chats that lack messages or blobs even once the repair is made."""
-        return [
+        return {
             assembly
             for assembly in self._assemblies
             if assembly.is_gone
             or assembly.missing_messages
             or assembly.chat_id in self._rescuer.with_absent_blobs
-        ]
+        }
 
     def outcome(self) -> str | None:
         """Returns the repair's last line: what is whole, what is not, and what else to try."""
