@@ -79,6 +79,7 @@ def test_what_was_said_since_survives_the_real_copy(home, run, tmp_path, lose, c
     run(*command, real, "--yes")
     expected = ["beta question", "in full", "beta follow-up", "beta last word", "said since"]
     assert victim.shown()["beta"] == texts(run, "beta") == expected
+    assert command == ["import"] or titles(run)["beta"] == "Beta"
 
 
 def test_an_archive_keeps_the_real_chat_when_the_live_one_is_rebuilt(home, run, tmp_path):
@@ -166,4 +167,63 @@ def test_a_subagent_is_rebuilt_with_its_parent(home, run):
     run("repair", "--yes")
     assert victim.stored("composerData:helper")["subagentInfo"] == {"parentComposerId": "beta"}
     assert set(victim.shown()) == {"beta"}
+    run("doctor")
+
+
+class TestACopyFromHalfway:
+    """The backup has four messages, a real copy has five or six, and the transcript has eight."""
+
+    later = ("mid question", "mid answer", "late question", "late answer")
+
+    @pytest.mark.parametrize("real", [1, 2])
+    @pytest.mark.parametrize("command", [["repair", "--from"], ["import"]])
+    def test_only_what_it_really_has_is_replaced(self, home, run, tmp_path, real, command):
+        victim = Victim(home, Era.GLOBAL_LIST)
+        victim.close_cursor()
+        for number, text in enumerate(self.later[:real]):
+            say(victim.database, "beta", f"r{number}", text, 1_800_000_000_000)
+            message = {"bubbleId": f"r{number}", "type": 1 + number, "text": text}
+            put(victim.database, {f"bubbleId:beta:r{number}": message})
+        halfway = shutil.copyfile(victim.database, tmp_path / "halfway.vscdb")
+        victim.sample.transcript(victim.workspace, "beta", *said("beta"), *self.later)
+        wipe(victim)
+        run("repair", "--yes")
+        told = run(*command, halfway, "--yes").stdout
+        assert "is whole" not in told
+        assert victim.shown()["beta"] == [*said("beta"), *self.later]
+        assert victim.stored("bubbleId:beta:r0")["text"] == "mid question"
+        run("doctor")
+
+
+def test_an_answer_that_came_after_the_backup_is_added(home, run):
+    victim = Victim(home, Era.GLOBAL_LIST)
+    say(victim.database, "beta", "r0", "one more", 1_800_000_000_000)
+    victim.close_cursor()
+    victim.sample.transcript(victim.workspace, "beta", *said("beta"), "one more", "its answer")
+    wipe(victim)
+    run("repair", "--yes")
+    assert victim.shown()["beta"][-2:] == ["one more", "its answer"]
+
+
+def test_a_branch_that_only_the_transcript_has_is_named(home, run):
+    victim = Victim(home)
+    victim.close_cursor()
+    victim.sample.transcript(victim.workspace, "beta", *said("beta")[:2], "edited", "a", "b", "c")
+    wipe(victim)
+    assert "beta went on from another prompt" in run("repair", "--yes").stdout
+    run("repair", "--decline", "beta")
+    run("doctor")
+
+
+def test_an_archive_of_a_continued_rebuilt_chat_outranks_an_older_backup(home, run):
+    victim = Victim(home, Era.GLOBAL_LIST)
+    victim.close_cursor()
+    victim.sample.transcript(victim.workspace, "beta", *said("beta"), "late", "later")
+    wipe(victim)
+    run("repair", "--yes")
+    say(victim.database, "beta", "new", "said since", 1_800_000_000_000)
+    run("archive", "vault")
+    wipe(victim)
+    run("repair", "--yes")
+    assert victim.shown()["beta"] == [*said("beta"), "late", "later", "said since"]
     run("doctor")

@@ -14,7 +14,11 @@ from pathlib import Path
 from cursorkit.chats.compare import Relation
 from cursorkit.chats.losses import is_intact
 from cursorkit.chats.profile import Profile
-from cursorkit.edits.adding.rows import VersionComparison, compare_with_destination
+from cursorkit.edits.adding.rows import (
+    VersionComparison,
+    compare_with_destination,
+    replaced_rebuilt_ids,
+)
 from cursorkit.format import keys
 from cursorkit.format.blobs.completeness import FirstOfDatabases
 from cursorkit.format.indexes.headers import saved_at
@@ -71,13 +75,15 @@ class ChatOffer:
     @property
     def preference(self) -> tuple[object, ...]:
         """Returns a sort key by which the version that should supply the record is the largest."""
-        is_real = not (rebuilt.is_rebuilt(self.record) or (self.supply and self.supply.is_redacted))
+        is_masked = self.supply is not None and self.supply.is_redacted
+        is_all_rebuilt = bool(self.entries) and all(map(rebuilt.has_new_id, self.entries))
         has_whole_list = len(self.entries) >= self.chat.listed_messages
         return (
             self.knows_its_messages,
-            is_real,
+            not (is_masked or is_all_rebuilt),
             has_whole_list,
             saved_at(self.record),
+            not rebuilt.is_rebuilt(self.record),
             len(self.entries),
             self.chat.state is State.ACTIVE,
             -self.supply.kind if self.supply else 0,
@@ -157,6 +163,10 @@ class Assembly:
     holders: dict[str, tuple[ChatOffer, RowQuality]] = field(default_factory=dict)
     """By key, the place with the best version of each message, and of each other lost row."""
     text: RebuiltText | None = None
+    has_other_branch: bool = False
+    """Its transcript has turns that do not follow from this version, and that stay only there."""
+    keeps_rebuilt: bool = False
+    """The live chat has rebuilt messages after all that the source's version has."""
     rebuilds_state: bool = False
     message_counts: Counter[RowQuality] = field(default_factory=Counter)
     """How many of the listed messages have their best version in each state."""
@@ -188,7 +198,8 @@ class Assembly:
     @property
     def is_text_only(self) -> bool:
         """Returns True if some of the chat's messages will be text from its transcript."""
-        return self.text is not None or self.message_counts[RowQuality.REBUILT] > 0
+        has_rebuilt = self.keeps_rebuilt or self.message_counts[RowQuality.REBUILT] > 0
+        return self.text is not None or has_rebuilt
 
     @property
     def is_whole(self) -> bool:
@@ -247,8 +258,12 @@ def assemble(
     was_lost = live is None or not is_intact(live.chat)
     has_rows = not records.embedded_messages(record) and (assembly.entries or assembly.is_gone)
     adds_later = bool(has_rows) and (was_lost or is_named)
+    if live and assembly.takes_record and any(map(rebuilt.has_new_id, live.entries)):
+        adds_later = False  # it has those turns already, and they stay
     if assembly.missing_messages or adds_later:
-        assembly.text = _text_for(assembly, adds_later=adds_later)
+        text = _text_for(assembly, adds_later=adds_later)
+        assembly.has_other_branch = text is not None and text.is_another_branch
+        assembly.text = None if assembly.has_other_branch else text
         _count_messages(assembly)
     has_messages = bool(assembly.text or assembly.holders)
     assembly.rebuilds_state = has_messages and not _has_state(record, blobs)
@@ -294,12 +309,22 @@ def _choose_record(assembly: Assembly, blobs: FirstOfDatabases) -> None:
         comparison = _compare(offer, live)
         if comparison.replaces and _improves_on_rebuilt(offer, live, comparison, blobs):
             assembly.main, assembly.takes_record = offer, True
+            assembly.keeps_rebuilt = live is not None and _keeps_rebuilt(offer, live)
             return
         is_later = live is not None and saved_at(offer.record) > saved_at(live.record)
         assembly.has_diverged |= comparison.relation is Relation.DIVERGED and is_later
     if live is None or not rebuilt.is_rebuilt(live.record):
         with_entry = (offer for offer in assembly.offers if offer.chat.is_indexed)
         assembly.main = next(iter(candidates), None) or (next(with_entry, None) if live else None)
+
+
+def _keeps_rebuilt(offer: ChatOffer, live: ChatOffer) -> bool:
+    """Returns True if the live chat has rebuilt messages that a source's version can't replace."""
+    rebuilt_ids = set(map(records.message_id, filter(rebuilt.has_new_id, live.entries)))
+    if not rebuilt_ids:
+        return False
+    sides = (offer.profile.chats, offer.chat, live.profile.chats, live.chat)
+    return bool(rebuilt_ids - replaced_rebuilt_ids(*sides))
 
 
 def _compare(offer: ChatOffer, live: ChatOffer | None) -> VersionComparison:
@@ -369,6 +394,8 @@ def _choose_list(assembly: Assembly) -> None:
 def _choose_rows(assembly: Assembly, row_keys: Sequence[str], reads_values: bool) -> None:
     """Notes for each key the first place that has its row in the best state, if any has it."""
     places = _places(assembly)
+    # Only its value shows that a source's row is itself rebuilt, and so no better than ours.
+    reads_values |= assembly.live is not None and rebuilt.is_rebuilt(assembly.live.record)
     for key in row_keys:
         best = RowQuality.ABSENT
         for offer in places:
@@ -393,16 +420,11 @@ def _other_lost_rows(assembly: Assembly) -> list[str]:
 
 def _text_for(assembly: Assembly, *, adds_later: bool) -> RebuiltText | None:
     """Returns what the chat's longest transcript adds to the messages that survive."""
-
-    def read_survivor(name: str) -> str | None:
-        """Returns the text of a message that some place has."""
-        message = assembly.read_message(name)
-        return message.text if message else None
-
     file = max(_transcripts(assembly), key=lambda path: path.stat().st_size, default=None)
     if file is None:
         return None
-    return text_from_transcript(file, assembly.entries, read_survivor, adds_later=adds_later)
+    read = assembly.read_message
+    return text_from_transcript(file, assembly.entries, read, adds_later=adds_later)
 
 
 def _transcripts(assembly: Assembly) -> Iterator[Path]:

@@ -8,14 +8,14 @@ from cursorkit.format.messages import rebuilt
 from cursorkit.format.messages.parsing import parse_message
 from cursorkit.format.messages.rebuilt import PlainMessage
 from cursorkit.format.messages.records import message_id
-from cursorkit.format.model import NotUnderstood
+from cursorkit.format.model import Message, NotUnderstood
 from cursorkit.format.stores.transcripts import read_transcript
 from cursorkit.text.jsontext import Json
 
 Turn = list[PlainMessage]
 """A prompt, and then the answers to it."""
-ReadSurvivor = Callable[[str], str | None]
-"""Returns the text of the message with an id, or None if no source has that message."""
+ReadSurvivor = Callable[[str], Message | None]
+"""Returns the message with an id, or None if no source has that message."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class RebuiltText:
     """These have the ids of messages that the chat lists and has lost."""
     later: list[PlainMessage]
     """These have new ids, and go after all that the chat lists."""
+    is_another_branch: bool = False
+    """The transcript went on from another prompt than the chat, so nothing is taken from it."""
 
 
 def text_from_transcript(
@@ -39,15 +41,21 @@ def text_from_transcript(
     added. `adds_later` also takes the turns that the transcript has past the end of the list.
     """
     turns = _read_turns(file)
-    slots = _slots_by_turn(entries)
-    survivors = {name: read_survivor(name) for turn in slots for name in turn}
+    messages = {name: read_survivor(name) for name in map(message_id, entries) if name}
+    slots = _slots_by_turn(entries, messages)
+    survivors = {name: message.text if message else None for name, message in messages.items()}
     pairs = list(zip(slots, turns, strict=False))
     for names, turn in pairs:
         prompt = survivors[names[0]]
-        if prompt is not None and not _is_same_text(prompt, turn[0].text):
-            return None
+        if prompt is not None and not rebuilt.is_same_text(prompt, turn[0].text):
+            return RebuiltText(file, [], [], is_another_branch=True)
     fills = [message for names, turn in pairs for message in _fill(names, turn, survivors)]
-    later = [message for turn in turns[len(slots) :] for message in turn] if adds_later else []
+    later: list[PlainMessage] = []
+    if adds_later:
+        ends_with_prompt = 0 < len(slots) <= len(turns) and len(slots[-1]) == 1
+        if ends_with_prompt:
+            later += turns[len(slots) - 1][1:]
+        later += [message for turn in turns[len(slots) :] for message in turn]
     return RebuiltText(file, fills, later) if fills or later else None
 
 
@@ -66,21 +74,18 @@ def _read_turns(file: Path) -> list[Turn]:
     return turns
 
 
-def _slots_by_turn(entries: Sequence[Json]) -> list[list[str]]:
+def _slots_by_turn(entries: Sequence[Json], messages: dict[str, Message | None]) -> list[list[str]]:
     """Groups the ids in a list of messages into turns, each of which begins with a prompt."""
     turns: list[list[str]] = []
     for entry in entries:
         name = message_id(entry)
-        if name and rebuilt.is_prompt_entry(entry):
+        message = messages.get(name or "")
+        is_prompt = message.role == "user" if message else rebuilt.is_prompt_entry(entry)
+        if name and is_prompt:
             turns.append([name])
         elif name and turns:
             turns[-1].append(name)
     return turns
-
-
-def _is_same_text(stored: str, transcribed: str) -> bool:
-    """Returns True if a transcript's text says what a stored message does, spacing aside."""
-    return " ".join(stored.split()) in " ".join(transcribed.split())
 
 
 def _fill(names: list[str], turn: Turn, survivors: dict[str, str | None]) -> list[PlainMessage]:
@@ -97,7 +102,7 @@ def _fill(names: list[str], turn: Turn, survivors: dict[str, str | None]) -> lis
     texts = [
         answer.text
         for answer in answers
-        if not any(_is_same_text(text, answer.text) for text in surviving)
+        if not any(rebuilt.is_same_text(text, answer.text) for text in surviving)
     ]
     if not texts:
         return filled

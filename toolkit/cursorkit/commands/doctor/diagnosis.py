@@ -288,13 +288,17 @@ class _Doctor:
 
     def check_duplicates(self) -> Iterator[Finding]:
         """Yields a finding for each chat whose copies have diverged, and notes other copies."""
+        declined = recall(self._profile.layout, Warnings()).declined
         for chat in self._profile.catalog.conversations.values():
             places = "; ".join(
                 f"{count(version.messages, 'message')} in {(version.record or version.row_store)}"
                 for version in map(self._profile.catalog.measured, chat.versions)
             )
-            if any(version.diverges for version in chat.versions):
-                message = f"Chat {chat.id} has copies that went on separately: {places}."
+            if any(version.diverges for version in chat.versions) and not declined.get(chat.id):
+                message = (
+                    f"Chat {chat.id} has copies that went on separately: {places}. To leave it at "
+                    f"that: {self._fix('repair', '--decline', chat.id)}"
+                )
                 fix = self._command("show", chat.id)
                 yield finding_about([chat], FindingKind.DUPLICATE, message, fix)
             elif len(chat.versions) > 1:

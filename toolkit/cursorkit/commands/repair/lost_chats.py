@@ -22,7 +22,7 @@ from cursorkit.rescue.rebuilt_database import (
 )
 from cursorkit.rescue.survey import RescueRequest, survey_losses
 from cursorkit.rescue.wording import RescueTally, join_clauses, what_else_to_try
-from cursorkit.text.wording import count
+from cursorkit.text.wording import count, first_few
 
 ALL = "all"
 
@@ -181,6 +181,11 @@ class LostChats:
         if not counted:
             return None
         sentences = [RescueTally.of(counted).outcome()]
+        if branches := [each.chat_id[:8] for each in counted if each.has_other_branch]:
+            sentences.append(
+                f"The transcript of {first_few(branches)} went on from another prompt. Those turns "
+                "stay there, and `cursorkit show` reads them."
+            )
         if without_blobs := len(self._rescuer.with_absent_blobs):
             sentences.append(f"{count(without_blobs, 'chat')} can be read, but may not continue.")
         if lacking:

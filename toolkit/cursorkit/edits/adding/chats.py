@@ -271,7 +271,7 @@ class ChatAdder:
             rows.finish()
             arriving.has_differing_rows = bool(rows.differing)
             arriving.is_changed |= bool(rows.written)
-            arriving.replaces_rebuilt = bool(rows.replaced_entries)
+            arriving.replaces_rebuilt = bool(rows.replaced_ids)
             if rows.written:
                 self.with_new_rows.add(arriving.incoming.id)
             self.edited_files[arriving.incoming.id] = rows.edited_files

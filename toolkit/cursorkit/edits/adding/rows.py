@@ -19,7 +19,7 @@ from cursorkit.format.links import Relinker
 from cursorkit.format.messages import rebuilt, records
 from cursorkit.format.messages.records import loses_draft, unsent_text, with_draft_of
 from cursorkit.format.messages.renumbering import Renumbering
-from cursorkit.format.model import Conversation, State
+from cursorkit.format.model import Conversation, Message, State
 from cursorkit.sqlite.rows import Row, text_row
 from cursorkit.text import jsontext, splicing
 from cursorkit.text.jsontext import BadJsonError, Json, as_list, try_parse
@@ -59,28 +59,42 @@ def compare_with_destination(
         return only_version
     if not source.message_ids(chat):
         return VersionComparison(Relation.EQUALS)
-    if _replaced_rebuilt_entries(source, chat, destination, present):
-        return only_version
     if any(map(rebuilt.has_new_id, destination.message_list(present))):
-        return VersionComparison(Relation.EQUALS)  # it lacks the later turns that were rebuilt
+        has_more = not source.message_ids(chat) <= destination.message_ids(present)
+        return only_version if has_more else VersionComparison(Relation.EQUALS)
     return VersionComparison(compare(source.version(chat), destination.version(present)))
 
 
-def _replaced_rebuilt_entries(
+def replaced_rebuilt_ids(
     source: ChatStore, chat: Conversation, destination: ChatStore, present: Conversation
-) -> list[Json]:
-    """Returns the entries of the messages that were rebuilt here, in turns that the source has."""
-    entries = destination.message_list(present)
-    if not any(map(rebuilt.has_new_id, entries)):
-        return []
-    real = [entry for entry in source.message_list(chat) if not rebuilt.has_new_id(entry)]
-    prompts_left = records.count_prompts(real or records.embedded_messages(source.record(chat)))
-    replaced = []
-    for entry in entries:
-        if rebuilt.is_prompt_entry(entry):
-            prompts_left -= 1
-        if prompts_left >= 0 and rebuilt.has_new_id(entry):
-            replaced.append(entry)
+) -> set[str]:
+    """Returns the ids of the messages that were rebuilt here, and that the source really has.
+
+    A rebuilt prompt is replaced by the source's next one with the same text, and its answers only
+    if that prompt has an answer.
+    """
+    shared_ids = destination.message_ids(present)
+    unshared = (message for message in source.messages(chat) if message.id not in shared_ids)
+    real_turns: list[list[Message]] = [[]]  # the first has the answers to a prompt that both have
+    for message in unshared:
+        if message.role == "user":
+            real_turns.append([])
+        if not message.gap:
+            real_turns[-1].append(message)
+    has_answer = bool(real_turns.pop(0))
+    replaced = set()
+    for message in destination.messages(present):
+        if not (message.id and rebuilt.is_new_id(message.id)):
+            continue
+        is_replaced = has_answer
+        if message.role == "user":
+            same = (turn for turn in real_turns if rebuilt.is_same_text(turn[0].text, message.text))
+            turn = next(same, [])
+            is_replaced, has_answer = bool(turn), len(turn) > 1
+            if turn:
+                del real_turns[: real_turns.index(turn) + 1]
+        if is_replaced:
+            replaced.add(message.id)
     return replaced
 
 
@@ -112,14 +126,11 @@ class RowImporter:
         self._present = present = self.destination.catalog.conversations.get(self._new_id)
         self._seen: set[str] = set()
         self._new_record = self._record_to_make()
-        self.replaced_entries: list[Json] = []
-        """The entries of the rebuilt messages that the source's real ones take the place of."""
+        self.replaced_ids: set[str] = set()
+        """The ids of the rebuilt messages that the source's real ones take the place of."""
         if present and self.comparison.is_only_version:
-            sides = (self.source, self.chat, self.destination, present)
-            self.replaced_entries = _replaced_rebuilt_entries(*sides)
-            merge = (
-                self._in_place_of_rebuilt if self.replaced_entries else self._with_later_messages
-            )
+            has_rebuilt = any(map(rebuilt.has_new_id, self.destination.message_list(present)))
+            merge = self._in_place_of_rebuilt if has_rebuilt else self._with_later_messages
             self._new_record = merge(present) or self._new_record
         if self.record_members and self.comparison.replaces:
             record = self._new_record or self.source.record(self.chat)
@@ -141,8 +152,8 @@ class RowImporter:
         """Plans to write any record that had to be made, and notes the rows that were there."""
         if self._new_record:
             self._add_row(keys.RECORD, text_row(keys.RECORD.key(self.chat.id), self._new_record))
-        for name in map(records.message_id, self.replaced_entries):
-            if row := self.editor.get(DISK_KV, keys.MESSAGE.key(self._new_id, name or "")):
+        for name in sorted(self.replaced_ids):
+            if row := self.editor.get(DISK_KV, keys.MESSAGE.key(self._new_id, name)):
                 self.editor.remove(DISK_KV, row)
                 self.written.add(row.key)
         if self.written:
@@ -249,14 +260,17 @@ class RowImporter:
     def _in_place_of_rebuilt(self, present: Conversation) -> dict[str, Json] | None:
         """Returns a record that lists the source's messages, and then those that only ours has."""
         theirs = self.source.message_list(self.chat)
-        known = set(map(records.message_id, [*theirs, *self.replaced_entries]))
+        self.replaced_ids = replaced_rebuilt_ids(self.source, self.chat, self.destination, present)
+        known = {*map(records.message_id, theirs), *self.replaced_ids}
         ours = self.destination.message_list(present)
         later: list[Json] = [entry for entry in ours if records.message_id(entry) not in known]
-        self.notes.append(f"The real messages of chat {self.chat.id} replace the rebuilt ones.")
+        if self.replaced_ids:
+            replaced = count(len(self.replaced_ids), "rebuilt message")
+            self.notes.append(f"In chat {self.chat.id}, real messages replace {replaced}.")
         if not later:
             return None
         record = self._new_record or self.source.record(self.chat)
-        continued = rebuilt.continued_members(self.destination.record(present))
+        continued = rebuilt.continued_members(self.destination.record(present), later)
         return records.extended(record | continued, list(theirs), later)
 
     def _with_later_messages(self, present: Conversation) -> dict[str, Json] | None:

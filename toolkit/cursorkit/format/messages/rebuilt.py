@@ -59,9 +59,19 @@ def new_id(position: int) -> str:
     return f"{_ID_PREFIX}{position:012x}"
 
 
+def is_new_id(name: str) -> bool:
+    """Returns True for a message's id that `new_id` has made."""
+    return name.startswith(_ID_PREFIX)
+
+
+def is_same_text(stored: str, transcribed: str) -> bool:
+    """Returns True if a transcript's text says what a stored message does, spacing aside."""
+    return " ".join(stored.split()) in " ".join(transcribed.split())
+
+
 def has_new_id(entry: Json) -> bool:
     """Returns True if a message, or its entry in a list, has an id that `new_id` gave it."""
-    return (message_id(entry) or "").startswith(_ID_PREFIX)
+    return is_new_id(message_id(entry) or "")
 
 
 def is_rebuilt(value: Json) -> bool:
@@ -244,7 +254,12 @@ def state_members(record: Json, state: str | None) -> dict[str, Json]:
     return {MARK: mark, STATE_MEMBER: state}
 
 
-def continued_members(record: Json) -> dict[str, Json]:
-    """Returns what a rebuilt record keeps when real messages replace only the start of its chat."""
-    names = (STATE_MEMBER, "lastUpdatedAt")
+def continued_members(record: Json, later: Sequence[Json]) -> dict[str, Json]:
+    """Returns what a rebuilt record keeps when real messages replace only the start of its chat.
+
+    `later` are the entries that stay after those. If any is rebuilt, so does the mark.
+    """
+    names = [STATE_MEMBER, "lastUpdatedAt"]
+    if any(map(has_new_id, later)):
+        names.append(MARK)
     return {name: record[name] for name in names if name in record}
