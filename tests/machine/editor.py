@@ -61,6 +61,7 @@ class Editor:
         self.home, self.era, self.clock = home, era, 1_790_000_000_000
         self.storage = data / "User/workspaceStorage"
         self.database = data / "User/globalStorage/state.vscdb"
+        self._has_ruined_a_record = False
         self._create_database()
 
     def _create_database(self):
@@ -217,6 +218,7 @@ class Editor:
             _put(connection, "ItemTable", PINS, [*pins, chat] if chat not in pins else pins)
 
     def damage_record(self, chat):
+        self._has_ruined_a_record = True
         with connect(self.database) as connection:
             connection.execute(
                 "UPDATE cursorDiskKV SET value = substr(value, 1, 40) WHERE key = ?",
@@ -289,7 +291,9 @@ class Editor:
                 return _messages_without_a_list(chat, stored)
             record = value(f"composerData:{chat}")
             _check_blobs(record, stored)
-            _check_review_state(chat, record, stored, value(f"checkpointId:{chat}:k"))
+            is_remade = "cursorkitRebuilt" in record and self._has_ruined_a_record
+            if not is_remade:  # the review state was in the record that was ruined
+                _check_review_state(chat, record, stored, value(f"checkpointId:{chat}:k"))
             names = (each["bubbleId"] for each in record["fullConversationHeadersOnly"])
             return [value(f"bubbleId:{chat}:{name}")["text"] for name in names]
 
@@ -355,6 +359,8 @@ def _check_blobs(record, stored):
     """Continuing a chat fails unless all that its state cites is there."""
     state = base64.b64decode(record["conversationState"][1:])
     for start in range(2, len(state), 34):
+        if state[start - 2] == 0x4A:  # field 9, the workspace's URI, comes after all hashes
+            break
         assert ("cursorDiskKV", f"agentKv:blob:{state[start : start + 32].hex()}") in stored
 
 

@@ -227,3 +227,12 @@ def test_an_archive_of_a_continued_rebuilt_chat_outranks_an_older_backup(home, r
     run("repair", "--yes")
     assert victim.shown()["beta"] == [*said("beta"), "late", "later", "said since"]
     run("doctor")
+
+
+def test_a_chat_whose_record_no_source_has_gets_a_state_and_counts_as_rebuilt(home, run):
+    victim = Victim(home, Era.GLOBAL_LIST)
+    victim.delete_rows("composerData:beta")
+    victim.delete_rows("bubbleId:beta:*", vacuum=False)
+    [restored] = run.json("repair", "--yes")["restored"]
+    assert restored["rebuilt"] and victim.shown() == WHOLE
+    assert victim.stored("composerData:beta")["conversationState"].startswith("~Ci")

@@ -266,7 +266,7 @@ def assemble(
         assembly.text = None if assembly.has_other_branch else text
         _count_messages(assembly)
     has_messages = bool(assembly.text or assembly.holders)
-    assembly.rebuilds_state = has_messages and not _has_state(record, blobs)
+    assembly.rebuilds_state = has_messages and not (record and _has_state(record, blobs))
     assembly.release()
     return assembly
 

@@ -193,7 +193,7 @@ class Rescuer:
         title = (base.chat.title if base else None) or ""
         if assembly.fills and rebuilt.is_rebuilt_title(title) and not assembly.is_text_only:
             members["name"] = title.removesuffix(rebuilt.TITLE_SUFFIX)
-        if assembly.rebuilds_state or (text and not record):
+        if assembly.rebuilds_state:
             uri = target.location.uri() if target and target.location else None
             state, blobs = rebuilt.build_state(list(_plain_messages(assembly)), uri)
             for blob in blobs:
