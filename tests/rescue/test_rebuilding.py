@@ -236,3 +236,12 @@ def test_a_chat_whose_record_no_source_has_gets_a_state_and_counts_as_rebuilt(ho
     [restored] = run.json("repair", "--yes")["restored"]
     assert restored["rebuilt"] and victim.shown() == WHOLE
     assert victim.stored("composerData:beta")["conversationState"].startswith("~Ci")
+
+
+def test_a_ruined_record_is_replaced_by_one_that_lists_the_messages(home, run):
+    victim = Victim(home, Era.GLOBAL_LIST)
+    put(victim.database, {"composerData:beta": '{"_v":16,"composerId":"be'})
+    assert run.json("doctor", code=4)["next"] == "cursorkit repair"
+    run("repair", "--yes")
+    assert victim.shown() == WHOLE
+    run("doctor")

@@ -209,7 +209,8 @@ class Assembly:
     @property
     def gains(self) -> bool:
         """Returns True if the chat gets messages or a record that the live data lacks."""
-        return bool(self.fills or self.text or (self.takes_record and not self.is_gone))
+        has_new_record = (self.takes_record or self.is_new_list) and not self.is_gone
+        return bool(self.fills or self.text or has_new_record)
 
     def release(self) -> None:
         """Frees what planning this chat does not need, so that many chats fit in memory."""
@@ -388,7 +389,7 @@ def _choose_list(assembly: Assembly) -> None:
     if all(sent for _, sent in dated):
         dated.sort(key=lambda pair: pair[1] or 0)
     assembly.entries = [entry for entry, _ in dated]
-    assembly.is_new_list = any(entries for offer, entries in lists if offer is not base)
+    assembly.is_new_list = bool(dated)
 
 
 def _choose_rows(assembly: Assembly, row_keys: Sequence[str], reads_values: bool) -> None:
