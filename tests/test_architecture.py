@@ -38,6 +38,7 @@ OUTPUT_WRITERS = (
     ),
     *("sqlite/reader.py", "sqlite/paged_copy.py", "sqlite/writing.py", "sources/packed.py"),
     *("archives/", "commands/archive.py", "commands/prune/removal.py"),
+    "commands/prune/in_archive.py",
     *("commands/files/", "rescue/rebuilt_database.py"),
 )
 TABLES = {"ItemTable", "cursorDiskKV", "composerHeaders", "remoteAgentHeaders"}

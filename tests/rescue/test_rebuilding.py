@@ -232,7 +232,8 @@ def test_an_archive_of_a_continued_rebuilt_chat_outranks_an_older_backup(home, r
 def test_a_chat_whose_record_no_source_has_gets_a_state_and_counts_as_rebuilt(home, run):
     victim = Victim(home, Era.GLOBAL_LIST)
     victim.delete_rows("composerData:beta")
-    victim.delete_rows("bubbleId:beta:*", vacuum=False)
+    victim.close_cursor()
+    victim.delete_rows("bubbleId:beta:*")
     [restored] = run.json("repair", "--yes")["restored"]
     assert restored["rebuilt"] and victim.shown() == WHOLE
     assert victim.stored("composerData:beta")["conversationState"].startswith("~Ci")
