@@ -69,10 +69,25 @@ parameters:
       .cursor/extensions/extensions.json
       .cursor-agents/**
       .cursor/*.json
+      .cursor/*.sh
+      .cursor/*.bash
+      .cursor/*.zsh
+      .cursor/*.py
+      .cursor/*.js
+      .cursor/*.mjs
+      .cursor/*.cjs
+      .cursor/*.ts
+      .cursor/*.rb
+      .cursor/*.ps1
+      .cursor/*.bat
+      .cursor/*.cmd
       .cursor/rules/**
       .cursor/commands/**
       .cursor/agents/**
       .cursor/hooks/**
+      .cursor/scripts/**
+      .claude/agents/**
+      .codex/agents/**
       .cursor/skills/**
       .agents/skills/**
       .claude/skills/**
@@ -81,10 +96,25 @@ parameters:
       .claude/hooks/**
       */.cursor/state.vscdb*
       */.cursor/*.json
+      */.cursor/*.sh
+      */.cursor/*.bash
+      */.cursor/*.zsh
+      */.cursor/*.py
+      */.cursor/*.js
+      */.cursor/*.mjs
+      */.cursor/*.cjs
+      */.cursor/*.ts
+      */.cursor/*.rb
+      */.cursor/*.ps1
+      */.cursor/*.bat
+      */.cursor/*.cmd
       */.cursor/rules/**
       */.cursor/commands/**
       */.cursor/agents/**
       */.cursor/hooks/**
+      */.cursor/scripts/**
+      */.claude/agents/**
+      */.codex/agents/**
       */.cursor/skills/**
       */.agents/skills/**
       */.claude/skills/**
@@ -99,10 +129,25 @@ parameters:
       */*.code-workspace
       */*/.cursor/state.vscdb*
       */*/.cursor/*.json
+      */*/.cursor/*.sh
+      */*/.cursor/*.bash
+      */*/.cursor/*.zsh
+      */*/.cursor/*.py
+      */*/.cursor/*.js
+      */*/.cursor/*.mjs
+      */*/.cursor/*.cjs
+      */*/.cursor/*.ts
+      */*/.cursor/*.rb
+      */*/.cursor/*.ps1
+      */*/.cursor/*.bat
+      */*/.cursor/*.cmd
       */*/.cursor/rules/**
       */*/.cursor/commands/**
       */*/.cursor/agents/**
       */*/.cursor/hooks/**
+      */*/.cursor/scripts/**
+      */*/.claude/agents/**
+      */*/.codex/agents/**
       */*/.cursor/skills/**
       */*/.agents/skills/**
       */*/.claude/skills/**
@@ -117,10 +162,25 @@ parameters:
       */*/*.code-workspace
       */*/*/.cursor/state.vscdb*
       */*/*/.cursor/*.json
+      */*/*/.cursor/*.sh
+      */*/*/.cursor/*.bash
+      */*/*/.cursor/*.zsh
+      */*/*/.cursor/*.py
+      */*/*/.cursor/*.js
+      */*/*/.cursor/*.mjs
+      */*/*/.cursor/*.cjs
+      */*/*/.cursor/*.ts
+      */*/*/.cursor/*.rb
+      */*/*/.cursor/*.ps1
+      */*/*/.cursor/*.bat
+      */*/*/.cursor/*.cmd
       */*/*/.cursor/rules/**
       */*/*/.cursor/commands/**
       */*/*/.cursor/agents/**
       */*/*/.cursor/hooks/**
+      */*/*/.cursor/scripts/**
+      */*/*/.claude/agents/**
+      */*/*/.codex/agents/**
       */*/*/.cursor/skills/**
       */*/*/.agents/skills/**
       */*/*/.claude/skills/**

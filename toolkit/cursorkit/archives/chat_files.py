@@ -26,7 +26,7 @@ from cursorkit.sqlite.reader import open_without_wal
 from cursorkit.sqlite.writing import copy_of
 from cursorkit.system import disk
 from cursorkit.system.copying import open_source, stamp
-from cursorkit.system.files import begins_with, is_within
+from cursorkit.system.files import begins_with
 
 _CHUNK_BYTES = 1 << 20
 _DATABASES = (cli.STORE_FILE, host.SESSION)
@@ -126,7 +126,8 @@ class FileArchiver:
 
         Returns whether anything changed.
         """
-        target = directories_of(self._layout, file.folder)[0] / file.name
+        place = directories_of(self._layout, file.folder)[0] / file.name
+        target = self._archive.root / self._name_of(place)
         if file in self._cited or not self._is_in_data(file.path):
             return False
         self._cited.add(file)
@@ -147,14 +148,12 @@ class FileArchiver:
         return False
 
     def _name_of(self, place: Path) -> str:
-        """Returns a path's name relative to the archive's root."""
-        return place.relative_to(self._archive.root).as_posix()
+        """Returns a path's name relative to the archive's root, masked if need be."""
+        return self._masking.name(place.relative_to(self._archive.root).as_posix())
 
     def _is_in_data(self, file: Path) -> bool:
         """Returns False, and warns, for a link that leads out of someone else's data."""
-        layout = self._profile.layout
-        bounds = layout.home or (layout.root.parent.parent if layout.lone_database else layout.root)
-        if layout.is_own or is_within(file, bounds):
+        if self._profile.layout.contains(file):
             return True
         self._profile.warnings.add(f"{file} is a link that leads out of the data, and is left out.")
         return False
@@ -244,7 +243,7 @@ class FileArchiver:
         ):
             self._described.add(workspace.id)
             file = self._new_path(WORKSPACE_FILE_NAME)
-            file.write_bytes(description(workspace, workspace.location))
+            file.write_bytes(self._masking.data(description(workspace, workspace.location)))
             self._archive.put_file(
                 f"{workspace_directory(workspace.id)}/{WORKSPACE_FILE_NAME}", file
             )

@@ -15,7 +15,13 @@ from cursorkit.format.keys import HEADERS, KEY_VALUE_TABLES
 from cursorkit.reporting import Progress, Warnings, no_progress
 from cursorkit.sources import archive
 from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME, DataKind
-from cursorkit.sources.verification import FileProblem, ProblemKind, Verification, verify_snapshot
+from cursorkit.sources.verification import (
+    FileProblem,
+    ProblemKind,
+    Verification,
+    describe_failure,
+    verify_snapshot,
+)
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.reader import DatabaseReader, ReadMode
 from cursorkit.sqlite.rows import Row, Scalar
@@ -23,7 +29,6 @@ from cursorkit.system.disk import PARTIAL_SUFFIX
 from cursorkit.system.files import SIDECARS, is_desktop_litter, is_real_directory, walk
 from cursorkit.system.hashing import digest_of, hash_file
 from cursorkit.text.jsontext import to_bytes, to_text
-from cursorkit.text.wording import count, first_few
 
 _MOST_PROBLEMS = 1_000
 _NOT_CONTENT = {archive.MARKER, archive.LOCK, *(archive.DATABASE + end for end in ("", *SIDECARS))}
@@ -80,12 +85,8 @@ class ArchiveReader:
         return next((file for file in files if file.is_file() and hash_file(file) == sha256), None)
 
     def earlier_versions(self) -> dict[str, str]:
-        """Maps the id of each kept earlier version to the id of its chat.
-
-        One with a fingerprint has been in Cursor since, and is a chat like any other.
-        """
-        where = "version_of NOT NULL AND fingerprint IS NULL"
-        return dict(self._query(f"SELECT id, version_of FROM cursorkit_chats WHERE {where}"))
+        """Maps the id of each kept earlier version to the id of its chat."""
+        return archive.earlier_versions(self._database) if self._database else {}
 
     def chat_ids(self) -> set[str]:
         """Returns the ids of all the chats in the archive."""
@@ -226,19 +227,16 @@ def verify_archive(root: Path, progress: Progress = no_progress) -> Verification
 
 
 def verify_data(profile: Profile) -> Verification | None:
-    """Verifies a profile that is a snapshot or an archive, and warns if it fails."""
+    """Verifies a profile that is a snapshot or an archive, and records it if that fails."""
     layout = profile.layout
     verify = {DataKind.SNAPSHOT: verify_snapshot, DataKind.ARCHIVE: verify_archive}.get(layout.kind)
     if verify is None:
         return None
+    if profile.verification:
+        return profile.verification
     result = verify(layout.root, profile.progress)
     result = replace(result, directory=Path(layout.as_given(str(result.directory))))
     if not result.ok:
-        problems = first_few(
-            f"{problem.path} ({problem.kind.value})" for problem in result.problems
-        )
-        profile.warnings.add(
-            f"{result.directory} FAILED verification, with {count(len(result.problems), 'problem')}"
-            f": {problems}. What follows may not be what was captured."
-        )
+        profile.warnings.add_unsound(describe_failure(result.directory, result.problems))
+    profile.verification = result
     return result

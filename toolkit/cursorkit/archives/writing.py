@@ -198,6 +198,8 @@ class ArchiveWriter(ArchiveReader):
         self.database.run(
             "REPLACE INTO cursorkit_files VALUES (?, ?, ?, 1)", to_bytes(name), digest, chat_id
         )
+        size = staged.stat().st_size
+        self.database.run(f"REPLACE INTO {archive.SIZES_TABLE} VALUES (?, ?)", digest, size)
         self.uncommitted_bytes += status.st_size
         return True
 
@@ -258,6 +260,8 @@ class ArchiveWriter(ArchiveReader):
                 )
             self.database.run("UPDATE cursorkit_files SET is_pending = 0 WHERE path = ?", path)
         if pending:
+            kept = "SELECT sha256 FROM cursorkit_files"
+            self.database.run(f"DELETE FROM {archive.SIZES_TABLE} WHERE sha256 NOT IN ({kept})")
             self.database.run("COMMIT; BEGIN IMMEDIATE")
 
 
@@ -283,6 +287,8 @@ def write_archive(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -32000; "
             f"PRAGMA secure_delete = {int(not keeps_earlier)}; BEGIN IMMEDIATE"
         )
+        if archive.SIZES_TABLE not in database.tables:
+            database.define(archive.SIZES_SCHEMA)
         writer = ArchiveWriter(root, database, keeps_earlier=keeps_earlier)
         writer.resolve_pending_hashes({})
         yield writer

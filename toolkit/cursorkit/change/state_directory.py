@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cursorkit.sources.layout import Layout
 from cursorkit.system import host
-from cursorkit.system.files import absolute_path, may_exist, real_path
+from cursorkit.system.files import may_exist, real_path
 
 KEPT_SUFFIX = ".vscdb"
 FREE_PAGES_PREFIX = "free-pages-"
@@ -15,12 +15,7 @@ FREE_PAGES_PREFIX = "free-pages-"
 
 def journals_directory(layout: Layout) -> Path:
     """Returns the folder with one data directory's journals. Each has its own."""
-    state = host.path_from_environment("CURSORKIT_STATE_DIR")
-    if state is None:
-        import platformdirs
-
-        state = platformdirs.user_state_path("cursorkit", appauthor=False)
-    return absolute_path(state) / "journals" / name_for(layout.data_directory)
+    return host.state_directory() / "journals" / name_for(layout.data_directory)
 
 
 def kept_directory(layout: Layout) -> Path:

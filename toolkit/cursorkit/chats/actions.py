@@ -37,6 +37,7 @@ from cursorkit.format.messages.tool_calls import (
     widened_allow_list,
 )
 from cursorkit.format.model import Conversation, Format, Message, Source, ToolCall
+from cursorkit.format.stores.recovered import recovery_directory
 from cursorkit.paths.location import Location, Platform, parse_native, parse_uri
 from cursorkit.reporting import Warnings
 from cursorkit.sqlite.database import Database
@@ -124,6 +125,8 @@ class Action:
     reason_for_asking: str | None = None
     widened_allow_list: bool = False
     request: Request | None = None
+    is_time_approximate: bool = False
+    """True if the action has no time of its own, so that `time` is that of its prompt."""
 
     @property
     def is_unsuccessful(self) -> bool:
@@ -188,11 +191,21 @@ def actions_of(message: Message, value: Json, *, statements: bool = False) -> li
 def paired_actions(
     messages: Iterable[tuple[Message, Json]], *, statements: bool = False
 ) -> list[Action]:
-    """Returns one chat's actions, joining each tool call with a result in a later message."""
+    """Returns one chat's actions, joining each tool call with a result in a later message.
+
+    An action with no time of its own takes that of the prompt which it answers.
+    """
     kept: list[Action] = []
     waiting: dict[str | None, Action] = {}
+    prompt: Action | None = None
     for message, value in messages:
         actions = actions_of(message, value, statements=statements)
+        for action in actions:
+            if action.act is ActionKind.PROMPT:
+                prompt = action
+            elif action.time is None and prompt and prompt.time:
+                action.time, action.time_field = prompt.time, prompt.time_field
+                action.is_time_approximate = True
         for call, action in zip(message.tool_calls, actions, strict=False):
             earlier = waiting.pop(call.id, None) if call.is_result else None
             if earlier:
@@ -214,11 +227,43 @@ _FIRST_CD = re.compile(r"\A\s*cd [^&;\n]+&&")
 def read_actions(
     profile: Profile, chats: Mapping[str, Conversation], *, statements: bool = False
 ) -> Iterator[Action]:
-    """Yields the actions of many chats, in no particular order.
+    """Yields the actions of many chats, each once and in no particular order.
 
-    A command, fetch or search that only a transcript has comes last. `statements` adds what the
-    agent said.
+    What an archive's earlier version of a chat shares with the chat is not yielded again.
+    `statements` adds what the agent said.
     """
+    originals = profile.catalog.earlier_versions
+    is_recovered = recovery_directory(profile.layout) is not None
+    current = {chat_id: chat for chat_id, chat in chats.items() if chat_id not in originals}
+    earlier = {chat_id: chat for chat_id, chat in chats.items() if chat_id in originals}
+    with_versions = {originals[chat_id] for chat_id in earlier}
+    times_yielded: Counter[tuple[str, int]] = Counter()
+    for group in (current, earlier):
+        seen: Counter[tuple[str, int]] = Counter()
+        for action in _actions_in_every_store(profile, group, statements):
+            if is_recovered and action.approval is Approval.PENDING:
+                # A row is saved again when the user answers, and that version may be overwritten.
+                action.approval, action.outcome = Approval.UNRECORDED, Outcome.UNKNOWN
+            original_id = originals.get(action.chat_id, action.chat_id)
+            if original_id in with_versions:
+                identity = action_identity(action)
+                seen[action.chat_id, identity] += 1
+                if seen[action.chat_id, identity] <= times_yielded[original_id, identity]:
+                    continue
+                times_yielded[original_id, identity] += 1
+            yield action
+
+
+def action_identity(action: Action) -> int:
+    """Returns a number that is the same for one action in every version of its chat."""
+    target = action.request.target if action.request else None
+    return hash((action.act, action.time, action.tool, action.text, target, len(action.paths)))
+
+
+def _actions_in_every_store(
+    profile: Profile, chats: Mapping[str, Conversation], statements: bool
+) -> Iterator[Action]:
+    """Yields the chats' actions. A command, fetch or search that only a transcript has is last."""
     times_yielded: Counter[tuple[str, int]] = Counter()
     for action in _stored_actions(profile, chats, statements):
         if action_key := _deduplication_key(action):

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import repeat
@@ -25,7 +26,8 @@ from cursorkit.format.model import (
 from cursorkit.format.stores.base import Discovery, Role, StoredContent
 from cursorkit.format.stores.editor import count_rows, measure_database
 from cursorkit.reporting import Progress, Topic, Warnings
-from cursorkit.sources.layout import Layout
+from cursorkit.sources.archive import earlier_versions
+from cursorkit.sources.layout import DataKind, Layout
 from cursorkit.text.jsontext import to_bytes
 from cursorkit.text.wording import count
 
@@ -328,6 +330,13 @@ def build_catalog(
             unknown = Workspace(chat.workspace_id, None)
             workspace = discovery.workspaces.setdefault(chat.workspace_id, unknown)
             chat.location = workspace.location or chat.location
+    if layout.kind is DataKind.ARCHIVE and layout.global_database:
+        with suppress(UnreadableError):  # reading the stores has reported that
+            for version_id, chat_id in earlier_versions(
+                open_database(layout.global_database)
+            ).items():
+                if version_id in chats:
+                    chats[version_id].version_of = chat_id
     for chat_id, copies in copies_by_chat.items():
         set_versions(chats[chat_id], copies, discovery)
     if discovery.databases and not chats and all(file.error for file in discovery.databases):

@@ -137,6 +137,12 @@ class Catalog:
             groups[conversation.workspace_id].append(conversation)
         return groups
 
+    @cached_property
+    def earlier_versions(self) -> dict[str, str]:
+        """Maps the id of each earlier version that an archive keeps to the id of its chat."""
+        chats = self.conversations.values()
+        return {chat.id: chat.version_of for chat in chats if chat.version_of}
+
     def find_chat(self, text: str, *, loosely: bool = False) -> Conversation:
         """Finds one chat by its id, the start of its id, or its title, or raises an error.
 

@@ -3,15 +3,23 @@
 It looks at the data alone. `rescue` compares the data with its backups and archives.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
 
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.scan import find_candidates
 from cursorkit.format import keys, stores
-from cursorkit.format.indexes.headers import is_blanked, is_expected_here
+from cursorkit.format.indexes.headers import (
+    DELETION_TIME,
+    deletion_time,
+    is_blanked,
+    is_expected_here,
+)
 from cursorkit.format.messages import records
-from cursorkit.format.model import Conversation, Format, State
+from cursorkit.format.model import Conversation, Format, Source, State
 from cursorkit.text.jsontext import BadJsonError, check_structure
 
 _BLOBS_OPENED_WITHOUT_DEEP = 3_000
@@ -84,6 +92,32 @@ def is_deleted_in_editor(profile: Profile, chat: Conversation) -> bool:
     if chat.state is State.DELETED:
         return True
     return chat.is_outside_editor and is_blanked(profile.chats.stored_header(chat))
+
+
+class Deletion(NamedTuple):
+    """Says when a chat was deleted, and which row shows that."""
+
+    chat: Conversation
+    time: datetime | None
+    """None if the deletion left only a record with no value, which has no time."""
+    source: Source
+    time_field: str | None
+
+
+def deletions(profile: Profile, chats: Iterable[Conversation]) -> Iterator[Deletion]:
+    """Yields the deletion of each chat that the user deleted in the editor.
+
+    Cursor leaves a blank index entry, whose time of last change is that of the deletion.
+    """
+    for chat in chats:
+        if not (chat.state is State.DELETED or chat.is_outside_editor):
+            continue
+        entries = (entry for _, entry in profile.chats.entries(chat))
+        blank = next((entry for entry in entries if is_blanked(entry.header)), None)
+        if blank:
+            yield Deletion(chat, deletion_time(blank.header), blank.source, DELETION_TIME)
+        elif chat.state is State.DELETED:
+            yield Deletion(chat, None, chat.record or chat.sources[0], None)
 
 
 def _without_content(profile: Profile) -> list[Conversation]:

@@ -5,10 +5,11 @@ import os
 import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from cursorkit.chats.build import build_catalog
 from cursorkit.chats.catalog import Catalog
@@ -16,16 +17,30 @@ from cursorkit.chats.store import ChatStore
 from cursorkit.errors import CursorkitError, DataChangedError, UnreadableError
 from cursorkit.format.model import Conversation, Message, State, Workspace
 from cursorkit.format.stores.base import begin_census
+from cursorkit.format.stores.recovered import recovered_subject
 from cursorkit.reporting import Progress, Warnings, no_progress
-from cursorkit.sources.layout import Layout
+from cursorkit.sources.archive import recorded_sizes
+from cursorkit.sources.layout import DataKind, Layout
 from cursorkit.sources.locate import locate
+from cursorkit.sources.manifest import read_manifest
 from cursorkit.sources.trees import find_data, layouts_of_user, single_layout
+from cursorkit.sources.verification import Verification, describe_failure, size_problems
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.reader import DatabaseReader, ReadMode
 from cursorkit.system.scratch import Scratch
 
 if TYPE_CHECKING:
     from cursorkit.chats.parts import PartFinder
+
+
+@dataclass
+class Collection:
+    """Holds what the profiles share that were found in one disk, tree or packed file."""
+
+    layouts: list[Layout]
+    """The data of every user there, whether or not it was chosen with `--user`."""
+    secrets: dict[object, Any] = field(default_factory=dict)
+    """The secrets that each user's data was found to hold, so that none is searched twice."""
 
 
 class Profile:
@@ -44,6 +59,9 @@ class Profile:
         self.layout = layout
         self.progress = progress
         self._mode = mode
+        self.collection = Collection([layout])
+        self.verification: Verification | None = None
+        """The result of verifying a snapshot or an archive, once that has been done."""
         self.warnings = Warnings()
         own_mode = ReadMode.SNAPSHOT if layout.is_frozen else mode
         self.reader = DatabaseReader(own_mode, check=layout.refuse_link, progress=progress)
@@ -242,11 +260,31 @@ def _open_one(
     """Finds the data of one user, unpacking it if need be, and opens it as a profile."""
     with ExitStack() as stack:
         scratch, warnings = stack.enter_context(closing(Scratch())), Warnings()
-        layout = single_layout(layouts_of_user(find_data(data, scratch, warnings, progress), user))
-        profile = Profile(layout, mode, progress=progress)
+        layouts = find_data(data, scratch, warnings, progress)
+        profile = Profile(single_layout(layouts_of_user(layouts, user)), mode, progress=progress)
+        profile.collection = Collection(layouts)
         profile.warnings.update(warnings)
         profile.reader.scratch.on_close(stack.pop_all().close)
+    try:
+        _check_sizes(profile)
+    except BaseException:
+        profile.close()
+        raise
     return profile
+
+
+def _check_sizes(profile: Profile) -> None:
+    """Records it if a file of a snapshot or an archive is gone, or has another size."""
+    layout = profile.layout
+    sizes: dict[str, list[int]] = {}
+    if layout.kind is DataKind.SNAPSHOT:
+        sizes = {file.path: [file.size] for file in read_manifest(layout.root).files}
+    elif layout.kind is DataKind.ARCHIVE:
+        with suppress(UnreadableError):  # the catalog says so
+            if database := profile.global_database:
+                sizes = recorded_sizes(database)
+    if problems := size_problems(layout.root, sizes):
+        profile.warnings.add_unsound(layout.as_given(describe_failure(layout.root, problems)))
 
 
 @contextmanager
@@ -261,10 +299,14 @@ def open_every_user(
     """Opens a profile for each user of a mounted disk or a collection, as `open_data` does."""
     with ExitStack() as stack:
         scratch, warnings = stack.enter_context(closing(Scratch())), Warnings()
+        collection = Collection(find_data(data, scratch, warnings, progress))
         profiles = [
             stack.enter_context(Profile(layout, _read_mode(no_copy, full_copy), progress=progress))
-            for layout in layouts_of_user(find_data(data, scratch, warnings, progress), user)
+            for layout in layouts_of_user(collection.layouts, user)
         ]
+        for profile in profiles:
+            profile.collection = collection
+            _check_sizes(profile)
         profiles[0].warnings.update(warnings)
         yield profiles
 
@@ -283,11 +325,19 @@ class Subject(NamedTuple):
 
 def subject_of(profile: Profile) -> Subject:
     """Returns whose data a profile is. Only this user's own Cursor is named from this machine."""
-    layout = profile.layout
+    subject = subject_without_reading(profile.layout)
+    if subject.user == UNKNOWN and (home := profile.catalog.folders.home):
+        return subject._replace(user=home.name)
+    return subject
+
+
+def subject_without_reading(layout: Layout) -> Subject:
+    """Returns whose data it is as far as its place, a manifest or a recovery's record tells."""
     if layout.is_own:
         return Subject(account_name() or UNKNOWN, socket.gethostname())
-    home = None if layout.user else profile.catalog.folders.home
-    return Subject(layout.user or (home.name if home else UNKNOWN), layout.host or UNKNOWN)
+    if recovered := recovered_subject(layout):
+        return Subject(*recovered)
+    return Subject(layout.user or UNKNOWN, layout.host or UNKNOWN)
 
 
 def account_name() -> str | None:

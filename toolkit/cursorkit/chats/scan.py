@@ -1,7 +1,6 @@
 """Scans all stored text of chats: their messages, and every other row and file that holds some."""
 
 import binascii
-import codecs
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -28,6 +27,8 @@ from cursorkit.sources.folders import Folders
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.parallel import Rowids, map_items
 from cursorkit.sqlite.scanning import begin_keys_passing, keys_passing
+from cursorkit.system.files import open_text
+from cursorkit.text.jsontext import to_bytes
 
 _SEARCHED = (keys.MESSAGE.prefix, keys.RECORD.prefix)
 _FEW = 0.2  # below this share of the messages, reading by key beats reading the whole table
@@ -263,21 +264,18 @@ def chat_files(profile: Profile) -> Iterator[tuple[Path, str | None]]:
 
 
 def file_pieces(file: Path) -> Iterator[bytes]:
-    """Yields a JSONL file's lines, or overlapping chunks of any other, so no match is split."""
-    with file.open("rb") as opened:
+    """Yields a JSONL file's lines, or overlapping chunks of any other, so no match is split.
+
+    The pieces are in UTF-8, whatever Unicode encoding the file was saved in.
+    """
+    with open_text(file) as opened:
         if file.suffix == ".jsonl":
-            yield from iter(lambda: opened.readline(MAX_VALUE_BYTES), b"")
+            yield from map(to_bytes, iter(lambda: opened.readline(MAX_VALUE_BYTES), ""))
             return
-        tail = b""
+        tail = ""
         while chunk := opened.read(_CHUNK_BYTES) + opened.readline(_CHUNK_BYTES):
-            yield tail + chunk
-            tail = chunk[-_OVERLAP_BYTES:].partition(b"\n")[2]
-
-
-def is_utf16(file: Path) -> bool:
-    """Returns True if a file was saved as UTF-16, which no search here can see into."""
-    with file.open("rb") as opened:
-        return opened.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+            yield to_bytes(tail + chunk)
+            tail = chunk[-_OVERLAP_BYTES:].partition("\n")[2]
 
 
 Item = TypeVar("Item")

@@ -3,13 +3,13 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import click
 
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.cli.console import is_terminal
-from cursorkit.cli.options import data_command, filter_options
+from cursorkit.cli.options import data_command, filter_options, rules_option
 from cursorkit.cli.run import Run
 from cursorkit.commands.archive import Archived, HeldSecret, archive_chats
 from cursorkit.errors import CursorkitError
@@ -30,15 +30,6 @@ def render_secrets(secrets: list[HeldSecret]) -> Iterator[str]:
     kind_counts = first_few((f"{number} {kind}" for kind, number in kinds.most_common()), 6)
     yield one_line(f"These chats hold {count(len(secrets), 'secret')}: {kind_counts}{where}.")
     yield "Whoever gets the file can read them. --redact masks them."
-
-
-def render_earlier_chats(file: str, chat_ids: list[str]) -> Iterator[str]:
-    """Yields a warning that a zip archive also keeps chats from earlier runs."""
-    yield one_line(
-        f"{file} also keeps {count(len(chat_ids), 'chat')} from earlier runs, or earlier versions "
-        f"({first_few(chat_id[:8] for chat_id in chat_ids)}). To hand over only these, "
-        "name a new file."
-    )
 
 
 def render_archived(result: Archived) -> Iterator[str]:
@@ -68,7 +59,10 @@ def _result_lines(result: Archived) -> Iterator[str]:
             f"The earlier text is kept as {first_few(versions)}."
         )
     if result.redacted:
-        yield "The secrets that cursorkit recognises are masked, and a second search found none."
+        yield (
+            "The secrets that cursorkit recognises are masked, and a search for their bytes "
+            "found none."
+        )
     if chats := [chat_id[:8] for chat_id in result.may_not_continue]:
         yield (
             f"{count(len(chats), 'chat')} ({first_few(chats)}) can be read, but may not continue: "
@@ -83,12 +77,19 @@ def _result_lines(result: Archived) -> Iterator[str]:
 @click.argument("destination", metavar="DEST", type=click.Path(readable=False))
 @filter_options
 @click.option("--redact", is_flag=True, help="Mask secrets, and leave out what can't be masked.")
+@rules_option
 @click.option("--deep", is_flag=True, help="Compare every row, even of chats that seem unchanged.")
-@click.option(
-    "--yes", "-y", is_flag=True, help="On a terminal, don't ask before writing a zip file."
-)
+@click.option("--add", is_flag=True, help="Keep the other chats that a zip file holds already.")
+@click.option("--yes", "-y", is_flag=True, help="Write a zip file even if it will hold secrets.")
 def command(
-    run: Run, destination: str, chat_filter: ChatFilter, redact: bool, deep: bool, yes: bool
+    run: Run,
+    destination: str,
+    chat_filter: ChatFilter,
+    redact: bool,
+    rules: str | None,
+    deep: bool,
+    add: bool,
+    yes: bool,
 ) -> None:
     """Put whole chats into DEST: a directory, or a name ending in .zip to hand over.
 
@@ -96,18 +97,17 @@ def command(
     of Cursor's, and Cursor may be running. Every reading command and import take it.
     """
 
-    def warn(lines: Iterable[str], *, must_ask: bool = True) -> None:
-        """Prints a warning and, on a terminal, stops the run unless the user confirms it."""
-        for line in lines:
-            run.printer.echo(line, err=True)
-        should_ask = must_ask and not yes and is_terminal(sys.stdin)
-        if should_ask and not click.confirm("Write it?", err=True):
+    def ask_about_secrets(secrets: list[HeldSecret]) -> None:
+        """Lists the secrets that a zip file will hold, and stops unless the user agrees."""
+        if not redact:
+            for line in render_secrets(secrets):
+                run.printer.echo(line, err=True)
+        if yes or not secrets:
+            return
+        if not is_terminal(sys.stdin):
+            raise CursorkitError("Nothing was written. Give --redact, or --yes to write them.")
+        if not click.confirm("Write it?", err=True):
             raise CursorkitError("Nothing was written.")
-
-    def warn_of_secrets(secrets: list[HeldSecret]) -> None:
-        """Lists the secrets unless they are masked, and asks whether to go on if there are any."""
-        lines = () if redact else render_secrets(secrets)
-        warn(lines, must_ask=bool(secrets))
 
     if not os.path.exists(destination) and not chat_filter.is_set:
         run.prefer_whole_copy()  # every chat will be read, which is quicker in a whole copy
@@ -117,8 +117,9 @@ def command(
             destination,
             chat_filter,
             redact=redact,
+            rules=rules,
             deep=deep,
-            on_secrets=warn_of_secrets,
-            on_others=lambda chat_ids: warn(render_earlier_chats(destination, chat_ids)),
+            add=add,
+            on_secrets=ask_about_secrets,
         )
     run.finish(result, lambda: () if run.quiet else render_archived(result))

@@ -1,7 +1,6 @@
 """Defines the `audit` command, and formats an audit as text or Markdown."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 
 import click
 
@@ -19,7 +18,8 @@ from cursorkit.commands.audit.model import Audit, AuditFinding
 from cursorkit.commands.audit.sections import (
     Row,
     audit_sections,
-    describe_severity_counts,
+    describe_findings,
+    event_time,
     findings_section,
     findings_to_show,
     severity_sort_key,
@@ -34,7 +34,7 @@ from cursorkit.output.text import (
     terminal_width,
     user_heading,
 )
-from cursorkit.text.wording import count, timestamp
+from cursorkit.text.wording import count
 
 # These limit what is shown without `--all`.
 _MAX_ROWS = 10
@@ -42,6 +42,7 @@ _MAX_FINDINGS = 15
 _MAX_SEQUENCES = 3
 _MAX_SECRETS = 50
 _MAX_CELL_WIDTH = 120
+_MAX_TITLE_WIDTH = 40
 
 
 def render_audits(audits: Sequence[Audit], form: str, *, everything: bool) -> Iterator[str]:
@@ -52,9 +53,7 @@ def render_audits(audits: Sequence[Audit], form: str, *, everything: bool) -> It
     audits = sorted(audits, key=lambda audit: severity_sort_key(audit.findings))
     has_several_users = len(audits) > 1
     if has_several_users:
-        rows = [
-            (audit.user, audit.host, describe_severity_counts(audit.findings)) for audit in audits
-        ]
+        rows = [(audit.user, audit.host, describe_findings([audit])) for audit in audits]
         yield from Table(("User", "Host", "Findings"), rows).lines(form)
     for audit in audits:
         if has_several_users:
@@ -73,7 +72,7 @@ def render_audit(audit: Audit, form: str, *, everything: bool) -> Iterator[str]:
     coverage = audit.coverage
     secrets = count(len({secret.fingerprint for secret in audit.secrets}), "secret")
     risky = sum(1 for command in audit.commands if command.risks)
-    findings = findings_section(audit.findings)
+    findings = findings_section(audit)
     if is_markdown:
         yield f"# Cursor audit\n\n## Findings\n\n{findings.summary}\n"
         if findings.rows:
@@ -90,7 +89,7 @@ def render_audit(audit: Audit, form: str, *, everything: bool) -> Iterator[str]:
         yield escape(describe_verification(audit.verification))
     yield (
         f"Searched {count(coverage.rows, 'row')} and {count(coverage.files, 'file')}, and read "
-        f"{count(coverage.conversations, 'chat')}. Times are UTC."
+        f"{count(coverage.conversations, 'chat')}. Times are UTC; one with ~ is that of the prompt."
     )
     for section in audit_sections(audit, with_sources=everything):
         heading = f"## {section.title}\n\n" if is_markdown else f"{section.title}: "
@@ -112,8 +111,8 @@ def render_audit(audit: Audit, form: str, *, everything: bool) -> Iterator[str]:
 
 
 def _format_time(time: object) -> str:
-    """Returns a time to the second, or "(undated)" if the value is not a time."""
-    return timestamp(time)[:19].replace("T", " ") if isinstance(time, datetime) else "(undated)"
+    """Returns a time as a table shows it, or "(undated)" if there is none."""
+    return str(time) if time else "(undated)"
 
 
 def _finding_lines(findings: Sequence[AuditFinding], everything: bool) -> Iterator[str]:
@@ -122,10 +121,12 @@ def _finding_lines(findings: Sequence[AuditFinding], everything: bool) -> Iterat
     if shown:
         yield ""
     for finding in shown:
-        facts = [f"{finding.severity.upper():<8}", _format_time(finding.time), finding.kind.value]
+        time = _format_time(event_time(finding))
+        facts = [f"{finding.severity.upper():<8}", time, finding.kind.value]
         if finding.conversation_id:
             chat_id = finding.conversation_id if everything else finding.conversation_id[:8]
-            facts.append(f"chat {chat_id}")
+            title = shorten(finding.title or "", _MAX_TITLE_WIDTH)
+            facts.append(f"chat {chat_id} {title}".rstrip())
         if finding.count > 1:
             facts.append(f"{finding.count:,} times")
         yield one_line("  ".join(facts))
@@ -149,7 +150,7 @@ def _sequence_lines(
         yield f"\n### {title}\n" if is_markdown else f"\n{title}:"
         shown = steps if everything else steps[:_MAX_ROWS]
         for number, finding in enumerate(shown, 1):
-            line = escape(f"{_format_time(finding.time)}  {finding.statement}")
+            line = escape(f"{_format_time(event_time(finding))}  {finding.statement}")
             yield f"{number}. {line}"
         if not everything and len(steps) > _MAX_ROWS:
             yield f"... and {len(steps) - _MAX_ROWS:,} more (--all)"
@@ -210,4 +211,8 @@ def command(
             lambda profile: audit_profile(profile, chat_filter, reveal=reveal, rules=rules),
         )
     audits = [audit for _, audit in results]
-    run.finish_for_users(results, lambda: render_audits(audits, form, everything=everything))
+    # Finding nothing is no clean result unless everything was examined.
+    is_partial = any(not (audit.findings or audit.is_complete) for audit in audits)
+    run.finish_for_users(
+        results, lambda: render_audits(audits, form, everything=everything), is_partial=is_partial
+    )

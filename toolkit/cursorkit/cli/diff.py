@@ -37,7 +37,7 @@ def render_diff(diff: Diff, *, detail: bool) -> Iterator[str]:
     """
     yield one_line(f"From {diff.before} to {diff.after}")
     if diff.partial:
-        yield "The comparison is PARTIAL: some files could not be read."
+        yield "The comparison is PARTIAL: some files are unreadable or have been altered."
     for gap in diff.configuration_not_compared[:_MAX_DETAILS]:
         yield one_line(f"Not compared: {gap.place} ({gap.reason}).")
     more = len(diff.configuration_not_compared) - _MAX_DETAILS
@@ -243,5 +243,8 @@ def command(
         diff = diff_profiles(before, after, chat=chat, detail=verbose)
     detail = verbose or bool(chat)
     run.finish(
-        diff, lambda: render_diff(diff, detail=detail), problems=exit_code and diff.different
+        diff,
+        lambda: render_diff(diff, detail=detail),
+        problems=exit_code and diff.different,
+        is_partial=not diff.different and any(gap.file for gap in diff.configuration_not_compared),
     )

@@ -158,7 +158,11 @@ def _print_json_error(arguments: list[str], kind: str, message: str) -> None:
 
 def _fail(arguments: list[str], kind: str, message: str, error: BaseException) -> NoReturn:
     """Prints an error message with the exception's notes, and exits with the code for `kind`."""
+    from cursorkit.secrets.redaction import masked_title
+
     message = "\n".join([message, *getattr(error, "__notes__", ())])
+    # A message may list chats by their titles.
+    message = "\n".join(masked_title(line) or "" for line in message.split("\n"))
     _print_json_error(arguments, kind, message)
     clear_line = "\r\x1b[K" if supports_ansi_escapes(sys.stderr) else ""
     echo(f"{clear_line}Error: {escape_controls(message)}", err=True)

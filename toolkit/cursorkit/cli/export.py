@@ -5,7 +5,13 @@ from collections import Counter
 import click
 
 from cursorkit.chats.filter import ChatFilter
-from cursorkit.cli.options import data_command, dialogue_option, filter_options, redact_option
+from cursorkit.cli.options import (
+    data_command,
+    dialogue_option,
+    filter_options,
+    redact_option,
+    rules_option,
+)
 from cursorkit.cli.run import Run
 from cursorkit.commands.export import FORMATS, Export, FormatName, export_chats
 from cursorkit.errors import UsageError
@@ -31,6 +37,7 @@ cursorkit export ~/notes/cursor --dialogue --index"""
 )
 @dialogue_option
 @redact_option
+@rules_option
 @click.option(
     "--by-project",
     is_flag=True,
@@ -44,6 +51,7 @@ def command(
     form: FormatName,
     dialogue: bool,
     redact: bool,
+    rules: str | None,
     by_project: bool,
     index: bool,
     chat_filter: ChatFilter,
@@ -63,6 +71,7 @@ def command(
             format=form,
             dialogue=dialogue,
             redact=redact,
+            rules=rules,
             by_project=by_project,
             index=index,
         )

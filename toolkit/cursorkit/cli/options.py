@@ -25,7 +25,7 @@ rules_option = click.option(
     "--rules",
     type=click.Path(readable=False),
     metavar="FILE",
-    help="Also look for secrets by the rules of this gitleaks configuration.",
+    help="Also recognise secrets by the rules of this gitleaks configuration.",
 )
 redact_option = click.option(
     "--redact", is_flag=True, help="Mask the secrets that `audit` finds. This reads all the data."

@@ -103,7 +103,7 @@ class Printer:
         for profile in self.profiles:
             as_given = profile.layout.as_given
             warnings = profile.warnings
-            serious.update(map(as_given, warnings.unreadable.values()))
+            serious.update(map(as_given, warnings.serious))
             # Nearly everyone has deleted a chat, so only `inventory` warns of that.
             if self._command != "inventory":
                 self._printed_warnings.update(map(as_given, warnings.about(Topic.DELETED_CHATS)))

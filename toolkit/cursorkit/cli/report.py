@@ -24,6 +24,18 @@ from cursorkit.text.wording import count, size
     metavar="DIGEST",
     help="The SHA-256, kept elsewhere, of the snapshot or packed file. Exit with 4 if it fails.",
 )
+@click.option(
+    "--recovered",
+    metavar="DIR",
+    type=click.Path(readable=False),
+    help="Take in the rows that `recover` wrote to DIR. Implies --audit.",
+)
+@click.option(
+    "--since-snapshot",
+    metavar="DIR",
+    type=click.Path(readable=False),
+    help="Add what has changed since the snapshot in DIR. Implies --audit.",
+)
 @rules_option
 def command(run: Run, file: str, **options: Any) -> None:
     """Write one self-contained HTML page about the data, to read offline or hand over.
@@ -34,7 +46,11 @@ def command(run: Run, file: str, **options: Any) -> None:
     with run.open_every_user() as profiles:
         saved = write_report(profiles, file, **options)
     failed_expected_digest = options["expect"] is not None and not saved.verified
-    run.finish(saved, lambda: _summary_lines(saved), problems=failed_expected_digest)
+    # Finding nothing is no clean result unless everything was examined.
+    is_partial = not (saved.is_complete or any(saved.audit_findings.values()))
+    run.finish(
+        saved, lambda: _summary_lines(saved), problems=failed_expected_digest, is_partial=is_partial
+    )
 
 
 def _summary_lines(saved: SavedReport) -> Iterator[str]:
@@ -51,6 +67,7 @@ def _summary_lines(saved: SavedReport) -> Iterator[str]:
         finding_counts = ", ".join(
             f"{number:,} {name}" for name, number in saved.audit_findings.items() if number
         )
-        yield f"Findings: {finding_counts or 'None'}."
+        none = "None" if saved.is_complete else "none in what could be examined, which is not all"
+        yield f"Findings: {finding_counts or none}."
     if saved.verified is not None:
         yield f"The data {'passed' if saved.verified else 'FAILED'} verification."

@@ -131,7 +131,12 @@ class Run:
             self.printer.print_lines(lines())
 
     def finish(
-        self, result: object, text: Callable[[], str | Iterable[str]], *, problems: bool = False
+        self,
+        result: object,
+        text: Callable[[], str | Iterable[str]],
+        *,
+        problems: bool = False,
+        is_partial: bool = False,
     ) -> None:
         """Prints the result as JSON, or the warnings and then `text()`, and sets the exit code."""
         if self.json:
@@ -143,10 +148,14 @@ class Run:
                 lines = [lines]
             for line in lines:
                 self.printer.echo(line)
-        self.exit(problems=problems)
+        self.exit(problems=problems, is_partial=is_partial)
 
     def finish_for_users(
-        self, results: Sequence[tuple[Profile, object]], text: Callable[[], str | Iterable[str]]
+        self,
+        results: Sequence[tuple[Profile, object]],
+        text: Callable[[], str | Iterable[str]],
+        *,
+        is_partial: bool = False,
     ) -> None:
         """Prints the results of one or more users, and sets the exit code.
 
@@ -154,7 +163,7 @@ class Run:
         """
         if len(self.printer.profiles) == 1:
             _, only_result = results[0]
-            self.finish(only_result, text)
+            self.finish(only_result, text, is_partial=is_partial)
             return
         documents = [
             {
@@ -164,12 +173,13 @@ class Run:
             }
             for profile, result in results
         ]
-        self.finish(SimpleNamespace(profiles=documents), text)
+        self.finish(SimpleNamespace(profiles=documents), text, is_partial=is_partial)
 
-    def exit(self, *, problems: bool = False) -> None:
+    def exit(self, *, problems: bool = False, is_partial: bool = False) -> None:
         """Prints the stored JSON or the remaining warnings, and exits unless all went well.
 
-        The exit code is 4 for `problems`, or else 3 if a whole file was unreadable.
+        The exit code is 4 for `problems`, or else 3 for `is_partial` or a file that was unreadable
+        or unsound.
         """
         if self.json:
             self.printer.print_document()
@@ -177,7 +187,7 @@ class Run:
             self.printer.print_warnings()
         if problems:
             sys.exit(exits.PROBLEMS_FOUND)
-        if any(profile.warnings.unreadable for profile in self.printer.profiles):
+        if is_partial or any(profile.warnings.serious for profile in self.printer.profiles):
             sys.exit(exits.PARTIAL)
 
 

@@ -7,7 +7,7 @@ import click
 
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.cli.chats import short_ids
-from cursorkit.cli.options import data_command, filter_options, redact_option
+from cursorkit.cli.options import data_command, filter_options, redact_option, rules_option
 from cursorkit.cli.run import Run
 from cursorkit.commands.search.hits import OtherMatch, SearchMatch
 from cursorkit.commands.search.job import SearchResult, search_chats
@@ -119,6 +119,7 @@ def _highlighted_snippet(match: SearchMatch | OtherMatch, colour: bool, width: i
     help="Also search prompt logs, plans, copies of files, blobs and Cursor's search index.",
 )
 @redact_option
+@rules_option
 @filter_options
 def command(
     run: Run,
@@ -127,6 +128,7 @@ def command(
     limit: int | None,
     everywhere: bool,
     redact: bool,
+    rules: str | None,
     chat_filter: ChatFilter,
 ) -> None:
     """Find text in titles, messages, thinking, tool calls and code, in any letter case.
@@ -144,6 +146,7 @@ def command(
             limit=limit,
             everywhere=everywhere,
             redact=redact,
+            rules=rules,
         )
         id_prefixes = short_ids(profile.catalog.conversations)
         run.stream(result, lambda: render_matches(result, id_prefixes, colour=run.printer.colour))

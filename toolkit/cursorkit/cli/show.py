@@ -6,7 +6,13 @@ from itertools import chain
 import click
 
 from cursorkit.cli.console import has_pager
-from cursorkit.cli.options import complete_chat, data_command, dialogue_option, redact_option
+from cursorkit.cli.options import (
+    complete_chat,
+    data_command,
+    dialogue_option,
+    redact_option,
+    rules_option,
+)
 from cursorkit.cli.run import Run
 from cursorkit.commands.show import ShownChat, show_chat
 from cursorkit.output.chat_terminal import TerminalChat
@@ -22,6 +28,7 @@ from cursorkit.output.text import terminal_width
 @click.option("--full", is_flag=True, help="Don't shorten tool output and code.")
 @dialogue_option
 @redact_option
+@rules_option
 @click.option(
     "--copy",
     type=click.IntRange(1),
@@ -31,7 +38,14 @@ from cursorkit.output.text import terminal_width
 )
 @click.option("--no-pager", is_flag=True, help="Print straight to the terminal.")
 def command(
-    run: Run, chat_id: str, full: bool, dialogue: bool, redact: bool, copy: int, no_pager: bool
+    run: Run,
+    chat_id: str,
+    full: bool,
+    dialogue: bool,
+    redact: bool,
+    rules: str | None,
+    copy: int,
+    no_pager: bool,
 ) -> None:
     """Print one conversation in its true order, with thinking, tool calls and code changes.
 
@@ -40,7 +54,9 @@ def command(
     with run.open() as profile:
         if not redact:
             profile.narrow_to(chat_id)
-        shown = show_chat(profile, chat_id, copy=copy, dialogue=dialogue, redact=redact)
+        shown = show_chat(
+            profile, chat_id, copy=copy, dialogue=dialogue, redact=redact, rules=rules
+        )
         profile.warnings.drop_other_chats([shown.conversation.id])
         if shown.archived and not run.json:
             run.printer.print_notice(shown.archived, prefix="")

@@ -68,8 +68,8 @@ def command(run: Run, directory: str, case: str | None, examiner: str | None) ->
     manifest and checksums.
 
     Cursor may be running. Every reading command takes the snapshot as --data. It holds Cursor's
-    credentials, so only you can read it.
+    credentials, so only you can read it. Of a disk with several users, it takes them all.
     """
-    with run.open() as profile:
-        snapshot = take_snapshot(profile, directory, case=case, examiner=examiner)
+    with run.open_every_user() as profiles:
+        snapshot = take_snapshot(profiles, directory, case=case, examiner=examiner)
     run.finish(snapshot, lambda: render_snapshot(snapshot))

@@ -51,6 +51,8 @@ def _event_row(event: Event) -> list[Cell]:
     notes: list[str] = []
     if event.recovered:
         notes.append(f"recovered: {event.recovered}")
+    if event.time_is_approximate:
+        notes.append("approximate time")
     is_call = event.kind is EventKind.TOOL_CALL
     if is_call and event.approval and event.approval is not Approval.UNRECORDED:
         notes.append(event.approval)

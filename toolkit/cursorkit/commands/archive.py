@@ -8,16 +8,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from cursorkit.archives.adding import ArchiveAdditions, Archiver, describe_archive
 from cursorkit.archives.masking import ArchiveMasking
-from cursorkit.archives.reading import content_files, open_archive
+from cursorkit.archives.reading import content_files, open_archive, verify_data
 from cursorkit.archives.writing import write_archive
 from cursorkit.change.memory import remember_archive
 from cursorkit.change.perishable import warn_of_chats_in_backup
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
 from cursorkit.chats.profile import Profile
+from cursorkit.chats.scan import stored_texts
 from cursorkit.errors import (
     CursorkitError,
     DataNotFoundError,
@@ -27,17 +29,21 @@ from cursorkit.errors import (
 )
 from cursorkit.format.blobs.cited_files import holds_documents
 from cursorkit.format.model import Conversation, State
-from cursorkit.reporting import Topic
+from cursorkit.reporting import Topic, Warnings
+from cursorkit.secrets.leaks import LeakCheck
+from cursorkit.secrets.masking import Masker
 from cursorkit.secrets.scan import attribute_blobs
-from cursorkit.secrets.survey import survey_secrets
+from cursorkit.secrets.survey import KnownSecrets, Rules, survey_secrets
 from cursorkit.sources import archive, packed
 from cursorkit.sources.locate import locate
 from cursorkit.sources.outputs import require_output_directory
 from cursorkit.system import disk
-from cursorkit.system.files import absolute_path
+from cursorkit.system.files import absolute_path, open_buffered
 from cursorkit.system.locks import temporary_lock
-from cursorkit.text.wording import first_few
+from cursorkit.text.wording import count, first_few
 
+_CHUNK_BYTES = 4 << 20
+_OVERLAP_BYTES = 16 << 10
 _UNSUPPORTED_SUFFIXES = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar")
 
 
@@ -78,16 +84,19 @@ def archive_chats(
     chosen: ChatFilter = EVERY_CHAT,
     *,
     redact: bool = False,
+    rules: Rules = None,
     deep: bool = False,
-    on_secrets: Callable[[list[HeldSecret]], None] = lambda secrets: None,
-    on_others: Callable[[list[str]], None] = lambda chat_ids: None,
+    add: bool = False,
+    on_secrets: Callable[[list[HeldSecret]], None] | None = None,
+    on_others: Callable[[list[str]], None] | None = None,
 ) -> Archived:
     """Adds the chats that are new or changed to an archive. Cursor may be running.
 
-    A destination that ends in `.zip` is written as one file. Before that file is written,
-    `on_secrets` is called with the secrets that it will hold, and `on_others` with the ids of any
-    other chats that it keeps from earlier runs. Either callback may raise to stop the write. `deep`
-    compares every row of a large database.
+    A destination that ends in `.zip` is written as one file. It is refused if it would hold a known
+    secret, unless `on_secrets`, which is called with them, returns. It is also refused if it has
+    other chats from an earlier run, unless `add` is set or `on_others`, which is called with their
+    ids, returns. `rules` is a gitleaks configuration. `deep` compares every row of a large
+    database.
     """
     path = absolute_path(destination)
     catalog = profile.catalog
@@ -102,10 +111,13 @@ def archive_chats(
     if not chosen.is_set:
         warn_of_chats_in_backup(profile)
     is_zip = path.suffix.lower() == ".zip" and not path.is_dir()
+    if rules is not None and not (is_zip or redact):
+        raise UsageError("--rules says what to mask, so give --redact with it.")
     if not chats and (is_zip or not os.path.lexists(path / archive.MARKER)):
         raise CursorkitError(
             "No chat is chosen, so there is nothing to archive. `cursorkit chats` lists them."
         )
+    verify_data(profile)
     try:
         with ExitStack() as stack:
             root = path
@@ -113,24 +125,27 @@ def archive_chats(
                 require_output_directory(profile.layout, path.parent)
                 stack.enter_context(_lock_zip_file(path))
                 root = _stage_zip_contents(profile, path)
-            additions = _add_to_archive(
-                profile, root, path, chats, chosen, redact=redact, deep=deep
-            )
-            secrets = _find_held_secrets(profile, root, path) if is_zip or redact else None
+                if not add:
+                    _refuse_other_chats(root, path, chats, on_others)
+            known = None
+            if is_zip or redact:
+                known = stack.enter_context(survey_secrets(profile, rules))
+            mask = known.mask if known and redact else None
+            additions = _add_to_archive(profile, root, path, chats, chosen, mask, deep=deep)
+            secrets = None
+            if known:
+                secrets = _find_held_secrets(profile, root, path, known, rules, is_masked=redact)
             if redact and secrets:
-                chat_ids = first_few(
-                    chat_id for secret in secrets for chat_id in secret.conversations or ["none"]
-                )
                 consequence = "was not written" if is_zip else "must be kept private"
                 raise VerificationError(
-                    f"A secret is left after masking (chat {chat_ids}), so {path} {consequence}."
+                    f"A secret is left after masking (chat {_chats_holding(secrets)}), so {path} "
+                    f"{consequence}."
                 )
+            if is_zip:
+                (on_secrets or partial(_refuse_secrets, path))(secrets or [])
             if is_zip and (additions.added or additions.updated or additions.other_parts):
-                with open_archive(root) as staged:
-                    other_ids = sorted(staged.chat_ids().difference(chat.id for chat in chats))
-                if other_ids:
-                    on_others(other_ids)
-                on_secrets(secrets or [])
+                if additions.earlier_versions and not add:
+                    _refuse_other_chats(root, path, chats, on_others)
                 _write_zip_file(root, path, profile)
     except OSError as error:
         raise CursorkitError(f"Can't archive to {path}. {explain_os_error(error)}") from error
@@ -152,6 +167,41 @@ def archive_chats(
     )
 
 
+def _chats_holding(secrets: list[HeldSecret]) -> str:
+    """Names the first few chats that hold some secrets."""
+    chat_ids = (chat_id for secret in secrets for chat_id in secret.conversations or ["none"])
+    return first_few(dict.fromkeys(chat_ids))
+
+
+def _refuse_secrets(file: Path, secrets: list[HeldSecret]) -> None:
+    """Raises if a zip file would hold secrets that nobody has agreed to hand over."""
+    if secrets:
+        raise CursorkitError(
+            f"{file} was not written: it would hold {count(len(secrets), 'secret')} (chat "
+            f"{_chats_holding(secrets)}). Mask them with `redact`, or agree with `on_secrets`."
+        )
+
+
+def _refuse_other_chats(
+    root: Path, file: Path, chats: list[Conversation], agree: Callable[[list[str]], None] | None
+) -> None:
+    """Raises if the zip file that is staged at `root` has chats that were not asked for.
+
+    They are not dropped instead, because the file may be their only copy.
+    """
+    with open_archive(root) as staged:
+        other_ids = sorted(staged.chat_ids().difference(chat.id for chat in chats))
+    if other_ids and agree:
+        agree(other_ids)
+    elif other_ids:
+        raise CursorkitError(
+            f"{file} was not changed: it would keep {count(len(other_ids), 'chat')} that you did "
+            f"not ask for, from earlier runs or as earlier versions "
+            f"({first_few(chat_id[:8] for chat_id in other_ids)}). Name a new file, or give --add "
+            "to keep them in it."
+        )
+
+
 def _empty_chats_with_content(profile: Profile, chosen: ChatFilter) -> list[Conversation]:
     """Returns the chosen chats that have only an unsent prompt, or rows of an unknown kind.
 
@@ -169,25 +219,23 @@ def _add_to_archive(
     path: Path,
     chats: list[Conversation],
     chosen: ChatFilter,
+    mask: Masker | None,
     *,
-    redact: bool,
     deep: bool,
 ) -> ArchiveAdditions:
-    """Writes the chats to the archive directory `root`, masking their secrets if `redact` is set.
+    """Writes the chats to the archive directory `root`, masking their secrets if `mask` is given.
 
     `path` is the destination that the user named. If it is a zip file, `root` stands in for it.
     """
     try:
-        description = describe_archive(profile, root, is_redacted=redact)
+        description = describe_archive(profile, root, is_redacted=mask is not None)
     except CursorkitError as error:
         error.args = (str(error).replace(str(root), str(path)),)
         raise
     # A zip file or a redacted archive is meant to be handed over, so it must hold nothing that is
     # hidden from its reader. Only a backup keeps earlier versions, and blobs that no chat cites.
-    is_backup = root == path and not redact
-    with ExitStack() as stack:
-        mask = stack.enter_context(survey_secrets(profile)).mask if redact else None
-        writer = stack.enter_context(write_archive(root, description, keeps_earlier=is_backup))
+    is_backup = root == path and mask is None
+    with write_archive(root, description, keeps_earlier=is_backup) as writer:
         archiver = Archiver(profile, writer, ArchiveMasking(mask))
         if chosen.is_set:
             return archiver.add_chats(chats)
@@ -219,7 +267,10 @@ def _stage_zip_contents(profile: Profile, file: Path) -> Path:
     if os.path.lexists(file):
         with suppress(DataNotFoundError):
             if packed.is_packed(file):
-                packed.unpack(file, root, profile.warnings, profile.progress)
+                warnings = Warnings()
+                packed.unpack(file, root, warnings, profile.progress)
+                if warnings.serious:
+                    raise CursorkitError(f"{warnings.serious[0]} Or name another file.")
         if not os.path.exists(root / archive.MARKER):
             raise CursorkitError(
                 f"{file} exists, and is not an archive that cursorkit wrote. Name another file."
@@ -227,22 +278,50 @@ def _stage_zip_contents(profile: Profile, file: Path) -> Path:
     return root
 
 
-def _find_held_secrets(profile: Profile, root: Path, path: Path) -> list[HeldSecret]:
-    """Searches the archive directory `root` for secrets. Warnings call the archive `path`."""
-    with (
-        Profile(locate(root), progress=profile.progress) as archived,
-        survey_secrets(archived) as survey,
-    ):
-        attribute_blobs(archived, survey.sightings)
+def _find_held_secrets(
+    profile: Profile, root: Path, path: Path, known: KnownSecrets, rules: Rules, *, is_masked: bool
+) -> list[HeldSecret]:
+    """Searches the archive directory `root` for secrets. Warnings call the archive `path`.
+
+    It looks for the bytes of each secret that the source is known to hold. The rules then find
+    what only an earlier run's chats hold.
+    """
+    chats_by_secret: dict[tuple[str, str], set[str | None]] = defaultdict(set)
+    leaks = LeakCheck(known.hits.values(), with_plain_words=not is_masked)
+    with Profile(locate(root), progress=profile.progress) as archived:
+        with survey_secrets(archived, rules) as in_archive:
+            sightings = in_archive.survey.sightings
+            attribute_blobs(archived, sightings)
+        found = [(sighting.hit, sighting.chat_id) for sighting in sightings]
+        for data, chat_id in _everything_in(archived) if known.hits else ():
+            found += [(hit, chat_id) for hit in leaks.secrets_in(data)]
     for warning in archived.warnings.about(Topic.NOT_SEARCHED):
         profile.warnings.add(warning.replace(str(root), str(path)))
-    chats_by_secret: dict[tuple[str, str], set[str | None]] = defaultdict(set)
-    for sighting in survey.sightings:
-        chats_by_secret[sighting.hit.kind, sighting.hit.fingerprint].add(sighting.chat_id)
+    kinds: dict[str, str] = {}
+    for hit, chat_id in found:
+        kind = kinds.setdefault(hit.fingerprint, hit.kind)
+        chats_by_secret[kind, hit.fingerprint].add(chat_id)
     return [
         HeldSecret(kind, fingerprint, sorted(filter(None, chat_ids)))
         for (kind, fingerprint), chat_ids in sorted(chats_by_secret.items())
     ]
+
+
+def _everything_in(archived: Profile) -> Iterator[tuple[bytes, str | None]]:
+    """Yields each row of an archive with its chat's id, and then each file's name and raw bytes.
+
+    A database splits a long row over pages, so its raw bytes alone would not do.
+    """
+    for text in stored_texts(archived, "Checking the archive"):
+        yield text.value, text.chat_id
+    root = archived.layout.root
+    for name in (archive.DATABASE, *content_files(root)):
+        yield os.fsencode(name), None
+        with open_buffered(root / name) as file:
+            overlap = b""
+            while chunk := file.read(_CHUNK_BYTES):
+                yield overlap + chunk, None
+                overlap = chunk[-_OVERLAP_BYTES:]
 
 
 def _write_zip_file(root: Path, file: Path, profile: Profile) -> None:

@@ -14,13 +14,15 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from cursorkit.archives.reading import verify_data
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.shown import ChatSummary, ShownMessage, dialogue_of, shown_message, summarise
 from cursorkit.chats.store import in_reading_order
 from cursorkit.errors import CursorkitError, UsageError, explain_os_error
+from cursorkit.format.configuration.secret_members import HIDDEN
 from cursorkit.format.model import Conversation, Message
 from cursorkit.output.chat_files import (
     IndexEntry,
@@ -31,7 +33,7 @@ from cursorkit.output.chat_files import (
     render_markdown_index,
 )
 from cursorkit.reporting import Warnings
-from cursorkit.secrets.redaction import Redactor, with_redactor
+from cursorkit.secrets.redaction import Redactor, redacting
 from cursorkit.sources.outputs import require_output_directory
 from cursorkit.system import disk
 from cursorkit.system.disk import make_private_directories
@@ -39,13 +41,19 @@ from cursorkit.system.files import absolute_path, is_real_directory, list_direct
 from cursorkit.text.jsontext import to_bytes
 from cursorkit.text.wording import count, folded
 
+if TYPE_CHECKING:  # the rules take long to import, and a plain export needs none
+    from cursorkit.secrets.leaks import LeakCheck
+
 _TITLE_BYTES = 60
 _ID_LENGTH = 8
 _WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt).")
 _STAMP = re.compile(
-    rb"cursorkit-export/([12]) chat=([0-9a-f]{32}) messages=(\d{9}) check=([0-9a-f]{32})"
+    rb"cursorkit-export/([123]) chat=([0-9a-f]{32}) messages=(\d{9}) check=([0-9a-f]{32})"
+    rb"(?: redacted=([01]))?"
 )
 _STAMP_SEARCH_BYTES = 16 << 10  # the user's own front matter may have pushed the stamp down
+_SUFFIXES = (".md", ".html", ".json")
+_MARKER = HIDDEN.encode()
 
 FormatName = Literal["markdown", "html", "json"]
 
@@ -117,14 +125,17 @@ class ExportStamp(NamedTuple):
     """How many of the chat's messages were readable."""
     check: str
     """The checksum of the file's name and body, from `file_checksum`."""
-    version: int = 2
+    version: int = 3
+    is_redacted: bool | None = False
+    """None in a stamp before version 3, which does not say."""
 
     def __str__(self) -> str:
         """Formats the stamp at a fixed length, so it can be filled in after the body is written."""
-        return (
+        text = (
             f"cursorkit-export/{self.version} chat={self.chat} messages={self.messages:09} "
             f"check={self.check}"
         )
+        return text if self.is_redacted is None else f"{text} redacted={self.is_redacted:d}"
 
 
 BLANK_STAMP = ExportStamp("0" * 32, 0, "0" * 32)
@@ -159,8 +170,9 @@ def read_stamp(file: Path) -> ExportStamp | None:
         return None
     if match is None:
         return None
-    version, chat, messages, check = match.groups()
-    return ExportStamp(chat.decode(), int(messages), check.decode(), int(version))
+    version, chat, messages, check, redacted = match.groups()
+    is_redacted = None if redacted is None else redacted == b"1"
+    return ExportStamp(chat.decode(), int(messages), check.decode(), int(version), is_redacted)
 
 
 def is_untouched(file: Path, stamp: ExportStamp, head: bytes) -> bool:
@@ -200,13 +212,14 @@ class ExportFolder:
     """Tracks the stamped files in an export's directory, and writes or replaces them safely."""
 
     def __init__(
-        self, directory: Path, kind: FileKind, warnings: Warnings, *, renames: bool
+        self, directory: Path, kind: FileKind, warnings: Warnings, leaks: "LeakCheck | None"
     ) -> None:
         """Scans `directory` for the files of earlier exports.
 
-        With `renames`, a replaced file does not keep its earlier name, which may spell a secret.
+        `leaks` is given for a redacted export. Each file must then pass that check, and a replaced
+        file does not keep its earlier name, which may spell a secret.
         """
-        self._renames = renames
+        self._leaks = leaks
         self.directory = directory
         self._kind = kind
         self._warnings = warnings
@@ -222,10 +235,18 @@ class ExportFolder:
         existing = list_directory(folder)
         self._names[folder] = UniqueNames(file.name for file in existing)
         for file in existing:
-            if not file.name.endswith(self._kind.suffix):
-                continue
-            if stamp := read_stamp(file):
+            stamp = read_stamp(file) if file.suffix in _SUFFIXES else None
+            if stamp and stamp.is_redacted and not self._leaks:
+                raise self._holds_redacted_error(file)
+            if stamp and file.suffix == self._kind.suffix:
                 self.files[stamp.chat].append((file, stamp))
+
+    def _holds_redacted_error(self, file: Path) -> CursorkitError:
+        """Builds the error that keeps a plain export out of a folder that is meant for others."""
+        return CursorkitError(
+            f"{self.directory} holds a redacted export ({file.name}), and a plain one would put "
+            "the secrets back. Add --redact, or name another folder."
+        )
 
     def write(
         self, key: str, new_name: Path, body: Iterable[str], count_messages: Callable[[], int]
@@ -236,26 +257,34 @@ class ExportFolder:
         the body is written, and returns how many messages it had.
         """
         digest = hashlib.sha256()
+        markers = 0
         with disk.atomic_write(self.directory / key, private=True, durable=False) as pending:
             with pending.temporary.open("wb") as file:
                 file.write(self._kind.head(BLANK_STAMP))
                 for piece in body:
                     data = piece.encode("utf-8", "backslashreplace")
+                    if self._leaks:
+                        self._leaks.require_none(data, f"a file in {self.directory}")
+                    markers += data.count(_MARKER)
                     digest.update(data)
                     file.write(data)
                 old_stamp: ExportStamp | None = None
                 if replaceable := self._replaceable_file(key, count_messages()):
                     target, old_stamp = replaceable
+                    # An older stamp does not say whether its file was redacted.
+                    may_be_redacted = old_stamp.is_redacted is None and not self._leaks
+                    if may_be_redacted and target.read_bytes().count(_MARKER) > markers:
+                        raise self._holds_redacted_error(target)
                 else:
                     target = self._new_path(new_name)
                 renamed_from = None
-                if self._renames and old_stamp and not target.name.startswith(new_name.name):
+                if self._leaks and old_stamp and not target.name.startswith(new_name.name):
                     self.files[key].remove((target, old_stamp))
                     renamed_from = target
                     target = self._new_path(new_name)
                     old_stamp = None
                 checksum = file_checksum(target.name, digest.hexdigest())
-                stamp = ExportStamp(key, count_messages(), checksum)
+                stamp = ExportStamp(key, count_messages(), checksum, is_redacted=bool(self._leaks))
                 file.seek(0)
                 file.write(self._kind.head(stamp))
             if old_stamp is None:
@@ -358,14 +387,13 @@ def write_chats(
     chats = [version for chat in selected for version in chat.distinct_versions]
     try:
         make_private_directories(destination)
-        is_redacted = options.redactor.mask is not None
-        folder = ExportFolder(destination, file_format, profile.warnings, renames=is_redacted)
+        folder = ExportFolder(destination, file_format, profile.warnings, options.redactor.leaks)
         writer = _ChatWriter(profile, folder, file_format, options)
         for chat in in_reading_order(chats):
             files.append(writer.write(chat))
             profile.progress("Exporting", len(files), len(chats))
         export = Export(destination, files, writer.write_index())
-        if is_redacted:
+        if options.redactor.leaks:
             _warn_of_earlier_files(profile, folder, export)
         return export
     except OSError as error:
@@ -377,7 +405,8 @@ def write_chats(
 
 def _warn_of_earlier_files(profile: Profile, folder: ExportFolder, export: Export) -> None:
     """Warns if a redacted export's folder also has earlier exports, which may show secrets."""
-    stamped = {file for files in folder.files.values() for file, _ in files}
+    files = (entry for entries in folder.files.values() for entry in entries)
+    stamped = {file for file, stamp in files if not stamp.is_redacted}
     current = {export.index, *(file.path for file in export.files)}
     if earlier := stamped - current:
         profile.warnings.add(
@@ -504,12 +533,18 @@ class _ChatWriter:
 
 FORMATS = {
     "markdown": FileFormat(
-        ".md", {1: "<!-- %s -->", 2: "---\nstamp: %s"}, render_markdown, render_markdown_index
+        ".md",
+        {1: "<!-- %s -->", **dict.fromkeys((2, 3), "---\nstamp: %s")},
+        render_markdown,
+        render_markdown_index,
     ),
     "html": FileFormat(
-        ".html", dict.fromkeys((1, 2), "<!doctype html><!-- %s -->"), render_html, render_html_index
+        ".html",
+        dict.fromkeys((1, 2, 3), "<!doctype html><!-- %s -->"),
+        render_html,
+        render_html_index,
     ),
-    "json": FileFormat(".json", dict.fromkeys((1, 2), '{"stamp": "%s",'), render_json),
+    "json": FileFormat(".json", dict.fromkeys((1, 2, 3), '{"stamp": "%s",'), render_json),
 }
 
 
@@ -521,22 +556,21 @@ def export_chats(
     format: FormatName = "markdown",
     dialogue: bool = False,
     redact: bool = False,
+    rules: str | os.PathLike[str] | None = None,
     by_project: bool = False,
     index: bool = False,
 ) -> Export:
     """Writes a file for each conversation. Only an unedited earlier export is ever replaced.
 
     `index` adds a page that lists the files, as does `by_project`. Later exports keep that page
-    current.
+    current. `rules` is a gitleaks configuration, by which `redact` also masks. A folder that holds
+    a redacted export takes no plain one.
     """
     if format not in FORMATS:
         raise UsageError(f"There is no format '{format}'. Choose one of: {', '.join(FORMATS)}.")
     if index and FORMATS[format].index is None:
         raise UsageError("An index page needs the format markdown or html.")
-
-    def export(redactor: Redactor) -> Export:
-        """Runs the export, passing everything that is written through the redactor."""
+    verify_data(profile)
+    with redacting(profile, redact, rules) as redactor:
         options = ExportOptions(dialogue, by_project, index or by_project, redactor)
         return write_chats(profile, directory, FORMATS[format], chosen, options)
-
-    return with_redactor(profile, redact, export)

@@ -14,6 +14,7 @@ from cursorkit.chats.profile import Profile
 from cursorkit.chats.store import in_reading_order
 from cursorkit.format.messages.tool_outline import parsed_call_value
 from cursorkit.format.model import Conversation, Message, State, ToolCall, Workspace
+from cursorkit.secrets.redaction import OwnTokenRedactor
 from cursorkit.sqlite.sql_engine import Column, View, select, storable
 from cursorkit.text.jsontext import Json
 from cursorkit.text.wording import timestamp
@@ -36,7 +37,7 @@ def run_query(profile: Profile, sql: str) -> Iterator[QueryResult]:
     try:
         with select(sql, _Views(profile).definitions(), file) as selected:
             rows = ([_to_json_scalar(cell) for cell in row] for row in selected.rows)
-            yield QueryResult(selected.columns, rows)
+            yield QueryResult(selected.columns, map(OwnTokenRedactor(profile), rows))
     finally:
         file.unlink(missing_ok=True)
 

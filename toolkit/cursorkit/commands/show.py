@@ -1,5 +1,6 @@
 """Implements `show`, which reads one conversation with its messages."""
 
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from cursorkit.chats.shown import ChatSummary, ShownMessage, dialogue_of, shown_
 from cursorkit.errors import CursorkitError, UsageError
 from cursorkit.format.model import State
 from cursorkit.rescue.archived_chats import archives_with_pruned_chats, how_to_bring_back
-from cursorkit.secrets.redaction import Redactor, with_redactor
+from cursorkit.secrets.redaction import redacting
 from cursorkit.text.wording import count
 
 
@@ -24,33 +25,33 @@ class ShownChat:
 
 
 def show_chat(
-    profile: Profile, chat: str, *, copy: int = 1, dialogue: bool = False, redact: bool = False
+    profile: Profile,
+    chat: str,
+    *,
+    copy: int = 1,
+    dialogue: bool = False,
+    redact: bool = False,
+    rules: str | os.PathLike[str] | None = None,
 ) -> ShownChat:
     """Reads one conversation, named by its id, a prefix of its id, or words of its title.
 
     `copy` chooses among the chat's stored copies, of which 1 is the fullest. `dialogue` gives only
     what the user and the assistant said. A chat that was pruned is read from its archive.
     """
-    if found := _find_in_archive(profile, chat):
-        archive, chat_id = found
-        shown = show_chat(archive, chat_id, copy=copy, dialogue=dialogue, redact=redact)
-        return replace(shown, archived=how_to_bring_back(profile, archive, chat_id))
-
-    def show(redactor: Redactor) -> ShownChat:
-        """Finds the chosen copy of the chat, and passes it through the redactor."""
-        conversation = profile.catalog.find_chat(chat, loosely=True)
+    holder, name = _find_in_archive(profile, chat) or (profile, chat)
+    with redacting(profile, redact, rules, also=[holder]) as redactor:
+        conversation = holder.catalog.find_chat(name, loosely=True)
         versions = conversation.versions or [conversation]
         if not 1 <= copy <= len(versions):
             copies = count(len(versions), "copy", "copies")
             raise UsageError(f"Chat {conversation.id} has {copies}, so there is no copy {copy}.")
         version = versions[copy - 1]
         messages = (
-            dialogue_of(profile.messages(version)) if dialogue else shown_messages(profile, version)
+            dialogue_of(holder.messages(version)) if dialogue else shown_messages(holder, version)
         )
-        summary = redactor(summarise(version, profile.catalog))
-        return ShownChat(summary, map(redactor, messages))
-
-    return with_redactor(profile, redact, show)
+        summary = redactor(summarise(version, holder.catalog))
+        archived = None if holder is profile else how_to_bring_back(profile, holder, name)
+        return ShownChat(summary, map(redactor, messages), archived)
 
 
 def _find_in_archive(profile: Profile, name: str) -> tuple[Profile, str] | None:

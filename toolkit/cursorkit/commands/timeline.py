@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
-from itertools import chain
+from itertools import chain, islice
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -17,8 +17,8 @@ import msgspec
 from cursorkit.archives.reading import verify_data
 from cursorkit.chats.actions import Action, PathResolver, read_actions
 from cursorkit.chats.catalog import Catalog
-from cursorkit.chats.configuration import read_configuration
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
+from cursorkit.chats.losses import deletions
 from cursorkit.chats.profile import UNKNOWN, Profile, as_profiles, for_each_user, subject_of
 from cursorkit.errors import CursorkitError, UsageError
 from cursorkit.format.configuration.model import Configuration
@@ -53,6 +53,7 @@ class EventKind(StrEnum):
     FILE_EDIT = "file-edit"
     CONFIGURATION_CHANGED = "configuration-changed"
     CHAT_UPDATED = "chat-updated"
+    CHAT_DELETED = "chat-deleted"
 
 
 _KIND_RANKS = {kind: rank for rank, kind in enumerate(EventKind)}
@@ -64,6 +65,7 @@ _TIMESTAMP_DESCRIPTIONS = {
     EventKind.TOOL_CALL: "Tool called",
     EventKind.FILE_EDIT: "File edited",
     EventKind.CHAT_UPDATED: "Chat last updated",
+    EventKind.CHAT_DELETED: "Chat deleted",
 }
 
 
@@ -90,6 +92,8 @@ class Event:
     """The status that `recover` gave the row, such as `exact` or `doubtful`, if it found it."""
     user: str = UNKNOWN
     host: str = UNKNOWN
+    time_is_approximate: bool = False
+    """True if the time is that of the prompt before the event, as in a transcript."""
 
 
 @dataclass(frozen=True)
@@ -231,15 +235,22 @@ def configuration_events(
 def _raw_events(
     profile: Profile, chats: dict[str, Conversation], secrets: KnownSecrets, statements: bool
 ) -> Iterator[tuple[Conversation, _RawEvent]]:
-    """Yields the creation and last update of each chat, and then the events of their actions."""
+    """Yields the creation, last update and deletion of each chat, and then their actions."""
     mask = secrets.mask
+    deletions_by_chat = {found.chat.id: found for found in deletions(profile, chats.values())}
     for chat in chats.values():
         if chat.state is State.EMPTY:  # Cursor makes a blank draft for each new tab
             continue
+        if chat.version_of:
+            continue
         title = mask(chat.title) or "(untitled)"
+        deletion = deletions_by_chat.get(chat.id)
+        if deletion:
+            origin = (deletion.source, deletion.time_field)
+            yield chat, _RawEvent(EventKind.CHAT_DELETED, title, deletion.time, origin)
         yield chat, _RawEvent(EventKind.CHAT_CREATED, title, chat.created_at, chat.created_from)
-        if saved_at := chat.saved_at:
-            yield chat, _RawEvent(EventKind.CHAT_UPDATED, title, saved_at, chat.saved_from)
+        if chat.saved_at and not (deletion and deletion.time == chat.saved_at):
+            yield chat, _RawEvent(EventKind.CHAT_UPDATED, title, chat.saved_at, chat.saved_from)
     resolver = PathResolver(profile.catalog)
     for action in read_actions(profile, chats, statements=statements):
         chat = chats[action.chat_id]
@@ -275,9 +286,14 @@ def _masked_event(raw: _RawEvent, chat: Conversation, workspace: str | None, mas
     assert time and origin, "a time is always read from somewhere"
     stored_source, time_field = origin
     source = mask.source(stored_source)
+    description = _TIMESTAMP_DESCRIPTIONS[kind]
+    is_approximate = action is not None and action.is_time_approximate
+    if is_approximate:
+        description += " (approximate: the time of its prompt)"
     return Event(
         datetime=time,
-        timestamp_desc=_TIMESTAMP_DESCRIPTIONS[kind],
+        timestamp_desc=description,
+        time_is_approximate=is_approximate,
         message=mask.excerpt(text, _MAX_MESSAGE_LENGTH),
         kind=kind,
         conversation_id=mask(chat.id),
@@ -314,7 +330,7 @@ def build_timeline(
     results = for_each_user(
         profiles,
         lambda user_profile: _user_timeline(
-            user_profile, chosen, statements, configuration, recovered, rules
+            user_profile, profiles, chosen, statements, configuration, recovered, rules
         ),
     )
     timelines = [timeline for _, timeline in results]
@@ -341,6 +357,7 @@ def _sort_key(event: Event) -> int:
 
 def _user_timeline(
     profile: Profile,
+    everyone: Sequence[Profile],
     chosen: ChatFilter,
     statements: bool,
     configuration: bool,
@@ -352,12 +369,10 @@ def _user_timeline(
     dated: Counter[EventKind] = Counter()
     undated: Counter[EventKind] = Counter()
     with ExitStack() as stack:
-        surveys = [stack.enter_context(survey_secrets(profile, rules))]
-        sources = _open_event_sources(profile, recovered, stack)
-        for source in sources[1:]:
-            surveys.append(stack.enter_context(survey_secrets(source.profile, rules)))
-        stored = read_configuration(profile)
-        secrets = KnownSecrets(surveys, [stored])
+        sources = open_event_sources(profile, recovered, stack)
+        others = [*everyone, *(source.profile for source in sources)]
+        secrets = stack.enter_context(survey_secrets(profile, rules, also=others))
+        stored = secrets.survey.configuration
         user, host = map(secrets.mask, subject_of(profile))
         unsorted = chat_events(sources, chosen, secrets, statements)
         if configuration:
@@ -372,7 +387,6 @@ def _user_timeline(
                 encoded = try_dump(event) or to_bytes(dumps(msgspec.to_builtins(event)))
                 sorter.add(_sort_key(event), encoded)
     verify_data(profile)
-    profile.warnings.rewrite(secrets.mask)
     kinds = list(EventKind)
     if not statements:
         kinds.remove(EventKind.STATEMENT)
@@ -386,7 +400,7 @@ def _user_timeline(
     return Timeline(counts, events)
 
 
-def _open_event_sources(
+def open_event_sources(
     profile: Profile, recovered: str | os.PathLike[str] | None, stack: ExitStack
 ) -> list[EventSource]:
     """Returns the profile as the first event source, and then each database of recovered rows.
@@ -397,7 +411,11 @@ def _open_event_sources(
     sources = [EventSource(profile, provenance_of(profile.layout))]
     if recovered is not None:
         provenance = Provenance(absolute_path(recovered))
-        _require_same_user(profile, provenance)
+        if not is_recovered_from(profile, provenance):
+            raise UsageError(
+                f"Those rows were recovered from the data of {first_few(_owners(provenance))}, "
+                f"not of {profile.layout.user}."
+            )
         for path in provenance.databases():
             if path != lone_database:
                 recovered_profile = stack.enter_context(profile.open_other(path))
@@ -405,20 +423,20 @@ def _open_event_sources(
     return sources
 
 
-def _require_same_user(profile: Profile, provenance: Provenance) -> None:
-    """Raises an error if rows were recovered from the data of another user in a tree of homes.
-
-    Their events would otherwise be attributed to the profile's user.
-    """
-    owners = set()
-    for source in provenance.sources:
-        for parent in PurePosixPath(source.replace("\\", "/")).parents:
-            if owner := user_of(parent):
-                owners.add(owner)
-                break
+def is_recovered_from(profile: Profile, provenance: Provenance) -> bool:
+    """Returns False if rows were recovered from the data of another user than the profile's."""
     user = profile.layout.user
-    if user and profile.layout.tree and owners and user not in owners:
-        raise UsageError(
-            f"Those rows were recovered from the data of {first_few(map(str, owners))}, "
-            f"not of {user}."
-        )
+    owners = _owners(provenance)
+    is_one_of_several = profile.layout.tree or len(profile.collection.layouts) > 1
+    return not (user and is_one_of_several and owners) or user in owners
+
+
+def _owners(provenance: Provenance) -> list[str]:
+    """Returns whose data rows were recovered from, as their record or their sources' paths say."""
+    if provenance.user not in (None, UNKNOWN):
+        return [str(provenance.user)]
+    owners: set[str] = set()
+    for source in provenance.sources:
+        homes = PurePosixPath(source.replace("\\", "/")).parents
+        owners.update(islice(filter(None, map(user_of, homes)), 1))
+    return sorted(owners)

@@ -28,9 +28,10 @@ def verify_snapshot(
     expect = None if expect is None else verification.parse_digest(expect)
     given = absolute_path(directory)
     with closing(Scratch()) as scratch:
-        unpacked = (
-            _unpack_to_scratch(given, scratch, progress) if packed.is_packed(given) else given
-        )
+        warnings = Warnings()
+        unpacked = given
+        if packed.is_packed(given):
+            unpacked = _unpack_to_scratch(given, scratch, warnings, progress)
         archive_root = archive.enclosing_archive(unpacked)
         try:
             if archive_root:
@@ -41,7 +42,11 @@ def verify_snapshot(
             error.args = (str(error).replace(str(unpacked), str(given)),)
             raise
     if unpacked != given:
-        result = replace(result, directory=given)
+        damage = [
+            FileProblem(ProblemKind.UNREADABLE, given.name, cause) for cause in warnings.unsound
+        ]
+        problems = [*damage, *result.problems]
+        result = replace(result, directory=given, ok=not problems, problems=problems)
     if expect in (None, result.manifest_sha256):
         return result
     name = archive.DATABASE if archive_root else manifest.MANIFEST
@@ -49,9 +54,12 @@ def verify_snapshot(
     return replace(result, ok=False, problems=[problem, *result.problems])
 
 
-def _unpack_to_scratch(file: Path, scratch: Scratch, progress: Progress) -> Path:
+def _unpack_to_scratch(
+    file: Path, scratch: Scratch, warnings: Warnings, progress: Progress
+) -> Path:
     """Unpacks a zip or tar file, and returns the directory of the archive or snapshot inside it."""
     directory = scratch.new_path("unpacked")
-    packed.unpack(file, directory, Warnings(), progress)
-    markers = (path for path in walk(directory) if path.name in (archive.MARKER, manifest.MANIFEST))
-    return next((path.parent for path in markers), directory)
+    packed.unpack(file, directory, warnings, progress)
+    names = (archive.MARKER, manifest.MANIFEST, manifest.SET_INDEX)
+    marked = [path.parent for path in walk(directory) if path.name in names]
+    return min(marked, key=lambda path: len(path.parts), default=directory)

@@ -27,6 +27,10 @@ HEADER_SCHEMA = f"""CREATE TABLE IF NOT EXISTS {HEADERS} (composerId TEXT PRIMAR
   workspaceId TEXT, createdAt INTEGER, lastUpdatedAt INTEGER, isArchived INTEGER,
   isSubagent INTEGER, recency INTEGER, checkpointAt INTEGER, subagentTypeName TEXT, value TEXT)"""
 
+USER_SETTINGS_KEY = (
+    "src.vs.platform.reactivestorage.browser.reactiveStorageServiceImpl.persistentStorage."
+    "applicationUser"
+)
 ENROLLED = "remoteAgentHost.enrolled."
 """The prefix of the settings keys that end in an account's id."""
 # Settings keys end in ids, paths and server names, which are no part of a family's name.
@@ -123,6 +127,7 @@ FAMILIES = (
     _chat("agentKv:artifact:", value=_STATE, cites_blobs=True),
     DRAFT := _chat("composerDraft:"),
     DIAGNOSTIC := _chat("composerRootWriterDiagnostic:"),
+    MASKED := _chat("cursorkitMasked:"),  # ours: the chat came from a redacted archive
     _chat("composerVirtualRowHeights:", is_cache=True),
     _chat("composerTranscriptHeightTail:", is_cache=True),
     _chat("composerTranscriptHeightTailIde:", is_cache=True),

@@ -175,6 +175,8 @@ class Conversation:
     """The number of lost parts, for a chat whose content is outside the editor's rows."""
     is_tombstone: bool = False
     """True if the user deleted the chat, which left only a blank index entry."""
+    version_of: str | None = None
+    """In an archive: the id of the chat of which this is an earlier version."""
     read_only_stores: list[str] = field(default_factory=list)
     """Descriptions of the stores that hold the chat and that cursorkit never writes to."""
     versions: list["Conversation"] = field(default_factory=list, repr=False, compare=False)

@@ -420,7 +420,8 @@ class FolderSearch:
             for workspace in self._profile.catalog.workspaces.values()
             if not workspace.is_file and workspace.location and not workspace.location.is_remote
         ]
-        cwd = host.working_directory()
+        # Where the examiner happens to be says nothing about another user's folders.
+        cwd = None if self._folders.home_of_another_user else host.working_directory()
         cwd_and_parents = []
         if cwd:
             cwd = self._in_cursor_spelling(cwd)
@@ -470,7 +471,8 @@ class FolderSearch:
             if ancestor == ancestor.parent or ancestor in Path.home().parents
         ]
         if shared:
-            yield str(Path.home()), _HOME_DEPTH, _NEARBY_FOLDERS
+            home = self._folders.home_of_another_user or Path.home()
+            yield str(home), _HOME_DEPTH, _NEARBY_FOLDERS
         for root, depth in ancestor_depths.items():
             if root not in shared or self._held_a_lost_folder(root):
                 yield str(root), depth, _NEARBY_FOLDERS

@@ -15,7 +15,7 @@ from cursorkit.errors import CursorkitError, UnreadableError
 from cursorkit.format.keys import DISK_KV
 from cursorkit.format.model import Conversation
 from cursorkit.salvage.reading import Salvage, open_recovered, salvage_database
-from cursorkit.sources.archive import read_description
+from cursorkit.sources.archive import is_redacted
 from cursorkit.sources.layout import DataKind, Layout, all_backup_files, handmade_copies
 from cursorkit.sources.locate import layout_of_database
 from cursorkit.sources.verification import verify_snapshot
@@ -68,7 +68,7 @@ class ChatSupply:
     def is_redacted(self) -> bool:
         """Returns True for an archive with masked secrets, whose text must replace no other."""
         layout = self.profile.layout
-        return layout.kind is DataKind.ARCHIVE and read_description(layout.root).is_redacted
+        return is_redacted(layout)
 
     def had_deleted(self, chat: Conversation) -> bool:
         """Returns True if a salvaged chat had been deleted before its file was damaged."""

@@ -4,7 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from cursorkit.chats.profile import Profile
+from cursorkit.archives.reading import verify_data
+from cursorkit.chats.profile import Profile, subject_without_reading
 from cursorkit.errors import DataNotFoundError, UnreadableError
 from cursorkit.format.indexes.workspaces import read_workspace
 from cursorkit.format.keys import HEADERS, ITEMS
@@ -84,7 +85,9 @@ def recover_rows(
     """
     destination = absolute_path(directory)
     require_output_directory(profile.layout, destination)
-    with explaining_write_errors(destination), RecoveryOutput(destination) as output:
+    verify_data(profile)
+    subject = subject_without_reading(profile.layout)
+    with explaining_write_errors(destination), RecoveryOutput(destination, subject) as output:
         job = _Job(profile, output, include_doubtful)
         job.run()
     chats = job.chats

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 
 import msgspec
 
+from cursorkit.chats.profile import Subject
 from cursorkit.format import indexes, keys
 from cursorkit.format.indexes.header_table import DERIVED_COLUMNS, derived_columns
 from cursorkit.format.indexes.headers import is_blanked, recency, with_workspace, workspace_id_in
@@ -72,7 +73,7 @@ Origin = dict[str, Any]
 _encode_json = msgspec.json.Encoder().encode
 
 
-def printable_path(path: Path) -> str:
+def printable_path(path: Path | str) -> str:
     """Returns a path as text that JSON can hold, with anything that isn't valid Unicode escaped."""
     return str(path).encode("utf-8", "backslashreplace").decode()
 
@@ -83,8 +84,9 @@ class RecoveryOutput:
     As a context manager, it removes all of them again if the block fails.
     """
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, subject: Subject) -> None:
         self.directory = directory
+        self._subject = subject
         self.counts: Counter[RowStatus] = Counter()
         self.doubtful_included = 0
         self._databases: dict[Path, RecoveredDatabase] = {}
@@ -97,7 +99,10 @@ class RecoveryOutput:
             cleanup.push(self._close_files)
             provenance = create_private(self.directory / PROVENANCE_NAME)
             self._provenance = self._open_files.enter_context(provenance)
-            self._write_provenance({"format": "cursorkit-recovery", "version": FORMAT_VERSION})
+            names = {name: printable_path(text) for name, text in self._subject._asdict().items()}
+            self._write_provenance(
+                {"format": "cursorkit-recovery", "version": FORMAT_VERSION, **names}
+            )
             self._set_aside = SetAsideDatabase(self.directory / SET_ASIDE_NAME)
             self._open_files.callback(self._set_aside.close)
             self._cleanup = cleanup.pop_all()

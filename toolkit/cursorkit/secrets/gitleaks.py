@@ -14,6 +14,7 @@ from cursorkit.errors import UsageError, explain_os_error
 from cursorkit.reporting import Warnings
 from cursorkit.secrets.matching import Allowlist, UserRule, UserRules
 from cursorkit.secrets.rules import PatternError, compile_bytes, lacks_re2, literal
+from cursorkit.text.jsontext import decode_file
 from cursorkit.text.wording import first_few
 
 # One piece of a Go regex: quoted text, an escape, a character class, the start of a named group,
@@ -282,7 +283,7 @@ def read_gitleaks(file: str | os.PathLike[str], warnings: Warnings) -> UserRules
     path = Path(file)
     reader = _GitleaksReader()
     try:
-        members = tomllib.loads(path.read_text("utf-8-sig"))
+        members = tomllib.loads(decode_file(path.read_bytes()))
         rules = reader.read(_TomlTable(members, "the file"))
     except OSError as error:
         raise UsageError(explain_os_error(error, path)) from error

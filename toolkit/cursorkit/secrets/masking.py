@@ -1,50 +1,56 @@
-"""Takes secrets out of text that is about to be shown."""
+"""Takes secrets out of text that is about to be shown or handed over."""
 
-from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import overload
+from typing import Any, overload
 
 from cursorkit.format.configuration.secret_members import HIDDEN
 from cursorkit.format.model import Source
+from cursorkit.secrets.decodings import Span, decodings_of
+from cursorkit.secrets.literals import LiteralSet, Occurrence, spellings_of
 from cursorkit.secrets.matching import UserRules, spans_to_mask
-from cursorkit.secrets.rules import any_of, literal
 from cursorkit.text.jsontext import to_bytes, to_text
 
 _MIN_KNOWN_LENGTH = 4
-_PREFIX_LENGTH = 12
-_PREFIXES_PER_PATTERN = 2_000
+# A shorter value would turn up by chance in the noise that decoding gives.
+_MIN_ENCODED_LENGTH = 6
 _MAX_CACHED_LENGTH = 500
 _HIDDEN_BYTES = HIDDEN.encode()
 
 
-def _common_prefix_length(value: bytes, data: bytes, start: int) -> int:
-    """Returns how many leading bytes of `value` occur in `data` at the offset `start`."""
-    lengths = range(1, len(value) + 1)
-    return bisect_left(lengths, True, key=lambda length: not data.startswith(value[:length], start))
-
-
 class Masker:
-    """Masks what the rules match in a text, and known secret values wherever they stand.
+    """Masks what the rules match in a text, and known secrets wherever and however they stand.
 
-    A password is recognised by its surroundings in one place, and then turns up bare in a title.
-    The beginning of a known value is masked too, since Cursor cuts titles short.
+    A password is recognised by its surroundings in one place, and then turns up bare in a title,
+    or in base64 in a URL. The beginning of a known secret is masked too, since Cursor cuts titles
+    short.
     """
 
-    def __init__(self, known: Iterable[bytes] = (), user_rules: UserRules | None = None) -> None:
+    def __init__(
+        self,
+        known: Iterable[bytes] = (),
+        user_rules: UserRules | None = None,
+        *,
+        applies_rules: bool = True,
+    ) -> None:
+        self._known = sorted(value for value in set(known) if len(value) >= _MIN_KNOWN_LENGTH)
         self._user_rules = user_rules
-        self._known_by_prefix: dict[bytes, list[bytes]] = defaultdict(list)
-        for value in known:
-            if len(value) >= _MIN_KNOWN_LENGTH:
-                self._known_by_prefix[value[:_PREFIX_LENGTH]].append(value)
-        prefixes = sorted(self._known_by_prefix, key=len, reverse=True)
-        self._prefix_patterns = [
-            any_of(map(literal, prefixes[start : start + _PREFIXES_PER_PATTERN]))
-            for start in range(0, len(prefixes), _PREFIXES_PER_PATTERN)
-        ]
+        self._applies_rules = applies_rules
+        self._secret_by_spelling = {
+            spelling: value for value in self._known for spelling in spellings_of(value)
+        }
+        self._secret_by_spelling.update((value, value) for value in self._known)
+        self._spellings = LiteralSet(self._secret_by_spelling)
         self._mask_cached = lru_cache(maxsize=8192)(self._mask)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """Gives pickle only the arguments, since a helper process compiles its own patterns."""
+        return self._known, self._user_rules, self._applies_rules
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        known, user_rules, applies_rules = state
+        Masker.__init__(self, known, user_rules, applies_rules=applies_rules)
 
     @overload
     def __call__(self, text: str) -> str:
@@ -74,27 +80,77 @@ class Masker:
         """Returns a `Source` with any secret in its file, table or key masked."""
         return Source(self.path(source.file), self(source.table), self(source.key))
 
-    def _known_spans(self, data: bytes) -> Iterator[tuple[int, int]]:
-        """Yields the start and end of each known secret in the data, even one that is cut short."""
-        for pattern in self._prefix_patterns:
-            for match in pattern.finditer(data):
-                start = match.span()[0]
-                values = self._known_by_prefix[match.group()]
-                yield (
-                    start,
-                    start + max(_common_prefix_length(value, data, start) for value in values),
-                )
+    def lines(self, lines: Sequence[str]) -> list[str]:
+        """Masks a text that is stored as a list of lines. The list keeps its length."""
+        encoded = [to_bytes(line) for line in lines]
+        spans = self._spans(b"\n".join(encoded))
+        if not spans:
+            return list(lines)
+        masked = []
+        line_start = 0
+        first_span = 0  # the first one that ends after `line_start`
+        for line, data in zip(lines, encoded, strict=True):
+            line_end = line_start + len(data)
+            while first_span < len(spans) and spans[first_span][1] <= line_start:
+                first_span += 1
+            in_line = []
+            for index in range(first_span, len(spans)):
+                start, end = spans[index]
+                if start >= line_end:
+                    break
+                in_line.append((max(start - line_start, 0), end - line_start))
+            masked.append(_with_markers(data, in_line) if in_line and data else line)
+            line_start = line_end + 1
+        return masked
+
+    def known_in(self, text: str) -> list[bytes]:
+        """Returns the known secrets that a text holds whole, in any spelling or encoding."""
+        occurrences = self._known_occurrences(to_bytes(text))
+        spellings = (found.string for found, _ in occurrences if found.is_whole)
+        return list(dict.fromkeys(self._secret_by_spelling[spelling] for spelling in spellings))
+
+    def _known_occurrences(self, data: bytes) -> Iterator[tuple[Occurrence, Span]]:
+        """Yields each known secret in the data, even one cut short, with the bytes that hold it."""
+        if not self._spellings:
+            return
+        decodings = list(decodings_of(data)) if len(data) > _MIN_ENCODED_LENGTH else []
+        # Most texts hold none, and one search of everything is far cheaper than a search of each.
+        everything = b"\n".join([data, *(decoding.data for decoding in decodings)])
+        if not self._spellings.may_occur_in(everything):
+            return
+        for found in self._spellings.occurrences(data):
+            yield found, (found.start, found.end)
+        for decoding in decodings:
+            for found in self._spellings.occurrences(decoding.data):
+                if len(found.string) >= _MIN_ENCODED_LENGTH:
+                    yield found, decoding.stored_span(found.start, found.end)
+
+    def _spans(self, data: bytes) -> list[Span]:
+        """Returns the spans to mask, in order. Those that touch or overlap are joined."""
+        spans = [span for _, span in self._known_occurrences(data)]
+        if self._applies_rules:
+            spans += spans_to_mask(data, self._user_rules)
+        joined: list[Span] = []
+        for start, end in sorted(spans):
+            if joined and start <= joined[-1][1]:
+                earlier_start, earlier_end = joined.pop()
+                joined.append((earlier_start, max(end, earlier_end)))
+            else:
+                joined.append((start, end))
+        return joined
 
     def _mask(self, text: str) -> str:
-        """Replaces the secrets in a text, with one marker for those that touch or overlap."""
+        """Replaces the secrets in a text."""
         data = to_bytes(text)
-        spans = sorted([*spans_to_mask(data, self._user_rules), *self._known_spans(data)])
-        if not spans:
-            return text
-        parts: list[bytes] = []
-        position = 0
-        for start, end in spans:
-            if start > position or not parts:
-                parts += [data[position:start], _HIDDEN_BYTES]
-            position = max(position, end)
-        return to_text(b"".join(parts) + data[position:])
+        spans = self._spans(data)
+        return _with_markers(data, spans) if spans else text
+
+
+def _with_markers(data: bytes, spans: Iterable[Span]) -> str:
+    """Returns bytes as text, with a marker in place of each span. No two spans may overlap."""
+    parts = []
+    position = 0
+    for start, end in spans:
+        parts += [data[position:start], _HIDDEN_BYTES]
+        position = end
+    return to_text(b"".join(parts) + data[position:])

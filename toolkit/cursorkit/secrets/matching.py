@@ -1,6 +1,5 @@
 """Applies the built-in rules and the user's rules to one piece of text."""
 
-import hashlib
 import math
 import re
 from collections import Counter
@@ -9,6 +8,9 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
+from cursorkit.format.configuration.secret_members import HIDDEN
+from cursorkit.secrets.fingerprints import fingerprint_of
+from cursorkit.secrets.literals import key_lines
 from cursorkit.secrets.rules import (
     ByteMatch,
     PatternSet,
@@ -19,11 +21,8 @@ from cursorkit.secrets.rules import (
 
 # The bytes to take on either side of a match, so that a huge line is not read for every match.
 _MAX_LINE_CONTEXT = 4096
+_STAND_IN = b"q7Zr2Lx9Vb4Nm1Kd8Tw3Hs6Yc5Jf0Ge7Pa2Ru9Wo"  # what any rule takes for a real value
 _ESCAPED_IN_JSON = re.compile(rb'[^ -~]|["\\\\]')
-
-_FINGERPRINT_DIGITS = 12
-_KEY_LINE = re.compile(rb"[A-Za-z0-9/][A-Za-z0-9+/=]{19,}")
-_MULTILINE_KEY_KINDS = ("private-key", "putty-key", "openvpn-key")
 
 
 @dataclass(frozen=True)
@@ -90,6 +89,12 @@ class UserRules:
     def __init__(self, rules: list[UserRule]) -> None:
         self.rules = rules
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, UserRules) and self.rules == other.rules
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.rules))
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Tells pickle to send only the rules to a helper process, which compiles them again."""
         return UserRules, (self.rules,)
@@ -150,17 +155,14 @@ class Hit(NamedTuple):
     value: bytes
 
     @property
-    def fingerprint(self) -> str:
-        """Returns a short hash that identifies the secret wherever it occurs.
+    def identity(self) -> bytes:
+        """Returns what is the same in each occurrence of the secret, however a key is wrapped."""
+        return b"".join(key_lines(self.value)) or self.value
 
-        A private key gets the same hash however its lines were laid out.
-        """
-        value = self.value
-        if self.kind in _MULTILINE_KEY_KINDS:
-            key_lines = _KEY_LINE.findall(value.replace(b"\\n", b"\n"))
-            if key_lines:
-                value = b"".join(key_lines)
-        return hashlib.sha256(value).hexdigest()[:_FINGERPRINT_DIGITS]
+    @property
+    def fingerprint(self) -> str:
+        """Returns a short hash that names the secret in output."""
+        return fingerprint_of(self.value)
 
 
 class _Candidate(NamedTuple):
@@ -246,3 +248,9 @@ def spans_to_mask(text: bytes, user_rules: UserRules | None = None) -> Iterator[
     for rule, start, value in _all_candidates(text, user_rules):
         if rule.is_masked(text, start, value):
             yield start, start + len(value)
+
+
+def has_marker_for_a_secret(text: bytes) -> bool:
+    """Returns True if the marker that masking writes stands where a rule expects a secret."""
+    filled_in = text.replace(HIDDEN.encode(), _STAND_IN)
+    return any(_STAND_IN in hit.value for hit in find_hits(filled_in))

@@ -71,6 +71,7 @@ _HASH_OR_UUID = re.compile(
 _DIGIT_OR_SYMBOL = re.compile(rb"[\d!#$%^*@]")
 _CAPITALS = bytes(range(ord("A"), ord("Z") + 1))
 _LETTER = re.compile(rb"[A-Za-z]")
+_LONG_TOKEN = re.compile(rb"[\w+/=.~-]{32,}")
 _LONG_RUN = re.compile(rb"[A-Za-z0-9]{16,}")
 
 
@@ -201,6 +202,13 @@ def is_long_literal(value: bytes) -> bool:
     This check is for a name that is given both to keys, some of them hexadecimal, and to labels.
     """
     return is_literal(value) and (_looks_random(value) or _HASH_OR_UUID.match(value) is not None)
+
+
+def is_unguessable(value: bytes) -> bool:
+    """Returns True if a value is so long and random that no person chose it."""
+    if _HASH_OR_UUID.fullmatch(value):
+        return len(set(value)) > 8
+    return _LONG_TOKEN.fullmatch(value) is not None and _looks_random(value, 3.5)
 
 
 def is_harmless_in_context(before: bytes, value: bytes) -> bool:

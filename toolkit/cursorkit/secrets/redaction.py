@@ -1,17 +1,25 @@
 """Masks secrets in titles and in results, loading the rules only when they are needed."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import msgspec
+
 from cursorkit.chats.profile import Profile
+from cursorkit.errors import UnreadableError, UsageError
+from cursorkit.format.configuration.own_tokens import own_tokens
 from cursorkit.format.configuration.secret_members import HIDDEN, TreeMasker
+from cursorkit.text.jsontext import to_bytes
 
 if TYPE_CHECKING:  # the rules take long to import, and most runs need none
+    from cursorkit.secrets.leaks import LeakCheck
     from cursorkit.secrets.masking import Masker
+    from cursorkit.secrets.survey import Rules
 
 
 # A title with a secret in it matches one of these cheap patterns, and few other titles do.
@@ -22,6 +30,9 @@ _SECRET_HINTS = (
     r"(?:[\"']\S{4}|: [a-z ]{47}|(?:[a-z]+-){3}|(?=\S*[A-Za-z])(?=\S*[0-9!#$%^*@])\S{8})",
     r"(?s:(?:default\s+login|machine)\s.*\spassword\s)",
 )
+_LIKE_A_PASSWORD = re.compile(r"(?<!\S)(?=\S{8})(?=\S*[A-Za-z])\S*[0-9!#$%^*@]")
+# Unlike JSON, MessagePack stores a text as it is.
+_BINARY_ENCODER = msgspec.msgpack.Encoder(enc_hook=str)
 _MAX_PRECHECKED_LENGTH = 200
 _MIN_BYTES_AFTER_PREFIX = 12
 
@@ -40,7 +51,6 @@ def _masker() -> Callable[[str], str]:
     from cursorkit.secrets.masking import Masker
     from cursorkit.secrets.plausible import is_random_token
     from cursorkit.secrets.rules import compile_bytes, rule_book
-    from cursorkit.text.jsontext import to_bytes
 
     mask = Masker()
 
@@ -64,11 +74,22 @@ def masked_title(title: str | None) -> str | None:
     return title
 
 
+def may_hold_bare_secret(text: str | None) -> bool:
+    """Returns True if a short text has a word that could be a password which stands alone."""
+    return bool(text and _LIKE_A_PASSWORD.search(text))
+
+
 class Redactor:
     """Masks the secrets throughout a result when called. Without a masker, it changes nothing."""
 
-    def __init__(self, mask: "Masker | None" = None) -> None:
+    def __init__(self, mask: "Masker | None" = None, leaks: "LeakCheck | None" = None) -> None:
         self.mask = mask
+        self.leaks = leaks
+        """The check that a file must pass once it has been masked."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Gives pickle all but the check, since a helper process writes no file to hand over."""
+        return {**vars(self), "leaks": None}
 
     def __call__(self, value: _Result) -> _Result:
         """Returns a value with the secrets in all its texts masked, if masking is on."""
@@ -76,18 +97,55 @@ class Redactor:
         return result
 
 
-def with_redactor(profile: Profile, redact: bool, work: Callable[[Redactor], _Result]) -> _Result:
-    """Calls `work` with a redactor that hides the profile's secrets if `redact` is true.
+class OwnTokenRedactor(Redactor):
+    """Hides the tokens and keys that Cursor itself stores, which no command prints."""
 
-    The whole profile is searched first, since a password that is recognised in one chat may stand
-    bare in another.
+    def __init__(self, profile: Profile) -> None:
+        super().__init__()
+        self._tokens: set[bytes] = set()
+        with suppress(UnreadableError):  # the command reports that, if it needs the database
+            self._tokens = own_tokens(profile.layout, profile.global_database)
+
+    def __call__(self, value: _Result) -> _Result:
+        """Returns a value with those tokens masked. One that holds none costs little."""
+        if not self._tokens:
+            return value
+        data = to_bytes(value) if isinstance(value, str) else _searchable(value)
+        if data is not None and not any(token in data for token in self._tokens):
+            return value
+        if self.mask is None:
+            from cursorkit.secrets.masking import Masker
+
+            self.mask = Masker(self._tokens, applies_rules=False)
+        return super().__call__(value)
+
+
+def _searchable(value: object) -> bytes | None:
+    """Returns bytes that hold every text in a value, or None if that would be slow."""
+    try:
+        return _BINARY_ENCODER.encode(value)
+    except (ValueError, TypeError, RecursionError, OverflowError):
+        return None
+
+
+@contextmanager
+def redacting(
+    profile: Profile, redact: bool, rules: "Rules" = None, *, also: Iterable[Profile] = ()
+) -> Iterator[Redactor]:
+    """Gives a redactor that hides all secrets if `redact` is true, and else only Cursor's own.
+
+    With `redact`, the whole profile and the `also` profiles are searched first, since a password
+    that is recognised in one chat may stand bare in another.
     """
     if not redact:
-        return work(Redactor())
+        if rules is not None:
+            raise UsageError("--rules says what to mask, so give --redact with it.")
+        yield OwnTokenRedactor(profile)
+        return
     from cursorkit.secrets.survey import survey_secrets
 
-    with survey_secrets(profile) as survey:
-        return work(Redactor(survey.mask))
+    with survey_secrets(profile, rules, also=also) as secrets:
+        yield Redactor(secrets.mask, secrets.leaks)
 
 
 class SecretTreeMasker(TreeMasker):
@@ -106,7 +164,20 @@ class SecretTreeMasker(TreeMasker):
     def masked_string(self, text: str, member: str) -> str:
         return self.mask(text)
 
+    def masked_array(self, items: list[Any], member: str) -> list[Any]:
+        if len(items) < 2 or not all(type(item) is str for item in items):
+            return super().masked_array(items, member)
+        # Files are often stored as lists of lines, and a secret may span several.
+        return [
+            self.masked(line, member) if self.looks_into(line) else line
+            for line in self.mask.lines(items)
+        ]
+
     def masked_object(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            items = [self.masked(item) for item in value]
+            is_named = hasattr(value, "_fields")
+            return type(value)(*items) if is_named else tuple(items)
         if isinstance(value, Path):
             return self.mask.path(value)
         if is_dataclass(value) and not isinstance(value, type):

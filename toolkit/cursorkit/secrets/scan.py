@@ -17,7 +17,6 @@ from pathlib import Path
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.scan import (
     file_pieces,
-    is_utf16,
     plain_value,
     plain_values,
     text_databases,
@@ -33,7 +32,7 @@ from cursorkit.format.messages.texts import ENCODED_MEMBER, TextPlace, texts_in
 from cursorkit.format.messages.times import TIME_MEMBERS, first_time
 from cursorkit.format.model import Source
 from cursorkit.format.stores.cli import meta_source, read_store_meta
-from cursorkit.reporting import Topic, Warnings
+from cursorkit.reporting import Warnings
 from cursorkit.secrets.matching import Hit, UserRules, find_hits
 from cursorkit.secrets.rules import MatchEndFinder, literal, rule_book
 from cursorkit.sqlite.database import Database
@@ -237,6 +236,8 @@ class SecretScanner:
 
     def __init__(self, profile: Profile, user_rules: UserRules | None = None) -> None:
         self.sightings: list[SecretSighting] = []
+        self.hits: dict[bytes, Hit] = {}
+        """Every secret by its value, even those of a row that has too many to list."""
         self.rows = 0
         self.files = 0
         self._profile = profile
@@ -330,10 +331,6 @@ class SecretScanner:
 
     def _scan_file(self, file: Path, chat_id: str | None) -> None:
         """Searches one text file for secrets, piece by piece."""
-        if is_utf16(file):
-            self._profile.warnings.add(
-                f"{file} was not searched as UTF-16, which it seems to be.", Topic.NOT_SEARCHED
-            )
         seen: set[object] = set()
         for piece in file_pieces(file):
             self._record_secrets_in(piece, Source(file), TextPlace(chat_id), seen)
@@ -349,7 +346,8 @@ class SecretScanner:
         seen = set() if seen is None else seen
         for place, text in texts_in(value, outer_place, self._chats):
             for hit in find_hits(text, self._user_rules):
-                identity = (hit.fingerprint, place.chat_id, place.message_id, place.time)
+                self.hits.setdefault(hit.value, hit)
+                identity = (hit.identity, place.chat_id, place.message_id, place.time)
                 if identity in seen:
                     continue
                 if len(seen) == _MAX_SIGHTINGS_PER_VALUE:
@@ -357,7 +355,7 @@ class SecretScanner:
                         f"{source} holds more than {_MAX_SIGHTINGS_PER_VALUE:,} secrets. Only the "
                         "first are listed."
                     )
-                    return
+                    continue
                 seen.add(identity)
                 member = ".".join(place.members) or None
                 self.sightings.append(

@@ -1,15 +1,15 @@
 """Collects every secret in a profile, so that a command can keep them all out of its result."""
 
-import base64
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from urllib.parse import quote_from_bytes
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
+from cursorkit.chats.configuration import read_configuration
 from cursorkit.chats.profile import Profile
-from cursorkit.errors import CursorkitError
+from cursorkit.errors import CursorkitError, UnreadableError
 from cursorkit.format.configuration.credentials import (
     StoredCredentials,
     distinctive_secrets,
@@ -22,117 +22,83 @@ from cursorkit.format.configuration.secret_members import HIDDEN
 from cursorkit.format.messages.texts import TextPlace, texts_in
 from cursorkit.format.model import Source
 from cursorkit.secrets.gitleaks import read_gitleaks
+from cursorkit.secrets.leaks import LeakCheck
 from cursorkit.secrets.masking import Masker
 from cursorkit.secrets.matching import Hit, UserRules, find_hits
 from cursorkit.secrets.redaction import Redactor
 from cursorkit.secrets.rules import lacks_re2
 from cursorkit.secrets.scan import SecretScanner, SecretSighting
+from cursorkit.sources.layout import Layout
 from cursorkit.text.jsontext import Json, dumps, to_bytes, to_text
 
-_MIN_SUBSTRING_LENGTH = 8
-_MIN_LENGTH_TO_ENCODE = 12
+Rules = str | os.PathLike[str] | None
+"""The path of a gitleaks configuration, whose rules are used beside the built-in ones."""
+
+# A shorter secret that stands bare in a request is more likely a word than a leak.
+_MIN_LENGTH_WHEN_BARE = 8
 _SECRET_MEMBER_NAME = re.compile(
     r"(?i)(?:pass(?:word|wd|phrase)|secret|(?:api|access|private|secret)[_-]?key|authorization|"
     r"cookie|(?:^|auth|access|api|refresh|session)[_-]?token)$"
 )
 
 
+@dataclass
+class SecretValues:
+    """Holds the secrets that are known, without the places where they were found."""
+
+    hits: dict[bytes, Hit] = field(default_factory=dict)
+    """The secrets that are worth an alarm, by their value."""
+    others: set[bytes] = field(default_factory=set)
+    """What is masked without an alarm, such as the account's email address."""
+
+    def update(self, other: "SecretValues") -> None:
+        """Adds the secrets of `other`. A secret that is known already keeps its kind."""
+        self.hits = other.hits | self.hits
+        self.others |= other.others
+
+
 @dataclass(frozen=True)
 class SecretSurvey:
-    """Holds the secrets that were found in a profile, and a masker that hides them all."""
+    """Holds the secrets that were found in one profile, and where they stand."""
 
     sightings: list[SecretSighting]
+    """The secrets in rows and in the files of chats."""
+    configured: list[SecretSighting]
+    """The secrets in the agent's configuration."""
+    configuration: StoredConfiguration
     credentials: StoredCredentials
-    mask: Masker
     rows: int
     """The number of database rows that were searched."""
     files: int
     """The number of files that were searched."""
-    user_rules: UserRules | None = None
-    """The user's gitleaks rules that the search used, to pass on to `find_hits`."""
-
-
-@contextmanager
-def survey_secrets(
-    profile: Profile, rules: str | os.PathLike[str] | None = None
-) -> Iterator[SecretSurvey]:
-    """Searches a whole profile for secrets, and gives the result to a `with` block.
-
-    When the block ends, the profile's warnings and the message of any `CursorkitError` are masked
-    as well. `rules` is a gitleaks configuration, whose rules are used beside the built-in ones.
-    """
-    user_rules = None if rules is None else read_gitleaks(rules, profile.warnings)
-    mask = Masker((), user_rules)
-    if lacks_re2():
-        profile.warnings.add("google-re2 is not installed, so looking for secrets is slow.")
-    try:
-        scanner = SecretScanner(profile, user_rules)
-        scanner.scan()
-        credentials = read_credentials(
-            profile.layout, profile.catalog.databases, profile.reader.open, profile.warnings
-        )
-        sighted_values = {sighting.hit.value for sighting in scanner.sightings}
-        mask = Masker(sighted_values | credentials.values, user_rules)
-        yield SecretSurvey(
-            scanner.sightings, credentials, mask, scanner.rows, scanner.files, user_rules
-        )
-    except CursorkitError as error:
-        error.args = (mask(str(error)),)
-        raise
-    finally:
-        profile.warnings.rewrite(mask)
+    values: SecretValues
 
 
 class KnownSecrets:
-    """Finds and masks the secrets known from surveys and configurations, even when encoded.
-
-    `configured` lists the sightings in the configurations, and `mask` hides every known value.
-    """
+    """Finds and masks known secrets, even where they stand bare or are encoded."""
 
     def __init__(
-        self, surveys: Sequence[SecretSurvey], configurations: Sequence[StoredConfiguration]
+        self, values: SecretValues, user_rules: UserRules | None, survey: SecretSurvey
     ) -> None:
-        self._user_rules = surveys[0].user_rules if surveys else None
-        self.configured = [
-            sighting
-            for stored in configurations
-            for sighting in _sightings_in_configuration(stored, self._user_rules)
-        ]
-        servers = (
-            server for stored in configurations for server in stored.configuration.mcp_servers
-        )
-        server_values = {value for server in servers for value in distinctive_secrets(server)}
-        credential_values = {value for survey in surveys for value in survey.credentials.values}
-        surveyed = [sighting for survey in surveys for sighting in survey.sightings]
-        # The account's email address is masked with the login, but sending it leaks no secret.
-        hits = {
-            value: Hit("cursor-credential", value)
-            for value in credential_values - server_values
-            if b"@" not in value
-        }
-        for sighting in (*surveyed, *self.configured):
-            hits[sighting.hit.value] = sighting.hit
-        self._hits_by_encoding = {
-            encoded: hit for value, hit in hits.items() for encoded in _encodings_of(value)
-        }
-        known_values = {*self._hits_by_encoding, *credential_values, *server_values}
-        self.mask = Masker(known_values, self._user_rules)
+        self.survey = survey
+        """Where the secrets stand in the profile that is examined."""
+        self.hits = values.hits
+        self.user_rules = user_rules
+        self.mask = Masker({*values.hits, *values.others}, user_rules)
+
+    @cached_property
+    def leaks(self) -> LeakCheck:
+        """Returns the check that masked output must pass."""
+        return LeakCheck(self.hits.values())
 
     def within(self, text: str) -> list[Hit]:
-        """Returns the distinct secrets in a text.
-
-        These are what the rules find, and each known secret that the text holds as it is or in
-        percent-encoding, base64 or hex.
-        """
+        """Returns the distinct secrets in a text: what the rules find, and the known ones."""
         if self.mask(text) == text:
             return []
-        data = to_bytes(text)
-        known_hits = (
-            hit
-            for encoded, hit in self._hits_by_encoding.items()
-            if len(encoded) >= _MIN_SUBSTRING_LENGTH and encoded in data
-        )
-        hits = (*find_hits(data, self._user_rules), *known_hits)
+        hits = list(find_hits(to_bytes(text), self.user_rules))
+        for value in self.mask.known_in(text):
+            if value in self.hits and len(value) >= _MIN_LENGTH_WHEN_BARE:
+                hits.append(self.hits[value])
         return list({hit.fingerprint: hit for hit in hits}.values())
 
     def within_value(self, value: Json) -> list[Hit]:
@@ -155,11 +121,100 @@ class KnownSecrets:
             return HIDDEN
         return self.mask(masked if isinstance(masked, str) else dumps(masked))
 
-    def masked(self, configuration: Configuration) -> Configuration:
-        """Returns a copy of a configuration with its secrets and MCP servers' values hidden."""
-        # The rules run first, since they would not recognise a token that is partly hidden.
-        masked = Redactor(self.mask)(configuration)
-        return replace(masked, mcp_servers=list(map(without_secrets, masked.mcp_servers)))
+
+def masked_configuration(configuration: Configuration, mask: Masker) -> Configuration:
+    """Returns a copy of a configuration with its secrets and MCP servers' values hidden."""
+    # The rules run first, since they would not recognise a token that is partly hidden.
+    masked = Redactor(mask)(configuration)
+    return replace(masked, mcp_servers=list(map(without_secrets, masked.mcp_servers)))
+
+
+def configuration_masker(*configurations: StoredConfiguration) -> Masker:
+    """Returns a masker that knows the secrets in some configurations, and reads no chat."""
+    known = set()
+    for stored in configurations:
+        known |= _server_values(stored)
+        known.update(sighting.hit.value for sighting in _sightings_in_configuration(stored, None))
+    return Masker(known)
+
+
+def _server_values(stored: StoredConfiguration) -> set[bytes]:
+    """Returns the values in MCP servers' settings that are masked wherever they stand."""
+    servers = stored.configuration.mcp_servers
+    return {value for server in servers for value in distinctive_secrets(server)}
+
+
+@contextmanager
+def survey_secrets(
+    profile: Profile, rules: Rules = None, *, also: Iterable[Profile] = ()
+) -> Iterator[KnownSecrets]:
+    """Gives a `with` block the secrets of a profile, of its neighbours and of the `also` profiles.
+
+    Neighbours are the other users on the same disk or in the same collection. From here on the
+    profiles' warnings are masked, and so is the message of a `CursorkitError` in the block.
+    """
+    profiles = list(dict.fromkeys([profile, *also]))
+    user_rules = None if rules is None else read_gitleaks(rules, profile.warnings)
+    mask = Masker((), user_rules)
+    if lacks_re2():
+        profile.warnings.add("google-re2 is not installed, so looking for secrets is slow.")
+    try:
+        survey = _search(profile, user_rules)
+        values = SecretValues()
+        values.update(survey.values)
+        for member in profiles:
+            for layout in member.collection.layouts:
+                values.update(_values_in(layout, member, user_rules))
+        known = KnownSecrets(values, user_rules, survey)
+        mask = known.mask
+        yield known
+    except CursorkitError as error:
+        error.args = (mask(str(error)),)
+        raise
+    finally:
+        for member in profiles:
+            member.warnings.mask_with(mask)
+
+
+def _values_in(layout: Layout, member: Profile, user_rules: UserRules | None) -> SecretValues:
+    """Returns the secrets of one user of a profile's collection. Each user is searched once.
+
+    Data that can't be read gives none, and whoever examines that data reports it.
+    """
+    found = member.collection.secrets
+    if (layout.root, user_rules) not in found:
+        with suppress(UnreadableError), ExitStack() as stack:
+            user = member
+            if layout != member.layout:
+                user = stack.enter_context(member.open_beside(layout))
+            found[layout.root, user_rules] = _search(user, user_rules).values
+    values: SecretValues = found.setdefault((layout.root, user_rules), SecretValues())
+    return values
+
+
+def _search(profile: Profile, user_rules: UserRules | None) -> SecretSurvey:
+    """Searches a profile's rows, files, credentials and configuration for secrets."""
+    scanner = SecretScanner(profile, user_rules)
+    scanner.scan()
+    credentials = read_credentials(
+        profile.layout, profile.catalog.databases, profile.reader.open, profile.warnings
+    )
+    stored = read_configuration(profile)
+    configured = _sightings_in_configuration(stored, user_rules)
+    server_values = _server_values(stored)
+    # The account's email address is masked with the login, but sending it leaks no secret.
+    hits = {
+        value: Hit("cursor-credential", value)
+        for value in credentials.values - server_values
+        if b"@" not in value
+    }
+    hits |= scanner.hits
+    hits.update((sighting.hit.value, sighting.hit) for sighting in configured)
+    values = SecretValues(hits, credentials.values | server_values)
+    profile.collection.secrets[profile.layout.root, user_rules] = values
+    return SecretSurvey(
+        scanner.sightings, configured, stored, credentials, scanner.rows, scanner.files, values
+    )
 
 
 def _hide_secret_members(value: Json) -> Json:
@@ -177,29 +232,17 @@ def _hide_secret_members(value: Json) -> Json:
     return value
 
 
-def _encodings_of(value: bytes) -> Iterator[bytes]:
-    """Yields a secret as it is and percent-encoded, and a long one in hex and base64 too."""
-    yield value
-    yield quote_from_bytes(value, safe="").encode()
-    if len(value) >= _MIN_LENGTH_TO_ENCODE:
-        yield value.hex().encode()
-        yield base64.b64encode(value)
-        for start in range(3):  # inside a longer text, base64 depends on where the value begins
-            end = len(value) - (len(value) - start) % 3  # whole groups of three bytes
-            yield base64.b64encode(value[start:end])
-
-
 def _sightings_in_configuration(
     stored: StoredConfiguration, rules: UserRules | None
-) -> Iterable[SecretSighting]:
+) -> list[SecretSighting]:
     """Returns the secrets in a configuration's MCP servers and file texts, once for each source."""
-    sightings: dict[tuple[Source, str], SecretSighting] = {}
+    sightings: dict[tuple[Source, bytes], SecretSighting] = {}
 
     def scan_text(source: Source, member: str | None, text: str) -> None:
         """Adds a sighting for each secret in one text that is new for that source."""
         for hit in find_hits(to_bytes(text), rules):
             sighting = SecretSighting(hit, source, member, None, None, None)
-            sightings.setdefault((source, hit.fingerprint), sighting)
+            sightings.setdefault((source, hit.identity), sighting)
 
     for server in stored.configuration.mcp_servers:
         for member, value in named_secrets(server):
@@ -208,4 +251,4 @@ def _sightings_in_configuration(
         scan_text(server.source, server.name, server.target)
     for source, text in stored.texts.items():
         scan_text(source, None, text)
-    return sightings.values()
+    return list(sightings.values())

@@ -11,8 +11,10 @@ from cursorkit.errors import CursorkitError, UnreadableError
 from cursorkit.paths.location import Platform
 from cursorkit.sources.layout import DATABASE_NAME, DataKind, Layout
 from cursorkit.sources.versioned import parse_versioned
+from cursorkit.sqlite.database import Database
 from cursorkit.system.copying import stamp
 from cursorkit.system.files import read_small, real_path
+from cursorkit.text.jsontext import to_text
 
 FORMAT = "cursorkit-archive"
 VERSION = 1
@@ -41,6 +43,10 @@ CREATE INDEX cursorkit_files_by_content ON cursorkit_files (sha256);
 UNOWNED_TABLE = "cursorkit_unowned"
 UNOWNED_SCHEMA = (
     f"CREATE TABLE IF NOT EXISTS {UNOWNED_TABLE} (id INTEGER PRIMARY KEY, fingerprint BLOB)"
+)
+SIZES_TABLE = "cursorkit_sizes"
+SIZES_SCHEMA = (
+    f"CREATE TABLE IF NOT EXISTS {SIZES_TABLE} (sha256 TEXT PRIMARY KEY, size INTEGER NOT NULL)"
 )
 
 
@@ -82,6 +88,11 @@ def read_description(root: Path) -> ArchiveDescription:
         ) from None
 
 
+def is_redacted(layout: Layout) -> bool:
+    """Returns True if the data is an archive whose secrets are masked."""
+    return layout.kind is DataKind.ARCHIVE and read_description(layout.root).is_redacted
+
+
 def require_database(root: Path) -> None:
     """Raises `UnreadableError` if an archive's database is missing or empty."""
     file_stamp = stamp(root / DATABASE)
@@ -91,6 +102,28 @@ def require_database(root: Path) -> None:
             f"{'missing' if file_stamp is None else 'empty'}, as after a copy or a sync that did "
             "not finish. Restore that file from another copy, or use another archive."
         )
+
+
+def earlier_versions(database: Database) -> dict[str, str]:
+    """Maps the id of each earlier version that an archive keeps to the id of its chat.
+
+    One with a fingerprint has been in Cursor since, and is a chat like any other.
+    """
+    where = "version_of NOT NULL AND fingerprint IS NULL"
+    return dict(database.query(f"SELECT id, version_of FROM cursorkit_chats WHERE {where}", ()))
+
+
+def recorded_sizes(database: Database) -> dict[str, list[int]]:
+    """Returns the files that an archive must hold, each with its size if that is recorded."""
+    size = "NULL"
+    if SIZES_TABLE in database.tables:
+        size = f"(SELECT size FROM {SIZES_TABLE} WHERE sha256 = file.sha256)"
+    in_transit = "SELECT path FROM cursorkit_files WHERE is_pending"
+    query = f"SELECT path, {size} FROM cursorkit_files AS file WHERE path NOT IN ({in_transit})"
+    return {
+        to_text(path): [] if recorded is None else [recorded]
+        for path, recorded in database.query(query, ())
+    }
 
 
 def archive_layout(root: Path, description: ArchiveDescription) -> Layout:

@@ -18,6 +18,7 @@ from cursorkit.system import host
 from cursorkit.system.files import is_within, native_path, real_path
 
 _MOUNT_POINT = re.compile(r"/Volumes/[^/]+|/(?:run/)?media/[^/]+(?:/[^/]+)?|/mnt/[^/]+")
+_PARTS_OF_A_HOME = 3  # the root, `home` or `Users`, and the name
 _HOME_DIRECTORY = re.compile(r"(?:/[a-z]:)?/(?:Users|home)/[^/]+|/root(?=/|$)")
 
 
@@ -91,6 +92,8 @@ class Folders:
 
             if self._layout.taken_on != socket.gethostname():
                 return False
+        if self._layout.home and not self._layout.is_frozen:
+            return self._is_home_of_this_machine(self._layout.home)
         # `/home` or `C:\Users` is on every machine, so only a folder one level deeper counts.
         depth = 3 if self.platform is Platform.WINDOWS else 2
         return any(
@@ -98,6 +101,34 @@ class Folders:
             for location in self._local_locations
             if not location.authority
         )
+
+    def _is_home_of_this_machine(self, home: Path) -> bool:
+        """Returns True if a home other than this user's is in its place here, or is a copy.
+
+        A home such as `/mnt/disk/home/ann` is another machine's, even if `/home/ann` exists here.
+        """
+        if self._holds_known_folder(home):
+            return True
+        is_in_its_place = len(home.parts) <= _PARTS_OF_A_HOME
+        if self._layout.user and not is_in_its_place:
+            return False
+        parents = (self.native(location).parent for location in self._local_locations)
+        return self._holds_known_folder(Path.home()) or any(
+            len(parent.parts) >= _PARTS_OF_A_HOME and os.path.isdir(parent) for parent in parents
+        )
+
+    def _holds_known_folder(self, directory: Path) -> bool:
+        """Returns True if the data names a folder at or under a directory of this machine."""
+        location = self.location_of(directory)
+        return location is not None and self._contains_known_location(location)
+
+    @property
+    def home_of_another_user(self) -> Path | None:
+        """Returns the home of the data's owner, if that is another user of this machine."""
+        layout = self._layout
+        if layout.is_own or layout.home is None or self._holds_known_folder(Path.home()):
+            return None
+        return layout.home if self._holds_known_folder(layout.home) else None
 
     def native(self, location: Location) -> Path:
         """Converts a location to a path that this machine's file functions accept."""

@@ -11,12 +11,19 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 
 from cursorkit.errors import UnreadableError
 from cursorkit.paths.location import Platform
 from cursorkit.reporting import Warnings
-from cursorkit.system.files import SIDECARS, is_within, list_directory, may_exist, real_path
+from cursorkit.system.files import (
+    SIDECARS,
+    is_plain_entry,
+    list_directory,
+    may_exist,
+    real_path,
+)
 from cursorkit.text.wording import command_line
 
 DATABASE_NAME = "state.vscdb"
@@ -70,9 +77,11 @@ _AGENT_FOLDERS = (
     *("agent-transcripts", "agent-tools", "terminals", "sdk-agent-store"),
     *("canvases", "uploads", "assets"),
 )
+SCRIPT_SUFFIXES = ("sh", "bash", "zsh", "py", "js", "mjs", "cjs", "ts", "rb", "ps1", "bat", "cmd")
 _CONFIGURATION = (
-    ".cursor/*.json",
-    *(f".cursor/{name}/**" for name in ("rules", "commands", "agents", "hooks")),
+    *(f".cursor/*.{suffix}" for suffix in ("json", *SCRIPT_SUFFIXES)),
+    *(f".cursor/{name}/**" for name in ("rules", "commands", "agents", "hooks", "scripts")),
+    *(f".{tool}/agents/**" for tool in ("claude", "codex")),
     *(f".{tool}/skills/**" for tool in ("cursor", "agents", "claude", "codex")),
     ".claude/settings*.json",
     ".claude/hooks/**",
@@ -151,7 +160,7 @@ class Layout:
     is_evidence: bool = False
     """True for data from a disk, a collection or a packed file, whose paths mean nothing here."""
     tree: Path | None = None
-    """The tree of homes in which the data was found. No link is followed out of that tree."""
+    """The tree of homes in which the data was found."""
     disk: Path | None = None
     """The directory in `tree` that stands for the root of the home's disk."""
     unpacked: tuple[Path, Path] | None = None
@@ -198,22 +207,43 @@ class Layout:
                 options += ["--user", self.user]
         return command_line(*arguments, *options)
 
+    @cached_property
+    def _bounds(self) -> list[Path]:
+        """Returns the real paths of the directories that belong to the data."""
+        directories = [self.root, self.home, self.tree]
+        if self.lone_database:
+            directories += [self.root.parent.parent, real_path(self.root).parent]
+        elif self.root.name.lower() == "user":  # the rest of Cursor's data lies beside it
+            directories.append(self.root.parent)
+        return [real_path(directory) for directory in directories if directory]
+
+    def contains(self, path: Path) -> bool:
+        """Returns True if a path, with its links resolved, lies inside the data.
+
+        The current user's own data is wherever its links lead.
+        """
+        if self.is_own:
+            return True
+        real = real_path(path)
+        return any(real.is_relative_to(bound) for bound in self._bounds)
+
     def refuse_link(self, path: Path) -> None:
-        """Raises `UnreadableError` if a symlink leads a path out of the tree of homes.
+        """Raises `UnreadableError` if a symlink leads a path out of someone else's data.
 
         An absolute link on a mounted disk would lead into the examiner's own machine.
         """
-        if self.tree and not is_within(path, self.tree):
+        is_spelled_inside = path.is_relative_to(self.tree or self.home or self.root)
+        if is_spelled_inside and not self.is_frozen and not self.contains(path):
             raise UnreadableError(
                 f"{path} is left out: it leads to {real_path(path)}, outside the data. If the "
                 "evidence holds that place, give it to --data."
             )
 
     def list_directory(self, path: Path, warnings: Warnings) -> list[Path]:
-        """Lists a directory, leaving out with a warning each link that leads out of `tree`."""
+        """Lists a directory, leaving out with a warning each link that leads out of the data."""
 
         def check_inside(entry: Path) -> bool:
-            """Returns True if a path stays in the tree, and warns of one that does not."""
+            """Returns True if a path stays in the data, and warns of one that does not."""
             try:
                 self.refuse_link(entry)
             except UnreadableError as error:
@@ -222,11 +252,11 @@ class Layout:
             return True
 
         entries = list_directory(path, warnings)
-        if not (self.tree and entries):
+        if self.is_own or self.is_frozen or not entries:
             return entries
         if not check_inside(path):
             return []
-        return list(filter(check_inside, entries))
+        return [entry for entry in entries if is_plain_entry(entry) or check_inside(entry)]
 
     def workspace_directories(self, warnings: Warnings) -> list[Path]:
         """Returns the storage directory of each workspace."""

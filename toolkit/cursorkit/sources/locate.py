@@ -26,7 +26,7 @@ from cursorkit.sources.layout import (
     Layout,
 )
 from cursorkit.system import host
-from cursorkit.system.files import absolute_path, may_exist, native_path, real_path, walk
+from cursorkit.system.files import absolute_path, is_within, may_exist, native_path, real_path, walk
 
 
 def locate(data: str | os.PathLike[str] | None = None) -> Layout:
@@ -130,7 +130,11 @@ def _layout_of_path(path: Path) -> Layout:
         return layout_of_database(path)
     os.listdir(path)  # so that "no permission" is not reported as "no data"
     for user_directory in filter(_holds_data, (path / "User", path)):
-        if own_directory := _own_data_directory(user_directory):
+        own_directory = _own_data_directory(user_directory)
+        # A link inside someone else's data may lead to this user's own.
+        if own_directory and (
+            is_within(user_directory, path) or _is_same_path(path, own_directory)
+        ):
             return _own_layout(own_directory)
         # Only the `User` folder of a data directory has `code.lock` and the rest beside it.
         for spelling in (user_directory, real_path(user_directory)):
@@ -159,7 +163,8 @@ def _layout_of_path(path: Path) -> Layout:
             return _own_layout()
     layout = _profile_layout(path, candidates, path)
     own_directory = _own_data_directory(layout.data_directory / "User")
-    return _own_layout(own_directory) if own_directory else layout
+    is_own = own_directory is not None and is_within(layout.data_directory / "User", path)
+    return _own_layout(own_directory) if is_own else layout
 
 
 def _dot_cursor_in(backup: Path) -> list[Path]:
@@ -244,6 +249,7 @@ def _snapshot_layout(root: Path, path: Path) -> Layout:
         host=snapshot_manifest.subject_host,
         user=snapshot_manifest.subject_user,
         taken_on=snapshot_manifest.host,
+        is_evidence=snapshot_manifest.is_of_another_machine,
         left_out=tuple(skipped.source for skipped in snapshot_manifest.skipped if skipped.is_loss),
     )
     manifest.refuse_links(root)
@@ -258,6 +264,7 @@ def _snapshot_layout(root: Path, path: Path) -> Layout:
         host=layout.host,
         user=layout.user,
         taken_on=layout.taken_on,
+        is_evidence=layout.is_evidence,
     )
 
 

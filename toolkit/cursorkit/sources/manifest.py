@@ -22,6 +22,10 @@ VERSION = 1
 MANIFEST = "cursorkit-manifest.json"
 UNFINISHED = "cursorkit-manifest.unfinished"
 """The file that a snapshot starts with. It is renamed to `MANIFEST` once all else is on disk."""
+SET_FORMAT = "cursorkit-snapshot-set"
+SET_VERSION = 1
+SET_INDEX = "cursorkit-users.json"
+"""The file that marks a directory with a snapshot of each user of a disk."""
 CHECKSUMS = "SHA256SUMS"
 CAPTURED = "captured"
 USER_DIRECTORY = f"{CAPTURED}/User"
@@ -104,6 +108,9 @@ class CapturedConfiguration:
     files: list[CapturedConfigurationFile]
     projects: list[str]
     not_examined: list[ConfigurationGap]
+    follows_references: bool = False
+    """False if only the usual places were searched: not a project's subfolders, other agents'
+    subagents, or the files that hooks and plugins name."""
 
 
 @dataclass(frozen=True)
@@ -136,11 +143,49 @@ class Manifest:
     configuration: CapturedConfiguration | None = None
     """None if the snapshot was taken by a version of cursorkit that captured no configuration."""
     not_collected: list[NotCollected] = field(default_factory=list)
+    is_evidence: bool = False
+    """True if the data's paths meant nothing on `host`, as those of a mounted disk do."""
+
+    @property
+    def is_of_another_machine(self) -> bool:
+        """Returns True if the data was not written on the machine that took the snapshot."""
+        return self.is_evidence or self.subject_host not in (None, self.host)
 
     def encode(self) -> bytes:
         """Returns the manifest as the JSON that a snapshot stores."""
         # Unlike msgspec, `json` can encode a file name that is not valid Unicode.
         return json.dumps(msgspec.to_builtins(self), indent=1).encode() + b"\n"
+
+
+@dataclass(frozen=True)
+class SnapshotSet:
+    """Lists the snapshots that were taken together, one of each user."""
+
+    format: str
+    version: int
+    snapshots: dict[str, str]
+    """The SHA-256 of each snapshot's manifest, by the name of the snapshot's folder."""
+
+    def encode(self) -> bytes:
+        """Returns the list as the JSON that is stored."""
+        return json.dumps(msgspec.to_builtins(self), indent=1).encode() + b"\n"
+
+
+def read_set(directory: Path) -> SnapshotSet | None:
+    """Reads the list of a directory's snapshots, or returns None if it is no set of snapshots."""
+    file = directory / SET_INDEX
+    if not os.path.isfile(file):
+        return None
+    try:
+        found = parse_versioned(file, read_small(file), SnapshotSet, SET_FORMAT, SET_VERSION)
+    except ValueError as error:
+        raise _damaged_error(file, str(error)) from None
+    if not found.snapshots:
+        raise _damaged_error(file, "it lists no snapshot")
+    for name in found.snapshots:
+        if not _is_captured_path(f"{CAPTURED}/{name}") or "/" in name:
+            raise _damaged_error(file, f"it names {name!r}, which is outside the snapshot")
+    return found
 
 
 def checksum_line(path: str, digest: str) -> bytes:

@@ -1,5 +1,6 @@
 """Extracts Cursor's files from a zip or tar file into private scratch space."""
 
+import errno
 import os
 import re
 import shutil
@@ -10,18 +11,23 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import partial
 from pathlib import Path, PurePath
-from typing import IO, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote
 
 from cursorkit.errors import CursorkitError, DataNotFoundError, UnreadableError, explain_os_error
 from cursorkit.paths.location import Platform
-from cursorkit.reporting import Progress, Warnings
+from cursorkit.reporting import Progress, Topic, Warnings
 from cursorkit.sources import archive, layout, manifest
 from cursorkit.sources.hosts import HOST_FILES
 from cursorkit.sources.layout import DATABASE_NAME
 from cursorkit.system.copying import create_private, open_source, require_space
 from cursorkit.system.files import is_real_directory, walk
+from cursorkit.text.jsontext import decode_file
 from cursorkit.text.wording import count, first_few
+
+if TYPE_CHECKING:  # few runs need these, and they take long to import
+    from tarfile import TarFile
+    from zipfile import ZipInfo
 
 # Each table maps an offset in a file to the magic bytes that may stand at that offset.
 _ZIP_SIGNATURES = {0: (b"PK\x03\x04", b"PK\x05\x06")}
@@ -36,12 +42,26 @@ _DISK_IMAGE_SIGNATURES = {
 _IMAGE_SUFFIXES = (".dd", ".raw", ".img", ".dmg", ".e01", ".vhd", ".vhdx", ".vmdk", ".aff4", ".iso")
 _MAX_FILES = 1_000_000
 _BLOCK_BYTES = 4096
+_TAR_BLOCK_BYTES = 512
+_UTF8_FLAG = 0x800
+_BAD_NAME_ERRORS = (errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
+# A hook's script may lie anywhere, so every file is taken whose name one of these files has in it.
+_SCRIPT_SUFFIX = "|".join(layout.SCRIPT_SUFFIXES)
+_MAY_RUN_SCRIPTS = re.compile(
+    rf"(?:hooks|settings.*|worktrees|environment|plugin)\.json|.*\.(?:{_SCRIPT_SUFFIX})"
+)
+_FILE_NAME = re.compile(rf"[/\\]([\w.-]+)(?![\w./-])|(?<![\w.-])([\w.-]+\.(?:{_SCRIPT_SUFFIX}))\b")
+_MAX_HOOKS_BYTES = 2_000_000
 # The ids of the extra fields in which a zip entry can hold its times in UTC.
 _UNIX_TIMES = 0x5455
 _NTFS_TIMES = 0x000A
 _SECONDS_FROM_1601 = 11_644_473_600
 # Velociraptor, a collection tool, percent-escapes its uploads, even the dot that begins a name.
 _PERCENT_ESCAPED_PATH = re.compile(r"(?:^|/)(?:uploads/(?:auto|file|ntfs|ntfs_vss|mft)/|%2E)")
+
+
+Damage = dict[str, None]
+"""What is wrong with a packed file, each cause once and in the order found."""
 
 
 class _Member(NamedTuple):
@@ -108,7 +128,15 @@ def _utc_modified_time(extra: bytes) -> float | None:
     return None
 
 
-def _zip_members(path: Path) -> Iterator[_Member]:
+def _zip_name(entry: "ZipInfo") -> str:
+    """Returns a zip member's name. macOS and Linux store it in UTF-8 without saying so."""
+    if not entry.flag_bits & _UTF8_FLAG:
+        with suppress(UnicodeError):
+            return entry.filename.encode("cp437").decode()
+    return entry.filename
+
+
+def _zip_members(path: Path, damage: Damage) -> Iterator[_Member]:
     """Yields the files in a zip file. Raises `CursorkitError` at an encrypted one."""
     import zipfile
 
@@ -124,31 +152,93 @@ def _zip_members(path: Path) -> Iterator[_Member]:
                 )
             if entry.filename.endswith(("/", "\\")):
                 continue
+            name = _zip_name(entry)
+            try:
+                # Each name is stored twice. With one damaged, a file would pass for another's.
+                with suppress(NotImplementedError):
+                    packed.open(entry).close()
+            except (zipfile.BadZipFile, UnicodeError):
+                damage[f"the header of {name} is damaged"] = None
+                continue
             mode = entry.external_attr >> 16
             if not stat.S_IFMT(mode):  # an entry that states no file type is a regular file
                 mode |= stat.S_IFREG
-            yield _Member(
-                entry.filename, entry.file_size, mode, modified, partial(packed.open, entry)
-            )
+            yield _Member(name, entry.file_size, mode, modified, partial(packed.open, entry))
 
 
-def _tar_members(path: Path) -> Iterator[_Member]:
-    """Yields the files in a tar file. Any that is not a regular file is marked as a symlink."""
+def _tar_members(path: Path, damage: Damage) -> Iterator[_Member]:
+    """Yields the files in a tar file. Any that is not a regular file is marked as a symlink.
+
+    `tarfile` takes a damaged header or a cut for the end, so the end is checked here.
+    """
     import tarfile
 
     with open_source(path) as file, tarfile.open(fileobj=file) as packed:
-        while entry := packed.next():
-            # tarfile would otherwise keep every entry in memory.
-            packed.members.clear()  # type: ignore[attr-defined]
-            if not entry.isdir():
-                file_type = stat.S_IFREG if entry.isreg() else stat.S_IFLNK
-                mode = stat.S_IMODE(entry.mode) | file_type
-                yield _Member(
-                    entry.name, entry.size, mode, entry.mtime, partial(packed.extractfile, entry)
-                )
+        try:
+            yield from _tar_members_up_to_a_gap(packed)
+            if fault := _fault_of_tar_end(packed):
+                damage[fault] = None
+                packed.ignore_zeros = True  # this also skips what is no header
+                yield from _tar_members_up_to_a_gap(packed)
+        except _damage_errors() as error:
+            damage[_cause_of_damage(error)] = None
 
 
-def _directory_members(path: Path) -> Iterator[_Member]:
+def _tar_members_up_to_a_gap(packed: "TarFile") -> Iterator[_Member]:
+    """Yields a tar file's next members, until a block is no header."""
+    while entry := packed.next():
+        # tarfile would otherwise keep every entry in memory.
+        packed.members.clear()  # type: ignore[attr-defined]
+        if not entry.isdir():
+            file_type = stat.S_IFREG if entry.isreg() else stat.S_IFLNK
+            mode = stat.S_IMODE(entry.mode) | file_type
+            yield _Member(
+                entry.name, entry.size, mode, entry.mtime, partial(packed.extractfile, entry)
+            )
+
+
+def _fault_of_tar_end(packed: "TarFile") -> str | None:
+    """Says what is wrong if more or less than blank blocks follows a tar file's last member.
+
+    Reading to the end also has a compressed file's checksum checked.
+    """
+    stream = packed.fileobj
+    assert stream is not None
+    past_first_block = packed.offset + _TAR_BLOCK_BYTES
+    if stream.tell() < past_first_block:
+        return "it is cut off"
+    # The block that was no header has been read. To go back to it, a stream starts over.
+    has_more = False
+    while not has_more and (chunk := stream.read(1 << 20)):
+        has_more = bool(chunk.strip(b"\0"))
+    if not has_more and stream.tell() > past_first_block:
+        return None
+    if not has_more:
+        return "it is cut off"
+    return f"the header at byte {packed.offset:,} is damaged"
+
+
+def _damage_errors() -> tuple[type[Exception], ...]:
+    """Returns the errors that reading a damaged zip or tar file can raise."""
+    import lzma
+    import tarfile
+    import zipfile
+    import zlib
+
+    return (
+        *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError),
+        *(EOFError, OSError, NotImplementedError, UnicodeError),
+    )
+
+
+def _cause_of_damage(error: Exception) -> str:
+    """Returns what one of the `_damage_errors` says. An error of the system is raised again."""
+    if isinstance(error, OSError) and error.errno:
+        raise error
+    return str(error).partition("\n")[0].rstrip(":") or "it is cut off"
+
+
+def _directory_members(path: Path, damage: Damage) -> Iterator[_Member]:
     """Yields the files under a directory, as if they were the members of a packed file."""
     for file in walk(path, Warnings()):
         if is_real_directory(file):
@@ -193,7 +283,9 @@ def _cursor_files_pattern() -> re.Pattern[str]:
     in_user = layout.as_regex(layout.IN_USER_DIRECTORY)
     machine_wide = (pattern for platform in Platform for pattern in layout.on_disk(platform))
     anywhere = layout.as_regex((*layout.IN_HOME, *layout.IN_PROJECT, *machine_wide, *HOST_FILES))
-    markers = layout.as_regex((archive.MARKER, manifest.MANIFEST, manifest.UNFINISHED))
+    markers = layout.as_regex(
+        (archive.MARKER, manifest.MANIFEST, manifest.UNFINISHED, manifest.SET_INDEX)
+    )
     return re.compile(
         rf"(?:.*/)?(?:{anywhere}|{markers}|Cursor[^/]*/{in_data})"
         rf"|(?:[^/]+/)?(?:{in_data}|{in_user}|{re.escape(DATABASE_NAME)}[^/]*)",
@@ -204,26 +296,12 @@ def _cursor_files_pattern() -> re.Pattern[str]:
 @contextmanager
 def _explaining_unpack_errors(path: Path) -> Iterator[None]:
     """Turns the errors of reading or extracting a packed file into errors that give advice."""
-    import lzma
-    import tarfile
-    import zipfile
-    import zlib
-
     try:
         yield
-    except (
-        zipfile.BadZipFile,
-        tarfile.TarError,
-        zlib.error,
-        lzma.LZMAError,
-        EOFError,
-        OSError,
-        NotImplementedError,
-        UnicodeError,
-    ) as error:
+    except _damage_errors() as error:
         if isinstance(error, OSError) and error.errno:
             raise CursorkitError(f"Can't unpack {path}. {explain_os_error(error)}") from error
-        cause = str(error).partition("\n")[0].rstrip(":")
+        cause = _cause_of_damage(error)
         raise UnreadableError(
             f"{path} can't be unpacked ({cause}). It may be cut off or damaged, or no zip or tar "
             "file. Copy it again, or unpack it with another program and give that folder."
@@ -236,35 +314,59 @@ def unpack(path: Path, target: Path, warnings: Warnings, progress: Progress) -> 
     `path` may also be a directory whose names are percent-escaped. It is copied with the names
     decoded.
     """
+    damage: Damage = {}
     if path.is_dir():
-        list_members = _directory_members
+        list_members = partial(_directory_members, path, damage)
     elif _has_signature(path, _ZIP_SIGNATURES):
-        list_members = _zip_members
+        list_members = partial(_zip_members, path, damage)
     else:
-        list_members = _tar_members
+        list_members = partial(_tar_members, path, damage)
     target.mkdir()
+    left_out, unnameable = [], []
     with _explaining_unpack_errors(path):
-        is_wanted, total_bytes = _select_members(path, list_members, target)
+        try:
+            is_wanted, total_bytes = _select_members(path, list_members, target)
+        except DataNotFoundError:
+            if damage:
+                raise EOFError(first_few(damage)) from None
+            raise
         done_bytes = 0
-        left_out = []
-        for member in list_members(path):
+        for member in list_members():
             segments = _path_segments(member)
             if not is_wanted("/".join(segments)):
                 continue
-            was_extracted = _take(member, segments, target)
-            if not was_extracted:
-                left_out.append(member.name)
+            try:
+                if not _take(member, segments, target):
+                    left_out.append(member.name)
+            except _damage_errors() as error:
+                if isinstance(error, OSError) and error.errno in _BAD_NAME_ERRORS:
+                    unnameable.append(member.name)
+                else:
+                    damage[f"{member.name}: {_cause_of_damage(error)}"] = None
+                    target.joinpath(*segments).unlink(missing_ok=True)
             done_bytes += member.size
             progress("Unpacking", done_bytes, total_bytes)
+    if damage:
+        warnings.add_unsound(
+            f"{path} is DAMAGED ({first_few(damage)}). What follows is only what could be read of "
+            "it, which may be wrong too. Copy it again."
+        )
+    if unnameable:
+        warnings.add_unreadable(
+            path,
+            f"Left out {count(len(unnameable), 'member')} of {path}, whose name is too long or not "
+            f"allowed on this system: {first_few(unnameable)}.",
+        )
     if left_out:
         warnings.add(
             f"Left out {count(len(left_out), 'member')} of {path}, as a link, a repeat or a name "
-            f"that leads elsewhere: {first_few(left_out)}."
+            f"that leads elsewhere: {first_few(left_out)}.",
+            Topic.NOT_SEARCHED,
         )
 
 
 def _select_members(
-    path: Path, list_members: Callable[[Path], Iterator[_Member]], target: Path
+    path: Path, list_members: Callable[[], Iterator[_Member]], target: Path
 ) -> tuple[Callable[[str], bool], int]:
     """Decides which members to extract, and returns a test for their paths and their total size.
 
@@ -274,26 +376,31 @@ def _select_members(
     pattern = _cursor_files_pattern()
     free_bytes = shutil.disk_usage(target).free
     whole_directories: tuple[str, ...] = ()
+    named_by_hooks: set[str] = set()
 
     def is_wanted(name: str) -> bool:
         if "__MACOSX/" in name:
             return False
-        return name.startswith(whole_directories) or bool(pattern.fullmatch(name))
+        if name.startswith(whole_directories) or pattern.fullmatch(name):
+            return True
+        return name.rpartition("/")[2] in named_by_hooks
 
     # A snapshot or an archive is extracted whole, so finding one calls for a second pass.
     while True:
         file_count = 0
         total_bytes = 0
         marked_directories = set()
-        for member in list_members(path):
+        for member in list_members():
             name = "/".join(_path_segments(member))
             if not is_wanted(name):
                 continue
             file_count += 1
             total_bytes += member.size
             directory, slash, file_name = name.rpartition("/")
-            if file_name in (archive.MARKER, manifest.MANIFEST):
+            if file_name in (archive.MARKER, manifest.MANIFEST, manifest.SET_INDEX):
                 marked_directories.add(directory + slash)
+            if _MAY_RUN_SCRIPTS.fullmatch(file_name):
+                named_by_hooks |= _file_names_in(member)
             needed_bytes = total_bytes + file_count * _BLOCK_BYTES
             if needed_bytes > free_bytes - 2**20:
                 advice = "Free some space, or set CURSORKIT_TMPDIR to another disk."
@@ -311,6 +418,18 @@ def _select_members(
         if marked_directories.issubset(whole_directories):
             return is_wanted, total_bytes
         whole_directories = tuple(marked_directories)
+
+
+def _file_names_in(member: _Member) -> set[str]:
+    """Returns the words in a small member that end a path, so that those files are taken too."""
+    if member.size > _MAX_HOOKS_BYTES or not stat.S_ISREG(member.mode):
+        return set()
+    with suppress(*_damage_errors()):  # extracting it says so
+        if source := member.open():
+            with source:
+                text = decode_file(source.read())
+            return {"".join(groups) for groups in _FILE_NAME.findall(text)}
+    return set()
 
 
 def _take(member: _Member, segments: list[str], target: Path) -> bool:

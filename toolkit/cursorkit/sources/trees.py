@@ -17,9 +17,10 @@ from cursorkit.reporting import Progress, Topic, Warnings
 from cursorkit.sources import archive, hosts, manifest, packed
 from cursorkit.sources.layout import DATABASE_NAME, DataKind, Layout
 from cursorkit.sources.locate import locate, locate_in_home
-from cursorkit.system.files import absolute_path, is_real_directory, is_within
+from cursorkit.sources.verification import describe_failure, set_problems
+from cursorkit.system.files import absolute_path, is_real_directory
 from cursorkit.system.scratch import Scratch
-from cursorkit.text.wording import count
+from cursorkit.text.wording import count, folded
 
 _MAX_DEPTH = 8
 _MAX_DIRECTORIES = 100_000
@@ -35,6 +36,7 @@ _FOLDERS_WITHOUT_HOMES = {
     *("library", "appdata", "usr", "proc", "sys", "dev", "lib", "node_modules", "__macosx"),
 }
 _CONTAINER_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".7z", ".vhdx", ".e01")
+_KAPE_LONG_NAMES = "LongFileNames"
 _ESCAPED_NAMES = {"%2Ecursor", "%2Econfig"}
 
 
@@ -78,6 +80,8 @@ def find_data(
 
 def _layouts_in_tree(tree: Path, warnings: Warnings, progress: Progress) -> list[Layout]:
     """Returns the layout of the data at a path, or else the layouts of the homes under it."""
+    if problems := set_problems(tree):
+        warnings.add_unsound(describe_failure(tree, problems))
     try:
         return [locate(tree)]
     except DataNotFoundError:
@@ -108,6 +112,14 @@ def _search_for_homes(tree: Path, warnings: Warnings, progress: Progress) -> Ite
             continue
         if names & _ESCAPED_NAMES:
             raise _EscapedNamesError
+        if depth > 0 and manifest.SET_INDEX in names and (problems := set_problems(directory)):
+            warnings.add_unsound(describe_failure(directory, problems))
+        if _KAPE_LONG_NAMES in names:
+            warnings.add(
+                f"KAPE moved files with long paths to {directory / _KAPE_LONG_NAMES}, where they "
+                "were not examined. Collect into a folder with a shorter path.",
+                Topic.NOT_SEARCHED,
+            )
         identity = (status.st_dev, status.st_ino or directory)
         if identity in found_homes:  # macOS shows each home under two paths
             continue
@@ -169,8 +181,7 @@ def _layout_in_directory(
 ) -> Layout | None:
     """Returns the layout of the Cursor data in one directory of a tree, with its user and host.
 
-    Returns None if there is no data. Data that can't be read, or that links to this machine's own
-    Cursor, gives None and a warning.
+    Returns None if there is no data. Data that can't be read gives None and a warning.
     """
     try:
         try:
@@ -183,10 +194,6 @@ def _layout_in_directory(
         return None
     except UnreadableError as error:
         warnings.add_unreadable(directory, str(error))
-        return None
-    if layout.is_own and not is_within(layout.data_directory, tree):
-        message = f"Left out {directory}: it links to this machine's own Cursor data."
-        warnings.add(message, Topic.NOT_SEARCHED)
         return None
     if layout.kind is not DataKind.PROFILE or layout.is_own:
         return layout
@@ -209,10 +216,10 @@ def layouts_of_user(layouts: list[Layout], user: str | None) -> list[Layout]:
 
     def accepted_names(layout: Layout) -> tuple[str, str]:
         """Returns the two spellings by which `--user` can select a layout."""
-        return layout.owner_name.casefold(), layout.as_given(str(layout.root)).casefold()
+        return folded(layout.owner_name), folded(layout.as_given(str(layout.root)))
 
     chosen = [
-        layout for layout in layouts if user is None or user.casefold() in accepted_names(layout)
+        layout for layout in layouts if user is None or folded(user) in accepted_names(layout)
     ]
     if not chosen:
         raise UsageError(

@@ -3,7 +3,9 @@
 import os
 import re
 import stat
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 
@@ -13,24 +15,28 @@ from cursorkit.reporting import Progress, Warnings, no_progress
 from cursorkit.sources.manifest import (
     CHECKSUMS,
     MANIFEST,
+    SET_INDEX,
     CapturedFile,
     Manifest,
     NotCollected,
     Skipped,
+    SnapshotSet,
     checksum_line,
     checksum_lines,
     enclosing_snapshot,
     read_manifest,
+    read_set,
 )
 from cursorkit.system.files import (
     absolute_path,
     is_desktop_litter,
     is_real_directory,
+    list_directory,
     read_small,
     walk,
 )
 from cursorkit.system.hashing import Advance, hash_file
-from cursorkit.text.wording import count
+from cursorkit.text.wording import count, first_few
 
 
 class ProblemKind(StrEnum):
@@ -98,6 +104,8 @@ def verify_snapshot(
     Raises `CursorkitError` if there is no manifest that can be used.
     """
     given = absolute_path(directory)
+    if snapshot_set := read_set(given):
+        return _verify_set(given, snapshot_set, progress)
     root = enclosing_snapshot(given) if given.exists() else None
     if root is None:
         cause = f"is not a snapshot: it has no {MANIFEST}" if given.exists() else "does not exist"
@@ -158,15 +166,88 @@ def _check_is_regular_file(path: str, status: os.stat_result | None) -> list[Fil
     return []
 
 
+def _check_size(path: str, status: os.stat_result | None, sizes: list[int]) -> list[FileProblem]:
+    """Reports a file that is absent or irregular, or has none of the sizes that are given."""
+    if problems := _check_is_regular_file(path, status):
+        return problems
+    if status and sizes and status.st_size not in sizes:
+        detail = f"{count(status.st_size, 'byte')}, was {sizes[0]:,}"
+        return [FileProblem(ProblemKind.CHANGED, path, detail)]
+    return []
+
+
+def size_problems(root: Path, sizes: Mapping[str, list[int]]) -> list[FileProblem]:
+    """Checks only that files are there with a recorded size, which takes no time to speak of."""
+    problems = []
+    for path in sorted(sizes):
+        status = None
+        with suppress(OSError):
+            status = os.lstat(root / path)
+        problems += _check_size(path, status, sizes[path])
+    return problems
+
+
+def describe_failure(directory: Path, problems: Sequence[FileProblem]) -> str:
+    """Returns the warning that a snapshot or an archive is not as it was written."""
+    listed = first_few(f"{problem.path} ({problem.kind.value})" for problem in problems)
+    return (
+        f"{directory} FAILED verification, with {count(len(problems), 'problem')}: {listed}. "
+        "What follows may not be what was captured."
+    )
+
+
+def set_problems(directory: Path) -> list[FileProblem]:
+    """Checks that a set of snapshots has just the snapshots that it lists, by their manifests."""
+    snapshot_set = read_set(directory)
+    if snapshot_set is None:
+        return []
+    problems = []
+    for name, digest in snapshot_set.snapshots.items():
+        path = f"{name}/{MANIFEST}"
+        if not (is_real_directory(directory / name) and os.path.isfile(directory / path)):
+            problems.append(FileProblem(ProblemKind.MISSING, path, "not found"))
+        elif hash_file(directory / path) != digest:
+            detail = f"{SET_INDEX} has another digest"
+            problems.append(FileProblem(ProblemKind.CHANGED, path, detail))
+    for entry in list_directory(directory):
+        is_listed = entry.name == SET_INDEX or entry.name in snapshot_set.snapshots
+        if not (is_listed or is_desktop_litter(entry.name)):
+            problems.append(FileProblem(ProblemKind.EXTRA, entry.name, f"not in {SET_INDEX}"))
+    return problems
+
+
+def _verify_set(directory: Path, snapshot_set: SnapshotSet, progress: Progress) -> Verification:
+    """Verifies each user's snapshot in a set, and reports on them as one."""
+    problems = set_problems(directory)
+    results = []
+    for name in snapshot_set.snapshots:
+        if os.path.isfile(directory / name / MANIFEST):
+            results.append(verify_snapshot(directory / name, progress))
+            problems += [
+                replace(problem, path=f"{name}/{problem.path}") for problem in results[-1].problems
+            ]
+    if not results:
+        raise CursorkitError(f"{directory} has lost all its snapshots. Restore it from a copy.")
+    return replace(
+        results[-1],
+        directory=directory,
+        ok=not problems,
+        problems=problems,
+        files=sum(result.files for result in results),
+        bytes=sum(result.bytes for result in results),
+        manifest_sha256=hash_file(directory / SET_INDEX),
+        skipped=[skipped for result in results for skipped in result.skipped],
+        subject_user=", ".join(snapshot_set.snapshots),
+        not_collected=[omitted for result in results for omitted in result.not_collected],
+    )
+
+
 def _check_file(
     root: Path, file: CapturedFile, status: os.stat_result | None, advance: Advance
 ) -> list[FileProblem]:
     """Compares one captured file's type, size and SHA-256 with its manifest entry."""
-    if problems := _check_is_regular_file(file.path, status):
+    if problems := _check_size(file.path, status, [file.size]):
         return problems
-    if status and status.st_size != file.size:
-        detail = f"{count(status.st_size, 'byte')}, was {file.size:,}"
-        return [FileProblem(ProblemKind.CHANGED, file.path, detail)]
     try:
         if hash_file(root / file.path, advance) == file.sha256:
             return []

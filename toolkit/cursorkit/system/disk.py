@@ -186,6 +186,15 @@ def write_file(path: Path, data: bytes, modified_ns: int | None = None) -> None:
         file.temporary.write_bytes(data)
 
 
+def write_once(path: Path, data: bytes) -> None:
+    """Writes an owner-only file, unless another process has just made it."""
+    make_private_directories(path.parent)
+    with atomic_write(path, private=True) as file:
+        file.temporary.write_bytes(data)
+        if os.path.lexists(path):
+            file.path = None
+
+
 def make_private_directories(directory: Path) -> list[Path]:
     """Creates a directory and its missing parents, each accessible only to its owner.
 

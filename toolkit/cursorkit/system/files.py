@@ -103,6 +103,13 @@ def open_source(path: Path) -> io.FileIO:
     return open(path, "rb", buffering=0, opener=_open_descriptor)
 
 
+def open_text(path: Path, errors: str = "replace") -> io.TextIOWrapper:
+    """Opens a text file as `open_source` does, in the Unicode encoding that it was saved in."""
+    file = open_buffered(path)
+    encoding = jsontext.encoding_of_file(file.peek(4)[:4])
+    return io.TextIOWrapper(file, encoding, errors)
+
+
 def open_buffered(path: Path) -> io.BufferedReader:
     """Opens a regular file as `open_source` does, but buffered, to read lines or exact amounts."""
     return io.BufferedReader(open_source(path))
@@ -207,6 +214,16 @@ def is_real_directory(path: Path) -> bool:
         stat.S_ISDIR(status.st_mode)
         and getattr(status, "st_reparse_tag", 0) != _JUNCTION_REPARSE_TAG
     )
+
+
+def is_plain_entry(path: Path) -> bool:
+    """Returns True for a directory entry that is neither a symlink nor a Windows junction."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return False
+    is_junction = getattr(status, "st_reparse_tag", 0) == _JUNCTION_REPARSE_TAG
+    return not (is_junction or stat.S_ISLNK(status.st_mode))
 
 
 def files_in(directory: Path) -> list[str]:

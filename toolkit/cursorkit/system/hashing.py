@@ -17,13 +17,22 @@ Advance = Callable[[int], None]
 """Reports progress. It is called with the length of each chunk that has been read."""
 
 
+def _read_chunk(file: BinaryIO) -> bytes:
+    """Reads a file's next chunk. An error names the file, which the system's own does not."""
+    try:
+        return file.read(_CHUNK)
+    except OSError as error:
+        error.filename = error.filename or str(file.name)
+        raise
+
+
 def _hashed_chunks(file: BinaryIO, update: Callable[[bytes], None]) -> Iterator[bytes]:
     """Yields a file's chunks, and passes each one to the hash function `update`.
 
     For a large file, a second thread hashes each chunk while the caller uses it and the next is
     read.
     """
-    chunk = file.read(_CHUNK)
+    chunk = _read_chunk(file)
     if len(chunk) == _CHUNK:
         from concurrent.futures import ThreadPoolExecutor
 
@@ -31,12 +40,12 @@ def _hashed_chunks(file: BinaryIO, update: Callable[[bytes], None]) -> Iterator[
             while chunk:
                 hashing = pool.submit(update, chunk)
                 yield chunk
-                chunk = file.read(_CHUNK)
+                chunk = _read_chunk(file)
                 hashing.result()
     while chunk:
         update(chunk)
         yield chunk
-        chunk = file.read(_CHUNK)
+        chunk = _read_chunk(file)
 
 
 def hash_file(path: Path, advance: Advance = lambda length: None) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cursorkit.paths import ids
 from cursorkit.paths.location import Platform
-from cursorkit.system.files import native_path
+from cursorkit.system.files import absolute_path, native_path
 
 _AT_FDCWD = -100
 _STATX_BTIME = 0x800
@@ -19,6 +19,16 @@ _STATX = struct.Struct("=I76xqI164x")  # stx_mask and stx_btime, as in statx(2)
 def platform() -> Platform:
     """Returns this machine's operating system. Anything but Windows and macOS counts as Linux."""
     return {"win32": Platform.WINDOWS, "darwin": Platform.MACOS}.get(sys.platform, Platform.LINUX)
+
+
+def state_directory() -> Path:
+    """Returns the directory in which cursorkit keeps what outlasts a run, for this user."""
+    state = path_from_environment("CURSORKIT_STATE_DIR")
+    if state is None:
+        import platformdirs
+
+        state = platformdirs.user_state_path("cursorkit", appauthor=False)
+    return absolute_path(state)
 
 
 def stat(path: str | Path) -> os.stat_result:

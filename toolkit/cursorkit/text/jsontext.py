@@ -63,6 +63,16 @@ def to_bytes(text: str) -> bytes:
         return text.encode("utf-8", "surrogatepass")
 
 
+def encoding_of_file(start: bytes) -> str:
+    """Returns the Unicode encoding of a file that a person may have saved, from its first bytes."""
+    return json.detect_encoding(start)
+
+
+def decode_file(data: bytes) -> str:
+    """Returns the text of a file that a person may have saved, in any Unicode encoding."""
+    return data.decode(encoding_of_file(data), "replace")
+
+
 def parse(data: bytes | str) -> Json:
     """Parses JSON that will only be read. Raises `BadJsonError`."""
     try:

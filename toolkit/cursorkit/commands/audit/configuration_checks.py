@@ -20,6 +20,7 @@ from cursorkit.format.configuration.model import (
     SettingName,
     StoredConfiguration,
 )
+from cursorkit.format.configuration.scripts import without_comments
 from cursorkit.text.wording import count, first_few
 
 _HIDDEN_CODE_RULES = ("remote-script", "encoded-script")
@@ -108,7 +109,7 @@ def find_concerns(
     if isinstance(item, McpServer) and isinstance(masked, McpServer):
         yield from _server_concerns(item, masked)
     elif isinstance(item, Hook) and isinstance(masked, Hook):
-        script = stored.texts.get(item.script, "") if item.script else ""
+        script = "\n".join(stored.texts.get(source, "") for source in item.scripts)
         yield from _hook_concerns(item, masked, script, is_setup=_is_setup_command(item, stored))
     elif isinstance(masked, Instruction):
         yield from _instruction_concerns(masked, stored.texts.get(item.source, ""))
@@ -170,7 +171,7 @@ def _hook_concerns(hook: Hook, masked: Hook, script: str, *, is_setup: bool) -> 
     if command_concerns:
         yield from command_concerns
     else:
-        code = "\n".join(line for line in script.splitlines() if not line.lstrip().startswith("#"))
+        code = without_comments(script)
         yield from _command_concerns(f"{subject}'s script", risks_of(code), quoted)
     if hook.url and not is_loopback(hook.url):
         statement = f"{subject} sends each event to {masked.url}"

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -12,10 +12,10 @@ from typing import NamedTuple
 from cursorkit.archives.reading import verify_data
 from cursorkit.chats.actions import Action, PathResolver, read_actions
 from cursorkit.chats.catalog import Catalog
-from cursorkit.chats.configuration import read_configuration
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
+from cursorkit.chats.losses import deletions
 from cursorkit.chats.profile import Profile, subject_of
-from cursorkit.chats.scan import chat_files, text_databases
+from cursorkit.chats.scan import chat_files
 from cursorkit.commands.audit.configuration_checks import Concern, find_concerns
 from cursorkit.commands.audit.findings import FindingCollector, outbound_requests_of
 from cursorkit.commands.audit.model import (
@@ -36,7 +36,6 @@ from cursorkit.commands.audit.model import (
 )
 from cursorkit.commands.audit.risks import HOLDS_SECRET, risks_of
 from cursorkit.commands.audit.sensitive_files import is_credential_file, risks_of_editing
-from cursorkit.format.configuration.finding import is_inside_data
 from cursorkit.format.configuration.model import (
     Configuration,
     Configured,
@@ -48,16 +47,21 @@ from cursorkit.format.messages.tool_calls import ActionKind, Approval
 from cursorkit.format.model import Conversation, Source, State
 from cursorkit.format.stores.recovered import provenance_of
 from cursorkit.paths.location import Platform
+from cursorkit.reporting import Topic
 from cursorkit.secrets.masking import Masker
 from cursorkit.secrets.scan import SecretSighting, attribute_blobs
-from cursorkit.secrets.survey import KnownSecrets, SecretSurvey, survey_secrets
+from cursorkit.secrets.survey import (
+    KnownSecrets,
+    masked_configuration,
+    survey_secrets,
+)
 from cursorkit.sources.layout import DataKind, backup_files
 from cursorkit.sources.manifest import Manifest, read_manifest
 from cursorkit.system import access
 from cursorkit.system.access import Access
-from cursorkit.system.files import real_path, sidecar
+from cursorkit.system.files import sidecar
 from cursorkit.text.jsontext import to_text
-from cursorkit.text.wording import count, first_few
+from cursorkit.text.wording import first_few
 
 _MAX_COMMAND_LENGTH = 4_000
 # The field of `FileUse` that counts each kind of access.
@@ -252,6 +256,7 @@ class ActionTotals:
             approval=action.approval,
             reason_for_asking=reason and mask.excerpt(reason, _MAX_COMMAND_LENGTH),
             widened_allow_list=action.widened_allow_list,
+            time_is_approximate=action.is_time_approximate,
         )
 
     def _count_file_use(
@@ -295,33 +300,41 @@ def audit_profile(
     `reveal` fills in each secret's `value`. Cursor's own credentials are never revealed.
     `rules` is a gitleaks configuration, whose rules are used beside cursorkit's.
     """
-    with survey_secrets(profile, rules) as survey:
-        return audit_with_survey(survey, profile, chosen, reveal=reveal)
+    with survey_secrets(profile, rules) as known_secrets:
+        return audit_with_secrets(known_secrets, profile, chosen, reveal=reveal)
 
 
-def audit_with_survey(
-    survey: SecretSurvey, profile: Profile, chosen: ChatFilter = EVERY_CHAT, *, reveal: bool = False
+def audit_with_secrets(
+    known_secrets: KnownSecrets,
+    profile: Profile,
+    chosen: ChatFilter = EVERY_CHAT,
+    *,
+    reveal: bool = False,
+    is_new: Callable[[Action], bool] = lambda action: True,
 ) -> Audit:
-    """Audits a profile like `audit_profile`, reusing a scan for secrets that is already done."""
-    stored = read_configuration(profile)
+    """Audits a profile like `audit_profile`, reusing a scan for secrets that is already done.
+
+    An action that fails `is_new` is left out, since another audit has it.
+    """
+    survey, mask = known_secrets.survey, known_secrets.mask
+    stored = survey.configuration
     chats = chosen.select_for_events(profile.catalog)
-    known_secrets = KnownSecrets([survey], [stored])
-    mask = known_secrets.mask
     attribute_blobs(profile, survey.sightings)
     sightings = [
         sighting
-        for sighting in survey.sightings
+        for sighting in _without_repeats_in_earlier_versions(survey.sightings, profile.catalog)
         if (not chosen.names_chats or sighting.chat_id in chats)
         and chosen.includes(sighting.time)
         and sighting.source not in stored.texts
     ]
-
-    home = mask(profile.catalog.display(profile.catalog.folders.home))
-    collector = FindingCollector(mask, sightings, home)
+    collector = FindingCollector(mask, sightings, profile.catalog)
     totals = ActionTotals(profile.catalog, known_secrets, collector)
     for action in read_actions(profile, chats):
-        if chosen.includes(action.time):
+        if chosen.includes(action.time) and is_new(action):
             totals.add(action)
+    for deletion in deletions(profile, chats.values()):
+        if chosen.includes(deletion.time):
+            collector.add_deletion(deletion)
     collector.add_secrets()
 
     if chosen.names_chats:
@@ -335,19 +348,19 @@ def audit_with_survey(
     modes_from, modes = find_loose_modes(profile, sorted(credential_files))
     collector.add_modes(modes)
 
-    secrets = [
-        _describe_secret(sighting, chats, mask, reveal)
-        for sighting in (*sightings, *configured_secrets)
+    secrets = [_describe_secret(sighting, chats, mask, reveal) for sighting in sightings]
+    secrets += [
+        replace(_describe_secret(sighting, chats, mask, reveal), is_configured=True)
+        for sighting in configured_secrets
     ]
     _warn_of_unsearched_backups(profile)
-    _warn_of_outside_links(profile)
     if chosen.chats:
         profile.warnings.drop_other_chats(chats)
     incomplete_chats = sum(_is_incomplete(chat, profile.catalog) for chat in chats.values())
     modes_checked = modes_from not in (ModesFrom.NOT_READ, ModesFrom.NOT_COLLECTED)
     subject = subject_of(profile)
     verification = verify_data(profile)
-    profile.warnings.rewrite(mask)
+    is_unsearched = profile.warnings.serious or profile.warnings.about(Topic.NOT_SEARCHED)
     return Audit(
         data=mask.path(profile.layout.data_directory),
         coverage=Coverage(
@@ -372,7 +385,21 @@ def audit_with_survey(
         user=mask(subject.user),
         host=mask(subject.host),
         verification=verification,
+        is_complete=not (is_unsearched or configuration.unread_files or incomplete_chats),
     )
+
+
+def _without_repeats_in_earlier_versions(
+    sightings: list[SecretSighting], catalog: Catalog
+) -> Iterator[SecretSighting]:
+    """Leaves out the secrets that an archive's earlier version of a chat shares with that chat."""
+    originals = catalog.earlier_versions
+    holders: dict[tuple[str | None, bytes], str | None] = {}
+    for sighting in sorted(sightings, key=lambda sighting: sighting.chat_id in originals):
+        original_id = originals.get(sighting.chat_id or "", sighting.chat_id)
+        holder = holders.setdefault((original_id, sighting.hit.identity), sighting.chat_id)
+        if holder == sighting.chat_id:
+            yield sighting
 
 
 def _is_incomplete(chat: Conversation, catalog: Catalog) -> bool:
@@ -413,14 +440,16 @@ def _check_configuration(
     stored: StoredConfiguration, known_secrets: KnownSecrets, collector: FindingCollector
 ) -> tuple[Configuration, list[SecretSighting]]:
     """Adds the configuration's findings, and returns a masked, flagged copy and its secrets."""
-    configuration = known_secrets.masked(stored.configuration)
+    configuration = masked_configuration(stored.configuration, known_secrets.mask)
     items_by_source: dict[Source, list[tuple[Configured, Configured]]] = defaultdict(list)
     for item, masked in zip(stored.configuration.items(), configuration.items(), strict=True):
         items_by_source[item.source].append((item, masked))
         for concern in find_concerns(item, masked, stored):
             collector.add_configuration(masked, concern)
     sightings = [
-        sighting for sighting in known_secrets.configured if sighting.source in items_by_source
+        sighting
+        for sighting in known_secrets.survey.configured
+        if sighting.source in items_by_source
     ]
     for sighting in sightings:
         items = items_by_source[sighting.source]
@@ -474,28 +503,6 @@ def _warn_of_unsearched_backups(profile: Profile) -> None:
         profile.warnings.add(
             f"Not searched: {first_few(path.name for path in backups)}, in {database.parent}. "
             "Such a file can hold secrets of deleted chats. Give it to --data to audit it."
-        )
-
-
-def _warn_of_outside_links(profile: Profile) -> None:
-    """Warns if links lead from the audited data to files outside it.
-
-    Links are followed in a home that is given by itself, since part of it may have been moved
-    to another disk.
-    """
-    layout = profile.layout
-    files = (
-        *text_databases(profile, with_damaged=True),
-        *(file for file, _ in chat_files(profile)),
-    )
-    if layout.is_own or layout.tree:
-        return
-    outside = [file for file in files if not is_inside_data(layout, file)]
-    if outside:
-        profile.warnings.add(
-            f"Links lead out of the data to {count(len(outside), 'file')}, such as "
-            f"{real_path(outside[0])}, which may not be this user's. Give --data the folder that "
-            "holds the homes, and none is followed."
         )
 
 

@@ -10,8 +10,11 @@ from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
-from cursorkit.chats.actions import Action
+from cursorkit.chats.actions import Action, PathResolver
+from cursorkit.chats.catalog import Catalog
+from cursorkit.chats.losses import Deletion
 from cursorkit.commands.audit.configuration_checks import Concern
+from cursorkit.commands.audit.issuers import is_issuer
 from cursorkit.commands.audit.model import (
     AuditFinding,
     CommandRun,
@@ -19,6 +22,7 @@ from cursorkit.commands.audit.model import (
     Outbound,
     RiskRule,
     Severity,
+    harm_order,
     risk_of,
     undated_last,
 )
@@ -31,7 +35,7 @@ from cursorkit.commands.audit.risks import (
     severity_of,
 )
 from cursorkit.commands.audit.sensitive_files import is_credential_file, risks_of_editing
-from cursorkit.commands.audit.transfers import transfers_of
+from cursorkit.commands.audit.transfers import files_printed_by, transfers_of
 from cursorkit.format.configuration.model import Configured, Setting
 from cursorkit.format.messages.tool_calls import ActionKind, Approval, OutboundKind, Outcome
 from cursorkit.format.model import Source
@@ -69,6 +73,8 @@ class OutboundWithSecrets(NamedTuple):
 
     outbound: Outbound
     hits: list[Hit]
+    is_to_issuer: bool
+    """True if it carries only secrets of the very service that it goes to."""
 
 
 def outbound_requests_of(action: Action, secrets: KnownSecrets) -> Iterator[OutboundWithSecrets]:
@@ -102,8 +108,10 @@ def outbound_requests_of(action: Action, secrets: KnownSecrets) -> Iterator[Outb
             approval=action.approval,
             outcome=action.outcome,
             source=mask.source(action.source),
+            time_is_approximate=action.is_time_approximate,
         )
-        return OutboundWithSecrets(outbound, hits)
+        is_to_issuer = not credentials and all(is_issuer(hit.kind, target or "") for hit in hits)
+        return OutboundWithSecrets(outbound, hits, is_to_issuer)
 
     if request:
         hits = secrets.within_value([request.target, request.arguments])
@@ -154,10 +162,12 @@ class FindingCollector:
     Add every action first, in the order read, and then secrets, configuration and file modes.
     """
 
-    def __init__(self, mask: Masker, sightings: Sequence[SecretSighting], home: str | None) -> None:
+    def __init__(self, mask: Masker, sightings: Sequence[SecretSighting], catalog: Catalog) -> None:
         self._mask = mask
+        self._catalog = catalog
+        self._resolver = PathResolver(catalog)
         self._sightings = sightings
-        self._home = home
+        self._home = mask(catalog.display(catalog.folders.home))
         self._findings: list[AuditFinding] = []
         self._sequence = 0
         """The number of actions and configuration concerns added so far."""
@@ -172,6 +182,8 @@ class FindingCollector:
         """The first action, its paths and its sequence number, by chat id and message id."""
         self._sent_secrets: set[tuple[str | None, str | None, str]] = set()
         """The chat id, message id and fingerprint of each secret in an outbound request."""
+        self._sent_files: list[tuple[AuditFinding, Action, OutboundWithSecrets]] = []
+        """The findings about requests that sent a credential file, with what they were made of."""
 
     def _new_finding(
         self,
@@ -186,6 +198,7 @@ class FindingCollector:
         """Builds a finding whose texts are masked, and whose statement is cut to one short line."""
         mask = self._mask
         one_line = " ".join(mask(statement).split())
+        chat = self._catalog.conversations.get(chat_id or "")
         return AuditFinding(
             severity,
             kind,
@@ -195,6 +208,7 @@ class FindingCollector:
             mask(message_id),
             mask.source(source),
             sequence=self._sequence,
+            title=mask(chat.title) if chat else None,
         )
 
     def _action_finding(
@@ -204,6 +218,7 @@ class FindingCollector:
         finding = self._new_finding(
             kind, severity, statement, action.source, action.time, action.chat_id, action.message_id
         )
+        finding.time_is_approximate = action.is_time_approximate
         if action.tool:
             finding.approval = action.approval
             finding.outcome = action.outcome
@@ -260,9 +275,24 @@ class FindingCollector:
 
     def _add_sent_secret(self, action: Action, request: OutboundWithSecrets) -> None:
         """Adds a finding for a request that sent secrets, or that the agent asked to send."""
-        outbound, hits = request
+        finding = self._sent_secret_finding(action, request)
+        self._findings.append(finding)
+        if request.outbound.credentials:
+            self._sent_files.append((finding, action, request))
+        for hit in request.hits:
+            self._sent_secrets.add((action.chat_id, action.message_id, hit.fingerprint))
+
+    def _sent_secret_finding(
+        self, action: Action, request: OutboundWithSecrets, in_files: Sequence[Hit] = ()
+    ) -> AuditFinding:
+        """Builds that finding. `in_files` are the secrets seen in the files that were sent."""
+        outbound, hits, is_to_issuer = request
         secrets = first_few([*map(_secret_label, hits), *outbound.credentials])
+        if in_files:
+            secrets += f", which held {first_few(map(_secret_label, in_files))},"
         preposition = _TARGET_PREPOSITIONS.get(outbound.kind, "to")
+        if is_to_issuer:
+            preposition = "to its own service,"
         target = self._mask.excerpt(outbound.target, _MAX_STATEMENT_PART_LENGTH)
         details = f"{secrets} {preposition} {target}{_status_note(action)}"
         if _never_ran(action):
@@ -271,11 +301,56 @@ class FindingCollector:
         else:
             is_certain = action.outcome in (Outcome.SUCCEEDED, Outcome.COMPLETED)
             statement = f"Sent {details}" if is_certain else f"May have sent {details}"
-            finding = self._action_finding(action, Kind.SECRET_SENT, Severity.CRITICAL, statement)
-        finding.fingerprints = outbound.fingerprints
-        self._findings.append(finding)
-        for hit in hits:
-            self._sent_secrets.add((action.chat_id, action.message_id, hit.fingerprint))
+            severity = Severity.HIGH if is_to_issuer else Severity.CRITICAL
+            finding = self._action_finding(action, Kind.SECRET_SENT, severity, statement)
+        finding.fingerprints = tuple(dict.fromkeys(hit.fingerprint for hit in (*hits, *in_files)))
+        return finding
+
+    def _name_secrets_in_sent_files(self) -> None:
+        """Adds to each finding about a sent file the secrets that the agent saw in that file."""
+        if not self._sent_files:
+            return
+        hits_by_file: dict[str, dict[str, Hit]] = defaultdict(dict)
+        for sighting in self._sightings:
+            origin = self._actions_with_secrets.get((sighting.chat_id, sighting.message_id))
+            if origin and sighting.message_id:
+                action, paths, _ = origin
+                printed = (
+                    files_printed_by(action.text or "") if action.act is ActionKind.COMMAND else []
+                )
+                for path in (*paths, *(self._resolved(action, file) for file in printed)):
+                    hits_by_file[path][sighting.hit.fingerprint] = sighting.hit
+        for finding, action, request in self._sent_files:
+            files = (self._resolved(action, file) for file in request.outbound.credentials)
+            in_files = [hit for file in files for hit in hits_by_file[file].values()]
+            fuller = self._sent_secret_finding(action, request, in_files)
+            finding.statement, finding.fingerprints = fuller.statement, fuller.fingerprints
+
+    def _resolved(self, action: Action, file: str) -> str:
+        """Returns the absolute path of a file that a command names."""
+        chat = self._catalog.conversations[action.chat_id]
+        path = self._resolver.resolve(chat, file).path
+        is_relative = path != file and not file.startswith("~")
+        if action.directory and is_relative:
+            return self._resolver.resolve(chat, f"{action.directory}/{file}").path
+        return path
+
+    def add_deletion(self, deletion: Deletion) -> None:
+        """Adds the finding that a chat was deleted."""
+        self._sequence += 1
+        chat = deletion.chat
+        statement = "A chat was deleted"
+        if location := self._catalog.display(chat.location):
+            statement += f" in {location}"
+        if deletion.time is None:
+            statement += ", at a time that is not stored"
+        if chat.has_messages:
+            statement += ". A transcript or another store still has its text"
+        self._findings.append(
+            self._new_finding(
+                Kind.CHAT_DELETED, Severity.LOW, statement, deletion.source, deletion.time, chat.id
+            )
+        )
 
     def _add_risky_call(
         self, action: Action, kind: Kind, subject: str, rules: list[RiskRule], quoted: str | None
@@ -339,6 +414,7 @@ class FindingCollector:
         An occurrence is skipped if another finding already covers it. A finding that a secret
         was read replaces the same action's finding that a credential file was read.
         """
+        self._name_secrets_in_sent_files()
         sent_in_chat = {(chat_id, fingerprint) for chat_id, _, fingerprint in self._sent_secrets}
         first_sightings = self._first_sightings()
         in_some_chat = {fingerprint for chat_id, fingerprint in first_sightings if chat_id}
@@ -471,7 +547,7 @@ class FindingCollector:
             )
 
     def findings(self) -> list[AuditFinding]:
-        """Returns the findings by severity and then by time, merging repeats within a chat."""
+        """Returns the findings with the most harmful first, merging repeats within a chat."""
         all_findings = [*self._findings, *self._fetches_before_severe_findings()]
         distinct: dict[object, AuditFinding] = {}
         for finding in sorted(all_findings, key=_time_order):
@@ -481,7 +557,7 @@ class FindingCollector:
                 first.count += 1
         for sequence, finding in enumerate(distinct.values(), 1):
             finding.sequence = sequence
-        return sorted(distinct.values(), key=lambda finding: finding.severity.rank)
+        return sorted(distinct.values(), key=harm_order)
 
     def _fetches_before_severe_findings(self) -> list[AuditFinding]:
         """Returns the last few web pages that a chat fetched before each of its dangerous actions.

@@ -62,6 +62,26 @@ class AuditFindingKind(StrEnum):
     UNKNOWN_HOOK_EVENT = "unknown-hook-event"
     UNREADABLE_CONFIGURATION = "unreadable-configuration"
     EXPOSED_FILE = "exposed-file"
+    CHAT_DELETED = "chat-deleted"
+
+
+# Within one severity: what was done comes before what could be done, and what is merely stored.
+_KINDS_BY_HARM = (
+    AuditFindingKind.SECRET_SENT,
+    AuditFindingKind.RUNS_DOWNLOAD,
+    AuditFindingKind.RISKY_COMMAND,
+    AuditFindingKind.RISKY_MCP_CALL,
+    AuditFindingKind.SENSITIVE_EDIT,
+    AuditFindingKind.INVISIBLE_TEXT,
+    AuditFindingKind.RISKY_CONFIGURATION,
+    AuditFindingKind.SECRET_NOT_SENT,
+    AuditFindingKind.CHAT_DELETED,
+    AuditFindingKind.SECRET_READ,
+    AuditFindingKind.RUN_EVERYTHING,
+    AuditFindingKind.PROTECTION_OFF,
+    AuditFindingKind.BROAD_ALLOW_LIST,
+    AuditFindingKind.SECRET_IN_CHAT,
+)
 
 
 @dataclass(slots=True)
@@ -87,6 +107,21 @@ class AuditFinding:
     fingerprints: tuple[str, ...] = ()
     recovered: str | None = None
     """The status that `recover` gave the row, such as `exact` or `doubtful`, if it found it."""
+    title: str | None = None
+    """The title of the finding's chat."""
+    time_is_approximate: bool = False
+    """True if `time` is that of the prompt before the event, as in a transcript."""
+
+
+def harm_order(finding: AuditFinding) -> tuple[int, int, bool, int, datetime]:
+    """Returns a key that sorts findings with the most harmful first, and then by time."""
+    kind = finding.kind
+    if kind is AuditFindingKind.SECRET_SENT and finding.severity is not Severity.CRITICAL:
+        kind = AuditFindingKind.SECRET_IN_CHAT  # it went to the service that issued it
+    kind_rank = _KINDS_BY_HARM.index(kind) if kind in _KINDS_BY_HARM else len(_KINDS_BY_HARM)
+    has_failed = finding.outcome in (Outcome.FAILED, Outcome.CANCELLED)
+    secrets = len(finding.fingerprints)
+    return finding.severity.rank, kind_rank, has_failed, -secrets, undated_last(finding.time)
 
 
 class ModesFrom(StrEnum):
@@ -117,6 +152,8 @@ class Secret:
     """The secret's path in the row's JSON, such as `text` or `toolFormerData.result.contents`."""
     value: str | None
     """The secret itself. None unless the caller asked to reveal secrets."""
+    is_configured: bool = False
+    """True if it stands in the agent's configuration, and not in a chat."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,6 +199,8 @@ class CommandRun:
     reason_for_asking: str | None = None
     widened_allow_list: bool = False
     """True if the user's answer also let such commands run without asking from then on."""
+    time_is_approximate: bool = False
+    """True if `time` is that of the prompt before the command, as in a transcript."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -185,6 +224,7 @@ class Outbound:
     approval: Approval
     outcome: Outcome
     source: Source
+    time_is_approximate: bool = False
 
 
 @dataclass(slots=True)
@@ -270,7 +310,7 @@ class Audit:
     models: list[Usage]
     permissions: list[LooseMode]
     findings: list[AuditFinding] = field(default_factory=list)
-    """The findings, most severe first and then in time order."""
+    """The findings, the most harmful first."""
     configuration: Configuration = field(default_factory=Configuration)
     outbound: list[Outbound] = field(default_factory=list)
     approvals: dict[str, int] = field(default_factory=dict)
@@ -279,3 +319,5 @@ class Audit:
     host: str = UNKNOWN
     verification: Verification | None = None
     """The result of verifying the data, if it is a snapshot or an archive."""
+    is_complete: bool = True
+    """False if part of the data was unreadable, unsound or not examined."""

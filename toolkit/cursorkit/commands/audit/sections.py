@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from cursorkit.commands.audit.model import (
     Audit,
@@ -28,7 +29,7 @@ from cursorkit.format.configuration.model import (
 )
 from cursorkit.format.messages.tool_calls import OutboundKind
 from cursorkit.output.tables import Cell
-from cursorkit.text.wording import count, first_few
+from cursorkit.text.wording import count, first_few, timestamp
 
 Row = Sequence[Cell]
 
@@ -54,6 +55,23 @@ class Section:
     """The headers of the columns that may be cut to fit a narrow terminal."""
     legend: Sequence[str] = ()
     """Lines of explanation that go with the table."""
+
+
+class PreciseTime(str):
+    """Marks a table cell as a time that is already formatted, to the second and with its zone."""
+
+    @classmethod
+    def of(cls, time: datetime | None, *, is_approximate: bool = False) -> "PreciseTime | None":
+        """Formats a time. One that is only that of the event's prompt gets a `~` after it."""
+        if time is None:
+            return None
+        text = timestamp(time)[:19].replace("T", " ") + " UTC"
+        return cls(f"{text} ~" if is_approximate else text)
+
+
+def event_time(event: AuditFinding | CommandRun | Outbound) -> PreciseTime | None:
+    """Returns the time of a finding, a command or a request, as it is shown."""
+    return PreciseTime.of(event.time, is_approximate=event.time_is_approximate)
 
 
 def configuration_sections(
@@ -256,7 +274,7 @@ def _outbound_section(requests: list[Outbound], with_sources: bool) -> Section:
         if request.holds_secret:
             risks.insert(0, "secret")
         row: list[Cell] = [
-            request.time,
+            event_time(request),
             request.kind.value,
             request.approval.value,
             ", ".join(risks),
@@ -376,7 +394,7 @@ def _command_row(command: CommandRun, with_sources: bool) -> Row:
     approval = command.approval.value
     if command.widened_allow_list:
         approval += ", and allowed from then on"
-    row: list[Cell] = [command.time, risks, outcome, approval, command.directory]
+    row: list[Cell] = [event_time(command), risks, outcome, approval, command.directory]
     if with_sources:
         row.append(command.source.key or str(command.source.file))
     row.append(command.command)
@@ -453,11 +471,13 @@ def _permissions_section(modes: list[LooseMode], modes_from: ModesFrom) -> Secti
     return Section("Permissions", summary, headers, rows, ["First file"])
 
 
-def describe_severity_counts(findings: Sequence[AuditFinding]) -> str:
+def describe_findings(audits: Sequence[Audit]) -> str:
     """Returns the number of findings of each severity as text, such as "1 critical, 3 low"."""
-    counts = Counter(finding.severity for finding in findings)
+    counts = Counter(finding.severity for audit in audits for finding in audit.findings)
     parts = [f"{counts[severity]:,} {severity}" for severity in Severity if counts[severity]]
-    return ", ".join(parts) or "None"
+    if all(audit.is_complete for audit in audits):
+        return ", ".join(parts) or "None"
+    return f"{', '.join(parts) or 'none'} in what could be examined, which is not all"
 
 
 def severity_sort_key(findings: Sequence[AuditFinding]) -> list[int]:
@@ -473,21 +493,21 @@ def statement_with_count(finding: AuditFinding) -> str:
     return finding.statement
 
 
-def findings_section(findings: Sequence[AuditFinding]) -> Section:
+def findings_section(audit: Audit) -> Section:
     """Builds the table of an audit's findings, with the message and source that each cites."""
     rows: list[Row] = [
         (
             finding.severity.value,
-            finding.time,
-            finding.conversation_id,
+            event_time(finding),
+            " ".join(filter(None, (finding.conversation_id, finding.title))),
             statement_with_count(finding),
             finding.message_id,
             str(finding.source),
         )
-        for finding in findings
+        for finding in audit.findings
     ]
     headers = ["Severity", "Time", "Chat", "Finding", "Message", "Source"]
-    return Section("Findings", f"{describe_severity_counts(findings)}.", headers, rows, headers[3:])
+    return Section("Findings", f"{describe_findings([audit])}.", headers, rows, headers[3:])
 
 
 def findings_to_show(

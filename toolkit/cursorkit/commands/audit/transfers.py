@@ -295,6 +295,13 @@ def _credentials_output_by(stage: Invocation) -> list[str]:
     return []
 
 
+def files_printed_by(command: str) -> list[str]:
+    """Returns the credential file whose content a command outputs, if it outputs just one."""
+    stages = (stage for pipeline in parse_pipelines(command) for stage in pipeline)
+    files = {source for stage in stages for source in _credentials_output_by(stage)}
+    return list(files) if len(files) == 1 else []
+
+
 def _credentials_substituted_in(word: str) -> list[str]:
     """Returns the credentials that the command substitutions in a shell word output."""
     credentials = []

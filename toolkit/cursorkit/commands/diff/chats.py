@@ -241,8 +241,8 @@ class ChatDifferences:
 
 
 def _undeleted_chats(catalog: Catalog) -> dict[str, Conversation]:
-    """Returns a catalog's chats by id, without the deleted ones."""
-    chats = catalog.conversations.values()
+    """Returns a catalog's chats by id, without deleted ones and an archive's earlier versions."""
+    chats = (chat for chat in catalog.conversations.values() if not chat.version_of)
     return {chat.id: chat for chat in chats if chat.state is not State.DELETED}
 
 

@@ -16,10 +16,12 @@ from cursorkit.chats.fields import FieldChange
 from cursorkit.chats.profile import Profile
 from cursorkit.commands.diff.result import ChangeKind, ConfigurationChange, WorkspaceChanges
 from cursorkit.format.configuration.files import mark_invisible
+from cursorkit.format.configuration.finding import PLUGIN_MANIFEST
 from cursorkit.format.configuration.model import (
     AllowList,
     ConfigurationFile,
     ConfigurationKind,
+    ConfigurationScope,
     Configured,
     Extension,
     Hook,
@@ -30,15 +32,22 @@ from cursorkit.format.configuration.model import (
     StoredConfiguration,
     Unexamined,
 )
+from cursorkit.secrets.masking import Masker
 from cursorkit.secrets.redaction import Redactor
-from cursorkit.secrets.survey import KnownSecrets
+from cursorkit.secrets.survey import configuration_masker, masked_configuration
 from cursorkit.text.jsontext import Json
 
 _CHANGED_SECRET = "[hidden, changed]"
 _MAX_TEXT_LENGTH = 2_000
 # Longer texts are shown as one replaced block, and not compared line by line.
 _MAX_LINES_MATCHED = 5_000
-_IGNORED_FIELDS = {*(field.name for field in fields(Configured)), "script", "installed_at", "bytes"}
+_IGNORED_FIELDS = {
+    *(field.name for field in fields(Configured)),
+    "script",
+    "scripts",
+    "installed_at",
+    "bytes",
+}
 # Cursor rewrites these files all the time, for reasons that do not concern the agent.
 _VOLATILE_FILE_KINDS = (ConfigurationKind.CLI, ConfigurationKind.EXTENSIONS)
 
@@ -61,12 +70,16 @@ def compare_configuration(
     """
     old_side = read_configuration(before)
     new_side = read_configuration(after)
-    secrets = KnownSecrets([], (old_side, new_side))
+    mask = configuration_masker(old_side, new_side)
     moved = {move.before.location: move.location for move in workspaces.moved if move.location}
-    old_entries = _index_entries(old_side, secrets, moved)
-    new_entries = _index_entries(new_side, secrets, {})
+    old_entries = _index_entries(old_side, mask, moved)
+    new_entries = _index_entries(new_side, mask, {})
     changes = []
-    gaps = []
+    gaps = [*old_side.configuration.unread_files, *new_side.configuration.unread_files]
+    # A file that is not understood is still compared, by its hash.
+    compared = {(entry.stored.project, entry.stored.file) for entry in new_entries.values()}
+    compared &= {(entry.stored.project, entry.stored.file) for entry in old_entries.values()}
+    gaps = [gap for gap in gaps if (gap.project, gap.file) not in compared]
     for key in old_entries | new_entries:
         old, new = old_entries.get(key), new_entries.get(key)
         gap = None
@@ -76,7 +89,7 @@ def compare_configuration(
             gap = _gap_covering(new.stored, old_side)
         if gap:
             gaps.append(gap)
-        elif change := _compare_entries(old, new, secrets):
+        elif change := _compare_entries(old, new, mask):
             changes.append(change)
     # A file is listed only if no item that was read from it already shows the difference.
     explained_files = {(change.project, change.file) for change in changes if change.what != "file"}
@@ -86,7 +99,7 @@ def compare_configuration(
         if change.what != "file" or (change.project, change.file) not in explained_files
     ]
     distinct_gaps = list(dict.fromkeys(gaps))
-    return changes, Redactor(secrets.mask)(distinct_gaps)
+    return changes, Redactor(mask)(distinct_gaps)
 
 
 def _gap_covering(item: Configured, other_side: StoredConfiguration) -> Unexamined | None:
@@ -94,11 +107,27 @@ def _gap_covering(item: Configured, other_side: StoredConfiguration) -> Unexamin
     gaps = other_side.configuration.not_examined
     if item.file and not other_side.configuration.files_collected:
         return next((gap for gap in gaps if gap.project is None and gap.file is None), None)
+    if not other_side.follows_references and _needs_references(item, other_side):
+        return Unexamined(item.scope, item.project, item.file, "the snapshot did not look there")
     return next((gap for gap in gaps if gap.covers(item)), None)
 
 
+def _needs_references(item: Configured, early_snapshot: StoredConfiguration) -> bool:
+    """Returns True if an early snapshot would lack an item's file even if that file was there."""
+    name = item.file
+    captured = {(file.project, file.file) for file in early_snapshot.configuration.files}
+    if name is None or (item.project, name) in captured:
+        return False
+    if isinstance(item, ConfigurationFile) and item.kind is ConfigurationKind.SCRIPT:
+        return "/hooks/" not in name
+    if item.scope is ConfigurationScope.PLUGIN:
+        return not (isinstance(item, Plugin) or name.endswith(PLUGIN_MANIFEST))
+    is_in_subfolder = item.project is not None and "/" in name and not name.startswith(".")
+    return is_in_subfolder or ".claude/agents/" in name or ".codex/agents/" in name
+
+
 def _index_entries(
-    side: StoredConfiguration, secrets: KnownSecrets, moved: dict[str | None, str]
+    side: StoredConfiguration, mask: Masker, moved: dict[str | None, str]
 ) -> dict[object, _Entry]:
     """Returns one side's configuration items, by keys that match the same items on the other.
 
@@ -106,7 +135,7 @@ def _index_entries(
     """
     entries: dict[object, _Entry] = {}
     occurrences: Counter[object] = Counter()
-    masked_items = secrets.masked(side.configuration).items()
+    masked_items = masked_configuration(side.configuration, mask).items()
     for item, masked in zip(side.configuration.items(), masked_items, strict=True):
         if (
             isinstance(item, ConfigurationFile)
@@ -153,7 +182,7 @@ def _describe_item(item: Configured) -> tuple[str, str, str | None]:
 
 
 def _compare_entries(
-    before: _Entry | None, after: _Entry | None, secrets: KnownSecrets
+    before: _Entry | None, after: _Entry | None, mask: Masker
 ) -> ConfigurationChange | None:
     """Describes how a configuration item was added, removed or changed, if it was."""
     differences: list[FieldChange] = []
@@ -167,7 +196,7 @@ def _compare_entries(
         )
         if before.text != after.text:
             differences = [change for change in differences if change.path != "sha256"]
-            differences += _line_changes(before.text or "", after.text or "", secrets)
+            differences += _line_changes(before.text or "", after.text or "", mask)
         if not differences:
             return None
     entry = after or before
@@ -175,16 +204,16 @@ def _compare_entries(
     item = entry.masked
     kind, name, summary = _describe_item(item)
     if entry.text:
-        summary = secrets.mask.excerpt(_displayable(entry.text, secrets), _MAX_TEXT_LENGTH)
+        summary = mask.excerpt(_displayable(entry.text, mask), _MAX_TEXT_LENGTH)
     change = ChangeKind.between(before, after)
     return ConfigurationChange(
         change, kind, name, item.scope, item.project, item.file, item.source, summary, differences
     )
 
 
-def _displayable(text: str, secrets: KnownSecrets) -> str:
+def _displayable(text: str, mask: Masker) -> str:
     """Returns a text with its secrets masked and its invisible characters marked."""
-    return mark_invisible(secrets.mask(text))
+    return mark_invisible(mask(text))
 
 
 def _compared_fields(item: Configured) -> dict[str, Json]:
@@ -227,13 +256,13 @@ def _value_changes(
         yield FieldChange(path, old_masked, new_masked)
 
 
-def _line_changes(old: str, new: str, secrets: KnownSecrets) -> list[FieldChange]:
+def _line_changes(old: str, new: str, mask: Masker) -> list[FieldChange]:
     """Returns a masked change for each block of lines that differs between two texts.
 
     Each text is masked before it is split, since a secret may span several lines.
     """
-    old_lines = _displayable(old, secrets).splitlines()
-    new_lines = _displayable(new, secrets).splitlines()
+    old_lines = _displayable(old, mask).splitlines()
+    new_lines = _displayable(new, mask).splitlines()
     if old_lines == new_lines:
         return [FieldChange("text", None, "(it differs only in what is hidden, or in line ends)")]
     blocks = [("replace", 0, len(old_lines), 0, len(new_lines))]
@@ -243,7 +272,7 @@ def _line_changes(old: str, new: str, secrets: KnownSecrets) -> list[FieldChange
     for tag, old_start, old_end, new_start, new_end in blocks:
         if tag == "equal":
             continue
-        before = secrets.mask.excerpt("\n".join(old_lines[old_start:old_end]), _MAX_TEXT_LENGTH)
-        after = secrets.mask.excerpt("\n".join(new_lines[new_start:new_end]), _MAX_TEXT_LENGTH)
+        before = mask.excerpt("\n".join(old_lines[old_start:old_end]), _MAX_TEXT_LENGTH)
+        after = mask.excerpt("\n".join(new_lines[new_start:new_end]), _MAX_TEXT_LENGTH)
         changes.append(FieldChange(f"line {new_start + 1}", before or None, after or None))
     return changes

@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from cursorkit.archives.reading import verify_data
 from cursorkit.chats.catalog import Catalog
 from cursorkit.chats.fields import FieldChange, field_changes
 from cursorkit.chats.profile import Profile
@@ -35,6 +36,7 @@ from cursorkit.format.model import Format, Source, Workspace
 from cursorkit.format.stores import cli
 from cursorkit.format.stores.base import DatabaseFile, Role
 from cursorkit.paths.location import Location
+from cursorkit.secrets.redaction import may_hold_bare_secret, redacting
 from cursorkit.sqlite.comparison import Comparison, RowDifference, side_of
 from cursorkit.sqlite.database import Database
 from cursorkit.system.files import may_exist
@@ -225,6 +227,8 @@ def diff_profiles(
     `detail` lists each differing row with its fields. `chat`, an id or a prefix of one, narrows
     the result to that conversation, in detail.
     """
+    verify_data(a)
+    verify_data(b)
     with ExitStack() as stack:
         started: dict[_DatabasePair, Comparison] = {}
         global_databases = (a.layout.global_database, b.layout.global_database)
@@ -233,7 +237,24 @@ def diff_profiles(
             with suppress(UnreadableError):  # building the catalog reports the error
                 pair = _DatabasePair(*global_databases)
                 started[pair] = stack.enter_context(closing(_start_comparison(a, b, pair)))
-        return _ProfileDiffer(a, b, chat, detail).run(started)
+        diff = _ProfileDiffer(a, b, chat, detail).run(started)
+    if not _may_show_a_secret(diff):
+        return diff
+    with redacting(b, True, also=[a]) as redactor:
+        return redactor(diff)
+
+
+def _may_show_a_secret(diff: Diff) -> bool:
+    """Returns True if a result quotes stored text in which a password could stand bare.
+
+    Only then are both sides searched for secrets, which takes longer than comparing them.
+    """
+    changes = diff.conversations
+    chats = [*changes.added, *changes.removed, *changes.changed]
+    titles = [chat.title for chat in chats] + [chat.before.title for chat in changes.changed]
+    rows = [*diff.rows, *(row for chat in changes.changed for row in chat.rows)]
+    quotes_text = bool(diff.configuration) or any(row.fields for row in rows)
+    return quotes_text or any(map(may_hold_bare_secret, titles))
 
 
 def _start_comparison(before: Profile, after: Profile, pair: _DatabasePair) -> Comparison:
@@ -286,6 +307,7 @@ class _ProfileDiffer:
         self._only_chats = chat_ids or None
         self._detail = detail
         self._chats = ChatDifferences(before, after, self._wants_detail)
+        self._earlier_versions = {*before.catalog.earlier_versions, *after.catalog.earlier_versions}
         self._key_types: dict[tuple[str, str], KeyTypeChange] = {}
         self._rows_of_no_chat: list[RowDiff] = []
 
@@ -316,7 +338,7 @@ class _ProfileDiffer:
             before=before.layout.lone_database or before.layout.root,
             after=after.layout.lone_database or after.layout.root,
             different=any(change_lists),
-            partial=bool(before.warnings.unreadable or after.warnings.unreadable),
+            partial=bool(before.warnings.serious or after.warnings.serious),
             conversations=chats,
             workspaces=workspaces,
             key_types=key_types,
@@ -372,6 +394,8 @@ class _ProfileDiffer:
         """Counts one differing row, and attributes it to its chat or to the rows of no chat."""
         table, key = difference.table, difference.key
         chat_id, aspect = _row_owner(pair, table, key)
+        if chat_id in self._earlier_versions:
+            return
         for side, file in zip(self._chats.sides, (pair.before, pair.after), strict=True):
             if file is not None:
                 source = Source(file, table, key)

@@ -19,6 +19,7 @@ from cursorkit.commands.files.stored_paths import (
     spellings_of,
 )
 from cursorkit.errors import CursorkitError, UnreadableError
+from cursorkit.format import keys
 from cursorkit.format.file_versions import CHAT_SOURCES, PROFILE_SOURCES, agent_state, review
 from cursorkit.format.file_versions.chat import ChatData
 from cursorkit.format.file_versions.model import FileMoment, FileSighting, Grade, Locate, Phase
@@ -27,15 +28,15 @@ from cursorkit.format.keys import DISK_KV
 from cursorkit.format.model import Conversation, Source
 from cursorkit.format.stores.editor import tables_of
 from cursorkit.paths.location import Location, Platform
-from cursorkit.sources.archive import enclosing_archive, read_description
+from cursorkit.secrets.matching import has_marker_for_a_secret
+from cursorkit.sources.archive import is_redacted
 from cursorkit.sources.folders import FolderStatus
-from cursorkit.sources.layout import Layout
 from cursorkit.text.wording import first_few
 
 ReadSightings = Callable[[], Iterator[FileSighting]]
 """Reads the sightings of one source, with their texts. It can be called again."""
 
-_MASKED_NOTE = "The archive is redacted, and a secret was masked in this text or in its base."
+_MASKED_NOTE = "A secret was masked in this text or in its base, as `archive --redact` does."
 
 
 class VersionGatherer:
@@ -49,7 +50,7 @@ class VersionGatherer:
         self._containing = containing
         self.sightings: list[FileSighting] = []
         self.searched_everywhere = False
-        self._is_redacted = _is_redacted(profile.layout)
+        self._is_redacted = is_redacted(profile.layout)
         self._read_by_digest: dict[str, ReadSightings] = {}
         self._requests: dict[str, tuple[FileMoment, FileMoment]] = {}
         """The moments of the first and the last message of each request, by the request's id."""
@@ -188,12 +189,24 @@ class VersionGatherer:
                 if sighting.text:
                     self._read_by_digest.setdefault(sighting.text.sha256, read)
                     sighting.text = sighting.text.without_data()
-                    if sighting.has_mask and self._is_redacted:
+                    if sighting.has_mask and self._may_be_masked(sighting, data or b""):
                         kept_notes = () if sighting.is_whole else sighting.notes
                         sighting.grade = Grade.PARTIAL
                         sighting.notes = (_MASKED_NOTE, *kept_notes)
                 sightings.append(sighting)
         self.sightings += _without_repeats(sightings)
+
+    def _may_be_masked(self, sighting: FileSighting, data: bytes) -> bool:
+        """Returns True unless the marker in a text is the file's own, as it is in much CSS."""
+        if self._is_redacted or has_marker_for_a_secret(data):
+            return True
+        chat = self._profile.catalog.conversations.get(sighting.moment.chat_id or "")
+        if chat is None:
+            return False
+        # An import marks a chat from a redacted archive, but only one that has rows.
+        database = self._profile.global_database
+        is_marked = database is not None and database.get(keys.DISK_KV, keys.MASKED.key(chat.id))
+        return bool(is_marked) or sighting.stored_in.table is None
 
     def _add_profile_sources(self, target: FileTarget) -> None:
         """Adds the target's sightings from the sources outside chats, such as local history."""
@@ -267,18 +280,6 @@ class VersionGatherer:
         for source in CHAT_SOURCES:
             yield from source.sightings(data)
         self._requests.update(data.requests)
-
-
-def _is_redacted(layout: Layout) -> bool:
-    """Returns True if the data is a redacted archive, or a part of one.
-
-    An archive whose description can't be read counts as redacted.
-    """
-    root = enclosing_archive(layout.root)
-    try:
-        return root is not None and read_description(root).is_redacted
-    except CursorkitError:
-        return True
 
 
 def _event_key(sighting: FileSighting) -> tuple[object, ...]:

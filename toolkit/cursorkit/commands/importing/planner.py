@@ -29,7 +29,7 @@ from cursorkit.paths import ids
 from cursorkit.reporting import Topic
 from cursorkit.salvage.reading import open_recovered
 from cursorkit.secrets.redaction import masked_title
-from cursorkit.sources.archive import read_description
+from cursorkit.sources.archive import is_redacted
 from cursorkit.sources.layout import DataKind
 from cursorkit.sources.verification import verify_snapshot
 from cursorkit.text.wording import command_line, count, first_few
@@ -334,8 +334,7 @@ class _Importer:
         self._local_chats = builder.profile.catalog.conversations
         layout = source.layout
         # Masked text must never take the place of the real one.
-        is_redacted = layout.kind is DataKind.ARCHIVE and read_description(layout.root).is_redacted
-        self._may_replace = not is_redacted
+        self._may_replace = not is_redacted(layout)
         self._adder = ChatAdder(
             source,
             builder,

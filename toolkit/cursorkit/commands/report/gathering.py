@@ -2,28 +2,40 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from cursorkit.archives.reading import verify_data
-from cursorkit.chats.profile import Profile, account_name, for_each_user
-from cursorkit.commands.audit.examine import audit_with_survey
+from cursorkit.chats.profile import (
+    Profile,
+    account_name,
+    for_each_user,
+    open_every_user,
+    subject_of,
+)
+from cursorkit.commands.audit.examine import audit_with_secrets
 from cursorkit.commands.audit.model import Audit, ModesFrom
+from cursorkit.commands.diff.job import diff_profiles
+from cursorkit.commands.diff.result import Diff
 from cursorkit.commands.doctor.diagnosis import diagnose
 from cursorkit.commands.doctor.findings import Diagnosis
 from cursorkit.commands.inventory import Inventory, take_inventory
+from cursorkit.commands.report.case import Story, stories_of, with_recovered_rows
+from cursorkit.commands.timeline import is_recovered_from, open_event_sources
 from cursorkit.errors import UnreadableError, UsageError, explain_os_error
-from cursorkit.format.configuration.finding import is_inside_data
 from cursorkit.format.model import Conversation
 from cursorkit.format.stores.base import Role
+from cursorkit.format.stores.recovered import Provenance
 from cursorkit.reporting import Progress, Topic
 from cursorkit.secrets.masking import Masker
-from cursorkit.secrets.survey import survey_secrets
+from cursorkit.secrets.survey import KnownSecrets, survey_secrets
 from cursorkit.sources.layout import DataKind, Layout
+from cursorkit.sources.manifest import SET_INDEX
 from cursorkit.sources.verification import Verification, parse_digest
 from cursorkit.system.copying import pending_files
+from cursorkit.system.files import absolute_path
 from cursorkit.system.hashing import hash_file
 from cursorkit.text.wording import count, first_few
 
@@ -51,6 +63,8 @@ class ReportOptions:
     case: str | None
     examiner: str | None
     expect: str | None
+    recovered: str | os.PathLike[str] | None
+    since_snapshot: str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True)
@@ -72,7 +86,17 @@ class UserReport:
     verification: Verification | None
     hashes: list[HashedFile]
     not_examined: list[str]
-    mask: Masker
+    secrets: KnownSecrets
+    stories: list[Story]
+    recovered_from: list[Path]
+    """The databases of recovered rows that the audit takes in."""
+    changes: Diff | None = None
+    """What has changed since the snapshot that was given."""
+
+    @property
+    def mask(self) -> Masker:
+        """Returns the masker that knows every secret of the case."""
+        return self.secrets.mask
 
 
 @dataclass(frozen=True)
@@ -93,6 +117,12 @@ class Report:
     warnings: list[str]
     unreadable: int
     """The number of files that could not be read."""
+    unsound: list[str]
+    """Says of each snapshot, archive or packed file that is altered or damaged what is wrong."""
+    set_digest: str | None
+    """The digest that vouches for the snapshots of several users, if the data is such a set."""
+    earlier: list[Verification]
+    """The results of verifying the snapshots that the data is compared with."""
 
     @property
     def verifications(self) -> list[Verification]:
@@ -106,6 +136,10 @@ class Report:
             return True
         if self.packed and self.packed.sha256 == self.expected:
             return True
+        if self.set_digest == self.expected:
+            return True
+        if len(self.users) > 1:  # one user's manifest does not vouch for the others
+            return False
         return self.expected in (result.manifest_sha256 for result in self.verifications)
 
     @property
@@ -114,6 +148,8 @@ class Report:
 
         The answer is None if there is nothing to check the data against.
         """
+        if self.unsound:
+            return False
         if not (self.expected or self.verifications):
             return None
         return self.is_as_expected and all(result.ok for result in self.verifications)
@@ -128,8 +164,23 @@ def gather_report(profiles: Sequence[Profile], options: ReportOptions) -> Report
             f"{layout.given} has no single digest to compare with --expect. A snapshot, an "
             "archive or a packed file has."
         )
-    results = for_each_user(profiles, lambda profile: _gather_user(profile, options))
-    users = [user for _, user in results]
+    recovered_for = _profile_of_recovered_rows(profiles, options)
+    with ExitStack() as stack:
+        snapshots: list[Profile] = []
+        if options.since_snapshot is not None:
+            opening = open_every_user(options.since_snapshot, progress=profiles[0].progress)
+            snapshots = stack.enter_context(opening)
+
+        def gather(profile: Profile) -> UserReport:
+            """Gathers one user's part, with the recovered rows and the snapshot that are theirs."""
+            own = options if profile is recovered_for else replace(options, recovered=None)
+            user = _gather_user(profile, own, also=[*profiles, *snapshots])
+            return _with_changes(user, profile, snapshots, len(profiles)) if snapshots else user
+
+        users = [user for _, user in for_each_user(profiles, gather)]
+    for snapshot in snapshots:
+        snapshot.warnings.rewrite(snapshot.layout.as_given)
+        profiles[0].warnings.update(snapshot.warnings)
     verifications = [user.verification for user in users if user.verification]
     recorded_cases = (result.case for result in verifications if result.case)
     recorded_examiners = (result.examiner for result in verifications if result.examiner)
@@ -152,10 +203,51 @@ def gather_report(profiles: Sequence[Profile], options: ReportOptions) -> Report
         users=users,
         packed=packed,
         expected=expected,
-        not_examined=list(never_examined(layout)) if options.audit else [],
+        not_examined=list(never_examined(layout, options)) if options.audit else [],
         warnings=list(dict.fromkeys(warnings)),
         unreadable=sum(len(profile.warnings.unreadable) for profile in profiles),
+        unsound=[
+            profile.layout.as_given(message)
+            for profile in profiles
+            for message in dict.fromkeys(profile.warnings.unsound)
+        ],
+        set_digest=_digest_of_set(layout),
+        earlier=[snapshot.verification for snapshot in snapshots if snapshot.verification],
     )
+
+
+def _digest_of_set(layout: Layout) -> str | None:
+    """Returns the digest of the set of users' snapshots that a snapshot belongs to, if any."""
+    index = layout.root.parent / SET_INDEX
+    is_in_set = layout.kind is DataKind.SNAPSHOT and index.is_file()
+    return hash_file(index) if is_in_set else None
+
+
+def _profile_of_recovered_rows(
+    profiles: Sequence[Profile], options: ReportOptions
+) -> Profile | None:
+    """Returns the profile that `--recovered` belongs to, or None if that was not given."""
+    if options.recovered is None:
+        return None
+    provenance = Provenance(absolute_path(options.recovered))
+    owners = [profile for profile in profiles if is_recovered_from(profile, provenance)]
+    if len(profiles) > 1 and len(owners) != 1:
+        raise UsageError("Recovered rows belong to one user. Name that one with --user.")
+    return owners[0] if owners else profiles[0]
+
+
+def _with_changes(
+    user: UserReport, profile: Profile, snapshots: Sequence[Profile], users: int
+) -> UserReport:
+    """Returns a user's part with what has changed since that user's snapshot, if there is one."""
+    if users > 1 or len(snapshots) > 1:
+        name = subject_of(profile).user
+        snapshots = [snapshot for snapshot in snapshots if subject_of(snapshot).user == name]
+    if len(snapshots) != 1:
+        gap = "What has changed: the snapshot has no data that is clearly this user's."
+        return replace(user, not_examined=[*user.not_examined, gap])
+    with _hide_titles_from_prompts([snapshots[0], profile], enabled=user.prompts is None):
+        return replace(user, changes=diff_profiles(snapshots[0], profile))
 
 
 def _has_single_digest(layout: Layout) -> bool:
@@ -165,27 +257,39 @@ def _has_single_digest(layout: Layout) -> bool:
     return layout.given.is_file() and layout.unpacked is not None
 
 
-def _gather_user(profile: Profile, options: ReportOptions) -> UserReport:
+def _gather_user(profile: Profile, options: ReportOptions, also: Sequence[Profile]) -> UserReport:
     """Takes the inventory, the diagnosis and, if asked for, the audit of one user's data.
 
     Secrets are searched for even without an audit, to keep them out of titles and paths.
     """
-    with (
-        survey_secrets(profile, options.rules) as survey,
-        _hide_titles_from_prompts(profile, enabled=not options.prompts),
-    ):
+    with ExitStack() as stack:
+        sources = open_event_sources(profile, options.recovered, stack)
+        recovered = [source.profile for source in sources[1:]]
+        secrets = stack.enter_context(
+            survey_secrets(profile, options.rules, also=[*also, *recovered])
+        )
+        hiding = _hide_titles_from_prompts([profile, *recovered], enabled=not options.prompts)
+        stack.enter_context(hiding)
         inventory = take_inventory(profile, space=options.space)
         # These are copies, so their hidden titles stay hidden after this block.
         chats = [replace(chat) for chat in profile.conversations()]
         diagnosis = diagnose(profile)
-        prompts = _first_prompts(profile, chats, survey.mask) if options.prompts else None
-        audit = audit_with_survey(survey, profile) if options.audit else None
-        verification = audit.verification if audit else verify_data(profile)
+        prompts = _first_prompts(profile, chats, secrets.mask) if options.prompts else None
+        verification = verify_data(profile)
+        audit = None
+        stories = []
+        if options.audit:
+            audit = audit_with_secrets(secrets, profile)
+            for rows in recovered:
+                audit = with_recovered_rows(audit, profile, rows, options.rules)
+            stories = stories_of(audit.findings, sources, secrets, with_prompts=options.prompts)
+    recovered_from = [rows.layout.root for rows in recovered]
     locations = {chat.id: profile.catalog.display(chat.location) for chat in chats}
     hashes = []
     not_examined = []
     if audit:
         hashes = evidence_hashes(profile, inventory, audit)
+        hashes += hash_files(recovered_from, profile.progress)
         not_examined = list(not_examined_for_user(profile, inventory, audit, verification))
     return UserReport(
         layout=profile.layout,
@@ -198,15 +302,17 @@ def _gather_user(profile: Profile, options: ReportOptions) -> UserReport:
         verification=verification,
         hashes=hashes,
         not_examined=not_examined,
-        mask=survey.mask,
+        secrets=secrets,
+        stories=stories,
+        recovered_from=recovered_from,
     )
 
 
 @contextmanager
-def _hide_titles_from_prompts(profile: Profile, *, enabled: bool) -> Iterator[None]:
+def _hide_titles_from_prompts(profiles: Sequence[Profile], *, enabled: bool) -> Iterator[None]:
     """Temporarily clears the titles of unnamed chats, since those quote the first prompt."""
     hidden_titles = []
-    for chat in profile.catalog.conversations.values():
+    for chat in (chat for profile in profiles for chat in profile.catalog.conversations.values()):
         for version in (chat, *chat.versions):
             if enabled and not version.is_named:
                 hidden_titles.append((version, version.title))
@@ -267,7 +373,7 @@ def evidence_hashes(profile: Profile, inventory: Inventory, audit: Audit) -> lis
     hashes = []
     for path in dict.fromkeys(paths):
         with suppress(UnreadableError):  # the table of databases says why a file is unreadable
-            if is_inside_data(layout, path):
+            if layout.contains(path):
                 hashes += hash_files([path], profile.progress)
     return hashes
 
@@ -308,9 +414,12 @@ def not_examined_for_user(
                 yield f"Left out at capture, {file.source}: {file.reason}."
 
 
-def never_examined(layout: Layout) -> Iterator[str]:
+def never_examined(layout: Layout, options: ReportOptions) -> Iterator[str]:
     """Yields a sentence for each kind of evidence that no audit of such data covers."""
-    yield "Deleted rows, in free pages and write-ahead logs."
+    if options.recovered is None:
+        yield "Deleted rows, in free pages and write-ahead logs."
+    else:
+        yield "Deleted rows that `recover` set aside or could not find, and other users'."
     yield "What only Cursor's servers hold, such as the work of cloud agents."
     yield "The system's own records, such as shell history and network logs."
     if layout.is_evidence and layout.kind is DataKind.PROFILE:

@@ -15,18 +15,20 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from cursorkit.chats.profile import Profile, as_profiles
-from cursorkit.commands.audit.model import AuditFinding, Severity
+from cursorkit.commands.audit.model import Severity
 from cursorkit.commands.audit.sections import (
+    PreciseTime,
     Section,
     audit_sections,
-    findings_to_show,
     severity_sort_key,
 )
+from cursorkit.commands.report.case import MAX_STORIES
 from cursorkit.commands.report.gathering import Report, ReportOptions, UserReport, gather_report
 from cursorkit.commands.report.tables import (
-    PreciseTime,
     Size,
     activity,
+    change_table,
+    chat_label,
     chat_table,
     database_table,
     finding_table,
@@ -38,7 +40,6 @@ from cursorkit.commands.report.tables import (
     workspace_table,
 )
 from cursorkit.errors import CursorkitError, explain_os_error
-from cursorkit.output.chat_parts import UNTITLED
 from cursorkit.output.tables import Cell
 from cursorkit.output.text import (
     describe_owner,
@@ -51,6 +52,7 @@ from cursorkit.sources.outputs import require_output_directory
 from cursorkit.system import disk
 from cursorkit.system.disk import make_private_directories
 from cursorkit.system.files import absolute_path
+from cursorkit.text.jsontext import to_bytes
 from cursorkit.text.wording import count, size, timestamp
 from cursorkit.version import __version__
 
@@ -64,6 +66,7 @@ _LAST_PATH_SEGMENT = re.compile(r"[^/\\]+(?=[/\\]?$)")
 _ID_HEADERS = ("Id", "Fingerprint", "Message", "Member", "Source", "Where", "SHA-256")
 _WORD_HEADERS = (
     "State", "Status", "Kind", "Outcome", "Risk", "Role", "Mode", "Severity", "User", "Host",
+    "Change",
 )  # fmt: skip
 
 
@@ -82,6 +85,8 @@ class SavedReport:
     """The number of audit findings of each severity. `findings` counts those of the doctor."""
     verified: bool | None = None
     """None if there were no checksums and no expected digest to check the data against."""
+    is_complete: bool = True
+    """False if the audit could not examine part of the data."""
 
 
 class _FormattedCell(NamedTuple):
@@ -103,10 +108,10 @@ class _UserPage(NamedTuple):
     shown: Callable[[object], str]
     """Turns a value into text that is safe to show, with the user's secrets masked."""
     charts: dict[str, object]
+    """Empty in a report with an audit."""
     tables: list[Section]
-    source_tables: list[Section]
-    stories: list[tuple[str, list[AuditFinding]]]
-    """A label for each chat that sent a secret, and the chat's findings in time order."""
+    changes: Section | None
+    """The table of what differs from the snapshot that was given."""
     may_advise: bool
     """True if the page may suggest fixes. False for evidence, which must not be repaired."""
 
@@ -142,7 +147,9 @@ def save_report(file: Path, report: Report, page: Iterable[str]) -> SavedReport:
             disk.atomic_write(file, private=True) as written,
             written.temporary.open("w", encoding="utf-8", newline="\n") as opened,
         ):
-            opened.writelines(page)
+            for chunk in page:
+                users[0].secrets.leaks.require_none(to_bytes(chunk), file)
+                opened.write(chunk)
     except OSError as error:
         raise CursorkitError(f"Can't write {file}. {explain_os_error(error)}") from error
     audits = [user.audit for user in users if user.audit]
@@ -160,6 +167,7 @@ def save_report(file: Path, report: Report, page: Iterable[str]) -> SavedReport:
         users=len(users),
         audit_findings=audit_findings,
         verified=report.is_verified,
+        is_complete=all(audit.is_complete for audit in audits),
     )
 
 
@@ -170,6 +178,8 @@ def render_report(report: Report) -> Iterator[str]:
     )
     environment.filters.update(
         cell=_format_cell,
+        chat_label=chat_label,
+        precise_time=PreciseTime.of,
         column_classes=_column_classes,
         count=count,
         size=size,
@@ -196,6 +206,7 @@ def render_report(report: Report) -> Iterator[str]:
         policy=f"default-src 'none'; img-src data:; style-src {_policy_hash(style)}; "
         f"script-src {_policy_hash(script)}; base-uri 'none'; form-action 'none'",
         rows_at_first=_INITIAL_ROWS,
+        most_stories=MAX_STORIES,
         most_warnings=_MAX_WARNINGS,
         findings=finding_table(report),
         hashes=hash_table(report),
@@ -212,6 +223,31 @@ def _user_page(user: UserReport, suffix: str) -> _UserPage:
         """Returns a value as masked text, with paths spelled as the caller gave them."""
         return user.mask(layout.as_given(str(value)))
 
+    if audit:
+        charts = {}
+        tables = [*audit_sections(audit, with_sources=True), chat_table(user)]
+    else:
+        charts = _charts(user, display)
+        tables = [workspace_table(inventory), chat_table(user)]
+    tables += space_tables(inventory.space)
+    if not audit:
+        tables += [database_table(inventory), key_type_table(inventory)]
+    is_evidence = layout.is_frozen or layout.is_evidence or (audit and not layout.is_own)
+    return _UserPage(
+        of=user,
+        name=display(describe_owner(inventory.user, inventory.host)),
+        suffix=suffix,
+        shown=display,
+        charts=charts,
+        tables=[table for table in tables if table.rows or table.legend],
+        changes=change_table(user.changes) if user.changes else None,
+        may_advise=not is_evidence,
+    )
+
+
+def _charts(user: UserReport, display: Callable[[object], str]) -> dict[str, object]:
+    """Builds the charts of one user's space, chat states and activity."""
+    inventory = user.inventory
     project_sizes = [
         (_project_name(display(workspace.location or workspace.id)), workspace.bytes)
         for workspace in inventory.workspaces
@@ -220,33 +256,12 @@ def _user_page(user: UserReport, suffix: str) -> _UserPage:
     project_sizes.append(("(no workspace)", unattributed_bytes))
     key_sizes = ((display(key_type.family), key_type.bytes) for key_type in inventory.key_types)
     start_times = (chat.created_at or chat.updated_at for chat in user.chats if chat.messages)
-    charts: dict[str, object] = {
+    return {
         "keys": size_bars(key_sizes),
         "projects": size_bars(project_sizes),
         "states": list(state_arcs(inventory.conversations)),
         "activity": activity(start_times),
     }
-
-    tables = [workspace_table(inventory), chat_table(user), *space_tables(inventory.space)]
-    stories = []
-    if audit:
-        tables += audit_sections(audit, with_sources=True)
-        titles = {chat.id: chat.title for chat in user.chats}
-        for chat_id, findings in findings_to_show(audit.findings, with_minor=True).items():
-            title = titles.get(chat_id or "") or UNTITLED
-            stories.append((display(f"{title} ({chat_id})"), findings))
-    is_evidence = layout.is_frozen or layout.is_evidence or (audit and not layout.is_own)
-    return _UserPage(
-        of=user,
-        name=display(describe_owner(inventory.user, inventory.host)),
-        suffix=suffix,
-        shown=display,
-        charts=charts,
-        tables=tables,
-        source_tables=[database_table(inventory), key_type_table(inventory)],
-        stories=stories,
-        may_advise=not is_evidence,
-    )
 
 
 def _read_asset(name: str) -> Markup:
@@ -309,18 +324,24 @@ def write_report(
     case: str | None = None,
     examiner: str | None = None,
     expect: str | None = None,
+    recovered: str | os.PathLike[str] | None = None,
+    since_snapshot: str | os.PathLike[str] | None = None,
 ) -> SavedReport:
     """Writes a self-contained HTML report on the data of one user or several.
 
     An existing file is replaced only if it is a report. `case` and `examiner` default to those
     that a snapshot recorded. `expect` is the digest, kept elsewhere, of the snapshot, archive or
-    packed file.
+    packed file. `recovered` is a directory made by `recover_rows`, and `since_snapshot` is earlier
+    data to compare with. Each of these two implies `audit`.
     """
     path = absolute_path(file)
     profiles = as_profiles(profile)
     for user_profile in profiles:
         check_destination(user_profile.layout, path)
-    options = ReportOptions(audit, prompts, space, rules, case, examiner, expect)
+    audit = audit or recovered is not None or since_snapshot is not None
+    options = ReportOptions(
+        audit, prompts, space, rules, case, examiner, expect, recovered, since_snapshot
+    )
     report = gather_report(profiles, options)
     for user_profile in profiles:
         user_profile.reader.check_unchanged()

@@ -7,19 +7,22 @@ from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
 from cursorkit.chats.space import Space
-from cursorkit.commands.audit.model import undated_last
+from cursorkit.commands.audit.model import harm_order
 from cursorkit.commands.audit.sections import (
     Row,
     Section,
-    describe_severity_counts,
+    describe_findings,
+    event_time,
     statement_with_count,
 )
+from cursorkit.commands.diff.result import Diff
 from cursorkit.commands.inventory import ChatCounts, Inventory
 from cursorkit.commands.report.gathering import Report, UserReport
+from cursorkit.output.chat_parts import UNTITLED
 from cursorkit.output.space import bytes_by_category
 from cursorkit.output.tables import Cell
 from cursorkit.sources.layout import Layout
-from cursorkit.text.wording import count, size, timestamp
+from cursorkit.text.wording import count, size
 
 _MAX_BARS = 6
 _MAX_COLUMNS = 60
@@ -49,10 +52,6 @@ class Activity(NamedTuple):
 
 class Size(int):
     """Marks a table cell as a number of bytes, shown in kB, MB or GB but sorted by its value."""
-
-
-class PreciseTime(str):
-    """Marks a table cell as a time already formatted to the second, where others show minutes."""
 
 
 def _visible_percent(part: float, whole: float) -> float:
@@ -133,12 +132,12 @@ def _relative_to_data(layout: Layout, location: object) -> str:
 
 
 def finding_table(report: Report) -> Section:
-    """Builds one table of the audit findings of all users, with the most severe first."""
+    """Builds one table of the audit findings of all users, with the most harmful first."""
     user_findings = []
     for user in report.users:
         if user.audit:
             user_findings += [(user, finding) for finding in user.audit.findings]
-    user_findings.sort(key=lambda pair: (pair[1].severity.rank, undated_last(pair[1].time)))
+    user_findings.sort(key=lambda pair: harm_order(pair[1]))
     with_users = len(report.users) > 1
     with_hosts = len({user.inventory.host for user in report.users}) > 1
     headers = ["Severity"]
@@ -146,7 +145,7 @@ def finding_table(report: Report) -> Section:
         headers.append("User")
     if with_hosts:
         headers.append("Host")
-    headers += ["Time", "Finding", "Source"]
+    headers += ["Time", "Chat", "Finding", "Source"]
     rows: list[Row] = []
     for user, finding in user_findings:
         row: list[Cell] = [finding.severity.value]
@@ -154,13 +153,54 @@ def finding_table(report: Report) -> Section:
             row.append(user.mask(user.inventory.user))
         if with_hosts:
             row.append(user.mask(user.inventory.host))
-        time = None
-        if finding.time:
-            time = PreciseTime(timestamp(finding.time)[:19].replace("T", " "))
-        row += [time, statement_with_count(finding), _relative_to_data(user.layout, finding.source)]
-        rows.append(row)
-    findings = [finding for _, finding in user_findings]
-    return Section("Findings", f"{describe_severity_counts(findings)}.", headers, rows)
+        source = _relative_to_data(user.layout, finding.source)
+        chat = chat_label(finding.conversation_id, finding.title)
+        rows.append([*row, event_time(finding), chat, statement_with_count(finding), source])
+    audits = [user.audit for user in report.users if user.audit]
+    return Section("Findings", f"{describe_findings(audits)}.", headers, rows)
+
+
+def chat_label(chat_id: str | None, title: str | None) -> str | None:
+    """Names a chat by its title and the start of its id."""
+    return chat_id and f"{title or UNTITLED} ({chat_id[:8]})"
+
+
+def change_table(diff: Diff) -> Section:
+    """Builds the table of the chats, workspaces and configuration that differ from a snapshot."""
+    rows: list[Row] = []
+    for item in diff.configuration:
+        place = ": ".join(filter(None, (item.project, item.file))) or "the editor's settings"
+        details = [f"{field.path}: {field.before} \u2192 {field.after}" for field in item.fields]
+        detail = "; ".join(details) or item.summary
+        rows.append((item.change.value, item.what, f"{item.name} ({place})", detail))
+    chats = diff.conversations
+    for change, group in (("removed", chats.removed), ("added", chats.added)):
+        for chat in group:
+            messages = count(chat.messages, "message")
+            rows.append((change, "chat", chat_label(chat.id, chat.title), messages))
+    for changed in chats.changed:
+        detail = ", ".join(aspect.value for aspect in changed.aspects)
+        if changed.messages != changed.before.messages:
+            detail += f"; from {changed.before.messages:,} to {count(changed.messages, 'message')}"
+        rows.append(("changed", "chat", chat_label(changed.id, changed.title), detail))
+    workspaces = diff.workspaces
+    for change, folders in (("removed", workspaces.removed), ("added", workspaces.added)):
+        rows += [(change, "workspace", folder.location or folder.id, None) for folder in folders]
+    for moved in workspaces.moved:
+        rows.append(("moved", "workspace", moved.location, f"from {moved.before.location}"))
+    if rows:
+        summary = f"Compared with {diff.before}."
+    elif diff.different:
+        summary = f"Only other rows, such as the editor's settings, differ from {diff.before}."
+    else:
+        summary = f"Nothing that was compared differs from {diff.before}."
+    legend = [
+        f"Not compared: {gap.place} ({gap.reason})." for gap in diff.configuration_not_compared
+    ]
+    if diff.partial:
+        legend.append("Some files could not be read, or are not as they were captured.")
+    headers = ("Change", "Kind", "What", "Detail")
+    return Section("Changes since the snapshot", summary, headers, rows, legend=legend)
 
 
 def hash_table(report: Report) -> Section:

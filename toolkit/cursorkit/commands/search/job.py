@@ -1,6 +1,7 @@
 """Searches the chats for a phrase or for several words, and ranks what it finds."""
 
 import math
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -28,7 +29,7 @@ from cursorkit.commands.search.patterns import Pattern, compile_patterns
 from cursorkit.errors import CursorkitError
 from cursorkit.format.model import Conversation, State
 from cursorkit.rescue.archived_chats import archives_with_pruned_chats, how_to_bring_back
-from cursorkit.secrets.redaction import Redactor, with_redactor
+from cursorkit.secrets.redaction import Redactor, redacting
 
 _HITS_PER_CHAT = 3  # how many a ranked chat shows, unless it takes more to show every word
 _WEIGHTS = {"title": 12, "user": 6, "assistant": 4, "thinking": 2}  # any other text weighs 1
@@ -164,6 +165,7 @@ def search_chats(
     limit: int | None = None,
     everywhere: bool = False,
     redact: bool = False,
+    rules: str | os.PathLike[str] | None = None,
 ) -> SearchResult:
     """Finds text in titles, messages, thinking, tool calls and code, in any letter case.
 
@@ -172,19 +174,24 @@ def search_chats(
     were pruned are searched in their archives, and come after the others.
     """
     patterns = compile_patterns([text] if isinstance(text, str) else text, regex=regex)
-    result = _search_one(profile, patterns, chosen, limit, everywhere=everywhere, redact=redact)
-    for archive, pruned in _pruned_selections(profile, chosen):
-        room = None
-        if limit is not None:
-            room = limit - len(result.chats if len(patterns) > 1 else list(result.matches))
-        more = _search_one(archive, patterns, pruned, room, everywhere=False, redact=redact)
-        matches = chain(result.matches, _marked_as_archived(profile, archive, more.matches))
-        result = replace(
-            result,
-            matches=matches if limit is None else list(matches),
-            truncated=result.truncated or more.truncated,
-            chats=[*result.chats, *more.chats],
-        )
+    if not (chosen.is_set or redact) and (row_test := rarest_first(patterns)[0].row_test):
+        begin_candidates(profile, row_test)
+    selections = list(_pruned_selections(profile, chosen))
+    archives = [archive for archive, _ in selections]
+    with redacting(profile, redact, rules, also=archives) as redactor:
+        result = _search_one(profile, patterns, chosen, limit, redactor, everywhere=everywhere)
+        for archive, pruned in selections:
+            room = None
+            if limit is not None:
+                room = limit - len(result.chats if len(patterns) > 1 else list(result.matches))
+            more = _search_one(archive, patterns, pruned, room, redactor, everywhere=False)
+            matches = chain(result.matches, _marked_as_archived(profile, archive, more.matches))
+            result = replace(
+                result,
+                matches=matches if limit is None else list(matches),
+                truncated=result.truncated or more.truncated,
+                chats=[*result.chats, *more.chats],
+            )
     return result
 
 
@@ -214,44 +221,37 @@ def _search_one(
     patterns: Sequence[Pattern],
     chosen: ChatFilter,
     limit: int | None,
+    redactor: Redactor,
     *,
     everywhere: bool,
-    redact: bool,
 ) -> SearchResult:
     """Searches the chats of one profile, which is the live data or an archive."""
-
-    def search(redactor: Redactor) -> SearchResult:
-        """Runs the search, and passes what the result shows through the redactor."""
-        if not chosen.is_set and (row_test := rarest_first(patterns)[0].row_test):
-            begin_candidates(profile, row_test)
-        chats = chosen.select(profile.catalog)
-        matched_chats: set[str] = set()
-        best_chats = []
-        matches: Iterable[SearchMatch]
-        if len(patterns) > 1:
-            ranked = rank_chats(profile, chats, patterns, redactor)
-            matched_chats.update(chat.conversation_id for chat, _ in ranked)
-            within_limit = ranked[:limit]
-            best_chats = [chat for chat, _ in within_limit]
-            truncated = len(within_limit) < len(ranked)
-            matches = [match for _, chat_matches in within_limit for match in chat_matches]
-        else:
-            all_matches = _phrase_matches(profile, patterns[0], chats, redactor, matched_chats)
-            matches = all_matches if limit is None else list(islice(all_matches, limit))
-            truncated = limit is not None and next(all_matches, None) is not None
-        if not everywhere:
-            return SearchResult(matches, truncated, best_chats, [], _not_searched(profile, chosen))
-        only_chats = {chat.id for chat in chats} if chosen.is_set else None
-        others = other_matches(profile, patterns, only_chats, matched_chats, redactor)
-        if limit is None:
-            return SearchResult(matches, truncated, best_chats, others)
-        if truncated:
-            return SearchResult(matches, truncated, best_chats, [], _not_searched(profile, chosen))
-        first_others = list(islice(others, limit))
-        truncated = next(others, None) is not None
-        return SearchResult(matches, truncated, best_chats, first_others)
-
-    return with_redactor(profile, redact, search)
+    chats = chosen.select(profile.catalog)
+    matched_chats: set[str] = set()
+    best_chats = []
+    matches: Iterable[SearchMatch]
+    if len(patterns) > 1:
+        ranked = rank_chats(profile, chats, patterns, redactor)
+        matched_chats.update(chat.conversation_id for chat, _ in ranked)
+        within_limit = ranked[:limit]
+        best_chats = [chat for chat, _ in within_limit]
+        truncated = len(within_limit) < len(ranked)
+        matches = [match for _, chat_matches in within_limit for match in chat_matches]
+    else:
+        all_matches = _phrase_matches(profile, patterns[0], chats, redactor, matched_chats)
+        matches = all_matches if limit is None else list(islice(all_matches, limit))
+        truncated = limit is not None and next(all_matches, None) is not None
+    if not everywhere:
+        return SearchResult(matches, truncated, best_chats, [], _not_searched(profile, chosen))
+    only_chats = {chat.id for chat in chats} if chosen.is_set else None
+    others = other_matches(profile, patterns, only_chats, matched_chats, redactor)
+    if limit is None:
+        return SearchResult(matches, truncated, best_chats, others)
+    if truncated:
+        return SearchResult(matches, truncated, best_chats, [], _not_searched(profile, chosen))
+    first_others = list(islice(others, limit))
+    truncated = next(others, None) is not None
+    return SearchResult(matches, truncated, best_chats, first_others)
 
 
 def _not_searched(profile: Profile, chosen: ChatFilter) -> list[str]:

@@ -2,9 +2,10 @@
 
 import hashlib
 import os
+import re
 import socket
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from cursorkit.chats import quick
-from cursorkit.chats.profile import Profile, account_name
+from cursorkit.chats.profile import Profile, account_name, as_profiles, for_each_user
 from cursorkit.commands.snapshot.selection import (
     ConfigurationCapture,
     Selection,
@@ -31,6 +32,9 @@ from cursorkit.sources.manifest import (
     CHECKSUMS,
     FORMAT,
     MANIFEST,
+    SET_FORMAT,
+    SET_INDEX,
+    SET_VERSION,
     UNFINISHED,
     USER_DIRECTORY,
     VERSION,
@@ -38,6 +42,7 @@ from cursorkit.sources.manifest import (
     Manifest,
     NotCollected,
     Skipped,
+    SnapshotSet,
     checksum_line,
     checksum_lines,
 )
@@ -47,9 +52,12 @@ from cursorkit.system.copying import create_private, require_space
 from cursorkit.system.disk import make_private_directories
 from cursorkit.system.files import absolute_path, is_within, sidecar, walk, without_long_path_prefix
 from cursorkit.system.hashing import copy_and_hash
+from cursorkit.text.wording import folded
 from cursorkit.version import __version__
 
 _SYNCS_AT_ONCE = 8
+_MAX_NAME_LENGTH = 60
+_LOCK_WAIT_SECONDS = 0.05
 _NOT_KEPT_IN_PACKED_FILES = ("accessed_at", "changed_at", "created_at", "mode", "access")
 
 _Entry = TypeVar("_Entry", CapturedFile, Skipped, NotCollected)
@@ -133,10 +141,12 @@ class Snapshot:
     """With `subject_user`, says whose data this is. `host` is where the snapshot was taken."""
     configuration_files: int = 0
     not_collected: list[NotCollected] = field(default_factory=list)
+    users: list[str] = field(default_factory=list)
+    """If the data has several users, the folder in `directory` of each one's snapshot."""
 
 
 def take_snapshot(
-    profile: Profile,
+    profile: Profile | Sequence[Profile],
     directory: str | os.PathLike[str],
     *,
     case: str | None = None,
@@ -144,27 +154,82 @@ def take_snapshot(
 ) -> Snapshot:
     """Copies the chats and the agent's configuration into a new or empty directory.
 
-    Cursor may be running. `case` and `examiner` go into the manifest.
+    Cursor may be running. `case` and `examiner` go into the manifest. Several profiles get a
+    snapshot each in a folder of that directory, and one digest for them all.
     """
-    layout = profile.layout
+    profiles = as_profiles(profile)
     target = absolute_path(directory)
-    if layout.kind is DataKind.SNAPSHOT:
-        raise CursorkitError(
-            f"{layout.root} belongs to a snapshot already. Copy that snapshot's directory, and "
-            "check the copy with `cursorkit verify`."
-        )
     try:
-        check_destination(target, layout)
-        started_at = _time_text(time.time_ns())
-        selection = Selection(layout)
-        copier = _Copier(target, selection, profile.progress)
-        copier.add_to_total(selection.items)
-        with unfinished_snapshot(target):
-            manifest = _capture(layout, target, selection, copier, started_at or "")
-            manifest = replace(manifest, case=case or None, examiner=examiner or None)
-            digest = finish_snapshot(target, manifest)
+        for layout in (member.layout for member in profiles):
+            if layout.kind is DataKind.SNAPSHOT:
+                raise CursorkitError(
+                    f"{layout.root} belongs to a snapshot already. Copy that snapshot's directory, "
+                    "and check the copy with `cursorkit verify`."
+                )
+            check_destination(target, layout)
+        if len(profiles) == 1:
+            return _take_one(profiles[0], target, case, examiner)
+        return _take_of_each(profiles, target, case, examiner)
     except OSError as error:
         raise CursorkitError(f"No snapshot was taken. {explain_os_error(error, target)}") from error
+
+
+def _take_of_each(
+    profiles: Sequence[Profile], target: Path, case: str | None, examiner: str | None
+) -> Snapshot:
+    """Takes a snapshot of each user, and lists them in a file whose digest vouches for all."""
+    taken: dict[str, Snapshot] = {}
+
+    def take(profile: Profile) -> None:
+        """Takes one user's snapshot, in a folder that is named after the user."""
+        name = re.sub(r"[^\w-]+", "-", profile.layout.owner_name)[:_MAX_NAME_LENGTH]
+        if folded(name) in map(folded, taken):
+            name += f".{len(taken) + 1}"
+        taken[name] = _take_one(profile, target / name, case, examiner)
+
+    with disk.output_directory(target, UNFINISHED):
+        for_each_user(profiles, take)
+        digests = {name: snapshot.manifest_sha256 for name, snapshot in taken.items()}
+        index = SnapshotSet(SET_FORMAT, SET_VERSION, digests).encode()
+        with create_private(target / UNFINISHED) as file:
+            file.write(index)
+        disk.sync(target / UNFINISHED)
+        os.replace(target / UNFINISHED, target / SET_INDEX)
+        disk.sync(target)
+    snapshots = list(taken.values())
+    layout = profiles[0].layout
+    return replace(
+        snapshots[-1],
+        directory=target,
+        source=layout.tree or layout.given,
+        files=sum(snapshot.files for snapshot in snapshots),
+        bytes=sum(snapshot.bytes for snapshot in snapshots),
+        manifest_sha256=hashlib.sha256(index).hexdigest(),
+        partial=any(member.warnings.serious for member in profiles),
+        skipped=[skipped for snapshot in snapshots for skipped in snapshot.skipped],
+        subject_user=", ".join(taken),
+        configuration_files=sum(snapshot.configuration_files for snapshot in snapshots),
+        not_collected=[omitted for snapshot in snapshots for omitted in snapshot.not_collected],
+        users=list(taken),
+    )
+
+
+def _take_one(profile: Profile, target: Path, case: str | None, examiner: str | None) -> Snapshot:
+    """Takes one user's snapshot, in a directory that has been checked."""
+    layout = profile.layout
+    started_at = _time_text(time.time_ns())
+    selection = Selection(layout)
+    copier = _Copier(target, selection, profile.progress)
+    copier.add_to_total(selection.items)
+    with unfinished_snapshot(target):
+        manifest = _capture(layout, target, selection, copier, started_at or "")
+        # A damaged packed file may have lost members, which nobody could tell afterwards.
+        lost = [
+            Skipped(str(layout.given), cause, is_loss=True) for cause in profile.warnings.unsound
+        ]
+        manifest = replace(manifest, skipped=[*manifest.skipped, *lost])
+        manifest = replace(manifest, case=case or None, examiner=examiner or None)
+        digest = finish_snapshot(target, manifest)
     _add_warnings(profile.warnings, target, manifest, copier.kept_changing)
     return Snapshot(
         directory=target,
@@ -230,6 +295,7 @@ def _capture(
         subject_host=layout.host or (socket.gethostname() if layout.is_own else None),
         configuration=configuration.manifest_entry(copier.files),
         not_collected=_adjusted_for_packed_file(layout, not_collected(layout, selection.items)),
+        is_evidence=not folders.is_local,
     )
 
 
@@ -327,7 +393,7 @@ class _Copier:
                 self._selection.skip(item.source, reason, is_loss=item.may_hold_chats)
                 continue
             try:
-                self._copy_item(item, target)
+                self._copy_despite_locks(item, target)
             except UnreadableError as error:
                 self._leave_out(item, str(error), is_loss=True)
             except OSError as error:
@@ -343,6 +409,19 @@ class _Copier:
         for suffix in item.suffixes:
             self.files.pop(item.path + suffix, None)
             (self._directory / (item.path + suffix)).unlink(missing_ok=True)
+
+    def _copy_despite_locks(self, item: SnapshotItem, target: Path) -> None:
+        """Copies an item, and tries again if Windows refuses a read for a moment.
+
+        It does that while SQLite has locked some bytes of a file.
+        """
+        for attempt in range(1, copying.ATTEMPTS):
+            try:
+                self._copy_item(item, target)
+                return
+            except PermissionError:
+                time.sleep(_LOCK_WAIT_SECONDS * attempt)
+        self._copy_item(item, target)
 
     def _copy_item(self, item: SnapshotItem, target: Path) -> None:
         """Copies a database with its logs, or a plain file, and retries if the source changes."""

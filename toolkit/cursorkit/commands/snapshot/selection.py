@@ -10,8 +10,9 @@ from typing import NamedTuple
 from cursorkit.errors import explain_os_error
 from cursorkit.format import stores
 from cursorkit.format.blobs.cited_files import CHECKPOINT_KEEPERS, CHECKPOINTS, IMAGES
-from cursorkit.format.configuration.credentials import token_files
-from cursorkit.format.configuration.finding import FoundFile, find_files
+from cursorkit.format.configuration.collecting import find_files
+from cursorkit.format.configuration.finding import FoundFile
+from cursorkit.format.configuration.own_tokens import token_files
 from cursorkit.format.file_versions.on_disk import (
     BACKUPS,
     HISTORY,
@@ -172,11 +173,7 @@ class Selection:
         This user's own directories may be symlinks to anywhere. Those of a home directory that
         was handed over may not.
         """
-        layout = self._layout
-        boundary = layout.home or layout.root
-        if layout.is_own or not top.is_relative_to(boundary):
-            return True
-        if is_within(top, boundary) or is_within(top, layout.root):
+        if self._layout.contains(top):
             return True
         self._skip_symlink(top, is_loss=True)
         return False
@@ -316,7 +313,7 @@ class ConfigurationCapture:
             else:
                 gaps.append(ConfigurationGap(*identity, "it could not be copied"))
         return CapturedConfiguration(
-            configuration.is_collected, files, configuration.projects, gaps
+            configuration.is_collected, files, configuration.projects, gaps, follows_references=True
         )
 
 

@@ -54,6 +54,7 @@ from cursorkit.format.model import Conversation, Format, Source, State, Workspac
 from cursorkit.format.stores.recovered import recovery_directory
 from cursorkit.paths.location import Location
 from cursorkit.secrets.redaction import masked_title
+from cursorkit.sources.archive import is_redacted
 from cursorkit.sources.layout import DataKind
 from cursorkit.sqlite.rows import Row
 from cursorkit.text.jsontext import BadJsonError, Json
@@ -144,6 +145,7 @@ class ChatAdder:
         self.left_out = 0
         self.with_new_rows: set[str] = set()
         """The chats for which `add` has planned rows, and has recorded the rows that they had."""
+        self._is_redacted = is_redacted(source.layout)
         self._is_recovered = recovery_directory(source.layout) is not None
         self.edited_files: dict[str, list[str]] = {}
 
@@ -268,6 +270,8 @@ class ChatAdder:
         """Ends a chat's own rows before any shared row, so that they are written together."""
         rows, arriving.rows = arriving.rows, None
         if rows:
+            if rows.written and self._is_redacted:
+                rows.mark_as_masked()
             rows.finish()
             arriving.has_differing_rows = bool(rows.differing)
             arriving.is_changed |= bool(rows.written)

@@ -148,6 +148,10 @@ class RowImporter:
         if row.value is not None and not (is_superseded or is_settled):
             self._add_row(part.family, row)
 
+    def mark_as_masked(self) -> None:
+        """Plans to write the row which says that some of the chat's text may be masked."""
+        self._add_row(keys.MASKED, text_row(keys.MASKED.key(self.chat.id), True))
+
     def finish(self) -> None:
         """Plans to write any record that had to be made, and notes the rows that were there."""
         if self._new_record:

@@ -8,11 +8,19 @@ from pathlib import Path
 from cursorkit.errors import UnreadableError
 from cursorkit.format import keys
 from cursorkit.format.configuration.files import ItemLocation, mcp_servers
-from cursorkit.format.configuration.finding import find_user_files, is_inside_data
+from cursorkit.format.configuration.finding import find_user_files
 from cursorkit.format.configuration.model import ConfigurationKind, ConfigurationScope, McpServer
-from cursorkit.format.configuration.rows import USER_SETTINGS_KEY
+from cursorkit.format.configuration.own_tokens import (
+    CLI_LOGIN,
+    MCP_TOKENS,
+    MIN_SECRET_LENGTH,
+    SETTINGS_MEMBERS,
+    read_json_object,
+    token_files,
+    token_values,
+)
 from cursorkit.format.configuration.secret_members import HIDDEN, printable_key
-from cursorkit.format.keys import DISK_KV, ITEMS
+from cursorkit.format.keys import DISK_KV, ITEMS, USER_SETTINGS_KEY
 from cursorkit.format.model import OpenDatabase, Source
 from cursorkit.format.stores.base import DatabaseFile, Role
 from cursorkit.format.stores.cli import meta_source, read_store_meta
@@ -20,12 +28,13 @@ from cursorkit.reporting import Warnings
 from cursorkit.sources.layout import DataKind, Layout
 from cursorkit.sources.manifest import read_manifest
 from cursorkit.sqlite.database import Database
-from cursorkit.system.files import list_directory, may_exist, read_json, read_small
+from cursorkit.system.files import read_small
 from cursorkit.text.jsontext import (
     BadJsonError,
     Json,
     as_dict,
     as_text,
+    decode_file,
     dig,
     parse_members,
     parse_with_comments,
@@ -51,7 +60,6 @@ _LOADER_VARIABLE = re.compile(
     r"(?:PYTHON|NODE_)?PATH|NODE_OPTIONS|PYTHONSTARTUP|(?:LD|DYLD)_\w+|BASH_ENV"
 )
 
-_MIN_SECRET_LENGTH = 8
 _BLOB_ENCRYPTION_MEMBER = "blobEncryptionKey"
 _CHAT_ENCRYPTION_MEMBERS = (_BLOB_ENCRYPTION_MEMBER, "speculativeSummarizationEncryptionKey")
 # Maps a credential's name to the key, or the prefix of the keys, of its rows in `ItemTable`.
@@ -67,26 +75,17 @@ _CREDENTIAL_ROWS = {
     "Terminal history": "terminal.history.entries.",
     "Machine ids": "telemetry.machineId",
 }
-# Maps a credential's name to the dotted path of its member in the editor's settings row.
-_SETTINGS_MEMBERS = {
-    "Azure key": "azureState.apiKey",
-    "Bedrock access key": "bedrockState.accessKey",
-    "Bedrock secret key": "bedrockState.secretKey",
-    "OpenAI base URL": "openAIBaseUrl",
-}
 _CHAT_ENCRYPTION = "Chat encryption keys"
 _PATH_ENCRYPTION = "Index path encryption keys"
 _MCP_SETTINGS = "MCP server settings"
-_MCP_TOKENS = "MCP tokens of projects"
-_CLI_LOGIN = "Command-line login"
 _CREDENTIAL_NAMES = (
     *_CREDENTIAL_ROWS,
-    *_SETTINGS_MEMBERS,
+    *SETTINGS_MEMBERS,
     _CHAT_ENCRYPTION,
     _PATH_ENCRYPTION,
     _MCP_SETTINGS,
-    _MCP_TOKENS,
-    _CLI_LOGIN,
+    MCP_TOKENS,
+    CLI_LOGIN,
 )
 
 
@@ -212,7 +211,7 @@ class StoredCredentials:
         credential.present = True
         credential.source = credential.source or source
         credential.count += 1
-        if isinstance(value, str) and len(value) >= _MIN_SECRET_LENGTH:
+        if isinstance(value, str) and len(value) >= MIN_SECRET_LENGTH:
             self.values.add(to_bytes(value))
 
 
@@ -237,7 +236,7 @@ def read_credentials(
     for name, path, members in token_files(layout, warnings):
         credentials.note(name, Source(path))
         credentials.files.append(path)
-        credentials.values.update(_token_values(members))
+        credentials.values.update(token_values(members))
     _read_machine_id(layout, credentials, warnings)
     if layout.kind is DataKind.ARCHIVE:
         for credential in credentials.by_name.values():
@@ -260,7 +259,7 @@ def _read_item_table(database: Database, credentials: StoredCredentials) -> None
                 credentials.note(name, source, value if prefix.startswith("cursorAuth/") else None)
     settings_row = database.get(ITEMS, USER_SETTINGS_KEY)
     settings = try_parse(settings_row and settings_row.value)
-    for name, member_path in _SETTINGS_MEMBERS.items():
+    for name, member_path in SETTINGS_MEMBERS.items():
         if stored := as_text(dig(settings, *member_path.split("."))):
             source = Source(database.path, ITEMS, USER_SETTINGS_KEY)
             # A base URL is not kept as a secret value, because it begins like any other URL.
@@ -291,13 +290,13 @@ def _read_settings_files(layout: Layout, credentials: StoredCredentials) -> None
     if not (layout.home or layout.config_roots) and layout.kind is not DataKind.SNAPSHOT:
         search.is_collected = False
     if not search.is_collected or any(gap.file is None for gap in gaps):
-        for name in (_MCP_SETTINGS, _MCP_TOKENS, _CLI_LOGIN):
+        for name in (_MCP_SETTINGS, MCP_TOKENS, CLI_LOGIN):
             credentials.by_name[name].collected = False
     for file in search.files:
         is_mcp_file = file.kind is ConfigurationKind.MCP
-        name = _MCP_SETTINGS if is_mcp_file else _CLI_LOGIN
+        name = _MCP_SETTINGS if is_mcp_file else CLI_LOGIN
         try:
-            text = read_small(file.path).decode("utf-8-sig", "replace")
+            text = decode_file(read_small(file.path))
             settings = as_dict(parse_with_comments(text)) if text.strip() else {}
         except (UnreadableError, BadJsonError):  # reading the configuration reports the error
             credentials.by_name[name].collected = False
@@ -309,7 +308,7 @@ def _read_settings_files(layout: Layout, credentials: StoredCredentials) -> None
         credentials.note(name, source)
         credentials.files.append(file.path)
         if not is_mcp_file:
-            credentials.values.update(_token_values(settings))
+            credentials.values.update(token_values(settings))
         location = ItemLocation(scope=file.scope, project=None, file=file.name, source=source)
         for server in mcp_servers(settings, location):
             credentials.values.update(distinctive_secrets(server))
@@ -322,45 +321,6 @@ def _read_machine_id(layout: Layout, credentials: StoredCredentials, warnings: W
     """Notes the machine id in the editor's `storage.json`, if that file has one."""
     if layout.user_directory:
         file = layout.user_directory / "globalStorage" / "storage.json"
-        if _read_json_object(layout, file, warnings).get("telemetry.machineId"):
+        if read_json_object(layout, file, warnings).get("telemetry.machineId"):
             credentials.note("Machine ids", Source(file))
             credentials.files.append(file)
-
-
-def token_files(layout: Layout, warnings: Warnings) -> Iterator[tuple[str, Path, dict[str, Json]]]:
-    """Yields the credential name, path and parsed content of each file that holds only tokens."""
-    for root in dict.fromkeys([*layout.config_roots, *layout.project_roots]):
-        candidates = [(_CLI_LOGIN, root / "auth.json")]
-        for project in list_directory(root / "projects", warnings):
-            candidates.append((_MCP_TOKENS, project / "mcp-auth.json"))
-        for name, path in candidates:
-            members = _read_json_object(layout, path, warnings)
-            if any(members.values()):
-                yield name, path, members
-
-
-def _read_json_object(layout: Layout, path: Path, warnings: Warnings) -> dict[str, Json]:
-    """Returns the JSON object in a file.
-
-    The result is empty if the file is absent, is outside the data or, with a warning, unreadable.
-    """
-    try:
-        return as_dict(read_json(path)) if may_exist(path) and is_inside_data(layout, path) else {}
-    except UnreadableError as error:
-        warnings.add(str(error))
-        return {}
-
-
-def _token_values(members: dict[str, Json]) -> Iterator[bytes]:
-    """Yields the strings that are named as a token, secret or key, in nested objects too."""
-    pending = [members]
-    while pending:
-        for name, value in pending.pop().items():
-            if isinstance(value, dict):
-                pending.append(value)
-            elif (
-                name.lower().endswith(("token", "secret", "key"))
-                and isinstance(value, str)
-                and len(value) >= _MIN_SECRET_LENGTH
-            ):
-                yield to_bytes(value)

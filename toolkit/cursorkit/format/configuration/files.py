@@ -24,6 +24,7 @@ from cursorkit.format.configuration.model import (
     Unexamined,
 )
 from cursorkit.format.configuration.model import ConfigurationKind as Kind
+from cursorkit.format.configuration.scripts import ScriptName, scripts_of
 from cursorkit.format.messages.times import parse_time
 from cursorkit.format.model import Source
 from cursorkit.system.files import read_small
@@ -93,9 +94,6 @@ _CLI_SETTINGS = {
     "sandbox.mode": SettingName.CLI_SANDBOX,
     "sandbox.networkAccess": SettingName.CLI_NETWORK,
 }
-_SCRIPT_IN_COMMAND = re.compile(
-    r"""(?:^|[\s"'])((?:\.{1,2}|~)/[^\s"';&|]+|[\w$./{}-]+\.(?:sh|py|m?js|ts|rb|ps1|bat|cmd)\b)"""
-)
 
 
 class InvisibleText(NamedTuple):
@@ -147,7 +145,7 @@ def read_file(found: FoundFile, into: StoredConfiguration) -> str | None:
             Unexamined(found.scope, found.project, found.name, "it can't be read")
         )
         return str(error)
-    text = data.decode("utf-8-sig", "replace")
+    text = jsontext.decode_file(data)
     digest = hashlib.sha256(data).hexdigest()
     file = ConfigurationFile(
         **location, modified_at=found.modified_at, kind=found.kind, bytes=len(data), sha256=digest
@@ -333,10 +331,17 @@ def _read_plugin(value: Json, location: ItemLocation, into: Configuration) -> No
     if origin == MARKETPLACE_FOLDER:
         return
     # A manifest may hold its servers and hooks itself, instead of the paths of their files.
-    into.mcp_servers += mcp_servers({"mcpServers": value.get("mcpServers")}, location)
-    hooks_member = as_dict(value.get("hooks"))
-    hooks_holder = hooks_member if "hooks" in hooks_member else value
-    into.hooks += _hooks(hooks_holder, location, imported=False)
+    for servers in _objects_in(value.get("mcpServers")):
+        holder = servers if "mcpServers" in servers else {"mcpServers": servers}
+        into.mcp_servers += mcp_servers(holder, location)
+    for hooks in _objects_in(value.get("hooks")):
+        holder = hooks if "hooks" in hooks else {"hooks": hooks}
+        into.hooks += _hooks(holder, location, imported=False)
+
+
+def _objects_in(value: Json) -> list[dict[str, Json]]:
+    """Returns a JSON object as a list of one, or the objects among an array's items."""
+    return [item for item in as_list(value) or [value] if isinstance(item, dict)]
 
 
 def _extensions(value: Json, location: ItemLocation) -> Iterator[Extension]:
@@ -419,35 +424,24 @@ _JSON_READERS: dict[Kind, Callable[[Json, ItemLocation, Configuration], None]] =
 }
 
 
-def add_times_and_scripts(configuration: Configuration) -> None:
-    """Gives each item its file's modification time, and links each hook to the script it runs.
+def add_times_and_scripts(stored: StoredConfiguration, home: str | None) -> None:
+    """Gives each item its file's modification time, and links each hook to the scripts it runs.
 
-    Call it once all the files are read. A script that was not read is added to `not_examined`.
+    Call it once all the files are read. `home` is the home directory as the data spells it.
     """
+    configuration = stored.configuration
     times = {file.source: file.modified_at for file in configuration.files}
     for item in configuration.items():
         item.modified_at = times.get(item.source)
-    scripts = [file for file in configuration.files if file.kind is Kind.SCRIPT]
-    for hook in configuration.hooks:
-        command = (hook.command or "").replace("\\", "/")
-        named_scripts = [
-            script
-            for script in scripts
-            if script.project == hook.project
-            and script.scope is hook.scope
-            and _command_names_script(command, hook.file or "", script.file or "")
-        ]
-        hook.script = named_scripts[0].source if named_scripts else None
-        if not named_scripts and (unread_script := _SCRIPT_IN_COMMAND.search(command)):
-            reason = "a hook runs it, and only scripts in a hooks folder are read"
-            gap = Unexamined(hook.scope, hook.project, unread_script[1], reason)
+    sources = {
+        ScriptName(file.project, file.file or ""): file.source for file in configuration.files
+    }
+    texts = {name: stored.texts.get(source) for name, source in sources.items()}
+    for hook in (*configuration.hooks, *configuration.setup_commands):
+        scripts = scripts_of(hook, home, texts.get)
+        hook.scripts = [sources[name] for name in scripts.found]
+        hook.script = hook.scripts[0] if hook.scripts else None
+        for project, name in () if stored.follows_references else scripts.missing:
+            gap = Unexamined(hook.scope, project, name, "a hook runs it, and it was not captured")
             if gap not in configuration.not_examined:
                 configuration.not_examined.append(gap)
-
-
-def _command_names_script(command: str, hooks_file: str, script: str) -> bool:
-    """Returns True if a hook's command names a script in the `hooks` folder of the hook's file."""
-    parent, _, path_in_hooks_folder = f"/{script}".rpartition("/hooks/")
-    if not f"/{hooks_file}".startswith(f"{parent}/"):
-        return False
-    return re.search(rf"hooks/{re.escape(path_in_hooks_folder)}(?![\w.-])", command) is not None

@@ -2,8 +2,10 @@
 
 import os
 import posixpath
+import re
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -32,7 +34,14 @@ from cursorkit.system.files import (
     read_small,
     real_path,
 )
-from cursorkit.text.jsontext import BadJsonError, as_text
+from cursorkit.text.jsontext import (
+    BadJsonError,
+    as_dict,
+    as_list,
+    as_text,
+    decode_file,
+    parse_with_comments,
+)
 from cursorkit.text.wording import size
 
 Patterns = dict[str, Kind]
@@ -62,11 +71,24 @@ IN_USER_ROOT: Patterns = {
 }
 OF_TEAM: Patterns = {"managed/active-team-hooks/hooks.json": Kind.HOOKS}
 OF_MACHINE: Patterns = {"hooks.json": Kind.HOOKS, "hooks/**/*": Kind.SCRIPT}
+_SKILLS_OF_OTHER_AGENTS: Patterns = {
+    f"{name}/skills/**/SKILL.md": Kind.SKILL for name in (".agents", ".claude", ".codex")
+}
 IN_HOME: Patterns = {
     ".claude/settings.json": Kind.IMPORTED_HOOKS,
     ".claude/hooks/**/*": Kind.SCRIPT,
-    **{f"{name}/skills/**/SKILL.md": Kind.SKILL for name in (".agents", ".claude", ".codex")},
+    **_SKILLS_OF_OTHER_AGENTS,
+    ".claude/agents/**/*.md": Kind.SUBAGENT,
+    ".codex/agents/**/*.md": Kind.SUBAGENT,
+    ".codex/agents/**/*.toml": Kind.SUBAGENT,
 }
+# These apply to the files under the folder of a project that they are in.
+IN_SUBFOLDER: Patterns = {
+    **{f".cursor/{pattern}": kind for pattern, kind in _INSTRUCTION_PATTERNS.items()},
+    **dict.fromkeys((".cursorrules", "AGENTS.md", "CLAUDE.md"), Kind.RULE),
+    **_SKILLS_OF_OTHER_AGENTS,
+}
+_SIGNS_IN_SUBFOLDER = frozenset(pattern.partition("/")[0] for pattern in IN_SUBFOLDER)
 IN_PROJECT: Patterns = {
     **{f".cursor/{pattern}": kind for pattern, kind in _IN_DOT_CURSOR.items()},
     ".cursor/cli.json": Kind.CLI,
@@ -91,12 +113,27 @@ IN_PLUGIN: Patterns = {
     **_INSTRUCTION_PATTERNS,
 }
 
+# The members of a plugin's manifest that may give paths, each with its kind of file, and with the
+# names of such files in a folder.
+_PLUGIN_PARTS = {
+    "hooks": (Kind.HOOKS, ("hooks.json",)),
+    "mcpServers": (Kind.MCP, ("mcp.json", ".mcp.json")),
+    "rules": (Kind.RULE, ("**/*.mdc", "**/*.md")),
+    "skills": (Kind.SKILL, ("**/SKILL.md",)),
+    "agents": (Kind.SUBAGENT, ("**/*.md",)),
+    "commands": (Kind.COMMAND, ("**/*.md", "**/*.txt")),
+}
+_ALTERNATIVES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+
 MAX_FILE_BYTES = 2_000_000
 MAX_FILES_PER_PATTERN = 2_000
 """The largest number of files that one pattern may match under one directory."""
 _MAX_DEPTH = 8
 _SKIPPED_DIRECTORIES = ("node_modules", ".git", "__pycache__", ".venv")
-_NOT_ARCHIVED = "an archive holds chats alone"
+_MAX_SUBFOLDERS = 50_000
+"""The largest number of folders that are searched for rules in one project."""
+# These hold other people's code or what a build made, and are often most of a project's folders.
+_NOT_THE_PROJECTS_OWN = ("node_modules", "site-packages", "__pycache__")
 
 
 def machine_directory(platform: Platform) -> Path:
@@ -128,54 +165,33 @@ class FoundFiles:
     not_examined: list[Unexamined] = field(default_factory=list)
     is_collected: bool = True
     """False if the data does not include configuration files at all."""
+    follows_references: bool = True
+    """False for an early snapshot, which has only the files in the usual places."""
 
 
-def find_files(layout: Layout, folders: Folders, workspaces: Iterable[Workspace]) -> FoundFiles:
-    """Finds the configuration files of the user, the machine and each project.
-
-    For a snapshot, returns the files that the snapshot captured.
-    """
+def files_without_search(layout: Layout) -> FoundFiles | None:
+    """Returns the files of data that needs no search, as a snapshot's does not, or else None."""
     if layout.user_directory is None:
         return _not_collected("only one database was given")
     if layout.kind is DataKind.ARCHIVE:
-        return _not_collected(_NOT_ARCHIVED)
-    if layout.kind is DataKind.SNAPSHOT:
-        return _files_in_snapshot(layout)
-    finder = _Finder(layout)
-    finder.add_user_files()
-    finder.add_machine_files()
-    finder.add_project_files(folders, workspaces)
-    return finder.result
+        return _not_collected("an archive holds chats alone")
+    return _files_in_snapshot(layout) if layout.kind is DataKind.SNAPSHOT else None
 
 
 def find_user_files(layout: Layout, *kinds: ConfigurationKind) -> FoundFiles:
     """Finds only the given kinds of file, in only the user's own directories, which is quick."""
-    if layout.user_directory is None:
-        return _not_collected("only one database was given")
-    if layout.kind is DataKind.ARCHIVE:
-        return _not_collected(_NOT_ARCHIVED)
-    if layout.kind is DataKind.SNAPSHOT:
-        captured = _files_in_snapshot(layout)
+    if known := files_without_search(layout):
         files = [
             file
-            for file in captured.files
+            for file in known.files
             if file.scope is ConfigurationScope.USER and file.kind in kinds
         ]
-        return replace(captured, files=files)
-    finder = _Finder(layout)
+        return replace(known, files=files)
+    finder = Finder(layout)
     patterns = {pattern: kind for pattern, kind in IN_USER_ROOT.items() if kind in kinds}
     for root in finder.user_roots():
         finder.add_matches(root, patterns)
     return finder.result
-
-
-def is_inside_data(layout: Layout, path: Path) -> bool:
-    """Returns True if a path, with its links resolved, lies inside the data that is examined.
-
-    If the data is the current user's own, every path counts as inside, wherever it leads.
-    """
-    top_directories = (layout.home, layout.root, layout.disk)
-    return layout.is_own or any(is_within(path, top) for top in top_directories if top)
 
 
 def _not_collected(reason: str) -> FoundFiles:
@@ -192,6 +208,7 @@ def _files_in_snapshot(layout: Layout) -> FoundFiles:
         return _not_collected("not collected when the snapshot was taken")
     times = {file.path: file.modified_at for file in manifest.files}
     result = FoundFiles(projects=captured.projects, is_collected=captured.is_collected)
+    result.follows_references = captured.follows_references
     for gap in captured.not_examined:
         with suppress(ValueError):  # this version does not know the scope
             scope = ConfigurationScope(gap.scope)
@@ -212,7 +229,7 @@ def _files_in_snapshot(layout: Layout) -> FoundFiles:
     return result
 
 
-class _SearchRoot(NamedTuple):
+class SearchRoot(NamedTuple):
     """Describes a directory that glob patterns are relative to."""
 
     directory: Path
@@ -229,15 +246,17 @@ class _SearchRoot(NamedTuple):
         return posixpath.join(self.shown_as, *relative_parts).rstrip("/")
 
 
-class _Finder:
+class Finder:
     """Searches directories for configuration files, without following links out of the data."""
 
     def __init__(self, layout: Layout) -> None:
         self.result = FoundFiles()
+        self.roots: list[SearchRoot] = []
+        """The directories that have been searched, apart from those that lie in another."""
         self._layout = layout
         self._visited_paths: set[Path] = set()
 
-    def user_roots(self) -> Iterator[_SearchRoot]:
+    def user_roots(self) -> Iterator[SearchRoot]:
         """Yields the user's directories like `~/.cursor`, but skips links out of the data."""
         layout = self._layout
         home = layout.home
@@ -250,10 +269,10 @@ class _Finder:
                     shown_as = Path("~", directory.relative_to(home))
             if layout.is_own:
                 link_bounds.append(directory)
-            root = _SearchRoot(
+            root = SearchRoot(
                 directory, ConfigurationScope.USER, shown_as.as_posix(), tuple(link_bounds)
             )
-            if is_inside_data(layout, directory):
+            if layout.contains(directory):
                 yield root
             else:
                 self._note_skipped(root, directory, "it is a link out of the data")
@@ -261,11 +280,13 @@ class _Finder:
     def add_user_files(self) -> None:
         """Adds the user's, the team's and the plugins' configuration files in the user's home."""
         for root in self.user_roots():
+            self.roots.append(root)
             self.add_matches(root, IN_USER_ROOT)
             self.add_matches(root._replace(scope=ConfigurationScope.TEAM), OF_TEAM)
             self._add_plugin_files(root._replace(scope=ConfigurationScope.PLUGIN))
         if home := self._layout.home:
-            self.add_matches(_SearchRoot(home, ConfigurationScope.USER, "~", (home,)), IN_HOME)
+            self.roots.append(SearchRoot(home, ConfigurationScope.USER, "~", (home,)))
+            self.add_matches(self.roots[-1], IN_HOME)
         else:
             reason = "the home directory is not part of the data"
             self.result.not_examined.append(Unexamined(ConfigurationScope.USER, None, None, reason))
@@ -277,12 +298,14 @@ class _Finder:
         platform = self._layout.platform
         if self._layout.is_own:
             directory = native_path(machine_directory(host.platform()))
-            root = _SearchRoot(directory, scope, directory.as_posix(), (directory,))
+            root = SearchRoot(directory, scope, directory.as_posix(), (directory,))
+            self.roots.append(root)
             self.add_matches(root, OF_MACHINE)
         elif disk and platform:
             path_on_disk = MACHINE_DATA[platform]
-            root = _SearchRoot(disk / path_on_disk, scope, f"/{path_on_disk}", (disk,))
+            root = SearchRoot(disk / path_on_disk, scope, f"/{path_on_disk}", (disk,))
             if is_within(root.directory, disk):
+                self.roots.append(root)
                 self.add_matches(root, OF_MACHINE)
             else:
                 self._note_skipped(root, root.directory, "it is a link out of the data")
@@ -303,12 +326,46 @@ class _Finder:
         ):
             project = location.display(folders.platform)
             folder = folders.inside_data(location)
-            if folder and os.path.isdir(folder) and is_inside_data(self._layout, folder):
+            if folder and os.path.isdir(folder) and self._layout.contains(folder):
                 self.result.projects.append(project)
-                root = _SearchRoot(folder, ConfigurationScope.PROJECT, "", (folder,), project)
+                root = SearchRoot(folder, ConfigurationScope.PROJECT, "", (folder,), project)
+                self.roots.append(root)
                 self.add_matches(root, IN_PROJECT)
             else:
                 self._note_skipped_project(project, location)
+        projects = {root.directory: root for root in self.roots if root.project}
+        for root in projects.values():
+            for folder in self._subfolders_with_rules(root, projects):
+                subfolder = root._replace(directory=folder, shown_as=root.name_of(folder))
+                self.add_matches(subfolder, IN_SUBFOLDER)
+
+    def _subfolders_with_rules(self, root: SearchRoot, projects: Container[Path]) -> Iterator[Path]:
+        """Yields the folders under a project that have rules or skills of their own.
+
+        It enters no link, no hidden folder, and no folder that is a project itself.
+        """
+        pending = deque([root.directory])
+        for _ in range(_MAX_SUBFOLDERS):
+            if not pending:
+                return
+            folder = pending.popleft()
+            try:
+                with os.scandir(folder) as listing:
+                    entries = sorted(listing, key=lambda entry: entry.name)
+            except OSError as error:
+                self._note_skipped(root, folder, error.strerror or str(error))
+                continue
+            has_rules = any(entry.name in _SIGNS_IN_SUBFOLDER for entry in entries)
+            if has_rules and folder != root.directory:
+                yield folder
+            for entry in entries:
+                if entry.name.startswith(".") or entry.name in _NOT_THE_PROJECTS_OWN:
+                    continue
+                if entry.is_dir(follow_symlinks=False) and folder / entry.name not in projects:
+                    pending.append(folder / entry.name)
+        if pending:
+            reason = f"only the project's first {_MAX_SUBFOLDERS:,} folders were searched for rules"
+            self._note_skipped(root, pending[0], reason)
 
     def _workspace_folders(self, workspace: Workspace, folders: Folders) -> list[Location]:
         """Returns a workspace's folder, or the folders that its `.code-workspace` file lists."""
@@ -319,7 +376,7 @@ class _Finder:
             return [location]
         file = own_workspace_file(self._layout, location) or folders.inside_data(location)
         with suppress(UnreadableError, BadJsonError):
-            if file and is_inside_data(self._layout, file):
+            if file and self._layout.contains(file):
                 members = []
                 for stored_path in member_folders(read_small(file)):
                     member = parse_stored(stored_path, folders.platform)
@@ -342,7 +399,7 @@ class _Finder:
         if gap not in self.result.not_examined:
             self.result.not_examined.append(gap)
 
-    def _add_plugin_files(self, root: _SearchRoot) -> None:
+    def _add_plugin_files(self, root: SearchRoot) -> None:
         """Adds every plugin's manifest, and the configuration files of the installed plugins."""
         for origin in (*INSTALLED_PLUGIN_FOLDERS, MARKETPLACE_FOLDER):
             count_before = len(self.result.files)
@@ -354,9 +411,37 @@ class _Finder:
             for manifest in manifests:
                 directory = manifest.path.parents[1]
                 plugin_root = root._replace(directory=directory, shown_as=root.name_of(directory))
+                self._add_declared_parts(plugin_root, manifest.path)
                 self.add_matches(plugin_root, IN_PLUGIN)
 
-    def add_matches(self, root: _SearchRoot, patterns: Patterns) -> None:
+    def _add_declared_parts(self, root: SearchRoot, manifest: Path) -> None:
+        """Adds the files that a plugin's manifest names by a path or a glob, within the plugin."""
+        try:
+            members = as_dict(parse_with_comments(decode_file(read_small(manifest))))
+        except (UnreadableError, BadJsonError):  # reading the manifest reports that
+            return
+        for name, (kind, in_folder) in _PLUGIN_PARTS.items():
+            declared = as_list(members.get(name)) or [members.get(name)]
+            for glob in filter(None, map(as_text, declared)):
+                for written in _without_alternatives(glob.replace("\\", "/")):
+                    path = posixpath.normpath(written).removesuffix("**").rstrip("/") or "."
+                    if written.startswith("/") or ":" in path or path.split("/")[0] == "..":
+                        reason = f"its {name} lie outside the plugin, in {written}"
+                        self._note_skipped(root, manifest, reason)
+                        continue
+                    patterns = [path, *(f"{path}/{file}" for file in in_folder)]
+                    patterns = [posixpath.normpath(pattern) for pattern in patterns]
+                    self.add_matches(root, dict.fromkeys(patterns, kind))
+
+    def add_script(self, root: SearchRoot, relative: str) -> list[FoundFile]:
+        """Adds the file at a path under `root` as a script, and returns it if it is there."""
+        count_before = len(self.result.files)
+        self._visited_paths.discard(root.directory / relative)  # it may be known by another name
+        if ".." not in relative.split("/"):
+            self.add_matches(root, {relative: Kind.SCRIPT})
+        return self.result.files[count_before:]
+
+    def add_matches(self, root: SearchRoot, patterns: Patterns) -> None:
         """Adds the regular files under `root` that match the patterns, within the size limits."""
         for pattern, kind in patterns.items():
             matches = self._glob(root, root.directory, pattern.split("/"), ())
@@ -380,7 +465,7 @@ class _Finder:
 
     def _glob(
         self,
-        root: _SearchRoot,
+        root: SearchRoot,
         directory: Path,
         segments: Sequence[str],
         ancestors: tuple[Path, ...],
@@ -393,11 +478,12 @@ class _Finder:
         segment, remaining = segments[0], segments[1:]
         if segment == "**":
             yield from self._glob(root, directory, remaining, ancestors)
-        paths = self._list_directory(root, directory) if "*" in segment else [directory / segment]
+        is_pattern = "*" in segment or "?" in segment
+        paths = self._list_directory(root, directory) if is_pattern else [directory / segment]
         for path in paths:
             if segment == "**" and (path.name in _SKIPPED_DIRECTORIES or not os.path.isdir(path)):
                 continue
-            if not fnmatchcase(path.name, segment):
+            if is_pattern and not fnmatchcase(path.name, segment):
                 continue
             status = self._stat(root, path)
             if status is None:
@@ -415,7 +501,7 @@ class _Finder:
                 if real_path(path) not in entered:
                     yield from self._glob(root, path, segments, entered)
 
-    def _list_directory(self, root: _SearchRoot, directory: Path) -> list[Path]:
+    def _list_directory(self, root: SearchRoot, directory: Path) -> list[Path]:
         """Returns a directory's entries. An unreadable directory is recorded as skipped."""
         try:
             return list_directory(directory)
@@ -423,7 +509,7 @@ class _Finder:
             self._note_skipped(root, directory, error.strerror or str(error))
             return []
 
-    def _stat(self, root: _SearchRoot, path: Path) -> os.stat_result | None:
+    def _stat(self, root: SearchRoot, path: Path) -> os.stat_result | None:
         """Returns a path's status, or None if it is absent, unreadable or a link out of bounds."""
         try:
             status = os.lstat(path)
@@ -439,11 +525,19 @@ class _Finder:
             self._note_skipped(root, path, error.strerror or str(error))
         return None
 
-    def _note_skipped(self, root: _SearchRoot, path: Path, reason: str) -> None:
+    def _note_skipped(self, root: SearchRoot, path: Path, reason: str) -> None:
         """Records, once, that a file or directory was not examined, and the reason."""
         gap = Unexamined(root.scope, root.project, root.name_of(path) or None, reason)
         if gap not in self.result.not_examined:
             self.result.not_examined.append(gap)
+
+
+def _without_alternatives(glob: str) -> list[str]:
+    """Spells out the first choice in a glob, so that `*.{md,mdc}` gives `*.md` and `*.mdc`."""
+    choice = _ALTERNATIVES.search(glob)
+    if choice is None:
+        return [glob]
+    return [glob.replace(choice[0], option, 1) for option in choice[1].split(",")]
 
 
 def _normalised(location: Location) -> Location:

@@ -139,7 +139,9 @@ class Hook(Configured):
     imported: bool = False
     """True for another coding agent's hook, which runs only if Cursor is set to import those."""
     script: Source | None = None
-    """The file in a `hooks` folder that the hook's command names."""
+    """The first script that the hook's command names."""
+    scripts: list[Source] = field(default_factory=list)
+    """Every script that the hook runs, also through another script."""
 
 
 @dataclass(kw_only=True)
@@ -250,6 +252,11 @@ class Configuration:
     """The projects whose folders were searched for configuration files."""
     not_examined: list[Unexamined] = field(default_factory=list)
 
+    @property
+    def unread_files(self) -> list[Unexamined]:
+        """Returns the files and folders that Cursor would load, and that could not be examined."""
+        return [gap for gap in self.not_examined if gap.file]
+
     def items(self) -> Iterator[Configured]:
         """Yields every piece of configuration, from all of the lists."""
         for field_value in vars(self).values():
@@ -264,3 +271,5 @@ class StoredConfiguration:
     configuration: Configuration = field(default_factory=Configuration)
     texts: dict[Source, str] = field(default_factory=dict)
     """The full text of each file or row that people write, as opposed to those Cursor writes."""
+    follows_references: bool = True
+    """False for an early snapshot, which has only the files in the usual places."""

@@ -18,7 +18,7 @@ from cursorkit.format.configuration.model import (
     Unexamined,
 )
 from cursorkit.format.configuration.secret_members import HIDDEN
-from cursorkit.format.keys import ENROLLED, ITEMS
+from cursorkit.format.keys import ENROLLED, ITEMS, USER_SETTINGS_KEY
 from cursorkit.format.model import Source
 from cursorkit.format.stores.cli import meta_source, read_store_meta
 from cursorkit.sqlite.database import Database
@@ -33,10 +33,6 @@ from cursorkit.text.jsontext import (
     try_parse,
 )
 
-USER_SETTINGS_KEY = (
-    "src.vs.platform.reactivestorage.browser.reactiveStorageServiceImpl.persistentStorage."
-    "applicationUser"
-)
 _SANDBOX_KEY = "cursor/sandboxAutoRunSettingEnabled"
 _PRIVACY_KEY = "cursorai/donotchange/newPrivacyMode2"
 _OLD_PRIVACY_KEY = "cursorai/donotchange/privacyMode"

@@ -68,6 +68,10 @@ class TreeMasker:
         """Masks a string, given the name of the member that holds it."""
         return text
 
+    def masked_array(self, items: list[Any], member: str) -> list[Any]:
+        """Masks an array, given the name of the member that holds it."""
+        return [self.masked(item, member) for item in items]
+
     def masked_object(self, value: Any) -> Any:
         """Masks a value that is not a string, an array or a JSON object."""
         return value
@@ -82,7 +86,7 @@ class TreeMasker:
                 for name, item in value.items()
             }
         if isinstance(value, list):
-            return [self.masked(item, member) for item in value]
+            return self.masked_array(value, member)
         if type(value) is not str:
             return self.masked_object(value)
         if self.looks_into(value) and (nested := jsontext.try_parse(value)):

@@ -39,6 +39,7 @@ from cursorkit.system.files import (
     is_within,
     list_directory,
     may_exist,
+    open_buffered,
     read_object,
     read_small,
 )
@@ -272,7 +273,7 @@ class UnsavedEditors(ProfileSource):
         """Yields each backup file of a text editor, with the URI that its header line names."""
         for file in self._backup_files(profile):
             try:
-                with file.open("rb") as stream:
+                with open_buffered(file) as stream:
                     header = stream.readline(_MAX_BACKUP_HEADER_BYTES)
             except OSError as error:
                 profile.warnings.add(f"Skipped {file}: {error.strerror}.")

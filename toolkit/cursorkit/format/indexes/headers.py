@@ -5,9 +5,10 @@ of these functions accept either.
 """
 
 from collections.abc import Callable, Mapping
+from datetime import datetime
 
 from cursorkit.format.indexes.workspaces import from_identifier, to_identifier
-from cursorkit.format.messages.times import epoch_ms, first_time
+from cursorkit.format.messages.times import epoch_ms, first_time, parse_time
 from cursorkit.format.model import Conversation, Source, Workspace
 from cursorkit.paths.location import Platform
 from cursorkit.text.jsontext import Json, as_list, as_text, dig
@@ -25,6 +26,9 @@ _CHECKPOINT_TIME_MEMBERS = ("conversationCheckpointLastUpdatedAt",)
 _CHILD_LISTS = ("subagentComposerIds", "subComposerIds")
 _PLACEHOLDER_TITLE = "New Agent"
 _COPIED_MEMBERS = ("unifiedMode", "forceMode", "subtitle", "subagentInfo", "isBestOfNSubcomposer")
+
+DELETION_TIME = "lastUpdatedAt"
+"""The member of a blank header that says when its chat was deleted."""
 
 
 def child_ids(header: Json) -> list[str]:
@@ -59,6 +63,11 @@ def parent_id(header: Json) -> str | None:
     return as_text(dig(subagent_info, "parentComposerId")) or as_text(
         dig(subagent_info, "parentAgentId")
     )
+
+
+def deletion_time(header: Json) -> datetime | None:
+    """Returns when a chat was deleted, given the blank header that it left."""
+    return parse_time(dig(header, DELETION_TIME))
 
 
 def is_blanked(header: Json) -> bool:

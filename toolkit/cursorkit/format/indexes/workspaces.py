@@ -15,7 +15,7 @@ from cursorkit.sources.layout import WORKSPACE_FILE_NAME, Layout
 from cursorkit.system.copying import stamp
 from cursorkit.system.files import may_exist, read_object
 from cursorkit.text import jsontext
-from cursorkit.text.jsontext import Json, as_dict, as_list, as_text, dig, to_text
+from cursorkit.text.jsontext import Json, as_dict, as_list, as_text, dig
 
 _UNTITLED_WORKSPACE_DIRECTORIES = ("Workspaces", "glassMultiRootWorkspaces")
 _PLAIN_ID = re.compile(r"[\w-]+", re.ASCII)
@@ -84,7 +84,7 @@ def description(workspace: Workspace, location: Location) -> bytes:
 
 def member_folders(data: bytes) -> list[str]:
     """Returns the path or URI of each folder in a `.code-workspace` file, as written there."""
-    content = jsontext.parse_with_comments(to_text(data))
+    content = jsontext.parse_with_comments(jsontext.decode_file(data))
     folders = []
     for folder in as_list(dig(content, "folders")):
         path_or_uri = as_text(dig(folder, "path")) or as_text(dig(folder, "uri"))

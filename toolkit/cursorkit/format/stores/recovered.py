@@ -4,7 +4,7 @@ import errno
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import apsw
@@ -17,11 +17,12 @@ from cursorkit.sources.layout import DATABASE_NAME, Layout
 from cursorkit.sources.versioned import parse_versioned
 from cursorkit.sqlite.pages.record import Text, Value
 from cursorkit.system.copying import create_private
-from cursorkit.system.files import list_directory
+from cursorkit.system.files import list_directory, open_buffered
 from cursorkit.text.jsontext import as_dict, as_text, try_parse
 
 FORMAT_VERSION = 1
 PROVENANCE_NAME = "provenance.jsonl"
+MAX_HEADER_BYTES = 8_000
 UNLISTED = "unlisted"
 """The status of a row that the provenance file does not list."""
 
@@ -186,6 +187,19 @@ def recovery_directory(layout: Layout) -> Path | None:
     return directory if (directory / PROVENANCE_NAME).is_file() else None
 
 
+def recovered_subject(layout: Layout) -> tuple[str, str] | None:
+    """Returns the user and the host whose data `recover` took a database's rows from, if known."""
+    directory = recovery_directory(layout)
+    if directory is None:
+        return None
+    with suppress(OSError), open_buffered(directory / PROVENANCE_NAME) as lines:
+        header = as_dict(try_parse(lines.readline(MAX_HEADER_BYTES)))
+        user, host = as_text(header.get("user")), as_text(header.get("host"))
+        if user and host:
+            return user, host
+    return None
+
+
 def provenance_of(layout: Layout) -> "Provenance | None":
     """Returns the provenance of a database that `recover` wrote, or None for any other data."""
     directory = recovery_directory(layout)
@@ -208,8 +222,11 @@ class Provenance:
                 "`cursorkit recover`."
             )
         try:
-            with file.open("rb") as lines:
-                _check_header(file, lines.readline(1000))
+            with open_buffered(file) as lines:
+                header = lines.readline(MAX_HEADER_BYTES)
+                _check_header(file, header)
+                self.user = as_text(as_dict(try_parse(header)).get("user"))
+                """The user whose data the rows were recovered from, if the file says."""
                 for line in lines:
                     row = as_dict(try_parse(line))
                     address = tuple(

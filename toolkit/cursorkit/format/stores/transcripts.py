@@ -3,7 +3,6 @@
 A transcript is either JSON lines (`.jsonl`) or plain text (`.txt`).
 """
 
-import io
 import re
 from collections import deque
 from collections.abc import Container, Iterable, Iterator
@@ -29,7 +28,7 @@ from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.paths import ids
 from cursorkit.paths.location import Location, Platform, parse_stored
 from cursorkit.sources.layout import Layout
-from cursorkit.system.files import ListDirectory, open_buffered, parts_under, read_json
+from cursorkit.system.files import ListDirectory, open_text, parts_under, read_json
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import BadJsonError, Json, as_list, as_text, dig
 
@@ -264,8 +263,8 @@ def is_transcript(file: Path) -> bool:
 
 
 def transcript_lines(file: Path, errors: str = "replace") -> Iterator[str]:
-    """Yields a transcript's lines, decoded as UTF-8. A line past the size limit comes in pieces."""
+    """Yields a transcript's lines. A line past the size limit comes in pieces."""
     if not file.is_file():
         raise UnreadableError(f"{file} is not a regular file. Move it aside.")
-    with io.TextIOWrapper(open_buffered(file), encoding="utf-8-sig", errors=errors) as text:
+    with open_text(file, errors) as text:
         yield from iter(lambda: text.readline(MAX_VALUE_BYTES), "")

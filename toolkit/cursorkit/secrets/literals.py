@@ -1,0 +1,98 @@
+"""Finds any of many exact byte strings in a text, and lists the ways to spell one secret."""
+
+import json
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from cursorkit.secrets.rules import any_of, literal
+from cursorkit.text.jsontext import to_bytes, to_text
+
+_PREFIX_LENGTH = 12
+_PREFIXES_PER_PATTERN = 2_000
+_KEY_LINE = re.compile(rb"[A-Za-z0-9+/][A-Za-z0-9+/=]{19,}")
+_ESCAPED_LINE_BREAK = re.compile(rb"\\+[rn]")
+_MIN_LENGTH_IN_LOWER_CASE = 16
+
+
+class Occurrence(NamedTuple):
+    """Says where a text holds one of the strings, or the beginning of one."""
+
+    start: int
+    end: int
+    string: bytes
+
+    @property
+    def is_whole(self) -> bool:
+        """Returns True if the string is not cut short."""
+        return self.end - self.start == len(self.string)
+
+
+class LiteralSet:
+    """Searches for many byte strings in one pass, by their first few bytes."""
+
+    def __init__(self, strings: Iterable[bytes]) -> None:
+        self._by_prefix: dict[bytes, list[bytes]] = defaultdict(list)
+        for string in strings:
+            self._by_prefix[string[:_PREFIX_LENGTH]].append(string)
+        prefixes = sorted(self._by_prefix, key=len, reverse=True)
+        self._patterns = [
+            any_of(map(literal, prefixes[start : start + _PREFIXES_PER_PATTERN]))
+            for start in range(0, len(prefixes), _PREFIXES_PER_PATTERN)
+        ]
+
+    def __bool__(self) -> bool:
+        return bool(self._patterns)
+
+    def may_occur_in(self, data: bytes) -> bool:
+        """Returns True if the data holds the beginning of any of the strings."""
+        return any(pattern.search(data) for pattern in self._patterns)
+
+    def occurrences(self, data: bytes) -> Iterator[Occurrence]:
+        """Yields each place where a string begins, with the string that goes on longest there."""
+        for pattern in self._patterns:
+            position = 0
+            while match := pattern.search(data, position):
+                start = match.span()[0]
+                candidates = (
+                    Occurrence(start, start + _common_length(string, data, start), string)
+                    for string in self._by_prefix[match.group()]
+                )
+                yield max(candidates, key=lambda found: (found.end, found.is_whole))
+                position = start + 1  # another string may begin inside this one
+
+
+def _common_length(string: bytes, data: bytes, start: int) -> int:
+    """Returns how many leading bytes of `string` occur in `data` at the offset `start`."""
+    if data.startswith(string, start):
+        return len(string)
+    lengths = range(1, len(string) + 1)
+    return bisect_left(
+        lengths, True, key=lambda length: not data.startswith(string[:length], start)
+    )
+
+
+def key_lines(secret: bytes) -> list[bytes]:
+    """Returns the lines of key material in a secret that spans lines, such as a private key."""
+    text = _ESCAPED_LINE_BREAK.sub(b"\n", secret)
+    has_lines = b"\n" in text or b'",' in text or text.startswith(b"-----")
+    return _KEY_LINE.findall(text) if has_lines else []
+
+
+def spellings_of(secret: bytes) -> set[bytes]:
+    """Returns the byte strings that give a secret away without any decoding of the text."""
+    text = to_text(secret)
+    spellings = {
+        secret,
+        to_bytes(json.dumps(text)[1:-1]),
+        to_bytes(json.dumps(text, ensure_ascii=False)[1:-1]),
+        secret.replace(b" ", b"+"),  # as in a web form
+        text.encode("utf-16-le", "surrogatepass"),  # as PowerShell encodes a command
+    }
+    if len(secret) >= _MIN_LENGTH_IN_LOWER_CASE:
+        spellings.add(secret.lower())  # as in a host name, or a file that is named after a title
+    if lines := key_lines(secret):
+        spellings.update([*lines, b"".join(lines)])
+    return spellings
