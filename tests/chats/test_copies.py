@@ -197,7 +197,7 @@ def test_a_gap_in_another_store_is_told_where_it_matters(sample, home, run):
     blobs = agent_data.Blobs()
     agent_data.write_cli(home, blobs, field(1, blobs.said("user", "Hi")) + field(1, bytes(32)))
     assert [each["chat_ids"] for each in run.json("doctor", code=4)["findings"]] == [["talk"]]
-    assert "There may be more: 1 chat" in run("audit").stdout
+    assert "There may be more: 1 chat" in run("audit", code=3).stdout
     assert "Skipped part" in run("show", "talk").stderr
     assert run("show", whole).stderr == ""
 

@@ -26,7 +26,7 @@ EXPECTED = {
     ],
     "worktree.sh": [r"Copy 2 chats", r"\(1\) Fix the cart total +\S+/app-feature"],
     "colleague.sh": [
-        r"second search found none",
+        r"search for their bytes found none",
         r"Import 1 chat from \S+cart.zip into \S+/colleague/code/app",
     ],
     "shrink-database.sh": [
@@ -51,7 +51,8 @@ EXPECTED = {
     "collected-incident.sh": [
         r"3 users, 3 chats",
         r"passed verification",
-        r"In order\ndev2 on build-7, .*\n.* Fetched https.*\n.* Read github-token .*\.env.*\n"
+        r"Around each finding\ndev2 on build-7, .*\n.* chat began\n.* sent a prompt\n"
+        r".* Fetched https.*\n.* Read github-token .*\.env.*\n"
         r".* Sent github-token .*collect.*\n.* Edited .*hooks.json.*\n.*curl -s",
         r"Tokens in the page: 0",
     ],

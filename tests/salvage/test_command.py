@@ -1,5 +1,7 @@
+import getpass
 import json
 import shutil
+import socket
 import stat
 
 import apsw
@@ -143,7 +145,12 @@ def test_only_the_owner_can_read_the_result(sample, run, out):
     modes = {(path.is_dir(), stat.S_IMODE(path.stat().st_mode)) for path in (out, *out.rglob("*"))}
     assert modes == {(True, 0o700), (False, 0o600)}
     first_line = (out / "provenance.jsonl").read_text(encoding="utf-8").splitlines()[0]
-    assert json.loads(first_line) == {"format": "cursorkit-recovery", "version": 1}
+    assert json.loads(first_line) == {
+        "format": "cursorkit-recovery",
+        "version": 1,
+        "user": getpass.getuser(),
+        "host": socket.gethostname(),
+    }
 
 
 def test_a_destination_that_is_in_use_is_refused(sample, run, out):

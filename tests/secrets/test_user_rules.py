@@ -141,6 +141,6 @@ def test_the_rules_reach_a_helper_process(sample, tmp_path, every_database_is_la
         open_data(sample.home) as profile,
         survey_secrets(profile, tmp_path / "rules.toml") as seen,
     ):
-        assert sorted(each.hit.value.decode() for each in seen.sightings) == sorted(badges)
+        assert sorted(each.hit.value.decode() for each in seen.survey.sightings) == sorted(badges)
         assert seen.mask(f"is acme-{noise(20, 99)} new?") == "is [hidden] new?"
     assert shared

@@ -228,10 +228,10 @@ def test_an_edited_copy_is_said_to_fail_verification(command, sample, tmp_path, 
     database = next((tmp_path / "kept").rglob("globalStorage/state.vscdb"))
     put(database, "cursorDiskKV", {"bubbleId:c1:m0": rows.user("Edited")})
 
-    assert not run.json("audit", "--data", "kept")["verification"]["ok"]
-    assert "FAILED verification" in run("audit", "--data", "kept", "--quiet").stdout
+    assert not run.json("audit", "--data", "kept", code=3)["verification"]["ok"]
+    assert "FAILED verification" in run("audit", "--data", "kept", "--quiet", code=3).stdout
     for options in ([], ["--audit"]):
-        assert page("--data", "kept", *options).count("FAILED verification") >= 2
+        assert page("--data", "kept", *options, code=3).count("FAILED verification") >= 2
 
 
 def test_a_report_checks_the_digest_that_was_kept_elsewhere(disk, run, page):
@@ -359,8 +359,8 @@ def test_no_link_is_followed_out_of_a_tree(linked, disk, tmp_path, run):
 
     assert not any(each["secrets"] for each in audit["profiles"] if each["user"] == "dev1")
     assert any("outside the data" in each for each in audit["warnings"])
-    alone = run.json("audit", "--data", disk / "home/dev1")
-    assert any("Links lead out of the data" in each for each in alone["warnings"])
+    alone = run("audit", "--data", disk / "home/dev1", code=1 if linked == ".config" else 3)
+    assert "outside the data" in alone.stderr and "github-token" not in alone.stdout
 
 
 @pytest.mark.parametrize(
@@ -384,7 +384,7 @@ def test_a_home_in_another_letter_case_or_with_only_configuration_is_audited(tmp
     write(disk / "Users/eve/.cursor/hooks.json", {"hooks": {"stop": [{"command": HOOK}]}})
     write(disk / "second.zip", "")
 
-    audit = run.json("audit", "--data", disk)
+    audit = run.json("audit", "--data", disk, code=3)
 
     stories = {each["user"]: story(each) for each in audit["profiles"]}
     assert (stories["dev2"], stories["eve"]) == (STORY, ["runs-download"])
@@ -424,9 +424,11 @@ def test_a_script_that_is_not_read_is_named_and_an_account_id_is_not(sample, run
     write(sample.home / ".cursor/hooks.json", {"hooks": {"stop": hooks}})
     put(sample.database, "ItemTable", {"remoteAgentHost.enrolled.someone": "true"})
 
-    gaps = run.json("audit")["configuration"]["not_examined"]
+    copy = shutil.copytree(sample.home, sample.home.with_name("copy"))
 
-    assert [each["file"] for each in gaps] == ["~/bin/check.sh"]
+    gaps = run.json("audit", "--data", copy, code=3)["configuration"]["not_examined"]
+
+    assert [each["file"] for each in gaps if each["file"]] == ["~/bin/check.sh"]
     assert "someone" not in run("inventory", "--json").stdout
 
 

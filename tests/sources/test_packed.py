@@ -88,7 +88,7 @@ def test_bad_containers_get_advice(laptop, run, tmp_path):
     shutil.make_archive("other", "zip", "laptop/Documents")
     for name, data, code, advice in (
         ("cut.zip", whole["zip"][:-200], 1, "cut off or damaged"),
-        ("cut.tgz", whole["gztar"][:-400], 1, "cut off or damaged"),
+        ("cut.tgz", whole["gztar"][:-400], 3, "is DAMAGED"),
         ("other.zip", None, 10, "none of Cursor's files"),
         ("old.7z", b"7z\xbc\xaf\x27\x1c", 1, "Unpack it"),
         ("disk.E01", b"EVF\x09\x0d\x0a\xff\x00", 1, "Mount it read-only"),

@@ -280,7 +280,8 @@ def test_verify_names_damage_and_import_refuses_only_what_it_hit(sample, run, va
     assert kinds == ["changed"] * 3 + ["extra"] * 2 + ["missing"]
     empty = SampleHome(tmp_path / "empty")
     assert "is damaged" in run("import", vault, "--data", empty.home, "--yes", code=1).output
-    run("import", vault, "--chat", "c", "--data", empty.home, "--yes")
+    imported = run("import", vault, "--chat", "c", "--data", empty.home, "--yes", code=3)
+    assert "b.jsonl (changed)" in imported.stderr and "Done, and checked" in imported.stdout
     run("archive", vault)
     assert texts(run, "a", "--data", vault) == ["One", "Two", "Three"]
 
@@ -328,7 +329,9 @@ def _unzipped(file):
 
 def test_a_zip_says_what_secrets_it_holds(sample, run):
     token = _leaky(sample)
-    result = run("archive", "all.zip")
+    assert "--yes" in run("archive", "all.zip", code=1).stderr
+    assert not Path("all.zip").exists()
+    result = run("archive", "all.zip", "--yes")
     assert "1 secret: 1 github" in result.stderr
     assert token not in result.output
     assert token.encode() in _unzipped("all.zip")
@@ -413,25 +416,30 @@ def test_the_stored_example_of_version_1_opens(run, tmp_path, sample):
     assert texts(run, "talk") == ["Is 1900 a leap year?", "And 2000?"]
 
 
-def test_a_file_that_cant_be_searched_is_named_and_never_passes_for_masked(sample, run):
+def test_a_file_in_utf_16_is_searched_and_masked_like_any_other(sample, run):
     app, token = sample.project("app"), made_up_token()
     talk(sample, app, "c1")
     file = sample.transcript(app, "c1", f"My key is {token}")
     file.write_bytes(file.read_text().encode("utf-16"))
 
-    masked = run("archive", "masked.zip", "--redact", code=3)
+    run("archive", "masked.zip", "--redact")
 
-    assert f"{file} is left out" in masked.stderr
-    assert token.encode() not in _unzipped("masked.zip").replace(b"\0", b"")
-    assert "c1.jsonl was not searched" in run("archive", "plain.zip").stderr
+    unzipped = _unzipped("masked.zip").replace(b"\0", b"")
+    assert token.encode() not in unzipped and b"My key is [hidden]" in unzipped
+    assert "1 secret" in run("archive", "plain.zip", code=1).stderr
 
 
-def test_a_zip_that_is_used_again_names_what_else_it_holds(sample, run):
+def test_a_zip_that_is_used_again_keeps_other_chats_only_if_asked(sample, run):
     app = sample.project("app")
     talk(sample, app, "private")
     talk(sample, app, "public")
-    assert "also keeps" not in run("archive", "fix.zip", "--chat", "private").stderr
-    assert "(private)" in run("archive", "fix.zip", "--chat", "public").stderr
+    run("archive", "fix.zip", "--chat", "private")
+    before = Path("fix.zip").read_bytes()
+
+    assert "(private)" in run("archive", "fix.zip", "--chat", "public", "--yes", code=1).stderr
+    assert Path("fix.zip").read_bytes() == before
+    run("archive", "fix.zip", "--chat", "private")
+    assert run.json("archive", "fix.zip", "--chat", "public", "--add")["conversations"] == 2
 
 
 def test_a_chat_with_only_a_draft_is_kept(sample, run, vault):

@@ -39,7 +39,7 @@ def test_all_29_tool_calls_of_the_real_chats_are_accounted_for(real_home, run):
     assert changed == {"agent_preset.rs", "notes.md", "count.sh"}
 
 
-def test_the_tool_calls_of_a_real_transcript_are_read_and_left_undated(samples, elsewhere, run):
+def test_the_tool_calls_of_a_real_transcript_take_the_time_of_their_prompt(samples, elsewhere, run):
     file = elsewhere.transcript(elsewhere.open("/srv/app"), "written")
     shutil.copyfile(samples / "agent-transcript.jsonl", file)
 
@@ -47,9 +47,10 @@ def test_the_tool_calls_of_a_real_transcript_are_read_and_left_undated(samples, 
 
     assert audit["tool_calls"] == 7
     assert [(each["directory"], each["time"]) for each in audit["commands"]] == [
-        ("/srv/app", None),
-        ("/tmp/cursor-probe", None),
+        ("/srv/app", "2026-08-24T20:01:00Z"),
+        ("/tmp/cursor-probe", "2026-08-24T20:01:00Z"),
     ]
+    assert all(each["time_is_approximate"] for each in audit["commands"])
     notes = next(each for each in audit["files"] if each["path"].endswith("notes.md"))
     assert (notes["reads"], notes["changes"], notes["outside_workspace"]) == (1, 2, True)
 

@@ -136,7 +136,7 @@ def test_all_is_reported_and_the_ordinary_raises_nothing(sample, app, run, from_
 def test_the_run_mode_is_the_agents(sample, run, items, mode):
     put(sample.database, "ItemTable", items)
 
-    audit = run.json("audit")
+    audit = run.json("audit", code=0 if mode else 3)
 
     assert audit["configuration"]["run_mode"] == mode
     is_flagged = mode in ("run-everything", "auto-run")
@@ -214,7 +214,7 @@ def test_what_is_too_large_or_too_many_is_named(app, run, monkeypatch):
     for name in "abc":
         write(app / f".cursor/rules/{name}.mdc", "Hi")
 
-    found = run.json("audit")["configuration"]
+    found = run.json("audit", code=3)["configuration"]
 
     assert listed(found, "not_examined", "file") == [(".cursor/rules",), ("AGENTS.md",)]
     assert listed(found, "rules", "name") == [("a.mdc",), ("b.mdc",)]
@@ -267,7 +267,7 @@ def test_nothing_outside_the_data_is_read_or_captured(app, run, machine, tmp_pat
     run("snapshot", "taken", "--data", other.home)
 
     for data in (other.home, "taken"):
-        found = run.json("audit", "--data", data)["configuration"]
+        found = run.json("audit", "--data", data, code=3)["configuration"]
         assert listed(found, "files", "project", "file") == [("/home/bob/shop", "AGENTS.md")]
         assert set(listed(found, "not_examined", "scope", "project", "file")) == {
             ("user", None, "~/.cursor/mcp.json"),

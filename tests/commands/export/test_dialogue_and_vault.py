@@ -126,7 +126,7 @@ def test_the_users_own_index_and_front_matter_are_kept(sample, run, out):
 
 
 @pytest.mark.parametrize("form", ["markdown", "html", "json"])
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_an_export_of_each_version_is_updated_in_place(run, out, tmp_path, form, version):
     shutil.copytree(PROFILES.parent / f"export-v{version}", out)
     names, data = {*out.iterdir()}, load("global-list-rows", tmp_path / "Cursor")

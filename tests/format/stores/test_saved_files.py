@@ -88,12 +88,10 @@ def test_a_json_file_is_read_in_each_encoding_that_json_has(other, encoding):
     assert Reading(other.root).catalog.workspaces[APP].location.path == "/srv/app"
 
 
-def test_a_transcript_in_utf_16_is_named(other):
-    file = other.transcript("a.jsonl", transcript_lines("Hi").encode("utf-16"))
+def test_a_transcript_in_utf_16_is_read_like_any_other(other):
+    other.transcript("a.jsonl", transcript_lines("Hi").encode("utf-16"))
     found = Reading(other.root)
-    assert f"{file} is not UTF-8" in found.warnings
-    assert "Save it as UTF-8" in found.chats["a"].problem
-    assert "Skipped" not in found.warnings
+    assert (found.chats["a"].title, found.chats["a"].problem, found.warnings) == ("Hi", None, "")
 
 
 @pytest.mark.parametrize(

@@ -4,21 +4,27 @@ import shutil
 from pathlib import Path
 
 from cursorkit.chats.scan import file_pieces, plain_value
-from cursorkit.errors import UnreadableError
 from cursorkit.format import keys
 from cursorkit.format.blobs.completeness import decode_state
 from cursorkit.format.keys import CLI_BLOBS, CLI_META, DISK_KV, ValueKind
 from cursorkit.format.links import without_encoded
 from cursorkit.format.messages.texts import TextPlace, texts_in
 from cursorkit.format.stores.cli import edited_meta
-from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.secrets.masking import Masker
 from cursorkit.secrets.redaction import Redactor
 from cursorkit.sqlite.rows import Row
 from cursorkit.sqlite.writing import OwnDatabase
 from cursorkit.system.copying import create_private
-from cursorkit.system.files import open_text
-from cursorkit.text.jsontext import Json, dumps, to_bytes, to_text, try_parse
+from cursorkit.system.files import open_buffered, read_small
+from cursorkit.text.jsontext import (
+    Json,
+    decode_file,
+    dumps,
+    encoding_of_file,
+    to_bytes,
+    to_text,
+    try_parse,
+)
 
 
 class ArchiveMasking:
@@ -75,18 +81,19 @@ class ArchiveMasking:
         return self.mask(name) if self.mask else name
 
     def text_file(self, source: Path, target: Path) -> Path:
-        """Returns the file to archive: `source` itself, or a masked copy in UTF-8 at `target`."""
+        """Returns the file to archive: `source` itself, or a masked copy of it at `target`."""
         if self.mask is None or not any(map(self._has_secret, file_pieces(source))):
             return source
-        with open_text(source) as reading, create_private(target) as writing:
-            reading.reconfigure(newline="")
-            # The lines of a transcript are masked as JSON. Any other file is one text.
-            pieces = reading if source.suffix == ".jsonl" else [reading.read(MAX_VALUE_BYTES)]
-            for piece in pieces:
-                text = piece.rstrip("\r\n")
-                writing.write(self.data(to_bytes(text)) + to_bytes(piece[len(text) :]))
-            if reading.read(1):
-                raise UnreadableError(f"{source} is left out: it is too large to be masked.")
+        with open_buffered(source) as reading, create_private(target) as writing:
+            encoding = encoding_of_file(reading.peek(4)[:4])
+            if not encoding.startswith("utf-8"):
+                # Its raw bytes are masked as well, since it may only begin like such a file.
+                text = self.mask(decode_file(read_small(source)))
+                writing.write(self.data(text.encode(encoding)))
+            elif source.suffix == ".jsonl":
+                writing.writelines(self.data(line.rstrip(b"\n")) + b"\n" for line in reading)
+            else:
+                writing.write(self.data(read_small(source)))
         shutil.copystat(source, target)
         return target
 

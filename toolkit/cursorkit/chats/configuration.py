@@ -3,7 +3,7 @@
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import UnreadableError
 from cursorkit.format.configuration import files, rows
-from cursorkit.format.configuration.collecting import find_files, stored_home
+from cursorkit.format.configuration.collecting import find_files
 from cursorkit.format.configuration.model import Configuration, StoredConfiguration
 from cursorkit.format.stores.base import Role
 
@@ -20,7 +20,7 @@ def read_configuration(profile: Profile) -> StoredConfiguration:
         if problem := files.read_file(file, stored):
             profile.warnings.add(problem)
         profile.progress("Reading configuration", done, len(found.files))
-    files.add_times_and_scripts(stored, stored_home(catalog.folders))
+    files.add_times_and_scripts(stored, found.home)
     servers = configuration.mcp_servers
     for database in (file for file in catalog.databases if not file.error):
         try:

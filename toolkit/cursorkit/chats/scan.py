@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import IO, AnyStr, NamedTuple, TypeVar
 
 from cursorkit.chats.catalog import Catalog
 from cursorkit.chats.profile import Profile
@@ -27,7 +27,7 @@ from cursorkit.sources.folders import Folders
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.parallel import Rowids, map_items
 from cursorkit.sqlite.scanning import begin_keys_passing, keys_passing
-from cursorkit.system.files import open_text
+from cursorkit.system.files import open_buffered, open_text
 from cursorkit.text.jsontext import to_bytes
 
 _SEARCHED = (keys.MESSAGE.prefix, keys.RECORD.prefix)
@@ -266,16 +266,26 @@ def chat_files(profile: Profile) -> Iterator[tuple[Path, str | None]]:
 def file_pieces(file: Path) -> Iterator[bytes]:
     """Yields a JSONL file's lines, or overlapping chunks of any other, so no match is split.
 
-    The pieces are in UTF-8, whatever Unicode encoding the file was saved in.
+    A file that was saved in another Unicode encoding is yielded in UTF-8 too. It may also be a
+    program's output that only begins like one.
     """
     with open_text(file) as opened:
-        if file.suffix == ".jsonl":
-            yield from map(to_bytes, iter(lambda: opened.readline(MAX_VALUE_BYTES), ""))
-            return
-        tail = ""
-        while chunk := opened.read(_CHUNK_BYTES) + opened.readline(_CHUNK_BYTES):
-            yield to_bytes(tail + chunk)
-            tail = chunk[-_OVERLAP_BYTES:].partition("\n")[2]
+        if not opened.encoding.startswith("utf-8"):
+            yield from map(to_bytes, _pieces(opened, file, "\n"))
+    with open_buffered(file) as raw:
+        yield from _pieces(raw, file, b"\n")
+
+
+def _pieces(opened: IO[AnyStr], file: Path, newline: AnyStr) -> Iterator[AnyStr]:
+    """Yields those pieces of a file that is open, as text or as bytes."""
+    if file.suffix == ".jsonl":
+        while line := opened.readline(MAX_VALUE_BYTES):
+            yield line
+        return
+    tail = newline[:0]
+    while chunk := opened.read(_CHUNK_BYTES) + opened.readline(_CHUNK_BYTES):
+        yield tail + chunk
+        tail = chunk[-_OVERLAP_BYTES:].partition(newline)[2]
 
 
 Item = TypeVar("Item")

@@ -12,7 +12,7 @@ from cursorkit.text.jsontext import to_bytes, to_text
 
 _PREFIX_LENGTH = 12
 _PREFIXES_PER_PATTERN = 2_000
-_KEY_LINE = re.compile(rb"[A-Za-z0-9+/][A-Za-z0-9+/=]{19,}")
+_KEY_LINE = re.compile(rb"[A-Za-z0-9/][A-Za-z0-9+/=]{19,}")  # in a diff, a `+` begins a line
 _ESCAPED_LINE_BREAK = re.compile(rb"\\+[rn]")
 _MIN_LENGTH_IN_LOWER_CASE = 16
 

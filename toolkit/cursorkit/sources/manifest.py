@@ -111,6 +111,8 @@ class CapturedConfiguration:
     follows_references: bool = False
     """False if only the usual places were searched: not a project's subfolders, other agents'
     subagents, or the files that hooks and plugins name."""
+    home: str | None = None
+    """The path that `~` stands for in the files' names."""
 
 
 @dataclass(frozen=True)

@@ -346,7 +346,7 @@ def audit_with_secrets(
     server_files_with_secrets = {source.file for source in secret_sources & server_sources}
     credential_files = {*survey.credentials.files, *server_files_with_secrets}
     modes_from, modes = find_loose_modes(profile, sorted(credential_files))
-    collector.add_modes(modes)
+    collector.add_modes(modes, are_of_a_copy=modes_from is ModesFrom.COPY)
 
     secrets = [_describe_secret(sighting, chats, mask, reveal) for sighting in sightings]
     secrets += [

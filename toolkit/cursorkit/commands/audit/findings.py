@@ -529,7 +529,7 @@ class FindingCollector:
         path = f"{folder}/{item.file.removeprefix('~/')}"
         return self._last_edit_by_path.get(path.replace("\\", "/"))
 
-    def add_modes(self, modes: Iterable[LooseMode]) -> None:
+    def add_modes(self, modes: Iterable[LooseMode], *, are_of_a_copy: bool) -> None:
         """Adds findings for files that other users can write, and login files they can read."""
         for group in modes:
             if not group.exposed:
@@ -541,6 +541,8 @@ class FindingCollector:
                 f"{audience} can {'write' if group.writable else 'read'} "
                 f"{count(group.files, group.what)} (mode {group.mode})"
             )
+            if are_of_a_copy:
+                statement += " in this copy, whose modes may not be the original's"
             severity = Severity.MEDIUM if group.writable else Severity.LOW
             self._findings.append(
                 self._new_finding(Kind.EXPOSED_FILE, severity, statement, Source(group.path))

@@ -97,7 +97,7 @@ def configuration_sections(
                 row.append(str(item.source))
             rows.append(row)
         flagged = sum(bool(item.flags) for item, _ in item_rows)
-        summary = f"{len(rows):,}, {flagged:,} flagged." if flagged else f"{len(rows):,}."
+        summary = f"{flagged:,} of {len(rows):,} flagged." if flagged else f"{len(rows):,} in all."
         flexible = [header for header in all_headers if header != "Flags"]
         return Section(title, summary, all_headers, rows, flexible)
 

@@ -36,7 +36,7 @@ from cursorkit.text.wording import first_few
 ReadSightings = Callable[[], Iterator[FileSighting]]
 """Reads the sightings of one source, with their texts. It can be called again."""
 
-_MASKED_NOTE = "A secret was masked in this text or in its base, as `archive --redact` does."
+_MASKED_NOTE = "It is from a redacted archive: a secret was masked in this text or in its base."
 
 
 class VersionGatherer:

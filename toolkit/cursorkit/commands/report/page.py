@@ -19,7 +19,6 @@ from cursorkit.commands.audit.model import Severity
 from cursorkit.commands.audit.sections import (
     PreciseTime,
     Section,
-    audit_sections,
     severity_sort_key,
 )
 from cursorkit.commands.report.case import MAX_STORIES
@@ -27,6 +26,7 @@ from cursorkit.commands.report.gathering import Report, ReportOptions, UserRepor
 from cursorkit.commands.report.tables import (
     Size,
     activity,
+    audit_tables,
     change_table,
     chat_label,
     chat_table,
@@ -225,7 +225,7 @@ def _user_page(user: UserReport, suffix: str) -> _UserPage:
 
     if audit:
         charts = {}
-        tables = [*audit_sections(audit, with_sources=True), chat_table(user)]
+        tables = [*audit_tables(user, audit), chat_table(user)]
     else:
         charts = _charts(user, display)
         tables = [workspace_table(inventory), chat_table(user)]

@@ -3,14 +3,16 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
 from cursorkit.chats.space import Space
-from cursorkit.commands.audit.model import harm_order
+from cursorkit.commands.audit.model import Audit, harm_order
 from cursorkit.commands.audit.sections import (
     Row,
     Section,
+    audit_sections,
     describe_findings,
     event_time,
     statement_with_count,
@@ -24,6 +26,7 @@ from cursorkit.output.tables import Cell
 from cursorkit.sources.layout import Layout
 from cursorkit.text.wording import count, size
 
+_SHOWN_AS_ONE_LINE = ("Tools", "MCP tools", "Models")
 _MAX_BARS = 6
 _MAX_COLUMNS = 60
 _MIN_VISIBLE_PERCENT = 0.6
@@ -128,7 +131,7 @@ def _period_label(period: int, unit: str) -> str:
 def _relative_to_data(layout: Layout, location: object) -> str:
     """Returns a path or a source without the data's root directory, which the page gives once."""
     root = layout.unpacked[1] if layout.unpacked else layout.tree or layout.root
-    return layout.as_given(str(location).replace(f"{root}{os.sep}", "", 1))
+    return layout.as_given(str(location).removeprefix(f"{root}{os.sep}"))
 
 
 def finding_table(report: Report) -> Section:
@@ -158,6 +161,40 @@ def finding_table(report: Report) -> Section:
         rows.append([*row, event_time(finding), chat, statement_with_count(finding), source])
     audits = [user.audit for user in report.users if user.audit]
     return Section("Findings", f"{describe_findings(audits)}.", headers, rows)
+
+
+def audit_tables(user: UserReport, audit: Audit) -> Iterator[Section]:
+    """Yields one user's tables of the audit, with what has no need of a table as one line each.
+
+    Sources are given relative to the data, whose place the page says once.
+    """
+    overview, *sections = audit_sections(audit, with_sources=True)
+    lines = [" ".join(overview.legend)]
+    tables = []
+    for section in sections:
+        if section.title in _SHOWN_AS_ONE_LINE and section.rows:
+            uses = ", ".join(f"{row[0]} ({row[1]:,})" for row in section.rows)
+            summary = f" {section.summary}" if section.title == "Tools" else ""
+            lines.append(f"{section.title}: {uses}.{summary}")
+        elif section.title == "Permissions":  # each file that is at risk is a finding
+            lines.append(f"{section.title}: {section.summary}".replace("`", ""))
+        else:
+            tables.append(_with_short_sources(user.layout, section))
+    # The page has one list of what was not examined.
+    yield replace(overview, rows=[], legend=lines)
+    yield from tables
+
+
+def _with_short_sources(layout: Layout, section: Section) -> Section:
+    """Returns a table with its column of sources, if it has one, relative to the data's root."""
+    if "Source" not in section.headers:
+        return section
+    column = section.headers.index("Source")
+    rows = [
+        (*row[:column], _relative_to_data(layout, row[column]), *row[column + 1 :])
+        for row in section.rows
+    ]
+    return replace(section, rows=rows)
 
 
 def chat_label(chat_id: str | None, title: str | None) -> str | None:

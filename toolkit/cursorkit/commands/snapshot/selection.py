@@ -313,7 +313,12 @@ class ConfigurationCapture:
             else:
                 gaps.append(ConfigurationGap(*identity, "it could not be copied"))
         return CapturedConfiguration(
-            configuration.is_collected, files, configuration.projects, gaps, follows_references=True
+            configuration.is_collected,
+            files,
+            configuration.projects,
+            gaps,
+            follows_references=True,
+            home=configuration.home,
         )
 
 

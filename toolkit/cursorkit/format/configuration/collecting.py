@@ -38,16 +38,12 @@ def find_files(layout: Layout, folders: Folders, workspaces: Iterable[Workspace]
     if known := files_without_search(layout):
         return known
     finder = Finder(layout)
+    finder.result.home = folders.home.display(folders.platform) if folders.home else None
     finder.add_user_files()
     finder.add_machine_files()
     finder.add_project_files(folders, workspaces)
     _ScriptFinder(layout, folders, finder).add_scripts()
     return finder.result
-
-
-def stored_home(folders: Folders) -> str | None:
-    """Returns the home directory of the data's owner, as the hooks there would spell it."""
-    return folders.home.display(folders.platform) if folders.home else None
 
 
 class _ScriptFinder:
@@ -63,7 +59,7 @@ class _ScriptFinder:
         """Adds each hook's scripts. One that someone else's data lacks counts as not examined."""
         gaps = self._finder.result.not_examined
         for hook in self._hooks():
-            scripts = scripts_of(hook, stored_home(self._folders), partial(self._read, hook.scope))
+            scripts = scripts_of(hook, self._finder.result.home, partial(self._read, hook.scope))
             for project, name in () if self._layout.is_own else scripts.missing:
                 if all((gap.project, gap.file) != (project, name) for gap in gaps):
                     reason = "a hook runs it, and it is not in the data"

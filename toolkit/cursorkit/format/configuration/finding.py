@@ -167,6 +167,8 @@ class FoundFiles:
     """False if the data does not include configuration files at all."""
     follows_references: bool = True
     """False for an early snapshot, which has only the files in the usual places."""
+    home: str | None = None
+    """The home directory of the data's owner, as the hooks there would spell it."""
 
 
 def files_without_search(layout: Layout) -> FoundFiles | None:
@@ -209,6 +211,7 @@ def _files_in_snapshot(layout: Layout) -> FoundFiles:
     times = {file.path: file.modified_at for file in manifest.files}
     result = FoundFiles(projects=captured.projects, is_collected=captured.is_collected)
     result.follows_references = captured.follows_references
+    result.home = captured.home
     for gap in captured.not_examined:
         with suppress(ValueError):  # this version does not know the scope
             scope = ConfigurationScope(gap.scope)
