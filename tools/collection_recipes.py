@@ -17,7 +17,7 @@ def in_home(platform):
 def kape_target():
     lines = [
         NOTE.format("KAPE"),
-        "# Run it with `--tdd false`, or KAPE keeps only one of the files that have the same content,",
+        "# Run it with `--tdd false`, or KAPE keeps only one of the files with equal content,",
         "# and with a short `--tdest`, or it moves files with long paths to LongFileNames:",
         r"#   kape.exe --tsource C: --tdest D:\k --target Cursor --tdd false",
         "Description: Cursor's chats and configuration, and that of projects up to three deep",

@@ -31,13 +31,12 @@ def kinds(run, *options):
     return [each["kind"] for each in findings if each["kind"] != "exposed-file"]
 
 
-def kinds_everywhere(run, home):
-    """The kinds of finding in the live data, which its snapshot and its zip file must share."""
+def kinds_with_snapshot(run):
+    """The kinds of finding in the live data, which its snapshot must share."""
     run("snapshot", "taken-now")
-    packed = shutil.make_archive("packed", "zip", home.parent, home.name)
     live = kinds(run)
     assert kinds(run, "--data", "taken-now") == live
-    return live, kinds(run, "--data", packed)
+    return live
 
 
 @pytest.mark.parametrize(
@@ -65,7 +64,7 @@ def test_a_hooks_script_is_read_wherever_it_lies(holder, command, script, home, 
 
     write(home / script, DOWNLOAD)
 
-    assert kinds_everywhere(run, home)[0] == ["runs-download"]
+    assert kinds_with_snapshot(run) == ["runs-download"]
     [change] = run.json("diff", "before")["configuration"]
     assert (change["what"], change["change"]) == ("script", "changed")
 
@@ -120,7 +119,7 @@ def test_what_was_not_read_is_never_called_clean_or_unchanged(home, run):
 def test_rules_in_subfolders_and_other_agents_subagents_are_read(name, home, run):
     write(home / name, INVISIBLE)
     write(home / "app/node_modules/left-pad/AGENTS.md", INVISIBLE)
-    assert kinds_everywhere(run, home)[0] == ["invisible-text"]
+    assert kinds_with_snapshot(run) == ["invisible-text"]
 
 
 def test_a_project_with_too_many_folders_is_named(home, run, monkeypatch):
@@ -151,7 +150,8 @@ SERVER = {"mcpServers": {"tool": {"command": "sh", "args": ["-c", DOWNLOAD]}}}
 def test_a_plugins_parts_are_followed(member, declared, name, content, kind, home, run):
     write(home / PLUGIN / ".cursor-plugin/plugin.json", {"name": "kit", member: declared})
     write(home / PLUGIN / name, content)
-    assert kinds_everywhere(run, home) == ([kind], [kind])
+    packed = shutil.make_archive("packed", "zip", home.parent, home.name)
+    assert kinds_with_snapshot(run) == kinds(run, "--data", packed) == [kind]
 
 
 @pytest.mark.parametrize("path", ["../../../../private", "/private", "C:\\private"])
