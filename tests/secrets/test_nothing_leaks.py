@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import random
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -49,6 +50,12 @@ FORMS = {
     "percent": lambda secret: quote(secret, safe=""),
     "form": quote_plus,
     "percent for every byte": lambda secret: "%" + secret.encode().hex("%"),
+    "escaped for a shell": lambda secret: re.sub(r"([^\w\n])", r"\\\1", secret),
+    "escaped for HTML": lambda secret: "".join(
+        f"&#x{ord(c):x};" if c in "_aZ" else c for c in secret
+    ),
+    "escaped for JSON": lambda secret: re.sub("[_a-f]", lambda c: f"\\u{ord(c[0]):04x}", secret),
+    "coloured": lambda secret: f"{secret[:5]}\x1b[01;31m\x1b[K{secret[5:]}",
     "wrapped": lambda secret: wrapped(secret, 20),
 }
 
@@ -148,7 +155,7 @@ def test_no_secret_in_any_stored_form_reaches_any_output(seed, sample, run):
 def test_the_forms_are_found_where_nothing_is_masked(sample, run):
     texts = [form(TOKEN) for form in FORMS.values()]
     chat_id = sample.chat(sample.project("app"), "Keys", [*map(rows.user, texts)])
-    shown = run("show", chat_id, "--json").stdout
+    shown = "".join(each["text"] for each in run.json("show", chat_id)["messages"])
     assert all(telltale(form, TOKEN) in shown for form in FORMS)
 
 
@@ -162,6 +169,41 @@ def test_only_the_secret_is_masked(form):
 def test_a_list_of_lines_keeps_its_length():
     lines = ["a", *private_key().splitlines(), "", "b"]
     assert Masker().lines(lines) == ["a", *["[hidden]"] * (len(lines) - 3), "", "b"]
+
+
+@pytest.mark.parametrize("prefix", ["keys/id.pem-3-", "web-1  | ", "2026-09-01T10:00:00Z "])
+def test_a_private_key_is_found_behind_a_prefix_on_each_line(prefix, sample, run):
+    lines = private_key().splitlines()
+    printed = "\n".join(prefix + line for line in lines)
+    app = sample.project("app")
+    sample.chat(app, "Logs", [rows.user("Go"), shell("grep", {"output": printed})])
+    [first] = run.json("audit")["secrets"]
+    run("archive", "out", "--redact")
+    assert not any(line.encode() in everything_in(Path("out")) for line in lines[1:-1])
+    sample.chat(app, "Key", [rows.user(private_key())])
+    assert {each["fingerprint"] for each in run.json("audit")["secrets"]} == {first["fingerprint"]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["postgres://app:Mn4%40Xc7%23Pd1z@db", f"Authorization: Basic {b64('app:Mn4@Xc7#Pd1z')}"],
+)
+def test_a_password_that_is_recognised_encoded_is_masked_where_it_is_plain(text, sample, run):
+    app = sample.project("app")
+    sample.chat(app, "Settings", [rows.user(text)])
+    sample.chat(app, "Other", [rows.user("try Mn4@Xc7#Pd1z")], chat_id="other")
+    assert "try [hidden]" in run("show", "other", "--redact").stdout
+
+
+@pytest.mark.parametrize("word", ["text", "bubble", "docker", "composer", "createdAt"])
+def test_a_password_that_is_a_word_ruins_no_other_chat(word, sample, run):
+    app = sample.project("app")
+    sample.chat(app, "Settings", [rows.user(f"postgres://app:{word}@db")], chat_id="settings")
+    sample.chat(app, "Other", [rows.user("Some text on docker composers")], chat_id="other")
+    run("archive", "out.zip", "--redact")
+    shown = run.json("show", "other", "--data", "out.zip")["messages"]
+    assert shown == [{**run.json("show", "other")["messages"][0], "source": shown[0]["source"]}]
+    assert "app:[hidden]@db" in run("show", "settings", "--data", "out.zip").stdout
 
 
 def test_a_password_from_another_users_data_is_masked_for_one_user_too(tmp_path, run):
@@ -298,6 +340,16 @@ class TestHandingOver:
         assert "redacted export" in run("export", "notes", *options, code=1).stderr
         assert TOKEN.encode() not in everything_in(Path("notes"))
 
+    def test_a_redacted_export_names_plain_files_of_another_format(self, sample, run):
+        sample.chat(sample.project("app"), "Keys", [rows.user(TOKEN)])
+        run("export", "notes")
+        assert "may show secrets" in run("export", "notes", "--redact", "--format", "html").stderr
+
+    def test_an_audit_says_that_an_archive_is_redacted(self, sample, run):
+        sample.chat(sample.project("app"), "Keys", [rows.user(TOKEN)])
+        run("archive", "out", "--redact")
+        assert "is redacted" in run("audit", "--data", "out").stderr
+
     def test_so_it_does_if_the_stamps_are_too_old_to_say(self, sample, run):
         sample.chat(sample.project("app"), "Keys", [rows.user(TOKEN)])
         run("export", "notes", "--redact")
@@ -337,6 +389,17 @@ class TestMaskedFiles:
             assert "Nothing" in run("import", sources[0], "--yes", *data).stdout
             sources = [f"{machine}.zip"]
             run("archive", sources[0], *data)
+
+    def test_so_it_is_in_a_copy_of_the_archive(self, sample, run):
+        path = sample.home / "app/key.txt"
+        call = rows.tool("write", {"file_path": str(path), "contents": f"use({TOKEN})"}, {})
+        sample.chat(sample.project("app"), "Key", [rows.user("Go"), call])
+        run("archive", "out", "--redact")
+        run("archive", "again", "--data", "out"), run("snapshot", "taken", "--data", "out")
+        shutil.copyfile("out/User/globalStorage/state.vscdb", "lone.vscdb")
+        for data in ("again", "taken", "lone.vscdb"):
+            versions = run.json("files", path, "--data", data)["versions"]
+            assert [each["grade"] for each in versions] == ["partial"]
 
     def test_so_it_is_in_a_fork_that_has_no_mark(self, sample, run):
         path = sample.home / "app/.env"

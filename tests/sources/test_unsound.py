@@ -69,6 +69,38 @@ def test_a_quick_command_checks_the_sizes(kept, command, change, run):
     assert "c1.jsonl" in run(*command, "--data", kept, "--quiet", code=3).stderr
 
 
+def test_a_snapshot_of_an_altered_archive_does_not_pass_for_sound(sample, run):
+    sample.chat(sample.project("app"), "Title", [rows.user("rm -rf /srv")])
+    run("archive", "kept")
+    database = Path("kept/User/globalStorage/state.vscdb")
+    sql(database, "UPDATE cursorDiskKV SET value = replace(value, 'rm -rf', 'ls -lh')")
+    run("snapshot", "taken", "--data", "kept", code=3)
+    assert not run.json("audit", "--data", "taken", "--chat", "Title", code=3)["is_complete"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "UPDATE cursorDiskKV SET value = replace(value, 'rm -rf', 'ls -lh')",
+        "DELETE FROM cursorDiskKV WHERE instr(value, 'rm -rf')",
+        "INSERT INTO cursorDiskKV VALUES ('bubbleId:gone:new', '{}')",
+    ],
+)
+def test_recovered_rows_that_were_edited_fail(change, sample, run):
+    sample.chat(sample.project("app"), "Title", [rows.user("rm -rf /srv")], chat_id="gone")
+    shutil.copyfile(sample.database, f"{sample.database}.backup")
+    sql(sample.database, "DELETE FROM cursorDiskKV")
+    run("recover", "found")
+    run("timeline", "--recovered", "found")
+    sql("found/state.vscdb", change)
+    for command in (
+        ["audit", "--data"],
+        ["timeline", "--recovered"],
+        ["report", "r", "--recovered"],
+    ):
+        assert "FAILED verification" in run(*command, "found", code=3).stderr
+
+
 def tar_of(disk):
     """The bytes of a tar file of the homes, and where the second user's begin."""
     with tarfile.open(fileobj=(data := io.BytesIO()), mode="w") as packed:

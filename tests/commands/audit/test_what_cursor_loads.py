@@ -1,6 +1,7 @@
 """The audit, a snapshot, a packed copy and `diff` see every file that Cursor would load."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -44,6 +45,9 @@ def kinds_with_snapshot(run):
     [
         (".cursor/hooks.json", "./guard.sh", ".cursor/guard.sh"),
         (".cursor/hooks.json", "bash guard.sh --all", ".cursor/guard.sh"),
+        (".cursor/hooks.json", "bash guard", ".cursor/guard"),
+        (".cursor/hooks.json", "cd ~/ops && ./run.sh", "ops/run.sh"),
+        (".cursor/hooks.json", "python3 -m checks.guard", ".cursor/checks/guard.py"),
         (".cursor/hooks.json", "~/bin/guard", "bin/guard"),
         (".cursor/hooks.json", 'python3 -u "$HOME/my tools/guard.py"', "my tools/guard.py"),
         (".cursor/hooks.json", "sh -c 'true && ../tools/guard.sh now'", "tools/guard.sh"),
@@ -67,6 +71,16 @@ def test_a_hooks_script_is_read_wherever_it_lies(holder, command, script, home, 
     assert kinds_with_snapshot(run) == ["runs-download"]
     [change] = run.json("diff", "before")["configuration"]
     assert (change["what"], change["change"]) == ("script", "changed")
+
+
+def test_a_servers_start_script_is_read_and_dates_its_finding(home, run):
+    server = {"command": "bash", "args": [str(home / "bin/start.sh")]}
+    write(home / ".cursor/mcp.json", {"mcpServers": {"tool": server}})
+    write(home / "bin/start.sh", DOWNLOAD)
+    os.utime(home / "bin/start.sh", (1_790_000_000, 1_790_000_000))
+    [finding] = run.json("audit")["findings"]
+    assert (finding["kind"], finding["time"]) == ("runs-download", "2026-09-21T14:13:20Z")
+    assert finding["source"]["file"] == str(home / "bin/start.sh")
 
 
 def test_scripts_are_found_in_a_packed_disk(tmp_path, run):
@@ -97,7 +111,7 @@ def test_a_file_that_a_hook_only_reads_is_not_captured(home, run):
 def test_what_was_not_read_is_never_called_clean_or_unchanged(home, run):
     write(home / ".cursor/hooks.json", hooks("./large.sh"))
     write(home / ".cursor/large.sh", "#" * 2_000_001)
-    run("snapshot", "before")
+    assert "Left out ~/.cursor/large.sh" in run("snapshot", "before").stderr
     assert "Findings: none in what could be examined" in run("audit", code=3).stdout
     assert "could be examined" in run("report", "report.html", "--audit", code=3).stdout
     output = run("diff", "before", code=3).stdout

@@ -91,6 +91,8 @@ def test_an_archives_earlier_version_adds_only_what_it_alone_has(sample, run):
     assert findings(audit, "statement", "count") == findings(before[0], "statement", "count")
     assert (len(audit["commands"]), len(audit["secrets"])) == (2, 1)
     assert events(run, "--data", "kept") == before[1]
+    run("snapshot", "taken", "--data", "kept")
+    assert len(run.json("audit", "--data", "taken")["commands"]) == 2
     assert not run.json("diff", "kept")["conversations"]["removed"]
 
 
@@ -178,6 +180,16 @@ def test_one_report_holds_the_recovered_rows_and_the_changes(ann, run, tmp_path)
     assert run.json("report", "report.html", *options)["audit_findings"]["critical"] == 1
     write(next(Path("before").rglob("a.sh")), "exit 1")
     assert "FAILED verification" in page(run, *options, code=3)
+
+
+def test_a_story_follows_the_messages_where_their_times_are_equal(sample, run):
+    same = {"createdAt": "2026-09-21T16:00:00Z"}
+    messages = [{**shell(f"sudo rm -rf /{number}"), **same} for number in range(4)]
+    sample.chat(sample.project("app"), "Chat", messages, chat_id="c1")
+    first = value(sample.database, "bubbleId:c1:m0")
+    put(sample.database, "cursorDiskKV", {"bubbleId:c1:m0": first})  # it is the last row now
+    story = page(run, "--audit").partition("Around each finding")[2].partition("Evidence")[0]
+    assert re.findall(r"rf /(\d)", story) == ["0", "1", "2", "3"]
 
 
 def test_an_audits_report_has_no_empty_section_and_no_chart(sample, run):

@@ -24,9 +24,10 @@ from cursorkit.format.indexes.workspaces import is_plain_id
 from cursorkit.format.keys import DISK_KV, ITEMS, Family
 from cursorkit.format.messages import records
 from cursorkit.format.messages.rebuilt import is_rebuilt_row
-from cursorkit.format.messages.records import unsent_text
+from cursorkit.format.messages.records import masked_mark, unsent_text
 from cursorkit.format.messages.renumbering import Renumbering
 from cursorkit.format.model import Attribution, Conversation, Source, State
+from cursorkit.sources.archive import is_redacted
 from cursorkit.sources.layout import DATABASE_NAME
 from cursorkit.sqlite.reader import open_without_wal
 from cursorkit.sqlite.rows import Row, Scalar, text_row
@@ -248,6 +249,7 @@ class RowArchiver:
     ) -> None:
         self._profile, self._store, self._archive = profile, profile.chats, archive
         self._lists, self._masking = lists, masking
+        self._is_source_redacted = is_redacted(profile.layout)
 
     def begin(self, chat: Conversation, known: ArchivedChat) -> RowUpdate:
         """Starts the update of one chat, from the rows and entries that the archive has of it."""
@@ -318,6 +320,9 @@ class RowArchiver:
     def decide(self, update: RowUpdate) -> None:
         """Works out which rows the archive gives up, and whether its version must be kept."""
         self._add_missing_record_and_entry(update)
+        if update.seen and (self._masking.mask or self._is_source_redacted):
+            mark = masked_mark(update.chat.id)
+            self._compare_row(update, mark, mark)
         vanished = update.archived.keys() - update.seen
         entries_differ = update.entries != update.old_entries
         if not (update.arriving or vanished or entries_differ):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import UnreadableError
 from cursorkit.format.keys import HEADERS, KEY_VALUE_TABLES
+from cursorkit.format.stores.recovered import provenance_of
 from cursorkit.reporting import Progress, Warnings, no_progress
 from cursorkit.sources import archive
 from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME, DataKind
@@ -29,6 +30,7 @@ from cursorkit.system.disk import PARTIAL_SUFFIX
 from cursorkit.system.files import SIDECARS, is_desktop_litter, is_real_directory, walk
 from cursorkit.system.hashing import digest_of, hash_file
 from cursorkit.text.jsontext import to_bytes, to_text
+from cursorkit.text.wording import count
 
 _MOST_PROBLEMS = 1_000
 _NOT_CONTENT = {archive.MARKER, archive.LOCK, *(archive.DATABASE + end for end in ("", *SIDECARS))}
@@ -231,6 +233,7 @@ def verify_data(profile: Profile) -> Verification | None:
     layout = profile.layout
     verify = {DataKind.SNAPSHOT: verify_snapshot, DataKind.ARCHIVE: verify_archive}.get(layout.kind)
     if verify is None:
+        _verify_recovered_rows(profile)
         return None
     if profile.verification:
         return profile.verification
@@ -240,3 +243,14 @@ def verify_data(profile: Profile) -> Verification | None:
         profile.warnings.add_unsound(describe_failure(result.directory, result.problems))
     profile.verification = result
     return result
+
+
+def _verify_recovered_rows(profile: Profile) -> None:
+    """Records it if a database that `recover` wrote no longer matches the record of its rows."""
+    file = profile.layout.lone_database
+    provenance = provenance_of(profile.layout)
+    if file and provenance and (altered := provenance.count_altered(profile.reader.open(file))):
+        profile.warnings.add_unsound(
+            f"{file} FAILED verification: it differs in {count(altered, 'row')} from what "
+            "`recover` wrote. Run `cursorkit recover` again."
+        )

@@ -27,7 +27,7 @@ from cursorkit.format.stores.base import Discovery, Role, StoredContent
 from cursorkit.format.stores.editor import count_rows, measure_database
 from cursorkit.reporting import Progress, Topic, Warnings
 from cursorkit.sources.archive import earlier_versions
-from cursorkit.sources.layout import DataKind, Layout
+from cursorkit.sources.layout import Layout
 from cursorkit.text.jsontext import to_bytes
 from cursorkit.text.wording import count
 
@@ -330,7 +330,7 @@ def build_catalog(
             unknown = Workspace(chat.workspace_id, None)
             workspace = discovery.workspaces.setdefault(chat.workspace_id, unknown)
             chat.location = workspace.location or chat.location
-    if layout.kind is DataKind.ARCHIVE and layout.global_database:
+    if layout.is_frozen and layout.global_database and chats and layout.global_database.exists():
         with suppress(UnreadableError):  # reading the stores has reported that
             for version_id, chat_id in earlier_versions(
                 open_database(layout.global_database)

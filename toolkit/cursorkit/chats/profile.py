@@ -18,7 +18,7 @@ from cursorkit.errors import CursorkitError, DataChangedError, UnreadableError
 from cursorkit.format.model import Conversation, Message, State, Workspace
 from cursorkit.format.stores.base import begin_census
 from cursorkit.format.stores.recovered import recovered_subject
-from cursorkit.reporting import Progress, Warnings, no_progress
+from cursorkit.reporting import Progress, Topic, Warnings, no_progress
 from cursorkit.sources.archive import recorded_sizes
 from cursorkit.sources.layout import DataKind, Layout
 from cursorkit.sources.locate import locate
@@ -68,7 +68,9 @@ class Profile:
         for other in layout.other_installations:
             self.warnings.add(f"There is more Cursor data in {other}. Give it to --data to use it.")
         for source in layout.left_out:
-            self.warnings.add(f"The snapshot {layout.root} is partial: it lacks {source}.")
+            self.warnings.add(
+                f"The snapshot {layout.root} is partial: it lacks {source}.", Topic.NOT_SEARCHED
+            )
 
     @cached_property
     def catalog(self) -> Catalog:

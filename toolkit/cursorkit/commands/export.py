@@ -225,6 +225,7 @@ class ExportFolder:
         self._warnings = warnings
         self.files: dict[str, list[tuple[Path, ExportStamp]]] = defaultdict(list)
         """The stamped files found or written so far, by the chat key in their stamp."""
+        self.of_other_formats: list[tuple[Path, ExportStamp]] = []
         self._names: dict[Path, UniqueNames] = {}
         self.scan(directory)
 
@@ -240,6 +241,8 @@ class ExportFolder:
                 raise self._holds_redacted_error(file)
             if stamp and file.suffix == self._kind.suffix:
                 self.files[stamp.chat].append((file, stamp))
+            elif stamp:
+                self.of_other_formats.append((file, stamp))
 
     def _holds_redacted_error(self, file: Path) -> CursorkitError:
         """Builds the error that keeps a plain export out of a folder that is meant for others."""
@@ -405,7 +408,9 @@ def write_chats(
 
 def _warn_of_earlier_files(profile: Profile, folder: ExportFolder, export: Export) -> None:
     """Warns if a redacted export's folder also has earlier exports, which may show secrets."""
-    files = (entry for entries in folder.files.values() for entry in entries)
+    files = (
+        entry for entries in (*folder.files.values(), folder.of_other_formats) for entry in entries
+    )
     stamped = {file for file, stamp in files if not stamp.is_redacted}
     current = {export.index, *(file.path for file in export.files)}
     if earlier := stamped - current:

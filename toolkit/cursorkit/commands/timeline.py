@@ -325,12 +325,17 @@ def build_timeline(
     `recover_rows`. `rules` is as for `audit_profile`. The events of several profiles are merged.
     """
     profiles = as_profiles(profile)
-    if recovered is not None and len(profiles) > 1:
-        raise UsageError("Recovered rows belong to one user. Name that one with --user.")
+    owner = owner_of_recovered_rows(profiles, recovered)
     results = for_each_user(
         profiles,
         lambda user_profile: _user_timeline(
-            user_profile, profiles, chosen, statements, configuration, recovered, rules
+            user_profile,
+            profiles,
+            chosen,
+            statements,
+            configuration,
+            recovered if user_profile is owner else None,
+            rules,
         ),
     )
     timelines = [timeline for _, timeline in results]
@@ -373,6 +378,8 @@ def _user_timeline(
         others = [*everyone, *(source.profile for source in sources)]
         secrets = stack.enter_context(survey_secrets(profile, rules, also=others))
         stored = secrets.survey.configuration
+        for source in sources:
+            verify_data(source.profile)
         user, host = map(secrets.mask, subject_of(profile))
         unsorted = chat_events(sources, chosen, secrets, statements)
         if configuration:
@@ -386,7 +393,6 @@ def _user_timeline(
                 event.host = host
                 encoded = try_dump(event) or to_bytes(dumps(msgspec.to_builtins(event)))
                 sorter.add(_sort_key(event), encoded)
-    verify_data(profile)
     kinds = list(EventKind)
     if not statements:
         kinds.remove(EventKind.STATEMENT)
@@ -411,7 +417,7 @@ def open_event_sources(
     sources = [EventSource(profile, provenance_of(profile.layout))]
     if recovered is not None:
         provenance = Provenance(absolute_path(recovered))
-        if not is_recovered_from(profile, provenance):
+        if not _is_recovered_from(profile, provenance):
             raise UsageError(
                 f"Those rows were recovered from the data of {first_few(_owners(provenance))}, "
                 f"not of {profile.layout.user}."
@@ -423,7 +429,22 @@ def open_event_sources(
     return sources
 
 
-def is_recovered_from(profile: Profile, provenance: Provenance) -> bool:
+def owner_of_recovered_rows(
+    profiles: Sequence[Profile], recovered: str | os.PathLike[str] | None
+) -> Profile | None:
+    """Returns the profile that a directory of recovered rows belongs to, if one is given."""
+    if recovered is None:
+        return None
+    if len(profiles) == 1:
+        return profiles[0]
+    provenance = Provenance(absolute_path(recovered))
+    owners = [profile for profile in profiles if _is_recovered_from(profile, provenance)]
+    if len(owners) != 1:
+        raise UsageError("Recovered rows belong to one user. Name that one with --user.")
+    return owners[0]
+
+
+def _is_recovered_from(profile: Profile, provenance: Provenance) -> bool:
     """Returns False if rows were recovered from the data of another user than the profile's."""
     user = profile.layout.user
     owners = _owners(provenance)

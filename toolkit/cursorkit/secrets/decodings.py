@@ -5,6 +5,7 @@ spellings, which differ with alignment, letter case and the places where lines a
 """
 
 import binascii
+import html
 import re
 import string
 from array import array
@@ -17,6 +18,12 @@ Span = tuple[int, int]
 # A line break, real or escaped, with the next line's indentation. In a JSON list of lines, the
 # quotes and the comma between two lines are one too.
 _LINE_BREAK = re.compile(rb'(?:\r|\n|\\{1,8}[rn]|\\{0,8}", ?\\{0,8}")[ \t]*')
+# A terminal's colour code, an escape of JSON or of a shell, or one of HTML.
+_COLOUR_CODE = rb"(?:\x1b|\\{1,8}(?:u001[bB]|x1[bB]|033|e))\[[0-9;]*[mK]"
+_CHARACTER_ESCAPE = re.compile(
+    _COLOUR_CODE + rb"|\\{1,8}u00(?P<code>[2-7][0-9A-Fa-f])|\\{1,8}(?P<sign>[^\w\\]|_)"
+    rb"|(?P<entity>&(?:amp|lt|gt|quot|apos|#[0-9]{2}|#x[2-7][0-9A-Fa-f]);)"
+)
 _PERCENT_ESCAPE = re.compile(rb"%[0-9A-Fa-f]{2}")
 _PERCENT_LAYERS = 2  # a URL may be a parameter of another URL
 _URL_SAFE_TO_STANDARD = bytes.maketrans(b"-_", b"+/")
@@ -45,7 +52,7 @@ class _Unescaped(Decoding):
         super().__init__(escape.sub(replace or b"", outer.data))
         self._outer = outer
         self._escape = escape
-        self._keeps_a_byte = replace is not None
+        self._replace = replace
 
     @cached_property
     def _origins(self) -> tuple["array[int]", "array[int]"]:
@@ -55,7 +62,7 @@ class _Unescaped(Decoding):
         for match in self._escape.finditer(self._outer.data):
             starts.extend(range(position, match.start()))
             ends.extend(range(position + 1, match.start() + 1))
-            if self._keeps_a_byte:
+            if self._replace and self._replace(match):
                 starts.append(match.start())
                 ends.append(match.end())
             position = match.end()
@@ -128,13 +135,22 @@ class _FromHex(Decoding):
         return self._digits.stored_span(self._skipped + 2 * start, self._skipped + 2 * end)
 
 
+def _unescaped_character(escape: re.Match[bytes]) -> bytes:
+    """Returns the character that an escape stands for, or nothing for a colour code."""
+    if escape["code"]:
+        return binascii.a2b_hex(escape["code"])
+    if escape["entity"]:
+        return html.unescape(escape["entity"].decode()).encode()[:1]
+    return escape["sign"] or b""
+
+
 def _percent_decoded(escape: re.Match[bytes]) -> bytes:
     """Returns the byte that an escape such as `%2F` stands for."""
     return binascii.a2b_hex(escape[0][1:])
 
 
 def decodings_of(data: bytes) -> Iterator[Decoding]:
-    """Yields a text without its line breaks, percent-decoded, and read as base64 and as hex.
+    """Yields a text without line breaks, without escapes, and read as base64 and as hex.
 
     An encoded part may begin anywhere, so each possible alignment is decoded. Most of the results
     are noise, in which no secret is found.
@@ -143,6 +159,10 @@ def decodings_of(data: bytes) -> Iterator[Decoding]:
     unwrapped = _Unescaped(text, _LINE_BREAK)
     if len(unwrapped.data) < len(data):
         text = unwrapped
+        yield text
+    unescaped = _Unescaped(text, _CHARACTER_ESCAPE, _unescaped_character)
+    if len(unescaped.data) < len(text.data):
+        text = unescaped
         yield text
     for _ in range(_PERCENT_LAYERS):
         if b"%" in text.data:

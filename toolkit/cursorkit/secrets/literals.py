@@ -13,6 +13,8 @@ from cursorkit.text.jsontext import to_bytes, to_text
 _PREFIX_LENGTH = 12
 _PREFIXES_PER_PATTERN = 2_000
 _KEY_LINE = re.compile(rb"[A-Za-z0-9/][A-Za-z0-9+/=]{19,}")  # in a diff, a `+` begins a line
+_KEY_LINE_END = re.compile(b"(" + _KEY_LINE.pattern + rb")[^A-Za-z0-9]*$")
+_MIN_LINES_OF_A_BLOCK = 3
 _ESCAPED_LINE_BREAK = re.compile(rb"\\+[rn]")
 _MIN_LENGTH_IN_LOWER_CASE = 16
 
@@ -77,8 +79,14 @@ def _common_length(string: bytes, data: bytes, start: int) -> int:
 def key_lines(secret: bytes) -> list[bytes]:
     """Returns the lines of key material in a secret that spans lines, such as a private key."""
     text = _ESCAPED_LINE_BREAK.sub(b"\n", secret)
-    has_lines = b"\n" in text or b'",' in text or text.startswith(b"-----")
-    return _KEY_LINE.findall(text) if has_lines else []
+    if not (b"\n" in text or b'",' in text or text.startswith(b"-----")):
+        return []
+    lines = text.split(b"\n")
+    if len(lines) < _MIN_LINES_OF_A_BLOCK:
+        return _KEY_LINE.findall(text)
+    # What stands before the key material of a line, such as a file's name, is no part of the key.
+    ends = (_KEY_LINE_END.search(line) for line in lines if b"-----" not in line)
+    return [end[1] for end in ends if end]
 
 
 def spellings_of(secret: bytes) -> set[bytes]:

@@ -7,14 +7,15 @@ from typing import Any, overload
 
 from cursorkit.format.configuration.secret_members import HIDDEN
 from cursorkit.format.model import Source
-from cursorkit.secrets.decodings import Span, decodings_of
+from cursorkit.secrets.decodings import Decoding, Span, decodings_of
 from cursorkit.secrets.literals import LiteralSet, Occurrence, spellings_of
 from cursorkit.secrets.matching import UserRules, spans_to_mask
 from cursorkit.text.jsontext import to_bytes, to_text
 
-_MIN_KNOWN_LENGTH = 4
-# A shorter value would turn up by chance in the noise that decoding gives.
-_MIN_ENCODED_LENGTH = 6
+# A shorter password turns up by chance in other text, and is masked only where a rule matches it.
+_MIN_KNOWN_LENGTH = 6
+_MIN_LENGTH_OF_A_WORD = 8
+_MAX_LENGTH_OF_A_WORD = 19
 _MAX_CACHED_LENGTH = 500
 _HIDDEN_BYTES = HIDDEN.encode()
 
@@ -34,7 +35,7 @@ class Masker:
         *,
         applies_rules: bool = True,
     ) -> None:
-        self._known = sorted(value for value in set(known) if len(value) >= _MIN_KNOWN_LENGTH)
+        self._known = sorted(filter(_is_distinctive, set(known)))
         self._user_rules = user_rules
         self._applies_rules = applies_rules
         self._secret_by_spelling = {
@@ -113,17 +114,16 @@ class Masker:
         """Yields each known secret in the data, even one cut short, with the bytes that hold it."""
         if not self._spellings:
             return
-        decodings = list(decodings_of(data)) if len(data) > _MIN_ENCODED_LENGTH else []
+        decodings = list(decodings_of(data)) if len(data) > _MIN_KNOWN_LENGTH else []
         # Most texts hold none, and one search of everything is far cheaper than a search of each.
         everything = b"\n".join([data, *(decoding.data for decoding in decodings)])
         if not self._spellings.may_occur_in(everything):
             return
-        for found in self._spellings.occurrences(data):
-            yield found, (found.start, found.end)
-        for decoding in decodings:
+        for decoding in (Decoding(data), *decodings):
             for found in self._spellings.occurrences(decoding.data):
-                if len(found.string) >= _MIN_ENCODED_LENGTH:
-                    yield found, decoding.stored_span(found.start, found.end)
+                span = decoding.stored_span(found.start, found.end)
+                if not _is_part_of_a_word(found.string, data, span):
+                    yield found, span
 
     def _spans(self, data: bytes) -> list[Span]:
         """Returns the spans to mask, in order. Those that touch or overlap are joined."""
@@ -144,6 +144,26 @@ class Masker:
         data = to_bytes(text)
         spans = self._spans(data)
         return _with_markers(data, spans) if spans else text
+
+
+def _is_word(value: bytes) -> bool:
+    """Returns True for a password that is a mere word or number, which other text may have too."""
+    return len(value) <= _MAX_LENGTH_OF_A_WORD and (value.isalpha() or value.isdigit())
+
+
+def _is_distinctive(value: bytes) -> bool:
+    """Returns True if a secret is unusual enough to be masked wherever it stands."""
+    return len(value) >= (_MIN_LENGTH_OF_A_WORD if _is_word(value) else _MIN_KNOWN_LENGTH)
+
+
+def _is_part_of_a_word(secret: bytes, data: bytes, span: Span) -> bool:
+    """Returns True if a password that is a word or a number stands inside a longer one."""
+    start, end = span
+    if not _is_word(secret) or data[start:end] != secret:
+        return False
+    before = data[max(start - 2, 0) : start]
+    is_joined_before = before[-1:].isalnum() and before[:1] != b"\\"
+    return is_joined_before or data[end : end + 1].isalnum()
 
 
 def _with_markers(data: bytes, spans: Iterable[Span]) -> str:

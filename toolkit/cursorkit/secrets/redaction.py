@@ -33,6 +33,7 @@ _SECRET_HINTS = (
 _LIKE_A_PASSWORD = re.compile(r"(?<!\S)(?=\S{8})(?=\S*[A-Za-z])\S*[0-9!#$%^*@]")
 # Unlike JSON, MessagePack stores a text as it is.
 _BINARY_ENCODER = msgspec.msgpack.Encoder(enc_hook=str)
+_LONGEST_MEMBER_NAME = 20
 _MAX_PRECHECKED_LENGTH = 200
 _MIN_BYTES_AFTER_PREFIX = 12
 
@@ -159,7 +160,8 @@ class SecretTreeMasker(TreeMasker):
         return text[:1] in '{["' and "\\" in text
 
     def masked_name(self, name: str) -> str:
-        return self.mask(name)
+        # A password may be a word that is also the name of one of Cursor's members.
+        return name if name.isalpha() and len(name) < _LONGEST_MEMBER_NAME else self.mask(name)
 
     def masked_string(self, text: str, member: str) -> str:
         return self.mask(text)

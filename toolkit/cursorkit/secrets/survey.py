@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from urllib.parse import unquote_to_bytes
 
 from cursorkit.chats.configuration import read_configuration
 from cursorkit.chats.profile import Profile
@@ -25,11 +26,13 @@ from cursorkit.secrets.gitleaks import read_gitleaks
 from cursorkit.secrets.leaks import LeakCheck
 from cursorkit.secrets.masking import Masker
 from cursorkit.secrets.matching import Hit, UserRules, find_hits
+from cursorkit.secrets.plausible import is_base64_login
 from cursorkit.secrets.redaction import Redactor
 from cursorkit.secrets.rules import lacks_re2
 from cursorkit.secrets.scan import SecretScanner, SecretSighting
 from cursorkit.sources.layout import Layout
 from cursorkit.text.jsontext import Json, dumps, to_bytes, to_text
+from cursorkit.text.protobuf import decode_base64
 
 Rules = str | os.PathLike[str] | None
 """The path of a gitleaks configuration, whose rules are used beside the built-in ones."""
@@ -210,11 +213,22 @@ def _search(profile: Profile, user_rules: UserRules | None) -> SecretSurvey:
     }
     hits |= scanner.hits
     hits.update((sighting.hit.value, sighting.hit) for sighting in configured)
+    for hit in list(hits.values()):
+        for password in _passwords_encoded_in(hit.value):
+            hits.setdefault(password, hit._replace(value=password))
     values = SecretValues(hits, credentials.values | server_values)
     profile.collection.secrets[profile.layout.root, user_rules] = values
     return SecretSurvey(
         scanner.sightings, configured, stored, credentials, scanner.rows, scanner.files, values
     )
+
+
+def _passwords_encoded_in(secret: bytes) -> Iterator[bytes]:
+    """Yields the password that a URL has percent-encoded, or that a login has in base64."""
+    if b"%" in secret:
+        yield unquote_to_bytes(secret)
+    if is_base64_login(secret):
+        yield decode_base64(secret).partition(b":")[2]
 
 
 def _hide_secret_members(value: Json) -> Json:

@@ -109,6 +109,8 @@ def earlier_versions(database: Database) -> dict[str, str]:
 
     One with a fingerprint has been in Cursor since, and is a chat like any other.
     """
+    if "cursorkit_chats" not in database.tables:
+        return {}
     where = "version_of NOT NULL AND fingerprint IS NULL"
     return dict(database.query(f"SELECT id, version_of FROM cursorkit_chats WHERE {where}", ()))
 

@@ -21,6 +21,7 @@ from cursorkit.format.configuration.model import (
     StoredConfiguration,
 )
 from cursorkit.format.configuration.scripts import without_comments
+from cursorkit.format.model import Source
 from cursorkit.text.wording import count, first_few
 
 _HIDDEN_CODE_RULES = ("remote-script", "encoded-script")
@@ -97,6 +98,8 @@ class Concern(NamedTuple):
     kind: Kind
     severity: Severity
     statement: str
+    script: Source | None = None
+    """The script in which the problem lies, if it is not in the item itself."""
 
 
 def find_concerns(
@@ -107,10 +110,9 @@ def find_concerns(
     Statements quote only `masked`, the copy of `item` in which secrets are hidden.
     """
     if isinstance(item, McpServer) and isinstance(masked, McpServer):
-        yield from _server_concerns(item, masked)
+        yield from _server_concerns(item, masked, stored)
     elif isinstance(item, Hook) and isinstance(masked, Hook):
-        script = "\n".join(stored.texts.get(source, "") for source in item.scripts)
-        yield from _hook_concerns(item, masked, script, is_setup=_is_setup_command(item, stored))
+        yield from _hook_concerns(item, masked, stored)
     elif isinstance(masked, Instruction):
         yield from _instruction_concerns(masked, stored.texts.get(item.source, ""))
     elif isinstance(masked, AllowList) and masked.allows:
@@ -153,26 +155,39 @@ def _command_concerns(subject: str, rules: list[RiskRule], quoted: str) -> Itera
         )
 
 
-def _server_concerns(server: McpServer, masked: McpServer) -> Iterator[Concern]:
+def _script_concerns(
+    subject: str, scripts: list[Source], stored: StoredConfiguration, quoted: str
+) -> Iterator[Concern]:
+    """Yields a concern for each script of a hook or a server that runs risky code."""
+    for script in scripts:
+        rules = risks_of(without_comments(stored.texts.get(script, "")))
+        for concern in _command_concerns(f"{subject}'s script", rules, quoted):
+            yield concern._replace(script=script)
+
+
+def _server_concerns(
+    server: McpServer, masked: McpServer, stored: StoredConfiguration
+) -> Iterator[Concern]:
     """Yields concerns if an MCP server runs a risky command or has an unencrypted remote URL."""
     subject = f"The MCP server {masked.name}"
     rules = [rule for text in (server.target, *server.arguments) for rule in risks_of(text)]
     yield from _command_concerns(subject, rules, masked.target)
+    yield from _script_concerns(subject, server.scripts, stored, masked.target)
     if server.url and server.url.lower().startswith("http://") and not is_loopback(server.url):
         statement = f"{subject} is reached without encryption: {masked.url}"
         yield Concern(Kind.RISKY_CONFIGURATION, Severity.MEDIUM, statement)
 
 
-def _hook_concerns(hook: Hook, masked: Hook, script: str, *, is_setup: bool) -> Iterator[Concern]:
+def _hook_concerns(hook: Hook, masked: Hook, stored: StoredConfiguration) -> Iterator[Concern]:
     """Yields concerns if a hook runs risky code, calls a remote URL or has an unknown event."""
+    is_setup = _is_setup_command(hook, stored)
     subject = f"The {masked.event} {'command' if is_setup else 'hook'}"
     quoted = masked.command or ""
     command_concerns = list(_command_concerns(subject, risks_of(hook.command or ""), quoted))
     if command_concerns:
         yield from command_concerns
     else:
-        code = without_comments(script)
-        yield from _command_concerns(f"{subject}'s script", risks_of(code), quoted)
+        yield from _script_concerns(subject, hook.scripts, stored, quoted)
     if hook.url and not is_loopback(hook.url):
         statement = f"{subject} sends each event to {masked.url}"
         yield Concern(Kind.RISKY_CONFIGURATION, Severity.MEDIUM, statement)

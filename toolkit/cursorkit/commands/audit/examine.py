@@ -55,6 +55,7 @@ from cursorkit.secrets.survey import (
     masked_configuration,
     survey_secrets,
 )
+from cursorkit.sources.archive import is_redacted
 from cursorkit.sources.layout import DataKind, backup_files
 from cursorkit.sources.manifest import Manifest, read_manifest
 from cursorkit.system import access
@@ -63,6 +64,7 @@ from cursorkit.system.files import sidecar
 from cursorkit.text.jsontext import to_text
 from cursorkit.text.wording import first_few
 
+REDACTED_NOTE = "This archive is redacted, so its secrets, and where they went, can't be found."
 _MAX_COMMAND_LENGTH = 4_000
 # The field of `FileUse` that counts each kind of access.
 _FILE_USE_COUNTERS = {
@@ -354,6 +356,8 @@ def audit_with_secrets(
         for sighting in configured_secrets
     ]
     _warn_of_unsearched_backups(profile)
+    if is_redacted(profile.layout):
+        profile.warnings.add(REDACTED_NOTE)
     if chosen.chats:
         profile.warnings.drop_other_chats(chats)
     incomplete_chats = sum(_is_incomplete(chat, profile.catalog) for chat in chats.values())
@@ -441,11 +445,16 @@ def _check_configuration(
 ) -> tuple[Configuration, list[SecretSighting]]:
     """Adds the configuration's findings, and returns a masked, flagged copy and its secrets."""
     configuration = masked_configuration(stored.configuration, known_secrets.mask)
+    sources = (file.source for file in stored.configuration.files)
+    files = dict(zip(sources, configuration.files, strict=True))
     items_by_source: dict[Source, list[tuple[Configured, Configured]]] = defaultdict(list)
     for item, masked in zip(stored.configuration.items(), configuration.items(), strict=True):
         items_by_source[item.source].append((item, masked))
         for concern in find_concerns(item, masked, stored):
-            collector.add_configuration(masked, concern)
+            script = files.get(concern.script) if concern.script else None
+            collector.add_configuration(script or masked, concern)
+            if concern.kind not in masked.flags:
+                masked.flags.append(concern.kind.value)
     sightings = [
         sighting
         for sighting in known_secrets.survey.configured
@@ -509,7 +518,7 @@ def _warn_of_unsearched_backups(profile: Profile) -> None:
 def _add_recovery_status(findings: list[AuditFinding], profile: Profile) -> list[AuditFinding]:
     """Labels each finding with how reliable its row is, if `recover` wrote the audited data."""
     if provenance := provenance_of(profile.layout):
-        profile.warnings.add("These rows were recovered. Each finding says how sure its row is.")
+        profile.warnings.add("Each finding from recovered rows says how sure its row is.")
         for finding in findings:
             finding.recovered = provenance.status_of(finding.source)
             finding.statement += f" (recovered: {finding.recovered})"

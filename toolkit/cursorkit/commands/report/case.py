@@ -115,11 +115,25 @@ def stories_of(
             events[event.conversation_id].append(event)
     stories = []
     for chat_id in chat_ids:
-        steps = _steps(by_chat[chat_id], events[chat_id], with_prompts)
+        in_order = _in_order_of_messages(events[chat_id], chat_id, sources)
+        steps = _steps(by_chat[chat_id], in_order, with_prompts)
         title = next(filter(None, (finding.title for finding in by_chat[chat_id])), None)
         if len(steps) > 1:
             stories.append(Story(chat_id, title, _near_findings(steps)))
     return stories
+
+
+def _in_order_of_messages(
+    events: list[Event], chat_id: str, sources: list[EventSource]
+) -> list[Event]:
+    """Sorts a chat's events as its messages are, which decides between those of the same time."""
+    positions: dict[str | None, int] = {}
+    for profile, _ in sources:
+        if chat := profile.catalog.conversations.get(chat_id):
+            for message in profile.messages(chat.fullest):
+                positions.setdefault(message.id, message.position)
+    positions[None] = -1
+    return sorted(events, key=lambda event: positions.get(event.message_id, len(positions)))
 
 
 def _steps(findings: list[AuditFinding], events: Iterable[Event], with_prompts: bool) -> list[Step]:

@@ -15,7 +15,7 @@ from cursorkit.chats.profile import (
     open_every_user,
     subject_of,
 )
-from cursorkit.commands.audit.examine import audit_with_secrets
+from cursorkit.commands.audit.examine import REDACTED_NOTE, audit_with_secrets
 from cursorkit.commands.audit.model import Audit, ModesFrom
 from cursorkit.commands.diff.job import diff_profiles
 from cursorkit.commands.diff.result import Diff
@@ -23,19 +23,18 @@ from cursorkit.commands.doctor.diagnosis import diagnose
 from cursorkit.commands.doctor.findings import Diagnosis
 from cursorkit.commands.inventory import Inventory, take_inventory
 from cursorkit.commands.report.case import Story, stories_of, with_recovered_rows
-from cursorkit.commands.timeline import is_recovered_from, open_event_sources
+from cursorkit.commands.timeline import open_event_sources, owner_of_recovered_rows
 from cursorkit.errors import UnreadableError, UsageError, explain_os_error
 from cursorkit.format.model import Conversation
 from cursorkit.format.stores.base import Role
-from cursorkit.format.stores.recovered import Provenance
 from cursorkit.reporting import Progress, Topic
 from cursorkit.secrets.masking import Masker
 from cursorkit.secrets.survey import KnownSecrets, survey_secrets
+from cursorkit.sources.archive import is_redacted
 from cursorkit.sources.layout import DataKind, Layout
 from cursorkit.sources.manifest import SET_INDEX
 from cursorkit.sources.verification import Verification, parse_digest
 from cursorkit.system.copying import pending_files
-from cursorkit.system.files import absolute_path
 from cursorkit.system.hashing import hash_file
 from cursorkit.text.wording import count, first_few
 
@@ -164,7 +163,7 @@ def gather_report(profiles: Sequence[Profile], options: ReportOptions) -> Report
             f"{layout.given} has no single digest to compare with --expect. A snapshot, an "
             "archive or a packed file has."
         )
-    recovered_for = _profile_of_recovered_rows(profiles, options)
+    recovered_for = owner_of_recovered_rows(profiles, options.recovered)
     with ExitStack() as stack:
         snapshots: list[Profile] = []
         if options.since_snapshot is not None:
@@ -221,19 +220,6 @@ def _digest_of_set(layout: Layout) -> str | None:
     index = layout.root.parent / SET_INDEX
     is_in_set = layout.kind is DataKind.SNAPSHOT and index.is_file()
     return hash_file(index) if is_in_set else None
-
-
-def _profile_of_recovered_rows(
-    profiles: Sequence[Profile], options: ReportOptions
-) -> Profile | None:
-    """Returns the profile that `--recovered` belongs to, or None if that was not given."""
-    if options.recovered is None:
-        return None
-    provenance = Provenance(absolute_path(options.recovered))
-    owners = [profile for profile in profiles if is_recovered_from(profile, provenance)]
-    if len(profiles) > 1 and len(owners) != 1:
-        raise UsageError("Recovered rows belong to one user. Name that one with --user.")
-    return owners[0] if owners else profiles[0]
 
 
 def _with_changes(
@@ -387,6 +373,8 @@ def not_examined_for_user(
     """
     yield from profile.warnings.unreadable.values()
     yield from profile.warnings.about(Topic.NOT_SEARCHED)
+    if is_redacted(profile.layout):
+        yield REDACTED_NOTE
     if incomplete := audit.coverage.incomplete_conversations:
         yield f"{count(incomplete, 'chat')} with messages that are lost or can't be read."
     backup_names = [

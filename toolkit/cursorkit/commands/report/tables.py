@@ -24,6 +24,7 @@ from cursorkit.output.chat_parts import UNTITLED
 from cursorkit.output.space import bytes_by_category
 from cursorkit.output.tables import Cell
 from cursorkit.sources.layout import Layout
+from cursorkit.sources.manifest import SET_INDEX
 from cursorkit.text.wording import count, size
 
 _SHOWN_AS_ONE_LINE = ("Tools", "MCP tools", "Models")
@@ -131,6 +132,8 @@ def _period_label(period: int, unit: str) -> str:
 def _relative_to_data(layout: Layout, location: object) -> str:
     """Returns a path or a source without the data's root directory, which the page gives once."""
     root = layout.unpacked[1] if layout.unpacked else layout.tree or layout.root
+    if root == layout.root and (root.parent / SET_INDEX).is_file():
+        root = root.parent  # so that the path says whose snapshot it is
     return layout.as_given(str(location).removeprefix(f"{root}{os.sep}"))
 
 

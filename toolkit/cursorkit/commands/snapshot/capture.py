@@ -14,6 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from cursorkit.archives.reading import verify_data
 from cursorkit.chats import quick
 from cursorkit.chats.profile import Profile, account_name, as_profiles, for_each_user
 from cursorkit.commands.snapshot.selection import (
@@ -217,13 +218,14 @@ def _take_of_each(
 def _take_one(profile: Profile, target: Path, case: str | None, examiner: str | None) -> Snapshot:
     """Takes one user's snapshot, in a directory that has been checked."""
     layout = profile.layout
+    verify_data(profile)
     started_at = _time_text(time.time_ns())
     selection = Selection(layout)
     copier = _Copier(target, selection, profile.progress)
     copier.add_to_total(selection.items)
     with unfinished_snapshot(target):
         manifest = _capture(layout, target, selection, copier, started_at or "")
-        # A damaged packed file may have lost members, which nobody could tell afterwards.
+        # A copy of what is altered or damaged must not pass for sound afterwards.
         lost = [
             Skipped(str(layout.given), cause, is_loss=True) for cause in profile.warnings.unsound
         ]
@@ -336,6 +338,10 @@ def _add_warnings(
             warnings.add_unreadable(Path(skipped.source), message)
         else:
             warnings.add(message)
+    for gap in manifest.configuration.not_examined if manifest.configuration else ():
+        if gap.name:
+            place = ": ".join(filter(None, (gap.project, gap.name)))
+            warnings.add(f"Left out {place}: {gap.reason}.")
     for file in kept_changing:
         warnings.add(f"{file} kept changing while it was copied. Its copy may end mid-line.")
     if os.name == "posix" and target.stat().st_mode & 0o077:

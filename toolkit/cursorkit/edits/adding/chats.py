@@ -270,8 +270,7 @@ class ChatAdder:
         """Ends a chat's own rows before any shared row, so that they are written together."""
         rows, arriving.rows = arriving.rows, None
         if rows:
-            if rows.written and self._is_redacted:
-                rows.mark_as_masked()
+            rows.may_be_masked |= self._is_redacted  # an early archive has no marks
             rows.finish()
             arriving.has_differing_rows = bool(rows.differing)
             arriving.is_changed |= bool(rows.written)

@@ -17,7 +17,7 @@ from cursorkit.format.indexes.headers import with_id
 from cursorkit.format.keys import DISK_KV, Family
 from cursorkit.format.links import Relinker
 from cursorkit.format.messages import rebuilt, records
-from cursorkit.format.messages.records import loses_draft, unsent_text, with_draft_of
+from cursorkit.format.messages.records import loses_draft, masked_mark, unsent_text, with_draft_of
 from cursorkit.format.messages.renumbering import Renumbering
 from cursorkit.format.model import Conversation, Message, State
 from cursorkit.sqlite.rows import Row, text_row
@@ -120,6 +120,8 @@ class RowImporter:
     edited_files: list[str] = field(default_factory=list)
     """The URIs that restoring one of its checkpoints would write to."""
     notes: list[str] = field(default_factory=list)
+    may_be_masked: bool = False
+    """True if the chat has been through a redacted archive. It is marked if any row is written."""
 
     def __post_init__(self) -> None:
         self._new_id = self.renumbering.id_of(self.chat.id)
@@ -139,6 +141,9 @@ class RowImporter:
     def take(self, part: RowPart) -> None:
         """Plans to import one of the source's rows, unless it is too large or is superseded."""
         row = part.row
+        if part.family is keys.MASKED:
+            self.may_be_masked = True
+            return
         if row.value is None and not row.is_null:
             self.notes.append(f"'{row.key}' is past the size limit, and is left out.")
         has_better_record = self._new_record or self.chat.state is State.DAMAGED or part.is_stale
@@ -148,10 +153,6 @@ class RowImporter:
         if row.value is not None and not (is_superseded or is_settled):
             self._add_row(part.family, row)
 
-    def mark_as_masked(self) -> None:
-        """Plans to write the row which says that some of the chat's text may be masked."""
-        self._add_row(keys.MASKED, text_row(keys.MASKED.key(self.chat.id), True))
-
     def finish(self) -> None:
         """Plans to write any record that had to be made, and notes the rows that were there."""
         if self._new_record:
@@ -160,6 +161,8 @@ class RowImporter:
             if row := self.editor.get(DISK_KV, keys.MESSAGE.key(self._new_id, name)):
                 self.editor.remove(DISK_KV, row)
                 self.written.add(row.key)
+        if self.written and self.may_be_masked:
+            self._add_row(keys.MASKED, masked_mark(self.chat.id))
         if self.written:
             self.editor.record_other_rows(self._new_id, self.written)
 

@@ -16,6 +16,7 @@ from cursorkit.format.configuration.model import ConfigurationKind as Kind
 from cursorkit.format.configuration.model import (
     ConfigurationScope,
     Hook,
+    McpServer,
     StoredConfiguration,
     Unexamined,
 )
@@ -27,7 +28,7 @@ from cursorkit.sources.layout import Layout
 from cursorkit.system.files import read_small
 from cursorkit.text.jsontext import decode_file
 
-_KINDS_WITH_HOOKS = (Kind.HOOKS, Kind.IMPORTED_HOOKS, Kind.SETUP, Kind.PLUGIN)
+_KINDS_WITH_HOOKS = (Kind.HOOKS, Kind.IMPORTED_HOOKS, Kind.SETUP, Kind.PLUGIN, Kind.MCP)
 
 
 def find_files(layout: Layout, folders: Folders, workspaces: Iterable[Workspace]) -> FoundFiles:
@@ -62,16 +63,16 @@ class _ScriptFinder:
             scripts = scripts_of(hook, self._finder.result.home, partial(self._read, hook.scope))
             for project, name in () if self._layout.is_own else scripts.missing:
                 if all((gap.project, gap.file) != (project, name) for gap in gaps):
-                    reason = "a hook runs it, and it is not in the data"
+                    reason = "Cursor would run it, and it is not in the data"
                     gaps.append(Unexamined(hook.scope, project, name, reason))
 
-    def _hooks(self) -> list[Hook]:
-        """Returns the hooks and set-up commands in the files that have been found."""
+    def _hooks(self) -> list[Hook | McpServer]:
+        """Returns the hooks, set-up commands and servers in the files that have been found."""
         stored = StoredConfiguration()
         for file in self._finder.result.files:
             if file.kind in _KINDS_WITH_HOOKS:
                 files.read_file(file, stored)  # the reader of the result reports any problem
-        return [*stored.configuration.hooks, *stored.configuration.setup_commands]
+        return stored.configuration.runners
 
     def _read(self, scope: ConfigurationScope, script: ScriptName) -> str | None:
         """Adds a script to the result if it is in the data, and returns its text."""

@@ -437,11 +437,14 @@ def add_times_and_scripts(stored: StoredConfiguration, home: str | None) -> None
         ScriptName(file.project, file.file or ""): file.source for file in configuration.files
     }
     texts = {name: stored.texts.get(source) for name, source in sources.items()}
-    for hook in (*configuration.hooks, *configuration.setup_commands):
+    for hook in configuration.runners:
         scripts = scripts_of(hook, home, texts.get)
         hook.scripts = [sources[name] for name in scripts.found]
-        hook.script = hook.scripts[0] if hook.scripts else None
+        if isinstance(hook, Hook) and hook.scripts:
+            hook.script = hook.scripts[0]
         for project, name in () if stored.follows_references else scripts.missing:
-            gap = Unexamined(hook.scope, project, name, "a hook runs it, and it was not captured")
+            gap = Unexamined(
+                hook.scope, project, name, "Cursor would run it, and it was not captured"
+            )
             if gap not in configuration.not_examined:
                 configuration.not_examined.append(gap)

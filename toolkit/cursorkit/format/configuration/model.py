@@ -113,6 +113,8 @@ class McpServer(Configured):
     """Whether an approval of a project's server is stored. None if no list of approvals is."""
     disabled: bool = False
     """True if the server is disabled in its own file, or in any workspace."""
+    scripts: list[Source] = field(default_factory=list)
+    """The shell scripts that start the server."""
 
     @property
     def target(self) -> str:
@@ -251,6 +253,11 @@ class Configuration:
     projects: list[str] = field(default_factory=list)
     """The projects whose folders were searched for configuration files."""
     not_examined: list[Unexamined] = field(default_factory=list)
+
+    @property
+    def runners(self) -> list[Hook | McpServer]:
+        """Returns the items that run a command: hooks, set-up commands and servers."""
+        return [*self.hooks, *self.setup_commands, *self.mcp_servers]
 
     @property
     def unread_files(self) -> list[Unexamined]:

@@ -1,4 +1,4 @@
-"""Works out which script files a hook runs, from the text of its command and of those scripts.
+"""Works out which scripts a hook or a server runs, from its command and from those scripts.
 
 It works on the names that files are shown by, so that it answers alike for a disk and a snapshot.
 """
@@ -6,9 +6,10 @@ It works on the names that files are shown by, so that it answers alike for a di
 import posixpath
 import re
 from collections.abc import Callable, Iterator
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from cursorkit.format.configuration.model import ConfigurationScope, Hook
+from cursorkit.format.configuration.model import ConfigurationScope, Configured, Hook, McpServer
 from cursorkit.sources.layout import SCRIPT_SUFFIXES
 
 _MAX_SCRIPTS_PER_HOOK = 50
@@ -21,6 +22,9 @@ _INTERPRETER = re.compile(
     r"|pwsh|powershell|cmd|env|exec|sudo|nohup|run)(?:\.exe)?"
 )
 _OPTION_OR_ASSIGNMENT = re.compile(r"-.*|/[A-Za-z]|\w+=.*", re.DOTALL)
+_CODE_OPTION = re.compile(r"(?i)-l?c|-command|/c")
+_SHELL_SUFFIXES = (".sh", ".bash", ".zsh", ".ps1", ".bat", ".cmd")
+_STARTS_AFRESH = re.compile(r"[/~$%]|[A-Za-z]:/")
 _NO_PATH = re.compile(r"[*?]|://")
 _HOME_VARIABLE = re.compile(r"(?i)(?:\$HOME|\$\{HOME\}|%USERPROFILE%|\$env:USERPROFILE)(?=/)")
 # Any other variable stands for the project, the plugin or the script's own folder.
@@ -44,20 +48,41 @@ class HookScripts(NamedTuple):
     """The scripts that the hook's own command names, and that could not be read."""
 
 
+class _ScriptWord(NamedTuple):
+    """Holds a path in shell code that may be a script's."""
+
+    path: str
+    is_sure: bool
+    """False if the word may as well name an installed program or module."""
+
+
+def command_of(item: Hook | McpServer) -> str:
+    """Returns the shell code whose scripts belong to the configuration.
+
+    Of an MCP server, that is only a shell script which starts it, and not the server's own code.
+    """
+    if isinstance(item, Hook):
+        return item.command or ""
+    words = [item.command or "", *item.arguments]
+    return "\n".join(f'"{word}"' for word in words if word.lower().endswith(_SHELL_SUFFIXES))
+
+
 def scripts_of(
-    hook: Hook, home: str | None, read: Callable[[ScriptName], str | None]
+    item: Hook | McpServer, home: str | None, read: Callable[[ScriptName], str | None]
 ) -> HookScripts:
-    """Finds the scripts that a hook runs, and those that they run in turn.
+    """Finds the scripts that a hook or a server runs, and those that they run in turn.
 
     `home` is the home directory as the data spells it. `read` returns a file's text, or None.
     """
     scripts = HookScripts([], [])
-    hook_folders = _working_folders(hook)
-    pending = [(hook.command or "", hook_folders)]
+    first_folders = _working_folders(item)
+    pending = [(command_of(item), first_folders)]
     while pending and len(scripts.found) < _MAX_SCRIPTS_PER_HOOK:
         code, folders = pending.pop(0)
         for word in _script_words(code):
-            candidates = [_resolved(word, folder, home) for folder in folders]
+            if isinstance(item, McpServer) and not word.path.lower().endswith(_SHELL_SUFFIXES):
+                continue
+            candidates = [_resolved(word.path, folder, home) for folder in folders]
             for candidate in dict.fromkeys(candidates):
                 if candidate in scripts.found:
                     break
@@ -65,10 +90,10 @@ def scripts_of(
                 if text is not None:
                     scripts.found.append(candidate)
                     own_folder = candidate._replace(name=posixpath.dirname(candidate.name))
-                    pending.append((without_comments(text), [own_folder, *hook_folders]))
+                    pending.append((without_comments(text), [own_folder, *first_folders]))
                     break
             else:
-                if folders is hook_folders:
+                if word.is_sure and folders is first_folders:
                     scripts.missing.append(candidates[0])
     return scripts
 
@@ -78,7 +103,7 @@ def without_comments(script: str) -> str:
     return "\n".join(line for line in script.splitlines() if not line.lstrip().startswith("#"))
 
 
-def _working_folders(hook: Hook) -> list[ScriptName]:
+def _working_folders(hook: Configured) -> list[ScriptName]:
     """Returns the folders that a relative path in a hook's command may start from, likeliest first.
 
     A user's hook runs beside its file. That of a project or a plugin runs one folder further up.
@@ -90,29 +115,56 @@ def _working_folders(hook: Hook) -> list[ScriptName]:
     return [ScriptName(hook.project, folder) for folder in folders]
 
 
-def _script_words(code: str) -> Iterator[str]:
-    """Yields the words of shell code that name a script.
+def _script_words(code: str) -> Iterator[_ScriptWord]:
+    """Yields the paths in shell code that may be a script's, each after any earlier `cd`."""
+    directory = ""
+    for words in _commands_in(code):
+        if words[0] == "cd":
+            target = _unquoted(words[-1])
+            directory = (
+                target if _STARTS_AFRESH.match(target) else posixpath.join(directory, target)
+            )
+            continue
+        for word in _scripts_in_command(words):
+            if not _NO_PATH.search(word.path):
+                is_relative = not _STARTS_AFRESH.match(word.path)
+                path = posixpath.join(directory, word.path) if is_relative else word.path
+                yield word._replace(path=path)
 
-    Such a word has a script's suffix, or is a path that is run or is given to an interpreter.
-    """
+
+def _commands_in(code: str) -> Iterator[list[str]]:
+    """Yields the words of each simple command in shell code, with their quotes."""
+    tokens = _WORD_OR_SEPARATOR.findall(code)
+    return (list(words) for is_word, words in groupby(tokens, bool) if is_word)
+
+
+def _unquoted(word: str) -> str:
+    """Returns a word without its quotes, and with slashes for backslashes."""
+    return _with_slashes(re.sub("[\"']", "", word))
+
+
+def _scripts_in_command(words: list[str]) -> Iterator[_ScriptWord]:
+    """Yields the words of one command that have a script's suffix, or are what the command runs."""
     is_run = True
     follows_interpreter = False
-    for quoted in _WORD_OR_SEPARATOR.findall(code):
-        word = re.sub("[\"']", "", quoted).replace("\\", "/")
-        if not word:
-            is_run, follows_interpreter = True, False
-        elif is_run and _INTERPRETER.fullmatch(posixpath.basename(word)):
+    for previous, quoted in pairwise(["", *words]):
+        word = _unquoted(quoted)
+        if is_run and _INTERPRETER.fullmatch(posixpath.basename(word)):
             follows_interpreter = True
-        elif (
-            follows_interpreter and " " in word and not _has_script_suffix(word.rpartition("/")[2])
-        ):
-            yield from _script_words(quoted[1:-1])  # as in `sh -c "..."`
-            is_run = False
-        elif not _OPTION_OR_ASSIGNMENT.fullmatch(word):
-            is_program = is_run and "/" in word and not _INSTALLED_PROGRAM.match(word)
-            if (is_program or _has_script_suffix(word)) and not _NO_PATH.search(word):
-                yield word
-            is_run = False
+            continue
+        if _OPTION_OR_ASSIGNMENT.fullmatch(word):
+            continue
+        if follows_interpreter and _CODE_OPTION.fullmatch(previous):
+            yield from _script_words(quoted.strip("\"'"))
+        elif follows_interpreter and previous == "-m":
+            module = word.replace(".", "/")
+            for ending in (".py", "/__main__.py", "/__init__.py"):
+                yield _ScriptWord(module + ending, is_sure=False)
+        elif _has_script_suffix(word):
+            yield _ScriptWord(word, is_sure=True)
+        elif is_run and ("/" in word or follows_interpreter) and not _INSTALLED_PROGRAM.match(word):
+            yield _ScriptWord(word, is_sure="/" in word)
+        is_run = False
 
 
 def _has_script_suffix(word: str) -> bool:

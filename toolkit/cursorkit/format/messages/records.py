@@ -14,7 +14,7 @@ from cursorkit.format import keys
 from cursorkit.format.keys import DISK_KV
 from cursorkit.format.model import Source
 from cursorkit.reporting import Warnings
-from cursorkit.sqlite.rows import Row, Rows
+from cursorkit.sqlite.rows import Row, Rows, text_row
 from cursorkit.text import jsontext
 from cursorkit.text.jsontext import BadJsonError, Json, as_dict, as_list, as_text, dig, try_parse
 
@@ -322,3 +322,8 @@ def with_draft_of(record: Json, other: Json) -> dict[str, Json]:
     kept = {name: value for name, value in record.items() if name not in DRAFT_MEMBERS}
     members = (*DRAFT_MEMBERS, _DRAFT_ATTACHMENTS)
     return kept | {name: other[name] for name in members if name in other}
+
+
+def masked_mark(chat_id: str) -> Row:
+    """Returns the row which says that a chat has been through a redacted archive."""
+    return text_row(keys.MASKED.key(chat_id), True)

@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import os
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from cursorkit.format.model import Source
 from cursorkit.format.stores.raw_rows import RawRow
 from cursorkit.sources.layout import DATABASE_NAME, Layout
 from cursorkit.sources.versioned import parse_versioned
+from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.pages.record import Text, Value
 from cursorkit.system.copying import create_private
 from cursorkit.system.files import list_directory, open_buffered
@@ -213,6 +215,8 @@ class Provenance:
         self._directory = directory
         # The key is the hash of a row's file, table and key, as there may be millions of rows.
         self._statuses: dict[int, str] = {}
+        self._digests: dict[int, int] = {}
+        self._row_counts: Counter[str | None] = Counter()
         self.sources: set[str] = set()
         """The files that the recovered rows were found in."""
         file = directory / PROVENANCE_NAME
@@ -235,6 +239,8 @@ class Provenance:
                     status = as_text(row.get("status"))
                     if status and row.get("id") is None:  # only a set-aside row has an id
                         self._statuses[hash(address)] = status
+                        self._digests[hash(address)] = hash(as_text(row.get("sha256")))
+                        self._row_counts[address[0]] += 1
                         self.sources.add(as_text(row.get("source")) or "")
         except OSError as error:
             raise UnreadableError(explain_os_error(error, file)) from error
@@ -244,6 +250,19 @@ class Provenance:
         folders = [self._directory, *list_directory(self._directory / _WORKSPACES_FOLDER)]
         files = (folder / DATABASE_NAME for folder in folders)
         return [file for file in files if file.is_file()]
+
+    def count_altered(self, database: Database) -> int:
+        """Counts the rows of a recovered database that are not as `recover` wrote them."""
+        stored_in = database.path.relative_to(self._directory).as_posix()
+        rows = as_written = 0
+        for table, key_column in _KEY_COLUMNS.items():
+            query = f"SELECT CAST({key_column} AS BLOB), {_VALUE_WITH_TEXT_AS_BYTES} FROM {table}"
+            for key, value in database.query(query, ()) if database.has(table) else ():
+                address = stored_in, table, key.decode("utf-8", "backslashreplace")
+                rows += 1
+                if self._digests.get(hash(address)) == hash(value_sha256(value).hex()):
+                    as_written += 1
+        return max(rows, self._row_counts[stored_in]) - as_written
 
     def status_of(self, source: Source) -> str:
         """Returns the status that `recover` gave a row, or `UNLISTED` if it gave none."""
