@@ -15,6 +15,7 @@ def token(kind, prefix, length, alphabet=None):
 
 EXAMPLES = [
     ("private-key", "key:\n{}\n", private_key(), private_key(["..."])),
+    ("private-key", "id.pem:{}\n", private_key().replace("\n", "\nid.pem:"), private_key(["..."])),
     ("aws-access-key", "id {}.", "AK" + "IA" + noise(16, 0, UPPER), "AK" + "IAIOSFODNN7EXAMPLE"),
     ("aws-secret-key", "aws_secret_access_key = {}", noise(19) + "/" + noise(20), "A" * 40),
     token("google-api-key", "AI" + "za", 35),

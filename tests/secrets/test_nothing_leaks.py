@@ -202,8 +202,16 @@ def test_a_password_that_is_a_word_ruins_no_other_chat(word, sample, run):
     sample.chat(app, "Other", [rows.user("Some text on docker composers")], chat_id="other")
     run("archive", "out.zip", "--redact")
     shown = run.json("show", "other", "--data", "out.zip")["messages"]
-    assert shown == [{**run.json("show", "other")["messages"][0], "source": shown[0]["source"]}]
+    assert shown == run.json("show", "other")["messages"]
     assert "app:[hidden]@db" in run("show", "settings", "--data", "out.zip").stdout
+
+
+def test_a_row_in_utf_16_is_searched_and_masked(sample, run):
+    sample.chat(sample.project("app"), chat_id="c1")
+    put(sample.database, "cursorDiskKV", {"ofsContent:c1:f": f"a = {TOKEN}".encode("utf-16")})
+    assert [each["kind"] for each in run.json("audit")["secrets"]] == ["github-token"]
+    run("archive", "out", "--redact")
+    assert TOKEN.encode() not in everything_in(Path("out")).replace(b"\0", b"")
 
 
 def test_a_password_from_another_users_data_is_masked_for_one_user_too(tmp_path, run):

@@ -117,6 +117,7 @@ def test_other_commands_need_a_user_and_say_who_there_is(disk, run):
     assert [each["title"] for each in listed] == ["Set up"]
     assert run.json("audit", "--data", disk, "--user", "dev3")["user"] == "dev3"
     assert "dev1" in run("audit", "--data", disk, "--user", "eve", code=2).stderr
+    write(Path("x/provenance.jsonl"), {"format": "cursorkit-recovery", "version": 1})
     assert "--user" in run("timeline", "--data", disk, "--recovered", "x", code=2).stderr
 
 

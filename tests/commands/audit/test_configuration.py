@@ -165,6 +165,8 @@ def test_what_is_dangerous_is_flagged_with_its_file_and_never_run(app, run, mach
     }
     write(app / ".cursor/hooks/a.sh", f"#!/bin/sh\n{marker}\n{HOOK}\n")
     expected = {write(app / f, content).resolve(): kind for f, (kind, content) in planted.items()}
+    # The finding about a hook's script cites that script.
+    expected[app / ".cursor/hooks/a.sh"] = expected.pop(app / ".cursor/hooks.json")
 
     audit = run.json("audit")
 

@@ -1,5 +1,6 @@
 """Finds the texts that a person or a model saw, in messages, other rows and Cursor's files."""
 
+import codecs
 import re
 from collections.abc import Container, Iterator
 from datetime import datetime
@@ -16,7 +17,7 @@ from cursorkit.reporting import Warnings
 from cursorkit.sources.layout import Layout
 from cursorkit.sqlite.database import Database
 from cursorkit.system.files import may_exist
-from cursorkit.text.jsontext import Json, as_text, to_bytes, try_parse
+from cursorkit.text.jsontext import Json, as_text, decode_file, to_bytes, try_parse
 from cursorkit.text.protobuf import NotProtobufError, decode_base64, delimited_fields
 
 _MIN_TEXT_LENGTH = 6
@@ -32,6 +33,7 @@ _SECRET_MEMBER_NAME = re.compile(
 _ESCAPED_ASCII = re.compile(rb"\\{1,8}(?:/|u00([2-7][0-9a-fA-F]))")
 
 
+BYTE_ORDER_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 ENCODED_MEMBER = "toolCallBinary"
 """The member that holds a second copy of a tool call, as a protobuf in base64."""
 
@@ -125,6 +127,8 @@ def _decode_layer(value: str | bytes) -> Json:
             return parsed
     if isinstance(value, str):
         return None
+    if value.startswith(BYTE_ORDER_MARKS):
+        return [decode_file(value), value[2:]]  # it may also be data that only begins so
     looks_like_text = value.isascii() and min(value[:2]) >= ord(" ")
     if looks_like_text or len(value) > _MAX_PROTOBUF_BYTES:
         return None
