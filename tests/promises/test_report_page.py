@@ -62,7 +62,7 @@ def test_a_plain_report_has_charts_and_tells_who_where_and_when_but_no_message(s
     assert f"Cursor data of {getpass.getuser()}" in text and socket.gethostname() in text
     assert str(home / "app") in sections(text)["workspaces"]
     [chat] = map(" ".join, table(sections(text)["chats"]))
-    assert re.search(r"The title.* \d+ B 2026-09-21 15:13.*abcd1234", chat)
+    assert re.search(r"The title.* [\d.]+ k?B 2026-09-21 15:13.*abcd1234", chat)
     assert not any(said in text for said in ("A wish", "An answer", "An output"))
 
 
