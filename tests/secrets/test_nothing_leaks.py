@@ -5,6 +5,7 @@ import hashlib
 import json
 import random
 import re
+import shlex
 import shutil
 import zipfile
 from pathlib import Path
@@ -21,7 +22,7 @@ from tests.commands.audit.incident import shell
 from tests.homes import write
 from tests.secrets.examples import EXAMPLES
 from tests.secrets.made_up import github_token, noise, private_key
-from tests.support import ROOT
+from tests.support import ROOT, sql
 
 TOKEN = github_token(7)
 PASSWORD = "Zx9" + "qT4mv" + "Lr72Kd"
@@ -414,3 +415,80 @@ class TestMaskedFiles:
         call = rows.tool("write", {"file_path": str(path), "contents": "API_TOKEN=[hidden]\n"}, {})
         sample.chat(sample.project("app"), "Fork", [rows.user("Go"), call])
         assert [each["grade"] for each in run.json("files", path)["versions"]] == ["partial"]
+
+
+KEY_LINE_FRAMES = {
+    "a coloured diff": lambda line: f"\x1b[32m+{line}\x1b[m",
+    "a log in JSON": lambda line: json.dumps({"log": line + "\n", "stream": "stdout"}),
+    "echo commands": lambda line: f'echo "{line}" >> key.pem',
+    "cat -A": lambda line: line + "^M$",
+    "two services' logs": lambda line: f"web-1  | {line}\ndb-1   | ready to accept connections",
+}
+
+
+@pytest.mark.parametrize("frame", KEY_LINE_FRAMES)
+def test_a_private_key_is_masked_whatever_stands_between_its_lines(frame, sample, run):
+    body = [noise(64, line) for line in range(25)]
+    output = "\n".join(map(KEY_LINE_FRAMES[frame], private_key(body).splitlines()))
+    messages = [rows.user(output), rows.user(f"planted {body[7]} here")]
+    sample.chat(sample.project("app"), "Keys", messages, chat_id="keys")
+
+    for name, written in masked_outputs(run, "keys").items():
+        assert [line for line in body if line.encode() in written] == [], name
+
+
+SIGNS = "pH2kK&9a'E3d$H7gH6"
+
+
+@pytest.mark.parametrize(
+    ("recognised", "elsewhere"),
+    [
+        ("export DB_PASSWORD=pH2kK\\&9aE3dH7gH6", "pH2kK&9aE3dH7gH6"),
+        ("<password>pH2kK&amp;9aE3dH7gH6</password>", "pH2kK&9aE3dH7gH6"),
+        ("kind: Secret\ndata:\n  password: " + b64("pH2kK&9aE3dH7gH6"), "pH2kK&9aE3dH7gH6"),
+        (f'DB_PASSWORD="{SIGNS}"', shlex.quote(SIGNS)),
+        (f'DB_PASSWORD="{SIGNS}"', SIGNS.replace("'", "'\\''")),
+        (f'DB_PASSWORD="{SIGNS}"', SIGNS.replace("'", "''")),
+        (f'DB_PASSWORD="{SIGNS}"', SIGNS.replace("$", "$$")),
+        (f'DB_PASSWORD="{SIGNS}"', SIGNS.replace("$", "`$")),
+        (f'DB_PASSWORD="{SIGNS}"', SIGNS.replace("&", "^&")),
+        (f'DB_PASSWORD="{SIGNS}"', f"{SIGNS[:5]}\x1b(B\x1b[m{SIGNS[5:]}"),
+    ],
+)
+def test_a_password_is_masked_in_another_spelling(recognised, elsewhere, sample, run):
+    app = sample.project("app")
+    sample.chat(app, "One", [rows.user(recognised)])
+    sample.chat(app, "Two", [rows.user(f"planted {elsewhere} here")], chat_id="two")
+
+    assert "H7gH6" in run("show", "two").stdout
+    assert "H7gH6" not in run("show", "two", "--redact").stdout
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32"])
+def test_a_token_in_a_row_of_wide_text_does_not_leave(encoding, sample, run):
+    sample.chat(sample.project("app"), chat_id="wide")
+    saved = f"T={TOKEN}\n".encode(encoding)
+    sql(sample.database, "INSERT INTO cursorDiskKV VALUES ('ofsContent:wide:file:///x', ?)", saved)
+
+    run("archive", "out", "--redact")
+
+    assert saved[16:-8] not in everything_in(Path("out"))
+
+
+def test_a_password_that_is_a_keys_prefix_breaks_no_other_chat(sample, run):
+    app = sample.project("app")
+    sample.chat(app, "One", [rows.user("postgres://app:bubbleId@db:5432/x")])
+    sample.chat(app, "Two", [rows.user("hello there")], chat_id="two")
+
+    run("archive", "out", "--redact")
+
+    assert "hello there" in run("show", "two", "--data", "out").stdout
+
+
+@pytest.mark.parametrize("command", ["snapshot", "archive"])
+def test_the_audit_of_a_copy_of_a_redacted_archive_says_so(command, sample, run):
+    sample.chat(sample.project("app"), "One", [rows.user(f"use {TOKEN}")])
+    run("archive", "masked", "--redact")
+    run(command, "again", "--data", "masked")
+
+    assert "is redacted" in run("audit", "--data", "again").stderr

@@ -301,3 +301,39 @@ def test_an_audit_changes_no_access_time(sample, run):
     run("audit"), run("timeline"), run("report", "report.html", "--audit")
 
     assert [file for file in files if file.stat().st_atime != 1_000_000] == []
+
+
+@pytest.fixture
+def altered(sample, run):
+    """An archive in which a command was edited."""
+    sample.chat(sample.project("app"), "Title", [rows.user("rm -rf /srv")])
+    run("archive", "altered")
+    edit = "UPDATE cursorDiskKV SET value = replace(value, 'rm -rf', 'ls -lh')"
+    sql("altered/User/globalStorage/state.vscdb", edit)
+    return "altered"
+
+
+@pytest.mark.parametrize("command", ["snapshot", "archive"])
+def test_a_copy_of_altered_evidence_does_not_pass_for_sound(command, altered, run):
+    run(command, "copy", "--data", altered, code=3)
+    assert "FAILED verification" in run("audit", "--data", "copy", code=3).stderr
+
+
+def test_a_sound_archive_takes_nothing_from_altered_evidence(altered, run):
+    run("archive", "sound")
+    assert "failed verification" in run("archive", "sound", "--data", altered, code=1).stderr
+
+
+def test_damage_to_a_zip_file_counts_for_every_user_in_its_snapshot(disk, run):
+    file = Path(shutil.make_archive("disk", "zip", disk))
+    with zipfile.ZipFile(file) as packed:
+        member = next(each for each in packed.infolist() if each.filename.endswith(".json"))
+    data = bytearray(file.read_bytes())
+    data[member.header_offset + 35 + len(member.filename)] ^= 255
+    file.write_bytes(data)
+
+    users = run.json("snapshot", "all", "--data", file, code=3)["users"]
+
+    assert len(users) > 1
+    for user in users:
+        assert "FAILED verification" in run("audit", "--data", f"all/{user}", code=3).stderr

@@ -66,8 +66,8 @@ def test_a_row_only_in_the_wal_is_seen_and_the_source_stays(other, tmp_path, cop
 
 
 @posix_only
-def test_the_wal_of_a_symlinked_database_is_seen(other, tmp_path):
-    other.database.symlink_to(other.database.rename(tmp_path / "big-disk.db"))
+def test_the_wal_of_a_symlinked_database_is_seen(other):
+    other.database.symlink_to(other.database.rename(other.root / "big-disk.db"))
     with cursor_on(other.database) as cursor:
         say(cursor, "fresh")
         assert "fresh" in Reading(other.root).chats

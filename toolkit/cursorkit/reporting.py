@@ -59,7 +59,8 @@ class Warnings:
 
     def add_unsound(self, message: str) -> None:
         """Records that evidence is not as it was captured, so that no result can be relied on."""
-        self.unsound.append(self._mask(message))
+        if self._mask(message) not in self.unsound:
+            self.unsound.append(self._mask(message))
         self.add(message)
 
     @property
@@ -77,7 +78,7 @@ class Warnings:
         """Adds all the warnings and unreadable files that `other` has collected."""
         mask = self._mask
         self.unreadable |= {path: mask(message) for path, message in other.unreadable.items()}
-        self.unsound += map(mask, other.unsound)
+        self.unsound = list(dict.fromkeys([*self.unsound, *map(mask, other.unsound)]))
         self._messages |= {mask(message): topic for message, topic in other._messages.items()}
 
     def mask_with(self, mask: Callable[[str], str]) -> None:

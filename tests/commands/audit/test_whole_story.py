@@ -207,3 +207,47 @@ def test_the_count_of_secrets_in_chats_leaves_out_those_in_settings(sample, run)
     server = {"command": "x", "env": {"GITHUB_TOKEN": TOKEN}}
     write(sample.home / ".cursor/mcp.json", {"mcpServers": {"g": server}})
     assert re.search(r"Secrets in chats\s+0", page(run, "--audit"))
+
+
+@pytest.fixture
+def found(sample, run):
+    """The folder that `recover` made of a deleted chat, whose keys sort against its order."""
+    steps = [shell(f"sudo rm -rf /step{number}") for number in range(12)]
+    sample.chat(sample.project("app"), "Steps", [rows.user("Go"), *steps], chat_id="gone")
+    shutil.copyfile(sample.database, f"{sample.database}.backup")
+    delete(sample, "gone")
+    run("recover", "found")
+    sql("found/state.vscdb", "UPDATE cursorDiskKV SET rowid = 1000 - rowid")
+    return "found"
+
+
+def test_recovered_messages_are_told_in_their_chats_order(found, run):
+    told = re.findall(r"/step(\d+)", run("timeline", "--recovered", found).stdout)
+    assert told == [str(number) for number in range(12)]
+
+
+@pytest.mark.parametrize("command", [["timeline", "--recovered"], ["audit", "--data"]])
+def test_an_edited_recovered_row_is_called_altered(command, found, run):
+    sql("found/state.vscdb", "UPDATE cursorDiskKV SET value = replace(value, '/step0', '/other')")
+    told = run(*command, found, "--json", code=3).stdout
+    entries = json.loads(told)["events" if command[0] == "timeline" else "findings"]
+    assert {each["recovered"] for each in entries if "/other" in json.dumps(each)} == {"altered"}
+
+
+def test_no_snapshot_is_taken_of_recovered_rows(found, run):
+    assert "how sure" in run("snapshot", "taken", "--data", found, code=1).stderr
+
+
+def test_an_earlier_version_counts_once_in_an_archive_of_an_archive(sample, run):
+    app = sample.project("app")
+    messages = [rows.user("Go"), shell("sudo rm -rf /srv/x"), rows.user("More")]
+    sample.chat(app, "Cut", messages, chat_id="cut")
+    run("archive", "first")
+    sql(sample.database, "DELETE FROM cursorDiskKV WHERE instr(key, ':cut')")
+    sql(sample.database, "DELETE FROM composerHeaders")
+    sample.chat(app, "Cut", messages[:2], chat_id="cut")
+    assert run.json("archive", "first")["earlier_versions"]
+    run("archive", "second", "--data", "first")
+
+    once = findings(run.json("audit", "--data", "first"), "kind")
+    assert findings(run.json("audit", "--data", "second"), "kind") == once

@@ -220,6 +220,7 @@ def describe_archive(
             is_redacted,
             host=socket.gethostname() if layout.is_own else layout.host,
             user=layout.user,
+            is_from_unsound_data=bool(profile.warnings.unsound),
         )
     if layout.root.exists() and os.path.samefile(root, layout.root):
         raise CursorkitError(f"{root} is the data itself. Name another archive.")
@@ -232,6 +233,10 @@ def describe_archive(
             else "has secrets unmasked, so it takes no"
         )
         raise CursorkitError(f"{root} {how} chats that are archived with --redact. {advice}")
+    if profile.warnings.unsound and not description.is_from_unsound_data:
+        raise CursorkitError(
+            f"{root} is sound, and takes no chats from data that failed verification. {advice}"
+        )
     if description.platform is not profile.catalog.platform:
         raise CursorkitError(
             f"{root} holds chats from {description.platform.value}, and these are from "
@@ -376,7 +381,10 @@ class Archiver:
 
         if not parts.is_whole or self._files.failures > failures:
             fingerprint = _NO_FINGERPRINT  # so that the next run tries again
-        self._record_chat(chat.id, ArchivedChat(fingerprint, list(rows.entries)), is_changed)
+        after = ArchivedChat(fingerprint, list(rows.entries))
+        if version_of := self._profile.catalog.earlier_versions.get(chat.id):
+            after = ArchivedChat(None, after.lists, version_of)  # from another archive
+        self._record_chat(chat.id, after, is_changed)
         if self._masking.omissions > omissions:
             self._result.incomplete.append(chat.id)
 

@@ -74,7 +74,9 @@ class ArchiveMasking:
             )
             return None if self._must_go(data) else row
         value = self.data(row.value)
-        return Row(self.mask(row.key), row.storage, len(value), value)
+        prefix = family.prefix if family else ""
+        key = prefix + self.mask(row.key.removeprefix(prefix))
+        return Row(key, row.storage, len(value), value)
 
     def name(self, name: str) -> str:
         """Returns a file's name in the archive with its secrets masked, as a title's may be."""

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import UnreadableError
 from cursorkit.format.keys import HEADERS, KEY_VALUE_TABLES
-from cursorkit.format.stores.recovered import provenance_of
 from cursorkit.reporting import Progress, Warnings, no_progress
 from cursorkit.sources import archive
 from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME, DataKind
@@ -241,6 +240,11 @@ def verify_data(profile: Profile) -> Verification | None:
     result = replace(result, directory=Path(layout.as_given(str(result.directory))))
     if not result.ok:
         profile.warnings.add_unsound(describe_failure(result.directory, result.problems))
+    if layout.is_from_unsound_data:
+        profile.warnings.add_unsound(
+            f"{result.directory} is a copy of data that FAILED verification, so it may hold what "
+            "was altered and lack what was lost. Make it again from a sound source."
+        )
     profile.verification = result
     return result
 
@@ -248,8 +252,8 @@ def verify_data(profile: Profile) -> Verification | None:
 def _verify_recovered_rows(profile: Profile) -> None:
     """Records it if a database that `recover` wrote no longer matches the record of its rows."""
     file = profile.layout.lone_database
-    provenance = provenance_of(profile.layout)
-    if file and provenance and (altered := provenance.count_altered(profile.reader.open(file))):
+    provenance = profile.provenance
+    if file and provenance and (altered := provenance.mark_altered(profile.reader.open(file))):
         profile.warnings.add_unsound(
             f"{file} FAILED verification: it differs in {count(altered, 'row')} from what "
             "`recover` wrote. Run `cursorkit recover` again."

@@ -301,12 +301,14 @@ def _stored_actions(
     """Yields the chats' actions from their stores, reading message rows in file order."""
     by_table: dict[tuple[Path, str], dict[str, Conversation]] = defaultdict(dict)
     paired = partial(paired_actions, statements=statements)
+    # `recover` writes rows as it finds them, so only the list of messages has their order.
+    is_in_order = recovery_directory(profile.layout) is None
     for chat in chats.values():
         if len(versions := chat.distinct_versions) > 1:
             yield from _without_repeats_across_copies(
                 paired(_parsed_messages(profile, version)) for version in versions
             )
-        elif chat.row_store and _has_only_rows(profile, chat):
+        elif is_in_order and chat.row_store and _has_only_rows(profile, chat):
             by_table[chat.row_store.file, chat.row_store.table or ""][chat.id] = chat
         elif profile.catalog.quick_count(chat):
             yield from paired(_parsed_messages(profile, chat))

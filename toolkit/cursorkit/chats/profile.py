@@ -17,7 +17,7 @@ from cursorkit.chats.store import ChatStore
 from cursorkit.errors import CursorkitError, DataChangedError, UnreadableError
 from cursorkit.format.model import Conversation, Message, State, Workspace
 from cursorkit.format.stores.base import begin_census
-from cursorkit.format.stores.recovered import recovered_subject
+from cursorkit.format.stores.recovered import Provenance, provenance_of, recovered_subject
 from cursorkit.reporting import Progress, Topic, Warnings, no_progress
 from cursorkit.sources.archive import recorded_sizes
 from cursorkit.sources.layout import DataKind, Layout
@@ -88,6 +88,11 @@ class Profile:
         from cursorkit.chats.parts import PartFinder  # most commands that only read do without
 
         return PartFinder(self.layout, self.chats)
+
+    @cached_property
+    def provenance(self) -> Provenance | None:
+        """Returns each row's status if `recover` wrote this data, or None for any other data."""
+        return provenance_of(self.layout)
 
     def narrow_to(self, text: str) -> None:
         """Builds a catalog of just one chat, if `text` begins its id and the database is large."""
@@ -308,6 +313,8 @@ def open_every_user(
         ]
         for profile in profiles:
             profile.collection = collection
+            for message in warnings.unsound:  # damage to a packed file may have hit any user
+                profile.warnings.add_unsound(message)
             _check_sizes(profile)
         profiles[0].warnings.update(warnings)
         yield profiles

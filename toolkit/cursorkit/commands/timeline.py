@@ -24,7 +24,7 @@ from cursorkit.errors import CursorkitError, UsageError
 from cursorkit.format.configuration.model import Configuration
 from cursorkit.format.messages.tool_calls import ActionKind, Approval, Outcome
 from cursorkit.format.model import Conversation, Source, State
-from cursorkit.format.stores.recovered import Provenance, provenance_of
+from cursorkit.format.stores.recovered import Provenance
 from cursorkit.secrets.masking import Masker
 from cursorkit.secrets.survey import KnownSecrets, survey_secrets
 from cursorkit.sources.hosts import user_of
@@ -414,7 +414,7 @@ def open_event_sources(
     The profile may itself be a database that `recover` wrote, which is then not opened again.
     """
     lone_database = profile.layout.lone_database
-    sources = [EventSource(profile, provenance_of(profile.layout))]
+    sources = [EventSource(profile, profile.provenance)]
     if recovered is not None:
         provenance = Provenance(absolute_path(recovered))
         if not _is_recovered_from(profile, provenance):
@@ -425,6 +425,7 @@ def open_event_sources(
         for path in provenance.databases():
             if path != lone_database:
                 recovered_profile = stack.enter_context(profile.open_other(path))
+                recovered_profile.provenance = provenance
                 sources.append(EventSource(recovered_profile, provenance))
     return sources
 

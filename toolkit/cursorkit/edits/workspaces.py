@@ -114,6 +114,7 @@ def workspace_rows(builder: PlanBuilder, workspace: Workspace) -> RowEditor | No
 
 def require_readable(builder: PlanBuilder, *databases: Path | None) -> None:
     """Raises `CursorkitError` if any of these databases could not be read."""
+    builder.refuse_links_out()
     for database in databases:
         if database and (cause := builder.profile.warnings.unreadable.get(database)):
             raise CursorkitError(

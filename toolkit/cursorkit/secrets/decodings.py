@@ -19,7 +19,7 @@ Span = tuple[int, int]
 # quotes and the comma between two lines are one too.
 _LINE_BREAK = re.compile(rb'(?:\r|\n|\\{1,8}[rn]|\\{0,8}", ?\\{0,8}")[ \t]*')
 # A terminal's colour code, an escape of JSON or of a shell, or one of HTML.
-_COLOUR_CODE = rb"(?:\x1b|\\{1,8}(?:u001[bB]|x1[bB]|033|e))\[[0-9;]*[mK]"
+_COLOUR_CODE = rb"(?:\x1b|\\{1,8}(?:u001[bB]|x1[bB]|033|e))(?:\[[0-9;]*[mK]|\(B)"
 _CHARACTER_ESCAPE = re.compile(
     _COLOUR_CODE + rb"|\\{1,8}u00(?P<code>[2-7][0-9A-Fa-f])|\\{1,8}(?P<sign>[^\w\\]|_)"
     rb"|(?P<entity>&(?:amp|lt|gt|quot|apos|#[0-9]{2}|#x[2-7][0-9A-Fa-f]);)"
@@ -144,6 +144,16 @@ def _unescaped_character(escape: re.Match[bytes]) -> bytes:
     return escape["sign"] or b""
 
 
+def without_colours(text: bytes) -> bytes:
+    """Returns a text without a terminal's colour codes."""
+    return re.sub(_COLOUR_CODE, b"", text)
+
+
+def unescaped(text: bytes) -> bytes:
+    """Returns a text with the escapes of a shell, JSON and HTML undone."""
+    return _CHARACTER_ESCAPE.sub(_unescaped_character, text)
+
+
 def _percent_decoded(escape: re.Match[bytes]) -> bytes:
     """Returns the byte that an escape such as `%2F` stands for."""
     return binascii.a2b_hex(escape[0][1:])
@@ -160,9 +170,9 @@ def decodings_of(data: bytes) -> Iterator[Decoding]:
     if len(unwrapped.data) < len(data):
         text = unwrapped
         yield text
-    unescaped = _Unescaped(text, _CHARACTER_ESCAPE, _unescaped_character)
-    if len(unescaped.data) < len(text.data):
-        text = unescaped
+    plain = _Unescaped(text, _CHARACTER_ESCAPE, _unescaped_character)
+    if len(plain.data) < len(text.data):
+        text = plain
         yield text
     for _ in range(_PERCENT_LAYERS):
         if b"%" in text.data:

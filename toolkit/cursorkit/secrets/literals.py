@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from cursorkit.secrets.decodings import without_colours
 from cursorkit.secrets.rules import any_of, literal
 from cursorkit.text.jsontext import to_bytes, to_text
 
@@ -15,8 +16,18 @@ _PREFIXES_PER_PATTERN = 2_000
 _KEY_LINE = re.compile(rb"[A-Za-z0-9/][A-Za-z0-9+/=]{19,}")  # in a diff, a `+` begins a line
 _KEY_LINE_END = re.compile(b"(" + _KEY_LINE.pattern + rb")[^A-Za-z0-9]*$")
 _MIN_LINES_OF_A_BLOCK = 3
+_MIN_LENGTH_INSIDE_A_LINE = 40
 _ESCAPED_LINE_BREAK = re.compile(rb"\\+[rn]")
 _MIN_LENGTH_IN_LOWER_CASE = 16
+# Escapes that only some languages have, so that a text can't be decoded without knowing which.
+_ESCAPES = (
+    (re.compile(rb"'"), b"'\"'\"'"),  # a POSIX shell, as Python quotes for it
+    (re.compile(rb"'"), rb"'\\''"),  # a POSIX shell
+    (re.compile(rb"'"), b"''"),  # SQL, YAML and PowerShell
+    (re.compile(rb"\$"), b"$$"),  # Docker Compose and make
+    (re.compile(rb'[$"`]'), rb"`\g<0>"),  # PowerShell
+    (re.compile(rb"[&|<>^()]"), rb"^\g<0>"),  # cmd.exe
+)
 
 
 class Occurrence(NamedTuple):
@@ -78,15 +89,22 @@ def _common_length(string: bytes, data: bytes, start: int) -> int:
 
 def key_lines(secret: bytes) -> list[bytes]:
     """Returns the lines of key material in a secret that spans lines, such as a private key."""
-    text = _ESCAPED_LINE_BREAK.sub(b"\n", secret)
+    text = _ESCAPED_LINE_BREAK.sub(b"\n", without_colours(secret))
     if not (b"\n" in text or b'",' in text or text.startswith(b"-----")):
         return []
     lines = text.split(b"\n")
     if len(lines) < _MIN_LINES_OF_A_BLOCK:
         return _KEY_LINE.findall(text)
-    # What stands before the key material of a line, such as a file's name, is no part of the key.
-    ends = (_KEY_LINE_END.search(line) for line in lines if b"-----" not in line)
-    return [end[1] for end in ends if end]
+    found = (_key_material_in(line) for line in lines if b"-----" not in line)
+    return [material for material in found if material]
+
+
+def _key_material_in(line: bytes) -> bytes | None:
+    """Returns the key material of one line, without what a log or a command has put around it."""
+    if end := _KEY_LINE_END.search(line):
+        return end[1]
+    longest: bytes = max(_KEY_LINE.findall(line), key=len, default=b"")
+    return longest if len(longest) >= _MIN_LENGTH_INSIDE_A_LINE else None
 
 
 def spellings_of(secret: bytes) -> set[bytes]:
@@ -98,7 +116,9 @@ def spellings_of(secret: bytes) -> set[bytes]:
         to_bytes(json.dumps(text, ensure_ascii=False)[1:-1]),
         secret.replace(b" ", b"+"),  # as in a web form
         text.encode("utf-16-le", "surrogatepass"),  # as PowerShell encodes a command
+        text.encode("utf-32-le", "surrogatepass"),
     }
+    spellings.update(character.sub(escaped, secret) for character, escaped in _ESCAPES)
     if len(secret) >= _MIN_LENGTH_IN_LOWER_CASE:
         spellings.add(secret.lower())  # as in a host name, or a file that is named after a title
     if lines := key_lines(secret):

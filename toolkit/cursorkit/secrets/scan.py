@@ -46,7 +46,7 @@ _MAX_SIGHTINGS_PER_VALUE = 1_000
 _ENCODED_MEMBER_START = f'"{ENCODED_MEMBER}":"'
 # JSON may spell any character as an escape, which hides it from the rules until it is parsed.
 _ESCAPED_ASCII = r"\\/|\\u00[2-7][0-9a-fA-F]"
-_UTF16_TEXT = r"\xff\xfe[\t-~]\x00|\xfe\xff\x00[\t-~]"
+_WIDE_TEXT = r"\xff\xfe(?:\x00\x00)?[\t-~]\x00|\xfe\xff(?:\x00\x00)?\x00[\t-~]"  # UTF-16 and UTF-32
 # In a protobuf, the byte before a string is its length, which may well read as a letter.
 _FIELD_START = r"[\x0a\x12\x1a\x22\x2a\x80-\xff][0-9A-Za-z]"
 _ENCODED_VALUE = re.compile(_ENCODED_MEMBER_START.encode() + rb'([^"]*)')
@@ -85,7 +85,7 @@ def _prefilter(*, is_exact: bool) -> MatchEndFinder:
     rule_patterns += [rule.cue for rule in book.marked]
     rule_patterns += [rule.pattern if is_exact else rule.cue for rule in book.placed]
     word_or_field_start = f"(?:{book.word_start}|{_FIELD_START})"
-    patterns = [_ENCODED_MEMBER_START, _ESCAPED_ASCII, _UTF16_TEXT]
+    patterns = [_ENCODED_MEMBER_START, _ESCAPED_ASCII, _WIDE_TEXT]
     patterns += [pattern.replace(book.word_start, word_or_field_start) for pattern in rule_patterns]
     if not is_exact:
         patterns.append(_QUOTED_CONTENT_KEY)

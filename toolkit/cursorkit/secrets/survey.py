@@ -22,6 +22,7 @@ from cursorkit.format.configuration.model import Configuration, StoredConfigurat
 from cursorkit.format.configuration.secret_members import HIDDEN
 from cursorkit.format.messages.texts import TextPlace, texts_in
 from cursorkit.format.model import Source
+from cursorkit.secrets.decodings import unescaped
 from cursorkit.secrets.gitleaks import read_gitleaks
 from cursorkit.secrets.leaks import LeakCheck
 from cursorkit.secrets.masking import Masker
@@ -39,6 +40,7 @@ Rules = str | os.PathLike[str] | None
 
 # A shorter secret that stands bare in a request is more likely a word than a leak.
 _MIN_LENGTH_WHEN_BARE = 8
+_PRINTABLE_PASSWORD = re.compile(rb"[ -~]{8,}")
 _SECRET_MEMBER_NAME = re.compile(
     r"(?i)(?:pass(?:word|wd|phrase)|secret|(?:api|access|private|secret)[_-]?key|authorization|"
     r"cookie|(?:^|auth|access|api|refresh|session)[_-]?token)$"
@@ -224,11 +226,15 @@ def _search(profile: Profile, user_rules: UserRules | None) -> SecretSurvey:
 
 
 def _passwords_encoded_in(secret: bytes) -> Iterator[bytes]:
-    """Yields the password that a URL has percent-encoded, or that a login has in base64."""
+    """Yields what a secret reads as, if it is escaped, percent-encoded or in base64."""
+    yield unescaped(secret)
     if b"%" in secret:
         yield unquote_to_bytes(secret)
     if is_base64_login(secret):
         yield decode_base64(secret).partition(b":")[2]
+    decoded = decode_base64(secret, strict=True).rstrip(b"\n")
+    if _PRINTABLE_PASSWORD.fullmatch(decoded):
+        yield decoded
 
 
 def _hide_secret_members(value: Json) -> Json:

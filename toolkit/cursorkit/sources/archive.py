@@ -62,6 +62,8 @@ class ArchiveDescription:
     is_redacted: bool
     host: str | None = None
     user: str | None = None
+    is_from_unsound_data: bool = False
+    """True if it was made of a snapshot, an archive or a packed file that failed verification."""
 
     def encode(self) -> bytes:
         """Returns the description as the JSON that the marker file stores."""
@@ -142,4 +144,5 @@ def archive_layout(root: Path, description: ArchiveDescription) -> Layout:
         host=description.host,
         user=description.user,
         taken_on=description.host or "",
+        is_from_unsound_data=description.is_from_unsound_data,
     )

@@ -153,6 +153,8 @@ class Layout:
     """The user whose data this is, if the data's path or a manifest says so."""
     left_out: tuple[str, ...] = ()
     """In a partial snapshot: the sources that could not be captured."""
+    is_from_unsound_data: bool = False
+    """True for a snapshot or an archive that was made of data which failed verification."""
     lone_database: Path | None = None
     """The one database to read, if the user gave only that file."""
     taken_on: str | None = None
@@ -227,13 +229,17 @@ class Layout:
         real = real_path(path)
         return any(real.is_relative_to(bound) for bound in self._bounds)
 
+    def leads_out(self, path: Path) -> bool:
+        """Returns True if a symlink leads a path out of someone else's data."""
+        is_spelled_inside = path.is_relative_to(self.tree or self.home or self.root)
+        return is_spelled_inside and not self.is_frozen and not self.contains(path)
+
     def refuse_link(self, path: Path) -> None:
         """Raises `UnreadableError` if a symlink leads a path out of someone else's data.
 
         An absolute link on a mounted disk would lead into the examiner's own machine.
         """
-        is_spelled_inside = path.is_relative_to(self.tree or self.home or self.root)
-        if is_spelled_inside and not self.is_frozen and not self.contains(path):
+        if self.leads_out(path):
             raise UnreadableError(
                 f"{path} is left out: it leads to {real_path(path)}, outside the data. If the "
                 "evidence holds that place, give it to --data."

@@ -249,6 +249,7 @@ def _snapshot_layout(root: Path, path: Path) -> Layout:
         host=snapshot_manifest.subject_host,
         user=snapshot_manifest.subject_user,
         taken_on=snapshot_manifest.host,
+        is_from_unsound_data=snapshot_manifest.is_from_unsound_data,
         is_evidence=snapshot_manifest.is_of_another_machine,
         left_out=tuple(skipped.source for skipped in snapshot_manifest.skipped if skipped.is_loss),
     )

@@ -147,6 +147,8 @@ class Manifest:
     not_collected: list[NotCollected] = field(default_factory=list)
     is_evidence: bool = False
     """True if the data's paths meant nothing on `host`, as those of a mounted disk do."""
+    is_from_unsound_data: bool = False
+    """True if it was taken of an archive or a packed file that failed verification."""
 
     @property
     def is_of_another_machine(self) -> bool:

@@ -150,6 +150,19 @@ class PlanBuilder:
                     f"({self.profile.layout.root}). Give --data a directory that holds it."
                 )
 
+    def refuse_links_out(self) -> None:
+        """Raises `CursorkitError` if a part of the data lies behind a link that was not followed.
+
+        A change that was planned without that part would be made by half.
+        """
+        layout = self.profile.layout
+        for path in self.profile.warnings.unreadable:
+            if layout.leads_out(path):
+                raise CursorkitError(
+                    f"Nothing was changed: {path} leads to {real_path(path)}, which is outside "
+                    f"--data ({layout.root}). Replace the link with what it leads to."
+                )
+
     def rely_on(self, database: Path) -> None:
         """Makes the write stop if this database changes after the preview."""
         self._relied_on.add(database)
@@ -284,6 +297,7 @@ class PlanBuilder:
 
     def finish(self) -> Plan:
         """Orders the steps, checks that they lose no part of any chat, and returns the plan."""
+        self.refuse_links_out()
         for editor in self._editors.values():
             editor.finish()
         ordered = (step for _, step in sorted(self._steps, key=lambda staged: staged[0]))

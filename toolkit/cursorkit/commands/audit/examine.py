@@ -36,6 +36,8 @@ from cursorkit.commands.audit.model import (
 )
 from cursorkit.commands.audit.risks import HOLDS_SECRET, risks_of
 from cursorkit.commands.audit.sensitive_files import is_credential_file, risks_of_editing
+from cursorkit.errors import UnreadableError
+from cursorkit.format import keys
 from cursorkit.format.configuration.model import (
     Configuration,
     Configured,
@@ -45,7 +47,6 @@ from cursorkit.format.configuration.model import (
 from cursorkit.format.configuration.secret_members import HIDDEN
 from cursorkit.format.messages.tool_calls import ActionKind, Approval
 from cursorkit.format.model import Conversation, Source, State
-from cursorkit.format.stores.recovered import provenance_of
 from cursorkit.paths.location import Platform
 from cursorkit.reporting import Topic
 from cursorkit.secrets.masking import Masker
@@ -64,7 +65,7 @@ from cursorkit.system.files import sidecar
 from cursorkit.text.jsontext import to_text
 from cursorkit.text.wording import first_few
 
-REDACTED_NOTE = "This archive is redacted, so its secrets, and where they went, can't be found."
+REDACTED_NOTE = "Text here is redacted, so its secrets, and where they went, can't be found."
 _MAX_COMMAND_LENGTH = 4_000
 # The field of `FileUse` that counts each kind of access.
 _FILE_USE_COUNTERS = {
@@ -356,7 +357,7 @@ def audit_with_secrets(
         for sighting in configured_secrets
     ]
     _warn_of_unsearched_backups(profile)
-    if is_redacted(profile.layout):
+    if holds_masked_chats(profile):
         profile.warnings.add(REDACTED_NOTE)
     if chosen.chats:
         profile.warnings.drop_other_chats(chats)
@@ -391,6 +392,16 @@ def audit_with_secrets(
         verification=verification,
         is_complete=not (is_unsearched or configuration.unread_files or incomplete_chats),
     )
+
+
+def holds_masked_chats(profile: Profile) -> bool:
+    """Returns True for a redacted archive, and for any data that has chats from one."""
+    if is_redacted(profile.layout):
+        return True
+    with suppress(UnreadableError):  # the catalog says so
+        if database := profile.global_database:
+            return database.count_keys(keys.DISK_KV, keys.MASKED.prefix) > 0
+    return False
 
 
 def _without_repeats_in_earlier_versions(
@@ -517,7 +528,7 @@ def _warn_of_unsearched_backups(profile: Profile) -> None:
 
 def _add_recovery_status(findings: list[AuditFinding], profile: Profile) -> list[AuditFinding]:
     """Labels each finding with how reliable its row is, if `recover` wrote the audited data."""
-    if provenance := provenance_of(profile.layout):
+    if provenance := profile.provenance:
         profile.warnings.add("Each finding from recovered rows says how sure its row is.")
         for finding in findings:
             finding.recovered = provenance.status_of(finding.source)

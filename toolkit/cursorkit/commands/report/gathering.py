@@ -15,7 +15,7 @@ from cursorkit.chats.profile import (
     open_every_user,
     subject_of,
 )
-from cursorkit.commands.audit.examine import REDACTED_NOTE, audit_with_secrets
+from cursorkit.commands.audit.examine import REDACTED_NOTE, audit_with_secrets, holds_masked_chats
 from cursorkit.commands.audit.model import Audit, ModesFrom
 from cursorkit.commands.diff.job import diff_profiles
 from cursorkit.commands.diff.result import Diff
@@ -30,7 +30,6 @@ from cursorkit.format.stores.base import Role
 from cursorkit.reporting import Progress, Topic
 from cursorkit.secrets.masking import Masker
 from cursorkit.secrets.survey import KnownSecrets, survey_secrets
-from cursorkit.sources.archive import is_redacted
 from cursorkit.sources.layout import DataKind, Layout
 from cursorkit.sources.manifest import SET_INDEX
 from cursorkit.sources.verification import Verification, parse_digest
@@ -194,6 +193,11 @@ def gather_report(profiles: Sequence[Profile], options: ReportOptions) -> Report
         for profile in profiles
         for message in profile.warnings.messages
     ]
+    unsound = (
+        profile.layout.as_given(message)
+        for profile in profiles
+        for message in profile.warnings.unsound
+    )
     return Report(
         made_at=made_at,
         made_by=made_by,
@@ -205,11 +209,7 @@ def gather_report(profiles: Sequence[Profile], options: ReportOptions) -> Report
         not_examined=list(never_examined(layout, options)) if options.audit else [],
         warnings=list(dict.fromkeys(warnings)),
         unreadable=sum(len(profile.warnings.unreadable) for profile in profiles),
-        unsound=[
-            profile.layout.as_given(message)
-            for profile in profiles
-            for message in dict.fromkeys(profile.warnings.unsound)
-        ],
+        unsound=list(dict.fromkeys(unsound)),
         set_digest=_digest_of_set(layout),
         earlier=[snapshot.verification for snapshot in snapshots if snapshot.verification],
     )
@@ -373,7 +373,7 @@ def not_examined_for_user(
     """
     yield from profile.warnings.unreadable.values()
     yield from profile.warnings.about(Topic.NOT_SEARCHED)
-    if is_redacted(profile.layout):
+    if holds_masked_chats(profile):
         yield REDACTED_NOTE
     if incomplete := audit.coverage.incomplete_conversations:
         yield f"{count(incomplete, 'chat')} with messages that are lost or can't be read."

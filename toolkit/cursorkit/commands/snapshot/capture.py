@@ -25,6 +25,7 @@ from cursorkit.commands.snapshot.selection import (
 )
 from cursorkit.errors import CursorkitError, DataNotFoundError, UnreadableError, explain_os_error
 from cursorkit.format.model import Workspace
+from cursorkit.format.stores.recovered import recovery_directory
 from cursorkit.paths.location import Platform
 from cursorkit.reporting import Progress, Warnings
 from cursorkit.sources.folders import Folders, guess_platform
@@ -167,6 +168,11 @@ def take_snapshot(
                     f"{layout.root} belongs to a snapshot already. Copy that snapshot's directory, "
                     "and check the copy with `cursorkit verify`."
                 )
+            if recovery_directory(layout):
+                raise CursorkitError(
+                    f"{layout.given} holds recovered rows, and a snapshot would lose how sure each "
+                    "one is. Copy that folder whole: its provenance file has every row's hash."
+                )
             check_destination(target, layout)
         if len(profiles) == 1:
             return _take_one(profiles[0], target, case, examiner)
@@ -229,7 +235,9 @@ def _take_one(profile: Profile, target: Path, case: str | None, examiner: str | 
         lost = [
             Skipped(str(layout.given), cause, is_loss=True) for cause in profile.warnings.unsound
         ]
-        manifest = replace(manifest, skipped=[*manifest.skipped, *lost])
+        manifest = replace(
+            manifest, skipped=[*manifest.skipped, *lost], is_from_unsound_data=bool(lost)
+        )
         manifest = replace(manifest, case=case or None, examiner=examiner or None)
         digest = finish_snapshot(target, manifest)
     _add_warnings(profile.warnings, target, manifest, copier.kept_changing)

@@ -15,18 +15,22 @@ from cursorkit.sources.layout import SCRIPT_SUFFIXES
 _MAX_SCRIPTS_PER_HOOK = 50
 # A word, in which quotes keep spaces and a substitution is one part, or what ends a command.
 _WORD_OR_SEPARATOR = re.compile(
-    r"""((?:"(?:\$\([^()]*\)|[^"])*"|'[^']*'|\$\([^()]*\)|[^\s;&|()<>"'`])+)|[;&|\n(`]"""
+    r"""((?:"(?:\$\([^()]*\)|[^"])*"|'[^']*'|\$\([^()]*\)|\\ |[^\s;&|()<>"'`])+)|[;&|\n(`]"""
 )
 _INTERPRETER = re.compile(
     r"(?i)(?:(?:ba|z|da|k)?sh|fish|source|\.|python[\d.]*|node|deno|bun|tsx|ruby|perl|php"
-    r"|pwsh|powershell|cmd|env|exec|sudo|nohup|run)(?:\.exe)?"
+    r"|pwsh|powershell|cmd|env|exec|sudo|nohup|run|make)(?:\.exe)?"
 )
 _OPTION_OR_ASSIGNMENT = re.compile(r"-.*|/[A-Za-z]|\w+=.*", re.DOTALL)
 _CODE_OPTION = re.compile(r"(?i)-l?c|-command|/c")
+_OPTION_WITH_A_VALUE = re.compile(r"(?i)-[a-z]*o|-ExecutionPolicy")
+_PIPED_SCRIPT = re.compile(r"\bcat +([^|;&\n]+?) *\| *((?:ba|z|da|k)?sh|python[\d.]*|node)\b")
 _SHELL_SUFFIXES = (".sh", ".bash", ".zsh", ".ps1", ".bat", ".cmd")
 _STARTS_AFRESH = re.compile(r"[/~$%]|[A-Za-z]:/")
 _NO_PATH = re.compile(r"[*?]|://")
-_HOME_VARIABLE = re.compile(r"(?i)(?:\$HOME|\$\{HOME\}|%USERPROFILE%|\$env:USERPROFILE)(?=/)")
+_HOME_VARIABLE = re.compile(
+    r"(?i)(?:\$HOME|\$\{(?:env:|user)?HOME\}|%USERPROFILE%|\$env:USERPROFILE)(?=/)"
+)
 # Any other variable stands for the project, the plugin or the script's own folder.
 _OTHER_VARIABLE = re.compile(r"(?:\$\{[^}]*\}|\$\([^()]*\)|\$[\w:]+|%\w+%)/")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/|~/")
@@ -118,7 +122,7 @@ def _working_folders(hook: Configured) -> list[ScriptName]:
 def _script_words(code: str) -> Iterator[_ScriptWord]:
     """Yields the paths in shell code that may be a script's, each after any earlier `cd`."""
     directory = ""
-    for words in _commands_in(code):
+    for words in _commands_in(_PIPED_SCRIPT.sub(r"\2 \1", code)):
         if words[0] == "cd":
             target = _unquoted(words[-1])
             directory = (
@@ -140,19 +144,25 @@ def _commands_in(code: str) -> Iterator[list[str]]:
 
 def _unquoted(word: str) -> str:
     """Returns a word without its quotes, and with slashes for backslashes."""
-    return _with_slashes(re.sub("[\"']", "", word))
+    return _with_slashes(re.sub("[\"']", "", word).replace("\\ ", " "))
 
 
 def _scripts_in_command(words: list[str]) -> Iterator[_ScriptWord]:
     """Yields the words of one command that have a script's suffix, or are what the command runs."""
     is_run = True
     follows_interpreter = False
+    program = ""
     for previous, quoted in pairwise(["", *words]):
         word = _unquoted(quoted)
         if is_run and _INTERPRETER.fullmatch(posixpath.basename(word)):
             follows_interpreter = True
+            program = posixpath.basename(word).lower().removesuffix(".exe")
             continue
+        if word.startswith("--") and "=" in word and _has_script_suffix(word):
+            yield _ScriptWord(word.partition("=")[2], is_sure=False)
         if _OPTION_OR_ASSIGNMENT.fullmatch(word):
+            continue
+        if _OPTION_WITH_A_VALUE.fullmatch(previous) and word.isalpha():  # as in `-o pipefail`
             continue
         if follows_interpreter and _CODE_OPTION.fullmatch(previous):
             yield from _script_words(quoted.strip("\"'"))
@@ -164,6 +174,8 @@ def _scripts_in_command(words: list[str]) -> Iterator[_ScriptWord]:
             yield _ScriptWord(word, is_sure=True)
         elif is_run and ("/" in word or follows_interpreter) and not _INSTALLED_PROGRAM.match(word):
             yield _ScriptWord(word, is_sure="/" in word)
+            if program == "node":  # which adds the suffix itself
+                yield _ScriptWord(f"{word}.js", is_sure=False)
         is_run = False
 
 

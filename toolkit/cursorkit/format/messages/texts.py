@@ -33,7 +33,7 @@ _SECRET_MEMBER_NAME = re.compile(
 _ESCAPED_ASCII = re.compile(rb"\\{1,8}(?:/|u00([2-7][0-9a-fA-F]))")
 
 
-BYTE_ORDER_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+BYTE_ORDER_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 ENCODED_MEMBER = "toolCallBinary"
 """The member that holds a second copy of a tool call, as a protobuf in base64."""
 

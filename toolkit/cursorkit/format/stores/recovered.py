@@ -27,6 +27,8 @@ PROVENANCE_NAME = "provenance.jsonl"
 MAX_HEADER_BYTES = 8_000
 UNLISTED = "unlisted"
 """The status of a row that the provenance file does not list."""
+ALTERED = "altered"
+"""The status of a row that is no longer as `recover` wrote it."""
 
 _FORMAT_NAME = "cursorkit-recovery"
 _WORKSPACES_FOLDER = "workspaces"
@@ -251,8 +253,11 @@ class Provenance:
         files = (folder / DATABASE_NAME for folder in folders)
         return [file for file in files if file.is_file()]
 
-    def count_altered(self, database: Database) -> int:
-        """Counts the rows of a recovered database that are not as `recover` wrote them."""
+    def mark_altered(self, database: Database) -> int:
+        """Gives the status `ALTERED` to each row that is not as `recover` wrote it.
+
+        Returns how many rows of the database are altered, added or gone.
+        """
         stored_in = database.path.relative_to(self._directory).as_posix()
         rows = as_written = 0
         for table, key_column in _KEY_COLUMNS.items():
@@ -262,6 +267,8 @@ class Provenance:
                 rows += 1
                 if self._digests.get(hash(address)) == hash(value_sha256(value).hex()):
                     as_written += 1
+                elif hash(address) in self._statuses:
+                    self._statuses[hash(address)] = ALTERED
         return max(rows, self._row_counts[stored_in]) - as_written
 
     def status_of(self, source: Source) -> str:
