@@ -9,9 +9,12 @@ from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
 from cursorkit import limits
+from cursorkit.change.apply import grouping, swapping
+from cursorkit.chats import looking_ahead
 from cursorkit.cli.main import cli
 from cursorkit.sample.builder import Era, SampleHome
 from cursorkit.sources import running
+from cursorkit.sqlite import bulk
 from cursorkit.system import copying, workers
 from tests.homes import Home
 from tools.generated_docs import check_document
@@ -126,6 +129,23 @@ def every_database_is_large(monkeypatch):
     monkeypatch.setattr(limits, "SMALL_DATABASE_BYTES", 0)
     monkeypatch.setattr(copying, "clone_file", lambda source, target: False)
     monkeypatch.setattr(workers, "_helpers", lambda: 1)
+
+
+@pytest.fixture
+def in_bulk(monkeypatch):
+    """Every change takes the paths of a large one, though with no helper process."""
+    monkeypatch.setattr(limits, "SMALL_DATABASE_BYTES", 0)
+    monkeypatch.setattr(swapping, "COPIED_PER_BYTE_LOCKED", 10**9)
+    monkeypatch.setattr(looking_ahead, "FEWEST_CHATS", 1)
+    monkeypatch.setattr(grouping, "FEWEST_STEPS", 0)
+    monkeypatch.setattr(bulk, "_BATCH_ROWS", 3)
+    monkeypatch.setattr(workers, "_helpers", lambda: 0)
+
+
+@pytest.fixture(autouse=True)
+def _in_bulk_if_asked(request):
+    if os.environ.get("CURSORKIT_TEST_IN_BULK"):
+        request.getfixturevalue("in_bulk")
 
 
 @pytest.fixture

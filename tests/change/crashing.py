@@ -82,10 +82,10 @@ class Trap:
         around = self._around
 
         class Connection(apsw.Connection):
-            def execute(self, sql, *bindings):
+            def execute(self, sql, *bindings, **options):
                 if sql.startswith("COMMIT"):
                     return around("commit", super().execute, sql)
-                return super().execute(sql, *bindings)
+                return super().execute(sql, *bindings, **options)
 
             def wal_checkpoint(self, **options):
                 return around("checkpoint", super().wal_checkpoint, **options)

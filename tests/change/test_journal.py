@@ -93,7 +93,7 @@ def test_a_damaged_unfinished_journal_stops_writes_and_no_read(unfinished, comma
 def test_a_newer_journal_is_refused_and_blocks_no_other_move(sample, command, home, run):
     run(*command)
     header = latest(run) / "operation.json"
-    header.write_bytes(json.dumps(json.loads(header.read_bytes()) | {"version": 3}).encode())
+    header.write_bytes(json.dumps(json.loads(header.read_bytes()) | {"version": 4}).encode())
     before = file_bytes(home)
     assert "Upgrade cursorkit" in run("undo", "--yes", code=1).stderr
     assert file_bytes(home) == before
@@ -119,16 +119,16 @@ def test_a_stored_version_1_journal_can_be_undone(tmp_path, run):
 
 def test_any_step_may_have_run_without_being_recorded(command, home, run, monkeypatch):
     """The command is stopped after each step in turn, and resumed each time."""
-    before, record, stopped_at = contents(home), Journal.record_step, set()
+    before, record, stopped_at = contents(home), Journal.record_steps, set()
 
-    def stop_once(journal):
+    def stop_once(journal, count):
         if journal.steps_done not in stopped_at:
             stopped_at.add(journal.steps_done)
             raise KeyboardInterrupt
-        record(journal)
+        record(journal, count)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Journal, "record_step", stop_once)
+        patch.setattr(Journal, "record_steps", stop_once)
         while (result := invoke(command))[0] == 130:
             pass
     assert result[0] == 0, result[1]

@@ -9,9 +9,9 @@ import pytest
 
 from cursorkit import api
 from cursorkit.change import waiting
-from cursorkit.change.apply import applying, archiving, compacting, crash_files
+from cursorkit.change.apply import applying, archiving, compacting, crash_files, swapping
 from cursorkit.change.apply import live_database as tables
-from cursorkit.change.plan import rows
+from cursorkit.change.plan import rows, spool
 from cursorkit.change.plan.builder import PlanBuilder
 from cursorkit.change.plan.model import Intent, PlannedChat
 from cursorkit.change.plan.steps import (
@@ -166,7 +166,7 @@ class TestCompacting:
         assert "differs from the original" in self.refusal(sample, run)
 
     def test_a_copy_that_is_not_sound_is_not_used(self, sample, app, run, monkeypatch):
-        open_source = compacting.open_source
+        open_source = swapping.open_source
 
         def spoiling(path):
             for temporary in path.parent.glob("*state.vscdb*partial*"):
@@ -175,7 +175,7 @@ class TestCompacting:
                     file.write((7).to_bytes(4))
             return open_source(path)
 
-        monkeypatch.setattr(compacting, "open_source", spoiling)
+        monkeypatch.setattr(swapping, "open_source", spoiling)
         assert "is not sound" in self.refusal(sample, run)
 
     def test_what_is_written_meanwhile_is_not_lost(self, sample, app, run, monkeypatch):
@@ -184,7 +184,7 @@ class TestCompacting:
                 put(sample.database, {"written:meanwhile": "x" * 5000})
 
         after(monkeypatch, compacting, "_compare", cursor_writes)
-        assert "changed while it was compacted" in self.refusal(sample, run)
+        assert "changed while its new file was made" in self.refusal(sample, run)
         assert sql(sample.database, "SELECT 1 FROM cursorDiskKV WHERE key = 'written:meanwhile'")
 
     def test_a_wal_that_was_folded_in_only_in_part_stays(self, sample, monkeypatch):
@@ -243,7 +243,7 @@ class TestAfterThePreview:
         with self.refused(
             lambda p: api.plan_import(p, laptop.home), "checksum", JournalError
         ) as plan:
-            for file in (plan.spool / rows.PAYLOAD).glob(name):
+            for file in (plan.spool / spool.PAYLOAD).glob(name):
                 file.write_bytes(file.read_bytes().swapcase())
 
     def test_a_list_of_changes_is_longer_than_was_planned(self, migrating):
@@ -368,7 +368,7 @@ class TestDuringTheWrite:
     ):
         make_delta = rows.make_delta
         monkeypatch.setattr(
-            "cursorkit.change.plan.row_editor.make_delta",
+            "cursorkit.change.plan.rows.make_delta",
             lambda old, new: make_delta(old, new.replace(b"shop", b"shoe")),
         )
         assert "does not give the planned value" in run(*commands(Move), code=1).stderr

@@ -180,8 +180,8 @@ KILLED_AFTER_STEP = """
 import os, sys
 from cursorkit.change.journal import Journal
 from cursorkit.cli.main import main
-step, record = int(sys.argv.pop(1)), Journal.record_step
-Journal.record_step = lambda self: os._exit(9) if self.steps_done == step else record(self)
+step, record = int(sys.argv.pop(1)), Journal.record_steps
+Journal.record_steps = lambda self, n: os._exit(9) if self.steps_done == step else record(self, n)
 main()
 """
 

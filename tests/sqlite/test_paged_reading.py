@@ -20,6 +20,7 @@ from cursorkit.chats import scan
 from cursorkit.cli import writing
 from cursorkit.format.stores.base import begin_census
 from cursorkit.sample.builder import put
+from cursorkit.sources import running
 from cursorkit.sqlite import parallel as sqlite_parallel
 from cursorkit.sqlite.paged_copy import PagedCopy
 from cursorkit.sqlite.reader import DatabaseReader, ReadMode
@@ -257,7 +258,8 @@ def test_with_no_room_it_prints_nothing_unproven(busy, run, monkeypatch):
     assert (result.stdout, "kept changing" in result.stderr) == ("", True)
 
 
-def test_the_library_raises_only_if_asked_to_read_by_page(busy):
+def test_while_cursor_runs_the_library_raises_only_if_asked_to_read_by_page(busy, monkeypatch):
+    monkeypatch.setattr(running, "find_running_cursor", lambda layout: "process 7")
     busy.most = 100
     with open_data() as profile:
         assert [chat.title for chat in profile.conversations()] == ["Name 0"]

@@ -1,4 +1,4 @@
-"""`make bench ARGS="..."`: times cursorkit beside `cp`, and checks every answer."""
+"""`make bench ARGS="..."`: times cursorkit beside a baseline, and checks every answer."""
 
 import compileall
 import dataclasses
@@ -23,18 +23,17 @@ from tools.bench.subject import Subject
 
 GROUPS = {"commands": list(JOBS), "shapes": list(shapes.SHAPES), "limits": [], "peers": []}
 HELP_REPEATS = 15
+MOST_MEMORY = 200e6
 MOST_JOURNAL_PERCENT = 1
 
 
 def _measure_commands(subject, names, repeats):
     size = subject.database_bytes
-    most_memory = 200e6 if size < 2.2e9 else 400e6
     found = []
     for name in names:
         each = measure(JOBS[name], subject, HELP_REPEATS if name == "help" else repeats)
-        each.missed += (
-            ["memory"] if each.peak_bytes > max(most_memory, 300e6 * (name == "prune")) else []
-        )
+        if each.peak_bytes > MOST_MEMORY:
+            each.missed.append("memory")
         if each.remark.startswith("journal"):
             percent = float(each.remark.split()[1].rstrip("%"))
             each.missed += ["journal size"] if percent >= MOST_JOURNAL_PERCENT else []

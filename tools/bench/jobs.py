@@ -196,11 +196,11 @@ def doctor(subject):
 
 @contextmanager
 def migrated(subject, old, *flags):
-    """Renames a folder and migrates it. Afterwards it undoes both."""
+    """Renames a folder and migrates it. Afterwards it undoes both, and adds the undo's outcome."""
     projects = [each for each in subject.truth.projects if Path(each.folder).is_relative_to(old)]
     with renamed(old) as new:
-        outcome = subject.cursorkit("migrate", old, new, "--yes", *flags)
-        found = outcome.document()
+        outcomes = {"migrate": subject.cursorkit("migrate", old, new, "--yes", *flags)}
+        found = outcomes["migrate"].document()
         try:
             expect("applied", found["applied"], True)
             moved = {chat["id"] for chat in found["chats"]} - set(subject.truth.deleted_chats)
@@ -209,21 +209,21 @@ def migrated(subject, old, *flags):
             statement = "SELECT composerId FROM composerHeaders WHERE workspaceId = ?"
             listed = {chat for (chat,) in query(subject.database, statement, new_id)}
             expect("chats listed in the new place", listed, set(projects[0].chats))
-            yield outcome
+            yield outcomes
         finally:
-            subject.cursorkit("undo", "--yes").succeeded()
+            outcomes["undo"] = subject.cursorkit("undo", "--yes").succeeded()
 
 
-def migration(*flags, everything=False):
+def migration(*flags, everything=False, timed="migrate"):
     def journal_bytes(subject):
         return sum(file.stat().st_size for file in files_under(subject.state))
 
     def once(subject):
         first, before = Path(subject.truth.projects[0].folder), journal_bytes(subject)
         old = first.parent if everything else first
-        with lock_times(subject.database) as locks, migrated(subject, old, *flags) as outcome:
+        with lock_times(subject.database) as locks, migrated(subject, old, *flags) as outcomes:
             share = (journal_bytes(subject) - before) / subject.database_bytes
-        return outcome, f"journal {share:.2%} longest lock {max(locks, default=0):.2f} s"
+        return outcomes[timed], f"journal {share:.2%} longest lock {max(locks, default=0):.2f} s"
 
     @contextmanager
     def prepare(subject):
@@ -283,28 +283,87 @@ def archive_again(subject):
         yield once
 
 
-@contextmanager
-def prune(subject):
-    """Half of the projects. It is undone afterwards."""
-    projects = subject.truth.projects[::2]
-    chosen = [word for each in projects for word in ("--workspace", each.folder)]
+def pruning(timed):
+    """Of half of the projects. It is undone afterwards, and `timed` names one of the two."""
 
-    def once():
+    def once(subject):
+        projects = subject.truth.projects[::2]
+        chosen = [word for each in projects for word in ("--workspace", each.folder)]
+        before = chat_rows(subject.database)
         with subject.output("archive") as directory:
             command = ["prune", *chosen, "--archive", directory]
             estimate = subject.cursorkit(*command, "--dry-run").document()["bytes_after"]
-            outcome = subject.cursorkit(*command, "--yes")
-            found = outcome.document()
+            outcomes = {"prune": subject.cursorkit(*command, "--yes")}
+            found = outcomes["prune"].document()
             freed = found["bytes_before"] - subject.database_bytes
-            subject.cursorkit("undo", "--yes").succeeded()
+            outcomes["undo"] = subject.cursorkit("undo", "--yes").succeeded()
         expect("chats of other projects", set(found["removed"]) - chats_of(projects), set())
-        return (
-            outcome,
-            f"freed {freed / 1e6:,.0f} MB of {(found['bytes_before'] - estimate) / 1e6:,.0f} "
-            "estimated",
-        )
+        expect("the rows after the undo", chat_rows(subject.database) == before, True)
+        estimated = found["bytes_before"] - estimate
+        return outcomes[timed], f"freed {freed / 1e6:,.0f} MB of {estimated / 1e6:,.0f} estimated"
 
-    yield once
+    @contextmanager
+    def prepare(subject):
+        yield partial(once, subject)
+
+    return prepare
+
+
+def chat_rows(database, prefix=""):
+    """The key and size of each row, with what the WAL holds."""
+    with closing(apsw.Connection(os.fspath(database), apsw.SQLITE_OPEN_READONLY)) as connection:
+        statement = "SELECT key, octet_length(value) FROM cursorDiskKV WHERE key GLOB ?"
+        return dict(connection.execute(statement, [f"{prefix}*"]))
+
+
+@contextmanager
+def wiped(subject):
+    """As after Cursor has replaced its database with an empty one. It gives the old one's path."""
+    with subject.output("aside") as aside:
+        folder = subject.database.parent
+        with closing(apsw.Connection(os.fspath(subject.database))) as connection:
+            tables = connection.execute("SELECT sql FROM sqlite_schema WHERE sql NOT NULL")
+            schema = ";".join(statement for (statement,) in tables)
+        folder.rename(aside)
+        folder.mkdir()
+        with closing(apsw.Connection(os.fspath(subject.database))) as connection:
+            connection.execute(f"PRAGMA journal_mode = WAL; {schema}").fetchall()
+        try:
+            yield aside / subject.database.name
+        finally:
+            shutil.rmtree(folder)
+            aside.rename(folder)
+            shutil.rmtree(subject.state / "journal", ignore_errors=True)
+
+
+def after_a_wipe(command, *, from_archive=True):
+    """Brings every chat back, from an archive or from the file that Cursor set aside."""
+
+    def once(subject, archive):
+        before = chat_rows(subject.database, "bubbleId:")
+        with wiped(subject) as old:
+            if not from_archive:
+                os.link(old, f"{subject.database}.corrupted.1790000000000")
+            source = [archive] if command == "import" else []
+            outcome = subject.cursorkit(command, *source, "--yes").succeeded()
+            expect("the messages", chat_rows(subject.database, "bubbleId:") == before, True)
+        return outcome, ""
+
+    @contextmanager
+    def prepare(subject):
+        with subject.output("archive") as archive:
+            if from_archive:
+                subject.cursorkit("archive", archive).succeeded()
+            yield partial(once, subject, archive)
+
+    return prepare
+
+
+def export(subject):
+    with subject.output("export") as directory:
+        outcome = subject.cursorkit("export", directory).succeeded()
+        expect("files", len(list(directory.rglob("*.md"))), subject.truth.active)
+    return outcome
 
 
 def show_help(subject):
@@ -334,15 +393,22 @@ JOBS = {
         Job("search-common", reading(search_for("session", 0.3)), 8),
         Job("files", reading(files("main.py")), 2),
         Job("files-project", reading(files("")), 3),
-        Job("audit", reading(audit), 8, large_target=6),
+        Job("audit", reading(audit), 6),
         Job("recover", reading(recover), 15),
         Job("salvage", salvage, copies=3),
         Job("snapshot", reading(snapshot), 1.2, Subject.sha256sum),
-        Job("archive", reading(archive_first), 6, copies=2),
+        Job("archive", reading(archive_first), 2, Subject.rewrite, copies=2),
+        Job("archive-restic", reading(archive_first), 0.5, Subject.restic, copies=2),
         Job("archive-again", archive_again, 1.5, copies=2),
-        Job("migrate", migration(), 1.2, large_target=0.5, is_frugal=True),
-        Job("migrate-all", migration(everything=True), 20),
+        Job("export", reading(export), 2, Subject.rewrite),
+        Job("import", after_a_wipe("import"), 4, Subject.rewrite, copies=4),
+        Job("repair", after_a_wipe("repair"), 4, Subject.rewrite, copies=4),
+        Job("repair-set-aside", after_a_wipe("repair", from_archive=False), 4, Subject.rewrite, 4),
+        Job("migrate", migration(), 2, large_target=0.5, is_frugal=True),
+        Job("migrate-all", migration(everything=True), 4, Subject.rewrite),
+        Job("migrate-all-undo", migration(everything=True, timed="undo"), 3, Subject.rewrite),
         Job("diff", diff, 4, copies=3),
-        Job("prune", prune, 15, copies=2),
+        Job("prune", pruning("prune"), 3, Subject.rewrite, copies=2),
+        Job("prune-undo", pruning("undo"), 2.5, Subject.rewrite, copies=2),
     )
 }

@@ -13,6 +13,13 @@ from tools.bench.large import generate, load_truth
 from tools.bench.page_cache import evict, files_under, warm
 
 CURSORKIT = Path(sys.executable).with_name("cursorkit")
+REWRITE = """
+import apsw, os, sys
+source = apsw.Connection(sys.argv[1], flags=apsw.SQLITE_OPEN_READONLY)
+source.execute("VACUUM INTO ?", [sys.argv[2]])
+with open(sys.argv[2], "r+b") as copy:
+    os.fsync(copy)
+"""
 
 
 class Subject:
@@ -85,6 +92,20 @@ class Subject:
         with self.output("cp") as directory:
             directory.mkdir()
             return self.run("cp", *real_copy, *self.database_files, directory).succeeded()
+
+    def rewrite(self):
+        """What SQLite itself needs to write the database anew, and the disk to take it."""
+        with self.output("rewrite") as directory:
+            directory.mkdir()
+            copy = directory / "state.vscdb"
+            return self.run(sys.executable, "-c", REWRITE, self.database, copy).succeeded()
+
+    def restic(self):
+        """A first backup of the database into a repository that exists already."""
+        with self.output("restic") as directory:
+            command = ["env", "RESTIC_PASSWORD=bench", "restic", "--no-cache", "-r", directory]
+            self.run(*command, "init").succeeded()
+            return self.run(*command, "backup", *self.database_files).succeeded()
 
     def sha256sum(self):
         tool = ["sha256sum"] if shutil.which("sha256sum") else ["shasum", "-a", "256"]

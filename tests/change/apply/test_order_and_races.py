@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import cursorkit
 from cursorkit.change.apply import live_database as tables
-from cursorkit.change.plan.rows import read_spool
+from cursorkit.change.plan.spool import read_spool
 from cursorkit.sample.builder import Era, SampleHome, put
 from tests.change.scenes import edit
 from tests.commands.migrate.scenes import LIST, move_inward, rename, write
@@ -15,7 +15,7 @@ from tests.support import link, listed, slug_directory, value
 
 
 def written_tables(plan):
-    changes = (read_spool(plan.spool, step.spool, step.count) for step in plan.row_steps)
+    changes = (read_spool(plan.spool, step) for step in plan.row_steps)
     return [change.table for change in itertools.chain(*changes) if not change.is_guard]
 
 

@@ -21,8 +21,8 @@ from cursorkit.archives.chat_files import FileArchiver, FileUpdate
 from cursorkit.archives.chat_rows import ArchiveLists, RowArchiver, RowUpdate
 from cursorkit.archives.masking import ArchiveMasking
 from cursorkit.archives.writing import ArchivedChat, ArchiveWriter, is_unused
+from cursorkit.chats.blob_walk import BlobWalk
 from cursorkit.chats.parts import (
-    BlobWalk,
     CitedFilePart,
     CopyPart,
     EntryPart,
@@ -109,6 +109,7 @@ class Fingerprints:
 
 
 _GROUPS = 4096
+_ROWS_AT_ONCE = 1000
 
 
 class UnownedRows:
@@ -145,9 +146,10 @@ class UnownedRows:
         last = max(self._rowids, default=None)
         rows = zip(self._rowids, self._groups, strict=True)
         wanted = sorted(rowid for rowid, group in rows if group in changed or rowid == last)
-        for done, rowid in enumerate(wanted, 1):
-            yield from self._database.scan(DISK_KV, rowids=(rowid, rowid))
-            self._profile.progress("Archiving blobs", done, len(wanted))
+        for start in range(0, len(wanted), _ROWS_AT_ONCE):
+            rowids = wanted[start : start + _ROWS_AT_ONCE]
+            yield from self._database.rows_at(DISK_KV, rowids)
+            self._profile.progress("Archiving blobs", start + len(rowids), len(wanted))
 
     def _unowned_keys(self) -> Iterator[tuple[bytes, int]]:
         """Yields the key and rowid of each row that belongs to no chat and is no setting."""
@@ -263,6 +265,7 @@ class Archiver:
     def add_chats(self, chats: Sequence[Conversation]) -> ArchiveAdditions:
         """Adds these chats with all that they cite, and compares every row."""
         blobs = BlobWalk(self._profile.chats)
+        blobs.look_ahead(_by_workspace(chats))
         for chat in self._with_progress_and_commits(chats):
             if self._masking.mask:  # a blob that is left out counts against each chat that cites it
                 blobs.start_over()
@@ -324,7 +327,7 @@ class Archiver:
 
     def _with_progress_and_commits(self, chats: Sequence[Conversation]) -> Iterator[Conversation]:
         """Yields the chats by workspace, reporting progress and committing when it is due."""
-        for done, chat in enumerate(sorted(chats, key=lambda chat: chat.workspace_id or ""), 1):
+        for done, chat in enumerate(_by_workspace(chats), 1):
             yield chat
             self._commit_if_due()
             self._profile.progress("Archiving", done, len(chats))
@@ -457,6 +460,11 @@ class Archiver:
             self._result.added.append(chat_id)
         elif is_changed:
             self._result.updated.append(chat_id)
+
+
+def _by_workspace(chats: Iterable[Conversation]) -> list[Conversation]:
+    """Orders chats so that each workspace's lists are worked out only once."""
+    return sorted(chats, key=lambda chat: chat.workspace_id or "")
 
 
 class _UntilDamage(Generic[_Item]):

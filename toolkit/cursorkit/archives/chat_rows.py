@@ -274,7 +274,7 @@ class RowArchiver:
         update.seen.add(row.key)
         if not (update.archived or update.old_entries):
             self._archive.put_row(DISK_KV, row, update.chat.id)
-            update.is_changed |= not keys.is_cache(row.key)
+            update.is_changed = update.is_changed or not keys.is_cache(row.key)
         elif not (old and self._archive.database.get(DISK_KV, row.key) == row):
             update.arriving[row.key] = origin
             update.arriving_digests.add(digest_of(row.value))
@@ -294,7 +294,7 @@ class RowArchiver:
         archive = self._archive
         if stored.is_null or not self._is_within_size_limit(source, stored):
             return False
-        old = archive.database.get(DISK_KV, stored.key)
+        old = archive.present_row(DISK_KV, stored.key)
         row = self._masking.row(stored)
         if row is None:  # it holds a secret, which may not have been known in an earlier run
             archive.remove_row(DISK_KV, stored.key)
@@ -325,7 +325,8 @@ class RowArchiver:
             self._compare_row(update, mark, mark)
         vanished = update.archived.keys() - update.seen
         entries_differ = update.entries != update.old_entries
-        if not (update.arriving or vanished or entries_differ):
+        is_new = not (update.archived or update.old_entries)
+        if is_new or not (update.arriving or vanished or entries_differ):
             return
         old_record = self._old_record(update)
         if records.embedded_messages(old_record) or any(map(keys.MESSAGE.has, update.archived)):

@@ -3,8 +3,9 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
@@ -23,8 +24,10 @@ from cursorkit.sources.verification import (
     verify_snapshot,
 )
 from cursorkit.sqlite.database import Database
+from cursorkit.sqlite.parallel import begin_items
 from cursorkit.sqlite.reader import DatabaseReader, ReadMode
 from cursorkit.sqlite.rows import Row, Scalar
+from cursorkit.system.copying import pending_files
 from cursorkit.system.disk import PARTIAL_SUFFIX
 from cursorkit.system.files import SIDECARS, is_desktop_litter, is_real_directory, walk
 from cursorkit.system.hashing import digest_of, hash_file
@@ -32,6 +35,7 @@ from cursorkit.text.jsontext import to_bytes, to_text
 from cursorkit.text.wording import count
 
 _MOST_PROBLEMS = 1_000
+_ROWS_PER_CHECK = 2_000
 _NOT_CONTENT = {archive.MARKER, archive.LOCK, *(archive.DATABASE + end for end in ("", *SIDECARS))}
 
 
@@ -42,32 +46,98 @@ class TakenParts(NamedTuple):
     shared_keys: Container[str]
     cited_files: Container[Path]
 
+    def has(self, key: str, chat_id: str | None) -> bool:
+        """Returns True if a row, which may have been archived for a chat, is among these parts."""
+        return chat_id in self.chat_ids or key in self.shared_keys
+
+
+class _CheckedRows(NamedTuple):
+    """Says how some of an archive's rows compare with their checksums."""
+
+    found: Counter[str]
+    """How many of them are there, by table."""
+    differing: list[tuple[ProblemKind, str, str, str | None]]
+    """The kind of problem, the table, the key and the chat of each one that is not as recorded."""
+
+
+def _begin_checking(
+    database: Database, only: TakenParts | None
+) -> tuple[int, Iterator[_CheckedRows]]:
+    """Shares out the comparing of rows with their checksums. Returns how many results will come."""
+    following = (
+        "SELECT name, key FROM cursorkit_rows WHERE (name, key) >= (?, ?) ORDER BY name, key "
+        f"LIMIT 1 OFFSET {_ROWS_PER_CHECK}"
+    )
+    starts: list[tuple[str, bytes]] = [("", b"")]
+    while found := list(database.query(following, starts[-1])):
+        starts.append(found[0])
+    return len(starts), begin_items(database, partial(_check_rows, only), starts)
+
+
+def _check_rows(
+    only: TakenParts | None, database: Database, start: tuple[str, bytes]
+) -> _CheckedRows:
+    """Compares a run of recorded rows, from the table and key in `start` on, with the real ones."""
+    result = _CheckedRows(Counter(), [])
+    recorded = database.query(
+        "SELECT name, key, chat, storage, digest FROM cursorkit_rows WHERE (name, key) >= (?, ?) "
+        f"ORDER BY name, key LIMIT {_ROWS_PER_CHECK}",
+        start,
+    )
+    for table, raw_key, chat, storage, digest in recorded:
+        key = to_text(raw_key)
+        if only is None or only.has(key, chat):
+            row = database.get(table, key)
+            if row is None:
+                result.differing.append((ProblemKind.MISSING, table, key, chat))
+                continue
+            result.found[table] += 1
+            if (row.storage, digest_of(row.value)) != (storage, digest):
+                result.differing.append((ProblemKind.CHANGED, table, key, chat))
+    return result
+
 
 class ArchiveReader:
     """Reads an archive's rows and files by their checksums. A new archive has no database."""
 
     def __init__(self, root: Path, database: Database | None) -> None:
-        self.root, self._database = root, database
+        self.root, self.database = root, database
+        self._checking: tuple[int, Iterator[_CheckedRows]] | None = None
 
     def _query(self, sql: str, *bindings: Scalar) -> Iterator[tuple[Any, ...]]:
         """Runs a query on the archive's database, and yields no rows if there is none."""
-        return self._database.query(sql, bindings) if self._database else iter(())
+        return self.database.query(sql, bindings) if self.database else iter(())
+
+    @cached_property
+    def large_database(self) -> Path | None:
+        """Returns the archive's database if it is large, and can be read without a private copy."""
+        database = self.database
+        if database is None or database.is_small or pending_files(database.path):
+            return None
+        return database.path
 
     def has_row(self, table: str, key: str, storage: str, digest: bytes) -> bool:
         """Returns True if the checksums say that the archive has just this value of a row."""
-        where = "WHERE name = ? AND key = ? AND storage = ? AND digest = ?"
-        return any(
-            list(
-                self._query(f"SELECT 1 FROM {name} {where}", table, to_bytes(key), storage, digest)
-            )
-            for name in ("cursorkit_rows", "cursorkit_earlier")
+        where = "WHERE name = ?1 AND key = ?2 AND storage = ?3 AND digest = ?4"
+        sql = (
+            f"SELECT EXISTS (SELECT 1 FROM cursorkit_rows {where}) "
+            f"OR EXISTS (SELECT 1 FROM cursorkit_earlier {where})"
         )
+        cells = table, to_bytes(key), storage, digest
+        return self.database is not None and bool(self.database.scalar(sql, cells))
+
+    def recorded_digest(self, table: str, row: Row) -> bytes | None:
+        """Returns the digest that was recorded for a row, without comparing it with the value."""
+        sql = "SELECT digest FROM cursorkit_rows WHERE name = ? AND key = ?"
+        return self.database.scalar(sql, (table, to_bytes(row.key))) if self.database else None
 
     def row(self, table: str, key: str, storage: str, digest: bytes) -> Row | None:
         """Reads back the value of a row that has this checksum, even if it was replaced since."""
-        row = self._database.get(table, key) if self._database else None
+        row = self.database.get(table, key) if self.database else None
         if row and (row.storage, digest_of(row.value)) == (storage, digest):
             return row
+        if self.database is None or "cursorkit_earlier" not in self.database.tables:
+            return None
         sql = (
             "SELECT value FROM cursorkit_earlier WHERE name = ? AND key = ? AND storage = ? AND "
             "digest = ?"
@@ -76,6 +146,10 @@ class ArchiveReader:
             if digest_of(value) == digest:
                 return Row(key, storage, len(value or b""), value)
         return None
+
+    def unchecked_value(self, table: str, key: bytes) -> bytes | None:
+        """Returns the value that a row has now, without comparing it with any checksum."""
+        return self.database.value_of(table, key) if self.database else None
 
     def file(self, sha256: str) -> Path | None:
         """Returns a file of the archive whose content reads back with this SHA-256."""
@@ -87,7 +161,7 @@ class ArchiveReader:
 
     def earlier_versions(self) -> dict[str, str]:
         """Maps the id of each kept earlier version to the id of its chat."""
-        return archive.earlier_versions(self._database) if self._database else {}
+        return archive.earlier_versions(self.database) if self.database else {}
 
     def chat_ids(self) -> set[str]:
         """Returns the ids of all the chats in the archive."""
@@ -103,6 +177,12 @@ class ArchiveReader:
                 found[to_text(path)].append(tuple(facts))
         return found
 
+    def begin_checking_rows(self) -> None:
+        """Starts helper processes on comparing every row with its checksum, for `problems`."""
+        if self.database is not None and self._checking is None:
+            with suppress(UnreadableError):  # `problems` meets the same damage, and says so
+                self._checking = _begin_checking(self.database, None)
+
     def problems(self, progress: Progress, only: TakenParts | None = None) -> Iterator[FileProblem]:
         """Yields each row and file that differs from its checksum, everywhere or in `only`."""
         try:
@@ -113,24 +193,21 @@ class ArchiveReader:
 
     def _row_problems(self, progress: Progress, only: TakenParts | None) -> Iterator[FileProblem]:
         """Yields a problem for each row of the archive that is missing, changed or not recorded."""
-        if (database := self._database) is None:
+        if (database := self.database) is None:
             return
 
         def problem(kind: ProblemKind, table: str, key: str) -> FileProblem:
             return FileProblem(kind, archive.DATABASE, f"{table} '{key}'")
 
-        total, checked = database.scalar("SELECT count(*) FROM cursorkit_rows"), Counter[str]()
-        recorded = self._query("SELECT name, key, chat, storage, digest FROM cursorkit_rows")
-        for done, (table, key, chat, storage, digest) in enumerate(recorded, 1):
+        total, results = self._checking or _begin_checking(database, only)
+        self._checking = None
+        checked = Counter[str]()
+        for done, result in enumerate(results, 1):
             progress("Verifying", done, total)
-            if only is None or chat in only.chat_ids or to_text(key) in only.shared_keys:
-                row = database.get(table, to_text(key))
-                if row is None:
-                    yield problem(ProblemKind.MISSING, table, to_text(key))
-                    continue
-                checked[table] += 1
-                if (row.storage, digest_of(row.value)) != (storage, digest):
-                    yield problem(ProblemKind.CHANGED, table, to_text(key))
+            checked += result.found
+            for kind, table, key, chat in result.differing:
+                if only is None or only.has(key, chat):
+                    yield problem(kind, table, key)
         if only:
             return
         for table in filter(database.has, (*KEY_VALUE_TABLES, HEADERS)):
@@ -199,14 +276,19 @@ def open_archive(root: Path) -> Iterator[ArchiveReader]:
         yield ArchiveReader(root, reader.open(file) if os.path.exists(file) else None)
 
 
+def archive_problems(root: Path, progress: Progress = no_progress) -> list[FileProblem]:
+    """Returns the rows and files of an archive that differ from their checksums, up to a limit."""
+    try:
+        with open_archive(root) as reader:
+            return list(islice(reader.problems(progress), _MOST_PROBLEMS))
+    except UnreadableError as error:
+        return [FileProblem(ProblemKind.UNREADABLE, archive.DATABASE, str(error))]
+
+
 def verify_archive(root: Path, progress: Progress = no_progress) -> Verification:
     """Checks every row and file of an archive against its checksum."""
     description = archive.read_description(root)
-    try:
-        with open_archive(root) as reader:
-            problems = list(islice(reader.problems(progress), _MOST_PROBLEMS))
-    except UnreadableError as error:
-        problems = [FileProblem(ProblemKind.UNREADABLE, archive.DATABASE, str(error))]
+    problems = archive_problems(root, progress)
     names = (*content_files(root), archive.DATABASE)
     files = [root / name for name in names if os.path.isfile(root / name)]
     has_database = os.path.isfile(root / archive.DATABASE)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 
 from cursorkit.archives.reading import ArchiveReader, content_files
@@ -24,6 +25,10 @@ from cursorkit.system.files import is_empty_but_for_litter, walk
 from cursorkit.system.hashing import copy_and_hash, digest_of, hash_file
 from cursorkit.system.locks import try_lock
 from cursorkit.text.jsontext import as_text, to_bytes, to_text
+
+_FILES_OF = "files of "
+_LARGE_PAGE_BYTES = 16 * 1024
+_EMPTY_DATABASE_BYTES = 25 * _LARGE_PAGE_BYTES
 
 IndexKey = tuple[str, str]
 """Names one index of an archive: its kind, and its workspace's id, which is "" for a global one."""
@@ -44,6 +49,12 @@ def _former_owner(chat_id: str) -> str:
     return f"{archive.EARLIER_FILES}/{chat_id}"
 
 
+@cache
+def _placeholders(count: int) -> str:
+    """Returns the SQL placeholders for a row of so many values."""
+    return f"({','.join('?' * count)})"
+
+
 def create_tables(database: OwnDatabase) -> None:
     """Creates Cursor's two key-value tables in a database of the archive."""
     schema = "; ".join(KEY_VALUE_SCHEMA.format(table) for table in KEY_VALUE_TABLES)
@@ -62,21 +73,48 @@ def is_unused(root: Path) -> bool:
     has_lock = os.path.lexists(root / archive.LOCK)
     is_begun = has_lock and not os.path.lexists(root / archive.MARKER)
     database = root / archive.DATABASE
-    is_small = not database.exists() or database.stat().st_size < 100_000
+    is_small = not database.exists() or database.stat().st_size < _EMPTY_DATABASE_BYTES
     return is_begun and is_small and not any(content_files(root))
 
 
 class ArchiveWriter(ArchiveReader):
     """Writes rows and files with their checksums. They count from the next `commit`."""
 
+    database: OwnDatabase
+
     def __init__(self, root: Path, database: OwnDatabase, *, keeps_earlier: bool) -> None:
         super().__init__(root, database)
-        self.database, self.keeps_earlier = database, keeps_earlier
+        self.keeps_earlier = keeps_earlier
         self.uncommitted_bytes = 0
         self._now = datetime.now(UTC).isoformat(timespec="seconds")
         self._arriving: dict[str, str] = {}
         self._leaving: set[str] = set()
         self._unsynced: set[Path] = set()
+        any_record = " OR ".join(
+            f"EXISTS (SELECT 1 FROM cursorkit_{name})" for name in ("rows", "chats", "files")
+        )
+        self._written: set[int] | None = None if database.scalar(f"SELECT {any_record}") else set()
+        """In an archive that was empty, the hash of each key and chat id that it has been given."""
+
+    def may_have(self, name: str | None) -> bool:
+        """Returns False if the archive surely has no row of this key, or nothing of this chat.
+
+        That spares a new archive the lookups, each of which would wait for the queued rows.
+        """
+        return self._written is None or hash(name) in self._written
+
+    def _note_written(self, *names: str | None) -> None:
+        """Records for `may_have` that the archive has been given these keys or chats."""
+        if self._written is not None:
+            self._written.update(map(hash, names))
+
+    def present_row(self, table: str, key: str) -> Row | None:
+        """Returns the row that the archive has under a key now, if any."""
+        return self.database.get(table, key) if self.may_have(key) else None
+
+    def _queue_record(self, table: str, *cells: Scalar) -> None:
+        """Has a row put into one of the archive's own tables, in the background."""
+        self.database.queue(f"REPLACE INTO {table} VALUES ", _placeholders(len(cells)), cells, 0)
 
     def chats(self) -> dict[str, ArchivedChat]:
         """Returns what the archive records about each of its chats, by id."""
@@ -92,7 +130,7 @@ class ArchiveWriter(ArchiveReader):
     def put_chat(self, chat_id: str, chat: ArchivedChat) -> None:
         """Records in the archive's table of chats that it holds this version of a chat."""
         cells = chat.fingerprint, json.dumps(chat.lists), chat.version_of, self._now
-        self.database.run("REPLACE INTO cursorkit_chats VALUES (?, ?, ?, ?, ?)", chat_id, *cells)
+        self._queue_record("cursorkit_chats", chat_id, *cells)
 
     def forget_chat(self, chat_id: str) -> None:
         """Deletes what the archive records about a chat, and the earlier values of its rows."""
@@ -108,6 +146,8 @@ class ArchiveWriter(ArchiveReader):
 
     def checksums(self, table: str, chat_id: str) -> dict[str, tuple[str, bytes]]:
         """Returns the storage class and digest of each of a chat's rows, by key."""
+        if not self.may_have(chat_id):
+            return {}
         sql = "SELECT key, storage, digest FROM cursorkit_rows WHERE chat = ? AND +name = ?"
         return {
             to_text(key): (kind, digest) for key, kind, digest in self._query(sql, chat_id, table)
@@ -145,9 +185,10 @@ class ArchiveWriter(ArchiveReader):
         """Stores a row and its checksum, replacing any row of that key."""
         if table == HEADERS and not self.database.has(table):
             self.database.define(HEADER_SCHEMA)
-        self.database.put(table, row, columns)
-        cells = table, to_bytes(row.key), chat_id, row.storage, digest_of(row.value)
-        self.database.run("REPLACE INTO cursorkit_rows VALUES (?, ?, ?, ?, ?)", *cells)
+        key = to_bytes(row.key)
+        self.database.queue_row(table, key, row.storage, row.value, columns)
+        self._queue_record("cursorkit_rows", table, key, chat_id, row.storage, digest_of(row.value))
+        self._note_written(row.key, chat_id)
         self.uncommitted_bytes += row.size
 
     def remove_row(self, table: str, key: str) -> None:
@@ -173,6 +214,8 @@ class ArchiveWriter(ArchiveReader):
 
     def files_of(self, chat_id: str) -> list[str]:
         """Returns the names of the files that the archive has of a chat."""
+        if not self.may_have(f"{_FILES_OF}{chat_id}"):
+            return []
         found = self._query("SELECT DISTINCT path FROM cursorkit_files WHERE chat = ?", chat_id)
         return [name for (path,) in found if os.path.isfile(self.root / (name := to_text(path)))]
 
@@ -195,11 +238,9 @@ class ArchiveWriter(ArchiveReader):
         self._arriving[name] = digest
         os.utime(staged, ns=(status.st_atime_ns, status.st_mtime_ns))
         self._leaving.discard(name)
-        self.database.run(
-            "REPLACE INTO cursorkit_files VALUES (?, ?, ?, 1)", to_bytes(name), digest, chat_id
-        )
-        size = staged.stat().st_size
-        self.database.run(f"REPLACE INTO {archive.SIZES_TABLE} VALUES (?, ?)", digest, size)
+        self._queue_record("cursorkit_files", to_bytes(name), digest, chat_id, 1)
+        self._queue_record(archive.SIZES_TABLE, digest, staged.stat().st_size)
+        self._note_written(f"{_FILES_OF}{chat_id}")
         self.uncommitted_bytes += status.st_size
         return True
 
@@ -267,11 +308,16 @@ class ArchiveWriter(ArchiveReader):
 
 @contextmanager
 def write_archive(
-    root: Path, description: archive.ArchiveDescription, *, keeps_earlier: bool = True
+    root: Path,
+    description: archive.ArchiveDescription,
+    *,
+    keeps_earlier: bool = True,
+    is_large: bool = False,
 ) -> Iterator[ArchiveWriter]:
     """Opens an archive for writing, under its lock, and makes it if there is none.
 
-    With `keeps_earlier`, every value that is replaced is kept.
+    With `keeps_earlier`, every value that is replaced is kept. A new archive that `is_large` gets
+    larger pages, which are quicker to write and to read.
     """
     disk.make_private_directories(root)
     if (lock := try_lock(root / archive.LOCK)) is None:
@@ -279,14 +325,15 @@ def write_archive(
     with ExitStack() as stack:
         stack.callback(os.close, lock)
         if not os.path.lexists(root / archive.MARKER):
-            _create_archive(root, description)
+            _create_archive(root, description, is_large)
         for path in [file for file in walk(root) if file.name.endswith(disk.PARTIAL_SUFFIX)]:
             disk.remove(path)
         database = stack.enter_context(closing(OwnDatabase(root / archive.DATABASE)))
         database.run(
-            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -32000; "
+            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -16000; "
             f"PRAGMA secure_delete = {int(not keeps_earlier)}; BEGIN IMMEDIATE"
         )
+        database.write_back_early()
         if archive.SIZES_TABLE not in database.tables:
             database.define(archive.SIZES_SCHEMA)
         writer = ArchiveWriter(root, database, keeps_earlier=keeps_earlier)
@@ -295,7 +342,7 @@ def write_archive(
         writer.commit()
 
 
-def _create_archive(root: Path, description: archive.ArchiveDescription) -> None:
+def _create_archive(root: Path, description: archive.ArchiveDescription, is_large: bool) -> None:
     """Creates an empty archive in a directory, which only its owner can read."""
     with suppress(OSError):  # some file systems have no modes
         root.chmod(0o700)
@@ -304,6 +351,8 @@ def _create_archive(root: Path, description: archive.ArchiveDescription) -> None
         disk.atomic_write(root / archive.DATABASE, private=True) as file,
         closing(OwnDatabase(file.temporary)) as database,
     ):
+        if is_large:
+            database.run(f"PRAGMA page_size = {_LARGE_PAGE_BYTES}")
         database.run("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
         create_tables(database)
         database.define(archive.SCHEMA)

@@ -17,7 +17,7 @@ from typing import Any
 import msgspec
 
 from cursorkit.change.plan.model import Intent, Plan
-from cursorkit.change.plan.rows import PAYLOAD, damaged_journal
+from cursorkit.change.plan.spool import PAYLOAD, damaged_journal
 from cursorkit.change.plan.steps import EditRows, Step
 from cursorkit.change.state_directory import journals_directory, name_for
 from cursorkit.errors import ChatLossError, JournalError, UnreadableError
@@ -31,10 +31,11 @@ from cursorkit.system.hashing import hash_file
 from cursorkit.version import __version__
 
 FORMAT = "cursorkit-journal"
-VERSION = 2
+VERSION = 3
 _HEADER = "operation.json"
 _PLAN = "plan.json"
 _PROGRESS = "progress"
+_BEGUN = "begun"
 _INCOMING = "incoming"
 _ABANDONED = "abandoned"
 _DONE, _SKIPPED = b".", b"-"
@@ -133,6 +134,7 @@ class Journal:
             (incoming / _PLAN).write_bytes(stored)
             (incoming / _HEADER).write_bytes(_encode(header, incoming))
             (incoming / _PROGRESS).touch()
+            (incoming / _BEGUN).touch()
             for path in (incoming, *walk(incoming)):
                 path.chmod(0o700 if path.is_dir() else 0o600)
             disk.sync_tree(incoming)
@@ -242,9 +244,15 @@ class Journal:
 
     @property
     def steps_done(self) -> int:
-        """Returns how many steps are recorded as done. The next one may have been begun."""
+        """Returns how many steps are recorded as done."""
         progress = self.directory / _PROGRESS
         return progress.stat().st_size if progress.exists() else len(self.steps)
+
+    @property
+    def steps_in_doubt(self) -> range:
+        """Returns the numbers of the steps that may or may not have run: one, or one group."""
+        done, begun = self.steps_done, stamp(self.directory / _BEGUN)
+        return range(done, min(max(done + 1, begun.size if begun else 0), len(self.steps)))
 
     def begun_steps(self) -> list[tuple[int, Step]]:
         """Returns the steps that ran or may have run, with their numbers."""
@@ -254,7 +262,7 @@ class Journal:
             *self.header.skipped,
             *(number for number, mark in enumerate(marks) if mark in _SKIPPED),
         }
-        begun = enumerate(self.steps[: self.steps_done + 1])
+        begun = enumerate(self.steps[: self.steps_in_doubt.stop])
         return [(number, step) for number, step in begun if number not in skipped]
 
     def origins(self) -> dict[Path, str | None]:
@@ -304,16 +312,21 @@ class Journal:
             if found.get(name) != digest:
                 raise damaged_journal(place / name, "it does not match its checksum")
 
-    def record_step(self) -> None:
-        """Records that the next step is done."""
-        self._record(_DONE)
+    def begin_group(self, end: int) -> None:
+        """Records that any of the steps before number `end` may run before one is recorded."""
+        os.truncate(self.directory / _BEGUN, end)
+        disk.sync(self.directory / _BEGUN)
+
+    def record_steps(self, count: int) -> None:
+        """Records that the next steps are done."""
+        self._record(_DONE * count)
 
     def record_skipped_step(self) -> None:
         """Records that the next step was passed over."""
         self._record(_SKIPPED)
 
     def _record(self, mark: bytes) -> None:
-        """Appends one byte to the progress file. An append that small is never half written."""
+        """Appends a byte for each step to the progress file, which is sound at any length."""
         with (self.directory / _PROGRESS).open("ab") as file:
             file.write(mark)
         disk.sync(self.directory / _PROGRESS)
@@ -330,6 +343,7 @@ class Journal:
         disk.write_file(self.directory / _HEADER, _encode(self.header, self.directory))
         if status is Status.APPLIED:
             disk.remove(self.directory / _PROGRESS)
+            disk.remove(self.directory / _BEGUN)
         disk.remove(self.directory / PAYLOAD)
         self.forget_rows()
 

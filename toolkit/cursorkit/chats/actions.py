@@ -371,6 +371,7 @@ def _actions_from_rows(
 ) -> Iterator[Action]:
     """Yields the actions in one table's message rows: by key for few chats, else by a scan."""
     database, label = profile.reader.open(file), "Reading messages"
+    batches: Iterator[_Batch]
     if len(chats) <= max(_MOST_CHATS_READ_BY_KEY, len(profile.catalog.conversations) // 10):
         read = partial(_actions_of_one_chat, table, statements)
         batches = map_items(database, read, sorted(chats), label, profile.progress)

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from enum import Enum, auto
 
+from cursorkit.chats.blob_walk import BlobWalk
 from cursorkit.chats.compare import Relation, compare
-from cursorkit.chats.parts import BlobWalk, PinPart, PlanPart, RowPart, SharedRowPart
+from cursorkit.chats.parts import PinPart, PlanPart, RowPart, SharedRowPart
 from cursorkit.chats.profile import Profile
 from cursorkit.format import keys
 from cursorkit.format.indexes.headers import is_blanked

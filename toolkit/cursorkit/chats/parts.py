@@ -6,14 +6,16 @@ stream ends its `match` with `assert_never`, so a new kind of part can't be left
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import NamedTuple
 
+from cursorkit.chats.blob_walk import BlobWalk, ChatBlobs
+from cursorkit.chats.blob_walk import SharedRowPart as SharedRowPart
 from cursorkit.chats.store import ChatStore, shares_a_row
 from cursorkit.errors import UnreadableError
 from cursorkit.format import keys, stores
@@ -44,13 +46,6 @@ class RowPart(NamedTuple):
     row: Row
     is_stale: bool = False
     """It is a record in another table than the one that the chat is read from."""
-
-
-class SharedRowPart(NamedTuple):
-    """A row that the chat cites and does not own: a blob, or its original's text of a file."""
-
-    source: Source
-    row: Row
 
 
 class EntryPart(NamedTuple):
@@ -111,38 +106,6 @@ Part = (
     | CitedFilePart
     | SubagentPart
 )
-
-
-class BlobWalk:
-    """Follows hashes from rows to blobs and on to other blobs, with no schema.
-
-    One walk serves many chats, and gives a blob that they share only once.
-    """
-
-    def __init__(self, store: ChatStore) -> None:
-        self._store = store
-        self._unvisited: dict[Path, set[bytes]] = {}
-        self._visited: dict[Path, list[bytes]] = defaultdict(list)
-
-    def follow(
-        self, digests: set[bytes], databases: Iterable[Path] = ()
-    ) -> Iterator[SharedRowPart]:
-        """Yields the blobs that the hashes lead to, in the global database and in `databases`."""
-        if not digests:
-            return
-        for path in dict.fromkeys([*(file.path for file in self._store.global_files), *databases]):
-            database = self._store.open(path)
-            if path not in self._unvisited:
-                self._unvisited[path] = set(citations.stored_digests(database))
-            for row in citations.reachable(database, digests, self._unvisited[path]):
-                self._visited[path].append(citations.digest_in(row.key) or b"")
-                yield SharedRowPart(Source(path, DISK_KV, row.key), row)
-
-    def start_over(self) -> None:
-        """Makes the walk give the blobs that it has given already once more."""
-        while self._visited:
-            path, digests = self._visited.popitem()
-            self._unvisited[path].update(digests)
 
 
 class PartFinder:
@@ -238,6 +201,8 @@ class _Citations:
     databases: set[Path] = field(default_factory=set)
     borrowed: set[Source] = field(default_factory=set)
     links: set[FileLink] = field(default_factory=set)
+    found_ahead: ChatBlobs | None = None
+    """The blobs that the rows under the chat's keys lead to, if a helper process has found them."""
 
 
 @dataclass(frozen=True)
@@ -252,12 +217,12 @@ class Parts:
 
         Without `blobs`, no blob is read. That suits whoever stays within one database.
         """
-        cited = _Citations()
+        cited = _Citations(found_ahead=blobs.found_ahead(self.chat) if blobs else None)
         for row in self.rows():
             cited.links |= file_links(row.row.value or b"")
             for key in citations.borrowed_keys(row.row):
                 cited.borrowed.add(Source(row.source.file, row.source.table, key))
-            if blobs:
+            if blobs and (cited.found_ahead is None or row.family in keys.PENDING_EDITS):
                 cited.digests |= citations.cited_by(row.row)
                 cited.databases.add(row.source.file)
             yield row
@@ -379,7 +344,8 @@ class Parts:
             if row := database.get(source.table or DISK_KV, source.key or ""):
                 yield SharedRowPart(source, row)
         if blobs:
-            for blob in blobs.follow(cited.digests, sorted(cited.databases)):
+            found = blobs.take_found(cited.found_ahead) if cited.found_ahead else ()
+            for blob in chain(found, blobs.follow(cited.digests, sorted(cited.databases))):
                 cited.links |= file_links(blob.row.value or b"")
                 yield blob
 

@@ -4,7 +4,7 @@ import getpass
 import os
 import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -26,7 +26,8 @@ from cursorkit.sources.manifest import read_manifest
 from cursorkit.sources.trees import find_data, layouts_of_user, single_layout
 from cursorkit.sources.verification import Verification, describe_failure, size_problems
 from cursorkit.sqlite.database import Database
-from cursorkit.sqlite.reader import DatabaseReader, ReadMode
+from cursorkit.sqlite.reader import DatabaseReader
+from cursorkit.sqlite.reader import ReadMode as ReadMode
 from cursorkit.system.scratch import Scratch
 
 if TYPE_CHECKING:
@@ -64,13 +65,30 @@ class Profile:
         """The result of verifying a snapshot or an archive, once that has been done."""
         self.warnings = Warnings()
         own_mode = ReadMode.SNAPSHOT if layout.is_frozen else mode
-        self.reader = DatabaseReader(own_mode, check=layout.refuse_link, progress=progress)
+        self.reader = DatabaseReader(
+            own_mode, check=layout.refuse_link, is_idle=self._is_idle, progress=progress
+        )
         for other in layout.other_installations:
             self.warnings.add(f"There is more Cursor data in {other}. Give it to --data to use it.")
         for source in layout.left_out:
             self.warnings.add(
                 f"The snapshot {layout.root} is partial: it lacks {source}.", Topic.NOT_SEARCHED
             )
+
+    def _is_idle(self) -> bool:
+        """Returns True if neither Cursor nor any other program has the data open."""
+        from cursorkit.sources.running import find_running_cursor  # listing processes is slow
+
+        return find_running_cursor(self.layout) is None
+
+    def expect_full_scan(self, *, is_for_change: bool = False) -> None:
+        """Says that most of the data is about to be read. Call it before anything has been.
+
+        SQLite's own reading sets a file's access time. So only the user's own data, and data that
+        is about to be changed, is read without a copy.
+        """
+        if self.layout.is_own or is_for_change:
+            self.reader.expect_full_scan()
 
     @cached_property
     def catalog(self) -> Catalog:
@@ -131,12 +149,18 @@ class Profile:
         is_readable = path and path.exists() and path not in self.warnings.unreadable
         return self.reader.open(path) if path and is_readable else None
 
+    @property
+    def is_large(self) -> bool:
+        """Returns True if the global database is too large to be read at next to no cost."""
+        database = self.global_database
+        return database is not None and not database.is_small
+
     @contextmanager
     def open_other(
         self, data: str | os.PathLike[str], user: str | None = None
     ) -> Iterator["Profile"]:
         """Opens other data in the same read mode. Its warnings become this profile's."""
-        other = _open_one(data, user, self._mode, self.progress)
+        other = open_in_mode(data, user, self._mode, self.progress)
         try:
             with other:
                 yield other
@@ -166,7 +190,7 @@ class Profile:
 
     def open_until_closed(self, data: str | os.PathLike[str]) -> "Profile":
         """Opens whatever `--data` accepts, with its own warnings, until this profile closes."""
-        other = _open_one(data, None, self._mode, self.progress)
+        other = open_in_mode(data, None, self._mode, self.progress)
         self.reader.scratch.on_close(other.close)
         return other
 
@@ -245,23 +269,24 @@ def open_data(
 ) -> Profile:
     """Opens this user's Cursor data, or whatever `--data` would accept.
 
-    A large database is copied whole if there is room, or always if `full_copy`. With `False`, only
-    the pages that are needed are. That is far quicker, but if Cursor writes to one meanwhile,
-    `DataChangedError` is raised: at the latest, on leaving the `with`.
+    While Cursor is closed, only the needed pages of a large database are read. While it runs, the
+    database is copied whole if there is room. `full_copy` always asks for that copy, or never. If
+    Cursor changes what is read without a copy, `DataChangedError` is raised: at the latest, on
+    leaving the `with`.
     """
-    return _open_one(data, user, _read_mode(no_copy, full_copy), progress)
+    return open_in_mode(data, user, read_mode(no_copy, full_copy), progress)
 
 
-def _read_mode(no_copy: bool, full_copy: bool | None) -> ReadMode:
+def read_mode(no_copy: bool, full_copy: bool | None) -> ReadMode:
     """Translates the two public options into a read mode."""
     if no_copy:
         return ReadMode.NO_COPY
     if full_copy is None:
-        return ReadMode.COPY_WHOLE_IF_ROOM
+        return ReadMode.COPY_PAGES_IF_IDLE
     return ReadMode.COPY_WHOLE if full_copy else ReadMode.COPY_PAGES
 
 
-def _open_one(
+def open_in_mode(
     data: str | os.PathLike[str] | None, user: str | None, mode: ReadMode, progress: Progress
 ) -> Profile:
     """Finds the data of one user, unpacking it if need be, and opens it as a profile."""
@@ -294,7 +319,6 @@ def _check_sizes(profile: Profile) -> None:
         profile.warnings.add_unsound(layout.as_given(describe_failure(layout.root, problems)))
 
 
-@contextmanager
 def open_every_user(
     data: str | os.PathLike[str] | None = None,
     *,
@@ -302,13 +326,21 @@ def open_every_user(
     no_copy: bool = False,
     full_copy: bool | None = None,
     progress: Progress = no_progress,
-) -> Iterator[list[Profile]]:
+) -> AbstractContextManager[list[Profile]]:
     """Opens a profile for each user of a mounted disk or a collection, as `open_data` does."""
+    return open_every_user_in_mode(data, user, read_mode(no_copy, full_copy), progress)
+
+
+@contextmanager
+def open_every_user_in_mode(
+    data: str | os.PathLike[str] | None, user: str | None, mode: ReadMode, progress: Progress
+) -> Iterator[list[Profile]]:
+    """Finds the data of every user, unpacking it if need be, and opens a profile for each."""
     with ExitStack() as stack:
         scratch, warnings = stack.enter_context(closing(Scratch())), Warnings()
         collection = Collection(find_data(data, scratch, warnings, progress))
         profiles = [
-            stack.enter_context(Profile(layout, _read_mode(no_copy, full_copy), progress=progress))
+            stack.enter_context(Profile(layout, mode, progress=progress))
             for layout in layouts_of_user(collection.layouts, user)
         ]
         for profile in profiles:

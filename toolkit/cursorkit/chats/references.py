@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 
 from cursorkit.chats.profile import Profile
@@ -53,6 +54,33 @@ def _scan_rowid_range(
     ]
 
 
+class _TableCitations:
+    """Records which row of a table cites which blob, in 12 bytes for each citation."""
+
+    def __init__(self) -> None:
+        self._key_hashes, self._blobs = array("q"), array("I")
+
+    def add(self, key: str, blobs: list[int]) -> None:
+        """Records that a row cites the blobs with these numbers."""
+        self._key_hashes.extend(repeat(hash(key), len(blobs)))
+        self._blobs.extend(blobs)
+
+    def cited_without(self, gone: Iterable[str]) -> set[int]:
+        """Returns the numbers of the blobs that some row cites whose key is not in `gone`."""
+        gone_hashes = set(map(hash, gone))
+        pairs = zip(self._key_hashes, self._blobs, strict=True)
+        return {blob for key_hash, blob in pairs if key_hash not in gone_hashes}
+
+
+@dataclass
+class RowCitations:
+    """Keeps what one scan has found each row to cite, so that a later check needs no second one."""
+
+    digests: list[bytes]
+    """The hash of each blob of the global database, by its number."""
+    tables: dict[tuple[Path, str], _TableCitations] = field(default_factory=dict)
+
+
 class References:
     """Maps which chat or blob owns each row, and which blobs each owner cites.
 
@@ -72,6 +100,7 @@ class References:
         self._roots: dict[RowOwner, set[int]] = defaultdict(set)
         self._edges: dict[int, array[int]] = {}
         self._rows: dict[str, tuple[list[RowOwner], array[int], array[int]]] = {}
+        self.citations = RowCitations(self.digests)
         self._roots[None].update(
             number
             for number, digest in enumerate(self.digests)
@@ -109,12 +138,15 @@ class References:
         is_global = database.path == self.database.path
         owners: list[RowOwner] = []
         key_sizes, sizes = array("I"), array("q")
+        found = _TableCitations()
         scan = partial(_scan_rowid_range, table, self._stored)
         for part in map_parts(database, table, scan, "Tracing blobs", self._profile.progress):
             for key, size, cited, flaw in part:
                 owner = self._owner_of(key) if is_global and table == DISK_KV else None
                 if cited:
-                    self._add_citations(owner, cited)
+                    numbers = [self._numbers[digest] for digest in cited]
+                    self._add_citations(owner, numbers)
+                    found.add(key, numbers)
                 if flaw and table in KEY_VALUE_TABLES:
                     self.flaws[owner] = (
                         f"{Source(database.path, table, printable_key(key))}: {flaw}"
@@ -124,12 +156,12 @@ class References:
                     owners.append(owner)
                     key_sizes.append(len(key))
                     sizes.append(size)
+        self.citations.tables[database.path, table] = found
         if is_global:
             self._rows[table] = owners, key_sizes, sizes
 
-    def _add_citations(self, owner: RowOwner, cited: set[bytes]) -> None:
+    def _add_citations(self, owner: RowOwner, numbers: list[int]) -> None:
         """Records that a chat or a blob cites each of the given blobs."""
-        numbers = map(self._numbers.__getitem__, cited)
         if isinstance(owner, int):
             self._edges.setdefault(owner, array("I")).extend(numbers)
         else:
@@ -271,11 +303,12 @@ def still_cited(
     leaving: LeavingRows,
     arriving: Iterable[tuple[str, Row]],
     progress: Progress,
+    known: RowCitations | None = None,
 ) -> SharedParts:
     """Returns the `candidates` that a row which stays, or an `arriving` one, cites.
 
     A blob that is cited keeps those that it cites. Unless blobs or files are among the candidates,
-    only the chats' records are read.
+    only the chats' records are read. Nor is a table searched for blobs whose citations are `known`.
     """
     if not (candidates.rows or candidates.files):
         return SharedParts()
@@ -287,12 +320,24 @@ def still_cited(
     for database in _readable_databases(layout, reader):
         for table in database.key_value_columns:
             gone = frozenset(leaving.get((database.path, table), ()))
-            scan = partial(_scan_for_citations, table, gone, digests, wants_links)
+            wanted = digests
+            if known and (found := known.tables.get((database.path, table))):
+                staying = (known.digests[number] for number in found.cited_without(gone))
+                cited.digests |= digests.intersection(staying)
+                wanted = frozenset()
+            if not (wanted or wants_links):
+                for record in database.rows_as_written(table, keys.RECORD.prefix):
+                    if record.key not in gone:
+                        cited.add_row(table, record, wanted, wants_links)
+                continue
+            scan = partial(_scan_for_citations, table, gone, wanted, wants_links)
             for part in map_parts(database, table, scan, "Looking for shared parts", progress):
                 cited.update(part)
     rows = cited.keys & candidates.rows
     if cited.digests and layout.global_database:
-        blobs = citations.reachable(reader.open(layout.global_database), cited.digests, {*digests})
+        blobs = citations.reachable(
+            reader.open(layout.global_database), cited.digests, digests, set()
+        )
         rows.update(blob.key for blob in blobs if blob.key in candidates.rows)
     files = {file for file in candidates.files if _is_linked(layout, file, cited.links)}
     return SharedParts(rows, files)
@@ -318,8 +363,7 @@ def _scan_for_citations(
 ) -> _Citations:
     """Collects what the rows in a range of a table cite, leaving out the rows in `gone`."""
     cited = _Citations()
-    prefix = "" if digests or wants_links else keys.RECORD.prefix
-    for row in database.scan(table, prefix, rowids):
+    for row in database.scan(table, rowids=rowids):
         if row.key not in gone:
             cited.add_row(table, row, digests, wants_links)
     return cited

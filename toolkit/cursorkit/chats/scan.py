@@ -2,8 +2,8 @@
 
 import binascii
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -299,7 +299,7 @@ def map_chats(
     work: Callable[[ChatStore, Conversation, Item], Result],
     items: Sequence[tuple[Conversation, Item]],
     label: str,
-) -> Iterator[Result]:
+) -> Generator[Result]:
     """Yields `work(store, chat, item)` for each chat in order, using helper processes if many.
 
     `work` must not ask for another chat.
@@ -316,14 +316,16 @@ def map_chats(
             profile.progress(label, done, len(items))
         return
     alone = partial(_work_in_helper, profile.catalog.folders, work)
-    results = map_items(database, alone, [*shared.values()], label, profile.progress)
-    for number, (chat, item) in enumerate(items):
-        if number in shared:
-            result, warnings = next(results)
-            profile.warnings.update(warnings)
-            yield result
-        else:
-            yield work(profile.chats, chat, item)
+    with closing(
+        map_items(database, alone, [*shared.values()], label, profile.progress)
+    ) as results:
+        for number, (chat, item) in enumerate(items):
+            if number in shared:
+                result, warnings = next(results)
+                profile.warnings.update(warnings)
+                yield result
+            else:
+                yield work(profile.chats, chat, item)
 
 
 def _is_wholly_in(chat: Conversation, database: Database) -> bool:

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from cursorkit.chats.catalog import Catalog
 from cursorkit.chats.profile import Profile
+from cursorkit.chats.store import ChatStore
 from cursorkit.format.messages.tool_calls import (
     UNSUCCESSFUL,
     ActionKind,
@@ -131,23 +132,23 @@ class ShownMessage:
 
 def shown_messages(profile: Profile, chat: Conversation) -> Iterator[ShownMessage]:
     """Yields a chat's messages as results show them, in their true order."""
-    return (shown_message(profile, message) for message in profile.chats.messages(chat))
+    return (shown_message(profile.chats, message) for message in profile.chats.messages(chat))
 
 
-def shown_message(profile: Profile, message: Message) -> ShownMessage:
+def shown_message(store: ChatStore, message: Message) -> ShownMessage:
     """Converts a message to the form that `show` and `export` give."""
     return fields_of(
         ShownMessage,
         message,
         position=message.position + 1,
-        tool_calls=[_shown_call(profile, message, call) for call in message.tool_calls],
+        tool_calls=[_shown_call(store, message, call) for call in message.tool_calls],
         code_blocks=list(message.code_blocks),
         unknown=list(message.unknown),
         actions=None,
     )
 
 
-def _shown_call(profile: Profile, message: Message, call: ToolCall) -> ShownCall:
+def _shown_call(store: ChatStore, message: Message, call: ToolCall) -> ShownCall:
     """Converts a tool call for a result: nested JSON is parsed, and an edit gets its diff."""
     result, details = parsed_call_value(call.result), parsed_call_value(call.details)
     return ShownCall(
@@ -159,7 +160,7 @@ def _shown_call(profile: Profile, message: Message, call: ToolCall) -> ShownCall
         None if call.raw_arguments == call.arguments else parsed_call_value(call.raw_arguments),
         result,
         details,
-        code_change(result, details, partial(profile.chats.content, message.source)),
+        code_change(result, details, partial(store.content, message.source)),
         call.error,
     )
 

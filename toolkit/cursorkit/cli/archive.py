@@ -110,7 +110,7 @@ def command(
             raise CursorkitError("Nothing was written.")
 
     if not os.path.exists(destination) and not chat_filter.is_set:
-        run.prefer_whole_copy()  # every chat will be read, which is quicker in a whole copy
+        run.prefer_whole_copy_while_in_use()  # every chat will be read
     with run.open() as profile:
         result = archive_chats(
             profile,

@@ -11,6 +11,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from cursorkit.chats.filter import ChatFilter, parse_date
+from cursorkit.chats.profile import read_mode
 from cursorkit.chats.quick import chat_ids, workspace_paths
 from cursorkit.cli.run import Run
 from cursorkit.errors import CursorkitError, UsageError
@@ -102,7 +103,7 @@ def data_command(
                 raise click.UsageError("Give either --no-copy or --full-copy.")
             default_data = os.environ.get("CURSORKIT_DATA") or None
             data_path = data[-1] if data else default_data
-            run = Run(name, data_path, json, no_copy, quiet, full_copy, user)
+            run = Run(name, data_path, json, read_mode(no_copy, full_copy), quiet, user)
             if ignored := [path for path in data if path != run.data]:
                 run.printer.print_notice(
                     f"Only the last --data is used, not {first_few(ignored)}. A folder that "

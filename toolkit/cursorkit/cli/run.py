@@ -6,10 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import SimpleNamespace
-from typing import Any
 
 from cursorkit.change.state_directory import has_operations
-from cursorkit.chats.profile import Profile, open_data, open_every_user
+from cursorkit.chats.profile import (
+    Profile,
+    ReadMode,
+    open_every_user_in_mode,
+    open_in_mode,
+)
 from cursorkit.cli import exits
 from cursorkit.cli.printer import LongOutputError, Printer
 from cursorkit.errors import DataChangedError
@@ -29,10 +33,8 @@ class Run:
     name: str
     data: str | None
     json: bool
-    no_copy: bool
+    mode: ReadMode
     quiet: bool
-    full_copy: bool | None = False
-    """True copies each database whole, None does so if there is room, False copies needed pages."""
     user: str | None = None
     printer: Printer = field(init=False)
 
@@ -46,7 +48,8 @@ class Run:
         `data` may be of any kind that `--data` accepts.
         """
         try:
-            with open_data(self.data if data is None else data, **self._open_options) as profile:
+            source = self.data if data is None else data
+            with open_in_mode(source, self.user, self.mode, self.printer.progress) as profile:
                 self._register_profile(profile)
                 yield profile
                 _warn_of_unfinished_operation(profile)
@@ -57,7 +60,8 @@ class Run:
     def open_every_user(self) -> Iterator[list[Profile]]:
         """Opens a profile for each user whose data is in `--data`."""
         try:
-            with open_every_user(self.data, **self._open_options) as profiles:
+            progress = self.printer.progress
+            with open_every_user_in_mode(self.data, self.user, self.mode, progress) as profiles:
                 for profile in profiles:
                     self._register_profile(profile)
                 yield profiles
@@ -66,20 +70,10 @@ class Run:
         finally:
             self.printer.clear_progress()
 
-    @property
-    def _open_options(self) -> dict[str, Any]:
-        """Returns the keyword arguments for opening a profile as this run's options ask."""
-        return {
-            "user": self.user,
-            "no_copy": self.no_copy,
-            "full_copy": self.full_copy,
-            "progress": self.printer.progress,
-        }
-
     def _register_profile(self, profile: Profile) -> None:
         """Hands a newly opened profile to the printer, and reports on any waiting change."""
         self.printer.profiles.append(profile)
-        self.printer.may_ask_for_whole_copy = self.full_copy is False
+        self.printer.may_ask_for_whole_copy = self.mode is ReadMode.COPY_PAGES
         if has_operations(profile.layout):
             from cursorkit.change.waiting import waiting_news
 
@@ -117,8 +111,13 @@ class Run:
 
     def prefer_whole_copy(self) -> None:
         """Makes this run copy each database that it opens from now on whole, if there is room."""
-        if not self.full_copy:
-            self.full_copy = None
+        if self.mode in (ReadMode.COPY_PAGES, ReadMode.COPY_PAGES_IF_IDLE):
+            self.mode = ReadMode.COPY_WHOLE_IF_ROOM
+
+    def prefer_whole_copy_while_in_use(self) -> None:
+        """Makes this run copy each database whole if Cursor has it open, and there is room."""
+        if self.mode is ReadMode.COPY_PAGES:
+            self.mode = ReadMode.COPY_PAGES_IF_IDLE
 
     def stream(self, result: object, lines: Callable[[], Iterable[str]]) -> None:
         """Prints a lazily read result as text lines, or stores its JSON for `exit` to print.

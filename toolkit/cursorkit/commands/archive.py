@@ -99,6 +99,8 @@ def archive_chats(
     database.
     """
     path = absolute_path(destination)
+    if redact or deep or not (chosen.chats or os.path.lexists(path / archive.MARKER)):
+        profile.expect_full_scan()
     catalog = profile.catalog
     if path.suffix.lower() in _UNSUPPORTED_SUFFIXES and not path.is_dir():
         raise UsageError(
@@ -235,7 +237,8 @@ def _add_to_archive(
     # A zip file or a redacted archive is meant to be handed over, so it must hold nothing that is
     # hidden from its reader. Only a backup keeps earlier versions, and blobs that no chat cites.
     is_backup = root == path and mask is None
-    with write_archive(root, description, keeps_earlier=is_backup) as writer:
+    is_large = profile.is_large and not chosen.chats
+    with write_archive(root, description, keeps_earlier=is_backup, is_large=is_large) as writer:
         archiver = Archiver(profile, writer, ArchiveMasking(mask))
         if chosen.is_set:
             return archiver.add_chats(chats)

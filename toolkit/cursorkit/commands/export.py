@@ -10,17 +10,20 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from cursorkit.archives.reading import verify_data
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
 from cursorkit.chats.profile import Profile
+from cursorkit.chats.scan import map_chats
 from cursorkit.chats.shown import ChatSummary, ShownMessage, dialogue_of, shown_message, summarise
-from cursorkit.chats.store import in_reading_order
+from cursorkit.chats.store import ChatStore, in_reading_order
 from cursorkit.errors import CursorkitError, UsageError, explain_os_error
 from cursorkit.format.configuration.secret_members import HIDDEN
 from cursorkit.format.model import Conversation, Message
@@ -36,8 +39,11 @@ from cursorkit.reporting import Warnings
 from cursorkit.secrets.redaction import Redactor, redacting
 from cursorkit.sources.outputs import require_output_directory
 from cursorkit.system import disk
+from cursorkit.system.copying import create_private
 from cursorkit.system.disk import make_private_directories
 from cursorkit.system.files import absolute_path, is_real_directory, list_directory
+from cursorkit.system.processes import started_at
+from cursorkit.text import bytesearch
 from cursorkit.text.jsontext import to_bytes
 from cursorkit.text.wording import count, folded
 
@@ -52,6 +58,7 @@ _STAMP = re.compile(
     rb"(?: redacted=([01]))?"
 )
 _STAMP_SEARCH_BYTES = 16 << 10  # the user's own front matter may have pushed the stamp down
+_DRAFTS_FOLDER = re.compile(rf"\.drafts-(\d{{1,9}}){re.escape(disk.PARTIAL_SUFFIX)}")
 _SUFFIXES = (".md", ".html", ".json")
 _MARKER = HIDDEN.encode()
 
@@ -208,18 +215,49 @@ class ExportOutcome(StrEnum):
     UNCHANGED = "unchanged"
 
 
+class Draft(NamedTuple):
+    """Describes a file whose body is written, and which has yet to get its stamp and its name."""
+
+    file: Path
+    digest: str
+    """The SHA-256 of its body."""
+    markers: int
+    """How often its body has the marker of a masked secret."""
+    messages: int = 0
+    gaps: int = 0
+
+
+def write_draft(
+    file: Path, kind: FileKind, body: Iterable[str], leaks: "LeakCheck | None"
+) -> Draft:
+    """Writes a blank stamp and a body to a file. With `leaks`, the body must pass that check."""
+    digest = hashlib.sha256()
+    markers = 0
+    with create_private(file) as stream:
+        stream.write(kind.head(BLANK_STAMP))
+        for piece in body:
+            data = piece.encode("utf-8", "backslashreplace")
+            if leaks:
+                leaks.require_none(data, f"a file in {file.parent.parent}")
+            if bytesearch.contains(data, _MARKER):
+                markers += data.count(_MARKER)
+            digest.update(data)
+            stream.write(data)
+    return Draft(file, digest.hexdigest(), markers)
+
+
 class ExportFolder:
     """Tracks the stamped files in an export's directory, and writes or replaces them safely."""
 
     def __init__(
-        self, directory: Path, kind: FileKind, warnings: Warnings, leaks: "LeakCheck | None"
+        self, directory: Path, kind: FileKind, warnings: Warnings, *, is_redacted: bool
     ) -> None:
         """Scans `directory` for the files of earlier exports.
 
-        `leaks` is given for a redacted export. Each file must then pass that check, and a replaced
-        file does not keep its earlier name, which may spell a secret.
+        In a redacted export, a replaced file does not keep its earlier name, which may spell a
+        secret.
         """
-        self._leaks = leaks
+        self._is_redacted = is_redacted
         self.directory = directory
         self._kind = kind
         self._warnings = warnings
@@ -237,7 +275,7 @@ class ExportFolder:
         self._names[folder] = UniqueNames(file.name for file in existing)
         for file in existing:
             stamp = read_stamp(file) if file.suffix in _SUFFIXES else None
-            if stamp and stamp.is_redacted and not self._leaks:
+            if stamp and stamp.is_redacted and not self._is_redacted:
                 raise self._holds_redacted_error(file)
             if stamp and file.suffix == self._kind.suffix:
                 self.files[stamp.chat].append((file, stamp))
@@ -251,57 +289,42 @@ class ExportFolder:
             "the secrets back. Add --redact, or name another folder."
         )
 
-    def write(
-        self, key: str, new_name: Path, body: Iterable[str], count_messages: Callable[[], int]
-    ) -> tuple[Path, ExportOutcome]:
-        """Writes a stamped file over an untouched earlier export of `key`, or else as a new file.
+    def place(self, key: str, new_name: Path, draft: Draft) -> tuple[Path, ExportOutcome]:
+        """Stamps a draft, and puts it over an untouched earlier export of `key`, or in a new file.
 
-        `new_name` is the path for a new file, without a suffix. `count_messages` is called once
-        the body is written, and returns how many messages it had.
+        `new_name` is the path for a new file, without a suffix.
         """
-        digest = hashlib.sha256()
-        markers = 0
-        with disk.atomic_write(self.directory / key, private=True, durable=False) as pending:
-            with pending.temporary.open("wb") as file:
-                file.write(self._kind.head(BLANK_STAMP))
-                for piece in body:
-                    data = piece.encode("utf-8", "backslashreplace")
-                    if self._leaks:
-                        self._leaks.require_none(data, f"a file in {self.directory}")
-                    markers += data.count(_MARKER)
-                    digest.update(data)
-                    file.write(data)
-                old_stamp: ExportStamp | None = None
-                if replaceable := self._replaceable_file(key, count_messages()):
-                    target, old_stamp = replaceable
-                    # An older stamp does not say whether its file was redacted.
-                    may_be_redacted = old_stamp.is_redacted is None and not self._leaks
-                    if may_be_redacted and target.read_bytes().count(_MARKER) > markers:
-                        raise self._holds_redacted_error(target)
-                else:
-                    target = self._new_path(new_name)
-                renamed_from = None
-                if self._leaks and old_stamp and not target.name.startswith(new_name.name):
-                    self.files[key].remove((target, old_stamp))
-                    renamed_from = target
-                    target = self._new_path(new_name)
-                    old_stamp = None
-                checksum = file_checksum(target.name, digest.hexdigest())
-                stamp = ExportStamp(key, count_messages(), checksum, is_redacted=bool(self._leaks))
-                file.seek(0)
-                file.write(self._kind.head(stamp))
-            if old_stamp is None:
-                # Fails if something took the name meanwhile, where a rename would replace it.
-                target.touch(mode=0o600, exist_ok=False)
-                self.files[key].append((target, stamp))
-            pending.path = None if stamp == old_stamp else target
+        old_stamp: ExportStamp | None = None
+        if replaceable := self._replaceable_file(key, draft.messages):
+            target, old_stamp = replaceable
+            # An older stamp does not say whether its file was redacted.
+            may_be_redacted = old_stamp.is_redacted is None and not self._is_redacted
+            if may_be_redacted and target.read_bytes().count(_MARKER) > draft.markers:
+                raise self._holds_redacted_error(target)
+        else:
+            target = self._new_path(new_name)
+        renamed_from = None
+        if self._is_redacted and old_stamp and not target.name.startswith(new_name.name):
+            self.files[key].remove((target, old_stamp))
+            renamed_from = target
+            target = self._new_path(new_name)
+            old_stamp = None
+        checksum = file_checksum(target.name, draft.digest)
+        stamp = ExportStamp(key, draft.messages, checksum, is_redacted=self._is_redacted)
+        if stamp == old_stamp:
+            draft.file.unlink()
+            return target, ExportOutcome.UNCHANGED
+        with draft.file.open("r+b") as file:
+            file.write(self._kind.head(stamp))
+        if old_stamp is None:
+            # Fails if something took the name meanwhile, where a rename would replace it.
+            target.touch(mode=0o600, exist_ok=False)
+            self.files[key].append((target, stamp))
+        disk.rename(draft.file, target, replacing=True)
         if renamed_from:
             renamed_from.unlink()
-        if stamp == old_stamp:
-            return target, ExportOutcome.UNCHANGED
-        if old_stamp or renamed_from:
-            return target, ExportOutcome.UPDATED
-        return target, ExportOutcome.CREATED
+        is_new = not (old_stamp or renamed_from)
+        return target, ExportOutcome.CREATED if is_new else ExportOutcome.UPDATED
 
     def _replaceable_file(self, key: str, messages: int) -> tuple[Path, ExportStamp] | None:
         """Returns an earlier export of `key` that can be replaced with nothing lost.
@@ -386,16 +409,17 @@ def write_chats(
     destination = absolute_path(directory)
     require_output_directory(profile.layout, destination)
     selected = chosen.select(profile.catalog)
-    files = []
+    files: list[ExportedFile] = []
     chats = [version for chat in selected for version in chat.distinct_versions]
     try:
         make_private_directories(destination)
-        folder = ExportFolder(destination, file_format, profile.warnings, options.redactor.leaks)
-        writer = _ChatWriter(profile, folder, file_format, options)
-        for chat in in_reading_order(chats):
-            files.append(writer.write(chat))
-            profile.progress("Exporting", len(files), len(chats))
-        export = Export(destination, files, writer.write_index())
+        is_redacted = options.redactor.leaks is not None
+        folder = ExportFolder(destination, file_format, profile.warnings, is_redacted=is_redacted)
+        with _folder_for_drafts(destination) as drafts:
+            writer = _ChatWriter(profile, folder, drafts, file_format, options)
+            with closing(writer.write(in_reading_order(chats))) as written:
+                files.extend(written)
+            export = Export(destination, files, writer.write_index())
         if options.redactor.leaks:
             _warn_of_earlier_files(profile, folder, export)
         return export
@@ -404,6 +428,53 @@ def write_chats(
             f"The export stopped after {len(files):,} of {len(chats):,} chats. "
             + explain_os_error(error, destination)
         ) from error
+
+
+@contextmanager
+def _folder_for_drafts(destination: Path) -> Iterator[Path]:
+    """Gives a `with` block a hidden folder in the export's own, and removes it afterwards.
+
+    It first removes any that a killed export has left, since its drafts may show secrets.
+    """
+    for entry in list_directory(destination):
+        match = _DRAFTS_FOLDER.fullmatch(entry.name)
+        if match and started_at(int(match[1])) is None:
+            disk.remove(entry)
+    drafts = disk.partial_name(destination / f"drafts-{os.getpid()}")
+    make_private_directories(drafts)
+    try:
+        yield drafts
+    finally:
+        disk.remove(drafts)
+
+
+def _draft_chat(
+    drafts: Path,
+    file_format: FileFormat,
+    options: ExportOptions,
+    leaks: "LeakCheck | None",
+    store: ChatStore,
+    chat: Conversation,
+    named: tuple[str, ChatSummary],
+) -> Draft:
+    """Renders a chat into a draft. `named` is the key for its stamp, and its redacted summary."""
+    key, summary = named
+    counts: Counter[bool] = Counter()
+
+    def read_and_count() -> Iterator[Message]:
+        """Yields the chat's messages, and counts them by whether they are a gap."""
+        for message in store.messages(chat):
+            counts[message.gap is not None] += 1
+            yield message
+
+    messages: Iterable[ShownMessage]
+    if options.dialogue:
+        messages = dialogue_of(read_and_count())
+    else:
+        messages = (shown_message(store, message) for message in read_and_count())
+    body = file_format.body(summary, map(options.redactor, messages))
+    draft = write_draft(drafts / key, file_format, body, leaks)
+    return draft._replace(messages=counts[False], gaps=counts[True])
 
 
 def _warn_of_earlier_files(profile: Profile, folder: ExportFolder, export: Export) -> None:
@@ -433,6 +504,7 @@ class _ChatWriter:
         self,
         profile: Profile,
         folder: ExportFolder,
+        drafts: Path,
         file_format: FileFormat,
         options: ExportOptions,
     ) -> None:
@@ -440,7 +512,7 @@ class _ChatWriter:
         self._folder = folder
         self._format = file_format
         self._options = options
-        self._messages = self._gaps = 0
+        self._drafts = drafts
         chats = profile.catalog.conversations.values()
         self._chats_by_key = {
             _copy_key(version): version for chat in chats for version in chat.versions or [chat]
@@ -466,38 +538,23 @@ class _ChatWriter:
         is_ambiguous = self._projects_per_name[project_folder_name(location)] > 1
         return project_folder_name(location, with_parent=is_ambiguous)
 
-    def write(self, chat: Conversation) -> ExportedFile:
-        """Renders one version of a chat, and writes it to its file."""
-        profile = self._profile
-        options = self._options
-        summary = options.redactor(summarise(chat, profile.catalog))
-        messages: Iterable[ShownMessage]
-        if options.dialogue:
-            messages = dialogue_of(self._read_and_count(chat))
-        else:
-            messages = (shown_message(profile, message) for message in self._read_and_count(chat))
-        directory = self._folder.directory
-        if options.by_project:
-            directory /= self._project_folder(summary.location)
-        path, outcome = self._folder.write(
-            _copy_key(chat),
-            directory / file_stem(summary),
-            self._format.body(summary, map(options.redactor, messages)),
-            lambda: self._messages,
-        )
-        return ExportedFile(chat.id, path, self._messages, self._gaps, outcome, summary.copy)
-
-    def _read_and_count(self, chat: Conversation) -> Iterator[Message]:
-        """Yields a chat's messages, and counts the readable ones and the gaps as it goes."""
-        self._messages = self._gaps = 0
-        for message in self._profile.messages(chat):
-            if message.gap is None:
-                self._messages += 1
-            else:
-                self._gaps += 1
-            yield message
-        # Check that the database did not change under the read before the file gets its name.
-        self._profile.reader.prove()
+    def write(self, chats: list[Conversation]) -> Generator[ExportedFile]:
+        """Renders versions of chats, many of them in helper processes, and gives each its file."""
+        profile, options = self._profile, self._options
+        named = [
+            (chat, (_copy_key(chat), options.redactor(summarise(chat, profile.catalog))))
+            for chat in chats
+        ]
+        leaks = options.redactor.leaks
+        work = partial(_draft_chat, self._drafts, self._format, options, leaks)
+        with closing(map_chats(profile, work, named, "Exporting")) as drafts:
+            for draft, (chat, (key, summary)) in zip(drafts, named, strict=True):
+                profile.reader.prove()  # before the file gets its name
+                directory = self._folder.directory
+                if options.by_project:
+                    directory /= self._project_folder(summary.location)
+                path, outcome = self._folder.place(key, directory / file_stem(summary), draft)
+                yield ExportedFile(chat.id, path, draft.messages, draft.gaps, outcome, summary.copy)
 
     def write_index(self) -> Path | None:
         """Writes a page that lists every exported file, even those of chats that are gone.
@@ -517,7 +574,10 @@ class _ChatWriter:
         entries.sort(key=lambda entry: (-(entry.time.timestamp() if entry.time else 0), entry.link))
         entries.sort(key=lambda entry: (entry.project is None, entry.project or ""))
         page = self._format.index(entries)
-        path, _ = folder.write(_INDEX_KEY, folder.directory / "index", page, lambda: 0)
+        draft = write_draft(
+            self._drafts / "index", self._format, page, self._options.redactor.leaks
+        )
+        path, _ = folder.place(_INDEX_KEY, folder.directory / "index", draft)
         return path
 
     def _index_entry(self, key: str, file: Path, *, is_only_file: bool) -> IndexEntry:
@@ -575,6 +635,8 @@ def export_chats(
         raise UsageError(f"There is no format '{format}'. Choose one of: {', '.join(FORMATS)}.")
     if index and FORMATS[format].index is None:
         raise UsageError("An index page needs the format markdown or html.")
+    if redact or not chosen.chats:
+        profile.expect_full_scan()
     verify_data(profile)
     with redacting(profile, redact, rules) as redactor:
         options = ExportOptions(dialogue, by_project, index or by_project, redactor)

@@ -74,7 +74,9 @@ def _restore_from_archive(reversal: Reversal, archive: Profile) -> None:
     ]
     places = ImportPlaces(archive, profile, [])
     adder = ChatAdder(archive, builder, places)
-    for chat in archive.catalog.with_families(returning_ids).values():
+    chats = archive.catalog.with_families(returning_ids).values()
+    adder.look_ahead(chats, finds_absent=bool(reversal.changed_chats))
+    for chat in chats:
         present = profile.catalog.conversations.get(chat.id)
         incoming = _as_incoming(places, chat, present)
         if chat.id in reversal.changed_chats:

@@ -200,7 +200,7 @@ class Relinker(LinkRewriter):
         """The `ofsContent:` keys that could not be renamed. Links to them must not change."""
         self._home = home
         self._old_path_fragments = paths.needles()
-        self._old_ids = set(map(to_bytes, workspaces))
+        self._old_ids = {to_bytes(old) for old, new in workspaces.items() if old != new.id}
         self._link_cache: dict[str, str] = {}
 
     @staticmethod
@@ -214,9 +214,10 @@ class Relinker(LinkRewriter):
 
     def may_apply(self, data: bytes) -> bool:
         """Checks quickly for an old path or workspace id. False means that no link can change."""
-        lowered = data.lower()
-        if any(bytesearch.contains(lowered, fragment) for fragment in self._old_path_fragments):
-            return True
+        lowered = bytesearch.lower(data)
+        for fragment in self._old_path_fragments:
+            if bytesearch.contains(lowered, fragment):
+                return True
         # With many workspaces, one search for anything shaped like an id beats a search for each.
         if len(self._old_ids) > _MAX_IDS_SEARCHED_SINGLY:
             return not self._old_ids.isdisjoint(_ID_SHAPE.findall(data))

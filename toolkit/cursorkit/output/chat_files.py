@@ -63,7 +63,7 @@ _MAX_EXPANDED_DIFF_LINES = 200
 def code_block(text: str, language: str = "") -> str:
     """Returns text as a fenced Markdown code block that nothing in the text can end."""
     text = escape_controls(text).strip("\n")
-    longest_run = max(map(len, _BACKTICKS.findall(text)), default=0)
+    longest_run = max(map(len, _BACKTICKS.findall(text))) if "```" in text else 0
     fence = "`" * max(3, longest_run + 1)
     if not _LANGUAGE.fullmatch(language):
         language = ""

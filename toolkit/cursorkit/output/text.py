@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _UNSAFE_CHARACTER = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 )
+_SAFE_ASCII = bytes(code for code in range(128) if not _UNSAFE_CHARACTER.match(chr(code)))
 _MARKDOWN_SYNTAX = re.compile(r"([\\`*_\[\]<>|&~])")
 _CONTAINER_ADDRESS = re.compile(rf"{REMOTE}://((?:dev|attached)-container\+[0-9a-f]{{16,}}[^/\s]*)")
 
@@ -34,6 +35,8 @@ def escape_controls(text: str) -> str:
 
     Line breaks and tabs stay.
     """
+    if text.isascii() and not text.encode().translate(None, _SAFE_ASCII):
+        return text  # as nearly all text is, which this finds out far quicker
     text = text.replace("\r\n", "\n")
     return _UNSAFE_CHARACTER.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 

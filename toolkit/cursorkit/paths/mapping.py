@@ -19,6 +19,11 @@ Condition = Callable[[Location, Location], bool]
 """Returns True if a path may be mapped, given its old and its new location."""
 
 
+def always(old: Location, new: Location) -> bool:
+    """Lets every path be mapped. This is the default `Condition`."""
+    return True
+
+
 class PathMap:
     """Maps old paths to new ones, by rules that each move one folder or file.
 
@@ -40,7 +45,7 @@ class PathMap:
         storage: Mapping[str, str | Location] | None = None,
         case_sensitive: bool = False,
         whole_only: bool = False,
-        applies: Condition = lambda old, new: True,
+        applies: Condition = always,
     ) -> None:
         self.rules = list(rules)
         self._whole_only = whole_only
@@ -51,6 +56,14 @@ class PathMap:
         self.storage = dict(storage or {})
         self._key_platform = Platform.LINUX if case_sensitive else platform
         self._index_rules([(old, new, applies) for old, new in self.rules])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Gives pickle all but the cache, which a helper process makes for itself."""
+        return {name: value for name, value in vars(self).items() if name != "_apply_rules_cached"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._index_rules(list(self._rules_by_key.values()))
 
     def _index_rules(self, rules: list[tuple[Location, Location, Condition]]) -> None:
         """Builds the tables that look up rules by their old location, and an empty cache."""
@@ -185,7 +198,7 @@ class PathMap:
         one, which matches every text.
         """
         words = {b"workspacestorage", b".cursor"} if self.storage else set()
-        for old, _ in self.rules:
+        for old in (old for old, new in self.rules if old != new):
             for part in (old.name, old.path):
                 runs = re.findall("[A-Za-z0-9]+", unicodedata.normalize("NFC", part))
                 word = max(runs, key=len, default="")

@@ -95,7 +95,10 @@ class Rescuer:
                 places,
                 may_replace=not supply.is_redacted,
                 respects_removals=True,
+                is_verified=supply.is_verified,
             )
+            mains = (assembly.main for assembly in self._survey.assemblies.values())
+            adder.look_ahead([main.chat for main in mains if main and main.supply is supply])
             self._adders[supply] = adder, places
         return self._adders[supply]
 

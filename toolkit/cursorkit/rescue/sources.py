@@ -7,7 +7,7 @@ from enum import IntEnum, auto
 from functools import cached_property
 from pathlib import Path
 
-from cursorkit.archives.reading import ArchiveReader, verify_archive
+from cursorkit.archives.reading import ArchiveReader, archive_problems
 from cursorkit.change.perishable import kept_archives, kept_files
 from cursorkit.change.state_directory import FREE_PAGES_PREFIX
 from cursorkit.chats.profile import Profile
@@ -48,6 +48,8 @@ class ChatSupply:
     doubtful_keys: set[str] = field(default_factory=set)
     former_rows: set[tuple[str, str]] = field(default_factory=set)
     """These two are as in `Salvage`."""
+    is_verified: bool = False
+    """True once all of it has been found to match its checksums."""
 
     @classmethod
     def of_salvage(cls, path: Path, kind: SourceKind, salvage: Salvage) -> "ChatSupply":
@@ -98,6 +100,8 @@ def open_supply(profile: Profile, path: Path, kind: SourceKind) -> ChatSupply:
         source = profile.open_beside(layout_of_database(path))
     else:
         source = profile.open_until_closed(path)
+    if profile.reader.expects_full_scan and kind is not SourceKind.GIVEN:
+        source.reader.expect_full_scan()
     supply = ChatSupply.of_salvage(path, kind, open_recovered(source))
     _ = supply.chats
     database = source.global_database
@@ -115,8 +119,12 @@ def require_sound(supply: ChatSupply) -> None:
     """
     source, layout = supply.profile, supply.profile.layout
     if layout.kind in (DataKind.ARCHIVE, DataKind.SNAPSHOT):
-        verify = verify_archive if layout.kind is DataKind.ARCHIVE else verify_snapshot
-        if problems := verify(layout.root, source.progress).problems:
+        if layout.kind is DataKind.ARCHIVE:
+            problems = archive_problems(layout.root, source.progress)
+        else:
+            problems = verify_snapshot(layout.root, source.progress).problems
+        supply.is_verified = not problems
+        if problems:
             failures = first_few(f"{problem.path} ({problem.kind.value})" for problem in problems)
             raise CursorkitError(
                 f"{supply.path} fails verification: {failures}. `cursorkit import` with --chat "

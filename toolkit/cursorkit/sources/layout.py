@@ -27,6 +27,7 @@ from cursorkit.system.files import (
 from cursorkit.text.wording import command_line
 
 DATABASE_NAME = "state.vscdb"
+_SET_ASIDE_MARK = ".corrupted"
 _RUINED_MARK = ".ruined."
 _BACKUP_WORD = re.compile(r"[\W_]*(old|bak|backup|orig|original|broken|copy|prev|save|tmp)[\W_\d]*")
 BACKUP_NAME = f"{DATABASE_NAME}.backup"
@@ -305,12 +306,17 @@ class Layout:
 
 def backup_files(database: Path) -> list[Path]:
     """Returns the `.backup` and `.corrupted.<time>` files that Cursor keeps beside a database."""
-    prefixes = (f"{database.name}.backup", f"{database.name}.corrupted")
+    prefixes = (f"{database.name}.backup", f"{database.name}{_SET_ASIDE_MARK}")
     return [
         path
         for path in list_directory(database.parent, Warnings())
         if path.name.startswith(prefixes) and not path.name.endswith(SIDECARS)
     ]
+
+
+def is_set_aside(file: Path) -> bool:
+    """Returns True for a database that Cursor has given up, and renamed with the time of that."""
+    return file.name.startswith(f"{DATABASE_NAME}{_SET_ASIDE_MARK}.")
 
 
 def all_backup_files(layout: Layout) -> list[Path]:

@@ -190,7 +190,7 @@ class Database:
         order_by = key_column if order == "key" else "rowid"
         return self.query(f"{sql} ORDER BY {order_by}", bounds)
 
-    def _select_by_key(self, table: str, columns: str, key: str) -> tuple[Any, ...] | None:
+    def _select_by_key(self, table: str, columns: str, key: bytes) -> tuple[Any, ...] | None:
         """Returns some columns of the row with this key, or None if there is no such row.
 
         `columns` is SQL in which `{0}` stands for the value column.
@@ -202,16 +202,21 @@ class Database:
             where = f"FROM {quoted(table)} WHERE {self._key_column(table)} = CAST(? AS TEXT)"
             sql = f"SELECT {columns.format(self.key_value_columns[table][1])} {where}"
             self._lookup_statements[table, columns] = sql
-        return self._single_row(sql, (to_bytes(key),))
+        return self._single_row(sql, (key,))
 
     def get(self, table: str, key: str) -> Row | None:
         """Returns the row with this key, or None if the row or the table is missing."""
-        cells = self._select_by_key(table, _VALUE, key)
-        return Row(key, *cells) if cells else None
+        cells = self._select_by_key(table, _VALUE, to_bytes(key))
+        return Row(key, cells[0], cells[1], cells[2]) if cells else None
+
+    def value_of(self, table: str, key: bytes) -> bytes | None:
+        """Returns the bytes of a row's value, given its raw key. None if it is absent or NULL."""
+        cells = self._select_by_key(table, "CAST({0} AS BLOB)", key)
+        return cells[0] if cells else None
 
     def size_of(self, table: str, key: str) -> int | None:
         """Returns the length of a row's value without reading it. None if it is absent or NULL."""
-        cells = self._select_by_key(table, "octet_length({0})", key)
+        cells = self._select_by_key(table, "octet_length({0})", to_bytes(key))
         return cells[0] if cells else None
 
     def rows(self, table: str, prefix: str = "") -> Iterator[Row]:
@@ -237,6 +242,16 @@ class Database:
             )
             for raw_key, storage, size, value in self.query(sql, [low, after_prefix(low)]):
                 yield Row(to_text(raw_key), storage, size, value)
+
+    def rows_at(self, table: str, rowids: Sequence[int]) -> Iterator[Row]:
+        """Yields the rows that have these rowids, in the order of the file's pages."""
+        key_column, value_column = map(quoted, self.key_value_columns[table])
+        sql = (
+            f"SELECT CAST({key_column} AS BLOB), {_VALUE.format(value_column)} "
+            f"FROM {quoted(table)} WHERE rowid IN (SELECT value FROM json_each(?)) ORDER BY rowid"
+        )
+        for key, storage, size, value in self.query(sql, [str(list(rowids))]):
+            yield Row(to_text(key), storage, size, value)
 
     def rowids(self, table: str, prefix: str) -> Iterator[tuple[bytes, int]]:
         """Yields the raw key and the rowid of each row under `prefix`, reading only the index."""

@@ -48,12 +48,24 @@ def map_items(
     items: Sequence[Item],
     label: str,
     progress: Progress,
-) -> Iterator[Result]:
+) -> Generator[Result]:
     """Yields `work(database, item)` for each item in order, using helpers on a large database.
 
     The function, the items and the results must all be picklable.
     """
     yield from _with_progress(_begin(database, work, items), len(items), label, progress)
+
+
+def begin_items(
+    database: Database, work: Callable[[Database, Item], Result], items: Sequence[Item]
+) -> Iterator[Result]:
+    """Starts helper processes on the items now, and returns what `map_items` would yield.
+
+    They work while this process is busy with something else, and stop when the database closes.
+    """
+    results = _begin(database, work, items)
+    database.background_scans.append(BackgroundScan(None, results))
+    return results
 
 
 def is_worth_sharing(database: Database, lookups: int) -> bool:

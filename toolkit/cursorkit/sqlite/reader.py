@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ import apsw
 from cursorkit import limits
 from cursorkit.errors import CursorkitError, UnreadableError, explain_os_error
 from cursorkit.reporting import Progress, no_progress
+from cursorkit.sqlite.consistency import UntouchedCheck
 from cursorkit.sqlite.database import Database, explain_sqlite_error
 from cursorkit.sqlite.paged_copy import PagedCopy
 from cursorkit.system import copying
@@ -23,7 +25,7 @@ from cursorkit.system.files import SIDECARS, real_path, sidecar, without_long_pa
 from cursorkit.system.scratch import Scratch, remove_abandoned
 
 _SPARE_DISK_BYTES = 50_000_000
-_CACHE_KIB = 20_000
+_CACHE_KIB = 16_000
 _MAX_OPEN_DATABASES = 24  # macOS allows a process 256 open files
 
 
@@ -103,7 +105,6 @@ def _connect(path: Path, file: Path, has_pending: bool, paged_copy: PagedCopy | 
             connection = apsw.Connection(file_uri(file) + paged_copy.uri_parameters, flags=flags)
             connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
             connection.pragma("locking_mode", "exclusive")
-            connection.pragma("cache_size", -_CACHE_KIB)
         elif has_pending and file == path:
             connection = connect_unlocked(path)
         elif has_pending:
@@ -113,6 +114,7 @@ def _connect(path: Path, file: Path, has_pending: bool, paged_copy: PagedCopy | 
         else:
             connection = connect_immutable(file)
         connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
+        connection.pragma("cache_size", -_CACHE_KIB)
     except apsw.Error as error:
         raise explain_sqlite_error(error, path) from error
     if paged_copy and paged_copy.reread_check:
@@ -128,6 +130,8 @@ class ReadMode(Enum):
 
     COPY_PAGES = auto()
     """Copy only the pages that are read. This fails if Cursor changes one of them meanwhile."""
+    COPY_PAGES_IF_IDLE = auto()
+    """Copy the needed pages while no program has the data open, and else the whole file if room."""
     COPY_WHOLE_IF_ROOM = auto()
     """Copy the whole file, or only its pages if the disk is too full for that."""
     COPY_WHOLE = auto()
@@ -152,9 +156,13 @@ class DatabaseReader:
         mode: ReadMode = ReadMode.COPY_WHOLE_IF_ROOM,
         *,
         check: Callable[[Path], None] = lambda path: None,
+        is_idle: Callable[[], bool] = lambda: False,
         progress: Progress = no_progress,
     ) -> None:
-        """Creates a reader. `check` gets each file before it is read, and may raise to stop it."""
+        """Creates a reader. `check` gets each file before it is read, and may raise to stop it.
+
+        `is_idle` says whether no program has the data open. It is asked only for a large database.
+        """
         remove_abandoned()
         self.scratch = Scratch()
         self.stamps: dict[Path, list[copying.FileStamp | None]] = {}
@@ -163,6 +171,10 @@ class DatabaseReader:
         self._check = check
         self.paged: dict[Path, PagedCopy] = {}
         """The databases of which only the needed pages are copied."""
+        self._is_idle = is_idle
+        self.expects_full_scan = False
+        self._in_place: dict[Path, UntouchedCheck] = {}
+        self._done_with: list[Database] = []
         self._progress = progress
         self._readable_files: dict[Path, Path] = {}
         self._stand_ins: dict[Path, Path] = {}
@@ -172,11 +184,36 @@ class DatabaseReader:
         """Makes no more copies until `release`. No other program may have the data open."""
         self._mode = ReadMode.CLOSED
 
+    def expect_full_scan(self) -> None:
+        """Says that most of each database will be read, which is slow page by page.
+
+        A large one that is not open yet, and that no other program has open, is then read in place.
+        Like a paged copy, it must be proven unchanged before what was read is used.
+        """
+        self.expects_full_scan = True
+
+    def end_full_scan(self) -> None:
+        """Proves what was read in place, after which a change of those files does no harm.
+
+        Whatever is asked for later is read through a copy.
+        """
+        self.prove()
+        self.expects_full_scan = False
+        for path in self._in_place:
+            del self._readable_files[path]
+            if database := self._open_databases.pop(path, None):
+                self._done_with.append(database)
+        self._in_place.clear()
+
     def substitute(self, path: Path, stand_in: Path) -> None:
         """Reads another file wherever the database at `path` is asked for, until `release`."""
         self.discard(path)
         self.stamps.setdefault(path, copying.content_stamps(path))
         self._stand_ins[path] = stand_in
+
+    def has_stand_in(self, path: Path) -> bool:
+        """Returns True if another file is read in the place of this database."""
+        return path in self._stand_ins
 
     def open(self, path: Path) -> Database:
         """Opens a database for reading, or returns it if it is open already.
@@ -191,7 +228,7 @@ class DatabaseReader:
             raise CursorkitError(f"The copy of {path} is gone. Read it before the profile closes.")
         # An original may have gained a WAL since it was checked. Only a copy, or a database that
         # no other program has open, may replay one.
-        may_replay = file != path or self._mode is ReadMode.CLOSED
+        may_replay = file != path or self._mode is ReadMode.CLOSED or path in self._in_place
         has_pending = may_replay and bool(copying.pending_files(file))
         paged_copy = self.paged.get(path)
         database = _connect(path, file, has_pending, paged_copy)
@@ -221,8 +258,23 @@ class DatabaseReader:
             self._check(path)
             for suffix in copying.PENDING_SUFFIXES:
                 self._check(sidecar(path, suffix))
-            self._readable_files[path] = self._copy_if_needed(path, self._wants_pages)
+            if self._begin_in_place(path):
+                self._readable_files[path] = path
+            else:
+                self._readable_files[path] = self._copy_if_needed(path, self._wants_pages)
         return self._readable_files[path]
+
+    def _begin_in_place(self, path: Path) -> bool:
+        """Returns True, and starts to watch it, if a database needs no copy for a full scan."""
+        is_paged_mode = self._mode in (ReadMode.COPY_PAGES, ReadMode.COPY_PAGES_IF_IDLE)
+        if not (self.expects_full_scan and is_paged_mode):
+            return False
+        with suppress(OSError):  # making a copy names the cause
+            is_large = path.stat().st_size > limits.SMALL_DATABASE_BYTES
+            if is_large and self._is_idle() and (check := UntouchedCheck.begin(path)):
+                self._in_place[path] = check
+                self.stamps.setdefault(path, check.baseline.stamps)
+        return path in self._in_place
 
     def raw_copy(self, path: Path, *, may_be_paged: bool = False) -> Path:
         """Makes a new, whole copy of a database and its WAL or journal, untouched by SQLite.
@@ -249,6 +301,8 @@ class DatabaseReader:
         has_room = size + _SPARE_DISK_BYTES < shutil.disk_usage(copy.parent).free
         prefers_whole = only_if_no_room or self._mode is ReadMode.COPY_WHOLE_IF_ROOM
         if has_room and (prefers_whole or size <= limits.SMALL_DATABASE_BYTES):
+            return False
+        if has_room and self._mode is ReadMode.COPY_PAGES_IF_IDLE and not self._is_idle():
             return False
         try:  # where the file system can clone, a whole copy costs nothing
             return not copying.clone_file(path, copy)
@@ -283,9 +337,11 @@ class DatabaseReader:
         return copy
 
     def prove(self) -> None:
-        """Raises `DataChangedError` unless each paged copy has read pages of only one commit."""
+        """Raises `DataChangedError` unless all that was read of a database is of one commit."""
         for paged_copy in self.paged.values():
             paged_copy.prove()
+        for check in self._in_place.values():
+            check.prove()
 
     def discard(self, path: Path) -> None:
         """Closes a database and deletes its copy. Opening the database again makes a new copy."""
@@ -294,6 +350,9 @@ class DatabaseReader:
         if paged_copy := self.paged.get(path):
             paged_copy.prove()
             del self.paged[path]
+        if check := self._in_place.get(path):
+            check.prove()
+            del self._in_place[path], self._readable_files[path]
         file = self._readable_files.get(path, path)
         if file != path:
             del self._readable_files[path]
@@ -314,6 +373,8 @@ class DatabaseReader:
         """Closes every database and removes the copies, as is needed before a write."""
         for path in [*self._readable_files, *self._stand_ins]:
             self.discard(path)
+        while self._done_with:
+            self._done_with.pop().close()
         self._stand_ins.clear()
         self._readable_files.clear()
         self.stamps.clear()
@@ -325,5 +386,7 @@ class DatabaseReader:
             while self._open_databases:
                 _, database = self._open_databases.popitem()
                 database.close()
+            while self._done_with:
+                self._done_with.pop().close()
         finally:
             self.scratch.close()

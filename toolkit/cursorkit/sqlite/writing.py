@@ -1,13 +1,17 @@
 """Writes to a database that belongs to cursorkit: an archive or a private copy."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import apsw
 
+from cursorkit.sqlite.bulk import BulkInserter
 from cursorkit.sqlite.database import Database, explain_sqlite_error, quoted
 from cursorkit.sqlite.rows import CASTS, Row, Scalar
+from cursorkit.system.copying import start_write_back
 from cursorkit.text.jsontext import to_bytes
 
 
@@ -24,10 +28,44 @@ class OwnDatabase(Database):
             self.connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
         except apsw.Error as error:
             raise explain_sqlite_error(error, path) from error
-        self._insert_statements: dict[tuple[str, ...], str] = {}
+        self._inserts: dict[tuple[object, ...], tuple[str, str]] = {}
+        self._bulk = BulkInserter(self.connection)
+        self._file: BinaryIO | None = None
+
+    def write_back_early(self) -> None:
+        """Has queued rows go to disk as they come, for a file that will not be read soon."""
+        # It stays open as long as the connection, since closing it would end SQLite's locks.
+        self._file = self.path.open("rb")
+        self._bulk.now_and_then = partial(start_write_back, self._file)
+
+    def queue(self, start: str, placeholders: str, values: tuple[Scalar, ...], size: int) -> None:
+        """Has a row inserted in the background, as `BulkInserter.add` describes.
+
+        Any later statement waits for it, and raises the error if it has failed.
+        """
+        try:
+            self._bulk.add(start, placeholders, values, size)
+        except apsw.Error as error:
+            raise explain_sqlite_error(error, self.path) from error
+
+    def wait(self) -> None:
+        """Returns once every queued row is inserted. Call it before using `connection` itself."""
+        try:
+            self._bulk.wait()
+        except apsw.Error as error:
+            raise explain_sqlite_error(error, self.path) from error
+
+    def query(self, sql: str, bindings: Sequence[Scalar] = ()) -> Iterator[tuple[Any, ...]]:
+        self.wait()
+        return super().query(sql, bindings)
+
+    def _single_row(self, sql: str, bindings: Sequence[Scalar]) -> tuple[Any, ...] | None:
+        self.wait()
+        return super()._single_row(sql, bindings)
 
     def run(self, sql: str, *bindings: Scalar) -> None:
         """Executes SQL to completion and discards any rows that it returns."""
+        self.wait()
         try:
             self.connection.execute(sql, bindings).fetchall()
         except apsw.Error as error:
@@ -44,16 +82,31 @@ class OwnDatabase(Database):
 
         `columns` holds the values of any columns besides the key and the value.
         """
+        self.queue_row(table, to_bytes(row.key), row.storage, row.value, columns)
+        self.wait()
+
+    def queue_row(
+        self,
+        table: str,
+        key: bytes,
+        storage: str,
+        value: bytes | None,
+        columns: Mapping[str, Scalar] | None = None,
+        *,
+        may_replace: bool = True,
+    ) -> None:
+        """Has a row put in the background. Without `may_replace`, a row of that key stays."""
         columns = columns or {}
-        cache_key = (table, row.storage, *columns)
-        sql = self._insert_statements.get(cache_key)
-        if sql is None:
+        shape = (table, storage, may_replace, *columns)
+        if shape not in self._inserts:
             names = ", ".join(map(quoted, (*self.key_value_columns[table], *columns)))
-            placeholders = f"CAST(? AS TEXT), CAST(? AS {CASTS[row.storage]})"
-            placeholders += ", ?" * len(columns)
-            sql = f"REPLACE INTO {quoted(table)} ({names}) VALUES ({placeholders})"
-            self._insert_statements[cache_key] = sql
-        self.run(sql, to_bytes(row.key), row.value, *columns.values())
+            conflict = "REPLACE" if may_replace else "IGNORE"
+            self._inserts[shape] = (
+                f"INSERT OR {conflict} INTO {quoted(table)} ({names}) VALUES ",
+                f"(CAST(? AS TEXT), CAST(? AS {CASTS[storage]}){', ?' * len(columns)})",
+            )
+        start, placeholders = self._inserts[shape]
+        self.queue(start, placeholders, (key, value, *columns.values()), len(value or b""))
 
     def delete(self, table: str, key: str) -> None:
         """Deletes the row with this key. Does nothing if the table or the row is missing."""
@@ -62,8 +115,11 @@ class OwnDatabase(Database):
             self.run(f"DELETE FROM {quoted(table)} WHERE {where}", to_bytes(key))
 
     def close(self) -> None:
-        """Closes the connection, even if cursors are still open."""
+        """Closes the connection, even if cursors are still open. Queued rows are dropped."""
+        self._bulk.close()
         self.connection.close(True)
+        if self._file:
+            self._file.close()
 
 
 def copy_of(database: Database, target: Path) -> OwnDatabase:

@@ -182,6 +182,15 @@ def _copy_in_kernel(source_file: BinaryIO, target_file: BinaryIO) -> int:
     return 0
 
 
+def start_write_back(file: BinaryIO, start: int = 0) -> None:
+    """Asks Linux to start writing a file to disk, so that little is left for the final sync.
+
+    What is on disk already leaves the cache, so a large file pushes nothing else out of it.
+    """
+    if sys.platform == "linux":
+        os.posix_fadvise(file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
+
+
 def wal_header(database: Path) -> bytes | None:
     """Returns the header of a database's WAL, or None if the WAL is missing or too short."""
     try:

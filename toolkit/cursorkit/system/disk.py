@@ -11,14 +11,16 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
 from cursorkit.errors import StalePlanError
 from cursorkit.system import host
-from cursorkit.system.files import for_tree, is_real_directory, real_path, walk
+from cursorkit.system.files import for_tree, is_real_directory, open_source, real_path, walk
 
 PARTIAL_SUFFIX = ".cursorkit-partial"
+_COMPARED_BYTES = 120 * 1024
 _RENAME_RETRY_SECONDS = (0.02, 0.05, 0.1, 0.3, 0.5, 1.0) if os.name == "nt" else ()
 
 
@@ -48,6 +50,43 @@ def sync(path: Path, *, fully: bool = False) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+_postponed: ContextVar[set[Path] | None] = ContextVar("postponed", default=None)
+"""Within `syncing_together`, the directories whose entries have yet to be synced."""
+
+
+@contextmanager
+def syncing_together() -> Iterator[None]:
+    """Syncs each directory once at the end of a `with` block, and not after each change in it.
+
+    A file's content is still synced before it gets its name.
+    """
+    directories: set[Path] = set()
+    token = _postponed.set(directories)
+    try:
+        yield
+    finally:
+        _postponed.reset(token)
+    for directory in sorted(filter(Path.is_dir, directories)):
+        sync(directory)
+
+
+def sync_entries(directory: Path) -> None:
+    """Syncs a directory that has gained or lost an entry, unless that is postponed."""
+    postponed = _postponed.get()
+    if postponed is None:
+        sync(directory)
+    else:
+        postponed.add(directory)
+
+
+def _sync_way_to(directory: Path) -> None:
+    """Makes up for the postponed syncs above a directory, so that a crash can't lose it."""
+    postponed = _postponed.get() or set()
+    for parent in sorted(postponed.intersection(directory.parents)):
+        sync(parent)
+        postponed.remove(parent)
 
 
 def _tree_entries(path: Path) -> list[Path]:
@@ -123,14 +162,14 @@ def make_directory(path: Path, mode: int | None = None) -> None:
             rename(temporary, path)
         finally:
             remove(temporary)
-    sync(path.parent)
+    sync_entries(path.parent)
 
 
 def remove_empty_directory(path: Path) -> None:
     """Removes a directory if it exists and is empty, and syncs its parent."""
     if path.is_dir() and not any(path.iterdir()):
         path.rmdir()
-        sync(path.parent)
+        sync_entries(path.parent)
 
 
 @dataclass
@@ -144,7 +183,7 @@ class PendingFile:
 
 @contextmanager
 def atomic_write(
-    path: Path, modified_ns: int | None = None, *, private: bool = False, durable: bool = True
+    path: Path, modified_ns: int | None = None, *, private: bool = False
 ) -> Iterator[PendingFile]:
     """Yields a temporary file to fill, which then atomically replaces `path`.
 
@@ -166,8 +205,7 @@ def atomic_write(
         yield pending
         if modified_ns is not None:
             os.utime(temporary, ns=(modified_ns, modified_ns))
-        if durable:
-            sync(temporary)
+        sync(temporary)
         if not private:
             _copy_owner(temporary, model)
             mode = stat.S_IMODE(model.st_mode) if exists else (model.st_mode & 0o644) | 0o600
@@ -176,8 +214,7 @@ def atomic_write(
             rename(temporary, pending.path, replacing=True)
     finally:
         remove(temporary)
-    if durable:
-        sync(path.parent)
+    sync_entries(path.parent)
 
 
 def write_file(path: Path, data: bytes, modified_ns: int | None = None) -> None:
@@ -219,8 +256,6 @@ def is_same_entry(first: Path, second: Path) -> bool:
 
 def has_same_content(first: Path, second: Path) -> bool:
     """Returns True if two files, symlinks or directory trees have the same content."""
-    import filecmp
-
     if first.is_symlink() or second.is_symlink():
         return first.is_symlink() == second.is_symlink() and first.readlink() == second.readlink()
     if first.is_dir() and second.is_dir():
@@ -228,8 +263,19 @@ def has_same_content(first: Path, second: Path) -> bool:
         return names == sorted(os.listdir(second)) and all(
             has_same_content(first / name, second / name) for name in names
         )
-    filecmp.clear_cache()
-    return filecmp.cmp(first, second, shallow=False)
+    statuses = first.stat(), second.stat()
+    if not all(stat.S_ISREG(status.st_mode) for status in statuses):
+        return False
+    if statuses[0].st_size != statuses[1].st_size:
+        return False
+    with (
+        open_source(first) as one,
+        open_source(second) as other,
+    ):  # `filecmp` reads too little at once
+        while chunk := one.read(_COMPARED_BYTES):
+            if chunk != other.read(len(chunk)):
+                return False
+    return True
 
 
 def move(source: Path, target: Path, *, may_copy: bool = True) -> None:
@@ -239,6 +285,7 @@ def move(source: Path, target: Path, *, may_copy: bool = True) -> None:
     something else is at the target, or if neither exists.
     """
     if os.path.lexists(source):
+        _sync_way_to(target.parent)
         if os.path.lexists(target) and not is_same_entry(source, target):
             if not may_copy or not has_same_content(source, target):
                 raise StalePlanError(f"{target} has appeared, so {source} can't be moved there.")
@@ -249,14 +296,16 @@ def move(source: Path, target: Path, *, may_copy: bool = True) -> None:
                 if error.errno != errno.EXDEV or not may_copy:
                     raise
                 _copy_into_place(source, target)
-        sync(target.parent)
         if os.path.lexists(source) and not is_same_entry(source, target):
+            sync(target.parent)  # the copy must be safe before the original goes
             remove(partial_name(source))
             rename(source, partial_name(source))
+        else:
+            sync_entries(target.parent)
     elif not os.path.lexists(target):
         raise StalePlanError(f"{source} is gone, so it can't be moved to {target}.")
     remove(partial_name(source))
-    sync(source.parent)
+    sync_entries(source.parent)
 
 
 def _copy_into_place(source: Path, target: Path) -> None:

@@ -2,12 +2,11 @@
 
 import hashlib
 import os
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from cursorkit.system.copying import clone_file, create_private, open_source
+from cursorkit.system.copying import clone_file, create_private, open_source, start_write_back
 
 _CHUNK = 2 * 1024 * 1024
 _ZEROS = bytes(_CHUNK)
@@ -73,16 +72,10 @@ def copy_and_hash(source: Path, target: Path, advance: Advance) -> str:
                 target_file.write(chunk)
             advance(len(chunk))
             if target_file.tell() - written_back >= _WRITE_BACK_BYTES:
-                _start_write_back(target_file, written_back)
+                start_write_back(target_file, written_back)
                 written_back = target_file.tell()
         target_file.truncate()
     return digest.hexdigest()
-
-
-def _start_write_back(file: BinaryIO, start: int) -> None:
-    """Asks Linux to start writing a file to disk, so that little is left for the final sync."""
-    if sys.platform == "linux":
-        os.posix_fadvise(file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
 
 
 def digest_of(value: bytes | None) -> bytes:

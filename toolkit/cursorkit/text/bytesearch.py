@@ -13,3 +13,10 @@ except ImportError:
     contains, translate = bytes.__contains__, bytes.translate
 else:
     contains, translate = stringzilla.contains, stringzilla.translate
+
+_TO_LOWER_CASE = bytes(range(256)).lower()
+
+
+def lower(data: bytes) -> bytes:
+    """Returns bytes with their ASCII letters in lower case."""
+    return translate(data, _TO_LOWER_CASE)

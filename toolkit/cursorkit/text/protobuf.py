@@ -19,6 +19,8 @@ class NotProtobufError(ValueError):
 
 def _read_varint(data: memoryview, position: int) -> tuple[int, int]:
     """Decodes the varint at `position`, and returns it with the position after it."""
+    if position < len(data) and data[position] < 0x80:  # most take one byte
+        return data[position], position + 1
     value = 0
     for index, byte in enumerate(data[position : position + 10]):
         value |= (byte & 0x7F) << (7 * index)

@@ -2,13 +2,14 @@
 
 import json
 import shutil
-from collections.abc import Generator, Iterator
+from collections.abc import Container, Generator, Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 from cursorkit.change.apply import compacting, live_database
 from cursorkit.change.apply.archiving import fill_archive
+from cursorkit.change.apply.grouping import FEWEST_STEPS, groups_of
 from cursorkit.change.apply.guards import (
     CursorWatch,
     check_plan,
@@ -17,8 +18,10 @@ from cursorkit.change.apply.guards import (
     require_stores_closed,
     write_lock,
 )
+from cursorkit.change.apply.reading_back import first_differing_row
 from cursorkit.change.apply.replacing import is_replaced, replace_database
 from cursorkit.change.apply.resuming import remaining_step
+from cursorkit.change.apply.swapping import is_worth_swapping, write_by_swapping
 from cursorkit.change.journal import (
     Journal,
     Status,
@@ -32,7 +35,8 @@ from cursorkit.change.perishable import keep_before_writing, keeping_before_advi
 from cursorkit.change.plan.conservation import outcome_problems
 from cursorkit.change.plan.model import ExpectedListings, Plan
 from cursorkit.change.plan.pending import PlannedFilesystem
-from cursorkit.change.plan.rows import PAYLOAD, RowChange, read_spool
+from cursorkit.change.plan.rows import RowChange
+from cursorkit.change.plan.spool import PAYLOAD, read_with_values
 from cursorkit.change.plan.steps import (
     AddFile,
     CreateDatabase,
@@ -74,22 +78,37 @@ from cursorkit.system.files import SIDECARS, real_path, sidecar
 from cursorkit.system.hashing import hash_file
 from cursorkit.text.wording import count, first_few, size
 
+_ROWS_PER_REPORT = 256
 
-def verify(journal: Journal, layout: Layout, outcome: ExpectedListings, is_resumed: bool) -> None:
+
+def verify(
+    journal: Journal,
+    profile: Profile,
+    outcome: ExpectedListings,
+    is_resumed: bool,
+    read_back: Container[int] = (),
+) -> None:
     """Reads the data back after a write, and raises `VerificationError` unless it is as planned.
 
     After an interruption Cursor may have changed our work, so then it need only not be undone.
+    `read_back` are the numbers of the steps that have read their own rows back.
     """
     with closing(DatabaseReader(ReadMode.CLOSED)) as reader:
         problems = [
-            *_step_problems(journal, reader, is_resumed),
-            *outcome_problems(layout, reader, outcome),
+            *_step_problems(journal, reader, is_resumed, read_back, profile.progress),
+            *outcome_problems(profile.layout, reader, outcome),
         ]
     if problems:
         raise VerificationError(f"The change did not read back as planned: {first_few(problems)}.")
 
 
-def _step_problems(journal: Journal, reader: DatabaseReader, is_resumed: bool) -> Iterator[str]:
+def _step_problems(
+    journal: Journal,
+    reader: DatabaseReader,
+    is_resumed: bool,
+    read_back: Container[int],
+    progress: Progress,
+) -> Iterator[str]:
     """Names each step whose effect is not found on disk."""
     # Later steps may have moved what an earlier one made; going backwards tells where to.
     later = PlannedFilesystem()
@@ -111,27 +130,21 @@ def _step_problems(journal: Journal, reader: DatabaseReader, is_resumed: bool) -
             if tracks_any(reader.open(step.path), set(step.chats)):
                 yield f"{step.path} differs"
         elif isinstance(step, EditRows | WriteFile | AddFile):
-            if found := later.locate(step.path):
-                yield from _content_problems(step, found, journal, reader, is_resumed)
-            elif not is_resumed:
-                yield f"{step.path} is missing"
+            found = later.locate(step.path)
+            if found is None:
+                if not is_resumed:
+                    yield f"{step.path} is missing"
+            elif not isinstance(step, EditRows):
+                yield from _file_problems(step, found, is_resumed)
+            elif number not in read_back:
+                rows = reader.open(found)
+                if name := first_differing_row(rows, journal.directory, step, is_resumed, progress):
+                    yield f"{name} in {found} differs"
 
 
-def _content_problems(
-    step: EditRows | WriteFile | AddFile,
-    path: Path,
-    journal: Journal,
-    reader: DatabaseReader,
-    is_resumed: bool,
-) -> Iterator[str]:
-    """Names a file, or a row of a database, that does not hold what a step wrote."""
-    if isinstance(step, EditRows):
-        for change in read_spool(journal.directory, step.spool, step.count):
-            _, is_before, is_after = change.find(reader.open(path))
-            if not is_after and (is_before or not is_resumed):
-                yield f"{change.name} in {path} differs"
-                return
-    elif isinstance(step, WriteFile):
+def _file_problems(step: WriteFile | AddFile, path: Path, is_resumed: bool) -> Iterator[str]:
+    """Names a file that does not hold what a step wrote."""
+    if isinstance(step, WriteFile):
         content = path.read_bytes()
         if content != step.after and (content == step.before or not is_resumed):
             yield f"{path} differs"
@@ -257,30 +270,12 @@ def _run_steps(
         _remove_temporaries(other, watch)
     if is_resumed:
         _remove_temporaries(journal, watch)
+    runner = _StepRunner(journal, profile, watch, is_resumed)
     try:
-        for number in range(journal.steps_done, len(journal.steps)):
-            watch.look()
-            step: Step | None = journal.steps[number]
-            if is_resumed:
-                step = remaining_step(
-                    journal.steps[number], journal.displaced(number), PlannedFilesystem()
-                )
-            if step is None:
-                journal.record_skipped_step()
-                continue
-            require_stores_closed(layout, [step], quickly=True)
-            live = live_database.LiveDatabase(
-                step.path,
-                partial(watch.look, now=True),
-                is_resumed,
-                watch.look,
-                partial(watch.require_closed, step.path),
-            )
-            _run_step(journal, number, step, live, profile.progress)
-            journal.record_step()
-            profile.progress("Writing", number + 1, len(journal.steps))
+        for numbers in groups_of(journal.steps, journal.steps_done, one_by_one=is_resumed):
+            runner.run_group(numbers)
         watch.look()
-        verify(journal, layout, outcome, is_resumed)
+        verify(journal, profile, outcome, is_resumed, runner.swapped)
     except CursorkitError as error:
         if not isinstance(error, CursorRunningError):
             watch.look(now=True)  # a Cursor that has just started explains any other failure
@@ -295,9 +290,64 @@ def _run_steps(
     journal.set_status(Status.APPLIED)
 
 
+class _StepRunner:
+    """Runs the steps of one operation, and records each group of them in its journal."""
+
+    def __init__(
+        self, journal: Journal, profile: Profile, watch: CursorWatch, is_resumed: bool
+    ) -> None:
+        self._journal, self._profile, self._watch = journal, profile, watch
+        self._is_resumed = is_resumed
+        self.swapped: set[int] = set()
+        """The numbers of the steps that were made in a new file, and read back there."""
+
+    def run_group(self, numbers: range) -> None:
+        """Runs some steps, syncs what they did, and records them."""
+        journal = self._journal
+        if len(numbers) > 1:
+            journal.begin_group(numbers.stop)
+            with disk.syncing_together():
+                for number in numbers:
+                    self._run(number)
+            journal.record_steps(len(numbers))
+        elif self._run(numbers.start):
+            journal.record_steps(1)
+        else:
+            journal.record_skipped_step()
+
+    def _run(self, number: int) -> bool:
+        """Runs one step. Returns False if a resumed operation has to pass it over."""
+        journal, watch = self._journal, self._watch
+        layout, progress = self._profile.layout, self._profile.progress
+        watch.look()
+        planned = journal.steps[number]
+        step: Step | None = planned
+        if self._is_resumed:
+            step = remaining_step(planned, journal.displaced(number), PlannedFilesystem())
+        if step is None:
+            return False
+        require_stores_closed(layout, [step], quickly=True)
+        # A Cursor that starts opens the global database at once, and a workspace's much later.
+        is_urgent = step.path == layout.global_database or len(journal.steps) < FEWEST_STEPS
+        live = live_database.LiveDatabase(
+            step.path,
+            partial(watch.look, now=is_urgent),
+            self._is_resumed,
+            watch.look,
+            partial(watch.require_closed, step.path),
+        )
+        if isinstance(step, EditRows) and is_worth_swapping(step, step.path):
+            _swap_in_rows(journal, step, live, progress)
+            self.swapped.add(number)
+        else:
+            _run_step(journal, number, step, live, progress)
+        progress("Writing", number + 1, len(journal.steps))
+        return True
+
+
 def _remove_temporaries(journal: Journal, watch: CursorWatch) -> None:
-    """Cleans up after the step that an interrupted operation may have been in."""
-    for step in journal.steps[journal.steps_done : journal.steps_done + 1]:
+    """Cleans up after the steps that an interrupted operation may have been in."""
+    for step in (journal.steps[number] for number in journal.steps_in_doubt):
         for path in (step.path, real_path(step.path)):
             disk.remove(disk.partial_name(path))
         if isinstance(step, Move) and step.target:
@@ -339,7 +389,7 @@ def _run_step(
             if hash_file(step.path) != step.sha256:
                 raise StalePlanError(f"{step.path} changed after the preview.")
             disk.remove(step.path)
-            disk.sync(step.path.parent)
+            disk.sync_entries(step.path.parent)
         case EditSearchIndex() if step.path.exists():
             rows = step.payload and json.loads(
                 (journal.directory / PAYLOAD / step.payload).read_bytes()
@@ -354,13 +404,12 @@ def _run_step(
             )
         case UntrackChats() if step.path.exists():
             compacting.replace_with_edited(live, partial(untrack, chat_ids=step.chats))
+        case EditRows(shrink=Shrink.REBUILD):
+            compacting.rebuild(live, journal.directory, step, progress)
         case EditRows():
             # A traceback would keep the journal's files open, and on Windows locked.
-            with closing(_changes_with_progress(journal, step, progress)) as changes:
-                if step.shrink is Shrink.REBUILD:
-                    compacting.rebuild(live, changes, progress)
-                else:
-                    live_database.write_changes(live, changes)
+            with closing(_changes_with_progress(journal, step, live, progress)) as changes:
+                live_database.write_changes(live, changes)
             if step.shrink is Shrink.IN_PLACE:
                 compacting.vacuum_in_steps(live, progress)
 
@@ -376,14 +425,32 @@ def _displace(path: Path, target: Path) -> None:
     disk.move(path, target)
 
 
+def _swap_in_rows(
+    journal: Journal, step: EditRows, live: live_database.LiveDatabase, progress: Progress
+) -> None:
+    """Carries a large row step out in a new file. Reading that back checks the new values."""
+    changes = _changes_with_progress(journal, step, live, progress, is_checked=live.is_resumed)
+    with closing(changes):
+        write_by_swapping(live, journal.directory, step, changes, progress)
+
+
 def _changes_with_progress(
-    journal: Journal, step: EditRows, progress: Progress
+    journal: Journal,
+    step: EditRows,
+    live: live_database.LiveDatabase,
+    progress: Progress,
+    *,
+    is_checked: bool = True,
 ) -> Generator[RowChange]:
     """Yields a step's row changes with their new values, and reports progress."""
-    changes = read_spool(journal.directory, step.spool, step.count, with_payload=True)
-    for done, change in enumerate(changes, 1):
-        progress("Writing rows", done, step.count)
-        yield change
+    changes = read_with_values(journal.directory, step, is_checked=is_checked)
+    with closing(changes):
+        for done, change in enumerate(changes, 1):
+            if done % _ROWS_PER_REPORT == 1 or done == step.count:
+                progress("Writing rows", done, step.count)
+            if done % _ROWS_PER_REPORT == 0:
+                live.now_and_then()
+            yield change
 
 
 def describe_applied(plan: Plan, undo_command: str) -> str:

@@ -1,19 +1,23 @@
 """Puts what a plan removes into its archive, and proves that it can be read there."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 from cursorkit.archives.adding import COMMIT_BYTES, Archiver, describe_archive
 from cursorkit.archives.reading import ArchiveReader, open_archive
 from cursorkit.archives.writing import ArchiveWriter, write_archive
+from cursorkit.change.apply.reading_back import RowSearch
 from cursorkit.change.plan.model import Intent, Plan
-from cursorkit.change.plan.rows import RowChange, read_spool
+from cursorkit.change.plan.rows import RowChange
+from cursorkit.change.plan.spool import read_spool
 from cursorkit.change.plan.steps import EditRows, EditSearchIndex, RemoveFile, Step, WriteArchive
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import JournalError, StalePlanError, VerificationError
 from cursorkit.format.model import Conversation, State
 from cursorkit.reporting import Progress
 from cursorkit.sources.locate import locate
+from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.rows import Row
 from cursorkit.text.jsontext import to_text
 
@@ -27,7 +31,8 @@ def fill_archive(plan: Plan, step: WriteArchive) -> None:
     chats = list(profile.catalog.with_families(step.chats).values())
     profile.reader.release()
     profile.reader.read_in_place()
-    with write_archive(step.path, describe_archive(profile, step.path)) as archive:
+    description = describe_archive(profile, step.path)
+    with write_archive(step.path, description, is_large=profile.is_large) as archive:
         Archiver(profile, archive).add_chats(chats)
         _add_other_rows(plan, archive)
         for removal in plan.steps:
@@ -73,7 +78,7 @@ def _discarded_rows(steps: Iterable[Step], spool: Path) -> Iterator[tuple[Path, 
     """Yields each removal of a row whose value only the archive will have, with its database."""
     for step in steps:
         if isinstance(step, EditRows) and step.shrink:
-            changes = read_spool(spool, step.spool, step.count)
+            changes = read_spool(spool, step)
             yield from ((step.path, change) for change in changes if change.is_archived)
 
 
@@ -85,21 +90,35 @@ def archived_row(archive: ArchiveReader, change: RowChange) -> Row | None:
 
 def require_archived(root: Path, steps: list[Step], spool: Path, progress: Progress) -> None:
     """Reads back from the archive each row and file that the steps remove, or raises."""
-    total = sum(step.count for step in steps if isinstance(step, EditRows) and step.shrink)
 
     def refusal(what: object) -> StalePlanError:
         return StalePlanError(f"The archive {root} does not have {what}, so that is not removed.")
 
     with open_archive(root) as archive:
-        for done, (_, change) in enumerate(_discarded_rows(steps, spool), 1):
-            progress("Reading the archive back", done, total)
-            if archived_row(archive, change) is None:
-                raise refusal(change.name)
         for step in steps:
+            if name := _first_row_not_archived(archive, spool, step, progress):
+                raise refusal(name)
             if isinstance(step, RemoveFile) and not archive.file(step.sha256):
                 raise refusal(step.path)
             if isinstance(step, EditSearchIndex) and step.saved and not archive.file(step.saved):
                 raise refusal(step.path)
+
+
+def _first_row_not_archived(
+    archive: ArchiveReader, spool: Path, step: Step, progress: Progress
+) -> str | None:
+    """Names a row that a step removes for good and that the archive lacks, if there is one."""
+    if not (isinstance(step, EditRows) and step.shrink):
+        return None
+    if archive.database is None:
+        return next((change.name for change in read_spool(spool, step) if change.is_archived), None)
+    search = RowSearch(partial(_is_lacking, archive.root), archive.database, spool, step)
+    return search.first("Reading the archive back", progress)
+
+
+def _is_lacking(root: Path, database: Database, change: RowChange) -> bool:
+    """Returns True if the archive with this database should have a row's old value, and has not."""
+    return change.is_archived and archived_row(ArchiveReader(root, database), change) is None
 
 
 def not_in_archive(intent: Intent, what: object) -> JournalError:

@@ -1,29 +1,30 @@
 """Gives a database's space back: by a new file that takes its place, or by incremental vacuum."""
 
 import shutil
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from cursorkit.change.apply import live_database
-from cursorkit.change.apply.crash_files import require_unused
 from cursorkit.change.apply.live_database import LiveDatabase
+from cursorkit.change.apply.reading_back import RowSearch
 from cursorkit.change.apply.resuming import remaining_change
+from cursorkit.change.apply.swapping import replacing
 from cursorkit.change.plan.rows import RowChange
+from cursorkit.change.plan.spool import read_spool
+from cursorkit.change.plan.steps import EditRows
 from cursorkit.errors import StalePlanError, VerificationError
 from cursorkit.reporting import Progress
 from cursorkit.sqlite.database import Database, quoted
-from cursorkit.sqlite.reader import file_uri
+from cursorkit.sqlite.reader import DatabaseReader, ReadMode, file_uri
 from cursorkit.sqlite.rows import Row
 from cursorkit.sqlite.writing import OwnDatabase, copy_of
-from cursorkit.system import disk
-from cursorkit.system.copying import content_stamps, open_source
-from cursorkit.system.files import SIDECARS, real_path, sidecar
+from cursorkit.system.files import real_path
 from cursorkit.text.jsontext import to_text
 
 _SETTINGS = ("page_size", "auto_vacuum", "encoding", "user_version", "application_id")
 _ROWS_AT_ONCE = 4096
-_FORMAT_VERSIONS = slice(18, 20)  # in the header; they say whether it uses a WAL
 
 
 def can_rebuild(database: Database) -> bool:
@@ -39,39 +40,18 @@ def can_shrink_in_place(database: Database) -> bool:
     return bool(database.scalar("PRAGMA auto_vacuum"))
 
 
-@contextmanager
-def _replacing(live: LiveDatabase) -> Iterator[Path]:
-    """Yields a new file to fill, and then checks it and swaps it in for the live database.
-
-    No lock is held meanwhile, so any change to the old file stops the swap.
-    """
-    live_database.recover(live.path, live.before_batch)
-    stamps = content_stamps(live.path)
-    with disk.atomic_write(live.path) as new:
-        yield new.temporary
-        with open_source(live.path) as old, new.temporary.open("r+b") as file:
-            file.seek(_FORMAT_VERSIONS.start)
-            file.write(old.read(100)[_FORMAT_VERSIONS])
-        with live_database.open_unlocked(new.temporary) as database:
-            if problems := database.integrity_problems(deep=True):
-                raise VerificationError(
-                    f"The new {live.path} is not sound ({problems[0]}), so the old one stays."
-                )
-        disk.sync(new.temporary, fully=True)
-        live.before_swap()
-        require_unused(live.path)
-        if content_stamps(live.path) != stamps:
-            raise StalePlanError(
-                f"{live.path} changed while it was compacted, so it stays as it is."
-            )
-        for suffix in SIDECARS:  # they are empty, and must not be taken for the new file's
-            disk.remove(sidecar(live.path, suffix))
+def _require_sound(path: Path, new: Database) -> None:
+    """Raises `VerificationError` unless the new file for `path` passes SQLite's full check."""
+    if problems := new.integrity_problems(deep=True):
+        raise VerificationError(
+            f"The new {path} is not sound ({problems[0]}), so the old one stays."
+        )
 
 
 def replace_with_edited(live: LiveDatabase, edit: Callable[[OwnDatabase], None]) -> None:
     """Replaces a small database with an edited copy, in which no deleted text is left."""
     with (
-        _replacing(live) as file,
+        replacing(live, partial(_require_sound, live.path)) as file,
         live_database.open_unlocked(live.path) as old,
         closing(copy_of(old, file)) as new,
     ):
@@ -80,25 +60,28 @@ def replace_with_edited(live: LiveDatabase, edit: Callable[[OwnDatabase], None])
         new.run("COMMIT; VACUUM")
 
 
-def rebuild(live: LiveDatabase, changes: Iterable[RowChange], progress: Progress) -> None:
-    """Replaces a database with a copy that lacks the removed rows, after comparing the two."""
+def rebuild(live: LiveDatabase, directory: Path, step: EditRows, progress: Progress) -> None:
+    """Replaces a database with a copy that lacks the removed rows, after comparing the two.
+
+    `directory` has the step's spool.
+    """
     with (
-        _replacing(live) as file,
-        live_database.open_unlocked(live.path) as old,
+        replacing(live, partial(_require_sound, live.path)) as file,
+        closing(DatabaseReader(ReadMode.CLOSED)) as reader,
         closing(OwnDatabase(file)) as new,
     ):
+        old = reader.open(live.path)
+        stale = None if live.is_resumed else RowSearch(_has_changed, old, directory, step)
         for name in _SETTINGS:
             new.run(f"PRAGMA {name} = '{old.scalar(f'PRAGMA {name}')}'")
         new.run(
             "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA secure_delete = ON; "
-            "PRAGMA cache_size = -48000; PRAGMA temp_store = MEMORY; "
+            "PRAGMA cache_size = -16000; PRAGMA temp_store = MEMORY; "
             "CREATE TEMP TABLE gone (name TEXT, id INTEGER, PRIMARY KEY (name, id)) WITHOUT ROWID"
         )
         new.run("ATTACH ? AS old; BEGIN", f"{file_uri(live.path)}?immutable=1")
-        nulls = []
-        for change in changes:
-            if _note_removal(old, new, change, live.is_resumed):
-                nulls.append(change)
+        with closing(read_spool(directory, step)) as changes:
+            nulls = _note_removals(old, new, changes, live.is_resumed)
         schema = list(old.query("SELECT type, name, sql FROM sqlite_master WHERE sql NOT NULL"))
         for kind, name, sql in schema:
             if kind == "table" and not name.startswith("sqlite_"):
@@ -116,23 +99,42 @@ def rebuild(live: LiveDatabase, changes: Iterable[RowChange], progress: Progress
             _for_each_rowid_range(
                 old, new, table, _compare, live, lambda *done: progress("Comparing", *done)
             )
+        if stale and (row := stale.first("Checking what goes", progress)):
+            raise StalePlanError(f"{row} in {live.path} changed after the preview.")
         new.run("DETACH old; BEGIN")
         for change in nulls:
             new.put(change.table, Row(to_text(change.key), "null", 0, None))
         new.run("COMMIT")
 
 
-def _note_removal(old: Database, new: OwnDatabase, planned: RowChange, is_resumed: bool) -> bool:
-    """Marks a row as not to be copied. Returns True if a NULL is to take its place."""
-    if remaining_change(planned, old, is_resumed=is_resumed)[1]:
-        where = f"{quoted(old.key_value_columns[planned.table][0])} = CAST(? AS TEXT)"
-        new.run(
-            f"INSERT INTO gone SELECT ?, rowid FROM old.{quoted(planned.table)} WHERE {where}",
-            planned.table,
-            planned.key,
+def _has_changed(database: Database, change: RowChange) -> bool:
+    """Returns True if a row that is to go is neither as the plan found it, nor gone."""
+    _, is_before, is_after = change.find(database)
+    return not (is_before or is_after)
+
+
+def _note_removals(
+    old: Database, new: OwnDatabase, changes: Iterable[RowChange], is_resumed: bool
+) -> list[RowChange]:
+    """Marks the rows that are not to be copied. Returns those whose place a NULL is to take."""
+    nulls = []
+    new.run("CREATE TEMP TABLE gone_keys (name TEXT, key TEXT)")
+    for change in changes:
+        if is_resumed and remaining_change(change, old, is_resumed=True)[1] is None:
+            continue
+        new.queue(
+            "INSERT INTO gone_keys VALUES ", "(?, CAST(? AS TEXT))", (change.table, change.key), 0
         )
-        return planned.after is not None
-    return False
+        if change.after is not None:
+            nulls.append(change)
+    for table, (key_column, _) in old.key_value_columns.items():
+        new.run(
+            f"INSERT OR IGNORE INTO gone SELECT ?1, o.rowid FROM gone_keys g CROSS JOIN "
+            f"old.{quoted(table)} o ON o.{quoted(key_column)} = g.key WHERE g.name = ?1",
+            table,
+        )
+    new.run("DROP TABLE gone_keys")
+    return nulls
 
 
 _RowidRange = tuple[str, int, int]

@@ -11,12 +11,13 @@ from cursorkit.change.apply.crash_files import require_unused
 from cursorkit.change.apply.live_database import open_unlocked, recover
 from cursorkit.change.apply.replacing import pending_replacements
 from cursorkit.change.apply.resuming import remaining_change, remaining_step
+from cursorkit.change.apply.swapping import is_worth_swapping
 from cursorkit.change.journal import Journal
 from cursorkit.change.plan.builder import require_writable
 from cursorkit.change.plan.conservation import check_conservation
 from cursorkit.change.plan.model import ExpectedListings, Plan, RequiredParts
 from cursorkit.change.plan.pending import PlannedFilesystem
-from cursorkit.change.plan.rows import PAYLOAD, damaged_journal, read_spool
+from cursorkit.change.plan.spool import PAYLOAD, damaged_journal, read_with_values
 from cursorkit.change.plan.steps import (
     AddFile,
     CreateDatabase,
@@ -129,7 +130,8 @@ def write_lock(layout: Layout) -> Iterator[None]:
 
 def check_plan(plan: Plan, spool: Path) -> None:
     """Raises `StalePlanError` unless the data is still as the plan's steps expect."""
-    stale = [path for path, stamps in plan.stamps.items() if content_stamps(path) != stamps]
+    relied_on = plan.stamps | plan.source_stamps
+    stale = [path for path, stamps in relied_on.items() if content_stamps(path) != stamps]
     _check_steps(plan.profile.layout, plan.journalled_steps, spool, is_resumed=False)
     if stale:
         raise StalePlanError(f"{stale[0]} changed after the preview.")
@@ -232,7 +234,7 @@ def _check_rows(
     layout: Layout, step: EditRows, pending: PlannedFilesystem, spool: Path, is_resumed: bool
 ) -> None:
     """Checks that a database can be written, has room, and holds the rows that a step expects."""
-    changes = read_spool(spool, step.spool, step.count, with_payload=True)
+    changes = read_with_values(spool, step)
     path = pending.locate(step.path)
     if path is None:
         if not pending.exists(step.path) or any(change.before for change in changes):
@@ -244,8 +246,9 @@ def _check_rows(
     if sidecar(path, "-journal") in pending_files(path):  # no row can be read until it is undone
         recover(path, CursorWatch(layout).look)
     with open_unlocked(path) as database:
-        # A rebuild checks each row itself, before the old file has changed at all.
-        if is_resumed or step.shrink is not Shrink.REBUILD:
+        # Whatever makes a new file checks each row itself, before the old one has changed at all.
+        makes_new_file = step.shrink is Shrink.REBUILD or is_worth_swapping(step, path)
+        if is_resumed or not makes_new_file:
             for change in changes:
                 remaining_change(change, database, is_resumed=is_resumed)
 

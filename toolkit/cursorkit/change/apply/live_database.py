@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -29,6 +30,7 @@ from cursorkit.format.keys import KEY_VALUE_SCHEMA, KEY_VALUE_TABLES
 from cursorkit.sqlite.database import Database, explain_sqlite_error, quoted
 from cursorkit.sqlite.reader import connect_unlocked
 from cursorkit.sqlite.rows import CASTS, Scalar
+from cursorkit.sqlite.writing import OwnDatabase
 from cursorkit.system import disk
 from cursorkit.system.copying import PENDING_SUFFIXES, pending_files
 from cursorkit.system.files import sidecar
@@ -121,24 +123,35 @@ def _prepare(database: Database, planned: RowChange, is_resumed: bool) -> _RowWr
         return None
     old = row.value if row else None
     new = change.value_after(old)
-    if change.after and digest_of(new) != change.after.digest:
+    # A value that is kept apart is compared with its checksum by whoever reads it from there.
+    is_made_here = change.after is not None and not change.after.is_kept_apart
+    if change.after and is_made_here and digest_of(new) != change.after.digest:
         raise JournalError(
             f"The journal's entry for {change.name} does not give the planned value."
         )
     return _RowWrite(change, old, new)
 
 
-def write_to_copy(copy: Database, changes: Iterable[RowChange], is_resumed: bool) -> None:
-    """Applies row changes in one transaction to a private copy that nothing else uses."""
+def write_to_copy(copy: OwnDatabase, changes: Iterable[RowChange], is_resumed: bool) -> None:
+    """Applies row changes in one transaction to a private copy that nothing else uses.
+
+    Unless the operation is resumed, new rows are added without a look at their keys. If a key is
+    taken, its row stays as it is, and reading back shows that.
+    """
+    # Not `with`: on a full disk its rollback fails too, and that error hides the cause.
+    copy.run("BEGIN")
     try:
-        # Not `with`: on a full disk its rollback fails too, and that error hides the cause.
-        copy.connection.execute("BEGIN")
         for change in changes:
-            if write := _prepare(copy, change, is_resumed):
+            new = change.after
+            is_simply_added = not (is_resumed or change.before) and copy.has(change.table)
+            if is_simply_added and new and new.is_kept_apart:
+                copy.queue_row(change.table, change.key, new.storage, new.value, may_replace=False)
+            elif write := _prepare(copy, change, is_resumed):
+                copy.wait()
                 _write(copy, write)
-        copy.connection.execute("COMMIT")
     except apsw.Error as error:
         raise explain_sqlite_error(error, copy.path) from error
+    copy.run("COMMIT")
 
 
 @dataclass
@@ -251,25 +264,52 @@ def _write(database: Database, write: _RowWrite) -> None:
     if change.table in KEY_VALUE_TABLES and not database.has(change.table):
         execute(KEY_VALUE_SCHEMA.format(change.table))
         database.key_value_columns[change.table] = ("key", "value")
-    table, key = quoted(change.table), quoted(database.key_value_columns[change.table][0])
-    value = quoted(database.key_value_columns[change.table][1])
-    unchanged = f"WHERE {key} = CAST(? AS TEXT) AND CAST({value} AS BLOB) IS ?"
-    cells: dict[str, tuple[str, Scalar]] = {}
-    if change.before is None or change.new_key:
-        cells[key] = ("CAST(? AS TEXT)", change.new_key or change.key)
-    if change.after:
-        cells[value] = (f"CAST(? AS {CASTS[change.after.storage]})", write.new)
-        cells |= {quoted(name): ("?", cell) for name, cell in change.after.columns.items()}
-    bindings = [binding for _, binding in cells.values()]
-    # OR IGNORE overrides the schema's ON CONFLICT REPLACE, which would delete the other row.
-    if change.after is None:
-        execute(f"DELETE FROM {table} {unchanged}", (change.key, write.old))
-    elif change.before is None:
-        marks = ", ".join(mark for mark, _ in cells.values())
-        execute(f"INSERT OR IGNORE INTO {table} ({', '.join(cells)}) VALUES ({marks})", bindings)
-    else:
-        settings = ", ".join(f"{name} = {mark}" for name, (mark, _) in cells.items())
-        sql = f"UPDATE OR IGNORE {table} SET {settings} {unchanged}"
-        execute(sql, [*bindings, change.key, write.old])
+    new, is_added = change.after, change.before is None
+    bindings: list[Scalar] = []
+    if is_added or change.new_key:
+        bindings.append(change.new_key or change.key)
+    if new:
+        bindings += [write.new, *new.columns.values()]
+    if not is_added:
+        bindings += [change.key, write.old]
+    sql = _statement(
+        change.table,
+        *database.key_value_columns[change.table],
+        new.storage if new else None,
+        tuple(new.columns) if new else (),
+        is_added,
+        bool(change.new_key),
+    )
+    execute(sql, bindings)
     if database.connection.changes() != 1:
         raise StalePlanError(f"{change.name} in {database.path} changed after the preview.")
+
+
+@lru_cache
+def _statement(
+    table: str,
+    key_column: str,
+    value_column: str,
+    storage: str | None,
+    columns: tuple[str, ...],
+    is_added: bool,
+    is_renamed: bool,
+) -> str:
+    """Returns the SQL that adds or changes one row, or with no `storage` removes it.
+
+    Its parameters are any new key, the new value and the `columns`, and then for a row that exists
+    its key and its old value.
+    """
+    table, key, value = quoted(table), quoted(key_column), quoted(value_column)
+    unchanged = f"WHERE {key} = CAST(? AS TEXT) AND CAST({value} AS BLOB) IS ?"
+    if storage is None:
+        return f"DELETE FROM {table} {unchanged}"
+    marks = {key: "CAST(? AS TEXT)"} if is_added or is_renamed else {}
+    marks[value] = f"CAST(? AS {CASTS[storage]})"
+    marks |= dict.fromkeys(map(quoted, columns), "?")
+    # OR IGNORE overrides the schema's ON CONFLICT REPLACE, which would delete the other row.
+    if is_added:
+        names, values = ", ".join(marks), ", ".join(marks.values())
+        return f"INSERT OR IGNORE INTO {table} ({names}) VALUES ({values})"
+    settings = ", ".join(f"{name} = {mark}" for name, mark in marks.items())
+    return f"UPDATE OR IGNORE {table} SET {settings} {unchanged}"

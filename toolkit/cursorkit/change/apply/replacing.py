@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from cursorkit.change.plan.rows import PAYLOAD
+from cursorkit.change.plan.spool import PAYLOAD
 from cursorkit.change.plan.steps import ReplaceDatabase, Step
 from cursorkit.errors import VerificationError
 from cursorkit.system import disk

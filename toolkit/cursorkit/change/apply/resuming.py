@@ -50,7 +50,7 @@ def remaining_change(
     if is_after or is_before:
         return row, None if is_after else change
     old, new = change.before, change.after
-    is_whole = new is not None and new.value is not None and new.payload_size is None
+    is_whole = new is not None and new.value is not None and not new.is_kept_apart
     replacements = replaced_strings(change.delta or [])
     # Where one link becomes another that moves too, we can't tell if that has happened yet.
     is_mergeable = change.delta is not None and replacements.keys().isdisjoint(

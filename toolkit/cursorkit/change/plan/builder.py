@@ -12,7 +12,8 @@ from cursorkit.change.plan.conservation import check_conservation
 from cursorkit.change.plan.model import Intent, Plan, RequiredParts
 from cursorkit.change.plan.pending import PlannedFilesystem
 from cursorkit.change.plan.row_editor import RowEditor
-from cursorkit.change.plan.rows import PAYLOAD, checksum_rows, row_digests
+from cursorkit.change.plan.rows import checksum_rows, row_digests
+from cursorkit.change.plan.spool import PAYLOAD
 from cursorkit.change.plan.steps import (
     AddFile,
     CreateDatabase,
@@ -27,6 +28,7 @@ from cursorkit.change.plan.steps import (
     WriteFile,
 )
 from cursorkit.chats.profile import Profile
+from cursorkit.chats.references import RowCitations
 from cursorkit.errors import ChatLossError, CursorkitError, UnreadableError
 from cursorkit.sources.layout import DATABASE_NAME, DataKind, Layout
 from cursorkit.sqlite.rows import Row
@@ -88,6 +90,8 @@ class PlanBuilder:
         self.intent = intent
         self.pending = PlannedFilesystem()
         self.required = RequiredParts()
+        self.citations: RowCitations | None = None
+        """What each row cites, if the planner has read them all. It spares the checks a scan."""
         self._steps: list[tuple[_Stage, Step]] = []
         self._editors: dict[Path, RowEditor] = {}
         self._written: dict[Path, WriteFile] = {}
@@ -318,11 +322,16 @@ class PlanBuilder:
                 self._spool,
                 self.required,
                 progress=self.profile.progress,
+                citations=self.citations,
             )
         except ChatLossError as error:
             doctor = layout.command("doctor")
             error.add_note(f"Nothing was changed. To see what is wrong with the data: {doctor}")
             raise
         reader.check_unchanged()
+        reader.end_full_scan()
         stamps = {path: reader.stamps.get(path) or content_stamps(path) for path in self._relied_on}
-        return Plan(self.profile, self.intent, steps, self._spool, stamps, outcome=outcome)
+        plan = Plan(self.profile, self.intent, steps, self._spool, stamps, outcome=outcome)
+        for step in plan.row_steps:
+            plan.source_stamps |= {path: content_stamps(path) for path in step.sources}
+        return plan

@@ -6,7 +6,7 @@ It works from the steps, so it also covers the chats that a plan touches without
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -21,7 +21,7 @@ from cursorkit.change.plan.model import (
 from cursorkit.change.plan.steps import Step
 from cursorkit.change.plan.views import PlannedData, PresentData, index_versions
 from cursorkit.chats.listing import Listing, chats_in, indexes_in, pinned_or_planned, read_listings
-from cursorkit.chats.references import SharedParts, still_cited
+from cursorkit.chats.references import RowCitations, SharedParts, still_cited
 from cursorkit.errors import ChatLossError, UnreadableError
 from cursorkit.format import keys
 from cursorkit.format.blobs.cited_files import (
@@ -43,7 +43,9 @@ from cursorkit.system import disk
 from cursorkit.text.wording import first_few
 
 
-def lost_shared_parts(layout: Layout, planned: PlannedData, progress: Progress) -> Iterator[str]:
+def lost_shared_parts(
+    layout: Layout, planned: PlannedData, progress: Progress, known: RowCitations | None
+) -> Iterator[str]:
     """Names each blob, file text, image, plan or canvas that would go while a chat cites it."""
     removed = filter(None, (file_at(layout, path) for path in planned.removed_files))
     files = (file for file in removed if not is_other_version(file.name))
@@ -52,7 +54,7 @@ def lost_shared_parts(layout: Layout, planned: PlannedData, progress: Progress) 
         {file for file in files if not _has_equal_file_elsewhere(layout, planned, file)},
     )
     leaving, arriving = planned.leaving_rows, planned.arriving_rows()
-    lost = still_cited(layout, planned.reader, candidates, leaving, arriving, progress)
+    lost = still_cited(layout, planned.reader, candidates, leaving, arriving, progress, known)
     for key in sorted(lost.rows):
         what = "a blob" if keys.is_shared(key) else "a file's text"
         yield f"a row that stays has come to cite {what} that was to go ({key})"
@@ -108,12 +110,28 @@ def check_conservation(
     *,
     is_resumed: bool = False,
     progress: Progress = no_progress,
+    citations: RowCitations | None = None,
 ) -> ExpectedListings:
     """Works out where the steps would leave each chat, and returns that to verify later.
 
     Raises `ChatLossError` if a chat would lose a part, or end up elsewhere than `intent` states.
+    `citations` are what the rows cite, if the planner has read them all.
     """
-    present, planned = PresentData(reader), PlannedData(reader, steps, spool, is_resumed)
+    with closing(PlannedData(reader, steps, spool, is_resumed)) as planned:
+        return _check_planned(layout, intent, planned, required, is_resumed, progress, citations)
+
+
+def _check_planned(
+    layout: Layout,
+    intent: Intent,
+    planned: PlannedData,
+    required: RequiredParts,
+    is_resumed: bool,
+    progress: Progress,
+    citations: RowCitations | None,
+) -> ExpectedListings:
+    """Compares the data as it is with a view of it as planned, for `check_conservation`."""
+    present = PresentData(planned.reader)
     databases = _databases_to_check(layout, intent, planned)
     chat_ids = {chat.id for chat in intent.chats} | _touched_chats(
         layout, present, planned, databases
@@ -143,7 +161,7 @@ def check_conservation(
         if problem := next(chain(found, losses), None):
             problems.append(f"chat {chat.name} would {problem}")
     problems = problems or [
-        *lost_shared_parts(layout, planned, progress),
+        *lost_shared_parts(layout, planned, progress, citations),
         *unplanned_parts(layout, planned, required),
     ]
     if problems:

@@ -174,6 +174,8 @@ class Plan:
     """The directory that holds the row changes."""
     stamps: dict[Path, list[FileStamp | None]] = field(default_factory=dict)
     """How the databases that it relies on stood when they were read."""
+    source_stamps: dict[Path, list[FileStamp | None]] = field(default_factory=dict)
+    """How the databases that it takes new values from stood when it was made."""
     resumes: str | None = None
     """The unfinished operation that applying it will finish."""
     outcome: ExpectedListings = field(default_factory=ExpectedListings)

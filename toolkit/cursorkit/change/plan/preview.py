@@ -8,7 +8,8 @@ from pathlib import Path
 
 from cursorkit.change.plan.model import CopiedChat, Plan, PlannedChat, PlannedMove, RestoredChat
 from cursorkit.change.plan.pending import PlannedFilesystem
-from cursorkit.change.plan.rows import RowChange, read_spool
+from cursorkit.change.plan.rows import RowChange
+from cursorkit.change.plan.spool import read_spool
 from cursorkit.change.plan.steps import (
     AddFile,
     CreateDatabase,
@@ -144,7 +145,7 @@ def row_previews(plan: Plan) -> Iterator[RowPreview]:
                 pending.record(step)
                 continue
             found = pending.locate(step.path)
-            for change in read_spool(plan.spool, step.spool, step.count):
+            for change in read_spool(plan.spool, step):
                 if not change.is_guard and _preview_order(change) == wanted:
                     yield _row_preview(plan, step, found, change)
 
@@ -168,7 +169,7 @@ def _row_preview(plan: Plan, step: EditRows, found: Path | None, change: RowChan
     if (
         change.before
         and change.after
-        and change.after.payload_size is None
+        and not change.after.is_kept_apart
         and found
         and not change.is_archived
     ):

@@ -5,13 +5,15 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cursorkit.change.plan.rows import RowChange, RowValue, SpoolWriter, make_delta
+from cursorkit.change.plan.rows import RowChange, RowValue
+from cursorkit.change.plan.spool import SpoolWriter
 from cursorkit.change.plan.steps import EditRows, Shrink
 from cursorkit.format import indexes
 from cursorkit.format.keys import DISK_KV, chat_rows
 from cursorkit.format.model import Source
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.rows import Row, Scalar, text_row
+from cursorkit.system.hashing import digest_of
 from cursorkit.text import jsontext, splicing
 from cursorkit.text.jsontext import BadJsonError, Json, to_bytes
 
@@ -44,8 +46,15 @@ class _Spool:
         if not change.is_guard:
             self.step.changed += 1
             self.step.row_bytes += size
-        self._added_bytes += len(payload or b"")
-        self._writer.write(change, payload)
+        if payload is not None or (change.after and change.after.source is not None):
+            self._added_bytes += size
+        self._writer.write(change, size, payload)
+
+    def number_of(self, source: Path) -> int:
+        """Returns a database's place among the step's sources, to which it is added if need be."""
+        if source not in self.step.sources:
+            self.step.sources.append(source)
+        return self.step.sources.index(source)
 
     def finish(self) -> None:
         """Flushes the changes, and estimates the free space that applying them needs."""
@@ -211,17 +220,9 @@ class RowEditor:
         if self.is_held(table, row.key):
             self.set_index_row(table, row._replace(value=value))
             return
-        before = RowValue.of(row)
-        after = before if value == row.value else RowValue.of(row._replace(value=value))
-        delta = [] if after is before else make_delta(row.value or b"", value or b"")
-        if delta is not None:
-            before, after = before.bare(), after.bare()
         if new_key:
             self._arriving.add((table, new_key))
-        renamed = to_bytes(new_key) if new_key else None
-        self.write(
-            RowChange(table, to_bytes(row.key), before, after, renamed, delta, chat), row.size
-        )
+        self.write(RowChange.rewriting(table, row, value, new_key, chat), row.size)
 
     def rename(self, table: str, key: str, new_key: str) -> None:
         """Plans to give a row a new key, unless that key is taken."""
@@ -229,17 +230,29 @@ class RowEditor:
         if row and row.value is not None and not self.is_taken(table, new_key):
             self.rewrite(table, row, row.value, new_key)
 
-    def put(self, table: str, row: Row, stored: Row | None, chat: str | None = None) -> None:
-        """Plans to add a row, or to replace `stored`.
+    def put(
+        self,
+        table: str,
+        row: Row,
+        stored: Row | None,
+        chat: str | None = None,
+        source: Path | None = None,
+        digest: bytes | None = None,
+    ) -> None:
+        """Plans to add a row, or to replace `stored`. The journal keeps only the new value's hash.
 
-        The journal keeps only the new value's hash.
+        `source` is a database that outlasts the operation and has just this row, which then needs
+        no copy in the payload. `digest` is the value's hash, if that is known.
         """
-        after = RowValue.of(row).bare()
-        change = RowChange(table, to_bytes(row.key), RowValue.of(stored) if stored else None, after)
-        change.chat = chat
+        spool = self._spools[_STREAMED]
+        after = RowValue(row.storage, digest or digest_of(row.value))
+        before = RowValue.of(stored) if stored else None
+        change = RowChange(table, to_bytes(row.key), before, after, chat=chat)
         if stored is None:
             self._streamed_gain += 1
-        self._spools[_STREAMED].write(change, row.size, row.value)
+        if source:
+            after.source = spool.number_of(source)
+        spool.write(change, row.size, None if source else row.value)
 
     def put_and_reserve(self, row: Row, chat: str | None) -> None:
         """Plans to add or replace a row of a chat or a blob, unless its key is reserved already."""

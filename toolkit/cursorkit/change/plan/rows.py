@@ -1,17 +1,11 @@
-"""Defines one row's change, and the spool files that hold many of them outside memory."""
+"""Defines one row's change, as a plan and a journal hold it."""
 
-import gzip
-import struct
-import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
 from itertools import compress
 from operator import ne
-from pathlib import Path
 
 import msgspec
 
-from cursorkit.errors import JournalError
 from cursorkit.format import indexes
 from cursorkit.format.configuration.secret_members import printable_key
 from cursorkit.sqlite.database import Database
@@ -19,31 +13,37 @@ from cursorkit.sqlite.rows import Row, Scalar
 from cursorkit.system.hashing import digest_of
 from cursorkit.text.jsontext import to_bytes, to_text
 
-PAYLOAD = "payload"
-_LENGTH = struct.Struct("<I")
 _ENDING_STEP = 4096
-_BUFFER_BYTES = 1024 * 1024
 
 Delta = list[tuple[int, bytes, bytes]]
 """The pieces between quote marks that differ in a value: each one's position, old and new bytes."""
 
 
-class RowValue(msgspec.Struct, omit_defaults=True):
+class RowValue(msgspec.Struct, omit_defaults=True, gc=False):
     """Holds a row's storage class, checksum and perhaps its value, at one moment."""
 
     storage: str
     digest: bytes
     value: bytes | None = None
-    """Left out when a delta or the payload gives it."""
+    """Left out when a delta, the payload or a source gives it."""
     columns: dict[str, str | int | float | None] = {}
     payload_size: int | None = None
+    source: int | None = None
+    """Which of its step's `sources` has the value, under the same key."""
+
+    @property
+    def is_kept_apart(self) -> bool:
+        """Returns True if the value is in the payload or in a source, and not in the journal."""
+        return self.payload_size is not None or self.source is not None
 
     @classmethod
     def of(cls, row: Row, columns: dict[str, Scalar] | None = None) -> "RowValue":
         """Takes the value and checksum of a row, with any other columns that it has."""
+        if not columns:
+            return cls(row.storage, digest_of(row.value), row.value)
         plain = {
             name: to_text(cell) if isinstance(cell, bytes) else cell
-            for name, cell in (columns or {}).items()
+            for name, cell in columns.items()
         }
         return cls(row.storage, digest_of(row.value), row.value, plain)
 
@@ -52,7 +52,7 @@ class RowValue(msgspec.Struct, omit_defaults=True):
         return RowValue(self.storage, self.digest, None, self.columns)
 
 
-class RowChange(msgspec.Struct, omit_defaults=True):
+class RowChange(msgspec.Struct, omit_defaults=True, gc=False):
     """Holds one row before and after a change, as a journal keeps it."""
 
     table: str
@@ -65,6 +65,24 @@ class RowChange(msgspec.Struct, omit_defaults=True):
     delta: Delta | None = None
     chat: str | None = None
     """The chat that the row belongs to, where the key does not say or the chat is imported."""
+
+    @classmethod
+    def rewriting(
+        cls,
+        table: str,
+        row: Row,
+        value: bytes | None,
+        new_key: str | None = None,
+        chat: str | None = None,
+    ) -> "RowChange":
+        """Builds the change of some strings in a row, or of its key, as a delta if that can be."""
+        before = RowValue.of(row)
+        after = before if value == row.value else RowValue(row.storage, digest_of(value), value)
+        delta = [] if after is before else make_delta(row.value or b"", value or b"")
+        if delta is not None:
+            before, after = before.bare(), after.bare()
+        renamed = to_bytes(new_key) if new_key else None
+        return cls(table, to_bytes(row.key), before, after, renamed, delta, chat)
 
     @property
     def owner(self) -> str | None:
@@ -81,7 +99,7 @@ class RowChange(msgspec.Struct, omit_defaults=True):
         """Returns True if this changes nothing, and only records that the row was there."""
         if self.before is None or self.after is None or self.new_key is not None:
             return False
-        return self.before.bare() == self.after.bare()
+        return self.before.digest == self.after.digest and self.before.bare() == self.after.bare()
 
     @property
     def is_archived(self) -> bool:
@@ -164,70 +182,6 @@ def apply_delta(value: bytes, delta: Delta) -> bytes:
     for index, _, piece in delta:
         pieces[index] = piece
     return b'"'.join(pieces)
-
-
-class SpoolWriter:
-    """Appends row changes to a spool file. It never keeps it open, as a plan may have many."""
-
-    def __init__(self, directory: Path, name: str) -> None:
-        self._changes, self._payload = directory / name, directory / PAYLOAD / name
-        self._frames, self._values = bytearray(), bytearray()
-
-    def write(self, change: RowChange, payload: bytes | None = None) -> None:
-        """Buffers a change. `payload` is its new value, kept only until the operation finishes."""
-        if payload is not None and change.after:
-            change.after.payload_size = len(payload)
-            self._values += payload
-        frame = msgspec.msgpack.encode(change)
-        self._frames += _LENGTH.pack(len(frame)) + frame
-        if len(self._frames) + len(self._values) > _BUFFER_BYTES:
-            self.flush()
-
-    def flush(self) -> None:
-        """Compresses the buffered row changes, and appends them to their file."""
-        if self._frames:
-            with self._changes.open("ab") as file:
-                file.write(gzip.compress(self._frames, compresslevel=4, mtime=0))
-        if self._values:
-            with self._payload.open("ab") as file:
-                file.write(self._values)
-        self._frames, self._values = bytearray(), bytearray()
-
-
-def read_spool(
-    directory: Path, name: str, count: int, *, with_payload: bool = False
-) -> Iterator[RowChange]:
-    """Yields the row changes in a spool file, and raises `JournalError` if it is damaged."""
-    path, decoder = directory / name, msgspec.msgpack.Decoder(RowChange)
-    if not count:
-        return
-    try:
-        with ExitStack() as stack:
-            changes, payload = stack.enter_context(gzip.open(path, "rb")), None
-            for _ in range(count):
-                change = decoder.decode(changes.read(_LENGTH.unpack(changes.read(_LENGTH.size))[0]))
-                size = change.after.payload_size if change.after else None
-                if with_payload and change.after and size is not None:
-                    if size:
-                        payload = payload or stack.enter_context(
-                            (directory / PAYLOAD / name).open("rb")
-                        )
-                    change.after.value = payload.read(size) if payload else b""
-                    if digest_of(change.after.value) != change.after.digest:
-                        raise ValueError("a value does not match its checksum")
-                yield change
-            if changes.read(1):  # reading to the end also checks gzip's checksum
-                raise ValueError("it holds more rows than it should")
-    except (OSError, EOFError, ValueError, zlib.error, struct.error) as error:
-        raise damaged_journal(path, error) from error
-
-
-def damaged_journal(path: Path, cause: object) -> JournalError:
-    """Builds the error for a journal file that can't be trusted."""
-    return JournalError(
-        f"The journal file {path} is damaged ({cause}), so its operation can't be finished or "
-        "undone. Nothing was changed. Restore that file from a backup if you have one."
-    )
 
 
 def checksum_rows(rows: Iterable[tuple[str, bytes, bytes]]) -> str:

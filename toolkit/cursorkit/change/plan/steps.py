@@ -125,6 +125,8 @@ class EditRows(_Step, tag="edit-rows"):
     origin_digests: list[str] = []
     """The digest of each origin's chat lists, by which a resumed run sees them to be unchanged."""
     shrink: Shrink | None = None
+    sources: list[Path] = []
+    """The databases that new values are read from, since they outlast the operation."""
 
 
 Step = (

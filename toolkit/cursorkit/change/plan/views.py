@@ -10,7 +10,8 @@ from pathlib import Path
 from cursorkit.change.apply.live_database import write_to_copy
 from cursorkit.change.apply.resuming import remaining_change
 from cursorkit.change.plan.pending import PlannedFilesystem
-from cursorkit.change.plan.rows import PAYLOAD, RowChange, RowValue, apply_delta, read_spool
+from cursorkit.change.plan.rows import RowChange, RowValue, apply_delta
+from cursorkit.change.plan.spool import PAYLOAD, NewValues, read_spool, read_with_values
 from cursorkit.change.plan.steps import (
     AddFile,
     CreateDatabase,
@@ -154,6 +155,7 @@ class PlannedData(PresentData):
         self.added_shared_rows: dict[Path, set[str]] = defaultdict(set)
         """These two are, by database, the keys of rows that chats besides an owner may cite."""
         self._spool, self._is_resumed = spool, is_resumed
+        self._values: dict[str, NewValues] = {}
         self._files = PlannedFilesystem()
         self._made: dict[Path, Step] = {}
         self._changed: dict[Path, ChangedRows] = {}
@@ -195,9 +197,10 @@ class PlannedData(PresentData):
         found = self._files.locate(step.path)
         open_base = partial(self.reader.open, found) if found else None
         self._row_steps[step.path].append(step)
-        rows = self._changed.setdefault(found or step.path, ChangedRows(step.path, open_base))
+        path = found or step.path
+        rows = self._changed.setdefault(path, ChangedRows(step.path, open_base))
         offset = 0
-        for planned in read_spool(self._spool, step.spool, step.count):
+        for planned in read_spool(self._spool, step):
             start = offset
             change = None if planned.is_guard else planned
             offset += (planned.after and planned.after.payload_size) or 0
@@ -206,25 +209,28 @@ class PlannedData(PresentData):
             if change is None:
                 continue
             key = to_text(change.key)
-            if change.owner:
-                self.owners.add(change.owner)
-            if listing.lists_chats(change.table, key):
-                self.index_changes[step.path].append(change)
+            if owner := change.owner:
+                self.owners.add(owner)
             if change.delta is None:  # a delta changes only links
-                self._note_coming_and_going(found or step.path, change)
+                self._note_coming_and_going(path, change, key, owner)
+            if keys.BLOB.has(key):
+                continue
             if keys.MESSAGE.has(key):
                 self._count_message(rows, change)
-            elif listing.counts_for_listing(change.table, key):
+                continue
+            if listing.lists_chats(change.table, key):
+                self.index_changes[step.path].append(change)
+            if listing.counts_for_listing(change.table, key):
                 read = self._value_reader(step, change, start, open_base)
                 rows.set(change.table, key, None)
                 rows.set(change.table, to_text(change.new_key or change.key), change.after, read)
 
-    def _note_coming_and_going(self, path: Path, change: RowChange) -> None:
+    def _note_coming_and_going(
+        self, path: Path, change: RowChange, key: str, owner: str | None
+    ) -> None:
         """Records that a row is added, replaced or removed, for the checks of a chat's parts."""
-        key = to_text(change.key)
-        was_there, is_there = (
-            side is not None and side.storage != "null" for side in (change.before, change.after)
-        )
+        was_there = change.before is not None and change.before.storage != "null"
+        is_there = change.after is not None and change.after.storage != "null"
         if was_there:
             self.leaving_rows[path, change.table].add(key)
         is_shared = keys.is_shared(key) or (keys.ORIGINAL_FILE.has(key) and change.chat)
@@ -232,9 +238,8 @@ class PlannedData(PresentData):
             self.added_shared_rows[path].add(key)
         elif is_shared and was_there:
             self.removed_shared_rows[path].add(key)
-        if change.owner and not (change.is_in_index or keys.is_cache(key)):
-            gain = int(is_there) - int(was_there)
-            self.rows_gained[path][change.owner, keys.family_name(key)] += gain
+        if owner and not (change.is_in_index or keys.is_cache(key)):
+            self.rows_gained[path][owner, keys.family_name(key)] += int(is_there) - int(was_there)
 
     def arriving_rows(self) -> Iterator[tuple[str, Row]]:
         """Yields each row that is added or replaced in an editor's database, with its table."""
@@ -242,7 +247,7 @@ class PlannedData(PresentData):
             if path.name != DATABASE_NAME:
                 continue
             for step in steps:
-                for change in read_spool(self._spool, step.spool, step.count, with_payload=True):
+                for change in read_with_values(self._spool, step):
                     if change.after and (value := change.after.value) is not None:
                         key = to_text(change.new_key or change.key)
                         yield change.table, Row(key, change.after.storage, len(value), value)
@@ -265,19 +270,28 @@ class PlannedData(PresentData):
         open_base: Callable[[], Database] | None,
     ) -> Callable[[], bytes | None] | None:
         """Returns a function that reads a changed row's new value, unless the change holds it."""
-        table, key, delta = change.table, to_text(change.key), change.delta
-        size = change.after.payload_size if change.after else None
+        new, delta = change.after, change.delta
 
         def read() -> bytes | None:
-            """Reads the row's new value from the payload, or makes it by applying the delta."""
-            if size is None:
-                row = open_base().get(table, key) if open_base else None
-                return row and row.value and apply_delta(row.value, delta or [])
-            with (self._spool / PAYLOAD / step.spool).open("rb") as payload:
-                payload.seek(offset)
-                return payload.read(size)
+            """Reads the row's new value from where it is kept, or makes it with the delta."""
+            if new and new.is_kept_apart:
+                return self._new_values(step).read(change, new, offset)
+            row = open_base().get(change.table, to_text(change.key)) if open_base else None
+            return row and row.value and apply_delta(row.value, delta or [])
 
-        return read if size or delta is not None else None
+        return read if (new and new.is_kept_apart) or delta is not None else None
+
+    def _new_values(self, step: EditRows) -> NewValues:
+        """Returns the reader of a step's new values, which stays open until `close`."""
+        if step.spool not in self._values:
+            self.close()  # a plan may have more steps than a process may have open files
+            self._values[step.spool] = NewValues(self._spool, step)
+        return self._values[step.spool]
+
+    def close(self) -> None:
+        """Closes the files that new values were read from."""
+        while self._values:
+            self._values.popitem()[1].close()
 
     def list_directory(self, path: Path) -> list[Path]:
         """Returns the entries that a directory would have after the plan's steps."""
@@ -319,7 +333,7 @@ class PlannedData(PresentData):
                 for step in self._row_steps[path]:
                     write_to_copy(
                         copy,
-                        read_spool(self._spool, step.spool, step.count, with_payload=True),
+                        read_with_values(self._spool, step),
                         self._is_resumed,
                     )
             origin = changed

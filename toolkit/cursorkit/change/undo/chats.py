@@ -11,7 +11,7 @@ from pathlib import Path
 from cursorkit.change.journal import Journal
 from cursorkit.change.plan.builder import PlanBuilder
 from cursorkit.change.plan.model import Arrival, PlannedChat, Removal
-from cursorkit.change.plan.rows import read_spool
+from cursorkit.change.plan.spool import read_spool
 from cursorkit.change.plan.steps import EditRows, Move, RemoveFile
 from cursorkit.change.plan.views import index_versions
 from cursorkit.change.three_way import merge_value
@@ -92,10 +92,11 @@ class EntryHistory:
     def _read_journal(self) -> None:
         """Reads each chat's entries before and after the operation from its journal."""
         journal = self._journal
+        in_doubt = journal.steps_in_doubt
         for number, step in enumerate(journal.steps):
             sides: list[list[tuple[IndexLocation, Entry]]] = [[], []]
             if isinstance(step, EditRows):
-                changes = read_spool(journal.directory, step.spool, step.count)
+                changes = read_spool(journal.directory, step)
                 sides = [
                     self._entries_in(step.path, rows) for rows in index_versions(step.path, changes)
                 ]
@@ -111,9 +112,9 @@ class EntryHistory:
                 self.entries[entry.chat_id].after[location] = entry
             old, new = ({(location, entry.chat_id) for location, entry in side} for side in sides)
             self.homes |= {path for (path, _), _ in old - new}
-            if number < journal.steps_done:
+            if number < in_doubt.start:
                 expected = new
-            elif number > journal.steps_done:
+            elif number not in in_doubt:
                 expected = old
             else:  # this step may or may not have run
                 expected = old & new

@@ -20,7 +20,7 @@ from cursorkit.change.journal import (
 )
 from cursorkit.change.plan.builder import PlanBuilder
 from cursorkit.change.plan.model import Intent, Plan, PlannedMove, Removal
-from cursorkit.change.plan.rows import damaged_journal
+from cursorkit.change.plan.spool import damaged_journal
 from cursorkit.change.plan.steps import (
     AddFile,
     CreateDatabase,
@@ -217,9 +217,9 @@ def plan_abandonment(profile: Profile, operation: str | None = None) -> Plan:
 def _check_displaced(profile: Profile, journal: Journal) -> None:
     """Raises unless what the operation set aside is intact, or an undo has begun on it."""
     begun = [other for other in list_journals(profile.layout) if other.undoes == journal.id]
-    origins = journal.origins()
+    origins, in_doubt = journal.origins(), journal.steps_in_doubt
     for number, step in journal.begun_steps():
-        if not isinstance(step, Move) or step.target or number == journal.steps_done:
+        if not isinstance(step, Move) or step.target or number in in_doubt:
             continue
         displaced = journal.displaced(number)
         is_opened = any(undo.changes_under(displaced) for undo in begun)

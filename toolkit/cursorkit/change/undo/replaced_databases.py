@@ -11,13 +11,8 @@ from pathlib import Path
 
 from cursorkit.change.journal import Journal, list_journals
 from cursorkit.change.plan.model import ExpectedListings, Intent, Plan
-from cursorkit.change.plan.rows import (
-    RowChange,
-    RowValue,
-    checksum_rows,
-    read_spool,
-    row_digests,
-)
+from cursorkit.change.plan.rows import RowChange, RowValue, checksum_rows, row_digests
+from cursorkit.change.plan.spool import read_spool
 from cursorkit.change.plan.steps import EditRows, Move, ReplaceDatabase, Step
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import UnreadableError
@@ -34,7 +29,7 @@ def _row_changes(journal: Journal, database: Path) -> Iterator[RowChange]:
     """Yields the changes that an operation planned to the rows of one database."""
     for step in journal.steps:
         if isinstance(step, EditRows) and step.path == database:
-            yield from read_spool(journal.directory, step.spool, step.count)
+            yield from read_spool(journal.directory, step)
 
 
 def _is_unused_since(profile: Profile, step: ReplaceDatabase, journal: Journal) -> bool:

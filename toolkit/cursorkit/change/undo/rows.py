@@ -10,7 +10,8 @@ from cursorkit.change.apply.archiving import archived_row, not_in_archive
 from cursorkit.change.journal import Journal
 from cursorkit.change.plan.builder import PlanBuilder
 from cursorkit.change.plan.row_editor import RowEditor
-from cursorkit.change.plan.rows import RowChange, RowValue, read_spool
+from cursorkit.change.plan.rows import RowChange, RowValue
+from cursorkit.change.plan.spool import read_spool
 from cursorkit.change.plan.steps import EditRows
 from cursorkit.change.three_way import merge_row, replaced_strings, swap_links
 from cursorkit.change.undo.chats import UndoDecisions
@@ -61,7 +62,7 @@ class RowReverser:
 
     def _changes(self, step: EditRows) -> Iterator[RowChange]:
         """Yields the row changes that a step of the operation made."""
-        return read_spool(self._journal.directory, step.spool, step.count)
+        return read_spool(self._journal.directory, step)
 
     def _database(self, path: Path) -> Database | None:
         """Opens the database that will be at a path, or returns None if there is none."""
@@ -227,7 +228,7 @@ class RowReverser:
         if change.is_archived and (row is None or row.is_null):
             if (archived := archived_row(self._archive, change)) is None:
                 raise not_in_archive(self._journal.intent, change.name)
-            editor.put(change.table, archived, row)
+            self._put_back(editor, change, archived, row)
             if keys.is_shared(archived.key) or keys.ORIGINAL_FILE.has(archived.key):
                 editor.reserve(change.table, archived.key)
         elif is_after:
@@ -237,6 +238,16 @@ class RowReverser:
         elif not self._decisions.is_deleted(change.owner):
             self.inexact.append(f"{change.name} has been removed since")
         return {}
+
+    def _put_back(
+        self, editor: RowEditor, change: RowChange, archived: Row, present: Row | None
+    ) -> None:
+        """Plans to put a removed row back. A large archive's is read from there when it is due."""
+        digest = change.before.digest if change.before else None
+        source = self._archive.large_database
+        if source and self._archive.recorded_digest(change.table, archived) != digest:
+            source = None  # it is among the earlier values
+        editor.put(change.table, archived, present, source=source, digest=digest)
 
     def _reverse_changed(
         self, editor: RowEditor, database: Database, change: RowChange, row: Row

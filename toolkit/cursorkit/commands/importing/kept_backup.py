@@ -19,7 +19,7 @@ from cursorkit.change.perishable import (
     telling_not_to_quit,
 )
 from cursorkit.chats.backups import has_part_missing_from
-from cursorkit.chats.parts import BlobWalk
+from cursorkit.chats.blob_walk import BlobWalk
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import CursorkitError
 from cursorkit.format.model import Conversation, State

@@ -357,6 +357,7 @@ class _Importer:
             label = source.layout.host or source.layout.given.name
             pairer = Pairer(source, profile, label, may_replace=self._may_replace)
             pairings = _pair_families(pairer, source, chosen, top_level_ids)
+        self._adder.look_ahead(chosen)
         for done, chat in enumerate(chosen, 1):
             profile.progress("Planning", done, len(chosen))
             for top_id in top_level_ids[chat.id]:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from cursorkit.change.plan.builder import PlanBuilder
 from cursorkit.change.plan.steps import UntrackChats
-from cursorkit.chats.parts import BlobWalk, RowPart, SharedRowPart, folders_of
+from cursorkit.chats.blob_walk import BlobWalk
+from cursorkit.chats.parts import RowPart, SharedRowPart, folders_of
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.references import SharedParts, still_cited
 from cursorkit.chats.scan import plain_value

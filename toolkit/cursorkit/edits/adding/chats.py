@@ -1,11 +1,11 @@
 """Plans the arrival of whole chats, from other data or from the same, under any ids."""
 
 from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Container, Mapping
 from dataclasses import dataclass, field
 from typing import assert_never
 
-from cursorkit.archives.reading import ArchiveReader, TakenParts
+from cursorkit.archives.reading import TakenParts
 from cursorkit.change.perishable import pins_in_backups
 from cursorkit.change.plan.builder import PlanBuilder
 from cursorkit.change.plan.model import Arrival, PlannedChat, PlannedMove, Removal
@@ -33,6 +33,7 @@ from cursorkit.edits.adding.rows import (
     compare_with_destination,
     relinked_row,
 )
+from cursorkit.edits.adding.source_rows import SourceRows
 from cursorkit.edits.attaching import IndexEditor
 from cursorkit.edits.workspaces import workspace_rows
 from cursorkit.errors import CursorkitError
@@ -55,7 +56,6 @@ from cursorkit.format.stores.recovered import recovery_directory
 from cursorkit.paths.location import Location
 from cursorkit.secrets.redaction import masked_title
 from cursorkit.sources.archive import is_redacted
-from cursorkit.sources.layout import DataKind
 from cursorkit.sqlite.rows import Row
 from cursorkit.text.jsontext import BadJsonError, Json
 from cursorkit.text.wording import count, first_few
@@ -110,6 +110,7 @@ class _ChatInProgress:
     copies: list[CopyPart] = field(default_factory=list)
     lacking_images: set[str] = field(default_factory=set)
     absent_blobs: set[str] = field(default_factory=set)
+    knows_absent_blobs: bool = False
     is_changed: bool = False
     is_listed: bool = False
     replaces_rebuilt: bool = False
@@ -126,8 +127,12 @@ class ChatAdder:
         *,
         may_replace: bool = True,
         respects_removals: bool = False,
+        is_verified: bool = False,
     ) -> None:
-        """With `respects_removals`, a chat that is here and as new gets no pin or file back."""
+        """With `respects_removals`, a chat that is here and as new gets no pin or file back.
+
+        `is_verified` says that all of the source has been compared with its checksums already.
+        """
         self._source, self._builder, self._places = source, builder, places
         self._profile, self._may_replace = builder.profile, may_replace
         self._respects_removals = respects_removals
@@ -136,7 +141,9 @@ class ChatAdder:
         is_gone = not (database and database.exists())
         self._indexer = IndexEditor(builder, is_newer=is_gone and bool(source.catalog.active_index))
         self._editor = self._indexer.global_rows()
-        self.shared_rows = SharedRowImporter(source, builder, self._editor)
+        self._source_rows = SourceRows(source, self._editor)
+        self._is_verified = is_verified
+        self.shared_rows = SharedRowImporter(source, builder, self._editor, self._source_rows)
         self._files = FileImporter(source, builder, may_replace=may_replace)
         self._stores = StoreImporter(source, builder, self._files, may_replace=may_replace)
         self._moves: Counter[tuple[str | None, str | None, str, str]] = Counter()
@@ -148,6 +155,14 @@ class ChatAdder:
         self._is_redacted = is_redacted(source.layout)
         self._is_recovered = recovery_directory(source.layout) is not None
         self.edited_files: dict[str, list[str]] = {}
+
+    def look_ahead(self, chats: Collection[Conversation], *, finds_absent: bool = True) -> None:
+        """Starts helper processes on reading these chats, which will be added in this order."""
+        if self.shared_rows.walk:
+            self.shared_rows.walk.look_ahead(chats, finds_absent=finds_absent)
+        is_most = 2 * len(chats) > len(self._source.catalog.conversations)
+        if is_most and self._source_rows.archive and not self._is_verified:
+            self._source_rows.archive.begin_checking_rows()
 
     def add(self, incoming: IncomingChat) -> None:
         """Plans to import all of a chat but its subagents, which the caller adds like any chat."""
@@ -163,6 +178,7 @@ class ChatAdder:
                 self._source.chats,
                 self._profile.chats,
                 self._editor,
+                self._source_rows,
                 chat,
                 comparison,
                 arriving.relinker,
@@ -171,6 +187,9 @@ class ChatAdder:
                 incoming.passed_over,
             )
         blobs = None if comparison.is_outdated else self.shared_rows.walk
+        if blobs and arriving.rows and (found := blobs.found_ahead(chat)):
+            arriving.absent_blobs |= found.absent
+            arriving.knows_absent_blobs = True
         for part in self._source.parts.of(chat).stream(blobs):
             self._take_part(arriving, part)
         self._finish_rows(arriving)
@@ -261,7 +280,7 @@ class ChatAdder:
         arriving.rows.take(part)
         if not arriving.comparison.is_outdated:
             arriving.lacking_images |= linked_images(part.row.value or b"")
-            if self.shared_rows.walk:
+            if self.shared_rows.walk and not arriving.knows_absent_blobs:
                 arriving.absent_blobs |= self._source.chats.reached(part.source.file).add(
                     [part.row]
                 )
@@ -522,9 +541,9 @@ class ChatAdder:
     def _require_intact_source(self) -> None:
         """Raises if the source is an archive that is damaged in a part that was taken."""
         source, layout = self._source, self._source.layout
-        if layout.kind is not DataKind.ARCHIVE:
+        reader = self._source_rows.archive
+        if reader is None or self._is_verified:
             return
-        reader = ArchiveReader(layout.root, source.global_database)
         taken = TakenParts(self._read, self.shared_rows.blobs, self._files.taken)
         if problem := next(reader.problems(source.progress, taken), None):
             raise CursorkitError(

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from cursorkit.change.plan.builder import PlanBuilder
 from cursorkit.change.plan.row_editor import RowEditor
+from cursorkit.chats.blob_walk import BlobWalk
 from cursorkit.chats.compare import Relation, compare
-from cursorkit.chats.parts import BlobWalk, RowPart, SharedRowPart
+from cursorkit.chats.parts import RowPart, SharedRowPart
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.store import ChatStore
+from cursorkit.edits.adding.source_rows import SourceRows
 from cursorkit.format import keys
 from cursorkit.format.blobs import citations
 from cursorkit.format.indexes.headers import with_id
@@ -19,7 +21,7 @@ from cursorkit.format.links import Relinker
 from cursorkit.format.messages import rebuilt, records
 from cursorkit.format.messages.records import loses_draft, masked_mark, unsent_text, with_draft_of
 from cursorkit.format.messages.renumbering import Renumbering
-from cursorkit.format.model import Conversation, Message, State
+from cursorkit.format.model import Conversation, Message, Source, State
 from cursorkit.sqlite.rows import Row, text_row
 from cursorkit.text import jsontext, splicing
 from cursorkit.text.jsontext import BadJsonError, Json, as_list, try_parse
@@ -105,6 +107,7 @@ class RowImporter:
     source: ChatStore
     destination: ChatStore
     editor: RowEditor
+    source_rows: SourceRows
     chat: Conversation
     comparison: VersionComparison
     relinker: Relinker
@@ -151,7 +154,7 @@ class RowImporter:
         # An edit that the destination has accepted since must not await review again.
         is_settled = part.family in keys.PENDING_EDITS and not self.comparison.replaces
         if row.value is not None and not (is_superseded or is_settled):
-            self._add_row(part.family, row)
+            self._add_row(part.family, row, part.source)
 
     def finish(self) -> None:
         """Plans to write any record that had to be made, and notes the rows that were there."""
@@ -166,7 +169,7 @@ class RowImporter:
         if self.written:
             self.editor.record_other_rows(self._new_id, self.written)
 
-    def _add_row(self, family: Family, stored: Row) -> None:
+    def _add_row(self, family: Family, stored: Row, source: Source | None = None) -> None:
         """Plans to write a row with its new id and links, if it is absent or may be replaced."""
         renumbered = self.renumbering.row(self.chat.id, family, stored)
         if renumbered is None:
@@ -181,7 +184,7 @@ class RowImporter:
         if existing and family is keys.RECORD:
             row = self._keeping_draft(existing, row)
         if existing is None or existing.is_null or self._may_replace(family, existing, row):
-            self.editor.put(DISK_KV, row, existing, self._new_id)
+            self.source_rows.put(row, existing, self._new_id, source if row == stored else None)
             self.written.add(row.key)
         elif existing.value != row.value:
             self.differing += family is not keys.DRAFT and not family.is_cache
@@ -312,14 +315,17 @@ def relinked_row(row: Row, relinker: Relinker, note: Callable[[str], None]) -> R
     except BadJsonError as error:
         note(f"'{row.key}' is copied as it is: {error}.")
         return row
-    return row._replace(key=relinker.workspace_key(row.key), value=value, size=len(value))
+    return Row(relinker.workspace_key(row.key), row.storage, len(value), value)
 
 
 class SharedRowImporter:
     """Plans to import the rows that arriving chats cite and do not own: blobs, and files' texts."""
 
-    def __init__(self, source: Profile, builder: PlanBuilder, editor: RowEditor) -> None:
+    def __init__(
+        self, source: Profile, builder: PlanBuilder, editor: RowEditor, source_rows: SourceRows
+    ) -> None:
         self._source, self._builder, self._editor = source, builder, editor
+        self._source_rows = source_rows
         self.walk = None if source is builder.profile else BlobWalk(source.chats)
         """None within one database, where a copy shares its original's blobs."""
         self.blobs: set[str] = set()
@@ -330,7 +336,7 @@ class SharedRowImporter:
     ) -> None:
         """Plans to import a blob, or another chat's copy of a file, for the chat `chat_id`."""
         if keys.is_shared(part.row.key):
-            self.add_blob(part.row)
+            self.add_blob(part.row, part.source)
             return
         _, owner_id, uri = keys.parse(part.row.key)
         key = relinker.content_key(keys.ORIGINAL_FILE.key(renumbering.id_of(owner_id), uri))
@@ -344,27 +350,29 @@ class SharedRowImporter:
         digests = set[bytes]().union(*(citations.cited_by(part.row) for part in rows))
         databases = [source.file for source in (chat.record, chat.row_store) if source]
         for blob in self.walk.follow(digests, databases if not chat.is_outside_editor else ()):
-            self.add_blob(blob.row)
+            self.add_blob(blob.row, blob.source)
 
     def add_every_blob(self) -> None:
         """Plans to import all of the source's blobs, cited or not, as Cursor may need them."""
         if self.walk and (database := self._source.global_database):
             for blob in self.walk.follow(set(citations.stored_digests(database))):
-                self.add_blob(blob.row)
+                self.add_blob(blob.row, blob.source)
 
-    def add_blob(self, row: Row) -> None:
+    def add_blob(self, row: Row, source: Source | None = None) -> None:
         """Plans to import a blob, unless the destination has it already and sound."""
         if row.value is None or self._editor.is_arriving(DISK_KV, row.key):
             return
         self._builder.required.rows.add(row.key)
         existing = self._editor.get(DISK_KV, row.key)
         if existing is None or existing.is_null or _is_repaired_by(existing, row):
-            self._put(row, existing)
+            self._put(row, existing, None, source)
             self.blobs.add(row.key)
 
-    def _put(self, row: Row, existing: Row | None, chat_id: str | None = None) -> None:
+    def _put(
+        self, row: Row, existing: Row | None, chat_id: str | None, source: Source | None = None
+    ) -> None:
         """Plans to write a shared row, and remembers its key so that it is written only once."""
-        self._editor.put(DISK_KV, row, existing, chat_id)
+        self._source_rows.put(row, existing, chat_id, source)
         self._editor.reserve(DISK_KV, row.key)
 
 

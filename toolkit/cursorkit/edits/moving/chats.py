@@ -2,9 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from itertools import chain, groupby
+from typing import NamedTuple
 
 from cursorkit.change.plan.row_editor import RowEditor
+from cursorkit.change.plan.rows import RowChange
+from cursorkit.chats.looking_ahead import LookAhead
 from cursorkit.chats.parts import PartFinder
 from cursorkit.edits.workspaces import original_file_renames, relink_row, rename_original_files
 from cursorkit.format import indexes, keys
@@ -17,6 +21,7 @@ from cursorkit.format.model import Conversation, Workspace
 from cursorkit.paths.mapping import MentionCounter
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.rows import Row
+from cursorkit.text import bytesearch
 from cursorkit.text.jsontext import BadJsonError, Json, try_parse
 
 # Messages come first: those of a huge chat are written apart from the rest.
@@ -25,6 +30,40 @@ _WITH_PATHS = [
     for family in keys.families(owner=Owner.CHAT)
     if family.has_links or not family.cites_blobs
 ]
+_ORIGINAL_FILE_PREFIX = keys.ORIGINAL_FILE.prefix.encode()
+_WITH_PATHS_BUT_MESSAGES = [family for family in _WITH_PATHS if family is not keys.MESSAGE]
+
+
+class _RelinkedMessages(NamedTuple):
+    """Holds the changes to one chat's message rows, and how often they name the old path."""
+
+    changes: list[tuple[RowChange, int]]
+    """Each with the size of its row."""
+    mentions: int
+
+
+def _relink_messages(
+    relinker: Relinker, mentions: MentionCounter, database: Database, chat_id: str
+) -> _RelinkedMessages | None:
+    """Works out the changes to a chat's message rows, or returns None if that takes the planner.
+
+    It does for a damaged row, which gets a note, and for a link to a file's original text, whose
+    key may have to stay.
+    """
+    changes, count = [], 0
+    for _, row in keys.chat_rows(database, DISK_KV, chat_id, [keys.MESSAGE]):
+        if row.is_null:
+            continue
+        try:
+            if bytesearch.contains(row.data(), _ORIGINAL_FILE_PREFIX):
+                return None
+            value = relinker.data(row.data())
+        except BadJsonError:
+            return None
+        if value != row.value:
+            changes.append((RowChange.rewriting(DISK_KV, row, value), row.size))
+        count += mentions.count(value)
+    return _RelinkedMessages(changes, count)
 
 
 class ChatRewriter:
@@ -42,6 +81,7 @@ class ChatRewriter:
         self._editor, self._database, self._relinker = editor, database, relinker
         self._parts, self._moving = parts, moving
         self._pending_edits: dict[str | None, list[tuple[str, str]]] = defaultdict(list)
+        self._ahead: LookAhead[_RelinkedMessages | None] | None = None
 
     def find_pending_edits(self, new_ids: Mapping[str, str]) -> None:
         """Finds the edits that await review in the moving workspaces, and their new keys.
@@ -59,15 +99,25 @@ class ChatRewriter:
                     owner = pending_edit_owner(try_parse(row.value))
                     self._pending_edits[owner].append((row.key, new + row.key[len(old) :]))
 
+    def look_ahead(self, chats: Collection[Conversation], mentions: MentionCounter) -> None:
+        """Has helper processes relink the messages of chats, which will come in this order."""
+        work = partial(_relink_messages, self._relinker, mentions)
+        self._ahead = LookAhead(self._database, work, chats)
+
     def rewrite_chat(self, chat: Conversation, mentions: MentionCounter) -> int:
         """Plans to rewrite the links in one chat's rows.
 
         Returns how often its history names the old path.
         """
         remaining, editor, database = 0, self._editor, self._database
+        families = _WITH_PATHS
+        if self._ahead and (messages := self._ahead.take(chat.id)):
+            for change, size in messages.changes:
+                editor.write(change, size)
+            remaining, families = messages.mentions, _WITH_PATHS_BUT_MESSAGES
         rows = (
             part
-            for part in self._parts.of(chat).rows(_WITH_PATHS)
+            for part in self._parts.of(chat).rows(families)
             if part.source.file == database.path
         )
         for table, parts in groupby(rows, key=lambda part: part.source.table or DISK_KV):

@@ -432,10 +432,13 @@ class _MovePlanner:
             old: new.id for old, new in targets.items() if builder.first_visit(("workspace", old))
         }
         rewriter.find_pending_edits(new_ids)
-        for done, chat_id in enumerate(filter(builder.first_visit, chat_ids), 1):
-            chat = self._catalog.conversations[chat_id]
+        chats = [
+            self._catalog.conversations[name] for name in filter(builder.first_visit, chat_ids)
+        ]
+        rewriter.look_ahead(chats, mentions)
+        for done, chat in enumerate(chats, 1):
             builder.intent.history_paths += rewriter.rewrite_chat(chat, mentions)
-            self._rewrite_shared_record(rewriter, database, chat_id, chat_ids)
+            self._rewrite_shared_record(rewriter, database, chat.id, chat_ids)
             builder.profile.progress("Planning", done, len(chat_ids))
         rewriter.rewrite_other_pending_edits()
         for old_id, new_id in new_ids.items():

@@ -23,7 +23,7 @@ from cursorkit.format.model import (
 )
 from cursorkit.paths import ids
 from cursorkit.paths.location import Location, PlaceIndex, Platform
-from cursorkit.paths.mapping import PathMap
+from cursorkit.paths.mapping import PathMap, always
 from cursorkit.paths.typed import parse_typed
 from cursorkit.sources.folders import host_spellings
 from cursorkit.text import jsontext
@@ -84,7 +84,7 @@ class Relocation:
             self.catalog.platform,
             storage=storage,
             case_sensitive=self.case_sensitive,
-            applies=self._is_vacated if vacated_only else lambda old, new: True,
+            applies=self._is_vacated if vacated_only else always,
         )
 
     def _is_vacated(self, old: Location, new: Location) -> bool:

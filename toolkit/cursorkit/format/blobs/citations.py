@@ -9,7 +9,7 @@ import hashlib
 import re
 import string
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import suppress
 
 from cursorkit.format import keys
@@ -107,6 +107,8 @@ def borrowed_keys(row: Row) -> set[str]:
 
     A fork cites those of the chat that it was forked from.
     """
+    if not keys.RECORD.has(row.key):
+        return set()
     return {key for key in original_file_keys(row) if keys.chat_of(key) != keys.chat_of(row.key)}
 
 
@@ -123,7 +125,7 @@ def _collect_digests(data: bytes, digests: set[bytes], depth: int) -> None:
     """Adds every possible hash in `data` to `digests`, raw ones first and then encoded ones."""
     if len(data) == DIGEST_BYTES:
         digests.add(data)
-    classes = data.translate(_BYTE_CLASSES)
+    classes = bytesearch.translate(data, _BYTE_CLASSES)
     position = 0
     if classes.count(b"!", 0, 512) > 64:  # mostly binary, so there is little text to skip
         digests.update(_HASH_AFTER_LENGTH.findall(data))
@@ -224,18 +226,20 @@ def stored_digests(database: Database) -> Iterator[bytes]:
                 yield binascii.unhexlify(key[-64:])
 
 
-def reachable(database: Database, cited: set[bytes], unvisited: set[bytes]) -> Iterator[Row]:
+def reachable(
+    database: Database, cited: set[bytes], stored: Set[bytes], visited: set[bytes]
+) -> Iterator[Row]:
     """Yields the blobs that the `cited` hashes lead to, directly or through other blobs.
 
-    Only hashes in `unvisited` are followed, and each one is removed from that set.
+    Only hashes in `stored` are followed. Each one is added to `visited`, and those in it are not.
     """
-    pending = cited & unvisited
+    pending = (cited & stored) - visited
     while pending:
-        unvisited -= pending
+        visited |= pending
         cited_next: set[bytes] = set()
         for digest in sorted(pending):
             for key in (keys.BLOB.prefix + digest.hex(), keys.CONTENT.prefix + digest.hex()):
                 if row := database.get(DISK_KV, key):
-                    cited_next |= cited_by(row) & unvisited
+                    cited_next |= cited_by(row) & stored
                     yield row
-        pending = cited_next & unvisited
+        pending = cited_next - visited

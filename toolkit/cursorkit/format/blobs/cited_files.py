@@ -105,7 +105,8 @@ def file_links(data: bytes) -> set[FileLink]:
         if bytesearch.contains(data, marker):
             for folder, text in pattern.findall(data):
                 links.add(FileLink(_with_slashes(folder), _with_slashes(text)))
-    for request_id in _REQUEST_ID.findall(data):
+    has_request = bytesearch.contains(data, b'"requestId":')
+    for request_id in _REQUEST_ID.findall(data) if has_request else ():
         links.update(FileLink(folder, f"{to_text(request_id)}/") for folder in CHECKPOINT_FOLDERS)
     return links
 
@@ -115,6 +116,8 @@ def linked_images(data: bytes) -> set[str]:
 
     A message links to its own attached images in that way.
     """
+    if not bytesearch.contains(data, _STORAGE.encode()):
+        return set()
     links = (link for link in file_links(data) if folder_kind(link.folder) == IMAGES)
     return {link.text for link in links if _IMAGE_NAME.fullmatch(link.text)}
 

@@ -5,15 +5,18 @@ It parses protobuf fields. `citations` has the looser search that decides what m
 
 import binascii
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from cursorkit.format import keys
 from cursorkit.format.keys import DISK_KV, ValueKind
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.rows import Row
+from cursorkit.text import bytesearch
 from cursorkit.text.protobuf import DIGEST_BYTES, cited_digests, decode_base64
 
+_STATE_NAME = b'"conversationState"'
+_CONTENT_PREFIX = keys.CONTENT.prefix.encode()
 _INLINE_STATE = re.compile(rb'"conversationState"\s*:\s*"([^"]{2,})"')
 _CONTENT_KEY = re.compile(rb"composer\.content\.[0-9a-f]{64}")
 _HEX = re.compile(rb"(?:[0-9a-fA-F]{2})+")
@@ -25,6 +28,30 @@ def decode_state(data: bytes) -> bytes:
     if text.startswith(b"~"):
         return decode_base64(text[1:])
     return binascii.unhexlify(text) if _HEX.fullmatch(text) else data
+
+
+def needed_by(row: Row, has_blob: Callable[[str], bool], *, contents: bool = True) -> Iterator[str]:
+    """Yields the keys of the blobs and, with `contents`, the file contents that a row cites.
+
+    `has_blob` says whether the blob with a hex digest is stored.
+    """
+    data = row.value or b""
+    states = _INLINE_STATE.findall(data) if bytesearch.contains(data, _STATE_NAME) else []
+    family = keys.family_of(row.key)
+    kind = family.value if family and family.cites_blobs else ValueKind.JSON
+    if family is keys.BLOB and row.storage == "blob":
+        states = [data]
+    elif kind is not ValueKind.JSON and not states:
+        states = [decode_state(data)]
+    else:
+        states = [decode_state(state) for state in states]
+    for state in states:
+        if len(state) == DIGEST_BYTES and kind is ValueKind.POINTER:
+            yield keys.BLOB.key(state.hex())
+        else:
+            yield from (keys.BLOB.key(digest) for digest in cited_digests(state, has_blob))
+    if contents and bytesearch.contains(data, _CONTENT_PREFIX):
+        yield from (key.decode() for key in _CONTENT_KEY.findall(data))
 
 
 @dataclass
@@ -71,25 +98,7 @@ class BlobClosure:
 
     def cited_by(self, row: Row, *, contents: bool = True) -> Iterator[str]:
         """Yields the keys of the blobs and, with `contents`, the file contents that a row cites."""
-        data = row.value or b""
-        states = _INLINE_STATE.findall(data)
-        family = keys.family_of(row.key)
-        kind = family.value if family and family.cites_blobs else ValueKind.JSON
-        if family is keys.BLOB and row.storage == "blob":
-            states = [data]
-        elif kind is not ValueKind.JSON and not states:
-            states = [decode_state(data)]
-        else:
-            states = [decode_state(state) for state in states]
-        for state in states:
-            if len(state) == DIGEST_BYTES and kind is ValueKind.POINTER:
-                yield keys.BLOB.key(state.hex())
-            else:
-                yield from (
-                    keys.BLOB.key(digest) for digest in cited_digests(state, self._has_blob)
-                )
-        if contents:
-            yield from (key.decode() for key in _CONTENT_KEY.findall(data))
+        return needed_by(row, self._has_blob, contents=contents)
 
     def add(self, rows: Iterable[Row], *, deep: bool = True, contents: bool = True) -> set[str]:
         """Follows the citations in some rows. Returns the cited keys that are absent.

@@ -31,6 +31,8 @@ def in_database(*, is_global: bool) -> list[Index]:
 
 def index_of_row(table: str | None, key: str | None) -> Index | None:
     """Returns the index that a row is part of, or None."""
+    if table == keys.DISK_KV:  # it has nearly all rows, and no index
+        return None
     return next((index for index in INDEXES if index.holds(table or "", key or "")), None)
 
 

@@ -16,6 +16,7 @@ from cursorkit.format.messages.records import MESSAGE_LIST, STATE_MEMBER, messag
 from cursorkit.format.messages.tool_calls import command_of
 from cursorkit.format.model import Message
 from cursorkit.sqlite.rows import Row
+from cursorkit.text import bytesearch
 from cursorkit.text.jsontext import Json, as_list, as_text, dig, dumps, to_bytes, try_parse
 from cursorkit.text.protobuf import Fields, encode_field
 
@@ -82,7 +83,7 @@ def is_rebuilt(value: Json) -> bool:
 def is_rebuilt_row(row: Row) -> bool:
     """Returns True if a row holds a rebuilt message or record. Most rows need no parsing."""
     value = row.value or b""
-    may_be = MARK.encode() in value or _ID_PREFIX in row.key
+    may_be = bytesearch.contains(value, MARK.encode()) or _ID_PREFIX in row.key
     return may_be and is_rebuilt(try_parse(value))
 
 

@@ -244,7 +244,11 @@ def is_damaged(row: Row) -> bool:
     family = keys.family_of(row.key)
     if family is None or not family.has_links:
         return False
-    return not isinstance(jsontext.try_parse(row.value), dict | list)
+    try:
+        jsontext.check_structure(row.value or b"")
+    except BadJsonError:
+        return True
+    return False
 
 
 def warn_if_damaged(row: Row, source: Source, warnings: Warnings) -> None:
