@@ -3,7 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
@@ -24,7 +24,7 @@ from cursorkit.sources.verification import (
     verify_snapshot,
 )
 from cursorkit.sqlite.database import Database
-from cursorkit.sqlite.parallel import begin_items
+from cursorkit.sqlite.parallel import map_items
 from cursorkit.sqlite.reader import DatabaseReader, ReadMode
 from cursorkit.sqlite.rows import Row, Scalar
 from cursorkit.system.copying import pending_files
@@ -56,14 +56,12 @@ class _CheckedRows(NamedTuple):
 
     found: Counter[str]
     """How many of them are there, by table."""
-    differing: list[tuple[ProblemKind, str, str, str | None]]
-    """The kind of problem, the table, the key and the chat of each one that is not as recorded."""
+    differing: list[tuple[ProblemKind, str, str]]
+    """The kind of problem, the table and the key of each one that is not as recorded."""
 
 
-def _begin_checking(
-    database: Database, only: TakenParts | None
-) -> tuple[int, Iterator[_CheckedRows]]:
-    """Shares out the comparing of rows with their checksums. Returns how many results will come."""
+def _runs_to_check(database: Database) -> list[tuple[str, bytes]]:
+    """Splits the recorded rows into runs, and returns the table and key that each begins with."""
     following = (
         "SELECT name, key FROM cursorkit_rows WHERE (name, key) >= (?, ?) ORDER BY name, key "
         f"LIMIT 1 OFFSET {_ROWS_PER_CHECK}"
@@ -71,7 +69,7 @@ def _begin_checking(
     starts: list[tuple[str, bytes]] = [("", b"")]
     while found := list(database.query(following, starts[-1])):
         starts.append(found[0])
-    return len(starts), begin_items(database, partial(_check_rows, only), starts)
+    return starts
 
 
 def _check_rows(
@@ -89,11 +87,11 @@ def _check_rows(
         if only is None or only.has(key, chat):
             row = database.get(table, key)
             if row is None:
-                result.differing.append((ProblemKind.MISSING, table, key, chat))
+                result.differing.append((ProblemKind.MISSING, table, key))
                 continue
             result.found[table] += 1
             if (row.storage, digest_of(row.value)) != (storage, digest):
-                result.differing.append((ProblemKind.CHANGED, table, key, chat))
+                result.differing.append((ProblemKind.CHANGED, table, key))
     return result
 
 
@@ -102,7 +100,6 @@ class ArchiveReader:
 
     def __init__(self, root: Path, database: Database | None) -> None:
         self.root, self.database = root, database
-        self._checking: tuple[int, Iterator[_CheckedRows]] | None = None
 
     def _query(self, sql: str, *bindings: Scalar) -> Iterator[tuple[Any, ...]]:
         """Runs a query on the archive's database, and yields no rows if there is none."""
@@ -177,12 +174,6 @@ class ArchiveReader:
                 found[to_text(path)].append(tuple(facts))
         return found
 
-    def begin_checking_rows(self) -> None:
-        """Starts helper processes on comparing every row with its checksum, for `problems`."""
-        if self.database is not None and self._checking is None:
-            with suppress(UnreadableError):  # `problems` meets the same damage, and says so
-                self._checking = _begin_checking(self.database, None)
-
     def problems(self, progress: Progress, only: TakenParts | None = None) -> Iterator[FileProblem]:
         """Yields each row and file that differs from its checksum, everywhere or in `only`."""
         try:
@@ -199,15 +190,11 @@ class ArchiveReader:
         def problem(kind: ProblemKind, table: str, key: str) -> FileProblem:
             return FileProblem(kind, archive.DATABASE, f"{table} '{key}'")
 
-        total, results = self._checking or _begin_checking(database, only)
-        self._checking = None
         checked = Counter[str]()
-        for done, result in enumerate(results, 1):
-            progress("Verifying", done, total)
+        check = partial(_check_rows, only)
+        for result in map_items(database, check, _runs_to_check(database), "Verifying", progress):
             checked += result.found
-            for kind, table, key, chat in result.differing:
-                if only is None or only.has(key, chat):
-                    yield problem(kind, table, key)
+            yield from (problem(*differing) for differing in result.differing)
         if only:
             return
         for table in filter(database.has, (*KEY_VALUE_TABLES, HEADERS)):

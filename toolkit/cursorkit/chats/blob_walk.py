@@ -111,6 +111,16 @@ class BlobWalk:
             ):
                 yield SharedRowPart(Source(path, DISK_KV, row.key), row)
 
+    def remaining(self) -> Iterator[SharedRowPart]:
+        """Yields each blob of the global database that has not been given yet."""
+        for file in self._store.global_files:
+            database, given = self._store.open(file.path), self._given[file.path]
+            for family in keys.families(value=keys.ValueKind.HASHED):
+                for key in database.keys(DISK_KV, family.prefix):
+                    digest = citations.digest_in(key)
+                    if digest and digest not in given and (row := database.get(DISK_KV, key)):
+                        yield SharedRowPart(Source(file.path, DISK_KV, key), row)
+
     def start_over(self) -> None:
         """Makes the walk give the blobs that it has given already once more."""
         self._given.clear()

@@ -1,6 +1,6 @@
 """Has helper processes work on chats before a planner comes to them."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Generic, TypeVar
 
 from cursorkit.errors import UnreadableError
@@ -35,8 +35,9 @@ class LookAhead(Generic[Result]):
             chat_ids = []
         self._expected = set(chat_ids)
         self._arrived: dict[str, Result] = {}
-        results = begin_items(database, work, chat_ids) if chat_ids else iter(())
-        self._coming: Iterator[tuple[str, Result]] = zip(chat_ids, results, strict=True)
+        self._last_id = chat_ids[-1] if chat_ids else None
+        self._results = begin_items(database, work, chat_ids)
+        self._coming = zip(chat_ids, self._results, strict=True)
 
     def peek(self, chat_id: str) -> Result | None:
         """Returns a chat's result, or None if it has none."""
@@ -47,6 +48,8 @@ class LookAhead(Generic[Result]):
                 self._expected.clear()
                 return None
             self._arrived[arrived_id] = result
+            if arrived_id == self._last_id:
+                self._results.close()  # which ends the helpers
         return self._arrived.get(chat_id)
 
     def take(self, chat_id: str) -> Result | None:

@@ -84,8 +84,8 @@ class Profile:
     def expect_full_scan(self, *, is_for_change: bool = False) -> None:
         """Says that most of the data is about to be read. Call it before anything has been.
 
-        SQLite's own reading sets a file's access time. So only the user's own data, and data that
-        is about to be changed, is read without a copy.
+        SQLite's own reading sets a file's access time. So this is not for examining data, and
+        it applies only to the user's own, or to data that is about to be changed.
         """
         if self.layout.is_own or is_for_change:
             self.reader.expect_full_scan()

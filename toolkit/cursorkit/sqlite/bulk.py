@@ -14,7 +14,7 @@ from cursorkit.sqlite.rows import Scalar
 
 _BATCH_BYTES = 2 * 1024 * 1024
 _BATCH_ROWS = 1000
-_MAX_BATCHES_WAITING = 6
+_MAX_BATCHES_WAITING = 4
 _BATCHES_PER_CALL = 8
 
 

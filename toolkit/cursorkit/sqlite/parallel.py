@@ -58,13 +58,14 @@ def map_items(
 
 def begin_items(
     database: Database, work: Callable[[Database, Item], Result], items: Sequence[Item]
-) -> Iterator[Result]:
+) -> Generator[Result]:
     """Starts helper processes on the items now, and returns what `map_items` would yield.
 
     They work while this process is busy with something else, and stop when the database closes.
     """
     results = _begin(database, work, items)
-    database.background_scans.append(BackgroundScan(None, results))
+    if not database.is_small and items:
+        database.background_scans.append(BackgroundScan(None, results))
     return results
 
 

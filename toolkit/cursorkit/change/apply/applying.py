@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cursorkit.change.apply import compacting, live_database
 from cursorkit.change.apply.archiving import fill_archive
-from cursorkit.change.apply.grouping import FEWEST_STEPS, groups_of
+from cursorkit.change.apply.grouping import groups_of, is_long
 from cursorkit.change.apply.guards import (
     CursorWatch,
     check_plan,
@@ -328,7 +328,7 @@ class _StepRunner:
             return False
         require_stores_closed(layout, [step], quickly=True)
         # A Cursor that starts opens the global database at once, and a workspace's much later.
-        is_urgent = step.path == layout.global_database or len(journal.steps) < FEWEST_STEPS
+        is_urgent = step.path == layout.global_database or not is_long(journal.steps)
         live = live_database.LiveDatabase(
             step.path,
             partial(watch.look, now=is_urgent),
@@ -336,11 +336,9 @@ class _StepRunner:
             watch.look,
             partial(watch.require_closed, step.path),
         )
-        if isinstance(step, EditRows) and is_worth_swapping(step, step.path):
-            _swap_in_rows(journal, step, live, progress)
+        _run_step(journal, number, step, live, progress)
+        if live.is_read_back:
             self.swapped.add(number)
-        else:
-            _run_step(journal, number, step, live, progress)
         progress("Writing", number + 1, len(journal.steps))
         return True
 
@@ -406,6 +404,8 @@ def _run_step(
             compacting.replace_with_edited(live, partial(untrack, chat_ids=step.chats))
         case EditRows(shrink=Shrink.REBUILD):
             compacting.rebuild(live, journal.directory, step, progress)
+        case EditRows() if is_worth_swapping(step, step.path):
+            _swap_in_rows(journal, step, live, progress)
         case EditRows():
             # A traceback would keep the journal's files open, and on Windows locked.
             with closing(_changes_with_progress(journal, step, live, progress)) as changes:

@@ -66,8 +66,8 @@ def _require_readable_there(profile: Profile, root: Path, chats: list[Conversati
                 continue
             found = archived.catalog.conversations.get(chat.id)
             is_readable = found is not None and found.state is State.ACTIVE
-            kept = archived.catalog.measured(found).messages if found else 0
-            if not is_readable or kept < profile.catalog.measured(chat).messages:
+            kept = archived.catalog.quick_count(found) if found else 0
+            if not is_readable or kept < profile.catalog.quick_count(chat):
                 raise VerificationError(
                     f"Chat {chat.id} can't be read whole in the archive {root}, so nothing was "
                     "removed. Give --archive a new directory."

@@ -62,9 +62,14 @@ def _paths_of(step: Step) -> list[Path]:
     return [step.path] if isinstance(step, kinds) else []
 
 
+def is_long(steps: Sequence[Step]) -> bool:
+    """Returns True if an operation has so many steps that it pays to group them."""
+    return len(steps) >= FEWEST_STEPS
+
+
 def groups_of(steps: Sequence[Step], start: int, *, one_by_one: bool) -> Iterator[range]:
     """Yields the numbers of the steps from `start` on, in the groups in which they are run."""
-    one_by_one = one_by_one or len(steps) < FEWEST_STEPS
+    one_by_one = one_by_one or not is_long(steps)
     while start < len(steps):
         end, group = start, _Group()
         while not one_by_one and end < len(steps) and group.takes(steps[end]):

@@ -166,6 +166,8 @@ class LiveDatabase:
     """Is called during long work that holds no lock, and raises to stop it."""
     before_swap: Callable[[], None] = lambda: None
     """Is called before a new file takes this one's place, when no lock shows an idle reader."""
+    is_read_back: bool = False
+    """True once a new file has taken this one's place, whose changed rows were read back first."""
 
     def __post_init__(self) -> None:
         self.batch_bytes = BATCH_BYTES // 4

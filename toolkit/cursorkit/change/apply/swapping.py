@@ -99,5 +99,6 @@ def write_by_swapping(
             raise VerificationError(f"The copy of {live.path} differs from it, so it stays.")
         with closing(OwnDatabase(file)) as copy:
             copy.run("PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = OFF")
-            copy.run("PRAGMA journal_mode = OFF; PRAGMA cache_size = -24000")
+            copy.run("PRAGMA journal_mode = OFF; PRAGMA cache_size = -16000")
             live_database.write_to_copy(copy, changes, live.is_resumed)
+    live.is_read_back = True

@@ -1,5 +1,6 @@
 """Collects the planned changes to one database's rows."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
@@ -89,7 +90,7 @@ class RowEditor:
         self._open = open_database
         self._note = note
         self._held: dict[tuple[str, str], _HeldRow] = {}
-        self._arriving: set[tuple[str, str]] = set()
+        self._arriving: dict[str, set[str]] = defaultdict(set)
         self._discarded: dict[str, set[str]] = defaultdict(set)
         self._put_ahead: dict[str, set[str]] = defaultdict(set)
         self._streamed_gain = 0
@@ -147,7 +148,7 @@ class RowEditor:
 
     def is_arriving(self, table: str, key: str) -> bool:
         """Returns True if a streamed row is planned under this key, and was reserved."""
-        return (table, key) in self._arriving
+        return key in self._arriving[table]
 
     def is_taken(self, table: str, key: str) -> bool:
         """Returns True if a row has this key, or is planned to."""
@@ -221,7 +222,7 @@ class RowEditor:
             self.set_index_row(table, row._replace(value=value))
             return
         if new_key:
-            self._arriving.add((table, new_key))
+            self._arriving[table].add(new_key)
         self.write(RowChange.rewriting(table, row, value, new_key, chat), row.size)
 
     def rename(self, table: str, key: str, new_key: str) -> None:
@@ -273,7 +274,7 @@ class RowEditor:
         after = RowValue.of(Row(row.key, "null", 0, None)) if leaves_null else None
         change = RowChange(table, to_bytes(row.key), RowValue.of(row).bare(), after, chat=chat)
         self.write(change, row.size, last=True)
-        self._discarded[table].add(row.key)
+        self._discarded[table].add(sys.intern(row.key))
 
     def leaving_keys(self) -> dict[str, set[str]]:
         """Returns, by table, the keys of the rows that are discarded or held so far."""
@@ -293,7 +294,7 @@ class RowEditor:
 
     def reserve(self, table: str, key: str) -> None:
         """Remembers a key that `put` was given, where a later source may offer it again."""
-        self._arriving.add((table, key))
+        self._arriving[table].add(sys.intern(key))
 
     def record_existing(self, table: str, row: Row, chat: str) -> None:
         """Records that a chat had this row already, so that an undo does not take it for new."""

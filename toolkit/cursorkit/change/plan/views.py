@@ -1,6 +1,7 @@
 """Gives two views of the data: as it is, and as a plan's steps would leave it."""
 
 import os
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -208,7 +209,7 @@ class PlannedData(PresentData):
                 change = remaining_change(change, open_base(), is_resumed=True)[1]
             if change is None:
                 continue
-            key = to_text(change.key)
+            key = sys.intern(to_text(change.key))  # the planner's sets may hold it already
             if owner := change.owner:
                 self.owners.add(owner)
             if change.delta is None:  # a delta changes only links

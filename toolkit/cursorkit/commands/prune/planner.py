@@ -129,7 +129,6 @@ def _has_free_pages(references: References) -> bool:
 
 def advise_pruning(profile: Profile) -> PruningAdvice:
     """Estimates what pruning would free at several ages. Reads every row, and changes nothing."""
-    profile.expect_full_scan()
     references = _scan_references(profile)
     space = measure_space(profile, references, masked_title)
     chooser = PruneChooser(profile, references)

@@ -160,9 +160,6 @@ class ChatAdder:
         """Starts helper processes on reading these chats, which will be added in this order."""
         if self.shared_rows.walk:
             self.shared_rows.walk.look_ahead(chats, finds_absent=finds_absent)
-        is_most = 2 * len(chats) > len(self._source.catalog.conversations)
-        if is_most and self._source_rows.archive and not self._is_verified:
-            self._source_rows.archive.begin_checking_rows()
 
     def add(self, incoming: IncomingChat) -> None:
         """Plans to import all of a chat but its subagents, which the caller adds like any chat."""

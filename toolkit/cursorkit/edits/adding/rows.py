@@ -1,5 +1,6 @@
 """Plans to import a chat's rows, never replacing newer content or an unsent draft."""
 
+import sys
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -354,19 +355,19 @@ class SharedRowImporter:
 
     def add_every_blob(self) -> None:
         """Plans to import all of the source's blobs, cited or not, as Cursor may need them."""
-        if self.walk and (database := self._source.global_database):
-            for blob in self.walk.follow(set(citations.stored_digests(database))):
-                self.add_blob(blob.row, blob.source)
+        for blob in self.walk.remaining() if self.walk else ():
+            self.add_blob(blob.row, blob.source)
 
     def add_blob(self, row: Row, source: Source | None = None) -> None:
         """Plans to import a blob, unless the destination has it already and sound."""
         if row.value is None or self._editor.is_arriving(DISK_KV, row.key):
             return
-        self._builder.required.rows.add(row.key)
+        key = sys.intern(row.key)  # several large sets hold it
+        self._builder.required.rows.add(key)
         existing = self._editor.get(DISK_KV, row.key)
         if existing is None or existing.is_null or _is_repaired_by(existing, row):
             self._put(row, existing, None, source)
-            self.blobs.add(row.key)
+            self.blobs.add(key)
 
     def _put(
         self, row: Row, existing: Row | None, chat_id: str | None, source: Source | None = None
