@@ -20,7 +20,8 @@ suite: .venv/.dev
 
 test-long: .venv/.dev
 	CURSORKIT_TEST_SEQUENCES=2000 CURSORKIT_TEST_ALL_POINTS=1 $(BIN)/pytest -q -n auto -rP \
-		tests/machine tests/change/apply/test_crashes.py tests/change/apply/test_other_crashes.py
+		tests/machine tests/change/apply/test_crashes.py tests/change/apply/test_other_crashes.py \
+		tests/change/apply/test_in_bulk.py
 
 docs: .venv/.dev
 	$(BIN)/python -m tools.generated_docs

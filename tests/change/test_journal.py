@@ -173,3 +173,24 @@ def test_a_stored_version_2_journal_can_be_undone(tmp_path, run):
     assert (header["version"], contents(data) == contents(stored / "before")) == (2, False)
     run("undo", "--data", data, "--yes")
     assert contents(data) == contents(stored / "before")
+
+
+def test_a_stored_version_3_journal_can_be_finished_and_undone(tmp_path, run):
+    """It is that of an import which was stopped at once, and whose rows are still in `archive`."""
+    stored = shutil.copytree(FIXTURE.with_name("journal-v3"), tmp_path / "stored")
+    data = stored / "Cursor"
+    name = hashlib.sha256(os.fsencode(os.path.normcase(os.path.realpath(data)))).hexdigest()[:16]
+    journal = shutil.copytree(
+        stored / "journal", tmp_path / "state/journals" / name / "0001-20260101-120000"
+    )
+    header = json.loads((journal / "operation.json").read_bytes())
+    header |= {"data": str(data), "arguments": [str(stored / "archive")]}
+    (journal / "operation.json").write_bytes(json.dumps(header).encode())
+    before = contents(data)
+    assert (header["version"], header["status"]) == (3, "unfinished")
+
+    run("import", stored / "archive", "--data", data, "--yes")
+
+    assert "Is 1900 a leap year?" in run("show", "talk", "--data", data).stdout
+    run("undo", "--data", data, "--yes")
+    assert contents(data) == before

@@ -694,7 +694,9 @@ class Machine(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize("number", range(SEEDS))
-def test_chats_are_conserved(number, quick_writes):
+def test_chats_are_conserved(number, quick_writes, request):
+    if number % 2:
+        request.getfixturevalue("in_bulk")
     limits = settings(
         max_examples=SEQUENCES // SEEDS,
         stateful_step_count=16,

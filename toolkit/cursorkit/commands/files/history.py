@@ -35,7 +35,7 @@ class DistinctText:
     """The sighting at which the file last came to hold the text, or else the text's latest."""
     sightings: list[FileSighting]
 
-    @property
+    @cached_property
     def best_sighting(self) -> FileSighting:
         """Returns the sighting with the best grade, whose grade and notes describe the version."""
 

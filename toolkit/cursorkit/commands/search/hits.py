@@ -270,11 +270,11 @@ def _first_hit(value: bytes, patterns: Sequence[Pattern]) -> tuple[str, Span] | 
     hits_by_pattern: dict[int, tuple[str, Span]] = {}
     for place, data in texts_in(value, TextPlace(), ()):
         text = data.decode(errors="replace")
-        if any(map(is_secret_member, place.members)) or names_secret_member(text):
+        wanted = (pair for pair in enumerate(patterns) if pair[0] not in hits_by_pattern)
+        spans = {index: span for index, pattern in wanted if text and (span := pattern.find(text))}
+        if not spans or any(map(is_secret_member, place.members)) or names_secret_member(text):
             continue
-        for index, pattern in enumerate(patterns):
-            if index not in hits_by_pattern and text and (span := pattern.find(text)):
-                hits_by_pattern[index] = text, span
+        hits_by_pattern |= {index: (text, span) for index, span in spans.items()}
         if len(hits_by_pattern) == len(patterns):
             return hits_by_pattern[0]
     return None

@@ -27,7 +27,8 @@ _HASH_AFTER_LENGTH = re.compile(rb" (?=(.{32}))", re.DOTALL)  # in a protobuf, a
 _DIGIT_RUN = re.compile(rb"a*")
 _HEX_RUN = re.compile(rb"[0-9a-fA-F]{64,}")
 _HEX = re.compile(rb"(?:[0-9a-fA-F]{2})+")
-_ENCODED_MEMBER = re.compile(rb'"(conversationState|toolCallBinary)"\s*:\s*"([^"]{2,})"')
+_ENCODED_MEMBER_NAMES = (b"conversationState", b"toolCallBinary")
+_ENCODED_MEMBER = re.compile(rb'"(%b)"\s*:\s*"([^"]{2,})"' % b"|".join(_ENCODED_MEMBER_NAMES))
 _ORIGINAL_FILE_KEY = re.compile(rb'"contentKey"\s*:\s*("ofsContent:[^"]+")')
 _AGENT_HOST_PREFIX = "agentHost:"
 _MAX_ENCODING_DEPTH = 3
@@ -191,7 +192,8 @@ def undecodable(row: Row) -> str | None:
             check_structure(data)
         except BadJsonError:
             return "it is damaged"
-    if family in (keys.RECORD, keys.MESSAGE):
+    may_be_encoded = any(bytesearch.contains(data, name) for name in _ENCODED_MEMBER_NAMES)
+    if family in (keys.RECORD, keys.MESSAGE) and may_be_encoded:
         for name, encoded in _ENCODED_MEMBER.findall(data):
             if not _is_encoded_protobuf(encoded.replace(b"\\/", b"/")):
                 return f"its {name.decode()} does not decode"

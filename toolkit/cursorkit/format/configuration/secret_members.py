@@ -13,12 +13,12 @@ _SECRET_KEYS = re.compile(
     r"cursorAuth/|secret://|mcpOAuth\.|telemetry\.|terminal\.history\.entries\.|"
     r"src\.vs\.platform\.reactivestorage\..*\.applicationUser$"
 )
-_SECRET_MEMBERS = re.compile(
-    r"(EncryptionKey|apiKey|accessKey|secretKey|accessToken|refreshToken|openAIBaseUrl|authInfo)$"
-    r"|^telemetry\."
+_SECRET_MEMBER_ENDINGS = (
+    *("EncryptionKey", "apiKey", "accessKey", "secretKey", "accessToken", "refreshToken"),
+    *("openAIBaseUrl", "authInfo"),
 )
 _KEYS_WITH_PRIVATE_NAMES = ("secret://", "mcpOAuth.", ENROLLED)
-_MEMBER_NAME = re.compile(r'\b(\w{1,60})\\*"\s*:')
+_UNPARSED_MEMBERS = {ending: re.compile(rf'{ending}\\*"\s*:') for ending in _SECRET_MEMBER_ENDINGS}
 
 
 def is_secret_key(key: str) -> bool:
@@ -28,7 +28,9 @@ def is_secret_key(key: str) -> bool:
 
 def is_secret_member(name: object) -> bool:
     """Returns True if Cursor keeps a secret in the JSON members that have this name."""
-    return isinstance(name, str) and _SECRET_MEMBERS.search(name) is not None
+    if not isinstance(name, str):
+        return False
+    return name.endswith(_SECRET_MEMBER_ENDINGS) or name.startswith("telemetry.")
 
 
 def names_secret_member(text: str) -> bool:
@@ -36,7 +38,9 @@ def names_secret_member(text: str) -> bool:
 
     This is for JSON that is too damaged, or too deeply nested, to be parsed.
     """
-    return any(map(is_secret_member, _MEMBER_NAME.findall(text)))
+    return any(
+        ending in text and member.search(text) for ending, member in _UNPARSED_MEMBERS.items()
+    )
 
 
 def printable_key(key: str) -> str:

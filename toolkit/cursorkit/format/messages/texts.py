@@ -17,6 +17,7 @@ from cursorkit.reporting import Warnings
 from cursorkit.sources.layout import Layout
 from cursorkit.sqlite.database import Database
 from cursorkit.system.files import may_exist
+from cursorkit.text import bytesearch
 from cursorkit.text.jsontext import Json, as_text, decode_file, to_bytes, try_parse
 from cursorkit.text.protobuf import NotProtobufError, decode_base64, delimited_fields
 
@@ -91,7 +92,7 @@ def texts_in(
                 pending.append((place._replace(layers=place.layers + 1), inner))
             else:
                 text = to_bytes(value) if isinstance(value, str) else value
-                if b"\\" in text:
+                if bytesearch.contains(text, b"\\/") or bytesearch.contains(text, b"\\u00"):
                     text = b"".join(_unescaped_slices(text))
                 yield place, text
 
