@@ -39,7 +39,7 @@ def test_each_command_has_an_example_and_the_shared_options(run, name):
 def test_help_is_grouped_by_task_and_imports_no_job():
     script = (
         "import sys; from cursorkit.cli.main import cli; cli(['--help'], standalone_mode=False);"
-        "print([name for name in ('apsw', 'msgspec') if name in sys.modules])"
+        "print([name for name in ('apsw', 'msgspec', 'deepdiff') if name in sys.modules])"
     )
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
     assert output.index("Get chats back:") < output.index("  doctor") < output.index("Read:")

@@ -227,7 +227,7 @@ def busy(sample, monkeypatch):
     chat_id, make = sample.chat(sample.project("app"), "Name 0"), PagedCopy.make
     found = SimpleNamespace(writes=0, most=0)
 
-    def make_and_write(path, *others):
+    def make_and_write(path, *others, **options):
         copy = make(path, *others)
         if path == sample.database and found.writes < found.most:
             old, found.writes = f"Name {found.writes}", found.writes + 1

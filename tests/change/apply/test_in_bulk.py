@@ -5,7 +5,6 @@ CURSORKIT_TEST_IN_BULK=1 sends the changes of any other test down these paths to
 
 import json
 import os
-import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -25,6 +24,7 @@ from cursorkit.chats import scan
 from cursorkit.commands.prune import removal
 from cursorkit.sample import builder as said
 from cursorkit.sample.builder import SampleHome, put
+from cursorkit.sources import running
 from cursorkit.system import workers
 from tests.change.crashing import Rig, each_fault, each_part, interrupt
 from tests.commands.migrate.scenes import busy_project, rename
@@ -188,13 +188,15 @@ class TestRowsThatStayInTheirArchive:
         assert "Words of one" in run("show", "one").stdout
 
 
-class TestReadingInPlace:
+@pytest.mark.usefixtures("every_database_is_large")
+class TestScanningAnIdleDatabase:
     def test_it_needs_no_copy_and_leaves_no_trace(self, sample, home, vault):
         sample.chat(sample.project("app"))
         before = file_bytes(home)
         with open_data() as profile:
             assert len(archive_chats(profile, vault).added) == 1
-            assert profile.reader.readable_file(sample.database) == sample.database
+            assert profile.reader.paged[sample.database].is_idle
+            assert profile.reader.readable_file(sample.database).stat().st_size == 0
         assert file_bytes(home) == before
 
     def test_a_write_meanwhile_is_noticed_before_anything_counts(self, sample, vault, run):
@@ -209,12 +211,12 @@ class TestReadingInPlace:
 
         assert sql(vault / "User/globalStorage/state.vscdb", "SELECT * FROM cursorDiskKV") == []
 
-    def test_someone_elses_data_is_not_read_so(self, sample, home, tmp_path, vault):
+    def test_one_that_cursor_has_open_is_read_with_care(self, sample, vault, monkeypatch):
         sample.chat(sample.project("app"))
-        with open_data(shutil.copytree(home, tmp_path / "evidence")) as profile:
+        monkeypatch.setattr(running, "find_running_cursor", lambda layout: "process 7")
+        with open_data(full_copy=False) as profile:
             archive_chats(profile, vault)
-            database = profile.layout.global_database
-            assert profile.reader.readable_file(database) != database
+            assert not profile.reader.paged[sample.database].is_idle
 
 
 def test_helper_processes_export_the_same_files(sample, run, monkeypatch):

@@ -1,6 +1,5 @@
 """Works out which fields differ between two versions of a row, with secrets hidden."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cursorkit.format.configuration.secret_members import (
@@ -42,8 +41,7 @@ def field_changes(
     old, new = _parsed_structure(before), _parsed_structure(after)
     if old is not None and new is not None:
         try:
-            changes = _differences(*_without_common(old, new), [])
-            return sorted(changes, key=lambda change: change.path)
+            return _differences(*_without_common(old, new))
         except RecursionError:
             pass
     return [FieldChange("", _size_in_words(before), _size_in_words(after))]
@@ -99,7 +97,7 @@ def _with_renames_paired(old: dict[str, Json], new: dict[str, Json]) -> tuple[Js
 
 
 def _without_common(old: Json, new: Json) -> tuple[Json, Json]:
-    """Removes what two JSON values share, and hides the secrets in what is left."""
+    """Removes what two JSON values share, since deepdiff is slow on a large record."""
     if isinstance(old, str) and isinstance(new, str):
         inner = _parsed_structure(old), _parsed_structure(new)
         if None not in inner and inner[0] != inner[1]:
@@ -123,18 +121,24 @@ def _without_common(old: Json, new: Json) -> tuple[Json, Json]:
     return first, second
 
 
-def _differences(old: Json, new: Json, path: list[object]) -> Iterator[FieldChange]:
-    """Yields a change for each innermost field of two values that `_without_common` has left."""
-    if isinstance(old, list) and isinstance(new, list):
-        old, new = dict(enumerate(old)), dict(enumerate(new))
-    if isinstance(old, dict) and isinstance(new, dict):
-        for name in old | new:
-            if name in old and name in new:
-                yield from _differences(old[name], new[name], [*path, name])
-            else:
-                yield FieldChange(_field_path([*path, name]), old.get(name), new.get(name))
-    elif old != new:
-        yield FieldChange(_field_path(path), old, new)
+def _differences(old: Json, new: Json) -> list[FieldChange]:
+    """Asks deepdiff for the changed fields of two JSON values, sorted by path."""
+    from deepdiff import DeepDiff
+    from deepdiff.helper import notpresent
+
+    tree = DeepDiff(
+        old, new, view="tree", threshold_to_diff_deeper=0, ignore_private_variables=False
+    )
+    changes = [
+        FieldChange(
+            _field_path(level.path(output_format="list")),
+            None if level.t1 is notpresent else level.t1,
+            None if level.t2 is notpresent else level.t2,
+        )
+        for levels in tree.values()
+        for level in levels
+    ]
+    return sorted(changes, key=lambda change: change.path)
 
 
 def _field_path(parts: list[object]) -> str:

@@ -81,14 +81,9 @@ class Profile:
 
         return find_running_cursor(self.layout) is None
 
-    def expect_full_scan(self, *, is_for_change: bool = False) -> None:
-        """Says that most of the data is about to be read. Call it before anything has been.
-
-        SQLite's own reading sets a file's access time. So this is not for examining data, and
-        it applies only to the user's own, or to data that is about to be changed.
-        """
-        if self.layout.is_own or is_for_change:
-            self.reader.expect_full_scan()
+    def expect_full_scan(self) -> None:
+        """Says that most of the data is about to be read. Call it before anything has been."""
+        self.reader.expect_full_scan()
 
     @cached_property
     def catalog(self) -> Catalog:

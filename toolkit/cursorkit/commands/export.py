@@ -635,6 +635,8 @@ def export_chats(
         raise UsageError(f"There is no format '{format}'. Choose one of: {', '.join(FORMATS)}.")
     if index and FORMATS[format].index is None:
         raise UsageError("An index page needs the format markdown or html.")
+    if not chosen.chats:
+        profile.expect_full_scan()
     verify_data(profile)
     with redacting(profile, redact, rules) as redactor:
         options = ExportOptions(dialogue, by_project, index or by_project, redactor)

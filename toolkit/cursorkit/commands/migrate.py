@@ -49,7 +49,7 @@ def plan_migration(
         arguments.append("--move-folder")
     if resumption := plan_resumption(profile, "migrate", arguments):
         return resumption
-    profile.expect_full_scan(is_for_change=True)
+    profile.expect_full_scan()
     catalog = profile.catalog
     builder = PlanBuilder(profile, Intent("migrate", arguments))
     require_readable(builder, profile.layout.global_database)

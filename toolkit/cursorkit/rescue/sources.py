@@ -100,8 +100,8 @@ def open_supply(profile: Profile, path: Path, kind: SourceKind) -> ChatSupply:
         source = profile.open_beside(layout_of_database(path))
     else:
         source = profile.open_until_closed(path)
-    if profile.reader.expects_full_scan and kind is not SourceKind.GIVEN:
-        source.reader.expect_full_scan()
+    if profile.reader.expects_full_scan:
+        source.expect_full_scan()
     supply = ChatSupply.of_salvage(path, kind, open_recovered(source))
     _ = supply.chats
     database = source.global_database

@@ -159,6 +159,8 @@ def survey_secrets(
     profiles' warnings are masked, and so is the message of a `CursorkitError` in the block.
     """
     profiles = list(dict.fromkeys([profile, *also]))
+    for member in profiles:
+        member.expect_full_scan()
     user_rules = None if rules is None else read_gitleaks(rules, profile.warnings)
     mask = Masker((), user_rules)
     if lacks_re2():

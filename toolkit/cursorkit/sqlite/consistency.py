@@ -169,6 +169,17 @@ class ConsistencyCheck:
         pages_read = map(floordiv, offsets, repeat(self.page_size))
         return self._committed_pages.isdisjoint(pages_read)
 
+    @property
+    def shows_every_write(self) -> bool:
+        """Returns True if `holds_for_all` can be relied on, as it can't with a coarse clock."""
+        main_stamp = self.stamps[0]
+        is_coarse = main_stamp is not None and main_stamp.modified_ns % 10**9 == 0
+        return not (self.needs_rereading or is_coarse)
+
+    def holds_for_all(self) -> bool:
+        """Returns True if nothing at all has been written since `begin`."""
+        return copying.content_stamps(self.path) == self.stamps and self.holds_for(())
+
     def _is_untouched(self) -> bool:
         """Returns True if a database that had no WAL header shows no sign of a write.
 
@@ -286,25 +297,3 @@ class RereadCheck:
             checksum = crc32(data, checksum)
         self._bytes_reread += sum(self._amounts)
         return checksum == self._checksum
-
-
-@dataclass(frozen=True)
-class UntouchedCheck:
-    """Detects any write at all to a database that no program had open when reading began."""
-
-    baseline: ConsistencyCheck
-
-    @classmethod
-    def begin(cls, path: Path) -> "UntouchedCheck | None":
-        """Records a database's state. Returns None if its timestamps could hide a write."""
-        baseline = ConsistencyCheck.begin(path)
-        main_stamp, _, journal_stamp = baseline.stamps
-        is_coarse = main_stamp is not None and main_stamp.modified_ns % 10**9 == 0
-        return None if baseline.needs_rereading or is_coarse or journal_stamp else cls(baseline)
-
-    def prove(self) -> None:
-        """Raises `DataChangedError` unless the database and its WAL are as they were."""
-        baseline = self.baseline
-        has_same_stamps = copying.content_stamps(baseline.path) == baseline.stamps
-        if not (has_same_stamps and baseline.holds_for(())):
-            raise baseline.changed()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import apsw
 
 from cursorkit import limits
-from cursorkit.errors import CursorkitError, CursorRunningError, UnreadableError
+from cursorkit.errors import CursorkitError, CursorRunningError, UnreadableError, explain_os_error
 from cursorkit.limits import MAX_VALUE_BYTES
 from cursorkit.reporting import Warnings
 from cursorkit.sqlite.rows import Row, Scalar
@@ -95,7 +95,7 @@ class Database:
             # Not `yield from`, which would close a cursor whose connection may be gone.
             for row in self.connection.execute(sql, tuple(bindings)):  # noqa: UP028
                 yield row
-        except (apsw.Error, UnicodeDecodeError) as error:
+        except (apsw.Error, UnicodeDecodeError, OSError) as error:
             raise self._explain_error(error) from error
 
     def _single_row(self, sql: str, bindings: Sequence[Scalar]) -> tuple[Any, ...] | None:
@@ -105,16 +105,18 @@ class Database:
         """
         try:
             rows = self.connection.execute(sql, bindings).fetchall()
-        except (apsw.Error, UnicodeDecodeError) as error:
+        except (apsw.Error, UnicodeDecodeError, OSError) as error:
             raise self._explain_error(error) from error
         return rows[0] if rows else None
 
     def _explain_error(self, error: Exception) -> CursorkitError:
-        """Turns an SQLite error or a decoding error into a `CursorkitError`.
+        """Turns an error of SQLite, of the disk or of decoding into a `CursorkitError`.
 
         Undecodable text counts as damage: it comes from a name in the schema, or from an SQLite
         message that quotes one.
         """
+        if isinstance(error, OSError):
+            return UnreadableError(explain_os_error(error, self.path))
         sqlite_error = error if isinstance(error, apsw.Error) else apsw.CorruptError()
         return explain_sqlite_error(sqlite_error, self.path)
 

@@ -16,7 +16,7 @@ from weakref import WeakValueDictionary
 import apsw
 
 from cursorkit.errors import UnreadableError, explain_os_error
-from cursorkit.sqlite.consistency import ConsistencyCheck, RereadCheck
+from cursorkit.sqlite.consistency import ConsistencyCheck, ReadAt, RereadCheck
 from cursorkit.system import copying
 
 VFS_NAME = "cursorkit-pages"
@@ -33,7 +33,9 @@ class PagedCopy:
     Nothing that was read through it may be used before `prove` has returned.
     """
 
-    def __init__(self, consistency: ConsistencyCheck, file: Path) -> None:
+    def __init__(self, consistency: ConsistencyCheck, file: Path, is_idle: bool = False) -> None:
+        self.is_idle = is_idle and consistency.shows_every_write
+        """No program has the original open. Reads then go unrecorded, and any write spoils them."""
         self.consistency = consistency
         """The state of the original when the copy was made, against which reads are checked."""
         self.file = file
@@ -47,7 +49,9 @@ class PagedCopy:
         _copies_by_name[self.name] = self
 
     @classmethod
-    def make(cls, path: Path, file: Path, copy: copying.CopyFile) -> "PagedCopy":
+    def make(
+        cls, path: Path, file: Path, copy: copying.CopyFile, *, is_idle: bool = False
+    ) -> "PagedCopy":
         """Creates the empty placeholder `file`, and copies the WAL of `path` beside it.
 
         Raises `DataChangedError` if a concurrent write has made that copy unusable.
@@ -60,11 +64,11 @@ class PagedCopy:
             raise consistency.changed() from None
         if not consistency.holds_for(()):
             raise consistency.changed()
-        return cls(consistency, file)
+        return cls(consistency, file, is_idle)
 
-    def __reduce__(self) -> tuple[Callable[..., "PagedCopy"], tuple[ConsistencyCheck, Path]]:
+    def __reduce__(self) -> tuple[Callable[..., "PagedCopy"], tuple[ConsistencyCheck, Path, bool]]:
         """Tells pickle to send a helper process only what it needs to open the same copy."""
-        return PagedCopy, (self.consistency, self.file)
+        return PagedCopy, (self.consistency, self.file, self.is_idle)
 
     @property
     def uri_parameters(self) -> str:
@@ -81,6 +85,8 @@ class PagedCopy:
 
         Raises `DataChangedError` if they may not, and then does so on every later call.
         """
+        if self.is_idle and not self.consistency.holds_for_all():
+            self._has_failed = True
         self._prove_new_pages()
         if self.reread_check and not self.reread_check.holds():
             self._has_failed = True
@@ -124,8 +130,10 @@ class _PagedFile:
             self._read_at = partial(copy.reread_check.fetch, self._read_at)
         self._first_page = copy.consistency.first_page
         self._first_page_size = len(self._first_page)
+        self.xRead: ReadAt = self._read_at if copy.is_idle else self._read_and_record
+        """Answers a read. For an idle database that is one system call, with no Python code."""
 
-    def xRead(self, amount: int, offset: int) -> bytes:
+    def _read_and_record(self, amount: int, offset: int) -> bytes:
         """Reads bytes from the original database, and records their offset as unproven."""
         if offset < self._first_page_size:
             return self._first_page[offset : offset + amount]
@@ -145,6 +153,7 @@ class _PagedFile:
     def xClose(self) -> None:
         """Closes the original database file."""
         self._original.close()
+        del self.xRead  # it may refer back to this object
 
     def xLock(self, level: int) -> None:
         """Does nothing, because nothing else uses the placeholder."""

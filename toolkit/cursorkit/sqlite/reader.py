@@ -6,7 +6,6 @@ import shutil
 import sys
 from collections import OrderedDict
 from collections.abc import Callable
-from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
@@ -17,7 +16,6 @@ import apsw
 from cursorkit import limits
 from cursorkit.errors import CursorkitError, UnreadableError, explain_os_error
 from cursorkit.reporting import Progress, no_progress
-from cursorkit.sqlite.consistency import UntouchedCheck
 from cursorkit.sqlite.database import Database, explain_sqlite_error
 from cursorkit.sqlite.paged_copy import PagedCopy
 from cursorkit.system import copying
@@ -173,7 +171,6 @@ class DatabaseReader:
         """The databases of which only the needed pages are copied."""
         self._is_idle = is_idle
         self.expects_full_scan = False
-        self._in_place: dict[Path, UntouchedCheck] = {}
         self._done_with: list[Database] = []
         self._progress = progress
         self._readable_files: dict[Path, Path] = {}
@@ -185,25 +182,25 @@ class DatabaseReader:
         self._mode = ReadMode.CLOSED
 
     def expect_full_scan(self) -> None:
-        """Says that most of each database will be read, which is slow page by page.
+        """Says that most of each database that is not open yet will be read.
 
-        A large one that is not open yet, and that no other program has open, is then read in place.
-        Like a paged copy, it must be proven unchanged before what was read is used.
+        If no program has the data open, its pages are then fetched in a quicker way, which any
+        write at all spoils.
         """
         self.expects_full_scan = True
 
     def end_full_scan(self) -> None:
-        """Proves what was read in place, after which a change of those files does no harm.
+        """Proves what was read in that quicker way, after which a write does no harm.
 
-        Whatever is asked for later is read through a copy.
+        Whatever is asked for later is read through a new copy.
         """
         self.prove()
         self.expects_full_scan = False
-        for path in self._in_place:
-            del self._readable_files[path]
+        for path in [path for path, copy in self.paged.items() if copy.is_idle]:
+            del self.paged[path]
+            self._readable_files.pop(path, None)
             if database := self._open_databases.pop(path, None):
                 self._done_with.append(database)
-        self._in_place.clear()
 
     def substitute(self, path: Path, stand_in: Path) -> None:
         """Reads another file wherever the database at `path` is asked for, until `release`."""
@@ -228,7 +225,7 @@ class DatabaseReader:
             raise CursorkitError(f"The copy of {path} is gone. Read it before the profile closes.")
         # An original may have gained a WAL since it was checked. Only a copy, or a database that
         # no other program has open, may replay one.
-        may_replay = file != path or self._mode is ReadMode.CLOSED or path in self._in_place
+        may_replay = file != path or self._mode is ReadMode.CLOSED
         has_pending = may_replay and bool(copying.pending_files(file))
         paged_copy = self.paged.get(path)
         database = _connect(path, file, has_pending, paged_copy)
@@ -258,23 +255,8 @@ class DatabaseReader:
             self._check(path)
             for suffix in copying.PENDING_SUFFIXES:
                 self._check(sidecar(path, suffix))
-            if self._begin_in_place(path):
-                self._readable_files[path] = path
-            else:
-                self._readable_files[path] = self._copy_if_needed(path, self._wants_pages)
+            self._readable_files[path] = self._copy_if_needed(path, self._wants_pages)
         return self._readable_files[path]
-
-    def _begin_in_place(self, path: Path) -> bool:
-        """Returns True, and starts to watch it, if a database needs no copy for a full scan."""
-        is_paged_mode = self._mode in (ReadMode.COPY_PAGES, ReadMode.COPY_PAGES_IF_IDLE)
-        if not (self.expects_full_scan and is_paged_mode):
-            return False
-        with suppress(OSError):  # making a copy names the cause
-            is_large = path.stat().st_size > limits.SMALL_DATABASE_BYTES
-            if is_large and self._is_idle() and (check := UntouchedCheck.begin(path)):
-                self._in_place[path] = check
-                self.stamps.setdefault(path, check.baseline.stamps)
-        return path in self._in_place
 
     def raw_copy(self, path: Path, *, may_be_paged: bool = False) -> Path:
         """Makes a new, whole copy of a database and its WAL or journal, untouched by SQLite.
@@ -327,7 +309,8 @@ class DatabaseReader:
             copy = self.scratch.new_path("copy.db")
             copy_file = partial(copying.copy_file, progress=self._progress)
             if wants_pages(path, copy):
-                self.paged[path] = PagedCopy.make(path, copy, copy_file)
+                is_idle = self.expects_full_scan and self._is_idle()
+                self.paged[path] = PagedCopy.make(path, copy, copy_file, is_idle=is_idle)
             else:
                 copying.copy_database(path, copy, copy_file)
         except OSError as error:
@@ -337,11 +320,9 @@ class DatabaseReader:
         return copy
 
     def prove(self) -> None:
-        """Raises `DataChangedError` unless all that was read of a database is of one commit."""
+        """Raises `DataChangedError` unless each paged copy has read pages of only one commit."""
         for paged_copy in self.paged.values():
             paged_copy.prove()
-        for check in self._in_place.values():
-            check.prove()
 
     def discard(self, path: Path) -> None:
         """Closes a database and deletes its copy. Opening the database again makes a new copy."""
@@ -350,9 +331,6 @@ class DatabaseReader:
         if paged_copy := self.paged.get(path):
             paged_copy.prove()
             del self.paged[path]
-        if check := self._in_place.get(path):
-            check.prove()
-            del self._in_place[path], self._readable_files[path]
         file = self._readable_files.get(path, path)
         if file != path:
             del self._readable_files[path]

@@ -161,6 +161,8 @@ def plan_import(
         if isinstance(source, Profile)
         else profile.open_other(source, source_user) as origin
     ):
+        if not chats:
+            origin.expect_full_scan()
         if not isinstance(source, Profile) and (doubtful := open_recovered(origin).doubtful_keys):
             builder.note(
                 f"Doubtful: {count(len(doubtful), 'row')} from free pages. Each fits its chat, but "

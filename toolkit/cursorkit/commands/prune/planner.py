@@ -129,6 +129,7 @@ def _has_free_pages(references: References) -> bool:
 
 def advise_pruning(profile: Profile) -> PruningAdvice:
     """Estimates what pruning would free at several ages. Reads every row, and changes nothing."""
+    profile.expect_full_scan()
     references = _scan_references(profile)
     space = measure_space(profile, references, masked_title)
     chooser = PruneChooser(profile, references)
@@ -193,7 +194,7 @@ def plan_prune(
         raise UsageError(
             "--archive takes a directory, which can grow. Name one that does not end in .zip."
         )
-    profile.expect_full_scan(is_for_change=True)
+    profile.expect_full_scan()
     if archive_root:
         describe_archive(profile, archive_root)
     intent = Intent(

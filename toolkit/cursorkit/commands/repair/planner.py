@@ -77,7 +77,7 @@ def plan_confirmed_repair(
     require_writable(profile.layout)
     if resumption := plan_resumption(profile, "repair", []):
         return resumption
-    profile.expect_full_scan(is_for_change=True)
+    profile.expect_full_scan()
     try:
         return _plan(confirmed, profile, options, accept)
     except UnreadableError as error:
