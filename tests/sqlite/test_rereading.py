@@ -188,9 +188,9 @@ def test_long_output_comes_from_a_whole_copy_while_it_is_open(sample, run, monke
     sample.chat(sample.project("app"), "A title")
     paged, make = [], PagedCopy.make
 
-    def make_and_note(path, *others):
+    def make_and_note(path, *others, **options):
         paged.append(path)
-        return make(path, *others)
+        return make(path, *others, **options)
 
     def copy_and_note(path, *others):
         copied.append(path)

@@ -27,8 +27,10 @@ from cursorkit.sample.builder import SampleHome, put
 from cursorkit.sources import running
 from cursorkit.system import workers
 from tests.change.crashing import Rig, each_fault, each_part, interrupt
+from tests.change.scenes import leave_as_after_a_crash
 from tests.commands.migrate.scenes import busy_project, rename
-from tests.support import contents, file_bytes, listed, rows, sql
+from tests.rescue.losing import Victim
+from tests.support import contents, file_bytes, listed, posix_only, rows, sql
 from tests.whole_chat import whole_chat
 
 pytestmark = pytest.mark.usefixtures("in_bulk")
@@ -278,3 +280,62 @@ def test_groups_need_fewer_syncs(sample, home, run, monkeypatch):
     run(*command)
 
     assert grouped < len(syncs) - 3 * 8
+
+
+@posix_only
+@pytest.mark.parametrize("linked", ["state.vscdb", "."])
+def test_a_crashed_database_behind_a_link_is_changed(sample, home, run, tmp_path, linked):
+    chat = sample.chat(sample.project("app"))
+    place = sample.database.parent / linked
+    place.rename(tmp_path / "elsewhere")
+    place.symlink_to(tmp_path / "elsewhere")
+    leave_as_after_a_crash(sample.database.resolve(), "wal")
+    rename(home / "app", home / "shop")
+    run("migrate", home / "app", home / "shop", "--yes")
+    assert listed(sample.data, home / "shop") == {chat}
+
+
+@posix_only
+def test_pages_are_read_with_a_scratch_directory_behind_a_link(sample, run, tmp_path, monkeypatch):
+    chat = sample.chat(sample.project("app"))
+    (tmp_path / "link").symlink_to(tmp_path / "scratch")
+    monkeypatch.setenv("CURSORKIT_TMPDIR", str(tmp_path / "link"))
+    assert [each["id"] for each in run.json("chats")["conversations"]] == [chat]
+
+
+def test_abandoning_removes_the_new_file_that_was_not_swapped_in(home, tmp_path, run, monkeypatch):
+    command, _ = importing(home, tmp_path, run)
+
+    def stop(*arguments):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(live_database, "write_to_copy", stop)
+        run(*command, "--yes", code=130)
+    left = SampleHome(home).database.with_name(".state.vscdb.cursorkit-partial")
+    left.write_bytes(b"as a kill leaves it")
+    run("undo", "--abandon", "--yes")
+    assert not left.exists()
+
+
+def test_a_swapped_database_keeps_its_extended_attributes(home, tmp_path, run):
+    command, _ = importing(home, tmp_path, run)
+    database = SampleHome(home).database
+    try:
+        os.setxattr(database, "user.tag", b"mine")
+    except (AttributeError, OSError):
+        pytest.skip("needs extended attributes")
+    run(*command, "--yes")
+    assert os.getxattr(database, "user.tag") == b"mine"
+
+
+def test_doctor_does_not_promise_again_what_a_repair_found_empty(home, run):
+    victim = Victim(home)
+    emptying = "UPDATE cursorDiskKV SET value = NULL WHERE value GLOB '*alpha answer*'"
+    sql(victim.database, f"{emptying} AND key GLOB 'bubbleId:*'")
+    sql(victim.database, "VACUUM")
+    victim.set_aside()
+    victim.start_afresh()
+    run("repair", "--yes")
+    verdict = run.json("doctor", code=4)["verdict"]
+    assert verdict.startswith("1 chat is incomplete. For 1, no source here has the rest.")

@@ -445,6 +445,8 @@ class _Surveyor:
         profiles = [live, *(supply.profile for supply in survey.supplies)]
         databases = (profile.global_database for profile in profiles)
         survey.blobs = FirstOfDatabases(list(filter(None, databases)))
+        # A row's key may promise more than its value holds, as an earlier repair may have found.
+        reads_every_value = self._request.salvages or self._request.deep
         for done, chat_id in enumerate(chat_ids, 1):
             live.progress("Comparing chats", done, len(chat_ids))
             present = self._chats.get(chat_id)
@@ -459,7 +461,7 @@ class _Surveyor:
                 ChatOffer(None, live, present) if present else None,
                 offers,
                 survey.blobs,
-                reads_values=self._request.salvages,
+                reads_values=reads_every_value or chat_id in survey.memory.searched_chats,
                 is_named=chat_id in self._named_ids,
             )
             is_only_rebuilt = chat_id in self._rebuilt_ids - self._lacking_ids

@@ -100,7 +100,9 @@ def _connect(path: Path, file: Path, has_pending: bool, paged_copy: PagedCopy | 
     try:
         if paged_copy:
             flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
-            connection = apsw.Connection(file_uri(file) + paged_copy.uri_parameters, flags=flags)
+            # A file layer in Python fails on a path with a link.
+            uri = file_uri(real_path(file)) + paged_copy.uri_parameters
+            connection = apsw.Connection(uri, flags=flags)
             connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
             connection.pragma("locking_mode", "exclusive")
         elif has_pending and file == path:
@@ -342,9 +344,12 @@ class DatabaseReader:
         self.prove()
         for path, file in self._readable_files.items():
             if file == path and copying.content_stamps(path) != self.stamps[path]:
+                advice = "Close the program that wrote to it, and run the command again."
+                if self._mode is ReadMode.NO_COPY:
+                    advice = "Wait until Cursor is idle, or run without --no-copy."
                 raise CursorkitError(
                     f"{path} changed while it was read in place, so the result can't be trusted. "
-                    "Wait until Cursor is idle, or run without --no-copy."
+                    f"{advice}"
                 )
 
     def release(self) -> None:

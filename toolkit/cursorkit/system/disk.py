@@ -145,6 +145,15 @@ def _copy_owner(path: Path, model: os.stat_result) -> None:
             os.lchown(path, model.st_uid, model.st_gid)
 
 
+def _copy_attributes(path: Path, model: Path) -> None:
+    """Gives a file the extended attributes of another, if it exists. Python can only on Linux."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            for name in os.listxattr(model):
+                with suppress(OSError):
+                    os.setxattr(path, name, os.getxattr(model, name))
+
+
 def make_directory(path: Path, mode: int | None = None) -> None:
     """Creates a directory with its parent's owner and, by default, its parent's mode.
 
@@ -208,6 +217,7 @@ def atomic_write(
         sync(temporary)
         if not private:
             _copy_owner(temporary, model)
+            _copy_attributes(temporary, path)
             mode = stat.S_IMODE(model.st_mode) if exists else (model.st_mode & 0o644) | 0o600
             temporary.chmod(mode)
         if pending.path:

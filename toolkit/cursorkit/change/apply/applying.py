@@ -185,6 +185,8 @@ def _apply_steps(plan: Plan) -> str | None:
         with write_lock(layout):
             for journal in list_journals(layout):
                 if journal.id in plan.abandons:
+                    if journal.is_readable and journal.is_unfinished:
+                        _remove_unfinished_databases(journal)
                     journal.abandon()
         return plan.abandons[0]
     with keeping_before_advice(plan.profile, plan):
@@ -341,6 +343,13 @@ class _StepRunner:
             self.swapped.add(number)
         progress("Writing", number + 1, len(journal.steps))
         return True
+
+
+def _remove_unfinished_databases(journal: Journal) -> None:
+    """Removes any new database that an interrupted operation had not yet swapped in."""
+    for step in (journal.steps[number] for number in journal.steps_in_doubt):
+        if isinstance(step, EditRows) and step.path.exists():
+            disk.remove(disk.partial_name(real_path(step.path)))
 
 
 def _remove_temporaries(journal: Journal, watch: CursorWatch) -> None:

@@ -182,7 +182,8 @@ def _connect(path: Path, main: _MainFile) -> Iterator[apsw.Connection]:
     vfs = _Vfs(name, main)
     try:
         flags = apsw.SQLITE_OPEN_READWRITE
-        with closing(apsw.Connection(os.fspath(path), flags=flags, vfs=name)) as connection:
+        file = os.fspath(real_path(path))  # a file layer in Python fails on a path with a link
+        with closing(apsw.Connection(file, flags=flags, vfs=name)) as connection:
             connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
             connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
             connection.pragma("locking_mode", "exclusive")  # the WAL's index stays in memory
