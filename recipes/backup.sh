@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Back chats up each night, and restore one. To schedule the first command, see docs/archives.md.
+# Back chats up by hand, and restore one. `cursorkit protect` makes such backups on a schedule.
 source "$(dirname "$0")/sample.sh"
 
 cursorkit archive backup
-cursorkit archive backup # the next night: only what is new or changed
+cursorkit archive backup # again: only what is new or changed
 cursorkit verify backup
 
 # A chat is lost. This stands in for deleting it in Cursor:

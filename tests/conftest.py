@@ -36,6 +36,7 @@ def home(tmp_path, monkeypatch):
     (tmp_path / "scratch").mkdir()
     for name in (
         *("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "CURSORKIT_DATA", "NO_COLOR"),
+        "XDG_DATA_HOME",
         *("CURSOR_CONFIG_DIR", "CURSOR_DATA_DIR", "VSCODE_APPDATA", "VSCODE_PORTABLE"),
     ):
         monkeypatch.delenv(name, raising=False)

@@ -40,6 +40,7 @@ OUTPUT_WRITERS = (
     *("archives/", "commands/archive.py", "commands/prune/removal.py"),
     "commands/prune/in_archive.py",
     *("commands/files/", "rescue/rebuilt_database.py"),
+    *("protection/settings.py", "protection/schedulers.py"),
 )
 TABLES = {"ItemTable", "cursorDiskKV", "composerHeaders", "remoteAgentHeaders"}
 # Cursor writes its member names in camel case, and we write none so. These are the names of

@@ -23,7 +23,10 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from cursorkit.commands.protect.backing_up import make_run
+from cursorkit.protection.settings import ProtectionSettings, RunRecord
 from cursorkit.sources import running
+from cursorkit.sources.locate import locate
 from tests.change.crashing import Fault, Trap, invoke
 from tests.machine.choices import SEQUENCES, choose, pick
 from tests.machine.editor import CLI, GLOBAL_LIST, LIST, LOSSES, TAB, TABLE, TWINS_WORDS, Editor
@@ -96,6 +99,7 @@ class Machine(RuleBasedStateMachine):
         self.written, self.damaged, self.final = {}, set(), set()
         self.folders, self.paths, self.renames, self.wiped = set(), {}, [], set()
         self.applied, self.stopped, self.count = [], None, 0
+        self.last_run = RunRecord()
 
     def teardown(self):
         try:
@@ -454,6 +458,30 @@ class Machine(RuleBasedStateMachine):
         code, output = invoke(["archive", self.root / "archive"], yes=False)
         assert code in (0, 3) or "nothing to archive" in output, output
         assert file_bytes(self.home) == before
+
+    @rule(which=pick, renames=st.booleans())
+    def scheduled_run(self, which, renames):
+        """A run of `protect --follow-moves`, which may come while a change is unfinished."""
+        if renames and not self.stopped:
+            self.rename(which, None, None)
+        archive, known = self.root / "archive", {each["id"] for each in self._log()}
+        operation = Operation(["migrate"], dict(self.chats), self._repair_judge())
+        before = file_bytes(self.home)
+        settings = ProtectionSettings(str(archive), 15, True, "cron", "", None, True, {})
+        make_run(locate(), settings, self.last_run, start_waiter=None)
+        operations = self._log()
+        made = [each["id"] for each in operations if each["id"] not in known]
+        seen["moves that a run followed"] += len(made)
+        if len(made) > 1:  # the model can't take back a part of one step
+            self.final.update(made)
+        if made:
+            assert not self.stopped
+            self._settle(operation, operations)
+        else:
+            assert file_bytes(self.home) == before
+        if not self.stopped and (name := choose(self._usable(without=[CLI]), which)):
+            messages = self.chats[name].messages
+            assert archived_messages(archive, name)[: len(messages)] == messages
 
     @rule(which=pick, at=stop)
     @when_idle

@@ -1,5 +1,4 @@
 import os
-import plistlib
 import re
 import subprocess
 import sys
@@ -7,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, posix_only
+from tests.support import ROOT
 
 RECIPES = ROOT / "recipes"
 EXPECTED = {
@@ -18,7 +17,7 @@ EXPECTED = {
         "applied",
     ],
     "new-laptop.sh": [r"Import 4 chats", r"Add a checkout page +\S+/home/work/app", r"\n4 chats\."],
-    "nightly-backup.sh": [r"4 new", r"Nothing is new", r"brought back.*\n  Fix the cart total"],
+    "backup.sh": [r"4 new", r"Nothing is new", r"brought back.*\n  Fix the cart total"],
     "two-machines.sh": [
         r"Import 4 chats",
         r"Import 1 chat",
@@ -87,16 +86,3 @@ def test_recipe(name, home, monkeypatch):
     for pattern in EXPECTED[name]:
         assert re.search(pattern, done.stdout), done.stdout
     assert list(home.iterdir()) == []
-
-
-@posix_only
-def test_the_scheduled_commands_run(sample, home):
-    sample.chat(sample.project("app"))
-    page = (RECIPES.parent / "docs/archives.md").read_text(encoding="utf-8")
-    job = plistlib.loads((RECIPES / "cursorkit.archive.plist").read_bytes())
-    cron = re.search(r"`30 2 \* \* \* (.*?)`", page)[1]
-    assert job["ProgramArguments"][-1] == cron
-    assert re.search(r'/TR "\S+ archive \S+ --quiet"', page)
-    command = cron.replace("/usr/local/bin", str(Path(sys.executable).parent))
-    subprocess.run([*job["ProgramArguments"][:-1], command], check=True, capture_output=True)
-    assert (home / "cursor-archive/cursorkit-archive.json").exists()

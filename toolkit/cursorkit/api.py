@@ -82,6 +82,14 @@ from cursorkit.commands.inventory import (
 )
 from cursorkit.commands.log import Operation, OperationLog, read_log
 from cursorkit.commands.migrate import plan_migration
+from cursorkit.commands.protect.setting_up import (
+    Protection,
+    ProtectionPlan,
+    plan_protection,
+    protection_status,
+    start_protection,
+    stop_protection,
+)
 from cursorkit.commands.prune.in_archive import ArchiveRemoval, remove_from_archive
 from cursorkit.commands.prune.planner import PruningAdvice, Saving, advise_pruning, plan_prune
 from cursorkit.commands.query import QueryResult, run_query
@@ -168,6 +176,8 @@ __all__ = [  # noqa: RUF022
     "archive_chats", "Archived", "HeldSecret", "plan_copy", "CopiedChat", "Arrival",
     "plan_prune", "advise_pruning", "PruningAdvice", "Saving", "Space", "ChatSpace",
     "WorkspaceSpace", "remove_from_archive", "ArchiveRemoval",
+    "plan_protection", "ProtectionPlan", "start_protection", "protection_status",
+    "stop_protection", "Protection",
     # Reading
     "list_chats", "ChatList", "ChatSummary", "show_chat", "ShownChat", "ShownMessage", "ShownCall",
     "search_chats", "SearchResult", "SearchMatch", "export_chats", "Export", "ExportedFile",

@@ -11,7 +11,7 @@ import zlib
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
@@ -22,6 +22,7 @@ from cursorkit.archives.chat_rows import ArchiveLists, RowArchiver, RowUpdate
 from cursorkit.archives.masking import ArchiveMasking
 from cursorkit.archives.writing import ArchivedChat, ArchiveWriter, is_unused
 from cursorkit.chats.blob_walk import BlobWalk
+from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.parts import (
     CitedFilePart,
     CopyPart,
@@ -41,7 +42,7 @@ from cursorkit.format.configuration.secret_members import is_secret_key
 from cursorkit.format.indexes.workspaces import is_plain_id
 from cursorkit.format.keys import DISK_KV, Owner, ValueKind
 from cursorkit.format.messages.renumbering import CopyKind, Renumbering, copy_id
-from cursorkit.format.model import Conversation, Source
+from cursorkit.format.model import Conversation, Source, State
 from cursorkit.format.stores import host
 from cursorkit.format.stores.base import Role
 from cursorkit.reporting import Warnings
@@ -195,10 +196,29 @@ class ArchiveAdditions:
     """The new id of each chat's version that was replaced."""
     incomplete: list[str] = field(default_factory=list)
     """Chats of which something was left out, since it could not be masked."""
+    behind: list[str] = field(default_factory=list)
+    """Chats that have lost messages which the archive keeps."""
     other_parts: int = 0
     """Blobs, rows and files that were added or replaced apart from any chat."""
     chats: int = 0
     """How many the archive holds."""
+
+
+def chats_to_archive(profile: Profile, chosen: ChatFilter) -> list[Conversation]:
+    """Returns the chosen chats with their subagents, and the empty ones that hold anything."""
+    selected = (*chosen.select(profile.catalog), *_empty_chats_with_content(profile, chosen))
+    return list(profile.catalog.with_families(chat.id for chat in selected).values())
+
+
+def _empty_chats_with_content(profile: Profile, chosen: ChatFilter) -> list[Conversation]:
+    """Returns the chosen chats that have only an unsent prompt, or rows of an unknown kind.
+
+    A filter that names chats or states gets no such additions.
+    """
+    if chosen.chats or chosen.states:
+        return []
+    empty = replace(chosen, states=[State.EMPTY]).select(profile.catalog)
+    return [chat for chat in empty if profile.parts.of(chat).has_other_content]
 
 
 def describe_archive(
@@ -251,12 +271,22 @@ class Archiver:
     """Takes each part of some chats into an open archive."""
 
     def __init__(
-        self, profile: Profile, archive: ArchiveWriter, masking: ArchiveMasking | None = None
+        self,
+        profile: Profile,
+        archive: ArchiveWriter,
+        masking: ArchiveMasking | None = None,
+        *,
+        is_frequent: bool = False,
     ) -> None:
+        """Prepares to add to an archive.
+
+        With `is_frequent`, a row's old value is not kept if its chat has merely gone on, and a row
+        that no chat owns has one old value kept for each day.
+        """
         self._profile, self._archive, self._masking = profile, archive, masking or ArchiveMasking()
         layout = stored.archive_layout(archive.root, stored.read_description(archive.root))
         self._lists = ArchiveLists(archive, profile.reader.scratch)
-        self._rows = RowArchiver(profile, archive, self._lists, self._masking)
+        self._rows = RowArchiver(profile, archive, self._lists, self._masking, is_frequent)
         self._files = FileArchiver(profile, archive, layout, self._masking)
         self._known = archive.chats()
         self._finished: dict[str, ArchivedChat] = {}
@@ -371,6 +401,8 @@ class Archiver:
             self._profile.warnings.add(
                 f"The archive keeps its own chat {chat.id}, which is newer or more whole."
             )
+        if rows.is_behind and not chat.is_outside_editor:
+            self._result.behind.append(chat.id)
         self._rows.write(rows)
         listing_workspaces = (workspace_id for _, workspace_id in rows.entries)
         for workspace_id in dict.fromkeys([chat.workspace_id, *listing_workspaces]):

@@ -216,6 +216,13 @@ class ArchiveLists:
 
 # Cursor removes these in ordinary use, so their absence is no loss.
 _TRANSIENT_FAMILIES = (keys.DRAFT, keys.DIAGNOSTIC, keys.MESSAGE_PAGE, *keys.PENDING_EDITS)
+_RESAVED_FAMILIES = (
+    keys.RECORD,
+    keys.STATE,
+    keys.STATE_POINTER,
+    keys.MESSAGE,
+    *_TRANSIENT_FAMILIES,
+)
 _LIST_FAMILIES = (keys.RECORD, keys.MESSAGE_PAGE)
 _NEEDS_NO_ENTRY = (Attribution.RECORD, Attribution.PARENT_CHAT)
 
@@ -240,13 +247,25 @@ class RowUpdate:
     """The source's version is behind, or has lost its content, so it only fills gaps."""
     is_changed: bool = False
 
+    @property
+    def is_behind(self) -> bool:
+        """Returns True if the archive keeps messages in this chat that the source has lost."""
+        kept = self.archived.keys() - self.seen - self.leaving
+        return self.keeps_archived_version or any(map(keys.MESSAGE.has, kept))
+
 
 class RowArchiver:
     """Takes a chat's parts one by one, then decides what becomes of the version in the archive."""
 
     def __init__(
-        self, profile: Profile, archive: ArchiveWriter, lists: ArchiveLists, masking: ArchiveMasking
+        self,
+        profile: Profile,
+        archive: ArchiveWriter,
+        lists: ArchiveLists,
+        masking: ArchiveMasking,
+        is_frequent: bool,
     ) -> None:
+        self._is_frequent = is_frequent
         self._profile, self._store, self._archive = profile, profile.chats, archive
         self._lists, self._masking = lists, masking
         self._is_source_redacted = is_redacted(profile.layout)
@@ -304,7 +323,7 @@ class RowArchiver:
         if old and archive.chat_of_row(DISK_KV, row.key):
             archive.keep_row(DISK_KV, row)
             return False
-        if old:
+        if old and not (self._is_frequent and archive.has_kept_today(DISK_KV, row.key)):
             archive.keep_row(DISK_KV, old)
         archive.put_row(DISK_KV, row)
         return True
@@ -446,7 +465,7 @@ class RowArchiver:
             self._remove_keeping_value(update, key)
         for row in self._arriving_rows(update):
             if self._is_wanted(update, row):
-                self._remove_keeping_value(update, row.key)
+                self._remove_keeping_value(update, row.key, row)
                 self._archive.put_row(DISK_KV, row, update.chat.id)
                 update.is_changed |= not keys.is_cache(row.key)
         if update.old_entries and (update.keeps_archived_version or not update.entries):
@@ -484,10 +503,29 @@ class RowArchiver:
         is_gap = old is None or records.is_damaged(old)
         return is_gap and not row.is_null and family not in _LIST_FAMILIES
 
-    def _remove_keeping_value(self, update: RowUpdate, key: str) -> None:
-        """Removes a chat's row from the archive, and keeps its value among the earlier ones."""
+    def _remove_keeping_value(self, update: RowUpdate, key: str, new: Row | None = None) -> None:
+        """Removes a chat's row from the archive, and keeps its value among the earlier ones.
+
+        `new` is the row that is about to take its place, if any.
+        """
         if old := self._archive.database.get(DISK_KV, key):
             if not keys.is_cache(key):
-                self._archive.keep_row(DISK_KV, old)
+                kept = _worth_keeping(update, old, new) if self._is_frequent else old
+                if kept:
+                    self._archive.keep_row(DISK_KV, kept)
                 update.is_changed = True
             self._archive.remove_row(DISK_KV, key)
+
+
+def _worth_keeping(update: RowUpdate, old: Row, new: Row | None) -> Row | None:
+    """Returns what a frequent run keeps of a row's old value, or None if the chat still has it all.
+
+    Cursor saves a chat's record and state again with each turn. Keeping each would make the archive
+    grow with the square of the chat's length. A chat that lost messages is kept whole elsewhere.
+    """
+    family = keys.family_of(old.key)
+    if update.keeps_archived_version or family not in _RESAVED_FAMILIES:
+        return old
+    if family not in (keys.RECORD, keys.DRAFT):
+        return None
+    return records.lost_draft(old, new)

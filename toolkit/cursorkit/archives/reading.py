@@ -27,6 +27,7 @@ from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.parallel import map_items
 from cursorkit.sqlite.reader import DatabaseReader, ReadMode
 from cursorkit.sqlite.rows import Row, Scalar
+from cursorkit.system.background_runs import keeping_runs_out
 from cursorkit.system.copying import pending_files
 from cursorkit.system.disk import PARTIAL_SUFFIX
 from cursorkit.system.files import SIDECARS, is_desktop_litter, is_real_directory, walk
@@ -252,10 +253,15 @@ def content_files(root: Path) -> Iterator[str]:
             yield name
 
 
+def archive_size(root: Path) -> int:
+    """Returns how many bytes an archive's database and files take."""
+    return sum((root / name).stat().st_size for name in (archive.DATABASE, *content_files(root)))
+
+
 @contextmanager
 def open_archive(root: Path) -> Iterator[ArchiveReader]:
     """Opens an archive for reading. The reader is empty if there is no archive yet."""
-    with closing(DatabaseReader(ReadMode.SNAPSHOT)) as reader:
+    with keeping_runs_out(), closing(DatabaseReader(ReadMode.SNAPSHOT)) as reader:
         file = root / archive.DATABASE
         if os.path.lexists(root / archive.MARKER):
             archive.read_description(root)

@@ -21,6 +21,7 @@ from cursorkit.sources import archive
 from cursorkit.sqlite.rows import Row, Scalar
 from cursorkit.sqlite.writing import OwnDatabase
 from cursorkit.system import disk
+from cursorkit.system.background_runs import keeping_runs_out
 from cursorkit.system.files import is_empty_but_for_litter, walk
 from cursorkit.system.hashing import copy_and_hash, digest_of, hash_file
 from cursorkit.system.locks import try_lock
@@ -212,6 +213,12 @@ class ArchiveWriter(ArchiveReader):
             self.database.run("REPLACE INTO cursorkit_earlier VALUES (?, ?, ?, ?, ?, ?)", *cells)
             self.uncommitted_bytes += row.size
 
+    def has_kept_today(self, table: str, key: str) -> bool:
+        """Returns True if an earlier value of a row was kept on this day, in UTC."""
+        sql = "SELECT count(*) FROM cursorkit_earlier WHERE name = ? AND key = ? AND kept_at >= ?"
+        today = self._now.partition("T")[0]
+        return bool(self.database.scalar(sql, [table, to_bytes(key), today]))
+
     def files_of(self, chat_id: str) -> list[str]:
         """Returns the names of the files that the archive has of a chat."""
         if not self.may_have(f"{_FILES_OF}{chat_id}"):
@@ -320,9 +327,9 @@ def write_archive(
     larger pages, which are quicker to write and to read.
     """
     disk.make_private_directories(root)
-    if (lock := try_lock(root / archive.LOCK)) is None:
-        raise CursorkitError(f"Another cursorkit is writing to {root}. Wait for it to finish.")
-    with ExitStack() as stack:
+    with keeping_runs_out(), ExitStack() as stack:
+        if (lock := try_lock(root / archive.LOCK)) is None:
+            raise CursorkitError(f"Another cursorkit is writing to {root}. Wait for it to finish.")
         stack.callback(os.close, lock)
         if not os.path.lexists(root / archive.MARKER):
             _create_archive(root, description, is_large)

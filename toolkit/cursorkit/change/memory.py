@@ -46,6 +46,15 @@ class Memory:
     """By chat, whether the user has given it up."""
     deleted: dict[str, bool] = field(default_factory=dict)
     """By chat, whether the user had deleted it. The sign of that is lost with the database."""
+    declined_moves: dict[str, bool] = field(default_factory=dict)
+    """By `move_name`, the moves that `protect` had left waiting, and that the user cancelled."""
+    suggested: dict[str, bool] = field(default_factory=dict)
+    """The commands that the user has been told of, so that each is suggested only once."""
+
+
+def move_name(old_uri: str, new_uri: str) -> str:
+    """Returns the name by which a move from one folder to another is remembered."""
+    return f"{old_uri} {new_uri}"
 
 
 def last_use_ms(chat: Conversation) -> int:
@@ -89,7 +98,10 @@ def remember(layout: Layout, learned: Memory, warnings: Warnings) -> None:
         for kind in fields(Memory)
     }
     for root, chats in learned.archives.items():
-        merged["archives"][root] = known.archives.get(root, {}) | chats
+        # An archive keeps its own version of a chat that has gone back in time.
+        earlier = known.archives.get(root, {})
+        latest = {chat_id: max(used, earlier.get(chat_id, 0)) for chat_id, used in chats.items()}
+        merged["archives"][root] = earlier | latest
     if merged == msgspec.to_builtins(known):
         return
     file = journals_directory(layout) / _NAME

@@ -15,7 +15,12 @@ FREE_PAGES_PREFIX = "free-pages-"
 
 def journals_directory(layout: Layout) -> Path:
     """Returns the folder with one data directory's journals. Each has its own."""
-    return host.state_directory() / "journals" / name_for(layout.data_directory)
+    return journals_directory_of(layout.data_directory)
+
+
+def journals_directory_of(data_directory: Path) -> Path:
+    """Returns the folder of journals for a data directory, which need not exist any longer."""
+    return host.state_directory() / "journals" / name_for(data_directory)
 
 
 def kept_directory(layout: Layout) -> Path:

@@ -5,7 +5,7 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
@@ -15,6 +15,7 @@ from typing import Any
 import msgspec
 
 from cursorkit.change.journal import list_journals
+from cursorkit.change.memory import Memory, move_name
 from cursorkit.change.plan.model import Arrival, Intent, Plan, PlannedChat
 from cursorkit.change.state_directory import journals_directory
 from cursorkit.chats.profile import Profile
@@ -67,6 +68,8 @@ class WaitingChange:
     is_reported: bool = False
     removals: list[str] = field(default_factory=list)
     """What it may remove for good, as `Plan.removals` names it."""
+    is_automatic: bool = False
+    """True if a run of `protect` left it. It then gives way to any change of the user's."""
     format: str = FORMAT
     version: int = VERSION
 
@@ -205,7 +208,7 @@ def same_waiting_change(plan: Plan) -> WaitingChange | None:
     """Returns the waiting change if it is this plan's, and raises if another is waiting."""
     layout = plan.profile.layout
     other = read_waiting(waiting_file(layout))
-    if other is None or not other.is_waiting:
+    if other is None or other.is_automatic or not other.is_waiting:
         return None
     if other.intent.arguments == plan.intent.arguments and other.covers(plan):
         return other
@@ -215,7 +218,7 @@ def same_waiting_change(plan: Plan) -> WaitingChange | None:
     )
 
 
-def record_waiting(plan: Plan, words: list[str]) -> WaitingChange:
+def record_waiting(plan: Plan, words: list[str], *, is_automatic: bool = False) -> WaitingChange:
     """Records a plan as waiting, or returns the record if the same change waits already."""
     layout, now = plan.profile.layout, datetime.now(UTC)
     with holding_waiting(waiting_file(layout)):
@@ -232,6 +235,7 @@ def record_waiting(plan: Plan, words: list[str]) -> WaitingChange:
             pid=os.getpid(),
             pid_started=started_at(os.getpid()) or 0,
             removals=sorted(plan.removals),
+            is_automatic=is_automatic,
         )
         save_waiting(waiting_file(layout), change)
     return change
@@ -251,6 +255,8 @@ def outstanding_change(layout: Layout) -> WaitingChange | None:
     change = read_waiting(waiting_file(layout))
     if change is None or change.is_waiting:
         return change
+    if change.is_automatic:
+        return None  # the next run takes it up again
     journals = (journal for journal in list_journals(layout) if journal.is_readable)
     is_past = any(journal.header.started_at >= change.confirmed_at for journal in journals)
     return None if is_past or change.stage is Stage.APPLIED else change
@@ -267,7 +273,18 @@ def plan_cancellation(profile: Profile) -> Plan | None:
             f"Drop the change that was not made: {change.summary}",
             "To take back the one before it, run undo again.",
         ]
-    return Plan(profile, Intent("undo", [], summary), cancels=change.id)
+    plan = Plan(profile, Intent("undo", [], summary), cancels=change.id)
+    if change.is_automatic:
+        moves = (move_name(old, new) for old, new in change.intent.path_pairs)
+        plan.learned = Memory(declined_moves=dict.fromkeys(moves, True))
+    return plan
+
+
+def cancel_automatic_change(journals: Path) -> None:
+    """Cancels any move that a run of `protect` left waiting, given the folder of journals."""
+    with suppress(JournalError), holding_waiting(journals / _NAME) as change:
+        if change and change.is_automatic and change.stage is not Stage.APPLIED:
+            disk.remove(journals / _NAME)
 
 
 def cancel_waiting(layout: Layout, change_id: str) -> None:
@@ -292,6 +309,8 @@ def waiting_news(layout: Layout, *, is_shown: bool = False) -> str | None:
             return (
                 f"Waiting for Cursor to quit: {change.summary} To cancel: {layout.command('undo')}"
             )
+        if change.is_automatic and change.stage is not Stage.APPLIED:
+            return None  # the next run takes it up again
         with holding_waiting(file) as held:
             if held != change:
                 return None

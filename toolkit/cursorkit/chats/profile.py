@@ -28,6 +28,7 @@ from cursorkit.sources.verification import Verification, describe_failure, size_
 from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.reader import DatabaseReader
 from cursorkit.sqlite.reader import ReadMode as ReadMode
+from cursorkit.system.background_runs import keeping_runs_out
 from cursorkit.system.scratch import Scratch
 
 if TYPE_CHECKING:
@@ -68,6 +69,10 @@ class Profile:
         self.reader = DatabaseReader(
             own_mode, check=layout.refuse_link, is_idle=self._is_idle, progress=progress
         )
+        if layout.kind is DataKind.ARCHIVE:  # it is read in place, so no run may add to it
+            held = ExitStack()
+            held.enter_context(keeping_runs_out(progress))
+            self.reader.scratch.on_close(held.close)
         for other in layout.other_installations:
             self.warnings.add(f"There is more Cursor data in {other}. Give it to --data to use it.")
         for source in layout.left_out:

@@ -24,6 +24,7 @@ TASKS = {
         "log": "List the changes that cursorkit made.",
     },
     "Keep and share": {
+        "protect": "Back chats up every 15 minutes, and notice if any vanish.",
         "archive": "Back chats up, or pack some to hand over.",
         "copy": "Give another folder its own copies of chats.",
         "prune": "Shrink a large database, keeping its chats in an archive.",

@@ -5,7 +5,8 @@ import pickle
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -31,6 +32,7 @@ from cursorkit.errors import CursorkitError, CursorRunningError, DataChangedErro
 from cursorkit.sources.layout import Layout
 from cursorkit.sources.locate import locate
 from cursorkit.sources.running import find_launcher, find_running_cursor, launch, read_lock
+from cursorkit.system.background_runs import background_run, keeping_runs_out
 from cursorkit.system.files import native_path
 from cursorkit.system.processes import start_detached, started_at
 
@@ -45,14 +47,16 @@ _START_POLL_SECONDS = 0.02
 _MAX_NEW_NOTES = 3
 
 
-def start_waiter(plan: Plan, planner: Planner, arguments: list[str]) -> WaitingChange:
+def start_waiter(
+    plan: Plan, planner: Planner, arguments: list[str], *, is_automatic: bool = False
+) -> WaitingChange:
     """Starts the process that waits for Cursor, and returns once it reports that it is waiting.
 
     `arguments` is the command line that asked for the change.
     """
     layout = plan.profile.layout
     file = waiting_file(layout)
-    change = record_waiting(plan, arguments)
+    change = record_waiting(plan, arguments, is_automatic=is_automatic)
     if change.stage is Stage.WAITING:
         return change
     command = [sys.executable, "-P", "-m", __name__, str(file), change.id]
@@ -131,6 +135,8 @@ def _replan_and_apply(change: WaitingChange, planner: Planner, data: str | None)
             sentences.insert(
                 0, f"Some of that was no longer to go, which left: {plan.intent.summary[0]}"
             )
+    if plan.suggestion:
+        sentences.append(plan.suggestion)
     new_notes = [note for note in plan.intent.notes if note not in change.intent.notes]
     return " ".join([*sentences, *plan.intent.uncleaned, *new_notes[:_MAX_NEW_NOTES]])
 
@@ -150,6 +156,17 @@ def _failure_message(change: WaitingChange, layout: Layout, error: Exception) ->
     return " ".join([str(error), *getattr(error, "__notes__", ())])
 
 
+@contextmanager
+def _taking_turn(change: WaitingChange) -> Iterator[bool]:
+    """Yields whether a change may be made now. One that `protect` left gives way to the user."""
+    if change.is_automatic:
+        with background_run() as may_run:
+            yield may_run
+    else:
+        with keeping_runs_out():
+            yield True
+
+
 def wait_and_apply(planner: Planner, file: Path, change_id: str, data: str | None = None) -> None:
     """Waits until Cursor has quit, makes the change, and records how it went in `file`."""
     this_process = {"pid": os.getpid(), "pid_started": started_at(os.getpid()) or 0}
@@ -157,7 +174,9 @@ def wait_and_apply(planner: Planner, file: Path, change_id: str, data: str | Non
     change = update_waiting(file, change_id, stage=Stage.WAITING, **this_process)
     backoff_seconds = 0.0
     while change and _wait_for_cursor_to_quit(file, change, layout, backoff_seconds):
-        with holding_waiting(file) as current:
+        with _taking_turn(change) as may_go_on, holding_waiting(file) as current:
+            if not may_go_on:
+                continue
             if current is None or current.id != change_id:
                 return
             try:

@@ -30,6 +30,7 @@ from cursorkit.cli.run import Run
 from cursorkit.errors import CursorkitError
 from cursorkit.output.text import one_line
 from cursorkit.sources.running import find_launcher, find_running_cursor
+from cursorkit.system.background_runs import keeping_runs_out
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ def run_write_command(
     `make_plan` too, unless `planner_for_later` returns another planner for the confirmed plan.
     `document` builds the result that `--json` prints.
     """
-    with run.open() as profile:
+    with keeping_runs_out(run.printer.progress), run.open() as profile:
         layout = profile.layout
         require_writable(layout)
         must_wait = not options.dry_run and find_running_cursor(layout) is not None
@@ -152,8 +153,8 @@ def run_write_command(
         run.printer.print_document()
     elif preview.applied:
         run.printer.echo(one_line(describe_applied(plan, run.suggest("undo"))))
-        if plan.intent.afterword:
-            run.printer.echo(one_line(plan.intent.afterword))
+        for line in filter(None, (plan.suggestion, plan.intent.afterword)):
+            run.printer.echo(one_line(line))
     elif options.dry_run and not plan.is_empty:
         run.printer.echo("\nDry run: nothing was changed.")
     if refusal:

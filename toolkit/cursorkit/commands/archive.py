@@ -7,13 +7,13 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from cursorkit.archives.adding import ArchiveAdditions, Archiver, describe_archive
+from cursorkit.archives.adding import ArchiveAdditions, Archiver, chats_to_archive, describe_archive
 from cursorkit.archives.masking import ArchiveMasking
-from cursorkit.archives.reading import content_files, open_archive, verify_data
+from cursorkit.archives.reading import archive_size, content_files, open_archive, verify_data
 from cursorkit.archives.writing import write_archive
 from cursorkit.change.memory import remember_archive
 from cursorkit.change.perishable import warn_of_chats_in_backup
@@ -28,7 +28,7 @@ from cursorkit.errors import (
     explain_os_error,
 )
 from cursorkit.format.blobs.cited_files import holds_documents
-from cursorkit.format.model import Conversation, State
+from cursorkit.format.model import Conversation
 from cursorkit.reporting import Topic, Warnings
 from cursorkit.secrets.leaks import LeakCheck
 from cursorkit.secrets.masking import Masker
@@ -101,13 +101,11 @@ def archive_chats(
     path = absolute_path(destination)
     if redact or deep or not (chosen.chats or os.path.lexists(path / archive.MARKER)):
         profile.expect_full_scan()
-    catalog = profile.catalog
     if path.suffix.lower() in _UNSUPPORTED_SUFFIXES and not path.is_dir():
         raise UsageError(
             f"An archive is a directory or a zip file, and {path.name} is named as neither."
         )
-    selected = (*chosen.select(catalog), *_empty_chats_with_content(profile, chosen))
-    chats = list(catalog.with_families(chat.id for chat in selected).values())
+    chats = chats_to_archive(profile, chosen)
     if chosen.chats:
         profile.warnings.drop_other_chats({chat.id for chat in chats})
     if not chosen.is_set:
@@ -153,7 +151,6 @@ def archive_chats(
         raise CursorkitError(f"Can't archive to {path}. {explain_os_error(error)}") from error
     if not redact:
         remember_archive(profile, path, chats)
-    files = [path] if is_zip else [root / name for name in (archive.DATABASE, *content_files(root))]
     return Archived(
         path,
         additions.added,
@@ -161,7 +158,7 @@ def archive_chats(
         len(chats) - len(additions.added) - len(additions.updated),
         additions.earlier_versions,
         additions.chats,
-        sum(file.stat().st_size for file in files),
+        path.stat().st_size if is_zip else archive_size(root),
         redact,
         additions.incomplete,
         secrets,
@@ -202,17 +199,6 @@ def _refuse_other_chats(
             f"({first_few(chat_id[:8] for chat_id in other_ids)}). Name a new file, or give --add "
             "to keep them in it."
         )
-
-
-def _empty_chats_with_content(profile: Profile, chosen: ChatFilter) -> list[Conversation]:
-    """Returns the chosen chats that have only an unsent prompt, or rows of an unknown kind.
-
-    A filter that names chats or states gets no such additions.
-    """
-    if chosen.chats or chosen.states:
-        return []
-    empty = replace(chosen, states=[State.EMPTY]).select(profile.catalog)
-    return [chat for chat in empty if profile.parts.of(chat).has_other_content]
 
 
 def _add_to_archive(

@@ -304,6 +304,23 @@ class Layout:
         ]
 
 
+def chat_databases(layout: Layout) -> list[Path]:
+    """Returns where the editor's and the agent host's databases are, or would be."""
+    workspaces = map(layout.workspace_database, layout.workspace_directories(Warnings()))
+    return list(filter(None, [layout.global_database, *workspaces, *layout.agent_host_stores()]))
+
+
+def chat_trees(layout: Layout) -> list[Path]:
+    """Returns the directories that hold all other files of chats, whether or not they exist."""
+    trees = [directory / "images" for directory in layout.workspace_directories(Warnings())]
+    trees += [root / name for root in layout.config_roots for name in ("chats", "acp-sessions")]
+    trees += [root / name for root in layout.project_roots for name in ("projects", "plans")]
+    if layout.user_directory:
+        checkpoints = (pattern for pattern in IN_USER_DIRECTORY if "/checkpoints/" in pattern)
+        trees += [layout.user_directory / pattern.removesuffix("/**") for pattern in checkpoints]
+    return trees
+
+
 def backup_files(database: Path) -> list[Path]:
     """Returns the `.backup` and `.corrupted.<time>` files that Cursor keeps beside a database."""
     prefixes = (f"{database.name}.backup", f"{database.name}{_SET_ASIDE_MARK}")

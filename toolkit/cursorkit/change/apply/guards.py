@@ -40,6 +40,7 @@ from cursorkit.sources import running
 from cursorkit.sources.layout import Layout
 from cursorkit.sqlite.reader import DatabaseReader, ReadMode
 from cursorkit.system import disk, host
+from cursorkit.system.background_runs import keeping_runs_out
 from cursorkit.system.copying import (
     content_stamps,
     pending_files,
@@ -104,7 +105,6 @@ class CursorWatch:
 def write_lock(layout: Layout) -> Iterator[None]:
     """Holds the lock that keeps out a second cursorkit, and refuses if Cursor is running."""
     require_writable(layout)
-    require_cursor_closed(layout)
     journals = journals_directory(layout)
     if host.is_redirected(journals) or host.is_redirected(layout.data_directory):
         raise CursorkitError(
@@ -112,11 +112,12 @@ def write_lock(layout: Layout) -> Iterator[None]:
             "AppData in a private cache, where Cursor would not find them. Nothing was changed. "
             "Install cursorkit with a Python from python.org, and run the command again."
         )
-    make_private_directories(journals)
     locks = [journals / "lock"]
     if os.name != "nt" and layout.user_directory and layout.user_directory.is_dir():
         locks.append(layout.user_directory)
-    with ExitStack() as stack:
+    with keeping_runs_out(), ExitStack() as stack:
+        require_cursor_closed(layout)  # a scheduled run may have had a database open until now
+        make_private_directories(journals)
         for path in locks:
             descriptor = try_lock(path)
             if descriptor is None:

@@ -191,6 +191,8 @@ class Plan:
     """A name for each thing that it removes for good, which changes if that thing grows."""
     learned: Memory | None = None
     """What cursorkit is to remember once the plan is applied, even if the plan is empty."""
+    suggestion: str | None = None
+    """A sentence on another command, for the user to read once the plan has been applied."""
 
     def require_spool(self) -> Path:
         """Returns the folder with the plan's row changes, or raises if the plan is used up."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from cursorkit import limits
 from cursorkit.change.journal import unfinished_journal, unfinished_warning
 from cursorkit.change.memory import recall
+from cursorkit.change.state_directory import journals_directory
 from cursorkit.chats.index_faults import IndexFaults, find_index_faults
 from cursorkit.chats.losses import is_intact
 from cursorkit.chats.profile import Profile
@@ -22,16 +23,18 @@ from cursorkit.commands.doctor.findings import (
     summarise_findings,
 )
 from cursorkit.commands.doctor.lost_chats import LossReport
-from cursorkit.errors import BusyError, UnreadableError
+from cursorkit.errors import BusyError, CursorkitError, UnreadableError
 from cursorkit.format.indexes.editor_state import hidden_workspaces
 from cursorkit.format.indexes.workspaces import last_used, own_workspace_file
 from cursorkit.format.model import Conversation, State
 from cursorkit.format.stores.base import Role
 from cursorkit.moves.evidence import FoundMove, MoveSearchResult, find_moves
+from cursorkit.protection.settings import ProtectionFiles
 from cursorkit.reporting import Warnings
 from cursorkit.rescue.rebuilt_database import editor_databases, empty_database, why_ruined
 from cursorkit.rescue.survey import LossSurvey, RescueRequest, survey_losses
 from cursorkit.sources.layout import DataKind
+from cursorkit.system.background_runs import keeping_runs_out
 from cursorkit.system.files import absolute_path
 from cursorkit.text.wording import command_line, count, first_few
 
@@ -44,7 +47,7 @@ def diagnose(
     """Finds out why chats are not showing. `deep` checks every page, message and blob."""
     profile, ruin = _without_ruined_database(profile)
     doctor = _Doctor(profile)
-    findings = list(doctor.check_unfinished())
+    findings = [*doctor.check_protection(), *doctor.check_unfinished()]
     if ruin:
         findings.append(doctor.unreadable_finding(*ruin))
     try:
@@ -109,6 +112,25 @@ class _Doctor:
         self._command = profile.layout.command
         # A snapshot or a lone file can't be changed, so a fix is for the live data.
         self._fix = self._command if profile.layout.kind is DataKind.PROFILE else command_line
+
+    def check_protection(self) -> Iterator[Finding]:
+        """Yields a finding if `protect` is set up for this data, and its runs are not working."""
+        files = ProtectionFiles(journals_directory(self._profile.layout))
+        if not os.path.exists(files.settings):
+            return
+        from cursorkit.protection.health import find_problem  # the schedulers are slow to import
+
+        try:
+            with keeping_runs_out(self._profile.progress):
+                settings = files.read_settings()
+                problem = settings and find_problem(files, settings, files.read_record())
+        except CursorkitError as error:
+            yield Finding(FindingKind.PROTECTION, str(error), None)
+            return
+        if settings and problem:
+            setting_up = self._command("protect", settings.archive)
+            fix = setting_up if problem.is_fixed_by_setting_up else None
+            yield Finding(FindingKind.PROTECTION, problem.message, fix)
 
     def check_unfinished(self) -> Iterator[Finding]:
         """Yields a finding if an operation of cursorkit's was interrupted."""

@@ -12,6 +12,7 @@ from cursorkit.text.wording import count
 class FindingKind(StrEnum):
     """Lists the kinds of problem, in the order in which to fix them."""
 
+    PROTECTION = "protection"
     UNFINISHED = "unfinished"
     BUSY = "busy"
     INTEGRITY = "integrity"
@@ -164,6 +165,8 @@ def summarise_findings(findings: list[Finding], losses: list[str]) -> str:
         if number:
             verb = singular if number == 1 else plural
             sentences.append(f"{count(number, noun)} {verb} {ending}.")
+    if of_kind(FindingKind.PROTECTION):
+        sentences.insert(0, "The scheduled backups of `protect` are failing or overdue.")
     return " ".join(sentences)
 
 

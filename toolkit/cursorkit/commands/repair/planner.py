@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from cursorkit.change.apply.applying import plan_resumption
+from cursorkit.change.memory import Memory, recall
 from cursorkit.change.plan.builder import PlanBuilder, require_writable
 from cursorkit.change.plan.model import Intent, Plan, PlannedChat
+from cursorkit.change.state_directory import journals_directory
 from cursorkit.chats.index_faults import IndexFaults, find_index_faults
 from cursorkit.chats.profile import Profile
 from cursorkit.commands.repair.lost_chats import LostChats, plan_declining, with_rebuilt_databases
@@ -21,6 +23,8 @@ from cursorkit.format.model import Conversation, Workspace
 from cursorkit.moves.evidence import FoundMove, MoveSummary, find_moves
 from cursorkit.moves.planning import add_found_moves, was_confirmed
 from cursorkit.paths.location import parse_stored
+from cursorkit.protection.settings import ProtectionFiles
+from cursorkit.reporting import Warnings
 from cursorkit.rescue.survey import RescueRequest
 from cursorkit.system.files import absolute_path
 from cursorkit.text.jsontext import Json, as_dict
@@ -132,6 +136,17 @@ def _plan(
     return plan
 
 
+def _suggest_protection(plan: Plan) -> str | None:
+    """Returns a sentence on `protect`, unless it is set up or an earlier repair has named it."""
+    layout = plan.profile.layout
+    is_protected = os.path.exists(ProtectionFiles(journals_directory(layout)).settings)
+    if is_protected or layout.is_evidence or recall(layout, Warnings()).suggested.get("protect"):
+        return None
+    plan.learned = plan.learned or Memory()
+    plan.learned.suggested["protect"] = True
+    return f"To have your chats backed up from now on: {layout.command('protect')}"
+
+
 def _conclude(plan: Plan, outcome: str | None, has_unrepaired: bool, has_later_moves: bool) -> None:
     """Adds to a repair what it comes to, and what is left to do afterwards."""
     intent, command = plan.intent, plan.profile.layout.command
@@ -140,6 +155,7 @@ def _conclude(plan: Plan, outcome: str | None, has_unrepaired: bool, has_later_m
         outcome = f"{outcome} {again}" if outcome else again
     if not plan.is_empty:
         intent.afterword = outcome
+        plan.suggestion = _suggest_protection(plan)
     elif outcome:
         intent.summary.append(f"Nothing can be brought back. {outcome}")
     elif has_unrepaired:

@@ -292,6 +292,14 @@ def unsent_text(value: Json) -> str:
     return "".join(_rich_text_pieces(document)).strip()
 
 
+def lost_draft(old: Row, new: Row | None) -> Row | None:
+    """Returns a row with only a record's or a draft's unsent text, if the new value lacks that."""
+    text = unsent_text(try_parse(old.value))
+    if not text or text in unsent_text(try_parse(new and new.value)):
+        return None
+    return text_row(old.key, {"text": text})
+
+
 def _rich_text_pieces(document: Json) -> Iterator[str]:
     """Yields the texts in a rich-text tree, which the prompt box stores even when it is empty."""
     pending = [dig(document, "root") or document]

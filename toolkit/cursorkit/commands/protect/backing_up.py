@@ -1,0 +1,121 @@
+"""Does the work of one run: archives what is new, looks for lost chats, and follows moves."""
+
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from cursorkit.archives.adding import ArchiveAdditions, Archiver, chats_to_archive, describe_archive
+from cursorkit.archives.reading import archive_size
+from cursorkit.archives.writing import write_archive
+from cursorkit.change.journal import unfinished_journal
+from cursorkit.change.memory import remember_archive
+from cursorkit.change.perishable import keep_endangered_chats
+from cursorkit.chats.filter import EVERY_CHAT
+from cursorkit.chats.profile import Profile, ReadMode
+from cursorkit.commands.protect.following import StartWaiter, follow_moves, project_folders
+from cursorkit.commands.protect.vanishing import gone_since, present_chats, vanished_among
+from cursorkit.errors import BusyError, CursorkitError, DataChangedError, UnreadableError
+from cursorkit.protection.settings import ProtectionSettings, RunRecord
+from cursorkit.protection.signatures import archive_signature, data_signature, folders_signature
+from cursorkit.rescue.rebuilt_database import why_ruined
+from cursorkit.sources.layout import Layout
+from cursorkit.system.files import native_path
+
+_TRIES = 6
+_SECONDS_BETWEEN_TRIES = 0.5
+
+
+def update_archive(profile: Profile, root: Path, record: RunRecord) -> ArchiveAdditions:
+    """Adds all that is new to the archive, and notes in `record` how that went."""
+    chats = chats_to_archive(profile, EVERY_CHAT)
+    description = describe_archive(profile, root)
+    # It will grow. Small pages would also stay half empty, with one message in each.
+    with write_archive(root, description, is_large=True) as writer:
+        # An unfinished import may still need the archive's present values.
+        archiver = Archiver(profile, writer, is_frequent=not unfinished_journal(profile.layout))
+        additions = archiver.add_everything(chats, deep=False)
+    remember_archive(profile, root, chats)
+    record.archived_chats = additions.chats
+    record.archive_bytes = archive_size(root)
+    record.archive_signature = archive_signature(root)
+    record.folders = project_folders(profile, record.folders)
+    record.put_off = None
+    if unreadable := profile.warnings.serious:
+        record.problem = f"The last run could not read everything. {unreadable[0]}"
+    else:
+        record.problem = None
+        record.last_success = datetime.now(UTC)
+    return additions
+
+
+def note_vanished_chats(profile: Profile, record: RunRecord, behind: list[str]) -> None:
+    """Updates the record's lists of present and vanished chats.
+
+    `behind` are the chats of which the archive has just been found to hold more than Cursor does.
+    """
+    present = present_chats(profile)
+    suspects = {*gone_since(record.chats, present), *behind, *record.vanished}
+    vanished = vanished_among(profile, suspects)
+    profile.reader.check_unchanged()
+    record.chats, record.vanished = present, vanished
+
+
+def make_run(
+    layout: Layout, settings: ProtectionSettings, record: RunRecord, start_waiter: StartWaiter
+) -> None:
+    """Makes one run, and notes the outcome in `record`. It never copies a large database whole."""
+    for _ in range(_TRIES):
+        # The signature comes first, so that a later write makes the next run look again.
+        signature = data_signature(layout, record.folders)
+        try:
+            with Profile(layout, ReadMode.COPY_PAGES) as profile:
+                _back_up(profile, native_path(settings.archive), record)
+            break
+        except (DataChangedError, BusyError):
+            time.sleep(_SECONDS_BETWEEN_TRIES)
+    else:
+        record.put_off = "Cursor kept changing its data while that was read."
+        return
+    if record.problem is None:
+        record.data_signature = signature
+    if set(record.vanished) - set(record.notified):
+        # Cursor's own backup may have messages since the last run, until Cursor quits.
+        with suppress(CursorkitError), Profile(layout, ReadMode.COPY_PAGES) as profile:
+            keep_endangered_chats(profile)
+    if settings.follows_moves and not (record.vanished or unfinished_journal(layout)):
+        _follow_moves_if_folders_changed(layout, record, start_waiter)
+
+
+def _back_up(profile: Profile, root: Path, record: RunRecord) -> None:
+    """Updates the archive, and then looks for vanished chats unless a change is half done."""
+    try:
+        additions = update_archive(profile, root, record)
+        if busy := [file for file in profile.catalog.databases if file.is_busy]:
+            raise BusyError(busy[0].error)
+        if not unfinished_journal(profile.layout):
+            note_vanished_chats(profile, record, additions.behind)
+    except UnreadableError:
+        database = profile.layout.global_database
+        if database and database.is_file() and why_ruined(profile, database):
+            record.vanished = sorted({*record.vanished, *record.chats})
+        raise
+
+
+def _follow_moves_if_folders_changed(
+    layout: Layout, record: RunRecord, start_waiter: StartWaiter
+) -> None:
+    """Follows the moves, which takes a search. A folder that stays lost is searched for once."""
+    signature = folders_signature(record.folders)
+    if signature == record.folders_signature:
+        return
+    try:
+        with Profile(layout, ReadMode.COPY_PAGES) as profile:
+            is_done = follow_moves(profile, record.folders, start_waiter)
+    except (DataChangedError, BusyError):
+        return
+    except CursorkitError as error:
+        record.problem = f"The last run could not make chats follow a moved folder. {error}"
+        return
+    if is_done:
+        record.folders_signature = signature
