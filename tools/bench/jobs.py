@@ -12,6 +12,8 @@ from pathlib import Path
 
 import apsw
 
+from cursorkit.protection.schedulers import ScheduledJob
+from cursorkit.protection.settings import ProtectionFiles, ProtectionSettings
 from tests.support import cursor_id
 from tools.bench.locks import lock_times
 from tools.bench.measurement import Job
@@ -261,26 +263,56 @@ def archive_first(subject):
     return outcome
 
 
+def save_a_chat_again(subject):
+    with closing(apsw.Connection(os.fspath(subject.database))) as connection:
+        connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+        changed = "json_set(CAST(value AS TEXT), '$.subtitle', hex(randomblob(8)))"
+        statement = (
+            f"REPLACE INTO cursorDiskKV SELECT key, {changed} FROM cursorDiskKV WHERE key = ?"
+        )
+        connection.execute(statement, [f"composerData:{subject.truth.token_chat}"])
+
+
 @contextmanager
 def archive_again(subject):
     """After one chat was saved again."""
-    chat = subject.truth.token_chat
 
     def once():
-        with closing(apsw.Connection(os.fspath(subject.database))) as connection:
-            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
-            changed = "json_set(CAST(value AS TEXT), '$.subtitle', hex(randomblob(8)))"
-            statement = (
-                f"REPLACE INTO cursorDiskKV SELECT key, {changed} FROM cursorDiskKV WHERE key = ?"
-            )
-            connection.execute(statement, [f"composerData:{chat}"])
+        save_a_chat_again(subject)
         outcome = subject.cursorkit("archive", directory)
-        expect("updated chats", outcome.document()["updated"], [chat])
+        expect("updated chats", outcome.document()["updated"], [subject.truth.token_chat])
         return outcome, ""
 
     with subject.output("archive") as directory:
         subject.cursorkit("archive", directory).succeeded()
         yield once
+
+
+def scheduled_run(*, after_a_turn):
+    """A run of `protect`, started as a scheduler would. No job is installed."""
+
+    def once(subject, files):
+        before = files.read_record()
+        if after_a_turn:
+            save_a_chat_again(subject)
+        command = ScheduledJob(sys.executable, files, 15).command
+        outcome, after = subject.run(*command).succeeded(), files.read_record()
+        expect("chats in the archive", after.archived_chats, subject.truth.active)
+        has_added = after.archive_signature != before.archive_signature
+        expect("the archive was written to", has_added, after_a_turn or not before.last_success)
+        return outcome, f"processor {outcome.cpu_seconds:.2f} s"
+
+    @contextmanager
+    def prepare(subject):
+        with subject.output("archive") as directory, subject.output("protection") as folder:
+            subject.cursorkit("archive", directory).succeeded()
+            files = ProtectionFiles(folder)
+            job = ("cron", sys.executable, None, True, subject.environment)
+            files.save_settings(ProtectionSettings(str(directory), 15, True, *job))
+            once(subject, files)
+            yield partial(once, subject, files)
+
+    return prepare
 
 
 def pruning(timed):
@@ -400,6 +432,8 @@ JOBS = {
         Job("archive", reading(archive_first), 2, Subject.rewrite, copies=2),
         Job("archive-restic", reading(archive_first), 0.5, Subject.restic, copies=2),
         Job("archive-again", archive_again, 1.5, copies=2),
+        Job("protect-idle", scheduled_run(after_a_turn=False), copies=2),
+        Job("protect-turn", scheduled_run(after_a_turn=True), copies=2),
         Job("export", reading(export), 2, Subject.rewrite),
         Job("import", after_a_wipe("import"), 4, Subject.rewrite, copies=4),
         Job("repair", after_a_wipe("repair"), 4, Subject.rewrite, copies=4),

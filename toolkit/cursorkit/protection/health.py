@@ -3,13 +3,12 @@
 import os
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import NamedTuple
 
 from cursorkit.errors import CursorkitError
 from cursorkit.protection.schedulers import SCHEDULERS, Scheduler
 from cursorkit.protection.settings import ProtectionFiles, ProtectionSettings, RunRecord
-from cursorkit.sources import archive
+from cursorkit.protection.signatures import why_archive_is_absent
 from cursorkit.system.files import native_path
 from cursorkit.text.wording import local_time
 
@@ -23,19 +22,6 @@ class RunProblem(NamedTuple):
     message: str
     is_fixed_by_setting_up: bool = True
     """If not, the message says what to do."""
-
-
-def why_archive_is_absent(root: Path) -> str | None:
-    """Returns a message if the archive is not in its place.
-
-    A run never makes a new one, which might land in the empty mount point of an unplugged disk.
-    """
-    if os.path.exists(root / archive.MARKER):
-        return None
-    return (
-        f"The archive {root} is not there. Connect its disk, or give `cursorkit protect` another "
-        "place."
-    )
 
 
 def scheduler_of(files: ProtectionFiles, settings: ProtectionSettings) -> Scheduler:

@@ -81,6 +81,19 @@ def archive_signature(root: Path) -> str:
     return _digest([stamp(root / archive.MARKER), content_stamps(root / archive.DATABASE)])
 
 
+def why_archive_is_absent(root: Path) -> str | None:
+    """Returns a message if the archive is not in its place.
+
+    A run never makes a new one, which might land in the empty mount point of an unplugged disk.
+    """
+    if os.path.exists(root / archive.MARKER):
+        return None
+    return (
+        f"The archive {root} is not there. Connect its disk, or give `cursorkit protect` another "
+        "place."
+    )
+
+
 def folder_identity(path: str) -> str | None:
     """Returns a folder's inode and birth time, which a rename keeps and no other folder has.
 

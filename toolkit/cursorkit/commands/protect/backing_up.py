@@ -1,29 +1,50 @@
-"""Does the work of one run: archives what is new, looks for lost chats, and follows moves."""
+"""Does the work of one run: archives what is new, looks for lost chats, and follows moves.
+
+What only a loss or a move needs is imported then, as it would be a fifth of an ordinary run's time.
+"""
 
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cursorkit.archives.adding import ArchiveAdditions, Archiver, chats_to_archive, describe_archive
 from cursorkit.archives.reading import archive_size
 from cursorkit.archives.writing import write_archive
 from cursorkit.change.journal import unfinished_journal
 from cursorkit.change.memory import remember_archive
-from cursorkit.change.perishable import keep_endangered_chats
 from cursorkit.chats.filter import EVERY_CHAT
 from cursorkit.chats.profile import Profile, ReadMode
-from cursorkit.commands.protect.following import StartWaiter, follow_moves, project_folders
 from cursorkit.commands.protect.vanishing import gone_since, present_chats, vanished_among
 from cursorkit.errors import BusyError, CursorkitError, DataChangedError, UnreadableError
 from cursorkit.protection.settings import ProtectionSettings, RunRecord
-from cursorkit.protection.signatures import archive_signature, data_signature, folders_signature
-from cursorkit.rescue.rebuilt_database import why_ruined
+from cursorkit.protection.signatures import (
+    archive_signature,
+    data_signature,
+    folder_identity,
+    folders_signature,
+)
 from cursorkit.sources.layout import Layout
 from cursorkit.system.files import native_path
 
+if TYPE_CHECKING:
+    from cursorkit.commands.protect.following import StartWaiter
+
 _TRIES = 6
 _SECONDS_BETWEEN_TRIES = 0.5
+
+
+def _project_folders(profile: Profile, known: dict[str, str | None]) -> dict[str, str | None]:
+    """Returns the path of each local project folder, with its identity now or when last seen."""
+    catalog = profile.catalog
+    folders: dict[str, str | None] = {}
+    for workspace in catalog.workspaces.values():
+        location = workspace.location
+        if catalog.folders.is_local and location and not (location.is_remote or workspace.is_file):
+            path = str(catalog.folders.native(location))
+            folders[path] = folder_identity(path) or known.get(path)
+    return folders
 
 
 def update_archive(profile: Profile, root: Path, record: RunRecord) -> ArchiveAdditions:
@@ -39,7 +60,7 @@ def update_archive(profile: Profile, root: Path, record: RunRecord) -> ArchiveAd
     record.archived_chats = additions.chats
     record.archive_bytes = archive_size(root)
     record.archive_signature = archive_signature(root)
-    record.folders = project_folders(profile, record.folders)
+    record.folders = _project_folders(profile, record.folders)
     record.put_off = None
     if unreadable := profile.warnings.serious:
         record.problem = f"The last run could not read everything. {unreadable[0]}"
@@ -62,7 +83,7 @@ def note_vanished_chats(profile: Profile, record: RunRecord, behind: list[str]) 
 
 
 def make_run(
-    layout: Layout, settings: ProtectionSettings, record: RunRecord, start_waiter: StartWaiter
+    layout: Layout, settings: ProtectionSettings, record: RunRecord, start_waiter: "StartWaiter"
 ) -> None:
     """Makes one run, and notes the outcome in `record`. It never copies a large database whole."""
     for _ in range(_TRIES):
@@ -80,6 +101,8 @@ def make_run(
     if record.problem is None:
         record.data_signature = signature
     if set(record.vanished) - set(record.notified):
+        from cursorkit.change.perishable import keep_endangered_chats
+
         # Cursor's own backup may have messages since the last run, until Cursor quits.
         with suppress(CursorkitError), Profile(layout, ReadMode.COPY_PAGES) as profile:
             keep_endangered_chats(profile)
@@ -96,6 +119,8 @@ def _back_up(profile: Profile, root: Path, record: RunRecord) -> None:
         if not unfinished_journal(profile.layout):
             note_vanished_chats(profile, record, additions.behind)
     except UnreadableError:
+        from cursorkit.rescue.rebuilt_database import why_ruined
+
         database = profile.layout.global_database
         if database and database.is_file() and why_ruined(profile, database):
             record.vanished = sorted({*record.vanished, *record.chats})
@@ -103,12 +128,14 @@ def _back_up(profile: Profile, root: Path, record: RunRecord) -> None:
 
 
 def _follow_moves_if_folders_changed(
-    layout: Layout, record: RunRecord, start_waiter: StartWaiter
+    layout: Layout, record: RunRecord, start_waiter: "StartWaiter"
 ) -> None:
     """Follows the moves, which takes a search. A folder that stays lost is searched for once."""
     signature = folders_signature(record.folders)
     if signature == record.folders_signature:
         return
+    from cursorkit.commands.protect.following import follow_moves
+
     try:
         with Profile(layout, ReadMode.COPY_PAGES) as profile:
             is_done = follow_moves(profile, record.folders, start_waiter)

@@ -23,18 +23,6 @@ StartWaiter = Callable[[Plan, Planner], object]
 """Starts a process that makes a change once Cursor has quit."""
 
 
-def project_folders(profile: Profile, known: FolderIdentities) -> FolderIdentities:
-    """Returns the path of each local project folder, with its identity now or when last seen."""
-    catalog = profile.catalog
-    folders: FolderIdentities = {}
-    for workspace in catalog.workspaces.values():
-        location = workspace.location
-        if catalog.folders.is_local and location and not (location.is_remote or workspace.is_file):
-            path = str(catalog.folders.native(location))
-            folders[path] = folder_identity(path) or known.get(path)
-    return folders
-
-
 def _is_provable(profile: Profile, move: FoundMove, identities: FolderIdentities) -> bool:
     """Returns True if a move's new folder is the old one on disk, and nothing makes that doubtful.
 

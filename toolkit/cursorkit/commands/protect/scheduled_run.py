@@ -8,7 +8,12 @@ from typing import TYPE_CHECKING
 
 from cursorkit.errors import CursorkitError, DataNotFoundError, explain_os_error
 from cursorkit.protection.settings import ProtectionFiles, ProtectionSettings, RunRecord
-from cursorkit.protection.signatures import archive_signature, data_signature, folders_signature
+from cursorkit.protection.signatures import (
+    archive_signature,
+    data_signature,
+    folders_signature,
+    why_archive_is_absent,
+)
 from cursorkit.sources.layout import Layout
 from cursorkit.sources.locate import locate
 from cursorkit.system.background_runs import background_run
@@ -75,7 +80,6 @@ def _run(settings: ProtectionSettings, record: RunRecord, start_waiter: "StartWa
         record.last_success = datetime.now(UTC)
         return
     from cursorkit.commands.protect.backing_up import make_run
-    from cursorkit.protection.health import why_archive_is_absent
 
     if absence := why_archive_is_absent(native_path(settings.archive)):
         raise CursorkitError(absence)

@@ -37,6 +37,7 @@ from cursorkit.protection.settings import (
 from cursorkit.protection.signatures import (
     bytes_of_chats,
     data_signature,
+    folders_signature,
 )
 from cursorkit.sources import archive
 from cursorkit.sources.layout import Layout
@@ -194,11 +195,13 @@ def _make_first_run(profile: Profile, root: Path, record: RunRecord) -> RunRecor
         raise CursorkitError(f"Can't archive to {root}. {explain_os_error(error)}") from error
     if not unfinished_journal(profile.layout):
         note_vanished_chats(profile, record, additions.behind)
+    catalog = profile.catalog
+    has_stranded = any(map(catalog.is_stranded, catalog.workspaces.values()))
     profile.reader.check_unchanged()
     return replace(
         record,
         data_signature=None if record.problem else signature,
-        folders_signature=None,
+        folders_signature=None if has_stranded else folders_signature(record.folders),
         notified=record.vanished,  # the user is reading our output
     )
 

@@ -2,10 +2,8 @@
 
 from collections.abc import Collection
 
-from cursorkit.chats.index_faults import find_index_faults
 from cursorkit.chats.losses import is_deleted_in_editor, is_intact
 from cursorkit.chats.profile import Profile
-from cursorkit.rescue.survey import RescueRequest, survey_losses
 
 
 def present_chats(profile: Profile) -> dict[str, bool]:
@@ -28,7 +26,7 @@ def gone_since(before: dict[str, bool], now: dict[str, bool]) -> set[str]:
 def vanished_among(profile: Profile, suspects: Collection[str]) -> list[str]:
     """Returns those of some chats that `doctor` would call lost or hidden.
 
-    Its checks are too slow for every run, so they are made only if there is a suspect.
+    Its checks are too slow for every run, so they are loaded and made only if there is a suspect.
     """
     chats = profile.catalog.conversations
     undeleted = {
@@ -38,6 +36,9 @@ def vanished_among(profile: Profile, suspects: Collection[str]) -> list[str]:
     }
     if not undeleted:
         return []
+    from cursorkit.chats.index_faults import find_index_faults
+    from cursorkit.rescue.survey import RescueRequest, survey_losses
+
     survey = survey_losses(profile, RescueRequest())
     needed = {chat_id for chat_ids in survey.needed.values() for chat_id in chat_ids}
     lost = {
