@@ -68,6 +68,7 @@ parameters:
       .cursor/plugins/**
       .cursor/extensions/extensions.json
       .cursor-agents/**
+      .cursor-server/data/User/History/**
       .cursor/*.json
       .cursor/*.sh
       .cursor/*.bash

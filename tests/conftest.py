@@ -2,6 +2,7 @@ import gc
 import json
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -161,3 +162,13 @@ def other(tmp_path):
     other = Home(tmp_path / "other")
     other.workspace()
     return other
+
+
+@pytest.fixture
+def pacific_time():
+    """This machine's clock is eight hours behind UTC, and seven in summer."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "PST8PDT,M3.2.0,M11.1.0")
+        time.tzset()
+        yield
+    time.tzset()

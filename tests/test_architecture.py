@@ -26,7 +26,7 @@ OUTPUT_WRITERS = (
     *(
         "cli/demo.py",
         "cli/exits.py",
-        "commands/export.py",
+        "commands/export/",
         "commands/query.py",
         "salvage/",
     ),

@@ -36,3 +36,9 @@ def test_every_link_to_a_heading_finds_it():
             text = (page.parent / file if file else page).read_text(encoding="utf-8")
             headings = (re.sub(r"[^\w -]", "", each) for each in re.findall(r"(?m)^#+ (.*)", text))
             assert anchor in {each.lower().replace(" ", "-") for each in headings}, page
+
+
+def test_the_manual_stays_short():
+    pages = [page for page in ROOT.glob("docs/*.md") if page.name != "commands.md"]
+    assert len(pages) <= 13
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in pages) <= 11_000

@@ -1,5 +1,6 @@
 """Generates the command reference, the JSON Schemas and the collection recipes: `make docs`."""
 
+import copy
 import dataclasses
 import functools
 import json
@@ -12,6 +13,7 @@ import jsonschema
 import msgspec
 
 from cursorkit.cli.main import COMMANDS, TASKS, cli
+from cursorkit.cli.options import shared_options
 from cursorkit.output.json_writer import schema_name
 from tests.support import ROOT
 from tools.collection_recipes import kape_target, velociraptor_artifact
@@ -93,11 +95,22 @@ def check_document(document):
 
 def _reference():
     root = click.Context(cli, info_name="cursorkit", terminal_width=88, **cli.context_settings)
-    parts = ["# Commands", "Generated from `--help` by `make docs`."]
+    shared = {option.name for option in shared_options()}
+    listing = click.HelpFormatter(width=88)
+    listing.write_dl([option.get_help_record(root) for option in shared_options()])
+    parts = [
+        "# Commands",
+        "This page is generated from `--help` by `make docs`.",
+        "## Options of every command",
+        f"These go after the command's name, as does `--help`.\n\n```text\n{listing.getvalue()}```",
+    ]
     for task, names in TASKS.items():
         parts.append(f"## {task}")
         for name in names:
-            context = click.Context(_command(name), info_name=name, parent=root)
+            command = copy.copy(_command(name))
+            command.params = [each for each in command.params if each.name not in shared]
+            command.add_help_option = False
+            context = click.Context(command, info_name=name, parent=root)
             parts.append(f"### {name}\n\n```text\n{context.get_help()}\n```")
     return "\n\n".join(parts) + "\n"
 

@@ -74,7 +74,8 @@ def test_no_more_is_destroyed_than_was_confirmed(sample, run):
     confirmed = add_blob(sample, b"Cited by nothing")
     with cursor(sample):
         assert (
-            "Destroy 1 blob" in run("prune", "--unreferenced", "--no-archive", "--on-quit").stdout
+            "Destroy 1 piece of agent memory"
+            in run("prune", "--unreferenced", "--no-archive", "--on-quit").stdout
         )
         later = {add_blob(sample, b"Another %d" % number) for number in range(3)}
         put(sample.database, {"composerData:deleted-later": None})

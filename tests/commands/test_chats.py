@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from cursorkit.chats.filter import parse_date
 from cursorkit.cli.chats import short_ids
 from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import put
+from cursorkit.text.dates import parse_date
 
 
 def ms(month, day, hour=12):
@@ -79,7 +79,7 @@ def test_a_cli_chat_is_found_by_a_folder_that_is_no_workspace(sample, run, home)
     [
         ("2026-13-01", 5),
         ("2026-02-30", 8),
-        ("2026.01.01", 4),
+        ("2026.01.32", 8),
         ("soon", 0),
         ("2026-01-01T25:00", 11),
     ],

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -48,14 +49,14 @@ def test_bytes_per_table_family_and_chat(own, run):
     assert inventory["databases"][0]["bytes"] == own.database.stat().st_size
     table = run("inventory", "--all").stdout
     assert "cursorDiskKV 9.9 kB, ItemTable 100 B" in table
-    assert "VACUUM would free" not in table
+    assert "is unused" not in table
 
 
 def test_free_pages_are_what_vacuum_gives_back(own, run):
     own.put({"agentKv:blob:0": b"x" * 400_000})
     sql(own.database, "DELETE FROM cursorDiskKV")
     (database,) = run.json("inventory")["databases"]
-    assert "VACUUM would free 39" in run("inventory").stdout
+    assert re.search(r"39[\d.]+ kB of that is unused", run("inventory").stdout)
     sql(own.database, "VACUUM")
     assert database["free_bytes"] == database["bytes"] - own.database.stat().st_size
 

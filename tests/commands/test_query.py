@@ -57,12 +57,12 @@ def test_answers(ask, sql, expected):
 
 
 def test_the_columns_are_those_of_the_help_and_the_manual(ask, run):
-    manual = (ROOT / "docs" / "query.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/development/sql.md").read_text(encoding="utf-8")
     help_text = " ".join(run("query", "--help").stdout.split())
     for view in VIEWS:
         columns = run.json("query", f"SELECT * FROM {view}")["columns"]
         assert f"{view} {', '.join(columns)}" in help_text
-        section = manual.split(f"### `{view}`")[1].split("\n#")[0]
+        section = manual.split(f"## `{view}`")[1].split("\n#")[0]
         cells = re.findall(r"(?m)^\| (`.*?) \|", section)
         assert re.findall(r"\w+", " ".join(cells)) == columns
 

@@ -23,7 +23,8 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from cursorkit.commands.protect.backing_up import make_run
+from cursorkit import open_data
+from cursorkit.commands.protect.backing_up import make_run, update_archive
 from cursorkit.protection.settings import ProtectionSettings, RunRecord
 from cursorkit.sources import running
 from cursorkit.sources.locate import locate
@@ -66,7 +67,9 @@ class Operation:
 
 
 def archived_messages(archive, name):
-    shown = json.loads(invoke(["show", name, "--data", archive, "--json"], yes=False)[1])
+    code, output = invoke(["show", name, "--data", archive, "--json"], yes=False)
+    assert code == 0, output
+    shown = json.loads(output)
     return tuple(each["text"] for each in shown["messages"])
 
 
@@ -467,6 +470,9 @@ class Machine(RuleBasedStateMachine):
         archive, known = self.root / "archive", {each["id"] for each in self._log()}
         operation = Operation(["migrate"], dict(self.chats), self._repair_judge())
         before = file_bytes(self.home)
+        if not archive.exists():  # `protect` makes the first archive, and a run never does
+            with open_data() as profile:
+                update_archive(profile, archive, self.last_run)
         settings = ProtectionSettings(str(archive), 15, True, "cron", "", None, True, {})
         make_run(locate(), settings, self.last_run, start_waiter=None)
         operations = self._log()

@@ -1,4 +1,4 @@
-"""The promises of docs/report.md that no other test holds cursorkit to."""
+"""The promises that the manual makes for the report, and that no other test holds cursorkit to."""
 
 import getpass
 import hashlib

@@ -1,4 +1,4 @@
-"""The promises of docs/secrets.md that no other test holds cursorkit to."""
+"""The promises of the two pages on secrets that no other test holds cursorkit to."""
 
 import base64
 import re
@@ -27,7 +27,7 @@ TOKEN = github_token(4)
 
 @pytest.fixture(scope="module")
 def manual():
-    return " ".join((ROOT / "docs/secrets.md").read_text(encoding="utf-8").split())
+    return " ".join((ROOT / "docs/development/secrets.md").read_text(encoding="utf-8").split())
 
 
 @pytest.fixture

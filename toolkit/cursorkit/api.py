@@ -15,7 +15,7 @@ from cursorkit.change.undo.planner import plan_abandonment
 from cursorkit.chats.fields import FieldChange
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.profile import Profile, open_data, open_every_user
-from cursorkit.chats.shown import ChatCopy, ChatSummary, ShownMessage
+from cursorkit.chats.shown import Abridgement, ChatCopy, ChatSummary, ShownMessage, TouchedFile
 from cursorkit.chats.space import ChatSpace, Space, WorkspaceSpace
 from cursorkit.commands.archive import Archived, HeldSecret, archive_chats
 from cursorkit.commands.attach import plan_attachment
@@ -54,7 +54,8 @@ from cursorkit.commands.diff.result import (
 )
 from cursorkit.commands.doctor.diagnosis import diagnose
 from cursorkit.commands.doctor.findings import Confidence, Diagnosis, Finding, FindingKind
-from cursorkit.commands.export import Export, ExportedFile, ExportOutcome, export_chats
+from cursorkit.commands.export.document import export_file, export_text
+from cursorkit.commands.export.folder import Export, ExportedFile, ExportOutcome, export_chats
 from cursorkit.commands.files.listing import list_file_versions
 from cursorkit.commands.files.model import (
     FileVersion,
@@ -96,7 +97,7 @@ from cursorkit.commands.query import QueryResult, run_query
 from cursorkit.commands.repair.planner import plan_repair
 from cursorkit.commands.report.page import SavedReport, write_report
 from cursorkit.commands.search.hits import OtherMatch, SearchMatch
-from cursorkit.commands.search.job import RankedChat, SearchResult, search_chats
+from cursorkit.commands.search.job import CloseChat, RankedChat, SearchResult, search_chats
 from cursorkit.commands.show import ShownChat, show_chat
 from cursorkit.commands.snapshot.capture import Snapshot, take_snapshot
 from cursorkit.commands.timeline import Event, EventCounts, EventKind, Timeline, build_timeline
@@ -184,6 +185,7 @@ __all__ = [  # noqa: RUF022
     "ExportOutcome", "run_query", "QueryResult", "write_report", "SavedReport", "take_inventory",
     "Inventory", "DatabaseInfo", "Role", "TableInfo", "KeyType", "ChatCounts", "WorkspaceInfo",
     "FolderStatus", "ChatInfo", "ChatCopy", "RankedChat", "OtherMatch", "Unknown",
+    "Abridgement", "TouchedFile", "CloseChat", "export_file", "export_text",
     # Earlier versions of files
     "list_file_versions", "FileVersions", "FileVersion", "KnownFile", "LostVersion", "Grade",
     "VersionSource", "OnDisk", "restore_files", "Restoration", "WrittenFile", "OmittedFile",

@@ -1,4 +1,4 @@
-"""Scores the scanner on secret_samples.py, for docs/secrets.md. Run it as a module."""
+"""Scores the scanner on secret_samples.py, for docs/development/secrets.md."""
 
 import argparse
 import json

@@ -26,7 +26,7 @@ def tree(directory):
 
 def test_a_folder_gets_each_newest_text_and_a_list_of_the_rest(story, data, run, tmp_path):
     before = file_bytes(data.root)
-    done = run.json("restore", FOLDER, "--to", "out")
+    done = run.json("restore", FOLDER, "--version", "newest", "--to", "out")
     assert tree(tmp_path / "out") == {
         "a.txt": "ruined\n",
         "notes.md": "notes\n",

@@ -177,7 +177,7 @@ def test_every_version_comes_back(record, edits, ending):
         with cursorkit.open_data(data.root) as profile:
             found = cursorkit.list_file_versions(profile, PATH).versions
             assert [each.sha256 for each in found] == [sha(text) for text in reversed(texts)]
-            for text, version in zip(texts, [*(e.id for e in found[:0:-1]), None], strict=True):
+            for text, version in zip(texts, [*(e.id for e in found[:0:-1]), "newest"], strict=True):
                 file = Path(directory, sha(text))
                 cursorkit.restore_files(profile, PATH, file, version=version)
                 assert file.read_bytes() == text.encode()

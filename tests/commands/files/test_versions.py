@@ -399,5 +399,5 @@ def test_values_of_the_wrong_shape_cost_only_themselves(data, run):
     assert sha("kept") in {each["sha256"] for each in run.json("files", "/")["versions"]}
     run("files", PATH, "--all")
     with cursorkit.open_data(data.root) as profile:
-        written = cursorkit.restore_files(profile, FOLDER, "out").written
+        written = cursorkit.restore_files(profile, FOLDER, "out", version="newest").written
     assert b"kept" in [each.path.read_bytes() for each in written]

@@ -119,7 +119,7 @@ def test_a_folder_shows_what_was_overwritten_and_the_way_back(sample, home, run,
     ]
     listing = run("files", app).stdout
     assert ["cart.py", "overwritten"] in [line.split()[:2] for line in listing.splitlines()]
-    for output in (listing, run("restore", app, "--to", "out").stdout):
+    for output in (listing, run("restore", app, "--version", "newest", "--to", "out").stdout):
         follow(run, output, "before the last prompt")
         restored = {
             each.name: each.read_text() for each in (tmp_path / "restored-before").iterdir()

@@ -77,11 +77,15 @@ def set_aside(folder):
     folder.rename(folder.with_name("app.old"))
 
 
+def dated(folder):
+    folder.rename(folder.with_name("app-2026-12-31"))
+
+
 def replaced(folder):
     shutil.copytree(folder.rename(folder.with_name("shop")), folder)
 
 
-@pytest.mark.parametrize("change", [copied, set_aside, replaced])
+@pytest.mark.parametrize("change", [copied, set_aside, dated, replaced])
 def test_anything_less_certain_is_left_for_the_doctor(victim, run, change):
     change(victim.folder)
     assert tick().problem is None

@@ -281,3 +281,51 @@ def test_a_notification_that_was_not_shown_is_tried_again(victim, notices, monke
     tick()
     tick()
     assert len(notices) == 1
+
+
+def test_a_damaged_archive_stays_a_problem_and_is_still_used(victim, vault, run, notices):
+    for number in range(30):
+        add_turn(victim, "alpha", number, "word " * 400)
+    tick()
+    database = vault / "User/globalStorage/state.vscdb"
+    with database.open("r+b") as file:
+        file.seek(database.read_bytes().index(b"turn 15.1") // 16384 * 16384)
+        file.write(b"\xee" * 16384)
+    add_turn(victim, "alpha", 30, "more")
+    tick()
+    assert "give `cursorkit protect` a new directory" in problem(run)
+    victim.start_afresh()
+    tick()
+    assert "is damaged" in run.json("protect", "--status", code=4)["problem"]
+    assert len(notices) == 1
+    run("protect", vault, "--yes", code=1)
+    run("repair", "--yes")
+    assert victim.shown()["beta"] == said("beta")
+
+
+def test_an_unplugged_archive_hides_no_loss_and_is_not_replaced(victim, vault, run, notices):
+    vault.rename(vault.with_name("away"))
+    assert "Connect its disk" in run("protect", "--every", "1h", "--yes", code=1).output
+    victim.start_afresh()
+    tick()
+    assert notices[0].startswith("3 chats have vanished")
+    run("protect", vault, "--yes", code=1)
+    assert not vault.exists()
+    let_time_pass(days=2)
+    tick()
+    assert "over a day" in notices[1]
+
+
+def test_an_archive_without_its_database_is_reported_at_once(victim, vault, run):
+    (vault / "User/globalStorage/state.vscdb").unlink()
+    assert "is not there" in run.json("protect", "--status", code=4)["problem"]
+
+
+def test_lists_that_went_with_their_workspace_come_back(home, tools, notices, run, vault):
+    victim = Victim(home, ERAS[0])
+    run("protect", vault, "--yes")
+    shutil.rmtree(victim.workspace.directory)
+    tick()
+    assert notices[0].startswith("3 chats have vanished")
+    run("repair", "--yes")
+    assert victim.shown() == WHOLE

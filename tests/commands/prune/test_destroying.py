@@ -182,7 +182,7 @@ def test_a_damaged_backup_that_never_held_the_chat_is_left_in_peace(sample, app,
 def test_blobs_that_must_stay_make_it_a_partial_success(sample, app, run):
     edit_record(sample.database, "kept", conversationState="~not base64!")
     put(sample.database, {"composerData:broken": '{"conversationState": "~Cg'})
-    assert "keeps their blobs" in run(*DESTROY, code=3).stdout
+    assert "keeps their agent memory" in run(*DESTROY, code=3).stdout
 
 
 def test_a_copy_that_someone_made_by_hand_is_named_and_not_touched(sample, app, run):

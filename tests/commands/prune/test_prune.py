@@ -327,7 +327,7 @@ def test_in_doubt_no_blob_is_deleted(sample, app, run, vault, damage):
     damage(sample.database)
     before = chat_rows(sample.database)
     output = run("prune", "--chat", "old", "--unreferenced", "--archive", vault, "--yes").output
-    assert "No blob is deleted" in output
+    assert "No agent memory is deleted" in output
     assert chat_rows(sample.database) == {
         key: cells for key, cells in before.items() if ":old" not in key
     }
@@ -347,7 +347,7 @@ def test_a_blob_that_was_cited_during_an_interruption_is_not_deleted(
         )
         run(*command, code=130)
     sample.chat(app, "Forked", chat_id="fork", conversationState=state)
-    assert "come to cite a blob" in run(*command, code=1).output
+    assert "come to cite a piece of agent memory" in run(*command, code=1).output
     run("undo", "--yes")
     assert before.items() <= chat_rows(sample.database).items()
 

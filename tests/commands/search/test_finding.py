@@ -4,9 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from cursorkit.chats.filter import parse_date
 from cursorkit.sample import builder as rows
 from cursorkit.sample.builder import SampleHome, put
+from cursorkit.text.dates import parse_date
 from tests.support import sql
 
 
@@ -122,7 +122,7 @@ def test_a_chat_is_found_by_its_title(chats, run):
         assert run.json("show", typed)["conversation"]["id"] == chat_id
     error = run("show", "cart", code=1).stderr
     assert "asked  Fix the cart" in error and "apart  Fix the cart total" in error
-    run("attach", "cart total", "--to", "home/shop", "--yes", code=1)  # a write needs it whole
+    run("prune", "--chat", "cart total", "--no-archive", "--yes", code=1)  # that needs it whole
 
 
 @pytest.mark.parametrize("command", ["chats", "audit", "timeline", "search", "export", "import"])

@@ -150,7 +150,7 @@ class UnownedRows:
         for start in range(0, len(wanted), _ROWS_AT_ONCE):
             rowids = wanted[start : start + _ROWS_AT_ONCE]
             yield from self._database.rows_at(DISK_KV, rowids)
-            self._profile.progress("Archiving blobs", start + len(rowids), len(wanted))
+            self._profile.progress("Archiving the agent's memory", start + len(rowids), len(wanted))
 
     def _unowned_keys(self) -> Iterator[tuple[bytes, int]]:
         """Yields the key and rowid of each row that belongs to no chat and is no setting."""

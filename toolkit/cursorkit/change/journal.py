@@ -39,6 +39,7 @@ _BEGUN = "begun"
 _INCOMING = "incoming"
 _ABANDONED = "abandoned"
 _DONE, _SKIPPED = b".", b"-"
+_POSTSCRIPT = "postscript.txt"
 
 
 class Status(StrEnum):
@@ -330,6 +331,19 @@ class Journal:
         with (self.directory / _PROGRESS).open("ab") as file:
             file.write(mark)
         disk.sync(self.directory / _PROGRESS)
+
+    @property
+    def postscript(self) -> str:
+        """Returns what was noted after the operation had ended, with a space before it."""
+        with suppress(OSError):
+            return " " + (self.directory / _POSTSCRIPT).read_text(
+                encoding="utf-8", errors="replace"
+            )
+        return ""
+
+    def add_postscript(self, text: str) -> None:
+        """Notes something for `log` to show, such as that Cursor could not be started again."""
+        disk.write_once(self.directory / _POSTSCRIPT, text.encode(errors="backslashreplace"))
 
     def abandon(self) -> None:
         """Marks the operation as given up, so that it can be neither finished nor undone."""

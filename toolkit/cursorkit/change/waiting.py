@@ -1,7 +1,9 @@
-"""Records a change that has been confirmed, and that waits for Cursor to quit."""
+"""Records the changes that have been confirmed, and that wait for Cursor to quit."""
 
+import itertools
 import json
 import os
+import re
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -20,10 +22,12 @@ from cursorkit.change.plan.model import Arrival, Intent, Plan, PlannedChat
 from cursorkit.change.state_directory import journals_directory
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import CursorkitError, CursorRunningError, JournalError, StalePlanError
+from cursorkit.reporting import Warnings
 from cursorkit.sources.layout import Layout
 from cursorkit.sources.running import CursorLock, read_lock
 from cursorkit.sources.versioned import parse_versioned
 from cursorkit.system import disk, host
+from cursorkit.system.files import list_directory
 from cursorkit.system.locks import try_lock
 from cursorkit.system.processes import started_at
 from cursorkit.text.wording import command_line, first_few
@@ -32,6 +36,7 @@ FORMAT = "cursorkit-waiting"
 VERSION = 1
 MAX_WAIT_HOURS = 24
 _NAME = "waiting.json"
+_NAMES = re.compile(r"waiting(-\d+)?\.json")
 
 Planner = Callable[[Profile], Plan]
 """A library call that plans a change, with its other arguments bound. It can be pickled."""
@@ -166,8 +171,21 @@ def plan_again(change: WaitingChange, planner: Planner, profile: Profile) -> Pla
 
 
 def waiting_file(layout: Layout) -> Path:
-    """Returns the path of the file that records a data directory's waiting change."""
+    """Returns the path of the file that records a data directory's first waiting change."""
     return journals_directory(layout) / _NAME
+
+
+def recorded_changes(journals: Path) -> list[tuple[Path, WaitingChange]]:
+    """Returns each change in a folder of journals with its file, in the order of confirmation."""
+    files = (file for file in list_directory(journals, Warnings()) if _NAMES.fullmatch(file.name))
+    changes = [(file, change) for file in files if (change := read_waiting(file))]
+    return sorted(changes, key=lambda recorded: recorded[1].confirmed_at)
+
+
+def waiting_changes(layout: Layout) -> list[tuple[Path, WaitingChange]]:
+    """Returns the changes whose process is still waiting, each with its file, the oldest first."""
+    recorded = recorded_changes(journals_directory(layout))
+    return [(file, change) for file, change in recorded if change.is_waiting]
 
 
 def read_waiting(file: Path) -> WaitingChange | None:
@@ -192,11 +210,18 @@ def save_waiting(file: Path, change: WaitingChange) -> None:
 @contextmanager
 def holding_waiting(file: Path) -> Iterator[WaitingChange | None]:
     """Locks the record and yields its change. Only the holder may edit, cancel or apply it."""
-    disk.make_private_directories(file.parent)
+    with _locking(file.with_suffix(".lock")):
+        yield read_waiting(file)
+
+
+@contextmanager
+def _locking(lock: Path) -> Iterator[None]:
+    """Holds a lock file, for which it waits up to two seconds."""
+    disk.make_private_directories(lock.parent)
     for _ in range(40):
-        if (descriptor := try_lock(file.with_suffix(".lock"))) is not None:
+        if (descriptor := try_lock(lock)) is not None:
             try:
-                yield read_waiting(file)
+                yield
             finally:
                 os.close(descriptor)
             return
@@ -204,26 +229,49 @@ def holding_waiting(file: Path) -> Iterator[WaitingChange | None]:
     raise CursorkitError("The change that waited for Cursor is being made now. Try again soon.")
 
 
-def same_waiting_change(plan: Plan) -> WaitingChange | None:
-    """Returns the waiting change if it is this plan's, and raises if another is waiting."""
+def _is_overtaken(other: WaitingChange, plan: Plan) -> bool:
+    """Returns True if a waiting move's folder has been renamed again, and a plan follows that."""
+    origins = {move.old_id for move in plan.intent.moves}
+    moves = [move for move in other.intent.moves if move.chats]
+    if not moves or "--move-folder" in other.intent.arguments:
+        return False
+    return all(move.old_id in origins and not os.path.exists(move.new or "") for move in moves)
+
+
+def same_waiting_change(plan: Plan) -> tuple[Path, WaitingChange] | None:
+    """Returns this plan's change if it waits already. Raises if another has the same chats."""
     layout = plan.profile.layout
-    other = read_waiting(waiting_file(layout))
-    if other is None or other.is_automatic or not other.is_waiting:
-        return None
-    if other.intent.arguments == plan.intent.arguments and other.covers(plan):
-        return other
-    raise CursorkitError(
-        f"A change is waiting for Cursor to quit already: {other.summary} Let it finish, or "
-        f"cancel it with: {layout.command('undo')}"
-    )
+    chat_ids = {chat.id for chat in plan.intent.chats}
+    for file, other in waiting_changes(layout):
+        if other.is_automatic or _is_overtaken(other, plan):
+            continue
+        if other.intent.arguments == plan.intent.arguments and other.covers(plan):
+            return file, other
+        is_undo = plan.intent.undoes or other.intent.undoes
+        if is_undo or not chat_ids.isdisjoint(chat.id for chat in other.intent.chats):
+            raise CursorkitError(
+                f"A change to the same chats is waiting for Cursor to quit already: "
+                f"{other.summary} Let it finish, or cancel it with: {layout.command('undo')}"
+            )
+    return None
 
 
-def record_waiting(plan: Plan, words: list[str], *, is_automatic: bool = False) -> WaitingChange:
-    """Records a plan as waiting, or returns the record if the same change waits already."""
+def record_waiting(
+    plan: Plan, words: list[str], *, is_automatic: bool = False
+) -> tuple[Path, WaitingChange]:
+    """Records a plan as waiting, after any others, unless it waits already. Returns its record."""
     layout, now = plan.profile.layout, datetime.now(UTC)
-    with holding_waiting(waiting_file(layout)):
+    journals = journals_directory(layout)
+    with _locking(journals / "waiting-queue.lock"):
         if same := same_waiting_change(plan):
             return same
+        for file, other in recorded_changes(journals):
+            if other.is_automatic or not other.is_waiting or _is_overtaken(other, plan):
+                with holding_waiting(file):
+                    disk.remove(file)
+        later_names = (f"waiting-{number}.json" for number in itertools.count(2))
+        files = (journals / name for name in itertools.chain([_NAME], later_names))
+        file = next(file for file in files if not os.path.lexists(file))
         change = WaitingChange(
             uuid.uuid4().hex,
             plan.intent,
@@ -237,8 +285,8 @@ def record_waiting(plan: Plan, words: list[str], *, is_automatic: bool = False) 
             removals=sorted(plan.removals),
             is_automatic=is_automatic,
         )
-        save_waiting(waiting_file(layout), change)
-    return change
+        save_waiting(file, change)
+    return file, change
 
 
 def update_waiting(file: Path, change_id: str, **members: Any) -> WaitingChange | None:
@@ -250,23 +298,28 @@ def update_waiting(file: Path, change_id: str, **members: Any) -> WaitingChange 
     return change
 
 
-def outstanding_change(layout: Layout) -> WaitingChange | None:
-    """Returns the change that is waiting, or that failed and is the user's latest request."""
-    change = read_waiting(waiting_file(layout))
-    if change is None or change.is_waiting:
-        return change
-    if change.is_automatic:
-        return None  # the next run takes it up again
-    journals = (journal for journal in list_journals(layout) if journal.is_readable)
-    is_past = any(journal.header.started_at >= change.confirmed_at for journal in journals)
-    return None if is_past or change.stage is Stage.APPLIED else change
+def outstanding_changes(layout: Layout) -> list[tuple[Path, WaitingChange]]:
+    """Returns the changes that wait, or that failed and are among the user's latest requests."""
+    recorded = recorded_changes(journals_directory(layout))
+    journals = [journal for journal in list_journals(layout) if recorded and journal.is_readable]
+
+    def is_outstanding(change: WaitingChange) -> bool:
+        """Returns False for a change that was made, or that a later request has overtaken."""
+        if change.is_waiting:
+            return True
+        if change.is_automatic or change.stage is Stage.APPLIED:
+            return False  # the next run of `protect` takes an automatic one up again
+        return not any(journal.header.started_at >= change.confirmed_at for journal in journals)
+
+    return [(file, change) for file, change in recorded if is_outstanding(change)]
 
 
 def plan_cancellation(profile: Profile) -> Plan | None:
-    """Plans to cancel the outstanding change, so that `undo` does not hit the one before it."""
-    change = outstanding_change(profile.layout)
-    if change is None or change.pid == os.getpid():
+    """Plans to cancel the last outstanding change, so that `undo` does not hit an earlier one."""
+    changes = [change for _, change in outstanding_changes(profile.layout)]
+    if not changes or any(change.pid == os.getpid() for change in changes):
         return None  # an undo that waits must not cancel itself
+    change = changes[-1]
     summary = [f"Cancel the change that is waiting for Cursor to quit: {change.summary}"]
     if not change.is_waiting:
         summary = [
@@ -282,25 +335,36 @@ def plan_cancellation(profile: Profile) -> Plan | None:
 
 def cancel_automatic_change(journals: Path) -> None:
     """Cancels any move that a run of `protect` left waiting, given the folder of journals."""
-    with suppress(JournalError), holding_waiting(journals / _NAME) as change:
-        if change and change.is_automatic and change.stage is not Stage.APPLIED:
-            disk.remove(journals / _NAME)
+    with suppress(JournalError):
+        for file, change in recorded_changes(journals):
+            if change.is_automatic and change.stage is not Stage.APPLIED:
+                with holding_waiting(file):
+                    disk.remove(file)
 
 
 def cancel_waiting(layout: Layout, change_id: str) -> None:
     """Cancels a waiting change by deleting its record, upon which its process ends."""
-    with holding_waiting(waiting_file(layout)) as change:
+    recorded = recorded_changes(journals_directory(layout))
+    file = next((file for file, change in recorded if change.id == change_id), waiting_file(layout))
+    with holding_waiting(file) as change:
         if change is None or change.id != change_id or change.stage is Stage.APPLIED:
             raise StalePlanError(f"That change is no longer waiting. See: {layout.command('log')}")
-        disk.remove(waiting_file(layout))
+        disk.remove(file)
 
 
-def waiting_news(layout: Layout, *, is_shown: bool = False) -> str | None:
-    """Returns a message that a change is waiting, or, once only, how it ended.
+def waiting_news(layout: Layout, *, is_shown: bool = False) -> list[str]:
+    """Returns a message for each change that is waiting, or, once only, on how it ended.
 
-    With `is_shown`, the command prints a waiting change itself.
+    With `is_shown`, the command prints the waiting changes itself.
     """
-    file = waiting_file(layout)
+    entries = list_directory(journals_directory(layout), Warnings())
+    files = (file for file in entries if _NAMES.fullmatch(file.name))
+    news = (_news_of(file, layout, is_shown) for file in sorted(files, key=lambda file: file.stem))
+    return list(filter(None, news))
+
+
+def _news_of(file: Path, layout: Layout, is_shown: bool) -> str | None:
+    """Returns what there is to tell of the change in one record."""
     try:
         change = read_waiting(file)
         if change is None or change.is_reported or (is_shown and change.is_waiting):

@@ -1,5 +1,6 @@
 """Defines the catalog: every workspace and chat of one installation, joined across its stores."""
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
@@ -14,6 +15,9 @@ from cursorkit.paths.location import Location, PlaceIndex, Platform
 from cursorkit.reporting import Warnings
 from cursorkit.sources.folders import Folders, FolderStatus
 from cursorkit.text.wording import folded
+
+LAST = "last"
+"""The name of the chat that was used last."""
 
 
 @dataclass
@@ -143,24 +147,35 @@ class Catalog:
         chats = self.conversations.values()
         return {chat.id: chat.version_of for chat in chats if chat.version_of}
 
-    def find_chat(self, text: str, *, loosely: bool = False) -> Conversation:
+    def find_chat(self, text: str, *, exactly: bool = False) -> Conversation:
         """Finds one chat by its id, the start of its id, or its title, or raises an error.
 
-        With `loosely`, some words of the title are enough.
+        Unless `exactly` is set, some words of the title will do, and `last` is the latest chat.
         """
         if text in self.conversations:
             return self.conversations[text]
-        matches = [chat for chat in self.conversations if text and chat.startswith(text)]
+        wanted = " ".join(folded(text).split())
+        matches = [chat_id for chat_id in self.conversations if text and chat_id.startswith(text)]
         cause = f"'{text}' begins {len(matches)} chat ids"
         if not matches:
-            matches = self._ids_with_title(text, loosely)
-            cause = f"'{text}' fits the titles of {len(matches)} chats"
+            titled = self._ids_with_title([wanted.__eq__]) if wanted else []
+            if wanted == LAST and not (titled or exactly):
+                return self._latest_chat()
+            matches = titled or self._ids_in_any_case(wanted)
+            if wanted and not (matches or exactly):
+                matches = self._ids_with_title(
+                    [
+                        lambda title: wanted in title,
+                        lambda title: all(word in title for word in wanted.split()),
+                    ]
+                )
+            cause = f"'{text}' fits {len(matches)} chats"
         if len(matches) == 1:
             return self.conversations[matches[0]]
         if matches:
             shown, heading = matches, " Give one of these ids:"
         else:
-            cause = f"No chat has id '{text}', or that title"
+            cause = f"No chat has id '{text}', or that {'whole ' if exactly else ''}title"
             shown = self._nearest_chats(text)
             heading = " Nearest:" if shown else ""
         listing = "".join(f"\n  {self._describe_chat(chat_id)}" for chat_id in shown[:8])
@@ -173,22 +188,33 @@ class Catalog:
         facts = (
             chat_id,
             chat.title,
-            f"{time:%Y-%m-%d}" if time else None,
+            self.folders.clock.day(time) if time else None,
             self.display(chat.location),
         )
         return "  ".join(filter(None, facts))
 
-    def _ids_with_title(self, text: str, loosely: bool) -> list[str]:
-        """Returns the ids of the chats whose title fits best, preferring those with messages."""
-        wanted = " ".join(folded(text).split())
-        chats = (chat.fullest for chat in self.conversations.values() if chat.title and wanted)
+    def _latest_chat(self) -> Conversation:
+        """Returns the chat with messages that was used last, not counting subagents."""
+        latest, latest_time = None, None
+        for chat in self.conversations.values():
+            time = chat.fullest.updated_at or chat.fullest.created_at
+            is_candidate = chat.state is State.ACTIVE and not chat.parent_id
+            if is_candidate and time and (latest_time is None or time > latest_time):
+                latest, latest_time = chat, time
+        if latest is None:
+            raise CursorkitError(f"No chat has a date, so none is `{LAST}`. See `cursorkit chats`.")
+        return latest
+
+    def _ids_in_any_case(self, start: str) -> list[str]:
+        """Returns the chat ids that begin with a lower-case text, in whatever case they are."""
+        return [
+            chat_id for chat_id in self.conversations if start and chat_id.lower().startswith(start)
+        ]
+
+    def _ids_with_title(self, tests: list[Callable[[str], bool]]) -> list[str]:
+        """Returns the chats whose title passes the first test that any does, active ones if any."""
+        chats = (chat.fullest for chat in self.conversations.values() if chat.title)
         titles = {chat.id: " ".join(folded(chat.title or "").split()) for chat in chats}
-        tests: list[Callable[[str], bool]] = [wanted.__eq__]
-        if loosely:
-            tests += [
-                lambda title: wanted in title,
-                lambda title: all(word in title for word in wanted.split()),
-            ]
         for test in tests:
             if found := [chat_id for chat_id, title in titles.items() if test(title)]:
                 states = {chat_id: self.conversations[chat_id].fullest.state for chat_id in found}
@@ -219,6 +245,33 @@ class Catalog:
     def workspaces_under(self, location: Location) -> list[Workspace]:
         """Returns the workspaces whose folder is at or under a location."""
         return self._places.under(location)
+
+    def project_named(self, text: str, *, only_stranded: bool = False) -> Location | None:
+        """Returns the project that a bare name such as `app` means, or None if none has it.
+
+        Raises `CursorkitError` if several do.
+        """
+        if re.search(r"[/\\:]", text) or text in ("", ".", "..", "~"):
+            return None
+        places = [
+            workspace.location
+            for workspace in self.workspaces.values()
+            if not only_stranded or self.is_stranded(workspace)
+        ]
+        if not only_stranded:
+            places += [chat.location for chat in self.by_workspace[None]]
+        named = {
+            place.key(self.platform): place
+            for place in filter(None, places)
+            if folded(text)
+            in (folded(place.name), folded(place.name).removesuffix(".code-workspace"))
+        }
+        if len(named) > 1:
+            listing = "".join(sorted(f"\n  {self.display(place)}" for place in named.values()))
+            raise CursorkitError(
+                f"{len(named)} projects are named '{text}'. Give one path:{listing}"
+            )
+        return next(iter(named.values()), None)
 
     def no_such_workspace(self, location: Location) -> CursorkitError:
         """Builds the error for a path with no workspace, which lists the nearest known paths."""

@@ -1,92 +1,15 @@
 """Chooses conversations by workspace, date, state and title."""
 
 import os
-import re
-from calendar import monthrange
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime
 
 from cursorkit.chats.catalog import Catalog
 from cursorkit.errors import UsageError
 from cursorkit.format import stores
-from cursorkit.format.messages.times import MONTHS
 from cursorkit.format.model import Conversation, State
-from cursorkit.text.wording import count, first_few, folded, pointing_at
-
-# Every part is optional, so that the match ends where the text stops being a date.
-_DATE = re.compile(
-    r"(?:(?P<year>\d{4})(?:[-/](?:(?P<month>\d\d?)(?:[-/](?:(?P<day>\d\d?)"
-    r"(?:[T ](?:(?P<hour>\d\d):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.\d+)?)?"
-    r"(?P<zone>Z|[+-]\d\d:\d\d)?)?)?)?)?)?)?)?",
-    re.ASCII,
-)
-_WORDED = re.compile(
-    r"(?:(?P<before>\d\d?) )?(?P<month>[a-z]{3,9})\.?(?: (?P<after>\d\d?),?)? (?P<year>\d{4})"
-)
-_AGE = re.compile(r"(?:(\d{1,6}) ?|last |an? )([a-z]+?)s?(?: ago)?", re.ASCII)
-_DAYS = {
-    **dict.fromkeys(("min", "minute"), 1 / 24 / 60),
-    **dict.fromkeys(("h", "hour"), 1 / 24),
-    **dict.fromkeys(("d", "day"), 1),
-    **dict.fromkeys(("w", "week"), 7),
-    **dict.fromkeys(("mo", "month"), 30),
-    **dict.fromkeys(("y", "year"), 365),
-}
-_DAYS_AGO = {"today": 0, "yesterday": 1}
-
-
-def parse_date(text: str, *, end_of_day: bool = False) -> datetime:
-    """Parses a date or an age as people type it, such as `2026-01-31`, `yesterday` or `7d`.
-
-    With no zone it is UTC. `end_of_day` gives the end of the day, month or year that is named.
-    """
-    words, now = " ".join(text.lower().split()), datetime.now(UTC)
-    if (age := _AGE.fullmatch(words)) and age[2] in _DAYS:
-        with suppress(OverflowError):
-            return now - timedelta(days=int(age[1] or 1) * _DAYS[age[2]])
-    if words in _DAYS_AGO:
-        text = (now - timedelta(days=_DAYS_AGO[words])).date().isoformat()
-    elif (worded := _WORDED.fullmatch(words)) and worded["month"][:3] in MONTHS:
-        parts = (
-            worded["year"],
-            MONTHS.index(worded["month"][:3]) + 1,
-            worded["before"] or worded["after"],
-        )
-        text = "-".join(map(str, filter(None, parts)))
-    return _parse_numeric_date(text, end_of_day)
-
-
-def _parse_numeric_date(text: str, to_the_end: bool) -> datetime:
-    """Parses an ISO date that may stop after any part, or says where it goes wrong."""
-    match = _DATE.match(text)
-    end = match.end() if match else 0
-    if not (match and end) or end < len(text) or text[-1] in "T -/":
-        raise _bad_date(text, end, "It is not a date")
-    year, month, day = (int(match[name] or 1) for name in ("year", "month", "day"))
-    clock = text[match.end("day") :] if match["day"] else ""
-    try:
-        time = datetime.fromisoformat(f"{year:04}-{month:02}-{day:02}{clock}")
-        time = time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-    except (ValueError, OverflowError) as error:
-        named = re.match(r"year|month|day|hour|minute|second", str(error))
-        part = named[0] if named else "zone"
-        raise _bad_date(text, max(match.start(part), 0), f"There is no such {part}") from None
-    if to_the_end and not clock:
-        month = month if match["month"] else 12
-        day = day if match["day"] else monthrange(year, month)[1]
-        return datetime.combine(date(year, month, day), datetime.max.time(), UTC)
-    return time
-
-
-def _bad_date(text: str, index: int, cause: str) -> UsageError:
-    """Builds the error for a date that can't be read, pointing at the faulty character."""
-    return UsageError(
-        f"{cause}:\n{pointing_at(text, index)}\n"
-        "Write it as 2026-01-31, 2026-01, 2026-01-31T14:30+01:00, yesterday, 7d or 3mo."
-    )
-
+from cursorkit.text.wording import count, first_few, folded
 
 WITH_CONTENT = frozenset({State.ACTIVE, State.DAMAGED})
 
@@ -99,9 +22,9 @@ class ChatFilter:
     """Chooses conversations. One must pass every part that is set."""
 
     chats: Sequence[str] = ()
-    """Ids, their beginnings, or titles. Named chats come in this order, whatever their state."""
+    """Ids, their beginnings, parts of titles, or `last`. They come in this order."""
     workspaces: Sequence[str | os.PathLike[str]] = ()
-    """Workspace ids, or paths: everything at or under them."""
+    """Workspace ids, projects' names, or paths: everything at or under them."""
     since: datetime | None = None
     until: datetime | None = None
     """In UTC if they have no zone, and both included. A chat passes if the time from its start to
@@ -123,9 +46,12 @@ class ChatFilter:
         if self.since and self.until and self.since > self.until:
             raise UsageError("--since is later than --until, so nothing can match. Swap them.")
 
-    def select(self, catalog: Catalog) -> list[Conversation]:
-        """Returns the fullest version of each chat that passes, newest first and undated last."""
-        named = (catalog.find_chat(text, loosely=True).fullest for text in self.chats)
+    def select(self, catalog: Catalog, *, exactly: bool = False) -> list[Conversation]:
+        """Returns the fullest version of each chat that passes, newest first and undated last.
+
+        With `exactly`, a chat needs its id or its whole title, and a project its path or its id.
+        """
+        named = (catalog.find_chat(text, exactly=exactly).fullest for text in self.chats)
         chats = list({chat.id: chat for chat in named}.values())
         if not chats:
             chats = [chat.fullest for chat in catalog.conversations.values()]
@@ -135,7 +61,7 @@ class ChatFilter:
         placed = {
             chat.id
             for text in self.workspaces
-            for chat in _chats_in_workspace(catalog, os.fspath(text))
+            for chat in _chats_in_workspace(catalog, os.fspath(text), exactly)
         }
         title = folded(self.title or "")
         chats = [
@@ -187,13 +113,14 @@ class ChatFilter:
 EVERY_CHAT = ChatFilter()
 
 
-def _chats_in_workspace(catalog: Catalog, text: str) -> list[Conversation]:
-    """Returns the chats of a workspace, given its id, or of all folders at or under a path."""
+def _chats_in_workspace(catalog: Catalog, text: str, exactly: bool) -> list[Conversation]:
+    """Returns the chats of a workspace, given its id or name, or of all folders under a path."""
     chats = [
         version for chat in catalog.conversations.values() for version in (chat, *chat.versions)
     ]
-    if text in catalog.workspaces:
-        return [chat for chat in chats if chat.workspace_id == text]
+    for workspace_id in (text, text.lower()):
+        if workspace_id in catalog.workspaces:
+            return [chat for chat in chats if chat.workspace_id == workspace_id]
     # By the chat's own location: the command-line agent works in folders with no workspace.
     place, platform = catalog.folders.parse(text), catalog.platform
     names = {name for store in stores.file_stores() for name in store.folder_names(place, platform)}
@@ -206,5 +133,10 @@ def _chats_in_workspace(catalog: Catalog, text: str) -> list[Conversation]:
 
     found = list(filter(is_there, chats))
     if not found and not catalog.workspaces_under(place):
-        raise catalog.no_such_workspace(place)
+        project = None if exactly else catalog.project_named(text)
+        if project is None:
+            raise catalog.no_such_workspace(place)
+        return [
+            chat for chat in chats if chat.location and project.contains(chat.location, platform)
+        ]
     return found

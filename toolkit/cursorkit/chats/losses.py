@@ -186,5 +186,5 @@ def _follow_blobs(profile: Profile, losses: Losses, deep: bool) -> None:
         stored_chat = profile.catalog.conversations[chat.id]
         if profile.chats.absent_blobs(stored_chat, families, deep=follows_blobs, contents=False):
             losses.without_blobs.append(chat)
-        profile.progress("Following blobs", done, len(chats))
+        profile.progress("Checking the agent's memory", done, len(chats))
     losses.absent_blobs = sum(len(closure.absent) for closure in profile.chats.closures.values())

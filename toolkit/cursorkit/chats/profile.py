@@ -119,6 +119,8 @@ class Profile:
             database = self.global_database
         if "catalog" in self.__dict__ or not text or database is None or database.is_small:
             return
+        if text.isupper():
+            text = text.lower()
         warnings = Warnings()
         catalog = build_catalog(self.layout, self.reader.open, warnings, self.progress, only=text)
         found = [chat for chat in catalog.conversations.values() if chat.id.startswith(text)]

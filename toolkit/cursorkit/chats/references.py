@@ -140,7 +140,9 @@ class References:
         key_sizes, sizes = array("I"), array("q")
         found = _TableCitations()
         scan = partial(_scan_rowid_range, table, self._stored)
-        for part in map_parts(database, table, scan, "Tracing blobs", self._profile.progress):
+        for part in map_parts(
+            database, table, scan, "Finding what each chat uses", self._profile.progress
+        ):
             for key, size, cited, flaw in part:
                 owner = self._owner_of(key) if is_global and table == DISK_KV else None
                 if cited:

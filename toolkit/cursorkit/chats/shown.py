@@ -1,6 +1,6 @@
 """Presents a conversation and its messages as results show them, whole or as dialogue only."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -10,6 +10,7 @@ from typing import TypeVar
 from cursorkit.chats.catalog import Catalog
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.store import ChatStore
+from cursorkit.errors import UsageError
 from cursorkit.format.messages.tool_calls import (
     UNSUCCESSFUL,
     ActionKind,
@@ -128,11 +129,6 @@ class ShownMessage:
     """What cursorkit does not understand in it."""
     actions: str | None = None
     """In a dialogue: the run of tool calls that this stands for."""
-
-
-def shown_messages(profile: Profile, chat: Conversation) -> Iterator[ShownMessage]:
-    """Yields a chat's messages as results show them, in their true order."""
-    return (shown_message(profile.chats, message) for message in profile.chats.messages(chat))
 
 
 def shown_message(store: ChatStore, message: Message) -> ShownMessage:
@@ -261,3 +257,70 @@ def dialogue_of(messages: Iterable[Message]) -> Iterator[ShownMessage]:
                     run.add_file(ActionKind.PROPOSE, path)
     if run:
         yield from run.message()
+
+
+@dataclass(frozen=True)
+class TouchedFile:
+    """Names a file that the agent changed, deleted or read."""
+
+    path: str
+    action: str
+    """`edited`, `deleted` or `read`: the last change, or else that it was only read."""
+
+
+@dataclass(frozen=True)
+class Abridgement:
+    """Stands for the middle of a chat, of which only the first prompt and the end are shown."""
+
+    omitted: int
+    """How many messages are left out."""
+    files: list[TouchedFile]
+    """The files that the whole chat touched, the changed ones first."""
+    tail_start: int | None
+    """The position of the first of the last messages. None if none is shown."""
+
+
+_TOUCHES = {ActionKind.CHANGE: "edited", ActionKind.DELETE: "deleted", ActionKind.READ: "read"}
+
+
+def _noting_files(messages: Iterable[Message], files: dict[str, str]) -> Iterator[Message]:
+    """Yields the messages, and notes in `files` what their successful calls did to each path."""
+    for message in messages:
+        for call in message.tool_calls:
+            act = act_of(call)
+            if outcome_of(call, act)[0] in UNSUCCESSFUL:
+                continue
+            for kind, path in paths_of(call, act):
+                if kind in _TOUCHES and (kind is not ActionKind.READ or path not in files):
+                    files[path] = _TOUCHES[kind]
+        yield message
+
+
+def messages_to_show(
+    profile: Profile, chat: Conversation, *, dialogue: bool, tail: int | None
+) -> tuple[Iterable[ShownMessage], Abridgement | None]:
+    """Returns a chat's messages, or with `tail` its first prompt and so many of its last ones."""
+    files: dict[str, str] = {}
+    stored = profile.chats.messages(chat)
+    if tail is not None:
+        stored = _noting_files(stored, files)
+    messages = (
+        dialogue_of(stored) if dialogue else map(partial(shown_message, profile.chats), stored)
+    )
+    if tail is None:
+        return messages, None
+    if tail < 0:
+        raise UsageError("The number of last messages can't be negative.")
+    first_prompt, total = None, 0
+    last: deque[ShownMessage] = deque(maxlen=tail)
+    for message in messages:
+        total += 1
+        last.append(message)
+        if first_prompt is None and message.role == "user" and message.text.strip():
+            first_prompt = message
+    shown = list(last)
+    if first_prompt and not any(message is first_prompt for message in last):
+        shown.insert(0, first_prompt)
+    touched = [TouchedFile(path, action) for path, action in files.items()]
+    touched.sort(key=lambda file: file.action == _TOUCHES[ActionKind.READ])
+    return shown, Abridgement(total - len(shown), touched, last[0].position if last else None)

@@ -49,7 +49,7 @@ def _result_lines(result: Archived) -> Iterator[str]:
     if result.added or result.updated:
         yield f"Archived: {changes}. {result.path} holds {contents}."
     elif result.other_parts:
-        parts = count(result.other_parts, "blob or file", "blobs and files")
+        parts = count(result.other_parts, "shared item")
         yield f"Archived: {parts}, and no new chat. {result.path} holds {contents}."
     else:
         yield f"Nothing is new. {result.path} holds {contents}."

@@ -4,12 +4,13 @@ from functools import partial
 
 import click
 
+from cursorkit.change.plan.model import Plan
 from cursorkit.change.plan.preview import Preview
+from cursorkit.change.waiting import Planner
 from cursorkit.cli.options import complete_chat, complete_workspace, data_command
 from cursorkit.cli.run import Run
-from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
+from cursorkit.cli.writing import WriteOptions, chat_ids_now, run_write_command, write_options
 from cursorkit.commands.attach import plan_attachment
-from cursorkit.edits.arguments import absolute_argument
 
 
 @data_command("attach", example="cursorkit attach 00812842 --to ~/code/shop", result=Preview)
@@ -25,8 +26,12 @@ from cursorkit.edits.arguments import absolute_argument
 def command(run: Run, options: WriteOptions, chats: tuple[str, ...], to: str) -> None:
     """Give chats to a workspace, changing no file path in them.
 
-    CHAT is an id, the start of one, or a whole title. `cursorkit chats` lists them.
+    CHAT is an id, part of a title, or last. `cursorkit chats` lists them.
     """
     planner = partial(plan_attachment, chats=chats, to=to)
-    later_planner = partial(planner, to=absolute_argument(to))
-    run_write_command(run, options, planner, planner_for_later=lambda _: later_planner)
+
+    def planner_for_later(confirmed: Plan) -> Planner:
+        """Returns a planner for the same chats, to run once Cursor quits."""
+        return partial(planner, chats=chat_ids_now(confirmed, chats))
+
+    run_write_command(run, options, planner, planner_for_later=planner_for_later)

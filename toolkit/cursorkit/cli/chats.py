@@ -4,25 +4,20 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from operator import attrgetter
 
+import click
+
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.shown import ChatSummary
 from cursorkit.cli.options import data_command, filter_options, format_option
 from cursorkit.cli.run import Run
 from cursorkit.commands.chats import ChatList, list_chats
-from cursorkit.format.model import Format, State
-from cursorkit.output.chat_parts import UNTITLED
+from cursorkit.format.model import State
+from cursorkit.output.chat_parts import OUTSIDE_FORMATS, UNTITLED
 from cursorkit.output.tables import Cell, Table
 from cursorkit.output.text import abbreviate_paths, shorten, terminal_width
+from cursorkit.text.dates import Clock
 from cursorkit.text.wording import count
 
-# A chat in one of these formats has the format's name before its title.
-_LABELLED_FORMATS = (
-    Format.TRANSCRIPT,
-    Format.CLI,
-    Format.SDK,
-    Format.AGENT_HOST,
-    Format.AGENT_STATE,
-)
 _MIN_ID_LENGTH = 8
 _MAX_TITLE_WIDTH = 80
 _CSV_COLUMNS = (
@@ -43,29 +38,33 @@ def short_ids(chat_ids: Iterable[str]) -> dict[str, str]:
     return {chat_id: chat_id[:length] for chat_id, length in lengths.items()}
 
 
-def render_chats(chat_list: ChatList, form: str, id_prefixes: dict[str, str]) -> Iterator[str]:
+def render_chats(
+    chat_list: ChatList, form: str, id_prefixes: dict[str, str], clock: Clock
+) -> Iterator[str]:
     """Yields the list of chats as CSV, or as a table with a total below it."""
     chats = chat_list.conversations
     if form == "csv":
         yield from Table(_CSV_COLUMNS, map(attrgetter(*_CSV_COLUMNS), chats)).lines(form)
         return
-    headers = ["Chat", "Updated (UTC)", "Messages", "Title", "Workspace"]
+    headers = ["Chat", f"Updated ({clock.name})", "Messages", "Title", "Workspace"]
     if chats:
-        rows = (_chat_row(chat, id_prefixes) for chat in chats)
+        rows = (_chat_row(chat, id_prefixes, clock) for chat in chats)
         yield from Table(headers, rows, ["Title", "Workspace"]).lines(form)
         yield ""
     total = f"{count(len(chats), 'chat')}." if chats else "No chat matches."
+    if chat_list.past_limit:
+        total += f" {chat_list.past_limit:,} older not shown (--limit)."
     if chat_list.hidden_empty:
         total += f" {count(chat_list.hidden_empty, 'empty draft')} hidden (--state all)."
     yield total
 
 
-def _chat_row(chat: ChatSummary, id_prefixes: dict[str, str]) -> list[Cell]:
+def _chat_row(chat: ChatSummary, id_prefixes: dict[str, str], clock: Clock) -> list[Cell]:
     """Returns a chat's table row, with labels such as `[archived]` before its title."""
     labels: list[str] = []
     if chat.state is not State.ACTIVE:
         labels.append(chat.state.value)
-    if chat.format in _LABELLED_FORMATS:
+    if chat.format in OUTSIDE_FORMATS:
         labels.append(chat.format.value)
     if chat.copies:
         labels.append(f"{len(chat.copies)} copies")
@@ -74,9 +73,10 @@ def _chat_row(chat: ChatSummary, id_prefixes: dict[str, str]) -> list[Cell]:
     if chat.archived:
         labels.append("archived")
     label_text = "".join(f"[{label}] " for label in labels)
+    time = chat.updated_at or chat.created_at
     return [
         id_prefixes.get(chat.id, chat.id),
-        chat.updated_at or chat.created_at,
+        clock.minute(time) if time else None,
         chat.messages,
         label_text + shorten(chat.title or UNTITLED, _MAX_TITLE_WIDTH),
         abbreviate_paths(chat.location) if chat.location else chat.workspace_id,
@@ -86,10 +86,13 @@ def _chat_row(chat: ChatSummary, id_prefixes: dict[str, str]) -> list[Cell]:
 @data_command("chats", example="cursorkit chats --workspace . --since 2026-01-01", result=ChatList)
 @filter_options
 @format_option("csv", "markdown")
-def command(run: Run, chat_filter: ChatFilter, form: str) -> None:
-    """List conversations, newest first. Empty drafts are hidden unless --state asks for them."""
+@click.option(
+    "--limit", "-n", type=click.IntRange(1, 2**31 - 1), metavar="N", help="Only the newest N chats."
+)
+def command(run: Run, chat_filter: ChatFilter, form: str, limit: int | None) -> None:
+    """List chats, newest first. Empty drafts are hidden unless --state asks for them."""
     with run.open() as profile:
-        chat_list = list_chats(profile, chat_filter, sizes=run.json or form == "csv")
+        chat_list = list_chats(profile, chat_filter, sizes=run.json or form == "csv", limit=limit)
         is_terminal_table = form == "table" and not run.json and terminal_width() is not None
         id_prefixes = short_ids(profile.catalog.conversations) if is_terminal_table else {}
-    run.finish(chat_list, lambda: render_chats(chat_list, form, id_prefixes))
+    run.finish(chat_list, lambda: render_chats(chat_list, form, id_prefixes, run.clock))

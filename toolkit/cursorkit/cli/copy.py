@@ -4,12 +4,13 @@ from functools import partial
 
 import click
 
+from cursorkit.change.plan.model import Plan
 from cursorkit.change.plan.preview import Preview
+from cursorkit.change.waiting import Planner
 from cursorkit.cli.options import complete_chat, complete_workspace, data_command
 from cursorkit.cli.run import Run
-from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
+from cursorkit.cli.writing import WriteOptions, chat_ids_now, run_write_command, write_options
 from cursorkit.commands.copy import plan_copy
-from cursorkit.edits.arguments import absolute_argument
 
 _EXAMPLE = (
     "cursorkit copy 00812842 --to ~/code/fork\ncursorkit copy --workspace . --to ../app-worktree"
@@ -38,10 +39,12 @@ def command(
     """Give another folder, such as a fork or a worktree, its own copies of chats.
 
     The originals stay as they are, and the links in each copy point into the new folder. CHAT is an
-    id, the start of one, or a whole title.
+    id, part of a title, or last.
     """
     planner = partial(plan_copy, chats=chats, to=to, workspace=workspace)
-    later_planner = partial(
-        planner, to=absolute_argument(to), workspace=workspace and absolute_argument(workspace)
-    )
-    run_write_command(run, options, planner, planner_for_later=lambda _: later_planner)
+
+    def planner_for_later(confirmed: Plan) -> Planner:
+        """Returns a planner for the same chats, to run once Cursor quits."""
+        return partial(planner, chats=chat_ids_now(confirmed, chats))
+
+    run_write_command(run, options, planner, planner_for_later=planner_for_later)

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ from cursorkit.cli.options import data_command
 from cursorkit.cli.run import Run
 from cursorkit.errors import CursorkitError
 from cursorkit.sample.demo import build_demo_home
+from cursorkit.system.host import python_program
 from cursorkit.text.wording import command_line
 
 
@@ -54,7 +54,7 @@ class _DemoRunner:
             "PYTHONIOENCODING": "utf-8",
         }
         process = subprocess.run(
-            [sys.executable, "-m", "cursorkit", *arguments],
+            [python_program(), "-m", "cursorkit", *arguments],
             cwd=self.home / inside,
             env=environment,
             stdin=subprocess.DEVNULL,

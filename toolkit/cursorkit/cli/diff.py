@@ -235,7 +235,7 @@ def _reject_empty(
 def command(
     run: Run, a: str, b: str | None, chat: tuple[str, ...], verbose: bool, exit_code: bool
 ) -> None:
-    """Show what changed from A to B: conversations, workspaces, configuration and key types.
+    """Show what changed from A to B: chats, projects, configuration and key types.
 
     A and B are each anything that --data accepts. B defaults to the live data, or to --data.
     """

@@ -19,7 +19,9 @@ search_option = click.option(
 
 @data_command("doctor", example="cursorkit doctor --search ~/work", result=Diagnosis)
 @search_option
-@click.option("--deep", is_flag=True, help="Also check every page, message and blob.")
+@click.option(
+    "--deep", is_flag=True, help="Also check every page, every message and the agent's memory."
+)
 @click.option(
     "--verbose", "-v", is_flag=True, help="Give each finding its evidence and its own command."
 )

@@ -28,6 +28,7 @@ from cursorkit.commands.files.model import (
 from cursorkit.format.file_versions.model import NO_ENCODING, NO_LINE_ENDINGS, Grade
 from cursorkit.output.tables import Cell, Table
 from cursorkit.output.text import abbreviate_paths, escape_controls, one_line, shorten
+from cursorkit.text.dates import Clock
 from cursorkit.text.jsontext import to_bytes
 from cursorkit.text.wording import count, first_few, size
 
@@ -62,15 +63,22 @@ all_option = click.option("--all", "everything", is_flag=True, help="Show every 
 
 
 def render_versions(
-    history: FileVersions, typed_path: str | None, suggest: Suggest, *, everything: bool
+    history: FileVersions,
+    typed_path: str | None,
+    suggest: Suggest,
+    clock: Clock,
+    *,
+    everything: bool,
 ) -> Iterator[str]:
     """Yields the earlier versions of a file, or the files in a folder that have any."""
     if not (history.versions or history.lost):
         yield from map(one_line, _no_history_lines(history, suggest))
     elif history.is_folder:
-        yield from _folder_history_lines(history, typed_path or ".", suggest, everything)
+        yield from _folder_history_lines(history, typed_path or ".", suggest, clock, everything)
     else:
-        yield from _file_history_lines(history, typed_path or "--unnamed", suggest, everything)
+        yield from _file_history_lines(
+            history, typed_path or "--unnamed", suggest, clock, everything
+        )
     yield from _coverage_notes(history)
 
 
@@ -105,13 +113,13 @@ def _no_history_lines(history: FileVersions, suggest: Suggest) -> Iterator[str]:
         yield f"Texts that have lost their file's name: {suggest('files', '--unnamed')}"
 
 
-def _format_time(time: datetime | None) -> str:
+def _format_time(time: datetime | None, clock: Clock) -> str:
     """Returns a time to the second, or "undated" if there is none."""
-    return f"{time:%Y-%m-%d %H:%M:%S}" if time else "undated"
+    return clock.second(time) if time else "undated"
 
 
 def _file_history_lines(
-    history: FileVersions, typed_path: str, suggest: Suggest, everything: bool
+    history: FileVersions, typed_path: str, suggest: Suggest, clock: Clock, everything: bool
 ) -> Iterator[str]:
     """Yields a table of one file's versions, notes on them, and commands to restore one."""
     versions = history.versions
@@ -124,9 +132,9 @@ def _file_history_lines(
     yield _file_headline(history, len(whole))
     if shown:
         last_headers = ["First line"] if history.path is None else ["Chat", "Prompt"]
-        headers = ["Version", "Time (UTC)", "Size", "Grade", "Source", *last_headers]
+        headers = ["Version", f"Time ({clock.name})", "Size", "Grade", "Source", *last_headers]
         yield ""
-        rows = (_version_row(version, version.id == before_prompt_id) for version in shown)
+        rows = (_version_row(version, clock, version.id == before_prompt_id) for version in shown)
         yield from Table(headers, rows, flexible=headers[-1:]).lines()
     if len(shown) < len(versions):
         yield f"... and {len(versions) - len(shown):,} more (--all)"
@@ -139,7 +147,7 @@ def _file_history_lines(
     )
     yield from _first_lines(unusual_notes, everything)
     yield from _fidelity_notes({note for version in shown for note in version.notes})
-    yield from _lost_version_lines(history, everything)
+    yield from _lost_version_lines(history, clock, everything)
     yield from map(one_line, _restore_suggestions(history, typed_path, suggest))
 
 
@@ -160,11 +168,11 @@ def _file_headline(history: FileVersions, whole_count: int) -> str:
     return one_line(headline)
 
 
-def _lost_version_lines(history: FileVersions, everything: bool) -> Iterator[str]:
+def _lost_version_lines(history: FileVersions, clock: Clock, everything: bool) -> Iterator[str]:
     """Yields the versions whose text is lost: one by one, or counted by source and reason."""
     if everything:
         for lost in history.lost:
-            yield one_line(f"Lost: {lost.source}, {_format_time(lost.time)}: {lost.reason}.")
+            yield one_line(f"Lost: {lost.source}, {_format_time(lost.time, clock)}: {lost.reason}.")
         return
     causes = Counter((lost.source, lost.reason) for lost in history.lost)
     lines = (
@@ -205,7 +213,7 @@ def _restore_command(path: str, version: str, destination: str, suggest: Suggest
     return suggest("restore", path, "--version", version[:_SHORT_ID_LENGTH], "--to", destination)
 
 
-def _version_row(version: FileVersion, is_before_prompt: bool) -> list[Cell]:
+def _version_row(version: FileVersion, clock: Clock, is_before_prompt: bool) -> list[Cell]:
     """Returns the table row of one version of a file."""
     source = version.source.value
     if version.applied is False:
@@ -216,7 +224,7 @@ def _version_row(version: FileVersion, is_before_prompt: bool) -> list[Cell]:
         source += ", before last prompt"
     row: list[Cell] = [
         version.id[:_SHORT_ID_LENGTH],
-        _format_time(version.time),
+        _format_time(version.time, clock),
         size(version.bytes),
         version.grade.value,
         source,
@@ -245,7 +253,7 @@ def _first_lines(lines: Iterable[str], everything: bool) -> Iterator[str]:
 
 
 def _folder_history_lines(
-    history: FileVersions, typed_path: str, suggest: Suggest, everything: bool
+    history: FileVersions, typed_path: str, suggest: Suggest, clock: Clock, everything: bool
 ) -> Iterator[str]:
     """Yields a table of the files in a folder that have versions, and commands to restore them."""
     files = history.files
@@ -265,7 +273,9 @@ def _folder_history_lines(
     shown = files if everything else _files_to_show(files)
     yield ""
     yield from Table(
-        ["File", "Now", "Whole versions", "Newest (UTC)"], map(_file_row, shown), ["File"]
+        ["File", "Now", "Whole versions", f"Newest ({clock.name})"],
+        (_file_row(file, clock) for file in shown),
+        ["File"],
     ).lines()
     if len(shown) < len(files):
         yield f"... and {len(files) - len(shown):,} more (--all)"
@@ -278,7 +288,8 @@ def _folder_history_lines(
     named_files = ((file.name, file) for file in affected)
     yield from _suggest_folder_before_prompt(named_files, typed_path, "restored-before", suggest)
     if any(file.newest for file in files):
-        yield one_line(f"The newest of each: {suggest('restore', typed_path, '--to', 'restored')}")
+        command = suggest("restore", typed_path, "--version", "newest", "--to", "restored")
+        yield one_line(f"The newest of each: {command}")
 
 
 def _files_to_show(files: list[KnownFile]) -> list[KnownFile]:
@@ -314,7 +325,7 @@ def _suggest_folder_before_prompt(
         yield one_line(f"The folder before the last prompt that changed {names}: {command}")
 
 
-def _file_row(file: KnownFile) -> list[Cell]:
+def _file_row(file: KnownFile, clock: Clock) -> list[Cell]:
     """Returns the table row of one file in a folder's listing."""
     if file.overwritten:
         state = "overwritten"
@@ -324,31 +335,42 @@ def _file_row(file: KnownFile) -> list[Cell]:
         state = "deleted"
     else:
         state = ""
-    return [file.name, state, file.versions, _format_time(file.time)]
+    return [file.name, state, file.versions, _format_time(file.time, clock)]
 
 
 def render_restoration(
-    restoration: Restoration, typed_path: str | None, suggest: Suggest, *, everything: bool
+    restoration: Restoration,
+    typed_path: str | None,
+    suggest: Suggest,
+    clock: Clock,
+    *,
+    everything: bool,
 ) -> Iterator[str]:
     """Yields a report of the file, or the folder's files, that `restore` wrote."""
     if restoration.is_folder:
-        yield from _restored_folder_lines(restoration, typed_path or ".", suggest, everything)
+        yield from _restored_folder_lines(
+            restoration, typed_path or ".", suggest, clock, everything
+        )
     else:
         yield from map(
-            one_line, _restored_file_lines(restoration, typed_path or "--unnamed", suggest)
+            one_line, _restored_file_lines(restoration, typed_path or "--unnamed", suggest, clock)
         )
     yield from _coverage_notes(restoration)
 
 
 def _restored_file_lines(
-    restoration: Restoration, typed_path: str, suggest: Suggest
+    restoration: Restoration, typed_path: str, suggest: Suggest, clock: Clock
 ) -> Iterator[str]:
     """Yields which version of a file was written, and why the user may want another."""
     (file,) = restoration.written
-    when = f"{_format_time(file.time)} UTC" if file.time else "undated"
+    when = clock.with_zone(file.time, seconds=True) if file.time else "undated"
     path = abbreviate_paths(str(file.path))
     version = file.version[:_SHORT_ID_LENGTH]
     yield one_line(f"Wrote {path}: version {version}, {when}, {size(file.bytes)}, {file.grade}.")
+    if file.is_before_prompt:
+        yield "That is the text from before the last prompt that changed the file."
+    if file.kept:
+        yield f"The file that was there is kept as {abbreviate_paths(str(file.kept))}."
     if file.alternative:
         command = _restore_command(typed_path, file.alternative, f"{file.path}.other", suggest)
         yield f"{file.cautions[0]} To get that text: {command}"
@@ -369,14 +391,14 @@ def _other_cautions(file: WrittenFile) -> list[str]:
 
 
 def _restored_folder_lines(
-    restoration: Restoration, typed_path: str, suggest: Suggest, everything: bool
+    restoration: Restoration, typed_path: str, suggest: Suggest, clock: Clock, everything: bool
 ) -> Iterator[str]:
     """Yields how many of a folder's files were written, any doubts, and the files left out."""
     written = restoration.written
     grade_counts = Counter(file.grade for file in written)
     grades = ", ".join(f"{number:,} {grade}" for grade, number in grade_counts.items())
     destination = abbreviate_paths(str(restoration.destination))
-    as_of = f", as of {_format_time(restoration.at)} UTC" if restoration.at else ""
+    as_of = f", as of {clock.with_zone(restoration.at, seconds=True)}" if restoration.at else ""
     ending = f": {grades}." if grades else "."
     yield one_line(f"Wrote {count(len(written), 'file')} to {destination}{as_of}{ending}")
     omissions = Counter(file.kind for file in restoration.omitted)
@@ -385,6 +407,10 @@ def _restored_folder_lines(
     named_files = [
         (file.path.relative_to(restoration.destination).as_posix(), file) for file in written
     ]
+    if taken_back := [name for name, file in named_files if file.is_before_prompt]:
+        yield one_line(f"As before the last prompt: {first_few(taken_back, _MAX_LINES)}.")
+    if kept := [file.kept.name for file in written if file.kept]:
+        yield one_line(f"What was there is kept beside each: {first_few(kept)}.")
     alternatives = []
     for name, file in named_files:
         if file.alternative:
@@ -456,8 +482,8 @@ def command(
 ) -> None:
     """List the earlier versions that Cursor kept of a file, or the files in a folder that have any.
 
-    PATH need not exist any more, and is the current folder by default. `cursorkit restore` writes
-    a version to a new file.
+    PATH need not exist any more, and is the current folder by default. `cursorkit restore` gets
+    a version back.
     """
     path = chosen_path(path, unnamed)
     with run.open() as profile:
@@ -472,7 +498,8 @@ def command(
         )
     if history.text is None or run.json:
         run.finish(
-            history, lambda: render_versions(history, path, run.suggest, everything=everything)
+            history,
+            lambda: render_versions(history, path, run.suggest, run.clock, everything=everything),
         )
         return
     run.printer.print_warnings()

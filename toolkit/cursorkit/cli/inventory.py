@@ -1,5 +1,6 @@
 """Defines the `inventory` command, and formats an inventory as tables, CSV or Markdown."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import click
@@ -14,9 +15,11 @@ from cursorkit.output.text import abbreviate_paths, markdown_text, one_line, use
 from cursorkit.text.wording import count, first_few, size
 
 _CSV_HEADERS = ("section", "name", "kind", "detail", "count", "bytes", "active", "empty")
+_BAR_WIDTH = 16
 # How many rows of each table are shown without `--all`. The other tables are then left out.
 _ROW_LIMITS = {
-    "Workspaces": 10,
+    "Key types": 6,
+    "Workspaces": 5,
     "Not understood": 5,
     "Space": 6,
     "Space by project": 10,
@@ -90,7 +93,7 @@ def render_inventory(inventory: Inventory, form: str, *, everything: bool, docto
         )
     if not everything:
         blocks.append(
-            "--all adds workspace ids, the largest chats, and each database and key type."
+            "--all adds the other rows, workspace ids, the largest chats and each database."
         )
     return "\n\n".join(blocks)
 
@@ -99,11 +102,10 @@ def _summary_lines(inventory: Inventory, doctor: str) -> Iterator[str]:
     """Yields the totals of chats, messages and disk space, and any problem that `doctor` covers."""
     chats = inventory.conversations
     other_counts = {
-        "empty": chats.empty,
         "damaged": chats.damaged,
         "in no workspace": inventory.unattributed.total,
     }
-    breakdown = [f"{chats.active:,} active"]
+    breakdown = [f"{chats.active:,} active", f"{chats.empty:,} empty"]
     breakdown += [f"{number:,} {label}" for label, number in other_counts.items() if number]
     deleted = f"; {chats.deleted:,} deleted" if chats.deleted else ""
     yield f"{count(chats.total, 'conversation')}: {', '.join(breakdown)}{deleted}"
@@ -113,7 +115,7 @@ def _summary_lines(inventory: Inventory, doctor: str) -> Iterator[str]:
     yield f"{messages}, {workspaces}, {size(stored_bytes)} on disk"
     free_bytes = _free_bytes(inventory.databases) or 0
     if free_bytes > stored_bytes / 10:
-        yield f"VACUUM would free {size(free_bytes)}."
+        yield f"{size(free_bytes)} of that is unused. `cursorkit prune` shows how to free it."
     yield f"Cursor data in {inventory.data} (written on {inventory.platform.value})"
     if unreadable := sum(database.error is not None for database in inventory.databases):
         yield f"{count(unreadable, 'database')} can't be read. For what to do, run: {doctor}"
@@ -154,12 +156,13 @@ def _titled_tables(inventory: Inventory, *, with_ids: bool) -> Iterator[tuple[st
             key_type.rows,
             size(key_type.bytes),
             f"{key_type.share:.1%}",
+            "#" * math.ceil(key_type.share * _BAR_WIDTH),
         )
-        for key_type in inventory.key_types
+        for key_type in sorted(inventory.key_types, key=lambda key_type: -key_type.bytes)
     ]
     yield (
         "Key types",
-        Table(("Key type", "Table", "Rows", "Size", "Share"), key_types, ["Key type"]),
+        Table(("Key type", "Table", "Rows", "Size", "Share", ""), key_types, ["Key type"]),
     )
     yield "Workspaces", _workspace_table(inventory.workspaces, with_ids=with_ids)
     unknown = [
@@ -301,9 +304,11 @@ def _csv_rows(inventory: Inventory) -> Iterator[Sequence[Cell]]:
 @click.option(
     "--deep", is_flag=True, help="Check every message for formats that are not understood."
 )
-@click.option("--space", is_flag=True, help="Read every row, to say what each chat keeps alive.")
+@click.option(
+    "--space", is_flag=True, help="Read every row, to say how much space each chat takes."
+)
 def command(run: Run, form: str, everything: bool, deep: bool, space: bool) -> None:
-    """Show what the data holds: databases, key types, conversations and workspaces."""
+    """Show what the data holds: databases, key types, chats and projects."""
     with run.open_every_user() as profiles:
         results = for_each_user(
             profiles, lambda profile: take_inventory(profile, deep=deep, space=space)

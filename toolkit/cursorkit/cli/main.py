@@ -17,8 +17,8 @@ TASKS = {
     "Get chats back": {
         "migrate": "Make chats follow a folder that was renamed or moved.",
         "doctor": "Find out where chats went, and how to get them back.",
-        "repair": "Fix what doctor finds.",
-        "attach": "Give chats to a workspace.",
+        "repair": "Bring back lost chats, and fix what doctor finds.",
+        "attach": "Move single chats to another project.",
         "import": "Merge in chats from an archive, a snapshot, a profile or a backup.",
         "undo": "Take back a change that cursorkit made.",
         "log": "List the changes that cursorkit made.",
@@ -31,15 +31,15 @@ TASKS = {
     },
     "Get files back": {
         "files": "List the earlier versions that Cursor kept of your files.",
-        "restore": "Write an earlier version of a file or a folder to a new place.",
+        "restore": "Get back an earlier version of a file or a folder.",
     },
     "Read": {
         "inventory": "Show what the data holds.",
-        "chats": "List conversations.",
-        "show": "Print one conversation.",
-        "search": "Find text in conversations.",
-        "export": "Write a file per conversation.",
-        "query": "Run read-only SQL over the conversations.",
+        "chats": "List chats.",
+        "show": "Print one chat.",
+        "search": "Find text in chats.",
+        "export": "Save chats as Markdown, HTML or JSON.",
+        "query": "Run read-only SQL over the chats.",
         "report": "Write an HTML report.",
     },
     "Examine": {
@@ -53,6 +53,25 @@ TASKS = {
     "Try it": {"demo": "Run the main commands on a sample profile."},
 }
 COMMANDS = {name: summary for commands in TASKS.values() for name, summary in commands.items()}
+# The commands that do what people ask for under other names.
+_SYNONYMS = {
+    **dict.fromkeys(("backup", "back-up", "save", "keep"), ("archive", "protect")),
+    **dict.fromkeys(("schedule", "watch", "auto"), ("protect",)),
+    **dict.fromkeys(("sync", "transfer", "merge"), ("archive", "import")),
+    **dict.fromkeys(("list", "ls", "conversations"), ("chats",)),
+    **dict.fromkeys(("move", "mv", "rename", "relink"), ("migrate", "attach")),
+    **dict.fromkeys(("delete", "remove", "rm", "clean", "shrink", "compact", "gc"), ("prune",)),
+    **dict.fromkeys(("fix", "undelete", "rescue"), ("repair",)),
+    **dict.fromkeys(("status", "check", "diagnose"), ("doctor",)),
+    **dict.fromkeys(("find", "grep"), ("search",)),
+    **dict.fromkeys(("read", "view", "cat", "open", "print"), ("show",)),
+    **dict.fromkeys(("info", "stats", "size", "projects", "workspaces"), ("inventory",)),
+    **dict.fromkeys(("revert", "rollback", "cancel"), ("undo", "restore")),
+    **dict.fromkeys(("cp", "fork", "duplicate"), ("copy",)),
+    "history": ("chats", "log"),
+    "compare": ("diff",),
+    "sql": ("query",),
+}
 _MODULE_NAMES = {"import": "import_chats"}
 
 
@@ -74,13 +93,19 @@ class TaskGroup(click.Group):
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         """Finds the subcommand that the arguments name, and suggests similar names for a typo."""
-        name = args[0]
-        if name not in COMMANDS and not name.startswith("-") and not ctx.resilient_parsing:
+        name = args[0].lower()
+        if name in COMMANDS:
+            args = [name, *args[1:]]
+        elif not name.startswith("-") and not ctx.resilient_parsing:
             from difflib import get_close_matches
 
-            similar = " or ".join(f"'{match}'" for match in get_close_matches(name, COMMANDS, n=2))
-            hint = f" Did you mean {similar}?" if similar else ""
-            ctx.fail(f"No such command '{name}'.{hint}")
+            meant = _SYNONYMS.get(name) or get_close_matches(name, COMMANDS, n=2)
+            choices = " or ".join(f"'{command}'" for command in meant)
+            hint = f" Did you mean {choices}?" if meant else ""
+            summaries = "".join(
+                f"\n  cursorkit {command}: {COMMANDS[command]}" for command in meant
+            )
+            ctx.fail(f"No such command '{args[0]}'.{hint}{summaries}")
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -14,7 +14,6 @@ from cursorkit.cli.options import complete_workspace, data_command
 from cursorkit.cli.run import Run
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
 from cursorkit.commands.migrate import plan_migration
-from cursorkit.edits.arguments import absolute_argument
 from cursorkit.errors import CursorkitError
 from cursorkit.moves import planning
 
@@ -52,8 +51,7 @@ def command(
         """Returns a planner for the confirmed move, to run once Cursor quits."""
         if old is None:
             return partial(planning.plan_confirmed_move, confirmed=confirmed.intent)
-        source = absolute_argument(old)
-        target = absolute_argument(new or ".")
+        source, target = confirmed.intent.arguments[:2]
         return partial(plan_migration, old=source, new=target, move_folder=move_folder)
 
     run_write_command(run, options, make_plan, planner_for_later=planner_for_later)

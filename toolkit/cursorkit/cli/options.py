@@ -10,7 +10,7 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from cursorkit.chats.filter import ChatFilter, parse_date
+from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.profile import read_mode
 from cursorkit.chats.quick import chat_ids, workspace_paths
 from cursorkit.cli.run import Run
@@ -18,9 +18,12 @@ from cursorkit.errors import CursorkitError, UsageError
 from cursorkit.format.model import State
 from cursorkit.output.text import escape_controls
 from cursorkit.sources.locate import locate
+from cursorkit.text.dates import parse_date
 from cursorkit.text.wording import first_few
 
 _MAX_COMPLETIONS = 200
+_CHOICE_ALIASES = {"md": "markdown", "htm": "html", "ndjson": "jsonl"}
+_PLAIN_TEXT = ("table", "text", "txt", "plain")
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 rules_option = click.option(
     "--rules",
@@ -31,9 +34,26 @@ rules_option = click.option(
 redact_option = click.option(
     "--redact", is_flag=True, help="Mask the secrets that `audit` finds. This reads all the data."
 )
+tail_option = click.option(
+    "--tail",
+    type=click.IntRange(0, 2**31 - 1),
+    metavar="N",
+    help="Only the first prompt, the files that were touched, and the last N messages.",
+)
 dialogue_option = click.option(
     "--dialogue", is_flag=True, help="Only what was said, with a run of tool calls as one line."
 )
+
+
+class LenientChoice(click.Choice[str]):
+    """Takes a choice in any letter case, and a format by its usual suffix."""
+
+    def normalize_choice(self, choice: object, ctx: click.Context | None) -> str:
+        """Returns the choice that a typed word stands for."""
+        word = str(choice).strip().lstrip(".").lower()
+        if word in _PLAIN_TEXT:
+            return next((name for name in _PLAIN_TEXT if name in self.choices), word)
+        return _CHOICE_ALIASES.get(word, word)
 
 
 def _completions(names: list[str], incomplete: str) -> list[CompletionItem]:
@@ -116,7 +136,7 @@ def data_command(
         command = click.command(name, cls=DataCommand, epilog=epilog)(call)
         command.result = result
         command.for_each_user = for_each_user
-        command.params += _shared_options()
+        command.params += shared_options()
         return command
 
     return decorate
@@ -131,7 +151,7 @@ class DataCommand(click.Command):
     """True if the JSON for several users has a `profiles` array, with a `result` for each user."""
 
 
-def _shared_options() -> list[click.Option]:
+def shared_options() -> list[click.Option]:
     """Returns the options that every command takes, such as `--data` and `--json`."""
     return [
         click.Option(
@@ -151,7 +171,7 @@ def _shared_options() -> list[click.Option]:
         click.Option(
             ["--full-copy"],
             is_flag=True,
-            help="Copy each database whole first, and not only the pages that are needed.",
+            help="Copy each database whole first, and not only the parts that are needed.",
         ),
         click.Option(["--quiet", "-q"], is_flag=True, help="Show no progress or minor warnings."),
     ]
@@ -159,18 +179,27 @@ def _shared_options() -> list[click.Option]:
 
 def format_option(*other_formats: str) -> Decorator:
     """Returns a `--format` option, passed as `form`: `table`, or one of `other_formats`."""
-    choices = click.Choice(["table", *other_formats])
+    choices = LenientChoice(["table", *other_formats])
     return click.option("--format", "form", type=choices, default="table", help="Output format.")
 
 
-def _parse_date_option(
-    context: click.Context, option: click.Parameter, text: str | None
-) -> datetime | None:
-    """Parses the value of `--since` or `--until`. For `--until`, a day means the day's end."""
-    try:
-        return None if text is None else parse_date(text, end_of_day=option.name == "until")
-    except UsageError as error:
-        raise click.BadParameter(escape_controls(str(error))) from None
+def _parse_period(
+    run: Run, since: str | None, until: str | None
+) -> tuple[datetime | None, datetime | None]:
+    """Parses `--since` and `--until`. For `--until`, a day means the day's end."""
+
+    def parse(option: str, text: str, **how: bool) -> datetime:
+        """Parses one of the two, and names that option in any error."""
+        try:
+            return parse_date(text, run.clock, **how)
+        except UsageError as error:
+            raise click.BadParameter(escape_controls(str(error)), param_hint=option) from None
+
+    start = None if since is None else parse("--since", since)
+    end = None if until is None else parse("--until", until, end_of_day=True)
+    if start and until and end and end < start:  # as for 9:00 to 18:00, typed at noon
+        end = parse("--until", until, end_of_day=True, may_be_ahead=True)
+    return start, end
 
 
 _FILTER_OPTIONS = (
@@ -179,31 +208,28 @@ _FILTER_OPTIONS = (
         metavar="CHAT",
         multiple=True,
         shell_complete=complete_chat,
-        help="Only this chat, by id or title; can be repeated.",
+        help="Only this chat: an id, part of a title, or last. Can be repeated.",
     ),
     click.option(
         "--workspace",
         metavar="PATH",
         multiple=True,
         shell_complete=complete_workspace,
-        help="Only chats at or under this path, or of this workspace id; can be repeated.",
+        help="Only this project's chats: its path, name or id. Can be repeated.",
     ),
     click.option(
         "--since",
         metavar="DATE",
-        callback=_parse_date_option,
-        help="From then on: 2026-01-31, 2026-01 or 7d.",
+        help="From then on: 2026-01-31, Jan 31, monday, 14:30 or 7d.",
     ),
-    click.option(
-        "--until", metavar="DATE", callback=_parse_date_option, help="Up to and including then."
-    ),
+    click.option("--until", metavar="DATE", help="Up to and including then."),
     click.option("--title", metavar="TEXT", help="Only chats whose title contains this."),
 )
 _STATE_OPTION = click.option(
     "--state",
     multiple=True,
-    type=click.Choice([*(state.value for state in State), "all"]),
-    help="Only chats in this state; can be repeated. Default: active and damaged.",
+    type=LenientChoice([*(state.value for state in State), "all"]),
+    help="Only chats in this state. Can be repeated. Default: active and damaged.",
 )
 
 
@@ -213,19 +239,20 @@ def _add_filter_options(
     """Adds filter options to a command, which gets them as one `ChatFilter` named `chat_filter`."""
 
     @functools.wraps(function)
-    def call(*arguments: Any, **values: Any) -> None:
+    def call(run: Run, /, *arguments: Any, **values: Any) -> None:
         """Replaces the filter options' values with a `ChatFilter`, and calls the function."""
         state_names = values.pop("state", ())
         states = frozenset(State if "all" in state_names else map(State, state_names))
+        since, until = _parse_period(run, values.pop("since"), values.pop("until"))
         chat_filter = ChatFilter(
             chats=values.pop("chat"),
             workspaces=values.pop("workspace"),
-            since=values.pop("since"),
-            until=values.pop("until"),
+            since=since,
+            until=until,
             states=states or None,
             title=values.pop("title", None),
         )
-        function(*arguments, chat_filter=chat_filter, **values)
+        function(run, *arguments, chat_filter=chat_filter, **values)
 
     decorated: Callable[..., None] = call
     for option in reversed(options):

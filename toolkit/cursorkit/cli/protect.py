@@ -22,7 +22,8 @@ from cursorkit.errors import CursorkitError, DataChangedError, DataNotFoundError
 from cursorkit.output.text import one_line, with_tilde
 from cursorkit.protection.schedulers import SCHEDULERS
 from cursorkit.protection.settings import describe_interval
-from cursorkit.text.wording import count, local_time, size
+from cursorkit.text.dates import LOCAL_CLOCK
+from cursorkit.text.wording import count, size
 
 _EXAMPLE = "cursorkit protect --follow-moves\ncursorkit protect --status"
 
@@ -41,7 +42,7 @@ def _status_lines(run: Run, protection: Protection) -> Iterator[str]:
         yield f"Protection is on, but needs you. {protection.problem}"
         if protection.fix:
             yield f"To set it up again: {protection.fix}"
-    last = local_time(protection.last_success) if protection.last_success else None
+    last = LOCAL_CLOCK.with_zone(protection.last_success) if protection.last_success else None
     when = f"The last good run was at {last}." if last else "There has been no good run."
     yield when if protection.problem else f"Protection is on. {when}"
     yield with_tilde(f"{protection.archive} held {_contents(protection)} after the last run.")

@@ -47,7 +47,7 @@ def render_advice(
         yield one_line(f"{size(choice.bytes):>9}  {chats:>11}  {command}")
     if advice.doubt:
         yield one_line(
-            f"No blob can be deleted, since what this cites can't be seen: {advice.doubt}."
+            f"No agent memory can be deleted, since what this uses can't be seen: {advice.doubt}."
         )
     for _, table in space_tables(advice.space, row_limit):
         if table.rows:
@@ -62,7 +62,7 @@ def render_advice(
 @click.option(
     "--unreferenced",
     is_flag=True,
-    help="Also blobs that nothing cites, and what deleted chats left.",
+    help="Also agent memory that no chat uses, and what deleted chats left.",
 )
 @click.option(
     "--archive", metavar="DIR", type=click.Path(readable=False), help="Where the chats go first."

@@ -26,7 +26,7 @@ def render_recovery(recovery: Recovery, *, import_command: str) -> str:
         source for source in recovery.sources if source.exact or source.set_aside or source.damage
     ]
     if any(source.damage for source in notable_sources):
-        headers = ("File", "Size", "Free pages", "Log frames", "State", "Exact", "Set aside")
+        headers = ("File", "Size", "Free pages", "Pages in its log", "State", "Exact", "Set aside")
         rows = [_source_row(source) for source in notable_sources[:_MAX_SOURCES]]
         table = Table(headers, rows, ["File"]).render()
         hidden = len(notable_sources) - _MAX_SOURCES

@@ -47,7 +47,9 @@ cursorkit repair --chat 00812842"""
     multiple=True,
     help="Only give up this lost chat, or `all` that no source has, so that doctor is quiet.",
 )
-@click.option("--deep", is_flag=True, help="First check every page, message and blob.")
+@click.option(
+    "--deep", is_flag=True, help="First check every page, every message and the agent's memory."
+)
 @search_option
 @click.option(
     "--add-headers", is_flag=True, help="Give chats from before Cursor 3 a global header."

@@ -16,7 +16,9 @@ from cursorkit.text.wording import count, size
 @click.argument("file", type=click.Path(readable=False))
 @click.option("--audit", is_flag=True, help="Open with an audit's findings, and add its tables.")
 @click.option("--prompts", is_flag=True, help="Add the beginning of each chat's first prompt.")
-@click.option("--space", is_flag=True, help="Read every row, to say what each chat keeps alive.")
+@click.option(
+    "--space", is_flag=True, help="Read every row, to say how much space each chat takes."
+)
 @click.option("--case", metavar="TEXT", help="The case's name or number. Default: a snapshot's.")
 @click.option("--examiner", metavar="NAME", help="Who examines it. Default: a snapshot's.")
 @click.option(

@@ -2,7 +2,6 @@
 
 import click
 
-from cursorkit.chats.filter import parse_date
 from cursorkit.cli.files import (
     all_option,
     chosen_path,
@@ -14,9 +13,11 @@ from cursorkit.cli.options import data_command
 from cursorkit.cli.run import Run
 from cursorkit.commands.files.model import Restoration
 from cursorkit.commands.files.restoring import restore_files
+from cursorkit.text.dates import parse_date
 
-_EXAMPLE = """cursorkit restore src/cart.py --to cart-before.py --version 3fa1c09e
-cursorkit restore . --to ../shop-this-morning --at 3h"""
+_EXAMPLE = """cursorkit restore src/cart.py --in-place
+cursorkit restore src/cart.py --to cart-before.py --version 3fa1c09e
+cursorkit restore . --to ../shop-this-morning --at 9:00"""
 
 
 @data_command("restore", example=_EXAMPLE, result=Restoration)
@@ -24,15 +25,21 @@ cursorkit restore . --to ../shop-this-morning --at 3h"""
 @click.option(
     "--to",
     metavar="DEST",
-    required=True,
     type=click.Path(readable=False),
     help="A new file for a file, a directory for a folder.",
 )
-@click.option("--version", metavar="ID", help="This version, as `cursorkit files` lists it.")
+@click.option(
+    "--in-place",
+    is_flag=True,
+    help="Put it back where it was, and keep the present file beside it.",
+)
+@click.option(
+    "--version", metavar="ID", help="This version, as `cursorkit files` lists it, or newest."
+)
 @click.option(
     "--at",
     metavar="TIME",
-    help="As it was then: 2026-01-31T14:30 (UTC), 20min, or the end of a day such as yesterday.",
+    help="As it was then: 14:30, 2026-01-31 14:30, 20min, or the end of a day such as yesterday.",
 )
 @all_option
 @everywhere_option
@@ -40,27 +47,30 @@ cursorkit restore . --to ../shop-this-morning --at 3h"""
 def command(
     run: Run,
     path: str | None,
-    to: str,
+    to: str | None,
+    in_place: bool,
     version: str | None,
     at: str | None,
     everything: bool,
     everywhere: bool,
     unnamed: bool,
 ) -> None:
-    """Write an earlier version of a file, or of a folder's files, to DEST.
+    """Get back an earlier version of a file, or of a folder's files.
 
-    By default it is the newest whole version. No file is ever overwritten, and nothing of Cursor's
-    is changed, so Cursor may be running.
+    By default it is the text from before the last prompt. A file that was lost in another way gets
+    its newest text. No file is ever lost by it, and Cursor may be running.
     """
     if path is None and not unnamed:
         raise click.UsageError("Missing argument 'PATH'.")
     path = chosen_path(path, unnamed)
-    time = None if at is None else parse_date(at, end_of_day=True)
+    time = None if at is None else parse_date(at, run.clock, end_of_day=True)
     with run.open() as profile:
         restoration = restore_files(
-            profile, path, to, version=version, at=time, everywhere=everywhere
+            profile, path, to, version=version, at=time, everywhere=everywhere, in_place=in_place
         )
     run.finish(
         restoration,
-        lambda: render_restoration(restoration, path, run.suggest, everything=everything),
+        lambda: render_restoration(
+            restoration, path, run.suggest, run.clock, everything=everything
+        ),
     )

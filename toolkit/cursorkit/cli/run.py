@@ -16,8 +16,10 @@ from cursorkit.chats.profile import (
 )
 from cursorkit.cli import exits
 from cursorkit.cli.printer import LongOutputError, Printer
-from cursorkit.errors import DataChangedError
+from cursorkit.errors import CursorkitError, DataChangedError
 from cursorkit.output.json_writer import schema_name
+from cursorkit.sources.locate import locate
+from cursorkit.text.dates import UTC_CLOCK, Clock
 from cursorkit.text.wording import command_line
 
 _MAX_TRIES = 6
@@ -78,8 +80,18 @@ class Run:
             from cursorkit.change.waiting import waiting_news
 
             shows_waiting_change = self.name in ("log", "undo")
-            if notice := waiting_news(profile.layout, is_shown=shows_waiting_change):
+            for notice in waiting_news(profile.layout, is_shown=shows_waiting_change):
                 self.printer.print_notice(notice, prefix="")
+
+    @property
+    def clock(self) -> Clock:
+        """Returns the clock by which this run reads and shows times that have no zone."""
+        if self.printer.profiles:
+            return self.printer.profiles[0].layout.clock
+        try:
+            return locate(self.data).clock
+        except CursorkitError:  # it is a collection, or opening it will say what is wrong
+            return UTC_CLOCK
 
     def suggest(self, *arguments: object) -> str:
         """Returns a command to paste, which works on the same data as this run."""

@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from cursorkit.change.apply.applying import apply_plan, describe_applied
+from cursorkit.change.journal import list_journals
 from cursorkit.change.plan.model import Plan
 from cursorkit.change.waiting import (
     MAX_WAIT_HOURS,
@@ -24,6 +25,7 @@ from cursorkit.change.waiting import (
     record_waiting,
     save_waiting,
     update_waiting,
+    waiting_changes,
     waiting_file,
 )
 from cursorkit.chats.profile import open_data
@@ -34,6 +36,7 @@ from cursorkit.sources.locate import locate
 from cursorkit.sources.running import find_launcher, find_running_cursor, launch, read_lock
 from cursorkit.system.background_runs import background_run, keeping_runs_out
 from cursorkit.system.files import native_path
+from cursorkit.system.host import python_program
 from cursorkit.system.processes import start_detached, started_at
 
 _POLL_SECONDS = 0.25
@@ -43,23 +46,23 @@ _SECONDS_BETWEEN_CHECKS = 3
 _SECONDS_BETWEEN_CHECKS_WITHOUT_PID = 1
 _MAX_BACKOFF_SECONDS = 300
 _SECONDS_TO_START = 60
+_SECONDS_FOR_CURSOR_TO_START = 8
 _START_POLL_SECONDS = 0.02
 _MAX_NEW_NOTES = 3
 
 
 def start_waiter(
     plan: Plan, planner: Planner, arguments: list[str], *, is_automatic: bool = False
-) -> WaitingChange:
+) -> tuple[Path, WaitingChange]:
     """Starts the process that waits for Cursor, and returns once it reports that it is waiting.
 
     `arguments` is the command line that asked for the change.
     """
     layout = plan.profile.layout
-    file = waiting_file(layout)
-    change = record_waiting(plan, arguments, is_automatic=is_automatic)
+    file, change = record_waiting(plan, arguments, is_automatic=is_automatic)
     if change.stage is Stage.WAITING:
-        return change
-    command = [sys.executable, "-P", "-m", __name__, str(file), change.id]
+        return file, change
+    command = [python_program(), "-P", "-m", __name__, str(file), change.id]
     if not layout.is_own:
         command.append(str(layout.root))
     try:
@@ -73,7 +76,7 @@ def start_waiter(
             started = read_waiting(file)
             if started and started.stage is not Stage.STARTING:
                 process.returncode = 0  # or Python would warn that it is still running
-                return started
+                return file, started
             if has_ended:
                 break
             time.sleep(_START_POLL_SECONDS)
@@ -113,10 +116,50 @@ def _wait_for_cursor_to_quit(
             else:
                 closed_since = closed_since or now
                 next_check = now
-            if closed_since and now - closed_since >= _QUIET_SECONDS + backoff_seconds:
+            is_quiet = closed_since and now - closed_since >= _QUIET_SECONDS + backoff_seconds
+            if is_quiet and _is_next(change, layout):
                 return True
         time.sleep(_POLL_SECONDS)
     return False
+
+
+def _is_next(change: WaitingChange, layout: Layout) -> bool:
+    """Returns True unless a change that was confirmed earlier is still waiting."""
+    return all(other.confirmed_at >= change.confirmed_at for _, other in waiting_changes(layout))
+
+
+def _reopen_cursor(file: Path, change: WaitingChange, layout: Layout, folders: list[str]) -> None:
+    """Starts Cursor again, or leaves that to a later change. A failure goes into the log."""
+    for later_file, later in reversed(waiting_changes(layout)):
+        if update_waiting(later_file, later.id, reopen=later.reopen or folders):
+            return
+    problem = _why_cursor_does_not_start(layout, list(filter(os.path.exists, folders)))
+    if problem is None:
+        return
+    sentence = f"Cursor could not be opened again: {problem}."
+    for journal in list_journals(layout)[-1:]:
+        if journal.is_readable and journal.header.started_at >= change.confirmed_at:
+            journal.add_postscript(sentence)
+    update_waiting(file, change.id, result=f"{change.result} {sentence}")
+
+
+def _why_cursor_does_not_start(layout: Layout, folders: list[str]) -> str | None:
+    """Starts Cursor, and returns None once it is seen running, or else the reason."""
+    launcher = find_launcher()
+    if launcher is None:
+        return "its program was not found"
+    try:
+        process = launch(launcher, folders)
+    except OSError as error:
+        return f"{launcher}: {error.strerror}"
+    deadline = time.monotonic() + _SECONDS_FOR_CURSOR_TO_START
+    while time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+        if exit_code := process.poll():
+            return f"{launcher} ended with exit code {exit_code}"
+        if find_running_cursor(layout, any_program=False):
+            return None
+    return None if process.poll() is None else f"{launcher} ended, and no editor appeared"
 
 
 def _replan_and_apply(change: WaitingChange, planner: Planner, data: str | None) -> str:
@@ -193,8 +236,8 @@ def wait_and_apply(planner: Planner, file: Path, change_id: str, data: str | Non
             finally:
                 os.chdir(file.parent)
             save_waiting(file, current)
-        if current.reopen is not None and (launcher := find_launcher()):
-            launch(launcher, list(filter(os.path.exists, current.reopen)))
+        if current.reopen is not None:
+            _reopen_cursor(file, current, layout, current.reopen)
         return
     result = f"Cursor did not quit within {MAX_WAIT_HOURS} hours. Run the command again."
     update_waiting(file, change_id, stage=Stage.FAILED, result=result)

@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +20,6 @@ from cursorkit.change.waiting import (
     Planner,
     same_waiting_change,
     update_waiting,
-    waiting_file,
 )
 from cursorkit.chats.profile import Profile
 from cursorkit.cli import exits
@@ -78,6 +77,13 @@ def write_options(function: Callable[..., None]) -> Callable[..., None]:
         function(run, options, **own_options)
 
     return call
+
+
+def chat_ids_now(confirmed: Plan, names: Sequence[str]) -> list[str]:
+    """Returns the ids that names such as `last` have now, for a change that is made later."""
+    if confirmed.resumes:
+        return list(names)
+    return [confirmed.profile.catalog.find_chat(name).id for name in names]
 
 
 def can_ask() -> bool:
@@ -231,14 +237,14 @@ def _apply_when_cursor_quits(run: Run, options: WriteOptions, plan: Plan, planne
 
     layout = plan.profile.layout
     arguments = click.get_current_context().meta[exits.ARGUMENTS]
-    change = start_waiter(plan, planner, arguments)
+    file, change = start_waiter(plan, planner, arguments)
     can_reopen = layout.is_own and find_launcher() is not None
     reopen = can_reopen and options.reopen
     if can_reopen and not reopen and options.may_ask:
         with suppress(click.Abort):
             reopen = click.confirm("Open Cursor again when it is done?", default=True, err=True)
     if reopen:
-        update_waiting(waiting_file(layout), change.id, reopen=_folders_to_reopen(plan))
+        update_waiting(file, change.id, reopen=_folders_to_reopen(plan))
     elif options.reopen:
         plan.profile.warnings.add("Cursor's launcher was not found, so start it yourself.")
     if reopen:

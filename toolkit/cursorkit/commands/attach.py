@@ -14,7 +14,7 @@ from cursorkit.errors import CursorkitError
 
 
 def plan_attachment(profile: Profile, chats: Sequence[str], to: str | os.PathLike[str]) -> Plan:
-    """Plans assigning chats, named by id or id prefix, to the workspace of `to`.
+    """Plans assigning chats, named by id or title, to the workspace of `to`.
 
     Their subagents go with them.
     """

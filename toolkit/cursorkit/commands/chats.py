@@ -17,10 +17,16 @@ class ChatList:
     conversations: list[ChatSummary]
     hidden_empty: int
     """How many chats pass the rest of the filter, but are not listed because they are empty."""
+    past_limit: int = 0
+    """How many older chats the limit has left out."""
 
 
 def list_chats(
-    profile: Profile, chosen: ChatFilter = EVERY_CHAT, *, sizes: bool = True
+    profile: Profile,
+    chosen: ChatFilter = EVERY_CHAT,
+    *,
+    sizes: bool = True,
+    limit: int | None = None,
 ) -> ChatList:
     """Lists the conversations that pass the filter, newest first.
 
@@ -30,7 +36,8 @@ def list_chats(
     states = chosen.states or default_states
     catalog = profile.catalog
     chats = replace(chosen, states={*states, State.EMPTY}).select(catalog)
-    listed = [summarise(chat, catalog, with_size=sizes) for chat in chats if chat.state in states]
+    passing = [chat for chat in chats if chat.state in states]
+    listed = [summarise(chat, catalog, with_size=sizes) for chat in passing[:limit]]
     listed = [_with_masked_title(chat) for chat in listed]
     diverged_ids = [chat.id for chat in listed if any(copy.diverges for copy in chat.copies)]
     if diverged_ids:
@@ -38,7 +45,7 @@ def list_chats(
             f"Copies of {count(len(diverged_ids), 'chat')} went on separately "
             f"({first_few(diverged_ids)}). The fullest is listed; `show` names the others."
         )
-    return ChatList(listed, len(chats) - len(listed))
+    return ChatList(listed, len(chats) - len(passing), len(passing) - len(listed))
 
 
 def _with_masked_title(chat: ChatSummary) -> ChatSummary:

@@ -82,7 +82,7 @@ class _Copier:
         if workspace:
             source = self._destinations.by_id(workspace)
             self._source_folder = (
-                source.location if source else self._catalog.folders.parse(workspace)
+                source.location if source else self._destinations.place_of(workspace)
             )
         self._taken_titles = {chat.title for chat in self._catalog.conversations.values()}
         self._originals = {

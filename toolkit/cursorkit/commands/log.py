@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from cursorkit.change.journal import list_journals
-from cursorkit.change.waiting import outstanding_change, waiting_file
+from cursorkit.change.waiting import outstanding_changes
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import JournalError
 from cursorkit.system.files import files_in
@@ -38,9 +38,8 @@ class OperationLog:
 def read_log(profile: Profile) -> OperationLog:
     """Lists the changes that cursorkit made to a profile's data, and any that is outstanding."""
     operations = []
-    change_file = waiting_file(profile.layout)
     with suppress(JournalError):
-        if change := outstanding_change(profile.layout):
+        for change_file, change in reversed(outstanding_changes(profile.layout)):
             reason = "" if change.is_waiting else f" {change.why_not_made}"
             details = change.intent.command, change.confirmed_at, change.summary + reason
             status = "waiting" if change.is_waiting else "not-made"
@@ -51,7 +50,7 @@ def read_log(profile: Profile) -> OperationLog:
         try:
             header = journal.header
             status = "abandoned" if journal.is_abandoned else header.status.value
-            details = header.command, header.started_at, header.summary
+            details = header.command, header.started_at, header.summary + journal.postscript
             operations.append(Operation(journal.id, status, *details, directory, size))
         except JournalError as error:
             status = "abandoned" if journal.is_abandoned else "unreadable"

@@ -3,11 +3,12 @@
 import os
 
 from cursorkit.change.apply.applying import plan_resumption
+from cursorkit.change.journal import list_journals, unfinished_journal
 from cursorkit.change.plan.builder import PlanBuilder, require_writable
 from cursorkit.change.plan.model import Intent, Plan
 from cursorkit.chats.catalog import Catalog
 from cursorkit.chats.profile import Profile
-from cursorkit.edits.arguments import absolute_argument
+from cursorkit.edits.arguments import absolute_argument, is_workspace_id
 from cursorkit.edits.attaching import attach_chats, obstacle_to_attaching
 from cursorkit.edits.destination import WORKSPACE_FILE_SUFFIX, Destinations, normal_forms
 from cursorkit.edits.moving.dot_directory import loose_transcripts, moving_cli_chats
@@ -44,12 +45,14 @@ def plan_migration(
     interrupted run of the same migration, the plan is the one that finishes that run.
     """
     require_writable(profile.layout)
+    profile.expect_full_scan()
+    if not move_folder:
+        old = _with_project_name_resolved(profile, os.fspath(old))
     arguments = [absolute_argument(old), absolute_argument(new)]
     if move_folder:
         arguments.append("--move-folder")
     if resumption := plan_resumption(profile, "migrate", arguments):
         return resumption
-    profile.expect_full_scan()
     catalog = profile.catalog
     builder = PlanBuilder(profile, Intent("migrate", arguments))
     require_readable(builder, profile.layout.global_database)
@@ -92,6 +95,28 @@ def plan_migration(
     if plan.is_empty:
         raise _nothing_to_move_error(relocation)
     return plan
+
+
+def _with_project_name_resolved(profile: Profile, old: str) -> str:
+    """Returns the path of the lost project that a bare name means, or else `old` as it is.
+
+    A name that is also a path which Cursor knows, or which was migrated before, stays that path.
+    """
+    if (
+        os.path.basename(old) != old
+        or is_workspace_id(old.lower())
+        or unfinished_journal(profile.layout)
+    ):
+        return old
+    catalog = profile.catalog
+    place = catalog.folders.parse(old)
+    journals = (journal for journal in list_journals(profile.layout) if journal.is_readable)
+    migrated = {old_uri for journal in journals for old_uri, _ in journal.intent.path_pairs}
+    if catalog.workspaces_under(place) or place.uri() in migrated:
+        return old
+    if any(chat.location == place for chat in catalog.by_workspace[None]):
+        return old
+    return catalog.display(catalog.project_named(old, only_stranded=True)) or old
 
 
 def _are_one_remote_folder(catalog: Catalog, old: Workspace, new: Workspace) -> bool:

@@ -97,17 +97,26 @@ class Destinations:
 
         An unknown id raises.
         """
+        if is_workspace_id(text.lower()):
+            text = text.lower()
         if is_workspace_id(text) and text not in self._catalog.workspaces:
             raise CursorkitError(
                 f"No workspace has the id {text}. See `cursorkit inventory --all`."
             )
         return self._catalog.workspaces[text] if is_workspace_id(text) else None
 
+    def place_of(self, typed: str) -> Location:
+        """Parses a typed path. A bare name that is no folder here may be a project's."""
+        location = self._folders.parse(typed)
+        if self.is_here(location) or self._catalog.workspaces_under(location):
+            return location
+        return self._catalog.project_named(typed) or location
+
     def require(self, typed: str) -> Workspace:
         """Returns the workspace of a typed path or id, or raises an error that says why not."""
         if known := self.by_id(typed):
             return known
-        location = self.spelled(self._folders.parse(typed))
+        location = self.spelled(self.place_of(typed))
         if workspace := self.find(location, is_file=location.name.endswith(WORKSPACE_FILE_SUFFIX)):
             return workspace
         raise self.unknown(location)

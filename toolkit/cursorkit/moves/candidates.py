@@ -92,6 +92,27 @@ def git_remotes(folder: str) -> set[str]:
     return set()
 
 
+class GitWorktree(NamedTuple):
+    """Holds the folder of a git worktree, and that of the checkout which it was made from."""
+
+    worktree: Path
+    main: Path
+
+
+def main_checkout_of(folder: Path) -> GitWorktree | None:
+    """Returns the git worktree that a folder is or lies in, or None if it is in none."""
+    top = next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
+    if top is None or not os.path.isfile(top / ".git"):
+        return None
+    with suppress(OSError):
+        # The file says `gitdir: <main>/.git/worktrees/<name>`.
+        pointer = os.fsdecode((top / ".git").read_bytes()).removeprefix("gitdir:").strip()
+        directory = Path(os.path.normpath(top / pointer))
+        if directory.parent.name == "worktrees" and directory.parents[1].name == ".git":
+            return GitWorktree(top, directory.parents[2])
+    return None
+
+
 def cited_files(
     profile: Profile, workspace: Workspace, folder: Location, chats: list[Conversation]
 ) -> list[tuple[str, ...]]:

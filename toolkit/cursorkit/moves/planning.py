@@ -8,6 +8,7 @@ from cursorkit.edits.moving.dot_directory import moving_cli_chats
 from cursorkit.edits.moving.planner import already_migrated, earlier_run, plan_relocations
 from cursorkit.edits.moving.relocation import Relocation, pair_workspaces
 from cursorkit.errors import CursorkitError
+from cursorkit.moves.candidates import main_checkout_of
 from cursorkit.moves.evidence import FoundMove, find_moves
 from cursorkit.paths.location import Location
 from cursorkit.system.host import shell_directory, working_directory
@@ -106,6 +107,17 @@ def plan_nothing_found(profile: Profile) -> Plan:
             ancestor = spelling.with_segments(spelling.segments[:length])
             if earlier := earlier_run(profile, None, ancestor):
                 return Plan(profile, Intent("migrate", summary=[already_migrated(earlier)]))
+    catalog = profile.catalog
+    checkout = main_checkout_of(catalog.folders.native(here))
+    original = catalog.folders.location_of(checkout.main) if checkout else None
+    if checkout and original and catalog.workspaces_under(original):
+        copy = profile.layout.command(
+            "copy", "--workspace", checkout.main, "--to", checkout.worktree
+        )
+        raise CursorkitError(
+            f"Nothing has moved: this is a git worktree of {catalog.display(original)}, which "
+            f"keeps its chats. To have copies of them here too, run: {copy}"
+        )
     raise CursorkitError(
         f"No stranded chats are recognisably those of {profile.catalog.display(here)}. Run this "
         "inside the renamed folder, or see what is stranded with `cursorkit doctor`, or give the "

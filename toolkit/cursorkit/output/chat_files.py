@@ -15,7 +15,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
 
-from cursorkit.chats.shown import ChatSummary, ShownMessage
+from cursorkit.chats.shown import Abridgement, ChatSummary, ShownMessage
 from cursorkit.format.messages.tool_outline import Excerpt, Tool
 from cursorkit.format.model import State
 from cursorkit.output.chat_parts import (
@@ -31,6 +31,7 @@ from cursorkit.output.chat_parts import (
 )
 from cursorkit.output.json_writer import json_members
 from cursorkit.output.text import escape_controls, html_environment, markdown_text, one_line
+from cursorkit.text.dates import UTC_CLOCK, Clock
 from cursorkit.text.wording import count
 
 if TYPE_CHECKING:
@@ -201,7 +202,26 @@ def render_markdown(chat: ChatSummary, messages: Iterable[ShownMessage]) -> Iter
         model=chat.model,
     )
     yield f"# {markdown_text(chat.title or UNTITLED)}\n"
-    for _, parts in chat_parts(chat, messages):
+    yield from _markdown_messages(chat_parts(chat, messages))
+
+
+def render_plain_markdown(
+    chat: ChatSummary,
+    messages: Iterable[ShownMessage],
+    abridgement: Abridgement | None = None,
+    clock: Clock = UTC_CLOCK,
+) -> Iterator[str]:
+    """Yields a chat as Markdown to paste somewhere, with a list of facts and no front matter."""
+    facts = "".join(
+        f"- {name}: {markdown_text(value)}\n" for name, value in chat_facts(chat, clock)
+    )
+    yield f"# {markdown_text(chat.title or UNTITLED)}\n\n{facts}"
+    yield from _markdown_messages(chat_parts(chat, messages, abridgement, clock))
+
+
+def _markdown_messages(messages: Iterable[tuple[int | None, list[Part]]]) -> Iterator[str]:
+    """Yields the Markdown of each message, given what `chat_parts` makes of them."""
+    for _, parts in messages:
         yield "".join(f"\n{block}\n" for part in parts for block in _markdown_blocks(part))
 
 
@@ -262,11 +282,13 @@ def _template(name: str) -> "Template":
     return environment.get_template(name)
 
 
-def render_html(chat: ChatSummary, messages: Iterable[ShownMessage]) -> Iterator[str]:
+def render_html(
+    chat: ChatSummary, messages: Iterable[ShownMessage], abridgement: Abridgement | None = None
+) -> Iterator[str]:
     """Yields a chat as a self-contained HTML page."""
     title = chat.title or UNTITLED
     return _template("chat.html").generate(
-        title=title, facts=chat_facts(chat), messages=chat_parts(chat, messages)
+        title=title, facts=chat_facts(chat), messages=chat_parts(chat, messages, abridgement)
     )
 
 
@@ -277,7 +299,10 @@ def render_html_index(entries: list[IndexEntry]) -> Iterator[str]:
     return _template("chat_index.html").generate(title=_INDEX_TITLE, projects=projects)
 
 
-def render_json(chat: ChatSummary, messages: Iterable[ShownMessage]) -> Iterator[str]:
+def render_json(
+    chat: ChatSummary, messages: Iterable[ShownMessage], abridgement: Abridgement | None = None
+) -> Iterator[str]:
     """Yields a chat's summary and messages as the rest of a JSON object that the stamp opens."""
-    yield from json_members({"conversation": chat, "messages": iter(messages)})
+    abridged = {"abridgement": abridgement} if abridgement else {}
+    yield from json_members({"conversation": chat, "messages": iter(messages), **abridged})
     yield "\n}\n"

@@ -4,13 +4,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from cursorkit.chats.shown import ChatCopy, ChatSummary, ShownMessage
+from cursorkit.chats.shown import Abridgement, ChatCopy, ChatSummary, ShownMessage
 from cursorkit.format.messages.parsing import REDACTED
 from cursorkit.format.messages.tool_outline import Excerpt, Tool, present_call
-from cursorkit.format.model import State
+from cursorkit.format.model import Format, State
+from cursorkit.text.dates import UTC_CLOCK, Clock
 from cursorkit.text.wording import count
 
 UNTITLED = "(untitled)"
+OUTSIDE_FORMATS = (Format.TRANSCRIPT, Format.CLI, Format.SDK, Format.AGENT_HOST, Format.AGENT_STATE)
+"""The formats that are worth naming to a reader, as they are not the editor's usual ones."""
 _UNLISTED_NOTICE = (
     "The chat's list does not name the messages below, so their order may not be true."
 )
@@ -55,12 +58,12 @@ class Actions:
 Part = Speaker | Actions | Prose | Thinking | Tool | Excerpt | Notice
 
 
-def _format_time(time: datetime | None) -> str | None:
-    """Returns a time to the minute, marked as UTC, or None if there is none."""
-    return time.strftime("%Y-%m-%d %H:%M UTC") if time else None
+def _format_time(time: datetime | None, clock: Clock) -> str | None:
+    """Returns a time to the minute with its zone, or None if there is none."""
+    return clock.with_zone(time) if time else None
 
 
-def chat_facts(chat: ChatSummary) -> list[tuple[str, str]]:
+def chat_facts(chat: ChatSummary, clock: Clock = UTC_CLOCK) -> list[tuple[str, str]]:
     """Returns the labelled facts to show above a chat, such as its id, workspace and dates."""
     is_plain = chat.state is State.ACTIVE and not chat.archived
     state = chat.state.value + (", archived" if chat.archived else "")
@@ -68,9 +71,10 @@ def chat_facts(chat: ChatSummary) -> list[tuple[str, str]]:
         "Chat": chat.id,
         "Workspace": chat.location or chat.workspace_id,
         "Subagent of": chat.parent_id,
-        "Started": _format_time(chat.created_at),
-        "Last change": _format_time(chat.updated_at),
-        "Messages": f"{chat.messages:,} ({chat.format.value})",
+        "Started": _format_time(chat.created_at, clock),
+        "Last change": _format_time(chat.updated_at, clock),
+        "Messages": f"{chat.messages:,}"
+        + (f" ({chat.format.value})" if chat.format in OUTSIDE_FORMATS else ""),
         "State": None if is_plain else state,
         "Model": chat.model,
         "Copy": f"{chat.copy} of {len(chat.copies)}" if chat.copies else None,
@@ -79,7 +83,10 @@ def chat_facts(chat: ChatSummary) -> list[tuple[str, str]]:
 
 
 def chat_parts(
-    chat: ChatSummary, messages: Iterable[ShownMessage]
+    chat: ChatSummary,
+    messages: Iterable[ShownMessage],
+    abridgement: Abridgement | None = None,
+    clock: Clock = UTC_CLOCK,
 ) -> Iterator[tuple[int | None, list[Part]]]:
     """Yields each message's position with the parts to show for that message.
 
@@ -96,6 +103,9 @@ def chat_parts(
     was_listed = True
     is_empty = True
     for message in messages:
+        if abridgement and abridgement.tail_start == message.position and abridgement.omitted:
+            yield None, _abridgement_parts(abridgement)
+            abridgement = previous_role = None
         parts: list[Part] = []
         if was_listed and not message.listed:
             parts.append(Notice(_UNLISTED_NOTICE))
@@ -110,15 +120,30 @@ def chat_parts(
                 message = replace(message, role="assistant")  # a result belongs with its call
             if message.role != previous_role or previous_role == "user":
                 model = None if message.role == "user" else message.model
-                detail = ", ".join(filter(None, (_format_time(message.created_at), model)))
+                detail = ", ".join(filter(None, (_format_time(message.created_at, clock), model)))
                 parts.append(Speaker(message.role, detail))
             previous_role = message.role
             parts += _message_parts(message) or [Notice("This message has no text.")]
         yield message.position, parts
-    if is_empty and not chat.problem:
+    if abridgement and (abridgement.omitted or abridgement.files):
+        yield None, _abridgement_parts(abridgement)
+    elif is_empty and not chat.problem:
         is_deleted = chat.state is State.DELETED
         cause = "was deleted. `cursorkit recover` may find it" if is_deleted else "has no messages"
         yield None, [Notice(f"This chat {cause}.")]
+
+
+def _abridgement_parts(abridgement: Abridgement) -> list[Part]:
+    """Returns the parts that stand for the messages which are left out."""
+    parts: list[Part] = []
+    if abridgement.omitted:
+        parts.append(
+            Notice(f"{count(abridgement.omitted, 'message is', 'messages are')} left out.")
+        )
+    if abridgement.files:
+        lines = (f"{file.action:<8}{file.path}" for file in abridgement.files)
+        parts.append(Excerpt("Files that were touched", "\n".join(lines)))
+    return parts
 
 
 def _describe_other_copy(copy: ChatCopy) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import click
 
-from cursorkit.chats.shown import ChatSummary, ShownMessage
+from cursorkit.chats.shown import Abridgement, ChatSummary, ShownMessage
 from cursorkit.format.messages.tool_outline import Excerpt, Tool
 from cursorkit.output.chat_parts import (
     UNTITLED,
@@ -19,6 +19,7 @@ from cursorkit.output.chat_parts import (
     chat_parts,
 )
 from cursorkit.output.text import escape_controls, one_line, shorten
+from cursorkit.text.dates import Clock
 from cursorkit.text.wording import count
 
 _MARGIN = " " * 6
@@ -31,16 +32,20 @@ _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 class TerminalChat:
     """Formats a chat as text, with message numbers in a margin that stored text never reaches."""
 
-    def __init__(self, *, colour: bool, width: int | None, full: bool) -> None:
+    def __init__(self, *, colour: bool, width: int | None, full: bool, clock: Clock) -> None:
+        self._clock = clock
         self._colour = colour
         self._width = width and max(width - len(_MARGIN) - 2, 30)
         self._full = full
 
-    def render(self, chat: ChatSummary, messages: Iterable[ShownMessage]) -> Iterator[str]:
+    def render(
+        self, chat: ChatSummary, messages: Iterable[ShownMessage], abridgement: Abridgement | None
+    ) -> Iterator[str]:
         """Yields the chat's heading and then one message at a time, each ending in a line break."""
         yield self._style(one_line(chat.title or UNTITLED), bold=True) + "\n"
-        yield "".join(f"{name + ':':<13}{one_line(value)}\n" for name, value in chat_facts(chat))
-        for position, parts in chat_parts(chat, messages):
+        facts = chat_facts(chat, self._clock)
+        yield "".join(f"{name + ':':<13}{one_line(value)}\n" for name, value in facts)
+        for position, parts in chat_parts(chat, messages, abridgement, self._clock):
             lines = []
             margin = self._style(f"{position or '':>4}  ", dim=True)
             for part in parts:

@@ -12,11 +12,9 @@ from cursorkit.text.wording import size
 def bytes_by_category(space: Space) -> dict[str, int]:
     """Returns the bytes that each kind of content takes up, keyed by the label to show."""
     return {
-        "Chats, with the blobs that only each needs": sum(
-            chat.bytes for chat in space.conversations
-        ),
-        "Blobs that chats share": space.shared_bytes,
-        "Unreferenced, or left by deleted chats": space.unreferenced_bytes,
+        "Chats, with the agent memory of each": sum(chat.bytes for chat in space.conversations),
+        "Agent memory that chats share": space.shared_bytes,
+        "Used by no chat, or left by deleted chats": space.unreferenced_bytes,
         "Settings and lists": space.other_bytes,
         "Free pages": space.free_bytes,
         "Beside it, in .backup and .corrupted files": space.backup_bytes,
@@ -42,8 +40,8 @@ def space_tables(space: Space, row_limit: int | None) -> Iterator[tuple[str, Tab
         )
         for workspace in space.workspaces
     ]
-    yield "Space by project", Table(("Project", "Keeps alive"), projects[:row_limit], ["Project"])
+    yield "Space by project", Table(("Project", "Size"), projects[:row_limit], ["Project"])
     chats = [
         (chat.title or UNTITLED, chat.id[:8], size(chat.bytes)) for chat in space.conversations
     ]
-    yield "Space by chat", Table(("Chat", "Id", "Keeps alive"), chats[:row_limit], ["Chat"])
+    yield "Space by chat", Table(("Chat", "Id", "Size"), chats[:row_limit], ["Chat"])

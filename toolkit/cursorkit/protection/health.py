@@ -10,7 +10,7 @@ from cursorkit.protection.schedulers import SCHEDULERS, Scheduler
 from cursorkit.protection.settings import ProtectionFiles, ProtectionSettings, RunRecord
 from cursorkit.protection.signatures import why_archive_is_absent
 from cursorkit.system.files import native_path
-from cursorkit.text.wording import local_time
+from cursorkit.text.dates import LOCAL_CLOCK
 
 _SLACK = timedelta(minutes=2)
 _USUAL_CAUSES = "None is made while the machine sleeps, or another cursorkit command is at work."
@@ -58,7 +58,9 @@ def find_problem(
     if not _is_overdue(record.last_success, settings):
         return None
     cause = record.put_off or _last_error(files, record.last_success) or scheduler.why_idle()
-    overdue = f"A run is overdue: the last good one was at {local_time(record.last_success)}."
+    overdue = (
+        f"A run is overdue: the last good one was at {LOCAL_CLOCK.with_zone(record.last_success)}."
+    )
     return RunProblem(f"{overdue} {cause or _USUAL_CAUSES}")
 
 

@@ -5,7 +5,6 @@ import plistlib
 import shlex
 import shutil
 import subprocess
-import sys
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +16,7 @@ from cursorkit.paths.location import Platform
 from cursorkit.protection.settings import ProtectionFiles
 from cursorkit.system import disk, host
 from cursorkit.system.files import without_long_path_prefix
+from cursorkit.system.host import python_program
 
 _JOB_MODULE = "cursorkit.cli.scheduled"
 _DESCRIPTION = "Back up the chats of the Cursor editor"
@@ -25,10 +25,10 @@ _SECONDS_TO_ANSWER = 60
 
 def job_program() -> str:
     """Returns the Python that a job starts. On Windows, that is the one which opens no window."""
-    windowless = Path(sys.executable).with_name("pythonw.exe")
+    windowless = Path(python_program()).with_name("pythonw.exe")
     if host.platform() is Platform.WINDOWS and windowless.exists():
         return str(windowless)
-    return sys.executable
+    return python_program()
 
 
 @dataclass(frozen=True)

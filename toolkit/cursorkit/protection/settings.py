@@ -14,6 +14,7 @@ import msgspec
 from cursorkit.errors import CursorkitError, UsageError, explain_os_error
 from cursorkit.sources.versioned import parse_versioned
 from cursorkit.system import disk
+from cursorkit.text.dates import MINUTES_IN_UNIT
 from cursorkit.text.wording import count
 
 SETTINGS_NAME = "protection.json"
@@ -29,13 +30,8 @@ _LOCATING_VARIABLES = (
     *("CURSOR_CONFIG_DIR", "CURSOR_DATA_DIR", "VSCODE_APPDATA", "VSCODE_PORTABLE"),
     *("CURSORKIT_STATE_DIR", "CURSORKIT_TMPDIR"),
 )
-_INTERVAL = re.compile(r"(\d{1,5})? ?([a-z]+)")
-_MINUTES_IN_UNIT = {
-    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 1),
-    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 60),
-    **dict.fromkeys(("d", "day", "days"), 24 * 60),
-    **dict.fromkeys(("w", "week", "weeks"), 7 * 24 * 60),
-}
+_INTERVAL = re.compile(r"(\d{1,5})? ?([a-z]+?)s?")
+_MINUTES_IN_UNIT = {"m": 1, **MINUTES_IN_UNIT}  # nobody asks for a backup in months
 _Stored = TypeVar("_Stored")
 
 
@@ -75,6 +71,7 @@ class RunRecord:
     """Why the last run failed, or what it left undone."""
     put_off: str | None = None
     """Why the last start made no run, if the reason is one that passes."""
+    is_archive_damaged: bool = False
     archived_chats: int = 0
     archive_bytes: int = 0
     data_signature: str | None = None

@@ -86,7 +86,7 @@ def why_archive_is_absent(root: Path) -> str | None:
 
     A run never makes a new one, which might land in the empty mount point of an unplugged disk.
     """
-    if os.path.exists(root / archive.MARKER):
+    if os.path.exists(root / archive.MARKER) and os.path.exists(root / archive.DATABASE):
         return None
     return (
         f"The archive {root} is not there. Connect its disk, or give `cursorkit protect` another "

@@ -15,10 +15,10 @@ from cursorkit.errors import CursorkitError, UnreadableError
 from cursorkit.format.keys import DISK_KV
 from cursorkit.format.model import Conversation
 from cursorkit.salvage.reading import Salvage, open_recovered, salvage_database
-from cursorkit.sources.archive import is_redacted
+from cursorkit.sources.archive import DATABASE, is_redacted
 from cursorkit.sources.layout import DataKind, Layout, all_backup_files, handmade_copies
 from cursorkit.sources.locate import layout_of_database
-from cursorkit.sources.verification import verify_snapshot
+from cursorkit.sources.verification import ProblemKind, verify_snapshot
 from cursorkit.text.wording import first_few
 
 
@@ -107,7 +107,10 @@ def open_supply(profile: Profile, path: Path, kind: SourceKind) -> ChatSupply:
     database = source.global_database
     if database and database.is_small:
         source.catalog.measure()  # this pass over the rows is what runs into a damaged page
-    if source.layout.lone_database and source.warnings.unreadable:
+    is_damaged_archive = (
+        kind is SourceKind.ARCHIVE and source.layout.global_database in source.warnings.unreadable
+    )
+    if is_damaged_archive or (source.layout.lone_database and source.warnings.unreadable):
         raise UnreadableError(next(iter(source.warnings.unreadable.values())))
     return supply
 
@@ -124,6 +127,12 @@ def require_sound(supply: ChatSupply) -> None:
         else:
             problems = verify_snapshot(layout.root, source.progress).problems
         supply.is_verified = not problems
+        is_ruined = any(
+            problem.kind is ProblemKind.UNREADABLE and problem.path == DATABASE
+            for problem in problems
+        )
+        if is_ruined:
+            raise UnreadableError(f"The database of the archive {supply.path} is damaged.")
         if problems:
             failures = first_few(f"{problem.path} ({problem.kind.value})" for problem in problems)
             raise CursorkitError(

@@ -37,6 +37,7 @@ from cursorkit.rescue.sources import (
     salvage_supply,
     spare_databases,
 )
+from cursorkit.sources import archive
 from cursorkit.sources.layout import BACKUP_NAME, backup_files
 from cursorkit.sources.locate import locate
 
@@ -145,7 +146,8 @@ class _Surveyor:
         for path in self._request.sources:
             self._open(path, SourceKind.GIVEN)
         for root, chats in self._remembered.items():
-            if self._has_wants or any(map(self._is_ahead, chats, chats.values())):
+            is_ahead = any(map(self._is_ahead, chats, chats.values()))
+            if self._has_wants or is_ahead or any(map(self._has_lost_its_place, chats)):
                 self._open(root, SourceKind.ARCHIVE)
         spares = list(spare_databases(self._layout))
         for done, (path, kind) in enumerate(spares, 1):
@@ -171,6 +173,11 @@ class _Surveyor:
             return False
         return present is None or not is_intact(present) or last_use_ms(present) < used_ms
 
+    def _has_lost_its_place(self, chat_id: str) -> bool:
+        """Returns True for a chat that has its content, and that no workspace lists or claims."""
+        present = self._chats.get(chat_id)
+        return present is not None and is_intact(present) and not present.workspace_id
+
     def _open(self, path: Path, kind: SourceKind) -> None:
         """Opens and adds one source, or notes why it can't be used as it is."""
         try:
@@ -186,7 +193,9 @@ class _Surveyor:
         if is_damaged and kind is SourceKind.GIVEN:
             layout = locate(path)
             path = layout.lone_database or layout.global_database or path
-        if is_damaged and kind is not SourceKind.ARCHIVE and os.path.isfile(path):
+        if is_damaged and kind is SourceKind.ARCHIVE and os.path.isfile(path / archive.DATABASE):
+            self._damaged[path / archive.DATABASE] = str(error)
+        elif is_damaged and kind is not SourceKind.ARCHIVE and os.path.isfile(path):
             self._damaged[path] = str(error)
         elif kind is SourceKind.GIVEN:
             raise error
@@ -214,10 +223,9 @@ class _Surveyor:
         source, live = supply.profile, self._profile
         with_lost_parts = chats_with_lost_parts(source, live)
         for chat in supply.chats.values():
-            present = self._chats.get(chat.id)
             if self._is_unwanted(chat.id) or not self._counts_as_evidence(supply, chat):
                 continue
-            is_unlisted = present is not None and is_intact(present) and not present.workspace_id
+            is_unlisted = self._has_lost_its_place(chat.id)
             has_lost_entry = is_unlisted and chat.is_indexed and chat.workspace_id is not None
             has_lost_part = chat.id in with_lost_parts or has_lost_draft(source, chat, live)
             is_needed = has_lost_entry or has_lost_part
@@ -305,6 +313,7 @@ class _Surveyor:
         """Notes the damaged files that may hold anything, and what other unread ones do hold."""
         survey = self._survey
         opened = {supply.path for supply in survey.supplies}
+        opened |= {root for root in self._remembered if root / archive.DATABASE in opened}
         unread = {root: chats for root, chats in self._remembered.items() if root not in opened}
         for path, cause in self._damaged.items():
             known = survey.memory.salvaged_files.get(file_signature(path))

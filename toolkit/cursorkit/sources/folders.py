@@ -70,6 +70,7 @@ class Folders:
 
     def __init__(self, layout: Layout, platform: Platform, known: list[Location]) -> None:
         self.platform = platform
+        self.clock = layout.clock
         self._layout = layout
         self._local_locations = [location for location in known if not location.is_remote]
         self._remote_hosts = {

@@ -24,14 +24,19 @@ from cursorkit.system.files import (
     may_exist,
     real_path,
 )
+from cursorkit.text.dates import Clock
 from cursorkit.text.wording import command_line
 
 DATABASE_NAME = "state.vscdb"
 _SET_ASIDE_MARK = ".corrupted"
 _RUINED_MARK = ".ruined."
-_BACKUP_WORD = re.compile(r"[\W_]*(old|bak|backup|orig|original|broken|copy|prev|save|tmp)[\W_\d]*")
+_BACKUP_WORD = re.compile(
+    r"[\W_]*(old|bak|backup|orig|original|broken|copy|prev|save|tmp|~|20\d\d-?\d\d-?\d\d)[\W_\d]*"
+)
 BACKUP_NAME = f"{DATABASE_NAME}.backup"
 WORKSPACE_FILE_NAME = "workspace.json"
+SERVER_DIRECTORY = ".cursor-server"
+SERVER_HISTORY = f"{SERVER_DIRECTORY}/data/User/History"
 PROJECT_STORE = Path(".cursor", DATABASE_NAME)
 
 APPLICATION_NAMES = ("Cursor", "Cursor Nightly")
@@ -105,6 +110,7 @@ IN_HOME = (
     ),
     ".cursor/extensions/extensions.json",
     ".cursor-agents/**",
+    f"{SERVER_HISTORY}/**",
     *_CONFIGURATION,
 )
 IN_PROJECT = (
@@ -173,6 +179,20 @@ class Layout:
     def is_frozen(self) -> bool:
         """Returns True if the data's files are copies already, which no Cursor has open."""
         return self.kind in (DataKind.SNAPSHOT, DataKind.ARCHIVE) or self.unpacked is not None
+
+    @property
+    def clock(self) -> Clock:
+        """Returns the local clock for this user's own data or archive, and UTC for any other."""
+        if self.kind is DataKind.ARCHIVE and not (self.is_evidence or self.is_from_unsound_data):
+            import socket
+
+            return Clock(is_local=self.host == socket.gethostname() and self.user is None)
+        return Clock(is_local=self.is_own)
+
+    @property
+    def server_history(self) -> Path | None:
+        """Returns where the editor's server keeps local history, on an SSH host or in WSL."""
+        return self.home / SERVER_HISTORY if self.home else None
 
     @property
     def owner_name(self) -> str:

@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,12 +22,25 @@ from cursorkit.sources.layout import (
     APPLICATION_DATA,
     APPLICATION_NAMES,
     DATABASE_NAME,
+    SERVER_DIRECTORY,
+    SERVER_HISTORY,
     WORKSPACE_FILE_NAME,
     DataKind,
     Layout,
 )
 from cursorkit.system import host
-from cursorkit.system.files import absolute_path, is_within, may_exist, native_path, real_path, walk
+from cursorkit.system.files import (
+    absolute_path,
+    is_within,
+    may_exist,
+    native_path,
+    open_source,
+    real_path,
+    walk,
+)
+
+_FIRST_PAGE_BYTES = 4096
+_CURSORS_TABLE = re.compile(rb"CREATE TABLE \W?(cursor|composer)")
 
 
 def locate(data: str | os.PathLike[str] | None = None) -> Layout:
@@ -88,10 +102,23 @@ def default_data_directories(environment: Mapping[str, str], home: Path) -> list
         home / APPLICATION_DATA[system],
     ]
     directories = []
-    if portable := path_in_variable("VSCODE_PORTABLE"):
+    portable = path_in_variable("VSCODE_PORTABLE")
+    if portable and not is_another_editors(portable):
         directories.append(portable / "user-data")
     directories += [parent / name for parent in parents if parent for name in APPLICATION_NAMES]
     return list(dict.fromkeys(directories))
+
+
+def is_another_editors(portable: Path) -> bool:
+    """Returns True if a portable data folder is that of VS Code, which sets the same variable.
+
+    Its database lists its tables on the first page, and has none that Cursor has named.
+    """
+    database = portable / "user-data" / "User" / "globalStorage" / DATABASE_NAME
+    with suppress(OSError), open_source(database) as file:
+        first_page = file.read(_FIRST_PAGE_BYTES)
+        return b"CREATE TABLE" in first_page and not _CURSORS_TABLE.search(first_page)
+    return False
 
 
 def _holds_data(user_directory: Path) -> bool:
@@ -129,6 +156,9 @@ def _layout_of_path(path: Path) -> Layout:
     if not path.is_dir():
         return layout_of_database(path)
     os.listdir(path)  # so that "no permission" is not reported as "no data"
+    for folder in (path, *path.parents[:3]):
+        if folder.name == SERVER_DIRECTORY and may_exist(folder.parent / SERVER_HISTORY):
+            return _layout_of_path(folder.parent)
     for user_directory in filter(_holds_data, (path / "User", path)):
         own_directory = _own_data_directory(user_directory)
         # A link inside someone else's data may lead to this user's own.
@@ -159,7 +189,8 @@ def _layout_of_path(path: Path) -> Layout:
         candidates += [directory for directory in beside if _holds_data(directory / "User")]
     if _is_same_path(path, Path.home()):
         own_directories = default_data_directories(os.environ, path)
-        if any(_holds_data(directory / "User") for directory in own_directories):
+        has_data = any(_holds_data(directory / "User") for directory in own_directories)
+        if has_data or may_exist(path / SERVER_HISTORY):
             return _own_layout()
     layout = _profile_layout(path, candidates, path)
     own_directory = _own_data_directory(layout.data_directory / "User")
@@ -314,6 +345,8 @@ def _profile_layout(
     projects = _distinct_paths([*project_roots, dot_cursor])
     agent_directories = [config / name for config in configs for name in ("chats", "acp-sessions")]
     agent_directories += [project / "projects" for project in projects]
+    if home:
+        agent_directories.append(home / SERVER_HISTORY)
     installations = _distinct_paths(path for path in candidates if _holds_data(path / "User"))
     if not user_directory and not installations and not any(map(may_exist, agent_directories)):
         places = "".join(f"\n  {path}" for path in [*candidates, *agent_directories])

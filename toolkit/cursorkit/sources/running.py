@@ -15,9 +15,9 @@ from cursorkit.errors import UnreadableError
 from cursorkit.paths.location import Platform
 from cursorkit.reporting import Warnings
 from cursorkit.sources.layout import DATABASE_NAME, Layout
-from cursorkit.sources.locate import default_data_directories
+from cursorkit.sources.locate import default_data_directories, is_another_editors
 from cursorkit.system import host
-from cursorkit.system.files import read_json
+from cursorkit.system.files import open_source, read_json
 from cursorkit.system.processes import Process, find_processes, holders, name_of, start_detached
 
 _EXECUTABLE = re.compile(r"cursor( nightly|-nightly)?(\.exe)?|cursor.*\.appimage", re.IGNORECASE)
@@ -26,6 +26,8 @@ _DRIVE_FILE_SYSTEMS = ("drvfs", "9p", "virtiofs")
 _WINDOWS_DATA = re.compile(r"/AppData/Roaming/Cursor( Nightly)?$", re.IGNORECASE)
 LOCK_NAME = "code.lock"
 _CLOCK_SLACK_SECONDS = 5
+_LINUX_LAUNCHERS = ("/usr/share/cursor/bin/cursor", "/opt/cursor/bin/cursor")
+_LAUNCHER_SCRIPT_BYTES = 16_384
 _VARIABLES_KEPT_AT_LAUNCH = ("VSCODE_PORTABLE", "VSCODE_APPDATA")
 
 
@@ -204,25 +206,45 @@ def _runs_on_windows_side(condition: str) -> bool | None:
 def find_launcher() -> Path | None:
     """Returns the program that starts Cursor on this machine, if one can be found.
 
-    On Windows this is `Cursor.exe` itself, since `cursor.cmd` would let a shell interpret the name
+    The application itself comes before any `cursor` on the PATH, which may be only the command-line
+    agent's. On Windows it is `Cursor.exe`, since `cursor.cmd` would let a shell interpret the name
     of the folder to open.
     """
-    on_path = shutil.which("cursor")
-    candidates = []
+    found = (shutil.which("cursor", path=directory) for directory in os.get_exec_path())
+    on_path = [Path(file) for file in found if file]
     if host.platform() is Platform.WINDOWS:
-        folders = list(Path(on_path).parents[:4]) if on_path else []
+        folders = [folder for file in on_path for folder in file.parents[:4]]
         if local_app_data := host.path_from_environment("LOCALAPPDATA"):
             folders.append(local_app_data / "Programs/cursor")
         candidates = [folder / "Cursor.exe" for folder in folders]
-    elif on_path and "remote-cli" not in on_path:
-        candidates.append(Path(on_path))
-    if host.platform() is Platform.MACOS:
+    elif host.platform() is Platform.MACOS:
         in_bundle = "Applications/Cursor.app/Contents/Resources/app/bin/cursor"
-        candidates += [Path("/", in_bundle), Path.home() / in_bundle]
-    return next(filter(Path.is_file, candidates), None)
+        candidates = [
+            Path("/", in_bundle),
+            Path.home() / in_bundle,
+            *filter(_opens_editor, on_path),
+        ]
+    else:
+        image = host.path_from_environment("APPIMAGE")
+        candidates = [image] if image and _is_cursor_executable(str(image)) else []
+        candidates += [*map(Path, _LINUX_LAUNCHERS), *filter(_opens_editor, on_path)]
+    return next(filter(os.path.isfile, candidates), None)
 
 
-def launch(launcher: Path, arguments: Sequence[str]) -> None:
+def _opens_editor(program: Path) -> bool:
+    """Returns False for a `cursor` that belongs to a remote window or to the command-line agent."""
+    try:
+        with open_source(program) as file:
+            start = file.read(_LAUNCHER_SCRIPT_BYTES)
+    except OSError:
+        return False
+    is_agents = (
+        re.search(rb"cursor[- ]agent|/agent\b", start) and b"ELECTRON_RUN_AS_NODE" not in start
+    )
+    return not (is_agents or "remote-cli" in program.parts)
+
+
+def launch(launcher: Path, arguments: Sequence[str]) -> "subprocess.Popen[bytes]":
     """Starts Cursor as a detached process.
 
     Its environment lacks the variables by which a terminal inside Cursor talks to the editor, since
@@ -233,4 +255,7 @@ def launch(launcher: Path, arguments: Sequence[str]) -> None:
         for name, value in os.environ.items()
         if name in _VARIABLES_KEPT_AT_LAUNCH or not name.startswith(("VSCODE_", "ELECTRON_"))
     }
-    start_detached([os.fspath(launcher), *arguments], Path.home(), environment)
+    portable = host.path_from_environment("VSCODE_PORTABLE")
+    if portable and is_another_editors(portable):
+        del environment["VSCODE_PORTABLE"]
+    return start_detached([os.fspath(launcher), *arguments], Path.home(), environment)

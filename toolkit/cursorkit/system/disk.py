@@ -257,6 +257,13 @@ def make_private_directories(directory: Path) -> list[Path]:
     return [directory, *created]
 
 
+def usual_file_mode() -> int:
+    """Returns the mode that an ordinary program of this user's gives a new file."""
+    mask = os.umask(0o077)
+    os.umask(mask)
+    return 0o666 & ~mask
+
+
 def is_same_entry(first: Path, second: Path) -> bool:
     """Returns True if two paths name one file, as after a change of case on macOS or Windows."""
     if not (os.path.lexists(first) and os.path.lexists(second)):

@@ -5,9 +5,10 @@ import json
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from pathlib import Path, WindowsPath
+from typing import Self
 
 from cursorkit.errors import UnreadableError, explain_os_error
 from cursorkit.limits import MAX_VALUE_BYTES
@@ -64,6 +65,11 @@ class _LongPath(WindowsPath):
         text = str(self)
         is_long = len(text) > _MAX_PLAIN_LENGTH and self.is_absolute()
         return extended(os.path.normpath(text)) if is_long else text
+
+    def iterdir(self) -> Generator[Self]:
+        """Yields a directory's entries. From Python 3.13 on, `Path.iterdir` drops the prefix."""
+        for name in os.listdir(self):
+            yield self / name
 
 
 def native_path(path: str | os.PathLike[str]) -> Path:

@@ -1,6 +1,7 @@
 """Asks this machine about itself. Tests replace these functions to act as another system."""
 
 import os
+import re
 import struct
 import sys
 from contextlib import suppress
@@ -29,6 +30,18 @@ def state_directory() -> Path:
 
         state = platformdirs.user_state_path("cursorkit", appauthor=False)
     return absolute_path(state)
+
+
+def python_program() -> str:
+    """Returns the path of this Python, for starting another process.
+
+    In the terminal of Cursor's AppImage, `sys.executable` can name the editor instead.
+    """
+    if not re.search(r"(?i)^cursor(?!kit)|\.appimage$", os.path.basename(sys.executable)):
+        return sys.executable
+    versioned = f"python{sys.version_info.major}.{sys.version_info.minor}"
+    installed = (os.path.join(sys.prefix, "bin", name) for name in (versioned, "python3", "python"))
+    return next(filter(os.path.exists, installed), os.path.realpath("/proc/self/exe"))
 
 
 def stat(path: str | Path) -> os.stat_result:

@@ -14,6 +14,8 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, Generic, TypeVar
 
+from cursorkit.system.host import python_program
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -160,7 +162,7 @@ def _helpers() -> int:
 def _start_helper(stack: ExitStack, queue: _WorkQueue[Any, Any], pickled_function: bytes) -> None:
     """Starts one helper process and the thread that feeds it. Closing `stack` stops both."""
     helper = subprocess.Popen(
-        [sys.executable, "-S", "-P", "-c", _HELPER_SCRIPT],
+        [python_program(), "-S", "-P", "-c", _HELPER_SCRIPT],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

@@ -119,8 +119,3 @@ def change_directory(directory: str, shell: Shell | None = None) -> str:
 def timestamp(time: datetime) -> str:
     """Formats a UTC time in RFC 3339, with milliseconds and a final `Z`."""
     return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-def local_time(time: datetime) -> str:
-    """Formats a time to the minute, in this machine's zone: `2026-01-31 14:30`."""
-    return f"{time.astimezone():%Y-%m-%d %H:%M}"

@@ -56,7 +56,7 @@ def lost_shared_parts(
     leaving, arriving = planned.leaving_rows, planned.arriving_rows()
     lost = still_cited(layout, planned.reader, candidates, leaving, arriving, progress, known)
     for key in sorted(lost.rows):
-        what = "a blob" if keys.is_shared(key) else "a file's text"
+        what = "a piece of agent memory" if keys.is_shared(key) else "a file's text"
         yield f"a row that stays has come to cite {what} that was to go ({key})"
     for file in sorted(lost.files):
         yield f"a chat that stays links to {file.path}, which would go"

@@ -271,7 +271,7 @@ def _resolve_chat_id(before: Catalog, after: Catalog, text: str) -> str:
     A prefix therefore can't mean a different chat on each side.
     """
     chats = before.conversations | after.conversations
-    return Catalog(after.folders, {}, chats).find_chat(text, loosely=True).id
+    return Catalog(after.folders, {}, chats).find_chat(text).id
 
 
 def _index_databases(

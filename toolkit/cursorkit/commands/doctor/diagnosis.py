@@ -164,7 +164,7 @@ class _Doctor:
         yield from self._losses.findings()
         yield from self.check_other_stores()
         if not survey.losses.followed_all_blobs:
-            self.notes.append("Blobs were followed for the newest chats only. --deep follows all.")
+            self.notes.append("Only the newest chats' agent memory was checked. --deep checks all.")
         for lost in (faults.ownerless, faults.unreadable_rows):
             lost[:] = [chat for chat in lost if not _is_helped(survey, chat)]
         self.note_removed_projects()

@@ -216,8 +216,8 @@ class LossReport:
             (chat.id for chat in losses.without_blobs),
             FindingKind.ABSENT_BLOBS,
             lambda lost: (
-                f"The agent's state in {count(len(lost), 'chat')} cites "
-                f"{count(losses.absent_blobs, 'absent blob')}. The messages can be read, but "
+                f"The agent's memory of {count(len(lost), 'chat')} lacks "
+                f"{count(losses.absent_blobs, 'piece')}. The messages can be read, but "
                 "continuing such a chat may fail."
             ),
         )

@@ -75,6 +75,18 @@ class PromptedChange:
     """The file's state after the answer's last edit. None if that is not stored whole."""
     start: datetime | None
     """A time at which `FileHistory.state_at` gives `before`, if there is such a time."""
+    last_edit: FileSighting
+
+    @property
+    def prompt(self) -> object:
+        """Returns a key that is equal for the changes that one prompt made to several files."""
+        return _prompt_of(self.last_edit)
+
+
+def _prompt_of(edit: FileSighting) -> object:
+    """Returns a key for the prompt that led to an edit, or for the edit if that is unknown."""
+    moment = edit.moment
+    return moment.chat_id, edit.order[:2] if moment.turn is None else moment.turn
 
 
 def _second_before_prompt(edit: FileSighting) -> datetime | None:
@@ -181,7 +193,7 @@ class FileHistory:
             start = _second_before_prompt(edits[0])
             state_at_start = self.state_at(start) if start else None
             start_gives_before = state_at_start is not None and state_at_start.text == before.text
-            return PromptedChange(before, after, start if start_gives_before else None)
+            return PromptedChange(before, after, start if start_gives_before else None, edits[-1])
         return None
 
     def version_replaced_by(self, version: DistinctText) -> DistinctText | None:
@@ -196,9 +208,7 @@ class FileHistory:
         """Groups the agent's edits by prompt, in the order of each prompt's last edit."""
         turns: dict[object, list[FileSighting]] = defaultdict(list)
         for edit in self._edits:
-            moment = edit.moment
-            turn = edit.order[:2] if moment.turn is None else moment.turn
-            turns[moment.chat_id, turn].append(edit)
+            turns[_prompt_of(edit)].append(edit)
         return sorted(turns.values(), key=lambda edits: edits[-1].order)
 
     def _timeline_index(self, edit: FileSighting) -> int:

@@ -168,7 +168,7 @@ class PathLookup:
     def find_version(self, name: str) -> DistinctText:
         """Returns the version named by an id, the start of an id, or `newest`. Raises otherwise."""
         history = self.single_history()
-        if name == NEWEST and (newest := history.newest()):
+        if name.lower() == NEWEST and (newest := history.newest()):
             return history.version_of(newest)
         matching = [
             version

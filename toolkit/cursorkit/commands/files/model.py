@@ -135,6 +135,10 @@ class WrittenFile:
     """If the latest prompt that changed the file wrote this text: the version it replaced."""
     before_prompt_at: datetime | None = None
     """The time to give `restore --at` to get the files as they were before that prompt."""
+    is_before_prompt: bool = False
+    """True if this is the text from before the last prompt that changed the file."""
+    kept: Path | None = None
+    """Where the file that was in this one's place is now."""
 
 
 class Omission(StrEnum):

@@ -1,20 +1,24 @@
-"""Chooses a version of each file, and writes it to a new place."""
+"""Chooses a version of each file, and writes it to a new place or to its own."""
 
+import itertools
 import os
 import re
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from cursorkit.chats.profile import Profile
 from cursorkit.commands.files.history import DistinctText, FileHistory
-from cursorkit.commands.files.listing import PathLookup, version_id
+from cursorkit.commands.files.listing import NEWEST, PathLookup, version_id
 from cursorkit.commands.files.model import (
     CHATS_ONLY,
     Omission,
     OmittedFile,
+    OnDisk,
     Restoration,
     WrittenFile,
 )
@@ -24,8 +28,9 @@ from cursorkit.sources.layout import Layout
 from cursorkit.sources.outputs import require_output_directory
 from cursorkit.system import disk
 from cursorkit.system.copying import create_private
-from cursorkit.system.files import absolute_path, is_within
+from cursorkit.system.files import absolute_path, is_within, real_path
 from cursorkit.system.hashing import hash_file
+from cursorkit.text.dates import Clock
 from cursorkit.text.wording import count
 
 # On Windows, a name that matches this would mean a device, a stream, a drive, or another file.
@@ -33,6 +38,7 @@ _NOT_ON_WINDOWS = re.compile(
     r'[\x00-\x1f<>:"\\|?*]|[. ]$|^(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\.|$)',
     re.IGNORECASE,
 )
+_KEPT_SUFFIX = ".before-restore"
 
 
 class NotWrittenError(Exception):
@@ -55,22 +61,29 @@ def check_destination(layout: Layout, target: Path, *, is_folder: bool) -> None:
     if not is_folder and os.path.isdir(target):
         raise CursorkitError(f"{target} is a directory. For one file, name a new file in it.")
     if not is_folder and os.path.lexists(target):
-        raise CursorkitError(f"{target} exists, and restore never overwrites. Name a new file.")
+        raise CursorkitError(
+            f"{target} exists, and restore never overwrites. Name a new file, or give --in-place."
+        )
     require_output_directory(layout, target if is_folder else target.parent)
 
 
 class RestoreTarget:
-    """Writes restored files at or under one root path, and never overwrites a file."""
+    """Writes restored files at or under one root path, and never loses a file that is there."""
 
-    def __init__(self, layout: Layout, root: Path) -> None:
+    def __init__(self, layout: Layout, root: Path, *, in_place: bool) -> None:
         self._layout = layout
         self._root = root
+        self._in_place = in_place
         self._make_directory_once = cache(self._make_directory)
 
-    def write(self, segments: list[str], staged: Path) -> Path:
-        """Copies a staged file to a path under the root, verifies the copy and returns its path.
+    def write(
+        self, segments: list[str], staged: Path, original: Path | None
+    ) -> tuple[Path, Path | None]:
+        """Copies a staged file to a path under the root, and verifies the copy.
 
-        With no segments, the root itself is the file. `staged` is named by its SHA-256.
+        With no segments, the root itself is the file. `staged` is named by its SHA-256. The copy
+        gets the mode of `original`, if that exists. Returns its path, and that of any file which
+        has made way for it.
         """
         if not all(map(is_plain_name, segments)):
             raise NotWrittenError(Omission.UNWRITABLE, "its name is not valid on this system")
@@ -80,14 +93,13 @@ class RestoreTarget:
                 raise NotWrittenError(Omission.UNWRITABLE, "a symlink would lead out of DEST")
             if not os.path.lexists(file):
                 self._make_directory_once(file.parent)
-                _create_without_overwriting(file, staged)
-                if hash_file(file) != staged.name:
-                    raise NotWrittenError(
-                        Omission.UNWRITABLE, f"{file} reads back wrong. Delete it"
-                    )
-                return file
+                _create_without_overwriting(file, staged, self._mode_like(original))
+                return _verified(file, staged.name), None
             if file.is_file() and hash_file(file) == staged.name:
                 raise NotWrittenError(Omission.ALREADY_THERE, "it is there already")
+            if self._in_place and file.is_file():
+                require_output_directory(self._layout, real_path(file).parent)
+                return file, _replace_keeping(file, staged)
         except OSError as error:
             raise NotWrittenError(Omission.UNWRITABLE, explain_os_error(error, file)) from error
         except (CursorkitError, UnicodeError) as error:
@@ -95,16 +107,49 @@ class RestoreTarget:
         raise NotWrittenError(Omission.EXISTS, "another file is there, and is never overwritten")
 
     def _make_directory(self, directory: Path) -> None:
-        """Checks that output may go into a directory, and creates it for this user alone."""
+        """Checks that output may go into a directory, and creates it."""
         require_output_directory(self._layout, directory)
-        disk.make_private_directories(directory)
+        if self._layout.is_evidence:
+            disk.make_private_directories(directory)
+        else:
+            directory.mkdir(parents=True, exist_ok=True)
+
+    def _mode_like(self, original: Path | None) -> int:
+        """Returns the mode for a new file: the original's or the usual one. Evidence is private."""
+        if self._layout.is_evidence:
+            return 0o600
+        if original and os.path.isfile(original):
+            return original.stat().st_mode & 0o777 | 0o600
+        return disk.usual_file_mode()
 
 
-def _create_without_overwriting(file: Path, staged: Path) -> None:
+def _verified(file: Path, digest: str) -> Path:
+    """Returns a file's path, or raises `NotWrittenError` unless it has this SHA-256."""
+    if hash_file(file) != digest:
+        raise NotWrittenError(Omission.UNWRITABLE, f"{file} reads back wrong. Delete it")
+    return file
+
+
+def _replace_keeping(file: Path, staged: Path) -> Path:
+    """Gives a file the staged content, once a checked copy lies beside it. Returns that copy."""
+    suffixes = chain([_KEPT_SUFFIX], (f"{_KEPT_SUFFIX}-{number}" for number in itertools.count(2)))
+    names = (file.with_name(file.name + suffix) for suffix in suffixes)
+    kept = next(name for name in names if not os.path.lexists(name))
+    _create_without_overwriting(kept, file, file.stat().st_mode & 0o777)
+    with disk.atomic_write(file) as pending:
+        shutil.copyfile(staged, pending.temporary)
+        _verified(pending.temporary, staged.name)
+        _verified(kept, hash_file(file))
+    return kept
+
+
+def _create_without_overwriting(file: Path, staged: Path, mode: int) -> None:
     """Creates `file` atomically as a copy of `staged`, and raises if its name is taken."""
     with disk.atomic_write(file, private=True) as pending:
         shutil.copyfile(staged, pending.temporary)
         disk.sync(pending.temporary)
+        with suppress(OSError):  # some file systems have no modes
+            pending.temporary.chmod(mode | 0o600)
         try:
             os.link(pending.temporary, file)  # unlike a rename, it fails if the name is taken
             pending.path = None
@@ -124,33 +169,38 @@ class _Choice:
     was_on_disk: bool = False
     alternative: str | None = None
     first_found: bool = False
+    is_before_prompt: bool = False
 
 
 def restore_files(
     profile: Profile,
     path: str | os.PathLike[str] | None,
-    to: str | os.PathLike[str],
+    to: str | os.PathLike[str] | None = None,
     *,
     version: str | None = None,
     at: datetime | None = None,
     everywhere: bool = False,
+    in_place: bool = False,
 ) -> Restoration:
     """Writes a version of a file to the new file `to`, or a folder's files into the directory `to`.
 
-    By default it takes each file's newest whole version. No file is overwritten, and no partial
-    text is written. With no path, `version` names an unnamed text.
+    By default it takes back what the last prompt did, and gives any other file its newest whole
+    version. `in_place` writes to the file itself, and keeps the present one beside it. Nothing else
+    is overwritten, and no partial text is written. With no path, `version` names an unnamed text.
     """
+    if in_place == (to is not None):
+        raise UsageError("Give either --to DEST, or --in-place.")
     if version is not None and at is not None:
         raise UsageError("Give either --version or --at.")
     if path is None and version is None:
         raise UsageError("An unnamed text has only its id. Give that to --version.")
-    if not os.fspath(to):
+    if to is not None and not os.fspath(to):
         raise UsageError("DEST is empty. Name a new file, or a directory for a folder.")
     if at and not at.tzinfo:
         at = at.replace(tzinfo=UTC)
     lookup = PathLookup(profile, path, everywhere=everywhere)
-    target = absolute_path(to)
     lookup.require_history()
+    target = _own_place(profile, lookup) if to is None else absolute_path(to)
     result = Restoration(
         path=lookup.display_path,
         destination=target,
@@ -159,31 +209,95 @@ def restore_files(
         searched_everywhere=lookup.gatherer.searched_everywhere,
         chats_only=lookup.chats_only,
     )
+    rolled_back = _changed_by_last_prompt(lookup) if version is None and at is None else []
+    histories = lookup.histories
+    if in_place and lookup.is_folder and version is None and at is None and target.exists():
+        if not rolled_back:
+            raise CursorkitError(
+                f"No prompt is known to have changed a file in {lookup.display_path} last. Give "
+                "--at TIME, or name one file."
+            )
+        histories = rolled_back
     choices = []
-    for history in lookup.histories:
+    for history in histories:
         try:
-            if version is None:
-                choices.append(_choose_by_time(history, at))
+            if history in rolled_back:
+                choices.append(_choose_before_prompt(history))
+            elif version is None or version.lower() == NEWEST:
+                choices.append(_choose_by_time(history, at, profile.layout.clock))
             else:
                 choices.append(_choose_by_id(lookup, version))
         except NotWrittenError as error:
             _report_omission(profile, lookup, result, history, error)
-    check_destination(profile.layout, target, is_folder=lookup.is_folder)
+    if not in_place:
+        check_destination(profile.layout, target, is_folder=lookup.is_folder)
     staging_directory = _stage_versions(profile, lookup, choices)
-    destination = RestoreTarget(profile.layout, target)
+    destination = RestoreTarget(profile.layout, target, in_place=in_place)
     for done, choice in enumerate(choices, 1):
         staged = staging_directory / choice.version.text.sha256
         try:
-            file = destination.write(lookup.relative_segments(choice.history), staged)
+            segments = lookup.relative_segments(choice.history)
+            file, kept = destination.write(
+                segments, staged, lookup.file_on_disk(choice.history.place)
+            )
         except NotWrittenError as error:
             _report_omission(profile, lookup, result, choice.history, error)
             continue
-        result.written.append(_describe_written(lookup, choice, file))
+        result.written.append(_describe_written(lookup, choice, file, kept))
         profile.progress("Writing files", done, len(choices))
     return result
 
 
-def _describe_written(lookup: PathLookup, choice: _Choice, file: Path) -> WrittenFile:
+def _own_place(profile: Profile, lookup: PathLookup) -> Path:
+    """Returns the path to restore to in place. Raises unless it is one that may be written."""
+    layout, folders, place = profile.layout, profile.catalog.folders, lookup.place
+    if place and folders.is_local and not (place.is_remote or layout.is_frozen):
+        path = folders.native(place)
+        if layout.is_own or is_within(path, layout.home or layout.root):
+            return path
+    raise CursorkitError(
+        f"--in-place writes only into the projects of the Cursor whose data is read, and "
+        f"{lookup.display_path or 'an unnamed text'} is in none here. Give --to DEST."
+    )
+
+
+def _changed_by_last_prompt(lookup: PathLookup) -> list[FileHistory]:
+    """Returns the files that the last prompt changed, and that a restore takes back to before it.
+
+    A file that was lost in another way since then is not among them, as its newest text is wanted.
+    """
+    changes = {
+        history: change for history in lookup.histories if (change := history.last_prompted_change)
+    }
+    if not changes:
+        return []
+    latest = max(changes.values(), key=lambda change: change.last_edit.order)
+    changed = []
+    for history, change in changes.items():
+        if change.prompt != latest.prompt or not change.before.text:
+            continue
+        newest, state = history.newest(), lookup.summarise(history).on_disk
+        was_deleted = change.after is not None and change.after.is_absence
+        is_lost = state is OnDisk.MISSING and not was_deleted
+        was_saved_since = newest is not None and newest.order > change.last_edit.order
+        has_other_text = bool(newest and change.after and newest.text != change.after.text)
+        has_later_work = was_saved_since and has_other_text
+        is_only_file_as_saved = state is OnDisk.SAME and not lookup.is_folder
+        if not is_lost and (is_only_file_as_saved or not has_later_work):
+            changed.append(history)
+    return changed
+
+
+def _choose_before_prompt(history: FileHistory) -> _Choice:
+    """Chooses the text that a file had before the last prompt that changed it."""
+    change = history.last_prompted_change
+    assert change is not None
+    return _Choice(history, history.version_of(change.before), is_before_prompt=True)
+
+
+def _describe_written(
+    lookup: PathLookup, choice: _Choice, file: Path, kept: Path | None
+) -> WrittenFile:
     """Builds the result entry for a chosen version that was written to `file`."""
     version = choice.version
     replaced = choice.history.version_replaced_by(version)
@@ -202,6 +316,8 @@ def _describe_written(lookup: PathLookup, choice: _Choice, file: Path) -> Writte
         first_found=choice.first_found,
         before_prompt=version_id(replaced) if replaced else None,
         before_prompt_at=change.start if change and replaced else None,
+        is_before_prompt=choice.is_before_prompt,
+        kept=kept,
     )
 
 
@@ -261,7 +377,7 @@ def _choose_by_id(lookup: PathLookup, name: str) -> _Choice:
     return choice
 
 
-def _choose_by_time(history: FileHistory, at: datetime | None) -> _Choice:
+def _choose_by_time(history: FileHistory, at: datetime | None, clock: Clock) -> _Choice:
     """Chooses the version that a file held at a time, or else its newest, and notes any doubts.
 
     Raises `NotWrittenError` if the file did not exist then, or has no whole version to restore.
@@ -277,18 +393,18 @@ def _choose_by_time(history: FileHistory, at: datetime | None) -> _Choice:
             raise _no_version_error(history, at)
         reason = "it did not exist then"
         if other:
-            reason += f", unless it was already {other_id}, found {_time_phrase(other)}"
+            reason += f", unless it was already {other_id}, found {_time_phrase(other, clock)}"
         raise NotWrittenError(Omission.DID_NOT_EXIST, reason)
     choice = _Choice(history, history.version_of(state), alternative=other_id)
     if other:
         choice.cautions.append(
-            f"This may be out of date. The file had other text ({other_id}) {_time_phrase(other)}, "
-            "and nothing records when that was written."
+            f"This may be out of date. The file had other text ({other_id}) "
+            f"{_time_phrase(other, clock)}, and nothing records when that was written."
         )
     if changes := history.incomplete_changes_after(state, at):
         edits = count(len(changes), "later edit")
         choice.cautions.append(
-            f"No whole text is stored of {edits}, the last {_time_phrase(changes[-1])}."
+            f"No whole text is stored of {edits}, the last {_time_phrase(changes[-1], clock)}."
         )
     if at and not is_known_then and not history.state_before_running_prompt(at):
         choice.first_found = True
@@ -305,10 +421,10 @@ def _choose_by_time(history: FileHistory, at: datetime | None) -> _Choice:
     return choice
 
 
-def _time_phrase(sighting: FileSighting) -> str:
+def _time_phrase(sighting: FileSighting, clock: Clock) -> str:
     """Returns the words that say, in a message, when a sighting was made."""
     time = sighting.moment.time
-    return f"at {time:%Y-%m-%d %H:%M:%S} UTC" if time else "at an unknown time"
+    return f"at {clock.with_zone(time, seconds=True)}" if time else "at an unknown time"
 
 
 def _no_version_error(history: FileHistory, at: datetime | None) -> NotWrittenError:

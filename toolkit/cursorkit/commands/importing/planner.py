@@ -443,7 +443,7 @@ class _Importer:
                 into = f" into {destinations.pop()}"
             amounts = (
                 (len(intent.chats), "chat"),
-                (len(blobs), "blob"),
+                (len(blobs), "agent memory piece"),
                 (self._document_count, "plan or canvas file"),
             )
             what = " and ".join(count(number, noun) for number, noun in amounts if number)

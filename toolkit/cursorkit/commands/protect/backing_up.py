@@ -17,14 +17,22 @@ from cursorkit.change.memory import remember_archive
 from cursorkit.chats.filter import EVERY_CHAT
 from cursorkit.chats.profile import Profile, ReadMode
 from cursorkit.commands.protect.vanishing import gone_since, present_chats, vanished_among
-from cursorkit.errors import BusyError, CursorkitError, DataChangedError, UnreadableError
+from cursorkit.errors import (
+    BusyError,
+    CursorkitError,
+    DataChangedError,
+    UnreadableError,
+    explain_os_error,
+)
 from cursorkit.protection.settings import ProtectionSettings, RunRecord
 from cursorkit.protection.signatures import (
     archive_signature,
     data_signature,
     folder_identity,
     folders_signature,
+    why_archive_is_absent,
 )
+from cursorkit.sources import archive
 from cursorkit.sources.layout import Layout
 from cursorkit.system.files import native_path
 
@@ -111,13 +119,13 @@ def make_run(
 
 
 def _back_up(profile: Profile, root: Path, record: RunRecord) -> None:
-    """Updates the archive, and then looks for vanished chats unless a change is half done."""
+    """Updates the archive, and looks for vanished chats even if that fails."""
+    behind = _update_or_note_failure(profile, root, record)
     try:
-        additions = update_archive(profile, root, record)
         if busy := [file for file in profile.catalog.databases if file.is_busy]:
             raise BusyError(busy[0].error)
         if not unfinished_journal(profile.layout):
-            note_vanished_chats(profile, record, additions.behind)
+            note_vanished_chats(profile, record, behind)
     except UnreadableError:
         from cursorkit.rescue.rebuilt_database import why_ruined
 
@@ -125,6 +133,33 @@ def _back_up(profile: Profile, root: Path, record: RunRecord) -> None:
         if database and database.is_file() and why_ruined(profile, database):
             record.vanished = sorted({*record.vanished, *record.chats})
         raise
+
+
+def _update_or_note_failure(profile: Profile, root: Path, record: RunRecord) -> list[str]:
+    """Updates the archive, or notes why that failed. Returns the chats that are behind it."""
+    if absence := why_archive_is_absent(root):
+        record.problem = absence
+        return []
+    last_success = record.last_success
+    behind = []
+    try:
+        behind = update_archive(profile, root, record).behind
+        failures = profile.warnings.serious
+    except (DataChangedError, BusyError):
+        raise
+    except (CursorkitError, OSError) as error:
+        failures = [explain_os_error(error) if isinstance(error, OSError) else str(error)]
+        record.problem = f"The last run failed. {failures[0]}"
+    # A later run may not touch the damaged page, so its success shows nothing.
+    if any(f"{root / archive.DATABASE} is " in failure for failure in failures):
+        record.is_archive_damaged = True
+    if record.is_archive_damaged:
+        record.last_success = last_success
+        record.problem = (
+            f"The archive {root} is damaged. Keep it, since `cursorkit repair` can still use most "
+            "of it, and give `cursorkit protect` a new directory."
+        )
+    return behind
 
 
 def _follow_moves_if_folders_changed(

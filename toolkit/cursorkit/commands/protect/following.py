@@ -8,7 +8,7 @@ from cursorkit.change.journal import list_journals
 from cursorkit.change.memory import move_name, recall
 from cursorkit.change.plan.builder import PlanBuilder
 from cursorkit.change.plan.model import Intent, Plan
-from cursorkit.change.waiting import Planner, read_waiting, waiting_file
+from cursorkit.change.waiting import Planner, waiting_changes
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import CursorRunningError, StalePlanError
 from cursorkit.moves.evidence import FoundMove, find_moves
@@ -97,8 +97,7 @@ def follow_moves(profile: Profile, identities: FolderIdentities, start_waiter: S
     provable, _ = _find_provable_moves(profile, identities)
     if not provable:
         return True
-    waiting = read_waiting(waiting_file(layout))
-    if waiting and waiting.is_waiting:
+    for _, waiting in waiting_changes(layout):
         pairs = {(move.old.uri(), move.new.uri()) for move in provable}
         if not waiting.is_automatic or pairs == set(waiting.intent.path_pairs):
             return False

@@ -12,7 +12,6 @@ from cursorkit.protection.signatures import (
     archive_signature,
     data_signature,
     folders_signature,
-    why_archive_is_absent,
 )
 from cursorkit.sources.layout import Layout
 from cursorkit.sources.locate import locate
@@ -81,8 +80,6 @@ def _run(settings: ProtectionSettings, record: RunRecord, start_waiter: "StartWa
         return
     from cursorkit.commands.protect.backing_up import make_run
 
-    if absence := why_archive_is_absent(native_path(settings.archive)):
-        raise CursorkitError(absence)
     record.data_signature = None
     make_run(layout, settings, record, start_waiter)
 
@@ -133,7 +130,7 @@ def _notify(settings: ProtectionSettings, record: RunRecord) -> bool:
             record.notified = record.vanished
     elif record.problem is None:
         record.has_notified_failure = False
-    elif has_failed_long and not (record.has_notified_failure or record.vanished):
+    elif has_failed_long and not record.has_notified_failure:
         status = command_for(settings, "protect", "--status")
         text = f"Cursor's chats have not been backed up for over a day. Run: {status}"
         record.has_notified_failure = _show(text)

@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 
 from cursorkit.archives.adding import describe_archive
-from cursorkit.archives.reading import archive_size
+from cursorkit.archives.reading import archive_problems, archive_size
 from cursorkit.change.journal import unfinished_journal
 from cursorkit.change.perishable import warn_of_chats_in_backup
 from cursorkit.change.plan.builder import require_writable
@@ -17,7 +17,7 @@ from cursorkit.change.waiting import cancel_automatic_change
 from cursorkit.chats.profile import Profile, ReadMode
 from cursorkit.commands.protect.backing_up import note_vanished_chats, update_archive
 from cursorkit.commands.protect.scheduled_run import command_for, describe_vanished
-from cursorkit.commands.protect.vanishing import vanished_among
+from cursorkit.commands.protect.vanishing import gone_since, present_chats, vanished_among
 from cursorkit.errors import CursorkitError, DataNotFoundError, UsageError, explain_os_error
 from cursorkit.protection.health import find_problem, scheduler_of
 from cursorkit.protection.schedulers import (
@@ -38,6 +38,7 @@ from cursorkit.protection.signatures import (
     bytes_of_chats,
     data_signature,
     folders_signature,
+    why_archive_is_absent,
 )
 from cursorkit.sources import archive
 from cursorkit.sources.layout import Layout
@@ -46,6 +47,8 @@ from cursorkit.system import host
 from cursorkit.system.background_runs import allow_runs, keeping_runs_out
 from cursorkit.system.copying import require_space
 from cursorkit.system.files import absolute_path, native_path
+
+_EMPTY_ARCHIVE_BYTES = 300_000
 
 
 @dataclass(frozen=True)
@@ -129,14 +132,28 @@ def plan_protection(
         )
     scheduler = choose_scheduler(files)
     is_new = not os.path.lexists(root / archive.MARKER)
+    if earlier and native_path(earlier.archive) == root:
+        _require_usable(profile, root, files.read_record(), is_named=directory is not None)
     describe_archive(profile, root)  # it raises for a place that can't take the chats
     needed = bytes_of_chats(layout)
-    if not is_new:
+    if is_new:
+        needed += _EMPTY_ARCHIVE_BYTES
+    else:
         needed = max(0, needed - archive_size(root))
     free = shutil.disk_usage(_nearest_existing(root)).free
     if reason := scheduler.why_idle():
         profile.warnings.add(reason)
     return ProtectionPlan(root, is_new, scheduler.name, minutes, follow_moves, needed, free)
+
+
+def _require_usable(profile: Profile, root: Path, record: RunRecord, *, is_named: bool) -> None:
+    """Raises if setting protection up again would hide what is wrong with its present archive."""
+    if absence := why_archive_is_absent(root):
+        has_lost_chats = record.vanished or gone_since(record.chats, present_chats(profile))
+        if has_lost_chats or not is_named:
+            raise CursorkitError(absence)
+    elif record.is_archive_damaged and archive_problems(root, profile.progress):
+        raise CursorkitError(f"The archive {root} is damaged. Keep it, and name a new directory.")
 
 
 def _nearest_existing(path: Path) -> Path:
@@ -202,6 +219,7 @@ def _make_first_run(profile: Profile, root: Path, record: RunRecord) -> RunRecor
         record,
         data_signature=None if record.problem else signature,
         folders_signature=None if has_stranded else folders_signature(record.folders),
+        is_archive_damaged=False,
         notified=record.vanished,  # the user is reading our output
     )
 
@@ -262,6 +280,8 @@ def _describe(
 ) -> Protection:
     """Returns the state of a protection that is on."""
     sentences = [describe_vanished(settings, len(record.vanished))] if record.vanished else []
+    if record.vanished and settings.follows_moves:
+        sentences.insert(0, "No moved folder is followed for now.")
     fix = None
     if problem := find_problem(files, settings, record):
         sentences.insert(0, problem.message)

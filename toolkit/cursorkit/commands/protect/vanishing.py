@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from cursorkit.chats.losses import is_deleted_in_editor, is_intact
 from cursorkit.chats.profile import Profile
+from cursorkit.errors import UnreadableError
 
 
 def present_chats(profile: Profile) -> dict[str, bool]:
@@ -36,15 +37,23 @@ def vanished_among(profile: Profile, suspects: Collection[str]) -> list[str]:
     }
     if not undeleted:
         return []
+    from cursorkit.change.removed_chats import read_chat_history
     from cursorkit.chats.index_faults import find_index_faults
     from cursorkit.rescue.survey import RescueRequest, survey_losses
 
-    survey = survey_losses(profile, RescueRequest())
+    try:
+        survey = survey_losses(profile, RescueRequest())
+    except UnreadableError:  # a source is damaged, so only our own journals can explain a loss
+        history = read_chat_history(profile.layout)
+        return sorted(undeleted - history.pruned.keys() - history.withdrawn)
     needed = {chat_id for chat_ids in survey.needed.values() for chat_id in chat_ids}
     lost = {
         assembly.chat_id
         for assembly in survey.assemblies.values()
-        if assembly.gains or (assembly.chat_id in needed and not assembly.has_diverged)
+        if assembly.gains
+        or assembly.is_gone
+        or assembly.missing_messages
+        or (assembly.chat_id in needed and not assembly.has_diverged)
         if not survey.was_searched_for(assembly)
     }
     faults = find_index_faults(profile)

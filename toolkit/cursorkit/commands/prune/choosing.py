@@ -220,8 +220,8 @@ class PruneChooser:
         catalog = self._catalog
         taken: dict[str, Conversation] = {}
         # A chat is named by its id here, and never by a part of its title.
-        named_ids = {catalog.find_chat(name).id for name in chosen.chats}
-        for chat in replace(chosen, until=None).select(catalog):
+        named_ids = {catalog.find_chat(name, exactly=True).id for name in chosen.chats}
+        for chat in replace(chosen, until=None).select(catalog, exactly=True):
             is_named = chat.id in named_ids
             if chat.id in catalog.subagent_ids and not is_named:
                 continue

@@ -170,7 +170,7 @@ class BackupCleaner:
             doubt = self._remove_blobs(references, remover, chat_ids | orphan_ids, traces)
         remover.rebuild_other_databases()
         if doubt:
-            return f"{path} keeps their blobs, since what this cites can't be seen: {doubt}."
+            return f"{path} keeps their agent memory, since what this uses can't be seen: {doubt}."
         return None
 
     def _remove_blobs(
@@ -374,7 +374,7 @@ def _add_unreferenced_blobs(
     digests = references.digests
     if choice.doubt:
         builder.intent.uncleaned.append(
-            f"{database.path} keeps their blobs, and with them much of their text."
+            f"{database.path} keeps their agent memory, and with it much of their text."
         )
         return
     unreferenced = set(range(len(digests))) - choice.kept_blobs - choice.blobs
@@ -393,9 +393,10 @@ def _add_unreferenced_blobs(
     if with_secrets:
         all_kinds = sorted(set().union(*with_secrets))
         secrets_clause = f", {len(with_secrets):,} with a secret ({first_few(all_kinds)})"
+    pieces = count(len(remaining), "unused piece of agent memory", "unused pieces of agent memory")
     builder.note(
-        f"What Cursor deleted earlier may stay in {count(len(remaining), 'unreferenced blob')}"
-        f"{secrets_clause}. Add --unreferenced to destroy those too."
+        f"What Cursor deleted earlier may stay in {pieces}{secrets_clause}. "
+        "Add --unreferenced to destroy those too."
     )
 
 

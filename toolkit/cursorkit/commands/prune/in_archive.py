@@ -85,7 +85,7 @@ def remove_from_archive(
 def _find_what_leaves(archived: Profile, writer: ArchiveWriter, names: Sequence[str]) -> _Leaving:
     """Finds the named chats with all that belongs to them, and that no other chat needs."""
     catalog = archived.catalog
-    named_ids = {catalog.find_chat(name).id for name in names}
+    named_ids = {catalog.find_chat(name, exactly=True).id for name in names}
     versions = writer.earlier_versions()
     named_ids |= {version for version, chat_id in versions.items() if chat_id in named_ids}
     family = catalog.with_families(named_ids & catalog.conversations.keys())

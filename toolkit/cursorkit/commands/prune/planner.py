@@ -23,7 +23,7 @@ from cursorkit.change.plan.steps import (
     UntrackChats,
     WriteArchive,
 )
-from cursorkit.chats.filter import EVERY_CHAT, ChatFilter, parse_date
+from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.references import References, RowOwner
 from cursorkit.chats.space import Space, measure_space
@@ -38,6 +38,7 @@ from cursorkit.secrets.redaction import masked_title
 from cursorkit.sources.layout import backup_files
 from cursorkit.system.copying import require_space, size_with_pending
 from cursorkit.system.files import absolute_path, real_path
+from cursorkit.text.dates import parse_date
 from cursorkit.text.wording import count, first_few, size
 
 _ADVISED_AGES = ("1y", "180d", "90d", "30d")
@@ -177,7 +178,9 @@ def plan_prune(
             "Give either --archive DIR, which keeps the chats, or --no-archive, which destroys "
             "them."
         )
-    cutoff = parse_date(older_than) if isinstance(older_than, str) else older_than
+    cutoff = (
+        parse_date(older_than, profile.layout.clock) if isinstance(older_than, str) else older_than
+    )
     archive_root = absolute_path(archive) if archive else None
     arguments = filter_arguments(chosen)
     if older_than:
@@ -244,7 +247,7 @@ class _Pruner:
             )
         if choice.doubt:
             builder.note(
-                f"No blob is deleted, since what this cites can't be seen: {choice.doubt}."
+                f"No agent memory is deleted, since what this uses can't be seen: {choice.doubt}."
             )
         has_free_pages = unreferenced and _has_free_pages(references)
         if not (choice.row_owners or has_free_pages):
@@ -345,7 +348,9 @@ class _Pruner:
         if deleted:
             amounts.append(f"what is left of {count(deleted, 'deleted chat')}")
         if choice.blobs:
-            amounts.append(count(len(choice.blobs), "blob"))
+            amounts.append(
+                count(len(choice.blobs), "piece of agent memory", "pieces of agent memory")
+            )
         what = ", ".join(amounts) or "only free pages"
         before, after = intent.bytes_before or 0, intent.bytes_after or 0
         verb = "Destroy" if intent.is_final else "Prune"

@@ -183,7 +183,7 @@ class Remover:
         if database is None:
             return
         for done, (digest, family) in enumerate(product(digests, (keys.BLOB, keys.CONTENT)), 1):
-            self._profile.progress("Planning blobs", done, 2 * len(digests))
+            self._profile.progress("Planning what else goes", done, 2 * len(digests))
             row = database.get(DISK_KV, family.key(digest.hex()))
             if row and (row.value is not None or row.is_null):
                 self._builder.rows(database.path).discard(DISK_KV, row)

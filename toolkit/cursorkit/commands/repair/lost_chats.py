@@ -217,7 +217,7 @@ def plan_declining(profile: Profile, names: Sequence[str]) -> Plan:
     survey = survey_losses(profile, RescueRequest())
     chats = {chat_id: _described(assembly) for chat_id, assembly in survey.assemblies.items()}
     catalog = replace(profile.catalog, conversations=profile.catalog.conversations | chats)
-    chat_ids = {catalog.find_chat(name).id for name in names if name != ALL}
+    chat_ids = {catalog.find_chat(name, exactly=True).id for name in names if name != ALL}
     if ALL in names:
         chat_ids |= {each.chat_id for each in survey.assemblies.values() if not each.gains}
     summary = [

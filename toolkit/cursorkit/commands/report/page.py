@@ -39,7 +39,7 @@ from cursorkit.commands.report.tables import (
     state_arcs,
     workspace_table,
 )
-from cursorkit.errors import CursorkitError, explain_os_error
+from cursorkit.errors import CursorkitError, UsageError, explain_os_error
 from cursorkit.output.tables import Cell
 from cursorkit.output.text import (
     describe_owner,
@@ -68,6 +68,8 @@ _WORD_HEADERS = (
     "State", "Status", "Kind", "Outcome", "Risk", "Role", "Mode", "Severity", "User", "Host",
     "Change",
 )  # fmt: skip
+
+_OTHER_FORMATS = (".pdf", ".doc", ".docx", ".odt", ".rtf", ".md", ".txt", ".csv", ".json", ".xlsx")
 
 
 @dataclass(frozen=True)
@@ -335,6 +337,11 @@ def write_report(
     data to compare with. Each of these two implies `audit`.
     """
     path = absolute_path(file)
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise UsageError(
+            f"A report is HTML, so it can't be {path.name}. Write {path.stem}.html. For a PDF, "
+            "open that in a browser and print it."
+        )
     profiles = as_profiles(profile)
     for user_profile in profiles:
         check_destination(user_profile.layout, path)

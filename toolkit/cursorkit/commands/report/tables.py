@@ -260,16 +260,16 @@ def space_tables(space: Space | None) -> Iterator[Section]:
         return
     parts: list[Row] = [(part, Size(amount)) for part, amount in bytes_by_category(space).items()]
     yield Section("Space", "", ("Part of the database", "Size"), parts)
-    summary = "The bytes that only it keeps alive, blobs included."
+    summary = "The space that removing it would free, with its agent memory."
     projects: list[Row] = [
         (workspace.location or workspace.id or "(no workspace)", Size(workspace.bytes))
         for workspace in space.workspaces
     ]
-    yield Section("Space of each project", summary, ("Project", "Keeps alive"), projects)
+    yield Section("Space of each project", summary, ("Project", "Size"), projects)
     chats: list[Row] = [
         (chat.title or "(untitled)", Size(chat.bytes), chat.id) for chat in space.conversations
     ]
-    yield Section("Space of each chat", summary, ("Title", "Keeps alive", "Id"), chats)
+    yield Section("Space of each chat", summary, ("Title", "Size", "Id"), chats)
 
 
 def workspace_table(inventory: Inventory) -> Section:

@@ -212,7 +212,7 @@ NOT_SEARCHED = (
     "drafts",
     "Cursor's search index",
     "stored copies of files",
-    "the agent's blobs",
+    "the agent's memory",
     "transcripts of chats that are also in a database",
 )
 

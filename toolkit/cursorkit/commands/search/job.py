@@ -2,11 +2,11 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
 from cursorkit.chats.profile import Profile
@@ -25,6 +25,7 @@ from cursorkit.commands.search.hits import (
     TextHit,
     other_matches,
 )
+from cursorkit.commands.search.near_spelling import NearSpelling, may_be_misspelled
 from cursorkit.commands.search.patterns import Pattern, compile_patterns
 from cursorkit.errors import CursorkitError
 from cursorkit.format.model import Conversation, State
@@ -32,6 +33,9 @@ from cursorkit.rescue.archived_chats import archives_with_pruned_chats, how_to_b
 from cursorkit.secrets.redaction import Redactor, redacting
 
 _HITS_PER_CHAT = 3  # how many a ranked chat shows, unless it takes more to show every word
+_CLOSEST_CHATS = 10
+_MOST_WORDS_TO_RELAX = 12  # a longer text was pasted, and not remembered
+_Item = TypeVar("_Item")
 _WEIGHTS = {"title": 12, "user": 6, "assistant": 4, "thinking": 2}  # any other text weighs 1
 # A chat with this many candidate rows is worth another process, and its matches fit in memory.
 _ROWS_FOR_HELPER_PROCESS = range(3, 5000)
@@ -87,29 +91,55 @@ def _score_hit(hit: TextHit, word_count: int) -> float:
     return _WEIGHTS.get(kind, 1) * (hit.patterns_in_text / word_count) ** 3
 
 
-def rank_chats(
-    profile: Profile, chats: list[Conversation], patterns: Sequence[Pattern], redactor: Redactor
-) -> list[tuple[RankedChat, list[SearchMatch]]]:
-    """Returns the chats that hold every pattern, best first, each with its best few matches.
+def _rank_chats(
+    profile: Profile,
+    chats: list[Conversation],
+    patterns: Sequence[Pattern],
+    redactor: Redactor,
+    *,
+    needs_all: bool = True,
+) -> list["_Ranking"]:
+    """Returns the chats that hold every pattern, or any unless `needs_all`, best first.
 
     Chats with equal scores keep their order in `chats`, which has the newer first.
     """
-    chats, candidates = _narrow_down(profile, chats, patterns)
+    if needs_all:
+        chats, candidates = _narrow_down(profile, chats, patterns)
+    else:
+        tests = [pattern.row_test for pattern in patterns if pattern.row_test]
+        any_test = partial(_passes_any, tests) if len(tests) == len(patterns) else None
+        candidates = find_candidates(profile, chats, any_test)
     items = [(chat, candidates.of(chat.id)) for chat in in_reading_order(chats)]
-    results = map_chats(profile, partial(_rank_chat, patterns, redactor), items, "Ranking chats")
+    rank = partial(_rank_chat, patterns, len(patterns) if needs_all else 1, redactor)
+    results = map_chats(profile, rank, items, "Ranking chats")
     result_by_chat = {chat.id: result for result, (chat, _) in zip(results, items, strict=True)}
     ranked = [result for chat in chats if (result := result_by_chat[chat.id])]
-    return sorted(ranked, key=lambda chat_and_matches: -chat_and_matches[0].score)
+    return sorted(ranked, key=lambda ranking: -ranking.chat.score)
+
+
+def _passes_any(tests: list[Callable[[bytes], bool]], raw: bytes) -> bool:
+    """Returns True if a row's bytes pass any of several tests."""
+    return any(test(raw) for test in tests)
+
+
+class _Ranking(NamedTuple):
+    """Holds how well one chat matches, and what to show of it."""
+
+    chat: RankedChat
+    matches: list[SearchMatch]
+    words: set[int]
+    """The indexes of the patterns that the chat holds."""
 
 
 def _rank_chat(
     patterns: Sequence[Pattern],
+    fewest_words: int,
     redactor: Redactor,
     store: ChatStore,
     chat: Conversation,
     candidates: SearchCandidates,
-) -> tuple[RankedChat, list[SearchMatch]] | None:
-    """Scores one chat and picks its matches to show. Returns None unless it holds every word."""
+) -> _Ranking | None:
+    """Scores one chat and picks its matches to show. Returns None if it holds too few words."""
     searcher = Searcher(store, patterns, candidates, redactor)
     word_count = len(patterns)
     hit_count = 0
@@ -124,7 +154,7 @@ def _rank_chat(
         for word in hit.patterns_in_message:
             if word not in best_for_word or scored.score > best_for_word[word].score:
                 best_for_word[word] = scored
-    if len(best_for_word) < word_count:
+    if len(best_for_word) < fewest_words:
         return None
     # Each word's best hit is shown, and the best hits overall fill any room that is left.
     shown = {id(scored.hit): scored for scored in best_for_word.values()}
@@ -133,12 +163,22 @@ def _rank_chat(
             shown[id(scored.hit)] = scored
     chat_score = round(best[0].score + math.log1p(total_score) / 2, 3)
     matches = [searcher.to_match(scored.hit) for scored in _best_first(shown.values())]
-    return RankedChat(chat.id, hit_count, chat_score), matches
+    return _Ranking(RankedChat(chat.id, hit_count, chat_score), matches, set(best_for_word))
 
 
 def _best_first(hits: Iterable[_ScoredHit]) -> list[_ScoredHit]:
     """Sorts hits by their score, highest first. Equal hits keep their order."""
     return sorted(hits, key=lambda scored: -scored.score)
+
+
+@dataclass(frozen=True)
+class CloseChat:
+    """Describes a chat that comes closest to a search which nothing matches."""
+
+    conversation_id: str
+    words: list[str]
+    """The words of the search that it holds, as they are or in a near spelling."""
+    matches: list[SearchMatch]
 
 
 @dataclass(frozen=True)
@@ -154,6 +194,10 @@ class SearchResult:
     elsewhere: Iterable[OtherMatch] = field(default_factory=list)
     """The matches outside messages. Iterate over these after `matches`."""
     not_searched: list[str] = field(default_factory=list)
+    closest: list[CloseChat] = field(default_factory=list)
+    """If nothing matches: the chats that hold the most words, best first."""
+    absent_words: list[str] = field(default_factory=list)
+    """If nothing matches: the words that no chat holds as they were typed."""
 
 
 def search_chats(
@@ -171,9 +215,11 @@ def search_chats(
 
     One text is a phrase. Given several, a chat must hold each, and `limit` counts chats.
     `everywhere` also searches the text outside messages, such as plans and prompt logs. Chats that
-    were pruned are searched in their archives, and come after the others.
+    were pruned are searched in their archives, and come after the others. If nothing matches,
+    `closest` has the chats with the most words, where a word that is nowhere may be misspelled.
     """
-    patterns = compile_patterns([text] if isinstance(text, str) else text, regex=regex)
+    texts = [text] if isinstance(text, str) else list(text)
+    patterns = compile_patterns(texts, regex=regex)
     if not (chosen.is_set or redact) and (row_test := rarest_first(patterns)[0].row_test):
         begin_candidates(profile, row_test)
     selections = list(_pruned_selections(profile, chosen))
@@ -192,7 +238,69 @@ def search_chats(
                 truncated=result.truncated or more.truncated,
                 chats=[*result.chats, *more.chats],
             )
-    return result
+        all_matches, has_match = _peek(result.matches)
+        result = replace(result, matches=all_matches)
+        if has_match or regex:
+            return result
+        elsewhere, has_match = _peek(result.elsewhere)
+        result = replace(result, elsewhere=elsewhere)
+        if has_match:
+            return result
+        places = [(profile, chosen), *selections]
+        closest, absent_words = _closest_chats(places, texts, redactor)
+        return replace(
+            result, closest=closest[: limit or _CLOSEST_CHATS], absent_words=absent_words
+        )
+
+
+def _peek(items: Iterable[_Item]) -> tuple[Iterable[_Item], bool]:
+    """Returns the same items, and whether there is any, having read only the first."""
+    if isinstance(items, list):
+        return items, bool(items)
+    remaining = iter(items)
+    first = list(islice(remaining, 1))
+    return chain(first, remaining), bool(first)
+
+
+def _closest_chats(
+    places: list[tuple[Profile, ChatFilter]], texts: list[str], redactor: Redactor
+) -> tuple[list[CloseChat], list[str]]:
+    """Returns the chats with the most words of a search that found nothing, and the absent words.
+
+    `places` are the live data and then its archives of pruned chats, each with its filter.
+    """
+    words = list(dict.fromkeys(texts[0].split() if len(texts) == 1 else texts))
+    if not 0 < len(words) <= _MOST_WORDS_TO_RELAX:
+        return [], []
+    (live, _), *_ = places
+
+    def rank(patterns: list[Pattern]) -> list[_Ranking]:
+        """Ranks the chats of every place that hold any of the patterns."""
+        rankings = []
+        for place, chosen in places:
+            chats = chosen.select(place.catalog)
+            for ranking in _rank_chats(place, chats, patterns, redactor, needs_all=False):
+                if place is not live:
+                    ranking.matches[:] = list(_marked_as_archived(live, place, ranking.matches))
+                rankings.append(ranking)
+        return rankings
+
+    patterns = compile_patterns(words)
+    rankings = [] if words == texts[:1] else rank(patterns)
+    found = {index for ranking in rankings for index in ranking.words}
+    absent = [word for index, word in enumerate(words) if index not in found]
+    if misspelled := list(filter(may_be_misspelled, absent)):
+        pairs = zip(words, patterns, strict=True)
+        rankings = rank(
+            [NearSpelling(word) if word in misspelled else exact for word, exact in pairs]
+        )
+    most = max((len(ranking.words) for ranking in rankings), default=0)
+    closest = [
+        CloseChat(chat.conversation_id, redactor([words[index] for index in sorted(held)]), matches)
+        for chat, matches, held in rankings
+        if len(held) == most
+    ]
+    return closest, redactor(absent)
 
 
 def _pruned_selections(
@@ -231,12 +339,12 @@ def _search_one(
     best_chats = []
     matches: Iterable[SearchMatch]
     if len(patterns) > 1:
-        ranked = rank_chats(profile, chats, patterns, redactor)
-        matched_chats.update(chat.conversation_id for chat, _ in ranked)
+        ranked = _rank_chats(profile, chats, patterns, redactor)
+        matched_chats.update(ranking.chat.conversation_id for ranking in ranked)
         within_limit = ranked[:limit]
-        best_chats = [chat for chat, _ in within_limit]
+        best_chats = [ranking.chat for ranking in within_limit]
         truncated = len(within_limit) < len(ranked)
-        matches = [match for _, chat_matches in within_limit for match in chat_matches]
+        matches = [match for ranking in within_limit for match in ranking.matches]
     else:
         all_matches = _phrase_matches(profile, patterns[0], chats, redactor, matched_chats)
         matches = all_matches if limit is None else list(islice(all_matches, limit))

@@ -19,6 +19,7 @@ import warnings
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
+from typing import Protocol
 
 from cursorkit.errors import UsageError
 from cursorkit.limits import MAX_NESTING
@@ -272,7 +273,14 @@ class Regex:
         return match.span() if match else None
 
 
-Pattern = Literal | Regex
+class Pattern(Protocol):
+    """Declares what a search needs of anything that it looks for."""
+
+    required: list[str]
+    row_test: Callable[[bytes], bool] | None
+
+    def find(self, text: str) -> Span | None:
+        """Returns the span of the first match in a text, or None."""
 
 
 def compile_pattern(text: str, *, regex: bool = False) -> Pattern:

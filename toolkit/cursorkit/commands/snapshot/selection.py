@@ -23,7 +23,7 @@ from cursorkit.format.stores import cli, sdk
 from cursorkit.format.stores.transcripts import CITED_BY_CHATS, TRUST_FILE
 from cursorkit.reporting import Warnings
 from cursorkit.sources.folders import Folders
-from cursorkit.sources.layout import DATABASE_NAME, WORKSPACE_FILE_NAME, Layout
+from cursorkit.sources.layout import DATABASE_NAME, SERVER_HISTORY, WORKSPACE_FILE_NAME, Layout
 from cursorkit.sources.manifest import (
     CAPTURED,
     CONFIGURATION,
@@ -131,6 +131,7 @@ class Selection:
             self._add_tree(root, path, _tree_for_root(layout, root))
         if layout.home:
             self._add_tree(layout.home / ".cursor-agents", f"{HOME}/.cursor-agents", None)
+            self._add_tree(layout.home / SERVER_HISTORY, f"{HOME}/{SERVER_HISTORY}", None)
 
     def _add_lone_database(self, file: Path) -> None:
         """Selects a database that was given on its own.
@@ -237,7 +238,9 @@ class Selection:
     def _add_file(self, source: Path, path: str, top: Path) -> None:
         """Selects one file, unless it is a database whose WAL or journal links out of `top`."""
         # In local history, a saved copy of the user's own `.db` file is a plain file.
-        is_in_history = path.startswith(f"{USER_DIRECTORY}/{HISTORY}/")
+        is_in_history = path.startswith(
+            (f"{USER_DIRECTORY}/{HISTORY}/", f"{HOME}/{SERVER_HISTORY}/")
+        )
         is_database = not is_in_history and _is_database(path.rpartition("/")[2])
         if is_database:
             for suffix in PENDING_SUFFIXES:

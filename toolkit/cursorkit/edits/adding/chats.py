@@ -446,7 +446,7 @@ class ChatAdder:
             )
         if absent := sorted(key for key in arriving.absent_blobs if not self._has_row(key)):
             note(
-                f"Chat {chat.id} cites {count(len(absent), 'blob')} absent from the source "
+                f"Chat {chat.id} lacks {count(len(absent), 'piece')} of agent memory in the source "
                 f"({first_few(absent, 1)}). It can be read, but continuing it may fail."
             )
         for name in sorted(arriving.lacking_images):

@@ -98,7 +98,7 @@ class TurnReader:
     def _gap(self, digest: bytes, error: ValueError) -> StoredMessage:
         """Builds the stand-in for a message whose blob could not be read."""
         is_explained = isinstance(error, BadJsonError)
-        cause = error if is_explained else BadJsonError(f"its blob is malformed: {error}")
+        cause = error if is_explained else BadJsonError(f"its stored content is malformed: {error}")
         return StoredMessage(digest[:32].hex(), cause, self._blobs.source(digest))
 
     def _read_or_gap(

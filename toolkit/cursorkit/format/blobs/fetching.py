@@ -19,7 +19,7 @@ from cursorkit.text.protobuf import Fields, strings_in
 _EMPTY_DIGEST = hashlib.sha256().digest()
 _MOST_REPEATS = 20_000
 _MOST_REPEATED_BYTES = 4 * MAX_VALUE_BYTES
-_HASH_MISMATCH = "its blob is encrypted or damaged"
+_HASH_MISMATCH = "its stored content is encrypted or damaged"
 
 UNKNOWN_TOOL = "protobuf tool"
 # The fields of a tool call. Each tool has a field of its own, whose number identifies the tool.
@@ -81,7 +81,7 @@ class BlobSource:
         if digest == _EMPTY_DIGEST:
             return b""
         if row is None or row.is_null:
-            raise BadJsonError("its blob is absent")
+            raise BadJsonError("its stored content is absent")
         data = row.data()
         with suppress(binascii.Error):  # the global database may keep a blob as hex text
             if row.storage == "text" and hashlib.sha256(data).digest() != digest:
@@ -99,7 +99,7 @@ class BlobSource:
         """Returns a blob parsed as a protobuf message, after checking its hash."""
         message = Fields(self.data(digest), may_be_cut=True)
         if message.flaw:
-            raise BadJsonError(f"its blob is cut off or malformed: {message.flaw}")
+            raise BadJsonError(f"its stored content is cut off or malformed: {message.flaw}")
         return message
 
     def text(self, digest: bytes) -> str:
@@ -115,7 +115,9 @@ class BlobSource:
         value = try_parse(data)
         if not dig(value, "role"):
             matches_hash = hashlib.sha256(data).digest() == digest
-            raise BadJsonError("its blob is no message" if matches_hash else _HASH_MISMATCH)
+            raise BadJsonError(
+                "its stored content is no message" if matches_hash else _HASH_MISMATCH
+            )
         return value
 
 

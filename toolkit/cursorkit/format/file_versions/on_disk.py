@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 
 from cursorkit.errors import UnreadableError
@@ -149,9 +150,14 @@ class LocalHistory(ProfileSource):
         locate = profile.locate_in(None)
         for directory, history, _ in self._histories(profile):
             uri = history_resource(history)
-            if not (uri and parse_uri(uri)):
+            place = parse_uri(uri)
+            if not (uri and place):
                 continue
-            if location := locate(uri, FileMoment(), is_link=True):
+            location = locate(uri, FileMoment(), is_link=True)
+            if not location and directory.parent == profile.layout.server_history:
+                # The editor names the file by its host, which here is the machine of the data.
+                location = locate(Location(place.path).uri(), FileMoment(), is_link=True)
+            if location:
                 yield from self._copy_sightings(profile, directory, history, location)
 
     def unnamed(self, profile: ProfileDirectories) -> Iterator[FileSighting]:
@@ -170,7 +176,8 @@ class LocalHistory(ProfileSource):
         user_directory = profile.layout.user_directory
         if not user_directory:
             return
-        for directory in profile.list_directory(user_directory / HISTORY):
+        roots = filter(None, (user_directory / HISTORY, profile.layout.server_history))
+        for directory in chain.from_iterable(map(profile.list_directory, roots)):
             file = directory / HISTORY_ENTRIES
             history = {}
             with suppress(UnreadableError):

@@ -27,6 +27,8 @@ _NOT_TYPED = re.compile(
     r"\s*(<(user_info|project_layout|rules|git_status|system[_-]reminder|attached_files|"
     r"(system|task|agent)_notification)[\s>]|\[Previous conversation summary\])"
 )
+# What Cursor sends in the user's name, as when a background task ends.
+_INJECTED = re.compile(r"\s*(?:<timestamp>[^<]*</timestamp>\s*)?<system_notification[\s>]")
 _TITLE_LENGTH = 60
 # A word that might be a secret, or announce one. It ends a title, as titles are printed unmasked.
 _ENDS_A_TITLE = re.compile(
@@ -60,6 +62,7 @@ _KNOWN_PARTS = (None, "text", "image", "file", *_CALL_PARTS, *_RESULT_PARTS, *_T
 
 # The members that `parse_message` needs in order to tell what a message did.
 _ACTION_MEMBERS = (
+    "isSimulatedMsg",
     *("type", "role", "text", "rawText", "content", "message", "toolFormerData", "codeBlocks"),
     *("modelInfo", "modelType", "context", "_v"),
     *(name.partition(".")[0] for name in TIME_MEMBERS),
@@ -113,7 +116,7 @@ def unwrap_prompt(text: str) -> Prompt:
         if time is None:
             has_unread_time = True
             context = f"{timestamp[1]}\n{context.strip()}"
-    is_typed = is_wrapped or not _NOT_TYPED.match(typed)
+    is_typed = not (_INJECTED if is_wrapped else _NOT_TYPED).match(typed)
     return Prompt(typed.strip(), context.strip(), time, is_typed, has_unread_time)
 
 
@@ -166,6 +169,8 @@ def parse_message(
             role = "tool"
         if prompt.has_unread_time:
             unknown.append("prompt time in another format")
+    if role == "user" and (value.get("isSimulatedMsg") is True or _INJECTED.match(text)):
+        role = "system"
     return Message(
         conversation_id,
         message_id or as_text(value.get("bubbleId")) or as_text(value.get("id")),

@@ -22,9 +22,11 @@ TIME_MEMBERS = (
 """The members that may hold a message's time, in order of preference. A dot means nesting."""
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _PROMPT_TIME = re.compile(
-    r"(?:\w+, )?(?P<month>[a-z]{3})[a-z]*\.? (?P<day>\d\d?), (?P<year>\d{4})(?:,| at) "
-    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d))?(?: ?(?P<half>[ap]m))? "
-    r"\((?:utc|gmt)(?:(?P<sign>[-+\u2212])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)?\)"
+    r"(?:[a-z]+day,? |(?:mon|tue|wed|thu|fri|sat|sun),? )?"
+    r"(?:(?P<day_first>\d\d?) )?(?P<month>[a-z]{3})[a-z]*\.?(?: (?P<day>\d\d?))?,? "
+    r"(?P<year>\d{4})(?:,| at)? (?P<hour>\d\d?)[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d))?"
+    r"(?: ?(?P<half>[ap])\.?m\.?)?"
+    r"(?: \((?:utc|gmt)(?:(?P<sign>[-+\u2212])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)?\))?"
 )
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Smaller numbers are durations or placeholders: Cursor stores both in time-like members.
@@ -74,16 +76,17 @@ def epoch_ms(time: datetime) -> int:
 def parse_prompt_time(text: str) -> datetime | None:
     """Parses a prompt's timestamp, such as `Tuesday, Sep 8, 2026, 1:11 PM (UTC+3)`, as UTC.
 
-    Returns None for another format or language.
+    The day may come before the month. Returns None for another format or language.
     """
     match = _PROMPT_TIME.fullmatch(" ".join(text.lower().split()))
     if match is None:
         return None
-    names = ("year", "day", "hour", "minute", "second")
-    year, day, hour, minute, second = (int(match[name] or 0) for name in names)
-    if match["half"] == "am":
+    names = ("year", "hour", "minute", "second")
+    year, hour, minute, second = (int(match[name] or 0) for name in names)
+    day = int(match["day"] or match["day_first"] or 0)
+    if match["half"] == "a":
         hour = hour % 12
-    elif match["half"] == "pm":
+    elif match["half"] == "p":
         hour = hour % 12 + 12
     offset = timedelta(hours=int(match["hours"] or 0), minutes=int(match["minutes"] or 0))
     if match["sign"] != "+":

@@ -153,7 +153,7 @@ def store_content(
     add_state(discovery, chat, open_state, source)
     problem = None
     if size and blob_count > 1:
-        problem = "none of its blobs is a message that we can read"
+        problem = "none of its stored parts is a message that we can read"
     return StoredContent(chat_format, source, read_messages, size, problem)
 
 

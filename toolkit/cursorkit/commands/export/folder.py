@@ -1,4 +1,4 @@
-"""Implements `export`, which writes a file for each chat.
+"""Exports chats to a folder, with a file for each.
 
 Each file starts with a stamp that identifies its chat and holds a checksum. A later export uses the
 stamp to replace only the files of an earlier export that nobody has touched since.
@@ -613,6 +613,12 @@ FORMATS = {
 }
 
 
+def require_format(name: str) -> None:
+    """Raises `UsageError` unless there is an export format of this name."""
+    if name not in FORMATS:
+        raise UsageError(f"There is no format '{name}'. Choose one of: {', '.join(FORMATS)}.")
+
+
 def export_chats(
     profile: Profile,
     directory: str | os.PathLike[str],
@@ -631,8 +637,7 @@ def export_chats(
     current. `rules` is a gitleaks configuration, by which `redact` also masks. A folder that holds
     a redacted export takes no plain one.
     """
-    if format not in FORMATS:
-        raise UsageError(f"There is no format '{format}'. Choose one of: {', '.join(FORMATS)}.")
+    require_format(format)
     if index and FORMATS[format].index is None:
         raise UsageError("An index page needs the format markdown or html.")
     if not chosen.chats:

@@ -1,0 +1,133 @@
+"""`restore` gets a file back with no version named, in its own place, and on a remote host."""
+
+import hashlib
+import json
+import os
+
+import pytest
+
+from cursorkit.sample.builder import put, tool, user
+from tests.support import posix_only, sql
+
+NOTICE = "<system_notification>A task ended.</system_notification>"
+
+
+@pytest.fixture
+def app(sample, home):
+    sample.workspace = sample.project("app")
+    return home / "app"
+
+
+def edit(sample, file, before, after, **members):
+    names = []
+    for text in (before, after):
+        names.append(f"composer.content.{hashlib.sha256(text.encode()).hexdigest()}")
+        put(sample.database, "cursorDiskKV", {names[-1]: text})
+    file.write_text(after)
+    result = dict(zip(("beforeContentId", "afterContentId"), names, strict=True))
+    return tool("edit_file_v2", {"relativeWorkspacePath": str(file)}, result, **members)
+
+
+@pytest.fixture
+def ruined(sample, app):
+    """The first prompt did good work on two files, and the second ruined one in two edits."""
+    cart, tax = app / "cart.py", app / "tax.py"
+    messages = [
+        *(user("Build it"), edit(sample, cart, "first", "good"), edit(sample, tax, "old", "new")),
+        *(user("Tidy up"), edit(sample, cart, "good", "half")),
+        *(user(NOTICE, isSimulatedMsg=True), edit(sample, cart, "half", "ruined")),
+    ]
+    sample.chat(sample.workspace, "Work", messages, chat_id="work")
+    return cart
+
+
+def test_the_default_is_the_text_from_before_the_last_real_prompt(ruined, run, tmp_path):
+    run("restore", ruined, "--to", tmp_path / "x")
+    assert (tmp_path / "x").read_text() == "good"
+    run("restore", ruined, "--version", "newest", "--to", tmp_path / "y")
+    assert (tmp_path / "y").read_text() == "ruined"
+
+
+def test_an_injected_message_is_no_prompt_for_any_command(ruined, run):
+    prompts = [each for each in run.json("timeline")["events"] if each["kind"] == "prompt"]
+    assert len(prompts) == 2
+    assert NOTICE not in run("show", "work", "--dialogue").stdout
+    roles = {each["text"]: each["role"] for each in run.json("show", "work")["messages"]}
+    assert roles[NOTICE] == "system"
+
+
+def test_a_file_that_the_user_deleted_gets_its_newest_text(ruined, run, app):
+    (app / "tax.py").unlink()
+    run("restore", app / "tax.py", "--in-place")
+    assert (app / "tax.py").read_text() == "new"
+
+
+def test_in_place_keeps_each_present_file_beside_it(ruined, run, app):
+    [written] = run.json("restore", ruined, "--in-place")["written"]
+    assert (ruined.read_text(), written["kept"]) == ("good", str(app / "cart.py.before-restore"))
+    assert "there already" in run("restore", ruined, "--in-place", code=1).stderr
+    ruined.write_text("my own work")
+    run("restore", ruined, "--in-place")
+    kept = {file.name: file.read_text() for file in app.glob("cart.py.*")}
+    assert kept == {"cart.py.before-restore": "ruined", "cart.py.before-restore-2": "my own work"}
+
+
+def test_in_a_folder_only_the_last_prompt_is_taken_back(ruined, run, app, tmp_path):
+    run("restore", app, "--to", tmp_path / "copy")
+    texts = {file.name: file.read_text() for file in (tmp_path / "copy").glob("[ct]*.py")}
+    assert texts == {"cart.py": "good", "tax.py": "new"}
+    (app / "tax.py").write_text("edited elsewhere")
+    run("restore", app, "--in-place")
+    assert (ruined.read_text(), (app / "tax.py").read_text()) == ("good", "edited elsewhere")
+
+
+def test_in_place_never_writes_outside_the_data_that_is_given(ruined, run, tmp_path):
+    run("snapshot", tmp_path / "evidence")
+    run("restore", ruined, "--in-place", "--data", tmp_path / "evidence", code=1)
+    assert ruined.read_text() == "ruined"
+
+
+@posix_only
+def test_a_restored_file_has_the_originals_mode_or_the_usual_one(ruined, run, app, tmp_path):
+    ruined.chmod(0o750)
+    run("restore", ruined, "--to", tmp_path / "x")
+    run("restore", ruined, "--in-place")
+    (app / "tax.py").unlink()
+    mask = os.umask(0o022)
+    run("restore", app / "tax.py", "--in-place")
+    os.umask(mask)
+    modes = [file.stat().st_mode & 0o777 for file in (tmp_path / "x", ruined, app / "tax.py")]
+    assert modes == [0o750, 0o750, 0o644]
+
+
+@posix_only
+def test_a_time_without_a_zone_is_the_users_own(sample, app, run, pacific_time, tmp_path):
+    hours = {"dawn": 14, "noon": 20, "ruined": 23}
+    writes = [
+        tool("write", {"file_path": str(app / "a.py"), "contents": text}, {}) for text in hours
+    ]
+    sample.chat(sample.workspace, "Day", [user("Go"), *writes])
+    dating = "UPDATE cursorDiskKV SET value = json_set(value, '$.createdAt', ?) WHERE value GLOB ?"
+    for text, hour in hours.items():
+        sql(sample.database, dating, f"2026-11-05T{hour}:00:00.000Z", f"*{text}*")
+    said = run("restore", app / "a.py", "--at", "2026-11-05 14:30", "--to", tmp_path / "a.py")
+    assert (tmp_path / "a.py").read_text() == "noon"
+    assert "2026-11-05 12:00:00 PST" in said.stdout
+
+
+@posix_only
+@pytest.mark.parametrize(
+    "authority", ["vscode-remote://ssh-remote%2Bbox", "vscode-remote://wsl%2Bubuntu", "file://"]
+)
+def test_on_a_remote_host_the_servers_history_is_read(home, run, tmp_path, authority):
+    file, history = home / "app/steer.py", home / ".cursor-server/data/User/History/1a2b"
+    history.mkdir(parents=True)
+    (history / "Ab3x.py").write_text("speed = 3\n")
+    entries = [{"id": "Ab3x.py", "timestamp": 1790000000000}]
+    listing = {"version": 1, "resource": f"{authority}{file}", "entries": entries}
+    (history / "entries.json").write_text(json.dumps(listing))
+    run("snapshot", tmp_path / "evidence")
+    for data in ([], ["--data", home / ".cursor-server"], ["--data", tmp_path / "evidence"]):
+        assert len(run.json("files", file, *data)["versions"]) == 1
+    run("restore", file, "--in-place")
+    assert file.read_text() == "speed = 3\n"

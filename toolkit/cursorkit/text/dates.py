@@ -1,0 +1,269 @@
+"""Reads dates and ages as people type them, and shows times on the user's own clock or in UTC."""
+
+import re
+import time as system_time
+from calendar import monthrange
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+
+from cursorkit.errors import UsageError
+from cursorkit.text.wording import pointing_at
+
+MINUTES_IN_UNIT = {
+    **dict.fromkeys(("min", "minute"), 1),
+    **dict.fromkeys(("h", "hr", "hour"), 60),
+    **dict.fromkeys(("d", "day"), 24 * 60),
+    **dict.fromkeys(("w", "wk", "week"), 7 * 24 * 60),
+    **dict.fromkeys(("mo", "mth", "month"), 30 * 24 * 60),
+    **dict.fromkeys(("y", "yr", "year"), 365 * 24 * 60),
+}
+"""The units of an age or an interval, each in the singular."""
+_AGE = re.compile(r"(?:(\d{1,6}(?:\.\d+)?) ?|last |an? |one )([a-z]+?)s?\.?(?: ago)?", re.ASCII)
+_YEAR_FIRST = re.compile(
+    r"(?P<year>\d{4})(?:[-/.](?P<month>\d\d?)(?:[-/.](?P<day>\d\d?))?)?(?=$|[t ,])", re.ASCII
+)
+_DAYS_AGO = {"today": 0, "yesterday": 1}
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_NAMED_DAY = re.compile(r"(?P<last>last )?(?P<name>[a-z]{3,9}),?(?P<clock>(?: at)? \d\d?[:ap ].*)?")
+_OFFSET_AFTER_UTC = re.compile(r"\b(?:utc|gmt) ?(?=[+-]\d)")
+_LIKELY_YEARS = range(1990, 2101)
+_YEARS_THAT_SYSTEMS_CONVERT = range(1971, 3000)
+_LEAP_YEARS = (2000, 2004)
+_EXAMPLES = "Write it as 2026-01-31, Jan 31, 2026-01-31 14:30, yesterday, monday, 7d or 3mo."
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Says whether times are read and shown in this machine's zone, or in UTC."""
+
+    is_local: bool
+
+    @property
+    def name(self) -> str:
+        """Returns the word for a column's heading: `local` or `UTC`."""
+        return "local" if self.is_local and set(system_time.tzname) != {"UTC"} else "UTC"
+
+    def reading(self, moment: datetime) -> datetime:
+        """Returns a moment as this clock shows it."""
+        is_convertible = self.is_local and moment.year in _YEARS_THAT_SYSTEMS_CONVERT
+        return moment.astimezone() if is_convertible else moment.astimezone(UTC)
+
+    def moment_of(self, reading: datetime) -> datetime:
+        """Returns the moment, in UTC, at which this clock shows a time that has no zone."""
+        if self.is_local and reading.year in _YEARS_THAT_SYSTEMS_CONVERT:
+            return reading.astimezone(UTC)
+        return reading.replace(tzinfo=UTC)
+
+    def day(self, moment: datetime) -> str:
+        """Formats the day of a moment."""
+        return f"{self.reading(moment):%Y-%m-%d}"
+
+    def minute(self, moment: datetime) -> str:
+        """Formats a moment to the minute, for a column whose heading names the zone."""
+        return f"{self.reading(moment):%Y-%m-%d %H:%M}"
+
+    def second(self, moment: datetime) -> str:
+        """Formats a moment to the second, for a column whose heading names the zone."""
+        return f"{self.reading(moment):%Y-%m-%d %H:%M:%S}"
+
+    def with_zone(self, moment: datetime, *, seconds: bool = False) -> str:
+        """Formats a moment for a sentence: `2026-01-31 14:30 CET`."""
+        text = self.second(moment) if seconds else self.minute(moment)
+        return f"{text} {self.reading(moment).tzname()}"
+
+
+LOCAL_CLOCK = Clock(is_local=True)
+UTC_CLOCK = Clock(is_local=False)
+
+
+@dataclass(frozen=True)
+class _TypedDate:
+    """Holds the parts of a date that were typed. Each of the others is None."""
+
+    year: int | None = None
+    month: int | None = None
+    day: int | None = None
+    time_of_day: time | None = None
+
+
+def parse_date(
+    text: str, clock: Clock = UTC_CLOCK, *, end_of_day: bool = False, may_be_ahead: bool = False
+) -> datetime:
+    """Returns the moment, in UTC, that a typed date or age means. Raises `UsageError` if in doubt.
+
+    `end_of_day` gives the end of the day, month or year that is named. A date with no year, or a
+    time with no date, is the latest one that has begun, unless it `may_be_ahead`.
+    """
+    words, now = " ".join(text.lower().split()), datetime.now(UTC)
+    if words == "now":
+        return now
+    try:
+        if age := _parse_age(words):
+            return now - age
+        today = clock.reading(now).date()
+        typed = _parse_parts(_with_named_day_spelled_out(words, today), text)
+        for candidate in _completions(typed, today):
+            if may_be_ahead or candidate == typed or _moment(candidate, clock, text, False) <= now:
+                return _moment(candidate, clock, text, end_of_day)
+    except (OverflowError, ValueError):
+        pass
+    raise _bad_date(text, 0, "There is no such date")
+
+
+def _parse_age(words: str) -> timedelta | None:
+    """Returns the length of an age such as `7d`, or None for a text that is no age."""
+    if words.isascii() and words.isdigit() and len(words) < 8 and int(words) not in _LIKELY_YEARS:
+        raise UsageError(
+            f"'{words}' is ambiguous: it has no unit. Write {words}d for days, or give a date."
+        )
+    age = _AGE.fullmatch(words)
+    if age and age[2] == "m":
+        number = age[1] or 1
+        raise UsageError(
+            f"'{words}' is ambiguous: write {number}min for minutes, or {number}mo for months."
+        )
+    if age and age[2] in MINUTES_IN_UNIT:
+        return (
+            timedelta(minutes=float(age[1] or 1) * MINUTES_IN_UNIT[age[2]]) or timedelta.resolution
+        )
+    return None
+
+
+def _with_named_day_spelled_out(words: str, today: date) -> str:
+    """Replaces `today`, `yesterday` or a lone weekday with the latest such date."""
+    match = _NAMED_DAY.fullmatch(words)
+    if match is None:
+        return words
+    days_ago = _DAYS_AGO.get(match["name"])
+    for number, weekday in enumerate(_WEEKDAYS):
+        if weekday.startswith(match["name"]):
+            days_ago = (today.weekday() - number) % 7
+            if match["last"] and days_ago == 0:
+                days_ago = 7
+    clock = match["clock"] or ""
+    if days_ago is None or (clock and not re.search(r":|[ap]m", clock)):
+        return words
+    return f"{today - timedelta(days=days_ago)}{clock}"
+
+
+def _parse_parts(words: str, text: str) -> _TypedDate:
+    """Splits a date into its parts. One that begins with its year is always year, month and day."""
+    match = _YEAR_FIRST.match(words)
+    if match is None or (match.end() < len(words) and not match["day"]):
+        return _parse_in_any_order(words, text)
+    year, month, day = (int(part) if part else None for part in match.groups())
+    assert year is not None
+    if month is not None and not 1 <= month <= 12:
+        raise _bad_date(words, match.start("month"), "There is no such month")
+    if month and day is not None and not 1 <= day <= monthrange(year, month)[1]:
+        raise _bad_date(words, match.start("day"), "There is no such day")
+    if match.end() == len(words):
+        return _TypedDate(year, month, day)
+    rest = _read(words[match.end() + 1 :], text)
+    if rest is None or rest.time_of_day is None or rest.day or rest.month or rest.year:
+        raise _bad_date(text, min(match.end() + 1, len(text)), "It is not a time of day")
+    return _TypedDate(year, month, day, rest.time_of_day)
+
+
+def _parse_in_any_order(words: str, text: str) -> _TypedDate:
+    """Reads a date whose parts may come in any order, and refuses one that reads in two ways."""
+    readings = [_read(words, text)]
+    if not re.match(r"\d{4}", words):
+        readings.append(_read(words, text, dayfirst=True))
+    if re.match(r"\d\d[-/.]\d\d?[-/.]\d\d?\b", words):
+        readings.append(_read(words, text, yearfirst=True))
+    distinct = list(dict.fromkeys(filter(None, readings)))
+    if len(distinct) > 1:
+        first, second = map(_spelled_out, distinct[:2])
+        raise UsageError(
+            f"'{text}' is ambiguous: it may be {first} or {second}. Write the month as a word, or "
+            "the year first."
+        )
+    typed = distinct[0] if distinct else _TypedDate()
+    is_time_alone = typed.time_of_day is not None and not (typed.year or typed.month or typed.day)
+    has_date = typed.month and (typed.day or typed.time_of_day is None)
+    if not (is_time_alone or has_date):
+        raise _bad_date(text, 0, "It is not a date")
+    return typed
+
+
+def _spelled_out(typed: _TypedDate) -> str:
+    """Words a date so that it reads in only one way: `5 November 2026`."""
+    month = f"{date(_LEAP_YEARS[0], typed.month, 1):%B}" if typed.month else None
+    return " ".join(str(part) for part in (typed.day, month, typed.year) if part)
+
+
+def _read(words: str, text: str, **order: bool) -> _TypedDate | None:
+    """Has dateutil read a date, or returns None if it can't. `order` settles day against month."""
+    from dateutil import parser
+
+    def zone_of(name: str | None, offset: int | None) -> tzinfo | None:
+        """Returns the zone that was typed. A name alone must be this machine's, as names repeat."""
+        if offset is not None:
+            return timezone(timedelta(seconds=offset))
+        offsets = zip(system_time.tzname, (system_time.timezone, system_time.altzone), strict=True)
+        for own_name, seconds_west in offsets:
+            if name == own_name:
+                return timezone(timedelta(seconds=-seconds_west))
+        if name:
+            raise UsageError(
+                f"'{text}' is ambiguous: {name} is not this machine's zone, and such names are not "
+                "unique. Give its offset, such as +01:00."
+            )
+        return None
+
+    # dateutil would read UTC+1 as the zone one hour behind UTC.
+    spelled = _OFFSET_AFTER_UTC.sub("", words).upper()
+    # A part was typed if it comes out the same from two different defaults.
+    defaults = (datetime(_LEAP_YEARS[0], 1, 1, 0), datetime(_LEAP_YEARS[1], 3, 2, 1))
+    try:
+        one, other = (
+            parser.parse(spelled, default=default, tzinfos=zone_of, **order)  # type: ignore[call-overload]
+            for default in defaults
+        )
+    except (ValueError, OverflowError):
+        return None
+    return _TypedDate(
+        one.year if one.year == other.year else None,
+        one.month if one.month == other.month else None,
+        one.day if one.day == other.day else None,
+        one.timetz() if one.hour == other.hour else None,
+    )
+
+
+def _completions(typed: _TypedDate, today: date) -> list[_TypedDate]:
+    """Returns the dates that may be meant by one which lacks its year or its day, latest first."""
+    if typed.year:
+        return [typed]
+    if typed.month is None:
+        days = (today, today - timedelta(days=1))
+        return [_TypedDate(day.year, day.month, day.day, typed.time_of_day) for day in days]
+    years = range(today.year, today.year - 9, -1)  # there is a leap year among them
+    return [
+        _TypedDate(year, typed.month, typed.day, typed.time_of_day)
+        for year in years
+        if (typed.day or 1) <= monthrange(year, typed.month)[1]
+    ]
+
+
+def _moment(typed: _TypedDate, clock: Clock, text: str, is_end: bool) -> datetime:
+    """Returns the moment of a date that has its year: its time, or else its start or its end."""
+    assert typed.year is not None
+    month = typed.month or (12 if is_end else 1)
+    day = typed.day or (monthrange(typed.year, month)[1] if is_end else 1)
+    time_of_day = typed.time_of_day or (time.max if is_end else time.min)
+    reading = datetime.combine(date(typed.year, month, day), time_of_day)
+    if reading.tzinfo:
+        return reading.astimezone(UTC)
+    moment = clock.moment_of(reading)
+    if typed.time_of_day and moment != clock.moment_of(reading.replace(fold=1)):
+        raise UsageError(
+            f"'{text}' is ambiguous: the clocks were changed at that time. Add the zone's offset, "
+            f"such as {clock.reading(moment):%z}."
+        )
+    return moment
+
+
+def _bad_date(text: str, index: int, cause: str) -> UsageError:
+    """Builds the error for a date that can't be read, pointing at the faulty character."""
+    return UsageError(f"{cause}:\n{pointing_at(text, index)}\n{_EXAMPLES}")
