@@ -3,7 +3,7 @@ import re
 from tests.support import ROOT
 from tools.generated_docs import generated_files
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("*/README.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("*/README.md")]
 
 
 def test_the_command_reference_and_the_schemas_are_current():

@@ -64,14 +64,34 @@ def test_commands_that_remove_nothing_take_a_part_of_a_title(chats, sample, run,
     assert len(listed(sample.data, home / "code/app")) == 1
 
 
-@pytest.mark.parametrize("name", [["--chat", "cart"], ["--chat", "last"], ["--workspace", "app"]])
+def test_a_word_that_begins_one_id_and_titles_another_chat_is_ambiguous(chats, sample, run, vault):
+    sample.chat(sample.project("api"), "0a1", [user("Why?")], chat_id="titled")
+    assert "fits 2 chats" in run("show", "0a1", code=1).stderr
+    run("prune", "--chat", "0a1", "--archive", vault, "--yes")
+    assert set(ids(run)) == {CART, "retry"}
+
+
+def test_last_is_the_last_of_the_chosen_project(chats, run):
+    assert ids(run, "--chat", "last", "--workspace", "app") == [CART]
+    assert ids(run, "--chat", "last", "--workspace", "shop") == ["retry"]
+
+
+@pytest.mark.parametrize("title", ["", " "])
+def test_a_blank_title_prunes_nothing(chats, run, title):
+    run("prune", "--title", title, "--older-than", "1d", "--no-archive", "--yes", code=2)
+    assert len(ids(run)) == 2
+
+
+@pytest.mark.parametrize(
+    "name", [["--chat", "cart"], ["--chat", "last"], ["--chat", CART[:7]], ["--workspace", "app"]]
+)
 def test_what_removes_data_needs_an_exact_name(chats, run, vault, name):
     run("prune", *name, "--archive", vault, "--yes", code=1)
     assert len(ids(run)) == 2
 
 
 def test_migrate_takes_the_name_of_a_lost_project_only(chats, sample, run, home):
-    run("migrate", "app", home / "work/shop", "--yes", code=1)
+    assert "is still there" in run("migrate", "app", home / "work/shop", "--yes", code=1).stderr
     store = (home / "code/app").rename(home / "code/store")
     run("migrate", "app", store, "--yes")
     assert listed(sample.data, store) == {CART}

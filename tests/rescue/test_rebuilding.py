@@ -210,7 +210,7 @@ def test_a_branch_that_only_the_transcript_has_is_named(home, run):
     victim.close_cursor()
     victim.sample.transcript(victim.workspace, "beta", *said("beta")[:2], "edited", "a", "b", "c")
     wipe(victim)
-    assert "beta went on from another prompt" in run("repair", "--yes").stdout
+    assert "beta has turns that do not follow on" in run("repair", "--yes").stdout
     run("repair", "--decline", "beta")
     run("doctor")
 

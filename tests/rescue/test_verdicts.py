@@ -190,6 +190,13 @@ class TestWhatWasDoneOnPurpose:
         assert "beta" not in titles(run)
         run("doctor")
 
+    def test_a_deleted_chat_whose_record_is_gone_is_named_by_its_first_prompt(self, victim, run):
+        victim.delete_rows("composerData:beta")
+        victim.delete_in_cursor("beta")
+        run("repair", "--chat", "beta", "--yes")
+        [chat] = run.json("chats", "--chat", "beta")["conversations"]
+        assert chat["title"] == "beta question"
+
     def test_a_pruned_chat_comes_back_by_name(self, victim, run):
         run("prune", "--chat", "beta", "--archive", "vault", "--yes")
         run("repair", "--chat", "Beta", "--yes")

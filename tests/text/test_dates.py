@@ -1,6 +1,7 @@
 """Dates as people type them. The clock stands at Friday, 2026-11-27, 10:00 at UTC-8."""
 
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from cursorkit import UsageError
 from cursorkit.format.messages.times import parse_prompt_time
 from cursorkit.text import dates
-from cursorkit.text.dates import LOCAL_CLOCK, UTC_CLOCK, parse_date
+from cursorkit.text.dates import LOCAL_CLOCK, UTC_CLOCK, parse_date, parse_period_end
 from tests.support import posix_only
 
 pytestmark = [posix_only, pytest.mark.usefixtures("pacific_time")]
@@ -58,6 +59,18 @@ def fixed_now(monkeypatch):
         ("3 wks", "2026-11-06 18:00"),
         ("1yr", "2025-11-27 18:00"),
         ("1.5h", "2026-11-27 16:30"),
+        ("1h30m", "2026-11-27 16:30"),
+        ("1h 30min", "2026-11-27 16:30"),
+        ("1 hour and 30 minutes ago", "2026-11-27 16:30"),
+        ("2 days, 3 hrs", "2026-11-25 15:00"),
+        ("2.30pm", "2026-11-26 22:30"),
+        ("Oct 1 9.45 am", "2026-10-01 16:45"),
+        ("2026-11-05 14.30", "2026-11-05 22:30"),
+        ("25.11.2026 14.30", "2026-11-25 22:30"),
+        ("yesterday 2.30 p.m.", "2026-11-26 22:30"),
+        ("Nov 5 14h30", "2026-11-05 22:30"),
+        ("5pm yesterday", "2026-11-27 01:00"),
+        ("noon on monday", "2026-11-23 20:00"),
     ],
 )
 def test_understood(typed, in_utc):
@@ -72,6 +85,11 @@ def test_understood(typed, in_utc):
         ("25/11/26", "it may be 25 November 2026 or 26 November 2025"),
         ("6m", "6min for minutes, or 6mo for months"),
         ("90", "no unit"),
+        ("1y6m", "6min for minutes, or 6mo for months"),
+        ("1h30", "1:30 for that time of day, or 1h30min for that long ago"),
+        ("5.11", "not a date"),
+        ("Nov 5 2.5pm", "not a date"),
+        ("Oct 45", "not a date"),
         ("1000", "no unit"),
         ("2026-11-01 1:30", "the clocks were changed"),
         ("2026-03-08 2:30", "the clocks were changed"),
@@ -86,6 +104,25 @@ def test_understood(typed, in_utc):
 def test_refused_with_the_cause(typed, cause):
     with pytest.raises(UsageError, match=cause):
         parse_date(typed, LOCAL_CLOCK)
+
+
+@pytest.mark.parametrize(
+    ("since", "until", "in_utc"),
+    [
+        (None, "Nov 30", "2026-12-01 07:59:59"),
+        (None, "Dec 24", "2025-12-25 07:59:59"),
+        (None, "sunday", "2026-11-23 07:59:59"),
+        (None, "18:00", "2026-11-27 02:00:59"),
+        ("monday", "sunday", "2026-11-30 07:59:59"),
+        ("9:00", "18:00", "2026-11-28 02:00:59"),
+        ("Nov 1", "Dec 24", "2026-12-25 07:59:59"),
+        (None, "2026-11-05 14:13", "2026-11-05 22:13:59"),
+        (None, "2026-11-05 14:13:00", "2026-11-05 22:13:00"),
+    ],
+)
+def test_the_end_of_a_period(since, until, in_utc):
+    end = parse_period_end(until, LOCAL_CLOCK, since and parse_date(since, LOCAL_CLOCK))
+    assert f"{end:%Y-%m-%d %H:%M:%S}" == in_utc
 
 
 def test_a_day_ends_at_local_midnight_and_evidence_is_in_utc():
@@ -105,3 +142,21 @@ def test_a_day_ends_at_local_midnight_and_evidence_is_in_utc():
 )
 def test_a_transcripts_stamp_may_have_the_day_first(stamp, in_utc):
     assert parse_prompt_time(stamp) == datetime.fromisoformat(f"{in_utc}Z")
+
+
+DAYS = ["2026-11-26", "2026/11/26", "26.11.2026", "11/26/2026", "Nov 26", "26 Nov", "26. Nov 2026"]
+DAYS += ["Thu, 26 Nov 2026", "November 26th, 2026", "26-Nov-2026", "yesterday", "thu", "Thursday"]
+TIMES = ["14:35", "14.35", "2:35pm", "2.35 PM", "2:35 p.m.", "14h35", "14:35:00", "1435", "14,35"]
+TIMES += ["14:35 Uhr", "14-35", "2 35 pm", "14.35.00", "14:35h", "235pm", "14.35h"]
+
+
+@pytest.mark.parametrize("day", DAYS)
+def test_no_spelling_is_read_as_another_time(day):
+    spellings = [f"{day}{joint}{clock}" for clock in TIMES for joint in (" ", ", ", " at ")]
+    spellings += [f"{clock} {day}" for clock in TIMES]
+    readings = {}
+    for typed in spellings:
+        with suppress(UsageError):
+            readings[typed] = f"{parse_date(typed, LOCAL_CLOCK):%Y-%m-%d %H:%M}"
+    assert f"{day} 14:35" in readings
+    assert {typed: read for typed, read in readings.items() if read != "2026-11-26 22:35"} == {}

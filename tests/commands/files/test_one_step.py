@@ -81,6 +81,62 @@ def test_in_a_folder_only_the_last_prompt_is_taken_back(ruined, run, app, tmp_pa
     assert (ruined.read_text(), (app / "tax.py").read_text()) == ("good", "edited elsewhere")
 
 
+def save(root, file, *texts, at=4_000_000_000_000):
+    """Adds local history: one save of each text, a minute apart."""
+    folder = root / "User/History" / hashlib.sha256(str(file).encode()).hexdigest()[:8]
+    folder.mkdir(parents=True)
+    entries = [{"id": f"v{n}.py", "timestamp": at + n * 60_000} for n in range(len(texts))]
+    for entry, text in zip(entries, texts, strict=True):
+        (folder / entry["id"]).write_text(text)
+    listing = {"version": 1, "resource": file.as_uri(), "entries": entries}
+    (folder / "entries.json").write_text(json.dumps(listing))
+    file.write_text(texts[-1])
+
+
+def test_a_folder_restore_names_its_prompt_and_each_file_that_it_leaves(sample, app, run):
+    edits = [edit(sample, app / name, "good", "ruined") for name in ("a", "saved", "gone")]
+    made = edit(sample, app / "made", "", "new")
+    sample.chat(sample.workspace, "Work", [user("Tidy up"), *edits, made])
+    save(sample.data, app / "saved", "ruined, and my own work")
+    (app / "gone").unlink()
+    result = run.json("restore", app, "--in-place")
+    assert (result["prompt"], (app / "a").read_text()) == ("Tidy up", "good")
+    left = {each["name"]: each["kind"] for each in result["omitted"]}
+    assert left == {"saved": "changed-since", "gone": "changed-since", "made": "did-not-exist"}
+    assert "prompt made it" in run("restore", app / "made", "--in-place", code=1).stderr
+
+
+def test_good_work_is_not_taken_back_when_a_later_prompt_may_have_removed_a_file(sample, app, run):
+    edits = [edit(sample, app / name, "old", "good") for name in ("a", "b")]
+    removal = tool("run_terminal_command_v2", {"command": "git clean -f"}, {"output": ""})
+    sample.chat(sample.workspace, "Work", [user("Build it"), *edits, user("Clean up"), removal])
+    (app / "a").unlink()
+    assert "Missing: a." in run("restore", app, "--in-place", code=1).stderr
+    run("restore", app / "a", "--in-place")
+    assert [(app / name).read_text() for name in "ab"] == ["good", "good"]
+
+
+def test_with_only_local_history_the_version_before_comes_back_and_stays(sample, app, run):
+    save(sample.data, app / "a", "older", "good", "ruined")
+    [written] = run.json("restore", app / "a", "--in-place")["written"]
+    assert written["is_previous"]
+    run("restore", app / "a", "--in-place", code=1)
+    assert (app / "a").read_text() == "good"
+
+
+def test_a_directory_in_a_files_place_makes_the_result_partial(ruined, run, app):
+    ruined.unlink()
+    ruined.mkdir()
+    assert "cart.py" in run("restore", app, "--in-place", code=3).stdout
+
+
+@pytest.mark.parametrize(("to", "code"), [("new/", 1), ("-", 2)])
+def test_a_destination_that_means_no_file_makes_none(ruined, run, tmp_path, monkeypatch, to, code):
+    monkeypatch.chdir(tmp_path)
+    run("restore", ruined, "--to", to, code=code)
+    assert not (tmp_path / to).exists()
+
+
 def test_in_place_never_writes_outside_the_data_that_is_given(ruined, run, tmp_path):
     run("snapshot", tmp_path / "evidence")
     run("restore", ruined, "--in-place", "--data", tmp_path / "evidence", code=1)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -16,6 +16,8 @@ from cursorkit.reporting import Warnings
 from cursorkit.sources.folders import Folders, FolderStatus
 from cursorkit.text.wording import folded
 
+SHORT_ID_LENGTH = 8
+"""How many characters of a chat's id are shown, and are enough to name it exactly."""
 LAST = "last"
 """The name of the chat that was used last."""
 
@@ -147,29 +149,33 @@ class Catalog:
         chats = self.conversations.values()
         return {chat.id: chat.version_of for chat in chats if chat.version_of}
 
-    def find_chat(self, text: str, *, exactly: bool = False) -> Conversation:
+    def find_chat(
+        self, text: str, *, exactly: bool = False, last_among: Container[str] | None = None
+    ) -> Conversation:
         """Finds one chat by its id, the start of its id, or its title, or raises an error.
 
-        Unless `exactly` is set, some words of the title will do, and `last` is the latest chat.
+        Unless `exactly` is set, a short start of the id or some words of the title will do, and
+        `last` is the latest chat, of those with an id in `last_among` if that is given.
         """
         if text in self.conversations:
             return self.conversations[text]
         wanted = " ".join(folded(text).split())
-        matches = [chat_id for chat_id in self.conversations if text and chat_id.startswith(text)]
-        cause = f"'{text}' begins {len(matches)} chat ids"
-        if not matches:
-            titled = self._ids_with_title([wanted.__eq__]) if wanted else []
-            if wanted == LAST and not (titled or exactly):
-                return self._latest_chat()
-            matches = titled or self._ids_in_any_case(wanted)
-            if wanted and not (matches or exactly):
-                matches = self._ids_with_title(
-                    [
-                        lambda title: wanted in title,
-                        lambda title: all(word in title for word in wanted.split()),
-                    ]
-                )
-            cause = f"'{text}' fits {len(matches)} chats"
+        by_id = self._ids_beginning_with(text)
+        by_title = self._ids_with_title(wanted, whole=True)
+        if wanted == LAST and not (by_title or exactly):
+            return self._latest_chat(last_among)
+        if not (by_title or exactly):
+            by_title = self._ids_with_title(wanted, whole=False)
+        is_short = len(text) < SHORT_ID_LENGTH
+        if is_short and exactly:
+            matches = by_title
+        elif is_short:  # a word such as `404` or `db` may begin an id by chance
+            matches = list(dict.fromkeys([*by_id, *by_title]))
+        else:
+            matches = by_id or by_title
+        cause = f"'{text}' fits {len(matches)} chats"
+        if matches == by_id:
+            cause = f"'{text}' begins {len(matches)} chat ids"
         if len(matches) == 1:
             return self.conversations[matches[0]]
         if matches:
@@ -193,10 +199,12 @@ class Catalog:
         )
         return "  ".join(filter(None, facts))
 
-    def _latest_chat(self) -> Conversation:
+    def _latest_chat(self, among: Container[str] | None) -> Conversation:
         """Returns the chat with messages that was used last, not counting subagents."""
         latest, latest_time = None, None
         for chat in self.conversations.values():
+            if among is not None and chat.id not in among:
+                continue
             time = chat.fullest.updated_at or chat.fullest.created_at
             is_candidate = chat.state is State.ACTIVE and not chat.parent_id
             if is_candidate and time and (latest_time is None or time > latest_time):
@@ -205,14 +213,27 @@ class Catalog:
             raise CursorkitError(f"No chat has a date, so none is `{LAST}`. See `cursorkit chats`.")
         return latest
 
-    def _ids_in_any_case(self, start: str) -> list[str]:
-        """Returns the chat ids that begin with a lower-case text, in whatever case they are."""
-        return [
-            chat_id for chat_id in self.conversations if start and chat_id.lower().startswith(start)
-        ]
+    def _ids_beginning_with(self, start: str) -> list[str]:
+        """Returns the chat ids that begin with a text, in its own letter case if any does."""
+        if not start.strip():
+            return []
+        folded_start = start.strip().lower()
+        found = [each for each in self.conversations if each.lower().startswith(folded_start)]
+        return [chat_id for chat_id in found if chat_id.startswith(start)] or found
 
-    def _ids_with_title(self, tests: list[Callable[[str], bool]]) -> list[str]:
-        """Returns the chats whose title passes the first test that any does, active ones if any."""
+    def _ids_with_title(self, wanted: str, *, whole: bool) -> list[str]:
+        """Returns the chats whose title is a folded text, or else holds it or all of its words.
+
+        If any of those is active, only the active ones are returned.
+        """
+        if not wanted:
+            return []
+        tests: list[Callable[[str], bool]] = [lambda title: title == wanted]
+        if not whole:
+            tests = [
+                lambda title: wanted in title,
+                lambda title: all(word in title for word in wanted.split()),
+            ]
         chats = (chat.fullest for chat in self.conversations.values() if chat.title)
         titles = {chat.id: " ".join(folded(chat.title or "").split()) for chat in chats}
         for test in tests:
@@ -229,7 +250,8 @@ class Catalog:
             """Scores from 0 to 1 how much a chat's id or title resembles the text."""
             if text.casefold() in (chat.title or "").casefold():
                 return 1
-            return SequenceMatcher(None, text, chat.id[: len(text) + 1]).ratio()
+            names = [chat.id[: len(text) + 1], *(chat.title or "").casefold().split()]
+            return max(SequenceMatcher(None, text.casefold(), name).ratio() for name in names)
 
         ranked = sorted(self.conversations.values(), key=likeness, reverse=True)
         return [chat.id for chat in ranked[:3]]

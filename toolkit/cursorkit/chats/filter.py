@@ -51,18 +51,19 @@ class ChatFilter:
 
         With `exactly`, a chat needs its id or its whole title, and a project its path or its id.
         """
-        named = (catalog.find_chat(text, exactly=exactly).fullest for text in self.chats)
-        chats = list({chat.id: chat for chat in named}.values())
-        if not chats:
-            chats = [chat.fullest for chat in catalog.conversations.values()]
-            chats.sort(key=lambda chat: chat.id)
-            chats.sort(key=lambda chat: chat.updated_at or chat.created_at or _NEVER, reverse=True)
-        states = self.states or (ALL_STATES if self.chats else WITH_CONTENT)
         placed = {
             chat.id
             for text in self.workspaces
             for chat in _chats_in_workspace(catalog, os.fspath(text), exactly)
         }
+        among = placed if self.workspaces else None
+        named = (catalog.find_chat(text, exactly=exactly, last_among=among) for text in self.chats)
+        chats = list({chat.id: chat.fullest for chat in named}.values())
+        if not chats:
+            chats = [chat.fullest for chat in catalog.conversations.values()]
+            chats.sort(key=lambda chat: chat.id)
+            chats.sort(key=lambda chat: chat.updated_at or chat.created_at or _NEVER, reverse=True)
+        states = self.states or (ALL_STATES if self.chats else WITH_CONTENT)
         title = folded(self.title or "")
         chats = [
             chat

@@ -97,10 +97,11 @@ class ChatStore:
 
     def undeleted_header(self, chat: Conversation) -> dict[str, Json]:
         """Returns `header`, but as it was before the chat was deleted if its entry is blank."""
-        stored = self.stored_header(chat)
+        stored, record = self.stored_header(chat), self.record(chat)
+        if not record:  # its name went with its record, so its first prompt names it
+            chat = replace(chat, is_named=True)
         if not is_blanked(stored):
             return self.header(chat)
-        record = self.record(chat)
         before_deletion = replace(chat, updated_at=parse_time(saved_at(record)))
         return build_header(before_deletion, unblanked(stored), lambda: record)
 

@@ -6,6 +6,7 @@ from operator import attrgetter
 
 import click
 
+from cursorkit.chats.catalog import SHORT_ID_LENGTH
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.chats.shown import ChatSummary
 from cursorkit.cli.options import data_command, filter_options, format_option
@@ -18,7 +19,6 @@ from cursorkit.output.text import abbreviate_paths, shorten, terminal_width
 from cursorkit.text.dates import Clock
 from cursorkit.text.wording import count
 
-_MIN_ID_LENGTH = 8
 _MAX_TITLE_WIDTH = 80
 _CSV_COLUMNS = (
     *("id", "title", "state", "messages", "workspace_id", "location", "created_at", "updated_at"),
@@ -28,7 +28,7 @@ _CSV_COLUMNS = (
 
 def short_ids(chat_ids: Iterable[str]) -> dict[str, str]:
     """Maps each chat id to its shortest unique prefix of at least 8 characters."""
-    lengths = dict.fromkeys(sorted(chat_ids), _MIN_ID_LENGTH)
+    lengths = dict.fromkeys(sorted(chat_ids), SHORT_ID_LENGTH)
     for first, second in pairwise(lengths):
         pairs = enumerate(zip(first, second, strict=False))
         differences = (index for index, (left, right) in pairs if left != right)

@@ -36,6 +36,7 @@ Suggest = Callable[..., str]
 """Builds a cursorkit command for the user to paste, as `Run.suggest` does."""
 
 _MAX_ROWS = 20
+_MAX_PROMPT_WIDTH = 80
 _MAX_LINES = 5
 _RESERVED_OVERWRITTEN_ROWS = 8
 _SHORT_ID_LENGTH = 8
@@ -93,7 +94,7 @@ def _coverage_notes(result: FileVersions | Restoration) -> Iterator[str]:
 def _no_history_lines(history: FileVersions, suggest: Suggest) -> Iterator[str]:
     """Yields a message that no version was found, and suggests where else to look."""
     if history.path is None:
-        yield "Cursor kept no such text that nothing names."
+        yield "Cursor kept no such text without its file's name."
     elif history.moved_to:
         command = suggest("files", history.moved_to)
         yield f"{abbreviate_paths(history.path)} was migrated. See: {command}"
@@ -156,7 +157,7 @@ def _file_headline(history: FileVersions, whole_count: int) -> str:
     partial_count = len(history.versions) - whole_count
     in_part = f", and {partial_count:,} in part" if partial_count else ""
     if history.path is None:
-        return f"{count(whole_count, 'whole text')} that nothing names{in_part}, latest first."
+        return f"{count(whole_count, 'whole text')} without a file name{in_part}, latest first."
     file = history.files[0]
     headline = (
         f"{count(whole_count, 'whole version')} of {abbreviate_paths(history.path)}{in_part}."
@@ -369,6 +370,10 @@ def _restored_file_lines(
     yield one_line(f"Wrote {path}: version {version}, {when}, {size(file.bytes)}, {file.grade}.")
     if file.is_before_prompt:
         yield "That is the text from before the last prompt that changed the file."
+    if file.is_previous:
+        yield "No prompt is known to have changed the file, so that is the text before its newest."
+    if restoration.at:
+        yield f"That is the file as of {clock.with_zone(restoration.at, seconds=True)}."
     if file.kept:
         yield f"The file that was there is kept as {abbreviate_paths(str(file.kept))}."
     if file.alternative:
@@ -408,7 +413,10 @@ def _restored_folder_lines(
         (file.path.relative_to(restoration.destination).as_posix(), file) for file in written
     ]
     if taken_back := [name for name, file in named_files if file.is_before_prompt]:
-        yield one_line(f"As before the last prompt: {first_few(taken_back, _MAX_LINES)}.")
+        names = first_few(taken_back, _MAX_LINES)
+        yield one_line(f"As before the last prompt that edited files: {names}.")
+        if restoration.prompt:
+            yield one_line(f"That prompt was: {shorten(restoration.prompt, _MAX_PROMPT_WIDTH)}")
     if kept := [file.kept.name for file in written if file.kept]:
         yield one_line(f"What was there is kept beside each: {first_few(kept)}.")
     alternatives = []

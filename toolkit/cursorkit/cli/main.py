@@ -96,6 +96,8 @@ class TaskGroup(click.Group):
         name = args[0].lower()
         if name in COMMANDS:
             args = [name, *args[1:]]
+        elif name in ("help", "version") and not ctx.resilient_parsing:
+            ctx.fail(f"No such command '{args[0]}'. Did you mean 'cursorkit --{name}'?")
         elif not name.startswith("-") and not ctx.resilient_parsing:
             from difflib import get_close_matches
 

@@ -18,7 +18,7 @@ from cursorkit.errors import CursorkitError, UsageError
 from cursorkit.format.model import State
 from cursorkit.output.text import escape_controls
 from cursorkit.sources.locate import locate
-from cursorkit.text.dates import parse_date
+from cursorkit.text.dates import parse_date, parse_period_end
 from cursorkit.text.wording import first_few
 
 _MAX_COMPLETIONS = 200
@@ -186,19 +186,14 @@ def format_option(*other_formats: str) -> Decorator:
 def _parse_period(
     run: Run, since: str | None, until: str | None
 ) -> tuple[datetime | None, datetime | None]:
-    """Parses `--since` and `--until`. For `--until`, a day means the day's end."""
-
-    def parse(option: str, text: str, **how: bool) -> datetime:
-        """Parses one of the two, and names that option in any error."""
-        try:
-            return parse_date(text, run.clock, **how)
-        except UsageError as error:
-            raise click.BadParameter(escape_controls(str(error)), param_hint=option) from None
-
-    start = None if since is None else parse("--since", since)
-    end = None if until is None else parse("--until", until, end_of_day=True)
-    if start and until and end and end < start:  # as for 9:00 to 18:00, typed at noon
-        end = parse("--until", until, end_of_day=True, may_be_ahead=True)
+    """Parses `--since` and `--until`, and names the option in any error."""
+    option = "--since"
+    try:
+        start = None if since is None else parse_date(since, run.clock)
+        option = "--until"
+        end = None if until is None else parse_period_end(until, run.clock, start)
+    except UsageError as error:
+        raise click.BadParameter(escape_controls(str(error)), param_hint=option) from None
     return start, end
 
 
@@ -208,7 +203,7 @@ _FILTER_OPTIONS = (
         metavar="CHAT",
         multiple=True,
         shell_complete=complete_chat,
-        help="Only this chat: an id, part of a title, or last. Can be repeated.",
+        help="Only this chat, by its id or title. Can be repeated.",
     ),
     click.option(
         "--workspace",

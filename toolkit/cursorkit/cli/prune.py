@@ -89,7 +89,8 @@ def command(
     """Move chats out of Cursor into an archive, and give their space back.
 
     With no option, it shows where the space is, and changes nothing. Pinned chats, and those with
-    an unsent draft or edits to review, are spared unless --chat names them.
+    an unsent draft or edits to review, are spared unless --chat names them. Here --chat needs an id
+    or a whole title, and --workspace a path or an id.
     """
     if in_archive:
         has_other_filter = replace(chat_filter, chats=()).is_set

@@ -52,7 +52,7 @@ cursorkit repair --chat 00812842"""
 )
 @search_option
 @click.option(
-    "--add-headers", is_flag=True, help="Give chats from before Cursor 3 a global header."
+    "--add-headers", is_flag=True, help="Also list chats from before Cursor 3 in Cursor 3's index."
 )
 @click.option(
     "--add-lists", is_flag=True, help="After a downgrade: list Cursor 3 chats in their workspaces."

@@ -116,7 +116,14 @@ def _with_project_name_resolved(profile: Profile, old: str) -> str:
         return old
     if any(chat.location == place for chat in catalog.by_workspace[None]):
         return old
-    return catalog.display(catalog.project_named(old, only_stranded=True)) or old
+    if lost := catalog.project_named(old, only_stranded=True):
+        return catalog.display(lost) or old
+    if present := catalog.project_named(old):
+        raise CursorkitError(
+            f"'{old}' is {catalog.display(present)}, and that folder is still there. To take its "
+            "chats away from it, give that path."
+        )
+    return old
 
 
 def _are_one_remote_folder(catalog: Catalog, old: Workspace, new: Workspace) -> bool:

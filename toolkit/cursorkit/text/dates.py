@@ -19,13 +19,23 @@ MINUTES_IN_UNIT = {
 }
 """The units of an age or an interval, each in the singular."""
 _AGE = re.compile(r"(?:(\d{1,6}(?:\.\d+)?) ?|last |an? |one )([a-z]+?)s?\.?(?: ago)?", re.ASCII)
+_AGE_TERM = re.compile(r"(\d{1,6}) ?([a-z]+?)s?\b(?:,? and |,? )?", re.ASCII)
+_HOURS_AND_NUMBER = re.compile(r"(\d\d?)h(\d\d)", re.ASCII)
+_DOTTED_TIME = re.compile(r"(?<![\d.:])(\d\d?)\.(\d\d)(?= ?[ap]m|$)", re.ASCII)
+_DECIMAL = re.compile(r"(?<![\d.:])\d+(?:\.\d+|,\d\d?)(?![\d.:])", re.ASCII)
+_TIME_BEFORE_DAY = re.compile(r"(?:at )?(\d\S*(?: [ap]m)?),? (?:on )?((?:last )?[a-z]+day)")
+_WITH_SECONDS = re.compile(r":\d\d:\d\d|[Tt]\d{6}", re.ASCII)
+_CLOCK_WORDS = {"noon": "12:00", "midday": "12:00", "midnight": "0:00"}
 _YEAR_FIRST = re.compile(
     r"(?P<year>\d{4})(?:[-/.](?P<month>\d\d?)(?:[-/.](?P<day>\d\d?))?)?(?=$|[t ,])", re.ASCII
 )
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-_NAMED_DAY = re.compile(r"(?P<last>last )?(?P<name>[a-z]{3,9}),?(?P<clock>(?: at)? \d\d?[:ap ].*)?")
+_NAMED_DAY = re.compile(
+    r"(?P<last>last )?(?P<name>[a-z]{3,9}),?(?P<clock>(?: at)? \d\d?(?::| ?[ap]m\b).*)?"
+)
 _OFFSET_AFTER_UTC = re.compile(r"\b(?:utc|gmt) ?(?=[+-]\d)")
+_EPOCH_YEAR = 1970
 _LIKELY_YEARS = range(1990, 2101)
 _YEARS_THAT_SYSTEMS_CONVERT = range(1971, 3000)
 _LEAP_YEARS = (2000, 2004)
@@ -91,23 +101,40 @@ def parse_date(
 ) -> datetime:
     """Returns the moment, in UTC, that a typed date or age means. Raises `UsageError` if in doubt.
 
-    `end_of_day` gives the end of the day, month or year that is named. A date with no year, or a
-    time with no date, is the latest one that has begun, unless it `may_be_ahead`.
+    `end_of_day` gives the end of the day, month or year that is named. A weekday, a date with no
+    year or a time with no date is the latest one that has begun, unless it `may_be_ahead`.
     """
     words, now = " ".join(text.lower().split()), datetime.now(UTC)
     if words == "now":
         return now
     try:
-        if age := _parse_age(words):
+        if age := _parse_age(words) or _parse_age_in_several_units(words):
             return now - age
         today = clock.reading(now).date()
-        typed = _parse_parts(_with_named_day_spelled_out(words, today), text)
+        words = _with_named_day_spelled_out(_with_plain_time(words), today, may_be_ahead)
+        typed = _parse_parts(words, text)
         for candidate in _completions(typed, today):
             if may_be_ahead or candidate == typed or _moment(candidate, clock, text, False) <= now:
                 return _moment(candidate, clock, text, end_of_day)
     except (OverflowError, ValueError):
         pass
     raise _bad_date(text, 0, "There is no such date")
+
+
+def parse_period_end(text: str, clock: Clock, start: datetime | None) -> datetime:
+    """Returns the last moment of the day or minute that a typed date names.
+
+    One that lacks its year or its day is yet to come if it is later this month, or if it would
+    otherwise be before `start`, as for 9:00 to 18:00 typed at noon.
+    """
+    end = parse_date(text, clock, end_of_day=True)
+    ahead = parse_date(text, clock, end_of_day=True, may_be_ahead=True)
+    today, day_ahead = clock.reading(datetime.now(UTC)), clock.reading(ahead)
+    is_later_this_month = day_ahead.month == today.month and ahead - end > timedelta(weeks=2)
+    if is_later_this_month or (start and end < start):
+        end = ahead
+    names_minute = end.second == end.microsecond == 0 and not _WITH_SECONDS.search(text)
+    return end + timedelta(minutes=1) - timedelta.resolution if names_minute else end
 
 
 def _parse_age(words: str) -> timedelta | None:
@@ -129,8 +156,40 @@ def _parse_age(words: str) -> timedelta | None:
     return None
 
 
-def _with_named_day_spelled_out(words: str, today: date) -> str:
-    """Replaces `today`, `yesterday` or a lone weekday with the latest such date."""
+def _parse_age_in_several_units(words: str) -> timedelta | None:
+    """Returns the length of an age such as `1h30m`, or None for a text that is no such age."""
+    if match := _HOURS_AND_NUMBER.fullmatch(words):
+        hours, minutes = match.groups()
+        raise UsageError(
+            f"'{words}' is ambiguous: write {hours}:{minutes} for that time of day, or "
+            f"{words}min for that long ago."
+        )
+    spaced = re.sub(r"(?<=[a-z])(?=\d)", " ", words.removesuffix(" ago"))
+    terms = _AGE_TERM.findall(spaced)
+    if len(terms) < 2 or _AGE_TERM.sub("", spaced):
+        return None
+    total, follows_hours = timedelta(), False
+    for number, unit in terms:
+        term = _parse_age(f"{number}min" if unit == "m" and follows_hours else number + unit)
+        if term is None:
+            return None
+        total += term
+        follows_hours = MINUTES_IN_UNIT.get(unit) == MINUTES_IN_UNIT["hour"]
+    return total
+
+
+def _with_plain_time(words: str) -> str:
+    """Rewrites a time of day such as `2.30pm` or `noon` with a colon, and puts it after its day."""
+    words = " ".join(_CLOCK_WORDS.get(word, word) for word in words.split())
+    words = re.sub(r"(?<![a-z])([ap])\.m\b\.?", r"\1m", words)
+    if ":" not in words and not _DOTTED_TIME.fullmatch(words):  # alone, 5.11 may be a date
+        words = _DOTTED_TIME.sub(r"\1:\2", words)
+    match = _TIME_BEFORE_DAY.fullmatch(words)
+    return f"{match[2]} {match[1]}" if match else words
+
+
+def _with_named_day_spelled_out(words: str, today: date, may_be_ahead: bool) -> str:
+    """Replaces `today`, `yesterday` or a lone weekday with the latest such date, or the next."""
     match = _NAMED_DAY.fullmatch(words)
     if match is None:
         return words
@@ -140,8 +199,10 @@ def _with_named_day_spelled_out(words: str, today: date) -> str:
             days_ago = (today.weekday() - number) % 7
             if match["last"] and days_ago == 0:
                 days_ago = 7
+            elif may_be_ahead and days_ago and not match["last"]:
+                days_ago -= 7
     clock = match["clock"] or ""
-    if days_ago is None or (clock and not re.search(r":|[ap]m", clock)):
+    if days_ago is None:
         return words
     return f"{today - timedelta(days=days_ago)}{clock}"
 
@@ -182,6 +243,10 @@ def _parse_in_any_order(words: str, text: str) -> _TypedDate:
     typed = distinct[0] if distinct else _TypedDate()
     is_time_alone = typed.time_of_day is not None and not (typed.year or typed.month or typed.day)
     has_date = typed.month and (typed.day or typed.time_of_day is None)
+    if typed.year and not typed.day and str(typed.year) not in words:  # as in `Oct 45`
+        has_date = False
+    if typed.year and not _EPOCH_YEAR <= typed.year <= _LIKELY_YEARS[-1]:  # as in `Nov 5 1430`
+        has_date = False
     if not (is_time_alone or has_date):
         raise _bad_date(text, 0, "It is not a date")
     return typed
@@ -207,11 +272,14 @@ def _read(words: str, text: str, **order: bool) -> _TypedDate | None:
                 return timezone(timedelta(seconds=-seconds_west))
         if name:
             raise UsageError(
-                f"'{text}' is ambiguous: {name} is not this machine's zone, and such names are not "
-                "unique. Give its offset, such as +01:00."
+                f"'{text}' can't be read: {name} is no word for a time, and is not this machine's "
+                "zone. Names of zones are not unique, so for another give its offset from UTC, in "
+                "the form +HH:MM or -HH:MM."
             )
         return None
 
+    if _DECIMAL.search(words):  # dateutil would drop what follows the point
+        return None
     # dateutil would read UTC+1 as the zone one hour behind UTC.
     spelled = _OFFSET_AFTER_UTC.sub("", words).upper()
     # A part was typed if it comes out the same from two different defaults.

@@ -151,6 +151,16 @@ class FileHistory:
         """Returns the last whole text that the file held, even if it was deleted afterwards."""
         return next((state for state in reversed(self._timeline) if state.text), None)
 
+    def before_newest(self) -> FileSighting | None:
+        """Returns the last whole text that the file held before its newest one."""
+        newest = self.newest()
+        texts = (state for state in reversed(self._timeline) if state.text)
+        return next((state for state in texts if newest and state.text != newest.text), None)
+
+    def was_seen_by(self, chat_id: str | None) -> bool:
+        """Returns True if a chat read or changed the file."""
+        return any(state.moment.chat_id == chat_id for state in self._timeline)
+
     def state_at(self, time: datetime) -> FileSighting | None:
         """Returns the file's state at a given time.
 

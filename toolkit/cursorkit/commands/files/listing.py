@@ -148,7 +148,7 @@ class PathLookup:
             return
         command = self._profile.layout.command
         if self.place is None:
-            raise CursorkitError("Cursor kept no text that nothing names.")
+            raise CursorkitError("Cursor kept no text without its file's name.")
         if moved := self.moved_to:
             raise CursorkitError(
                 f"{self.display_path} was migrated. See: {command('files', moved)}"

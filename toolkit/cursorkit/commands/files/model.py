@@ -137,6 +137,8 @@ class WrittenFile:
     """The time to give `restore --at` to get the files as they were before that prompt."""
     is_before_prompt: bool = False
     """True if this is the text from before the last prompt that changed the file."""
+    is_previous: bool = False
+    """True if no prompt is known, and this is the version before the one that the file held."""
     kept: Path | None = None
     """Where the file that was in this one's place is now."""
 
@@ -151,6 +153,7 @@ class Omission(StrEnum):
     EXISTS = "exists"
     ALREADY_THERE = "already-there"
     UNWRITABLE = "unwritable"
+    CHANGED_SINCE = "changed-since"
 
 
 @dataclass(frozen=True)
@@ -176,3 +179,5 @@ class Restoration:
     searched_everywhere: bool = True
     chats_only: bool = False
     """True if the data is an archive or a lone database, which lacks the sources outside chats."""
+    prompt: str | None = None
+    """The start of the prompt that was taken back, if one was. Secrets in it are masked."""

@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -13,12 +14,16 @@ from pathlib import Path
 
 from cursorkit.chats.profile import Profile
 from cursorkit.commands.files.history import DistinctText, FileHistory
+from cursorkit.commands.files.last_prompt import (
+    LastPrompt,
+    find_last_prompt,
+    maybe_removed_by_later_prompt,
+)
 from cursorkit.commands.files.listing import NEWEST, PathLookup, version_id
 from cursorkit.commands.files.model import (
     CHATS_ONLY,
     Omission,
     OmittedFile,
-    OnDisk,
     Restoration,
     WrittenFile,
 )
@@ -31,7 +36,7 @@ from cursorkit.system.copying import create_private
 from cursorkit.system.files import absolute_path, is_within, real_path
 from cursorkit.system.hashing import hash_file
 from cursorkit.text.dates import Clock
-from cursorkit.text.wording import count
+from cursorkit.text.wording import count, first_few
 
 # On Windows, a name that matches this would mean a device, a stream, a drive, or another file.
 _NOT_ON_WINDOWS = re.compile(
@@ -39,6 +44,7 @@ _NOT_ON_WINDOWS = re.compile(
     re.IGNORECASE,
 )
 _KEPT_SUFFIX = ".before-restore"
+_MADE_BY_PROMPT = "the last prompt made it, so it has no earlier text"
 
 
 class NotWrittenError(Exception):
@@ -56,9 +62,10 @@ def is_plain_name(name: str, *, on_windows: bool = os.name == "nt") -> bool:
     return not (on_windows and _NOT_ON_WINDOWS.search(name))
 
 
-def check_destination(layout: Layout, target: Path, *, is_folder: bool) -> None:
-    """Raises unless a file, or a folder's files, may be restored to `target`."""
-    if not is_folder and os.path.isdir(target):
+def check_destination(layout: Layout, to: str | os.PathLike[str], *, is_folder: bool) -> None:
+    """Raises unless a file, or a folder's files, may be restored to the path `to`."""
+    target = absolute_path(to)
+    if not is_folder and (os.path.isdir(target) or os.fspath(to).endswith(("/", os.sep))):
         raise CursorkitError(f"{target} is a directory. For one file, name a new file in it.")
     if not is_folder and os.path.lexists(target):
         raise CursorkitError(
@@ -96,7 +103,9 @@ class RestoreTarget:
                 _create_without_overwriting(file, staged, self._mode_like(original))
                 return _verified(file, staged.name), None
             if file.is_file() and hash_file(file) == staged.name:
-                raise NotWrittenError(Omission.ALREADY_THERE, "it is there already")
+                raise NotWrittenError(
+                    Omission.ALREADY_THERE, "the text to restore is there already"
+                )
             if self._in_place and file.is_file():
                 require_output_directory(self._layout, real_path(file).parent)
                 return file, _replace_keeping(file, staged)
@@ -104,6 +113,8 @@ class RestoreTarget:
             raise NotWrittenError(Omission.UNWRITABLE, explain_os_error(error, file)) from error
         except (CursorkitError, UnicodeError) as error:
             raise NotWrittenError(Omission.UNWRITABLE, str(error)) from error
+        if self._in_place:
+            raise NotWrittenError(Omission.UNWRITABLE, "something that is no file is in its place")
         raise NotWrittenError(Omission.EXISTS, "another file is there, and is never overwritten")
 
     def _make_directory(self, directory: Path) -> None:
@@ -170,6 +181,7 @@ class _Choice:
     alternative: str | None = None
     first_found: bool = False
     is_before_prompt: bool = False
+    is_previous: bool = False
 
 
 def restore_files(
@@ -188,19 +200,14 @@ def restore_files(
     version. `in_place` writes to the file itself, and keeps the present one beside it. Nothing else
     is overwritten, and no partial text is written. With no path, `version` names an unnamed text.
     """
-    if in_place == (to is not None):
-        raise UsageError("Give either --to DEST, or --in-place.")
-    if version is not None and at is not None:
-        raise UsageError("Give either --version or --at.")
-    if path is None and version is None:
-        raise UsageError("An unnamed text has only its id. Give that to --version.")
-    if to is not None and not os.fspath(to):
-        raise UsageError("DEST is empty. Name a new file, or a directory for a folder.")
+    _check_arguments(path, to, version, at, in_place)
     if at and not at.tzinfo:
         at = at.replace(tzinfo=UTC)
     lookup = PathLookup(profile, path, everywhere=everywhere)
     lookup.require_history()
     target = _own_place(profile, lookup) if to is None else absolute_path(to)
+    is_default = version is None and at is None
+    prompt = find_last_prompt(lookup) if is_default else LastPrompt()
     result = Restoration(
         path=lookup.display_path,
         destination=target,
@@ -208,29 +215,30 @@ def restore_files(
         at=at,
         searched_everywhere=lookup.gatherer.searched_everywhere,
         chats_only=lookup.chats_only,
+        prompt=lookup.excerpt(prompt.moment.prompt) if prompt.to_take_back else None,
     )
-    rolled_back = _changed_by_last_prompt(lookup) if version is None and at is None else []
     histories = lookup.histories
-    if in_place and lookup.is_folder and version is None and at is None and target.exists():
-        if not rolled_back:
-            raise CursorkitError(
-                f"No prompt is known to have changed a file in {lookup.display_path} last. Give "
-                "--at TIME, or name one file."
-            )
-        histories = rolled_back
+    if is_default and in_place and lookup.is_folder and target.exists():
+        _require_clear_last_prompt(profile, lookup, prompt)
+        histories = prompt.to_take_back
+        for history, reason in _left_in_place(prompt):
+            _report_omission(profile, lookup, result, history, reason)
     choices = []
     for history in histories:
         try:
-            if history in rolled_back:
+            if history in prompt.to_take_back:
                 choices.append(_choose_before_prompt(history))
+            elif is_default and in_place and not lookup.is_folder:
+                newest = _choose_by_time(history, None, profile.layout.clock)
+                choices.append(_choose_other_than_present(lookup, prompt, newest, target))
             elif version is None or version.lower() == NEWEST:
                 choices.append(_choose_by_time(history, at, profile.layout.clock))
             else:
                 choices.append(_choose_by_id(lookup, version))
         except NotWrittenError as error:
             _report_omission(profile, lookup, result, history, error)
-    if not in_place:
-        check_destination(profile.layout, target, is_folder=lookup.is_folder)
+    if to is not None:
+        check_destination(profile.layout, to, is_folder=lookup.is_folder)
     staging_directory = _stage_versions(profile, lookup, choices)
     destination = RestoreTarget(profile.layout, target, in_place=in_place)
     for done, choice in enumerate(choices, 1):
@@ -248,6 +256,24 @@ def restore_files(
     return result
 
 
+def _check_arguments(
+    path: object, to: str | os.PathLike[str] | None, version: str | None, at: object, in_place: bool
+) -> None:
+    """Raises `UsageError` unless the arguments of `restore_files` go together."""
+    if in_place == (to is not None):
+        raise UsageError("Give either --to DEST, or --in-place.")
+    if version is not None and at is not None:
+        raise UsageError("Give either --version or --at.")
+    if not isinstance(at, datetime | None):
+        raise UsageError("`at` takes a datetime.")
+    if path is None and version is None:
+        raise UsageError("An unnamed text has only its id. Give that to --version.")
+    if to is not None and not os.fspath(to):
+        raise UsageError("DEST is empty. Name a new file, or a directory for a folder.")
+    if to == "-":
+        raise UsageError("restore writes files. To print a version, use `cursorkit files --show`.")
+
+
 def _own_place(profile: Profile, lookup: PathLookup) -> Path:
     """Returns the path to restore to in place. Raises unless it is one that may be written."""
     layout, folders, place = profile.layout, profile.catalog.folders, lookup.place
@@ -261,31 +287,54 @@ def _own_place(profile: Profile, lookup: PathLookup) -> Path:
     )
 
 
-def _changed_by_last_prompt(lookup: PathLookup) -> list[FileHistory]:
-    """Returns the files that the last prompt changed, and that a restore takes back to before it.
+def _require_clear_last_prompt(profile: Profile, lookup: PathLookup, prompt: LastPrompt) -> None:
+    """Raises unless it is clear which prompt to take back in a folder."""
+    if missing := maybe_removed_by_later_prompt(profile, lookup, prompt):
+        names = first_few(map(lookup.name_of, missing))
+        command = profile.layout.command("restore", lookup.path_of(missing[0]) or "", "--in-place")
+        raise CursorkitError(
+            f"It is not clear which prompt to take back, so nothing was changed. Missing: {names}. "
+            "A prompt after the last edit may have removed that with a shell command. Restore "
+            f"single files, as with: {command}"
+        )
+    if not (prompt.to_take_back or prompt.made or prompt.lost_since or prompt.saved_since):
+        raise CursorkitError(
+            f"No prompt is known to have changed a file in {lookup.display_path}. Give --at TIME, "
+            "or name one file."
+        )
 
-    A file that was lost in another way since then is not among them, as its newest text is wanted.
+
+def _left_in_place(prompt: LastPrompt) -> Iterator[tuple[FileHistory, NotWrittenError]]:
+    """Yields each file that the last prompt changed and that stays as it is, with the reason."""
+    for history in prompt.made:
+        yield history, NotWrittenError(Omission.DID_NOT_EXIST, _MADE_BY_PROMPT)
+    for history in prompt.saved_since:
+        reason = "it was saved again after that prompt. Name it alone to restore it"
+        yield history, NotWrittenError(Omission.CHANGED_SINCE, reason)
+    for history in prompt.lost_since:
+        reason = "it has gone since that prompt. Name it alone to restore it"
+        yield history, NotWrittenError(Omission.CHANGED_SINCE, reason)
+
+
+def _choose_other_than_present(
+    lookup: PathLookup, prompt: LastPrompt, newest: _Choice, file: Path
+) -> _Choice:
+    """Chooses what to put in a file's place when there is no prompt to take back.
+
+    That is the newest version, unless the file holds it or a restore has just set it aside.
     """
-    changes = {
-        history: change for history in lookup.histories if (change := history.last_prompted_change)
-    }
-    if not changes:
-        return []
-    latest = max(changes.values(), key=lambda change: change.last_edit.order)
-    changed = []
-    for history, change in changes.items():
-        if change.prompt != latest.prompt or not change.before.text:
-            continue
-        newest, state = history.newest(), lookup.summarise(history).on_disk
-        was_deleted = change.after is not None and change.after.is_absence
-        is_lost = state is OnDisk.MISSING and not was_deleted
-        was_saved_since = newest is not None and newest.order > change.last_edit.order
-        has_other_text = bool(newest and change.after and newest.text != change.after.text)
-        has_later_work = was_saved_since and has_other_text
-        is_only_file_as_saved = state is OnDisk.SAME and not lookup.is_folder
-        if not is_lost and (is_only_file_as_saved or not has_later_work):
-            changed.append(history)
-    return changed
+    history, kept = newest.history, file.with_name(file.name + _KEPT_SUFFIX)
+    previous = history.before_newest()
+    if lookup.is_on_disk(history, newest.version):
+        if history in prompt.made:
+            raise NotWrittenError(Omission.DID_NOT_EXIST, _MADE_BY_PROMPT)
+        if previous is None:
+            raise NotWrittenError(Omission.ALREADY_THERE, "Cursor kept no other text of it")
+        return _Choice(history, history.version_of(previous), is_previous=True)
+    was_set_aside = kept.is_file() and hash_file(kept) == newest.version.text.sha256
+    if was_set_aside and previous and lookup.is_on_disk(history, history.version_of(previous)):
+        return _Choice(history, history.version_of(previous), is_previous=True)
+    return newest
 
 
 def _choose_before_prompt(history: FileHistory) -> _Choice:
@@ -317,6 +366,7 @@ def _describe_written(
         before_prompt=version_id(replaced) if replaced else None,
         before_prompt_at=change.start if change and replaced else None,
         is_before_prompt=choice.is_before_prompt,
+        is_previous=choice.is_previous,
         kept=kept,
     )
 

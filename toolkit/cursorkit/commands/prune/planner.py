@@ -168,6 +168,10 @@ def plan_prune(
     those is removed.
     """
     require_writable(profile.layout)
+    if not isinstance(older_than, str | datetime | None):
+        raise UsageError("`older_than` takes a datetime, or a text such as '90d'.")
+    if chosen.title is not None and not chosen.title.strip():
+        raise UsageError("--title is blank, so it would choose every chat. Give some words.")
     if not (chosen.is_set or older_than or unreferenced):
         raise UsageError(
             "Say what to prune: --older-than, --unreferenced or a filter. A bare `cursorkit prune` "

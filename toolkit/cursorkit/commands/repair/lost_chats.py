@@ -183,8 +183,8 @@ class LostChats:
         sentences = [RescueTally.of(counted).outcome()]
         if branches := [each.chat_id[:8] for each in counted if each.has_other_branch]:
             sentences.append(
-                f"The transcript of {first_few(branches)} went on from another prompt. Those turns "
-                "stay there, and `cursorkit show` reads them."
+                f"The transcript of {first_few(branches)} has turns that do not follow on from the "
+                "chat, so they were not added to it. `cursorkit show` reads them."
             )
         if without_blobs := len(self._rescuer.with_absent_blobs):
             sentences.append(f"{count(without_blobs, 'chat')} can be read, but may not continue.")
