@@ -194,8 +194,10 @@ def parse(key: str) -> Key:
 
 def chat_of(key: str) -> str | None:
     """Returns the id of the chat that owns a row, or None if the row's key names no chat."""
-    family, owner_id, _ = parse(key)
-    return owner_id if family and family.owner is Owner.CHAT else None
+    family = family_of(key)
+    if family is None or family.owner is not Owner.CHAT:
+        return None
+    return key[len(family.prefix) :].partition(":")[0]
 
 
 def is_shared(key: str) -> bool:

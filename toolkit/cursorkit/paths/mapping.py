@@ -11,6 +11,8 @@ from urllib.parse import quote
 
 from cursorkit.paths.location import Location, Platform, parse_native, parse_uri, parse_uri_object
 
+# `.cursor` alone is common in code. A separator follows it: plain, escaped or percent-encoded.
+_STORAGE_NEEDLES = (b"workspacestorage", b".cursor/", b".cursor\\", b".cursor%")
 _STORAGE_ANCHOR = re.compile(r"/(?=workspaceStorage/|\.cursor/(?:projects|plans)/)")
 _MAX_PATH_LENGTH = 32_767
 _END_OF_NAME = rb"(?![\w%\x80-\xff-]|\.\w)"
@@ -197,7 +199,7 @@ class PathMap:
         The words are lower-case ASCII. If a rule has no usable word, the only word is the empty
         one, which matches every text.
         """
-        words = {b"workspacestorage", b".cursor"} if self.storage else set()
+        words = set(_STORAGE_NEEDLES) if self.storage else set()
         for old in (old for old, new in self.rules if old != new):
             for part in (old.name, old.path):
                 runs = re.findall("[A-Za-z0-9]+", unicodedata.normalize("NFC", part))

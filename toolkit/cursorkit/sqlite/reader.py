@@ -23,7 +23,7 @@ from cursorkit.system.files import SIDECARS, real_path, sidecar, without_long_pa
 from cursorkit.system.scratch import Scratch, remove_abandoned
 
 _SPARE_DISK_BYTES = 50_000_000
-_CACHE_KIB = 10_000
+_CACHE_KIB = 4_000
 _MAX_OPEN_DATABASES = 24  # macOS allows a process 256 open files
 
 

@@ -90,6 +90,16 @@ def _changes_in(block: bytes) -> list[RowChange]:
     return changes
 
 
+def pack_change(change: RowChange) -> bytes:
+    """Returns a row change in a form that takes little memory. `unpack_change` reverses that."""
+    return zlib.compress(_ENCODER.encode(change), level=1)
+
+
+def unpack_change(packed: bytes) -> RowChange:
+    """Returns the row change that `pack_change` was given."""
+    return _DECODER.decode(zlib.decompress(packed))
+
+
 def block_offsets(spool: Path) -> list[int]:
     """Returns where each block of a spool file begins, so that several processes can share them."""
     offsets = [0]

@@ -12,7 +12,14 @@ from cursorkit.change.apply.live_database import write_to_copy
 from cursorkit.change.apply.resuming import remaining_change
 from cursorkit.change.plan.pending import PlannedFilesystem
 from cursorkit.change.plan.rows import RowChange, RowValue, apply_delta
-from cursorkit.change.plan.spool import PAYLOAD, NewValues, read_spool, read_with_values
+from cursorkit.change.plan.spool import (
+    PAYLOAD,
+    NewValues,
+    pack_change,
+    read_spool,
+    read_with_values,
+    unpack_change,
+)
 from cursorkit.change.plan.steps import (
     AddFile,
     CreateDatabase,
@@ -271,16 +278,20 @@ class PlannedData(PresentData):
         open_base: Callable[[], Database] | None,
     ) -> Callable[[], bytes | None] | None:
         """Returns a function that reads a changed row's new value, unless the change holds it."""
-        new, delta = change.after, change.delta
+        is_kept_apart = change.after is not None and change.after.is_kept_apart
+        if not is_kept_apart and change.delta is None:
+            return None
+        packed = pack_change(change)  # the delta of a record has an entry for each of its links
 
         def read() -> bytes | None:
             """Reads the row's new value from where it is kept, or makes it with the delta."""
-            if new and new.is_kept_apart:
-                return self._new_values(step).read(change, new, offset)
-            row = open_base().get(change.table, to_text(change.key)) if open_base else None
-            return row and row.value and apply_delta(row.value, delta or [])
+            kept = unpack_change(packed)
+            if kept.after and kept.after.is_kept_apart:
+                return self._new_values(step).read(kept, kept.after, offset)
+            row = open_base().get(kept.table, to_text(kept.key)) if open_base else None
+            return row and row.value and apply_delta(row.value, kept.delta or [])
 
-        return read if (new and new.is_kept_apart) or delta is not None else None
+        return read
 
     def _new_values(self, step: EditRows) -> NewValues:
         """Returns the reader of a step's new values, which stays open until `close`."""

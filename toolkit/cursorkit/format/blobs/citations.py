@@ -50,9 +50,10 @@ _BYTE_CLASSES = b"".join(map(_byte_class, range(256)))
 
 def digest_in(key: str) -> bytes | None:
     """Returns the hash that a content-addressed row's key ends in, or None for any other key."""
-    with suppress(ValueError):
+    try:
         return bytes.fromhex(key[-64:]) if keys.is_shared(key) else None
-    return None
+    except ValueError:
+        return None
 
 
 def can_be_traced(digest: bytes) -> bool:

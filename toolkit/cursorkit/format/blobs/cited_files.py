@@ -102,13 +102,20 @@ def file_links(data: bytes) -> set[FileLink]:
     """Finds the links in a stored value to files in Cursor's own folders."""
     links = set()
     for marker, pattern in _LINK_PATTERNS.items():
-        if bytesearch.contains(data, marker):
+        if _names_folder(data, marker):
             for folder, text in pattern.findall(data):
                 links.add(FileLink(_with_slashes(folder), _with_slashes(text)))
     has_request = bytesearch.contains(data, b'"requestId":')
     for request_id in _REQUEST_ID.findall(data) if has_request else ():
         links.update(FileLink(folder, f"{to_text(request_id)}/") for folder in CHECKPOINT_FOLDERS)
     return links
+
+
+def _names_folder(data: bytes, name: bytes) -> bool:
+    """Returns True if a name occurs with a separator after it, as `.cursor` in code does not."""
+    if not bytesearch.contains(data, name):
+        return False
+    return bytesearch.contains(data, name + b"/") or bytesearch.contains(data, name + b"\\")
 
 
 def linked_images(data: bytes) -> set[str]:
