@@ -112,7 +112,9 @@ def test_an_archive_on_an_unplugged_disk_is_named(victim, run, tmp_path):
     told = run("doctor", code=4).stdout
     assert told.startswith("3 chats are missing.")
     assert "is not there now" in told
-    run("repair", "--yes")
+    told = run("repair", "--yes").stdout
+    assert "could not be searched" in told
+    assert "No backup, archive" not in told
     (tmp_path / "away").rename(tmp_path / "vault")
     assert first_line(run).endswith("3 can come back whole. Run: cursorkit repair")
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from cursorkit.change.memory import Memory
 from cursorkit.change.plan.builder import PlanBuilder
@@ -157,9 +158,13 @@ class LostChats:
             )
         for cause in self._survey.unusable.values():
             self._profile.warnings.add(f"Not searched for lost chats: {cause}")
-        for path in dict.fromkeys(self._survey.in_unread_source.values()):
-            if not path.exists():
-                note(f"The archive {path} had some of the missing chats, and is not there now.")
+        for path in self._absent_archives():
+            note(f"The archive {path} had some of the missing chats, and is not there now.")
+
+    def _absent_archives(self) -> list[Path]:
+        """Returns the archives that had some of the missing chats, and that can't be found."""
+        paths = dict.fromkeys(self._survey.in_unread_source.values())
+        return [path for path in paths if not path.exists()]
 
     def _still_lacking(self) -> set[Assembly]:
         """Returns the chats that lack messages or blobs even once the repair is made."""
@@ -188,8 +193,14 @@ class LostChats:
             )
         if without_blobs := len(self._rescuer.with_absent_blobs):
             sentences.append(f"{count(without_blobs, 'chat')} can be read, but may not continue.")
-        if lacking:
-            command = self._profile.layout.command
+        command = self._profile.layout.command
+        if lacking and (absent := self._absent_archives()):
+            repair_from = command("repair", "--from", "DIR")
+            sentences.append(
+                f"More may be in {first_few(map(str, absent))}, which could not be searched. "
+                f"Connect its disk, or give its new place to `{repair_from}`."
+            )
+        elif lacking:
             sentences.append(what_else_to_try(command("repair", "--from", "SOURCE")))
             # `doctor` is quiet about a deleted chat anyway.
             if any(each.live and each.live.chat.state is not State.DELETED for each in lacking):
