@@ -7,6 +7,7 @@ import shutil
 import sqlite3
 import sys
 from contextlib import closing
+from datetime import datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -69,6 +70,23 @@ def test_a_word_that_begins_one_id_and_titles_another_chat_is_ambiguous(chats, s
     assert "fits 2 chats" in run("show", "0a1", code=1).stderr
     run("prune", "--chat", "0a1", "--archive", vault, "--yes")
     assert set(ids(run)) == {CART, "retry"}
+
+
+def test_not_even_a_long_start_of_an_id_beats_a_whole_title(chats, sample, run):
+    sample.chat(sample.project("api"), CART[:8], [user("Why?")], chat_id="titled")
+    assert "fits 2 chats" in run("prune", "--chat", CART[:8], "--no-archive", "-y", code=1).stderr
+
+
+def test_last_is_refused_where_a_workspace_adds_chats(chats, run, home, vault):
+    run("archive", vault)
+    run("copy", "last", "--workspace", "app", "--to", home / "work/shop", "--yes", code=2)
+    run("import", vault, "--chat", "last", "--workspace", "app", "--yes", code=2)
+
+
+def test_an_end_that_was_put_in_the_past_is_spelled_out(chats, run):
+    tomorrow = f"{datetime.now() + timedelta(days=1):%A}"
+    assert "--until is read as" in run("chats", "--until", tomorrow).stderr
+    assert run("chats", "--until", "2026-01-31").stderr == ""
 
 
 def test_last_is_the_last_of_the_chosen_project(chats, run):

@@ -447,7 +447,12 @@ class Machine(RuleBasedStateMachine):
         if name := choose(self._live(), which):
             code, output = invoke(["prune", "--chat", name, "--no-archive"])
             seen[f"destroy exit {code}"] += 1
-            assert code == 0 or (code == 3 and "can't be seen" in output), output
+            ruined = [path for path in self.home.rglob("*.ruined.*") if path.name in output]
+            assert code == 0 or (code == 3 and (ruined or "can't be seen" in output)), output
+            assert code == 3 or not ruined, output
+            for path in ruined:  # as it advises
+                for file in path.parent.glob(f"{path.name}*"):
+                    file.unlink()
             self.final.add(self._log()[0]["id"])
             self._forget(name)
             self.transcribed.pop(name, None)

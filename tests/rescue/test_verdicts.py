@@ -119,6 +119,14 @@ def test_an_archive_on_an_unplugged_disk_is_named(victim, run, tmp_path):
     assert first_line(run).endswith("3 can come back whole. Run: cursorkit repair")
 
 
+def test_undeleting_names_an_archive_that_is_not_there(victim, run, tmp_path):
+    run("archive", "vault")
+    (tmp_path / "vault").rename(tmp_path / "away")
+    victim.delete_in_cursor("beta", vacuum=True)
+    assert "could not be searched" in run("repair", "--chat", "beta", "--yes").stdout
+    assert "is not there now" in run("repair", "--chat", "Its title", "--yes", code=1).stderr
+
+
 def test_a_damaged_archive_is_passed_over_for_a_sound_backup(victim, run, tmp_path):
     run("archive", "vault")
     put(tmp_path / "vault/User/globalStorage/state.vscdb", {"bubbleId:beta:m1": {"text": "forged"}})

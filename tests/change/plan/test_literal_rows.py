@@ -117,7 +117,7 @@ new_string streamingContent codeEdit patch searchTerm markdown message code line
 LINKS = """context mentions params allAttachedFileCodeChunksUris selectedImages fileSelections
 folderSelections newlyCreatedFiles newlyCreatedFolders nonExistentFiles uri symbolToURI contentKey
 inlineDiffNewlyCreatedResources workspaceIdentifier agentLocation agentLocationHistory
-trackedGitRepos draftTarget gitWorktree"""
+trackedGitRepos draftTarget gitWorktree planUri"""
 
 
 def test_each_member_that_is_history_stays_and_each_link_changes(tmp_path, run):

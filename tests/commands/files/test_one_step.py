@@ -106,14 +106,49 @@ def test_a_folder_restore_names_its_prompt_and_each_file_that_it_leaves(sample, 
     assert "prompt made it" in run("restore", app / "made", "--in-place", code=1).stderr
 
 
-def test_good_work_is_not_taken_back_when_a_later_prompt_may_have_removed_a_file(sample, app, run):
+def shell(command):
+    return tool("run_terminal_command_v2", {"command": command}, {"output": ""})
+
+
+@pytest.mark.parametrize("how", ["rm", "sed", "edit with no text", "deletion with no text"])
+def test_good_work_is_not_taken_back_for_what_a_later_prompt_did(sample, app, run, how):
     edits = [edit(sample, app / name, "old", "good") for name in ("a", "b")]
-    removal = tool("run_terminal_command_v2", {"command": "git clean -f"}, {"output": ""})
-    sample.chat(sample.workspace, "Work", [user("Build it"), *edits, user("Clean up"), removal])
-    (app / "a").unlink()
-    assert "Missing: a." in run("restore", app, "--in-place", code=1).stderr
-    run("restore", app / "a", "--in-place")
+    absent = dict.fromkeys(("beforeContentId", "afterContentId"), "composer.content." + "0" * 64)
+    later = {
+        "edit with no text": tool("edit_file_v2", {"relativeWorkspacePath": "a"}, absent),
+        "deletion with no text": tool("delete_file", {"relativeWorkspacePath": "q"}, {}),
+    }.get(how, shell(f"{how} a"))
+    sample.chat(sample.workspace, "Work", [user("Build it"), *edits, user("Clean up"), later])
+    if how == "rm":
+        (app / "a").unlink()
+    elif "deletion" not in how:
+        (app / "a").write_text("ruined")
+    assert "not clear which prompt" in run("restore", app, "--in-place", code=1).stderr
+    if "deletion" not in how:
+        run("restore", app / "a", "--in-place")
     assert [(app / name).read_text() for name in "ab"] == ["good", "good"]
+
+
+def test_a_later_command_that_changed_nothing_does_not_hide_the_prompt(sample, app, run):
+    ruin = edit(sample, app / "a", "good", "ruined")
+    sample.chat(sample.workspace, "Work", [user("Tidy"), ruin, user("Test it"), shell("pytest")])
+    run("restore", app, "--in-place")
+    assert (app / "a").read_text() == "good"
+
+
+def test_what_the_prompts_own_commands_may_have_ruined_is_listed(sample, app, run):
+    first = [user("Build it"), *(edit(sample, app / name, "old", "good") for name in "acd")]
+    last = [user("Tidy"), edit(sample, app / "b", "good", "ruined"), shell("rm a; echo > c")]
+    sample.chat(sample.workspace, "Work", [*first, *last])
+    (app / "a").unlink()
+    (app / "c").write_text("")
+    (app / "b").write_text("ruined, and then edited elsewhere")
+    result = run.json("restore", app, "--in-place")
+    assert [each["name"] for each in result["omitted"]] == ["a", "c"]
+    assert result["prompt_ran_commands"]
+    assert "later changes" in result["written"][0]["cautions"][0]
+    run("restore", app / "c", "--in-place")
+    assert [(app / name).read_text() for name in "bcd"] == ["good"] * 3
 
 
 def test_with_only_local_history_the_version_before_comes_back_and_stays(sample, app, run):

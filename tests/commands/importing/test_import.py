@@ -107,6 +107,18 @@ def test_a_chat_comes_whole_and_alone(sample, laptop, home, shop, run):
     assert contents(home) == before
 
 
+def test_an_image_that_is_linked_by_an_encoded_uri_comes_along(sample, laptop, shop, run):
+    app = laptop.open(WINDOWS_APP)
+    storage = f"file:///c%3A/Users/u/AppData/Roaming/Cursor/User/workspaceStorage/{app.id}"
+    attached = {"selectedImages": [{"path": f"{storage}/images/a%20b.png"}]}
+    laptop.chat(app, "Whole", [made.user("Look", context=attached)])
+    (app.directory / "images").mkdir()
+    (app.directory / "images/a b.png").write_bytes(b"picture")
+    notes = bring(run, laptop.home, shop)["notes"]
+    assert [file.name for file in sample.storage.glob("*/images/*")] == ["a b.png"]
+    assert not [note for note in notes if "lacks" in note]
+
+
 def test_command_line_and_transcript_only_chats(sample, laptop, home, shop, run):
     app = laptop.open(WINDOWS_APP)
     laptop.cli_chat(app.location, "cli-1", "question", "answer")

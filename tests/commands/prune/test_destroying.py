@@ -10,6 +10,7 @@ import pytest
 
 from cursorkit.sample import builder as said
 from tests.homes import put, write
+from tests.rescue.losing import ruin_header
 from tests.rich import (
     chat_rows,
     delete,
@@ -177,6 +178,14 @@ def test_the_same_command_cleans_a_backup_once_it_can(sample, app, run, tmp_path
 def test_a_damaged_backup_that_never_held_the_chat_is_left_in_peace(sample, app, run):
     write(sample.database.with_name("state.vscdb.corrupted.1"), "rubbish" * 1000)
     assert "Not cleaned" not in run(*DESTROY).stdout
+
+
+def test_a_ruined_database_that_repair_kept_makes_it_a_partial_success(sample, app, run):
+    ruin_header(sample.database)
+    run("repair", "--yes")
+    [ruined] = sample.database.parent.glob("*.ruined.*")
+    [cause] = run.json(*DESTROY, code=3)["uncleaned"]
+    assert cause.startswith(str(ruined))
 
 
 def test_blobs_that_must_stay_make_it_a_partial_success(sample, app, run):

@@ -164,15 +164,13 @@ class Catalog:
         by_title = self._ids_with_title(wanted, whole=True)
         if wanted == LAST and not (by_title or exactly):
             return self._latest_chat(last_among)
-        if not (by_title or exactly):
-            by_title = self._ids_with_title(wanted, whole=False)
+        # A word such as `404` or `db` may begin an id by chance, so an id never beats a title.
         is_short = len(text) < SHORT_ID_LENGTH
+        if not (by_title or exactly) and (is_short or not by_id):
+            by_title = self._ids_with_title(wanted, whole=False)
         if is_short and exactly:
-            matches = by_title
-        elif is_short:  # a word such as `404` or `db` may begin an id by chance
-            matches = list(dict.fromkeys([*by_id, *by_title]))
-        else:
-            matches = by_id or by_title
+            by_id = []
+        matches = list(dict.fromkeys([*by_id, *by_title]))
         cause = f"'{text}' fits {len(matches)} chats"
         if matches == by_id:
             cause = f"'{text}' begins {len(matches)} chat ids"

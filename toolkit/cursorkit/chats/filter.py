@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from cursorkit.chats.catalog import Catalog
+from cursorkit.chats.catalog import LAST, Catalog
 from cursorkit.errors import UsageError
 from cursorkit.format import stores
 from cursorkit.format.model import Conversation, State
@@ -112,6 +112,15 @@ class ChatFilter:
 
 
 EVERY_CHAT = ChatFilter()
+
+
+def refuse_last_beside_workspace(names: Sequence[str]) -> None:
+    """Raises if `last` is among the chats that a command takes besides those of a workspace."""
+    if LAST in map(folded, names):
+        raise UsageError(
+            f"Here --workspace adds all of a project's chats, so `{LAST}` would not be that "
+            "project's. Give the chat's id, from `cursorkit chats --workspace PROJECT --limit 1`."
+        )
 
 
 def _chats_in_workspace(catalog: Catalog, text: str, exactly: bool) -> list[Conversation]:

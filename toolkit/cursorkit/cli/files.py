@@ -414,9 +414,11 @@ def _restored_folder_lines(
     ]
     if taken_back := [name for name, file in named_files if file.is_before_prompt]:
         names = first_few(taken_back, _MAX_LINES)
-        yield one_line(f"As before the last prompt that edited files: {names}.")
+        yield one_line(f"These have their text from before one prompt: {names}.")
         if restoration.prompt:
             yield one_line(f"That prompt was: {shorten(restoration.prompt, _MAX_PROMPT_WIDTH)}")
+        if restoration.prompt_ran_commands:
+            yield "It also ran shell commands, and what they did is not taken back."
     if kept := [file.kept.name for file in written if file.kept]:
         yield one_line(f"What was there is kept beside each: {first_few(kept)}.")
     alternatives = []

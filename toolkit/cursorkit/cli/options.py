@@ -18,7 +18,7 @@ from cursorkit.errors import CursorkitError, UsageError
 from cursorkit.format.model import State
 from cursorkit.output.text import escape_controls
 from cursorkit.sources.locate import locate
-from cursorkit.text.dates import parse_date, parse_period_end
+from cursorkit.text.dates import could_be_later, parse_date, parse_period_end
 from cursorkit.text.wording import first_few
 
 _MAX_COMPLETIONS = 200
@@ -194,6 +194,8 @@ def _parse_period(
         end = None if until is None else parse_period_end(until, run.clock, start)
     except UsageError as error:
         raise click.BadParameter(escape_controls(str(error)), param_hint=option) from None
+    if until and end and could_be_later(until, run.clock, end):
+        run.printer.print_notice(f"--until is read as {run.clock.with_zone(end)}.", prefix="")
     return start, end
 
 

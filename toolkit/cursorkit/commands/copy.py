@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from cursorkit.change.apply.applying import plan_resumption
 from cursorkit.change.plan.builder import PlanBuilder, require_writable
 from cursorkit.change.plan.model import Intent, Plan
-from cursorkit.chats.filter import ChatFilter
+from cursorkit.chats.filter import ChatFilter, refuse_last_beside_workspace
 from cursorkit.chats.profile import Profile
 from cursorkit.edits.adding.chats import ChatAdder, IncomingChat
 from cursorkit.edits.adding.places import ImportPlaces
@@ -117,6 +117,8 @@ class _Copier:
         A named chat that can't be copied is an error. Any other such chat only gets a note.
         """
         catalog = self._catalog
+        if self._workspace:
+            refuse_last_beside_workspace(names)
         chats = [catalog.find_chat(name) for name in names]
         for chat in chats:
             if obstacle := _obstacle_to_copying(chat):

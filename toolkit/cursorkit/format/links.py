@@ -39,7 +39,7 @@ _LINK_MEMBERS = frozenset(
     """context mentions richText params allAttachedFileCodeChunksUris selectedImages
     fileSelections folderSelections newlyCreatedFiles newlyCreatedFolders nonExistentFiles
     inlineDiffNewlyCreatedResources uri symbolToURI contentKey workspaceIdentifier agentLocation
-    agentLocationHistory trackedGitRepos draftTarget gitWorktree""".split()  # noqa: SIM905
+    agentLocationHistory trackedGitRepos draftTarget gitWorktree planUri""".split()  # noqa: SIM905
 )
 _MAY_BE_LINK = re.compile(r"[/\\:]")
 _MAX_IDS_SEARCHED_SINGLY = 8

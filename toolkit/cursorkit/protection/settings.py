@@ -194,7 +194,7 @@ def parse_interval(text: str) -> int:
     if match and match[2] in _MINUTES_IN_UNIT and int(match[1] or 1) > 0:
         return int(match[1] or 1) * _MINUTES_IN_UNIT[match[2]]
     raise UsageError(
-        f"'{text}' is not a whole number of minutes, hours or days. Give one such as 15m, 2h or 1d."
+        f"'{text}' is not a whole number of just minutes, hours or days. Write 90m, 2h or 1d."
     )
 
 

@@ -127,8 +127,8 @@ class _Surveyor:
             self._salvage_damaged_files()
             if self._request.chats:
                 self._salvage_free_pages()
-        self._note_unread_sources()
         self._named_ids = set(map(self._id_of_named_chat, self._request.chats))
+        self._note_unread_sources()
         self._reconsider(self._named_ids & survey.memory.declined.keys())
         wanted = self._lost_chat_ids()
         self._assemble(wanted)
@@ -323,8 +323,13 @@ class _Surveyor:
                 unread[path] = known
         for path, chats in unread.items():
             for chat_id in chats:
-                if self._is_ahead(chat_id, 0):
+                if self._is_ahead(chat_id, 0) or self._is_named_and_lacking(chat_id):
                     survey.in_unread_source.setdefault(chat_id, path)
+
+    def _is_named_and_lacking(self, chat_id: str) -> bool:
+        """Returns True if the user asked for a chat, and Cursor does not have it whole."""
+        present = self._chats.get(chat_id)
+        return chat_id in self._named_ids and not (present and is_intact(present))
 
     # Deciding which chats are lost
 
@@ -446,7 +451,13 @@ class _Surveyor:
         }
         for catalog in catalogs:
             known = catalog.conversations | known
-        return replace(self._profile.catalog, conversations=known).find_chat(name).id
+        try:
+            return replace(self._profile.catalog, conversations=known).find_chat(name).id
+        except CursorkitError as error:
+            for root in self._remembered:
+                if not os.path.lexists(root):
+                    error.add_note(f"The archive {root} is not there now, and was not searched.")
+            raise
 
     def _assemble(self, chat_ids: Collection[str]) -> None:
         """Works out the best version of each of these chats from the sources that are open."""

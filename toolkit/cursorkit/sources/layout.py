@@ -370,6 +370,18 @@ def ruined_name(database: Path, time_ms: int) -> Path:
     return database.with_name(f"{database.name}{_RUINED_MARK}{time_ms}")
 
 
+def ruined_files(layout: Layout) -> list[Path]:
+    """Returns the ruined databases that `repair` has replaced and kept."""
+    if layout.user_directory is None or layout.global_database is None:
+        return []
+    folders = [layout.global_database.parent, *layout.workspace_directories(Warnings())]
+    files = (file for folder in folders for file in list_directory(folder, Warnings()))
+    prefix = f"{DATABASE_NAME}{_RUINED_MARK}"
+    return [
+        file for file in files if file.name.startswith(prefix) and not file.name.endswith(SIDECARS)
+    ]
+
+
 def is_named_as_backup(name: str, original: str) -> bool:
     """Returns True for the name that people give a spare copy, such as `app.old` for `app`."""
     addition = name.lower().replace(original.lower(), "", 1)

@@ -18,13 +18,17 @@ MINUTES_IN_UNIT = {
     **dict.fromkeys(("y", "yr", "year"), 365 * 24 * 60),
 }
 """The units of an age or an interval, each in the singular."""
-_AGE = re.compile(r"(?:(\d{1,6}(?:\.\d+)?) ?|last |an? |one )([a-z]+?)s?\.?(?: ago)?", re.ASCII)
+_AGE = re.compile(
+    r"(?:(\d{1,6}(?:\.\d+)?|\.\d+) ?|last |an? |one )([a-z]+?)s?\.?(?: ago)?", re.ASCII
+)
 _AGE_TERM = re.compile(r"(\d{1,6}) ?([a-z]+?)s?\b(?:,? and |,? )?", re.ASCII)
 _HOURS_AND_NUMBER = re.compile(r"(\d\d?)h(\d\d)", re.ASCII)
 _DOTTED_TIME = re.compile(r"(?<![\d.:])(\d\d?)\.(\d\d)(?= ?[ap]m|$)", re.ASCII)
 _DECIMAL = re.compile(r"(?<![\d.:])\d+(?:\.\d+|,\d\d?)(?![\d.:])", re.ASCII)
 _TIME_BEFORE_DAY = re.compile(r"(?:at )?(\d\S*(?: [ap]m)?),? (?:on )?((?:last )?[a-z]+day)")
 _WITH_SECONDS = re.compile(r":\d\d:\d\d|[Tt]\d{6}", re.ASCII)
+_TIME_RANGE = re.compile(r":\d\d ?- ?\d\d?:", re.ASCII)
+_WITH_SHORT_YEAR = re.compile(r"\b\w+([-/.])\w+\1\d\d\b", re.ASCII)
 _CLOCK_WORDS = {"noon": "12:00", "midday": "12:00", "midnight": "0:00"}
 _YEAR_FIRST = re.compile(
     r"(?P<year>\d{4})(?:[-/.](?P<month>\d\d?)(?:[-/.](?P<day>\d\d?))?)?(?=$|[t ,])", re.ASCII
@@ -137,6 +141,12 @@ def parse_period_end(text: str, clock: Clock, start: datetime | None) -> datetim
     return end + timedelta(minutes=1) - timedelta.resolution if names_minute else end
 
 
+def could_be_later(text: str, clock: Clock, end: datetime) -> bool:
+    """Returns True if a date that was read as `end` may also mean a later day, as `Dec 31` may."""
+    ahead = parse_date(text, clock, end_of_day=True, may_be_ahead=True)
+    return ahead - end > timedelta(hours=1)
+
+
 def _parse_age(words: str) -> timedelta | None:
     """Returns the length of an age such as `7d`, or None for a text that is no age."""
     if words.isascii() and words.isdigit() and len(words) < 8 and int(words) not in _LIKELY_YEARS:
@@ -241,15 +251,24 @@ def _parse_in_any_order(words: str, text: str) -> _TypedDate:
             "the year first."
         )
     typed = distinct[0] if distinct else _TypedDate()
-    is_time_alone = typed.time_of_day is not None and not (typed.year or typed.month or typed.day)
-    has_date = typed.month and (typed.day or typed.time_of_day is None)
-    if typed.year and not typed.day and str(typed.year) not in words:  # as in `Oct 45`
-        has_date = False
-    if typed.year and not _EPOCH_YEAR <= typed.year <= _LIKELY_YEARS[-1]:  # as in `Nov 5 1430`
-        has_date = False
-    if not (is_time_alone or has_date):
+    if not _is_plain_reading(typed, words):
         raise _bad_date(text, 0, "It is not a date")
     return typed
+
+
+def _is_plain_reading(typed: _TypedDate, words: str) -> bool:
+    """Returns False if dateutil has read into some words what a person would hardly mean."""
+    if not words[:1].isalnum() or "'" in words:  # as in `-2h` and `Sep '25`
+        return False
+    if typed.year is None and _TIME_RANGE.search(words):
+        return False
+    if typed.year:
+        is_spelled = str(typed.year) in words or _WITH_SHORT_YEAR.search(words)
+        if not (is_spelled and _EPOCH_YEAR <= typed.year <= _LIKELY_YEARS[-1]):
+            return False  # as in `Nov 5 at 9` and `Nov 5 1430`
+    if typed.month:
+        return bool(typed.day) or typed.time_of_day is None
+    return typed.time_of_day is not None and not (typed.year or typed.day)
 
 
 def _spelled_out(typed: _TypedDate) -> str:

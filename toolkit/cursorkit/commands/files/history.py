@@ -206,6 +206,15 @@ class FileHistory:
             return PromptedChange(before, after, start if start_gives_before else None, edits[-1])
         return None
 
+    def has_other_edit_during(self, change: PromptedChange) -> bool:
+        """Returns True if another prompt edited the file between the edits of this change."""
+        during = (
+            edit
+            for edit in self._edits
+            if change.before.order < edit.order < change.last_edit.order
+        )
+        return any(_prompt_of(edit) != change.prompt for edit in during)
+
     def version_replaced_by(self, version: DistinctText) -> DistinctText | None:
         """Returns the version that the latest prompt overwrote, if that prompt wrote `version`."""
         change = self.last_prompted_change

@@ -107,9 +107,12 @@ class PathLookup:
 
     def name_of(self, history: FileHistory) -> str:
         """Returns a file's path within the folder that was asked for, or else the file's name."""
-        if relative_path := "/".join(self.relative_segments(history)):
-            return relative_path
-        return history.place.name if history.place else ""
+        return self.name_at(history.place) if history.place else ""
+
+    def name_at(self, file: Location) -> str:
+        """Returns `name_of` for the file at a location, which need not have a history."""
+        relative = file.segments[len(self.place.segments) :] if self.place else []
+        return "/".join(relative) or file.name
 
     def path_of(self, history: FileHistory) -> str | None:
         """Returns a file's full path as it is shown to the user, or None for unnamed texts."""

@@ -181,3 +181,5 @@ class Restoration:
     """True if the data is an archive or a lone database, which lacks the sources outside chats."""
     prompt: str | None = None
     """The start of the prompt that was taken back, if one was. Secrets in it are masked."""
+    prompt_ran_commands: bool = False
+    """True if that prompt also ran shell commands, whose effects Cursor does not record."""

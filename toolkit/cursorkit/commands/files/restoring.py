@@ -17,7 +17,6 @@ from cursorkit.commands.files.history import DistinctText, FileHistory
 from cursorkit.commands.files.last_prompt import (
     LastPrompt,
     find_last_prompt,
-    maybe_removed_by_later_prompt,
 )
 from cursorkit.commands.files.listing import NEWEST, PathLookup, version_id
 from cursorkit.commands.files.model import (
@@ -65,7 +64,9 @@ def is_plain_name(name: str, *, on_windows: bool = os.name == "nt") -> bool:
 def check_destination(layout: Layout, to: str | os.PathLike[str], *, is_folder: bool) -> None:
     """Raises unless a file, or a folder's files, may be restored to the path `to`."""
     target = absolute_path(to)
-    if not is_folder and (os.path.isdir(target) or os.fspath(to).endswith(("/", os.sep))):
+    if not is_folder and os.fspath(to).endswith(("/", os.sep)):
+        raise CursorkitError(f"{to} names a directory. For one file, name a new file in it.")
+    if not is_folder and os.path.isdir(target):
         raise CursorkitError(f"{target} is a directory. For one file, name a new file in it.")
     if not is_folder and os.path.lexists(target):
         raise CursorkitError(
@@ -207,7 +208,7 @@ def restore_files(
     lookup.require_history()
     target = _own_place(profile, lookup) if to is None else absolute_path(to)
     is_default = version is None and at is None
-    prompt = find_last_prompt(lookup) if is_default else LastPrompt()
+    prompt = find_last_prompt(profile, lookup) if is_default else LastPrompt()
     result = Restoration(
         path=lookup.display_path,
         destination=target,
@@ -216,6 +217,7 @@ def restore_files(
         searched_everywhere=lookup.gatherer.searched_everywhere,
         chats_only=lookup.chats_only,
         prompt=lookup.excerpt(prompt.moment.prompt) if prompt.to_take_back else None,
+        prompt_ran_commands=prompt.has_commands and bool(prompt.to_take_back),
     )
     histories = lookup.histories
     if is_default and in_place and lookup.is_folder and target.exists():
@@ -227,7 +229,7 @@ def restore_files(
     for history in histories:
         try:
             if history in prompt.to_take_back:
-                choices.append(_choose_before_prompt(history))
+                choices.append(_choose_before_prompt(history, prompt))
             elif is_default and in_place and not lookup.is_folder:
                 newest = _choose_by_time(history, None, profile.layout.clock)
                 choices.append(_choose_other_than_present(lookup, prompt, newest, target))
@@ -289,15 +291,14 @@ def _own_place(profile: Profile, lookup: PathLookup) -> Path:
 
 def _require_clear_last_prompt(profile: Profile, lookup: PathLookup, prompt: LastPrompt) -> None:
     """Raises unless it is clear which prompt to take back in a folder."""
-    if missing := maybe_removed_by_later_prompt(profile, lookup, prompt):
-        names = first_few(map(lookup.name_of, missing))
-        command = profile.layout.command("restore", lookup.path_of(missing[0]) or "", "--in-place")
+    if names := list(dict.fromkeys(prompt.maybe_by_later_prompt)):
+        list_command = profile.layout.command("files", lookup.display_path or ".")
         raise CursorkitError(
-            f"It is not clear which prompt to take back, so nothing was changed. Missing: {names}. "
-            "A prompt after the last edit may have removed that with a shell command. Restore "
-            f"single files, as with: {command}"
+            "It is not clear which prompt to take back, so nothing was changed. A later prompt "
+            f"than the last stored edit may have changed or removed {first_few(names)}, and Cursor "
+            f"kept no text of that. Restore single files, or give --at TIME. See: {list_command}"
         )
-    if not (prompt.to_take_back or prompt.made or prompt.lost_since or prompt.saved_since):
+    if not prompt.is_known:
         raise CursorkitError(
             f"No prompt is known to have changed a file in {lookup.display_path}. Give --at TIME, "
             "or name one file."
@@ -312,7 +313,10 @@ def _left_in_place(prompt: LastPrompt) -> Iterator[tuple[FileHistory, NotWritten
         reason = "it was saved again after that prompt. Name it alone to restore it"
         yield history, NotWrittenError(Omission.CHANGED_SINCE, reason)
     for history in prompt.lost_since:
-        reason = "it has gone since that prompt. Name it alone to restore it"
+        reason = "it has gone since that prompt edited it. Name it alone to restore it"
+        yield history, NotWrittenError(Omission.CHANGED_SINCE, reason)
+    for history in prompt.maybe_by_its_commands:
+        reason = "a shell command may have changed or removed it. Name it alone to restore it"
         yield history, NotWrittenError(Omission.CHANGED_SINCE, reason)
 
 
@@ -337,11 +341,17 @@ def _choose_other_than_present(
     return newest
 
 
-def _choose_before_prompt(history: FileHistory) -> _Choice:
+def _choose_before_prompt(history: FileHistory, prompt: LastPrompt) -> _Choice:
     """Chooses the text that a file had before the last prompt that changed it."""
     change = history.last_prompted_change
     assert change is not None
-    return _Choice(history, history.version_of(change.before), is_before_prompt=True)
+    choice = _Choice(history, history.version_of(change.before), is_before_prompt=True)
+    if history in prompt.with_other_work:
+        choice.cautions.append(
+            "The file also had later changes that this prompt's edits did not make. They are not "
+            "in this text."
+        )
+    return choice
 
 
 def _describe_written(

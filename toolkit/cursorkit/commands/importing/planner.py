@@ -12,7 +12,7 @@ from cursorkit.change.apply.applying import plan_resumption
 from cursorkit.change.perishable import warn_of_chats_in_backup
 from cursorkit.change.plan.builder import PlanBuilder
 from cursorkit.change.plan.model import Intent, Plan
-from cursorkit.chats.filter import ALL_STATES, ChatFilter
+from cursorkit.chats.filter import ALL_STATES, ChatFilter, refuse_last_beside_workspace
 from cursorkit.chats.index_faults import is_in_editor
 from cursorkit.chats.profile import Profile
 from cursorkit.commands.importing.guessing import suggest_maps
@@ -57,6 +57,8 @@ def choose_chats(
     """Chooses the chats in `names`, and those that `others` selects unless they are `withdrawn`."""
     catalog = source.catalog
     earlier_versions = _earlier_versions(source)
+    if others.workspaces:
+        refuse_last_beside_workspace(names)
     named_ids = {catalog.find_chat(name).id for name in names}
     if keep_both:
         named_ids |= {

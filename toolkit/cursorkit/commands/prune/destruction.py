@@ -36,7 +36,7 @@ from cursorkit.format.messages.renumbering import fork_origin, forked_from, line
 from cursorkit.format.model import Conversation, Source, State
 from cursorkit.reporting import Warnings
 from cursorkit.sources.archive import MARKER
-from cursorkit.sources.layout import DATABASE_NAME, all_backup_files
+from cursorkit.sources.layout import DATABASE_NAME, all_backup_files, ruined_files
 from cursorkit.system.files import SIDECARS, list_directory, walk
 from cursorkit.text.wording import command_line, count, first_few
 
@@ -73,6 +73,8 @@ class BackupCleaner:
                 raise
             except CursorkitError as error:
                 self._unreadable_backups[path] = str(error)
+        for path in ruined_files(profile.layout):
+            self._unreadable_backups[path] = f"{path} is a ruined database, which repair has kept."
 
     def add_traces(self, traces: ChatTraces) -> None:
         """Adds the backups' versions of the chats to `traces`.
@@ -327,7 +329,7 @@ def _database_copies_with_traces(profile: Profile, traces: ChatTraces) -> Iterat
     paths = list_directory(kept_directory(layout), Warnings())
     if database := layout.global_database:
         siblings = list_directory(database.parent, Warnings())
-        cursors_own = {database, *all_backup_files(layout)}
+        cursors_own = {database, *all_backup_files(layout), *ruined_files(layout)}
         paths += [file for file in siblings if ".vscdb" in file.name and file not in cursors_own]
     for path in paths:
         if path.is_dir():

@@ -197,7 +197,7 @@ class LostChats:
         if lacking and (absent := self._absent_archives()):
             repair_from = command("repair", "--from", "DIR")
             sentences.append(
-                f"More may be in {first_few(map(str, absent))}, which could not be searched. "
+                f"The archive {first_few(map(str, absent))} had some, and could not be searched. "
                 f"Connect its disk, or give its new place to `{repair_from}`."
             )
         elif lacking:

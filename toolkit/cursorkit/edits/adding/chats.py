@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Container, Mapping
 from dataclasses import dataclass, field
 from typing import assert_never
+from urllib.parse import unquote
 
 from cursorkit.archives.reading import TakenParts
 from cursorkit.change.perishable import pins_in_backups
@@ -300,7 +301,9 @@ class ChatAdder:
     def _take_cited_file(self, arriving: _ChatInProgress, file: CitedFile) -> None:
         """Plans to copy an image, a plan file or the like that the chat links to."""
         incoming = arriving.incoming
-        arriving.lacking_images.discard(file.name)
+        arriving.lacking_images -= {
+            linked for linked in arriving.lacking_images if file.name in (linked, unquote(linked))
+        }
         if not arriving.takes_removed_parts:
             return
         folder = self._places.folder_for(
