@@ -43,7 +43,7 @@ from cursorkit.sources import archive
 from cursorkit.sources.layout import BACKUP_NAME, DATABASE_NAME, Layout, backup_files
 from cursorkit.sqlite.reader import DatabaseReader, ReadMode
 from cursorkit.system import disk
-from cursorkit.system.copying import copy_file, pending_files, stamp
+from cursorkit.system.copying import content_stamps, copy_file, pending_files, stamp
 from cursorkit.system.files import list_directory, real_path
 from cursorkit.text.wording import count
 
@@ -164,7 +164,12 @@ def keep_before_writing(plan: Plan) -> None:
 
     A failure is only a warning, as it must not stop the change itself.
     """
-    warnings = plan.profile.warnings
+    warnings, kept = plan.profile.warnings, kept_directory(plan.profile.layout)
+    unchanged_kept_sources = [
+        path
+        for path, stamps in plan.source_stamps.items()
+        if path.is_relative_to(kept) and content_stamps(path) == stamps
+    ]
     for news in keep_rows_in_free_pages(plan.profile, plan, is_about_to_write=True):
         warnings.add(news)
     try:
@@ -176,6 +181,9 @@ def keep_before_writing(plan: Plan) -> None:
             "Before you start Cursor, copy its .backup files to another folder. It overwrites "
             f"them, and they may hold lost chats, which could not be kept: {cause}"
         )
+    # Keeping takes nothing out of these, so what it adds does not make the plan stale.
+    for path in unchanged_kept_sources:
+        plan.source_stamps[path] = content_stamps(path)
 
 
 @contextmanager
