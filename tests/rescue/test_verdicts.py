@@ -360,13 +360,14 @@ def test_a_destroyed_chat_is_gone_and_needs_no_declining(victim, run):
     assert "1 chat is gone" in told and "--decline" not in told
 
 
+@pytest.mark.usefixtures("in_bulk")
 def test_keeping_more_of_a_backup_does_not_spoil_a_repair_from_what_was_kept(victim, run):
     victim.close_cursor()
-    victim.delete_rows("bubbleId:alpha:*")
+    victim.delete_rows("*:alpha*")
     victim.sample.project("code/other")
     run("attach", "gamma", "--to", victim.sample.home / "code/other", "--yes")  # keeps alpha
     run("undo", "--yes")
     victim.close_cursor()
-    victim.delete_rows("bubbleId:beta:*")
+    victim.delete_rows("*:beta*")
     run("repair", "--yes")
     assert victim.shown() == WHOLE
