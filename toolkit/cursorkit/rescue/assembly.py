@@ -101,46 +101,20 @@ class ChatOffer:
         database = self.profile.global_database
         return self.chat.row_store or (Source(database.path, DISK_KV) if database else None)
 
-    def quality(self, key: str, *, reads_value: bool) -> RowQuality:
-        """Says in what state this place has a row. Without `reads_value`, any value is sound."""
-        source = self._table
-        if source is None:
+    def quality(self, key: str) -> RowQuality:
+        """Reads a row, and says in what state this place has it."""
+        row = self.row(key)
+        if row is None or records.is_damaged(row):
             return RowQuality.ABSENT
-        if reads_value:
-            row = self.row(key)
-            if row is None or records.is_damaged(row):
-                return RowQuality.ABSENT
-            if rebuilt.is_rebuilt_row(row):
-                return RowQuality.REBUILT
-        elif not self._has_row(source, key):
-            return RowQuality.ABSENT
+        if rebuilt.is_rebuilt_row(row):
+            return RowQuality.REBUILT
         if self.supply and (key in self.supply.doubtful_keys or self.supply.is_redacted):
             return RowQuality.DOUBTFUL
         return RowQuality.SOUND
 
-    def _has_row(self, source: Source, key: str) -> bool:
-        """Returns True if this place has a row. In a large database, a message's key will do."""
-        if keys.MESSAGE.has(key) and self._is_large:
-            return key in self._message_keys
-        return self.profile.chats.open(source.file).size_of(source.table or "", key) is not None
-
-    @cached_property
-    def _is_large(self) -> bool:
-        """Returns True if the database with the chat's rows is a large one."""
-        return self._table is not None and not self.profile.chats.open(self._table.file).is_small
-
-    @cached_property
-    def _message_keys(self) -> set[str]:
-        """Returns the keys of the chat's message rows, which takes only the table's index."""
-        source = self._table
-        if source is None:
-            return set()
-        database = self.profile.chats.open(source.file)
-        return set(database.keys(source.table or "", keys.MESSAGE.under(self.chat.id)))
-
     def release(self) -> None:
         """Frees what has been read of the chat, which is read again if it is needed."""
-        for name in ("record", "entries", "_message_keys"):
+        for name in ("record", "entries"):
             self.__dict__.pop(name, None)
 
 
@@ -235,25 +209,23 @@ def assemble(
     offers: Sequence[ChatOffer],
     blobs: FirstOfDatabases,
     *,
-    reads_values: bool,
     is_named: bool,
 ) -> Assembly:
     """Chooses the record and each message of one chat from the live data and the sources.
 
-    `blobs` reads the blobs of all of them. Without `reads_values`, a source's rows are only
-    looked up, which is enough for an estimate. `is_named` says that the user asked for this chat.
+    `blobs` reads the blobs of all of them. `is_named` says that the user asked for this chat.
     """
     ranked = sorted(offers, key=lambda offer: offer.preference, reverse=True)
     assembly = Assembly(chat_id, live, ranked)
     _choose_record(assembly, blobs)
     _choose_list(assembly)
     message_keys = _message_keys(assembly)
-    _choose_rows(assembly, message_keys, reads_values)
+    _choose_rows(assembly, message_keys)
     assembly.message_counts.update(quality for _, quality in assembly.holders.values())
     assembly.message_counts[RowQuality.ABSENT] = len(message_keys) - len(assembly.holders)
     _count_messages(assembly)
-    if reads_values and (len(ranked) > 1 or not assembly.takes_record):
-        _choose_rows(assembly, _other_lost_rows(assembly), reads_values)
+    if len(ranked) > 1 or not assembly.takes_record:
+        _choose_rows(assembly, _other_lost_rows(assembly))
     record = assembly.base.record if assembly.base else {}
     # A chat that is still in Cursor may end before its transcript because the user went back in it.
     was_lost = live is None or not is_intact(live.chat)
@@ -356,9 +328,9 @@ def _improves_on_rebuilt(
         return _has_state(offer.record, blobs)
     names = filter(None, map(records.message_id, live.entries))
     return all(
-        offer.quality(key, reads_value=True) > RowQuality.REBUILT
+        offer.quality(key) > RowQuality.REBUILT
         for key in (keys.MESSAGE.key(live.chat.id, name) for name in names)
-        if live.quality(key, reads_value=True) is RowQuality.REBUILT
+        if live.quality(key) is RowQuality.REBUILT
     )
 
 
@@ -392,15 +364,13 @@ def _choose_list(assembly: Assembly) -> None:
     assembly.is_new_list = bool(dated)
 
 
-def _choose_rows(assembly: Assembly, row_keys: Sequence[str], reads_values: bool) -> None:
+def _choose_rows(assembly: Assembly, row_keys: Sequence[str]) -> None:
     """Notes for each key the first place that has its row in the best state, if any has it."""
     places = _places(assembly)
-    # Only its value shows that a source's row is itself rebuilt, and so no better than ours.
-    reads_values |= assembly.live is not None and rebuilt.is_rebuilt(assembly.live.record)
     for key in row_keys:
         best = RowQuality.ABSENT
         for offer in places:
-            quality = offer.quality(key, reads_value=reads_values or offer is assembly.live)
+            quality = offer.quality(key)
             if quality > best:
                 best = quality
                 assembly.holders[key] = offer, quality

@@ -49,7 +49,7 @@ class RescueRequest:
     """Says how far a survey goes, and what the user has asked for by name."""
 
     salvages: bool = False
-    """It reads damaged files and free pages, and checks every row that it would use."""
+    """It reads damaged files and free pages, and checks all of each source that it would use."""
     deep: bool = False
     sources: Sequence[Path] = ()
     chats: Sequence[str] = ()
@@ -119,7 +119,7 @@ class _Surveyor:
         self._has_wants = bool(self._lacking_ids or self._rebuilt_ids or request.chats)
 
     def run(self) -> LossSurvey:
-        """Carries the survey out. The free pages are searched last, and only if need be."""
+        """Carries the survey out."""
         survey = self._survey
         self._open_sources()
         if self._request.salvages:
@@ -127,6 +127,21 @@ class _Surveyor:
             self._salvage_damaged_files()
             if self._request.chats:
                 self._salvage_free_pages()
+        try:
+            self._assemble_lost_chats()
+        except UnreadableError:
+            if self._request.salvages:
+                raise
+            # Opening a large source reads too little of it to run into a damaged page.
+            self._check_sources()
+            survey.assemblies.clear()
+            self._assemble_lost_chats()
+        survey.recently_deleted = list(self._recently_deleted())
+        return survey
+
+    def _assemble_lost_chats(self) -> None:
+        """Decides which chats are lost, and assembles them. The free pages are a last resort."""
+        survey = self._survey
         self._named_ids = set(map(self._id_of_named_chat, self._request.chats))
         self._note_unread_sources()
         self._reconsider(self._named_ids & survey.memory.declined.keys())
@@ -136,8 +151,6 @@ class _Surveyor:
         lacks_blobs = any(chat.id in wanted for chat in survey.losses.without_blobs)
         if self._request.salvages and (incomplete or lacks_blobs) and self._salvage_free_pages():
             self._assemble(incomplete)
-        survey.recently_deleted = list(self._recently_deleted())
-        return survey
 
     # Opening the sources
 
@@ -465,8 +478,6 @@ class _Surveyor:
         profiles = [live, *(supply.profile for supply in survey.supplies)]
         databases = (profile.global_database for profile in profiles)
         survey.blobs = FirstOfDatabases(list(filter(None, databases)))
-        # A row's key may promise more than its value holds, as an earlier repair may have found.
-        reads_every_value = self._request.salvages or self._request.deep
         for done, chat_id in enumerate(chat_ids, 1):
             live.progress("Comparing chats", done, len(chat_ids))
             present = self._chats.get(chat_id)
@@ -481,7 +492,6 @@ class _Surveyor:
                 ChatOffer(None, live, present) if present else None,
                 offers,
                 survey.blobs,
-                reads_values=reads_every_value or chat_id in survey.memory.searched_chats,
                 is_named=chat_id in self._named_ids,
             )
             is_only_rebuilt = chat_id in self._rebuilt_ids - self._lacking_ids
