@@ -8,6 +8,7 @@ import pytest
 
 from cursorkit import UsageError
 from cursorkit.format.messages.times import parse_prompt_time
+from cursorkit.sample.builder import user
 from cursorkit.text import dates
 from cursorkit.text.dates import LOCAL_CLOCK, UTC_CLOCK, parse_date, parse_period_end
 from tests.support import posix_only
@@ -71,6 +72,7 @@ def fixed_now(monkeypatch):
         ("yesterday 2.30 p.m.", "2026-11-26 22:30"),
         ("Nov 5 14h30", "2026-11-05 22:30"),
         ("5pm yesterday", "2026-11-27 01:00"),
+        ("Nov 5 at 14", "2026-11-05 22:00"),
         ("noon on monday", "2026-11-23 20:00"),
     ],
 )
@@ -88,10 +90,11 @@ def test_understood(typed, in_utc):
         ("90", "no unit"),
         ("1y6m", "6min for minutes, or 6mo for months"),
         ("1h30", "1:30 for that time of day, or 1h30min for that long ago"),
+        ("Sep 21 at 9", "write 9am or 9pm"),
         ("5.11", "not a date"),
         ("Nov 5 2.5pm", "not a date"),
         ("Oct 45", "not a date"),
-        *((typed, "not a date") for typed in ("Sep 21 at 9", "Sep 21 14", "Sep 1-5", "Sep '25")),
+        *((typed, "not a date") for typed in ("Sep 21 9", "Sep 21 14", "Sep 1-5", "Sep '25")),
         *((typed, "not a date") for typed in ("-2h", "9:00-10:00")),
         ("1000", "no unit"),
         ("2026-11-01 1:30", "the clocks were changed"),
@@ -119,6 +122,8 @@ def test_refused_with_the_cause(typed, cause):
         ("monday", "sunday", "2026-11-30 07:59:59"),
         ("9:00", "18:00", "2026-11-28 02:00:59"),
         ("Nov 1", "Dec 24", "2026-12-25 07:59:59"),
+        ("Oct 12", "Oct 10", "2026-10-11 06:59:59"),
+        ("Dec 12", "Dec 10", "2025-12-11 07:59:59"),
         (None, "2026-11-05 14:13", "2026-11-05 22:13:59"),
         (None, "2026-11-05 14:13:00", "2026-11-05 22:13:00"),
     ],
@@ -126,6 +131,13 @@ def test_refused_with_the_cause(typed, cause):
 def test_the_end_of_a_period(since, until, in_utc):
     end = parse_period_end(until, LOCAL_CLOCK, since and parse_date(since, LOCAL_CLOCK))
     assert f"{end:%Y-%m-%d %H:%M:%S}" == in_utc
+
+
+def test_a_removal_reads_a_day_later_this_month_as_last_years(sample, run):
+    sample.chat(sample.project("code/app"), "Recent", [user("Hello")])
+    assert "read as 2026-11-30" in run("chats", "--until", "Nov 30").stderr
+    done = run("prune", "--until", "Nov 30", "--no-archive", "--dry-run")
+    assert "read as 2025-11-30" in done.stderr and "Recent" not in done.stdout
 
 
 def test_a_day_ends_at_local_midnight_and_evidence_is_in_utc():

@@ -18,7 +18,7 @@ from cursorkit.errors import CursorkitError, UsageError
 from cursorkit.format.model import State
 from cursorkit.output.text import escape_controls
 from cursorkit.sources.locate import locate
-from cursorkit.text.dates import could_be_later, parse_date, parse_period_end
+from cursorkit.text.dates import has_two_readings, parse_date, parse_period_end
 from cursorkit.text.wording import first_few
 
 _MAX_COMPLETIONS = 200
@@ -184,17 +184,19 @@ def format_option(*other_formats: str) -> Decorator:
 
 
 def _parse_period(
-    run: Run, since: str | None, until: str | None
+    run: Run, since: str | None, until: str | None, *, prefers_past: bool
 ) -> tuple[datetime | None, datetime | None]:
     """Parses `--since` and `--until`, and names the option in any error."""
     option = "--since"
     try:
         start = None if since is None else parse_date(since, run.clock)
         option = "--until"
-        end = None if until is None else parse_period_end(until, run.clock, start)
+        end = None
+        if until is not None:
+            end = parse_period_end(until, run.clock, start, prefers_past=prefers_past)
     except UsageError as error:
         raise click.BadParameter(escape_controls(str(error)), param_hint=option) from None
-    if until and end and could_be_later(until, run.clock, end):
+    if until and end and has_two_readings(until, run.clock):
         run.printer.print_notice(f"--until is read as {run.clock.with_zone(end)}.", prefix="")
     return start, end
 
@@ -231,7 +233,7 @@ _STATE_OPTION = click.option(
 
 
 def _add_filter_options(
-    options: Sequence[Decorator], function: Callable[..., None]
+    options: Sequence[Decorator], function: Callable[..., None], *, prefers_past: bool = False
 ) -> Callable[..., None]:
     """Adds filter options to a command, which gets them as one `ChatFilter` named `chat_filter`."""
 
@@ -240,7 +242,9 @@ def _add_filter_options(
         """Replaces the filter options' values with a `ChatFilter`, and calls the function."""
         state_names = values.pop("state", ())
         states = frozenset(State if "all" in state_names else map(State, state_names))
-        since, until = _parse_period(run, values.pop("since"), values.pop("until"))
+        since, until = _parse_period(
+            run, values.pop("since"), values.pop("until"), prefers_past=prefers_past
+        )
         chat_filter = ChatFilter(
             chats=values.pop("chat"),
             workspaces=values.pop("workspace"),
@@ -258,5 +262,7 @@ def _add_filter_options(
 
 
 filter_options = partial(_add_filter_options, (*_FILTER_OPTIONS, _STATE_OPTION))
+# For a command that removes chats, the reading of `--until` that takes fewer is the safe one.
+removal_filter_options = partial(filter_options, prefers_past=True)
 # The same options without `--state`.
 stateless_filter_options = partial(_add_filter_options, _FILTER_OPTIONS)

@@ -11,7 +11,7 @@ from cursorkit.change.plan.model import Plan, PlannedChat
 from cursorkit.change.waiting import Planner
 from cursorkit.chats.filter import ChatFilter
 from cursorkit.cli import exits
-from cursorkit.cli.options import data_command, filter_options
+from cursorkit.cli.options import data_command, removal_filter_options
 from cursorkit.cli.run import Run
 from cursorkit.cli.writing import WriteOptions, run_write_command, write_options
 from cursorkit.commands.prune.in_archive import remove_from_archive
@@ -74,7 +74,7 @@ def render_advice(
     type=click.Path(readable=False),
     help="Destroy the chats named by --chat in this archive, and leave Cursor's data alone.",
 )
-@filter_options
+@removal_filter_options
 @write_options
 def command(
     run: Run,

@@ -39,6 +39,8 @@ _NAMED_DAY = re.compile(
     r"(?P<last>last )?(?P<name>[a-z]{3,9}),?(?P<clock>(?: at)? \d\d?(?::| ?[ap]m\b).*)?"
 )
 _OFFSET_AFTER_UTC = re.compile(r"\b(?:utc|gmt) ?(?=[+-]\d)")
+_BARE_HOUR = re.compile(r"\bat (\d\d?)$", re.ASCII)
+_LONGEST_GUESSED_PERIOD = timedelta(days=183)  # a longer one is more likely two swapped dates
 _EPOCH_YEAR = 1970
 _LIKELY_YEARS = range(1990, 2101)
 _YEARS_THAT_SYSTEMS_CONVERT = range(1971, 3000)
@@ -125,26 +127,30 @@ def parse_date(
     raise _bad_date(text, 0, "There is no such date")
 
 
-def parse_period_end(text: str, clock: Clock, start: datetime | None) -> datetime:
+def parse_period_end(
+    text: str, clock: Clock, start: datetime | None, *, prefers_past: bool = False
+) -> datetime:
     """Returns the last moment of the day or minute that a typed date names.
 
-    One that lacks its year or its day is yet to come if it is later this month, or if it would
-    otherwise be before `start`, as for 9:00 to 18:00 typed at noon.
+    One that lacks its year or its day is yet to come if it would otherwise be before a recent
+    `start`, as for 9:00 to 18:00 typed at noon. Unless `prefers_past`, so is one later this month.
     """
     end = parse_date(text, clock, end_of_day=True)
     ahead = parse_date(text, clock, end_of_day=True, may_be_ahead=True)
     today, day_ahead = clock.reading(datetime.now(UTC)), clock.reading(ahead)
     is_later_this_month = day_ahead.month == today.month and ahead - end > timedelta(weeks=2)
-    if is_later_this_month or (start and end < start):
+    follows_start = start is not None and end < start and ahead - start < _LONGEST_GUESSED_PERIOD
+    if follows_start or (is_later_this_month and not prefers_past):
         end = ahead
     names_minute = end.second == end.microsecond == 0 and not _WITH_SECONDS.search(text)
     return end + timedelta(minutes=1) - timedelta.resolution if names_minute else end
 
 
-def could_be_later(text: str, clock: Clock, end: datetime) -> bool:
-    """Returns True if a date that was read as `end` may also mean a later day, as `Dec 31` may."""
+def has_two_readings(text: str, clock: Clock) -> bool:
+    """Returns True if a date may mean a day that is past or one to come, as `Dec 31` may."""
+    past = parse_date(text, clock, end_of_day=True)
     ahead = parse_date(text, clock, end_of_day=True, may_be_ahead=True)
-    return ahead - end > timedelta(hours=1)
+    return ahead - past > timedelta(hours=1)
 
 
 def _parse_age(words: str) -> timedelta | None:
@@ -192,6 +198,10 @@ def _with_plain_time(words: str) -> str:
     """Rewrites a time of day such as `2.30pm` or `noon` with a colon, and puts it after its day."""
     words = " ".join(_CLOCK_WORDS.get(word, word) for word in words.split())
     words = re.sub(r"(?<![a-z])([ap])\.m\b\.?", r"\1m", words)
+    if hour := _BARE_HOUR.search(words):
+        if int(hour[1]) in range(1, 13):
+            raise UsageError(f"'{hour[0]}' is ambiguous: write {hour[1]}am or {hour[1]}pm.")
+        words += ":00"
     if ":" not in words and not _DOTTED_TIME.fullmatch(words):  # alone, 5.11 may be a date
         words = _DOTTED_TIME.sub(r"\1:\2", words)
     match = _TIME_BEFORE_DAY.fullmatch(words)
@@ -265,7 +275,7 @@ def _is_plain_reading(typed: _TypedDate, words: str) -> bool:
     if typed.year:
         is_spelled = str(typed.year) in words or _WITH_SHORT_YEAR.search(words)
         if not (is_spelled and _EPOCH_YEAR <= typed.year <= _LIKELY_YEARS[-1]):
-            return False  # as in `Nov 5 at 9` and `Nov 5 1430`
+            return False  # as in `Nov 5 9` and `Nov 5 1430`
     if typed.month:
         return bool(typed.day) or typed.time_of_day is None
     return typed.time_of_day is not None and not (typed.year or typed.day)
