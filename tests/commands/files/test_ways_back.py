@@ -6,7 +6,7 @@ import pytest
 
 from cursorkit.sample import builder as rows
 from tests.commands.files.recording import FOLDER, PATH, Data, hunk, hunks, iso, sha
-from tests.homes import write
+from tests.homes import put, write
 from tests.support import linux_only, posix_only
 
 SECRET = "ghp_" + "aB3dE6gH9" * 4
@@ -195,3 +195,26 @@ def test_a_damaged_list_hides_no_copy(data, run, versions, kept, named):
     assert (versions(), "files --unnamed" in run("files", PATH).stderr) == (named, True)
     found = run.json("files", "--unnamed", "--containing", "only")["versions"]
     assert {each["first_line"] for each in found} == {"only copy", "only base"}
+
+
+def test_a_command_that_may_have_changed_the_file_first_is_mentioned(data, run):
+    with data.chat() as chat:
+        chat.prompt()
+        chat.tool("run_terminal_cmd", {"command": "sed -i s/good/bad/ a.txt"})
+        chat.edit("bad", "worse")
+    assert "also ran shell commands" in run("restore", PATH, "--to", "out").stdout
+
+
+def test_a_lost_text_from_before_the_last_prompt_takes_no_earlier_prompt_back(sample, home, run):
+    file = write(home / "app/a.py", "ruined")
+    texts = ("first", "good work", "good work, and mine", "ruined")
+    first, good, lost, ruined = (f"composer.content.{sha(text)}" for text in texts)
+    turns = []
+    for before, after in ((first, good), (lost, ruined)):
+        result = {"beforeContentId": before, "afterContentId": after}
+        turns += [rows.user("Go"), rows.tool("edit_file_v2", {"path": str(file)}, result)]
+    sample.chat(sample.open(home / "app"), "Edit", turns)
+    put(sample.database, {first: "first", good: "good work", ruined: "ruined"})
+    output = run("restore", file, "--in-place").stdout
+    assert file.read_text() == "good work"
+    assert "nearest earlier one" in output and "That is the text from before" not in output

@@ -370,6 +370,11 @@ def _restored_file_lines(
     yield one_line(f"Wrote {path}: version {version}, {when}, {size(file.bytes)}, {file.grade}.")
     if file.is_before_prompt:
         yield "That is the text from before the last prompt that changed the file."
+        if restoration.prompt_ran_commands:
+            yield (
+                "That prompt also ran shell commands. If one changed the file before the first "
+                f"edit, you need an earlier version. See: {suggest('files', typed_path)}"
+            )
     if file.is_previous:
         yield "No prompt is known to have changed the file, so that is the text before its newest."
     if restoration.at:

@@ -76,6 +76,8 @@ class PromptedChange:
     start: datetime | None
     """A time at which `FileHistory.state_at` gives `before`, if there is such a time."""
     last_edit: FileSighting
+    has_later_prompt: bool
+    """True if a later prompt edited the file too, from a state that is not known."""
 
     @property
     def prompt(self) -> object:
@@ -195,15 +197,18 @@ class FileHistory:
     @cached_property
     def last_prompted_change(self) -> PromptedChange | None:
         """Returns the latest change that a prompt made to the file, from a known earlier state."""
+        has_later_prompt = False
         for edits in reversed(self._edits_by_prompt):
             before = self._state_before(edits[0])
             after = self._state_after(edits[-1])
+            has_later_prompt = has_later_prompt or before is None
             if before is None or (after and after.text == before.text):
                 continue
             start = _second_before_prompt(edits[0])
             state_at_start = self.state_at(start) if start else None
             start_gives_before = state_at_start is not None and state_at_start.text == before.text
-            return PromptedChange(before, after, start if start_gives_before else None, edits[-1])
+            typed_start = start if start_gives_before else None
+            return PromptedChange(before, after, typed_start, edits[-1], has_later_prompt)
         return None
 
     def has_other_edit_during(self, change: PromptedChange) -> bool:

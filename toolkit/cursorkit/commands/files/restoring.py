@@ -345,6 +345,13 @@ def _choose_before_prompt(history: FileHistory, prompt: LastPrompt) -> _Choice:
     """Chooses the text that a file had before the last prompt that changed it."""
     change = history.last_prompted_change
     assert change is not None
+    if change.has_later_prompt:
+        nearest = change.after if change.after and change.after.text else change.before
+        caution = (
+            "Cursor kept no whole text from just before the last prompt that edited the file. This "
+            "is the nearest earlier one."
+        )
+        return _Choice(history, history.version_of(nearest), [caution])
     choice = _Choice(history, history.version_of(change.before), is_before_prompt=True)
     if history in prompt.with_other_work:
         choice.cautions.append(
