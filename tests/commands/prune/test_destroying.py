@@ -184,8 +184,12 @@ def test_a_ruined_database_that_repair_kept_makes_it_a_partial_success(sample, a
     ruin_header(sample.database)
     run("repair", "--yes")
     [ruined] = sample.database.parent.glob("*.ruined.*")
-    [cause] = run.json(*DESTROY, code=3)["uncleaned"]
+    result = run.json(*DESTROY, code=3)
+    [cause] = result["uncleaned"]
     assert cause.startswith(str(ruined))
+    assert result["notes"][-1].endswith(" ".join(DESTROY[:-1]))
+    ruined.unlink()
+    run(*DESTROY)
 
 
 def test_blobs_that_must_stay_make_it_a_partial_success(sample, app, run):

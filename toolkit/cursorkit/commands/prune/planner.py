@@ -276,7 +276,15 @@ class _Pruner:
             other_files = [remover.search_rows] if remover.search_rows else []
             builder.write_archive(WriteArchive(self._archive_root, chat_ids, other_files))
         self._write_summary(choice)
+        if intent.uncleaned and choice.all_chats:
+            self._note_how_to_finish(choice)
         return builder.finish()
+
+    def _note_how_to_finish(self, choice: PruneChoice) -> None:
+        """Notes the command that destroys the rest, since the chats will have no titles by then."""
+        chosen = [word for chat in choice.all_chats for word in ("--chat", chat.id)]
+        command = self._profile.layout.command("prune", *chosen, "--no-archive")
+        self._builder.note(f"Once you have dealt with what is not cleaned, run: {command}")
 
     def _require_room_for_archive(self, choice: PruneChoice, remover: Remover) -> int:
         """Checks that the archive fits, and returns the bytes it takes on the database's disk.
