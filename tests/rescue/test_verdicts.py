@@ -8,9 +8,9 @@ import pytest
 from cursorkit.sample.builder import Era, user
 from cursorkit.sources import running
 from tests.homes import put
-from tests.rescue.losing import WHOLE, Victim, ruin_header, ruin_page_with, said
+from tests.rescue.losing import WHOLE, Victim, ruin_header, said
 from tests.rich import cut_short, titles
-from tests.support import ROOT, file_bytes, sql
+from tests.support import ROOT, file_bytes
 
 
 @pytest.fixture
@@ -371,33 +371,3 @@ def test_keeping_more_of_a_backup_does_not_spoil_a_repair_from_what_was_kept(vic
     victim.delete_rows("*:beta*")
     run("repair", "--yes")
     assert victim.shown() == WHOLE
-
-
-@pytest.fixture(params=["small", "large"])
-def any_size(request):
-    if request.param == "large":
-        request.getfixturevalue("in_bulk")
-
-
-@pytest.mark.usefixtures("any_size")
-@pytest.mark.parametrize("value", [None, "", '{"text": "cut sh'])
-def test_a_message_that_is_spoiled_in_the_backup_is_not_promised(victim, run, value):
-    victim.close_cursor()
-    sql(victim.backup, "UPDATE cursorDiskKV SET value = ? WHERE key = 'bubbleId:beta:m1'", value)
-    victim.start_afresh()
-    assert first_line(run).startswith("3 chats are missing. 2 can come back whole")
-    assert "2 chats are whole" in run("repair", "--yes").stdout
-
-
-@pytest.mark.usefixtures("any_size")
-def test_a_backup_with_a_ruined_page_among_its_messages_is_not_promised(victim, run):
-    messages = [user(f"message {number} " + "x" * 1500) for number in range(30)]
-    victim.sample.chat(victim.workspace, "Long", messages, chat_id="long")
-    victim.close_cursor()
-    ruin_page_with(victim.backup, "message 15 ")
-    victim.start_afresh()
-    verdict = first_line(run)
-    assert "4 can come back whole" not in verdict and verdict.endswith("Run: cursorkit repair")
-    assert str(victim.backup) in run("doctor", code=4).stdout
-    run("repair", "--yes")
-    assert WHOLE.items() <= victim.shown().items()

@@ -179,23 +179,21 @@ class ArchiveReader:
         """Yields each row and file that differs from its checksum, everywhere or in `only`."""
         try:
             yield from self._row_problems(progress, only)
-            yield from self._file_problems(only)
+            yield from self.file_problems(only)
         except UnreadableError as error:
             yield FileProblem(ProblemKind.UNREADABLE, archive.DATABASE, str(error))
 
-    def _row_problems(self, progress: Progress, only: TakenParts | None) -> Iterator[FileProblem]:
-        """Yields a problem for each row of the archive that is missing, changed or not recorded."""
+    def differing_rows(
+        self, progress: Progress, only: TakenParts | None = None
+    ) -> Iterator[tuple[ProblemKind, str, str]]:
+        """Yields the problem, table and key of each row that is missing, changed or extra."""
         if (database := self.database) is None:
             return
-
-        def problem(kind: ProblemKind, table: str, key: str) -> FileProblem:
-            return FileProblem(kind, archive.DATABASE, f"{table} '{key}'")
-
         checked = Counter[str]()
         check = partial(_check_rows, only)
         for result in map_items(database, check, _runs_to_check(database), "Verifying", progress):
             checked += result.found
-            yield from (problem(*differing) for differing in result.differing)
+            yield from result.differing
         if only:
             return
         for table in filter(database.has, (*KEY_VALUE_TABLES, HEADERS)):
@@ -204,14 +202,24 @@ class ArchiveReader:
                 continue
             for key in database.keys(table):
                 if not database.scalar(sql, [table, to_bytes(key)]):
-                    yield problem(ProblemKind.EXTRA, table, key)
+                    yield ProblemKind.EXTRA, table, key
+
+    def _row_problems(self, progress: Progress, only: TakenParts | None) -> Iterator[FileProblem]:
+        """Yields a problem for each row that differs, and unless `only` for all other damage."""
+
+        def problem(kind: ProblemKind, table: str, key: str) -> FileProblem:
+            return FileProblem(kind, archive.DATABASE, f"{table} '{key}'")
+
+        yield from (problem(*differing) for differing in self.differing_rows(progress, only))
+        if only or (database := self.database) is None:
+            return
         for key, digest, value in self._query("SELECT key, digest, value FROM cursorkit_earlier"):
             if digest_of(value) != digest:
                 yield problem(ProblemKind.CHANGED, "an earlier value of", to_text(key))
         for line in database.integrity_problems(deep=False):
             yield FileProblem(ProblemKind.CHANGED, archive.DATABASE, line.splitlines()[-1])
 
-    def _file_problems(self, only: TakenParts | None) -> Iterator[FileProblem]:
+    def file_problems(self, only: TakenParts | None = None) -> Iterator[FileProblem]:
         """Yields a problem for each file of the archive that differs from what was recorded."""
         recorded = self.recorded_files()
         for name, accepted in recorded.items():

@@ -286,10 +286,12 @@ def _keep_from_backup(
     """Keeps one backup's endangered chats, and all of its file if it is damaged."""
     backup, news = backup_profile.layout.root, []
     is_readable = readable_or_none(backup_profile) is not None
-    found = _endangered_chats(backup_profile, live) if is_readable else ()
-    wanted = [(chat, is_lost) for chat, is_lost in found if not unwanted.covers(backup, chat.id)]
-    if wanted:
-        keep_chats(layout, backup_profile, (chat for chat, _ in wanted))
+    try:
+        wanted = _keep_wanted_chats(layout, backup_profile, live, unwanted) if is_readable else []
+    except UnreadableError as error:
+        if isinstance(error, BusyError) or not _is_unsound(backup_profile):
+            raise
+        wanted, is_readable = [], False
     if lost := sum(is_lost and chat.id not in unwanted.arriving for chat, is_lost in wanted):
         news.append(
             f"Only {backup} had all of {count(lost, 'chat')}, and Cursor overwrites that file when "
@@ -304,6 +306,25 @@ def _keep_from_backup(
             f"chats, a copy is kept as {_keep_whole_file(layout, backup)}."
         )
     return news
+
+
+def _keep_wanted_chats(
+    layout: Layout, backup_profile: Profile, live: Profile | None, unwanted: _UnwantedCopies
+) -> list[tuple[Conversation, bool]]:
+    """Keeps those of a backup's endangered chats that need a copy, and returns them."""
+    backup, found = backup_profile.layout.root, _endangered_chats(backup_profile, live)
+    wanted = [(chat, is_lost) for chat, is_lost in found if not unwanted.covers(backup, chat.id)]
+    if wanted:
+        keep_chats(layout, backup_profile, (chat for chat, _ in wanted))
+    return wanted
+
+
+def _is_unsound(backup_profile: Profile) -> bool:
+    """Returns True if a backup fails SQLite's own check, or is too damaged to be checked."""
+    try:
+        return bool(backup_profile.integrity_problem(backup_profile.layout.root, deep=False))
+    except UnreadableError:
+        return True
 
 
 def _has_pin_of_lost_chat(

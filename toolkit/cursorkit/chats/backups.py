@@ -33,9 +33,11 @@ def excess_in_backup(spare: Profile, chat: Conversation, live: Profile | None) -
 
     It reads the messages only of a chat whose times or counts differ.
     """
+    present = live.catalog.conversations.get(chat.id) if live else None
+    if chat.state is State.DAMAGED and chat.has_messages and present is None:
+        return BackupExcess.LOST_MESSAGES
     if chat.state is not State.ACTIVE:
         return BackupExcess.NOTHING
-    present = live.catalog.conversations.get(chat.id) if live else None
     if live is None or present is None:
         return BackupExcess.LOST_MESSAGES
     if present.is_tombstone or (

@@ -3,7 +3,7 @@
 It looks at the data alone. `rescue` compares the data with its backups and archives.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
@@ -46,8 +46,11 @@ class Losses:
         return {chat.id for chat in chats} | self.absent_messages.keys()
 
 
-def find_losses(profile: Profile, *, deep: bool = False) -> Losses:
-    """Finds the editor's chats that lack something. `deep` reads every message and blob."""
+def find_losses(profile: Profile, *, deep: bool = False, suspects: Container[str] = ()) -> Losses:
+    """Finds the editor's chats that lack something. `deep` reads every message and blob.
+
+    Without that, it reads only the messages of a small database, and of the chats in `suspects`.
+    """
     if profile.layout.global_database in (None, *profile.warnings.unreadable):
         return Losses()
     chats = profile.catalog.conversations.values()
@@ -55,20 +58,22 @@ def find_losses(profile: Profile, *, deep: bool = False) -> Losses:
     losses.unreadable = [
         chat for chat in chats if chat.state is State.DAMAGED and not chat.is_outside_editor
     ]
-    broken_ids = _with_broken_rows(profile) if deep else set()
+    reads_all = deep or not profile.is_large
+    broken = _broken_rows(profile, [chat for chat in chats if reads_all or chat.id in suspects])
     for chat in chats:
         if chat.state is State.DELETED or not chat.listed_messages:
             continue
-        if absent := _count_absent_messages(profile, chat, reads_rows=chat.id in broken_ids):
+        if absent := _count_absent_messages(profile, chat, broken.get(chat.id, set())):
             losses.absent_messages[chat.id] = absent
     _follow_blobs(profile, losses, deep)
     return losses
 
 
-def _count_absent_messages(profile: Profile, chat: Conversation, *, reads_rows: bool) -> int:
-    """Counts the messages that a chat lists and lacks. It reads only keys unless `reads_rows`."""
-    if reads_rows:
-        return sum(message.gap is not None for message in profile.chats.messages(chat))
+def _count_absent_messages(profile: Profile, chat: Conversation, broken_ids: set[str]) -> int:
+    """Counts the messages that a chat lists and lacks, given the ids of its broken rows."""
+    if broken_ids:
+        listed_messages = (message for message in profile.chats.messages(chat) if message.listed)
+        return sum(bool(message.gap) or message.id in broken_ids for message in listed_messages)
     if chat.row_store is None:
         return 0 if chat.has_messages else chat.listed_messages
     database = profile.chats.open(chat.row_store.file)
@@ -138,19 +143,26 @@ def _without_content(profile: Profile) -> list[Conversation]:
     ]
 
 
-def _with_broken_rows(profile: Profile) -> set[str]:
-    """Returns the ids of the chats with a message row that is not valid JSON.
+def _broken_rows(profile: Profile, chats: list[Conversation]) -> dict[str, set[str]]:
+    """Returns, for each of some chats, the ids of its message rows that are not valid JSON.
 
     SQLite's own integrity check can't see such damage.
     """
-    chats = [chat for chat in profile.catalog.conversations.values() if chat.row_store]
-    broken_rows = find_candidates(profile, chats, _is_broken).rows
+    with_rows = [chat for chat in chats if chat.row_store]
+    candidates = find_candidates(profile, with_rows, _is_broken).rows if with_rows else {}
     return {
-        chat.id
-        for chat in chats
-        if chat.id in broken_rows
-        and any(message.gap for message in profile.chats.messages(chat, broken_rows[chat.id]))
+        chat.id: {name for name in candidates[chat.id] if _has_broken_row(profile, chat, name)}
+        for chat in with_rows
+        if chat.id in candidates
     }
+
+
+def _has_broken_row(profile: Profile, chat: Conversation, message_id: str) -> bool:
+    """Reads the row of one message, and returns True if it is not valid JSON."""
+    assert chat.row_store is not None
+    database = profile.chats.open(chat.row_store.file)
+    row = database.get(chat.row_store.table or keys.DISK_KV, keys.MESSAGE.key(chat.id, message_id))
+    return row is not None and records.is_damaged(row)
 
 
 def _is_broken(value: bytes) -> bool:

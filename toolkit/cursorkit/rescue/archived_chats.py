@@ -1,6 +1,5 @@
 """Opens the archives that hold chats which have left Cursor, for `show` and `search` to read."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +8,7 @@ from cursorkit.change.state_directory import has_operations
 from cursorkit.chats.losses import is_intact
 from cursorkit.chats.profile import Profile
 from cursorkit.errors import CursorkitError, DataChangedError
+from cursorkit.sources.archive import is_away
 from cursorkit.text.wording import count
 
 
@@ -33,7 +33,7 @@ def archives_with_pruned_chats(profile: Profile) -> Iterator[tuple[Profile, list
         except DataChangedError:
             raise
         except CursorkitError as error:
-            cause = error if os.path.lexists(root) else f"The archive {root} is not there now."
+            cause = f"The archive {root} is not there now." if is_away(root) else error
             profile.warnings.add(f"Not read: {count(len(chat_ids), 'pruned chat')}. {cause}")
             continue
         if held := [chat_id for chat_id in chat_ids if chat_id in archived]:

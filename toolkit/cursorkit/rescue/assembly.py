@@ -104,7 +104,7 @@ class ChatOffer:
     def quality(self, key: str) -> RowQuality:
         """Reads a row, and says in what state this place has it."""
         row = self.row(key)
-        if row is None or records.is_damaged(row):
+        if row is None or records.is_damaged(row) or (self.supply and self.supply.is_altered(row)):
             return RowQuality.ABSENT
         if rebuilt.is_rebuilt_row(row):
             return RowQuality.REBUILT
@@ -133,7 +133,9 @@ class Assembly:
     """A source has a later version that went its own way, which can come only as a copy."""
     entries: list[Json] = field(default_factory=list)
     is_new_list: bool = False
-    """No version lists the messages, so `entries` were made from their rows."""
+    """The record that the chat will have lists no messages, so it is given `entries`."""
+    is_list_guessed: bool = False
+    """No version lists the messages. So `entries` were made from their rows, and may lack some."""
     holders: dict[str, tuple[ChatOffer, RowQuality]] = field(default_factory=dict)
     """By key, the place with the best version of each message, and of each other lost row."""
     text: RebuiltText | None = None
@@ -361,7 +363,7 @@ def _choose_list(assembly: Assembly) -> None:
     if all(sent for _, sent in dated):
         dated.sort(key=lambda pair: pair[1] or 0)
     assembly.entries = [entry for entry, _ in dated]
-    assembly.is_new_list = bool(dated)
+    assembly.is_new_list = assembly.is_list_guessed = bool(dated)
 
 
 def _choose_rows(assembly: Assembly, row_keys: Sequence[str]) -> None:

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
 from functools import cached_property
 from pathlib import Path
 
 from cursorkit.archives.reading import ArchiveReader, archive_problems
+from cursorkit.archives.sound_copy import copy_sound_parts
 from cursorkit.change.perishable import kept_archives, kept_files
 from cursorkit.change.state_directory import FREE_PAGES_PREFIX
 from cursorkit.chats.profile import Profile
@@ -15,11 +16,13 @@ from cursorkit.errors import CursorkitError, UnreadableError
 from cursorkit.format.keys import DISK_KV
 from cursorkit.format.model import Conversation
 from cursorkit.salvage.reading import Salvage, open_recovered, salvage_database
-from cursorkit.sources.archive import DATABASE, is_redacted
+from cursorkit.sources.archive import is_redacted
 from cursorkit.sources.layout import DataKind, Layout, all_backup_files, handmade_copies
-from cursorkit.sources.locate import layout_of_database
+from cursorkit.sources.locate import layout_of_database, locate
 from cursorkit.sources.verification import ProblemKind, verify_snapshot
-from cursorkit.text.wording import first_few
+from cursorkit.sqlite.rows import Row
+from cursorkit.system.hashing import digest_of
+from cursorkit.text.wording import command_line, first_few
 
 
 class SourceKind(IntEnum):
@@ -72,6 +75,14 @@ class ChatSupply:
         layout = self.profile.layout
         return is_redacted(layout)
 
+    def is_altered(self, row: Row) -> bool:
+        """Returns True if this is an archive, and one of its rows differs from its checksum."""
+        layout = self.profile.layout
+        if self.is_verified or layout.kind is not DataKind.ARCHIVE:
+            return False
+        reader = ArchiveReader(layout.root, self.profile.global_database)
+        return reader.recorded_digest(DISK_KV, row) != digest_of(row.value)
+
     def had_deleted(self, chat: Conversation) -> bool:
         """Returns True if a salvaged chat had been deleted before its file was damaged."""
         if self.kind is SourceKind.FREE_PAGES:
@@ -115,30 +126,47 @@ def open_supply(profile: Profile, path: Path, kind: SourceKind) -> ChatSupply:
     return supply
 
 
-def require_sound(supply: ChatSupply) -> None:
-    """Reads all of a source that is about to be used, and raises if it is damaged or altered.
+def sound_supply(profile: Profile, supply: ChatSupply) -> ChatSupply:
+    """Reads all of a source that is about to be used, and returns what can be trusted of it.
 
-    The error is an `UnreadableError` for a database, which can then be salvaged.
+    Of an archive, that is each row and file that matches its checksum. Any other damage raises,
+    with an `UnreadableError` for a database, which can then be salvaged.
     """
+    if supply.profile.layout.kind is DataKind.ARCHIVE:
+        return _verified_archive(profile, supply)
+    _require_sound(supply)
+    return supply
+
+
+def _verified_archive(profile: Profile, supply: ChatSupply) -> ChatSupply:
+    """Returns an archive that passes verification, or else a copy of the parts that do."""
+    root = supply.profile.layout.root
+    problems = archive_problems(root, profile.progress)
+    if not problems:
+        supply.is_verified = True
+        return supply
+    damaged = UnreadableError(f"The database of the archive {supply.path} is damaged.")
+    if any(problem.kind is ProblemKind.UNREADABLE for problem in problems):
+        raise damaged
+    copy = profile.reader.scratch.new_path("sound-parts")
+    copy_sound_parts(root, copy, profile.progress)
+    if archive_problems(copy, profile.progress):
+        raise damaged
+    profile.warnings.add(
+        f"{supply.path} fails verification, so only what matches its checksums is used. "
+        f"To list the rest: {command_line('verify', supply.path)}"
+    )
+    layout = replace(locate(copy), unpacked=(supply.path, copy))
+    return ChatSupply(supply.path, supply.kind, profile.open_beside(layout), is_verified=True)
+
+
+def _require_sound(supply: ChatSupply) -> None:
+    """Raises if a snapshot is altered, or if a database fails SQLite's own check."""
     source, layout = supply.profile, supply.profile.layout
-    if layout.kind in (DataKind.ARCHIVE, DataKind.SNAPSHOT):
-        if layout.kind is DataKind.ARCHIVE:
-            problems = archive_problems(layout.root, source.progress)
-        else:
-            problems = verify_snapshot(layout.root, source.progress).problems
-        supply.is_verified = not problems
-        is_ruined = any(
-            problem.kind is ProblemKind.UNREADABLE and problem.path == DATABASE
-            for problem in problems
-        )
-        if is_ruined:
-            raise UnreadableError(f"The database of the archive {supply.path} is damaged.")
-        if problems:
+    if layout.kind is DataKind.SNAPSHOT:
+        if problems := verify_snapshot(layout.root, source.progress).problems:
             failures = first_few(f"{problem.path} ({problem.kind.value})" for problem in problems)
-            raise CursorkitError(
-                f"{supply.path} fails verification: {failures}. `cursorkit import` with --chat "
-                "can still take the chats that are sound."
-            )
+            raise CursorkitError(f"{supply.path} fails verification: {failures}.")
         return
     if source.warnings.unreadable:
         raise UnreadableError(next(iter(source.warnings.unreadable.values())))

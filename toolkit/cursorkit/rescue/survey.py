@@ -33,8 +33,8 @@ from cursorkit.rescue.sources import (
     ChatSupply,
     SourceKind,
     open_supply,
-    require_sound,
     salvage_supply,
+    sound_supply,
     spare_databases,
 )
 from cursorkit.sources import archive
@@ -102,10 +102,11 @@ class _Surveyor:
         self._layout = profile.layout
         self._chats = profile.catalog.conversations
         self._history = read_chat_history(profile.layout)
-        losses = find_losses(profile, deep=request.deep)
+        memory = recall(profile.layout, profile.warnings)
+        losses = find_losses(profile, deep=request.deep, suspects=memory.searched_chats)
         if request.salvages and losses.without_blobs and not losses.followed_all_blobs:
             losses = find_losses(profile, deep=True)
-        self._survey = LossSurvey(losses, recall(profile.layout, profile.warnings))
+        self._survey = LossSurvey(losses, memory)
         self._damaged: dict[Path, str] = {}
         self._named_ids: set[str] = set()
         self._lacking_ids = {
@@ -212,7 +213,7 @@ class _Surveyor:
             self._damaged[path] = str(error)
         elif kind is SourceKind.GIVEN:
             raise error
-        elif os.path.lexists(path):
+        elif not archive.is_away(path):
             self._survey.unusable[path] = str(error)
 
     def _add(self, supply: ChatSupply) -> None:
@@ -271,7 +272,7 @@ class _Surveyor:
         return any(map(shares_a_row, self._profile.catalog.by_workspace[chat.workspace_id]))
 
     def _check_sources(self) -> None:
-        """Reads every source that may be used to its end, and drops those that are damaged."""
+        """Reads every source that may be used to its end, and drops what is damaged."""
         survey = self._survey
         wanted = self._lacking_ids | self._rebuilt_ids
         wanted |= {chat_id for chat_ids in survey.needed.values() for chat_id in chat_ids}
@@ -280,13 +281,17 @@ class _Surveyor:
             if is_salvage or (wanted.isdisjoint(supply.chats) and not self._request.chats):
                 continue
             try:
-                require_sound(supply)
+                sound = sound_supply(self._profile, supply)
             except DataChangedError:
                 raise
             except CursorkitError as error:
+                sound = None
+                self._note_failure(supply.path, supply.kind, error)
+            if sound is not supply:
                 survey.supplies.remove(supply)
                 survey.needed.pop(supply, None)
-                self._note_failure(supply.path, supply.kind, error)
+                if sound:
+                    self._add(sound)
 
     def _salvage_damaged_files(self) -> None:
         """Salvages each damaged source that has not been, or that may hold a chat which is lost."""
@@ -468,7 +473,7 @@ class _Surveyor:
             return replace(self._profile.catalog, conversations=known).find_chat(name).id
         except CursorkitError as error:
             for root in self._remembered:
-                if not os.path.lexists(root):
+                if archive.is_away(root):
                     error.add_note(f"The archive {root} is not there now, and was not searched.")
             raise
 

@@ -13,6 +13,8 @@ class RescueTally:
 
     whole: int = 0
     text_only: int = 0
+    unlisted: int = 0
+    """How many have lost their list of messages, so that nothing shows whether they have all."""
     partial: int = 0
     missing_messages: int = 0
     """How many messages the `partial` chats lack."""
@@ -30,6 +32,8 @@ class RescueTally:
                 tally.missing_messages += assembly.missing_messages
             elif assembly.is_text_only:
                 tally.text_only += 1
+            elif assembly.is_list_guessed:
+                tally.unlisted += 1
             else:
                 tally.whole += 1
         return tally
@@ -42,6 +46,7 @@ class RescueTally:
         lacking = count(self.missing_messages, "message")
         ways = (
             (self.whole, "whole"),
+            (self.unlisted, "with the messages that are found"),
             (self.text_only, "as text at least" if may_be_more else "as text only"),
             (self.partial, f"without {lacking} at most" if may_be_more else f"without {lacking}"),
         )
@@ -52,6 +57,11 @@ class RescueTally:
         lacking = count(self.missing_messages, "message")
         states = (
             (self.whole, "is whole", "are whole"),
+            (
+                self.unlisted,
+                "has the messages that were found",
+                "have the messages that were found",
+            ),
             (self.text_only, "is text only", "are text only"),
             (self.partial, f"still lacks {lacking}", f"still lack {lacking}"),
             (self.gone, "is gone", "are gone"),

@@ -78,6 +78,11 @@ def enclosing_archive(path: Path) -> Path | None:
     return None
 
 
+def is_away(root: Path) -> bool:
+    """Returns True if nothing of an archive is in its place, as in an empty mount point."""
+    return not any(map(os.path.lexists, (root / MARKER, root / DATABASE))) and not root.is_file()
+
+
 def read_description(root: Path) -> ArchiveDescription:
     """Reads an archive's marker file. Raises `CursorkitError` if it is damaged or too new."""
     file = root / MARKER

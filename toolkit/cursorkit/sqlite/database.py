@@ -39,8 +39,8 @@ def explain_sqlite_error(error: apsw.Error, path: Path) -> CursorkitError:
             f"{path}: {error}. Check the file's permissions and the disk's free space."
         )
     return UnreadableError(
-        f"{path} {cause}. `cursorkit repair` rebuilds it for Cursor, and `cursorkit recover` saves "
-        "the rows that are left."
+        f"{path} {cause}. `cursorkit recover` saves the rows that are left. If Cursor uses this "
+        "file, `cursorkit repair` rebuilds it."
     )
 
 

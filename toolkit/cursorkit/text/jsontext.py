@@ -154,7 +154,12 @@ def _members_decoder(names: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
 
 
 def check_structure(data: bytes) -> None:
-    """Raises `BadJsonError` unless `data` is a JSON object or array. Avoids building the value."""
+    """Raises `BadJsonError` unless `data` is a JSON object or array. Avoids building the value.
+
+    A zero byte, which JSON never holds and a failing disk often leaves, counts as damage.
+    """
+    if (position := data.find(0)) >= 0:
+        raise BadJsonError(f"not valid JSON (a zero at byte {position})")
     try:
         _VALIDATING_DECODER.decode(data)
     except (ValueError, RecursionError):

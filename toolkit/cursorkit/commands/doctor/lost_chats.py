@@ -16,6 +16,7 @@ from cursorkit.rescue.assembly import Assembly
 from cursorkit.rescue.sources import ChatSupply
 from cursorkit.rescue.survey import LossSurvey
 from cursorkit.rescue.wording import RescueTally, join_clauses, what_else_to_try
+from cursorkit.sources.archive import is_away
 from cursorkit.sources.layout import BACKUP_NAME, DataKind
 from cursorkit.sources.running import find_running_cursor
 from cursorkit.text.wording import command_line, count
@@ -182,7 +183,7 @@ class LossReport:
                 by_source[path].append(chat_id)
         for path, chat_ids in by_source.items():
             message = f"{count(len(chat_ids), 'chat')} can be recovered from {path}."
-            if not os.path.lexists(path):
+            if is_away(path):
                 message = (
                     f"{count(len(chat_ids), 'missing chat')} went into the archive {path}, "
                     "which is not there now. Connect its disk, or give its new place to "

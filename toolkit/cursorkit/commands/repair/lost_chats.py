@@ -23,6 +23,7 @@ from cursorkit.rescue.rebuilt_database import (
 )
 from cursorkit.rescue.survey import RescueRequest, survey_losses
 from cursorkit.rescue.wording import RescueTally, join_clauses, what_else_to_try
+from cursorkit.sources.archive import is_away
 from cursorkit.text.wording import count, first_few
 
 ALL = "all"
@@ -150,6 +151,11 @@ class LostChats:
                 f"Doubtful: {count(doubtful, 'message')} from free pages or a redacted archive. "
                 "Each fits its chat, but can't be proven exact."
             )
+        if guessed := sum(self._survey.assemblies[chat.id].is_list_guessed for chat in restored):
+            note(
+                f"No source has the list of messages of {count(guessed, 'chat')}, so nothing shows "
+                "whether any are missing."
+            )
         if rebuilt := sum(chat.rebuilt for chat in restored):
             note(
                 f"Rebuilt from text: the messages or agent's memory of {count(rebuilt, 'chat')}. "
@@ -164,7 +170,7 @@ class LostChats:
     def _absent_archives(self) -> list[Path]:
         """Returns the archives that had some of the missing chats, and that can't be found."""
         paths = dict.fromkeys(self._survey.in_unread_source.values())
-        return [path for path in paths if not path.exists()]
+        return list(filter(is_away, paths))
 
     def _still_lacking(self) -> set[Assembly]:
         """Returns the chats that lack messages or blobs even once the repair is made."""

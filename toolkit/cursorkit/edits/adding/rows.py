@@ -175,7 +175,8 @@ class RowImporter:
         renumbered = self.renumbering.row(self.chat.id, family, stored)
         if renumbered is None:
             return
-        row = relinked_row(renumbered, self.relinker, self.notes.append)
+        notes: list[str] = []
+        row = relinked_row(renumbered, self.relinker, notes.append)
         if row.key in self.passed_over or not self._is_still_wanted(family, row.key):
             return
         if row.key in self._seen or self.editor.is_arriving(DISK_KV, row.key):
@@ -187,6 +188,7 @@ class RowImporter:
         if existing is None or existing.is_null or self._may_replace(family, existing, row):
             self.source_rows.put(row, existing, self._new_id, source if row == stored else None)
             self.written.add(row.key)
+            self.notes += notes
         elif existing.value != row.value:
             self.differing += family is not keys.DRAFT and not family.is_cache
             return
