@@ -376,7 +376,7 @@ def _restored_file_lines(
                 f"edit, you need an earlier version. See: {suggest('files', typed_path)}"
             )
     if file.is_previous:
-        yield "No prompt is known to have changed the file, so that is the text before its newest."
+        yield "Cursor kept no text from before a prompt, so that is the one before the newest."
     if restoration.at:
         yield f"That is the file as of {clock.with_zone(restoration.at, seconds=True)}."
     if file.kept:

@@ -236,7 +236,9 @@ class PathLookup:
         elif newest and self._disk_digest(history) is not None:
             state = OnDisk.SAME if self.is_on_disk(history, newest) else OnDisk.DIFFERENT
         change = history.last_prompted_change
-        before = history.version_of(change.before) if change and change.before.text else None
+        before = None
+        if change and change.before.text and not change.has_later_prompt:
+            before = history.version_of(change.before)
         may_hold_newest = state in (OnDisk.SAME, OnDisk.UNKNOWN) and not history.is_deleted
         return KnownFile(
             path=self.path_of(history) or "",

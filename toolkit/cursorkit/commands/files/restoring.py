@@ -346,7 +346,8 @@ def _choose_before_prompt(history: FileHistory, prompt: LastPrompt) -> _Choice:
     change = history.last_prompted_change
     assert change is not None
     if change.has_later_prompt:
-        nearest = change.after if change.after and change.after.text else change.before
+        has_result = change.last_edit.is_whole and change.last_edit.text is not None
+        nearest = change.last_edit if has_result else change.before
         caution = (
             "Cursor kept no whole text from just before the last prompt that edited the file. This "
             "is the nearest earlier one."
