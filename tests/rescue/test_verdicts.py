@@ -371,3 +371,13 @@ def test_keeping_more_of_a_backup_does_not_spoil_a_repair_from_what_was_kept(vic
     victim.delete_rows("*:beta*")
     run("repair", "--yes")
     assert victim.shown() == WHOLE
+
+
+def test_a_lost_chat_with_a_command_line_store_in_a_moved_folder_is_repaired_first(victim, run):
+    other = victim.sample.project("code/other")
+    victim.sample.chat(other, "Other", chat_id="other")
+    victim.sample.cli_chat(other.location, "beta", "in the terminal")
+    put(victim.database, {"composerData:beta": '{"composerId": "be'})
+    (victim.sample.home / "code/other").rename(victim.sample.home / "code/renamed")
+    run("repair", "--yes")
+    assert victim.shown() == WHOLE

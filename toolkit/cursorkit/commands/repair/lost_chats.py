@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from cursorkit.change.memory import Memory
@@ -12,6 +13,8 @@ from cursorkit.chats.profile import Profile
 from cursorkit.errors import BusyError, DataNotFoundError, UnreadableError
 from cursorkit.format.indexes.header_table import is_table_flag
 from cursorkit.format.model import Conversation, State
+from cursorkit.moves.candidates import StrandedWorkspace
+from cursorkit.paths.location import Location
 from cursorkit.rescue.assembly import Assembly
 from cursorkit.rescue.planning import Rescuer
 from cursorkit.rescue.rebuilt_database import (
@@ -71,16 +74,28 @@ class LostChats:
         for database in rebuilt:
             builder.replace_database(database.path, database.file, database.kept)
 
-    @property
-    def workspace_ids(self) -> set[str]:
-        """Returns the workspaces that have, or get, a chat which gains something."""
-        found = set()
+    def has_chat_in(self, stranded: StrandedWorkspace) -> bool:
+        """Returns True if a chat that gains something is, or will be, in a moved folder."""
+        workspace_ids, places = self._whereabouts
+        platform = self._profile.catalog.platform
+        has_copy = any(stranded.location.contains(place, platform) for place in places)
+        return has_copy or stranded.workspace.id in workspace_ids
+
+    @cached_property
+    def _whereabouts(self) -> tuple[set[str], set[Location]]:
+        """Returns the workspaces of the chats that gain something, and their copies' folders."""
+        workspace_ids, places = set(), set()
         for assembly in self._assemblies:
             if assembly.gains or assembly.rebuilds_state or assembly.offers:
                 live = assembly.live
                 target = self._rescuer.workspace_of(assembly)
-                found |= {live and live.chat.workspace_id, target and target.id}
-        return {workspace_id for workspace_id in found if workspace_id}
+                workspace_ids |= {live and live.chat.workspace_id, target and target.id}
+                if live:
+                    copies = self._profile.parts.of(live.chat).copies()
+                    places |= {
+                        self._profile.catalog.place_of(live.chat, each.copy) for each in copies
+                    }
+        return {each for each in workspace_ids if each}, {each for each in places if each}
 
     @property
     def listed_ids(self) -> set[str]:

@@ -110,11 +110,8 @@ def _plan(
         faults = _faults_of_chats(faults, confirmed_ids)
     move_search = find_moves(profile, options.search)
     # A row can be changed only once in a plan, so chats are made whole first, and moved next time.
-    in_repair = lost_chats.workspace_ids if move_search.moves else set()
     later_moves = [
-        move
-        for move in move_search.moves
-        if any(stranded.workspace.id in in_repair for stranded in move.lost)
+        move for move in move_search.moves if any(map(lost_chats.has_chat_in, move.lost))
     ]
     repairer = _Repairer(builder)
     rescued_ids = lost_chats.listed_ids
