@@ -5,7 +5,9 @@ import shutil
 import pytest
 
 from cursorkit.sample.builder import user
+from tests.homes import put
 from tests.rescue.losing import WHOLE, Victim, ruin_page_with
+from tests.rich import cut_short
 from tests.support import file_bytes, sql
 
 SET_VALUE = "UPDATE cursorDiskKV SET value = ? WHERE key = ?"
@@ -15,6 +17,10 @@ ARCHIVED = "vault/User/globalStorage/state.vscdb"
 @pytest.fixture
 def victim(home):
     return Victim(home)
+
+
+def long_messages():
+    return [user(f"message {number} " + "x" * 1500) for number in range(30)]
 
 
 def first_line(run):
@@ -37,8 +43,7 @@ def test_a_message_that_is_spoiled_in_the_backup_is_not_promised(victim, run, va
 
 
 def test_a_backup_with_a_ruined_page_among_its_messages_is_not_promised(victim, run):
-    messages = [user(f"message {number} " + "x" * 1500) for number in range(30)]
-    victim.sample.chat(victim.workspace, "Long", messages, chat_id="long")
+    victim.sample.chat(victim.workspace, "Long", long_messages(), chat_id="long")
     victim.close_cursor()
     ruin_page_with(victim.backup, "message 15 ")
     victim.start_afresh()
@@ -123,3 +128,69 @@ def test_an_empty_mount_point_is_an_absent_archive(victim, run, tmp_path):
     (tmp_path / "usb").mkdir()
     assert "Connect its disk" in run("repair", "--chat", "beta", "--yes").stdout
     assert "is not there now" in run("search", "question").stderr
+    assert (
+        "stop and connect it"
+        in run("prune", "--chat", "alpha", "--archive", "usb", "--dry-run").stdout
+    )
+
+
+@pytest.mark.parametrize("form", ["remembered", "folder", "zip"])
+def test_an_archive_with_a_ruined_page_is_still_held_to_its_checksums(home, run, tmp_path, form):
+    victim = Victim(home, transcripts=True)
+    victim.sample.chat(victim.workspace, "Long", long_messages(), chat_id="long")
+    run("archive", "vault")
+    sql(tmp_path / ARCHIVED, SET_VALUE, '{"type": 2, "text": "altered"}', "bubbleId:beta:m1")
+    ruin_page_with(tmp_path / ARCHIVED, "message 15 ")
+    source = []
+    if form != "remembered":
+        moved = (tmp_path / "vault").rename(tmp_path / "moved")
+        source = ["--from", shutil.make_archive(moved, "zip", moved) if form == "zip" else moved]
+    victim.start_afresh()
+    shutil.rmtree(home / ".cursor")
+    assert "only what matches its checksums" in run("repair", "--yes", *source).stderr
+    shown = victim.shown()
+    assert WHOLE.items() <= shown.items()  # the altered message comes from its transcript
+    assert 25 <= len(list(filter(None, shown["long"]))) < 30
+
+
+def test_an_archive_that_has_lost_its_marker_is_said_to_be_unchecked(victim, run, tmp_path):
+    run("archive", "vault")
+    (tmp_path / "vault/cursorkit-archive.json").unlink()
+    victim.start_afresh()
+    assert "used unchecked" in run("repair", "--yes").stderr
+    assert victim.shown() == WHOLE
+
+
+def test_doctor_does_not_go_on_promising_an_altered_record(victim, run, tmp_path):
+    run("archive", "vault")
+    alter = "UPDATE cursorDiskKV SET value = replace(value, 'Beta', 'Altered') WHERE key = ?"
+    sql(tmp_path / ARCHIVED, alter, "composerData:beta")
+    victim.start_afresh()
+    run("repair", "--yes")
+    assert victim.shown() == WHOLE and victim.stored("composerData:beta")["name"] == "Beta"
+    run("doctor")
+
+
+def test_a_spoiled_blob_and_checkpoint_come_from_the_source_that_has_them_sound(home, run):
+    victim = Victim(home, blobs=True)
+    put(victim.database, {"checkpointId:beta:k1": {"files": []}})
+    blobs = victim.blobs()
+    shutil.copyfile(victim.database, victim.database.with_name("state.vscdb.old"))
+    victim.close_cursor()
+    sql(victim.backup, "UPDATE cursorDiskKV SET value = x'0000' WHERE key GLOB 'agentKv:blob:*'")
+    sql(victim.backup, SET_VALUE, '{"files": \0\0}', "checkpointId:beta:k1")
+    victim.start_afresh()
+    run("repair", "--yes")
+    assert victim.blobs() == blobs
+    assert victim.stored("checkpointId:beta:k1") == {"files": []}
+
+
+@pytest.mark.parametrize("is_cut_short", [False, True])
+def test_archiving_again_gives_an_altered_row_no_new_checksum(victim, run, tmp_path, is_cut_short):
+    run("archive", "vault")
+    sql(tmp_path / ARCHIVED, SET_VALUE, '{"type": 2, "text": "altered"}', "bubbleId:beta:m3")
+    if is_cut_short:
+        cut_short(victim.database, "beta", 2, at=2_000_000_000_000)
+    warnings = run("archive", "vault", "--deep").stderr
+    assert is_cut_short or "is mended" in warnings
+    assert not sql(tmp_path / ARCHIVED, "SELECT key FROM cursorDiskKV WHERE value LIKE '%altered%'")

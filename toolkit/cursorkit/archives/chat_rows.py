@@ -294,9 +294,17 @@ class RowArchiver:
         if not (update.archived or update.old_entries):
             self._archive.put_row(DISK_KV, row, update.chat.id)
             update.is_changed = update.is_changed or not keys.is_cache(row.key)
-        elif not (old and self._archive.database.get(DISK_KV, row.key) == row):
+        elif old and self._archive.database.get(DISK_KV, row.key) == row:
+            return
+        elif old == (row.storage, digest := digest_of(row.value)):
+            self._archive.put_row(DISK_KV, row, update.chat.id)
+            self._profile.warnings.add(
+                f"Chat {update.chat.id} no longer matched its checksums in the archive, and is "
+                "mended from Cursor's data. The archive's disk may be failing."
+            )
+        else:
             update.arriving[row.key] = origin
-            update.arriving_digests.add(digest_of(row.value))
+            update.arriving_digests.add(digest)
 
     def take_entry(self, update: RowUpdate, part: EntryPart) -> None:
         """Keeps the entry that decides the chat's workspace, and any that holds its messages."""
@@ -446,9 +454,9 @@ class RowArchiver:
         """Copies the archive's version to a new id. Returns the lists that it is put in."""
         chat_id = update.chat.id
         new_id = renumbering.id_of(chat_id)
-        for key in update.archived:
+        for key, checksum in update.archived.items():
             family = keys.family_of(key) or Family(key.partition(chat_id)[0])
-            stored = self._archive.database.get(DISK_KV, key)
+            stored = self._archive.row(DISK_KV, key, *checksum)  # None if it has been altered
             masked = stored and self._masking.row(stored)
             renumbered = masked and renumbering.row(chat_id, family, masked)
             if renumbered:

@@ -387,6 +387,8 @@ def _other_lost_rows(assembly: Assembly) -> list[str]:
     for offer in filter(None, used):
         if not offer.chat.is_outside_editor:
             named |= offer.profile.chats.named_keys(offer.chat)
+            if database := offer.profile.global_database:
+                named.update(database.keys(DISK_KV, keys.CHECKPOINT.under(assembly.chat_id)))
     own = (key for key in named if keys.chat_of(key) == assembly.chat_id)
     return sorted(key for key in own if not keys.MESSAGE.has(key))
 

@@ -14,7 +14,7 @@ from cursorkit.edits.adding.places import ImportPlaces
 from cursorkit.edits.attaching import IndexEditor
 from cursorkit.format import keys
 from cursorkit.format.blobs.citations import matches_its_hash
-from cursorkit.format.blobs.completeness import BlobClosure
+from cursorkit.format.blobs.completeness import BlobClosure, FirstOfDatabases
 from cursorkit.format.indexes.base import Index
 from cursorkit.format.indexes.headers import needs_entry, with_name_of, with_workspace
 from cursorkit.format.keys import DISK_KV
@@ -40,6 +40,8 @@ class Rescuer:
         self._adders: dict[ChatSupply, tuple[ChatAdder, ImportPlaces]] = {}
         self._chats_by_project: Counter[tuple[str, str | None]] = Counter()
         self._lacks_blobs = {chat.id for chat in survey.losses.without_blobs}
+        self._has_met_spoiled_blob = False
+        """A spoiled blob hides the blobs that it cites from the import of its own source."""
         self.with_absent_blobs: set[str] = set()
         """The chats that cite a blob which no source has, and whose state was not rebuilt."""
 
@@ -97,10 +99,29 @@ class Rescuer:
                 respects_removals=True,
                 is_verified=supply.is_verified,
             )
+            if len(self._survey.supplies) > 1 and not supply.is_verified:
+                adder.shared_rows.replacement_for = self._replacement_for
             mains = (assembly.main for assembly in self._survey.assemblies.values())
             adder.look_ahead([main.chat for main in mains if main and main.supply is supply])
             self._adders[supply] = adder, places
         return self._adders[supply]
+
+    def _replacement_for(self, blob: Row) -> Row | None:
+        """Returns a sound copy of a blob that does not match its hash, if any source has one."""
+        if _is_sound_blob(blob):
+            return None
+        self._has_met_spoiled_blob = True
+        found = self._sound_blob(blob.key)
+        return found[1] if found else None
+
+    def _sound_blob(self, key: str) -> tuple[ChatSupply, Row] | None:
+        """Returns the first source that has a blob sound, with that blob."""
+        for supply in self._survey.supplies:
+            database = supply.profile.global_database
+            row = database.get(DISK_KV, key) if database else None
+            if row and row.value is not None and _is_sound_blob(row):
+                return supply, row
+        return None
 
     def _incoming(
         self, offer: ChatOffer, target: Workspace | None
@@ -248,24 +269,21 @@ class Rescuer:
         """Plans to import the blobs that a chat's own source lacks. Returns where they are from."""
         base = assembly.base
         is_from_one_place = not assembly.fills and assembly.chat_id not in self._lacks_blobs
-        if base is None or (is_from_one_place and not _has_absent_blobs(base)):
+        if base is None:
             return []
-        blobs, editor = self._survey.blobs, self._indexer.global_rows()
-        closure = BlobClosure(blobs)
+        if is_from_one_place and not (_has_absent_blobs(base) or self._has_met_spoiled_blob):
+            return []
+        editor = self._indexer.global_rows()
+        closure = BlobClosure(_SoundBlobsFirst(self._survey.blobs.databases))
         absent = closure.add(_rows_of(assembly, base))
         if absent and not assembly.rebuilds_state:
             self.with_absent_blobs.add(assembly.chat_id)
         used = []
         for key in sorted(closure.present):
-            if editor.is_taken(DISK_KV, key):
-                continue
-            for supply in self._survey.supplies:
-                database = supply.profile.global_database
-                row = database.get(DISK_KV, key) if database else None
-                if row and row.value is not None and _is_sound_blob(row):
-                    self._adder_of(supply)[0].shared_rows.add_blob(row)
-                    used.append(supply)
-                    break
+            if not editor.is_taken(DISK_KV, key) and (found := self._sound_blob(key)):
+                supply, row = found
+                self._adder_of(supply)[0].shared_rows.add_blob(row)
+                used.append(supply)
         return used
 
     def _state_outcome(
@@ -309,6 +327,16 @@ class Rescuer:
         intent.moves[:] = migrations
         for (workspace_id, place), chats in self._chats_by_project.items():
             intent.moves.append(PlannedMove(place, place, workspace_id, workspace_id, chats))
+
+
+class _SoundBlobsFirst(FirstOfDatabases):
+    """Reads each blob from the first database that has it sound, if any does."""
+
+    def get(self, table: str, key: str) -> Row | None:
+        """Returns a row, or None if no database has a value for it."""
+        rows = (database.get(table, key) for database in self.databases)
+        sound = (row for row in rows if row and row.value is not None and _is_sound_blob(row))
+        return next(sound, None) or super().get(table, key)
 
 
 def _title_of(assembly: Assembly) -> str | None:

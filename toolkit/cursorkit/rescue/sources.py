@@ -12,15 +12,17 @@ from cursorkit.archives.sound_copy import copy_sound_parts
 from cursorkit.change.perishable import kept_archives, kept_files
 from cursorkit.change.state_directory import FREE_PAGES_PREFIX
 from cursorkit.chats.profile import Profile
-from cursorkit.errors import CursorkitError, UnreadableError
+from cursorkit.errors import CursorkitError, DataChangedError, UnreadableError
 from cursorkit.format.keys import DISK_KV
 from cursorkit.format.model import Conversation
 from cursorkit.salvage.reading import Salvage, open_recovered, salvage_database
-from cursorkit.sources.archive import is_redacted
+from cursorkit.sources.archive import DATABASE, MARKER, enclosing_archive, is_redacted
 from cursorkit.sources.layout import DataKind, Layout, all_backup_files, handmade_copies
 from cursorkit.sources.locate import layout_of_database, locate
 from cursorkit.sources.verification import ProblemKind, verify_snapshot
+from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.rows import Row
+from cursorkit.system.files import real_path
 from cursorkit.system.hashing import digest_of
 from cursorkit.text.wording import command_line, first_few
 
@@ -114,6 +116,8 @@ def open_supply(profile: Profile, path: Path, kind: SourceKind) -> ChatSupply:
     if profile.reader.expects_full_scan:
         source.expect_full_scan()
     supply = ChatSupply.of_salvage(path, kind, open_recovered(source))
+    if kind is SourceKind.ARCHIVE and source.layout.kind is not DataKind.ARCHIVE:
+        profile.warnings.add(f"The archive {path} has lost its {MARKER}, so it is used unchecked.")
     _ = supply.chats
     database = source.global_database
     if database and database.is_small:
@@ -145,19 +149,30 @@ def _verified_archive(profile: Profile, supply: ChatSupply) -> ChatSupply:
     if not problems:
         supply.is_verified = True
         return supply
-    damaged = UnreadableError(f"The database of the archive {supply.path} is damaged.")
     if any(problem.kind is ProblemKind.UNREADABLE for problem in problems):
-        raise damaged
+        raise _damaged_archive(supply.path)
+    sound = _open_sound_parts(profile, root, supply.profile.layout.given)
+    return ChatSupply(supply.path, supply.kind, sound, is_verified=True)
+
+
+def _damaged_archive(path: Path) -> UnreadableError:
+    """Builds the error for an archive whose database has to be salvaged."""
+    return UnreadableError(f"The database of the archive {path} is damaged.")
+
+
+def _open_sound_parts(
+    profile: Profile, root: Path, name: Path, salvaged: Database | None = None
+) -> Profile:
+    """Opens a copy of all that matches its checksums in an archive, which the user calls `name`."""
     copy = profile.reader.scratch.new_path("sound-parts")
-    copy_sound_parts(root, copy, profile.progress)
+    copy_sound_parts(root, copy, profile.progress, salvaged)
     if archive_problems(copy, profile.progress):
-        raise damaged
+        raise _damaged_archive(name)
     profile.warnings.add(
-        f"{supply.path} fails verification, so only what matches its checksums is used. "
-        f"To list the rest: {command_line('verify', supply.path)}"
+        f"{name} fails verification, so only what matches its checksums is used. To list the "
+        f"rest: {command_line('verify', name)}"
     )
-    layout = replace(locate(copy), unpacked=(supply.path, copy))
-    return ChatSupply(supply.path, supply.kind, profile.open_beside(layout), is_verified=True)
+    return profile.open_beside(replace(locate(copy), unpacked=(name, copy)))
 
 
 def _require_sound(supply: ChatSupply) -> None:
@@ -175,7 +190,25 @@ def _require_sound(supply: ChatSupply) -> None:
         raise UnreadableError(f"{database} fails SQLite's integrity check: {cause}")
 
 
-def salvage_supply(profile: Profile, path: Path, kind: SourceKind) -> ChatSupply | None:
-    """Opens what can be recovered from a database file, or returns None if that is nothing."""
+def salvage_supply(
+    profile: Profile, path: Path, kind: SourceKind, packed_in: Path | None = None
+) -> ChatSupply | None:
+    """Opens what can be recovered from a database file, or returns None if that is nothing.
+
+    An archive's database comes with the archive's files, as far as its checksums can be read.
+    `packed_in` is the zip or tar file that the database was unpacked from, if any.
+    """
     salvage = salvage_database(profile, path)
-    return ChatSupply.of_salvage(path, kind, salvage) if salvage else None
+    if salvage is None:
+        return None
+    root = enclosing_archive(path)
+    if root is not None and real_path(path) == real_path(root / DATABASE):
+        name = packed_in or root
+        try:
+            sound = _open_sound_parts(profile, root, name, salvage.profile.global_database)
+            return ChatSupply(packed_in or path, kind, sound, is_verified=True)
+        except DataChangedError:
+            raise
+        except CursorkitError:  # they are damaged too, or there is no room for the copy
+            profile.warnings.add(f"{name} is used without comparing it with its checksums.")
+    return ChatSupply.of_salvage(packed_in or path, kind, salvage)

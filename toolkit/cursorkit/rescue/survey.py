@@ -40,6 +40,7 @@ from cursorkit.rescue.sources import (
 from cursorkit.sources import archive
 from cursorkit.sources.layout import BACKUP_NAME, backup_files
 from cursorkit.sources.locate import locate
+from cursorkit.sources.packed import is_packed
 
 _RECENT = timedelta(days=3)
 
@@ -108,6 +109,8 @@ class _Surveyor:
             losses = find_losses(profile, deep=True)
         self._survey = LossSurvey(losses, memory)
         self._damaged: dict[Path, str] = {}
+        self._packed_in: dict[Path, Path] = {}
+        """By damaged database, the zip or tar file that it was unpacked from."""
         self._named_ids: set[str] = set()
         self._lacking_ids = {
             chat_id for chat_id in losses.chat_ids if not self._survey.memory.declined.get(chat_id)
@@ -130,15 +133,25 @@ class _Surveyor:
                 self._salvage_free_pages()
         try:
             self._assemble_lost_chats()
-        except UnreadableError:
+            is_in_doubt = self._promises_what_a_repair_did_not_find()
+        except UnreadableError:  # opening a large source reads too little to meet a damaged page
             if self._request.salvages:
                 raise
-            # Opening a large source reads too little of it to run into a damaged page.
+            is_in_doubt = True
+        if is_in_doubt and not self._request.salvages:
             self._check_sources()
             survey.assemblies.clear()
             self._assemble_lost_chats()
         survey.recently_deleted = list(self._recently_deleted())
         return survey
+
+    def _promises_what_a_repair_did_not_find(self) -> bool:
+        """Returns True if a source seems to have more of a chat that a repair has dealt with."""
+        repaired_ids = self._rebuilt_ids | self._survey.memory.searched_chats.keys()
+        assemblies = self._survey.assemblies.values()
+        return any(
+            each.gains and each.offers for each in assemblies if each.chat_id in repaired_ids
+        )
 
     def _assemble_lost_chats(self) -> None:
         """Decides which chats are lost, and assembles them. The free pages are a last resort."""
@@ -205,8 +218,7 @@ class _Surveyor:
         """Notes a damaged database for salvage. Raises for any other fault of a given source."""
         is_damaged = isinstance(error, UnreadableError) and not isinstance(error, BusyError)
         if is_damaged and kind is SourceKind.GIVEN:
-            layout = locate(path)
-            path = layout.lone_database or layout.global_database or path
+            path = self._database_of(path)
         if is_damaged and kind is SourceKind.ARCHIVE and os.path.isfile(path / archive.DATABASE):
             self._damaged[path / archive.DATABASE] = str(error)
         elif is_damaged and kind is not SourceKind.ARCHIVE and os.path.isfile(path):
@@ -215,6 +227,16 @@ class _Surveyor:
             raise error
         elif not archive.is_away(path):
             self._survey.unusable[path] = str(error)
+
+    def _database_of(self, given: Path) -> Path:
+        """Returns the main database of a source that the user gave, unpacked if need be."""
+        if not is_packed(given):
+            layout = locate(given)
+            return layout.lone_database or layout.global_database or given
+        layout = self._profile.open_until_closed(given).layout
+        database = layout.lone_database or layout.global_database or given
+        self._packed_in[database] = given
+        return database
 
     def _add(self, supply: ChatSupply) -> None:
         """Adds an open source, with the chats for which it holds something that is lost."""
@@ -303,7 +325,8 @@ class _Surveyor:
                 continue
             del self._damaged[path]
             try:
-                supply = salvage_supply(self._profile, path, SourceKind.DAMAGED_FILE)
+                packed_in = self._packed_in.get(path)
+                supply = salvage_supply(self._profile, path, SourceKind.DAMAGED_FILE, packed_in)
             except UnreadableError as error:
                 survey.unusable[path] = str(error)
                 continue

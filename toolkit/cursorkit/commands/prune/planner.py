@@ -23,6 +23,7 @@ from cursorkit.change.plan.steps import (
     UntrackChats,
     WriteArchive,
 )
+from cursorkit.change.removed_chats import read_chat_history
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.references import References, RowOwner
@@ -35,6 +36,7 @@ from cursorkit.edits.arguments import filter_arguments
 from cursorkit.errors import CursorkitError, UsageError
 from cursorkit.format.model import Conversation, Format, State
 from cursorkit.secrets.redaction import masked_title
+from cursorkit.sources.archive import is_away
 from cursorkit.sources.layout import backup_files
 from cursorkit.system.copying import require_space, size_with_pending
 from cursorkit.system.files import absolute_path, real_path
@@ -272,6 +274,7 @@ class _Pruner:
         builder.rows(self._database_path).shrink(method, new_size)
         remover.rebuild_other_databases()
         if self._archive_root:
+            self._note_if_archive_is_away(self._archive_root)
             chat_ids = [chat.id for chat in choice.all_chats]
             other_files = [remover.search_rows] if remover.search_rows else []
             builder.write_archive(WriteArchive(self._archive_root, chat_ids, other_files))
@@ -279,6 +282,14 @@ class _Pruner:
         if intent.uncleaned and choice.all_chats:
             self._note_how_to_finish(choice)
         return builder.finish()
+
+    def _note_if_archive_is_away(self, root: Path) -> None:
+        """Notes that a new archive is about to be made where pruned chats are expected."""
+        if is_away(root) and root in read_chat_history(self._profile.layout).pruned.values():
+            self._builder.note(
+                f"The archive that an earlier prune made at {root} is not there now. If its disk "
+                "is not connected, stop and connect it. Otherwise a new archive is made."
+            )
 
     def _note_how_to_finish(self, choice: PruneChoice) -> None:
         """Notes the command that destroys the rest, since the chats will have no titles by then."""

@@ -333,6 +333,8 @@ class SharedRowImporter:
         """None within one database, where a copy shares its original's blobs."""
         self.blobs: set[str] = set()
         """The keys of the blobs that are added."""
+        self.replacement_for: Callable[[Row], Row | None] = lambda blob: None
+        """Returns a better copy of a blob than this source's, if the caller knows of one."""
 
     def add(
         self, part: SharedRowPart, chat_id: str, relinker: Relinker, renumbering: Renumbering
@@ -364,6 +366,8 @@ class SharedRowImporter:
         """Plans to import a blob, unless the destination has it already and sound."""
         if row.value is None or self._editor.is_arriving(DISK_KV, row.key):
             return
+        if replacement := self.replacement_for(row):
+            row, source = replacement, None
         key = sys.intern(row.key)  # several large sets hold it
         self._builder.required.rows.add(key)
         existing = self._editor.get(DISK_KV, row.key)
