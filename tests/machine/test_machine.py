@@ -510,6 +510,12 @@ class Machine(RuleBasedStateMachine):
             patch.setattr(running, "_evidence_of_cursor", lambda *_: "the model says so")
             assert invoke(command)[0] == 11
         self.editor.close()
+        # If nothing is left of its workspace, an import goes by the path, whichever folder has it.
+        has_storage = (self.editor.storage / whole.place).exists()
+        has_other_chats = any(chat.place == whole.place for chat in self.chats.values())
+        folder = self.paths.get(whole.place)
+        if folder and folder.exists() and not (has_storage or has_other_chats):
+            whole = self.brought[name] = whole.but(place=cursor_id(folder))
 
         def judge(other, before, after):
             return after == (whole if other == name else before)
