@@ -188,11 +188,11 @@ def test_copies_are_for_their_owner_only(other, copies):
 STALLED = """
 import sys, time
 from cursorkit.cli.main import main
-from cursorkit.format.stores import editor
+from cursorkit.format.stores import editor_sizes
 def stall(*arguments, **options):
     print("copied", flush=True)
     time.sleep(60)
-editor.take_census = stall
+editor_sizes.take_census = stall
 main()
 """
 

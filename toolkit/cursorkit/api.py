@@ -55,7 +55,8 @@ from cursorkit.commands.diff.result import (
 from cursorkit.commands.doctor.diagnosis import diagnose
 from cursorkit.commands.doctor.findings import Confidence, Diagnosis, Finding, FindingKind
 from cursorkit.commands.export.document import export_file, export_text
-from cursorkit.commands.export.folder import Export, ExportedFile, ExportOutcome, export_chats
+from cursorkit.commands.export.folder import ExportOutcome
+from cursorkit.commands.export.job import Export, ExportedFile, export_chats
 from cursorkit.commands.files.listing import list_file_versions
 from cursorkit.commands.files.model import (
     FileVersion,

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from cursorkit.format.stores import editor as editor_sizes
+from cursorkit.format.stores import editor_sizes
 from cursorkit.sqlite import database
 from tests.homes import APP, Home, Reading, chat, put
 

@@ -24,7 +24,7 @@ from cursorkit.format.model import (
     Workspace,
 )
 from cursorkit.format.stores.base import Discovery, Role, StoredContent
-from cursorkit.format.stores.editor import count_rows, measure_database
+from cursorkit.format.stores.editor_sizes import count_rows, measure_database
 from cursorkit.reporting import Progress, Topic, Warnings
 from cursorkit.sources.archive import earlier_versions
 from cursorkit.sources.layout import Layout

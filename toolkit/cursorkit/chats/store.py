@@ -27,7 +27,8 @@ from cursorkit.format.model import (
     WorkspaceLink,
 )
 from cursorkit.format.stores.base import DatabaseFile, Role
-from cursorkit.format.stores.editor import SKIPPED_MESSAGE, MessageRows
+from cursorkit.format.stores.editor import SKIPPED_MESSAGE
+from cursorkit.format.stores.message_rows import MessageRows
 from cursorkit.reporting import Warnings
 from cursorkit.text.jsontext import BadJsonError, Json, as_dict
 

@@ -18,7 +18,8 @@ from cursorkit.cli.options import (
 )
 from cursorkit.cli.run import Run
 from cursorkit.commands.export.document import export_file, export_text, format_named_by
-from cursorkit.commands.export.folder import FORMATS, Export, FormatName, export_chats
+from cursorkit.commands.export.formats import FORMATS, FormatName
+from cursorkit.commands.export.job import Export, export_chats
 from cursorkit.errors import UsageError
 from cursorkit.output.text import one_line
 from cursorkit.text.wording import count

@@ -11,18 +11,15 @@ from cursorkit.archives.reading import verify_data
 from cursorkit.chats.filter import EVERY_CHAT, ChatFilter
 from cursorkit.chats.profile import Profile
 from cursorkit.chats.shown import ShownMessage, messages_to_show, summarise
-from cursorkit.commands.export.folder import (
-    FORMATS,
-    Export,
-    ExportedFile,
-    ExportOutcome,
+from cursorkit.commands.export.folder import ExportOutcome
+from cursorkit.commands.export.formats import FORMATS, FormatName, require_format
+from cursorkit.commands.export.job import Export, ExportedFile
+from cursorkit.commands.export.stamps import (
     ExportStamp,
-    FormatName,
     chat_key,
     file_checksum,
     is_untouched,
     read_stamp,
-    require_format,
     write_draft,
 )
 from cursorkit.errors import CursorkitError, UsageError, explain_os_error
