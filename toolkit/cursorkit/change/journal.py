@@ -334,11 +334,9 @@ class Journal:
 
     @property
     def postscript(self) -> str:
-        """Returns what was noted after the operation had ended, with a space before it."""
+        """Returns what was noted after the operation had ended, or an empty text."""
         with suppress(OSError):
-            return " " + (self.directory / _POSTSCRIPT).read_text(
-                encoding="utf-8", errors="replace"
-            )
+            return (self.directory / _POSTSCRIPT).read_text(encoding="utf-8", errors="replace")
         return ""
 
     def add_postscript(self, text: str) -> None:

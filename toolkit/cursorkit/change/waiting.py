@@ -175,10 +175,14 @@ def waiting_file(layout: Layout) -> Path:
     return journals_directory(layout) / _NAME
 
 
+def _record_files(journals: Path) -> list[Path]:
+    """Returns the files in a folder of journals that each record a waiting change."""
+    return [file for file in list_directory(journals, Warnings()) if _NAMES.fullmatch(file.name)]
+
+
 def recorded_changes(journals: Path) -> list[tuple[Path, WaitingChange]]:
     """Returns each change in a folder of journals with its file, in the order of confirmation."""
-    files = (file for file in list_directory(journals, Warnings()) if _NAMES.fullmatch(file.name))
-    changes = [(file, change) for file in files if (change := read_waiting(file))]
+    changes = [(file, change) for file in _record_files(journals) if (change := read_waiting(file))]
     return sorted(changes, key=lambda recorded: recorded[1].confirmed_at)
 
 
@@ -357,8 +361,7 @@ def waiting_news(layout: Layout, *, is_shown: bool = False) -> list[str]:
 
     With `is_shown`, the command prints the waiting changes itself.
     """
-    entries = list_directory(journals_directory(layout), Warnings())
-    files = (file for file in entries if _NAMES.fullmatch(file.name))
+    files = _record_files(journals_directory(layout))
     news = (_news_of(file, layout, is_shown) for file in sorted(files, key=lambda file: file.stem))
     return list(filter(None, news))
 

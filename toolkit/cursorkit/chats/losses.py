@@ -20,6 +20,7 @@ from cursorkit.format.indexes.headers import (
 )
 from cursorkit.format.messages import records
 from cursorkit.format.model import Conversation, Format, Source, State
+from cursorkit.format.stores.message_rows import MessageRows
 from cursorkit.text.jsontext import BadJsonError, check_structure
 
 _BLOBS_OPENED_WITHOUT_DEEP = 3_000
@@ -159,9 +160,7 @@ def _broken_rows(profile: Profile, chats: list[Conversation]) -> dict[str, set[s
 
 def _has_broken_row(profile: Profile, chat: Conversation, message_id: str) -> bool:
     """Reads the row of one message, and returns True if it is not valid JSON."""
-    assert chat.row_store is not None
-    database = profile.chats.open(chat.row_store.file)
-    row = database.get(chat.row_store.table or keys.DISK_KV, keys.MESSAGE.key(chat.id, message_id))
+    row = MessageRows.of(chat, profile.chats.open).get(message_id)
     return row is not None and records.is_damaged(row)
 
 

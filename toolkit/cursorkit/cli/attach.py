@@ -4,12 +4,10 @@ from functools import partial
 
 import click
 
-from cursorkit.change.plan.model import Plan
 from cursorkit.change.plan.preview import Preview
-from cursorkit.change.waiting import Planner
 from cursorkit.cli.options import complete_chat, complete_workspace, data_command
 from cursorkit.cli.run import Run
-from cursorkit.cli.writing import WriteOptions, chat_ids_now, run_write_command, write_options
+from cursorkit.cli.writing import WriteOptions, for_same_chats, run_write_command, write_options
 from cursorkit.commands.attach import plan_attachment
 
 
@@ -29,9 +27,5 @@ def command(run: Run, options: WriteOptions, chats: tuple[str, ...], to: str) ->
     CHAT is an id, part of a title, or last. `cursorkit chats` lists them.
     """
     planner = partial(plan_attachment, chats=chats, to=to)
-
-    def planner_for_later(confirmed: Plan) -> Planner:
-        """Returns a planner for the same chats, to run once Cursor quits."""
-        return partial(planner, chats=chat_ids_now(confirmed, chats))
-
+    planner_for_later = partial(for_same_chats, planner, chats)
     run_write_command(run, options, planner, planner_for_later=planner_for_later)

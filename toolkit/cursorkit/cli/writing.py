@@ -79,11 +79,12 @@ def write_options(function: Callable[..., None]) -> Callable[..., None]:
     return call
 
 
-def chat_ids_now(confirmed: Plan, names: Sequence[str]) -> list[str]:
-    """Returns the ids that names such as `last` have now, for a change that is made later."""
-    if confirmed.resumes:
-        return list(names)
-    return [confirmed.profile.catalog.find_chat(name).id for name in names]
+def for_same_chats(planner: Callable[..., Plan], names: Sequence[str], confirmed: Plan) -> Planner:
+    """Returns a planner to run once Cursor quits, for the chats that names like `last` mean now."""
+    chats = list(names)
+    if not confirmed.resumes:
+        chats = [confirmed.profile.catalog.find_chat(name).id for name in names]
+    return functools.partial(planner, chats=chats)
 
 
 def can_ask() -> bool:

@@ -50,7 +50,8 @@ def read_log(profile: Profile) -> OperationLog:
         try:
             header = journal.header
             status = "abandoned" if journal.is_abandoned else header.status.value
-            details = header.command, header.started_at, header.summary + journal.postscript
+            summary = " ".join(filter(None, (header.summary, journal.postscript)))
+            details = header.command, header.started_at, summary
             operations.append(Operation(journal.id, status, *details, directory, size))
         except JournalError as error:
             status = "abandoned" if journal.is_abandoned else "unreadable"

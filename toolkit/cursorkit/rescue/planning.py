@@ -25,6 +25,7 @@ from cursorkit.format.model import Conversation, Format, State, Workspace
 from cursorkit.rescue.assembly import Assembly, ChatOffer, RowQuality
 from cursorkit.rescue.sources import ChatSupply
 from cursorkit.rescue.survey import LossSurvey
+from cursorkit.sqlite.database import Database
 from cursorkit.sqlite.rows import Row, text_row
 from cursorkit.text.jsontext import Json
 
@@ -118,8 +119,7 @@ class Rescuer:
         """Returns the first source that has a blob sound, with that blob."""
         for supply in self._survey.supplies:
             database = supply.profile.global_database
-            row = database.get(DISK_KV, key) if database else None
-            if row and row.value is not None and _is_sound_blob(row):
+            if database and (row := _sound_blob_in(database, key)):
                 return supply, row
         return None
 
@@ -334,9 +334,8 @@ class _SoundBlobsFirst(FirstOfDatabases):
 
     def get(self, table: str, key: str) -> Row | None:
         """Returns a row, or None if no database has a value for it."""
-        rows = (database.get(table, key) for database in self.databases)
-        sound = (row for row in rows if row and row.value is not None and _is_sound_blob(row))
-        return next(sound, None) or super().get(table, key)
+        sound = (_sound_blob_in(database, key) for database in self.databases)
+        return next(filter(None, sound), None) or super().get(table, key)
 
 
 def _title_of(assembly: Assembly) -> str | None:
@@ -368,6 +367,12 @@ def _rows_of(assembly: Assembly, base: ChatOffer) -> Iterator[Row]:
     """Yields the rows that a chat will have, apart from rebuilt ones."""
     yield from (part.row for part in base.profile.parts.of(base.chat).rows())
     yield from filter(None, (offer.row(key) for key, offer in assembly.fills.items()))
+
+
+def _sound_blob_in(database: Database, key: str) -> Row | None:
+    """Returns a database's blob, or None if that is absent or does not match its hash."""
+    row = database.get(DISK_KV, key)
+    return row if row and row.value is not None and _is_sound_blob(row) else None
 
 
 def _is_sound_blob(row: Row) -> bool:

@@ -209,6 +209,6 @@ def salvage_supply(
             return ChatSupply(packed_in or path, kind, sound, is_verified=True)
         except DataChangedError:
             raise
-        except CursorkitError:  # they are damaged too, or there is no room for the copy
+        except CursorkitError:  # the checksums are damaged too, or there is no room for the copy
             profile.warnings.add(f"{name} is used without comparing it with its checksums.")
     return ChatSupply.of_salvage(packed_in or path, kind, salvage)

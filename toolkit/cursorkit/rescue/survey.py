@@ -123,7 +123,7 @@ class _Surveyor:
         self._has_wants = bool(self._lacking_ids or self._rebuilt_ids or request.chats)
 
     def run(self) -> LossSurvey:
-        """Carries the survey out."""
+        """Opens the sources, checks them as far as is needed, and assembles the lost chats."""
         survey = self._survey
         self._open_sources()
         if self._request.salvages:
@@ -131,19 +131,21 @@ class _Surveyor:
             self._salvage_damaged_files()
             if self._request.chats:
                 self._salvage_free_pages()
-        try:
             self._assemble_lost_chats()
-            is_in_doubt = self._promises_what_a_repair_did_not_find()
-        except UnreadableError:  # opening a large source reads too little to meet a damaged page
-            if self._request.salvages:
-                raise
-            is_in_doubt = True
-        if is_in_doubt and not self._request.salvages:
+        elif not self._assemble_from_unchecked_sources():
             self._check_sources()
             survey.assemblies.clear()
             self._assemble_lost_chats()
         survey.recently_deleted = list(self._recently_deleted())
         return survey
+
+    def _assemble_from_unchecked_sources(self) -> bool:
+        """Assembles the lost chats, and returns False if there is a sign of a damaged source."""
+        try:
+            self._assemble_lost_chats()
+        except UnreadableError:  # opening a large source reads too little to meet a damaged page
+            return False
+        return not self._promises_what_a_repair_did_not_find()
 
     def _promises_what_a_repair_did_not_find(self) -> bool:
         """Returns True if a source seems to have more of a chat that a repair has dealt with."""

@@ -13,7 +13,7 @@ class RescueTally:
 
     whole: int = 0
     text_only: int = 0
-    unlisted: int = 0
+    without_list: int = 0
     """How many have lost their list of messages, so that nothing shows whether they have all."""
     partial: int = 0
     missing_messages: int = 0
@@ -33,7 +33,7 @@ class RescueTally:
             elif assembly.is_text_only:
                 tally.text_only += 1
             elif assembly.is_list_guessed:
-                tally.unlisted += 1
+                tally.without_list += 1
             else:
                 tally.whole += 1
         return tally
@@ -46,7 +46,7 @@ class RescueTally:
         lacking = count(self.missing_messages, "message")
         ways = (
             (self.whole, "whole"),
-            (self.unlisted, "with the messages that are found"),
+            (self.without_list, "with the messages that are found"),
             (self.text_only, "as text at least" if may_be_more else "as text only"),
             (self.partial, f"without {lacking} at most" if may_be_more else f"without {lacking}"),
         )
@@ -58,7 +58,7 @@ class RescueTally:
         states = (
             (self.whole, "is whole", "are whole"),
             (
-                self.unlisted,
+                self.without_list,
                 "has the messages that were found",
                 "have the messages that were found",
             ),

@@ -175,8 +175,7 @@ def export_file(
             body = chain(end_of_head, document.body())
             draft = write_draft(pending.temporary, kind, body, redactor.leaks)
             checksum = file_checksum(path.name, draft.digest)
-            with pending.temporary.open("r+b") as written:
-                written.write(kind.head(ExportStamp(key, messages, checksum, is_redacted=redact)))
+            kind.fill_in(draft.file, ExportStamp(key, messages, checksum, is_redacted=redact))
             profile.reader.prove()  # before the file gets its name
     except OSError as error:
         raise CursorkitError(f"{path} was not written. {explain_os_error(error)}") from error

@@ -99,8 +99,7 @@ class ExportFolder:
         if stamp == old_stamp:
             draft.file.unlink()
             return target, ExportOutcome.UNCHANGED
-        with draft.file.open("r+b") as file:
-            file.write(self._kind.head(stamp))
+        self._kind.fill_in(draft.file, stamp)
         if old_stamp is None:
             # Fails if something took the name meanwhile, where a rename would replace it.
             target.touch(mode=0o600, exist_ok=False)

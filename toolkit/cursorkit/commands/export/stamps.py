@@ -111,6 +111,11 @@ class FileKind:
         """Returns the bytes that a file with this stamp begins with."""
         return f"{self.heads[stamp.version] % str(stamp)}\n".encode()
 
+    def fill_in(self, draft: Path, stamp: ExportStamp) -> None:
+        """Writes a stamp over the blank one that a draft begins with."""
+        with draft.open("r+b") as file:
+            file.write(self.head(stamp))
+
 
 class Draft(NamedTuple):
     """Describes a file whose body is written, and which has yet to get its stamp and its name."""

@@ -138,7 +138,7 @@ class WrittenFile:
     is_before_prompt: bool = False
     """True if this is the text from before the last prompt that changed the file."""
     is_previous: bool = False
-    """True if no prompt is known, and this is the version before the one that the file held."""
+    """True if no text from before a prompt is kept, and this is the one before the newest."""
     kept: Path | None = None
     """Where the file that was in this one's place is now."""
 
