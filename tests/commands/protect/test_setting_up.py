@@ -188,6 +188,7 @@ def test_the_task_has_the_documented_format(tools, job):
         assert children <= set(TASK_ELEMENTS.get(name, "").split())
         texts[name] = element.text
     assert texts["DisallowStartIfOnBatteries"] == texts["StopIfGoingOnBatteries"] == "false"
+    assert list(texts).index("StartBoundary") < list(texts).index("Repetition")  # as the schema has
     assert (texts["StartWhenAvailable"], texts["Interval"]) == ("true", "PT15M")
     assert (texts["LogonType"], texts["RunLevel"]) == ("InteractiveToken", "LeastPrivilege")
     assert "déjà $HOME `x` & <y>" in texts["Arguments"]

@@ -162,8 +162,8 @@ _TASK = """<?xml version="1.0" encoding="UTF-16"?>
   <RegistrationInfo><Description>{description}</Description></RegistrationInfo>
   <Triggers>
     <TimeTrigger>
-      <Repetition><Interval>PT{minutes}M</Interval></Repetition>
       <StartBoundary>2020-01-01T00:00:00</StartBoundary>
+      <Repetition><Interval>PT{minutes}M</Interval></Repetition>
     </TimeTrigger>
   </Triggers>
   <Principals>
